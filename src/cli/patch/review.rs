@@ -7,6 +7,7 @@ use crate::cli::access::trust::trusted_config;
 use crate::cli::task::start;
 use crate::config::Config;
 use crate::domain::change::Change;
+use crate::domain::id::Token;
 use crate::domain::task::{State, Task};
 use crate::domain::verdict::{Finding, Level};
 use crate::flow::advice::{self, Asker};
@@ -82,7 +83,8 @@ pub fn review_in(
         }
         let (mut sheet, patch) = sheet_of(project, &stored.task)?;
         sheet.notice = notice.take();
-        let decision = hold(project, config, &mut sheet, &stored.task.brief(), &patch)?;
+        let (id, brief) = (Some(&stored.task.id), stored.task.brief());
+        let decision = hold(project, config, &mut sheet, id, &brief, &patch)?;
         match &decision {
             Decision::Leave => return Ok(()),
             Decision::FollowUp(text) => {
@@ -155,12 +157,13 @@ fn hold(
     project: &Project,
     config: &Config,
     sheet: &mut Sheet,
+    task: Option<&Token>,
     brief: &str,
     patch: &[Change],
 ) -> Result<Decision> {
     let ask = |earlier: &[Exchange], question: &str| {
         let (sender, replies) = channel();
-        let asker = Asker::new(project, config, brief, patch);
+        let asker = Asker::new(project, config, task, brief, patch);
         let (earlier, question) = (earlier.to_vec(), question.to_owned());
         std::thread::spawn(move || {
             let mut pass_on = |text: &str| sender.send(Reply::Text(text.into())).is_ok();
@@ -188,7 +191,14 @@ fn review_fetched(project: &Project, config: &Config, branch: &Fetched) -> Resul
     (sheet.verdicts).extend(summary::gate(&reading.withheld, &reading.findings));
     sheet.add(Origin::Patch, diff::files(&reading.patch, &reading.summary));
 
-    let decision = hold(project, config, &mut sheet, &branch.text, &reading.patch)?;
+    let decision = hold(
+        project,
+        config,
+        &mut sheet,
+        None,
+        &branch.text,
+        &reading.patch,
+    )?;
     if !matches!(decision, Decision::Apply | Decision::Branch) {
         ui::say(format!("Nothing was changed, and {label} stays as it is."));
         return Ok(());

@@ -100,12 +100,12 @@ pub struct Models<'a> {
 }
 
 impl<'a> Models<'a> {
-    pub fn open(project: &'a Project, config: &'a Config) -> Result<Self> {
+    pub fn open(project: &'a Project, config: &'a Config, task: Option<&Token>) -> Result<Self> {
         Ok(Self::new(
             project,
             config,
             project.known_secrets(config)?,
-            None,
+            task,
             None,
         ))
     }

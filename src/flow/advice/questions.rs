@@ -6,6 +6,7 @@ use super::excerpt::Excerpt;
 use super::{Message, Model, Models, Role};
 use crate::config::Config;
 use crate::domain::change::Change;
+use crate::domain::id::Token;
 use crate::flow::Result;
 use crate::flow::project::Project;
 
@@ -21,8 +22,15 @@ pub struct Asker {
 }
 
 impl Asker {
-    pub fn new(project: &Project, config: &Config, prompt: &str, patch: &[Change]) -> Result<Self> {
-        let model = Models::open(project, config)?.require(Role::Questions)?;
+    /// A fetched branch has no `task`.
+    pub fn new(
+        project: &Project,
+        config: &Config,
+        task: Option<&Token>,
+        prompt: &str,
+        patch: &[Change],
+    ) -> Result<Self> {
+        let model = Models::open(project, config, task)?.require(Role::Questions)?;
         let system = format!(
             "{INSTRUCTIONS}\n\n{}",
             Excerpt::of(prompt, patch, &model.known).text

@@ -38,7 +38,7 @@ pub fn draft(project: &Project, config: &Config, goal: &str, notify: fn(String))
         return Err(Failure::usage("the goal holds a credential")
             .hint("name its variable instead: the goal goes to a model, and on to other people"));
     }
-    let model = Models::open(project, config)?.require(Role::Planner)?;
+    let model = Models::open(project, config, None)?.require(Role::Planner)?;
     notify(format!("Planning with {}.", model.name()));
     let system = format!("{INSTRUCTIONS}\n\n{}", Plan::schema());
     let mut messages = vec![Message::User(goal.into())];

@@ -54,6 +54,7 @@ fn the_reviewer_and_questions_use_bedrock_by_signature_and_by_token() {
         rows(&json!(calls[..2]), &["name", "model.name", "usage_details"]),
         described
     );
+    assert_eq!(calls[0]["traceId"], calls[1]["traceId"]);
     let sent = rows(&json!(cloud.seen("")), &["body"]).concat();
     assert!(sent.contains("[secret LANGFUSE_SECRET_KEY]") && !sent.contains("made-up"));
 }
