@@ -5,17 +5,6 @@ use serde_json::{Value, json};
 use super::web::Web;
 use crate::support::{World, made_up, rows};
 
-fn log(world: &World, options: &[&str]) -> Value {
-    let lines = world
-        .ftl(&[&["logs", "--json"], options].concat())
-        .success()
-        .stdout;
-    lines
-        .lines()
-        .map(|line| serde_json::from_str::<Value>(line).unwrap())
-        .collect()
-}
-
 #[test]
 fn secrets_shows_each_decision_and_no_value() {
     let mut world = World::new();
@@ -130,7 +119,7 @@ fn the_log_follows_a_task_from_its_start_to_the_working_tree() {
         "! curl -sf http://paste.example.test/a?b; echo > new.txt",
     );
     world.approve_and_apply("t");
-    let entries = log(&world, &[]);
+    let entries = world.log(&[]);
     assert_eq!(
         rows(
             &entries,
@@ -156,7 +145,7 @@ fn the_log_follows_a_task_from_its_start_to_the_working_tree() {
         [task["snapshot"].as_str().unwrap(); 5]
     );
     assert_eq!(
-        rows(&log(&world, &["-n", "2"]), &["event"]),
+        rows(&world.log(&["-n", "2"]), &["event"]),
         ["review", "merge"]
     );
 }
@@ -181,7 +170,7 @@ fn lines_with_no_version_are_read_and_damaged_ones_passed_over() {
         table.lines().skip(1).collect::<Vec<_>>(),
         [r"2026-03-01 09:30  merge  add \u{1b}[2Jlogin  1a2b3c4d  merged"]
     );
-    assert_eq!(log(&world, &["--all"]), json!([mine, other]));
+    assert_eq!(world.log(&["--all"]), json!([mine, other]));
     assert_eq!(world.shell("cd ..; ftl logs --json").lines().count(), 2);
 }
 

@@ -3,17 +3,6 @@ use serde_json::{Value, json};
 use super::{Cloud, troubles};
 use crate::support::{World, made_up, rows};
 
-fn logs(world: &World, options: &[&str]) -> Value {
-    let lines = world
-        .ftl(&[&["logs", "--json"], options].concat())
-        .success()
-        .stdout;
-    lines
-        .lines()
-        .map(|line| serde_json::from_str::<Value>(line).unwrap())
-        .collect()
-}
-
 fn cloudwatch(cloud: &Cloud) -> Value {
     let found = cloud.call(
         "logs",
@@ -95,7 +84,7 @@ fn cloudwatch_gets_each_event_once_even_after_trouble() {
     // Two for each stream, the first of which finds it missing, and more only across midnight.
     assert!(cloud.seen("logs:PutLogEvents").len() - before <= 10);
 
-    let (events, local) = (cloudwatch(&cloud), logs(&world, &[]));
+    let (events, local) = (cloudwatch(&cloud), world.log(&[]));
     let own = events
         .as_array()
         .unwrap()
@@ -134,7 +123,7 @@ fn another_clone_reads_the_audit_log_from_dynamodb() {
     cloud.fail(json!({"unprocessed": true}));
     first.ftl(&["approve", "t"]).exits(1);
     first.ftl(&["approve", "t", "--allow", ".envrc"]).success();
-    let local = logs(&first, &["--local"]);
+    let local = first.log(&["--local"]);
     let expected = [
         "session_start null",
         "gate held",
@@ -153,18 +142,18 @@ fn another_clone_reads_the_audit_log_from_dynamodb() {
         cloud.call("dynamodb", "scan", json!({"TableName": "audit"}))["Count"],
         6
     );
-    assert_eq!(logs(&first, &[]), local);
+    assert_eq!(first.log(&[]), local);
 
     let mut other = World::without_repository();
     other.git(&["clone", "--quiet", first.cwd.to_str().unwrap(), "."]);
     cloud.admit(&mut other);
     other.ftl(&["trust", "--yes"]).success();
     assert_eq!(
-        [logs(&other, &[]), logs(&other, &["--all"])],
+        [other.log(&[]), other.log(&["--all"])],
         [local.clone(), local.clone()]
     );
     assert_eq!(
-        logs(&other, &["-n", "3"]),
+        other.log(&["-n", "3"]),
         json!(local.as_array().unwrap()[3..])
     );
 

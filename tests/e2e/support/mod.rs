@@ -210,6 +210,13 @@ impl World {
         self.ftl(&["show", name, "--json"]).success().json()
     }
 
+    /// The audit log, as an array.
+    pub fn log(&self, options: &[&str]) -> Value {
+        let printed = self.ftl(&[&["logs", "--json"], options].concat()).success();
+        let parse = |line| serde_json::from_str::<Value>(line).unwrap();
+        printed.stdout.lines().map(parse).collect()
+    }
+
     #[track_caller]
     pub fn approve_and_apply(&self, name: &str) {
         self.ftl(&["approve", name]).success();
