@@ -13,6 +13,7 @@ use super::test_run::TestRun;
 use super::verdict::{Denied, Finding, Withheld};
 
 pub const FORMAT_VERSION: u32 = 1;
+const MAX_TITLE_LETTERS: usize = 120;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
@@ -74,6 +75,19 @@ pub struct Task {
     /// Its number among several attempts or forks.
     pub attempt: Option<u32>,
     pub sitting: Sitting,
+}
+
+/// What a list of tasks shows of one.
+#[derive(Serialize, Deserialize)]
+pub struct Heading {
+    pub version: u32,
+    #[serde(rename = "task")]
+    pub name: TaskName,
+    pub state: State,
+    pub files: usize,
+    pub created: Timestamp,
+    /// How the prompt starts.
+    pub title: String,
 }
 
 /// What a follow-up has to know of the task's sandbox.
@@ -199,6 +213,18 @@ pub struct Applied {
 }
 
 impl Task {
+    pub fn heading(&self) -> Heading {
+        let first_line = self.prompt.lines().next().unwrap_or_default();
+        Heading {
+            version: self.version,
+            name: self.name.clone(),
+            state: self.state,
+            files: self.changes.len(),
+            created: self.created,
+            title: first_line.chars().take(MAX_TITLE_LETTERS).collect(),
+        }
+    }
+
     /// All that the present patch was asked to do.
     pub fn brief(&self) -> String {
         let asked = [&self.prompt].into_iter().chain(&self.follow_ups);

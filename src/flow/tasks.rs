@@ -5,8 +5,8 @@ use super::project::{Project, require_trust};
 use super::{Failure, Result, finish, trace};
 use crate::domain::change::Change;
 use crate::domain::id::TaskName;
-use crate::domain::task::{State, Task};
-use crate::repo::tasks::Stored;
+use crate::domain::task::{Heading, State, Task};
+use crate::repo::tasks::{Listed, Stored};
 use crate::sandbox::store::{Claim, TaskStore};
 use crate::sandbox::{Keep, discard};
 
@@ -33,19 +33,36 @@ pub fn all(project: &Project) -> Result<(Vec<Task>, Vec<Failure>)> {
     let (mut tasks, mut failures) = (Vec::new(), Vec::new());
     for stored in project.repo.tasks()? {
         match stored {
+            Ok(stored) => tasks.push(recover_or_note(project, stored, &mut failures)),
             Err(error) => failures.push(error.into()),
-            Ok(stored) if stored.task.state != State::Running => tasks.push(stored.task),
-            Ok(stored) => tasks.push(match recover(project, stored.clone()) {
-                Ok(recovered) => recovered.task,
-                Err(failure) => {
-                    failures.push(failure);
-                    stored.task
-                }
-            }),
         }
     }
     tasks.sort_by_key(|task| task.created);
     Ok((tasks, failures))
+}
+
+/// The same for a table of them.
+pub fn headings(project: &Project) -> Result<(Vec<Heading>, Vec<Failure>)> {
+    let (mut headings, mut failures) = (Vec::new(), Vec::new());
+    for listed in project.repo.headings()? {
+        match listed {
+            Ok(Listed::Heading(heading)) => headings.push(heading),
+            Ok(Listed::Whole(stored)) => {
+                headings.push(recover_or_note(project, *stored, &mut failures).heading());
+            }
+            Err(error) => failures.push(error.into()),
+        }
+    }
+    headings.sort_by_key(|heading| heading.created);
+    Ok((headings, failures))
+}
+
+fn recover_or_note(project: &Project, stored: Stored, failures: &mut Vec<Failure>) -> Task {
+    if stored.task.state != State::Running {
+        return stored.task;
+    }
+    let recovered = recover(project, stored.clone()).map_err(|failure| failures.push(failure));
+    recovered.unwrap_or(stored).task
 }
 
 pub(super) fn claim(project: &Project, task: &Task) -> Result<Claim> {

@@ -1,7 +1,8 @@
 //! FTL's refs: snapshots, task records and approved branches.
 //!
 //! A record is a commit whose tree holds `task.json` and whose parents are the commits that it
-//! names. Saving one swaps its ref only if nothing else has, so a record is never half-written.
+//! names. Its message repeats the task's heading. Saving one swaps its ref only if nothing else
+//! has, so a record is never half-written.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +15,7 @@ use super::tree::{Edits, Kind, Slot};
 use super::{Repo, RepoError, Result};
 use crate::domain::id::{CommitId, TaskName, Token};
 use crate::domain::path::RepoPath;
-use crate::domain::task::{FORMAT_VERSION, Task};
+use crate::domain::task::{FORMAT_VERSION, Heading, State, Task};
 
 const SNAPSHOTS: &str = "refs/ftl/snapshots/";
 const TASKS: &str = "refs/ftl/tasks/";
@@ -30,6 +31,11 @@ pub struct Stored {
     record: CommitId,
 }
 
+pub enum Listed {
+    Heading(Heading),
+    Whole(Box<Stored>),
+}
+
 pub struct Snapshot {
     pub id: String,
     pub commit: CommitId,
@@ -40,7 +46,8 @@ struct Ref {
     /// Without the prefix that it was listed by.
     name: String,
     commit: CommitId,
-    subject: String,
+    /// What was asked for besides.
+    extra: String,
 }
 
 pub fn snapshot_id(task: &Token) -> &str {
@@ -48,40 +55,49 @@ pub fn snapshot_id(task: &Token) -> &str {
 }
 
 fn list_refs(git: &Git, prefixes: &[&str], pattern_end: &str) -> Result<Vec<Ref>> {
+    list_refs_with(git, prefixes, pattern_end, "")
+}
+
+/// `extra` is a format of `for-each-ref`. Most make git read every commit.
+fn list_refs_with(
+    git: &Git,
+    prefixes: &[&str],
+    pattern_end: &str,
+    extra: &str,
+) -> Result<Vec<Ref>> {
     let output = (git.call("for-each-ref"))
-        .args(["--format=%(objectname) %(refname:lstrip=3) %(subject)"])
+        .args([format!(
+            "--format=%(objectname) %(refname:lstrip=3) {extra}%00"
+        )])
         .args(prefixes.iter().map(|start| format!("{start}{pattern_end}")))
         .run()?;
     let parse = |line: &[u8]| {
-        let [id, name, subject] = line.splitn_str(3, " ").collect::<Vec<_>>()[..] else {
+        let [id, name, extra] = line.splitn_str(3, " ").collect::<Vec<_>>()[..] else {
             return Err(unreadable(line));
         };
         Ok(Ref {
             name: name.to_str_lossy().into(),
             commit: CommitId(parse_id(id)?),
-            subject: subject.to_str_lossy().into(),
+            extra: extra.to_str_lossy().into(),
         })
     };
-    output.lines().map(parse).collect()
+    let refs = output.split_str("\0\n").filter(|one| !one.is_empty());
+    refs.map(parse).collect()
 }
 
 /// The snapshots of the repository whose git folder is `git_dir`, oldest first.
 pub fn snapshots_in(git_dir: &std::path::Path) -> Result<Vec<Snapshot>> {
     let git = Git::new(git_dir.into(), git_dir.into());
     let parse = |found: Ref| {
-        let created = found
-            .subject
-            .rsplit(' ')
-            .next()
-            .and_then(|t| t.parse().ok());
+        let created = found.extra.rsplit(' ').next().and_then(|t| t.parse().ok());
         Ok(Snapshot {
-            created: created.ok_or_else(|| unreadable(found.subject.as_bytes()))?,
+            created: created.ok_or_else(|| unreadable(found.extra.as_bytes()))?,
             id: found.name,
             commit: found.commit,
         })
     };
-    let mut snapshots: Vec<_> =
-        (list_refs(&git, &[SNAPSHOTS], "")?.into_iter().map(parse)).collect::<Result<_>>()?;
+    let refs = list_refs_with(&git, &[SNAPSHOTS], "", "%(subject)")?;
+    let mut snapshots: Vec<_> = refs.into_iter().map(parse).collect::<Result<_>>()?;
     snapshots.sort_by_key(|snapshot| snapshot.created);
     Ok(snapshots)
 }
@@ -184,6 +200,22 @@ impl Repo {
         Ok(refs.iter().map(|found| self.read_record(found)).collect())
     }
 
+    /// The same at a third of the reading, for each task whose heading tells all that a list needs.
+    pub fn headings(&self) -> Result<Vec<Result<Listed>>> {
+        let read = |found: &Ref| match serde_json::from_str::<Heading>(&found.extra) {
+            Ok(heading)
+                if heading.version <= FORMAT_VERSION
+                    && heading.name.as_str() == found.name
+                    && heading.state != State::Running =>
+            {
+                Ok(Listed::Heading(heading))
+            }
+            _ => Ok(Listed::Whole(self.read_record(found)?.into())),
+        };
+        let refs = list_refs_with(&self.git, &[TASKS], "", "%(body)")?;
+        Ok(refs.iter().map(read).collect())
+    }
+
     pub fn branch_tip(&self, name: &TaskName) -> Result<Option<CommitId>> {
         Ok(self.find_ref(BRANCHES, name)?.map(|found| found.commit))
     }
@@ -234,7 +266,8 @@ impl Repo {
         let json = serde_json::to_vec_pretty(task).map_err(std::io::Error::other)?;
         let (kind, id) = (Kind::Blob, self.write_blob(&json)?);
         let edits = Edits::from([(RepoPath::new(RECORD)?, Some(Slot { kind, id }))]);
-        let message = format!("FTL task {}: {}", task.name, task.state);
+        let heading = serde_json::to_string(&task.heading()).map_err(std::io::Error::other)?;
+        let message = format!("FTL task {}: {}\n\n{heading}", task.name, task.state);
         self.commit_internally(
             self.edit(self.empty_tree(), &edits)?,
             &task.commits(),
@@ -254,12 +287,16 @@ impl Repo {
         };
         let file = (self.view(self.tree_of(found.commit)?)).get(&RepoPath::new(RECORD)?)?;
         let json = self.read_blob(file.ok_or_else(|| unreadable(&"it has no task.json"))?.id)?;
-        let Versioned { version } = serde_json::from_slice(&json).map_err(|e| unreadable(&e))?;
+        let task = serde_json::from_slice::<Task>(&json);
+        let version = match &task {
+            Ok(task) => task.version,
+            Err(_) => serde_json::from_slice(&json).map_or(0, |Versioned { version }| version),
+        };
         if version > FORMAT_VERSION {
             let cause = format!("it has format {version}, from a newer FTL; upgrade this one");
             return Err(unreadable(&cause));
         }
-        let task: Task = serde_json::from_slice(&json).map_err(|e| unreadable(&e))?;
+        let task = task.map_err(|e| unreadable(&e))?;
         if task.name.as_str() != found.name {
             return Err(unreadable(&"it describes another task"));
         }

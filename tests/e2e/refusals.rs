@@ -135,4 +135,23 @@ fn a_record_from_a_newer_ftl_is_refused_and_hides_no_other() {
             .json()[0]["task"],
         "old"
     );
+    let table = world.ftl(&["list"]).success().says("newer FTL").stdout;
+    assert!(
+        table.contains("\nold ") && !table.contains("\nnew "),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_record_is_listed_alike_whatever_its_message_says() {
+    let world = World::new();
+    world.task("t", "touch x y # \"quoted\" \x1b[2J\n: second line");
+    let table = world.ftl(&["list"]).success().stdout;
+    assert!(table.contains("t     pending  2  "), "{table}");
+    for body in ["", "two\n\nparagraphs", r#"{"version": 2}"#] {
+        let (name, tree) = ("refs/ftl/tasks/t", "refs/ftl/tasks/t^{tree}");
+        let record = world.git(&["commit-tree", "-m", "FTL task t: pending", "-m", body, tree]);
+        world.git(&["update-ref", name, record.trim()]);
+        assert_eq!(world.ftl(&["list"]).success().stdout, table);
+    }
 }

@@ -1,4 +1,4 @@
-use crate::domain::task::Task;
+use crate::domain::task::Heading;
 use crate::flow::project::Project;
 use crate::flow::{Result, tasks};
 use crate::ui::{self, table};
@@ -14,11 +14,14 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let (tasks, failures) = tasks::all(&Project::here()?)?;
-    failures.iter().for_each(crate::cli::warn_of);
+    let project = Project::here()?;
     if arguments.json {
+        let (tasks, failures) = tasks::all(&project)?;
+        failures.iter().for_each(crate::cli::warn_of);
         return Ok(ui::json(&tasks)?);
     }
+    let (tasks, failures) = tasks::headings(&project)?;
+    failures.iter().for_each(crate::cli::warn_of);
     if tasks.is_empty() {
         ui::say("No tasks yet. Start one with `ftl code 'TASK'`.");
         return Ok(());
@@ -27,13 +30,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
     Ok(ui::output(table::render(header, tasks.iter().map(row)))?)
 }
 
-fn row(task: &Task) -> [String; 5] {
-    let first_line = task.prompt.lines().next().unwrap_or_default();
+fn row(task: &Heading) -> [String; 5] {
     [
         task.name.to_string(),
         task.state.to_string(),
-        task.changes.len().to_string(),
+        task.files.to_string(),
         ui::local_time(task.created),
-        console::truncate_str(first_line, PROMPT_WIDTH, "…").into(),
+        console::truncate_str(&task.title, PROMPT_WIDTH, "…").into(),
     ]
 }
