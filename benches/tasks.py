@@ -259,10 +259,15 @@ def disk(project: Project) -> Iterator[Row]:
             job()
         return (project.megabytes_stored() - before) / project.rounds
 
+    def after_new_edit() -> float:
+        project.write(project.text.randrange(project.files))
+        return project.task()
+
     yield Row("Disk per further task", growth(project.task), target=1, unit="MB")
     index = (project.root / ".git/index").stat().st_size / MB
-    edited = growth(partial(project.after_edit, project.task)) - index
-    yield Row("Disk per further task after an edit of yours, less the index", edited, target=1, unit="MB")
+    for edit, job in ("the same file", partial(project.after_edit, project.task)), ("one more file", after_new_edit):
+        job()
+        yield Row(f"Disk per task after you edit {edit}, less the index", growth(job) - index, target=1, unit="MB")
 
 
 def attempts(project: Project) -> Iterator[Row]:

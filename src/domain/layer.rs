@@ -1,6 +1,7 @@
 //! What a workspace layer is made of.
 
 use std::io;
+use std::path::Path;
 use std::time::SystemTime;
 
 use super::path::RepoPath;
@@ -16,6 +17,8 @@ pub enum Item<'a> {
     Link {
         target: &'a [u8],
     },
+    /// The same as this file of another layer, with which it may share its place on the disk.
+    Twin(&'a Path),
     /// Hides what the layers below have at this path.
     Whiteout,
 }

@@ -23,6 +23,7 @@ use crate::sandbox::layers::{Layer, LayerCache};
 use crate::trusted::secrets::Vault;
 
 const BASE: &str = "base";
+const DELTA: &str = "delta";
 /// The latest delta that is not small. Small ones go on top of it, so that a branch that is far
 /// from the base is checked out once, and not again for each edit.
 const BRANCH: &str = "branch";
@@ -30,6 +31,8 @@ const SUBMODULES: &str = "submodules";
 /// Past this share of the files, a new base pays off.
 const LARGEST_DELTA_SHARE: u64 = 4;
 const SMALL_DELTA: usize = 200;
+/// How many of the latest deltas a new one may share files with.
+const SIBLINGS: usize = 8;
 /// What an index takes for each file, roughly, which tells a base's size without reading it.
 const INDEX_BYTES_PER_FILE: u64 = 90;
 
@@ -89,6 +92,9 @@ fn checkout(repo: &Repo, cache: &LayerCache, tree: ObjectId) -> Result<Vec<Layer
     let beneath = below.last().and_then(tree_of).map(|tree| Beneath {
         tree,
         layers: below.iter().map(Layer::files).collect(),
+        siblings: (cache.newest(DELTA).take(SIBLINGS))
+            .map(|delta| delta.files())
+            .collect(),
     });
     cache.build::<Failure>(top, |sink| {
         let submodules = repo.check_out(tree, beneath.as_ref(), sink)?;
@@ -109,7 +115,7 @@ fn plan(repo: &Repo, cache: &LayerCache, tree: ObjectId) -> (Vec<Layer>, Option<
     let Some(base) = base.filter(|_| !whole.exists()) else {
         return (vec![whole], Some(BASE));
     };
-    let on = |below: &Layer| cache.layer(&format!("delta-{tree}-{}", below.name()));
+    let on = |below: &Layer| cache.layer(&format!("{DELTA}-{tree}-{}", below.name()));
     let distance = |below: &Layer| repo.delta_size(tree_of(below)?, tree);
     let delta = on(&base);
     if delta.exists() {

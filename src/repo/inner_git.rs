@@ -33,6 +33,8 @@ const FIXED_TIME: i64 = 946_684_800;
 pub struct Beneath {
     pub tree: ObjectId,
     pub layers: Vec<PathBuf>,
+    /// Other deltas, which may have hidden the same objects.
+    pub siblings: Vec<PathBuf>,
 }
 
 impl Repo {
@@ -123,7 +125,7 @@ impl Repo {
             blobs
                 .chain(&new_trees)
                 .for_each(|id| _ = dropped.remove(id));
-            objects::hide(dropped, &beneath.layers, sink)?;
+            objects::hide(dropped, beneath, sink)?;
             hide_commit(beneath.tree, sink)?;
         }
 

@@ -39,6 +39,10 @@ pub fn put(layer: &Path, path: &RepoPath, item: Item<'_>) -> io::Result<()> {
             file.set_modified(modified)
         }
         Item::Link { target } => symlink(OsStr::from_bytes(target), place),
+        // Some disks have no hard links.
+        Item::Twin(other) => fs::hard_link(other, &place).or_else(|_| {
+            io::copy(&mut File::open(other)?, &mut File::create_new(place)?).map(drop)
+        }),
         Item::Whiteout => whiteout(&place),
     }
 }

@@ -90,6 +90,19 @@ impl LayerCache {
         names.lines().map(|name| self.layer(name)).collect()
     }
 
+    /// The layers whose names begin with `start`, newest first.
+    pub fn newest(&self, start: &str) -> impl Iterator<Item = Layer> {
+        let dated = |entry: fs::DirEntry| {
+            let name = entry.file_name().into_string().ok();
+            let name = name.filter(|name| name.starts_with(start))?;
+            Some((entry.metadata().ok()?.modified().ok()?, name))
+        };
+        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+        let mut found: Vec<_> = entries.filter_map(dated).collect();
+        found.sort();
+        found.into_iter().rev().map(|(_, name)| self.layer(&name))
+    }
+
     /// Builds `layer` whole or not at all. `fill` returns its notes.
     pub fn build<E: From<SandboxError>>(
         &self,

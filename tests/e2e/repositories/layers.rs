@@ -5,24 +5,56 @@ use serde_json::json;
 use super::IS_SOUND;
 use crate::support::{World, changes, withheld};
 
-#[test]
-fn edits_on_a_distant_branch_reuse_its_checkout_and_hide_all_that_they_replace() {
+fn large_world() -> World {
     let world = World::new();
     world.shell(
         "for d in $(seq 30); do mkdir d$d; for f in $(seq 50); do echo $d.$f > d$d/$f; done; done
         seq 30000 > large; echo 1.1 > twin",
     );
     world.commit(&[]);
-    let count = |kind| world.shell(&format!("ls ~/.ftl/projects/*/layers | grep -c '^{kind}'"));
-    let check = || {
-        let objects =
-            "git cat-file --batch-all-objects --batch-check='%(objectname) %(objecttype)'";
-        let script =
-            format!("{IS_SOUND}; git write-tree; {objects} | grep -v commit | cut -d' ' -f1");
-        let expected = "git add -A; tree=$(git write-tree); echo $tree
-            git rev-list --objects --no-object-names $tree | sort";
-        assert!(world.inside(&script) == world.shell(expected));
+    world
+}
+
+/// The workspace's git has the objects of the user's files as they are now, and no others.
+#[track_caller]
+fn check_objects(world: &World) {
+    let objects = "git cat-file --batch-all-objects --batch-check='%(objectname) %(objecttype)'";
+    let script = format!("{IS_SOUND}; git write-tree; {objects} | grep -v commit | cut -d' ' -f1");
+    let expected = "git add -A; tree=$(git write-tree); echo $tree
+        git rev-list --objects --no-object-names $tree | sort";
+    assert!(world.inside(&script) == world.shell(expected));
+}
+
+#[test]
+fn a_further_edit_stores_nothing_again_for_the_edits_before_it() {
+    let world = large_world();
+    world.inside("true");
+    world.shell("for d in $(seq 20); do echo edit > d$d/7; done");
+    world.task("pending", "touch x");
+    let packs = "find ~/.ftl/projects/*/layers/delta-* -type f -name '*.pack'";
+    let count = |links| {
+        world
+            .shell(&format!("{packs} -links {links}"))
+            .lines()
+            .count()
     };
+    assert_eq!(count(2), 0);
+    world.shell("echo edit > d30/7");
+    check_objects(&world);
+    assert!(count(2) >= 2 * 20, "{} packs are shared", count(2));
+
+    // What a delta shares outlives the one that it had it from.
+    world.ftl(&["reject", "pending"]).success();
+    world.shell("git checkout -q HEAD d1/7; echo edit > d2/8");
+    check_objects(&world);
+    assert_eq!(count(2), 0);
+}
+
+#[test]
+fn edits_on_a_distant_branch_reuse_its_checkout_and_hide_all_that_they_replace() {
+    let world = large_world();
+    let count = |kind| world.shell(&format!("ls ~/.ftl/projects/*/layers | grep -c '^{kind}'"));
+    let check = || check_objects(&world);
     check();
     world.shell("git checkout -qb far; sed -i s/^/far/ d[1-4]/*; rm -r d5; seq 40000 > large");
     check();
