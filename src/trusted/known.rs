@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use sha2::{Digest, Sha256};
@@ -31,6 +31,8 @@ pub struct Sighting<'a> {
 #[derive(Clone, Default)]
 pub struct KnownSecrets {
     matcher: Option<AhoCorasick>,
+    /// Finds whether there is any real value, which is far quicker than finding them all.
+    any_real: Option<AhoCorasick>,
     /// How each value's encodings start.
     encoded_starts: Option<AhoCorasick>,
     owners: Vec<(String, Kind)>,
@@ -57,10 +59,17 @@ impl KnownSecrets {
         }
         let starts = patterns.iter().flat_map(|value| encoded_starts(value));
         let encoded_starts = (!patterns.is_empty()).then(|| among_digits(starts));
+        let reals = patterns.iter().zip(&owners);
+        let reals = reals.filter_map(|(value, (_, kind))| (*kind == Kind::Real).then_some(value));
+        let reals: Vec<_> = reals.collect();
+        let mut first_match = AhoCorasick::builder();
+        first_match.match_kind(MatchKind::LeftmostFirst);
+        let any_real = (!reals.is_empty()).then(|| first_match.build(reals));
         let matcher = (!patterns.is_empty()).then(|| AhoCorasick::new(patterns));
         Ok(Self {
             encoded_starts: encoded_starts.transpose()?,
             matcher: matcher.transpose()?,
+            any_real: any_real.transpose()?,
             owners,
             digest: hex::encode(digest.finalize()),
         })
@@ -129,11 +138,11 @@ impl KnownSecrets {
     }
 
     pub fn has_real_values(&self) -> bool {
-        self.owners.iter().any(|(_, kind)| *kind == Kind::Real)
+        self.any_real.is_some()
     }
 
     pub fn holds_real_value(&self, bytes: &[u8]) -> bool {
-        self.find(bytes).any(|found| found.kind == Kind::Real)
+        (self.any_real.as_ref()).is_some_and(|reals| reals.is_match(bytes))
     }
 
     /// Changes when the real values do, so that the result of a scan can be cached.
