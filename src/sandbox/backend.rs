@@ -169,10 +169,11 @@ impl Running {
         }
     }
 
-    /// Returns once nothing of the sandbox runs. The channel has been closed.
-    pub async fn end(self) {
+    /// Returns once nothing of the sandbox runs. The channel has been closed. The guest
+    /// `is_alone` if it has said that it ended every other process.
+    pub async fn end(self, is_alone: bool) {
         match self.sandbox {
-            Sandbox::Bubblewrap(process) => process.end().await,
+            Sandbox::Bubblewrap(process) => process.end(is_alone).await,
             Sandbox::Docker(container) => container.end().await,
         }
     }

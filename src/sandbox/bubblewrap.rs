@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
@@ -50,6 +51,9 @@ const FROM_ETC: [&str; 19] = [
 ];
 const INSTALL: &str =
     "install it with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`";
+/// Long enough where the disk has little to flush.
+const QUIET_UNMOUNT: Duration = Duration::from_millis(20);
+const OVERLAY_INDEX: &str = "/sys/module/overlay/parameters/index";
 const UBUNTU_RESTRICTION: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 
 /// A `bwrap` program that has shown that it can make a sandbox here.
@@ -183,8 +187,17 @@ impl Process {
         explain(&String::from_utf8_lossy(&complaint))
     }
 
-    pub async fn end(mut self) {
-        if timeout(GRACE, self.0.wait()).await.is_err() {
+    /// As the guest exits, the kernel unmounts its overlays, and first flushes their whole disk:
+    /// all that anything has written there. That may go on without FTL, unless the kernel would
+    /// refuse to mount the same layers again meanwhile.
+    pub async fn end(mut self, is_alone: bool) {
+        let is_exclusive = fs::read(OVERLAY_INDEX).is_ok_and(|value| value.starts_with(b"Y"));
+        let patience = if is_alone && !is_exclusive {
+            QUIET_UNMOUNT
+        } else {
+            GRACE
+        };
+        if timeout(patience, self.0.wait()).await.is_err() {
             let _ = self.0.kill().await;
         }
     }

@@ -30,6 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const PATIENCE_FOR_FILES: Duration = Duration::from_secs(900);
 /// How long it may take to end the agent's processes, and to end itself.
 pub(super) const GRACE: Duration = Duration::from_secs(10);
+const MOMENT: Duration = Duration::from_secs(1);
 const PATHS_PER_REQUEST: usize = 1000;
 const MAX_LISTED_BYTES: usize = 256 << 20;
 const OUTPUTS_IN_FLIGHT: usize = 16;
@@ -293,11 +294,12 @@ impl Session {
         &self.runtime
     }
 
-    /// Ends the sandbox, and returns once its processes and mounts are gone.
+    /// Ends the sandbox, and returns once nothing runs in it.
     pub fn close(self) {
+        let is_alone = self.within(MOMENT, self.call(Request::Stop)).is_ok();
         // The guest exits when its channel closes, and the kernel then ends the rest.
         drop(self.mux);
-        self.runtime.block_on(self.running.end());
+        self.runtime.block_on(self.running.end(is_alone));
         self.runtime.shutdown_background();
     }
 
