@@ -9,7 +9,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -18,8 +18,8 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 
 use super::mux::Stream;
 use super::protocol::{
-    Area, CHUNK_BYTES, Found, HOME, Listed, MANIFEST, Manifest, Reply, Stamp, UPPER, WORKSPACE,
-    send,
+    Area, CHUNK_BYTES, Found, HOME, LOWER, Listed, MANIFEST, Manifest, Reply, Stamp, UPPER,
+    WORKSPACE, send,
 };
 
 pub async fn list(area: Area, folders: &[Bytes], stream: &mut Stream) -> io::Result<()> {
@@ -80,8 +80,24 @@ fn make_readable(place: &Path, bits: u32) -> io::Result<()> {
     Ok(())
 }
 
+/// The upper layer shows a renamed folder without what it holds, and only root may read the mark
+/// that says so. But the folder keeps its inode number, so it differs from what began at its path.
+fn is_from_elsewhere(folder: &Path) -> io::Result<bool> {
+    if folder.as_os_str().is_empty() || !Path::new(LOWER).exists() {
+        return Ok(false);
+    }
+    let before = Path::new(LOWER).join(folder);
+    // A link that was at this path may lead to the very folder that has replaced it.
+    if !before.canonicalize().is_ok_and(|real| real == before) {
+        return Ok(true);
+    }
+    let now = Path::new(WORKSPACE).join(folder);
+    Ok(fs::metadata(before)?.ino() != fs::metadata(now)?.ino())
+}
+
 /// Knows which names in one folder the task touched.
 enum Witness {
+    /// Any of them may have changed.
     Nobody,
     Upper(HashSet<OsString>),
     Manifest(&'static Copied),
@@ -132,6 +148,9 @@ impl Witness {
             return Ok(Self::Nobody);
         }
         if Path::new(UPPER).exists() {
+            if is_from_elsewhere(folder)? {
+                return Ok(Self::Nobody);
+            }
             let entries = fs::read_dir(Path::new(UPPER).join(folder))?;
             let names = entries.map(|entry| Ok(entry?.file_name()));
             return names.collect::<io::Result<_>>().map(Self::Upper);

@@ -14,6 +14,8 @@ pub const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/ftl";
 /// A read-only view of the overlay's upper layer.
 pub const UPPER: &str = "/ftl/upper";
+/// Where the overlay can rename folders: a read-only view of the workspace as it started.
+pub const LOWER: &str = "/ftl/lower";
 /// Stands in for `UPPER` where the workspace is a copy: a `Manifest` of it as it was made.
 pub const MANIFEST: &str = "/ftl/manifest";
 /// The guest's variable that holds its `Allowance`.

@@ -34,7 +34,7 @@ fn world() -> World {
 }
 
 /// Compares FTL's result with what git makes of the same script on the host.
-fn check_against_git(world: &World, script: &str) -> serde_json::Value {
+pub fn check_against_git(world: &World, script: &str) -> serde_json::Value {
     let task = world.task("t", script);
     world.shell("cp -a . ../twin");
     let expected = world.shell(&format!(

@@ -38,6 +38,16 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     runtime.enable_all().build()?.block_on(work)
 }
 
+/// What an engine's overlays can do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Overlays {
+    /// A folder of a lower layer can be renamed. That takes root, and the guest finds such a
+    /// folder by its inode number, which a runtime with a kernel of its own may make up.
+    Renaming,
+    Plain,
+    Rootless,
+}
+
 impl Engine {
     pub fn find() -> Result<Self> {
         Self::connect(Endpoint::find()?)
@@ -95,12 +105,17 @@ impl Engine {
         Ok(format!("{} at {host}", version.version.unwrap_or_default()))
     }
 
-    pub async fn is_rootless(&self) -> Result<bool> {
+    /// `runtime` is the one that the user chose.
+    pub async fn overlays(&self, runtime: Option<&str>) -> Result<Overlays> {
         let info = self.client.info().await;
-        let options = info
-            .map_err(self.failed("describe itself"))?
-            .security_options;
-        Ok(options.into_iter().flatten().any(|o| o == "name=rootless"))
+        let info = info.map_err(self.failed("describe itself"))?;
+        if (info.security_options.iter().flatten()).any(|option| option == "name=rootless") {
+            return Ok(Overlays::Rootless);
+        }
+        Ok(match runtime.or(info.default_runtime.as_deref()) {
+            Some("runc" | "crun" | "io.containerd.runc.v2") => Overlays::Renaming,
+            _ => Overlays::Plain,
+        })
     }
 
     pub async fn image(&self, name: &str) -> Result<Option<ImageInspect>> {

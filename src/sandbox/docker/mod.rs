@@ -81,7 +81,8 @@ impl Docker {
         }
         let engine = Engine::connect(self.endpoint.clone())?;
         let ledger = Ledger::beside(spec.store)?;
-        let (volumes, porter) = volumes::furnish(&engine, &ledger, spec.store).await?;
+        let runtime = self.wishes.docker_runtime.as_deref();
+        let (volumes, porter) = volumes::furnish(&engine, &ledger, spec.store, runtime).await?;
         let start = async {
             let layout = mounts::lay_out(spec, &volumes, &ledger)?;
             let mut wanted = lock_down::sandbox(&self.image.id, &self.wishes, layout.mounts);

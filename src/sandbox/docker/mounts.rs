@@ -8,15 +8,16 @@ use bollard::models::{
 };
 
 use super::archive::{Parcel, Parcels};
+use super::engine::Overlays;
 use super::ledger::Ledger;
 use super::lock_down::GUEST_FOLDER;
 use super::volumes::{self, Place, Volumes};
 use super::{Result, SandboxError};
-use crate::guest::protocol::{MANIFEST, UPPER, WORKSPACE};
+use crate::guest::protocol::{LOWER, MANIFEST, UPPER, WORKSPACE};
 use crate::sandbox::{HOME, Spec, USER_ID, Workspace};
 
 /// The names of a task's overlay volumes, which last as long as its container.
-pub const OVERLAYS: [&str; 2] = ["workspace-overlay", "home-overlay"];
+pub const OVERLAYS: [&str; 3] = ["workspace-overlay", "lower-overlay", "home-overlay"];
 /// Where the task's `own` volume is.
 const OWN: &str = "/ftl/own";
 const ROOTS_HOME: &str = "/root";
@@ -32,10 +33,11 @@ pub struct Layout {
 
 pub fn lay_out(spec: &Spec, volumes: &Volumes, ledger: &Ledger) -> Result<Layout> {
     let mut layout = Layout::default();
-    let [workspace_overlay, home_overlay] = OVERLAYS.map(|o| ledger.task_name(spec.store.id(), o));
+    let [workspace_overlay, lower_overlay, home_overlay] =
+        OVERLAYS.map(|o| ledger.task_name(spec.store.id(), o));
     let labels = ledger.task_labels(spec.store.id());
-    let mut overlay = |name: String, lower: &[Place], upper: &Place, work: &str| {
-        let options = overlay_options(volumes, lower, upper, &volumes.own.join(work));
+    let mut overlay = |name: String, lower: &[Place], writable: Option<(&Place, &str)>| {
+        let options = overlay_options(volumes, lower, writable);
         let mut mount = volume(&name, "");
         let own = mount.volume_options.get_or_insert_default();
         (own.labels, own.driver_config) = (Some(labels.clone()), Some(options));
@@ -47,8 +49,16 @@ pub fn lay_out(spec: &Spec, volumes: &Volumes, ledger: &Ledger) -> Result<Layout
     let workspace = match volumes.workspace {
         Workspace::Overlay => {
             mounts.push(read_only(volume(&volumes.upper.volume, UPPER)));
-            let work = volumes::WORKSPACE_WORK;
-            overlay(workspace_overlay, &volumes.layers, &volumes.upper, work)
+            if volumes.overlays == Overlays::Renaming {
+                let lower = match &volumes.layers[..] {
+                    // An overlay needs two layers.
+                    [checkout] => volume(&checkout.volume, ""),
+                    layers => overlay(lower_overlay, layers, None),
+                };
+                mounts.push(read_only(at(lower, LOWER)));
+            }
+            let writable = (&volumes.upper, volumes::WORKSPACE_WORK);
+            overlay(workspace_overlay, &volumes.layers, Some(writable))
         }
         Workspace::Copy => {
             let manifest = volumes.own.join(volumes::MANIFEST).below(OWN);
@@ -59,8 +69,8 @@ pub fn lay_out(spec: &Spec, volumes: &Volumes, ledger: &Ledger) -> Result<Layout
     let home = if volumes.home_layers.is_empty() || volumes.workspace == Workspace::Copy {
         volume(&volumes.home.volume, "")
     } else {
-        let work = volumes::HOME_WORK;
-        overlay(home_overlay, &volumes.home_layers, &volumes.home, work)
+        let writable = (&volumes.home, volumes::HOME_WORK);
+        overlay(home_overlay, &volumes.home_layers, Some(writable))
     };
     // A second mount, since a link would cost each task a further upload.
     if is_free(&spec.host_path) {
@@ -101,23 +111,28 @@ fn write_empty(path: &Path) -> std::io::Result<()> {
 }
 
 /// Changes are found by the names in the upper layer, so whatever lets the kernel change a file
-/// or move a folder without copying it there is turned off, whatever the machine's defaults are.
+/// without copying it there is turned off, whatever the machine's defaults are. `writable` is the
+/// upper layer, and the name of its work folder.
 fn overlay_options(
     volumes: &Volumes,
     lower: &[Place],
-    upper: &Place,
-    work: &Place,
+    writable: Option<(&Place, &str)>,
 ) -> MountVolumeOptionsDriverConfig {
     let path = |place: &Place| volumes.in_engine(place).to_string_lossy().into_owned();
     let lower: Vec<_> = lower.iter().rev().map(path).collect();
-    let (lower, upper, work) = (lower.join(":"), path(upper), path(work));
     let mut options = format!(
-        "lowerdir={lower},upperdir={upper},workdir={work},\
-         redirect_dir=nofollow,index=off,metacopy=off,nosuid,nodev"
+        "lowerdir={},index=off,metacopy=off,nosuid,nodev",
+        lower.join(":")
     );
-    if volumes.is_rootless {
-        options.push_str(",userxattr");
+    if let Some((upper, work)) = writable {
+        let (upper, work) = (path(upper), path(&volumes.own.join(work)));
+        options += &format!(",upperdir={upper},workdir={work}");
     }
+    options += match volumes.overlays {
+        Overlays::Renaming => ",redirect_dir=on",
+        Overlays::Plain => ",redirect_dir=nofollow",
+        Overlays::Rootless => ",redirect_dir=nofollow,userxattr",
+    };
     let options = [("type", "overlay"), ("device", "overlay"), ("o", &options)];
     MountVolumeOptionsDriverConfig {
         name: Some("local".into()),

@@ -11,7 +11,7 @@ use bollard::models::Volume;
 use futures_util::future::try_join_all;
 
 use super::archive::{Parcel, Parcels};
-use super::engine::Engine;
+use super::engine::{Engine, Overlays};
 use super::ledger::{Ledger, Record};
 use super::porter::{self, Porter};
 use super::{Result, SandboxError, lock_down, mounts, sweep, unavailable};
@@ -43,7 +43,7 @@ pub struct Volumes {
     /// Lowest first.
     pub layers: Vec<Place>,
     pub home_layers: Vec<Place>,
-    pub is_rootless: bool,
+    pub overlays: Overlays,
     /// The shared volumes, each with the host folder that it mirrors.
     shared: HashMap<String, Option<PathBuf>>,
     /// The task's private layers.
@@ -81,6 +81,7 @@ pub async fn furnish(
     engine: &Engine,
     ledger: &Ledger,
     store: &TaskStore,
+    runtime: Option<&str>,
 ) -> Result<(Volumes, Porter)> {
     let (name, labels) = (
         ledger.task_name(store.id(), "porter"),
@@ -89,10 +90,10 @@ pub async fn furnish(
     let mut porter = Porter::new(engine, name, labels);
     let mut volumes = Volumes::name(ledger, store, store.describe()?)?;
     let filling = volumes.fill(engine, ledger, store, &mut porter);
-    let (filled, is_rootless) = tokio::join!(filling, engine.is_rootless());
-    match filled.and(is_rootless) {
-        Ok(is_rootless) => {
-            volumes.is_rootless = is_rootless;
+    let (filled, overlays) = tokio::join!(filling, engine.overlays(runtime));
+    match filled.and(overlays) {
+        Ok(overlays) => {
+            volumes.overlays = overlays;
             Ok((volumes, porter))
         }
         Err(error) => {
@@ -133,7 +134,7 @@ impl Volumes {
             upper,
             home,
             own,
-            is_rootless: false,
+            overlays: Overlays::Plain,
             shared,
             private,
             existing: HashMap::new(),

@@ -6,6 +6,7 @@ mod limits;
 mod lock_down;
 mod relay;
 mod remote;
+mod renames;
 mod volumes;
 
 use serde_json::Value;
@@ -16,7 +17,11 @@ use crate::support::terminal::Terminal;
 
 /// Starts the task `t`, which writes `work.txt` and then waits for ever.
 fn start_waiting(world: &World) -> Terminal {
-    let script = "echo partial > work.txt; echo started; sleep 600";
+    start_with(world, "echo partial > work.txt")
+}
+
+fn start_with(world: &World, work: &str) -> Terminal {
+    let script = &format!("{work}; echo started; sleep 600");
     let mut terminal = Terminal::start(
         world,
         &["run", "--name=t", "--no-review", "--", "sh", "-c", script],
