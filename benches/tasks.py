@@ -263,6 +263,7 @@ def disk(project: Project) -> Iterator[Row]:
         project.write(project.text.randrange(project.files))
         return project.task()
 
+    project.task()
     yield Row("Disk per further task", growth(project.task), target=1, unit="MB")
     index = (project.root / ".git/index").stat().st_size / MB
     for edit, job in ("the same file", partial(project.after_edit, project.task)), ("one more file", after_new_edit):

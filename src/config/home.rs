@@ -68,6 +68,10 @@ impl Home {
         self.0.join("last-sweep")
     }
 
+    pub fn sandbox_memo(&self) -> PathBuf {
+        self.0.join("bubblewrap-works")
+    }
+
     pub fn demo(&self) -> PathBuf {
         self.0.join("demo")
     }

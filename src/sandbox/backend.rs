@@ -1,5 +1,6 @@
 //! The back ends, behind the one thing that they do.
 
+use std::path::Path;
 use std::sync::Mutex;
 
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -48,15 +49,28 @@ pub enum Keep {
 
 impl Runner {
     pub fn probe(wishes: &Wishes) -> Result<Self, SandboxError> {
+        Self::probe_with(wishes, None)
+    }
+
+    /// Takes the word of the file `memo` that bubblewrap works, and keeps that up to date.
+    pub fn probe_with(wishes: &Wishes, memo: Option<&Path>) -> Result<Self, SandboxError> {
+        let bubblewrap = || Bubblewrap::probe(&wishes.limits, memo).map(Self::Bubblewrap);
         let docker = || Docker::probe(wishes).map(Box::new).map(Self::Docker);
         match wishes.backend {
             Backend::Docker => docker(),
             Backend::Auto if wishes.image.is_some() => docker(),
-            Backend::Bubblewrap => Bubblewrap::probe(&wishes.limits).map(Self::Bubblewrap),
+            Backend::Bubblewrap => bubblewrap(),
             Backend::Auto if !cfg!(target_os = "linux") => docker(),
-            Backend::Auto => Bubblewrap::probe(&wishes.limits)
-                .map(Self::Bubblewrap)
-                .or_else(|first| docker().map_err(|second| neither(first, second))),
+            Backend::Auto => {
+                bubblewrap().or_else(|first| docker().map_err(|second| neither(first, second)))
+            }
+        }
+    }
+
+    /// For when a sandbox did not start.
+    pub(super) fn doubt(&self) {
+        if let Self::Bubblewrap(bubblewrap) = self {
+            bubblewrap.doubt();
         }
     }
 

@@ -15,6 +15,7 @@ use super::backend::Channel;
 use super::confine::confine;
 use super::hatch::Hatch;
 use super::limits::{memory, without_cgroups};
+use super::memo::Memo;
 use super::session::GRACE;
 use super::{HOME, SandboxError, Spec, USER, USER_ID, Workspace};
 use crate::domain::choice::Limits;
@@ -60,12 +61,14 @@ const UBUNTU_RESTRICTION: &str = "/proc/sys/kernel/apparmor_restrict_unprivilege
 pub struct Bubblewrap {
     program: PathBuf,
     has_overlay: bool,
+    memo: Option<Memo>,
     pub(super) limits: Limits,
 }
 
 impl Bubblewrap {
     /// Starts an empty sandbox, so that a machine that cannot is found out before any work.
-    pub fn probe(limits: &Limits) -> Result<Self, SandboxError> {
+    /// The file `memo` may tell that one has started before.
+    pub fn probe(limits: &Limits, memo: Option<&Path>) -> Result<Self, SandboxError> {
         let program = which::which("bwrap").map_err(|_| SandboxError::Unavailable {
             problem: "no usable sandbox: bubblewrap (`bwrap`) is not installed".into(),
             fix: INSTALL.into(),
@@ -80,12 +83,24 @@ impl Bubblewrap {
             let help = Command::new(&program).arg("--help").output()?;
             Ok(String::from_utf8_lossy(&help.stdout).contains("--overlay-src"))
         };
-        let has_overlay = try_out().map_err(|error| explain(&error.to_string()))?;
+        let memo = memo.and_then(|file| Memo::about(&program, file));
+        let has_overlay = match memo.as_ref().and_then(Memo::recall) {
+            Some(has_overlay) => has_overlay,
+            None => try_out()
+                .inspect(|&has_overlay| memo.iter().for_each(|memo| memo.keep(has_overlay)))
+                .map_err(|error| explain(&error.to_string()))?,
+        };
         Ok(Self {
             program,
             has_overlay,
+            memo,
             limits: limits.clone(),
         })
+    }
+
+    /// For when a sandbox did not start.
+    pub(super) fn doubt(&self) {
+        self.memo.iter().for_each(Memo::forget);
     }
 
     /// Overlays came with bubblewrap 0.11.

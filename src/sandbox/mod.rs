@@ -12,6 +12,7 @@ mod folder;
 mod hatch;
 pub mod layers;
 mod limits;
+mod memo;
 pub mod session;
 pub mod store;
 

@@ -80,7 +80,7 @@ impl Session {
             .enable_all()
             .build()?;
         let (mux, running) = runtime.block_on(async {
-            let (channel, running) = runner.start(spec).await?;
+            let (channel, running) = runner.start(spec).await.inspect_err(|_| runner.doubt())?;
             let (mux, incoming) = Mux::start(channel, yamux::Mode::Client);
             tokio::spawn(admit(incoming, doorman.clone()));
             Ok::<_, SandboxError>((mux, running))
@@ -104,6 +104,7 @@ impl Session {
             }
             Err(other) => other,
         };
+        runner.doubt();
         session.close();
         Err(failure)
     }

@@ -103,6 +103,34 @@ fn with_no_usable_sandbox() {
 }
 
 #[test]
+fn with_a_sandbox_that_worked_before_which_is_then_tried_anew() {
+    let mut world = dirty();
+    world.set("FTL_SANDBOX", "bubblewrap");
+    world.shell(
+        r#"cat > ../bin/bwrap <<END
+#!/bin/sh
+echo >> $HOME/calls
+if [ -e $HOME/broken ]; then echo bwrap: setting up uid map: Permission denied >&2; exit 1; fi
+exec $(command -v bwrap) "\$@"
+END
+        chmod +x ../bin/bwrap; mkdir ~/.ftl"#,
+    );
+    let calls = || {
+        world.inside("true");
+        world.shell("wc -l < ~/calls; rm ~/calls")
+    };
+    assert_eq!([calls(), calls()], ["3\n", "1\n"]);
+
+    world.shell("touch ~/broken");
+    let before = world.fingerprint(&[]);
+    let ran = world.ftl(&["run", "--", "touch", "x"]).exits(4);
+    ran.says("uid map").says("AppArmor");
+    assert_eq!(world.fingerprint(&[]), before);
+    world.shell("rm ~/broken ~/calls");
+    assert_eq!(calls(), "3\n");
+}
+
+#[test]
 fn with_an_unknown_task_or_an_empty_one() {
     let world = dirty();
     for command in ["show", "diff", "review", "approve", "reject", "apply"] {

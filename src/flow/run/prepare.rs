@@ -36,8 +36,14 @@ pub fn all(project: &Project, config: &Config, turns: &mut [&mut Turn]) -> Resul
     let (repo, started) = (&project.repo, Instant::now());
     (turns.iter()).for_each(|turn| turn.report(Event::StageStarted(Stage::Snapshot)));
     let (wishes, other) = (config.settings.wishes(first.request.sandbox), repo.clone());
+    let memo = project.home.home().sandbox_memo();
     let (survey, runner, taken) = std::thread::scope(|scope| {
-        let checks = scope.spawn(move || (Runner::probe(&wishes), other.taken_names()));
+        let checks = scope.spawn(move || {
+            (
+                Runner::probe_with(&wishes, Some(&memo)),
+                other.taken_names(),
+            )
+        });
         let survey = repo.survey();
         let (runner, taken) = joined(checks);
         (survey, runner, taken)

@@ -161,12 +161,14 @@ impl Turn {
 
         let started = self.started(Stage::Collect);
         let collected = collect(project, config, &mut sandbox, &mut stored.task);
-        if kept.is_none() {
-            sandbox.guest.end();
-        }
         self.ended(Stage::Collect, started);
         stored.task.timings_ms = self.timings_ms.clone();
-        let is_needed = finish::settle(project, &sandbox.store, &mut stored, collected)?;
+        let is_needed = std::thread::scope(|scope| {
+            if kept.is_none() {
+                scope.spawn(|| sandbox.guest.end());
+            }
+            finish::settle(project, &sandbox.store, &mut stored, collected)
+        })?;
         // The cause may be a key, which only a new sandbox reads again.
         let has_failed = stored.task.outcome == Some(Outcome::Failed);
         match kept {
