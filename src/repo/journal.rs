@@ -1,9 +1,11 @@
 //! What `ftl undo` takes back: a stack of changes to one working tree, each recorded before any
 //! file is touched. An entry is a commit, whose parents keep both versions from `git gc`.
 
+use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -214,6 +216,28 @@ impl Repo {
         let call = self.git.call("update-index").args(["-z", "--index-info"]);
         let call = call.apart().input([removals, additions].concat());
         call.run().map(drop)
+    }
+
+    /// Outside a sparse checkout, git takes no missing file for deleted until it is told to.
+    pub fn show_deletions(&self, step: &Step) -> Result<()> {
+        if !self.setting_is_on("core.sparseCheckout", false) {
+            return Ok(());
+        }
+        let differences = self.diff(self.tree_of(step.before)?, self.tree_of(step.after)?)?;
+        let deleted = differences.iter().filter(|file| file.new.is_none());
+        let deleted: HashSet<_> = deleted.map(|file| file.path.as_bytes()).collect();
+        if deleted.is_empty() {
+            return Ok(());
+        }
+        let listed = self.git.call("ls-files").args(["-z", "-t"]).run()?;
+        let skipped = (listed.split_str("\0")).filter_map(|line| line.strip_prefix(b"S "));
+        let paths: Vec<_> = skipped.filter(|path| deleted.contains(path)).collect();
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let call = self.git.call("update-index").apart();
+        let call = call.args(["--no-skip-worktree", "-z", "--stdin"]);
+        call.input(bstr::join("\0", paths)).run().map(drop)
     }
 
     /// Tells the index the size and date of files that were just written.

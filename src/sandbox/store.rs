@@ -143,6 +143,11 @@ impl TaskStore {
         Ok(layer)
     }
 
+    /// In doubt, it is.
+    pub fn is_furnished(&self) -> bool {
+        self.path(DESCRIPTION).try_exists().unwrap_or(true)
+    }
+
     pub fn describe(&self) -> Result<Description, SandboxError> {
         read_description(&self.root).map_err(SandboxError::storage(&self.root))
     }

@@ -103,6 +103,19 @@ fn a_change_outside_a_sparse_checkout_is_applied_where_git_sees_it() {
 }
 
 #[test]
+fn a_deletion_outside_a_sparse_checkout_shows_too() {
+    for index in ["--sparse-index", "--no-sparse-index"] {
+        let world = World::with(&[("app.py", "x\n"), ("lib/a.py", "a\n"), ("lib/b.py", "b\n")]);
+        world.git(&["sparse-checkout", "set", "--cone", index]);
+        world.task("t", "mv lib/a.py a.py");
+        world.approve_and_apply("t");
+        assert_eq!(world.git(&["status", "-s"]), " D lib/a.py\n?? a.py\n");
+        world.ftl(&["undo"]).success();
+        assert_eq!(world.git(&["status", "-s"]), "");
+    }
+}
+
+#[test]
 fn a_partial_clone_whose_remote_is_gone_says_how_to_do_without() {
     let mut world = World::with(&[("app.py", "x\n"), ("lib/far.py", "far\n")]);
     world.shell(

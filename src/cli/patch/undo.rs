@@ -48,6 +48,9 @@ fn report(settled: &Settled) {
             for path in edited {
                 ui::detail(format!("{path} stays as you have edited it since"));
             }
+            if !edited.is_empty() && settled.direction == Direction::Do {
+                ui::hint("`ftl undo` takes the change out of those files too");
+            }
         }
         Fate::Left => {
             ui::warn(format!(

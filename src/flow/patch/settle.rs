@@ -81,7 +81,10 @@ impl<'a> Turn<'a> {
         })?;
         match (&fate, under_way.direction) {
             (Fate::Finished, direction) => self.finish(&step, direction)?,
-            (Fate::TakenBack(_), Direction::Do) => repo.pop_step()?,
+            (Fate::TakenBack(edited), Direction::Do) if edited.is_empty() => repo.pop_step()?,
+            (Fate::TakenBack(edited), Direction::Do) => {
+                repo.amend_step(narrowed(repo, &step, edited)?, None)?;
+            }
             _ => repo.amend_step(step.clone(), None)?,
         }
         Ok(Some(Settled {
@@ -99,6 +102,7 @@ impl<'a> Turn<'a> {
             project.repo.pop_step()?;
             return audit::record(project, audit::Step::Undone, task.as_ref());
         }
+        project.repo.show_deletions(step)?;
         project.repo.amend_step(step.clone(), None)?;
         match &step.snapshot {
             Some(id) => {
@@ -156,6 +160,23 @@ fn under_way(repo: &Repo) -> Result<Option<(Step, Move)>> {
     Ok(latest.and_then(|(step, under_way)| Some((step, under_way?))))
 }
 
+/// The step for the `edited` files alone. It may hold the only copy of what they were before it.
+fn narrowed(repo: &Repo, step: &Step, edited: &[RepoPath]) -> Result<Step> {
+    let (before, after) = (repo.tree_of(step.before)?, repo.tree_of(step.after)?);
+    let differences = repo.diff(before, after)?.into_iter();
+    let kept = differences.filter(|file| edited.contains(&file.path));
+    let after = repo.edit(before, &kept.map(|file| (file.path, file.new)).collect())?;
+    Ok(Step {
+        label: format!("the rest of {}", step.label),
+        after: repo.commit_internally(after, &[step.before], "FTL: and after it")?,
+        task: None,
+        source: None,
+        snapshot: None,
+        head: None,
+        ..step.clone()
+    })
+}
+
 fn take_back_unless_whole(repo: &Repo, change: &Move) -> Result<Fate> {
     let (from, to) = (repo.tree_of(change.from)?, repo.tree_of(change.to)?);
     let progress = repo.progress(from, to)?;
@@ -168,7 +189,7 @@ fn take_back_unless_whole(repo: &Repo, change: &Move) -> Result<Fate> {
     }
     if !has_moved_head && !is_head_unmoved {
         return Ok(match progress.landed.is_empty() {
-            true => Fate::TakenBack(Vec::new()),
+            true => Fate::TakenBack(progress.edited),
             false => Fate::Left,
         });
     }
