@@ -104,7 +104,9 @@ impl From<ConfigError> for Failure {
 impl From<SecretsError> for Failure {
     fn from(error: SecretsError) -> Self {
         match error {
-            SecretsError::NoAgentKey { .. } => Self::not_ready(error),
+            SecretsError::NoAgentKey { .. } | SecretsError::SubscriptionToken => {
+                Self::not_ready(error)
+            }
             _ => Self::usage(error),
         }
     }

@@ -9,7 +9,7 @@ use super::{Failure, Result};
 use crate::agents::{self, Agent};
 use crate::config::Config;
 use crate::config::home::Home;
-use crate::trusted::secrets::{AgentKey, Credentials};
+use crate::trusted::secrets::{AgentKey, Credentials, proper_name};
 
 /// A built-in agent, as it runs by default.
 pub fn agent_named(name: &str) -> Result<Agent> {
@@ -90,9 +90,9 @@ pub(super) fn agent_key(agent: Agent) -> Result<AgentKey> {
     })
 }
 
-/// Returns the folder that holds the credentials file.
-pub fn save_credential(name: &str, value: &str) -> Result<PathBuf> {
-    let home = Home::locate()?;
+/// Returns the name that it was saved under, and the credentials file.
+pub fn save_credential<'a>(name: &'a str, value: &str) -> Result<(&'a str, PathBuf)> {
+    let (home, name) = (Home::locate()?, proper_name(name, value));
     Credentials::save(home.path(), name, value)?;
-    Ok(home.path().into())
+    Ok((name, home.path().join("credentials")))
 }

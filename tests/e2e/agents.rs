@@ -187,3 +187,22 @@ fn an_agents_package_comes_without_its_secret_files() {
         .says("shown");
     assert!(!ran.stderr.contains("made-up"));
 }
+
+#[test]
+fn a_subscription_token_given_as_an_api_key_is_explained_and_saved_where_it_works() {
+    let (mut world, server) = set_up("claude", ANTHROPIC);
+    let token = format!("sk-ant-oat01-{}", made_up("plan"));
+    world.set(ANTHROPIC[1], &token);
+    let refused = world.ftl(&["code", "hello"]).exits(4);
+    refused.says("ftl auth CLAUDE_CODE_OAUTH_TOKEN");
+    assert!(server.requests().is_empty());
+
+    let saved = world.ftl(&["auth", ANTHROPIC[1], &token]).success();
+    saved.says("Saved CLAUDE_CODE_OAUTH_TOKEN");
+    // The scripted server takes another key, so only the request is judged.
+    world.ftl(&["code", "hello"]).exits(3);
+    let requests = server.requests();
+    let is_sent =
+        |r: &serde_json::Value| r["headers"]["authorization"] == format!("Bearer {token}");
+    assert!(requests.iter().any(is_sent));
+}

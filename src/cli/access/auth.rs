@@ -26,10 +26,7 @@ pub fn run(Arguments { key, value }: Arguments) -> Result<()> {
     if value.trim().is_empty() {
         return Err(Failure::usage("the value is empty, so nothing was saved"));
     }
-    let folder = setup::save_credential(&key, value.trim())?;
-    ui::say(format!(
-        "Saved {key} in {}.",
-        folder.join("credentials").display()
-    ));
+    let (name, file) = setup::save_credential(&key, value.trim())?;
+    ui::say(format!("Saved {name} in {}.", file.display()));
     Ok(())
 }

@@ -102,8 +102,8 @@ fn ask_for_key(here: &Surroundings) -> Result<()> {
                 ));
                 return Ok(());
             }
-            let file = save_credential(variable, typed.trim())?.join("credentials");
-            ui::say(format!("Key: saved in {}.", file.display()));
+            let (name, file) = save_credential(variable, typed.trim())?;
+            ui::say(format!("Key: saved in {}, as {name}.", file.display()));
         }
     }
     name_advisers(here);

@@ -16,6 +16,14 @@ const FILE_NAME: &str = "credentials";
 #[derive(Default)]
 pub struct Credentials(BTreeMap<String, SecretString>);
 
+/// The variable that a value works in, which may not be the one that it was given for.
+pub fn proper_name<'a>(name: &'a str, value: &str) -> &'a str {
+    match name == "ANTHROPIC_API_KEY" && value.trim().starts_with("sk-ant-oat") {
+        true => "CLAUDE_CODE_OAUTH_TOKEN",
+        false => name,
+    }
+}
+
 impl Credentials {
     pub fn load(home: &Path) -> Result<Self, SecretsError> {
         let path = home.join(FILE_NAME);

@@ -56,7 +56,9 @@ impl Credential {
     /// The key that `sources.agent` describes, by the rules for an agent's own.
     pub fn of_model(sources: &Sources, extras: &Extras) -> Result<Option<Self>, SecretsError> {
         let all = match gather(sources, extras, &mut Vec::new()) {
-            Err(SecretsError::NoAgentKey { .. }) => return Ok(None),
+            Err(SecretsError::NoAgentKey { .. } | SecretsError::SubscriptionToken) => {
+                return Ok(None);
+            }
             all => all?,
         };
         let key = all.iter().find(|one| matches!(one.role, Role::AgentKey));

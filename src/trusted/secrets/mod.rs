@@ -26,7 +26,7 @@ use serde::Serialize;
 pub(in crate::trusted) use self::aws::AwsGrant;
 pub use self::aws::{AWS_KEY_ID, AWS_SECRET_KEY, AwsKeys, BEDROCK_TOKEN};
 pub use self::classify::has_token;
-pub use self::credentials::Credentials;
+pub use self::credentials::{Credentials, proper_name};
 pub use self::fetched::Fetched;
 pub use self::host::Credential;
 pub(in crate::trusted) use self::secret::Secret;
@@ -48,6 +48,11 @@ pub enum SecretsError {
         /// A tracked env file that offers one.
         tracked: Option<RepoPath>,
     },
+    #[error(
+        "ANTHROPIC_API_KEY holds a Claude subscription's token, which is no API key: for Claude Code, \
+         export it as CLAUDE_CODE_OAUTH_TOKEN, or save it with `ftl auth CLAUDE_CODE_OAUTH_TOKEN`"
+    )]
+    SubscriptionToken,
     // The URL is not quoted, since it may hold a password.
     #[error(
         "{variable} in {file} may be a gateway's key, since an env file names another base URL, so it is not sent to {host}: \

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::classify::{self, Class};
+use super::credentials::proper_name;
 use super::host::HOST_CREDENTIALS;
 use super::{AgentKey, EnvFile, Extras, SecretsError, Sources, env_file, fetched};
 
@@ -134,10 +135,15 @@ pub(super) fn gather<'a>(
             })?;
             refuse_gateway_key(&key, agent, &all, sources).map(|()| key)
         };
-        let key = (names().find_map(|name| exported(name, Role::AgentKey)))
-            .or_else(|| names().find_map(|name| saved(name, Role::AgentKey)))
-            .map_or_else(from_file, Ok)?;
-        all.insert(0, key);
+        let on_host = (names().filter_map(|name| exported(name, Role::AgentKey)))
+            .chain(names().filter_map(|name| saved(name, Role::AgentKey)));
+        let is_misplaced = |key: &Variable| proper_name(&key.name, &key.value) != key.name;
+        let (misplaced, usable): (Vec<_>, Vec<_>) = on_host.partition(is_misplaced);
+        match usable.into_iter().next().map_or_else(from_file, Ok) {
+            Ok(key) if !is_misplaced(&key) => all.insert(0, key),
+            Err(error) if misplaced.is_empty() => return Err(error),
+            _ => return Err(SecretsError::SubscriptionToken),
+        }
     }
 
     let shadowed = (sources.shadow_env.iter()).map(|name| (name, Role::ShadowEnv, "shadow_env"));
