@@ -1,7 +1,9 @@
 //! Real clients with no set-up of their own. `scripts/clients` tries many more.
 
+use serde_json::json;
+
 use super::web::Web;
-use crate::support::{made_up, rows};
+use crate::support::{World, made_up, rows};
 
 #[test]
 fn curl_sends_the_real_value_to_its_own_host_and_a_shadow_to_any_other() {
@@ -52,9 +54,35 @@ fn a_get_keeps_its_chunked_body() {
 
 #[test]
 fn a_stream_that_breaks_is_an_error_inside() {
-    let script = "for version in --http1.1 --http2; do ! curl -s $version https://api.example.test/events?0.2,drop; done";
+    let script = "for version in --http1.1 --http2; do if curl -s $version https://api.example.test/events?0.2,drop; then exit 1; fi; done";
     assert_eq!(
         Web::start().world.inside(script).matches("data: 0").count(),
         2
     );
+}
+
+#[test]
+fn node_of_any_version_reaches_plain_http_and_is_told_of_a_denial() {
+    let web = Web::start();
+    let connect_to = json!({"open.example.test:80": format!("127.0.0.1:{}", web.plain_port)});
+    web.set_own(json!({"network": {"allow": ["open.example.test"], "connect_to": connect_to}}));
+    web.serve("hello", "hello");
+    let program = "import http from 'http';
+for (const _ of [1, 2]) console.log(await (await fetch('http://open.example.test/hello')).text());
+await fetch('http://closed.example.test').then((r) => r.status, () => 403).then(console.log);
+http.get('http://open.example.test/hello', (reply) => reply.pipe(process.stdout));";
+    web.world.write("get.mjs", program);
+    assert_eq!(web.world.inside("node get.mjs"), "hello\nhello\n403\nhello");
+}
+
+#[test]
+fn each_task_has_an_authority_of_its_own_whose_key_is_on_no_disk() {
+    let world = World::new();
+    let authority = || {
+        world.inside(
+            "touch x; ! grep -rs 'PRIVATE.KEY' /ftl/run && cat /ftl/run/python/authority.pem",
+        )
+    };
+    assert_ne!(authority(), authority());
+    world.shell("! grep -rs 'PRIVATE KEY' ~/.ftl");
 }

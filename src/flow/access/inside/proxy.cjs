@@ -1,5 +1,5 @@
-// Sends Node's TLS connections through FTL's proxy. NODE_USE_ENV_PROXY does that only in newer
-// versions, and never for a client that makes its own agent, as many SDKs do.
+// Sends Node's TLS connections, and those to port 80, through FTL's proxy. NODE_USE_ENV_PROXY does
+// that only in newer versions, and never for a client that makes its own agent, as many SDKs do.
 'use strict';
 const net = require('net');
 const tls = require('tls');
@@ -38,6 +38,20 @@ function tunnel(socket, target) {
   socket.write(`CONNECT ${target} HTTP/1.1\r\nHost: ${target}\r\n\r\n`);
   return stream;
 }
+
+const plain = net.connect;
+net.connect = net.createConnection = function (options, ...rest) {
+  const { host, port, path } = Object(options);
+  if (!host || Number(port) !== 80 || path || LOCAL.test(host)) return plain.call(this, options, ...rest);
+  const raw = plain({ ...PROXY, noDelay: true });
+  const stream = tunnel(raw, `${net.isIPv6(host) ? `[${host}]` : host}:80`);
+  for (const method of ['ref', 'unref', 'setKeepAlive', 'setNoDelay']) {
+    stream[method] = (...values) => (raw[method](...values), stream);
+  }
+  stream.setTimeout = (time, then) => (raw.setTimeout(time), then ? stream.once('timeout', then) : stream);
+  for (const event of ['connect', 'timeout']) raw.on(event, () => stream.emit(event));
+  return typeof rest[0] === 'function' ? stream.once('connect', rest[0]) : stream;
+};
 
 const connect = tls.connect;
 tls.connect = function (options, ...rest) {
