@@ -28,6 +28,8 @@ struct Collector<'a> {
     session: &'a Session,
     base: &'a Base<'a>,
     gate: &'a Gate<'a>,
+    /// Where the agent starts, which is made for it if the snapshot lacks it.
+    start: RepoPath,
     /// What is now at each path that may differ. Files are unread until `fetch`.
     found: BTreeMap<RepoPath, Option<Entry>>,
     executables: HashSet<RepoPath>,
@@ -43,11 +45,12 @@ pub struct Raw {
     pub has_used_git: bool,
 }
 
-pub fn raw_changes(session: &Session, base: &Base, gate: &Gate) -> Result<Raw> {
+pub fn raw_changes(session: &Session, base: &Base, gate: &Gate, start: RepoPath) -> Result<Raw> {
     let mut collector = Collector {
         session,
         base,
         gate,
+        start,
         found: BTreeMap::new(),
         executables: HashSet::new(),
         wanted: Vec::new(),
@@ -148,6 +151,7 @@ impl Collector<'_> {
             Found::Folder if has_room && self.gate.wants(&path, Shape::Folder)? => {
                 return Ok(Some(path));
             }
+            Found::Folder if self.is_bare_way_to_start(&path)? => return Ok(None),
             Found::Folder => Entry::Unread(Shape::Folder),
             Found::File {
                 size, executable, ..
@@ -163,6 +167,20 @@ impl Collector<'_> {
         };
         self.found.insert(path, Some(entry));
         Ok(None)
+    }
+
+    fn is_bare_way_to_start(&self, folder: &RepoPath) -> Result<bool> {
+        if !self.start.is_within(folder) {
+            return Ok(false);
+        }
+        for (path, found) in self.list(std::slice::from_ref(folder))?.remove(0) {
+            if found != Found::Untouched
+                && !(found == Found::Folder && self.is_bare_way_to_start(&path)?)
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn want(&mut self, path: &RepoPath, size: u64, executable: bool) {

@@ -48,7 +48,7 @@ pub fn collect(
     let checkout = repo.base(repo.tree_of(task.sitting.checkout)?, &task.left_out)?;
     let read = |session: &Session| -> Result<_> {
         session.renew_allowance();
-        let raw = raw_changes(session, &checkout, &gate)?;
+        let raw = raw_changes(session, &checkout, &gate, task.start_folder())?;
         // Asked only where nothing else would keep the sandbox. In doubt, it is kept.
         let has_packages =
             raw.changes.is_empty() && packages::have_changed(session, store).unwrap_or(true);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Ran, World, changes, numbered};
+use crate::support::{Ran, World, changes, numbered, withheld};
 
 const EVERY_KIND: &str = "
     echo new > added.txt
@@ -67,7 +67,9 @@ pub fn check_against_git(world: &World, script: &str) -> serde_json::Value {
 
 #[test]
 fn every_kind_of_change_comes_back_exactly() {
-    let task = check_against_git(&world(), EVERY_KIND);
+    let world = world();
+    let task = check_against_git(&world, EVERY_KIND);
+    assert!(!world.path("folder").exists() && !world.path("empty").exists());
     let expected = [
         "added added.txt",
         "deleted deleted.txt",
@@ -230,5 +232,19 @@ fn tasks_in_one_project_run_at_the_same_time_and_apart() {
         (0..4)
             .map(|n| format!("added mine-{n}"))
             .collect::<Vec<_>>()
+    );
+}
+
+#[test]
+fn an_ignored_folder_that_the_agent_starts_in_is_no_change_until_it_is_written_to() {
+    let mut world = World::with(&[(".gitignore", "build/\n")]);
+    world.shell("mkdir -p build/x");
+    world.cwd = world.path("build/x");
+    let task = world.task("outside", "touch ../../new");
+    assert_eq!(changes(&task), ["added new"]);
+    assert_eq!(task["withheld"], json!([]));
+    assert_eq!(
+        withheld(&world.task("inside", "touch new")),
+        ["build/ ignored"]
     );
 }
