@@ -89,6 +89,8 @@ pub fn workspace_kind(runner: &Runner, config: &Config) -> Workspace {
 pub struct Extras {
     pub workspace: Vec<PathBuf>,
     pub home: Vec<PathBuf>,
+    /// What the checkout's tree was made from, if an agent made it. This decides what history shows.
+    pub snapshot: Option<ObjectId>,
 }
 
 impl<'a> Launcher<'a> {
@@ -110,18 +112,24 @@ impl<'a> Launcher<'a> {
         extras: Extras,
         vault: &Vault,
     ) -> Result<TaskStore> {
-        workspace::with_layers(self, tree, vault, |checkout| {
-            let store = TaskStore::create(&self.project.home.home().tasks(), id)?;
-            let layers = [extras.workspace, checkout].concat();
-            let description = Description::new(
-                self.runner.kind(),
-                workspace_kind(&self.runner, self.config),
-                layers,
-                extras.home,
-            );
-            store.furnish(description, &vault.files())?;
-            Ok(store)
-        })
+        workspace::with_layers(
+            self,
+            tree,
+            extras.snapshot.unwrap_or(tree),
+            vault,
+            |checkout| {
+                let store = TaskStore::create(&self.project.home.home().tasks(), id)?;
+                let layers = [extras.workspace, checkout].concat();
+                let description = Description::new(
+                    self.runner.kind(),
+                    workspace_kind(&self.runner, self.config),
+                    layers,
+                    extras.home,
+                );
+                store.furnish(description, &vault.files())?;
+                Ok(store)
+            },
+        )
     }
 
     pub fn boot(&self, store: &TaskStore, programs: Programs, door: &Door) -> Result<Session> {

@@ -149,12 +149,17 @@ impl Project {
 
     pub(super) fn screen<'a>(&self, known: &'a KnownSecrets) -> Result<Screen<'a>> {
         let scanned = self.home.state()?.scanned;
-        let scanned = scanned.filter(|scanned| scanned.secrets == known.digest());
+        let scanned = scanned.filter(|scanned| scanned.secrets == self.scan_key(known));
         Ok(Screen {
             known,
             clean_tree: scanned.and_then(|scanned| scanned.tree.parse().ok()),
             ftl_home: self.repo.relative(self.home.home().path()),
         })
+    }
+
+    /// Stands for what a search for secrets depends on: a filter may have been unlocked since.
+    pub(super) fn scan_key(&self, known: &KnownSecrets) -> String {
+        format!("{} {}", known.digest(), self.repo.checkout_flavour())
     }
 
     pub(super) fn gate_context(&self, config: &Config, known: &KnownSecrets) -> Context {

@@ -37,16 +37,17 @@ const SIBLINGS: usize = 8;
 const INDEX_BYTES_PER_FILE: u64 = 90;
 
 /// Gives `claim` the layers, lowest first. It records that a task uses them, before anything can
-/// prune them.
+/// prune them. `tree` is `snapshot`, or what an agent made of it.
 pub fn with_layers<T>(
     launcher: &Launcher,
     tree: ObjectId,
+    snapshot: ObjectId,
     vault: &Vault,
     claim: impl FnOnce(Vec<PathBuf>) -> Result<T>,
 ) -> Result<T> {
     let (project, depth) = (launcher.project, launcher.config.settings.history);
     let (repo, screen) = (&project.repo, project.screen(vault.known())?);
-    let history = (depth > 0).then(|| repo.history(depth, tree, &screen));
+    let history = (depth > 0).then(|| repo.history(depth, tree, snapshot, &screen));
     let history = history.transpose()?.flatten();
     let cache = LayerCache::open(&project.home.layers())?;
 

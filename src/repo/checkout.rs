@@ -9,7 +9,7 @@ use gix::ObjectId;
 use gix::index::entry::{Stat, stat::Time};
 use sha2::{Digest, Sha256};
 
-use super::filters::{ATTRIBUTES, Source, push_entry};
+use super::filters::{Source, push_entry};
 use super::inner_git::ObjectWriter;
 pub use super::inner_git::{Beneath, INDEX};
 use super::tree::{Difference, Kind, Slot};
@@ -61,8 +61,7 @@ impl Repo {
     pub fn delta_size(&self, below: ObjectId, tree: ObjectId) -> Option<usize> {
         // `git gc` may have pruned any of its trees.
         let differences = (self.has_object(below)).then(|| self.diff(below, tree).ok())??;
-        let is_attributes = |file: &Difference| file.path.name() == ATTRIBUTES.as_bytes();
-        (!differences.iter().any(is_attributes)).then_some(differences.len())
+        (!differences.iter().any(Difference::is_attributes)).then_some(differences.len())
     }
 
     /// Sends `sink` what turns `beneath`, or nothing, into `tree` with a git of its own. Returns

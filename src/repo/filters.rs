@@ -10,12 +10,12 @@ use gix::index::entry::{Flags, Stat};
 use gix::objs::tree::EntryMode;
 pub use gix::worktree::stack::state::attributes::Source;
 
-use super::tree::{Kind, Slot, TreeView};
+use super::tree::{Difference, Edits, Kind, Slot, TreeView};
 use super::{Repo, RepoError, Result};
 use crate::domain::change::Entry;
 use crate::domain::path::RepoPath;
 
-pub const ATTRIBUTES: &str = ".gitattributes";
+const ATTRIBUTES: &str = ".gitattributes";
 
 pub struct Filters<'r> {
     repo: &'r Repo,
@@ -36,6 +36,21 @@ impl Repo {
         let folders = paths.iter().flat_map(RepoPath::ancestors).collect();
         // A file's old content decides whether `text=auto` may normalise its line endings.
         self.filters_over(self.attribute_index(tree, folders, paths)?, source)
+    }
+
+    /// `patched` with the attribute files of `snapshot`, so that it too can be checked out.
+    pub fn under_attributes_of(
+        &self,
+        snapshot: gix::ObjectId,
+        patched: gix::ObjectId,
+    ) -> Result<gix::ObjectId> {
+        let (view, mut edits) = (self.view(patched), Edits::new());
+        for file in (self.diff(snapshot, patched)?.into_iter()).filter(Difference::is_attributes) {
+            if view.get(&file.path.parent())?.is_some_and(Slot::is_folder) {
+                edits.insert(file.path, file.old);
+            }
+        }
+        self.edit(patched, &edits)
     }
 
     /// An index of just the attribute files in `folders` and the root, and of `files`.
@@ -70,6 +85,12 @@ impl Repo {
             pipeline: gix::filter::Pipeline::new(&self.objects, attributes)?,
             index,
         })
+    }
+}
+
+impl Difference {
+    pub(super) fn is_attributes(&self) -> bool {
+        self.path.name() == ATTRIBUTES.as_bytes()
     }
 }
 

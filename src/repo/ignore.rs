@@ -14,7 +14,7 @@ use crate::domain::path::RepoPath;
 use crate::domain::text;
 
 const GITIGNORE: &str = ".gitignore";
-const FTLIGNORE: &str = ".ftlignore";
+pub const FTLIGNORE: &str = ".ftlignore";
 
 /// The lists that bear on one folder, each with the length of its own folder's path. Nearest last.
 type Chain = Rc<Vec<(usize, Rc<Search>)>>;
@@ -27,6 +27,8 @@ pub struct IgnoreRules<'r> {
     reads_disk: bool,
     /// HEAD's tree, for the lists that a sparse checkout keeps off the disk.
     unseen: Option<Rc<TreeView<'r>>>,
+    /// The same lists of submodules, by their paths.
+    unseen_below: HashMap<RepoPath, Vec<u8>>,
     outermost: Chain,
     chains: RefCell<HashMap<RepoPath, Chain>>,
     case: Case,
@@ -74,6 +76,7 @@ impl Repo {
             tree,
             reads_disk: true,
             unseen: None,
+            unseen_below: HashMap::new(),
             outermost: Rc::new(outermost),
             chains: RefCell::default(),
             top: RepoPath::root(),
@@ -87,16 +90,30 @@ impl Repo {
 }
 
 impl IgnoreRules<'_> {
-    /// The same rules, for paths as the submodule at `folder` knows them.
-    pub fn within(&self, folder: &RepoPath) -> Self {
-        Self {
+    /// The same rules, for paths as the `submodule` at `folder` knows them.
+    pub fn within(&self, folder: &RepoPath, submodule: &Repo) -> Result<Self> {
+        let (top, mut unseen_below) = (self.top.append(folder), self.unseen_below.clone());
+        if submodule.setting_is_on("core.sparseCheckout", false) {
+            submodule.walk(
+                submodule.tree_of(submodule.head)?,
+                &top,
+                &mut |path, slot| {
+                    if slot.is_file() && path.name() == self.file_name.as_bytes() {
+                        unseen_below.insert(path.clone(), submodule.read_blob(slot.id)?);
+                    }
+                    Ok(true)
+                },
+            )?;
+        }
+        Ok(Self {
+            unseen_below,
             tree: self.tree.clone(),
             unseen: self.unseen.clone(),
             outermost: self.outermost.clone(),
             chains: RefCell::default(),
-            top: self.top.append(folder),
+            top,
             ..*self
-        }
+        })
     }
 
     /// Whether any rule bears on the names in `folder`.
@@ -161,7 +178,7 @@ impl IgnoreRules<'_> {
         let place = self.repo.on_disk(path);
         match self.reads_disk && place.is_file() {
             true => (std::fs::read(place).map(Some)).map_err(RepoError::file(path)),
-            false => read_from(&self.unseen),
+            false => Ok(read_from(&self.unseen)?.or_else(|| self.unseen_below.get(path).cloned())),
         }
     }
 }

@@ -4,6 +4,7 @@
 //! files that `survey` finds say which values `capture` has to keep out.
 
 mod env_files;
+mod search;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -17,7 +18,7 @@ use super::filters::{Filters, Source};
 use super::ignore::IgnoreRules;
 use super::status::{Dirt, Status, Unwatched, status, unwatched};
 use super::submodules::{Submodule, Submodules};
-use super::tree::{Difference, Edits, Kind, Slot};
+use super::tree::{Edits, Kind, Slot};
 use super::{Repo, RepoError, Result, is_absent};
 use crate::domain::change::Entry;
 use crate::domain::id::CommitId;
@@ -166,6 +167,9 @@ impl Repo {
                 if !is_folder && is_env_file(&path) {
                     found.env_files.push(path);
                 } else if has_rules && ftlignore.matches(&path, is_folder)? {
+                    if slot.is_folder() {
+                        self.find_env_files(slot.id, &path, &mut found.env_files)?;
+                    }
                     found.ftlignored.push(path);
                 } else if slot.kind == Kind::Commit {
                     found.submodules.push(path);
@@ -318,45 +322,5 @@ impl Repo {
             Err(error) if is_absent(&error) => Ok(None),
             other => other.map(Some).map_err(RepoError::file(path)),
         }
-    }
-
-    /// The edits that remove each file that holds a real secret, as it is stored or as a checkout
-    /// shows it. What is the same in the tree `clean` is not read.
-    pub(super) fn files_with_secrets(
-        &self,
-        tree: ObjectId,
-        known: &KnownSecrets,
-        clean: Option<ObjectId>,
-    ) -> Result<Edits> {
-        if !known.has_real_values() {
-            return Ok(Edits::new());
-        }
-        // `git gc` may have pruned any part of it.
-        let clean = clean.filter(|&clean| self.has_object(clean));
-        let unread = match clean.and_then(|clean| self.diff(clean, tree).ok()) {
-            Some(unread) => unread,
-            None => self.diff(self.empty_tree(), tree)?,
-        };
-        self.fetch_missing(unread.iter().filter_map(|difference| difference.new))?;
-        let folders = unread.iter().flat_map(|file| file.path.ancestors());
-        let attributes = self.attribute_index(&self.view(tree), folders.collect(), [])?;
-        let tainted = self.in_shares(&unread, |repo, share| {
-            let mut filters = repo.filters_over(attributes.clone(), Source::IdMapping)?;
-            let mut tainted = Vec::new();
-            for Difference { path, new, .. } in share {
-                let Some(slot) = new.filter(|slot| slot.kind != Kind::Commit) else {
-                    continue;
-                };
-                let stored = repo.read_blob(slot.id)?;
-                if known.holds_real_value(&stored)
-                    || matches!(filters.show(path, slot.kind, stored)?,
-                        Entry::File { content, .. } if known.holds_real_value(&content))
-                {
-                    tainted.push((path.clone(), None));
-                }
-            }
-            Ok(tainted)
-        })?;
-        Ok(tainted.into_iter().collect())
     }
 }

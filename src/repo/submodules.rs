@@ -47,7 +47,7 @@ impl Repo {
                 None => None,
                 root => {
                     let repo = Self::discover(root)?;
-                    let survey = repo.survey_under(ftlignore.within(&path))?;
+                    let survey = repo.survey_under(ftlignore.within(&path, &repo)?)?;
                     Some((repo, survey))
                 }
             };

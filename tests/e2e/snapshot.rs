@@ -148,3 +148,23 @@ fn a_committed_link_cannot_pass_off_a_host_file_as_the_env_file() {
     world.commit(&[]);
     assert_eq!(world.inside("echo ${CITY:-unset}"), "unset\n");
 }
+
+#[test]
+fn an_env_file_in_a_hidden_folder_or_off_the_disk_still_tells_what_is_secret() {
+    for (hide, shown) in [
+        ("echo secrets/ > .ftlignore", 0),
+        ("git sparse-checkout set --cone", 1),
+    ] {
+        let world = World::with(&[
+            (
+                "secrets/deep/prod.env",
+                &format!("PAY_KEY={}\n", made_up("pay")),
+            ),
+            ("deploy.sh", &format!("pay {}\n", made_up("pay"))),
+        ]);
+        world.shell(hide);
+        let seen = world.inside(ALL_THAT_SHOWS);
+        assert!(!seen.contains("made-up"), "{seen}");
+        assert_eq!(seen.matches("ftl_shadow_pay_key").count(), shown, "{seen}");
+    }
+}

@@ -14,8 +14,8 @@ use std::sync::Arc;
 use gix::ObjectId;
 use sha2::{Digest, Sha256};
 
-use super::Result;
 use super::launch::{Extras, Launcher};
+use super::{Failure, Result};
 use crate::domain::id::Token;
 use crate::sandbox::layers::LayerCache;
 use crate::sandbox::store::TaskStore;
@@ -44,18 +44,22 @@ pub fn furnish(
     vault: &Arc<Vault>,
 ) -> Result<TaskStore> {
     let (home, settings) = (&launcher.project.home, &launcher.config.settings);
+    let (mut tree, mut extras) = (tree, Extras::default());
+    if let Purpose::Unreviewed { snapshot } = purpose {
+        tree = fit_to_show(launcher, snapshot, tree, vault)?;
+        extras.snapshot = Some(snapshot);
+    }
     let is_bare = settings.setup().is_none() && settings.share.is_empty() && !settings.instructions;
     if is_bare && !home.environment().exists() {
-        return launcher.furnish(id, tree, Extras::default(), vault);
+        return launcher.furnish(id, tree, extras, vault);
     }
     let open_cache = || LayerCache::open(&home.environment());
-    let mut extras = Extras::default();
     for folder in &settings.share {
         (extras.workspace).extend(share::layer(launcher, &open_cache()?, tree, folder, vault)?);
     }
     // It can run for minutes, so it does not hold the cache.
     if let Some(command) = settings.setup() {
-        setup::add_layers(launcher, command, tree, purpose, &mut extras)?;
+        setup::add_layers(launcher, command, tree, purpose, vault, &mut extras)?;
     }
     let cache = open_cache()?;
     if let Purpose::Task { instructions, .. } = purpose
@@ -77,6 +81,26 @@ pub fn furnish(
     let store = launcher.furnish(id, tree, extras, vault)?;
     cache.prune_but(&home.home().tasks(), layers)?;
     Ok(store)
+}
+
+/// A checkout runs the user's filters on the host. The agent must not choose which, nor have one
+/// turn its text into a secret, as Git LFS would with a pointer.
+fn fit_to_show(
+    launcher: &Launcher,
+    snapshot: ObjectId,
+    patched: ObjectId,
+    vault: &Vault,
+) -> Result<ObjectId> {
+    let repo = &launcher.project.repo;
+    let tree = repo.under_attributes_of(snapshot, patched)?;
+    let tainted = repo.secrets_by_filter(snapshot, tree, vault.known())?;
+    match tainted.is_empty() {
+        true => Ok(tree),
+        false => Err(Failure::refused(
+            "the patch enters no sandbox, since your filters put a real secret in",
+        )
+        .details(tainted)),
+    }
 }
 
 /// A short name for a list of things.

@@ -1,6 +1,7 @@
 //! Runs `setup` once, and caches what it adds to the workspace and the home.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::time::Instant;
 
 use gix::ObjectId;
@@ -18,6 +19,8 @@ use crate::flow::{Failure, Result};
 use crate::guest::protocol::{Area, Found};
 use crate::repo::tree::{Kind, TreeView};
 use crate::sandbox::layers::{Layer, LayerCache};
+use crate::trusted::known::KnownSecrets;
+use crate::trusted::secrets::Vault;
 
 /// The files that say which dependencies a project has, or what `setup` may see. `*` stands for anything.
 const MANIFESTS: [&str; 28] = [
@@ -72,6 +75,21 @@ impl Pair<'_> {
         Ok((cache, layers))
     }
 
+    /// `setup` may have copied any file that it saw, as `pip install .` does. So a result is passed
+    /// over once the tree in its notes has something that `snapshot` no longer may.
+    fn pass_over_outdated(&mut self, snapshot: ObjectId, known: &KnownSecrets) -> Result<()> {
+        let repo = &self.launcher.project.repo;
+        let is_fit = |built| {
+            built == snapshot || matches!(repo.shows_too_much(built, snapshot, known), Ok(false))
+        };
+        while let Ok(notes) = fs::read_to_string(self.open()?.1[0].notes())
+            && !notes.parse().is_ok_and(is_fit)
+        {
+            self.key = key([&self.key, &notes]);
+        }
+        Ok(())
+    }
+
     fn take(&self) -> Result<Option<[Layer; 2]>> {
         let (cache, layers) = self.open()?;
         layers
@@ -94,18 +112,21 @@ pub fn add_layers(
     command: &str,
     tree: ObjectId,
     purpose: Purpose,
+    vault: &Vault,
     extras: &mut Extras,
 ) -> Result<()> {
+    let own = identity(launcher, command, tree, extras)?;
     let mut pair = Pair {
         launcher,
         role: "setup",
-        key: identity(launcher, command, tree, extras)?,
+        key: own.clone(),
     };
+    pair.pass_over_outdated(extras.snapshot.unwrap_or(tree), vault.known())?;
     // What was built from an agent's files must never serve a later task.
     if let Purpose::Unreviewed { snapshot } = purpose
-        && (pair.key != identity(launcher, command, snapshot, extras)? || pair.take()?.is_none())
+        && (own != identity(launcher, command, snapshot, extras)? || pair.take()?.is_none())
     {
-        (pair.role, pair.key) = ("trial", key([pair.key, tree.to_string()]));
+        (pair.role, pair.key) = ("trial", key([own, tree.to_string()]));
     }
     let [workspace, home] = match pair.take()? {
         Some(layers) => layers,
@@ -209,6 +230,7 @@ fn build(pair: &Pair, command: &str, tree: ObjectId, extras: &Extras) -> Result<
         {
             cache.build(layer, |sink| {
                 transfer::write(sink, &listing, Some((session, area)))
+                    .map(|_| tree.to_string().into())
             })?;
         }
         pair.keep(&cache, layers)

@@ -20,9 +20,9 @@ use crate::flow::work::{Memory, Work};
 use crate::flow::{Failure, Result, record, tasks};
 use crate::guest::protocol::{Area, Found};
 use crate::repo::tasks::Stored;
-use crate::sandbox::Runner;
 use crate::sandbox::session::Session;
 use crate::sandbox::store::{Claim, TaskStore};
+use crate::sandbox::{Keep, Runner, discard};
 
 /// A task that can be taken further.
 pub fn find_own(project: &Project, name: &TaskName) -> Result<Stored> {
@@ -47,7 +47,9 @@ pub fn find_own(project: &Project, name: &TaskName) -> Result<Stored> {
 /// The task's folder, unless it has been removed.
 pub fn claim(project: &Project, task: &Task) -> Result<Option<TaskStore>> {
     match tasks::claim(project, task)? {
-        Claim::Claimed(store) => Ok(Some(store)),
+        Claim::Claimed(store) if store.is_furnished() => Ok(Some(store)),
+        // FTL was killed while making it anew, so no agent has worked in it.
+        Claim::Claimed(store) => Ok(discard(store, Keep::Nothing).map(|()| None)?),
         Claim::Missing => Ok(None),
         Claim::Busy => Err(
             Failure::refused(format!("`{}` is open in another FTL", task.name))
@@ -173,15 +175,21 @@ fn boot(
         Some(store) => store,
         None => {
             let checkout = stored.task.commit.unwrap_or(stored.task.snapshot);
+            let (snapshot, tree) = (repo.tree_of(stored.task.snapshot)?, repo.tree_of(checkout)?);
+            if stored.task.state == State::Pending
+                && repo.under_attributes_of(snapshot, tree)? != tree
+            {
+                return Err(Failure::refused(
+                    "the task's sandbox is gone, and its patch changes a .gitattributes",
+                )
+                .hint("approve it first: a new sandbox would run filters that the agent chose"));
+            }
             // Saved first: changes are found by comparing the workspace with this commit.
             stored.task.sitting.checkout = checkout;
             repo.save_task(stored)?;
-            let tree = repo.tree_of(checkout)?;
             // What `setup` builds from a patch that nobody has approved must serve no later task.
             let purpose = match stored.task.state {
-                State::Pending => Purpose::Unreviewed {
-                    snapshot: repo.tree_of(stored.task.snapshot)?,
-                },
+                State::Pending => Purpose::Unreviewed { snapshot },
                 _ => turn.purpose(),
             };
             environment::furnish(&launcher, &turn.id, tree, purpose, &outfit.vault)?

@@ -99,7 +99,7 @@ fn capture(project: &Project, survey: Survey, knowledge: &[&KnownSecrets]) -> Re
     let mut snapshot = repo.capture(survey, &project.screen(known)?)?;
     project.home.update(|state| {
         state.scanned = known.has_real_values().then(|| Scanned {
-            secrets: known.digest().into(),
+            secrets: project.scan_key(known),
             tree: snapshot.tree.to_string(),
         });
     })?;

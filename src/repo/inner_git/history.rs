@@ -17,6 +17,7 @@ use crate::domain::layer::Sink;
 use crate::domain::path::RepoPath;
 use crate::domain::secret_file::{is_env_file, is_key_file, is_token_store};
 use crate::repo::git::parse_id;
+use crate::repo::ignore::FTLIGNORE;
 use crate::repo::snapshot::Screen;
 use crate::repo::tree::{Difference, Edits, Kind};
 use crate::repo::{Repo, RepoError, Result};
@@ -46,11 +47,13 @@ struct Past {
 
 impl Repo {
     /// From HEAD as it was when the repository was opened: by the time that a task's tests start,
-    /// the user may be on another branch. None before the first commit.
+    /// the user may be on another branch. None before the first commit. If an agent made
+    /// `snapshot`, `original` is what it started from, and no file of the agent's brings a hidden one back.
     pub fn history<'a>(
         &self,
         depth: u32,
         snapshot: ObjectId,
+        original: ObjectId,
         screen: &Screen<'a>,
     ) -> Result<Option<History<'a>>> {
         let Some(head) = self.head else {
@@ -67,6 +70,7 @@ impl Repo {
             )));
         }
         let (ftlignore, shown) = (self.ftlignore(None), self.view(snapshot));
+        let had = self.view(original);
         let mut key = Sha256::new_with_prefix(format!("{snapshot} {}", screen.known.digest()));
         key.update(&listed);
         let (mut commits, mut previous) = (Vec::new(), snapshot);
@@ -77,11 +81,20 @@ impl Repo {
             let id = parents.remove(0);
             let (tree, mut edits) = (self.tree_of(CommitId(id))?, Edits::new());
             let [_, own_ftlignore] = self.committed_rules(Rc::new(self.view(tree)));
-            for Difference { path, new, .. } in self.diff(previous, tree)? {
-                // A folder's `.ftlignore` may have been deleted with it.
-                if new.is_some() && shown.get(&path)?.is_none() && own_ftlignore.covers(&path)? {
+            let differences = self.diff(previous, tree)?;
+            // A folder's `.ftlignore` may have been deleted with it, or before it.
+            let is_rules = |file: &Difference| file.path.name() == FTLIGNORE.as_bytes();
+            let has_other_rules = differences.iter().any(is_rules);
+            let all = has_other_rules
+                .then(|| self.diff(original, tree))
+                .transpose()?;
+            for Difference { path, new, .. } in all.as_ref().unwrap_or(&differences) {
+                if new.is_some() && had.get(path)?.is_none() && own_ftlignore.covers(path)? {
                     paths.insert(path.clone());
+                    contents.extend(new.map(|slot| slot.id));
                 }
+            }
+            for Difference { path, new, .. } in differences {
                 let stays_out = new.is_some()
                     && new != shown.get(&path)?
                     && (is_env_file(&path)
@@ -101,7 +114,7 @@ impl Repo {
         // A file that stays out does so under its earlier names too.
         contents.remove(&ObjectId::empty_blob(snapshot.kind()));
         for (path, edit) in commits.iter().flat_map(|past| &past.edits) {
-            if edit.is_some_and(|slot| contents.contains(&slot.id)) && shown.get(path)?.is_none() {
+            if edit.is_some_and(|slot| contents.contains(&slot.id)) && had.get(path)?.is_none() {
                 paths.insert(path.clone());
             }
         }

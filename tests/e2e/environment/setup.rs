@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::support::{World, changes, withheld};
+use crate::support::{World, changes, made_up, withheld};
 
 const INSTALL: &str = "mkdir -p node_modules/.bin ~/.cache; cat /proc/sys/kernel/random/uuid > node_modules/stamp
     echo 'echo tool ran' > node_modules/tool; chmod +x node_modules/tool; ln -s ../tool node_modules/.bin/tool
@@ -103,4 +103,29 @@ fn the_timeout_bounds_setup_too() {
         .ftl(&["run", "--timeout", "1", "--", "true"])
         .exits(4)
         .says("stopped after 1 s");
+}
+
+#[test]
+fn setup_runs_again_once_a_file_that_it_saw_is_hidden_or_known_to_hold_a_secret() {
+    let world = world(
+        "mkdir node_modules; cp -r src node_modules; cat /proc/sys/kernel/random/uuid > ~/stamp",
+    );
+    world.write(".git/info/exclude", ".env\n.ftlignore\n");
+    world.commit(&[
+        ("src/conf.py", &made_up("pay")),
+        ("src/people.csv", "private"),
+    ]);
+    let copied = || world.inside("cat node_modules/src/*");
+    assert_eq!(copied(), made_up("pay") + "private");
+
+    world.write(".env", format!("PAY_KEY={}\n", made_up("pay")));
+    world.write("src/conf.py", "from the environment, ");
+    assert_eq!(copied(), "from the environment, private");
+    world.write(".ftlignore", "*.csv\n");
+    assert_eq!(copied(), "from the environment, ");
+
+    let stamp = world.inside("cat ~/stamp");
+    world.write(".env", format!("PAY_KEY={}\n", made_up("rotated")));
+    world.write("src/conf.py", "edited");
+    assert_eq!(world.inside("cat ~/stamp"), stamp);
 }

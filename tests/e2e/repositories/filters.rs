@@ -152,3 +152,48 @@ fn a_secret_is_found_whatever_encoding_its_file_has_on_disk() {
     let ran = world.ftl(&["run", "--", "test", "!", "-e", "a.ps1"]);
     ran.success().says("a.ps1 stays out");
 }
+
+#[test]
+fn a_patch_runs_no_filter_of_its_choice_when_it_is_tested() {
+    let world = World::with(&[(".ftlconfig", r#"{"test": "grep -q plain x.txt"}"#)]);
+    world.git(&["config", "filter.mark.smudge", "touch ~/ran; cat"]);
+    let task = world.task(
+        "t",
+        "echo 'x.txt filter=mark' > .gitattributes; echo plain > x.txt",
+    );
+    assert_eq!(task["tests"][0]["result"], "passed");
+    assert!(!world.outside("home/ran").exists());
+}
+
+#[test]
+fn a_pointer_to_a_secret_does_not_bring_it_to_the_tests() {
+    let world = World::with(&[
+        (".gitignore", ".env\n"),
+        (".ftlconfig", r#"{"test": "rev y.dat; false"}"#),
+    ]);
+    world.write(".env", format!("PAY_KEY={}\n", made_up("pay")));
+    world.shell("git lfs install --local; git lfs track '*.dat'");
+    world.commit(&[("s.dat", &made_up("pay"))]);
+    let pointer = world.git(&["show", "HEAD:s.dat"]);
+    let task = world.task("t", &format!("test ! -e s.dat; printf '{pointer}' > y.dat"));
+    assert_eq!(task["tests"][0]["result"], "not_run");
+    let said = task["tests"].to_string();
+    assert!(
+        said.contains("a real secret") && !said.contains("pu-edam"),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_file_is_searched_again_once_its_filter_is_unlocked() {
+    let world = World::with(&[
+        (".gitignore", ".env\n"),
+        (".gitattributes", "*.rot filter=rot\n"),
+    ]);
+    world.write(".env", format!("PAY_KEY={}\n", made_up("pay")));
+    world.shell("tr a-z n-za-m < .env > a.rot; touch -d '1 minute ago' a.rot");
+    world.commit(&[]);
+    world.inside("test -e a.rot");
+    world.shell("for way in clean smudge; do git config filter.rot.$way 'tr a-z n-za-m'; done; rm a.rot; git checkout -q a.rot; sleep 1; git status");
+    world.inside("test ! -e a.rot");
+}

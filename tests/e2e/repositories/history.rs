@@ -122,3 +122,25 @@ END
     assert_eq!(world.git(&["branch", "--show-current"]), "side\n");
     assert_eq!(task["tests"][0]["result"], "passed");
 }
+
+#[test]
+fn a_file_stays_out_if_its_list_went_before_it_did() {
+    let world = World::with(&[("data/.ftlignore", "*.csv\n"), ("data/p.csv", "made-up\n")]);
+    world.shell("for file in .ftlignore p.csv; do git rm -q data/$file; git commit -qm less; done");
+    keep(&world, 10);
+    let seen = world.inside(&format!("{IS_SOUND}; {ALL_THAT_SHOWS}"));
+    assert!(!seen.contains("made-up"), "{seen}");
+}
+
+#[test]
+fn a_new_file_does_not_bring_the_tests_a_hidden_one_that_had_its_name() {
+    let settings = json!({"test": "git log -p; false"}).to_string();
+    let world = World::with(&[("settings", "A=made-up\n"), (".ftlconfig", &settings)]);
+    world.shell("git mv settings prod.env; git commit -qm moved");
+    keep(&world, 10);
+    let printed = world.task("t", "echo harmless > settings")["tests"].to_string();
+    assert!(
+        printed.contains("moved") && !printed.contains("made-up"),
+        "{printed}"
+    );
+}

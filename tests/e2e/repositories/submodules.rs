@@ -90,3 +90,13 @@ fn a_submodule_that_is_not_checked_out_is_named_and_one_that_is_can_be_the_proje
     world.approve_and_apply("t");
     assert_eq!(world.read("lib.py"), "lib code\nfix\n");
 }
+
+#[test]
+fn a_submodules_ftlignore_counts_outside_its_sparse_checkout() {
+    let world = world();
+    world.shell(
+        "cd libs/a; mkdir data; echo made-up > data/p.csv; echo '*.csv' > data/.ftlignore
+        git add .; git commit -qm data; git sparse-checkout set --cone src; test ! -e data",
+    );
+    assert_eq!(world.inside("ls -A libs/a/data"), ".ftlignore\n");
+}

@@ -1,6 +1,6 @@
 //! Kills and full disks. `scripts/soak` tries every step; these try the same few of each command.
 
-use crate::support::{FTL, Ran, World, changes};
+use crate::support::{FTL, Ran, World, changes, numbered};
 
 fn sweep(commands: &[&str]) {
     let (world, script) = (World::without_repository(), "/scripts/faults/sweep.py");
@@ -130,4 +130,39 @@ fn work_that_is_only_in_the_agents_git_can_be_brought_out() {
         world.shell(&format!("ftl run --continue {name} -- {show}"));
         assert_eq!(changes(&world.show(name)), ["modified app.py"]);
     }
+}
+
+#[test]
+fn what_a_killed_restore_overwrote_outlives_a_later_edit() {
+    let world = World::new();
+    world.task("t", "touch x");
+    let mine = numbered(20).replace("line 1\n", "uncommitted\n");
+    world.write("app.py", &mine);
+    // The first ref that it moves opens the journal's entry, and the second would close it.
+    world.shell(
+        r#"cat > ../bin/git <<'END'
+#!/bin/sh
+PATH=${PATH#*:}
+case " $* " in *" update-ref "*) mkdir ~/once 2>/dev/null || { kill -9 $PPID; exit; }; esac
+exec git "$@"
+END
+        chmod +x ../bin/git; ftl snapshots restore t -y || :; rm ../bin/git; echo since >> app.py"#,
+    );
+    assert_eq!(world.read("app.py"), numbered(20) + "since\n");
+    world.ftl(&["list"]).success().says("`ftl undo`");
+    world.git(&["gc", "--quiet", "--prune=now"]);
+    world.ftl(&["undo"]).success();
+    assert_eq!(world.read("app.py"), mine + "since\n");
+}
+
+#[test]
+fn a_sandbox_that_was_half_made_anew_is_made_again() {
+    let world = World::new();
+    let task = world.task("t", "echo work > x");
+    let folder = format!("~/.ftl/tasks/{}", task["id"].as_str().unwrap());
+    world.shell(&format!(
+        "chmod -R u+rwX {folder}; rm -r {folder}; mkdir -p {folder}/upper; touch {folder}/lock"
+    ));
+    let ran = world.ftl(&["run", "--continue", "t", "--", "cat", "x"]);
+    assert_eq!(ran.success().stdout, "work\n");
 }
