@@ -194,8 +194,8 @@ def docker(project: Project) -> Iterator[Row]:
     bare()
     try:
         yield Row("First run under Docker, the checkout cached", task())
-        warm_task, sandbox = project.medians(task, bare, rounds=min(project.rounds, 5))
-        yield Row("Warm run under Docker", warm_task, "bare `docker run`", sandbox)
+        warm_task, snapshot, sandbox = project.medians(task, project.snapshot, bare, rounds=min(project.rounds, 5))
+        yield Row("Warm run under Docker", warm_task, "git's snapshot + bare `docker run`", snapshot + sandbox, 2)
     finally:
         label = f"label=ftl.home={project.home}"
         if names := project.run("docker", "volume", "ls", "--quiet", "--filter", label).split():
