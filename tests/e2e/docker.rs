@@ -8,6 +8,8 @@ mod claude;
 mod endings;
 mod engine;
 mod environment;
+#[path = "patch/gate.rs"]
+mod gate;
 mod isolation;
 mod machine;
 #[allow(dead_code)]

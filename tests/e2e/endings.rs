@@ -124,3 +124,19 @@ fn piped_input_and_output_pass_whole() {
     let expected: String = (1..=300_000).map(|number| format!("{number}\n")).collect();
     assert!(ran.success().stdout == format!("first\n{expected}"));
 }
+
+#[test]
+fn ctrl_c_in_a_headless_run_leaves_no_process_or_mount_and_a_usable_terminal() {
+    let (world, script) = (World::new(), lingering("7005"));
+    let arguments = ["run", "--json", "--name", "t", "--", "sh", "-c", &script];
+    let mut terminal = Terminal::start(&world, &arguments);
+    terminal.expect("started").press("\x03").exits(130);
+    assert!(terminal.is_cooked() && !is_running("7005"));
+    let task = world.show("t");
+    assert_eq!(changes(&task), ["added work.txt"]);
+    let id = task["id"].as_str().unwrap();
+    assert_eq!(
+        world.shell(&format!("grep -sl {id} /proc/[0-9]*/mountinfo || true")),
+        ""
+    );
+}

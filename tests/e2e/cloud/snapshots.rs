@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{Cloud, python, troubles};
-use crate::support::{World, made_up, rows};
+use crate::support::{World, changes, made_up, rows};
 
 const ORIGIN: &str = "https://git.example.test/Team/app.git";
 const MULTIPART: usize = 8_500_000;
@@ -184,8 +184,10 @@ fn a_failed_upload_is_reported_and_goes_later() {
     }
     assert_eq!((ids(&world).len(), store.objects().len()), (3, 0));
     store.cloud.fail(json!({}));
-    world.task("next", "true");
+    let task = world.task("next", "echo x >> app.py");
+    assert_eq!(changes(&task), ["modified app.py"]);
     assert_eq!(store.objects().len(), 4);
+    world.approve_and_apply("next");
 
     world.configure(json!({"snapshot_backend": "s3"}));
     world

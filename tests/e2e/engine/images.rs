@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::relay::{Habits, Relay};
 use crate::support::docker::docker;
-use crate::support::{World, changes, made_up};
+use crate::support::{Ran, World, changes, made_up};
 
 const PROGRAM: &str = r#"#include <stdio.h>
 #include <stdlib.h>
@@ -114,10 +114,46 @@ fn a_failed_build_shows_the_builders_words_and_keeps_the_old_image() {
     let base = ftl::guest_image();
     let ran = world.ftl(&["setup", "--base", &base]).exits(4);
     ran.says("could not build ftl-sandbox")
+        .says("Building ftl-sandbox")
         .says("RUN")
         .says("--base");
     world
         .ftl(&["setup"])
         .success()
         .says("ftl-sandbox is current");
+}
+
+#[test]
+fn a_global_npm_package_persists_once_approved() {
+    let manifest = r#"{"name": "tool", "version": "1.0.0", "bin": "tool.js"}"#;
+    let program = "#!/usr/bin/env node\nconsole.log('from npm')";
+    let world = World::with(&[("package.json", manifest), ("tool.js", program)]);
+    let script = "npm pack --pack-destination /tmp; npm install --global --offline /tmp/*.tgz";
+    world.task("t", script);
+    world.ftl(&["approve", "t"]).success();
+    assert_eq!(world.inside("tool"), "from npm\n");
+}
+
+#[test]
+fn setup_runs_again_in_another_image() {
+    let world = World::new();
+    let stamp = |image: &str| {
+        world.configure(
+            json!({"image": image, "setup": "cat /proc/sys/kernel/random/uuid > ~/stamp"}),
+        );
+        world.inside("cat ~/stamp")
+    };
+    let first = stamp("ftl-sandbox");
+    let other = Image(format!("ftl-test-other:{:x}", fastrand::u64(..)));
+    let recipe = format!("FROM ftl-sandbox\nLABEL test={}\n", other.0);
+    Ran::of(
+        world
+            .command("docker")
+            .env("DOCKER_BUILDKIT", "0")
+            .args(["build", "-qt", &other.0, "-"]),
+        &recipe,
+    )
+    .success();
+    assert_ne!(stamp(&other.0), first);
+    assert_eq!(stamp("ftl-sandbox"), first);
 }

@@ -62,7 +62,9 @@ fn gc_removes_a_crashed_tasks_container_and_keeps_its_work() {
     let (world, other) = (World::new(), World::new());
     start_waiting(&world).kill();
     start_waiting(&other).kill();
+    let others = volumes(&other);
     world.ftl(&["gc"]).success().says("1 container, 1 volume");
+    assert_eq!(volumes(&other), others);
     assert_eq!((containers(&world).len(), containers(&other).len()), (0, 1));
     assert_eq!(changes(&world.show("t")), ["added work.txt"]);
 }

@@ -71,3 +71,14 @@ fn a_task_that_only_installs_can_be_approved_for_its_packages() {
     assert_eq!(world.inside("only"), "only\n");
     assert_eq!(world.git(&["branch", "--list", "ftl/*"]), "");
 }
+
+#[test]
+fn a_fresh_task_starts_from_the_setup_layer() {
+    let world = World::with(&[(".ftlconfig", r#"{"setup": "echo set up > ~/kept"}"#)]);
+    world.task("t", &install("tool"));
+    world.ftl(&["approve", "t"]).success();
+    let script = format!("cat ~/kept; {INSTALLED}");
+    assert_eq!(world.inside(&script), "set up\ntool\n");
+    let fresh = world.ftl(&["run", "--fresh", "--", "sh", "-c", &script]);
+    assert_eq!(fresh.success().stdout, "set up\n");
+}

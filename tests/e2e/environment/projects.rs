@@ -151,3 +151,29 @@ fn a_rust_project_builds_with_the_users_own_toolchain() {
     assert!(!world.read(".ftlconfig").contains("mounts"));
     check(&world, "src/lib.rs", "GET /doubler.crate");
 }
+
+#[test]
+fn the_toolchains_of_nvm_pyenv_and_uv_are_found_and_come_first_on_the_path() {
+    let files = [
+        (".ftlconfig", "{}"),
+        ("package.json", "{}"),
+        (".python-version", ""),
+    ];
+    let mut world = World::with(&files);
+    let mut path = world.environment["PATH"].clone();
+    for program in [
+        ".nvm/versions/node/v22/bin/node",
+        ".pyenv/shims/python",
+        ".local/bin/uv",
+    ] {
+        let place = world.outside("home").join(program);
+        world.write(place.to_str().unwrap(), "#!/bin/sh\necho mine\n");
+        world.shell(&format!("chmod +x ~/{program}"));
+        path = format!("{}:{path}", place.parent().unwrap().display());
+    }
+    world.set("PATH", &path);
+    world.set("FTL_SANDBOX", "bubblewrap");
+    let ran = world.ftl(&["init", "--yes"]).success();
+    ran.says("nvm").says("pyenv").says("your uv");
+    assert_eq!(world.inside("node; python; uv"), "mine\n".repeat(3));
+}

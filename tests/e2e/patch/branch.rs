@@ -24,6 +24,8 @@ fn the_branch_holds_the_agents_change_and_none_of_the_users_work() {
         (&json!(1), &json!(null))
     );
     assert_eq!(world.users_things(), before);
+    let shown = world.ftl(&["diff", "login"]).success().stdout;
+    assert!(shown.contains("+theirs") && !shown.contains("mine"));
 
     world.ftl(&["approve", "login"]).success();
     let branch = [".git/refs/heads/ftl", ".git/logs/refs/heads/ftl"];
@@ -56,6 +58,8 @@ fn the_branch_holds_the_agents_change_and_none_of_the_users_work() {
         "staged.txt\n"
     );
     world.git(&["fsck", "--strict"]);
+    assert_eq!(world.read("notes.txt"), "notes\n");
+    assert_eq!(world.git(&["show", ":staged.txt"]), "staged\n");
 }
 
 #[test]

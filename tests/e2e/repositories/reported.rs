@@ -70,6 +70,8 @@ fn no_placeholder_shows_on_either_side_of_a_run() {
     terminal.kill();
     assert_eq!(world.show("t")["changes"], json!([]));
     assert_eq!(status(), before);
+    assert_eq!(world.task("idle", "true")["state"], "empty");
+    assert_eq!(status(), before);
 }
 
 #[test]

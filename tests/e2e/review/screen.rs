@@ -211,3 +211,12 @@ fn a_request_to_end_during_a_follow_up_keeps_its_work_and_opens_no_screen() {
     terminal.exits(130);
     assert_eq!(changes(&world.show("t")), ["added a", "added b"]);
 }
+
+#[test]
+fn a_follow_up_that_reverts_everything_ends_the_review() {
+    let world = scripted();
+    world.ftl(&["code", "--name", "t", "touch a"]).success();
+    let mut terminal = reviewing(&world);
+    terminal.expect(QUESTION).press("frm a\r").exits(0);
+    assert_eq!(world.show("t")["state"], "empty");
+}
