@@ -15,6 +15,7 @@ use crate::domain::id::{CommitId, TaskName};
 
 const FORMAT_VERSION: u32 = 1;
 const JOURNALS: &str = "refs/ftl/undo/";
+const RESCUED: &str = "refs/ftl/rescued/";
 /// How far back `undo` is sure to go.
 pub const KEPT_STEPS: usize = 100;
 
@@ -188,6 +189,11 @@ impl Repo {
             }
         }
         Ok(())
+    }
+
+    /// Keeps a commit until the user deletes its ref.
+    pub fn rescue(&self, commit: CommitId) -> Result<()> {
+        self.update_refs(format!("update {RESCUED}{commit} {commit}\n"))
     }
 
     pub fn pop_step(&self) -> Result<()> {

@@ -43,6 +43,7 @@ struct Committed {
     ftlignored: Vec<RepoPath>,
     env_files: Vec<RepoPath>,
     submodules: Vec<RepoPath>,
+    hidden_submodules: Vec<RepoPath>,
 }
 
 #[derive(Clone)]
@@ -167,9 +168,7 @@ impl Repo {
                 if !is_folder && is_env_file(&path) {
                     found.env_files.push(path);
                 } else if has_rules && ftlignore.matches(&path, is_folder)? {
-                    if slot.is_folder() {
-                        self.find_env_files(slot.id, &path, &mut found.env_files)?;
-                    }
+                    self.note_hidden(&path, slot, &mut found)?;
                     found.ftlignored.push(path);
                 } else if slot.kind == Kind::Commit {
                     found.submodules.push(path);

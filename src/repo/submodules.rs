@@ -38,15 +38,12 @@ impl Repo {
     ) -> Result<Vec<Submodule<'r>>> {
         let mut submodules = Vec::new();
         for path in paths {
-            let place = self.on_disk(&path);
             if ftlignore.covers(&path)? || ftlignore.matches(&path, true)? {
                 continue;
             }
-            let is_here = self.relative(&place).as_ref() == Some(&path);
-            let checkout = match (is_here && place.join(".git").exists()).then_some(&*place) {
+            let checkout = match self.submodule_at(&path)? {
                 None => None,
-                root => {
-                    let repo = Self::discover(root)?;
+                Some(repo) => {
                     let survey = repo.survey_under(ftlignore.within(&path, &repo)?)?;
                     Some((repo, survey))
                 }
@@ -54,6 +51,13 @@ impl Repo {
             submodules.push(Submodule { path, checkout });
         }
         Ok(submodules)
+    }
+
+    /// None if it is not checked out.
+    pub(super) fn submodule_at(&self, path: &RepoPath) -> Result<Option<Self>> {
+        let place = self.on_disk(path);
+        let is_here = self.relative(&place).as_ref() == Some(path) && place.join(".git").exists();
+        is_here.then(|| Self::discover(Some(&place))).transpose()
     }
 
     /// The submodules at `paths`, as they are now.

@@ -151,20 +151,27 @@ fn a_committed_link_cannot_pass_off_a_host_file_as_the_env_file() {
 
 #[test]
 fn an_env_file_in_a_hidden_folder_or_off_the_disk_still_tells_what_is_secret() {
-    for (hide, shown) in [
-        ("echo secrets/ > .ftlignore", 0),
-        ("git sparse-checkout set --cone", 1),
+    let large =
+        "echo secrets/ > .ftlignore; yes '# padding' | head -c 2000000 >> secrets/deep/prod.env";
+    for hide in [
+        "echo secrets/ > .ftlignore",
+        large,
+        "git sparse-checkout set --cone",
     ] {
         let world = World::with(&[
             (
                 "secrets/deep/prod.env",
                 &format!("PAY_KEY={}\n", made_up("pay")),
             ),
+            ("secrets/template.env", "this is {{ not }} one\n"),
             ("deploy.sh", &format!("pay {}\n", made_up("pay"))),
         ]);
         world.shell(hide);
         let seen = world.inside(ALL_THAT_SHOWS);
         assert!(!seen.contains("made-up"), "{seen}");
-        assert_eq!(seen.matches("ftl_shadow_pay_key").count(), shown, "{seen}");
+        world.write("copy.txt", made_up("pay"));
+        world.git(&["add", "copy.txt"]);
+        let checked = world.ftl(&["check", "--staged"]).exits(1);
+        assert!((checked.stdout + &checked.stderr).contains("real-credential"));
     }
 }

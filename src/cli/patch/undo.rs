@@ -49,7 +49,10 @@ fn report(settled: &Settled) {
                 ui::detail(format!("{path} stays as you have edited it since"));
             }
             if !edited.is_empty() && settled.direction == Direction::Do {
-                ui::hint("`ftl undo` takes the change out of those files too");
+                let before = settled.step.before;
+                ui::hint(format!(
+                    "`git show {before}:PATH` prints one as it was before"
+                ));
             }
         }
         Fate::Left => {

@@ -115,7 +115,7 @@ pub fn add_layers(
     vault: &Vault,
     extras: &mut Extras,
 ) -> Result<()> {
-    let own = identity(launcher, command, tree, extras)?;
+    let own = identity(launcher, command, tree, extras, vault)?;
     let mut pair = Pair {
         launcher,
         role: "setup",
@@ -124,7 +124,7 @@ pub fn add_layers(
     pair.pass_over_outdated(extras.snapshot.unwrap_or(tree), vault.known())?;
     // What was built from an agent's files must never serve a later task.
     if let Purpose::Unreviewed { snapshot } = purpose
-        && (own != identity(launcher, command, snapshot, extras)? || pair.take()?.is_none())
+        && (own != identity(launcher, command, snapshot, extras, vault)? || pair.take()?.is_none())
     {
         (pair.role, pair.key) = ("trial", key([own, tree.to_string()]));
     }
@@ -250,7 +250,13 @@ fn check(command: &str, ran: &Ran) -> Result<()> {
 }
 
 /// Stands for all that the command's result depends on.
-fn identity(launcher: &Launcher, command: &str, tree: ObjectId, extras: &Extras) -> Result<String> {
+fn identity(
+    launcher: &Launcher,
+    command: &str,
+    tree: ObjectId,
+    extras: &Extras,
+    vault: &Vault,
+) -> Result<String> {
     let (runner, config) = (&launcher.runner, launcher.config);
     let passed = (config.settings.secrets.iter()).filter(|(_, secret)| secret.pass == Some(true));
     let mut parts = vec![
@@ -270,8 +276,17 @@ fn identity(launcher: &Launcher, command: &str, tree: ObjectId, extras: &Extras)
     // A script that the command names is as much a part of it.
     let words = command.split(|letter: char| letter.is_whitespace() || ";&|'\"".contains(letter));
     let named: Vec<_> = words.filter_map(|word| word.rsplit('/').next()).collect();
-    let view = launcher.project.repo.view(tree);
-    note_manifests(&view, &RepoPath::root(), &named, &mut parts)?;
+    let (repo, mut submodules) = (&launcher.project.repo, Vec::new());
+    note_manifests(
+        &repo.view(tree),
+        &RepoPath::root(),
+        &named,
+        &mut parts,
+        &mut submodules,
+    )?;
+    // No tree of the project's has their files, to tell later what the command saw.
+    let screen = launcher.project.screen(vault.known())?;
+    parts.extend(repo.submodules(submodules, &screen)?.key(&screen));
     Ok(key(parts))
 }
 
@@ -280,6 +295,7 @@ fn note_manifests(
     folder: &RepoPath,
     named: &[&str],
     parts: &mut Vec<String>,
+    submodules: &mut Vec<RepoPath>,
 ) -> Result<()> {
     let mode = gix::glob::wildmatch::Mode::empty();
     for (name, slot) in view.folder(folder)?.iter() {
@@ -287,7 +303,9 @@ fn note_manifests(
             |pattern: &&str| gix::glob::wildmatch((*pattern).into(), name.as_ref(), mode);
         let is_requirements = folder.name() == b"requirements";
         if slot.kind == Kind::Tree {
-            note_manifests(view, &folder.join(name)?, named, parts)?;
+            note_manifests(view, &folder.join(name)?, named, parts, submodules)?;
+        } else if slot.kind == Kind::Commit {
+            submodules.push(folder.join(name)?);
         } else if is_requirements
             || named.iter().any(|word| word == name)
             || MANIFESTS.iter().any(is_match)

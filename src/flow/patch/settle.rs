@@ -81,9 +81,12 @@ impl<'a> Turn<'a> {
         })?;
         match (&fate, under_way.direction) {
             (Fate::Finished, direction) => self.finish(&step, direction)?,
-            (Fate::TakenBack(edited), Direction::Do) if edited.is_empty() => repo.pop_step()?,
             (Fate::TakenBack(edited), Direction::Do) => {
-                repo.amend_step(narrowed(repo, &step, edited)?, None)?;
+                // The step may hold the only copy of what such a file was before it.
+                if !edited.is_empty() {
+                    repo.rescue(step.before)?;
+                }
+                repo.pop_step()?;
             }
             _ => repo.amend_step(step.clone(), None)?,
         }
@@ -158,23 +161,6 @@ pub fn here() -> Result<Option<Settled>> {
 fn under_way(repo: &Repo) -> Result<Option<(Step, Move)>> {
     let latest = repo.latest_step()?;
     Ok(latest.and_then(|(step, under_way)| Some((step, under_way?))))
-}
-
-/// The step for the `edited` files alone. It may hold the only copy of what they were before it.
-fn narrowed(repo: &Repo, step: &Step, edited: &[RepoPath]) -> Result<Step> {
-    let (before, after) = (repo.tree_of(step.before)?, repo.tree_of(step.after)?);
-    let differences = repo.diff(before, after)?.into_iter();
-    let kept = differences.filter(|file| edited.contains(&file.path));
-    let after = repo.edit(before, &kept.map(|file| (file.path, file.new)).collect())?;
-    Ok(Step {
-        label: format!("the rest of {}", step.label),
-        after: repo.commit_internally(after, &[step.before], "FTL: and after it")?,
-        task: None,
-        source: None,
-        snapshot: None,
-        head: None,
-        ..step.clone()
-    })
 }
 
 fn take_back_unless_whole(repo: &Repo, change: &Move) -> Result<Fate> {

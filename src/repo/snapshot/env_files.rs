@@ -1,22 +1,20 @@
 //! Finds and reads the project's env files, which enter a sandbox only with shadows.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 
-use gix::ObjectId;
+use bstr::ByteSlice;
 
-use super::Survey;
-use crate::domain::change::Entry;
+use super::{Committed, Survey};
 use crate::domain::path::RepoPath;
 use crate::domain::secret_file::is_env_file;
-use crate::repo::filters::Source;
-use crate::repo::ignore::IgnoreRules;
 use crate::repo::status::Dirt;
-use crate::repo::tree::Slot;
+use crate::repo::tree::{Kind, Slot, TreeView};
 use crate::repo::{Repo, RepoError, Result};
 use crate::trusted::secrets::EnvFile;
 
-const MAX_ENV_FILE_BYTES: u64 = 1 << 20;
+const MAX_ENV_FILE_BYTES: usize = 1 << 20;
 
 impl Repo {
     /// Reads every env file, whether tracked, untracked or ignored, and those of submodules.
@@ -29,63 +27,66 @@ impl Repo {
         let found: BTreeMap<_, _> = (committed.chain(dirty).chain(untracked))
             .filter(|(path, _)| is_env_file(path))
             .collect();
-        let mut files = self.read_env_files(found, &survey.ftlignore)?;
-        files.extend(self.env_files_off_disk(survey)?);
+        let (head, mut wanted) = (self.view(self.tree_of(self.head)?), Vec::new());
+        for path in &survey.committed.env_files {
+            if !survey.ftlignore.covers(path)? {
+                wanted.extend(self.off_disk(&head, path)?);
+            }
+        }
+        self.fetch_missing(wanted)?;
+
+        let mut files = self.read_env_files(found, |path| survey.ftlignore.covers(path))?;
+        let mut add = |top: &RepoPath, found: Vec<EnvFile>| {
+            files.extend(found.into_iter().map(|file| EnvFile {
+                path: top.append(&file.path),
+                ..file
+            }));
+        };
         for submodule in &survey.submodules {
             if let Some((repo, survey)) = &submodule.checkout {
-                files.extend(repo.env_files(survey)?.into_iter().map(|file| EnvFile {
-                    path: submodule.path.append(&file.path),
-                    ..file
-                }));
+                add(&submodule.path, repo.env_files(survey)?);
+            }
+        }
+        for path in &survey.committed.hidden_submodules {
+            // It may be listed in `.ftlignore` just because git cannot open it.
+            if let Ok(Some(repo)) = self.submodule_at(path) {
+                add(path, repo.list_env_files(|_| Ok(true))?);
             }
         }
         Ok(files)
     }
 
-    /// For a folder that stays out: a copy of one of its secrets may be in a file that does not.
-    pub(super) fn find_env_files(
+    /// For what `.ftlignore` lists: a copy of one of its secrets may be in a file that enters.
+    pub(super) fn note_hidden(
         &self,
-        tree: ObjectId,
-        folder: &RepoPath,
-        found: &mut Vec<RepoPath>,
+        path: &RepoPath,
+        slot: Slot,
+        found: &mut Committed,
     ) -> Result<()> {
-        // A partial clone is not to fetch what `.ftlignore` lists.
-        if !self.has_object(tree) {
-            return Ok(());
+        match slot.kind {
+            Kind::Commit => found.hidden_submodules.push(path.clone()),
+            // A partial clone is not to fetch it.
+            Kind::Tree if !self.has_object(slot.id) => {}
+            Kind::Tree => self.for_each_entry(slot.id, |name, slot| {
+                self.note_hidden(&path.join(name)?, slot, found)
+            })?,
+            _ => found
+                .env_files
+                .extend(is_env_file(path).then(|| path.clone())),
         }
-        self.walk(tree, folder, &mut |path, slot| {
-            found.extend((slot.is_file() && is_env_file(path)).then(|| path.clone()));
-            Ok(slot.is_folder() && self.has_object(slot.id))
-        })
-    }
-
-    /// Those outside a sparse checkout.
-    fn env_files_off_disk(&self, survey: &Survey) -> Result<Vec<EnvFile>> {
-        let (head, mut files) = (self.view(self.tree_of(survey.status.head)?), Vec::new());
-        for path in &survey.committed.env_files {
-            if survey.status.dirty.contains_key(path) || self.on_disk(path).exists() {
-                continue;
-            }
-            let visible = !survey.ftlignore.covers(path)?;
-            let is_at_hand = |slot: &Slot| slot.is_file() && (visible || self.has_object(slot.id));
-            if let Some(slot) = head.get(path)?.filter(is_at_hand)
-                && let Entry::File { content, .. } =
-                    (self.filters(&head, [path], Source::IdMapping)?).load(path, slot)?
-                && is_within_limit(path, content.len() as u64, visible)?
-            {
-                files.push(EnvFile {
-                    path: path.clone(),
-                    content: content.into(),
-                    tracked: true,
-                    visible,
-                });
-            }
-        }
-        Ok(files)
+        Ok(())
     }
 
     /// The same as `env_files` without a survey, whose `git status` can run filters.
     pub fn listed_env_files(&self) -> Result<Vec<EnvFile>> {
+        let ftlignore = self.ftlignore(None);
+        self.list_env_files(|path| ftlignore.covers(path))
+    }
+
+    fn list_env_files(
+        &self,
+        is_hidden: impl Fn(&RepoPath) -> Result<bool>,
+    ) -> Result<Vec<EnvFile>> {
         let list = |options: &[&str]| {
             let call =
                 self.git
@@ -101,42 +102,59 @@ impl Repo {
         let found = found.iter().filter(|(path, _)| is_env_file(path));
         self.read_env_files(
             found.map(|(path, tracked)| (path, *tracked)).collect(),
-            &self.ftlignore(None),
+            is_hidden,
         )
     }
 
     fn read_env_files(
         &self,
         found: BTreeMap<&RepoPath, bool>,
-        ftlignore: &IgnoreRules,
+        is_hidden: impl Fn(&RepoPath) -> Result<bool>,
     ) -> Result<Vec<EnvFile>> {
-        let mut files = Vec::new();
+        let (head, mut files) = (self.view(self.tree_of(self.head)?), Vec::new());
         for (path, tracked) in found {
             let place = self.on_disk(path);
             // A cloned repository must not get to name a file of the user's as its `.env`.
-            if !place.is_file() || (tracked && self.relative(&place).is_none()) {
-                continue;
+            let (mut content, visible) =
+                if place.is_file() && (!tracked || self.relative(&place).is_some()) {
+                    let mut content = Vec::new();
+                    let read = |file: File| {
+                        file.take(MAX_ENV_FILE_BYTES as u64 + 1)
+                            .read_to_end(&mut content)
+                    };
+                    (File::open(&place).and_then(read)).map_err(RepoError::file(path))?;
+                    (content, !is_hidden(path)?)
+                } else if let Some(slot) = self
+                    .off_disk(&head, path)?
+                    .filter(|slot| self.has_object(slot.id))
+                {
+                    (self.read_blob(slot.id)?, false)
+                } else {
+                    continue;
+                };
+            if content.len() > MAX_ENV_FILE_BYTES {
+                if visible {
+                    let text =
+                        "an env file is limited to 1 MiB; shorten it, or list it in .ftlignore";
+                    return Err(RepoError::file(path)(std::io::Error::other(text)));
+                }
+                content.truncate(content[..MAX_ENV_FILE_BYTES].rfind_byte(b'\n').unwrap_or(0));
             }
-            let visible = !ftlignore.covers(path)?;
-            let size = fs::metadata(&place).map_err(RepoError::file(path))?.len();
-            if is_within_limit(path, size, visible)? {
-                files.push(EnvFile {
-                    path: path.clone(),
-                    content: fs::read(&place).map_err(RepoError::file(path))?,
-                    tracked,
-                    visible,
-                });
-            }
+            files.push(EnvFile {
+                path: path.clone(),
+                content,
+                tracked,
+                visible,
+            });
         }
         Ok(files)
     }
-}
 
-/// One that is too large is an error, unless `.ftlignore` lists it.
-fn is_within_limit(path: &RepoPath, size: u64, visible: bool) -> Result<bool> {
-    if size > MAX_ENV_FILE_BYTES && visible {
-        let text = "an env file is limited to 1 MiB; shorten it, or list it in .ftlignore";
-        return Err(RepoError::file(path)(std::io::Error::other(text)));
+    /// A committed file that is outside a sparse checkout.
+    fn off_disk(&self, head: &TreeView, path: &RepoPath) -> Result<Option<Slot>> {
+        match self.setting_is_on("core.sparseCheckout", false) && !self.on_disk(path).exists() {
+            true => Ok(head.get(path)?.filter(|slot| slot.is_file())),
+            false => Ok(None),
+        }
     }
-    Ok(size <= MAX_ENV_FILE_BYTES)
 }

@@ -110,8 +110,8 @@ pub struct EnvFile {
     pub path: RepoPath,
     pub content: Vec<u8>,
     pub tracked: bool,
-    /// False when .ftlignore matches it: its secrets are known and may supply the agent's key, but
-    /// nothing else of it enters the sandbox.
+    /// False when .ftlignore matches it or it is not checked out: its secrets are known and may
+    /// supply the agent's key, but nothing else of it enters the sandbox.
     pub visible: bool,
 }
 

@@ -215,9 +215,11 @@ impl Vault {
 
         let (treatment, reason, part) = match (role, class) {
             (Role::Unused, _) => return None,
-            (Role::InFile(file), _) if !file.visible => {
-                (Treatment::Hidden, ".ftlignore lists the file", None)
-            }
+            (Role::InFile(file), _) if !file.visible => (
+                Treatment::Hidden,
+                ".ftlignore lists the file, or it is not checked out",
+                None,
+            ),
             _ if value.is_empty() => (Treatment::Plain, reason, None),
             _ if asked_to_pass && holds_agent_key => {
                 self.notices.push(format!(

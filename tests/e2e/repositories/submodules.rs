@@ -100,3 +100,24 @@ fn a_submodules_ftlignore_counts_outside_its_sparse_checkout() {
     );
     assert_eq!(world.inside("ls -A libs/a/data"), ".ftlignore\n");
 }
+
+#[test]
+fn a_hidden_submodules_env_file_still_tells_what_is_secret() {
+    let world = world();
+    world.write("libs/a/.env", format!("PAY_KEY={}\n", made_up("pay")));
+    world.write("copy.txt", made_up("pay"));
+    for hidden in ["libs/a", "libs/"] {
+        world.write(".ftlignore", hidden);
+        assert_eq!(world.inside("ls"), "README.md\napp.py\n");
+    }
+}
+
+#[test]
+fn setup_runs_again_once_a_file_of_a_submodule_stays_out() {
+    let world = world();
+    world.write(".ftlconfig", r#"{"setup": "cp -r libs/a/src ~"}"#);
+    world.write("libs/a/src/conf.py", made_up("pay"));
+    assert_eq!(world.inside("ls ~/src"), "conf.py\nlib.py\n");
+    world.write(".env", format!("PAY_KEY={}\n", made_up("pay")));
+    assert_eq!(world.inside("ls ~/src"), "lib.py\n");
+}

@@ -149,10 +149,14 @@ END
         chmod +x ../bin/git; ftl snapshots restore t -y || :; rm ../bin/git; echo since >> app.py"#,
     );
     assert_eq!(world.read("app.py"), numbered(20) + "since\n");
-    world.ftl(&["list"]).success().says("`ftl undo`");
+    let said = world.ftl(&["list"]).success().stderr;
+    let command = said.split('`').find(|part| part.starts_with("git show"));
     world.git(&["gc", "--quiet", "--prune=now"]);
-    world.ftl(&["undo"]).success();
-    assert_eq!(world.read("app.py"), mine + "since\n");
+    assert_eq!(
+        world.shell(&command.unwrap().replace("PATH", "app.py")),
+        mine
+    );
+    world.ftl(&["undo"]).exits(1).says("nothing to undo");
 }
 
 #[test]
