@@ -1,5 +1,7 @@
 //! The internals of the `ftl` and `git-ftl` programs. Nothing here is a stable interface.
 #![doc(hidden)]
+// Without the SDK, nothing reads what is made for it.
+#![cfg_attr(not(feature = "aws"), allow(dead_code, unused_imports))]
 
 mod agents;
 pub mod cli;

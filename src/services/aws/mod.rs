@@ -1,7 +1,6 @@
 //! What FTL asks of AWS, in plain values. Only `sdk` needs the `aws` feature.
 //!
 //! Every call blocks, so none may be made from inside an async task.
-#![cfg_attr(not(feature = "aws"), allow(dead_code))]
 
 #[cfg(feature = "aws")]
 mod sdk;
