@@ -53,7 +53,7 @@ const FROM_ETC: [&str; 19] = [
 const INSTALL: &str =
     "install it with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`";
 /// Long enough where the disk has little to flush.
-const QUIET_UNMOUNT: Duration = Duration::from_millis(20);
+const QUIET_UNMOUNT: Duration = Duration::from_millis(10);
 const OVERLAY_INDEX: &str = "/sys/module/overlay/parameters/index";
 const UBUNTU_RESTRICTION: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 
