@@ -122,6 +122,9 @@ impl Bubblewrap {
 
     fn command(&self, spec: &Spec) -> Result<(Command, Hatch), SandboxError> {
         let mut command = lock_down(&self.program, &self.limits);
+        // Not for the trial, which ends by itself: a `bwrap` that dies just as it starts its child
+        // leaves that waiting for ever.
+        command.arg("--die-with-parent");
         let description = spec.store.describe()?;
         let place = |name| spec.store.path(name);
 
@@ -241,7 +244,7 @@ fn lock_down(program: &Path, limits: &Limits) -> Command {
         .process_group(0)
         .args(["--unshare-all", "--unshare-user", "--disable-userns"])
         .args(["--uid", &id, "--gid", &id, "--cap-drop", "ALL"])
-        .args(["--hostname", "ftl", "--new-session", "--die-with-parent"]);
+        .args(["--hostname", "ftl", "--new-session"]);
     for folder in SYSTEM_FOLDERS {
         match fs::read_link(folder) {
             Ok(target) => option(&mut command, "--symlink", &[&target, &folder]),
