@@ -46,8 +46,10 @@ impl Repo {
     }
 
     pub(super) fn ftlignore<'r>(&'r self, tree: Option<Rc<TreeView<'r>>>) -> IgnoreRules<'r> {
-        let is_sparse = self.setting_is_on("core.sparseCheckout", false);
-        let head = is_sparse.then(|| self.tree_of(self.head).ok()).flatten();
+        let head = self
+            .is_sparse()
+            .then(|| self.tree_of(self.head).ok())
+            .flatten();
         IgnoreRules {
             unseen: head.map(|head| Rc::new(self.view(head))),
             ..self.ignore_rules(FTLIGNORE, tree, Vec::new())
@@ -93,7 +95,7 @@ impl IgnoreRules<'_> {
     /// The same rules, for paths as the `submodule` at `folder` knows them.
     pub fn within(&self, folder: &RepoPath, submodule: &Repo) -> Result<Self> {
         let (top, mut unseen_below) = (self.top.append(folder), self.unseen_below.clone());
-        if submodule.setting_is_on("core.sparseCheckout", false) {
+        if submodule.is_sparse() {
             submodule.walk(
                 submodule.tree_of(submodule.head)?,
                 &top,

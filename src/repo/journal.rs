@@ -226,7 +226,7 @@ impl Repo {
 
     /// Outside a sparse checkout, git takes no missing file for deleted until it is told to.
     pub fn show_deletions(&self, step: &Step) -> Result<()> {
-        if !self.setting_is_on("core.sparseCheckout", false) {
+        if !self.is_sparse() {
             return Ok(());
         }
         let differences = self.diff(self.tree_of(step.before)?, self.tree_of(step.after)?)?;

@@ -314,6 +314,10 @@ impl Repo {
         value.unwrap_or(default)
     }
 
+    fn is_sparse(&self) -> bool {
+        self.setting_is_on("core.sparseCheckout", false)
+    }
+
     fn on_disk(&self, path: &RepoPath) -> PathBuf {
         self.root().join(path.as_path())
     }

@@ -152,7 +152,7 @@ impl Repo {
 
     /// A committed file that is outside a sparse checkout.
     fn off_disk(&self, head: &TreeView, path: &RepoPath) -> Result<Option<Slot>> {
-        match self.setting_is_on("core.sparseCheckout", false) && !self.on_disk(path).exists() {
+        match self.is_sparse() && !self.on_disk(path).exists() {
             true => Ok(head.get(path)?.filter(|slot| slot.is_file())),
             false => Ok(None),
         }
