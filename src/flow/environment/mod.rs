@@ -59,7 +59,7 @@ pub fn furnish(
     }
     // It can run for minutes, so it does not hold the cache.
     if let Some(command) = settings.setup() {
-        setup::add_layers(launcher, command, tree, purpose, vault, &mut extras)?;
+        setup::add_layers(launcher, command, tree, vault, &mut extras)?;
     }
     let cache = open_cache()?;
     if let Purpose::Task { instructions, .. } = purpose

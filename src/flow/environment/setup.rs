@@ -7,7 +7,7 @@ use std::time::Instant;
 use gix::ObjectId;
 
 use super::script::{self, Ran};
-use super::{Purpose, key, transfer};
+use super::{key, transfer};
 use crate::domain::change::{BaseTree, Node};
 use crate::domain::event::{Event, Stage};
 use crate::domain::id::Token;
@@ -111,7 +111,6 @@ pub fn add_layers(
     launcher: &Launcher,
     command: &str,
     tree: ObjectId,
-    purpose: Purpose,
     vault: &Vault,
     extras: &mut Extras,
 ) -> Result<()> {
@@ -123,7 +122,7 @@ pub fn add_layers(
     };
     pair.pass_over_outdated(extras.snapshot.unwrap_or(tree), vault.known())?;
     // What was built from an agent's files must never serve a later task.
-    if let Purpose::Unreviewed { snapshot } = purpose
+    if let Some(snapshot) = extras.snapshot
         && (own != identity(launcher, command, snapshot, extras, vault)? || pair.take()?.is_none())
     {
         (pair.role, pair.key) = ("trial", key([own, tree.to_string()]));
@@ -144,9 +143,9 @@ pub fn add_layers(
     };
     extras.workspace.push(workspace.files());
     extras.home.push(home.files());
-    match purpose {
-        Purpose::Unreviewed { snapshot } => hide_deleted(launcher, [snapshot, tree], extras),
-        _ => Ok(()),
+    match extras.snapshot {
+        Some(snapshot) => hide_deleted(launcher, [snapshot, tree], extras),
+        None => Ok(()),
     }
 }
 
