@@ -18,6 +18,7 @@ const WIDENING: &[&str] = &[
     "cloudwatch_log_group",
     "docker_runtime",
     "dynamodb_table",
+    "export_env",
     "guardrail_id",
     "guardrail_version",
     "history",

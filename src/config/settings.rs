@@ -35,6 +35,8 @@ pub struct Settings {
     pub mounts: Vec<PathBuf>,
     pub shadow_env: Vec<String>,
     pub agent_env: Vec<String>,
+    /// Whether the values in the project's env files are also put in the sandbox's environment.
+    pub export_env: bool,
     pub secrets: BTreeMap<String, SecretSetting>,
     pub network: NetworkSettings,
     pub policy: Policy,
@@ -106,6 +108,7 @@ impl Default for Settings {
             mounts: Vec::new(),
             shadow_env: Vec::new(),
             agent_env: Vec::new(),
+            export_env: true,
             secrets: BTreeMap::new(),
             network: NetworkSettings::default(),
             policy: Policy::default(),
