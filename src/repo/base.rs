@@ -1,5 +1,7 @@
 //! A tree as the gate sees it: the project from before the task, with that time's ignore rules.
 
+mod links;
+
 use std::collections::HashSet;
 use std::io;
 use std::rc::Rc;
@@ -7,6 +9,7 @@ use std::rc::Rc;
 use bstr::BString;
 use gix::ObjectId;
 
+pub(super) use self::links::LinkCache;
 use super::filters::Source;
 use super::ignore::IgnoreRules;
 use super::tree::{Kind, Slot, TreeView};

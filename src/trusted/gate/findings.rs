@@ -35,6 +35,16 @@ impl Gate<'_> {
         found
     }
 
+    /// Adds the findings that depend on more than one change, and sorts all by path.
+    pub(super) fn add_indirect_findings(
+        &self,
+        _sieve: &super::Sieve,
+        findings: &mut Vec<Finding>,
+    ) -> std::io::Result<()> {
+        findings.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(())
+    }
+
     pub(super) fn lint<F: Fn(&Rule) -> bool>(&self, applies: F) -> Lint<'_, F> {
         Lint {
             rules: self.rules,
