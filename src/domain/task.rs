@@ -1,10 +1,13 @@
 //! The record of a task: what `--json` prints and what `refs/ftl/tasks/` stores.
 
+mod life;
+
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::life::{Landing, NewTask, Transition, WrongState};
 use super::advice::{Advice, Generated};
 use super::choice::Backend;
 use super::id::{CommitId, TaskName, Token};
@@ -229,6 +232,36 @@ impl Task {
     pub fn brief(&self) -> String {
         let asked = [&self.prompt].into_iter().chain(&self.follow_ups);
         asked.map(String::as_str).collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// The earlier rounds and the present one, oldest first.
+    pub fn rounds(&self) -> impl DoubleEndedIterator<Item = &Self> {
+        self.earlier.iter().chain([self])
+    }
+
+    /// Copies the results of the tests and the reviewer from another copy of this task, to the
+    /// round that they judged. Returns false if a follow-up has reopened that round since.
+    pub fn take_results_of(&mut self, tested: &Self) -> bool {
+        let number = tested.earlier.len();
+        let round = if number == self.earlier.len() {
+            Some(self)
+        } else {
+            self.earlier.get_mut(number)
+        };
+        let is_same_turn = |round: &&mut Self| {
+            round.state != State::Running && round.follow_ups == tested.follow_ups
+        };
+        let Some(round) = round.filter(is_same_turn) else {
+            return false;
+        };
+        round.tests = tested.tests.clone();
+        round.advice = tested.advice.clone();
+        round.timings_ms = tested.timings_ms.clone();
+        // Only the record that has the patch can say whether that includes the generated tests.
+        if !round.generated.as_ref().is_some_and(|tests| tests.kept) {
+            round.generated = tested.generated.clone();
+        }
+        true
     }
 
     pub fn start_folder(&self) -> RepoPath {

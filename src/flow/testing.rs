@@ -23,6 +23,7 @@ use crate::domain::host::HostPattern;
 use crate::domain::id::Token;
 use crate::domain::task::{Outcome, State, Task};
 use crate::domain::test_run::{TestKind, TestResult, TestRun};
+use crate::repo::RepoError;
 use crate::repo::tasks::Stored;
 use crate::sandbox::Runner;
 
@@ -60,8 +61,29 @@ pub fn retest(
     if task.tests.is_empty() {
         return Err(nothing_to_run());
     }
-    project.repo.save_task(stored)?;
+    save_results(project, stored)?;
     audit::record(project, Step::Tested, &stored.task)
+}
+
+/// Saves what `check` found. The user may have approved, applied or rejected the task while the
+/// tests ran; then the results join the record as it now is, and `stored` becomes that record.
+pub(super) fn save_results(project: &Project, stored: &mut Stored) -> Result<()> {
+    let tested = stored.task.clone();
+    loop {
+        match project.repo.save_task(stored) {
+            Err(RepoError::Raced(_)) => {}
+            other => return Ok(other?),
+        }
+        let current = project.repo.task(&tested.name)?;
+        let Some(current) = current.filter(|current| current.task.id == tested.id) else {
+            return Err(RepoError::Raced(tested.name.to_string()).into());
+        };
+        *stored = current;
+        if !stored.task.take_results_of(&tested) {
+            // A follow-up has replaced the patch that was tested.
+            return Ok(());
+        }
+    }
 }
 
 /// So that the next run of the tests asks the tester for new ones.

@@ -8,6 +8,8 @@
 //! The branch gets pushed, so the user's uncommitted work stays off it, except for the files
 //! without whose edits the patch does not merge.
 
+mod lines;
+
 use std::collections::BTreeSet;
 
 use gix::ObjectId;

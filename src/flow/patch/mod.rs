@@ -8,6 +8,19 @@ pub mod fetched;
 mod file;
 pub mod hooks;
 pub mod land;
+pub mod merged;
 pub(super) mod proof;
 pub mod settle;
 pub mod withheld;
+
+use super::Failure;
+use crate::domain::task::{State, WrongState};
+
+impl From<WrongState> for Failure {
+    fn from(error: WrongState) -> Self {
+        if error.state == State::Running {
+            return super::tasks::still_running(&error.name);
+        }
+        Self::refused(&error).hint(format!("`ftl diff {}` shows its patch", error.name))
+    }
+}
