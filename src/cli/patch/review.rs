@@ -120,7 +120,10 @@ pub fn review_in(
                 continue;
             }
         }
-        approve::approve(project, config, stored, sheet.answers())?;
+        let answers = sheet.answers();
+        // Approval loads the same files again.
+        drop((sheet, patch));
+        approve::approve(project, config, stored, answers)?;
         if decision == Decision::Branch {
             approve::suggest_apply(&name);
             return Ok(());
@@ -132,7 +135,7 @@ pub fn review_in(
 
 /// Prints what a review would show, and asks nothing.
 pub fn present(project: &Project, task: &Task) -> Result<()> {
-    To::Stderr.write(sheet_of(project, task)?.0.render(To::Stderr));
+    sheet_of(project, task)?.0.print(To::Stderr);
     Ok(())
 }
 

@@ -141,7 +141,7 @@ fn append(archive: &mut Builder<impl io::Write>, path: &Path, item: Item) -> io:
             }
         }
         Item::Twin(other) => archive.append_path_with_name(other, path),
-        Item::Folder | Item::Whiteout => {
+        _ => {
             header.set_entry_type(EntryType::Directory);
             archive.append_data(&mut header, path, io::empty())
         }

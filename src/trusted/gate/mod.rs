@@ -162,6 +162,7 @@ impl<'a> Gate<'a> {
             let partner = renames.partner(index).map(|other| &changes[other]);
             findings.extend(self.findings(change, partner));
         }
+        self.add_indirect_findings(&sieve, &mut findings)?;
         Ok(CheckedPatch {
             kept: sieve.kept().map(|(_, change)| change.clone()).collect(),
             withheld: sieve.withheld(),
@@ -190,6 +191,7 @@ impl<'a> Gate<'a> {
             let found = self.findings(change, partner).into_iter();
             findings.extend(found.filter(|finding| is_judged || is_credential_rule(&finding.rule)));
         }
+        self.add_indirect_findings(&sieve, &mut findings)?;
         let unread = |change: &Change| match change.new {
             Some(Entry::Unread(Shape::File { size }))
                 if !self.paths.policy_allows(&change.path) =>

@@ -18,6 +18,8 @@ use crate::ui::{To, escape, summary};
 
 /// What is not highlighted by then is printed plain.
 const HIGHLIGHTING: Duration = Duration::from_millis(1500);
+/// How many lines are written at a time.
+const PRINTED_LINES: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
@@ -112,6 +114,32 @@ impl Sheet {
 
     /// The whole sheet, for a stream or a pager.
     pub fn render(&mut self, to: To) -> String {
+        self.highlight_all(to);
+        (0..self.sections())
+            .map(|section| self.render_section(section, to))
+            .collect()
+    }
+
+    /// Writes the whole sheet a few lines at a time, so that a large one is never held as text.
+    pub fn print(&mut self, to: To) {
+        self.highlight_all(to);
+        for section in 0..self.sections() {
+            self.print_section(section, to);
+        }
+    }
+
+    pub(super) fn print_section(&self, section: usize, to: To) {
+        let length = self.length(section);
+        for start in (0..length).step_by(PRINTED_LINES) {
+            let indexes = start..length.min(start + PRINTED_LINES);
+            to.write(text::paint(
+                indexes.map(|index| self.line(section, index)),
+                to,
+            ));
+        }
+    }
+
+    fn highlight_all(&mut self, to: To) {
         if to.has_colours() {
             let (highlighter, deadline) = (Highlighter::start(), Instant::now() + HIGHLIGHTING);
             let sections = 0..self.sections();
@@ -123,9 +151,6 @@ impl Sheet {
                 }
             }
         }
-        (0..self.sections())
-            .map(|section| self.render_section(section, to))
-            .collect()
     }
 
     pub(super) fn render_section(&self, section: usize, to: To) -> String {
