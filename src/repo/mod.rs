@@ -5,6 +5,7 @@
 
 pub mod approval;
 pub mod base;
+mod blobs;
 pub mod branch;
 pub mod bundle;
 pub mod checkout;
@@ -118,6 +119,9 @@ pub struct Repo {
     common_dir: PathBuf,
     prefix: RepoPath,
     head: Option<CommitId>,
+    link_cache: base::LinkCache,
+    /// Where the values behind masks are kept. Without it, a file that holds a secret stays out whole.
+    mask_store: Option<PathBuf>,
 }
 
 impl Repo {
@@ -187,7 +191,14 @@ impl Repo {
                 None => RepoPath::root(),
             },
             head: head.map(CommitId),
+            link_cache: Default::default(),
+            mask_store: None,
         })
+    }
+
+    pub fn with_mask_store(mut self, folder: PathBuf) -> Self {
+        self.mask_store = Some(folder);
+        self
     }
 
     /// Runs `git init` here, with the user's own settings and templates.

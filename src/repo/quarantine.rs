@@ -20,6 +20,7 @@ use gix::objs::{CommitRefIter, Kind, TreeRefIter, Write};
 use gix::odb::pack::cache::lru;
 use tempfile::TempDir;
 
+use super::blobs::Blob;
 use super::{OBJECT_CACHE_BYTES, Repo, Result};
 
 const PREFIX: &str = "ftl-incoming-";
@@ -173,6 +174,15 @@ impl Repo {
             (self.objects.objects).write_buf_with_known_id(Kind::Blob, content, id)?;
         }
         Ok(id)
+    }
+
+    /// The same for `size` bytes that may not fit in memory.
+    pub(super) fn write_blob_from(&self, size: u64, content: impl io::Read) -> Result<ObjectId> {
+        let mut content = Blob::exactly(size, content);
+        Ok(self
+            .objects
+            .objects
+            .write_stream(Kind::Blob, size, &mut content)?)
     }
 
     /// Brings the new objects that `commits` need into the repository, for `refer` to make the
