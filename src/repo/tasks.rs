@@ -154,6 +154,24 @@ impl Repo {
         }
     }
 
+    /// Saves the task and moves its branch from `old`, which is none for a new branch.
+    pub fn save_task_moving_branch(
+        &self,
+        stored: &mut Stored,
+        old: Option<CommitId>,
+        tip: CommitId,
+    ) -> Result<()> {
+        let name = &stored.task.name;
+        let command = match old {
+            Some(old) => format!("update {BRANCHES}{name} {tip} {old}\n"),
+            None => format!("create {BRANCHES}{name} {tip}\n"),
+        };
+        match self.save_with(stored, command) {
+            Err(_) if self.resolve("refs/heads/ftl")?.is_some() => Err(RepoError::BranchInTheWay),
+            other => other,
+        }
+    }
+
     /// Whether two commits have the same files and the same words.
     fn is_twin(&self, one: CommitId, other: CommitId) -> Result<bool> {
         let (one, other) = (self.commit(one)?, self.commit(other)?);
