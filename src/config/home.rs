@@ -1,10 +1,24 @@
-//! The layout of `$FTL_HOME`.
+//! The layout of `$FTL_HOME`, and which part of it belongs to which repository.
+//!
+//! A repository's id is kept in the file `ftl-id` of its git folder. A move takes that file along,
+//! and no clone, fetch or checkout can write it. Until FTL first stores something for the
+//! repository there is no such file, and the id is derived from the git folder itself.
 
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
 use super::ConfigError;
+use crate::domain::folder::create_private;
+use crate::domain::id::Token;
+
+const MARKER: &str = "ftl-id";
+const MARKER_FORMAT: &str = "v1 ";
+/// In a project folder that is not named for its repository's id, the file that holds that id.
+const OWNER: &str = "repository";
 
 #[derive(Clone)]
 pub struct Home(PathBuf);
@@ -16,6 +30,8 @@ pub struct ProjectHome {
     pub(super) folder: PathBuf,
     pub(super) root: PathBuf,
     pub(super) git_dir: PathBuf,
+    /// The id of the repository. None where the folder was listed, and not found from there.
+    id: Option<String>,
 }
 
 /// A path from the settings, with a leading `~` as the user's home.
@@ -72,6 +88,11 @@ impl Home {
         self.0.join("bubblewrap-works")
     }
 
+    /// The values behind masks. Nothing prunes them.
+    pub fn masks(&self) -> PathBuf {
+        self.0.join("masks")
+    }
+
     pub fn demo(&self) -> PathBuf {
         self.0.join("demo")
     }
@@ -80,18 +101,112 @@ impl Home {
         self.0.join("projects")
     }
 
-    /// The working trees of one repository share its git folder, and so this.
+    /// The working trees of one repository share its git folder, and so this. It follows a
+    /// repository that is moved. A clone, a copy and a new repository at the same path each get
+    /// their own. Nothing is written until `ProjectHome::create`.
     pub fn project(&self, root: &Path, git_dir: &Path) -> ProjectHome {
-        ProjectHome {
+        let with_id = |id: String| ProjectHome {
             home: self.clone(),
-            folder: self.projects().join(key(git_dir)),
+            folder: self.project_folder(&id, git_dir),
             root: root.into(),
             git_dir: git_dir.into(),
+            id: Some(id),
+        };
+        if let Some(id) = marked_id(git_dir) {
+            let project = with_id(id.clone());
+            let last_place = project.state().unwrap_or_default().git_dir;
+            if last_place.is_empty() || !is_copy(git_dir, last_place.as_ref(), &id) {
+                return project;
+            }
         }
+        with_id(derived_id(git_dir))
+    }
+
+    /// A folder is named for its repository's id, unless FTL 0.2 made it and named it for the path.
+    fn project_folder(&self, id: &str, git_dir: &Path) -> PathBuf {
+        let by_id = self.projects().join(id);
+        if by_id.exists() {
+            return by_id;
+        }
+        let by_path = self.projects().join(key(git_dir));
+        let is_own = match owner(&by_path) {
+            Some(owner) => owner == id,
+            None => was_known_by_path(git_dir, &by_path),
+        };
+        if is_own {
+            return by_path;
+        }
+        let mut folders = self.project_folders();
+        let moved = folders.find(|folder| owner(folder).as_deref() == Some(id));
+        moved.unwrap_or(by_id)
+    }
+
+    fn project_folders(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let entries = fs::read_dir(self.projects()).into_iter().flatten();
+        let paths = entries.flatten().map(|entry| entry.path());
+        paths.filter(|path| path.is_dir())
+    }
+
+    /// Every project that FTL has run in, at the place where it was last used. One whose state is
+    /// damaged does not hide the others.
+    pub fn all_projects(&self) -> Vec<Result<ProjectHome, ConfigError>> {
+        let open = |folder: PathBuf| {
+            let mut project = ProjectHome {
+                home: self.clone(),
+                folder,
+                root: PathBuf::new(),
+                git_dir: PathBuf::new(),
+                id: None,
+            };
+            let state = project.state()?;
+            project.root = state.root.into();
+            project.git_dir = state.git_dir.into();
+            Ok(project)
+        };
+        self.project_folders().map(open).collect()
     }
 }
 
+fn owner(folder: &Path) -> Option<String> {
+    let id = fs::read_to_string(folder.join(OWNER)).ok()?;
+    (!id.is_empty()).then_some(id)
+}
+
 impl ProjectHome {
+    /// Makes the folder, and ties it and the repository to each other.
+    pub fn create(&self) -> io::Result<()> {
+        create_private(&self.folder)?;
+        let Some(id) = &self.id else {
+            return Ok(());
+        };
+        if !self.folder.ends_with(id) && owner(&self.folder).is_none() {
+            fs::write(self.folder.join(OWNER), id)?;
+        }
+        if marked_id(&self.git_dir).as_ref() != Some(id) && self.has_git_dir() {
+            // A repository that cannot be written to keeps its derived id, until it moves.
+            let _ = mark(&self.git_dir, id);
+        }
+        Ok(())
+    }
+
+    /// In doubt, it has.
+    fn has_git_dir(&self) -> bool {
+        self.git_dir.is_absolute() && self.git_dir.join("HEAD").try_exists().unwrap_or(true)
+    }
+
+    /// Whether its repository has been moved, deleted or replaced by another since its last use.
+    pub fn is_gone(&self) -> bool {
+        !self.has_git_dir() || self.home.project(&self.root, &self.git_dir).folder != self.folder
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn git_dir(&self) -> &Path {
+        &self.git_dir
+    }
+
     pub fn home(&self) -> &Home {
         &self.home
     }
@@ -117,4 +232,56 @@ impl ProjectHome {
     pub fn layers(&self) -> PathBuf {
         self.folder.join("layers")
     }
+}
+
+/// The id that `git_dir` has been marked with, if any.
+fn marked_id(git_dir: &Path) -> Option<String> {
+    let text = fs::read_to_string(git_dir.join(MARKER)).ok()?;
+    // It becomes the name of a folder.
+    let id = Token::try_from(text.strip_prefix(MARKER_FORMAT)?.trim().to_owned()).ok()?;
+    Some(id.as_str().into())
+}
+
+fn mark(git_dir: &Path, id: &str) -> io::Result<()> {
+    let mut draft = tempfile::Builder::new()
+        .permissions(fs::Permissions::from_mode(0o666))
+        .tempfile_in(git_dir)?;
+    writeln!(draft, "{MARKER_FORMAT}{id}")?;
+    draft.persist(git_dir.join(MARKER))?;
+    Ok(())
+}
+
+/// The id of a repository with no mark. Processes that start together agree on it, and a new
+/// repository at the same path gets another.
+fn derived_id(git_dir: &Path) -> String {
+    let folder = fs::metadata(git_dir).ok();
+    let inode = folder.as_ref().map(MetadataExt::ino);
+    // Inodes are used again. Where the disk keeps no time of birth, that of the settings will do.
+    let born = folder.and_then(|folder| folder.created().ok());
+    let born = born.or_else(|| fs::metadata(git_dir.join("config")).ok()?.modified().ok());
+    let digest = Sha256::digest(format!("{git_dir:?} {inode:?} {born:?}"));
+    hex::encode(&digest[..8])
+}
+
+/// Whether `git_dir` was copied from `original`, which still has the same mark.
+fn is_copy(git_dir: &Path, original: &Path, id: &str) -> bool {
+    let place = |path| fs::metadata(path).map(|found| (found.dev(), found.ino()));
+    git_dir != original
+        && marked_id(original).as_deref() == Some(id)
+        && place(git_dir).ok() != place(original).ok()
+}
+
+/// Whether `git_dir` is the repository that FTL 0.2 made the project folder `folder` for. That
+/// version knew a repository by its path alone. Only what a backup preserves is compared.
+fn was_known_by_path(git_dir: &Path, folder: &Path) -> bool {
+    let Ok(saved) = fs::metadata(folder.join("state.json")).and_then(|file| file.modified()) else {
+        return false;
+    };
+    let entries = fs::read_dir(git_dir).into_iter().flatten().flatten();
+    let written = entries.filter_map(|entry| entry.metadata().ok()?.modified().ok());
+    let born = fs::metadata(git_dir).and_then(|found| found.created());
+    let existed_then = written.chain(born).any(|time| time <= saved);
+    // Git leaves this folder when the last ref in it goes. A reftable has no folders.
+    let has_had_tasks = ["refs/ftl", "reftable"].map(|name| git_dir.join(name).is_dir());
+    existed_then && (has_had_tasks.contains(&true) || !folder.join("runs").exists())
 }

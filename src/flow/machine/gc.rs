@@ -40,7 +40,7 @@ pub fn collect(removes_orphans: bool) -> Result<Collected> {
     let home = Home::locate()?;
     let prune = |project: Project| prune(&project, project.config()?.settings.keep);
     // One that cannot be opened is reported below.
-    let pruned: Vec<_> = (known_projects(&home)?.into_iter().flatten().map(prune)).collect();
+    let pruned: Vec<_> = (known_projects(&home).into_iter().flatten().map(prune)).collect();
     let mut collected = leftovers(&home, removes_orphans, true)?;
     for pruned in pruned {
         match pruned {
@@ -57,9 +57,8 @@ pub fn collect(removes_orphans: bool) -> Result<Collected> {
 pub fn leftovers(home: &Home, removes_orphans: bool, asks_docker: bool) -> Result<Collected> {
     let mut collected = Collected::default();
     let mut results = vec![remove_folders(home, removes_orphans, &mut collected)];
-    for state in home.known_projects()? {
-        let own = home.project(state.root.as_ref(), state.git_dir.as_ref());
-        let pruned = prune_layers(&own, state.is_gone(), removes_orphans);
+    for own in home.all_projects().into_iter().flatten() {
+        let pruned = prune_layers(&own, own.is_gone(), removes_orphans);
         results.push(pruned.map(|count| collected.layers += count));
     }
     results.push(remove_trials(home, &mut collected));
@@ -147,7 +146,7 @@ fn remove_trials(home: &Home, collected: &mut Collected) -> Result<()> {
 /// The ids of the tasks of every project that can be found.
 fn recorded_tasks(home: &Home) -> Result<HashSet<String>> {
     let mut repos = Vec::from_iter(Repo::discover(None));
-    for project in known_projects(home)? {
+    for project in known_projects(home) {
         let stays = |failure: Failure| failure.hint("no task's folder was removed");
         repos.push(project.map_err(stays)?.repo);
     }

@@ -29,7 +29,7 @@ pub struct Chosen {
 /// Chooses the `newest` few, or all.
 pub fn plan(newest: Option<usize>, everywhere: bool) -> Result<Cleaning> {
     let projects = match everywhere {
-        true => snapshots::known_projects(&Home::locate()?)?,
+        true => snapshots::known_projects(&Home::locate()?),
         false => vec![Project::here()],
     };
     let projects = projects.into_iter().collect::<Result<Vec<_>>>()?;

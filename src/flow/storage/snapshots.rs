@@ -4,8 +4,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use crate::config::home::Home;
-use crate::config::state::State;
+use crate::config::home::{Home, ProjectHome};
 use crate::domain::id::CommitId;
 use crate::flow::cloud::snapshots::{self as bucket, Remote};
 use crate::flow::project::Project;
@@ -40,9 +39,9 @@ impl Listed {
 pub fn list(everywhere: bool) -> Result<(Vec<Listed>, Option<Failure>)> {
     let (here, mut listed) = (Project::here(), Vec::new());
     let here = if everywhere {
-        for state in Home::locate()?.known_projects()? {
-            if !state.is_gone() {
-                listed.extend(local(&state.root, state.git_dir.as_ref())?);
+        for known in Home::locate()?.all_projects().into_iter().flatten() {
+            if !known.is_gone() {
+                listed.extend(local(known.root(), known.git_dir())?);
             }
         }
         here.ok()
@@ -58,10 +57,11 @@ pub fn list(everywhere: bool) -> Result<(Vec<Listed>, Option<Failure>)> {
 
 pub(super) fn local_to(project: &Project) -> Result<Vec<Listed>> {
     let repo = &project.repo;
-    local(&repo.root().display().to_string(), repo.common_dir())
+    local(repo.root(), repo.common_dir())
 }
 
-fn local(root: &str, git_dir: &Path) -> Result<Vec<Listed>> {
+fn local(root: &Path, git_dir: &Path) -> Result<Vec<Listed>> {
+    let root = &root.display().to_string();
     let found = snapshots_in(git_dir)?.into_iter();
     Ok(found.map(|found| Listed::local(root, found)).collect())
 }
@@ -88,21 +88,21 @@ pub(super) fn add_bucket(
 }
 
 /// Every project that FTL has run in and that still exists.
-pub fn known_projects(home: &Home) -> Result<Vec<Result<Project>>> {
-    let open = |state: &State| {
-        let git_dir = Path::new(&state.git_dir);
+pub fn known_projects(home: &Home) -> Vec<Result<Project>> {
+    let open = |known: ProjectHome| {
+        let git_dir = known.git_dir();
         // The working tree that was used last may have been a linked one, since removed.
-        let mut roots = [Some(Path::new(&state.root)), git_dir.parent()].into_iter();
+        let mut roots = [Some(known.root()), git_dir.parent()].into_iter();
         let repo = roots.find_map(|root| {
             let repo = Repo::discover(Some(root?)).ok()?;
             (repo.common_dir() == git_dir).then_some(repo)
         });
         repo.map(|repo| Project::around(repo, home)).ok_or_else(|| {
-            Failure::refused(format!("cannot read the tasks of {}", state.git_dir))
+            Failure::refused(format!("cannot read the tasks of {}", git_dir.display()))
                 .hint("run a task in one of its working trees, then this command again")
         })
     };
-    let states = home.known_projects()?;
-    let present = states.iter().filter(|state| !state.is_gone());
-    Ok(present.map(open).collect())
+    let mut known = home.all_projects();
+    known.retain(|known| !known.as_ref().is_ok_and(ProjectHome::is_gone));
+    known.into_iter().map(|known| open(known?)).collect()
 }

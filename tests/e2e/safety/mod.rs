@@ -2,6 +2,7 @@
 
 mod crashes;
 mod crowd;
+mod identity;
 mod limits;
 mod restore;
 mod storage;

@@ -251,7 +251,7 @@ impl World {
 
     /// All that a task must leave alone: files, index, HEAD, branches, config and hooks.
     pub fn users_things(&self) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
-        self.fingerprint(&[".git/objects", ".git/refs/ftl"])
+        self.fingerprint(&[".git/objects", ".git/refs/ftl", ".git/ftl-id"])
     }
 }
 
