@@ -1,11 +1,13 @@
 //! Finding, showing and rejecting tasks. Finding one also recovers it, if its FTL was killed.
 
 use super::access::audit::{self, Step};
+use super::patch::merged;
 use super::project::{Project, require_trust};
 use super::{Failure, Result, finish, trace};
 use crate::domain::change::Change;
 use crate::domain::id::TaskName;
 use crate::domain::task::{Heading, State, Task};
+use crate::repo;
 use crate::repo::tasks::{Listed, Stored};
 use crate::sandbox::store::{Claim, TaskStore};
 use crate::sandbox::{Keep, discard};
@@ -19,7 +21,10 @@ pub struct Contents {
 }
 
 pub fn find(project: &Project, name: &TaskName) -> Result<Stored> {
-    recover(project, load(project, name)?)
+    let mut stored = recover(project, load(project, name)?)?;
+    // A repository that cannot be written to still shows its tasks.
+    let _ = merged::finish(project, [&mut stored]);
+    Ok(stored)
 }
 
 fn load(project: &Project, name: &TaskName) -> Result<Stored> {
@@ -30,39 +35,53 @@ fn load(project: &Project, name: &TaskName) -> Result<Stored> {
 
 /// Every task, oldest first, and what went wrong with any.
 pub fn all(project: &Project) -> Result<(Vec<Task>, Vec<Failure>)> {
-    let (mut tasks, mut failures) = (Vec::new(), Vec::new());
-    for stored in project.repo.tasks()? {
-        match stored {
-            Ok(stored) => tasks.push(recover_or_note(project, stored, &mut failures)),
-            Err(error) => failures.push(error.into()),
-        }
-    }
+    let (whole, failures) = bring_up_to_date(project, project.repo.tasks()?);
+    let mut tasks: Vec<_> = whole.into_iter().map(|stored| stored.task).collect();
     tasks.sort_by_key(|task| task.created);
     Ok((tasks, failures))
 }
 
 /// The same for a table of them.
 pub fn headings(project: &Project) -> Result<(Vec<Heading>, Vec<Failure>)> {
-    let (mut headings, mut failures) = (Vec::new(), Vec::new());
+    let mut headings = Vec::new();
+    let mut whole = Vec::new();
     for listed in project.repo.headings()? {
         match listed {
             Ok(Listed::Heading(heading)) => headings.push(heading),
-            Ok(Listed::Whole(stored)) => {
-                headings.push(recover_or_note(project, *stored, &mut failures).heading());
-            }
-            Err(error) => failures.push(error.into()),
+            Ok(Listed::Whole(stored)) => whole.push(Ok(*stored)),
+            Err(error) => whole.push(Err(error)),
         }
     }
+    let (whole, failures) = bring_up_to_date(project, whole);
+    headings.extend(whole.iter().map(|stored| stored.task.heading()));
     headings.sort_by_key(|heading| heading.created);
     Ok((headings, failures))
 }
 
-fn recover_or_note(project: &Project, stored: Stored, failures: &mut Vec<Failure>) -> Task {
-    if stored.task.state != State::Running {
-        return stored.task;
+/// Collects the tasks that were killed, and finishes those whose branches have been merged.
+fn bring_up_to_date(
+    project: &Project,
+    records: Vec<repo::Result<Stored>>,
+) -> (Vec<Stored>, Vec<Failure>) {
+    let mut tasks = Vec::new();
+    let mut failures = Vec::new();
+    for record in records {
+        match record {
+            Ok(stored) if stored.task.state == State::Running => {
+                let recovered = recover(project, stored.clone());
+                tasks.push(
+                    recovered
+                        .map_err(|failure| failures.push(failure))
+                        .unwrap_or(stored),
+                );
+            }
+            Ok(stored) => tasks.push(stored),
+            Err(error) => failures.push(error.into()),
+        }
     }
-    let recovered = recover(project, stored.clone()).map_err(|failure| failures.push(failure));
-    recovered.unwrap_or(stored).task
+    // A repository that cannot be written to still lists its tasks.
+    let _ = merged::finish(project, &mut tasks);
+    (tasks, failures)
 }
 
 pub(super) fn claim(project: &Project, task: &Task) -> Result<Claim> {
@@ -125,7 +144,7 @@ pub fn reject(project: &Project, name: &TaskName) -> Result<Task> {
             );
         }
         (State::Rejected, _) => return Ok(stored.task),
-        _ => stored.task.state = State::Rejected,
+        _ => stored.task.reject()?,
     }
     project.repo.save_task(&mut stored)?;
     audit::record(project, Step::Rejected, &stored.task)?;

@@ -224,7 +224,7 @@ impl Repo {
             Ok(heading)
                 if heading.version <= FORMAT_VERSION
                     && heading.name.as_str() == found.name
-                    && heading.state != State::Running =>
+                    && !matches!(heading.state, State::Running | State::Approved) =>
             {
                 Ok(Listed::Heading(heading))
             }

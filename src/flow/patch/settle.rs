@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use crate::config::home::Home;
 use crate::domain::path::RepoPath;
-use crate::domain::task::{Applied, State, Task};
+use crate::domain::task::{Applied, Landing, Task};
 use crate::flow::access::audit;
 use crate::flow::interrupt::Deferred;
 use crate::flow::project::Project;
@@ -122,15 +122,16 @@ impl<'a> Turn<'a> {
         else {
             return Ok(None);
         };
-        let task = &mut stored.task;
-        // A follow-up may have begun another patch since.
-        let tip = task.approval.as_ref().map(|found| found.tip.to_string());
-        if tip == step.source && matches!(task.state, State::Approved | State::Applied) {
-            let (before, after) = (step.before, step.after);
-            (task.state, task.applied) = match is_undo {
-                true => (State::Approved, None),
-                false => (State::Applied, Some(Applied { before, after })),
-            };
+        let landing = if is_undo {
+            Landing::Undone
+        } else {
+            Landing::Applied(Applied {
+                before: step.before,
+                after: step.after,
+            })
+        };
+        let tip = step.source.as_deref().unwrap_or_default();
+        if stored.task.record_landing(tip, landing) {
             repo.save_task(&mut stored)?;
         }
         Ok(Some(stored.task))

@@ -8,6 +8,7 @@ use crate::flow::Result;
 use crate::flow::access::audit;
 use crate::flow::cloud::snapshots as bucket;
 use crate::flow::machine::gc;
+use crate::flow::patch::merged;
 use crate::flow::project::Project;
 use crate::repo::tasks::{Stored, snapshot_id};
 use crate::services::log::Entry;
@@ -38,7 +39,10 @@ pub fn plan(newest: Option<usize>, everywhere: bool) -> Result<Cleaning> {
         let mut listed = snapshots::local_to(project)?;
         snapshots::add_bucket(&mut listed, project, false)?;
         // Read second, so that a task that starts meanwhile is never missed.
-        let (tasks, branches) = (project.repo.tasks()?, project.repo.branch_names()?);
+        let mut tasks = project.repo.tasks()?;
+        let branches = project.repo.branch_names()?;
+        // On a full disk this fails, and those tasks stay.
+        let _ = merged::finish(project, tasks.iter_mut().flatten());
         let has_unreadable = tasks.iter().any(|task| task.is_err());
         for snapshot in listed {
             let mut known = tasks.iter().flatten();

@@ -11,8 +11,8 @@ use crate::domain::choice::Backend;
 use crate::domain::limits::Retention;
 use crate::domain::task::{State, Task};
 use crate::flow::machine::gc;
-use crate::flow::patch::proof;
 use crate::flow::patch::settle::Turn;
+use crate::flow::patch::{merged, proof};
 use crate::flow::project::Project;
 use crate::flow::{Result, tasks};
 use crate::repo::tasks::Stored;
@@ -81,7 +81,10 @@ pub fn after_run(project: &Project, config: &Config, backend: Backend) -> Result
 
 pub fn prune(project: &Project, keep: Retention) -> Result<Pruned> {
     let (repo, mut pruned) = (&project.repo, Pruned::default());
-    let (all, branches) = (repo.tasks()?, repo.branch_names()?);
+    let mut all = repo.tasks()?;
+    let branches = repo.branch_names()?;
+    // On a full disk this fails, and those tasks stay.
+    let _ = merged::finish(project, all.iter_mut().flatten());
     let mut decided = Vec::new();
     for stored in all.into_iter().flatten() {
         let need = need(&stored.task, &branches);

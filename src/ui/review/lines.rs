@@ -11,7 +11,7 @@ const TALK: To = To::Stderr;
 
 pub fn by_lines(sheet: &mut Sheet, ask: Ask) -> io::Result<Decision> {
     ui::heading(&format!("{}: {}", sheet.title, sheet.tally()));
-    TALK.write(sheet.render(TALK));
+    sheet.print(TALK);
     sheet.notice.iter().for_each(ui::warn);
     let (mut talk, mut section) = (Talk::default(), 1_usize);
     let decision = loop {
@@ -33,7 +33,7 @@ pub fn by_lines(sheet: &mut Sheet, ask: Ask) -> io::Result<Decision> {
                 continue;
             }
         };
-        TALK.write(sheet.render_section(section, TALK));
+        sheet.print_section(section, TALK);
     };
     // What stays unanswered is refused by the approval, which says what to do.
     while let Some(obstacle) = sheet.obstacle() {
