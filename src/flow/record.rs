@@ -1,6 +1,6 @@
 //! Names a new task and writes its first record.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
@@ -10,7 +10,7 @@ use super::work::Work;
 use super::{Failure, Result};
 use crate::domain::choice::Backend;
 use crate::domain::id::{CommitId, TaskName, Token};
-use crate::domain::task::{FORMAT_VERSION, Sitting, State, Task, Usage};
+use crate::domain::task::{NewTask, Task};
 use crate::domain::verdict::Level;
 use crate::repo::RepoError;
 use crate::repo::snapshot::Captured;
@@ -44,48 +44,23 @@ pub fn prompt(
 }
 
 pub fn new_task(project: &Project, request: &Request, draft: Draft, captured: &Captured) -> Task {
-    Task {
-        version: FORMAT_VERSION,
-        name: (request.name.clone()).unwrap_or_else(|| TaskName::slug(&draft.prompt)),
-        state: State::Running,
+    Task::new(NewTask {
+        name: request
+            .name
+            .clone()
+            .unwrap_or_else(|| TaskName::slug(&draft.prompt)),
+        id: draft.id,
+        created: draft.created,
         sandbox: draft.sandbox,
-        outcome: None,
-        exit_code: None,
         base: captured.head,
         snapshot: draft.snapshot,
-        commit: None,
-        branch: None,
-        changes: Vec::new(),
-        withheld: Vec::new(),
-        findings: Vec::new(),
-        denied: Vec::new(),
-        tests: Vec::new(),
-        timings_ms: BTreeMap::new(),
-        id: draft.id.clone(),
-        created: draft.created,
-        agent: request.work.agent().map(|agent| agent.name().into()),
-        prompt: draft.prompt,
-        summary: None,
         left_out: captured.left_out.clone(),
-        carried: Vec::new(),
-        admissible: Vec::new(),
-        approval: None,
-        applied: None,
-        advice: None,
-        generated: None,
-        usage: None,
+        prompt: draft.prompt,
+        agent: request.work.agent().map(|agent| agent.name().into()),
         model: request.work.model().map(String::from),
         folder: Some(project.repo.prefix().clone()).filter(|folder| !folder.is_root()),
-        follow_ups: Vec::new(),
-        replaced: Vec::new(),
-        earlier: Vec::new(),
         attempt: request.attempt,
-        sitting: Sitting {
-            checkout: draft.snapshot,
-            seed: draft.id,
-            spent: Usage::default(),
-        },
-    }
+    })
 }
 
 /// `stem`, with the attempt's number if it is one.

@@ -286,7 +286,7 @@ impl Turn {
         let checked = testing::check(launcher, advisers, task);
         self.ended(Stage::Tests, started);
         task.timings_ms = self.timings_ms.clone();
-        project.repo.save_task(stored)?;
+        testing::save_results(project, stored)?;
         let task = &stored.task;
         checked.map_err(|failure| match failure.exit {
             Exit::Interrupted => {
