@@ -3,15 +3,21 @@
 //! It is made from the very bytes that the gate saw, so no attribute or diff driver can hide a
 //! line from it.
 
+mod hunks;
+
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use bstr::ByteSlice;
+use bytes::Bytes;
 use console::Style;
-use similar::{ChangeTag, TextDiff};
+use similar::ChangeTag;
 
+use self::hunks::Run;
 use super::highlight::{Source, Tints};
 use super::text::{Line, Row};
-use crate::domain::change::{Change, Entry};
+use crate::domain::change::{Change, Entry, Shape};
 use crate::domain::path::RepoPath;
 use crate::domain::task::{ChangedPath, Status};
 use crate::domain::text;
@@ -21,6 +27,8 @@ use crate::trusted::gate::is_binary;
 const PATIENCE: Duration = Duration::from_secs(2);
 /// A longer line is kept in pieces, so that drawing a screen never has to read all of it.
 const MAX_PIECE_BYTES: usize = 8192;
+/// A row is found by reading its block from the start.
+const MAX_BLOCK_ROWS: usize = 64;
 const MAX_HIGHLIGHTED_BYTES: usize = 1 << 20;
 
 pub struct FileDiff {
@@ -32,14 +40,24 @@ pub struct FileDiff {
     /// Taken by whoever has it highlighted.
     pub source: Option<Source>,
     pub tints: Tints,
-    pieces: Vec<Piece>,
+    /// The old and the new text, in UTF-8. Where they can, they share the patch's memory.
+    texts: [Bytes; 2],
+    ending: &'static str,
+    /// Each with the number of its first row.
+    blocks: Vec<(usize, Block)>,
+    rows: usize,
     digits: usize,
 }
 
-enum Piece {
+enum Block {
     Remark(String),
-    /// A removed line has its old number, any other its new one, and a later piece of a line none.
-    Code(ChangeTag, Option<usize>, String),
+    /// Whole lines, or one piece of a long line. A removed line has its old number, any other its
+    /// new one, and a later piece of a line none.
+    Code {
+        tag: ChangeTag,
+        number: Option<usize>,
+        bytes: Range<usize>,
+    },
 }
 
 /// `summary` says which deletions and additions are renames.
@@ -82,7 +100,10 @@ impl FileDiff {
             removed: 0,
             source: None,
             tints: Tints::new(),
-            pieces: Vec::new(),
+            texts: Default::default(),
+            ending: "\n",
+            blocks: Vec::new(),
+            rows: 0,
             digits: 3,
         };
         if bytes(old) != bytes(new) {
@@ -91,60 +112,102 @@ impl FileDiff {
         file
     }
 
-    fn compare(&mut self, old: &[u8], new: &[u8], deadline: Instant) {
-        let [before, after] = [old, new].map(|side| match is_binary(side) {
-            true => format!("(binary, {} bytes)\n", side.len()),
-            false => readable(side),
-        });
+    fn compare(&mut self, old: Bytes, new: Bytes, deadline: Instant) {
+        let [before, after] = [old, new].map(readable);
         if before == after {
             self.remark("The bytes differ, but not as text: binary content, or its encoding.");
         }
         // In a file that has CRLF throughout, they would drown the change.
-        let is_crlf = |text: &str| text.matches("\r\n").count() == text.matches('\n').count();
-        let ending = match is_crlf(&before) && is_crlf(&after) {
-            true => "\r\n",
-            false => "\n",
-        };
-        let [before, after] =
-            [&before, &after].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-        let diff = TextDiff::configure()
-            .deadline(deadline)
-            .diff_slices(&before, &after);
+        let is_crlf = |text: &[u8]| text.find_iter("\n").all(|at| text[..at].ends_with(b"\r"));
+        if is_crlf(&before) && is_crlf(&after) {
+            self.ending = "\r\n";
+        }
+        self.texts = [before.clone(), after.clone()];
         let mut shown = 0;
-        for hunk in diff.unified_diff().iter_hunks() {
-            self.remark(&hunk.header().to_string());
-            for line in hunk.iter_changes() {
-                let number = line.new_index().or(line.old_index()).unwrap_or(0) + 1;
-                shown = line.new_index().map_or(shown, |index| index + 1);
-                let bare = line.value().strip_suffix(ending);
-                self.code(line.tag(), number, bare.unwrap_or(line.value()));
-                if bare.is_none() {
-                    self.remark("\\ No newline at end of file");
+        for hunk in hunks::hunks(&before, &after, deadline) {
+            self.remark(&hunks::header(&hunk));
+            for run in hunk {
+                if run.tag != ChangeTag::Delete {
+                    shown = run.bytes.end;
                 }
+                self.code(run);
             }
         }
-        let text = after[..shown].concat();
         self.source = (1..=MAX_HIGHLIGHTED_BYTES)
-            .contains(&text.len())
+            .contains(&shown)
             .then(|| Source {
                 name: String::from_utf8_lossy(self.change.path.name()).into(),
-                text: text.into(),
+                text: after[..shown].to_str_lossy().into(),
             });
     }
 
-    fn remark(&mut self, text: &str) {
-        self.pieces.push(Piece::Remark(text.into()));
+    fn push(&mut self, block: Block) {
+        self.blocks.push((self.rows, block));
+        self.rows += 1;
     }
 
-    fn code(&mut self, tag: ChangeTag, number: usize, mut text: &str) {
-        self.added += usize::from(tag == ChangeTag::Insert);
-        self.removed += usize::from(tag == ChangeTag::Delete);
-        self.digits = self.digits.max(number.ilog10() as usize + 1);
+    fn remark(&mut self, text: &str) {
+        self.push(Block::Remark(text.into()));
+    }
+
+    fn code(
+        &mut self,
+        Run {
+            tag,
+            bytes,
+            lines,
+            after,
+        }: Run,
+    ) {
+        let side = usize::from(tag != ChangeTag::Delete);
+        match tag {
+            ChangeTag::Insert => self.added += lines,
+            ChangeTag::Delete => self.removed += lines,
+            ChangeTag::Equal => {}
+        }
+        self.digits = self.digits.max((after[side] + lines).ilog10() as usize + 1);
+        let text = self.texts[side].slice(bytes.clone());
+        let mut start = bytes.start;
+        let mut has_open_block = false;
+        for (line, number) in text.lines_with_terminator().zip(after[side] + 1..) {
+            let end = start + line.len();
+            let is_short = line.len() <= MAX_PIECE_BYTES;
+            match self.blocks.last_mut() {
+                Some((first, Block::Code { bytes, .. }))
+                    if has_open_block && is_short && self.rows - *first < MAX_BLOCK_ROWS =>
+                {
+                    bytes.end = end;
+                    self.rows += 1;
+                }
+                _ if is_short => self.push(Block::Code {
+                    tag,
+                    number: Some(number),
+                    bytes: start..end,
+                }),
+                _ => self.long_line(tag, number, start, line),
+            }
+            has_open_block = is_short;
+            start = end;
+        }
+        if !text.ends_with(b"\n") {
+            self.remark("\\ No newline at end of file");
+        }
+    }
+
+    /// `line` is at the offset `start` of its text.
+    fn long_line(&mut self, tag: ChangeTag, number: usize, mut start: usize, line: &[u8]) {
+        let line = line.to_str_lossy();
+        let mut rest = line.strip_suffix(self.ending).unwrap_or(&line);
         let mut number = Some(number);
-        while number.is_some() || !text.is_empty() {
-            let piece;
-            (piece, text) = text.split_at(text.floor_char_boundary(MAX_PIECE_BYTES));
-            (self.pieces).push(Piece::Code(tag, number.take(), piece.into()));
+        while !rest.is_empty() {
+            let length = rest.floor_char_boundary(MAX_PIECE_BYTES);
+            self.push(Block::Code {
+                tag,
+                number: number.take(),
+                bytes: start..start + length,
+            });
+            start += length;
+            rest = &rest[length..];
         }
     }
 
@@ -154,15 +217,29 @@ impl FileDiff {
     }
 
     pub fn length(&self) -> usize {
-        self.pieces.len()
+        self.rows
     }
 
     /// `is_flagged` tells the numbers of the lines that have a finding.
     pub fn line(&self, index: usize, is_flagged: impl Fn(usize) -> bool) -> Line {
         let (digits, faint) = (self.digits, Style::new().dim());
-        let (tag, number, text) = match &self.pieces[index] {
-            Piece::Code(tag, number, text) => (*tag, *number, text),
-            Piece::Remark(text) => {
+        let (first, block) =
+            &self.blocks[self.blocks.partition_point(|(first, _)| *first <= index) - 1];
+        let (tag, number, text) = match block {
+            Block::Code { tag, number, bytes } => {
+                let text = &self.texts[usize::from(*tag != ChangeTag::Delete)][bytes.clone()];
+                let line = text
+                    .lines_with_terminator()
+                    .nth(index - first)
+                    .unwrap_or_default();
+                let line = line.strip_suffix(self.ending.as_bytes()).unwrap_or(line);
+                (
+                    *tag,
+                    number.map(|number| number + index - first),
+                    line.to_str_lossy(),
+                )
+            }
+            Block::Remark(text) => {
                 let margin = Row::new(&" ".repeat(digits + 1), &Style::new());
                 return Line::prose(text, &faint).labelled(margin);
             }
@@ -214,22 +291,32 @@ fn kind(entry: &Entry) -> &'static str {
     }
 }
 
-fn bytes(entry: Option<&Entry>) -> &[u8] {
+fn bytes(entry: Option<&Entry>) -> Bytes {
     match entry {
-        Some(Entry::File { content, .. } | Entry::Link { target: content }) => content,
-        _ => b"",
+        Some(Entry::File { content, .. } | Entry::Link { target: content }) => content.clone(),
+        Some(Entry::Unread(Shape::File { size })) => {
+            format!("(too large to show, {size} bytes)\n").into()
+        }
+        _ => Bytes::new(),
     }
 }
 
 /// Bytes that are not UTF-8 are spelled out, so that a change to one shows.
-fn readable(bytes: &[u8]) -> String {
-    if encoding_rs::Encoding::for_bom(bytes).is_some_and(|(found, _)| found != encoding_rs::UTF_8) {
-        return text::decode(bytes).into();
+fn readable(bytes: Bytes) -> Bytes {
+    if is_binary(&bytes) {
+        return format!("(binary, {} bytes)\n", bytes.len()).into();
     }
-    let chunks = bytes.utf8_chunks();
-    chunks
-        .map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()))
-        .collect()
+    if encoding_rs::Encoding::for_bom(&bytes).is_some_and(|(found, _)| found != encoding_rs::UTF_8)
+    {
+        return text::decode(&bytes).into_owned().into();
+    }
+    if str::from_utf8(&bytes).is_ok() {
+        return bytes;
+    }
+    let chunks = <[u8]>::utf8_chunks(&bytes);
+    let spelled =
+        chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()));
+    spelled.collect::<String>().into()
 }
 
 #[cfg(test)]
