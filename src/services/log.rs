@@ -1,9 +1,11 @@
 //! The audit log, `$FTL_HOME/logs.jsonl`: one JSON object a line, only ever added to.
+//!
+//! A full file becomes `logs.1.jsonl`, that one `logs.2.jsonl`, and so on until the oldest goes.
 
 use std::collections::VecDeque;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -16,6 +18,8 @@ use crate::domain::folder::create_private;
 use crate::domain::text;
 
 const FORMAT_VERSION: u32 = 1;
+const FULL_BYTES: u64 = 16 << 20;
+const OLDER_FILES: usize = 3;
 
 #[derive(Clone)]
 pub struct Log(PathBuf);
@@ -28,7 +32,7 @@ pub struct Entry(Map<String, Value>);
 #[derive(Default)]
 pub struct Tail {
     pub entries: VecDeque<Entry>,
-    /// How many lines of the whole log are not entries.
+    /// How many lines of the files that were read are not entries.
     pub damaged: usize,
 }
 
@@ -70,15 +74,43 @@ impl Log {
         &self.0
     }
 
-    /// Returns the line as it was written.
-    pub fn append(&self, event: &str, fields: Entry) -> io::Result<Entry> {
+    /// The file of this age. The one that is being written has 0.
+    fn file(&self, age: usize) -> PathBuf {
+        match age {
+            0 => self.0.clone(),
+            _ => self.0.with_extension(format!("{age}.jsonl")),
+        }
+    }
+
+    /// Locks the file to write to, and returns it with its length.
+    fn open_with_room(&self) -> io::Result<(File, u64)> {
         if let Some(home) = self.0.parent() {
             create_private(home)?;
         }
         let mut options = File::options();
         options.read(true).append(true).create(true).mode(0o600);
-        let mut file = options.open(&self.0)?;
-        file.lock()?;
+        loop {
+            let file = options.open(&self.0)?;
+            file.lock()?;
+            let opened = file.metadata()?;
+            if opened.len() < FULL_BYTES {
+                return Ok((file, opened.len()));
+            }
+            // Whoever had the lock before may have put this file aside already.
+            if fs::metadata(&self.0).is_ok_and(|named| named.ino() == opened.ino()) {
+                for age in (0..OLDER_FILES)
+                    .rev()
+                    .filter(|&age| self.file(age).exists())
+                {
+                    fs::rename(self.file(age), self.file(age + 1))?;
+                }
+            }
+        }
+    }
+
+    /// Returns the line as it was written.
+    pub fn append(&self, event: &str, fields: Entry) -> io::Result<Entry> {
+        let (mut file, length) = self.open_with_room()?;
 
         // With its offset, a reader that expects local time still shows the right one.
         let now = Timestamp::now().to_zoned_datetime(TimeZone::system());
@@ -92,7 +124,7 @@ impl Log {
         entry.0.extend(fields.0);
         // A line that a crash or a full disk cut short must not swallow this one.
         let mut last = [b'\n'];
-        if let Some(end) = file.metadata()?.len().checked_sub(1) {
+        if let Some(end) = length.checked_sub(1) {
             file.read_exact_at(&mut last, end)?;
         }
         let start = if last == [b'\n'] { "" } else { "\n" };
@@ -103,7 +135,22 @@ impl Log {
     /// The last `limit` entries that are wanted, oldest first.
     pub fn tail(&self, limit: usize, is_wanted: impl Fn(&Entry) -> bool) -> io::Result<Tail> {
         let mut tail = Tail::default();
-        let file = match File::open(&self.0) {
+        for age in 0..=OLDER_FILES {
+            let wanted = limit - tail.entries.len();
+            if wanted == 0 {
+                break;
+            }
+            let mut older = Self::tail_of(&self.file(age), wanted, &is_wanted)?;
+            older.entries.append(&mut tail.entries);
+            tail.entries = older.entries;
+            tail.damaged += older.damaged;
+        }
+        Ok(tail)
+    }
+
+    fn tail_of(path: &Path, limit: usize, is_wanted: impl Fn(&Entry) -> bool) -> io::Result<Tail> {
+        let mut tail = Tail::default();
+        let file = match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(tail),
             other => other?,
         };
