@@ -1,4 +1,4 @@
-"""Kills FTL, or fills its disk, at the steps of each command and at random moments.
+"""Kills or signals FTL, or fills its disk, at the steps of each command and at random moments.
 
 Afterwards it checks the repository, the user's files, the task and what is left running.
 """
@@ -8,6 +8,8 @@ import atexit
 import functools
 import os
 import random
+import resource
+import signal
 import subprocess
 import sys
 import tempfile
@@ -21,6 +23,7 @@ from scenarios import LANDMARKS, SCENARIOS, Aftermath, State, World
 from tracer import Fault, Trace
 
 BY_NAME = {scenario.name: scenario for scenario in SCENARIOS}
+CATCHABLE = [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGALRM]
 
 
 @dataclass(frozen=True)
@@ -94,27 +97,48 @@ def at_steps(rehearsal: Rehearsal, only_landmarks: bool) -> list[Fault]:
     ]
 
 
+def at_random(rehearsal: Rehearsal, chance: random.Random) -> Fault:
+    """A kill or another signal, at a moment of the command or just before one of its steps."""
+    seconds = chance.uniform(0, rehearsal.trace.seconds)
+    step = chance.randrange(len(rehearsal.trace.steps))
+    number = chance.choice(CATCHABLE)
+    return chance.choice(
+        [
+            Fault("kill", seconds=seconds),
+            Fault("kill-one", seconds=seconds),
+            Fault("kill-one", step),
+            Fault("signal", seconds=seconds, number=number),
+            Fault("signal", step, number=number),
+        ]
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ftl", type=Path, help="the program to try")
     parser.add_argument("--only", action="append", choices=BY_NAME, help="a command to try; the default is all")
     parser.add_argument("--landmarks", action="store_true", help="only a few named steps of each command")
-    parser.add_argument("--moments", type=int, default=200, help="how many kills at a random moment")
-    parser.add_argument("--seed", type=int, default=1, help="decides those moments")
+    parser.add_argument("--faults", type=int, help="how many in all: a sample of the steps, or all and random ones")
+    parser.add_argument("--seed", type=int, default=1, help="decides the sample and the random faults")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--docker", action="store_true", help="use Docker instead of bubblewrap")
     options = parser.parse_args()
 
+    # SIGQUIT would leave a core file among the user's.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     scratch = Path(tempfile.mkdtemp(prefix="ftl-faults-")).resolve()
     atexit.register(subprocess.run, ["rm", "-rf", str(scratch)], check=False)
     place, chance = Place(scratch, options.ftl.resolve(), options.docker), random.Random(options.seed)
     with ProcessPoolExecutor(options.jobs) as pool:
         rehearsals = [*pool.map(functools.partial(rehearse, place), options.only or BY_NAME)]
         cases = [(rehearsal, fault) for rehearsal in rehearsals for fault in at_steps(rehearsal, options.landmarks)]
-        for _ in range(options.moments):
+        count = len(cases) if options.faults is None else options.faults
+        # Even a small sample has both kinds.
+        cases = chance.sample(cases, len(cases) if count >= len(cases) else count // 2)
+        while len(cases) < count:
             rehearsal = chance.choice(rehearsals)
-            seconds = chance.uniform(0, rehearsal.trace.seconds)
-            cases.append((rehearsal, Fault("kill" if chance.random() < 0.5 else "kill-one", seconds=seconds)))
+            cases.append((rehearsal, at_random(rehearsal, chance)))
+        started = time.monotonic()
         stopped = failures = 0
         for has_stopped, problem in pool.map(functools.partial(attempt, place), cases):
             stopped += has_stopped
@@ -122,6 +146,7 @@ def main() -> int:
                 failures += 1
                 print(f"FAILED {problem}", flush=True)
     print("Steps:", ", ".join(f"{rehearsal.name} {len(rehearsal.trace.steps)}" for rehearsal in rehearsals))
+    print(f"{(time.monotonic() - started) / max(len(cases), 1):.2f} s for each fault, with {options.jobs} jobs")
     print(f"{len(cases)} faults, {stopped} of which stopped the command; {failures} failed")
     return int(failures > 0 or stopped == 0)
 

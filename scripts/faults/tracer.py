@@ -53,6 +53,8 @@ SHRINKING: dict[str, tuple[int | None, int | None]] = {
     "rmdir": (None, 0),
     "ftruncate": (0, None),
 }
+# These are shown to a watcher, and are not steps.
+FLUSHING: dict[str, tuple[int | None, int | None]] = dict.fromkeys(("fsync", "fdatasync", "syncfs"), (0, None))
 # Where the flags of an `open` are: only one that creates is a step.
 FLAGS = {"open": 1, "openat": 2}
 
@@ -93,7 +95,7 @@ SECCOMP.seccomp_init.restype = ctypes.c_void_p
 SECCOMP.seccomp_api_get()
 CALLS = {
     number: name
-    for name in (*GROWING, *SHRINKING, "execve")
+    for name in (*GROWING, *SHRINKING, *FLUSHING, "execve")
     if (number := SECCOMP.seccomp_syscall_resolve_name(name.encode())) >= 0
 }
 
@@ -102,14 +104,17 @@ CALLS = {
 class Fault:
     """`kill` sends SIGKILL to the command's process group, and `kill-one` to it alone.
 
+    `signal` sends the signal `number` to the group.
+
     With `full`, every call that needs room fails from that step on. A `landmark` names the step by
     patterns: it is the first to match the last one, after others have matched those before it.
     """
 
-    kind: Literal["kill", "kill-one", "full"]
+    kind: Literal["kill", "kill-one", "full", "signal"]
     step: int | None = None
     seconds: float | None = None
     landmark: tuple[str, ...] = ()
+    number: int = signal.SIGKILL
 
     def is_due(self, steps: Sequence[str]) -> bool:
         """Whether the last of `steps` is the one."""
@@ -147,7 +152,7 @@ def place_of(name: str, request: Request) -> str:
     process = f"/proc/{request.thread}"
     if os.readlink(f"{process}/ns/pid") != os.readlink("/proc/self/ns/pid"):
         return ""
-    folder, path = {**GROWING, **SHRINKING}.get(name, (None, 0))
+    folder, path = {**GROWING, **SHRINKING, **FLUSHING}.get(name, (None, 0))
     descriptor = -1 if folder is None else ctypes.c_int(request.arguments[folder]).value
     start = os.readlink(f"{process}/fd/{descriptor}" if descriptor >= 0 else f"{process}/cwd")
     if path is None:
@@ -167,9 +172,17 @@ def has_children() -> bool:
 
 
 def run(
-    arguments: Sequence[str], cwd: Path, environment: Mapping[str, str], below: Path, fault: Fault | None
+    arguments: Sequence[str],
+    cwd: Path,
+    environment: Mapping[str, str],
+    below: Path,
+    fault: Fault | None,
+    before_call: Callable[[str], None] = lambda _: None,
 ) -> Trace:
-    """Returns once every process that the command started has ended, and fails if one does not."""
+    """Returns once every process that the command started has ended, and fails if one does not.
+
+    `before_call` is told of each call, flushes included, while its caller waits.
+    """
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     ours, theirs = socket.socketpair()
     trace = Trace()
@@ -190,7 +203,7 @@ def run(
         theirs.close()
         [listener] = socket.recv_fds(ours, 1, 1)[1]
         try:
-            supervise(command, listener, f"{below}/", fault, trace)
+            supervise(command, listener, f"{below}/", fault, trace, before_call)
         finally:
             os.close(listener)
         output.seek(0)
@@ -198,7 +211,9 @@ def run(
     return trace
 
 
-def supervise(command: int, listener: int, below: str, fault: Fault | None, trace: Trace) -> None:
+def supervise(
+    command: int, listener: int, below: str, fault: Fault | None, trace: Trace, before_call: Callable[[str], None]
+) -> None:
     started, has_ended, last_draft = time.monotonic(), False, ""
     poller = select.poll()
     poller.register(listener, select.POLLIN)
@@ -206,7 +221,7 @@ def supervise(command: int, listener: int, below: str, fault: Fault | None, trac
     def strike(kind: str) -> None:
         trace.has_struck = True
         if kind != "full" and not has_ended:
-            os.kill(-command if kind == "kill" else command, signal.SIGKILL)
+            os.kill(command if kind == "kill-one" else -command, fault.number if fault else signal.SIGKILL)
 
     while not has_ended or has_children():
         elapsed = time.monotonic() - started
@@ -230,7 +245,10 @@ def supervise(command: int, listener: int, below: str, fault: Fault | None, trac
         with contextlib.suppress(OSError):
             place = place_of(name, request)
         response = Response(request.id, 0, 0, CONTINUE)
-        if place.startswith(below) if name != "execve" else os.path.isfile(place):
+        is_watched = place.startswith(below) if name != "execve" else os.path.isfile(place)
+        if is_watched:
+            before_call(f"{name} {place.removeprefix(below)}")
+        if is_watched and name not in FLUSHING:
             draft = found[1] if (found := DRAFT.search(place)) else ""
             if not draft or draft != last_draft:
                 trace.steps.append(f"{name} {place.removeprefix(below)}")

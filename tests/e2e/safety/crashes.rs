@@ -10,7 +10,7 @@ fn sweep(commands: &[&str]) {
         &format!("{}{script}", env!("CARGO_MANIFEST_DIR")),
         FTL,
     ]);
-    command.args(["--moments=0", "--jobs=1", "--landmarks"]);
+    command.args(["--jobs=1", "--landmarks"]);
     command.args(commands.iter().map(|name| format!("--only={name}")));
     assert!(
         Ran::of(&mut command, "")
