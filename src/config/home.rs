@@ -93,6 +93,11 @@ impl Home {
         self.0.join("masks")
     }
 
+    /// A file that only takes up room.
+    pub fn reserve(&self) -> PathBuf {
+        self.0.join("reserve")
+    }
+
     pub fn demo(&self) -> PathBuf {
         self.0.join("demo")
     }
@@ -227,6 +232,10 @@ impl ProjectHome {
     /// The layers that `setup`, `share` and installed packages make.
     pub fn environment(&self) -> PathBuf {
         self.folder.join("environment")
+    }
+
+    pub fn plans(&self) -> PathBuf {
+        self.folder.join("plans")
     }
 
     pub fn layers(&self) -> PathBuf {

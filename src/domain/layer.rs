@@ -9,8 +9,16 @@ use super::path::RepoPath;
 pub enum Item<'a> {
     /// Comes before anything inside it.
     Folder,
+    /// Dates a folder that was put earlier, once all that it holds is there.
+    FolderTime(SystemTime),
     File {
         content: &'a [u8],
+        executable: bool,
+        modified: SystemTime,
+    },
+    /// A file that may not fit in memory.
+    Stream {
+        content: &'a mut dyn io::Read,
         executable: bool,
         modified: SystemTime,
     },

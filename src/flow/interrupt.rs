@@ -21,7 +21,7 @@ pub fn install() -> io::Result<()> {
     Ok(())
 }
 
-/// While one lives, a signal does not end FTL: for a step that must not stop halfway.
+/// While one lives, Ctrl-C and SIGTERM do not end FTL: its holder deals with them.
 pub struct Deferred(());
 
 impl Deferred {
@@ -41,6 +41,50 @@ impl Deferred {
 impl Drop for Deferred {
     fn drop(&mut self) {
         Self::count(-1);
+    }
+}
+
+/// While one lives, FTL and the programs that it starts ignore every signal that would end them
+/// and can be caught. For a short step that must not stop halfway.
+pub struct Uninterrupted {
+    previous: Vec<(libc::c_int, libc::sigaction)>,
+    _deferred: Deferred,
+}
+
+impl Uninterrupted {
+    pub fn new() -> Self {
+        use libc::{SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
+        const HARMLESS: [libc::c_int; 7] = [
+            SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
+        ];
+        const LAST_SIGNAL: libc::c_int = 64;
+
+        let _deferred = Deferred::new();
+        let ignore = |number| {
+            // SAFETY: all zeros is a valid `sigaction`, and both pointers are to live values. The
+            // call refuses a number that is no signal, or one that cannot be caught.
+            unsafe {
+                let mut ignored: libc::sigaction = std::mem::zeroed();
+                let mut previous = ignored;
+                ignored.sa_sigaction = libc::SIG_IGN;
+                let code = libc::sigaction(number, &ignored, &mut previous);
+                (code == 0).then_some((number, previous))
+            }
+        };
+        let numbers = (1..=LAST_SIGNAL).filter(|number| !HARMLESS.contains(number));
+        Self {
+            previous: numbers.filter_map(ignore).collect(),
+            _deferred,
+        }
+    }
+}
+
+impl Drop for Uninterrupted {
+    fn drop(&mut self) {
+        for (number, previous) in &self.previous {
+            // SAFETY: puts back what the same call returned.
+            unsafe { libc::sigaction(*number, previous, std::ptr::null_mut()) };
+        }
     }
 }
 

@@ -3,12 +3,13 @@
 use super::access::audit::{self, Step};
 use super::patch::merged;
 use super::project::{Project, require_trust};
+use super::storage::reserve;
 use super::{Failure, Result, finish, trace};
 use crate::domain::change::Change;
 use crate::domain::id::TaskName;
-use crate::domain::task::{Heading, State, Task};
-use crate::repo;
+use crate::domain::task::{Heading, Outcome, State, Task};
 use crate::repo::tasks::{Listed, Stored};
+use crate::repo::{self, RepoError};
 use crate::sandbox::store::{Claim, TaskStore};
 use crate::sandbox::{Keep, discard};
 
@@ -95,8 +96,11 @@ fn recover(project: &Project, stored: Stored) -> Result<Stored> {
     let claim = claim(project, &stored.task)?;
     // It may have ended in good order since the record was read.
     let mut stored = load(project, &stored.task.name)?;
-    let (Claim::Claimed(store), State::Running) = (claim, stored.task.state) else {
-        return Ok(stored);
+    let store = match claim {
+        _ if stored.task.state != State::Running => return Ok(stored),
+        Claim::Claimed(store) if store.is_furnished() => store,
+        Claim::Busy => return Ok(stored),
+        Claim::Claimed(_) | Claim::Missing => return without_sandbox(project, stored),
     };
     let task = &mut stored.task;
     trace::restore(&store, task);
@@ -104,6 +108,21 @@ fn recover(project: &Project, stored: Stored) -> Result<Stored> {
     let context = project.current_gate_context(&config)?;
     let collected = finish::collect(project, &config, &context, &store, None, task);
     finish::conclude(project, store, &mut stored, collected)?;
+    Ok(stored)
+}
+
+/// Ends the turn of a task whose sandbox is gone, with the patch of its earlier turns. That is
+/// not saved: the sandbox may be in another `$FTL_HOME`, or on a disk that comes back.
+fn without_sandbox(project: &Project, mut stored: Stored) -> Result<Stored> {
+    let task = &mut stored.task;
+    task.end_turn()?;
+    task.outcome = Some(Outcome::Crashed);
+    task.summary = Some(format!(
+        "its sandbox is not in {}, so its last turn cannot be collected; \
+         point FTL_HOME at where it ran, or drop it with `ftl reject {}`",
+        project.home.home().path().display(),
+        task.name
+    ));
     Ok(stored)
 }
 
@@ -146,15 +165,32 @@ pub fn reject(project: &Project, name: &TaskName) -> Result<Task> {
         (State::Rejected, _) => return Ok(stored.task),
         _ => stored.task.reject()?,
     }
-    project.repo.save_task(&mut stored)?;
-    audit::record(project, Step::Rejected, &stored.task)?;
-    match claim {
-        Claim::Claimed(store) if stored.task.withheld.is_empty() && state != State::Running => {
-            discard(store, Keep::Nothing)?
-        }
-        Claim::Claimed(store) => discard(store, Keep::Workspace)?,
-        Claim::Busy | Claim::Missing => {}
+    let keep = if stored.task.withheld.is_empty() && state != State::Running {
+        Keep::Nothing
+    } else {
+        Keep::Workspace
+    };
+    let mut store = match claim {
+        Claim::Claimed(store) => Some(store),
+        Claim::Busy | Claim::Missing => None,
+    };
+    let mut saved = project.repo.save_task(&mut stored);
+    // The sandbox may be what has filled the disk, and then nothing can be saved until it has gone.
+    if saved
+        .as_ref()
+        .is_err_and(|error| !matches!(error, RepoError::Raced(_)))
+        && [project.repo.common_dir(), project.home.home().path()]
+            .into_iter()
+            .all(reserve::is_full)
+        && let Some(store) = store.take()
+    {
+        discard(store, Keep::Nothing)?;
+        saved = project.repo.save_task(&mut stored);
     }
+    saved?;
+    let discarded = store.map_or(Ok(()), |store| discard(store, keep));
+    audit::record(project, Step::Rejected, &stored.task)?;
+    discarded?;
     Ok(stored.task)
 }
 

@@ -9,7 +9,7 @@ use gix::ObjectId;
 use gix::index::entry::{Stat, stat::Time};
 use sha2::{Digest, Sha256};
 
-use super::filters::{Source, push_entry};
+use super::filters::{Filters, Source, push_entry};
 use super::inner_git::ObjectWriter;
 pub use super::inner_git::{Beneath, INDEX};
 use super::tree::{Difference, Kind, Slot};
@@ -19,10 +19,14 @@ use crate::domain::layer::{Item, Sink};
 use crate::domain::path::RepoPath;
 
 /// Changes whenever a layer would be built differently, which retires the cached ones.
-const LAYER_FORMAT: &str = "2";
+const LAYER_FORMAT: &str = "3";
 /// Git rereads any file that is not older than the index, and misses an edit that keeps a file's
 /// size and second. Files dated a little back avoid both.
 const BACKDATE: Duration = Duration::from_secs(3);
+
+/// Committed files are this much older again. So build tools take output that is committed for
+/// stale once its source has been edited.
+const COMMITTED_AGE: Duration = Duration::from_secs(2);
 
 struct Job<'a> {
     path: &'a RepoPath,
@@ -54,6 +58,14 @@ impl Repo {
             );
         }
         hex::encode(&digest.finalize()[..4])
+    }
+
+    /// Names the branch that is checked out, without starting git. A detached HEAD has one name,
+    /// and so have all the branches of a reftable.
+    pub fn branch_for_cache(&self) -> String {
+        let head = fs::read_to_string(self.git.git_dir().join("HEAD")).unwrap_or_default();
+        let branch = head.strip_prefix("ref: refs/heads/").unwrap_or("HEAD");
+        branch.trim().into()
     }
 
     /// How many files a delta from `below` to `tree` takes. None if there can be no such delta,
@@ -160,10 +172,19 @@ impl Repo {
         }
 
         let attributes = self.attribute_index(&self.view(tree), folders, [])?;
-        let modified = SystemTime::now() - BACKDATE;
+        let edited = self.diff(self.tree_of(self.head)?, tree)?;
+        let edited: HashSet<_> = edited.iter().map(|file| &file.path).collect();
+        let latest = SystemTime::now() - BACKDATE;
+        let time_of = |path: &RepoPath| {
+            if edited.contains(path) {
+                latest
+            } else {
+                latest - COMMITTED_AGE
+            }
+        };
         self.in_shares(jobs, |repo, share| {
             let objects = ObjectWriter::new(sink, jobs.len());
-            repo.write_share(share, attributes.clone(), objects, modified, sink)
+            repo.write_share(share, attributes.clone(), objects, &time_of, sink)
         })
     }
 
@@ -172,13 +193,35 @@ impl Repo {
         jobs: &[Job],
         attributes: gix::index::State,
         mut objects: ObjectWriter,
-        modified: SystemTime,
+        time_of: &dyn Fn(&RepoPath) -> SystemTime,
         sink: Sink,
     ) -> Result<Vec<Stat>> {
-        let mut filters = self.filters_over(attributes, Source::IdMapping)?;
+        let mut filters = self.filters_over(attributes.clone(), Source::IdMapping)?;
         let write = |job: &Job| {
             if job.slot.kind == Kind::Commit {
                 return Ok(Stat::default());
+            }
+            let modified = time_of(job.path);
+            let stat = |size: u64| Stat {
+                mtime: Time::try_from(modified).unwrap_or_default(),
+                // The index keeps the low 32 bits.
+                size: size as u32,
+                ..Stat::default()
+            };
+            if job.slot.is_file()
+                && self.is_large(job.slot.id)?
+                && self.is_shown_as_stored(job.path, &attributes, &mut filters)?
+            {
+                if job.writes_object {
+                    objects.write_large(job.slot.id, self.open_blob(job.slot.id)?)?;
+                }
+                let mut blob = self.open_blob(job.slot.id)?;
+                let file = Item::Stream {
+                    content: &mut blob,
+                    executable: job.slot.kind == Kind::BlobExecutable,
+                    modified,
+                };
+                return put(sink, job.path, file).map(|()| stat(blob.size));
             }
             let stored = self.read_blob(job.slot.id)?;
             if job.writes_object {
@@ -201,15 +244,36 @@ impl Repo {
                 }
                 _ => 0,
             };
-            Ok(Stat {
-                mtime: Time::try_from(modified).unwrap_or_default(),
-                // The index keeps the low 32 bits.
-                size: size as u32,
-                ..Stat::default()
-            })
+            Ok(stat(size as u64))
         };
         let stats = jobs.iter().map(write).collect::<Result<_>>()?;
         objects.finish().map(|()| stats)
+    }
+
+    /// Whether a checkout converts nothing at `path`, whatever the file holds.
+    fn is_shown_as_stored(
+        &self,
+        path: &RepoPath,
+        attributes: &gix::index::State,
+        filters: &mut Filters,
+    ) -> Result<bool> {
+        // Line endings, `ident` and every encoding each change something in this.
+        const SAMPLE: &str = "$Id$ \u{e9}\n";
+        let mut stack = self
+            .objects
+            .attributes_only(attributes, Source::IdMapping)?;
+        let mut found = stack.selected_attribute_matches(["filter"]);
+        stack
+            .at_entry(path.as_bstr(), None)?
+            .matching_attributes(&mut found);
+        if found
+            .iter_selected()
+            .any(|filter| filter.assignment.state.as_bstr().is_some())
+        {
+            return Ok(false);
+        }
+        let shown = filters.show(path, Kind::Blob, SAMPLE.into());
+        Ok(matches!(shown, Ok(Entry::File { content, .. }) if content == SAMPLE))
     }
 }
 

@@ -9,6 +9,7 @@ use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::git::Call;
 use super::tree::Difference;
 use super::{Repo, RepoError, Result};
 use crate::domain::id::{CommitId, TaskName};
@@ -18,6 +19,8 @@ const JOURNALS: &str = "refs/ftl/undo/";
 const RESCUED: &str = "refs/ftl/rescued/";
 /// How far back `undo` is sure to go.
 pub const KEPT_STEPS: usize = 100;
+/// How many sets of rescued files stay.
+const KEPT_RESCUES: usize = 100;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Step {
@@ -91,11 +94,14 @@ impl Repo {
     }
 
     fn entry(&self, id: CommitId) -> Result<Entry> {
-        let entry = serde_json::from_slice::<Entry>(&self.commit(id)?.message).ok();
-        (entry.filter(|entry| entry.version <= FORMAT_VERSION)).ok_or_else(|| {
+        let message = self.commit(id).map(|commit| commit.message);
+        let entry = serde_json::from_slice::<Entry>(&message.unwrap_or_default()).ok();
+        let entry = entry.filter(|entry| entry.version <= FORMAT_VERSION);
+        entry.ok_or_else(|| {
+            let name = self.journal_ref();
             RepoError::Objects(format!(
-                "`{}` is damaged, or a newer FTL wrote it",
-                self.journal_ref()
+                "the journal that `ftl undo` reads is damaged, or a newer FTL wrote it; \
+                 `git update-ref -d {name}` starts a new one"
             ))
         })
     }
@@ -191,7 +197,24 @@ impl Repo {
         Ok(())
     }
 
-    /// Keeps a commit until the user deletes its ref.
+    /// Drops all but the latest rescues.
+    pub fn trim_rescues(&self) -> Result<()> {
+        let call = self.git.call("for-each-ref");
+        let call = call.args([
+            "--sort=-committerdate",
+            "--format=delete %(refname)",
+            RESCUED,
+        ]);
+        let listed = call.run()?;
+        let older = listed.lines_with_terminator().skip(KEPT_RESCUES);
+        let commands: String = older.map(ByteSlice::to_str_lossy).collect();
+        if commands.is_empty() {
+            return Ok(());
+        }
+        self.update_refs(commands)
+    }
+
+    /// Keeps a commit of the user's files from `git gc`.
     pub fn rescue(&self, commit: CommitId) -> Result<()> {
         self.update_refs(format!("update {RESCUED}{commit} {commit}\n"))
     }
@@ -219,9 +242,14 @@ impl Repo {
             };
             list.extend([entry.as_bytes(), path.as_bytes(), b"\0"].concat());
         }
-        let call = self.git.call("update-index").args(["-z", "--index-info"]);
-        let call = call.apart().input([removals, additions].concat());
-        call.run().map(drop)
+        let call = self.update_index().args(["-z", "--index-info"]);
+        call.input([removals, additions].concat()).run()?;
+        self.flush_in_git_folder("index")
+    }
+
+    fn update_index(&self) -> Call {
+        let settings = self.flush_settings();
+        self.git.call_with("update-index", &settings).apart()
     }
 
     /// Outside a sparse checkout, git takes no missing file for deleted until it is told to.
@@ -241,14 +269,14 @@ impl Repo {
         if paths.is_empty() {
             return Ok(());
         }
-        let call = self.git.call("update-index").apart();
+        let call = self.update_index();
         let call = call.args(["--no-skip-worktree", "-z", "--stdin"]);
         call.input(bstr::join("\0", paths)).run().map(drop)
     }
 
     /// Tells the index the size and date of files that were just written.
     pub fn refresh_index(&self) -> Result<()> {
-        let call = self.git.call("update-index").args(["-q", "--refresh"]);
-        call.apart().run_accepting(&[0, 1]).map(drop)
+        let call = self.update_index().args(["-q", "--refresh"]);
+        call.run_accepting(&[0, 1]).map(drop)
     }
 }

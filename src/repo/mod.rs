@@ -10,6 +10,7 @@ pub mod branch;
 pub mod bundle;
 pub mod checkout;
 mod filters;
+pub mod flush;
 mod git;
 pub mod history;
 pub mod hooks;
@@ -119,6 +120,8 @@ pub struct Repo {
     common_dir: PathBuf,
     prefix: RepoPath,
     head: Option<CommitId>,
+    /// Whether it flushes what it writes.
+    is_durable: bool,
     link_cache: base::LinkCache,
     /// Where the values behind masks are kept. Without it, a file that holds a secret stays out whole.
     mask_store: Option<PathBuf>,
@@ -191,6 +194,7 @@ impl Repo {
                 None => RepoPath::root(),
             },
             head: head.map(CommitId),
+            is_durable: false,
             link_cache: Default::default(),
             mask_store: None,
         })

@@ -131,7 +131,7 @@ impl Quarantine {
     }
 }
 
-fn loose(store: &Path, id: ObjectId) -> PathBuf {
+pub(super) fn loose(store: &Path, id: ObjectId) -> PathBuf {
     let hex = id.to_string();
     store.join(&hex[..2]).join(&hex[2..])
 }
@@ -193,6 +193,8 @@ impl Repo {
             return refer();
         };
         let ids = self.reached(commits, quarantine.held()?)?;
+        // A ref that outlasts a power cut without its objects would stop git itself.
+        let refer = || self.flush_objects(&ids).and_then(|()| refer());
         let is_collecting = || self.common_dir.join("gc.pid").exists();
         // Some disks have no hard links.
         if is_collecting() || ids.iter().rev().any(|&id| quarantine.link(id).is_err()) {

@@ -26,8 +26,9 @@ impl Repo {
         let targets = word(2).filter_map(|id| id.parse::<ObjectId>().ok());
         let patience = ["core.filesRefLock", "core.packedRefs", "reftable.lock"]
             .map(|lock| format!("{lock}Timeout={}", PATIENCE.as_millis()));
+        let settings = [patience.to_vec(), self.flush_settings()].concat();
         let update = || {
-            let call = self.git.call_with("update-ref", &patience).apart();
+            let call = self.git.call_with("update-ref", &settings).apart();
             // Without its last word, input that was cut short changes nothing.
             let call = call.input(format!("start\n{commands}commit\n"));
             call.args(["-m", "ftl", "--stdin"]).run().map(drop)
@@ -42,7 +43,8 @@ impl Repo {
                     Err(error)
                 }
             })
-        })
+        })?;
+        word(1).try_for_each(|name| self.flush_in_git_folder(name))
     }
 
     /// Only FTL's own refs are its to unlock.

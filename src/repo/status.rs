@@ -6,6 +6,7 @@ use bstr::ByteSlice;
 use gix::ObjectId;
 
 use super::Result;
+use super::blobs::LARGE_BYTES;
 use super::git::{Git, parse_id, unreadable};
 use super::tree::{Kind, Slot};
 use crate::domain::id::CommitId;
@@ -53,7 +54,10 @@ pub fn unwatched(git: &Git) -> Result<Vec<Unwatched>> {
 }
 
 pub fn status(git: &Git, lists_untracked: bool) -> Result<Status> {
-    let output = (git.call("status"))
+    // Git maps a smaller file into memory whole, to see whether it has changed.
+    let streams = [format!("core.bigFileThreshold={LARGE_BYTES}")];
+    let output = git
+        .call_with("status", &streams)
         .args(["--porcelain=v2", "-z", "--branch", "--no-ahead-behind"])
         .args(match lists_untracked {
             true => ["--untracked-files=all", "--ignored=matching"],

@@ -50,27 +50,28 @@ struct Ref {
     extra: String,
 }
 
+/// The refs that git could read, and the full names of those that it could not.
+struct Refs {
+    sound: Vec<Ref>,
+    broken: Vec<String>,
+}
+
 pub fn snapshot_id(task: &Token) -> &str {
     &task.as_str()[..SNAPSHOT_ID_LENGTH]
 }
 
 fn list_refs(git: &Git, prefixes: &[&str], pattern_end: &str) -> Result<Vec<Ref>> {
-    list_refs_with(git, prefixes, pattern_end, "")
+    Ok(list_refs_with(git, prefixes, pattern_end, "")?.sound)
 }
 
 /// `extra` is a format of `for-each-ref`. Most make git read every commit.
-fn list_refs_with(
-    git: &Git,
-    prefixes: &[&str],
-    pattern_end: &str,
-    extra: &str,
-) -> Result<Vec<Ref>> {
+fn list_refs_with(git: &Git, prefixes: &[&str], pattern_end: &str, extra: &str) -> Result<Refs> {
     let output = (git.call("for-each-ref"))
         .args([format!(
             "--format=%(objectname) %(refname:lstrip=3) {extra}%00"
         )])
         .args(prefixes.iter().map(|start| format!("{start}{pattern_end}")))
-        .run()?;
+        .run_accepting(&[0])?;
     let parse = |line: &[u8]| {
         let [id, name, extra] = line.splitn_str(3, " ").collect::<Vec<_>>()[..] else {
             return Err(unreadable(line));
@@ -81,23 +82,43 @@ fn list_refs_with(
             extra: extra.to_str_lossy().into(),
         })
     };
-    let refs = output.split_str("\0\n").filter(|one| !one.is_empty());
-    refs.map(parse).collect()
+    let refs = output
+        .stdout
+        .split_str("\0\n")
+        .filter(|one| !one.is_empty());
+    // Git only warns of a ref that it cannot read, in the user's language.
+    let warnings = output.stderr.to_str_lossy();
+    let is_listed = |word: &&str| prefixes.iter().any(|start| word.starts_with(start));
+    Ok(Refs {
+        sound: refs.map(parse).collect::<Result<_>>()?,
+        broken: warnings
+            .split_whitespace()
+            .filter(is_listed)
+            .map(String::from)
+            .collect(),
+    })
 }
 
 /// The snapshots of the repository whose git folder is `git_dir`, oldest first.
 pub fn snapshots_in(git_dir: &std::path::Path) -> Result<Vec<Snapshot>> {
     let git = Git::new(git_dir.into(), git_dir.into());
     let parse = |found: Ref| {
-        let created = found.extra.rsplit(' ').next().and_then(|t| t.parse().ok());
-        Ok(Snapshot {
-            created: created.ok_or_else(|| unreadable(found.extra.as_bytes()))?,
+        Some(Snapshot {
+            created: found.extra.rsplit(' ').next()?.parse().ok()?,
             id: found.name,
             commit: found.commit,
         })
     };
-    let refs = list_refs_with(&git, &[SNAPSHOTS], "", "%(subject)")?;
-    let mut snapshots: Vec<_> = refs.into_iter().map(parse).collect::<Result<_>>()?;
+    let with_subjects = |id: &str| Ok(list_refs_with(&git, &[SNAPSHOTS], id, "%(subject)")?.sound);
+    // One commit that is missing or damaged makes git list none.
+    let refs = with_subjects("").or_else(|_: RepoError| {
+        let refs = list_refs(&git, &[SNAPSHOTS], "")?.into_iter();
+        Result::<_>::Ok(
+            refs.flat_map(|found| with_subjects(&found.name).unwrap_or_default())
+                .collect(),
+        )
+    })?;
+    let mut snapshots: Vec<_> = refs.into_iter().filter_map(parse).collect();
     snapshots.sort_by_key(|snapshot| snapshot.created);
     Ok(snapshots)
 }
@@ -208,14 +229,30 @@ impl Repo {
     }
 
     pub fn task(&self, name: &TaskName) -> Result<Option<Stored>> {
-        let found = self.find_ref(TASKS, name)?;
-        found.map(|found| self.read_record(&found)).transpose()
+        let refs = list_refs_with(&self.git, &[TASKS], name.as_str(), "")?;
+        if refs.broken.contains(&format!("{TASKS}{name}")) {
+            return Err(self.broken_record(name.as_str()));
+        }
+        let found = refs.sound.iter().find(|found| found.name == name.as_str());
+        found.map(|found| self.read_record(found)).transpose()
+    }
+
+    /// Git cannot delete a ref that it cannot read.
+    fn broken_record(&self, name: &str) -> RepoError {
+        let name = name.strip_prefix(TASKS).unwrap_or(name);
+        let file = self.common_dir.join(TASKS).join(name);
+        RepoError::Record {
+            name: name.into(),
+            cause: format!("its ref is damaged; delete {} to drop it", file.display()),
+        }
     }
 
     /// Every task; one whose record cannot be read does not hide the others.
     pub fn tasks(&self) -> Result<Vec<Result<Stored>>> {
-        let refs = list_refs(&self.git, &[TASKS], "")?;
-        Ok(refs.iter().map(|found| self.read_record(found)).collect())
+        let refs = list_refs_with(&self.git, &[TASKS], "", "")?;
+        let broken = refs.broken.iter().map(|name| Err(self.broken_record(name)));
+        let records = refs.sound.iter().map(|found| self.read_record(found));
+        Ok(records.chain(broken).collect())
     }
 
     /// The same at a third of the reading, for each task whose heading tells all that a list needs.
@@ -230,8 +267,11 @@ impl Repo {
             }
             _ => Ok(Listed::Whole(self.read_record(found)?.into())),
         };
-        let refs = list_refs_with(&self.git, &[TASKS], "", "%(body)")?;
-        Ok(refs.iter().map(read).collect())
+        // One commit that is missing or damaged makes git list none.
+        let refs = list_refs_with(&self.git, &[TASKS], "", "%(body)")
+            .or_else(|_| list_refs_with(&self.git, &[TASKS], "", ""))?;
+        let broken = refs.broken.iter().map(|name| Err(self.broken_record(name)));
+        Ok(refs.sound.iter().map(read).chain(broken).collect())
     }
 
     pub fn branch_tip(&self, name: &TaskName) -> Result<Option<CommitId>> {
@@ -303,8 +343,15 @@ impl Repo {
             name: found.name.clone(),
             cause: cause.to_string(),
         };
-        let file = (self.view(self.tree_of(found.commit)?)).get(&RepoPath::new(RECORD)?)?;
-        let json = self.read_blob(file.ok_or_else(|| unreadable(&"it has no task.json"))?.id)?;
+        let damaged = |cause: &dyn ToString| {
+            let (cause, name) = (cause.to_string(), &found.name);
+            unreadable(&format!(
+                "{cause}; `git update-ref -d {TASKS}{name}` drops it"
+            ))
+        };
+        let read = || self.stored_file(self.tree_of(found.commit)?, &RepoPath::new(RECORD)?);
+        let json = read().map_err(|error| damaged(&error))?;
+        let json = json.ok_or_else(|| damaged(&"it has no task.json"))?;
         let task = serde_json::from_slice::<Task>(&json);
         let version = match &task {
             Ok(task) => task.version,
@@ -314,9 +361,9 @@ impl Repo {
             let cause = format!("it has format {version}, from a newer FTL; upgrade this one");
             return Err(unreadable(&cause));
         }
-        let task = task.map_err(|e| unreadable(&e))?;
+        let task = task.map_err(|error| damaged(&error))?;
         if task.name.as_str() != found.name {
-            return Err(unreadable(&"it describes another task"));
+            return Err(damaged(&"it describes another task"));
         }
         let record = found.commit;
         Ok(Stored { task, record })

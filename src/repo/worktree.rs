@@ -1,28 +1,31 @@
 //! Changes the user's files: all of them or none. The index and HEAD are never touched.
 //!
-//! Both versions of every file are written to a staging folder first, so that a full disk stops
-//! nothing halfway. Each file is then renamed into place, and back again if a later one fails.
-//! After a crash, `progress` tells how far that got.
+//! Every new file is written to a staging folder and flushed first, so that neither a full disk nor
+//! a power cut leaves half of one. Each is then swapped into place, and back again if a later one
+//! fails. After a crash, `progress` tells how far that got.
+
+mod staging;
+mod swap;
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, OpenOptions, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use gix::ObjectId;
-use tempfile::TempDir;
 
+use self::staging::Staging;
+use self::swap::{Stamp, Swap};
 use super::filters::{Filters, Source};
+use super::flush::flush;
 use super::tree::{Difference, Kind, Slot};
-use super::{Repo, RepoError, Result, is_absent};
+use super::{Repo, RepoError, Result};
 use crate::domain::change::Entry;
 use crate::domain::path::RepoPath;
-
-const STAGING: &str = ".ftl-apply-";
 
 /// An update that is ready to happen.
 pub struct Update<'r> {
@@ -30,15 +33,12 @@ pub struct Update<'r> {
     /// The tree that the files will match.
     pub target: ObjectId,
     steps: Vec<Step>,
-    _staging: TempDir,
+    _staging: Staging,
 }
 
 struct Step {
     path: RepoPath,
-    old: Option<PathBuf>,
-    new: Option<PathBuf>,
-    /// The file as it was when it was read.
-    stamp: Option<Stamp>,
+    swap: Swap,
 }
 
 /// How far the working tree is on its way from one tree to another.
@@ -56,16 +56,6 @@ impl Progress {
     }
 }
 
-type Stamp = (u64, u64, i64, i64);
-
-/// None for a folder, or for nothing.
-fn stamp(place: &Path) -> Option<Stamp> {
-    let file = fs::symlink_metadata(place)
-        .ok()
-        .filter(|found| !found.is_dir())?;
-    Some((file.ino(), file.size(), file.mtime(), file.mtime_nsec()))
-}
-
 impl Repo {
     /// Prepares to take the working tree from `before` to `after`, or else returns the paths
     /// where it holds something that `before` does not, which would be lost.
@@ -81,7 +71,7 @@ impl Repo {
             .filter(|difference| difference.new.is_none())
             .map(|difference| &difference.path)
             .collect();
-        let staging = TempDir::with_prefix_in(STAGING, self.staging_place()?)?;
+        let mut staging = Staging::create(self.git.git_dir(), self.root())?;
 
         let (mut steps, mut in_the_way) = (Vec::new(), Vec::new());
         for (number, Difference { path, old, new }) in differences.iter().enumerate() {
@@ -91,26 +81,25 @@ impl Repo {
             }
             // Below a link that is about to go, a look at the disk would see through it.
             let is_new_ground = path.ancestors().any(|above| leaving.contains(&above));
-            let stamp = stamp(&self.on_disk(path));
-            let present = if is_new_ground {
-                None
-            } else {
-                self.read_from_disk(path)?
-            };
+            let place = self.on_disk(path);
+            let stamp = Stamp::of(&place).filter(|_| !is_new_ground);
+            let present = fs::symlink_metadata(&place).ok().filter(|_| !is_new_ground);
             let is_expected = match (&present, old) {
                 // A sparse checkout has files that are not on disk.
                 (None, _) => true,
-                (Some(entry), Some(slot)) => self.is_stored_as(path, entry, *slot, &mut filters)?,
+                (Some(_), Some(slot)) if self.has_same_large_file(path, *slot)? => true,
+                (Some(_), Some(slot)) => match self.read_from_disk(path)? {
+                    Some(entry) => self.is_stored_as(path, &entry, *slot, &mut filters)?,
+                    None => true,
+                },
                 (Some(_), None) => self.will_be_vacated(path, &leaving)?,
             };
             if !is_expected {
                 in_the_way.push(path.clone());
                 continue;
             }
-            let present = present.filter(|_| old.is_some());
-            let mode = matches!(present, Some(Entry::File { .. }))
-                .then(|| fs::metadata(self.on_disk(path)).map(|file| file.mode()))
-                .transpose()?;
+            let replaced = present.filter(|found| old.is_some() && found.is_file());
+            let mode = replaced.map(|file| file.mode());
             let wanted = match new.map(|slot| filters.load(path, slot)).transpose()? {
                 // Git then shows a link as a file that holds its target.
                 Some(Entry::Link { target }) if !self.setting_is_on("core.symlinks", true) => {
@@ -121,20 +110,21 @@ impl Repo {
                 }
                 other => other,
             };
-            let [old, new] = [("old", present), ("new", wanted)].map(|(side, entry)| {
-                let place = staging.path().join(format!("{side}-{number}"));
-                entry.map(|entry| stage(&entry, &place, mode).map(|()| place))
-            });
+            let folder = staging.beside(&self.nearest_folder(path));
+            let spare = folder
+                .map_err(RepoError::file(path))?
+                .join(number.to_string());
+            if let Some(entry) = wanted {
+                stage(&entry, &spare, mode).map_err(RepoError::file(path))?;
+            }
             steps.push(Step {
                 path: path.clone(),
-                stamp,
-                old: old.transpose().map_err(RepoError::file(path))?,
-                new: new.transpose().map_err(RepoError::file(path))?,
+                swap: Swap::new(place, stamp, spare),
             });
         }
         in_the_way.dedup();
         // Deletions first, so that a file and a folder can trade places.
-        steps.sort_by_key(|step| step.new.is_some());
+        steps.sort_by_key(|step| step.swap.brings_file());
         let update = Update {
             repo: self,
             target: after,
@@ -185,19 +175,28 @@ impl Repo {
 
     /// Clears up after an update that was killed. None may be under way.
     pub fn remove_stale_staging(&self) {
-        let entries = self.staging_place().and_then(fs::read_dir);
-        for entry in entries.into_iter().flatten().flatten() {
-            if entry.file_name().as_bytes().starts_with(STAGING.as_bytes()) {
-                let _ = fs::remove_dir_all(entry.path());
-            }
-        }
+        staging::remove_stale(self.git.git_dir());
+        staging::remove_stale(self.root());
     }
 
-    /// A rename works within one disk only.
-    fn staging_place(&self) -> io::Result<&Path> {
-        let (git_dir, root) = (self.git.git_dir(), self.root());
-        let is_near = fs::metadata(git_dir)?.dev() == fs::metadata(root)?.dev();
-        Ok(if is_near { git_dir } else { root })
+    /// The innermost folder above `path` that is on disk already, with no link on the way to it.
+    fn nearest_folder(&self, path: &RepoPath) -> PathBuf {
+        let above = path.ancestors().map(|above| self.on_disk(&above));
+        let folders =
+            above.take_while(|place| place.symlink_metadata().is_ok_and(|at| at.is_dir()));
+        folders.last().unwrap_or_else(|| self.root().into())
+    }
+
+    /// Whether `slot` is too large to read whole, and the file at `path` has exactly its bytes.
+    fn has_same_large_file(&self, path: &RepoPath, slot: Slot) -> Result<bool> {
+        let place = self.on_disk(path);
+        let is_file = place.symlink_metadata().is_ok_and(|found| found.is_file());
+        if !is_file || !slot.is_file() || !self.is_large(slot.id)? {
+            return Ok(false);
+        }
+        let blob = self.open_blob(slot.id)?;
+        let is_same = fs::File::open(place).and_then(|file| have_same_bytes(file, blob));
+        is_same.map_err(RepoError::file(path))
     }
 
     /// A link, file or other repository where `path` needs a folder of this one.
@@ -219,7 +218,6 @@ impl Repo {
         slot: Slot,
         filters: &mut Filters,
     ) -> Result<bool> {
-        let stored = self.read_blob(slot.id)?;
         Ok(match entry {
             Entry::File { content, .. } => {
                 // What a clean filter strips, such as a notebook's output, is in no commit.
@@ -227,9 +225,10 @@ impl Repo {
                     matches!(shown, Entry::File { content: shown, .. }
                         if shown.replace("\r\n", "\n") == content.replace("\r\n", "\n"))
                 };
-                *content == stored || is_checkout(filters.load(path, slot)?)
+                let is_same = have_same_bytes(&content[..], self.open_blob(slot.id)?)?;
+                is_same || is_checkout(filters.load(path, slot)?)
             }
-            Entry::Link { target } => *target == stored,
+            Entry::Link { target } => *target == self.read_blob(slot.id)?,
             _ => false,
         })
     }
@@ -246,6 +245,22 @@ impl Repo {
             }
         }
         Ok(true)
+    }
+}
+
+fn have_same_bytes(mut one: impl Read, mut other: impl Read) -> io::Result<bool> {
+    let next_piece = |source: &mut dyn Read| {
+        let mut piece = Vec::new();
+        source.take(1 << 20).read_to_end(&mut piece).map(|_| piece)
+    };
+    loop {
+        let piece = next_piece(&mut one)?;
+        if piece != next_piece(&mut other)? {
+            return Ok(false);
+        }
+        if piece.is_empty() {
+            return Ok(true);
+        }
     }
 }
 
@@ -283,53 +298,71 @@ fn stage(entry: &Entry, place: &Path, kept_mode: Option<u32>) -> io::Result<()> 
 }
 
 impl Update<'_> {
-    pub fn perform(self) -> Result<()> {
-        for (done, step) in self.steps.iter().enumerate() {
-            let put = match stamp(&self.repo.on_disk(&step.path)) {
-                now @ Some(_) if now != step.stamp => Err(io::Error::other(
-                    "it was saved just now; run the command again",
-                )),
-                _ => self.put(&step.path, step.new.as_deref()),
-            };
-            if let Err(error) = put {
-                // The folders that were made for it.
-                if step.old.is_none() && stamp(&self.repo.on_disk(&step.path)).is_none() {
-                    let _ = self.put(&step.path, None);
-                }
-                for step in self.steps[..done].iter().rev() {
-                    let undone = self.put(&step.path, step.old.as_deref());
-                    undone.map_err(RepoError::file(&step.path))?;
-                }
-                return Err(RepoError::file(&step.path)(error));
-            }
+    /// If this fails, every file is as it was, but for those that the user has saved meanwhile.
+    pub fn perform(mut self) -> Result<()> {
+        let swaps = self.steps.iter().map(|step| &step.swap);
+        flush(swaps.flat_map(|swap| [swap.spare.clone(), swap.place.clone()]))?;
+        let mut done = 0;
+        let outcome = self.advance(&mut done);
+        if outcome.is_err() {
+            self.roll_back(done)?;
         }
-        Ok(())
+        let folders = self.steps.iter().flat_map(|step| step.path.ancestors());
+        let folders = folders.chain([RepoPath::root()]);
+        let flushed = flush(folders.map(|folder| self.repo.on_disk(&folder)));
+        outcome.and(flushed.map_err(Into::into))
     }
 
-    fn put(&self, path: &RepoPath, staged: Option<&Path>) -> io::Result<()> {
-        let place = self.repo.on_disk(path);
-        let Some(staged) = staged else {
-            match fs::remove_file(&place) {
-                Err(error) if !is_absent(&error) => return Err(error),
-                _ => {}
+    fn advance(&mut self, done: &mut usize) -> Result<()> {
+        for step in &mut self.steps {
+            step.swap(self.repo)?;
+            *done += 1;
+        }
+        match self.steps.iter().find(|step| step.swap.is_spare_saved()) {
+            Some(step) => Err(RepoError::file(&step.path)(swap::saved_just_now())),
+            None => Ok(()),
+        }
+    }
+
+    /// One file that cannot go back does not keep the others from it.
+    fn roll_back(&mut self, done: usize) -> Result<()> {
+        let mut outcome = Ok(());
+        for step in self.steps[..done].iter_mut().rev() {
+            let undone = step.swap(self.repo);
+            if !step.swap.is_saved() {
+                outcome = outcome.and(undone);
             }
-            // As git does, drop the folders that this empties, but not the one the user is in.
-            let folders: Vec<_> = path.ancestors().collect();
+        }
+        outcome
+    }
+}
+
+impl Step {
+    /// Also makes the folders that the file needs, and as git does, drops those that end up empty.
+    fn swap(&mut self, repo: &Repo) -> Result<()> {
+        let folders: Vec<_> = self.path.ancestors().collect();
+        // Where the disk ignores case, this very update may have made a link in another spelling.
+        if folders.iter().any(|above| repo.on_disk(above).is_symlink()) {
+            let error = io::Error::other("a folder above it is a link");
+            return Err(RepoError::file(&self.path)(error));
+        }
+        let mut swap = || {
+            if self.swap.brings_file() {
+                fs::create_dir_all(repo.on_disk(&self.path.parent()))?;
+                remove_empty_folders(&self.swap.place)?;
+            }
+            self.swap.perform()
+        };
+        let swapped = swap();
+        if self.swap.place.symlink_metadata().is_err() {
             for folder in folders.iter().rev() {
-                let is_in_use = self.repo.prefix.is_within(folder);
-                if is_in_use || fs::remove_dir(self.repo.on_disk(folder)).is_err() {
+                let is_in_use = repo.prefix.is_within(folder);
+                if is_in_use || fs::remove_dir(repo.on_disk(folder)).is_err() {
                     break;
                 }
             }
-            return Ok(());
-        };
-        // Where the disk ignores case, this very update may have made a link in another spelling.
-        if (path.ancestors()).any(|above| self.repo.on_disk(&above).is_symlink()) {
-            return Err(io::Error::other("a folder above it is a link"));
         }
-        fs::create_dir_all(self.repo.on_disk(&path.parent()))?;
-        remove_empty_folders(&place)?;
-        fs::rename(staged, place)
+        swapped.map_err(RepoError::file(&self.path))
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -15,9 +16,12 @@ use crate::domain::choice::Backend;
 use crate::domain::id::Token;
 use crate::domain::layer::Item;
 use crate::domain::path::RepoPath;
+use crate::trusted::gate::limits::MAX_FILE_BYTES;
 
 const FORMAT_VERSION: u32 = 1;
 const DESCRIPTION: &str = "sandbox.json";
+/// What copies of withheld files leave free on the disk.
+const ROOM_TO_LEAVE: u64 = 16 << 20;
 /// The layer that holds the task's own env files.
 pub const SEED: &str = "seed";
 
@@ -26,6 +30,9 @@ pub struct TaskStore {
     root: PathBuf,
     /// Held by whichever process is working on the task.
     _lock: File,
+    claimed_at: SystemTime,
+    /// Whether its layers have been found sound just now.
+    is_fresh: AtomicBool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,25 +76,33 @@ impl TaskStore {
     pub fn create(tasks: &Path, id: &Token) -> Result<Self, SandboxError> {
         let root = tasks.join(id.as_str());
         let _lock = folder::create_locked(&root).map_err(SandboxError::storage(&root))?;
-        Ok(Self {
+        Ok(Self::new(id, root, _lock))
+    }
+
+    fn new(id: &Token, root: PathBuf, _lock: File) -> Self {
+        Self {
             id: id.clone(),
             root,
             _lock,
-        })
+            claimed_at: SystemTime::now(),
+            is_fresh: false.into(),
+        }
     }
 
     pub fn claim(tasks: &Path, id: &Token) -> Result<Claim, SandboxError> {
         let root = tasks.join(id.as_str());
         let _lock = match File::open(root.join("lock")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Claim::Missing),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                if !root.join(DESCRIPTION).exists() {
+                    return Ok(Claim::Missing);
+                }
+                // Something has tidied the empty file away, and left the work.
+                File::create(root.join("lock")).map_err(SandboxError::storage(&root))?
+            }
             other => other.map_err(SandboxError::storage(&root))?,
         };
         match _lock.try_lock() {
-            Ok(()) => Ok(Claim::Claimed(Self {
-                id: id.clone(),
-                root,
-                _lock,
-            })),
+            Ok(()) => Ok(Claim::Claimed(Self::new(id, root, _lock))),
             Err(TryLockError::WouldBlock) => Ok(Claim::Busy),
             Err(TryLockError::Error(error)) => Err(SandboxError::storage(root)(error)),
         }
@@ -115,7 +130,27 @@ impl TaskStore {
             }
             self.write(DESCRIPTION, &serde_json::to_vec(&description)?)
         };
+        self.is_fresh.store(true, Ordering::Relaxed);
         furnish().map_err(SandboxError::storage(&self.root))
+    }
+
+    /// Stacks the task's work on other layers from now on.
+    pub fn redescribe(&self, description: &Description) -> Result<(), SandboxError> {
+        let write = || self.write(DESCRIPTION, &serde_json::to_vec(description)?);
+        write().map_err(SandboxError::storage(&self.root))
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.is_fresh.load(Ordering::Relaxed)
+    }
+
+    /// Has the layers checked before a guest next starts on them.
+    pub fn doubt_layers(&self) {
+        self.is_fresh.store(false, Ordering::Relaxed);
+    }
+
+    pub fn claimed_at(&self) -> SystemTime {
+        self.claimed_at
     }
 
     /// Replaces a file whole.
@@ -149,26 +184,40 @@ impl TaskStore {
     }
 
     pub fn describe(&self) -> Result<Description, SandboxError> {
-        read_description(&self.root).map_err(SandboxError::storage(&self.root))
+        read_description(&self.root).map_err(|error| SandboxError::Unavailable {
+            problem: format!("cannot read {}: {error}", self.path(DESCRIPTION).display()),
+            fix: format!(
+                "no other task is affected; this one's files are in {}, and `ftl reject` drops it",
+                self.path("upper").display()
+            ),
+        })
     }
 
     /// The cached layers that any task in `tasks` is stacked on.
     pub fn layers_in_use(tasks: &Path) -> io::Result<HashSet<PathBuf>> {
         let mut used = HashSet::new();
         for entry in fs::read_dir(tasks)? {
-            match read_description(&entry?.path()) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                other => {
-                    let Description {
-                        layers,
-                        home_layers,
-                        ..
-                    } = other?;
-                    used.extend(layers.into_iter().chain(home_layers));
+            let root = entry?.path();
+            let is_idle =
+                || File::open(root.join("lock")).map_or(true, |lock| lock.try_lock().is_ok());
+            match read_description(&root) {
+                Ok(description) => {
+                    used.extend(description.layers);
+                    used.extend(description.home_layers);
                 }
+                Err(error) if is_absent(&error) || is_damage(&error) && is_idle() => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(used)
+    }
+
+    /// Each description in `tasks` that cannot be read, and why.
+    pub fn unreadable(tasks: &Path) -> Vec<(PathBuf, io::Error)> {
+        let entries = fs::read_dir(tasks).into_iter().flatten().flatten();
+        let read = |root: PathBuf| Some((root.join(DESCRIPTION), read_description(&root).err()?));
+        let failed = entries.filter_map(|entry| read(entry.path()));
+        failed.filter(|(_, error)| !is_absent(error)).collect()
     }
 
     pub fn id(&self) -> &Token {
@@ -179,18 +228,45 @@ impl TaskStore {
         self.root.join(name)
     }
 
-    /// Keeps a withheld file's content, and returns the digest to ask for it by.
+    /// Keeps a withheld file's content, and returns the digest to ask for it by. On a disk that is
+    /// short of room it makes no copy, and `kept` takes the workspace's own file.
     pub fn keep(&self, content: &[u8]) -> Result<String, SandboxError> {
         let digest = hex::encode(Sha256::digest(content));
-        let written = fs::write(self.path(&format!("withheld-{digest}")), content);
-        written.map_err(SandboxError::storage(&self.root))?;
+        let place = self.path(&format!("withheld-{digest}"));
+        let disk = rustix::fs::statvfs(&self.root);
+        let free = disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        if free.saturating_sub(content.len() as u64) < ROOM_TO_LEAVE {
+            return Ok(digest);
+        }
+        fs::write(place, content).map_err(SandboxError::storage(&self.root))?;
         Ok(digest)
     }
 
-    /// None if the copy is gone or is no longer what was reviewed.
+    /// None if the content is gone or is no longer what was reviewed.
     pub fn kept(&self, digest: &str) -> Option<Vec<u8>> {
-        let content = fs::read(self.path(&format!("withheld-{digest}"))).ok()?;
-        (hex::encode(Sha256::digest(&content)) == digest).then_some(content)
+        let read = |place: &Path| {
+            let content = fs::read(place).ok()?;
+            (hex::encode(Sha256::digest(&content)) == digest).then_some(content)
+        };
+        if let Some(content) = read(&self.path(&format!("withheld-{digest}"))) {
+            return Some(content);
+        }
+        // No link is followed, and only what has that very digest is returned.
+        let mut folders = vec![self.path("upper")];
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                match entry.metadata() {
+                    Ok(found) if found.is_dir() => folders.push(entry.path()),
+                    Ok(found) if found.is_file() && found.len() <= MAX_FILE_BYTES => {
+                        if let Some(content) = read(&entry.path()) {
+                            return Some(content);
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        None
     }
 
     /// Drops the agent's home, and keeps what it did to the workspace.
@@ -206,9 +282,42 @@ impl TaskStore {
 }
 
 fn read_description(root: &Path) -> io::Result<Description> {
-    let description: Description = serde_json::from_slice(&fs::read(root.join(DESCRIPTION))?)?;
+    let mut description: Description = serde_json::from_slice(&fs::read(root.join(DESCRIPTION))?)?;
     if description.version > FORMAT_VERSION {
         return Err(io::Error::other("a newer FTL made it; upgrade this one"));
     }
+    if let Some(home) = root.ancestors().nth(2) {
+        for layer in description
+            .layers
+            .iter_mut()
+            .chain(&mut description.home_layers)
+        {
+            move_into(home, layer);
+        }
+    }
     Ok(description)
+}
+
+/// Corrects the path of a layer, in case `$FTL_HOME` has moved to `home` since it was written.
+/// Every layer is below `projects/ID` or `tasks/ID`.
+fn move_into(home: &Path, layer: &mut PathBuf) {
+    let names: Vec<_> = layer.iter().collect();
+    let start = names.windows(2).rposition(|pair| {
+        let is_id = Token::try_from(pair[1].to_string_lossy().into_owned()).is_ok();
+        is_id && (pair[0] == "projects" || pair[0] == "tasks")
+    });
+    if let Some(start) = start {
+        *layer = home.iter().chain(names[start..].iter().copied()).collect();
+    }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    matches!(error.kind(), NotFound | NotADirectory)
+}
+
+/// Whether the file was read, and is not a description.
+fn is_damage(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidData, UnexpectedEof};
+    matches!(error.kind(), InvalidData | UnexpectedEof)
 }

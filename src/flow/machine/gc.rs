@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use super::doctor::TRIAL;
@@ -11,6 +12,7 @@ use crate::config::home::{Home, ProjectHome};
 use crate::domain::id::Token;
 use crate::flow::project::Project;
 use crate::flow::storage::prune::prune;
+use crate::flow::storage::reserve;
 use crate::flow::storage::snapshots::known_projects;
 use crate::flow::{Failure, Result, trace};
 use crate::repo::Repo;
@@ -41,6 +43,9 @@ pub fn collect(removes_orphans: bool) -> Result<Collected> {
     let prune = |project: Project| prune(&project, project.config()?.settings.keep);
     // One that cannot be opened is reported below.
     let pruned: Vec<_> = (known_projects(&home).into_iter().flatten().map(prune)).collect();
+    for own in home.all_projects().into_iter().flatten() {
+        give_up_layers(&own);
+    }
     let mut collected = leftovers(&home, removes_orphans, true)?;
     for pruned in pruned {
         match pruned {
@@ -52,6 +57,24 @@ pub fn collect(removes_orphans: bool) -> Result<Collected> {
         }
     }
     Ok(collected)
+}
+
+/// Marks for pruning the layers that are damaged, and on a full disk every spare checkout.
+fn give_up_layers(own: &ProjectHome) {
+    for folder in [own.layers(), own.environment()] {
+        if let Ok(Some(cache)) = open_if_idle(&folder) {
+            cache.check_all();
+            if folder == own.layers() && reserve::is_short(&folder) {
+                cache.forget_all();
+            }
+        }
+    }
+}
+
+/// A cache that is in use is left for next time.
+fn open_if_idle(folder: &Path) -> Result<Option<LayerCache>> {
+    let is_idle = fs::File::open(folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok());
+    Ok(is_idle.then(|| LayerCache::open(folder)).transpose()?)
 }
 
 pub fn leftovers(home: &Home, removes_orphans: bool, asks_docker: bool) -> Result<Collected> {
@@ -68,7 +91,14 @@ pub fn leftovers(home: &Home, removes_orphans: bool, asks_docker: bool) -> Resul
     for (note, _) in home.unsettled().filter(|(_, root)| !root.exists()) {
         let _ = fs::remove_file(note);
     }
-    collected.failures = results.into_iter().filter_map(Result::err).collect();
+    collected
+        .failures
+        .extend(results.into_iter().filter_map(Result::err));
+    for (file, error) in TaskStore::unreadable(&home.tasks()) {
+        let failure = Failure::refused(format!("cannot read {}: {error}", file.display()));
+        let hint = "it belongs to one task, whose folder stays until that is rejected and cleaned";
+        collected.failures.push(failure.hint(hint));
+    }
     Ok(collected)
 }
 
@@ -86,7 +116,9 @@ fn sweep_docker(home: &Home) -> Result<Swept> {
 }
 
 fn remove_folders(home: &Home, removes_orphans: bool, collected: &mut Collected) -> Result<()> {
-    let (recorded, mut strays) = (recorded_tasks(home)?, Vec::new());
+    let (recorded, unread) = recorded_tasks(home);
+    collected.failures.extend(unread);
+    let mut strays = Vec::new();
     for entry in fs::read_dir(home.tasks()).into_iter().flatten().flatten() {
         let path = entry.path();
         if path.extension().is_some_and(|ending| ending == DISCARDED) {
@@ -108,11 +140,14 @@ fn remove_folders(home: &Home, removes_orphans: bool, collected: &mut Collected)
         return Ok(());
     }
     // A task may have started and ended since the records were read. None of these can now.
-    let recorded = recorded_tasks(home)?;
+    let (recorded, unread) = recorded_tasks(home);
     strays.retain(|store| !recorded.contains(store.id().as_str()));
     for store in strays {
         // A task's repository may have moved, and another may be in its place.
-        if !removes_orphans && trace::was_recorded(&store) {
+        let is_a_tasks = trace::was_recorded(&store);
+        if !unread.is_empty() && is_a_tasks {
+            // It may belong to a record that cannot be read.
+        } else if !removes_orphans && is_a_tasks {
             collected.orphans += 1;
         } else {
             discard(store, Keep::Nothing)?;
@@ -143,20 +178,29 @@ fn remove_trials(home: &Home, collected: &mut Collected) -> Result<()> {
     Ok(())
 }
 
-/// The ids of the tasks of every project that can be found.
-fn recorded_tasks(home: &Home) -> Result<HashSet<String>> {
-    let mut repos = Vec::from_iter(Repo::discover(None));
-    for project in known_projects(home) {
-        let stays = |failure: Failure| failure.hint("no task's folder was removed");
-        repos.push(project.map_err(stays)?.repo);
-    }
+/// The ids of the tasks of every project that can be found, and what could not be read.
+fn recorded_tasks(home: &Home) -> (HashSet<String>, Vec<Failure>) {
+    let known = known_projects(home).into_iter();
+    let repos = known.map(|project| Ok(project?.repo));
+    let mut seen = HashSet::new();
     let mut ids = HashSet::new();
-    for repo in repos {
-        for stored in repo.tasks()? {
-            ids.insert(stored?.task.id.as_str().to_owned());
+    let mut failures = Vec::new();
+    for repo in repos.chain(Repo::discover(None).ok().map(Ok)) {
+        let records = repo.and_then(|repo: Repo| -> Result<_> {
+            let is_new = seen.insert(repo.common_dir().to_owned());
+            Ok(if is_new { repo.tasks()? } else { Vec::new() })
+        });
+        for record in records
+            .map_err(|failure| failures.push(failure))
+            .unwrap_or_default()
+        {
+            match record {
+                Ok(stored) => drop(ids.insert(stored.task.id.as_str().to_owned())),
+                Err(error) => failures.push(error.into()),
+            }
         }
     }
-    Ok(ids)
+    (ids, failures)
 }
 
 /// Returns how many of a project's layers went. `is_gone` is said of its repository.
@@ -164,15 +208,13 @@ pub fn prune_layers(own: &ProjectHome, is_gone: bool, removes_orphans: bool) -> 
     let (tasks, mut removed) = (own.home().tasks(), 0);
     // A checkout can be made again. What tasks installed cannot, and a disk may come back.
     for (folder, is_expendable) in [(own.layers(), true), (own.environment(), removes_orphans)] {
-        // One that is in use is left for next time.
-        if !fs::File::open(folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok()) {
+        let Some(cache) = open_if_idle(&folder)? else {
             continue;
-        }
+        };
         let count = || {
             let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
             entries.filter(|entry| entry.path().is_dir()).count()
         };
-        let cache = LayerCache::open(&folder)?;
         let before = count();
         cache.prune_but(&tasks, Vec::new())?;
         let is_unused = || {

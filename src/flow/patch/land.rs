@@ -2,14 +2,15 @@
 
 use gix::ObjectId;
 
-use super::settle::Turn;
+use super::settle::{Fate, Settled, Turn};
 use crate::config::Config;
 use crate::domain::id::CommitId;
 use crate::domain::path::RepoPath;
 use crate::domain::task::LeftOut;
-use crate::flow::interrupt::Deferred;
+use crate::flow::interrupt::Uninterrupted;
 use crate::flow::project::Project;
 use crate::flow::{Failure, Result};
+use crate::repo::Repo;
 use crate::repo::journal::{Direction, HeadMove, Move, Step};
 use crate::repo::tree::{Difference, Edits};
 use crate::repo::worktree::Update;
@@ -98,7 +99,9 @@ impl<'a> Site<'a> {
         direction: Direction,
         head: Option<HeadMove>,
     ) -> Result<()> {
-        let (repo, _whole) = (&self.project.repo, Deferred::new());
+        let repo = &self.project.repo.durable();
+        let _whole = Uninterrupted::new();
+        let staging = head.map(|head| self.plan_staging(head)).transpose()?;
         let (from, to) = match direction {
             Direction::Do => (step.before, step.after),
             Direction::Redo | Direction::Undo => self.sides(&update)?,
@@ -111,13 +114,24 @@ impl<'a> Site<'a> {
             branch: self.branch.clone(),
             started_at: self.head,
         };
-        // Recorded first, so that the user's version of every file outlives a crash.
+        // Recorded and flushed first, so that the user's version of every file outlives a crash.
+        self.turn.flush_note()?;
+        repo.flush_difference(self.now, update.target)?;
         match direction {
             Direction::Do => repo.push_step(step.clone(), under_way)?,
             Direction::Redo | Direction::Undo => repo.amend_step(step.clone(), Some(under_way))?,
         }
-        if let Err(failure) = self.change(update, head) {
+        if let Err(failure) = change(repo, update, head.zip(staging)) {
             return Err(match self.turn.settle() {
+                Ok(Some(Settled {
+                    fate: Fate::TakenBack(saved),
+                    ..
+                })) if !saved.is_empty() => {
+                    let note = |path| format!("{path} stays as you saved it");
+                    failure.details(saved.iter().map(note)).hint(format!(
+                        "the other files are as they were; `git diff {from} -- PATH` shows whether one of these holds the change too"
+                    ))
+                }
                 Ok(_) => failure,
                 Err(_) => failure.hint("the next ftl command takes back whatever it changed"),
             });
@@ -131,14 +145,37 @@ impl<'a> Site<'a> {
         })
     }
 
-    fn change(&self, update: Update, head: Option<HeadMove>) -> Result<()> {
+    /// What the index needs to follow HEAD. Signing a commit can take minutes, so this looks
+    /// again for what the user has done since the site was entered.
+    fn plan_staging(&self, (old, new): HeadMove) -> Result<Vec<Difference>> {
         let repo = &self.project.repo;
-        if let Some((old, new)) = head {
-            repo.stage(&repo.diff(repo.tree_of(old)?, repo.tree_of(new)?)?)?;
-            repo.move_ref("HEAD", old, new)?;
+        if repo.resolve("HEAD")? != old || repo.current_branch()? != self.branch {
+            return Err(
+                Failure::refused("nothing was changed: HEAD has moved meanwhile")
+                    .hint("run the command again"),
+            );
         }
-        Ok(update.perform()?)
+        let staged = repo.staged(repo.tree_of(old)?)?;
+        let differences = repo.diff(repo.tree_of(old)?, repo.tree_of(new)?)?;
+        let paths = differences.iter().map(|difference| &difference.path);
+        let lost: Vec<_> = paths.filter(|path| staged.contains_key(path)).collect();
+        if !lost.is_empty() {
+            return Err(
+                Failure::refused("nothing was changed: you have staged edits to")
+                    .details(lost)
+                    .hint("unstage them with `git restore --staged PATH`"),
+            );
+        }
+        Ok(differences)
     }
+}
+
+fn change(repo: &Repo, update: Update, head: Option<(HeadMove, Vec<Difference>)>) -> Result<()> {
+    if let Some(((old, new), differences)) = head {
+        repo.stage(&differences)?;
+        repo.move_ref("HEAD", old, new)?;
+    }
+    Ok(update.perform()?)
 }
 
 /// Takes back the latest step, keeping edits made since. Also says whether its commit went too.
@@ -178,18 +215,6 @@ pub fn undo(project: &Project, config: &Config) -> Result<(Step, bool)> {
     let head = step
         .head
         .filter(|&(_, new)| site.head == Some(new) && step.branch == site.branch);
-    if let Some((old, new)) = head {
-        let staged = repo.staged(repo.tree_of(new)?)?;
-        let mut lost = repo.diff(repo.tree_of(new)?, repo.tree_of(old)?)?;
-        lost.retain(|difference| staged.contains_key(&difference.path));
-        if !lost.is_empty() {
-            return Err(
-                Failure::refused("nothing was undone: you have staged edits to")
-                    .details(lost.into_iter().map(|difference| difference.path))
-                    .hint("unstage them with `git restore --staged PATH`"),
-            );
-        }
-    }
     let head_move = head.map(|(old, new)| (Some(new), old));
     site.perform(update, &step, Direction::Undo, head_move)?;
     Ok((step, head.is_some()))

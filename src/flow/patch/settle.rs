@@ -3,18 +3,22 @@
 //! A change moves the index, then HEAD, then each file. If all of that has happened, the step is
 //! recorded as done. Otherwise what has happened is taken back, in the opposite order.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::PathBuf;
 
 use crate::config::home::Home;
+use crate::domain::id::CommitId;
 use crate::domain::path::RepoPath;
 use crate::domain::task::{Applied, Landing, Task};
 use crate::flow::access::audit;
-use crate::flow::interrupt::Deferred;
+use crate::flow::interrupt::Uninterrupted;
 use crate::flow::project::Project;
+use crate::flow::storage::reserve;
 use crate::flow::{Failure, Result};
 use crate::repo::Repo;
-use crate::repo::journal::{Direction, Move, Step};
+use crate::repo::flush::flush;
+use crate::repo::journal::{Direction, HeadMove, Move, Step};
 use crate::repo::tree::Difference;
 use crate::services::log::Entry;
 
@@ -68,8 +72,15 @@ impl<'a> Turn<'a> {
         Ok((turn, settled))
     }
 
+    /// Makes the note outlast a power cut.
+    pub fn flush_note(&self) -> Result<()> {
+        let note = self.project.home.unsettled_note();
+        Ok(flush(note.ancestors().take(2).map(PathBuf::from))?)
+    }
+
     pub fn settle(&self) -> Result<Option<Settled>> {
-        let (repo, _whole) = (&self.project.repo, Deferred::new());
+        let repo = &self.project.repo.durable();
+        let _whole = Uninterrupted::new();
         let Some((step, under_way)) = under_way(repo)? else {
             return Ok(None);
         };
@@ -101,12 +112,13 @@ impl<'a> Turn<'a> {
     pub fn finish(&self, step: &Step, direction: Direction) -> Result<()> {
         let (project, is_undo) = (self.project, direction == Direction::Undo);
         let task = self.mark_task(step, is_undo)?;
+        let repo = project.repo.durable();
         if is_undo {
-            project.repo.pop_step()?;
+            repo.pop_step()?;
             return audit::record(project, audit::Step::Undone, task.as_ref());
         }
-        project.repo.show_deletions(step)?;
-        project.repo.amend_step(step.clone(), None)?;
+        repo.show_deletions(step)?;
+        repo.amend_step(step.clone(), None)?;
         match &step.snapshot {
             Some(id) => {
                 let entry = Entry::default().with("snapshot", id);
@@ -117,7 +129,7 @@ impl<'a> Turn<'a> {
     }
 
     fn mark_task(&self, step: &Step, is_undo: bool) -> Result<Option<Task>> {
-        let repo = &self.project.repo;
+        let repo = self.project.repo.durable();
         let Some(mut stored) = (step.task.as_ref()).map_or(Ok(None), |name| repo.task(name))?
         else {
             return Ok(None);
@@ -151,11 +163,16 @@ pub fn here() -> Result<Option<Settled>> {
     let (Ok(home), Ok(folder)) = (Home::locate(), std::env::current_dir()) else {
         return Ok(None);
     };
-    let is_around = |(_, root): (PathBuf, PathBuf)| folder.starts_with(root);
-    if !home.unsettled().any(is_around) {
+    reserve::release_if_full(&home);
+    // A working tree that is no longer at its place may have been moved here.
+    let may_be_here = |(_, root): (PathBuf, PathBuf)| folder.starts_with(&root) || !root.exists();
+    let is_noted = home.unsettled().any(may_be_here);
+    let Some(Ok(project)) = is_noted.then(Project::here) else {
+        return Ok(None);
+    };
+    if matches!(under_way(&project.repo), Ok(None)) && !project.home.unsettled_note().is_symlink() {
         return Ok(None);
     }
-    let project = Project::here()?;
     Ok(Turn::try_take(&project)?.and_then(|(_, settled)| settled))
 }
 
@@ -175,10 +192,13 @@ fn take_back_unless_whole(repo: &Repo, change: &Move) -> Result<Fate> {
         return Ok(Fate::Finished);
     }
     if !has_moved_head && !is_head_unmoved {
-        return Ok(match progress.landed.is_empty() {
-            true => Fate::TakenBack(progress.edited),
-            false => Fate::Left,
-        });
+        if !progress.landed.is_empty() {
+            return Ok(Fate::Left);
+        }
+        if let Some(head_move) = change.head {
+            unstage(repo, head_move, head)?;
+        }
+        return Ok(Fate::TakenBack(progress.edited));
     }
 
     if !progress.landed.is_empty() {
@@ -192,14 +212,23 @@ fn take_back_unless_whole(repo: &Repo, change: &Move) -> Result<Fate> {
         if has_moved_head {
             repo.move_ref("HEAD", new, old)?;
         }
-        let (before, after) = (repo.tree_of(old)?, repo.tree_of(new)?);
-        // Where the index differs from `after`, it was not staged, or the user has staged since.
-        let (staged, mut back) = (repo.staged(after)?, repo.diff(after, before)?);
-        back.retain(|difference| !staged.contains_key(&difference.path));
-        if !back.is_empty() {
-            repo.stage(&back)?;
-            repo.refresh_index()?;
-        }
+        unstage(repo, (old, new), old)?;
     }
     Ok(Fate::TakenBack(progress.edited))
+}
+
+/// Gives the index what `head` has, wherever it still has what was staged for a move of HEAD.
+fn unstage(repo: &Repo, (old, new): HeadMove, head: Option<CommitId>) -> Result<()> {
+    let after = repo.tree_of(new)?;
+    let touched = repo.diff(repo.tree_of(old)?, after)?;
+    let touched: HashSet<_> = touched.iter().map(|difference| &difference.path).collect();
+    // Where the index differs from `after`, it was not staged, or the user has staged since.
+    let staged = repo.staged(after)?;
+    let mut back = repo.diff(after, repo.tree_of(head)?)?;
+    back.retain(|Difference { path, .. }| touched.contains(path) && !staged.contains_key(path));
+    if !back.is_empty() {
+        repo.stage(&back)?;
+        repo.refresh_index()?;
+    }
+    Ok(())
 }

@@ -2,5 +2,6 @@
 
 pub mod clean;
 pub mod prune;
+pub mod reserve;
 pub mod restore;
 pub mod snapshots;

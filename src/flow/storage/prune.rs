@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::time::Duration;
 
@@ -21,6 +21,7 @@ use crate::sandbox::{Keep, discard};
 
 /// Reading every record would slow each run, so only one in this many does.
 const RUNS_BETWEEN: u64 = 16;
+const KEPT_PLANS: usize = 100;
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(24 * 3600);
 
 /// Why a task is not finished.
@@ -116,10 +117,31 @@ pub fn prune(project: &Project, keep: Retention) -> Result<Pruned> {
     }
     // Whoever has the turn is about to add a step; the journal can wait for next time.
     if let Some(_turn) = Turn::quietly(project)? {
+        repo.trim_rescues()?;
         repo.trim_journals()?;
     }
+    trim_plans(project);
     repo.remove_abandoned_objects();
     Ok(pruned)
+}
+
+/// Removes the journals of all but the latest plans.
+fn trim_plans(project: &Project) {
+    let files = fs::read_dir(project.home.plans())
+        .into_iter()
+        .flatten()
+        .flatten();
+    let mut journals: Vec<_> = files.map(|file| file.path()).collect();
+    journals.retain(|path| path.extension().is_some_and(|ending| ending == "json"));
+    journals
+        .sort_by_cached_key(|path| Reverse(path.metadata().and_then(|file| file.modified()).ok()));
+    for journal in journals.iter().skip(KEPT_PLANS) {
+        let lock = journal.with_extension("lock");
+        let held = File::open(&lock);
+        if held.as_ref().map_or(true, |held| held.try_lock().is_ok()) {
+            let _ = fs::remove_file(journal).and_then(|()| fs::remove_file(lock));
+        }
+    }
 }
 
 /// A task that is as it was read, and that nothing can continue or fork for now.

@@ -7,8 +7,9 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use flate2::write::ZlibEncoder;
 use gix::ObjectId;
@@ -17,6 +18,7 @@ use gix::odb::pack::{self, data::entry::Header};
 
 use super::{Beneath, Ids, file, put};
 use crate::domain::layer::{Item, Sink};
+use crate::repo::blobs::Blob;
 use crate::repo::{RepoError, Result};
 
 pub const PACKS: &str = ".git/objects/pack";
@@ -73,6 +75,18 @@ impl<'a> ObjectWriter<'a> {
         self.zlib.write_all(&header)?;
         self.zlib.write_all(content)?;
         put_loose(self.sink, id, file(&self.zlib.reset(Vec::new())?))
+    }
+
+    /// The same for a blob that may not fit in memory.
+    pub fn write_large(&mut self, id: ObjectId, blob: Blob) -> Result<()> {
+        let header = gix::objs::encode::loose_header(Kind::Blob, blob.size);
+        let object = io::Cursor::new(header).chain(blob);
+        let file = Item::Stream {
+            content: &mut flate2::read::ZlibEncoder::new(object, flate2::Compression::none()),
+            executable: false,
+            modified: SystemTime::now(),
+        };
+        put_loose(self.sink, id, file)
     }
 
     fn add(&mut self, id: ObjectId, entry: &[u8]) {

@@ -1,7 +1,9 @@
 //! Nothing is lost at a crash or in a crowd, and nothing grows without end.
 
+mod applying;
 mod crashes;
 mod crowd;
+mod damage;
 mod identity;
 mod limits;
 mod restore;

@@ -120,3 +120,75 @@ fn the_journal_keeps_a_hundred_steps_and_none_of_a_removed_worktree() {
     assert_eq!(count(&world, steps), 100);
     world.shell("git gc -q --prune=now; ftl undo; cat x");
 }
+
+#[test]
+fn each_distant_branch_is_checked_out_once() {
+    let world = World::new();
+    world.shell(
+        "for branch in a b c; do
+            git switch -qc $branch main; for n in $(seq 210); do echo $branch > $n; done
+            git add -A; git commit -qm $branch
+        done",
+    );
+    let bases = "ls ~/.ftl/projects/*/layers | grep ^base-";
+    let mut after_each_round = Vec::new();
+    for round in 0..2 {
+        for branch in ["a", "b", "c"] {
+            world.git(&["switch", "--quiet", branch]);
+            world.write("draft", round.to_string());
+            assert_eq!(world.inside("cat 7 draft"), format!("{branch}\n{round}"));
+        }
+        after_each_round.push(world.shell(bases));
+    }
+    assert_eq!(count(&world, bases), 3);
+    assert_eq!(after_each_round[0], after_each_round[1]);
+}
+
+#[test]
+fn a_folder_of_any_depth_and_mode_is_removed() {
+    let mut world = World::new();
+    world.drop_root();
+    let dig = "import os\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')\nopen('f', 'w')\nos.chmod('..', 0)";
+    world
+        .ftl(&["run", "--name=t", "--", "python3", "-c", dig])
+        .success();
+    world.shell("ulimit -n 64; ftl reject t; ftl snapshots clean --all -y");
+    assert_eq!(count(&world, "ls ~/.ftl/tasks"), 0);
+}
+
+#[test]
+fn the_audit_log_keeps_three_older_files_and_is_read_across_them() {
+    let world = World::new();
+    world.shell(
+        r#"mkdir ~/.ftl; cd ~/.ftl
+        for age in 1 2 3; do echo "{\"event\": \"age $age\"}" > logs.$age.jsonl; done
+        { echo '{"event": "age 0"}'; head -c 16m /dev/zero | tr '\0' ' '; } > logs.jsonl"#,
+    );
+    world.inside("true");
+    let events = rows(&world.log(&["--all", "-n", "99"]), &["event"]);
+    assert_eq!(events[..3], ["age 2", "age 1", "age 0"]);
+    assert!(events.len() > 3);
+    assert_eq!(count(&world, "ls ~/.ftl/logs*"), 4);
+}
+
+#[test]
+fn only_the_latest_rescues_and_plans_stay() {
+    let world = World::new();
+    world.inside("true");
+    world.shell(
+        r#"plans=$(echo ~/.ftl/projects/*)/plans; mkdir $plans
+        for n in $(seq 100 202); do
+            commit=$(GIT_COMMITTER_DATE="1700000$n +0000" git commit-tree -m $n HEAD^{tree})
+            echo "create refs/ftl/rescued/$commit $commit"
+            touch -d @$n $plans/$n.json
+        done | git update-ref --stdin
+        ftl gc"#,
+    );
+    let latest = world.shell("seq 103 202");
+    let rescues = "git for-each-ref --format='%(subject)' refs/ftl/rescued | sort";
+    assert_eq!(world.shell(rescues), latest);
+    assert_eq!(
+        world.shell("ls ~/.ftl/projects/*/plans | cut -d. -f1"),
+        latest
+    );
+}

@@ -1,0 +1,152 @@
+//! Damaged caches and records, and full disks.
+
+use serde_json::json;
+
+use super::applying::with_mounts;
+use crate::support::terminal::Terminal;
+use crate::support::{World, changes, numbered, rows, withheld};
+
+const CACHED: &str = "~/.ftl/projects/*/layers/base-*/files";
+
+#[test]
+fn a_damaged_checkout_is_made_again_before_the_agent_starts() {
+    for workspace in ["overlay", "copy"] {
+        let world = World::new();
+        world.configure(json!({"workspace": workspace}));
+        world.inside("true");
+        for damage in [
+            "rm README.md",
+            ": > app.py",
+            "sed -i s/line/LINE/ app.py",
+            "rm -r .git/objects",
+            ": > ../manifest.v1",
+            "cd ..; rm -r files",
+        ] {
+            world.shell(&format!("cd {CACHED}; {damage}"));
+            let shown = world.inside("git fsck >&2; cat README.md app.py");
+            assert_eq!(shown, format!("# App\n{}", numbered(20)), "{damage}");
+        }
+    }
+}
+
+#[test]
+fn damage_that_only_a_full_look_would_find_puts_nothing_false_in_a_patch() {
+    let world = World::new();
+    world.shell("for n in $(seq 300); do mkdir d$n; seq 9 > d$n/a; seq 8 > d$n/b; done");
+    world.shell("mkdir -p z/deep; cd z/deep; seq 5 | tee lost garbled deleted edited");
+    world.commit(&[]);
+    world.inside("true");
+    world.shell(&format!("cd {CACHED}/z/deep; rm lost; : > garbled"));
+
+    let task = world.task("t", "cd z/deep; rm deleted; echo x | tee -a garbled edited");
+    assert_eq!(
+        changes(&task),
+        ["deleted z/deep/deleted", "modified z/deep/edited"]
+    );
+    assert_eq!(withheld(&task), ["z/deep/garbled damaged-cache"]);
+    assert_eq!(
+        world.inside("cat z/deep/lost z/deep/garbled | wc -l"),
+        "10\n"
+    );
+}
+
+#[test]
+fn a_killed_task_is_collected_and_goes_on_after_the_whole_cache_has_gone() {
+    let world = World::new();
+    world.inside("true");
+    world.write("draft", "mine\n");
+    let script = "echo x >> app.py; rm README.md; echo started; sleep 600";
+    Terminal::start(&world, &["run", "--name=t", "--", "sh", "-c", script])
+        .expect("started")
+        .kill();
+    world.shell("rm -r ~/.ftl/projects/*/layers");
+    assert_eq!(
+        changes(&world.show("t")),
+        ["deleted README.md", "modified app.py"]
+    );
+    let ran = world.ftl(&["run", "--continue", "t", "--", "cat", "draft"]);
+    assert!(ran.success().stdout.starts_with("mine\n"));
+}
+
+#[test]
+fn a_damaged_result_of_setup_is_made_again() {
+    let world = World::with(&[(".gitignore", "tools/\n")]);
+    world.configure(json!({"setup": "mkdir tools; echo made > tools/one"}));
+    world.inside("true");
+    world.shell("rm ~/.ftl/projects/*/environment/*/files/tools/one");
+    assert_eq!(world.inside("cat tools/one"), "made\n");
+}
+
+#[test]
+fn a_damaged_record_is_named_and_affects_no_other_task() {
+    let record = ".git/refs/ftl/tasks/bad";
+    for damage in [
+        format!(": > {record}"),
+        format!("echo {} > {record}", "1".repeat(40)),
+        format!("git rev-parse HEAD > {record}"),
+    ] {
+        let world = World::new();
+        world.task("bad", "touch x");
+        world.task("good", "touch y");
+        world.shell(&damage);
+
+        let listed = world.ftl(&["list"]).says("`bad`");
+        assert!(listed.stdout.contains("good"), "{damage}");
+        world.ftl(&["show", "bad"]).exits(1).says("cannot be read");
+        world.ftl(&["gc", "--orphans"]).says("`bad`");
+        assert_eq!(world.shell("ls ~/.ftl/tasks/*/upper/x | wc -l"), "1\n");
+        world.ftl(&["snapshots"]).success();
+        world.task("new", "touch z");
+        world.approve_and_apply("good");
+    }
+}
+
+#[test]
+fn a_damaged_description_is_named_and_does_not_stop_pruning() {
+    let world = World::new();
+    world.task("bad", "touch x");
+    world.shell(": > $(ls ~/.ftl/tasks/*/sandbox.json)");
+    for number in 0..3 {
+        world.write("app.py", number.to_string());
+        world.inside("true");
+    }
+    world.ftl(&["gc"]).says("sandbox.json");
+    assert_eq!(
+        world.shell("ls -d ~/.ftl/projects/*/layers/*/files | wc -l"),
+        "1\n"
+    );
+    world.ftl(&["reject", "bad"]).success();
+    world.ftl(&["gc"]).success();
+}
+
+#[test]
+fn a_task_whose_sandbox_is_elsewhere_is_not_running_and_is_collected_when_it_is_back() {
+    let world = World::new();
+    let script = "touch x; echo started; sleep 600";
+    Terminal::start(&world, &["run", "--name=t", "--", "sh", "-c", script])
+        .expect("started")
+        .kill();
+    world.shell("mv ~/.ftl/tasks ../away");
+    let listed = world.ftl(&["list", "--json"]).success().json();
+    assert_eq!(rows(&listed, &["state", "outcome"]), ["empty crashed"]);
+    world.shell("mv ../away ~/.ftl/tasks");
+    assert_eq!(changes(&world.show("t")), ["added x"]);
+}
+
+#[test]
+fn work_on_a_disk_with_no_byte_free_is_collected_and_then_cleared_away() {
+    let world = World::new();
+    let script = r#"mkdir ../disk; mount -t tmpfs -o size=24m none ../disk
+        cp -r . ../disk/project; cd ../disk/project; export FTL_HOME=$PWD/../home
+        fill() { cat /dev/zero >> ../filler || :; }
+        ftl run --name t -- sh -c 'echo work > work.txt; printf "\0" > icon; cat /dev/zero > large.pyc' && exit 1
+        ftl show t --json
+        ftl approve t --allow icon; git show ftl/t:icon ftl/t:work.txt > /dev/null; git branch -qD ftl/t
+        fill; ftl snapshots clean --all -y >&2; ftl gc
+        ftl run --name u -- sh -c 'echo x > x; head -c 9m /dev/zero > large.pyc' >&2
+        rm -f ../home/reserve; fill; ftl reject u; ftl gc
+        test "$(du -sm ../home | cut -f1)" -le 1"#;
+    let task = with_mounts(&world, script).success().json();
+    assert_eq!(task["state"], "pending");
+    assert_eq!(changes(&task), ["added work.txt"]);
+}
