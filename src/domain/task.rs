@@ -1,44 +1,39 @@
 //! The record of a task: what `--json` prints and what `refs/ftl/tasks/` stores.
 
 mod life;
+mod round;
 
 use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::life::{Landing, NewTask, Transition, WrongState};
-use super::advice::{Advice, Generated};
+pub use self::life::{Landing, NewTask, WrongState};
+pub use self::round::Round;
+use super::advice::Generated;
 use super::choice::Backend;
 use super::id::{CommitId, TaskName, Token};
 use super::path::RepoPath;
-use super::test_run::TestRun;
-use super::verdict::{Denied, Finding, Withheld};
+use super::verdict::{Denied, Withheld};
 
 pub const FORMAT_VERSION: u32 = 1;
 const MAX_TITLE_LETTERS: usize = 120;
 
+/// A task and its present round, whose fields read as the task's own, in code and in JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub version: u32,
     #[serde(rename = "task")]
     pub name: TaskName,
-    pub state: State,
+    #[serde(flatten)]
+    round: Round,
     pub sandbox: Backend,
     /// None while the task runs.
     pub outcome: Option<Outcome>,
     pub exit_code: Option<i32>,
-    /// HEAD when the task started; none before a repository's first commit.
-    pub base: Option<CommitId>,
-    pub snapshot: CommitId,
-    /// The snapshot plus the checked patch.
-    pub commit: Option<CommitId>,
-    pub branch: Option<String>,
-    pub changes: Vec<ChangedPath>,
     pub withheld: Vec<Withheld>,
-    pub findings: Vec<Finding>,
     pub denied: Vec<Denied>,
-    pub tests: Vec<TestRun>,
     pub timings_ms: BTreeMap<String, u64>,
 
     /// Names the task's folder in `$FTL_HOME`.
@@ -46,19 +41,11 @@ pub struct Task {
     pub created: Timestamp,
     /// None when a plain command ran.
     pub agent: Option<String>,
-    /// What the agent was asked, or the command line.
-    pub prompt: String,
     /// The agent's last words, or why it failed.
     pub summary: Option<String>,
     /// Files of the user's that the snapshot lacks, other than `.ftlignore` matches.
     pub left_out: Vec<LeftOut>,
-    /// Files whose uncommitted edits the branch needs beneath the patch.
-    pub carried: Vec<RepoPath>,
     pub admissible: Vec<Admissible>,
-    pub approval: Option<Approval>,
-    pub applied: Option<Applied>,
-    pub advice: Option<Advice>,
-    pub generated: Option<Generated>,
     /// What the agent reported, summed over all turns.
     pub usage: Option<Usage>,
 
@@ -66,8 +53,6 @@ pub struct Task {
     pub model: Option<String>,
     /// Where the agent starts.
     pub folder: Option<RepoPath>,
-    /// What was asked after `prompt`, in order.
-    pub follow_ups: Vec<String>,
     /// Each `commit` that a follow-up replaced, oldest first: an agent can undo its own work.
     #[serde(default)]
     pub replaced: Vec<CommitId>,
@@ -78,6 +63,20 @@ pub struct Task {
     /// Its number among several attempts or forks.
     pub attempt: Option<u32>,
     pub sitting: Sitting,
+}
+
+impl Deref for Task {
+    type Target = Round;
+
+    fn deref(&self) -> &Round {
+        &self.round
+    }
+}
+
+impl DerefMut for Task {
+    fn deref_mut(&mut self) -> &mut Round {
+        &mut self.round
+    }
 }
 
 /// What a list of tasks shows of one.
@@ -239,6 +238,22 @@ impl Task {
         self.earlier.iter().chain([self])
     }
 
+    /// The approved rounds whose changes add up to the branch, oldest first.
+    pub fn branch_rounds(&self) -> Vec<&Self> {
+        let approved = self.rounds().filter(|round| round.approval.is_some());
+        let mut rounds: Vec<_> = approved.collect();
+        let first = rounds.iter().rposition(|round| round.from_branch.is_some());
+        rounds.split_off(first.unwrap_or_default())
+    }
+
+    /// Whether the approved change came from the branch after the workspace was made, so that the
+    /// workspace lacks it.
+    pub fn has_outgrown_workspace(&self) -> bool {
+        self.from_branch.is_some()
+            && self.from_branch == self.approved_tip()
+            && self.commit != Some(self.sitting.checkout)
+    }
+
     /// Copies the results of the tests and the reviewer from another copy of this task, to the
     /// round that they judged. Returns false if a follow-up has reopened that round since.
     pub fn take_results_of(&mut self, tested: &Self) -> bool {
@@ -272,6 +287,7 @@ impl Task {
     pub fn commits(&self) -> Vec<CommitId> {
         let mut commits = vec![self.snapshot, self.sitting.checkout];
         commits.extend(self.commit.iter().chain(&self.base).chain(&self.replaced));
+        commits.extend(self.from_branch);
         if let Some(approval) = &self.approval {
             commits.extend(approval.proposed.iter().chain([&approval.tip]));
         }

@@ -8,6 +8,8 @@ use super::path::RepoPath;
 
 pub const TASK: &str = "FTL-Task: ";
 pub const DIGEST: &str = "FTL-Digest: ";
+/// Covers the whole branch up to this commit, so that a squash of it is approved too.
+pub const SQUASH_DIGEST: &str = "FTL-Squash-Digest: ";
 const AGENT: &str = "FTL-Agent: ";
 const APPROVER: &str = "FTL-Approved-By: ";
 const ALLOWED: &str = "FTL-Allowed: ";
@@ -20,14 +22,44 @@ pub struct Trailers {
     pub allowed: Vec<RepoPath>,
 }
 
+/// One block of trailers, with the digests that it claims.
+pub struct Block {
+    pub trailers: Trailers,
+    pub digest: Option<String>,
+    pub squash_digest: Option<String>,
+}
+
 impl Trailers {
     /// With the digest that the message claims. Only the last block counts: the text above it is
     /// the task's, and may say anything.
     pub fn parse(message: &[u8]) -> Option<(Self, Option<String>)> {
         let message = message.to_str_lossy();
         let start = message.rfind(&format!("\n{TASK}"))?;
-        let values =
-            |key| (message[start..].lines()).filter_map(move |line| line.strip_prefix(key));
+        let block = Block::parse(&Vec::from_iter(message[start..].lines()))?;
+        Some((block.trailers, block.digest))
+    }
+
+    /// `message` without any line of FTL's trailers.
+    pub fn strip(message: &str) -> String {
+        let keys = [TASK, AGENT, APPROVER, ALLOWED, DIGEST, SQUASH_DIGEST];
+        let is_trailer = |line: &str| keys.iter().any(|key| line.trim_start().starts_with(key));
+        let lines = message.lines().filter(|line| !is_trailer(line));
+        Vec::from_iter(lines).join("\n").trim().into()
+    }
+}
+
+impl Block {
+    /// Every block of a message, last first. A squash has the messages of all of its commits, which
+    /// `git merge --squash` indents.
+    pub fn all(message: &[u8]) -> Vec<Self> {
+        let message = message.to_str_lossy();
+        let lines: Vec<_> = message.lines().map(str::trim_start).collect();
+        let blocks = lines.chunk_by(|_, next| !next.starts_with(TASK));
+        blocks.rev().filter_map(Self::parse).collect()
+    }
+
+    fn parse(lines: &[&str]) -> Option<Self> {
+        let values = |key| lines.iter().filter_map(move |line| line.strip_prefix(key));
         let first = |key| {
             values(key)
                 .next()
@@ -37,13 +69,17 @@ impl Trailers {
             "." => Some(RepoPath::root()),
             _ => RepoPath::from_quoted(text).ok(),
         };
-        let trailers = Self {
+        let trailers = Trailers {
             task: first(TASK)?,
             agent: first(AGENT).unwrap_or_default(),
             approver: first(APPROVER).unwrap_or_default(),
             allowed: values(ALLOWED).filter_map(path).collect(),
         };
-        Some((trailers, first(DIGEST)))
+        Some(Self {
+            trailers,
+            digest: first(DIGEST),
+            squash_digest: first(SQUASH_DIGEST),
+        })
     }
 }
 

@@ -12,8 +12,8 @@ use super::{Failure, Result};
 use super::{cloud, launch};
 use crate::config::Config;
 use crate::domain::change::{Change, Entry};
-use crate::domain::task::{Admissible, Outcome, State, Task};
-use crate::domain::verdict::{Finding, Withheld};
+use crate::domain::task::{Admissible, Outcome, Task};
+use crate::domain::verdict::Finding;
 use crate::repo::Repo;
 use crate::repo::base::Base;
 use crate::repo::branch::Transplant;
@@ -21,7 +21,7 @@ use crate::repo::tasks::Stored;
 use crate::sandbox::session::Session;
 use crate::sandbox::store::TaskStore;
 use crate::sandbox::{Keep, discard};
-use crate::trusted::gate::{Answers, Context, Gate};
+use crate::trusted::gate::{Answers, CheckedPatch, Context, Gate};
 
 /// Work that no patch shows.
 #[derive(PartialEq, Eq)]
@@ -107,8 +107,9 @@ pub fn collect(
     record_tree(repo, task, tree)?;
     // If it cannot go on the branch, approval says why.
     if let Ok(transplant) = repo.transplant(task, tree)? {
+        let carried = gate_carried(repo, task, context, &transplant)?;
         task.findings
-            .extend(gate_carried(repo, task, context, &transplant)?.0);
+            .extend(carried.iter().flat_map(carried_findings));
         task.carried = transplant.carried;
     }
     Ok(match (task.commit, has_packages, has_used_git) {
@@ -173,9 +174,9 @@ pub fn gate_carried(
     task: &Task,
     context: &Context,
     transplant: &Transplant,
-) -> Result<(Vec<Finding>, Vec<Withheld>)> {
+) -> Result<Option<CheckedPatch>> {
     if transplant.carried.is_empty() {
-        return Ok(Default::default());
+        return Ok(None);
     }
     let head = repo.tree_of(task.base)?;
     let answers = Answers {
@@ -183,16 +184,17 @@ pub fn gate_carried(
         skip: Vec::new(),
     };
     let changes = repo.changes(head, transplant.beneath)?;
-    let patch =
-        Gate::new(&repo.base(head, &[])?.ignoring_nothing(), context)?.check(changes, &answers)?;
+    let base = repo.base(head, &[])?.ignoring_nothing();
+    Ok(Some(Gate::new(&base, context)?.check(changes, &answers)?))
+}
+
+/// The findings of `gate_carried`, worded so that the user knows whose edits they are about.
+pub fn carried_findings(patch: &CheckedPatch) -> Vec<Finding> {
     let mark = |finding: &Finding| Finding {
         message: format!("{} (in your uncommitted edits)", finding.message),
         ..finding.clone()
     };
-    Ok((
-        patch.findings().iter().map(mark).collect(),
-        patch.withheld().to_vec(),
-    ))
+    patch.findings().iter().map(mark).collect()
 }
 
 /// Saves the task, and removes its folder if that holds nothing of use.
@@ -223,11 +225,7 @@ pub fn settle(
             .hint(format!("the agent's work is safe in {place}"))
             .hint(format!("`ftl show {}` collects it again", task.name))
     })?;
-    task.state = if task.commit.is_some() {
-        State::Pending
-    } else {
-        State::Empty
-    };
+    task.end_turn()?;
     let has_nothing =
         task.commit.is_none() && task.withheld.is_empty() && leftovers == Leftovers::None;
     let has_conversation = task.agent.is_some()
@@ -247,38 +245,8 @@ pub fn settle(
     };
     let parts = task.summary.take().into_iter().chain(notice);
     task.summary = parts.reduce(|one, other| format!("{one}; {other}"));
-    return_to_approval(task);
+    task.drop_empty_round();
     project.repo.save_task(stored)?;
     audit::record(project, Step::Finished, &stored.task)?;
     Ok(is_needed)
-}
-
-/// A follow-up that leaves nothing to decide on leaves the task approved.
-fn return_to_approval(task: &mut Task) {
-    let adds_nothing = |round: &mut Task| {
-        let mut admissible = task.admissible.iter();
-        round.name == task.name
-            && task.commit.is_none()
-            && admissible.all(|file| round.admissible.contains(file))
-    };
-    if let Some(round) = task.earlier.pop_if(adds_nothing) {
-        *task = Task {
-            state: round.state,
-            base: round.base,
-            snapshot: round.snapshot,
-            commit: round.commit,
-            branch: round.branch,
-            changes: round.changes,
-            findings: round.findings,
-            tests: round.tests,
-            prompt: round.prompt,
-            follow_ups: round.follow_ups,
-            carried: round.carried,
-            approval: round.approval,
-            applied: round.applied,
-            advice: round.advice,
-            generated: round.generated,
-            ..task.clone()
-        };
-    }
 }

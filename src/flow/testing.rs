@@ -18,6 +18,7 @@ use super::launch::Launcher;
 use super::project::Project;
 use super::{Failure, Result, joined, tasks};
 use crate::config::Config;
+use crate::domain::choice::Backend;
 use crate::domain::event::{Answer, Event, Reporter};
 use crate::domain::host::HostPattern;
 use crate::domain::id::Token;
@@ -39,7 +40,18 @@ pub fn retest(
     stored: &mut Stored,
     reporter: Arc<dyn Reporter>,
 ) -> Result<()> {
-    let task = &mut stored.task;
+    run_again(project, config, &mut stored.task, reporter)?;
+    save_results(project, stored)?;
+    audit::record(project, Step::Tested, &stored.task)
+}
+
+/// The same for a task that has no record, such as one that stands for a fetched branch.
+pub fn run_again(
+    project: &Project,
+    config: &Config,
+    task: &mut Task,
+    reporter: Arc<dyn Reporter>,
+) -> Result<()> {
     if task.state == State::Running {
         return Err(tasks::still_running(&task.name));
     }
@@ -52,7 +64,8 @@ pub fn retest(
     if config.settings.test().is_none() && !advisers.have_tests(config, task) {
         return Err(nothing_to_run());
     }
-    let runner = Runner::probe(&config.settings.wishes(Some(task.sandbox)))?;
+    let backend = Some(task.sandbox).filter(|&backend| backend != Backend::Auto);
+    let runner = Runner::probe(&config.settings.wishes(backend))?;
     check(
         &Launcher::new(project, config, runner, reporter)?,
         &advisers,
@@ -61,8 +74,7 @@ pub fn retest(
     if task.tests.is_empty() {
         return Err(nothing_to_run());
     }
-    save_results(project, stored)?;
-    audit::record(project, Step::Tested, &stored.task)
+    Ok(())
 }
 
 /// Saves what `check` found. The user may have approved, applied or rejected the task while the
@@ -130,7 +142,7 @@ pub(super) fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -
                     });
                 (
                     run.or_else(|failure| not_run(TestKind::Generated, failure).map(Some)),
-                    task.generated,
+                    task.generated.take(),
                 )
             })
         });
@@ -141,7 +153,9 @@ pub(super) fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -
     });
 
     let (generated, record) = generated.unzip();
-    task.generated = record.unwrap_or(task.generated.take());
+    if let Some(record) = record {
+        task.generated = record;
+    }
     let runs = own.into_iter().chain(generated.and_then(Result::transpose));
     let mut interruption = None;
     task.tests = runs

@@ -1,18 +1,24 @@
 //! Binds an approval to a commit's content, and checks that bond and its signature.
 
+mod gated;
+
 use std::io::Write;
 
 use bstr::ByteSlice;
 use gix::ObjectId;
 use sha2::{Digest, Sha256};
 
+pub use self::gated::GatedTree;
 use super::history::Commit;
 use super::tree::Difference;
 use super::{Repo, Result};
 use crate::domain::id::CommitId;
-use crate::domain::trailers::{DIGEST, Trailers};
+use crate::domain::path::RepoPath;
+use crate::domain::trailers::{Block, DIGEST, SQUASH_DIGEST, Trailers};
 
 const FORMAT: &str = "v1:sha256:";
+/// Each block that is tried costs two digests of the whole change.
+const MAX_BLOCKS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -22,6 +28,36 @@ pub enum Standing {
     UnknownFormat,
     Unsigned,
     Valid(Trailers),
+}
+
+/// A commit that the user approves.
+pub struct Approved<'a> {
+    pub tree: GatedTree,
+    pub parents: Vec<CommitId>,
+    pub text: &'a str,
+    pub trailers: Trailers,
+    /// The tree that the branch starts from, if all of its change since is approved too.
+    pub branch_start: Option<ObjectId>,
+    /// The commit that this one replaces, and whose author it keeps.
+    pub replaces: Option<CommitId>,
+}
+
+impl<'a> Approved<'a> {
+    pub fn new(
+        tree: GatedTree,
+        parent: Option<CommitId>,
+        text: &'a str,
+        trailers: Trailers,
+    ) -> Self {
+        Self {
+            tree,
+            parents: Vec::from_iter(parent),
+            text,
+            trailers,
+            branch_start: None,
+            replaces: None,
+        }
+    }
 }
 
 /// Covers both sides of each changed file, and nothing of the commit's place in history.
@@ -37,17 +73,41 @@ fn digest(trailers: &Trailers, differences: &[Difference]) -> String {
     format!("{FORMAT}{}", hex::encode(digest.finalize()))
 }
 
+/// Each commit of a squash names its own allowed paths, so this digest covers none.
+fn squash_digest(trailers: &Trailers, differences: &[Difference]) -> String {
+    let trailers = Trailers {
+        allowed: Vec::new(),
+        ..trailers.clone()
+    };
+    digest(&trailers, differences)
+}
+
+/// The trailers in `message` that approve exactly `differences`.
+fn matching_trailers(message: &[u8], differences: &[Difference]) -> Option<Trailers> {
+    let blocks = Block::all(message);
+    for block in blocks.iter().take(MAX_BLOCKS) {
+        let mut trailers = block.trailers.clone();
+        if block.digest == Some(digest(&trailers, differences)) {
+            return Some(trailers);
+        }
+        if block.squash_digest == Some(squash_digest(&trailers, differences)) {
+            let allowed = blocks.iter().flat_map(|block| &block.trailers.allowed);
+            trailers.allowed = allowed.cloned().collect();
+            return Some(trailers);
+        }
+    }
+    None
+}
+
 impl Repo {
-    /// A commit that the user approves. Allowed paths that it does not touch are dropped.
-    pub fn commit_approved(
-        &self,
-        tree: ObjectId,
-        parent: Option<CommitId>,
-        text: &str,
-        mut trailers: Trailers,
-    ) -> Result<CommitId> {
-        let differences = self.diff(self.tree_of(parent)?, tree)?;
-        (trailers.allowed).retain(|path| differences.iter().any(|d| d.path.is_within(path)));
+    /// The only way to a commit with an approval. Allowed paths that it does not touch are dropped.
+    pub fn commit_approved(&self, commit: Approved) -> Result<CommitId> {
+        let tree = commit.tree.id();
+        let parent_tree = self.remerge(&commit.parents)?;
+        let differences = self.diff(parent_tree, tree)?;
+        let mut trailers = commit.trailers;
+        let is_touched = |path: &RepoPath| differences.iter().any(|file| file.path.is_within(path));
+        trailers.allowed.retain(is_touched);
         trailers.allowed.sort();
         trailers.allowed.dedup();
         let identity = self
@@ -61,11 +121,12 @@ impl Repo {
             None => "FTL <ftl@localhost>".into(),
         };
         let digest = digest(&trailers, &differences);
-        self.commit_as_user(
-            tree,
-            parent,
-            &format!("{text}\n\n{trailers}{DIGEST}{digest}\n"),
-        )
+        let mut message = format!("{}\n\n{trailers}{DIGEST}{digest}\n", commit.text);
+        if let Some(start) = commit.branch_start.filter(|&start| start != parent_tree) {
+            let digest = squash_digest(&trailers, &self.diff(start, tree)?);
+            message.push_str(&format!("{SQUASH_DIGEST}{digest}\n"));
+        }
+        self.recommit_as_user(tree, commit.parents, &message, commit.replaces)
     }
 
     /// `differences` is what the commit changes; `signers` is the text of an allowed-signers file.
@@ -75,12 +136,14 @@ impl Repo {
         differences: &[Difference],
         signers: Option<&str>,
     ) -> Result<Standing> {
-        let Some((trailers, Some(claimed))) = Trailers::parse(&commit.message) else {
-            return Ok(Standing::Missing);
+        let Some(trailers) = matching_trailers(&commit.message, differences) else {
+            return Ok(match Trailers::parse(&commit.message) {
+                Some((_, Some(claimed))) if claimed.starts_with(FORMAT) => Standing::Mismatched,
+                Some((_, Some(_))) => Standing::UnknownFormat,
+                _ => Standing::Missing,
+            });
         };
         Ok(match signers {
-            _ if !claimed.starts_with(FORMAT) => Standing::UnknownFormat,
-            _ if claimed != digest(&trailers, differences) => Standing::Mismatched,
             Some(signers) if !self.is_signed(commit.id, signers)? => Standing::Unsigned,
             _ => Standing::Valid(trailers),
         })

@@ -11,6 +11,8 @@
 mod lines;
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 use gix::ObjectId;
 
@@ -21,13 +23,23 @@ use crate::domain::path::RepoPath;
 use crate::domain::secret_file::is_env_file;
 use crate::domain::task::Task;
 
+/// The trees of a task's commits on its branch.
 pub struct Transplant {
     /// The files whose uncommitted edits go beneath the patch.
     pub carried: Vec<RepoPath>,
     /// The base's tree with those edits.
     pub beneath: ObjectId,
     /// That, with the patch.
-    pub tree: ObjectId,
+    tree: ObjectId,
+    /// The snapshot with the patch.
+    approved: ObjectId,
+}
+
+impl Transplant {
+    /// The tree of the branch's tip, if this was made for the patched snapshot `approved`.
+    pub fn tree_for(&self, approved: ObjectId) -> Option<ObjectId> {
+        (approved == self.approved).then_some(self.tree)
+    }
 }
 
 impl Repo {
@@ -47,6 +59,7 @@ impl Repo {
                 carried: Vec::new(),
                 beneath: head,
                 tree: self.edit(head, &edits(&patch))?,
+                approved,
             }));
         }
 
@@ -77,6 +90,7 @@ impl Repo {
                     carried: carried.into_iter().map(|file| file.path).collect(),
                     beneath,
                     tree: merged.tree,
+                    approved,
                 }));
             }
             if waiting.is_empty() {
@@ -97,6 +111,17 @@ impl Repo {
         parents: impl IntoIterator<Item = CommitId>,
         message: &str,
     ) -> Result<CommitId> {
+        self.recommit_as_user(tree, parents, message, None)
+    }
+
+    /// The same, but with the author and the date of `original`, if there is one.
+    pub(super) fn recommit_as_user(
+        &self,
+        tree: ObjectId,
+        parents: impl IntoIterator<Item = CommitId>,
+        message: &str,
+        original: Option<CommitId>,
+    ) -> Result<CommitId> {
         let mut call = self.git.call("commit-tree").args([tree.to_string()]);
         for role in ["AUTHOR", "COMMITTER"] {
             let identity = self.git.call("var").args([format!("GIT_{role}_IDENT")]);
@@ -104,6 +129,14 @@ impl Repo {
                 call = call.env(&format!("GIT_{role}_NAME"), "FTL");
                 call = call.env(&format!("GIT_{role}_EMAIL"), "ftl@localhost");
             }
+        }
+        if let Some(original) = original {
+            let bytes = self.read_object(original.0, "commit")?;
+            let author =
+                gix::objs::CommitRefIter::from_bytes(&bytes, original.0.kind()).author()?;
+            call = call.env("GIT_AUTHOR_NAME", OsStr::from_bytes(author.name));
+            call = call.env("GIT_AUTHOR_EMAIL", OsStr::from_bytes(author.email));
+            call = call.env("GIT_AUTHOR_DATE", format!("@{}", author.time));
         }
         if self.setting_is_on("commit.gpgSign", false) {
             call = call.args(["--gpg-sign"]);

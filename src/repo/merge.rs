@@ -1,8 +1,13 @@
 //! Three-way merges of trees, away from the index and the working tree.
 
+mod labels;
+mod presence;
+
 use bstr::ByteSlice;
+use bytes::Bytes;
 use gix::ObjectId;
 
+pub use self::presence::Presence;
 use super::git::parse_id;
 use super::tree::{Difference, Slot};
 use super::{Repo, RepoError, Result};
@@ -13,9 +18,10 @@ use crate::domain::path::RepoPath;
 /// A larger file is left to git.
 const MAX_MERGED_BYTES: u64 = 8 << 20;
 
-pub struct Merged {
+/// The result of a three-way merge.
+pub struct Merged<Tree = ObjectId> {
     /// Holds conflict markers, unless `is_clean`.
-    pub tree: ObjectId,
+    pub tree: Tree,
     pub is_clean: bool,
     pub conflicts: Vec<RepoPath>,
 }
@@ -62,16 +68,20 @@ impl Repo {
         Ok(Some(departures))
     }
 
+    /// The content of a text file that is small enough to merge in this process.
+    fn mergeable_text(&self, slot: Slot) -> Result<Option<Bytes>> {
+        Ok(match self.stored_entry(slot, &mut { MAX_MERGED_BYTES })? {
+            Entry::File { content, .. } if content.find_byte(0).is_none() => Some(content),
+            _ => None,
+        })
+    }
+
     /// The merged file, with markers at any conflict. `likely` spares writing it if it is the same.
     fn merge_text(&self, sides: [Slot; 3], likely: Option<Slot>) -> Result<Option<Slot>> {
         let (kind, mut texts) = (sides[0].kind, Vec::new());
         for slot in sides {
-            match self.stored_entry(slot, &mut { MAX_MERGED_BYTES })? {
-                Entry::File { content, .. }
-                    if slot.kind == kind && content.find_byte(0).is_none() =>
-                {
-                    texts.push(content)
-                }
+            match self.mergeable_text(slot)? {
+                Some(text) if slot.kind == kind => texts.push(text),
                 _ => return Ok(None),
             }
         }
@@ -100,11 +110,21 @@ impl Repo {
                 conflicts: Vec::new(),
             });
         }
-        // Before 2.40, `merge-tree` takes its base from the commits' ancestry only.
+        let [_, ours, theirs] = self.commit_sides(base, ours, theirs)?;
+        self.merge_commits(ours, theirs)
+    }
+
+    /// Before 2.40, `merge-tree` takes its base from the commits' ancestry only.
+    fn commit_sides(
+        &self,
+        base: ObjectId,
+        ours: ObjectId,
+        theirs: ObjectId,
+    ) -> Result<[CommitId; 3]> {
         let base = self.commit_internally(base, &[], "base")?;
         let ours = self.commit_internally(ours, &[base], "yours")?;
         let theirs = self.commit_internally(theirs, &[base], "the task's")?;
-        self.merge_commits(ours, theirs)
+        Ok([base, ours, theirs])
     }
 
     /// The tree that git would make of these commits unaided, conflict markers included.

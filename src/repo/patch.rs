@@ -5,7 +5,7 @@ use gix::ObjectId;
 
 use super::filters::Source;
 use super::git::unreadable;
-use super::tree::Edits;
+use super::tree::{Difference, Edits, Kind};
 use super::{Repo, Result};
 use crate::domain::change::{Change, Entry};
 use crate::domain::path::RepoPath;
@@ -83,6 +83,35 @@ impl Repo {
                 .map(|slot| slot.map(|slot| filters.load(&path, slot)).transpose());
             let (old, new) = (old?, new?);
             changes.push(Change { path, old, new });
+        }
+        Ok(changes)
+    }
+
+    /// Both sides of every difference, as `apply` would write them: under the working tree's
+    /// attributes, or else those of the tree `rules`. What is past a limit stays unread.
+    pub fn written_changes(
+        &self,
+        rules: ObjectId,
+        differences: &[Difference],
+    ) -> Result<Vec<Change>> {
+        let paths = differences.iter().map(|difference| &difference.path);
+        let mut filters = self.filters(&self.view(rules), paths, Source::WorktreeThenIdMapping)?;
+        let mut changes = self.stored_changes(differences)?;
+        for Change { path, old, new } in &mut changes {
+            for entry in [old, new].into_iter().flatten() {
+                if let Entry::File {
+                    content,
+                    executable,
+                } = entry
+                {
+                    let kind = if *executable {
+                        Kind::BlobExecutable
+                    } else {
+                        Kind::Blob
+                    };
+                    *entry = filters.show(path, kind, std::mem::take(content).into())?;
+                }
+            }
         }
         Ok(changes)
     }

@@ -5,6 +5,7 @@ use console::Style;
 use super::text::{self, Line, Row};
 use super::{To, escape};
 use crate::domain::advice::{Advice, Severity};
+use crate::domain::id::CommitId;
 use crate::domain::task::{ChangedPath, Outcome, State, Status, Task};
 use crate::domain::test_run::{TestKind, TestResult, TestRun};
 use crate::domain::verdict::{Denied, Finding, Level, Withheld};
@@ -68,6 +69,16 @@ pub fn branch(message: &str, approver: &str, objections: &[String]) -> Vec<Line>
         lines.push(row("approval", &Style::new().green(), &claim));
     }
     lines
+}
+
+/// Which commit a review of a branch is about, and how much of its change is on the screen.
+pub fn shown(tip: CommitId, note: Option<&str>) -> Line {
+    let note = note.map(|note| format!(": {note}")).unwrap_or_default();
+    row(
+        "shown",
+        &Style::new().dim(),
+        &format!("{:.12}{note}", tip.to_string()),
+    )
 }
 
 /// The gate's verdicts in full, for a patch that `ftl show` cannot list.

@@ -1,12 +1,19 @@
-use std::path::PathBuf;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
 
 use crate::cli::access::trust::trusted_config;
 use crate::flow::patch::apply::{self, How, Landed};
-use crate::flow::patch::approve::answers_among;
+use crate::flow::patch::approve::{answers_among, paths};
 use crate::flow::patch::fetched::{self, Found, Named};
+use crate::flow::patch::shown;
 use crate::flow::project::Project;
 use crate::flow::{Failure, Result};
 use crate::ui;
+
+/// How much of a file is searched for the start of a patch.
+const SNIFFED_BYTES: u64 = 1 << 20;
 
 /// Merge an approved task, a fetched ftl/* branch or a patch file into your working tree
 #[derive(clap::Args)]
@@ -19,7 +26,7 @@ pub struct Arguments {
     /// On a conflict, write markers instead of refusing
     #[arg(long)]
     merge: bool,
-    /// Admit a held file or a binary of a patch file or fetched branch
+    /// Admit a held file, or a binary of a patch file or fetched branch
     #[arg(long, value_name = "PATH")]
     allow: Vec<PathBuf>,
     /// Leave out a file or folder of a patch file or fetched branch
@@ -39,16 +46,25 @@ pub fn run(
     let project = Project::here()?;
     let (config, how) = (trusted_config(&project)?, How { commit, merge });
     let label = source.display().to_string();
-    // A task wins over a file of the same name, which the task itself may have made.
-    let found = (label.parse::<Named>().ok()).map(|name| fetched::find(&project, &config, &name));
+    let named = label.parse::<Named>().ok();
+    if let Some(named) = &named {
+        refuse_ambiguous(&project, named, &source)?;
+    }
+    let found = named.map(|named| fetched::find(&project, &config, &named));
     let landed = match found {
-        Some(Ok(Found::Task(_))) if !allow.is_empty() || !skip.is_empty() => {
-            return Err(Failure::usage(
-                "a task's files are allowed or skipped when it is approved",
-            )
-            .hint(format!("give those flags to `ftl approve {label}`")));
+        Some(Ok(Found::Task(_))) if !skip.is_empty() => {
+            return Err(
+                Failure::usage("a task's files are skipped when it is approved")
+                    .hint(format!("give that flag to `ftl approve {label}`")),
+            );
         }
-        Some(Ok(Found::Task(mut stored))) => apply::task(&project, &config, &mut stored, how)?,
+        Some(Ok(Found::Task(mut stored))) => apply::task(
+            &project,
+            &config,
+            &mut stored,
+            &paths(&project, &allow),
+            how,
+        )?,
         Some(Ok(Found::Branch(branch))) if !branch.objections.is_empty() => {
             return Err(Failure::refused(format!(
                 "`{}` is not approved as it stands",
@@ -58,6 +74,7 @@ pub fn run(
             .hint(format!("read and apply it with `ftl review {label}`")));
         }
         Some(Ok(Found::Branch(branch))) => {
+            shown::require_unmoved(&project, &branch)?;
             let mut answers = answers_among(&project, &branch.changes, &allow, &skip)?;
             answers.allow.extend_from_slice(&branch.vouched);
             apply::branch(&project, &config, &branch, answers, how)?
@@ -71,6 +88,41 @@ pub fn run(
     report(&label, landed)
 }
 
+/// Refuses a name that is both a file's and a branch's. A task of the user's own wins over a file
+/// that holds no patch, since the task itself may have made that file.
+fn refuse_ambiguous(project: &Project, named: &Named, file: &Path) -> Result<()> {
+    if !file.is_file() {
+        return Ok(());
+    }
+    let is_ambiguous = match project.repo.task(&named.name)? {
+        Some(_) => holds_patch(file)?,
+        None => !named.branches(project)?.is_empty(),
+    };
+    if !is_ambiguous {
+        return Ok(());
+    }
+    let label = file.display().to_string();
+    let mut branch = named.name.branch();
+    if label == branch {
+        branch = named.name.to_string();
+    }
+    Err(Failure::usage(format!(
+        "`{label}` is ambiguous: it names both a file and a branch"
+    ))
+    .hint(format!(
+        "write `./{label}` for the file, or `{branch}` for the branch"
+    )))
+}
+
+fn holds_patch(file: &Path) -> Result<bool> {
+    let mut start = Vec::new();
+    std::fs::File::open(file)?
+        .take(SNIFFED_BYTES)
+        .read_to_end(&mut start)?;
+    // PowerShell's `>` writes UTF-16, which has a zero byte after each of these letters.
+    Ok(start.replace("\0", "").contains_str("diff --git "))
+}
+
 pub fn report(label: &str, landed: Landed) -> Result<()> {
     ui::say(match (&landed.applied, landed.commit) {
         (None, _) => format!("{label} is already applied."),
@@ -79,6 +131,14 @@ pub fn report(label: &str, landed: Landed) -> Result<()> {
     });
     for file in &landed.withheld {
         ui::detail(format!("without {} [{}]", file.path, file.rule));
+    }
+    for path in &landed.edited {
+        ui::detail(format!("{path} stays as you have edited it since"));
+    }
+    for path in &landed.restored {
+        ui::detail(format!(
+            "{path} had lost what was applied before, and has it again"
+        ));
     }
     for path in &landed.followed {
         ui::detail(format!(

@@ -6,12 +6,14 @@ use crate::domain::id::TaskName;
 use crate::domain::task::{State, Task};
 use crate::flow::patch::approve::Answers;
 use crate::flow::patch::fetched::{self, Fetched, Found, Named};
+use crate::flow::patch::moved::Moved;
+use crate::flow::patch::shown;
 use crate::flow::project::Project;
 use crate::flow::{self, Failure, Result};
 use crate::repo::tasks::Stored;
 use crate::ui;
 
-/// Put a task's patch on its ftl/NAME branch
+/// Put a task's patch on its ftl/NAME branch, or approve that branch as you have changed it
 #[derive(clap::Args)]
 pub struct Arguments {
     name: Named,
@@ -44,6 +46,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             )));
         }
         Found::Branch(branch) => {
+            shown::require_unmoved(&project, &branch)?;
             let mut answers =
                 flow::patch::approve::answers_among(&project, &branch.changes, &allow, &skip)?;
             answers.allow.extend_from_slice(&branch.vouched);
@@ -54,6 +57,13 @@ pub fn run(arguments: Arguments) -> Result<()> {
         flow::advice::keep_tests(&project, &config, &mut stored)?;
     }
     let name = name.name;
+    if let Some(moved) = Moved::lapsed(&project, &config, &stored.task)? {
+        let answers =
+            flow::patch::approve::answers_among(&project, &moved.branch.changes, &allow, &skip)?;
+        renew(&project, &config, &mut stored, &moved, answers)?;
+        suggest_apply(&name);
+        return Ok(());
+    }
     let task = &stored.task;
     if matches!(task.state, State::Approved | State::Applied) && allow.is_empty() && skip.is_empty()
     {
@@ -65,6 +75,13 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     let answers = flow::patch::approve::answers(&project, task, &allow, &skip)?;
     approve(&project, &config, &mut stored, answers)?;
+    // The follow-up went on top of whatever the user had made of the branch.
+    if let Some(moved) = Moved::lapsed(&project, &config, &stored.task)? {
+        let renewed = renew(&project, &config, &mut stored, &moved, Answers::default());
+        renewed.map_err(|failure| {
+            failure.hint("the follow-up is approved; your own changes to the branch are not")
+        })?;
+    }
     suggest_apply(&name);
     Ok(())
 }
@@ -92,6 +109,27 @@ pub fn approve(
         ));
     }
     keep_packages(project, config, task);
+    Ok(())
+}
+
+/// Approves the task's branch as the user has changed it.
+pub fn renew(
+    project: &Project,
+    config: &Config,
+    stored: &mut Stored,
+    moved: &Moved,
+    answers: Answers,
+) -> Result<()> {
+    let renewed = moved.renew(project, config, stored, answers)?;
+    ui::say(format!("Approved {} as it now is.", moved.branch.label));
+    for file in &renewed.withheld {
+        ui::detail(format!("without {} [{}]", file.path, file.rule));
+    }
+    if let Some(old) = renewed.squashed {
+        ui::detail(format!(
+            "as one commit, in place of {old}, which the task keeps"
+        ));
+    }
     Ok(())
 }
 

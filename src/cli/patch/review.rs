@@ -14,7 +14,10 @@ use crate::flow::advice::{self, Asker};
 use crate::flow::failure::Exit;
 use crate::flow::interrupt::Deferred;
 use crate::flow::patch::apply::{self as applying, How};
-use crate::flow::patch::fetched::{self, Fetched, Found, Named};
+use crate::flow::patch::approve::Answers;
+use crate::flow::patch::fetched::{self, Fetched, Found, Named, Reading};
+use crate::flow::patch::moved::Moved;
+use crate::flow::patch::shown;
 use crate::flow::project::Project;
 use crate::flow::run::Conversation;
 use crate::flow::{Failure, Result, tasks};
@@ -27,7 +30,7 @@ use crate::ui::{self, To, diff};
 /// Read a pending task's verdicts and diff, then approve or reject it
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A pending task, or a fetched ftl/* branch
+    /// A pending task, one whose branch you have changed, or a fetched ftl/* branch
     name: Named,
 }
 
@@ -39,6 +42,9 @@ pub fn run(Arguments { name }: Arguments) -> Result<()> {
         Found::Branch(branch) => return review_fetched(&project, &config, &branch),
     };
     let name = name.name;
+    if let Some(moved) = Moved::lapsed(&project, &config, &stored.task)? {
+        return review_moved(&project, &config, &mut stored, &moved);
+    }
     match stored.task.state {
         State::Pending => review(&project, &config, &mut stored),
         State::Running => Err(tasks::still_running(&name)),
@@ -124,13 +130,27 @@ pub fn review_in(
         // Approval loads the same files again.
         drop((sheet, patch));
         approve::approve(project, config, stored, answers)?;
-        if decision == Decision::Branch {
-            approve::suggest_apply(&name);
-            return Ok(());
+        // The follow-up went on top of whatever the user had made of the branch.
+        if let Some(moved) = Moved::lapsed(project, config, &stored.task)? {
+            return review_moved(project, config, stored, &moved);
         }
-        let landed = applying::task(project, config, stored, How::default())?;
-        return apply::report(name.as_str(), landed);
+        return finish(project, config, stored, &decision);
     }
+}
+
+/// Applies an approved task, unless the user chose the branch alone.
+fn finish(
+    project: &Project,
+    config: &Config,
+    stored: &mut Stored,
+    decision: &Decision,
+) -> Result<()> {
+    if *decision == Decision::Branch {
+        approve::suggest_apply(&stored.task.name);
+        return Ok(());
+    }
+    let landed = applying::task(project, config, stored, &[], How::default())?;
+    apply::report(stored.task.name.as_str(), landed)
 }
 
 /// Prints what a review would show, and asks nothing.
@@ -186,14 +206,22 @@ fn hold(
     Ok(ui::review::on_screen(sheet, &pager, &ask)?)
 }
 
-fn review_fetched(project: &Project, config: &Config, branch: &Fetched) -> Result<()> {
-    let (reading, label) = (branch.reading(project, config)?, &branch.label);
+/// Shows a branch and asks. Returns the decision and the sheet's answers, if the user approves.
+fn review_branch(
+    project: &Project,
+    config: &Config,
+    branch: &Fetched,
+    reading: &Reading,
+    note: Option<&str>,
+) -> Result<Option<(Decision, Answers)>> {
+    let label = &branch.label;
     let mut sheet = Sheet::new(label.clone(), &reading.findings);
-    let (approver, objections) = (&branch.claimed.approver, &branch.objections);
-    sheet.verdicts = summary::branch(&branch.text, approver, objections);
-    (sheet.verdicts).extend(summary::gate(&reading.withheld, &reading.findings));
+    sheet.verdicts = summary::branch(&branch.text, &branch.claimed.approver, &branch.objections);
+    sheet.verdicts.push(summary::shown(branch.tip, note));
+    sheet
+        .verdicts
+        .extend(summary::gate(&reading.withheld, &reading.findings));
     sheet.add(Origin::Patch, diff::files(&reading.patch, &reading.summary));
-
     let decision = hold(
         project,
         config,
@@ -202,11 +230,44 @@ fn review_fetched(project: &Project, config: &Config, branch: &Fetched) -> Resul
         &branch.text,
         &reading.patch,
     )?;
-    if !matches!(decision, Decision::Apply | Decision::Branch) {
-        ui::say(format!("Nothing was changed, and {label} stays as it is."));
-        return Ok(());
+    if matches!(decision, Decision::Apply | Decision::Branch) {
+        return Ok(Some((decision, sheet.answers())));
     }
-    let mut answers = sheet.answers();
+    ui::say(format!("Nothing was changed, and {label} stays as it is."));
+    Ok(None)
+}
+
+fn review_moved(
+    project: &Project,
+    config: &Config,
+    stored: &mut Stored,
+    moved: &Moved,
+) -> Result<()> {
+    let (reading, note) = match moved.difference(project, config)? {
+        Some(difference) => (
+            difference,
+            "only what differs from the change that you approved",
+        ),
+        None => (
+            moved.reading(project, config)?,
+            "the whole change; nothing differs from what you approved",
+        ),
+    };
+    let reviewed = review_branch(project, config, &moved.branch, &reading, Some(note))?;
+    let Some((decision, answers)) = reviewed else {
+        return Ok(());
+    };
+    approve::renew(project, config, stored, moved, answers)?;
+    finish(project, config, stored, &decision)
+}
+
+fn review_fetched(project: &Project, config: &Config, branch: &Fetched) -> Result<()> {
+    let reading = branch.reading(project, config)?;
+    shown::note(project, branch)?;
+    let Some((decision, mut answers)) = review_branch(project, config, branch, &reading, None)?
+    else {
+        return Ok(());
+    };
     // A yes to a file is none to the binaries in a folder that replaces it.
     let withheld = reading.withheld.iter().filter(|file| file.rule == "binary");
     answers
@@ -216,7 +277,7 @@ fn review_fetched(project: &Project, config: &Config, branch: &Fetched) -> Resul
     match decision {
         Decision::Branch => approve::approve_fetched(project, config, branch, answers),
         _ => apply::report(
-            label,
+            &branch.label,
             applying::branch(project, config, branch, answers, How::default())?,
         ),
     }

@@ -5,7 +5,7 @@ use super::start::{Flags, agent_work, start, start_attempts, task_text};
 use crate::cli::access::trust::trusted_config;
 use crate::flow::failure::Exit;
 use crate::flow::project::Project;
-use crate::flow::{Failure, Result, tasks};
+use crate::flow::{Failure, Result, run};
 use crate::ui::prompt;
 use crate::ui::terminal::Lent;
 
@@ -34,7 +34,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let continued = flags
         .continues
         .as_ref()
-        .map(|name| tasks::find(&project, name));
+        .map(|name| run::find_own(&project, name));
     let continued = continued.transpose()?.map(|stored| stored.task);
     let prompt = task_text(arguments.task.unwrap_or_default(), arguments.interactive)?;
     let lent = arguments.interactive.then(|| Arc::new(Lent::default()));

@@ -1,8 +1,8 @@
 use std::io::{self, IsTerminal};
 
-use crate::domain::id::TaskName;
 use crate::domain::task::{State, Task};
 use crate::flow::interrupt::Deferred;
+use crate::flow::patch::fetched::Named;
 use crate::flow::project::Project;
 use crate::flow::{Result, tasks};
 use crate::ui::review::{Origin, Sheet};
@@ -11,7 +11,8 @@ use crate::ui::{self, To, diff, pager};
 /// Show a task's patch in your pager; when piped, as `git apply` takes it
 #[derive(clap::Args)]
 pub struct Arguments {
-    name: TaskName,
+    /// A task, or a fetched ftl/* branch
+    name: Named,
     /// Do not use the pager
     #[arg(long)]
     no_pager: bool,
@@ -19,7 +20,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { name, no_pager }: Arguments) -> Result<()> {
     let project = Project::here()?;
-    show(&project, &tasks::find(&project, &name)?.task, !no_pager)
+    show(&project, &super::show::find(&project, &name)?, !no_pager)
 }
 
 pub fn show(project: &Project, task: &Task, is_paged: bool) -> Result<()> {

@@ -293,7 +293,7 @@ pub fn side_by_side(
 }
 
 /// For the commands that have no `--sandbox` to read it.
-fn sandbox_variable(project: &Project) -> Result<Option<Backend>> {
+pub fn sandbox_variable(project: &Project) -> Result<Option<Backend>> {
     let value = project
         .environment
         .get("FTL_SANDBOX")

@@ -2,9 +2,11 @@ use std::sync::Arc;
 
 use crate::cli::access::trust::trusted_config;
 use crate::config::Config;
-use crate::domain::id::TaskName;
+use crate::domain::task::Task;
 use crate::domain::test_run::TestResult;
 use crate::flow::failure::Exit;
+use crate::flow::patch::adopt::{self, Use};
+use crate::flow::patch::fetched::{self, Found, Named};
 use crate::flow::project::Project;
 use crate::flow::{Result, tasks, testing};
 use crate::repo::tasks::Stored;
@@ -14,7 +16,8 @@ use crate::ui::{self, To};
 /// Run the project's and the generated tests on a task's patch again, in a fresh sandbox
 #[derive(clap::Args)]
 pub struct Arguments {
-    name: TaskName,
+    /// A task, or a fetched ftl/* branch
+    name: Named,
     /// Print the task as JSON
     #[arg(long)]
     json: bool,
@@ -26,13 +29,32 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Exit> {
     let project = Project::here()?;
     let config = trusted_config(&project)?;
-    let mut stored = tasks::find(&project, &arguments.name)?;
-    if arguments.regenerate {
-        testing::forget_generated(&mut stored.task)?;
-    }
-    let have_passed = retest(&project, &config, &mut stored)?;
+    let found = if arguments.name.is_branch_alone(&project)? {
+        fetched::find(&project, &config, &arguments.name)?
+    } else {
+        Found::Task(tasks::find(&project, &arguments.name.name)?.into())
+    };
+    let (task, have_passed) = match found {
+        Found::Task(mut stored) => {
+            if arguments.regenerate {
+                testing::forget_generated(&mut stored.task)?;
+            }
+            let have_passed = retest(&project, &config, &mut stored)?;
+            (stored.task, have_passed)
+        }
+        Found::Branch(branch) => {
+            let mut task = adopt::task_of(&project, &config, &branch, Use::Sandbox)?;
+            task.sandbox = super::start::sandbox_variable(&project)?.unwrap_or(task.sandbox);
+            let progress = Arc::new(Progress::new(false, To::Stderr));
+            let tested = testing::run_again(&project, &config, &mut task, progress.clone());
+            progress.close();
+            tested?;
+            let have_passed = report(&task);
+            (task, have_passed)
+        }
+    };
     if arguments.json {
-        ui::json(&stored.task)?;
+        ui::json(&task)?;
     }
     Ok(if have_passed {
         Exit::Done
@@ -47,11 +69,15 @@ pub fn retest(project: &Project, config: &Config, stored: &mut Stored) -> Result
     let tested = testing::retest(project, config, stored, progress.clone());
     progress.close();
     tested?;
-    let runs = &stored.task.tests;
+    Ok(report(&stored.task))
+}
+
+fn report(task: &Task) -> bool {
+    let runs = &task.tests;
     for run in runs {
         run.output.lines().for_each(ui::detail);
         ui::say(run);
         run.failures.iter().for_each(ui::detail);
     }
-    Ok(runs.iter().all(|run| run.result == TestResult::Passed))
+    runs.iter().all(|run| run.result == TestResult::Passed)
 }

@@ -15,14 +15,14 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Applied, FORMAT_VERSION, LeftOut, Sitting, State, Task, Usage};
+use super::{Applied, Approval, FORMAT_VERSION, LeftOut, Round, Sitting, State, Task, Usage};
 use crate::domain::choice::Backend;
 use crate::domain::id::{CommitId, TaskName, Token};
 use crate::domain::path::RepoPath;
 
 /// Something that happens to a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transition {
+enum Transition {
     StartTurn,
     EndTurn {
         has_patch: bool,
@@ -33,7 +33,7 @@ pub enum Transition {
     Undo,
     /// Sets an approved round aside, to make room for a follow-up.
     StartRound,
-    /// Approves the task's branch as the user has changed it.
+    /// Replaces the round with the task's branch, as the user has changed it.
     Renew,
 }
 
@@ -63,7 +63,7 @@ pub struct NewTask {
 
 impl State {
     /// The next state, or none if this state does not allow the transition.
-    pub fn after(self, transition: Transition) -> Option<Self> {
+    fn after(self, transition: Transition) -> Option<Self> {
         use State::{Applied, Approved, Empty, Pending, Rejected, Running};
         match (self, transition) {
             (Pending | Empty, Transition::StartTurn) => Some(Running),
@@ -75,7 +75,7 @@ impl State {
             (Approved | Applied, Transition::Apply) => Some(Applied),
             (Approved | Applied, Transition::Undo) => Some(Approved),
             (Approved | Applied, Transition::StartRound) => Some(Empty),
-            (Empty | Rejected, Transition::Renew) => Some(Approved),
+            (Empty | Rejected, Transition::Renew) => Some(Empty),
             _ => None,
         }
     }
@@ -87,21 +87,10 @@ impl Task {
         Self {
             version: FORMAT_VERSION,
             name: new.name,
-            state: State::Running,
-            base: new.base,
-            snapshot: new.snapshot,
-            commit: None,
-            branch: None,
-            changes: Vec::new(),
-            findings: Vec::new(),
-            tests: Vec::new(),
-            prompt: new.prompt,
-            carried: Vec::new(),
-            approval: None,
-            applied: None,
-            advice: None,
-            generated: None,
-            follow_ups: Vec::new(),
+            round: Round {
+                prompt: new.prompt,
+                ..Round::new(State::Running, new.base, new.snapshot)
+            },
             sandbox: new.sandbox,
             outcome: None,
             exit_code: None,
@@ -128,11 +117,32 @@ impl Task {
         }
     }
 
-    fn advance(&mut self, transition: Transition) -> Result<(), WrongState> {
-        self.state = self.state.after(transition).ok_or_else(|| WrongState {
+    /// The state that `transition` leads to.
+    fn next_state(&self, transition: Transition) -> Result<State, WrongState> {
+        self.state.after(transition).ok_or_else(|| WrongState {
             name: self.name.clone(),
             state: self.state,
-        })?;
+        })
+    }
+
+    fn advance(&mut self, transition: Transition) -> Result<(), WrongState> {
+        self.round.decision.state = self.next_state(transition)?;
+        Ok(())
+    }
+
+    /// Starts a follow-up in the present round.
+    pub fn start_turn(&mut self, prompt: String) -> Result<(), WrongState> {
+        self.advance(Transition::StartTurn)?;
+        if self.prompt.is_empty() {
+            self.prompt = prompt;
+        } else {
+            self.follow_ups.push(prompt);
+        }
+        self.outcome = None;
+        self.exit_code = None;
+        self.summary = None;
+        self.tests.clear();
+        self.advice = None;
         Ok(())
     }
 
@@ -140,6 +150,61 @@ impl Task {
     pub fn end_turn(&mut self) -> Result<(), WrongState> {
         let has_patch = self.commit.is_some();
         self.advance(Transition::EndTurn { has_patch })
+    }
+
+    /// Goes back to the approved round before, if the present one leaves nothing to decide on.
+    pub fn drop_empty_round(&mut self) {
+        let adds_nothing = |round: &mut Task| {
+            let mut admissible = self.admissible.iter();
+            round.name == self.name
+                && self.round.state == State::Empty
+                && admissible.all(|file| round.admissible.contains(file))
+        };
+        if let Some(approved) = self.earlier.pop_if(adds_nothing) {
+            self.round = approved.round;
+        }
+    }
+
+    /// Fails where `approve` would, for a caller that has work to do first.
+    pub fn check_approvable(&self) -> Result<(), WrongState> {
+        self.next_state(Transition::Approve).map(drop)
+    }
+
+    pub fn approve(&mut self, approval: Approval) -> Result<(), WrongState> {
+        self.advance(Transition::Approve)?;
+        self.round.decision.branch = Some(self.name.branch());
+        self.round.decision.approval = Some(approval);
+        Ok(())
+    }
+
+    /// Sets the approved round aside. `snapshot` holds its result, which the next builds on.
+    pub fn start_round(&mut self, snapshot: CommitId) -> Result<(), WrongState> {
+        let state = self.next_state(Transition::StartRound)?;
+        let mut earlier = std::mem::take(&mut self.earlier);
+        earlier.push(self.clone());
+        self.earlier = earlier;
+        self.round = Round::new(state, self.approved_tip(), snapshot);
+        Ok(())
+    }
+
+    /// Starts a round for the change from `base` to the branch's `tip`, in place of a follow-up
+    /// that came to nothing. `snapshot` holds the files of `base`.
+    pub fn start_branch_round(
+        &mut self,
+        base: Option<CommitId>,
+        snapshot: CommitId,
+        tip: CommitId,
+    ) -> Result<(), WrongState> {
+        if self.approval.is_some() {
+            self.start_round(snapshot)?;
+        }
+        let state = self.next_state(Transition::Renew)?;
+        self.replaced.extend(self.round.commit);
+        self.round = Round {
+            from_branch: Some(tip),
+            ..Round::new(state, base, snapshot)
+        };
+        Ok(())
     }
 
     pub fn reject(&mut self) -> Result<(), WrongState> {
@@ -150,8 +215,9 @@ impl Task {
     /// round, since a follow-up can start at any time. Returns whether there is such a round.
     pub fn record_landing(&mut self, tip: &str, landing: Landing) -> bool {
         let is_meant = |round: &Task| {
-            let approval = round.approval.as_ref();
-            approval.is_some_and(|approval| approval.tip.to_string() == tip)
+            round
+                .approved_tip()
+                .is_some_and(|own| own.to_string() == tip)
         };
         let round = if is_meant(self) {
             Some(self)
@@ -169,7 +235,7 @@ impl Task {
         if round.advance(transition).is_err() {
             return false;
         }
-        round.applied = applied;
+        round.round.decision.applied = applied;
         true
     }
 }

@@ -51,17 +51,16 @@ pub fn fork(project: &Project, config: &Config, name: &TaskName, count: u32) -> 
     if !project.repo.is_current(&stored)? {
         return Err(Failure::refused(format!("`{name}` changed just now")).hint("try again"));
     }
+    let store = store.filter(|_| !task.has_outgrown_workspace());
     let original = store.map(open).transpose()?;
 
     let forks = run::start_new_patch(project, &mut task).and_then(|()| {
         let copy = |(number, name)| {
-            let fork = Task {
-                name,
-                attempt: Some(number),
-                id: Token::random()?,
-                created: Timestamp::now(),
-                ..task.clone()
-            };
+            let mut fork = task.clone();
+            fork.name = name;
+            fork.attempt = Some(number);
+            fork.id = Token::random()?;
+            fork.created = Timestamp::now();
             create(project, original.as_ref(), fork)
         };
         names.into_iter().map(copy).collect()

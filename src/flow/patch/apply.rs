@@ -1,6 +1,5 @@
-//! Merges a patch into the working tree, keeping whatever the user did meanwhile.
+//! Gates a task, a fetched branch or a patch file, and hands it to `incoming` to merge.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use gix::ObjectId;
@@ -8,32 +7,35 @@ use sha2::{Digest, Sha256};
 
 use super::approve::{self, Answers};
 use super::fetched::Fetched;
+use super::incoming::{Incoming, NOTHING};
 use super::land::Site;
-use super::{file, proof};
+use super::moved::Moved;
+use super::versions::{Record, Version, Versions};
+use super::{file, proof, shown};
 use crate::config::Config;
 use crate::domain::change::{Change, Entry};
 use crate::domain::id::{CommitId, TaskName};
 use crate::domain::path::RepoPath;
-use crate::domain::task::{Applied, Approval, State, Task};
+use crate::domain::task::{Applied, Landing, State, Task};
 use crate::domain::trailers::Trailers;
 use crate::domain::verdict::Withheld;
 use crate::flow::access::audit;
 use crate::flow::project::Project;
 use crate::flow::{Failure, Result, cloud};
+use crate::repo::approval::GatedTree;
 use crate::repo::base::Base;
-use crate::repo::journal::{Direction, KEPT_STEPS, Step};
+use crate::repo::journal::{KEPT_STEPS, Step};
 use crate::repo::tasks::Stored;
-use crate::repo::tree::Difference;
-use crate::trusted::gate::{CheckedPatch, Gate};
+use crate::trusted::gate::{CheckedPatch, ClearedPatch, Context, Gate};
 
-const NOTHING: &str = "nothing was applied";
-
+/// The flags of `ftl apply`.
 #[derive(Clone, Copy, Default)]
 pub struct How {
     pub commit: bool,
     pub merge: bool,
 }
 
+/// What an apply did.
 #[derive(Default)]
 pub struct Landed {
     /// None if it was there already.
@@ -43,132 +45,200 @@ pub struct Landed {
     pub conflicts: Vec<RepoPath>,
     /// Files that the patch does not name, but that its changes followed a rename into.
     pub followed: Vec<RepoPath>,
+    /// Files that had lost what an earlier apply wrote, and have it again.
+    pub restored: Vec<RepoPath>,
+    /// If it was there already: the files in which the user has edited it since.
+    pub edited: Vec<RepoPath>,
     pub withheld: Vec<Withheld>,
 }
 
-/// A change that has passed the gate: the difference between two trees.
-struct Incoming {
-    label: String,
-    /// The same for the same change.
-    source: String,
-    base: ObjectId,
-    theirs: ObjectId,
-    /// A task of the user's own.
-    task: Option<TaskName>,
-    /// The approved commit, which `--commit` takes as it is if it can.
-    tip: Option<CommitId>,
-    text: String,
-    trailers: Trailers,
-}
-
-/// Applies each approved round of a task that the working tree does not have yet.
-pub fn task(project: &Project, config: &Config, stored: &mut Stored, how: How) -> Result<Landed> {
-    let (repo, task) = (&project.repo, &stored.task);
-    let (name, branch) = (task.name.clone(), task.name.branch());
-    let rounds = approved_rounds(task);
-    let Some((&(last, approval), earlier)) = rounds.split_last() else {
+/// Applies each approved round of a task that the working tree does not have yet. `allow` answers
+/// holds that have come up since the approval.
+pub fn task(
+    project: &Project,
+    config: &Config,
+    stored: &mut Stored,
+    allow: &[RepoPath],
+    how: How,
+) -> Result<Landed> {
+    let repo = &project.repo;
+    let task = &stored.task;
+    let name = task.name.clone();
+    let branch = name.branch();
+    let rounds = task.branch_rounds();
+    let is_open = matches!(task.state, State::Running | State::Pending);
+    let last = rounds.last().filter(|_| !is_open);
+    let Some((&last, tip)) = last.and_then(|last| Some((last, last.approved_tip()?))) else {
         return Err(
             Failure::refused(format!("`{name}` is {}, not approved", task.state)).hint(format!(
                 "`ftl review {name}` shows it and lets you approve it"
             )),
         );
     };
-    let tip = approval.tip;
-    if repo.branch_tip(&name)?.is_some_and(|now| now != tip) {
-        return Err(moved(&branch, tip));
-    }
-    if !(rounds.iter()).all(|(round, _)| proof::exists(project, round)) {
+    let is_unproven = |round: &Task| round.approval.is_some() && !proof::exists(project, round);
+    if task.rounds().any(is_unproven) {
         return Err(
             Failure::refused(format!("`{name}` was not approved on this machine")).hint(format!(
                 "read and apply its branch with `ftl review {branch}`"
             )),
         );
     }
+    let branch_tip = match Moved::find(project, config, task)? {
+        None => Some(tip),
+        Some(moved) if !moved.is_same_change => return Err(moved.refusal()),
+        Some(moved) => Some(moved.branch.tip).filter(|_| !moved.needs_approval()),
+    };
 
     let site = Site::enter(project, config)?;
-    let landing = &rounds[rounds_in_place(&site, earlier)?..];
-    let (mut allowed, mut text) = (Vec::new(), String::new());
-    for (round, approval) in landing {
-        let (base, theirs) = (repo.tree_of(round.snapshot)?, repo.tree_of(round.commit)?);
-        let answers = Answers {
-            allow: approval.allowed.clone(),
-            skip: Vec::new(),
-        };
-        let before = repo.base(base, &round.left_out)?;
-        let gate = Gate::new(&before, &site.context)?;
-        let objections = objections(&gate.check(repo.changes(base, theirs)?, &answers)?);
-        if !objections.is_empty() {
-            return Err(
-                Failure::refused(format!("{NOTHING}: `{name}` no longer passes the gate"))
-                    .details(objections)
-                    .hint(format!("`ftl diff {name}` shows the patch")),
-            );
-        }
-        allowed.extend(answers.allow);
-        let gap = if text.is_empty() { "" } else { "\n\n" };
-        text = format!("{text}{gap}{}", approve::commit_text(round, &gate));
+    let start = repo.tree_of(rounds[0].snapshot)?;
+    let versions = task_versions(&site, task, start)?;
+    let positions = Versions::new(repo, start, &versions)?.locate(site.now)?;
+    let missing = (versions.len() - positions.in_place()).clamp(1, rounds.len());
+    let mut allowed = allow.to_vec();
+    let mut texts = Vec::new();
+    for round in &rounds[rounds.len() - missing..rounds.len() - 1] {
+        texts.push(clear_round(&site, round, &mut allowed, allow)?.1);
     }
+    let (result, text) = clear_round(&site, last, &mut allowed, allow)?;
+    texts.push(text);
     let incoming = Incoming {
         label: name.to_string(),
         source: tip.to_string(),
-        base: repo.tree_of(landing[0].0.snapshot)?,
-        theirs: repo.tree_of(last.commit)?,
+        start,
+        result,
+        versions,
+        positions,
         task: Some(name.clone()),
-        tip: Some(tip),
-        text,
+        tip: branch_tip,
+        text: texts.join("\n\n"),
         trailers: approve::trailers(last, allowed),
     };
-    let landed = land(&site, incoming, how)
+    let landed = incoming
+        .land(&site, how)
         .map_err(|failure| failure.hint(format!("the approved change is safe on `{branch}`")))?;
     if let Some(saved) = repo.task(&name)? {
         *stored = saved;
     }
-    // The user's files had the change already.
-    let task = &mut stored.task;
-    if task.state == State::Approved && task.approval.as_ref().is_some_and(|now| now.tip == tip) {
-        task.state = State::Applied;
+    // The user's files had the change already, so no step in the journal has marked the task.
+    let is_unmarked =
+        |round: &Task| round.approved_tip() == Some(tip) && round.state == State::Approved;
+    if stored.task.rounds().any(is_unmarked) {
+        stored
+            .task
+            .record_landing(&tip.to_string(), Landing::Present);
         repo.save_task(stored)?;
         audit::record(project, audit::Step::Applied, &stored.task)?;
     }
     Ok(landed)
 }
 
-/// What the task's branch holds, oldest first. None while a follow-up waits for its answer.
-fn approved_rounds(task: &Task) -> Vec<(&Task, &Approval)> {
-    if matches!(task.state, State::Running | State::Pending) {
-        return Vec::new();
-    }
-    let rounds = task.earlier.iter().chain([task]);
-    (rounds.filter_map(|round| Some((round, round.approval.as_ref()?)))).collect()
-}
-
-/// How many of the first rounds the working tree has.
-fn rounds_in_place(site: &Site, rounds: &[(&Task, &Approval)]) -> Result<usize> {
+/// Gates an approved round again, under today's policy and secrets, and adds what its approval
+/// allowed to `allowed`. Returns its result and its commit's text.
+fn clear_round(
+    site: &Site,
+    round: &Task,
+    allowed: &mut Vec<RepoPath>,
+    allow_now: &[RepoPath],
+) -> Result<(GatedTree, String)> {
     let repo = &site.project.repo;
-    let changes_nothing = |base: Option<CommitId>, theirs: Option<CommitId>| -> Result<bool> {
-        let merged = repo.merge(repo.tree_of(base)?, site.now, repo.tree_of(theirs)?)?;
-        Ok(merged.is_clean && merged.tree == site.now)
+    let snapshot = repo.tree_of(round.snapshot)?;
+    let reviewed = repo.tree_of(round.commit)?;
+    let allowed_then = round.approval.iter().flat_map(|approval| &approval.allowed);
+    allowed.extend(allowed_then.clone().cloned());
+    let answers = Answers {
+        allow: allowed_then.chain(allow_now).cloned().collect(),
+        skip: Vec::new(),
     };
-    for (number, (round, approval)) in rounds.iter().enumerate().rev() {
-        let start = Some(rounds[0].0.snapshot);
-        // One that was applied may have been edited since, or thrown away.
-        if repo.descends(site.head, Some(approval.tip))?
-            || changes_nothing(start, round.commit)?
-            || step_on_this_line(site, &approval.tip.to_string())?.is_some()
-                && !changes_nothing(round.commit, start)?
-        {
-            return Ok(number + 1);
-        }
-    }
-    Ok(0)
+    let base = repo.base(snapshot, &round.left_out)?;
+    let gate = Gate::new(&base, &site.context)?;
+    let patch = gate.check(repo.changes(snapshot, reviewed)?, &answers)?;
+    let objections = objections(&patch);
+    let Some(patch) = patch
+        .clear(Vec::new())
+        .ok()
+        .filter(|_| objections.is_empty())
+    else {
+        let name = &round.name;
+        return Err(
+            Failure::refused(format!("{NOTHING}: `{name}` no longer passes the gate"))
+                .details(objections)
+                .hint(format!(
+                    "`ftl diff {name}` shows the patch; `--allow PATH` admits a held file"
+                )),
+        );
+    };
+    let result = repo.gated_tree(snapshot, &patch, reviewed)?;
+    Ok((result, approve::commit_text(round, &gate)))
 }
 
-pub(super) fn moved(branch: &str, tip: CommitId) -> Failure {
-    Failure::refused(format!("`{branch}` moved after you approved it"))
-        .hint(format!("see what changed with `git diff {tip} {branch}`"))
-        .hint(format!(
-            "go back to what you approved with `git branch -f {branch} {tip}`"
-        ))
+/// Every approved form of the task's change, as a change to the tree `start`.
+fn task_versions(site: &Site, task: &Task, start: ObjectId) -> Result<Vec<Version>> {
+    let repo = &site.project.repo;
+    let steps = repo.steps(KEPT_STEPS)?;
+    let approved: Vec<_> = task
+        .rounds()
+        .filter(|round| round.approval.is_some())
+        .collect();
+    let superseded = approved.len() - task.branch_rounds().len();
+    let digests = repo.digests_since(&Vec::from_iter(site.head), approved[0].created)?;
+    let mut versions = Vec::new();
+    let mut branch_start = approved[0].base;
+    let mut has_earlier = true;
+    for (number, round) in approved.into_iter().enumerate() {
+        let Some(tip) = round.approved_tip() else {
+            continue;
+        };
+        let commit = repo.commit(tip)?;
+        if round.from_branch.is_some() {
+            branch_start = round.base;
+            has_earlier = true;
+        }
+        let mut tree = repo.tree_of(round.commit)?;
+        if number < superseded {
+            // The branch has been rewritten since, perhaps on another base.
+            let old_start = repo.tree_of(branch_start)?;
+            if !round.carried.is_empty() {
+                let carried = repo.tree_of(commit.parents.first().copied())?;
+                let carried = replay(site, old_start, carried, start)?;
+                versions.push(Version::new(site, carried, None)?);
+            }
+            tree = replay(site, old_start, commit.tree, start)?;
+        }
+        let source = tip.to_string();
+        let step = steps
+            .iter()
+            .find(|step| step.source.as_ref() == Some(&source));
+        let mut version = Version::new(site, tree, step)?;
+        // A rebase, a cherry-pick and a plain squash keep the digest, as a merge does.
+        let digest = Trailers::parse(&commit.message).and_then(|(_, digest)| digest);
+        if has_earlier && digest.is_some_and(|digest| digests.contains(&digest)) {
+            version.record = Record::Here;
+        } else if round.applied.is_some() {
+            version.record = version.record.max(Record::Elsewhere);
+        }
+        has_earlier = version.record == Record::Here;
+        versions.push(version);
+    }
+    Ok(versions)
+}
+
+/// The change from `old` to `new`, made to the tree `onto`. A file that conflicts is as `new` has it.
+fn replay(site: &Site, old: ObjectId, new: ObjectId, onto: ObjectId) -> Result<ObjectId> {
+    let repo = &site.project.repo;
+    let [old, new] = [merge_input(site, old)?, merge_input(site, new)?];
+    let merged = repo.merge(old, onto, new)?;
+    let new = repo.view(new);
+    let mut edits = std::collections::BTreeMap::new();
+    for path in merged.conflicts {
+        let slot = new.get(&path)?.filter(|slot| !slot.is_folder());
+        edits.insert(path, slot);
+    }
+    Ok(repo.edit(merged.tree, &edits)?)
+}
+
+/// A committed tree, in the form in which it is merged with the working tree.
+fn merge_input(_site: &Site, tree: ObjectId) -> Result<ObjectId> {
+    Ok(tree)
 }
 
 /// Applies somebody else's branch, which the caller has found approved or has had reviewed.
@@ -179,26 +249,88 @@ pub fn branch(
     answers: Answers,
     how: How,
 ) -> Result<Landed> {
-    let (repo, site) = (&project.repo, Site::enter(project, config)?);
-    let base = repo.tree_of(fetched.base)?;
+    let repo = &project.repo;
+    let site = Site::enter(project, config)?;
+    let start = repo.tree_of(fetched.base)?;
+    let base = repo.base(start, &[])?;
     let patch = admit(
-        &site,
-        &repo.base(base, &[])?,
+        project,
+        config,
+        &site.context,
+        &base,
         fetched.changes.clone(),
         &answers,
     )?;
-    let theirs = repo.tree_with_side(base, patch.kept(), |change| &change.new)?;
-    let incoming = Incoming {
+    let result = repo.gated_tree(start, &patch, repo.tree_of(fetched.tip)?)?;
+    let change = Foreign {
         label: fetched.label.clone(),
-        source: format!("{base} {theirs}"),
-        base,
-        theirs,
-        task: None,
+        source: format!("{start} {}", result.id()),
+        start,
+        result,
+        earlier: earlier_versions(&site, fetched, start, &patch)?,
         tip: Some(fetched.tip).filter(|_| fetched.objections.is_empty()),
         text: fetched.text.clone(),
         trailers: fetched.trailers(answers.allow),
     };
-    land_foreign(&site, incoming, &patch, how)
+    let landed = change.land(&site, &patch, how)?;
+    shown::forget(project, &fetched.name);
+    Ok(landed)
+}
+
+/// What this working tree was given of a branch before it moved, oldest first. The branch's own
+/// commits are no evidence: a stranger could pass off the user's lines as ones that it takes back.
+fn earlier_versions(
+    site: &Site,
+    fetched: &Fetched,
+    start: ObjectId,
+    patch: &CheckedPatch,
+) -> Result<Vec<(Step, ObjectId)>> {
+    let repo = &site.project.repo;
+    let label = format!("the apply of {}", fetched.label);
+    let local_label = format!("the apply of {}", fetched.name.branch());
+    let is_local = fetched.label == fetched.name.branch();
+    let is_of_branch = |step: &Step| {
+        step.label == label
+            || step.label == local_label
+            || is_local && step.label.ends_with(&format!("/{}", fetched.label))
+    };
+    // A file that is left out now stays as the user has it.
+    let left_out: Vec<_> = patch
+        .withheld()
+        .iter()
+        .filter_map(Withheld::repo_path)
+        .collect();
+    let mut versions = Vec::new();
+    for step in repo
+        .steps(KEPT_STEPS)?
+        .into_iter()
+        .rev()
+        .filter(is_of_branch)
+    {
+        let sides = step
+            .source
+            .as_ref()
+            .and_then(|source| source.split_once(' '));
+        let Some((Ok(old), Ok(new))) = sides.map(|(old, new)| (old.parse(), new.parse())) else {
+            continue;
+        };
+        // No ref keeps those trees from `git gc`, but the journal keeps what was written.
+        let tree = if repo.has_object(old) && repo.has_object(new) {
+            replay(site, old, new, start)?
+        } else {
+            replay(
+                site,
+                repo.tree_of(step.before)?,
+                repo.tree_of(step.after)?,
+                start,
+            )?
+        };
+        let mut unwanted = repo.diff(tree, start)?;
+        unwanted.retain(|file| left_out.iter().any(|path| file.path.is_within(path)));
+        let edits = unwanted.into_iter().map(|file| (file.path, file.new));
+        versions.push((step, repo.edit(tree, &edits.collect())?));
+    }
+    Ok(versions)
 }
 
 pub fn patch_file(
@@ -208,12 +340,13 @@ pub fn patch_file(
     [allow, skip]: [&[PathBuf]; 2],
     how: How,
 ) -> Result<Landed> {
-    let (repo, text) = (&project.repo, file::read(path)?);
+    let repo = &project.repo;
+    let text = file::read(path)?;
     let site = Site::enter(project, config)?;
     let source = Sha256::new_with_prefix(format!("{skip:?} {allow:?}")).chain_update(&text);
     let source = hex::encode(source.finalize());
     // A hunk can fit a second time, so a patch is read against what it met the first time.
-    let earlier = earlier_step(&site, &source)?.map(|(_, step)| repo.tree_of(step.before));
+    let earlier = earlier_step(&site, &source)?.map(|step| repo.tree_of(step.before));
     let target = earlier.transpose()?.unwrap_or(site.now);
     let changes = file::squash(file::parse(repo, path, &text, target, true)?.steps);
     let answers = approve::answers_among(project, &changes, allow, skip)?;
@@ -221,15 +354,16 @@ pub fn patch_file(
     // A submodule is withheld whatever it was.
     let is_plain = |change: &&Change| !matches!(change.old, Some(Entry::Gitlink { .. }));
     let plain: Vec<_> = changes.iter().filter(is_plain).cloned().collect();
-    let base = repo.tree_with_side(target, &plain, |change| &change.old)?;
-    let patch = admit(&site, &repo.base(base, &site.left_out)?, changes, &answers)?;
+    let start = repo.tree_with_side(target, &plain, |change| &change.old)?;
+    let base = repo.base(start, &site.left_out)?;
+    let patch = admit(project, config, &site.context, &base, changes, &answers)?;
     let name = TaskName::slug(&path.file_stem().unwrap_or_default().to_string_lossy());
-    let incoming = Incoming {
+    let change = Foreign {
         label: path.display().to_string(),
         source,
-        base,
-        theirs: repo.tree_with_side(base, patch.kept(), |change| &change.new)?,
-        task: None,
+        start,
+        result: repo.gated_stored_tree(start, &patch)?,
+        earlier: Vec::new(),
         tip: None,
         text: format!("Apply the patch {name}"),
         trailers: Trailers {
@@ -239,42 +373,93 @@ pub fn patch_file(
             ..Trailers::default()
         },
     };
-    land_foreign(&site, incoming, &patch, how)
+    change.land(&site, &patch, how)
+}
+
+/// A change that no task of the user's made. Its fields are those of `Incoming`.
+struct Foreign {
+    label: String,
+    source: String,
+    start: ObjectId,
+    result: GatedTree,
+    /// The forms in which it was applied before, oldest first.
+    earlier: Vec<(Step, ObjectId)>,
+    tip: Option<CommitId>,
+    text: String,
+    trailers: Trailers,
+}
+
+impl Foreign {
+    fn land(mut self, site: &Site, patch: &CheckedPatch, how: How) -> Result<Landed> {
+        let repo = &site.project.repo;
+        let start = merge_input(site, self.start)?;
+        let result = self.result;
+        let is_this = |(step, _): &mut (Step, ObjectId)| step.source.as_ref() == Some(&self.source);
+        let mut step = self.earlier.pop_if(is_this).map(|(step, _)| step);
+        if step.is_none() && self.earlier.is_empty() {
+            step = earlier_step(site, &self.source)?;
+        }
+        let mut versions = Vec::new();
+        for (step, tree) in &self.earlier {
+            versions.push(Version::new(site, *tree, Some(step))?);
+        }
+        versions.push(Version::new(site, result.id(), step.as_ref())?);
+        let incoming = Incoming {
+            positions: Versions::new(repo, start, &versions)?.locate(site.now)?,
+            label: self.label,
+            source: self.source,
+            start,
+            result,
+            versions,
+            task: None,
+            tip: self.tip,
+            text: self.text,
+            trailers: self.trailers,
+        };
+        Ok(Landed {
+            withheld: patch.withheld().to_vec(),
+            ..incoming.land(site, how)?
+        })
+    }
+}
+
+fn earlier_step(site: &Site, source: &str) -> Result<Option<Step>> {
+    let mut steps = site.project.repo.steps(KEPT_STEPS)?.into_iter();
+    Ok(steps.find(|step| step.source.as_deref() == Some(source)))
 }
 
 /// Gates a change that comes with no answers of the user's but these.
 pub(super) fn admit(
-    site: &Site,
+    project: &Project,
+    config: &Config,
+    context: &Context,
     base: &Base,
     changes: Vec<Change>,
     answers: &Answers,
-) -> Result<CheckedPatch> {
-    let patch = Gate::new(base, &site.context)?.check(changes, answers)?;
-    if !patch.obstacles().is_empty() {
-        return Err(Failure::refused("the patch does not pass the gate, so nothing was changed")
-            .details(patch.obstacles())
-            .hint("leave a file out with `--skip PATH`; once you have read a held one, admit it with `--allow PATH`"));
-    }
+) -> Result<ClearedPatch> {
+    let patch = Gate::new(base, context)?.check(changes, answers)?;
     if patch.kept().is_empty() {
         return Err(
             Failure::refused("the patch has no change that the gate keeps")
                 .details(objections(&patch)),
         );
     }
-    let (project, known, mut blocks) = (site.project, &site.context.known, Vec::new());
-    let config = project.config()?;
-    cloud::guard(project, &config, known, patch.kept(), &mut blocks);
-    if !blocks.is_empty() {
-        return Err(Failure::refused(
-            "the patch does not pass the guardrail, so nothing was changed",
-        )
-        .details(blocks)
-        .hint("leave a file out with `--skip PATH`"));
+    // What the gate refuses is not sent to the guardrail.
+    let passes_gate = patch.obstacles().is_empty();
+    let mut blocks = Vec::new();
+    if passes_gate {
+        cloud::guard(project, config, &context.known, patch.kept(), &mut blocks);
     }
-    Ok(patch)
+    patch.clear(blocks).map_err(|obstacles| {
+        let judge = if passes_gate { "guardrail" } else { "gate" };
+        Failure::refused(format!("the patch does not pass the {judge}, so nothing was changed"))
+            .details(obstacles)
+            .hint("leave a file out with `--skip PATH`; once you have read a held one, admit it with `--allow PATH`")
+    })
 }
 
-fn objections(patch: &CheckedPatch) -> Vec<String> {
+/// A line for each withheld file, block and unanswered hold.
+pub(super) fn objections(patch: &CheckedPatch) -> Vec<String> {
     let withheld = patch
         .withheld()
         .iter()
@@ -282,131 +467,4 @@ fn objections(patch: &CheckedPatch) -> Vec<String> {
     withheld
         .chain(patch.obstacles().into_iter().map(ToString::to_string))
         .collect()
-}
-
-fn land_foreign(site: &Site, incoming: Incoming, patch: &CheckedPatch, how: How) -> Result<Landed> {
-    Ok(Landed {
-        withheld: patch.withheld().to_vec(),
-        ..land(site, incoming, how)?
-    })
-}
-
-/// With the number of steps that have come since.
-fn earlier_step(site: &Site, source: &str) -> Result<Option<(usize, Step)>> {
-    let mut steps = site.project.repo.steps(KEPT_STEPS)?.into_iter().enumerate();
-    Ok(steps.find(|(_, step)| step.source.as_deref() == Some(source)))
-}
-
-/// What was applied on another line of history says nothing about these files.
-fn step_on_this_line(site: &Site, source: &str) -> Result<Option<(usize, Step)>> {
-    Ok(match earlier_step(site, source)? {
-        Some((since, step))
-            if step.branch == site.branch
-                && site.project.repo.descends(site.head, step.started_at)? =>
-        {
-            Some((since, step))
-        }
-        _ => None,
-    })
-}
-
-fn land(site: &Site, incoming: Incoming, how: How) -> Result<Landed> {
-    let (repo, label) = (&site.project.repo, &incoming.label);
-    let earlier = step_on_this_line(site, &incoming.source)?;
-    let merged = repo.merge(incoming.base, site.now, incoming.theirs)?;
-    // A conflict with an earlier apply is a later edit of the user's, or its own markers.
-    if merged.is_clean && merged.tree == site.now || !merged.is_clean && earlier.is_some() {
-        return Ok(Landed::default());
-    }
-    if !merged.is_clean && (!how.merge || merged.tree == site.now) {
-        return Err(
-            Failure::refused(format!("{NOTHING}: your edits conflict with `{label}` in"))
-                .details(merged.conflicts)
-                .hint("`--merge` applies it with conflict markers, and `ftl undo` takes that back"),
-        );
-    }
-    let touched = repo.diff(site.now, merged.tree)?;
-    let named: HashSet<_> = (repo.diff(incoming.base, incoming.theirs)?.into_iter())
-        .map(|d| d.path)
-        .collect();
-    let followed: Vec<_> = touched
-        .iter()
-        .map(|d| d.path.clone())
-        .filter(|path| !named.contains(path))
-        .collect();
-    // The merge follows renames, and a stranger chose the base, so what really lands is gated too.
-    if incoming.task.is_none() || !followed.is_empty() {
-        let answers = Answers {
-            allow: incoming.trailers.allowed.clone(),
-            skip: Vec::new(),
-        };
-        let base = repo.base(site.now, &site.left_out)?;
-        let patch =
-            Gate::new(&base, &site.context)?.check(repo.stored_changes(&touched)?, &answers)?;
-        if !objections(&patch).is_empty() {
-            return Err(Failure::refused(format!(
-                "{NOTHING}: merged with your files, `{label}` does not pass the gate"
-            ))
-            .details(objections(&patch)));
-        }
-    }
-
-    // Signing can wait for a passphrase, so the files are looked at afterwards.
-    let commit = (how.commit && merged.is_clean)
-        .then(|| commit(site, &incoming, &touched))
-        .transpose()?;
-    let update = site.prepare(merged.tree, NOTHING)?;
-    // Making the latest step whole again is no new step.
-    let resumed = earlier.filter(|(since, step)| {
-        let ends_alike = (repo.tree_of(step.after)).is_ok_and(|tree| tree == merged.tree);
-        *since == 0 && commit.is_none() && step.head.is_none() && ends_alike
-    });
-    let (step, direction) = match resumed {
-        Some((_, step)) => (step, Direction::Redo),
-        None => {
-            let step = Step {
-                task: incoming.task,
-                source: Some(incoming.source),
-                head: commit.map(|new| (site.head, new)),
-                ..site.step(format!("the apply of {label}"), &update)?
-            };
-            (step, Direction::Do)
-        }
-    };
-    let head = commit.map(|new| (site.head, Some(new)));
-    site.perform(update, &step, direction, head)?;
-    Ok(Landed {
-        applied: Some(Applied {
-            before: step.before,
-            after: step.after,
-        }),
-        commit,
-        conflicts: merged.conflicts,
-        followed,
-        withheld: Vec::new(),
-    })
-}
-
-fn commit(site: &Site, incoming: &Incoming, touched: &[Difference]) -> Result<CommitId> {
-    let repo = &site.project.repo;
-    if !repo.merge_heads().is_empty() {
-        return Err(Failure::refused(format!("{NOTHING}: a merge is under way"))
-            .hint("finish it, or apply without `--commit`"));
-    }
-    let uncommitted = site.uncommitted(touched)?;
-    if !uncommitted.is_empty() {
-        return Err(Failure::refused(format!(
-            "{NOTHING}: the commit would take in your uncommitted edits to"
-        ))
-        .details(uncommitted)
-        .hint("commit or stash them, or apply without `--commit`"));
-    }
-    let edits = touched.iter().map(|d| (d.path.clone(), d.new)).collect();
-    let tree = repo.edit(repo.tree_of(site.head)?, &edits)?;
-    match incoming.tip.map(|tip| repo.commit(tip)).transpose()? {
-        Some(tip) if tip.tree == tree && tip.parents == Vec::from_iter(site.head) => Ok(tip.id),
-        _ => {
-            Ok(repo.commit_approved(tree, site.head, &incoming.text, incoming.trailers.clone())?)
-        }
-    }
 }

@@ -3,21 +3,21 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use super::{apply, proof};
+use super::commits::{Planned, commit_round};
+use super::proof;
 use crate::config::Config;
 use crate::domain::change::{Change, Entry};
-use crate::domain::id::{CommitId, TaskName};
+use crate::domain::id::TaskName;
 use crate::domain::path::RepoPath;
-use crate::domain::task::{Approval, State, Task};
+use crate::domain::task::{Approval, Task};
 use crate::domain::trailers::Trailers;
 use crate::domain::verdict::{Finding, Level, Withheld};
 use crate::flow::access::audit;
-use crate::flow::finish::{gate_carried, record_tree};
+use crate::flow::finish::{carried_findings, gate_carried, record_tree};
 use crate::flow::project::{Project, readings_of};
-use crate::flow::{Failure, Result, cloud, run, tasks};
-use crate::repo::Repo;
+use crate::flow::{Failure, Result, cloud, run};
+use crate::repo::RepoError;
 use crate::repo::base::Base;
-use crate::repo::branch::Transplant;
 use crate::repo::tasks::Stored;
 pub use crate::trusted::gate::Answers;
 use crate::trusted::gate::Gate;
@@ -62,7 +62,13 @@ pub fn answers(
     })
 }
 
-/// The same for a patch file or a fetched branch.
+/// Reads `--allow` for an apply, where a hold may be on any path that the merge reaches.
+pub fn paths(project: &Project, typed: &[PathBuf]) -> Vec<RepoPath> {
+    let first = |typed: &PathBuf| readings_of(&project.repo, typed).next();
+    typed.iter().filter_map(first).collect()
+}
+
+/// Reads `--allow` and `--skip` for a patch file or a fetched branch.
 pub fn answers_among(
     project: &Project,
     changes: &[Change],
@@ -84,24 +90,17 @@ pub fn answers_among(
     })
 }
 
-/// Approves `stored` exactly as it was read: if its record has changed since, nothing happens.
+/// Approves `stored` exactly as it was read: if its patch has changed since, nothing happens.
 pub fn approve(
     project: &Project,
     config: &Config,
     stored: &mut Stored,
     answers: Answers,
 ) -> Result<()> {
-    let (repo, name) = (&project.repo, stored.task.name.clone());
+    let repo = &project.repo;
+    let name = stored.task.name.clone();
     let mut task = stored.task.clone();
-    match task.state {
-        State::Pending | State::Empty => {}
-        State::Running => return Err(tasks::still_running(&name)),
-        state => {
-            return Err(Failure::refused(format!("`{name}` is already {state}"))
-                .hint(format!("`ftl diff {name}` shows its patch")));
-        }
-    }
-    refuse_changed_branch(repo, &task)?;
+    task.check_approvable()?;
     let snapshot = repo.tree_of(task.snapshot)?;
     let reviewed = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
     let base = repo.base(snapshot, &task.left_out)?;
@@ -115,7 +114,12 @@ pub fn approve(
     changes.extend(admitted);
     let patch = gate.check(changes, &answers)?;
     refuse_unseen(&name, &shown, patch.kept(), &answers)?;
-    let is_kept = |path: &RepoPath| patch.kept().binary_search_by(|c| c.path.cmp(path)).is_ok();
+    let kept: HashSet<_> = patch
+        .kept()
+        .iter()
+        .map(|change| change.path.clone())
+        .collect();
+    let is_kept = |path: &RepoPath| kept.contains(path);
     let tree = repo.tree_with(snapshot, &patch, Some(reviewed))?;
     if tree == snapshot {
         return Err(
@@ -135,13 +139,13 @@ pub fn approve(
     };
     let transplant = (repo.transplant(&task, tree)?)
         .map_err(|paths| cannot_carry(paths.iter().map(RepoPath::to_string).collect()))?;
-    let (mut findings, withheld) = gate_carried(repo, &task, &context, &transplant)?;
+    let carried = gate_carried(repo, &task, &context, &transplant)?;
+    let withheld = carried.iter().flat_map(|patch| patch.withheld());
+    let withheld: Vec<_> = withheld.map(|file| file.path.clone()).collect();
     if !withheld.is_empty() {
-        return Err(cannot_carry(
-            withheld.into_iter().map(|file| file.path).collect(),
-        ));
+        return Err(cannot_carry(withheld));
     }
-    findings.extend_from_slice(patch.findings());
+    let mut findings: Vec<_> = carried.iter().flat_map(carried_findings).collect();
     // The run knew shadows, secrets and a policy that this process may not.
     let blocks = task
         .findings
@@ -153,11 +157,10 @@ pub fn approve(
     };
     findings.extend(blocks.filter(stands).cloned());
     cloud::guard(project, config, &context.known, patch.kept(), &mut findings);
-    findings.sort();
-    findings.dedup_by(|one, other| {
-        (&one.rule, &one.path, one.line) == (&other.rule, &other.path, other.line)
-    });
-    refuse_unanswered(project, &task, &findings, &answers)?;
+    let refuse = |open| refusal(project, &task, open);
+    let patch = patch.clear(findings).map_err(refuse)?;
+    let carried = carried.map(|patch| patch.clear(Vec::new()).map_err(refuse));
+    let carried = carried.transpose()?;
 
     let proposed = task.commit;
     if tree != reviewed {
@@ -168,39 +171,52 @@ pub fn approve(
     task.withheld.extend_from_slice(patch.withheld());
     task.withheld.sort();
     task.withheld.dedup_by(|one, other| one.path == other.path);
-    let tip = commit_branch(repo, &task, &transplant, &gate, &answers)?;
-    (task.state, task.branch) = (State::Approved, Some(name.branch()));
-    (task.findings, task.carried) = (findings, transplant.carried);
-    task.approval = Some(Approval {
-        tip,
+    task.findings = patch.findings().to_vec();
+    task.carried = transplant.carried.clone();
+
+    let mut planned = Vec::new();
+    if let Some(carried) = &carried {
+        let beneath = repo.gated_tree(repo.tree_of(task.base)?, carried, transplant.beneath)?;
+        planned.push(Planned::carried(&task, beneath));
+    }
+    let result = repo
+        .gated_tree(snapshot, &patch, tree)?
+        .transplanted(&transplant)?;
+    let text = commit_text(&task, &gate);
+    planned.push(Planned::patch(&task, result, text, answers.allow.clone()));
+    let committed = commit_round(repo, &task, &planned)?;
+    task.approve(Approval {
+        tip: committed.approved,
         proposed,
         allowed: answers.allow,
         skipped: answers.skip,
-    });
+    })?;
     proof::keep(project, &task)?;
-    stored.task = task;
-    repo.save_task_with_branch(stored, tip)?;
-    audit::record(project, audit::Step::Approved, &stored.task)
+    loop {
+        let mut seen = std::mem::replace(&mut stored.task, task.clone());
+        let saved = repo.save_task_moving_branch(stored, committed.old_tip, committed.new_tip);
+        // Tests that ended during the review have saved their results, and changed nothing else.
+        if let Err(RepoError::Raced(_)) = saved
+            && let Some(current) = repo.task(&name)?
+            && seen.take_results_of(&current.task)
+            && seen == current.task
+        {
+            task.take_results_of(&current.task);
+            *stored = current;
+            continue;
+        }
+        saved?;
+        return audit::record(project, audit::Step::Approved, &stored.task);
+    }
 }
 
-/// A follow-up's commit goes on top of the approved one, and must not move anything else.
-fn refuse_changed_branch(repo: &Repo, task: &Task) -> Result<()> {
-    let approved = task
-        .earlier
-        .last()
-        .and_then(|round| round.approval.as_ref());
-    let Some(Approval { tip, .. }) = approved else {
-        return Ok(());
-    };
-    let branch = task.name.branch();
-    match repo.branch_tip(&task.name)? {
-        Some(now) if now != *tip => Err(apply::moved(&branch, *tip)),
-        Some(_) if repo.is_checked_out(&branch)? => Err(Failure::refused(format!(
-            "`{branch}` is checked out, so it cannot take another commit"
-        ))
-        .hint("run `git switch --detach` in that working tree, then approve again")),
-        _ => Ok(()),
-    }
+/// Moving a branch that is checked out would leave that working tree behind.
+pub(super) fn checked_out(name: &TaskName) -> Failure {
+    let branch = name.branch();
+    Failure::refused(format!(
+        "`{branch}` is checked out, so it cannot take another commit"
+    ))
+    .hint("run `git switch --detach` in that working tree, then approve again")
 }
 
 /// The withheld changes that the answers ask for.
@@ -262,29 +278,15 @@ fn refuse_unseen(
         .hint(format!("read them with `ftl export {name} --withheld DIR`, then give each to `--allow` or `--skip`")))
 }
 
-fn covers(answered: &[RepoPath], path: &RepoPath) -> bool {
+pub(super) fn covers(answered: &[RepoPath], path: &RepoPath) -> bool {
     answered.iter().any(|answer| path.is_within(answer))
 }
 
-fn refuse_unanswered(
-    project: &Project,
-    task: &Task,
-    findings: &[Finding],
-    answers: &Answers,
-) -> Result<()> {
-    let is_open = |finding: &&Finding| match finding.level {
-        Level::Block => true,
-        Level::Hold => !finding
-            .path
-            .as_ref()
-            .is_some_and(|path| covers(&answers.allow, path)),
-        Level::Warn => false,
-    };
-    let open: Vec<_> = findings.iter().filter(is_open).collect();
-    if open.is_empty() {
-        return Ok(());
+/// Logs and explains the blocks and holds that stand in the way.
+fn refusal(project: &Project, task: &Task, open: Vec<Finding>) -> Failure {
+    if let Err(failure) = audit::refusal(project, task, &Vec::from_iter(&open)) {
+        return failure;
     }
-    audit::refusal(project, task, &open)?;
     let name = &task.name;
     let mut failure = Failure::refused(format!("`{name}` cannot be approved as it is"))
         .details(&open)
@@ -294,32 +296,7 @@ fn refuse_unanswered(
     if open.iter().any(|finding| finding.level == Level::Hold) {
         failure = failure.hint("once you have read a held file, admit it with `--allow PATH`");
     }
-    Err(failure)
-}
-
-fn commit_branch(
-    repo: &Repo,
-    task: &Task,
-    transplant: &Transplant,
-    gate: &Gate,
-    answers: &Answers,
-) -> Result<CommitId> {
-    let mut parent = task.base;
-    if !transplant.carried.is_empty() {
-        // Their holds have been answered, and their binaries are the user's own.
-        let trailers = Trailers {
-            agent: "none".into(),
-            ..trailers(task, transplant.carried.clone())
-        };
-        parent = Some(repo.commit_approved(
-            transplant.beneath,
-            parent,
-            &carried_text(&task.name),
-            trailers,
-        )?);
-    }
-    let trailers = trailers(task, answers.allow.clone());
-    Ok(repo.commit_approved(transplant.tree, parent, &commit_text(task, gate), trailers)?)
+    failure
 }
 
 pub(super) fn trailers(task: &Task, allowed: Vec<RepoPath>) -> Trailers {

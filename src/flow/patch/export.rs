@@ -4,9 +4,9 @@ use std::path::Path;
 
 use gix::ObjectId;
 
-use super::apply;
 use super::approve::{self, Answers};
 use super::fetched::Found;
+use super::moved::{self, Moved};
 use crate::config::Config;
 use crate::domain::change::Change;
 use crate::domain::id::{CommitId, TaskName};
@@ -15,6 +15,7 @@ use crate::domain::trailers::TASK;
 use crate::domain::verdict::{Finding, Level, Withheld};
 use crate::flow::project::Project;
 use crate::flow::{Failure, Result, tasks};
+use crate::repo::Repo;
 use crate::repo::base::Base;
 use crate::trusted::gate::{CheckedPatch, Gate};
 
@@ -30,7 +31,11 @@ fn result_of(task: &Task) -> Result<CommitId> {
 pub fn mail(project: &Project, config: &Config, found: &Found) -> Result<Vec<u8>> {
     let repo = &project.repo;
     let commits = match found {
-        Found::Branch(fetched) if fetched.objections.is_empty() => fetched.commits.clone(),
+        Found::Branch(fetched)
+            if fetched.objections.is_empty() && is_straight(repo, &fetched.commits)? =>
+        {
+            fetched.commits.clone()
+        }
         // Exactly what a review shows, under a message that hides nothing.
         Found::Branch(fetched) => vec![repo.commit_internally(
             repo.tree_of(fetched.tip)?,
@@ -38,16 +43,50 @@ pub fn mail(project: &Project, config: &Config, found: &Found) -> Result<Vec<u8>
             &format!("{}\n\n{TASK}{}", fetched.text, fetched.name),
         )?],
         Found::Task(stored) => match &stored.task.approval {
-            Some(approval) => {
-                let first = stored.task.earlier.first().unwrap_or(&stored.task);
-                let commits = repo.commits(approval.tip, &Vec::from_iter(first.base), &[])?;
-                commits.iter().map(|commit| commit.id).collect()
-            }
+            Some(approval) => approved(project, config, &stored.task, approval.tip)?,
             None => unapproved(project, config, &stored.task)?,
         },
     };
     let mails = commits.into_iter().map(|commit| Ok(repo.as_mail(commit)?));
     Ok(mails.collect::<Result<Vec<_>>>()?.join(&b'\n'))
+}
+
+/// A mail cannot hold a merge.
+fn is_straight(repo: &Repo, commits: &[CommitId]) -> Result<bool> {
+    for &commit in commits {
+        if repo.commit(commit)?.parents.len() > 1 {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The branch's commits if their approval stands, or else those that approval made.
+fn approved(
+    project: &Project,
+    config: &Config,
+    task: &Task,
+    tip: CommitId,
+) -> Result<Vec<CommitId>> {
+    let repo = &project.repo;
+    if let Some(moved) = Moved::find(project, config, task)?
+        && !moved.needs_approval()
+        && is_straight(repo, &moved.branch.commits)?
+    {
+        return Ok(moved.branch.commits);
+    }
+    let base = task.branch_rounds().first().and_then(|round| round.base);
+    let commits = repo.commits(tip, &Vec::from_iter(base), &[])?;
+    let commits: Vec<_> = commits.iter().map(|commit| commit.id).collect();
+    if is_straight(repo, &commits)? {
+        return Ok(commits);
+    }
+    let text = format!("Task {0}\n\n{TASK}{0}", task.name);
+    Ok(vec![repo.commit_internally(
+        repo.tree_of(tip)?,
+        &Vec::from_iter(base),
+        &text,
+    )?])
 }
 
 /// The commits that approval would make, without the approval.
@@ -77,7 +116,7 @@ fn unapproved(project: &Project, config: &Config, task: &Task) -> Result<Vec<Com
         )?);
     }
     commits.push(commit(
-        transplant.tree,
+        transplant.tree_for(tree).unwrap_or(tree),
         commits.last().copied().or(task.base),
         &text,
     )?);
@@ -96,7 +135,14 @@ pub fn worktree(
         let branch = TaskName::branch(name);
         match repo.branch_tip(name)? {
             None => repo.move_ref(&format!("refs/heads/{branch}"), None, Some(tip))?,
-            Some(now) if now != tip => return Err(apply::moved(&branch, tip)),
+            Some(now) if now != tip => {
+                return Err(Failure::refused(format!(
+                    "`{branch}` no longer holds the approved change"
+                ))
+                .hint(format!(
+                    "rename it with `git branch -m {branch} NEW`, and try again"
+                )));
+            }
             Some(_) => {}
         }
         Ok(repo.add_worktree(folder, &branch).map(|()| None)?)
@@ -105,7 +151,10 @@ pub fn worktree(
         Found::Task(stored) => {
             let task = &stored.task;
             if let Some(approval) = &task.approval {
-                return on_branch(&task.name, approval.tip);
+                return on_branch(
+                    &task.name,
+                    moved::approved_tip(project, config, task, approval.tip)?,
+                );
             }
             let (snapshot, result) = (
                 repo.tree_of(task.snapshot)?,
@@ -137,7 +186,7 @@ pub fn worktree(
             }
             (
                 fetched.base,
-                repo.tree_with_side(fork, patch.kept(), |change| &change.new)?,
+                repo.tree_with(fork, &patch, Some(repo.tree_of(fetched.tip)?))?,
                 patch,
             )
         }

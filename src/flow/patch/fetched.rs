@@ -6,23 +6,24 @@
 use std::str::FromStr;
 
 use bstr::ByteSlice;
+use gix::ObjectId;
 
 use super::approve::{Answers, defuse, holds_credential};
 use super::check::commits::objection;
 use super::check::rules;
-use super::land::Site;
-use super::{apply, proof};
+use super::span::Span;
+use super::{apply, proof, shown};
 use crate::config::Config;
 use crate::domain::change::Change;
 use crate::domain::id::{CommitId, IdError, TaskName};
 use crate::domain::path::RepoPath;
 use crate::domain::task::ChangedPath;
-use crate::domain::trailers::{TASK, Trailers};
+use crate::domain::trailers::{Block, Trailers};
 use crate::domain::verdict::{Finding, Withheld};
 use crate::flow::access::audit;
 use crate::flow::project::Project;
 use crate::flow::{Failure, Result, tasks};
-use crate::repo::approval::Standing;
+use crate::repo::approval::{Approved, Standing};
 use crate::repo::tasks::Stored;
 use crate::trusted::gate::Gate;
 
@@ -47,25 +48,30 @@ impl FromStr for Named {
     }
 }
 
+/// What a name stands for.
 pub enum Found {
     Task(Box<Stored>),
     Branch(Box<Fetched>),
 }
 
+/// A branch's change as git has it now.
 pub struct Fetched {
     pub name: TaskName,
     /// The branch, as git names it.
     pub label: String,
     pub tip: CommitId,
-    /// Where the branch leaves HEAD's history, and every commit since.
+    /// What the branch has of a main line, and its own commits, parents first.
     pub base: Option<CommitId>,
     pub commits: Vec<CommitId>,
+    /// In the form that `apply` writes, after the user's filters.
     pub changes: Vec<Change>,
     /// Fit for a commit of the user's.
     pub text: String,
     pub claimed: Trailers,
     /// Why its approval does not stand.
     pub objections: Vec<String>,
+    /// The commits that those are about.
+    pub unapproved: Vec<CommitId>,
     /// What a verified signer allowed.
     pub vouched: Vec<RepoPath>,
 }
@@ -76,103 +82,148 @@ pub struct Reading {
     pub summary: Vec<ChangedPath>,
     pub withheld: Vec<Withheld>,
     pub findings: Vec<Finding>,
+    /// The base with `patch`.
+    pub tree: ObjectId,
+    /// Whether no block or unanswered hold stands in the way.
+    pub is_clear: bool,
 }
 
+/// The user's own task of that name, or else the branch.
 pub fn find(project: &Project, config: &Config, Named { name, remote }: &Named) -> Result<Found> {
-    let repo = &project.repo;
-    let is_own = (repo.task(name)?).map(|stored| proof::exists(project, &stored.task));
-    let mut branches = Vec::new();
-    if remote.is_some() || is_own != Some(true) {
-        branches = match repo.branch_tip(name)?.filter(|_| remote.is_none()) {
-            Some(tip) => vec![(name.branch(), tip)],
-            None => repo.fetched_branches(name, remote.as_deref())?,
-        };
+    let stored = project.repo.task(name)?;
+    let is_own = stored.map(|stored| proof::exists(project, &stored.task));
+    if (remote.is_some() || is_own != Some(true))
+        && let Some(branch) = branch(project, config, name, remote.as_deref())?
+    {
+        return Ok(Found::Branch(branch.into()));
     }
-    branches.dedup_by_key(|(_, tip)| *tip);
-    match (&branches[..], remote) {
-        ([], None) if is_own == Some(false) => Err(Failure::refused(format!(
+    match remote {
+        Some(remote) => Err(
+            Failure::usage(format!("there is no branch `{remote}/ftl/{name}`"))
+                .hint("fetch it first"),
+        ),
+        None if is_own == Some(false) => Err(Failure::refused(format!(
             "the record of `{name}` was not made on this machine, or under this FTL_HOME"
         ))
         .hint(format!("fetch its branch, `ftl/{name}`, and review that"))),
-        ([], None) => Ok(Found::Task(tasks::find(project, name)?.into())),
-        ([], Some(remote)) => Err(Failure::usage(format!(
-            "there is no branch `{remote}/ftl/{name}`"
+        None => Ok(Found::Task(tasks::find(project, name)?.into())),
+    }
+}
+
+impl Named {
+    /// The branches that this may mean, by the names that git gives them. A local one comes before
+    /// any remote's.
+    pub fn branches(&self, project: &Project) -> Result<Vec<(String, CommitId)>> {
+        let repo = &project.repo;
+        let mut branches = match repo
+            .branch_tip(&self.name)?
+            .filter(|_| self.remote.is_none())
+        {
+            Some(tip) => vec![(self.name.branch(), tip)],
+            None => repo.fetched_branches(&self.name, self.remote.as_deref())?,
+        };
+        branches.dedup_by_key(|(_, tip)| *tip);
+        Ok(branches)
+    }
+
+    /// Whether this names a branch rather than a task's record, whoever made that.
+    pub fn is_branch_alone(&self, project: &Project) -> Result<bool> {
+        Ok(self.remote.is_some()
+            || project.repo.task(&self.name)?.is_none() && !self.branches(project)?.is_empty())
+    }
+}
+
+/// The branch `ftl/NAME`, here or on a remote.
+pub(super) fn branch(
+    project: &Project,
+    config: &Config,
+    name: &TaskName,
+    remote: Option<&str>,
+) -> Result<Option<Fetched>> {
+    let named = Named {
+        name: name.clone(),
+        remote: remote.map(String::from),
+    };
+    match &named.branches(project)?[..] {
+        [] => Ok(None),
+        [(label, tip)] => {
+            let span = Span::of_fetched(&project.repo, name, *tip)?;
+            Fetched::read(project, config, name, label, span).map(Some)
+        }
+        several => Err(Failure::usage(format!(
+            "several remotes have an `ftl/{name}`; name one of"
         ))
-        .hint("fetch it first")),
-        ([(label, tip)], _) => Ok(Found::Branch(
-            Fetched::read(project, config, name, label, *tip)?.into(),
-        )),
-        _ => Err(
-            Failure::usage(format!("several remotes have an `ftl/{name}`; name one of"))
-                .details(branches.iter().map(|(label, _)| label)),
-        ),
+        .details(several.iter().map(|(label, _)| label))),
     }
 }
 
 impl Fetched {
-    fn read(
+    pub(super) fn read(
         project: &Project,
         config: &Config,
         name: &TaskName,
         label: &str,
-        tip: CommitId,
+        Span { base, commits }: Span,
     ) -> Result<Self> {
         let repo = &project.repo;
-        let mut commits = repo.commits(tip, &Vec::from_iter(repo.head()), &[])?;
-        if commits.is_empty() {
-            commits.push(repo.commit(tip)?);
-        }
-        let base = commits[0].parents.first().copied();
-        let (context, before) = (
-            project.current_gate_context(config)?,
-            repo.base(repo.tree_of(base)?, &[])?,
-        );
+        let Some(tip) = commits.last() else {
+            return Err(Failure::refused(format!(
+                "`{label}` has no commit of its own"
+            )));
+        };
+        let context = project.current_gate_context(config)?;
+        let start = repo.tree_of(base)?;
+        let head = repo.tree_of(repo.head())?;
+        let before = repo.base(start, &[])?;
         let gate = Gate::new(&before, &context)?;
 
-        let signers = rules::signers(repo, repo.tree_of(repo.head())?, &config.settings.policy)?;
-        let (mut objections, mut allowed, mut parent) = (Vec::new(), Vec::new(), base);
+        let signers = rules::signers(repo, head, &config.settings.policy)?;
+        let mut objections = Vec::new();
+        let mut unapproved = Vec::new();
+        let mut allowed = Vec::new();
         for commit in &commits {
-            let differences = repo.diff(repo.tree_of(parent)?, commit.tree)?;
+            // A merge answers only for what it adds to git's own result.
+            let differences = repo.diff(repo.remerge(&commit.parents)?, commit.tree)?;
+            let mut reasons = Vec::new();
             match repo.standing(commit, &differences, signers.as_deref())? {
                 Standing::Valid(trailers) => allowed.extend(trailers.allowed),
-                other => objections.extend(
-                    objection(&other)
-                        .map(|(_, why)| format!("{:.12}: {why}", commit.id.to_string())),
-                ),
-            }
-            let mut object = |why| objections.push(format!("{:.12}: {why}", commit.id.to_string()));
-            if commit.parents != Vec::from_iter(parent) {
-                object("The history is not a straight line.");
+                _ if commit.parents.len() > 1 && differences.is_empty() => {}
+                other => reasons.extend(objection(&other).map(|(_, why)| why)),
             }
             let message = commit.message.to_str_lossy();
             if holds_credential(&commit.message, &gate) {
-                object("The message holds a credential.");
+                reasons.push("The message holds a credential.");
             } else if defuse(&message) != message {
-                object(
+                reasons.push(
                     "The message holds control characters, or what `git am` would take for a patch.",
                 );
             }
-            parent = Some(commit.id);
+            unapproved.extend(reasons.first().map(|_| commit.id));
+            let id = commit.id.to_string();
+            objections.extend(reasons.iter().map(|why| format!("{id:.12}: {why}")));
         }
-        let mut message = repo.commit(tip)?.message;
+        let last = commits.iter().rfind(|commit| commit.parents.len() < 2);
+        let mut message = last.unwrap_or(tip).message.clone();
         if holds_credential(&message, &gate) {
             message = format!("Task {name}").into();
         }
-        let text = message
-            .rsplit_once_str(&format!("\n{TASK}"))
-            .map_or(&message[..], |(text, _)| text);
         let is_vouched = signers.is_some() && objections.is_empty();
         Ok(Self {
             name: name.clone(),
             label: label.into(),
-            tip,
+            tip: tip.id,
             base,
             commits: commits.iter().map(|commit| commit.id).collect(),
-            changes: repo.stored_changes(&repo.diff(repo.tree_of(base)?, repo.tree_of(tip)?)?)?,
-            text: defuse(&text.trim().to_str_lossy()),
-            claimed: Trailers::parse(&message).unwrap_or_default().0,
+            changes: repo.written_changes(head, &repo.diff(start, tip.tree)?)?,
+            text: defuse(&Trailers::strip(&message.to_str_lossy())),
+            claimed: Block::all(&message)
+                .into_iter()
+                .next()
+                .map(|block| block.trailers)
+                .unwrap_or_default(),
             vouched: if is_vouched { allowed } else { Vec::new() },
             objections,
+            unapproved,
         })
     }
 
@@ -193,8 +244,10 @@ impl Fetched {
             skip: Vec::new(),
         };
         let patch = Gate::new(&base, &context)?.check(self.changes.clone(), &answers)?;
-        let kept = repo.tree_with_side(tree, patch.kept(), |change| &change.new)?;
+        let kept = repo.tree_with(tree, &patch, Some(repo.tree_of(self.tip)?))?;
         Ok(Reading {
+            tree: kept,
+            is_clear: patch.obstacles().is_empty(),
             patch: patch.kept().to_vec(),
             summary: repo.summarise(tree, kept)?,
             withheld: patch.withheld().to_vec(),
@@ -210,24 +263,28 @@ impl Fetched {
         config: &Config,
         answers: Answers,
     ) -> Result<Option<CommitId>> {
-        let (repo, site) = (&project.repo, Site::enter(project, config)?);
-        let (base, old) = (repo.tree_of(self.base)?, repo.branch_tip(&self.name)?);
+        let repo = &project.repo;
+        let context = project.current_gate_context(config)?;
+        let start = repo.tree_of(self.base)?;
+        let old = repo.branch_tip(&self.name)?;
+        let base = repo.base(start, &[])?;
         let patch = apply::admit(
-            &site,
-            &repo.base(base, &[])?,
+            project,
+            config,
+            &context,
+            &base,
             self.changes.clone(),
             &answers,
         )?;
-        let tip = match self.objections.is_empty() && patch.withheld().is_empty() {
-            true => self.tip,
-            false => {
-                let tree = repo.tree_with_side(base, patch.kept(), |change| &change.new)?;
-                repo.commit_approved(tree, self.base, &self.text, self.trailers(answers.allow))?
-            }
-        };
+        let mut tip = self.tip;
+        if !self.objections.is_empty() || !patch.withheld().is_empty() {
+            let tree = repo.gated_tree(start, &patch, repo.tree_of(self.tip)?)?;
+            let trailers = self.trailers(answers.allow);
+            tip = repo.commit_approved(Approved::new(tree, self.base, &self.text, trailers))?;
+        }
         if old != Some(tip) {
             let branch = self.name.branch();
-            if old.is_some_and(|old| old != self.tip) || repo.is_checked_out(&branch)? {
+            if !repo.descends(Some(self.tip), old)? || repo.is_checked_out(&branch)? {
                 return Err(Failure::refused(format!(
                     "`{branch}` is checked out, or holds other work"
                 ))
@@ -237,7 +294,8 @@ impl Fetched {
             }
             repo.move_ref(&format!("refs/heads/{branch}"), old, Some(tip))?;
         }
+        shown::forget(project, &self.name);
         audit::record(project, audit::Step::Approved, None)?;
-        Ok(old.filter(|&old| old != tip))
+        Ok(Some(self.tip).filter(|&old| old != tip))
     }
 }

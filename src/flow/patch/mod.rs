@@ -1,16 +1,23 @@
 //! From a pending patch to a branch, and on to the working tree.
 
+pub mod adopt;
 pub mod apply;
 pub mod approve;
 pub mod check;
+mod commits;
 pub mod export;
 pub mod fetched;
 mod file;
 pub mod hooks;
+mod incoming;
 pub mod land;
 pub mod merged;
+pub mod moved;
 pub(super) mod proof;
 pub mod settle;
+pub mod shown;
+mod span;
+mod versions;
 pub mod withheld;
 
 use super::Failure;

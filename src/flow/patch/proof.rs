@@ -4,22 +4,30 @@
 use std::fs;
 use std::path::PathBuf;
 
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::domain::task::Task;
 use crate::flow::Result;
 use crate::flow::project::Project;
 
-fn folder(project: &Project) -> PathBuf {
+pub(super) fn folder(project: &Project) -> PathBuf {
     project.home.home().path().join("approvals")
 }
 
 /// Holds no path, so that a repository can move.
 fn name(task: &Task) -> String {
-    let facts = match task.approval {
-        Some(_) => serde_json::json!([task.id, task.snapshot, task.commit, task.approval]),
-        None => serde_json::json!([task.id, task.snapshot, task.base]),
-    };
+    match task.approval {
+        Some(_) => name_for(json!([task.id, task.snapshot, task.commit, task.approval])),
+        None => name_of_start(task),
+    }
+}
+
+fn name_of_start(task: &Task) -> String {
+    name_for(json!([task.id, task.snapshot, task.base]))
+}
+
+fn name_for(facts: Value) -> String {
     format!("v1-{}", hex::encode(Sha256::digest(facts.to_string())))
 }
 
@@ -30,12 +38,11 @@ pub fn keep(project: &Project, task: &Task) -> Result<()> {
 
 /// Removes the proofs of a task's start and of each of its approvals.
 pub fn forget(project: &Project, task: &Task) {
-    let unapproved = Task {
-        approval: None,
-        ..task.clone()
-    };
-    let _ = [task, &unapproved].map(|task| fs::remove_file(folder(project).join(name(task))));
-    (task.earlier.iter()).for_each(|round| forget(project, round));
+    for round in task.rounds() {
+        for name in [name(round), name_of_start(round)] {
+            let _ = fs::remove_file(folder(project).join(name));
+        }
+    }
 }
 
 pub fn exists(project: &Project, task: &Task) -> bool {

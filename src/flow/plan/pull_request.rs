@@ -4,10 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::screen::Screen;
 use super::tools::Tools;
+use crate::config::Config;
 use crate::domain::id::{CommitId, TaskName};
 use crate::domain::task::{State, Task};
 use crate::domain::trailers::Trailers;
-use crate::flow::patch::proof;
+use crate::flow::patch::{moved, proof};
 use crate::flow::project::Project;
 use crate::flow::{Failure, Result, tasks};
 pub use crate::services::outreach::github::PullRequest;
@@ -105,7 +106,7 @@ impl Offer {
         title: Option<&str>,
     ) -> Result<Self> {
         let (project, repo) = (tools.project, &tools.project.repo);
-        let (task, tip) = approved(project, name)?;
+        let (task, tip) = approved(project, tools.config, name)?;
         let github = tools.github(target)?;
         let existing = github.existing(&name.branch(), &tip.to_string())?;
 
@@ -120,7 +121,11 @@ impl Offer {
         let branches = repo.branches_at(url)?;
         let commits = repo.unpublished(tip, &target.remote, &branches)?;
         let tips = rounds(&task).filter_map(|round| Some(round.approval.as_ref()?.tip.to_string()));
-        let tips: Vec<_> = tips.collect();
+        let mut tips: Vec<_> = tips.collect();
+        // The user may have reworded or squashed those commits since.
+        if let Some(moved) = moved::Moved::find(project, tools.config, &task)? {
+            tips.extend(moved.branch.commits.iter().map(CommitId::to_string));
+        }
         let is_own = |line: &&String| {
             let id = line.split(' ').next().unwrap_or_default();
             tips.iter().any(|tip| tip.starts_with(id))
@@ -197,7 +202,7 @@ impl Offer {
 }
 
 /// The task, and the commit that the user approved, if its branch is still there.
-fn approved(project: &Project, name: &TaskName) -> Result<(Task, CommitId)> {
+fn approved(project: &Project, config: &Config, name: &TaskName) -> Result<(Task, CommitId)> {
     let (task, branch) = (tasks::find(project, name)?.task, name.branch());
     let tip = match (task.state, &task.approval) {
         (State::Approved | State::Applied, Some(approval)) => approval.tip,
@@ -215,11 +220,11 @@ fn approved(project: &Project, name: &TaskName) -> Result<(Task, CommitId)> {
                 .hint(format!("read it with `ftl review {branch}`")),
         );
     }
+    let tip = moved::approved_tip(project, config, &task, tip)?;
     if project.repo.branch_tip(name)? != Some(tip) {
         return Err(
-            Failure::refused(format!("`{branch}` moved after you approved it")).hint(format!(
-                "push it yourself, or put it back with `git branch --force {branch} {tip}`"
-            )),
+            Failure::refused(format!("`{branch}` no longer holds the approved change"))
+                .hint(format!("`git branch NEW {tip}` makes a branch of it")),
         );
     }
     Ok((task, tip))

@@ -14,7 +14,7 @@ use crate::domain::task::{State, Task, Usage};
 use crate::flow::access::audit::{self, Step};
 use crate::flow::environment::{self, Purpose, transfer};
 use crate::flow::launch::Equipment;
-use crate::flow::patch::proof;
+use crate::flow::patch::{adopt, proof};
 use crate::flow::project::Project;
 use crate::flow::work::{Memory, Work};
 use crate::flow::{Failure, Result, record, tasks};
@@ -24,9 +24,12 @@ use crate::sandbox::session::Session;
 use crate::sandbox::store::{Claim, TaskStore};
 use crate::sandbox::{Keep, Runner, discard};
 
-/// A task that can be taken further.
+/// A task that can be taken further. A fetched branch of that name becomes one.
 pub fn find_own(project: &Project, name: &TaskName) -> Result<Stored> {
-    let stored = tasks::find(project, name)?;
+    let stored = match tasks::find(project, name) {
+        Ok(stored) => stored,
+        Err(failure) => adopt::record_branch(project, name)?.ok_or(failure)?,
+    };
     // A fork gets proofs of its own for the earlier approvals, so these must be real too.
     let is_proven = |round: &Task| proof::exists(project, round);
     let is_own = is_proven(&stored.task) && stored.task.earlier.iter().all(is_proven);
@@ -60,19 +63,12 @@ pub fn claim(project: &Project, task: &Task) -> Result<Option<TaskStore>> {
 
 /// Sets an approved patch aside, so that what comes next is reviewed and committed by itself.
 pub fn start_new_patch(project: &Project, task: &mut Task) -> Result<()> {
-    let Some(tip) = task.approval.as_ref().map(|approval| approval.tip) else {
+    if task.approval.is_none() {
         return Ok(());
-    };
+    }
     let approved = project.repo.tree_of(task.commit)?;
-    let mut earlier = std::mem::take(&mut task.earlier);
-    earlier.push(task.clone());
-    task.earlier = earlier;
-    task.snapshot = project.repo.commit_snapshot(approved, Timestamp::now())?;
-    (task.state, task.base) = (State::Empty, Some(tip));
-    (task.commit, task.branch, task.approval, task.applied) = Default::default();
-    (task.prompt, task.follow_ups, task.changes, task.findings) = Default::default();
-    (task.carried, task.tests, task.advice, task.generated) = Default::default();
-    Ok(())
+    let snapshot = project.repo.commit_snapshot(approved, Timestamp::now())?;
+    Ok(task.start_round(snapshot)?)
 }
 
 pub(super) fn open(
@@ -84,7 +80,19 @@ pub(super) fn open(
     let mut stored =
         (turn.continued.clone()).ok_or_else(|| Failure::usage("there is no task to continue"))?;
     let started = turn.started(Stage::Boot);
-    let running = running.filter(|sandbox| *sandbox.store.id() == stored.task.id);
+    let running = running
+        .filter(|sandbox| *sandbox.store.id() == stored.task.id)
+        .filter(|_| !stored.task.has_outgrown_workspace());
+    if let Some(round) = stored.task.branch_rounds().last()
+        && let Some(tip) = project.repo.branch_tip(&stored.task.name)?
+        && project.repo.tree_of(tip)? != project.repo.tree_of(round.approved_tip())?
+    {
+        turn.report(Event::Notice(format!(
+            "{} has changed since its approval; the agent goes on from what was approved, and \
+             its commit will go on top of the branch",
+            stored.task.name.branch()
+        )));
+    }
     let (sandbox, is_rebuilt) = match running {
         Some(sandbox) if sandbox.suits(&turn.request.work, config) => {
             turn.take_over(&sandbox.outfit.trace);
@@ -95,7 +103,13 @@ pub(super) fn open(
             boot(project, config, turn, &mut stored, Some(store))?
         }
         None => {
-            let store = claim(project, &stored.task)?;
+            let mut store = claim(project, &stored.task)?;
+            if let Some(old) = store.take_if(|_| stored.task.has_outgrown_workspace()) {
+                turn.report(Event::Notice(
+                    "the task gets a new sandbox, with the branch as you last approved it".into(),
+                ));
+                discard(old, Keep::Nothing)?;
+            }
             boot(project, config, turn, &mut stored, store)?
         }
     };
@@ -125,13 +139,8 @@ pub(super) fn open(
         (task.agent, task.model) = (Some(agent.name().into()), model.clone());
     }
     start_new_patch(project, task)?;
-    match record::prompt(project, work, task.snapshot, &sandbox.outfit.context)? {
-        prompt if task.prompt.is_empty() => task.prompt = prompt,
-        prompt => task.follow_ups.push(prompt),
-    }
-    task.state = State::Running;
-    (task.outcome, task.exit_code, task.summary) = Default::default();
-    (task.tests, task.advice) = Default::default();
+    let prompt = record::prompt(project, work, task.snapshot, &sandbox.outfit.context)?;
+    task.start_turn(prompt)?;
 
     // Before the record, or a crash would be recovered with the last turn's ending.
     sandbox.outfit.trace.keep_in(&sandbox.store, task);
@@ -154,7 +163,12 @@ fn boot(
     stored: &mut Stored,
     store: Option<TaskStore>,
 ) -> Result<(Sandbox, bool)> {
-    let (repo, backend) = (&project.repo, stored.task.sandbox);
+    let repo = &project.repo;
+    // A task that was made of a branch has had no sandbox yet.
+    if stored.task.sandbox == Backend::Auto {
+        stored.task.sandbox = Runner::probe(&config.settings.wishes(turn.request.sandbox))?.kind();
+    }
+    let backend = stored.task.sandbox;
     if (turn.request.sandbox).is_some_and(|asked| asked != backend && asked != Backend::Auto) {
         turn.report(Event::Notice(format!(
             "the task stays on {backend}, which has its files"

@@ -8,6 +8,7 @@
 //! 3. `sieve` withholds changes until the rest make a safe tree (`tree`, `links`).
 //! 4. `findings` reports on what is kept (`lint`, `encoded`, `scripts`).
 
+mod cleared;
 mod content;
 pub(super) mod encoded;
 mod findings;
@@ -29,6 +30,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::cleared::ClearedPatch;
 pub use self::content::is_binary;
 pub use self::names::is_git_dir;
 use self::paths::Paths;
@@ -244,7 +246,7 @@ pub struct Audit {
     pub unsearched: Vec<Withheld>,
 }
 
-/// Only `Gate::check` makes one, and committing demands one.
+/// What the gate keeps of some changes, and what it says about them. Only `Gate::check` makes one.
 #[must_use]
 pub struct CheckedPatch {
     kept: Vec<Change>,

@@ -8,5 +8,6 @@ mod foreign;
 mod gate;
 mod hooks;
 mod landing;
+mod ordinary;
 mod repeats;
 mod review;

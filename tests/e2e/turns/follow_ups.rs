@@ -85,7 +85,7 @@ fn what_was_admitted_stays_and_two_approvals_apply_as_one() {
 }
 
 #[test]
-fn a_branch_that_has_moved_or_is_checked_out_takes_no_commit() {
+fn a_follow_up_goes_on_top_of_a_moved_branch_that_is_not_checked_out() {
     let world = World::new();
     world.task("t", "echo a > a.txt");
     world.ftl(&["approve", "t"]).success();
@@ -94,11 +94,9 @@ fn a_branch_that_has_moved_or_is_checked_out_takes_no_commit() {
     world.ftl(&["approve", "t"]).exits(1).says("checked out");
     world.commit(&[("mine.txt", "mine\n")]);
     world.git(&["switch", "--quiet", "main"]);
-    world
-        .ftl(&["approve", "t"])
-        .exits(1)
-        .says("moved after you approved it");
-    assert_eq!(world.paths_changed("main..ftl/t"), ["a.txt", "mine.txt"]);
+    world.ftl(&["approve", "t"]).success();
+    assert_eq!(world.paths_changed("main..ftl/t^"), ["a.txt", "mine.txt"]);
+    assert_eq!(world.paths_changed("ftl/t^..ftl/t"), ["b.txt"]);
 }
 
 #[test]

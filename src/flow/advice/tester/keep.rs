@@ -36,8 +36,9 @@ pub fn keep_tests(project: &Project, config: &Config, stored: &mut Stored) -> Re
 
 /// A follow-up's patch comes from the agent's workspace, which never had the tests.
 pub fn rejoin(project: &Project, config: &Config, task: &mut Task) -> Result<()> {
+    let is_pending = task.state == State::Pending;
     match &mut task.generated {
-        Some(tests) if tests.kept && task.state == State::Pending => {
+        Some(tests) if tests.kept && is_pending => {
             tests.kept = false;
             join(project, config, task)
         }

@@ -1,0 +1,135 @@
+//! The commits that approving a round puts on the task's branch.
+
+use std::collections::HashSet;
+
+use super::approve::{carried_text, checked_out, trailers};
+use crate::domain::id::CommitId;
+use crate::domain::path::RepoPath;
+use crate::domain::task::Task;
+use crate::domain::trailers::Trailers;
+use crate::flow::{Failure, Result};
+use crate::repo::Repo;
+use crate::repo::approval::{Approved, GatedTree};
+
+/// One commit that is yet to be made.
+pub(super) struct Planned {
+    tree: GatedTree,
+    text: String,
+    trailers: Trailers,
+}
+
+impl Planned {
+    pub fn patch(task: &Task, tree: GatedTree, text: String, allowed: Vec<RepoPath>) -> Self {
+        let trailers = trailers(task, allowed);
+        Self {
+            tree,
+            text,
+            trailers,
+        }
+    }
+
+    /// The user's uncommitted edits. Their holds have been answered, and their binaries are the
+    /// user's own.
+    pub fn carried(task: &Task, tree: GatedTree) -> Self {
+        let mut planned = Self::patch(task, tree, carried_text(&task.name), task.carried.clone());
+        planned.trailers.agent = "none".into();
+        planned
+    }
+}
+
+/// Where a round's commits went.
+pub(super) struct Committed {
+    /// The last of them, on top of what was approved before.
+    pub approved: CommitId,
+    /// The branch's tip before, and what it is to become. That is `approved`, unless the user has
+    /// moved the branch: then the same commits are made again on top of theirs.
+    pub old_tip: Option<CommitId>,
+    pub new_tip: CommitId,
+}
+
+/// Makes the commits, and moves no ref.
+pub(super) fn commit_round(repo: &Repo, task: &Task, planned: &[Planned]) -> Result<Committed> {
+    let parent = task.from_branch.or(task.base);
+    let first = task
+        .branch_rounds()
+        .first()
+        .map_or(task.base, |round| round.base);
+    let start = repo.tree_of(first)?;
+    let commit = |plan: &Planned, tree: GatedTree, parent| {
+        repo.commit_approved(Approved {
+            branch_start: Some(start).filter(|_| tree.id() == plan.tree.id()),
+            ..Approved::new(tree, parent, &plan.text, plan.trailers.clone())
+        })
+    };
+    let no_commit = || Failure::refused(format!("`{}` has no changes to approve", task.name));
+    let mut approved = parent;
+    for plan in planned {
+        approved = Some(commit(plan, plan.tree, approved)?);
+    }
+    let approved = approved.ok_or_else(no_commit)?;
+    let old_tip = repo.branch_tip(&task.name)?;
+    let mut committed = Committed {
+        approved,
+        old_tip,
+        new_tip: approved,
+    };
+    let Some(old_tip) = old_tip else {
+        return Ok(committed);
+    };
+    // An approval that was cut short may have got as far as the branch.
+    if is_twin(repo, old_tip, approved)? {
+        return Ok(committed);
+    }
+    let branch = task.name.branch();
+    let rename = format!("rename it with `git branch -m {branch} NEW`, and approve again");
+    let is_own = task.from_branch.is_some()
+        || task
+            .earlier
+            .last()
+            .is_some_and(|round| round.name == task.name);
+    if !is_own {
+        return Err(
+            Failure::refused(format!("`{branch}` already exists, and holds other work"))
+                .hint(rename),
+        );
+    }
+    if repo.is_checked_out(&branch)? {
+        return Err(checked_out(&task.name));
+    }
+    if Some(old_tip) == parent {
+        return Ok(committed);
+    }
+
+    committed.new_tip = old_tip;
+    let mut before = repo.tree_of(parent)?;
+    for plan in planned {
+        let onto = repo.tree_of(committed.new_tip)?;
+        let merged = repo.merge_gated(before, onto, plan.tree, task.name.as_str())?;
+        // Rename detection can take the patch to a file that nobody reviewed.
+        let named = repo.diff(before, plan.tree.id())?.into_iter();
+        let named: HashSet<_> = named.map(|file| file.path).collect();
+        let changed = repo
+            .diff(onto, merged.tree.id())?
+            .into_iter()
+            .map(|file| file.path);
+        let mut conflicts = merged.conflicts;
+        conflicts.extend(changed.filter(|path| !named.contains(path)));
+        if !merged.is_clean || !conflicts.is_empty() {
+            return Err(Failure::refused(format!(
+                "`{branch}` moved after you approved it, and the follow-up conflicts with that in"
+            ))
+            .details(conflicts)
+            .hint(format!("{rename}; then merge the two branches with git")));
+        }
+        committed.new_tip = commit(plan, merged.tree, Some(committed.new_tip))?;
+        before = plan.tree.id();
+    }
+    Ok(committed)
+}
+
+/// Whether two commits have the same files and the same words.
+fn is_twin(repo: &Repo, one: CommitId, other: CommitId) -> Result<bool> {
+    let one = repo.commit(one)?;
+    let other = repo.commit(other)?;
+    Ok(one.tree == other.tree && one.message == other.message)
+}

@@ -1,0 +1,200 @@
+//! Merges a change that has passed the gate into the working tree, keeping the user's own work.
+
+use std::collections::HashSet;
+
+use gix::ObjectId;
+
+use super::apply::{How, Landed, objections};
+use super::approve::Answers;
+use super::land::Site;
+use super::versions::{Positions, Record, Version, Versions};
+use crate::domain::id::{CommitId, TaskName};
+use crate::domain::path::RepoPath;
+use crate::domain::task::Applied;
+use crate::domain::trailers::Trailers;
+use crate::flow::{Failure, Result};
+use crate::repo::approval::{Approved, GatedTree};
+use crate::repo::journal::{Direction, Step};
+use crate::repo::merge::Merged;
+use crate::repo::tree::Difference;
+use crate::trusted::gate::Gate;
+
+pub(super) const NOTHING: &str = "nothing was applied";
+
+/// A change on its way to the working tree: the difference from `start` to `result`.
+pub(super) struct Incoming {
+    /// What messages and conflict markers call it.
+    pub label: String,
+    /// Names it in the journal, and is the same for the same change.
+    pub source: String,
+    pub start: ObjectId,
+    pub result: GatedTree,
+    /// Each form in which it was approved, oldest first. The last is `result`.
+    pub versions: Vec<Version>,
+    pub positions: Positions,
+    /// A task of the user's own.
+    pub task: Option<TaskName>,
+    /// The approved commit, which `--commit` takes as it is if it can.
+    pub tip: Option<CommitId>,
+    pub text: String,
+    pub trailers: Trailers,
+}
+
+impl Incoming {
+    /// Either the working tree holds the change afterwards, or nothing has changed.
+    pub fn land(self, site: &Site, how: How) -> Result<Landed> {
+        let repo = &site.project.repo;
+        let label = &self.label;
+        if !self.positions.unresolved.is_empty() {
+            return Err(Failure::refused(format!(
+                "`{label}` is already applied with conflict markers, which are still in"
+            ))
+            .details(&self.positions.unresolved)
+            .hint("resolve them, or take it all back with `ftl undo`"));
+        }
+        let merged = self.merge(site)?;
+        let changes_nothing = merged.tree.id() == site.now;
+        if !merged.is_clean && (!how.merge || changes_nothing) {
+            return Err(Failure::refused(format!(
+                "{NOTHING}: your edits conflict with `{label}` in"
+            ))
+            .details(merged.conflicts)
+            .hint("`--merge` applies it with conflict markers, and `ftl undo` takes that back"));
+        }
+        if changes_nothing {
+            return Ok(Landed {
+                edited: self.positions.edited,
+                ..Landed::default()
+            });
+        }
+
+        let touched = repo.diff(site.now, merged.tree.id())?;
+        let named: HashSet<_> = self.positions.paths().chain(&merged.conflicts).collect();
+        let paths = touched.iter().map(|file| &file.path);
+        let followed: Vec<_> = paths
+            .filter(|path| !named.contains(path))
+            .cloned()
+            .collect();
+        // The merge follows renames, and a stranger chose the base, so what lands is gated too.
+        let known: HashSet<_> = self.positions.paths().collect();
+        if self.task.is_none() || touched.iter().any(|file| !known.contains(&file.path)) {
+            self.check_merged(site, &touched)?;
+        }
+        // Signing can wait for a passphrase, so the files are looked at afterwards.
+        let commit = (how.commit && merged.is_clean)
+            .then(|| self.commit(site, merged.tree, &touched))
+            .transpose()?;
+        let step = self.write(site, merged.tree, commit)?;
+        let is_touched =
+            |path: &RepoPath| touched.binary_search_by(|file| file.path.cmp(path)).is_ok();
+        Ok(Landed {
+            applied: Some(Applied {
+                before: step.before,
+                after: step.after,
+            }),
+            commit,
+            conflicts: merged.conflicts,
+            followed,
+            restored: self.positions.lost.into_iter().filter(is_touched).collect(),
+            ..Landed::default()
+        })
+    }
+
+    fn merge(&self, site: &Site) -> Result<Merged<GatedTree>> {
+        let repo = &site.project.repo;
+        let versions = Versions::new(repo, self.start, &self.versions)?;
+        let base = versions.base(&self.positions)?;
+        let merged = repo.merge_gated(base, site.now, self.result, &self.label)?;
+        if merged.is_clean
+            && let Some(base) = versions.leftovers(&self.positions, merged.tree.id())?
+        {
+            return Ok(repo.merge_gated(base, merged.tree.id(), self.result, &self.label)?);
+        }
+        Ok(merged)
+    }
+
+    fn check_merged(&self, site: &Site, touched: &[Difference]) -> Result<()> {
+        let repo = &site.project.repo;
+        let answers = Answers {
+            allow: self.trailers.allowed.clone(),
+            skip: Vec::new(),
+        };
+        let base = repo.base(site.now, &site.left_out)?;
+        let changes = repo.written_changes(site.now, touched)?;
+        let patch = Gate::new(&base, &site.context)?.check(changes, &answers)?;
+        let objections = objections(&patch);
+        if objections.is_empty() {
+            return Ok(());
+        }
+        Err(Failure::refused(format!(
+            "{NOTHING}: merged with your files, `{}` does not pass the gate",
+            self.label
+        ))
+        .details(objections)
+        .hint("once you have read a held file, admit it with `--allow PATH`"))
+    }
+
+    fn commit(&self, site: &Site, merged: GatedTree, touched: &[Difference]) -> Result<CommitId> {
+        let repo = &site.project.repo;
+        refuse_uncommitted(site, touched)?;
+        let tree = repo.copy_gated(site.now, merged, repo.tree_of(site.head)?)?;
+        if let Some(tip) = self.tip.map(|tip| repo.commit(tip)).transpose()?
+            && tip.tree == tree.id()
+            && tip.parents == Vec::from_iter(site.head)
+        {
+            return Ok(tip.id);
+        }
+        let approved = Approved::new(tree, site.head, &self.text, self.trailers.clone());
+        let commit = repo.commit_approved(approved)?;
+        // The user may have gone on working while git waited for a passphrase.
+        if repo.resolve("HEAD")? != site.head || repo.current_branch()? != site.branch {
+            return Err(Failure::refused(format!("{NOTHING}: HEAD moved meanwhile"))
+                .hint("run the command again"));
+        }
+        refuse_uncommitted(site, touched)?;
+        Ok(commit)
+    }
+
+    /// The only call in `apply` that changes the user's files.
+    fn write(&self, site: &Site, merged: GatedTree, commit: Option<CommitId>) -> Result<Step> {
+        let repo = &site.project.repo;
+        let update = site.prepare(merged.id(), NOTHING)?;
+        let head = commit.map(|new| (site.head, Some(new)));
+        // Making the latest step whole again is no new step.
+        if let Some(version) = self.versions.last()
+            && version.record == Record::Here
+            && commit.is_none()
+            && let Some(latest) = repo.steps(1)?.pop()
+            && latest.source.as_ref() == Some(&self.source)
+            && latest.head.is_none()
+            && repo.tree_of(latest.after)? == merged.id()
+        {
+            site.perform(update, &latest, Direction::Redo, head)?;
+            return Ok(latest);
+        }
+        let step = Step {
+            task: self.task.clone(),
+            source: Some(self.source.clone()),
+            head: commit.map(|new| (site.head, new)),
+            ..site.step(format!("the apply of {}", self.label), &update)?
+        };
+        site.perform(update, &step, Direction::Do, head)?;
+        Ok(step)
+    }
+}
+
+fn refuse_uncommitted(site: &Site, touched: &[Difference]) -> Result<()> {
+    if !site.project.repo.merge_heads().is_empty() {
+        return Err(Failure::refused(format!("{NOTHING}: a merge is under way"))
+            .hint("finish it, or apply without `--commit`"));
+    }
+    let uncommitted = site.uncommitted(touched)?;
+    if uncommitted.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::refused(format!(
+        "{NOTHING}: the commit would take in your uncommitted edits to"
+    ))
+    .details(uncommitted)
+    .hint("commit or stash them, or apply without `--commit`"))
+}

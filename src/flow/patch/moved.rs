@@ -1,0 +1,320 @@
+//! A task's branch after the user has reworded, squashed, rebased or added to it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use bstr::ByteSlice;
+use gix::ObjectId;
+
+use super::adopt::snapshot_of;
+use super::approve::{self, Answers};
+use super::fetched::{Fetched, Reading};
+use super::span::Span;
+use super::{apply, proof};
+use crate::config::Config;
+use crate::domain::id::CommitId;
+use crate::domain::path::RepoPath;
+use crate::domain::task::{Approval, State, Task};
+use crate::domain::trailers::Trailers;
+use crate::domain::verdict::{Level, Withheld};
+use crate::flow::access::audit;
+use crate::flow::project::Project;
+use crate::flow::{Failure, Result, finish};
+use crate::repo::Repo;
+use crate::repo::approval::{Approved, Standing};
+use crate::repo::tasks::Stored;
+use crate::trusted::gate::{Context, Gate};
+
+/// A task's branch that is not where approval left it.
+pub struct Moved {
+    /// What was allowed before is `vouched`, in each file that is still as it was approved.
+    pub branch: Fetched,
+    /// Whether the approval still counts, because the branch makes the change that was approved.
+    pub is_same_change: bool,
+    /// The approved change, made to the branch's present base. It may hold conflict markers.
+    expected: ObjectId,
+    /// Every path that an approval of the task has allowed.
+    allowed_before: Vec<RepoPath>,
+}
+
+/// What renewing an approval did to the branch.
+pub struct Renewed {
+    /// The old tip, if its commits could not be kept and became one.
+    pub squashed: Option<CommitId>,
+    pub withheld: Vec<Withheld>,
+}
+
+impl Moved {
+    /// None if the task has no approval, or its branch is unmoved or gone.
+    pub fn find(project: &Project, config: &Config, task: &Task) -> Result<Option<Self>> {
+        let repo = &project.repo;
+        let rounds = task.branch_rounds();
+        let Some(approved) = rounds.last().and_then(|round| round.approved_tip()) else {
+            return Ok(None);
+        };
+        let Some(tip) = repo.branch_tip(&task.name)?.filter(|&tip| tip != approved) else {
+            return Ok(None);
+        };
+        let start = rounds[0].base;
+        let Some(span) = Span::of_task(repo, task, start, tip)? else {
+            return Ok(None);
+        };
+        let own_commits = span
+            .commits
+            .iter()
+            .filter(|commit| commit.parents.len() < 2);
+        let has_grown =
+            own_commits.count() > repo.commits(approved, &Vec::from_iter(start), &[])?.len();
+        let mut branch = Fetched::read(project, config, &task.name, &task.name.branch(), span)?;
+
+        let [old_start, old_end] = [repo.tree_of(start)?, repo.tree_of(approved)?];
+        let [new_start, new_end] = [repo.tree_of(branch.base)?, repo.tree_of(tip)?];
+        let expected = repo.merge_labelled(old_start, new_start, old_end, "approved")?;
+        let is_identical = repo.diff(old_start, old_end)? == repo.diff(new_start, new_end)?;
+        let is_replayed = expected.is_clean && expected.tree == new_end;
+        let is_same_change =
+            is_identical && !has_grown || is_replayed && branch.objections.is_empty();
+
+        let mut allowed_before = Vec::new();
+        for round in &rounds {
+            allowed_before.extend(
+                round
+                    .approval
+                    .iter()
+                    .flat_map(|given| &given.allowed)
+                    .cloned(),
+            );
+            allowed_before.extend_from_slice(&round.carried);
+        }
+        let differing = repo.diff(expected.tree, new_end)?.into_iter();
+        let differing: HashSet<_> = differing.map(|file| file.path).collect();
+        // A yes to a path covers what is below it, so a file that became a folder gets none.
+        let files = branch.changes.iter().map(|change| &change.path);
+        let is_as_approved =
+            |path: &&RepoPath| !differing.iter().any(|other| other.is_within(path));
+        branch.vouched = files
+            .filter(|path| approve::covers(&allowed_before, path))
+            .filter(is_as_approved)
+            .cloned()
+            .collect();
+        Ok(Some(Self {
+            branch,
+            is_same_change,
+            expected: expected.tree,
+            allowed_before,
+        }))
+    }
+
+    /// The same, if the branch waits for the user's approval and no follow-up comes first.
+    pub fn lapsed(project: &Project, config: &Config, task: &Task) -> Result<Option<Self>> {
+        if matches!(task.state, State::Running | State::Pending) {
+            return Ok(None);
+        }
+        Ok(Self::find(project, config, task)?.filter(Self::needs_approval))
+    }
+
+    /// Whether the change differs, or a commit lacks the trailers that `ftl check` asks for.
+    pub fn needs_approval(&self) -> bool {
+        !self.is_same_change || !self.branch.objections.is_empty()
+    }
+
+    pub fn refusal(&self) -> Failure {
+        let name = &self.branch.name;
+        Failure::refused(format!(
+            "`{}` moved after you approved it",
+            self.branch.label
+        ))
+        .hint(format!(
+            "`ftl review {name}` shows what differs from the approved change"
+        ))
+        .hint(format!(
+            "`ftl approve {name}` approves the branch as it now is"
+        ))
+    }
+
+    /// What a review shows: the difference from the approved change, with the gate's verdicts on
+    /// it. None if there is no difference.
+    pub fn difference(&self, project: &Project, config: &Config) -> Result<Option<Reading>> {
+        let repo = &project.repo;
+        let now = repo.tree_of(self.branch.tip)?;
+        if now == self.expected {
+            return Ok(None);
+        }
+        let mut reading = self.reading(project, config)?;
+        let rules = repo.tree_of(repo.head())?;
+        reading.patch = repo.written_changes(rules, &repo.diff(self.expected, now)?)?;
+        reading.summary = repo.summarise(self.expected, now)?;
+        Ok(Some(reading))
+    }
+
+    /// The branch's whole change, without the holds that the user has answered already.
+    pub fn reading(&self, project: &Project, config: &Config) -> Result<Reading> {
+        let mut reading = self.branch.reading(project, config)?;
+        let is_answered = |path: &RepoPath| self.branch.vouched.contains(path);
+        reading.findings.retain(|finding| {
+            finding.level != Level::Hold || !finding.path.as_ref().is_some_and(is_answered)
+        });
+        Ok(reading)
+    }
+
+    /// Approves the branch as it was read. Its commits stay, with new trailers where those are
+    /// missing or stale, unless a file is skipped or a commit on the way fails the gate.
+    pub fn renew(
+        &self,
+        project: &Project,
+        config: &Config,
+        stored: &mut Stored,
+        mut answers: Answers,
+    ) -> Result<Renewed> {
+        let repo = &project.repo;
+        let branch = &self.branch;
+        answers.allow.extend_from_slice(&branch.vouched);
+        let context = project.current_gate_context(config)?;
+        let start = repo.tree_of(branch.base)?;
+        let end = repo.tree_of(branch.tip)?;
+        let base = repo.base(start, &[])?;
+        let patch = apply::admit(
+            project,
+            config,
+            &context,
+            &base,
+            branch.changes.clone(),
+            &answers,
+        )?;
+        // These files may be the user's own work, so none goes unless they say so.
+        let is_skipped = |file: &&Withheld| {
+            file.repo_path()
+                .is_some_and(|path| approve::covers(&answers.skip, &path))
+        };
+        let unwanted: Vec<_> = patch
+            .withheld()
+            .iter()
+            .filter(|file| !is_skipped(file))
+            .collect();
+        if !unwanted.is_empty() {
+            return Err(Failure::refused(format!("`{}` has files that the gate withholds", branch.label))
+                .details(unwanted.iter().map(|file| format!("{} [{}]", file.path, file.rule)))
+                .hint(format!(
+                    "admit a binary with `ftl approve {} --allow PATH`, or move the others to another branch",
+                    branch.name
+                )));
+        }
+        let result = repo.gated_tree(start, &patch, end)?;
+        let mut tip = None;
+        if result.id() == end {
+            tip = self.with_new_trailers(repo, &context, &answers)?;
+        } else if repo.is_checked_out(&branch.label)? {
+            return Err(approve::checked_out(&branch.name));
+        }
+        let squashed = tip.is_none().then_some(branch.tip);
+        let tip = match tip {
+            Some(tip) => tip,
+            None => {
+                let trailers = branch.trailers(answers.allow.clone());
+                repo.commit_approved(Approved::new(result, branch.base, &branch.text, trailers))?
+            }
+        };
+
+        let task = &mut stored.task;
+        task.replaced.extend(squashed);
+        if result.id() != self.expected {
+            let snapshot = snapshot_of(project, config, start)?;
+            let commit = repo.commit_snapshot(snapshot.tree, jiff::Timestamp::now())?;
+            let prompt = task
+                .branch_rounds()
+                .iter()
+                .map(|round| round.brief())
+                .collect::<Vec<_>>();
+            task.start_branch_round(branch.base, commit, tip)?;
+            task.prompt = prompt.join("\n\n");
+            task.left_out = snapshot.left_out;
+            task.findings = patch.findings().to_vec();
+            finish::record_tree(repo, task, snapshot_of(project, config, result.id())?.tree)?;
+            task.approve(Approval {
+                tip,
+                proposed: task.commit,
+                allowed: answers.allow,
+                skipped: answers.skip,
+            })?;
+            proof::keep(project, task)?;
+        }
+        repo.save_task_moving_branch(stored, Some(branch.tip), tip)?;
+        audit::record(project, audit::Step::Approved, &stored.task)?;
+        Ok(Renewed {
+            squashed,
+            withheld: patch.withheld().to_vec(),
+        })
+    }
+
+    /// Rewrites the branch so that each commit has a valid approval, and returns the new tip. None
+    /// if a commit fails the gate, as one does whose secret a later commit removed.
+    fn with_new_trailers(
+        &self,
+        repo: &Repo,
+        context: &Context,
+        answers: &Answers,
+    ) -> Result<Option<CommitId>> {
+        let answers = Answers {
+            allow: [&answers.allow[..], &self.allowed_before].concat(),
+            skip: Vec::new(),
+        };
+        let rules = repo.tree_of(repo.head())?;
+        let mut rewritten = BTreeMap::new();
+        for &id in &self.branch.commits {
+            let commit = repo.commit(id)?;
+            let before = repo.remerge(&commit.parents)?;
+            let differences = repo.diff(before, commit.tree)?;
+            let base = repo.base(before, &[])?;
+            let gate = Gate::new(&base, context)?;
+            let patch = gate.check(repo.written_changes(rules, &differences)?, &answers)?;
+            let is_whole = patch.withheld().is_empty();
+            let Some(patch) = patch.clear(Vec::new()).ok().filter(|_| is_whole) else {
+                return Ok(None);
+            };
+            let new_parent = |old: &CommitId| *rewritten.get(old).unwrap_or(old);
+            let parents: Vec<_> = commit.parents.iter().map(new_parent).collect();
+            if parents == commit.parents && !self.branch.unapproved.contains(&id) {
+                continue;
+            }
+            let mut trailers = match repo.standing(&commit, &differences, None)? {
+                Standing::Valid(trailers) => trailers,
+                _ => Trailers::parse(&commit.message).unwrap_or_default().0,
+            };
+            if trailers.task.is_empty() {
+                trailers.task = self.branch.name.to_string();
+                trailers.agent = "none".into();
+            }
+            trailers.allowed = answers.allow.clone();
+            let mut text = approve::defuse(&Trailers::strip(&commit.message.to_str_lossy()));
+            if approve::holds_credential(&commit.message, &gate) {
+                text = format!("Task {}", self.branch.name);
+            }
+            let tree = repo.gated_tree(before, &patch, commit.tree)?;
+            let approved = Approved {
+                parents,
+                replaces: Some(id),
+                branch_start: Some(repo.tree_of(self.branch.base)?)
+                    .filter(|_| id == self.branch.tip),
+                ..Approved::new(tree, None, &text, trailers)
+            };
+            rewritten.insert(id, repo.commit_approved(approved)?);
+        }
+        Ok(Some(
+            *rewritten.get(&self.branch.tip).unwrap_or(&self.branch.tip),
+        ))
+    }
+}
+
+/// The tip of an approved task's branch, for a command that passes its commits on. `approved` is
+/// where approval left it.
+pub fn approved_tip(
+    project: &Project,
+    config: &Config,
+    task: &Task,
+    approved: CommitId,
+) -> Result<CommitId> {
+    match Moved::find(project, config, task)? {
+        None => Ok(approved),
+        Some(moved) if moved.needs_approval() => Err(moved.refusal()),
+        Some(moved) => Ok(moved.branch.tip),
+    }
+}

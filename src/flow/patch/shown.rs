@@ -1,0 +1,50 @@
+//! Remembers which commit of a fetched branch the user was shown, so that a fetch between
+//! `ftl review` and `ftl approve` cannot get another one approved.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use sha2::{Digest, Sha256};
+
+use super::fetched::Fetched;
+use super::proof;
+use crate::domain::id::TaskName;
+use crate::flow::project::Project;
+use crate::flow::{Failure, Result};
+
+fn file(project: &Project, name: &TaskName) -> PathBuf {
+    let repository = project.repo.common_dir().as_os_str().as_bytes();
+    let digest = Sha256::digest([repository, name.as_str().as_bytes()].join(&0));
+    proof::folder(project).join(format!("shown-v1-{}", hex::encode(digest)))
+}
+
+pub fn note(project: &Project, branch: &Fetched) -> Result<()> {
+    fs::create_dir_all(proof::folder(project))?;
+    Ok(fs::write(
+        file(project, &branch.name),
+        branch.tip.to_string(),
+    )?)
+}
+
+/// For when the user has decided on what they were shown.
+pub(super) fn forget(project: &Project, name: &TaskName) {
+    let _ = fs::remove_file(file(project, name));
+}
+
+/// Refuses a branch that has moved since the user was shown it.
+pub fn require_unmoved(project: &Project, branch: &Fetched) -> Result<()> {
+    let shown = match fs::read_to_string(file(project, &branch.name)) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
+        read => read?,
+    };
+    let tip = branch.tip.to_string();
+    if shown == tip {
+        return Ok(());
+    }
+    let label = &branch.label;
+    Err(Failure::refused(format!(
+        "`{label}` has moved since you read it: it was at {shown:.12}, and is at {tip:.12}"
+    ))
+    .hint(format!("read it again with `ftl review {label}`")))
+}

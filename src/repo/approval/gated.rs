@@ -1,0 +1,74 @@
+//! Trees that may be committed under an approval, or written to the working tree.
+
+use gix::ObjectId;
+
+use crate::repo::branch::Transplant;
+use crate::repo::merge::Merged;
+use crate::repo::{Repo, RepoError, Result};
+use crate::trusted::gate::ClearedPatch;
+
+/// A tree that differs from the user's own work only by a change that the gate has cleared. This
+/// file alone makes one: from a `ClearedPatch`, or by merging another `GatedTree`.
+#[derive(Clone, Copy)]
+pub struct GatedTree(ObjectId);
+
+impl GatedTree {
+    pub fn id(self) -> ObjectId {
+        self.0
+    }
+
+    /// The same change on the commit that its task started from.
+    pub fn transplanted(self, transplant: &Transplant) -> Result<Self> {
+        let tree = transplant.tree_for(self.0).ok_or_else(|| {
+            RepoError::Objects("the branch was prepared for another patch".into())
+        })?;
+        Ok(Self(tree))
+    }
+}
+
+impl Repo {
+    /// `base` plus a patch that was read from the tree `reviewed`, whose objects it keeps.
+    pub fn gated_tree(
+        &self,
+        base: ObjectId,
+        patch: &ClearedPatch,
+        reviewed: ObjectId,
+    ) -> Result<GatedTree> {
+        self.tree_with(base, patch, Some(reviewed)).map(GatedTree)
+    }
+
+    /// `base` plus a patch whose content is in the form that git stores, as a patch file's is.
+    pub fn gated_stored_tree(&self, base: ObjectId, patch: &ClearedPatch) -> Result<GatedTree> {
+        let tree = self.tree_with_side(base, patch.kept(), |change| &change.new)?;
+        Ok(GatedTree(tree))
+    }
+
+    /// Merges the change from `base` to `theirs` into the user's tree `ours`. Conflict markers
+    /// call the two sides `yours` and `label`.
+    pub fn merge_gated(
+        &self,
+        base: ObjectId,
+        ours: ObjectId,
+        theirs: GatedTree,
+        label: &str,
+    ) -> Result<Merged<GatedTree>> {
+        let merged = self.merge_labelled(base, ours, theirs.0, label)?;
+        Ok(Merged {
+            tree: GatedTree(merged.tree),
+            is_clean: merged.is_clean,
+            conflicts: merged.conflicts,
+        })
+    }
+
+    /// `onto`, with each file that differs between `before` and `after` as `after` has it.
+    pub fn copy_gated(
+        &self,
+        before: ObjectId,
+        after: GatedTree,
+        onto: ObjectId,
+    ) -> Result<GatedTree> {
+        let differences = self.diff(before, after.0)?.into_iter();
+        let edits = differences.map(|file| (file.path, file.new)).collect();
+        self.edit(onto, &edits).map(GatedTree)
+    }
+}
