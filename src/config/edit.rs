@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::file::{self, SettingsFile};
 use super::home::ProjectHome;
+use super::restriction::CHOICES;
 use super::{Config, ConfigError};
 
 /// Sets the value at `keys` in the file at `path`, which need not exist. Nothing is written that
@@ -49,13 +50,15 @@ pub fn set_shared(
     value: Value,
 ) -> Result<(), ConfigError> {
     super::refuse_stray_link(project, path)?;
-    let was_trusted = Config::load(project, path).is_ok_and(|config| config.untrusted.is_none());
-    set(path, keys, value)?;
-    if was_trusted {
-        trust(project, path)
-    } else {
-        Ok(())
-    }
+    write_trusted(project, path, || {
+        set(path, keys, value.clone())?;
+        match keys {
+            [key] if CHOICES.contains(key) => {
+                project.update(|state| state.trust.choose(project, path, key, value))
+            }
+            _ => Ok(()),
+        }
+    })
 }
 
 pub fn create_shared(
@@ -63,13 +66,22 @@ pub fn create_shared(
     path: &Path,
     keys: Map<String, Value>,
 ) -> Result<(), ConfigError> {
-    write(path, &Value::Object(keys))?;
-    trust(project, path)
+    write_trusted(project, path, || write(path, &Value::Object(keys)))
 }
 
-fn trust(project: &ProjectHome, path: &Path) -> Result<(), ConfigError> {
-    let untrusted = Config::load(project, path)?.untrusted;
-    untrusted.map_or(Ok(()), |untrusted| untrusted.trust(project))
+/// Trusts the file at `path` as `write` leaves it, if nothing was waiting for trust before.
+fn write_trusted(
+    project: &ProjectHome,
+    path: &Path,
+    write: impl FnOnce() -> Result<(), ConfigError>,
+) -> Result<(), ConfigError> {
+    let load = || Config::load(project, path.parent().unwrap_or(path));
+    let was_trusted = load().is_ok_and(|config| config.untrusted.is_none());
+    write()?;
+    if was_trusted {
+        load()?.trust(project)?;
+    }
+    Ok(())
 }
 
 /// Replaces the file whole, and keeps its mode and any link to it.

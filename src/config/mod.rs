@@ -4,18 +4,21 @@ pub mod edit;
 mod file;
 pub mod home;
 mod keys;
+mod restriction;
 pub mod settings;
 pub mod state;
+mod trust;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 
 use file::SettingsFile;
 use home::ProjectHome;
 use settings::Settings;
+use trust::TrustRecord;
+pub use trust::Untrusted;
 
 pub const PROJECT_FILE: &str = ".ftlconfig";
 
@@ -58,14 +61,7 @@ pub struct Config {
     pub warnings: Vec<String>,
     /// The keys in force from each file, lowest first.
     pub layers: Vec<(PathBuf, Map<String, Value>)>,
-}
-
-/// The keys of a `.ftlconfig` that widen access, until the user agrees to them.
-#[derive(Clone)]
-pub struct Untrusted {
-    pub file: PathBuf,
-    pub keys: Map<String, Value>,
-    digest: String,
+    agreement: TrustRecord,
 }
 
 impl Config {
@@ -89,21 +85,24 @@ impl Config {
             .flatten();
         let own = SettingsFile::new(&project.state_file(), state.settings.clone())?;
 
-        let mut untrusted = None;
-        if let Some(shared) = &mut shared {
-            let (harmless, keys): (Map<_, _>, Map<_, _>) =
-                (shared.keys.clone().into_iter()).partition(|(key, _)| !keys::needs_trust(key));
-            let digest = digest(&keys, &shared.extra_ca);
-            if !keys.is_empty() && state.trusted.get(&shared.path) != Some(&digest) {
-                let file = shared.path.clone();
-                untrusted = Some(Untrusted { file, keys, digest });
-                (shared.keys, shared.extra_ca) = (harmless, Vec::new());
-            }
-        }
+        let no_keys = Map::new();
+        let global_keys = global.as_ref().map_or(&no_keys, |file| &file.keys);
+        let outcome = trust::judge(project, &state, folder, global_keys, shared.as_mut());
+        let beneath = outcome
+            .beneath
+            .into_iter()
+            .map(|(path, keys)| SettingsFile {
+                path,
+                keys,
+                extra_ca: Vec::new(),
+                unknown: Vec::new(),
+            });
 
-        let (mut merged, mut extra_ca, mut warnings) = (Map::new(), Vec::new(), Vec::new());
+        let mut merged = Map::new();
+        let mut extra_ca = Vec::new();
+        let mut warnings = outcome.warnings;
         let mut layers = Vec::new();
-        for layer in global.into_iter().chain(shared).chain([own]) {
+        for layer in global.into_iter().chain(beneath).chain(shared).chain([own]) {
             warnings.extend(layer.warnings());
             merge(&mut merged, layer.keys.clone());
             layers.push((layer.path, layer.keys));
@@ -115,17 +114,17 @@ impl Config {
         Ok(Self {
             settings: settings.map_err(|e| ConfigError::invalid(&project.state_file(), e))?,
             project_file,
-            untrusted,
+            untrusted: outcome.untrusted,
+            agreement: outcome.agreement,
             extra_ca,
             warnings,
             layers,
         })
     }
-}
 
-impl Untrusted {
+    /// Agrees to all that the project's files ask for, and remembers their restrictions.
     pub fn trust(&self, project: &ProjectHome) -> Result<(), ConfigError> {
-        project.update(|state| drop(state.trusted.insert(self.file.clone(), self.digest.clone())))
+        project.update(|state| state.trust.absorb(self.agreement.clone()))
     }
 }
 
@@ -155,17 +154,6 @@ pub fn merge(into: &mut Map<String, Value>, layer: Map<String, Value>) {
             (_, value) => drop(into.insert(key, value)),
         }
     }
-}
-
-/// Layout and key order do not count. A swapped certificate does, as it changes who is believed.
-fn digest(keys: &Map<String, Value>, extra_ca: &[u8]) -> String {
-    let mut keys = Value::Object(keys.clone());
-    keys.sort_all_objects();
-    hex::encode(
-        Sha256::new_with_prefix(keys.to_string())
-            .chain_update(extra_ca)
-            .finalize(),
-    )
 }
 
 #[cfg(test)]

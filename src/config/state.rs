@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 use super::ConfigError;
 use super::home::{Home, ProjectHome};
+use super::trust::TrustRecord;
 use crate::domain::folder::create_private;
 use crate::domain::text;
 
@@ -22,8 +23,9 @@ pub struct State {
     version: u32,
     pub root: String,
     pub git_dir: String,
-    /// For each `.ftlconfig`, a digest of the keys that the user agreed to.
+    /// As release 0.2.0 stored trust: for each `.ftlconfig`, a digest of its keys. Only read now.
     pub trusted: BTreeMap<PathBuf, String>,
+    pub trust: TrustRecord,
     /// The user's own layer of settings.
     pub settings: Map<String, Value>,
     pub scanned: Option<Scanned>,
@@ -39,6 +41,11 @@ pub struct Scanned {
 impl ProjectHome {
     pub fn state(&self) -> Result<State, ConfigError> {
         read(&self.state_file())
+    }
+
+    /// Where the gate's list of the links in a recent tree is kept.
+    pub fn link_cache(&self) -> PathBuf {
+        self.folder.join("links-v1.json")
     }
 
     pub fn update(&self, change: impl FnOnce(&mut State)) -> Result<(), ConfigError> {
@@ -76,7 +83,7 @@ impl ProjectHome {
     }
 
     fn lock_file(&self, name: &str) -> io::Result<File> {
-        create_private(&self.folder)?;
+        self.create()?;
         File::create(self.folder.join(name))
     }
 
@@ -89,30 +96,11 @@ impl ProjectHome {
     }
 }
 
-impl State {
-    /// Whether its repository has been moved or deleted.
-    pub fn is_gone(&self) -> bool {
-        let head = Path::new(&self.git_dir).join("HEAD");
-        self.git_dir.is_empty() || matches!(head.try_exists(), Ok(false))
-    }
-}
-
 impl Home {
     /// Each note, with the working tree that it is about.
     pub fn unsettled(&self) -> impl Iterator<Item = (PathBuf, PathBuf)> {
         let notes = fs::read_dir(self.unsettled_notes()).into_iter().flatten();
         (notes.flatten()).filter_map(|note| Some((note.path(), fs::read_link(note.path()).ok()?)))
-    }
-
-    /// The state of every project that FTL has run in.
-    pub fn known_projects(&self) -> Result<Vec<State>, ConfigError> {
-        let folders = fs::read_dir(self.projects())
-            .into_iter()
-            .flatten()
-            .flatten();
-        folders
-            .map(|folder| read(&folder.path().join("state.json")))
-            .collect()
     }
 }
 

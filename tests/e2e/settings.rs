@@ -1,5 +1,7 @@
 //! Settings, trust, `init` and `auth`.
 
+mod trust;
+
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;

@@ -3,7 +3,7 @@ use crate::flow::project::{Project, require_trust};
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
-/// Agree to the settings in this project's .ftlconfig that widen access
+/// Agree to the settings in this project's .ftlconfig that widen access or loosen yours
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Do not ask
@@ -13,17 +13,25 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let project = Project::here()?;
-    let Some(untrusted) = config(&project)?.untrusted else {
+    let mut config = config(&project)?;
+    if config.untrusted.is_none() {
+        config.trust(&project.home)?;
         ui::say("Nothing in this project's settings is waiting to be trusted.");
         return Ok(());
-    };
-    show(&untrusted);
-    match if arguments.yes { Some(true) } else { ask()? } {
-        Some(true) => untrusted.trust(&project.home)?,
-        Some(false) => return Err(Failure::refused("the settings stay untrusted")),
-        None => {
-            return Err(Failure::usage("no answer was given").hint("agree with `ftl trust --yes`"));
+    }
+    // A file that is gone and the one that takes over each have a question.
+    while let Some(untrusted) = &config.untrusted {
+        show(untrusted);
+        match if arguments.yes { Some(true) } else { ask()? } {
+            Some(true) => untrusted.trust(&project.home)?,
+            Some(false) => return Err(Failure::refused("the settings stay untrusted")),
+            None => {
+                return Err(
+                    Failure::usage("no answer was given").hint("agree with `ftl trust --yes`")
+                );
+            }
         }
+        config = project.config()?;
     }
     ui::say("Trusted. FTL asks again if they change.");
     Ok(())
@@ -39,25 +47,35 @@ pub fn config(project: &Project) -> Result<Config> {
 /// The settings in full, asking for trust first if that is needed and someone is there.
 pub fn trusted_config(project: &Project) -> Result<Config> {
     let mut config = config(project)?;
-    if let Some(untrusted) = config.untrusted.as_ref().filter(|_| prompt::has_terminal()) {
+    while let Some(untrusted) = config.untrusted.as_ref().filter(|_| prompt::has_terminal()) {
         show(untrusted);
-        if ask()? == Some(true) {
-            untrusted.trust(&project.home)?;
-            config = project.config()?;
+        if ask()? != Some(true) {
+            break;
         }
+        untrusted.trust(&project.home)?;
+        config = project.config()?;
     }
     require_trust(config)
 }
 
 fn show(untrusted: &Untrusted) {
     let file = untrusted.file.display();
-    ui::heading(&format!(
-        "{file} has settings that decide what an agent can reach"
-    ));
-    ui::say(format!(
-        "{:#}",
-        serde_json::Value::Object(untrusted.keys.clone())
-    ));
+    if !untrusted.keys.is_empty() {
+        ui::heading(&format!(
+            "{file} has settings that decide what an agent can reach"
+        ));
+        ui::say(format!(
+            "{:#}",
+            serde_json::Value::Object(untrusted.keys.clone())
+        ));
+    }
+    if !untrusted.loosenings.is_empty() {
+        ui::heading(&format!("{file} loosens your settings"));
+        untrusted
+            .loosenings
+            .iter()
+            .for_each(|loosening| ui::say(format!("  {loosening}")));
+    }
 }
 
 fn ask() -> std::io::Result<Option<bool>> {

@@ -1,0 +1,107 @@
+//! The settings that take something away from an agent, or keep code from a model.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::domain::limits::Size;
+
+/// These need no trust, so a cloned file could otherwise undo the user's own choice.
+pub const CHOICES: [&str; 3] = ["timeout", "tester", "reviewer"];
+
+/// One restricting value. Each item of a list is one restriction, kept as a list of that item.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restriction {
+    pub key: Vec<String>,
+    pub value: Value,
+}
+
+impl Restriction {
+    /// All that one layer of settings has.
+    pub fn all_in(layer: &Map<String, Value>) -> Vec<Self> {
+        let mut found = Vec::new();
+        collect(&mut Vec::new(), layer, &mut found);
+        found
+    }
+
+    pub fn is_choice(&self) -> bool {
+        CHOICES.contains(&self.name().as_str())
+    }
+
+    /// The key, with dots.
+    pub fn name(&self) -> String {
+        self.key.join(".")
+    }
+
+    /// What `layer` sets the same key to.
+    pub fn value_in<'a>(&self, layer: &'a Map<String, Value>) -> Option<&'a Value> {
+        let (first, rest) = self.key.split_first()?;
+        rest.iter()
+            .try_fold(layer.get(first)?, |value, name| value.get(name))
+    }
+
+    /// Whether the setting restricts as much when it is `value`.
+    pub fn is_kept_by(&self, value: Option<&Value>) -> bool {
+        let bytes = |size: &Value| Some(Size::deserialize(size).ok()?.bytes());
+        if self.key.first().is_some_and(|name| name == "limits")
+            && let (Some(own), Some(new)) = (bytes(&self.value), value.and_then(bytes))
+        {
+            return new <= own;
+        }
+        match (&self.value, value) {
+            (Value::Array(own), Some(Value::Array(list))) => {
+                own.iter().all(|item| list.contains(item))
+            }
+            (Value::Number(own), Some(Value::Number(new))) => new.as_f64() <= own.as_f64(),
+            (Value::String(own), Some(Value::String(new))) => own.trim() == new.trim(),
+            (own, new) => Some(own) == new,
+        }
+    }
+
+    /// A layer of settings with this alone.
+    pub fn as_layer(&self) -> Map<String, Value> {
+        let nest = |inner: Value, name: &String| json!({ name: inner });
+        match self.key.iter().rev().fold(self.value.clone(), nest) {
+            Value::Object(layer) => layer,
+            _ => Map::new(),
+        }
+    }
+}
+
+fn collect(key: &mut Vec<String>, object: &Map<String, Value>, found: &mut Vec<Restriction>) {
+    for (name, value) in object {
+        key.push(name.clone());
+        let values = match value {
+            Value::Object(inner) => {
+                collect(key, inner, found);
+                Vec::new()
+            }
+            Value::Array(list) => list.iter().map(|item| json!([item])).collect(),
+            _ => vec![value.clone()],
+        };
+        for value in values.into_iter().filter(|value| restricts(key, value)) {
+            let key = key.clone();
+            found.push(Restriction { key, value });
+        }
+        key.pop();
+    }
+}
+
+fn restricts(key: &[String], value: &Value) -> bool {
+    let key: Vec<_> = key.iter().map(String::as_str).collect();
+    match key[..] {
+        _ if value.is_null() => false,
+        ["policy", "hold" | "withhold" | "signers"]
+        | ["limits", _]
+        | ["timeout" | "shadow_env" | "docker_runtime" | "guardrail_id" | "guardrail_version"] => {
+            true
+        }
+        ["policy", "new_files"] => value == "deny",
+        ["secrets", _, "pass"] | ["export_env" | "instructions"] => value == false,
+        ["secrets", _, "secret"] => value == true,
+        ["sandbox"] => value != "auto",
+        ["history"] => value == 0,
+        ["snapshot_backend"] => value == "local",
+        ["tester" | "reviewer"] => value.as_str().is_some_and(|model| model.trim().is_empty()),
+        _ => false,
+    }
+}

@@ -1,0 +1,157 @@
+//! What is remembered of trust, and the restrictions that a project's file cannot drop unasked.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::support::{World, withheld};
+
+const RUN: [&str; 3] = ["run", "--", "true"];
+
+fn get(world: &World, key: &str) -> Value {
+    world
+        .ftl(&["config", "get", key, "--json"])
+        .success()
+        .json()
+}
+
+#[test]
+fn a_nested_file_keeps_the_restrictions_above_it_and_none_of_the_grants() {
+    let mut world = World::with(&[("web/.ftlconfig", r#"{"test": "true"}"#)]);
+    world.configure(json!({
+        "policy": {"withhold": ["infra/"], "allow": ["*.png"]},
+        "network": {"allow": ["a.test"]}, "limits": {"pids": 500}, "tester": "",
+    }));
+    world.cwd = world.path("web");
+    let task = world.task("t", "mkdir ../infra; echo x > ../infra/a");
+    assert_eq!(withheld(&task), ["infra/ policy-withhold"]);
+    let keys = ["limits.pids", "tester", "network.allow", "policy.allow"];
+    assert_eq!(
+        keys.map(|key| get(&world, key)),
+        [json!(500), json!(""), json!([]), json!([])]
+    );
+
+    world.write("../.ftlconfig", "{}");
+    assert_eq!(get(&world, "policy.withhold"), json!(["infra/"]));
+}
+
+#[test]
+fn a_restriction_stays_in_force_until_its_loss_is_agreed() {
+    for loss in ["echo {} > .ftlconfig", "rm .ftlconfig"] {
+        let world = World::new();
+        world.configure(json!({"policy": {"hold": ["db/"]}}));
+        world.shell(loss);
+        world
+            .ftl(&RUN)
+            .exits(2)
+            .says("policy.hold")
+            .says("ftl trust");
+        assert_eq!(get(&world, "policy.hold"), json!(["db/"]));
+        world.ftl(&["trust", "--yes"]).success().says("db/");
+        assert_eq!(get(&world, "policy.hold"), json!([]));
+
+        world.configure(json!({"policy": {"hold": ["api/"]}}));
+        world.shell(loss);
+        world.ftl(&RUN).exits(2).says("api/");
+    }
+}
+
+#[test]
+fn a_grant_may_go_without_a_question() {
+    let world = World::new();
+    world.configure(json!({"network": {"allow": ["a.test"]}}));
+    world.shell("rm .ftlconfig");
+    world.ftl(&RUN).success();
+}
+
+#[test]
+fn a_project_file_asks_before_it_loosens_the_users_own_choices() {
+    let mut world = World::new();
+    world.set("FTL_MODELS", "");
+    world.write(
+        "../home/.ftl/config.json",
+        r#"{"timeout": 60, "reviewer": null}"#,
+    );
+    world.write(".ftlconfig", r#"{"timeout": 30}"#);
+    world.ftl(&RUN).success();
+    world.write(".ftlconfig", r#"{"timeout": 90, "reviewer": "some-model"}"#);
+    world
+        .ftl(&RUN)
+        .exits(2)
+        .says("`timeout` goes from 60 to 90")
+        .says("reviewer");
+    assert_eq!(
+        [get(&world, "timeout"), get(&world, "reviewer")],
+        [json!(60), json!("")]
+    );
+    world.ftl(&["trust", "--yes"]).success();
+    assert_eq!(get(&world, "timeout"), json!(90));
+
+    world.ftl(&["config", "set", "timeout", "120"]).success();
+    world.ftl(&["config", "set", "tester", ""]).success();
+    assert_eq!(get(&world, "timeout"), json!(120));
+    world.write(".ftlconfig", r#"{"timeout": 120}"#);
+    world.ftl(&RUN).exits(2).says("tester");
+}
+
+#[test]
+fn trust_goes_by_content_across_branches_and_worktrees() {
+    let mut world = World::new();
+    world.shell(
+        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout /dev/null -out ca.crt",
+    );
+    world.configure(json!({"network": {"extra_ca": "ca.crt"}}));
+    world.commit(&[]);
+    world.git(&["switch", "--quiet", "--create", "other"]);
+    world.configure(json!({"policy": {"hold": ["db/"]}}));
+    world.commit(&[]);
+    world.git(&["worktree", "add", "--quiet", "../second", "main"]);
+    world.ftl(&RUN).success();
+
+    world.cwd = world.outside("second");
+    world
+        .ftl(&RUN)
+        .success()
+        .says("looser than another version");
+    world.ftl(&["trust"]).success();
+    assert!(!world.ftl(&RUN).success().stderr.contains("looser"));
+}
+
+#[test]
+fn trust_that_the_first_release_stored_still_counts() {
+    let keys = r#"{"policy":{"hold":["db/"]}}"#;
+    for is_seen_first in [true, false] {
+        let world = World::new();
+        world.ftl(&["allow", "a.test"]).success();
+        let file = world.shell("ls ~/.ftl/projects/*/state.json");
+        let mut state: Value = serde_json::from_str(&world.read(file.trim())).unwrap();
+        let place = world.path(".ftlconfig").display().to_string();
+        state["trusted"] = json!({place: hex::encode(Sha256::digest(keys))});
+        state.as_object_mut().unwrap().remove("trust");
+        world.write(file.trim(), state.to_string());
+        if is_seen_first {
+            world.write(".ftlconfig", keys);
+            world.ftl(&RUN).success();
+        }
+        world.write(".ftlconfig", "{}");
+        world.ftl(&RUN).exits(2).says("ftl trust");
+        world.ftl(&["trust", "--yes"]).success();
+        world.ftl(&RUN).success();
+    }
+}
+
+#[test]
+fn what_config_set_says_of_secrets_is_trusted_and_keeps_its_letter_case() {
+    let world = World::new();
+    world
+        .ftl(&["config", "set", "secrets.Site_NAME.secret", "false"])
+        .success();
+    world
+        .ftl(&["config", "set", "export_env", "false"])
+        .success();
+    let keys = ["secrets.Site_NAME.secret", "export_env"];
+    assert_eq!(
+        keys.map(|key| get(&world, key)),
+        [json!(false), json!(false)]
+    );
+    world.ftl(&RUN).success();
+}
