@@ -65,6 +65,9 @@ pub fn parse(
             PatchError::Misfit(_) => {
                 "fetch the commit that it was made against, or have it made again"
             }
+            PatchError::Prefixes { .. } => {
+                "make it with `git diff --src-prefix=a/ --dst-prefix=b/`"
+            }
             PatchError::Limit(_) => "split it into smaller patches",
             _ => "make it with `git diff --binary --output=FILE` or `git format-patch`",
         })

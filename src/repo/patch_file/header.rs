@@ -4,20 +4,32 @@
 use bstr::ByteSlice;
 use git2::{Delta, FileMode};
 
+use super::prefixes::{MAX_PREFIX_BYTES, Names};
 use super::{MARK, PatchError, Result};
 use crate::domain::path::RepoPath;
 
 pub struct Header<'a> {
     pub status: Delta,
-    pub from: RepoPath,
-    pub to: RepoPath,
+    pub subject: Subject,
+    /// Whether this is a binary file whose new content the patch leaves out.
+    pub lacks_content: bool,
     /// Old and new; `Unreadable` where the header states none.
     pub modes: [FileMode; 2],
     /// The start of the old blob's id.
     pub blob: Option<&'a str>,
 }
 
-fn damaged(what: &str) -> PatchError {
+/// What a header says of the file's path.
+pub enum Subject {
+    /// A rename or a copy states both paths without prefixes.
+    Moved {
+        from: RepoPath,
+        to: RepoPath,
+    },
+    InPlace(Names),
+}
+
+pub fn damaged(what: &str) -> PatchError {
     PatchError::Damaged(format!("a file's header has {what}"))
 }
 
@@ -40,14 +52,14 @@ pub fn parse(text: &[u8], has_body: bool) -> Result<Header<'_>> {
         } else if let Some(text) = after("new file mode ") {
             (status, modes[1]) = (Delta::Added, mode(text)?);
         } else if let Some(text) = after("rename from ").or(after("rename old ")) {
-            (status, names[0]) = (Delta::Renamed, Some(name(text, false)?));
+            (status, names[0]) = (Delta::Renamed, Some(RepoPath::new(name(text)?)?));
         } else if let Some(text) = after("copy from ") {
-            (status, names[0]) = (Delta::Copied, Some(name(text, false)?));
+            (status, names[0]) = (Delta::Copied, Some(RepoPath::new(name(text)?)?));
         } else if let Some(text) = after("rename to ")
             .or(after("rename new "))
             .or(after("copy to "))
         {
-            names[1] = Some(name(text, false)?);
+            names[1] = Some(RepoPath::new(name(text)?)?);
         } else if let Some(text) = after("index ") {
             blob = text
                 .split_once_str("..")
@@ -78,27 +90,33 @@ pub fn parse(text: &[u8], has_body: bool) -> Result<Header<'_>> {
     }
 
     let is_move = matches!(status, Delta::Renamed | Delta::Copied);
-    let paths = match (names, both.split_at(both.len() / 2)) {
-        ([Some(from), Some(to)], _) if is_move => [from, to],
-        ([None, None], (from, [b' ', to @ ..])) => [name(from, true)?, name(to, true)?],
+    // Git goes by the `---` and `+++` lines, so a file must not have one name there and another above.
+    let mut stated = Vec::new();
+    for (side, text) in repeated {
+        if status != [Delta::Added, Delta::Deleted][side] {
+            stated.push((side, name(text)?));
+        } else if !text.starts_with(b"/dev/null") {
+            return Err(damaged("names that disagree"));
+        }
+    }
+    let subject = match names {
+        [Some(from), Some(to)] if is_move => {
+            let paths = [from.as_bytes(), to.as_bytes()];
+            if !stated
+                .iter()
+                .all(|(side, name)| name.ends_with(paths[*side]))
+            {
+                return Err(damaged("names that disagree"));
+            }
+            Subject::Moved { from, to }
+        }
+        [None, None] => Subject::InPlace(split_names(both, &stated)?),
         _ => return Err(damaged("no clear name")),
     };
-    // Git goes by these lines, so a file must not have one name there and another above.
-    let agrees = |&(side, text): &(usize, &[u8])| match text {
-        _ if status == [Delta::Added, Delta::Deleted][side] => text.starts_with(b"/dev/null"),
-        _ => name(text, true).is_ok_and(|path| path == paths[side]),
-    };
-    if !repeated.iter().all(agrees) || !is_move && paths[0] != paths[1] {
-        return Err(damaged("names that disagree"));
-    }
-    let [from, to] = paths;
-    if lacks_content && status != Delta::Deleted {
-        return Err(PatchError::NoContent(to));
-    }
     Ok(Header {
         status,
-        from,
-        to,
+        subject,
+        lacks_content: lacks_content && status != Delta::Deleted,
         modes,
         blob,
     })
@@ -114,13 +132,27 @@ fn mode(text: &[u8]) -> Result<FileMode> {
     })
 }
 
-/// A tab ends a name. The prefix is `a/` or `b/`.
-fn name(text: &[u8], has_prefix: bool) -> Result<RepoPath> {
+/// The two names on a `diff --git` line. Both may hold spaces, but they differ only in their
+/// prefixes, so the space between them is near the middle.
+fn split_names(line: &[u8], stated: &[(usize, Vec<u8>)]) -> Result<Names> {
+    let is_central = |space: &usize| space.abs_diff(line.len() / 2) <= MAX_PREFIX_BYTES;
+    let split = |space: usize| {
+        Some(Names([
+            name(&line[..space]).ok()?,
+            name(&line[space + 1..]).ok()?,
+        ]))
+    };
+    let agrees = |names: &Names| stated.iter().all(|(side, name)| names.0[*side] == *name);
+    let splits = line.find_iter(" ").filter(is_central).filter_map(split);
+    let best = splits.filter(agrees).max_by_key(Names::shared_bytes);
+    best.ok_or_else(|| damaged("names that disagree"))
+}
+
+/// A tab ends a name.
+fn name(text: &[u8]) -> Result<Vec<u8>> {
     let text = text.split_str("\t").next().unwrap_or_default();
-    let (name, _) = gix::quote::ansi_c::undo(text.as_bstr()).map_err(|_| damaged("bad quoting"))?;
-    match name.split_once_str("/") {
-        _ if !has_prefix => Ok(RepoPath::new(name.as_bytes())?),
-        Some((_, rest)) => Ok(RepoPath::new(rest)?),
-        None => Err(damaged("a name without `a/` or `b/`")),
+    match gix::quote::ansi_c::undo(text.as_bstr()) {
+        Ok((name, length)) if length == text.len() => Ok(name.to_vec()),
+        _ => Err(damaged("bad quoting")),
     }
 }

@@ -5,6 +5,7 @@
 
 mod binary;
 mod header;
+mod prefixes;
 
 use std::collections::BTreeMap;
 
@@ -12,6 +13,8 @@ use bstr::ByteSlice;
 use bytes::Bytes;
 use git2::{Delta, Diff, FileMode};
 
+use self::header::{Header, Subject};
+use self::prefixes::Names;
 use crate::domain::change::{Change, Entry};
 use crate::domain::path::{PathError, RepoPath};
 
@@ -20,6 +23,8 @@ const NEUTRAL_HEADER: &[u8] = b"diff --git a/f b/f\nindex 1111111..2222222 10064
 const NEUTRAL_NAMES: &[u8] = b"--- a/f\n+++ b/f\n";
 /// Bounds the search for a hunk that has moved, in compared lines.
 const MAX_COMPARISONS: usize = 50_000_000;
+/// How many of a patch's first files are tried for the prefixes that it was made with.
+const MAX_PREFIX_SAMPLES: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PatchError {
@@ -35,6 +40,8 @@ pub enum PatchError {
     Misfit(RepoPath),
     #[error("it names the binary file `{0}` without its content")]
     NoContent(RepoPath),
+    #[error("its prefixes cannot be told from the path in `{old}` and `{new}`")]
+    Prefixes { old: String, new: String },
     #[error("it is over the limit of {0}")]
     Limit(String),
     #[error(transparent)]
@@ -57,6 +64,11 @@ pub trait Originals {
 
     /// The blob that an `index` line names by the start of its id, if it is at hand.
     fn blob(&self, id: &str) -> Option<Bytes>;
+
+    /// Only helps to tell unusual prefixes from paths, so it may say no when in doubt.
+    fn has_folder(&self, _path: &RepoPath) -> bool {
+        false
+    }
 }
 
 pub struct Limits {
@@ -69,6 +81,9 @@ pub struct Parsed {
     /// One list for each commit of a series. `old` is what the patch was made against, which need
     /// not be what is there now.
     pub steps: Vec<Vec<Change>>,
+    /// The same changes at the other paths where `git apply` would put them. It always takes the
+    /// first folder for the prefix, so this is empty for the usual ones.
+    pub misread_by_git: Vec<Change>,
     /// All that is not a diff, such as commit messages.
     pub prose: Vec<u8>,
 }
@@ -88,6 +103,8 @@ pub fn parse(text: &[u8], originals: &dyn Originals, limits: &Limits) -> Result<
         comparisons: 0,
         earlier: BTreeMap::new(),
         step: BTreeMap::new(),
+        prefixes: known_prefixes(split_before(text, is_start), originals),
+        misread_by_git: BTreeMap::new(),
     };
     let (mut steps, mut prose) = (Vec::new(), Vec::new());
     for section in split_before(text, is_start) {
@@ -106,7 +123,38 @@ pub fn parse(text: &[u8], originals: &dyn Originals, limits: &Limits) -> Result<
     if reader.files == 0 && !text.trim().is_empty() {
         return Err(PatchError::NotGit);
     }
-    Ok(Parsed { steps, prose })
+    Ok(Parsed {
+        steps,
+        misread_by_git: reader.misread_by_git.into_values().collect(),
+        prose,
+    })
+}
+
+/// The prefixes of the first file that has unusual ones and that the project has.
+fn known_prefixes<'a>(
+    sections: impl Iterator<Item = &'a [u8]>,
+    originals: &dyn Originals,
+) -> Option<[Vec<u8>; 2]> {
+    let files = sections.filter(|section| section.starts_with(MARK));
+    files.take(MAX_PREFIX_SAMPLES).find_map(|section| {
+        let (header, _) = split_section(section).ok()?;
+        match header.subject {
+            Subject::InPlace(names)
+                if header.status != Delta::Added && !names.have_usual_prefixes() =>
+            {
+                Some(names.confirmed(originals, header.blob).ok()??.prefixes)
+            }
+            _ => None,
+        }
+    })
+}
+
+/// One file's header and its hunks.
+fn split_section(section: &[u8]) -> Result<(Header<'_>, &[u8])> {
+    let is_body = |line: &[u8]| line.starts_with(b"@@ -") || line.starts_with(binary::MARK);
+    let header = split_before(section, is_body).next().unwrap_or_default();
+    let body = &section[header.len()..];
+    Ok((header::parse(header, !body.is_empty())?, body))
 }
 
 /// Whether a line, with its continuations, is a mail header that has `git am` decode what follows.
@@ -151,6 +199,8 @@ struct Reader<'a> {
     /// What earlier commits of the series left.
     earlier: BTreeMap<RepoPath, Option<Entry>>,
     step: BTreeMap<RepoPath, Change>,
+    prefixes: Option<[Vec<u8>; 2]>,
+    misread_by_git: BTreeMap<RepoPath, Change>,
 }
 
 impl Reader<'_> {
@@ -187,21 +237,42 @@ impl Reader<'_> {
         self.step.entry(path).or_insert(first).new = new;
     }
 
+    fn path_of(&self, names: &Names, header: &Header) -> Result<RepoPath> {
+        if header.status != Delta::Added
+            && !names.have_usual_prefixes()
+            && let Some(reading) = names.confirmed(self.originals, header.blob)?
+        {
+            return Ok(reading.path);
+        }
+        names.guess(self.originals, self.prefixes.as_ref())
+    }
+
+    fn is_there_for_git(&self, path: &RepoPath) -> Result<bool> {
+        Ok(self.misread_by_git.contains_key(path) || self.before_step(path)?.is_some())
+    }
+
     fn read_file(&mut self, section: &[u8]) -> Result<()> {
         self.files += 1;
         if self.files > self.limits.files {
             return Err(PatchError::Limit(format!("{} files", self.limits.files)));
         }
-        let is_body = |line: &[u8]| line.starts_with(b"@@ -") || line.starts_with(binary::MARK);
-        let header = split_before(section, is_body).next().unwrap_or_default();
-        let body = &section[header.len()..];
-        let header::Header {
+        let (header, body) = split_section(section)?;
+        let Header {
             status,
-            from,
-            to,
             modes: [old_mode, new_mode],
             blob,
-        } = header::parse(header, !body.is_empty())?;
+            ..
+        } = header;
+        let (from, to) = match &header.subject {
+            Subject::Moved { from, to } => (from.clone(), to.clone()),
+            Subject::InPlace(names) => {
+                let path = self.path_of(names, &header)?;
+                (path.clone(), path)
+            }
+        };
+        if header.lacks_content {
+            return Err(PatchError::NoContent(to));
+        }
 
         let present = match (status, self.step.get(&from)) {
             (Delta::Added, _) => None,
@@ -235,6 +306,18 @@ impl Reader<'_> {
 
         let old = (status != Delta::Added).then(|| entry(old, old_mode, present.as_ref()));
         let new = (status != Delta::Deleted).then(|| entry(new, new_mode, old.as_ref()));
+        if let Subject::InPlace(names) = &header.subject {
+            for path in names.for_git_apply().filter(|path| *path != to) {
+                if status == Delta::Added || self.is_there_for_git(&path)? {
+                    let change = Change {
+                        path: path.clone(),
+                        old: old.clone(),
+                        new: None,
+                    };
+                    self.misread_by_git.entry(path).or_insert(change).new = new.clone();
+                }
+            }
+        }
         if from == to {
             self.record(to, old, new);
             return Ok(());
