@@ -53,6 +53,14 @@ pub enum Node {
     Folder,
 }
 
+/// Files of the user's that git ignores now, and would see after a change to an ignore file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unignored {
+    pub ignore_file: RepoPath,
+    /// As `RepoPath` displays them. A folder ends in `/`.
+    pub names: Vec<String>,
+}
+
 /// A read-only view of the project as it was before a change.
 pub trait BaseTree {
     /// The names in a folder; none if `folder` is not one.
@@ -70,4 +78,13 @@ pub trait BaseTree {
     /// Whether `path` itself was kept out of the snapshot: by `.ftlignore`, or as a file of the
     /// user's that was too large or held a secret. The sandbox never saw what is there.
     fn is_left_out(&self, path: &RepoPath, is_folder: bool) -> io::Result<bool>;
+
+    /// Whether a file of the user's somewhere in `folder` was kept out of the snapshot.
+    fn has_left_out_below(&self, folder: &RepoPath) -> bool;
+
+    /// Every link in the tree.
+    fn links(&self) -> io::Result<Vec<RepoPath>>;
+
+    /// The ignored files in the user's working tree that these changes would show to git.
+    fn unignored_by(&self, changes: &[&Change]) -> io::Result<Vec<Unignored>>;
 }

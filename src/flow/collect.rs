@@ -19,6 +19,7 @@ use crate::trusted::gate::limits::{MAX_FILE_BYTES, MAX_PATCH_BYTES};
 /// and this much more. It leaves room for more files than the gate admits.
 const MAX_NOTED_BYTES: usize = 32 << 20;
 const ENTRY_BYTES: usize = 64;
+const MAX_GITIGNORE_BYTES: u64 = 1 << 20;
 const MAX_HOOKS: usize = 100;
 /// How far to look in withheld folders for files that the task moved there.
 const MAX_SEARCHED_NAMES: usize = 50_000;
@@ -34,9 +35,16 @@ struct Collector<'a> {
     found: BTreeMap<RepoPath, Option<Entry>>,
     executables: HashSet<RepoPath>,
     wanted: Vec<(RepoPath, u64)>,
-    bytes_left: u64,
     bytes_noted: usize,
     has_used_git: bool,
+}
+
+/// A file's claim on the patch's budget. Tracked files sort first, and then the smallest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Claim {
+    is_new: bool,
+    size: u64,
+    path: RepoPath,
 }
 
 pub struct Raw {
@@ -54,29 +62,30 @@ pub fn raw_changes(session: &Session, base: &Base, gate: &Gate, start: RepoPath)
         found: BTreeMap::new(),
         executables: HashSet::new(),
         wanted: Vec::new(),
-        bytes_left: MAX_PATCH_BYTES,
         bytes_noted: 0,
         has_used_git: false,
     };
+    // The project's own folders come first: they have first claim on every limit, and all
+    // deletions are known before a new project's ignore rules are used.
     let mut level = vec![RepoPath::root()];
+    let mut new_folders = Vec::new();
     while !level.is_empty() {
-        let mut below = Vec::new();
-        for (folder, listing) in level.iter().zip(collector.list(&level)?) {
-            collector.note_deletions(folder, &listing)?;
-            if collector.overflows(folder, &listing)? {
-                continue;
-            }
-            for (path, found) in listing {
-                below.extend(collector.note(path, found)?);
+        for folder in collector.enter(&std::mem::take(&mut level))? {
+            if base.node(&folder)? == Some(Node::Folder) {
+                level.push(folder);
+            } else {
+                new_folders.push(folder);
             }
         }
-        level = below;
     }
-    collector.fetch()?;
+    while !new_folders.is_empty() {
+        new_folders = collector.enter(&new_folders)?;
+    }
+    collector.fetch(MAX_PATCH_BYTES)?;
 
     let mut changes = collector.compare()?;
     if collector.look_for_moved_files(&changes)? {
-        collector.fetch()?;
+        collector.fetch(MAX_SEARCHED_BYTES)?;
         changes = collector.compare()?;
     }
     Ok(Raw {
@@ -97,6 +106,39 @@ impl Collector<'_> {
         Ok(listings)
     }
 
+    /// Notes what is in these folders, and returns the folders in them that are worth entering.
+    fn enter(&mut self, folders: &[RepoPath]) -> Result<Vec<RepoPath>> {
+        let mut below = Vec::new();
+        for (folder, listing) in folders.iter().zip(self.list(folders)?) {
+            self.note_deletions(folder, &listing)?;
+            if self.overflows(folder, &listing)? {
+                continue;
+            }
+            self.note_new_project(folder, &listing)?;
+            for (path, found) in listing {
+                below.extend(self.note(path, found)?);
+            }
+        }
+        Ok(below)
+    }
+
+    /// Hands the gate a new project's `.gitignore`, so that its build output is never fetched.
+    fn note_new_project(
+        &self,
+        folder: &RepoPath,
+        listing: &BTreeMap<RepoPath, Found>,
+    ) -> Result<()> {
+        let gitignore = folder.join(".gitignore")?;
+        if let Some(&Found::File { size, .. }) = listing.get(&gitignore)
+            && size <= MAX_GITIGNORE_BYTES
+            && self.gate.is_new_project(folder)?
+        {
+            let content = self.session.read(&[(gitignore, size)])?.remove(0);
+            self.gate.ignore_in_new_project(folder.clone(), &content)?;
+        }
+        Ok(())
+    }
+
     fn note_deletions(&mut self, folder: &RepoPath, now: &BTreeMap<RepoPath, Found>) -> Result<()> {
         for (name, node) in self.base.list(folder)? {
             let path = folder.join(name)?;
@@ -109,7 +151,10 @@ impl Collector<'_> {
             };
             match node {
                 Node::Folder if is_gone => self.note_deletions(&path, &BTreeMap::new())?,
-                _ if is_gone => drop(self.found.insert(path, None)),
+                _ if is_gone => {
+                    self.gate.note_deleted(&path);
+                    self.found.insert(path, None);
+                }
                 _ => {}
             }
         }
@@ -146,7 +191,7 @@ impl Collector<'_> {
             return self.note_git_folder(&path).map(|()| None);
         }
         self.bytes_noted += path.as_bytes().len() + ENTRY_BYTES;
-        let has_room = self.bytes_noted <= MAX_NOTED_BYTES;
+        let has_room = self.bytes_noted <= MAX_NOTED_BYTES || self.base.node(&path)?.is_some();
         let entry = match found {
             Found::Folder if has_room && self.gate.wants(&path, Shape::Folder)? => {
                 return Ok(Some(path));
@@ -184,8 +229,7 @@ impl Collector<'_> {
     }
 
     fn want(&mut self, path: &RepoPath, size: u64, executable: bool) {
-        if size <= MAX_FILE_BYTES.min(self.bytes_left) {
-            self.bytes_left -= size;
+        if size <= MAX_FILE_BYTES {
             self.wanted.push((path.clone(), size));
             self.executables.extend(executable.then(|| path.clone()));
         }
@@ -225,8 +269,14 @@ impl Collector<'_> {
         Ok(touched)
     }
 
-    fn fetch(&mut self) -> Result<()> {
-        let wanted = std::mem::take(&mut self.wanted);
+    /// Reads as many of the wanted files as `budget` allows.
+    fn fetch(&mut self, budget: u64) -> Result<()> {
+        let mut queue = Vec::new();
+        for (path, size) in std::mem::take(&mut self.wanted) {
+            let is_new = self.base.node(&path)?.is_none();
+            queue.push(Claim { is_new, size, path });
+        }
+        let wanted = within_budget(queue, budget);
         let contents = self.session.read(&wanted)?;
         for ((path, _), content) in wanted.into_iter().zip(contents) {
             let executable = self.executables.contains(&path);
@@ -279,7 +329,6 @@ impl Collector<'_> {
         if names.is_empty() {
             return Ok(false);
         }
-        self.bytes_left = MAX_SEARCHED_BYTES;
         for (path, size) in loose {
             self.want(path, size, false);
         }
@@ -301,5 +350,40 @@ impl Collector<'_> {
             }
         }
         Ok(!self.wanted.is_empty())
+    }
+}
+
+fn within_budget(mut claims: Vec<Claim>, mut budget: u64) -> Vec<(RepoPath, u64)> {
+    claims.sort();
+    let mut granted = Vec::new();
+    for Claim { size, path, .. } in claims {
+        if size <= budget {
+            budget -= size;
+            granted.push((path, size));
+        }
+    }
+    granted
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn edits_come_first_and_then_small_files_whatever_their_paths() {
+        let files = [
+            ("a.o", true, 50),
+            ("b.o", true, 45),
+            ("new.py", true, 5),
+            ("old.py", false, 50),
+        ];
+        let claims = files.map(|(path, is_new, size)| Claim {
+            is_new,
+            size,
+            path: RepoPath::new(path).unwrap(),
+        });
+        let granted = within_budget(claims.into(), 100);
+        let paths: Vec<_> = granted.iter().map(|(path, _)| path.to_string()).collect();
+        assert_eq!(paths, ["old.py", "new.py", "b.o"]);
     }
 }

@@ -1,6 +1,7 @@
 //! A tree as the gate sees it: the project from before the task, with that time's ignore rules.
 
 mod links;
+mod unignored;
 
 use std::collections::HashSet;
 use std::io;
@@ -14,9 +15,10 @@ use super::filters::Source;
 use super::ignore::IgnoreRules;
 use super::tree::{Kind, Slot, TreeView};
 use super::{Repo, Result};
-use crate::domain::change::{BaseTree, Entry, Node};
+use crate::domain::change::{BaseTree, Change, Entry, Node, Shape, Unignored};
 use crate::domain::path::RepoPath;
 use crate::domain::task::LeftOut;
+use crate::trusted::gate::limits::MAX_FILE_BYTES;
 
 pub struct Base<'r> {
     repo: &'r Repo,
@@ -24,6 +26,8 @@ pub struct Base<'r> {
     gitignore: Option<IgnoreRules<'r>>,
     ftlignore: IgnoreRules<'r>,
     left_out: HashSet<RepoPath>,
+    /// Whether the changes are meant for the user's working tree, whose ignored files then count.
+    has_working_tree: bool,
 }
 
 impl Repo {
@@ -36,6 +40,7 @@ impl Repo {
             gitignore: Some(gitignore),
             ftlignore,
             left_out: HashSet::new(),
+            has_working_tree: false,
         }
     }
 
@@ -48,6 +53,7 @@ impl Repo {
             left_out: (left_out.iter().map(|file| file.path.clone()))
                 .chain(self.git_folders())
                 .collect(),
+            has_working_tree: true,
             tree,
         })
     }
@@ -57,6 +63,13 @@ impl Base<'_> {
     /// For the user's own files in a snapshot: git ignores none, as some were added by force.
     pub fn ignoring_nothing(mut self) -> Self {
         self.gitignore = None;
+        self.has_working_tree = false;
+        self
+    }
+
+    /// For changes that may be applied here, so that the user's ignored files count.
+    pub fn with_working_tree(mut self) -> Self {
+        self.has_working_tree = !self.repo.is_bare();
         self
     }
 
@@ -66,7 +79,16 @@ impl Base<'_> {
         let mut filters = self.repo.filters(&self.tree, wanted, Source::IdMapping)?;
         let load = |path: &&RepoPath| {
             let slot = self.tree.get(path)?.filter(|slot| !slot.is_folder());
-            slot.map(|slot| filters.load(path, slot)).transpose()
+            let Some(slot) = slot else {
+                return Ok(None);
+            };
+            let header = self.repo.objects.try_find_header(slot.id)?;
+            Ok(Some(match header.map(|header| header.size()) {
+                Some(size) if slot.is_file() && size > MAX_FILE_BYTES => {
+                    Entry::Unread(Shape::File { size })
+                }
+                _ => filters.load(path, slot)?,
+            }))
         };
         paths.iter().map(load).collect()
     }
@@ -113,5 +135,21 @@ impl BaseTree for Base<'_> {
     fn is_left_out(&self, path: &RepoPath, is_folder: bool) -> io::Result<bool> {
         let is_ignored = self.ftlignore.matches(path, is_folder);
         Ok(is_ignored.map_err(io::Error::other)? || self.left_out.contains(path))
+    }
+
+    fn has_left_out_below(&self, folder: &RepoPath) -> bool {
+        self.left_out.iter().any(|path| path.is_within(folder))
+    }
+
+    fn links(&self) -> io::Result<Vec<RepoPath>> {
+        self.repo.links(self.tree.id()).map_err(io::Error::other)
+    }
+
+    fn unignored_by(&self, changes: &[&Change]) -> io::Result<Vec<Unignored>> {
+        if !self.has_working_tree {
+            return Ok(Vec::new());
+        }
+        let found = self.repo.unignored_by(&self.tree, changes);
+        found.map_err(io::Error::other)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use bstr::ByteSlice;
@@ -25,6 +26,8 @@ pub struct IgnoreRules<'r> {
     /// Preferred to the working tree, which may have moved on.
     tree: Option<Rc<TreeView<'r>>>,
     reads_disk: bool,
+    /// Contents that stand in for the files at these paths.
+    replaced: HashMap<RepoPath, Vec<u8>>,
     /// HEAD's tree, for the lists that a sparse checkout keeps off the disk.
     unseen: Option<Rc<TreeView<'r>>>,
     /// The same lists of submodules, by their paths.
@@ -38,22 +41,68 @@ pub struct IgnoreRules<'r> {
 
 impl Repo {
     pub(super) fn gitignore<'r>(&'r self, tree: Rc<TreeView<'r>>) -> Result<IgnoreRules<'r>> {
+        let outermost = self.repository_rules(&HashMap::new())?;
+        Ok(self.ignore_rules(GITIGNORE, Some(tree), outermost))
+    }
+
+    /// Git's rules for the working tree, were the `replaced` files to hold these contents.
+    pub(super) fn gitignore_on_disk(
+        &self,
+        replaced: HashMap<RepoPath, Vec<u8>>,
+    ) -> Result<IgnoreRules<'_>> {
+        let outermost = self.repository_rules(&replaced)?;
+        Ok(IgnoreRules {
+            replaced,
+            unseen: self.sparse_head(),
+            ..self.ignore_rules(GITIGNORE, None, outermost)
+        })
+    }
+
+    /// The ignore files that bear on the whole repository, weakest first. They need not exist.
+    pub(super) fn repository_ignore_files(&self) -> impl Iterator<Item = PathBuf> {
         let global = self.user_file("core.excludesFile", "ignore");
-        let mut buffer = Vec::new();
-        let lists =
-            Search::from_git_dir(&self.common_dir, global, &mut buffer, Default::default())?;
-        Ok(self.ignore_rules(GITIGNORE, Some(tree), vec![(0, Rc::new(lists))]))
+        global
+            .into_iter()
+            .chain([self.common_dir.join("info/exclude")])
+    }
+
+    fn repository_rules(
+        &self,
+        replaced: &HashMap<RepoPath, Vec<u8>>,
+    ) -> Result<Vec<(usize, Rc<Search>)>> {
+        let mut lists = Search::default();
+        for file in self.repository_ignore_files() {
+            let replacement = replaced
+                .iter()
+                .find(|(path, _)| self.relative(&file).as_ref() == Some(path));
+            let content = match replacement {
+                Some((_, content)) => content.clone(),
+                None if file.is_file() => std::fs::read(&file)?,
+                None => continue,
+            };
+            lists.add_patterns_buffer(&content, file, None, Default::default())?;
+        }
+        Ok(vec![(0, Rc::new(lists))])
+    }
+
+    /// The path that git reads a folder's ignore file by, if `path` is that file.
+    pub(super) fn as_gitignore(&self, path: &RepoPath) -> Option<RepoPath> {
+        let is_gitignore = path.name() == GITIGNORE.as_bytes()
+            || path.name().eq_ignore_ascii_case(GITIGNORE.as_bytes())
+                && self.setting_is_on("core.ignoreCase", false);
+        is_gitignore.then(|| path.parent().join(GITIGNORE).ok())?
     }
 
     pub(super) fn ftlignore<'r>(&'r self, tree: Option<Rc<TreeView<'r>>>) -> IgnoreRules<'r> {
-        let head = self
-            .is_sparse()
-            .then(|| self.tree_of(self.head).ok())
-            .flatten();
         IgnoreRules {
-            unseen: head.map(|head| Rc::new(self.view(head))),
+            unseen: self.sparse_head(),
             ..self.ignore_rules(FTLIGNORE, tree, Vec::new())
         }
+    }
+
+    fn sparse_head(&self) -> Option<Rc<TreeView<'_>>> {
+        let head = self.is_sparse().then(|| self.tree_of(self.head).ok())??;
+        Some(Rc::new(self.view(head)))
     }
 
     /// The rules of both kinds in `tree` alone, which are the same on every machine.
@@ -77,6 +126,7 @@ impl Repo {
             file_name,
             tree,
             reads_disk: true,
+            replaced: HashMap::new(),
             unseen: None,
             unseen_below: HashMap::new(),
             outermost: Rc::new(outermost),
@@ -109,6 +159,7 @@ impl IgnoreRules<'_> {
         }
         Ok(Self {
             unseen_below,
+            replaced: self.replaced.clone(),
             tree: self.tree.clone(),
             unseen: self.unseen.clone(),
             outermost: self.outermost.clone(),
@@ -174,13 +225,20 @@ impl IgnoreRules<'_> {
             let file = slot.filter(|slot| slot.is_file());
             file.map(|slot| self.repo.read_blob(slot.id)).transpose()
         };
+        if let Some(content) = self.replaced.get(path) {
+            return Ok(Some(content.clone()));
+        }
         if let Some(content) = read_from(&self.tree)? {
             return Ok(Some(content));
         }
         let place = self.repo.on_disk(path);
-        match self.reads_disk && place.is_file() {
-            true => (std::fs::read(place).map(Some)).map_err(RepoError::file(path)),
-            false => Ok(read_from(&self.unseen)?.or_else(|| self.unseen_below.get(path).cloned())),
+        // Git does not follow a link to its ignore file.
+        let is_followed = || self.file_name == FTLIGNORE || !place.is_symlink();
+        if self.reads_disk && place.is_file() && is_followed() {
+            return std::fs::read(place)
+                .map(Some)
+                .map_err(RepoError::file(path));
         }
+        Ok(read_from(&self.unseen)?.or_else(|| self.unseen_below.get(path).cloned()))
     }
 }

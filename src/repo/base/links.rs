@@ -7,9 +7,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use gix::ObjectId;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::path::RepoPath;
+use crate::repo::tree::Kind;
+use crate::repo::{Repo, Result};
 
 /// A list that took fewer folders or differences than this to make is not worth a write.
 const WORTH_SAVING: usize = 32;
@@ -40,5 +43,73 @@ impl LinkCache {
         let draft = tempfile::NamedTempFile::new_in(file.parent()?).ok()?;
         std::fs::write(&draft, serde_json::to_vec(list).ok()?).ok()?;
         draft.persist(file).ok().map(drop)
+    }
+}
+
+impl Repo {
+    /// Keeps the list of links in `file` from one command to the next.
+    pub fn caching_links_in(mut self, file: PathBuf) -> Self {
+        self.link_cache.file = Some(file);
+        self
+    }
+
+    pub(super) fn links(&self, tree: ObjectId) -> Result<Vec<RepoPath>> {
+        if tree == self.empty_tree() {
+            return Ok(Vec::new());
+        }
+        let cache = &self.link_cache;
+        let mut latest = cache.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = latest.take().or_else(|| cache.load());
+        let (links, work) = match earlier.and_then(|list| self.update_links(list, tree)) {
+            Some(updated) => updated,
+            None => self.search_links(tree)?,
+        };
+        let list = latest.insert(LinkList {
+            tree: tree.to_string(),
+            links,
+        });
+        if work >= WORTH_SAVING {
+            cache.save(list);
+        }
+        Ok(list.links.iter().cloned().collect())
+    }
+
+    /// The links of `tree`, and the number of differences. None if the list's own tree is gone.
+    fn update_links(&self, list: LinkList, tree: ObjectId) -> Option<(BTreeSet<RepoPath>, usize)> {
+        let earlier = list.tree.parse().ok().filter(|&id| self.has_object(id))?;
+        let differences = self.diff(earlier, tree).ok()?;
+        let work = differences.len();
+        let mut links = list.links;
+        for difference in differences {
+            if difference.new.is_some_and(|slot| slot.kind == Kind::Link) {
+                links.insert(difference.path);
+            } else {
+                links.remove(&difference.path);
+            }
+        }
+        Some((links, work))
+    }
+
+    /// The links of `tree`, and the number of folders that were read.
+    fn search_links(&self, tree: ObjectId) -> Result<(BTreeSet<RepoPath>, usize)> {
+        let mut links = BTreeSet::new();
+        let mut waiting = vec![(RepoPath::root(), tree)];
+        let mut folders = 0;
+        while let Some((folder, id)) = waiting.pop() {
+            folders += 1;
+            if folders > MAX_FOLDERS {
+                let text = format!("a tree has more than the limit of {MAX_FOLDERS} folders");
+                return Err(std::io::Error::other(text).into());
+            }
+            self.for_each_entry(id, |name, slot| {
+                match slot.kind {
+                    Kind::Tree => waiting.push((folder.join(name)?, slot.id)),
+                    Kind::Link => drop(links.insert(folder.join(name)?)),
+                    Kind::Blob | Kind::BlobExecutable | Kind::Commit => {}
+                }
+                Ok(())
+            })?;
+        }
+        Ok((links, folders))
     }
 }

@@ -1,5 +1,10 @@
 //! Everything that is reported about one kept change.
 
+mod attributes;
+mod called;
+mod indirect;
+pub mod manifests;
+
 use std::borrow::Cow;
 
 use bstr::ByteSlice;
@@ -35,16 +40,6 @@ impl Gate<'_> {
         found
     }
 
-    /// Adds the findings that depend on more than one change, and sorts all by path.
-    pub(super) fn add_indirect_findings(
-        &self,
-        _sieve: &super::Sieve,
-        findings: &mut Vec<Finding>,
-    ) -> std::io::Result<()> {
-        findings.sort_by(|one, other| one.path.cmp(&other.path));
-        Ok(())
-    }
-
     pub(super) fn lint<F: Fn(&Rule) -> bool>(&self, applies: F) -> Lint<'_, F> {
         Lint {
             rules: self.rules,
@@ -59,7 +54,9 @@ impl Gate<'_> {
             rule.id == "deleted-test"
                 && partner.is_some_and(|to| rule.paths.covers(&Folded::new(&to.path), false))
         };
-        let mut rules: Vec<_> = (self.paths.reporting(folded, is_link(&change.new)))
+        let mut rules: Vec<_> = self
+            .paths
+            .reporting(&change.path, folded, is_link(&change.new))
             .filter(|rule| rule.when.includes(is_tracked, is_deleted) && !is_moved_test(rule))
             .collect();
         let is_executable = |entry: &Option<Entry>| {

@@ -1,5 +1,7 @@
 //! Follows links as the kernel would, without leaving the tree.
 
+pub mod aliases;
+
 use std::io;
 
 use bstr::ByteSlice;
@@ -7,7 +9,7 @@ use bstr::ByteSlice;
 use super::limits::MAX_PATH_BYTES;
 use super::names::{fold, is_git_dir};
 use super::tree::Tree;
-use crate::domain::change::{BaseTree, Node};
+use crate::domain::change::Node;
 use crate::domain::path::RepoPath;
 
 /// Linux gives up after as many links.
@@ -74,18 +76,18 @@ fn is_relative(target: &[u8]) -> bool {
         && !target.contains(&b'\\')
 }
 
-/// Every link in the base. This reads the whole tree, so it is for patches that change a link.
-pub fn all(base: &dyn BaseTree) -> io::Result<Vec<RepoPath>> {
-    let (mut folders, mut links) = (vec![RepoPath::root()], Vec::new());
-    while let Some(folder) = folders.pop() {
-        for (name, node) in base.list(&folder)? {
-            let list = match node {
-                Node::Folder => &mut folders,
-                Node::Link => &mut links,
-                Node::File | Node::Gitlink => continue,
-            };
-            list.push(folder.join(name).map_err(io::Error::other)?);
-        }
+/// Where a path that is written in a file leads from `folder`, by its spelling alone. None if that
+/// is outside the repository.
+pub fn resolve(folder: &RepoPath, written: &str) -> Option<RepoPath> {
+    let written = written.replace('\\', "/");
+    if !is_relative(written.as_bytes()) || written.starts_with('~') {
+        return None;
     }
-    Ok(links)
+    written
+        .split('/')
+        .try_fold(folder.clone(), |here, name| match name {
+            "" | "." => Some(here),
+            ".." => (!here.is_root()).then(|| here.parent()),
+            _ => here.join(name).ok(),
+        })
 }

@@ -1,18 +1,22 @@
 //! What a path alone decides: the rules that withhold it, and those that report it.
 
-use std::cell::RefCell;
+mod new_projects;
+
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::io;
 use std::rc::Rc;
 
 use bstr::ByteSlice;
 
+use self::new_projects::NewProjects;
 use super::limits::{MAX_DEPTH, MAX_PATH_BYTES};
+use super::links::aliases::Aliases;
 use super::names::{self, Folded};
 use super::patterns::Patterns;
 use super::rules::{Rule, Rules, Verdict, When};
 use super::tree::Tree;
-use super::{Context, NewFiles, links};
+use super::{Context, Gate, GateError, NewFiles, links};
 use crate::domain::change::{BaseTree, Node};
 use crate::domain::path::RepoPath;
 use crate::domain::secret_file;
@@ -43,6 +47,34 @@ pub struct Paths<'a> {
     /// Paths that fall under a rule in this project only.
     named: Vec<(Folded, &'static Rule)>,
     folders: RefCell<HashMap<RepoPath, Rc<Inherited>>>,
+    new_projects: RefCell<NewProjects>,
+    aliases: OnceCell<Aliases>,
+}
+
+/// What the collector tells the gate before it looks into new folders.
+impl Gate<'_> {
+    /// Whether a `.gitignore` that the task put in `folder` would be a new project's own.
+    pub fn is_new_project(&self, folder: &RepoPath) -> Result<bool, GateError> {
+        Ok(new_projects::is_vacant(self.base, folder)?)
+    }
+
+    /// From now on, new files in `folder` that these rules match are withheld.
+    pub fn ignore_in_new_project(
+        &self,
+        folder: RepoPath,
+        gitignore: &[u8],
+    ) -> Result<(), GateError> {
+        Ok(self
+            .paths
+            .new_projects
+            .borrow_mut()
+            .add(folder, gitignore)?)
+    }
+
+    /// Spares a file that may have moved into a new project from that project's ignore rules.
+    pub fn note_deleted(&self, path: &RepoPath) {
+        self.paths.new_projects.borrow_mut().note_deleted(path);
+    }
 }
 
 impl<'a> Paths<'a> {
@@ -61,6 +93,8 @@ impl<'a> Paths<'a> {
             new_files: policy.new_files,
             named: named_paths(base, context, rules)?,
             folders: RefCell::default(),
+            new_projects: RefCell::default(),
+            aliases: OnceCell::new(),
         })
     }
 
@@ -110,12 +144,24 @@ impl<'a> Paths<'a> {
 
     /// The rules that hold or warn about this path. A link is also taken for a folder, since
     /// `.vscode -> docs` brings `docs/tasks.json` into play.
-    pub fn reporting(&self, path: &Folded, is_link: bool) -> impl Iterator<Item = &'static Rule> {
+    pub fn reporting(
+        &self,
+        spelled: &RepoPath,
+        path: &Folded,
+        is_link: bool,
+    ) -> impl Iterator<Item = &'static Rule> {
+        let is_named = |rule: &Rule| {
+            let mut names = rule.exact_names.iter();
+            names.any(|name| name.as_bytes() == spelled.name())
+        };
         let covers = move |patterns: &Patterns| {
             patterns.covers(path, is_link) || is_link && patterns.leads_through(path)
         };
-        let built_in =
-            (self.rules.all.iter()).filter(move |rule| rule.reports_path() && covers(&rule.paths));
+        let built_in = self
+            .rules
+            .all
+            .iter()
+            .filter(move |rule| rule.reports_path() && (covers(&rule.paths) || is_named(rule)));
         let named = self.named.iter().filter(move |(named, rule)| {
             // With `core.hooksPath = .`, hooks are the top-level files that have no extension.
             let at_top =
@@ -125,6 +171,39 @@ impl<'a> Paths<'a> {
         });
         let policy = covers(&self.hold).then(|| self.rules.get("policy-hold"));
         built_in.chain(named.map(|(_, rule)| *rule)).chain(policy)
+    }
+
+    /// A rule that cares where a link of this name leads.
+    pub fn rule_for_link(&self, name: &RepoPath) -> Option<&'static Rule> {
+        let folded = Folded::new(name);
+        let by_content = self
+            .rules
+            .all
+            .iter()
+            .filter(|rule| !rule.reports_path() && rule.paths.matches(&folded, false));
+        let manifest = self.rules.manifests.lists(&folded);
+        self.reporting(name, &folded, true)
+            .chain(by_content)
+            .chain(manifest.then(|| self.rules.get("package-source")))
+            .find(|rule| rule.follows_links() || rule.id == "ftl-settings")
+    }
+
+    /// The other names that files had before the change.
+    pub fn aliases(&self) -> io::Result<&Aliases> {
+        if let Some(known) = self.aliases.get() {
+            return Ok(known);
+        }
+        let tree = Tree::new(self.base, []);
+        let links = self.base.links()?.into_iter().collect();
+        let found = Aliases::find(&tree, &links, |name| self.rule_for_link(name))?;
+        Ok(self.aliases.get_or_init(|| found))
+    }
+
+    /// Whether a link makes this path one of FTL's settings files, or a step on the way to one.
+    pub fn is_linked_settings(&self, path: &RepoPath) -> io::Result<bool> {
+        let settings = &self.rules.get("ftl-settings").paths;
+        let mut aliases = self.aliases()?.of(path).into_iter();
+        Ok(aliases.any(|alias| settings.matches(&Folded::new(&alias.name), false)))
     }
 
     /// `*.png` does not reach into `node_modules`: a pattern must name a withheld folder to open it.
@@ -217,14 +296,14 @@ impl<'a> Paths<'a> {
                 .any(|(named, rule)| rule.level == Verdict::Withhold && *named == folded);
         let is_secret = !is_folder
             && (secret_file::is_env_file(path) || !is_tracked && secret_file::is_key_file(path));
+        let is_ignored = (is_folder || !is_tracked)
+            && (self.base.is_ignored(path, is_folder)?
+                || self.new_projects.borrow().ignore(path, is_folder));
         let decided = [
             ("ftl-settings", is_settings),
             ("secret-file", is_secret),
             ("left-out", self.base.is_left_out(path, is_folder)?),
-            (
-                "ignored",
-                (is_folder || !is_tracked) && self.base.is_ignored(path, is_folder)?,
-            ),
+            ("ignored", is_ignored),
             ("policy-withhold", self.withhold.matches(&folded, is_folder)),
         ];
         let mut found: Vec<_> = (decided.iter().filter(|(_, matches)| *matches))
@@ -255,8 +334,7 @@ impl Inherited {
     }
 }
 
-/// Hooks and settings files, and where links lead from them or from a tool's file at the top:
-/// given `.envrc -> scripts/env.sh`, an edit of the script is an edit of `.envrc`.
+/// The project's hooks and the files that its settings name, and where links lead from them.
 fn named_paths(
     base: &dyn BaseTree,
     context: &Context,
@@ -269,18 +347,6 @@ fn named_paths(
         .map(|path| (path, rules.get("ftl-settings")))
         .collect();
     named.extend((context.hook_paths.iter()).map(|path| (path.clone(), rules.get("git-hook"))));
-
-    for (name, node) in base.list(&RepoPath::root())? {
-        if let (Node::Link, Ok(link)) = (node, RepoPath::new(name)) {
-            let folded = Folded::new(&link);
-            let guards = |rule: &&Rule| {
-                (rule.level == Verdict::Hold && rule.reports_path() || rule.id == "ftl-settings")
-                    && rule.when == When::Always
-                    && rule.paths.matches(&folded, true)
-            };
-            named.extend(rules.all.iter().find(guards).map(|rule| (link, rule)));
-        }
-    }
 
     let tree = Tree::new(base, []);
     let mut found = Vec::new();

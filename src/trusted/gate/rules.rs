@@ -6,6 +6,7 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use regex::bytes::{Regex, RegexBuilder};
 use serde::Deserialize;
 
+use super::findings::manifests::Manifests;
 use super::patterns::Patterns;
 use crate::domain::path::RepoPath;
 use crate::domain::verdict::{Finding, Level};
@@ -16,6 +17,7 @@ const SOURCES: [&str; 4] = [
     include_str!("../../../hooks-policy/held.toml"),
     include_str!("../../../hooks-policy/warnings.toml"),
 ];
+const MANIFESTS: &str = include_str!("../../../hooks-policy/manifests.toml");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -65,6 +67,10 @@ pub struct Rule {
     #[serde(default)]
     pub(super) paths: Patterns,
     #[serde(default)]
+    pub(super) exact_names: Vec<String>,
+    #[serde(default)]
+    pub(super) callers: Vec<String>,
+    #[serde(default)]
     pub(super) except: Patterns,
     #[serde(default)]
     pub(super) markers: Vec<String>,
@@ -84,6 +90,12 @@ impl Rule {
     /// Whether this makes a finding from the path, whatever the content.
     pub(super) fn reports_path(&self) -> bool {
         self.level != Verdict::Withhold && self.pattern.is_none() && self.json.is_empty()
+    }
+
+    /// Whether this hold also covers what a link at one of its paths leads to. A workspace links
+    /// its own packages into `node_modules`, and they are not dependencies for that.
+    pub(super) fn follows_links(&self) -> bool {
+        self.level == Verdict::Hold && self.when != When::New && self.id != "committed-dependency"
     }
 
     pub(super) fn finding(&self, path: Option<&RepoPath>) -> Finding {
@@ -123,6 +135,7 @@ impl LazyRegex {
 
 pub(super) struct Rules {
     pub all: Vec<Rule>,
+    pub manifests: Manifests,
     /// Stands in for an id that the data lacks, so that a slip refuses.
     unknown: Rule,
     keywords: AhoCorasick,
@@ -159,6 +172,7 @@ impl Rules {
         )?;
         Ok(Self {
             all,
+            manifests: toml::from_str(MANIFESTS)?,
             unknown,
             keywords,
             keyword_owners,

@@ -34,6 +34,13 @@ pub fn changed(rule: &Rule, old: Option<&[u8]>, new: &[u8]) -> Option<Finding> {
     })
 }
 
+/// The commands of the scripts that run unasked, a line for each.
+pub fn unasked_commands(rule: &Rule, manifest: &str) -> String {
+    let manifest = serde_json::from_str(manifest).unwrap_or_default();
+    let scripts = unasked(rule, &manifest).into_values();
+    scripts.map(|script| format!("{script}\n")).collect()
+}
+
 /// The scripts that the rule names, and those that they call, by JSON pointer.
 fn unasked<'a>(rule: &Rule, manifest: &'a Value) -> BTreeMap<String, &'a Value> {
     let (mut found, mut queue) = (BTreeMap::new(), rule.json.clone());

@@ -6,8 +6,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 
+use bstr::ByteSlice;
+
 use super::content::{self, bytes, is_link};
 use super::limits::{MAX_FILE_BYTES, MAX_FILES, MAX_PATCH_BYTES};
+use super::links::Route;
 use super::names::{self, Folded, fold};
 use super::paths::Mark;
 use super::renames::Renames;
@@ -15,8 +18,9 @@ use super::tree::Tree;
 use super::{Answers, Gate, links};
 use crate::domain::change::{Change, Entry, Node, Shape};
 use crate::domain::path::RepoPath;
-use crate::domain::secret_file::{is_env_file, is_key_file};
+use crate::domain::secret_file::{is_env_file, is_key_file, is_token_store};
 use crate::domain::verdict::Withheld;
+use crate::trusted::known::SHADOW_PREFIX;
 
 /// Real patches settle in two or three rounds. A hostile chain could take one for each change.
 const MAX_ROUNDS: usize = 16;
@@ -53,7 +57,13 @@ impl<'a> Sieve<'a> {
                 _ => gate.paths.file_mark(&change.path, change.new.is_none())?,
             };
             let by_entry = || sieve.entry_rule(change, answers).map(|id| sieve.mark(id));
-            let mark = by_path.or_else(by_entry);
+            let mut mark = by_path.or_else(by_entry);
+            if mark.is_none()
+                && gate.paths.is_linked_settings(&change.path)?
+                && !gate.paths.policy_allows(&change.path)
+            {
+                mark = Some(sieve.mark("ftl-settings"));
+            }
             sieve.marks.push(mark);
         }
         sieve.withhold_marked_folders()?;
@@ -292,43 +302,81 @@ impl<'a> Sieve<'a> {
             if !is_link(&change.new) {
                 continue;
             }
-            match links::follow(tree, &change.path)?.end {
-                None => found.push((index, self.mark("escaping-link"))),
-                Some(end)
-                    if self.is_private(&end)? && !self.gate.paths.policy_allows(&change.path) =>
-                {
-                    found.push((index, self.mark("secret-link")));
-                }
-                Some(_) => {}
-            }
+            let route = links::follow(tree, &change.path)?;
+            let fault = self.link_fault(tree, &change.path, &route)?;
+            found.extend(fault.map(|id| (index, self.mark(id))));
         }
         if changed.is_empty() || !found.is_empty() {
             return Ok(found);
         }
         // `old -> a/../..` stays inside until `a` becomes a link, or stops being one.
         let before = Tree::new(self.gate.base, []);
-        for link in links::all(self.gate.base)? {
+        for link in self.gate.base.links()? {
+            if tree.changes(&link) {
+                continue;
+            }
             let route = links::follow(tree, &link)?;
-            if route.end.is_none() && links::follow(&before, &link)?.end.is_some() {
-                let culprits =
-                    (route.through.iter()).filter_map(|step| changed.get(&Folded::new(step)));
-                found.extend(culprits.map(|&index| (index, self.mark("escaping-link"))));
+            let steps = route.through.iter();
+            let culprits: Vec<_> = steps
+                .filter_map(|step| changed.get(&Folded::new(step)))
+                .collect();
+            if culprits.is_empty() {
+                continue;
+            }
+            let earlier = links::follow(&before, &link)?;
+            if let Some(id) = self.link_fault(tree, &link, &route)?
+                && earlier.end != route.end
+            {
+                found.extend(culprits.into_iter().map(|&index| (index, self.mark(id))));
             }
         }
         Ok(found)
     }
 
-    /// Whether the user may keep something at `path` that the sandbox was not shown.
-    fn is_private(&self, path: &RepoPath) -> io::Result<bool> {
+    /// The rule that a link with this route breaks.
+    fn link_fault(
+        &self,
+        tree: &Tree,
+        link: &RepoPath,
+        route: &Route,
+    ) -> io::Result<Option<&'static str>> {
+        let Some(end) = &route.end else {
+            return Ok(Some("escaping-link"));
+        };
+        if self.gate.paths.policy_allows(link) {
+            return Ok(None);
+        }
+        let mut is_private = self.gate.base.has_left_out_below(end) || self.is_secret(end)?;
+        for step in &route.through {
+            is_private = is_private || self.is_unseen(tree, step)?;
+        }
+        Ok(is_private.then_some("secret-link"))
+    }
+
+    fn is_secret(&self, path: &RepoPath) -> io::Result<bool> {
+        let entry = self.gate.base.read(path)?;
+        // The user's copy of a masked file holds the real value.
+        let is_masked = bytes(&entry).is_some_and(|content| content.contains_str(SHADOW_PREFIX));
+        let is_new = self.gate.base.node(path)?.is_none();
+        Ok(is_masked || is_env_file(path) || is_new && (is_key_file(path) || is_token_store(path)))
+    }
+
+    /// Whether the user may keep a file or folder at `path` that the sandbox was not shown.
+    fn is_unseen(&self, tree: &Tree, path: &RepoPath) -> io::Result<bool> {
         let base = self.gate.base;
-        for folder in steps(path).filter(|step| !step.is_root()) {
-            if base.is_left_out(&folder, true)? {
+        if base.is_left_out(path, false)? || base.is_left_out(path, true)? {
+            return Ok(true);
+        }
+        // Ignore rules spare what is tracked.
+        if tree.changes(path) || base.node(path)?.is_some() {
+            return Ok(false);
+        }
+        for folder in steps(path) {
+            if base.is_ignored(&folder, true)? {
                 return Ok(true);
             }
         }
-        Ok(is_env_file(path)
-            || is_key_file(path) && base.node(path)?.is_none()
-            || !path.is_root() && base.is_left_out(path, false)?)
+        base.is_ignored(path, false)
     }
 
     fn is_new_folder(&self, path: &RepoPath) -> io::Result<bool> {

@@ -133,12 +133,21 @@ impl<'a> Tree<'a> {
                     > 1))
     }
 
+    /// Whether the changes write or delete `path`.
+    pub fn changes(&self, path: &RepoPath) -> bool {
+        self.changed.contains_key(path)
+    }
+
+    /// The file, link or gitlink at `path`.
+    pub fn read(&self, path: &RepoPath) -> io::Result<Option<Entry>> {
+        match self.changed.get(path) {
+            Some(&new) => Ok(new.clone()),
+            None => self.base.read(path),
+        }
+    }
+
     pub fn link_target(&self, path: &RepoPath) -> io::Result<Vec<u8>> {
-        let entry = match self.changed.get(path) {
-            Some(&new) => new.clone(),
-            None => self.base.read(path)?,
-        };
-        match entry {
+        match self.read(path)? {
             Some(Entry::Link { target }) => Ok(target.into()),
             _ => Err(io::Error::other(format!("`{path}` is not a link"))),
         }

@@ -1,5 +1,11 @@
 //! The gate, on a real sandbox's changes. Its rules have their own tests beside them.
 
+// The Docker suite includes this file by its path, which changes where its modules are looked for.
+#[path = "gate/ignore_rules.rs"]
+mod ignore_rules;
+#[path = "gate/prefixes.rs"]
+mod prefixes;
+
 use serde_json::json;
 
 use crate::support::{World, changes, made_up, rows, withheld};
@@ -130,4 +136,23 @@ fn a_file_past_the_size_limit_is_withheld_unread_and_the_rest_kept() {
     let task = World::new().task("t", "truncate -s 100G huge.txt; echo x > small.txt");
     assert_eq!(changes(&task), ["added small.txt"]);
     assert_eq!(rows(&task["withheld"], &["path"]), ["huge.txt"]);
+}
+
+#[test]
+fn the_list_of_links_follows_the_project_and_survives_damage() {
+    let world = World::with(&[("docs/ai.md", "a\n")]);
+    world.shell("for number in $(seq 40); do mkdir p$number; echo $number > p$number/a; done");
+    let held = |name| {
+        rows(
+            &world.task(name, "echo b >> docs/ai.md")["findings"],
+            &["rule"],
+        )
+    };
+    assert_eq!(held("before"), [""; 0]);
+    world.shell("ln -s ../docs/ai.md p7/CLAUDE.md");
+    assert_eq!(held("linked"), ["agent-instructions"]);
+    world.shell("truncate -s 9 $(ls ~/.ftl/projects/*/links-v1.json)");
+    assert_eq!(held("damaged"), ["agent-instructions"]);
+    world.shell("rm p7/CLAUDE.md");
+    assert_eq!(held("unlinked"), [""; 0]);
 }

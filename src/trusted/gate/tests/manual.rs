@@ -25,7 +25,9 @@ fn the_manual_lists_exactly_the_rules() {
 
 #[test]
 fn the_rule_data_is_sound() {
-    let all = &Rules::built_in().unwrap().all;
+    let rules = Rules::built_in().unwrap();
+    rules.manifests.assert_sound(rules);
+    let all = &rules.all;
     for rule in all {
         assert_eq!(all.iter().filter(|other| other.id == rule.id).count(), 1);
         assert_eq!(reason(&rule.id), Some(rule.reason.as_str()));

@@ -1,6 +1,7 @@
 //! Each rule has a hostile case and an innocent twin, over a tree in memory.
 
 mod credentials;
+mod indirect;
 mod manual;
 mod random;
 mod reported;
@@ -13,7 +14,7 @@ use bstr::BString;
 use bytes::Bytes;
 
 use super::*;
-use crate::domain::change::{Entry, Node};
+use crate::domain::change::{Entry, Node, Unignored};
 
 const PNG: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR";
 
@@ -54,6 +55,24 @@ impl BaseTree for Memory {
 
     fn is_left_out(&self, path: &RepoPath, _: bool) -> io::Result<bool> {
         Ok(path.name() == b"private")
+    }
+
+    fn has_left_out_below(&self, folder: &RepoPath) -> bool {
+        folder.name() == b"has-private"
+    }
+
+    fn links(&self) -> io::Result<Vec<RepoPath>> {
+        let is_link = |(_, entry): &(_, &Entry)| matches!(entry, Entry::Link { .. });
+        Ok(self
+            .0
+            .iter()
+            .filter(is_link)
+            .map(|(path, _)| path.clone())
+            .collect())
+    }
+
+    fn unignored_by(&self, _: &[&Change]) -> io::Result<Vec<Unignored>> {
+        Ok(Vec::new())
     }
 }
 

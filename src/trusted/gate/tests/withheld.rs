@@ -445,6 +445,15 @@ fn an_unreadable_base_is_a_refusal() {
         fn is_left_out(&self, _: &RepoPath, _: bool) -> io::Result<bool> {
             Ok(false)
         }
+        fn has_left_out_below(&self, _: &RepoPath) -> bool {
+            false
+        }
+        fn links(&self) -> io::Result<Vec<RepoPath>> {
+            Ok(Vec::new())
+        }
+        fn unignored_by(&self, _: &[&Change]) -> io::Result<Vec<Unignored>> {
+            Ok(Vec::new())
+        }
     }
     let (context, answers) = Default::default();
     let gate = Gate::new(&Broken, &context).unwrap();
