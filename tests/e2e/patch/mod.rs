@@ -8,6 +8,7 @@ mod foreign;
 mod gate;
 mod hooks;
 mod landing;
+mod model;
 mod ordinary;
 mod repeats;
 mod review;

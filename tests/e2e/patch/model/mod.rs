@@ -1,0 +1,164 @@
+//! Drives FTL with seeded random sequences of its own commands and the user's git commands, and
+//! compares it after each step with a reference model that uses only plain git.
+//!
+//! `FTL_MODEL_SEQUENCES` says how many sequences to run, and `FTL_MODEL_SEED` is the first one's
+//! seed. A failure prints its seed and its steps.
+
+mod commands;
+mod files;
+mod landing;
+mod reference;
+mod user;
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use self::files::Files;
+use self::reference::Task;
+use crate::support::{Ran, World};
+
+const SEQUENCES: u64 = 200;
+const STEPS: usize = 14;
+
+/// One sequence: a repository, and what the model knows of it.
+struct Sequence {
+    world: World,
+    random: fastrand::Rng,
+    tasks: Vec<Task>,
+    /// What `ftl undo` takes back, oldest first.
+    applies: Vec<landing::Apply>,
+    /// Makes each edit unlike any other.
+    edits: u32,
+    steps: Vec<String>,
+    /// How often each kind of outcome was checked.
+    outcomes: BTreeMap<&'static str, u64>,
+}
+
+impl Sequence {
+    fn new(seed: u64) -> Self {
+        let world = World::unborn(&["--template="]);
+        Files::first().write(&world.cwd);
+        world.shell("git config gc.auto 0; git config maintenance.auto false; git add -A; git commit -qm first");
+        Self {
+            world,
+            random: fastrand::Rng::with_seed(seed),
+            tasks: Vec::new(),
+            applies: Vec::new(),
+            edits: 0,
+            steps: Vec::new(),
+            outcomes: BTreeMap::new(),
+        }
+    }
+
+    fn run(&mut self) {
+        if self.random.bool() {
+            self.edit_by_hand();
+        }
+        self.start_task();
+        for _ in 0..STEPS {
+            self.step();
+        }
+        // Whatever has happened, the last word is an apply.
+        let task = self.tasks.len() - 1;
+        self.approve(task);
+        self.apply(task);
+    }
+
+    fn step(&mut self) {
+        // Most steps go to the latest task, so that it has several rounds.
+        let mut task = self.tasks.len() - 1;
+        if self.one_in(5) {
+            task = self.random.usize(..self.tasks.len());
+        }
+        if self.tasks[task].is_pending && !self.one_in(4) {
+            return self.approve(task);
+        }
+        match self.random.u32(..100) {
+            0..3 => self.start_task(),
+            3..21 => self.follow_up(task),
+            21..23 => self.fork(task),
+            23..25 => self.reject(task),
+            25..28 => self.approve(task),
+            28..52 => self.apply(task),
+            52..57 => self.undo(),
+            57..68 => self.edit_by_hand(),
+            68..85 => self.use_git(),
+            85..91 => self.merge_branch(task),
+            _ => self.rewrite_branch(task),
+        }
+    }
+
+    fn one_in(&mut self, chances: u32) -> bool {
+        self.random.u32(..chances) == 0
+    }
+
+    /// A suffix for a line that no other edit has.
+    fn mark(&mut self, author: &str) -> String {
+        self.edits += 1;
+        format!(" {author}{};", self.edits)
+    }
+
+    fn count(&mut self, outcome: &'static str) {
+        *self.outcomes.entry(outcome).or_default() += 1;
+    }
+
+    fn ftl(&mut self, arguments: &[&str]) -> Ran {
+        let ran = self.world.ftl(arguments);
+        let step = format!(
+            "ftl {} => {}\n{}",
+            arguments.join(" "),
+            ran.code,
+            ran.stderr
+        );
+        self.steps.push(step.trim_end().replace('\n', "\n      "));
+        ran
+    }
+
+    /// Runs a script of the user's, which git may refuse. Returns whether it succeeded.
+    fn shell(&mut self, script: &str) -> bool {
+        let ran = Ran::of(self.world.command("sh").args(["-c", script]), "");
+        self.steps.push(format!("{script} => {}", ran.code));
+        ran.code == 0
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+#[test]
+fn random_sequences_agree_with_plain_git() {
+    let first = setting("FTL_MODEL_SEED", 0);
+    let count = setting("FTL_MODEL_SEQUENCES", SEQUENCES);
+    let next = AtomicU64::new(0);
+    let failed = Mutex::new(Vec::new());
+    let outcomes = Mutex::new(BTreeMap::<&str, u64>::new());
+    let work = || {
+        while let number = next.fetch_add(1, Ordering::Relaxed)
+            && number < count
+        {
+            let seed = first.wrapping_add(number);
+            let mut sequence = Sequence::new(seed);
+            if catch_unwind(AssertUnwindSafe(|| sequence.run())).is_err() {
+                eprintln!("seed {seed}:\n  {}\n", sequence.steps.join("\n  "));
+                failed.lock().unwrap().push(seed);
+            }
+            for (outcome, times) in sequence.outcomes {
+                *outcomes.lock().unwrap().entry(outcome).or_default() += times;
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(work);
+        }
+    });
+    eprintln!(
+        "{count} sequences from seed {first}: {:#?}",
+        outcomes.lock().unwrap()
+    );
+    let failed = failed.into_inner().unwrap();
+    assert!(failed.is_empty(), "these seeds disagree: {failed:?}");
+}

@@ -1,0 +1,189 @@
+//! The reference model: what a task's reviewed change is, and what `git merge-file` makes of it.
+//!
+//! The model has an advantage over FTL. Each line shows which edits it has been through, so the
+//! model knows the true base of every line, whatever git commands brought it there.
+
+use std::fs;
+
+use super::files::{Files, PATHS, Place, places};
+use crate::support::{Ran, World};
+
+#[derive(Clone)]
+pub struct Task {
+    pub name: String,
+    /// The task whose approval is the latest in `approved`. A fork starts with its original's.
+    pub approved_as: String,
+    /// Whether it is a teammate's, and reaches the user as a fetched branch.
+    pub is_fetched: bool,
+    pub is_pending: bool,
+    pub is_rejected: bool,
+    /// What the reviewed change starts from.
+    pub start: Files,
+    /// The agent's files, with what was skipped and what is not approved yet.
+    pub workspace: Files,
+    /// The result of each approval, oldest first.
+    pub approved: Vec<Files>,
+    /// Every line that an approval has put on the branch.
+    pub written: Vec<(Place, Option<String>)>,
+    /// How many of `approved` the user has ever applied or merged.
+    pub landed: usize,
+    pub branch: Branch,
+}
+
+/// What the user has done to the task's branch since its last approval.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Branch {
+    Absent,
+    /// Nothing, or nothing that ends the approval.
+    Approved,
+    /// Its approval may have lapsed, but it has no new edit.
+    Rewritten,
+    /// It has an edit that nobody has approved.
+    Edited,
+}
+
+/// The result of a three-way merge.
+pub struct Merged {
+    /// A file that conflicts is as the user has it.
+    pub files: Files,
+    pub conflicts: Vec<&'static str>,
+}
+
+impl Task {
+    pub fn new(name: String, start: Files, is_fetched: bool) -> Self {
+        Self {
+            approved_as: name.clone(),
+            name,
+            is_fetched,
+            is_pending: false,
+            is_rejected: false,
+            workspace: start.clone(),
+            start,
+            approved: Vec::new(),
+            written: Vec::new(),
+            landed: 0,
+            branch: Branch::Absent,
+        }
+    }
+
+    /// The reviewed change ends here, and the next round starts here.
+    pub fn result(&self) -> &Files {
+        self.approved.last().unwrap_or(&self.start)
+    }
+
+    pub fn record_approval(&mut self, result: Files) {
+        for place in places() {
+            if result.get(place) != self.start.get(place) {
+                self.written
+                    .push((place, result.get(place).map(String::from)));
+            }
+        }
+        self.approved.push(result);
+        self.approved_as = self.name.clone();
+    }
+
+    /// Restates the approvals so far, which were changes to `old_start`, as changes to `start`.
+    pub fn rebase_approvals(&mut self, old_start: &Files) {
+        for version in &mut self.approved {
+            for place in places() {
+                if version.get(place) == old_start.get(place) {
+                    version.set(place, self.start.get(place));
+                }
+            }
+        }
+    }
+
+    /// Each line as it was when the user's version of it parted from the task's.
+    pub fn true_base(&self, now: &Files) -> Files {
+        let mut base = self.start.clone();
+        for (place, written) in &self.written {
+            let is_nearer = match (written.as_deref(), now.get(*place)) {
+                (None, now) => now.is_none(),
+                (Some(written), Some(now)) => {
+                    let so_far = base.get(*place).filter(|so_far| now.starts_with(so_far));
+                    let is_beneath_start = self
+                        .start
+                        .get(*place)
+                        .is_some_and(|start| start.starts_with(written));
+                    now.starts_with(written)
+                        && so_far.is_none_or(|so_far| so_far.len() < written.len())
+                        && (!is_beneath_start
+                            || self
+                                .approved
+                                .iter()
+                                .any(|files| files.get(*place) == Some(written)))
+                }
+                (Some(_), None) => false,
+            };
+            if is_nearer {
+                base.set(*place, written.as_deref());
+            }
+        }
+        base
+    }
+
+    /// The versions of `path` that the user was given and may still have, edited. Where their file
+    /// has lost part of one, no tool can tell an edit of it from an accident, and FTL takes it
+    /// for an edit. A file that has lost the whole of a version does not count.
+    pub fn possibly_edited(&self, path: &str, now: &Files) -> Vec<&Files> {
+        let has_lost = |earlier: &Files, version: &Files| {
+            let mut changed = places();
+            changed.retain(|&place| place.0 == path && earlier.get(place) != version.get(place));
+            let has = |files: &Files| {
+                changed
+                    .iter()
+                    .any(|&place| now.get(place) == files.get(place))
+            };
+            has(earlier) && !has(version)
+        };
+        let given = self.approved[..self.landed].iter().enumerate();
+        let kept = given.filter(|&(number, version)| {
+            let mut earlier = self.approved[..number].iter().chain([&self.start]);
+            !earlier.any(|earlier| has_lost(earlier, version))
+        });
+        kept.map(|(_, version)| version).collect()
+    }
+
+    /// Whether somebody has changed a line that the task wrote, or that it changes in some round.
+    pub fn overlaps_other_work(&self, now: &Files) -> bool {
+        self.written.iter().any(|&(place, _)| {
+            let mut versions = self.approved.iter().chain([&self.start]);
+            !versions.any(|version| version.get(place) == now.get(place))
+        })
+    }
+}
+
+pub fn merge(world: &World, base: &Files, ours: &Files, theirs: &Files) -> Merged {
+    let mut merged = Merged {
+        files: ours.clone(),
+        conflicts: Vec::new(),
+    };
+    for path in PATHS {
+        match merge_file(world, [base, ours, theirs].map(|files| files.text(path))) {
+            Some(text) => merged.files.set_text(path, text.as_deref()),
+            None => merged.conflicts.push(path),
+        }
+    }
+    merged
+}
+
+/// None on a conflict. Within, none stands for no file.
+pub fn merge_file(world: &World, sides: [Option<&str>; 3]) -> Option<Option<String>> {
+    match sides {
+        [base, ours, theirs] if base == theirs || ours == theirs => Some(ours.map(String::from)),
+        [base, ours, theirs] if base == ours => Some(theirs.map(String::from)),
+        [Some(base), Some(ours), Some(theirs)] => {
+            let sides = [("ours", ours), ("base", base), ("theirs", theirs)];
+            let paths = sides.map(|(name, text)| {
+                fs::write(world.outside(name), text).unwrap();
+                world.outside(name)
+            });
+            let ran = Ran::of(
+                world.command("git").args(["merge-file", "-p"]).args(paths),
+                "",
+            );
+            (ran.code == 0).then_some(Some(ran.stdout))
+        }
+        _ => None,
+    }
+}
