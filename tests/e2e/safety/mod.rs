@@ -5,6 +5,8 @@ mod crashes;
 mod crowd;
 mod damage;
 mod identity;
+mod large;
 mod limits;
+mod releases;
 mod restore;
 mod storage;
