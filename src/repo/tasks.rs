@@ -157,24 +157,6 @@ impl Repo {
         self.save_with(stored, String::new())
     }
 
-    /// Creates the task's branch, or moves it on from the last approval, and saves the task.
-    pub fn save_task_with_branch(&self, stored: &mut Stored, tip: CommitId) -> Result<()> {
-        let name = &stored.task.name;
-        let last = (stored.task.earlier.last()).filter(|round| round.name == *name);
-        let last = last.and_then(|round| Some(round.approval.as_ref()?.tip));
-        let command = match self.branch_tip(name)? {
-            // An approval that was cut short may have got as far as the branch.
-            Some(now) if Some(now) == last || self.is_twin(now, tip)? => {
-                format!("update {BRANCHES}{name} {tip} {now}\n")
-            }
-            _ => format!("create {BRANCHES}{name} {tip}\n"),
-        };
-        match self.save_with(stored, command) {
-            Err(_) if self.resolve("refs/heads/ftl")?.is_some() => Err(RepoError::BranchInTheWay),
-            other => other,
-        }
-    }
-
     /// Saves the task and moves its branch from `old`, which is none for a new branch.
     pub fn save_task_moving_branch(
         &self,
@@ -191,12 +173,6 @@ impl Repo {
             Err(_) if self.resolve("refs/heads/ftl")?.is_some() => Err(RepoError::BranchInTheWay),
             other => other,
         }
-    }
-
-    /// Whether two commits have the same files and the same words.
-    fn is_twin(&self, one: CommitId, other: CommitId) -> Result<bool> {
-        let (one, other) = (self.commit(one)?, self.commit(other)?);
-        Ok(one.tree == other.tree && one.message == other.message)
     }
 
     pub fn is_checked_out(&self, branch: &str) -> Result<bool> {
