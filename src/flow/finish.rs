@@ -48,11 +48,12 @@ pub fn collect(
     let checkout = repo.base(repo.tree_of(task.sitting.checkout)?, &task.left_out)?;
     let read = |session: &Session| -> Result<_> {
         session.renew_allowance();
-        let raw = raw_changes(session, &checkout, &gate, task.start_folder())?;
+        let mut raw = raw_changes(session, &checkout, &gate, task.start_folder())?;
+        let garbled = super::workspace::damage::screen(project, store, task, &mut raw.changes)?;
         // Asked only where nothing else would keep the sandbox. In doubt, it is kept.
         let has_packages =
             raw.changes.is_empty() && packages::have_changed(session, store).unwrap_or(true);
-        Ok((raw, has_packages))
+        Ok((raw, has_packages, garbled))
     };
     let (
         Raw {
@@ -60,19 +61,23 @@ pub fn collect(
             has_used_git,
         },
         has_packages,
+        garbled,
     ) = match session {
         Some(session) => read(session)?,
         None => {
-            let session = launch::inspect(project, config, store)?;
-            let found = read(&session);
-            session.close();
-            found?
+            let inspect = || {
+                let session = launch::inspect(project, config, store)?;
+                let found = read(&session);
+                session.close();
+                found
+            };
+            inspect().or_else(|_| inspect())?
         }
     };
 
     let changes = against_snapshot(repo, task, &base, changes)?;
     let (patch, tree) = repo.checked_tree(&gate, snapshot, changes)??;
-    task.withheld = patch.withheld().to_vec();
+    task.withheld = [patch.withheld(), &garbled].concat();
     task.findings = patch.findings().to_vec();
     cloud::guard(
         project,

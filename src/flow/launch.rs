@@ -133,6 +133,7 @@ impl<'a> Launcher<'a> {
     }
 
     pub fn boot(&self, store: &TaskStore, programs: Programs, door: &Door) -> Result<Session> {
+        workspace::damage::mend(self.project, store)?;
         let spec = Spec {
             mounts: [self.shown.mounts.clone(), programs.mounts].concat(),
             masked: [self.shown.masked.clone(), programs.masked].concat(),
@@ -191,6 +192,7 @@ pub fn inspect(project: &Project, config: &Config, store: &TaskStore) -> Result<
 }
 
 pub fn inspect_with(project: &Project, runner: &Runner, store: &TaskStore) -> Result<Session> {
+    workspace::damage::mend(project, store)?;
     let spec = bare_spec(project, store);
     Ok(Session::boot(
         runner,

@@ -17,7 +17,8 @@ print(usage.ru_maxrss >> 10)";
 fn a_large_file_is_checked_out_in_pieces_however_git_stores_it() {
     let world = World::new();
     let small = peak_megabytes(&world, "run -- true");
-    world.shell("{ seq 100000; head -c 48m /dev/zero; } > data; git add data; git commit -qm loose");
+    world
+        .shell("{ seq 100000; head -c 48m /dev/zero; } > data; git add data; git commit -qm loose");
     for store in [
         "true",
         "git gc -q",
@@ -26,7 +27,10 @@ fn a_large_file_is_checked_out_in_pieces_however_git_stores_it() {
     ] {
         world.shell(&format!("{store}; rm -r ~/.ftl"));
         let peak = peak_megabytes(&world, "run -- true");
-        assert!(peak < small + 24, "{store}: {peak} MB, and {small} MB without it");
+        assert!(
+            peak < small + 24,
+            "{store}: {peak} MB, and {small} MB without it"
+        );
         let sums = "cksum < data; git cat-file blob HEAD:data | cksum; git status -s";
         assert_eq!(world.inside(sums), world.shell(sums), "{store}");
     }
@@ -37,6 +41,7 @@ fn a_review_holds_a_large_file_once() {
     let world = World::new();
     world.task("small", "echo x > text");
     world.task("large", "yes $(seq 50) | head -c 24m > text");
-    let [small, large] = ["small", "large"].map(|name| peak_megabytes(&world, &format!("review {name}")));
+    let [small, large] =
+        ["small", "large"].map(|name| peak_megabytes(&world, &format!("review {name}")));
     assert!(large < small + 48, "{large} MB, and {small} MB without it");
 }

@@ -28,7 +28,9 @@ fn samples() -> Vec<World> {
 #[track_caller]
 fn in_place(world: &World, script: &str) -> String {
     let enter = "mount --bind .. /srv; export HOME=/srv/home; cd /srv/project";
-    with_mounts(world, &format!("{enter}\n{script}")).success().stdout
+    with_mounts(world, &format!("{enter}\n{script}"))
+        .success()
+        .stdout
 }
 
 /// The name and content of each file in a folder of what the release printed.
@@ -67,7 +69,15 @@ fn records_read_the_same() {
             assert!(covers(&parsed_new, &parsed_old), "{old}\nbecame\n{new}");
         }
         let snapshots = in_place(&world, "ftl snapshots --json");
-        assert_eq!(snapshots.parse::<Value>().unwrap().as_array().unwrap().len(), 5);
+        assert_eq!(
+            snapshots
+                .parse::<Value>()
+                .unwrap()
+                .as_array()
+                .unwrap()
+                .len(),
+            5
+        );
     }
 }
 
@@ -111,16 +121,26 @@ fn another_repository_at_the_samples_path_inherits_nothing() {
     for world in samples() {
         let script = "rm -rf .git .ftlconfig; git init -q; ftl allow; ftl run -- ls -A /home/ftl";
         let printed = in_place(&world, script);
-        assert!(!printed.contains("own.example.test") && !printed.contains(".local"), "{printed}");
+        assert!(
+            !printed.contains("own.example.test") && !printed.contains(".local"),
+            "{printed}"
+        );
     }
 }
 
 #[test]
 fn commands_and_flags_remain() {
     let flags = |help: &str| -> BTreeSet<String> {
-        let lines = help.lines().filter(|line| line.trim_start().starts_with('-'));
-        let words = lines.flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
-        words.map(|word| word.trim_end_matches([',', '.']).into()).collect()
+        let lines = help
+            .lines()
+            .filter(|line| line.trim_start().starts_with('-'));
+        let words = lines.flat_map(|line| {
+            line.split_whitespace()
+                .take_while(|word| word.starts_with('-'))
+        });
+        words
+            .map(|word| word.trim_end_matches([',', '.']).into())
+            .collect()
     };
     for world in samples() {
         for (command, old) in expected(&world, "help") {
