@@ -1,7 +1,9 @@
-//! The latest commits of the current branch, as a layer on top of a checkout.
+//! The latest commits of the current branch and their tags, as a layer on top of a checkout.
 //!
 //! Each commit loses the files that a snapshot would, and the key files that this one lacks. One
 //! that loses nothing keeps its id, if those before it do.
+
+mod tags;
 
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
@@ -34,6 +36,7 @@ pub struct History<'a> {
     snapshot: ObjectId,
     /// HEAD first.
     commits: Vec<Past>,
+    tags: Vec<tags::Tag>,
     key: String,
 }
 
@@ -122,6 +125,9 @@ impl Repo {
             edit.take_if(|_| paths.contains(path));
             key.update([u8::from(edit.is_none())]);
         }
+        let ids = commits.iter().map(|past| past.id).collect();
+        let tags = tags::find(self, &ids, screen.known)?;
+        key.update(format!("{tags:?}"));
         let mut repo = self.clone();
         repo.objects.objects.enable_object_memory();
         Ok((!commits.is_empty()).then(|| History {
@@ -129,6 +135,7 @@ impl Repo {
             known: screen.known,
             snapshot,
             commits,
+            tags,
             key: hex::encode(&key.finalize()[..12]),
         }))
     }
@@ -145,9 +152,18 @@ impl History<'_> {
         let edits: usize = self.commits.iter().map(|past| past.edits.len()).sum();
         let mut writer = ObjectWriter::new(sink, 4 * edits);
         let trees = self.write_trees(&mut writer)?;
-        let (mut tip, shallow) = self.write_commits(&trees, &mut writer)?;
+        let (new_ids, shallow) = self.write_commits(&trees, &mut writer)?;
+        tags::write(
+            &self.repo,
+            &self.tags,
+            &new_ids,
+            self.known,
+            &mut writer,
+            sink,
+        )?;
 
         let head = self.commits[0].id;
+        let mut tip = new_ids[&head];
         if trees[&head] != self.snapshot {
             // An older date would end `git log --since` at this commit.
             let text = self.repo.read_object(head, "commit")?;
@@ -212,12 +228,12 @@ impl History<'_> {
         Ok(trees)
     }
 
-    /// Returns what HEAD has become, and the commits at which the history is cut off.
+    /// Returns what each commit has become, and the commits at which the history is cut off.
     fn write_commits(
         &self,
         trees: &HashMap<ObjectId, ObjectId>,
         writer: &mut ObjectWriter,
-    ) -> Result<(ObjectId, BTreeSet<ObjectId>)> {
+    ) -> Result<(HashMap<ObjectId, ObjectId>, BTreeSet<ObjectId>)> {
         let (mut new_ids, mut shallow) = (HashMap::new(), BTreeSet::new());
         let mut waiting: Vec<_> = self.commits.iter().rev().collect();
         // Parents go first, and a wrong clock can list one too early.
@@ -239,7 +255,7 @@ impl History<'_> {
                 }
             }
         }
-        Ok((new_ids[&self.commits[0].id], shallow))
+        Ok((new_ids, shallow))
     }
 
     /// A commit with no `parents` goes on naming those that it had, as in a shallow clone.

@@ -144,3 +144,31 @@ fn a_new_file_does_not_bring_the_tests_a_hidden_one_that_had_its_name() {
         "{printed}"
     );
 }
+
+#[test]
+fn the_tags_on_those_commits_come_along_without_secrets() {
+    let (world, secret) = (World::new(), made_up("tag"));
+    world.write(".git/info/exclude", ".env\n");
+    world.write(".env", format!("API_KEY={secret}\n"));
+    world.shell(
+        "git tag -am old v0; git commit -qm a --allow-empty; git tag -am release v1.0
+        git commit -qm b --allow-empty; git tag light",
+    );
+    keep(&world, 2);
+    let describe = "git describe; git describe --tags; git rev-parse v1.0";
+    assert_eq!(
+        world.inside(&format!("{IS_SOUND}; {describe}; git tag")),
+        world.shell(describe) + "light\nv1.0\n"
+    );
+
+    world.shell(&format!(
+        "git commit -qm 'use {secret}' --allow-empty; git tag -am 'with {secret}' v2.0; git tag {secret}"
+    ));
+    let seen = world.inside(&format!(
+        "{IS_SOUND}; git describe; {ALL_THAT_SHOWS}; git tag"
+    ));
+    assert!(
+        seen.starts_with("v2.0\n") && !seen.contains("made-up"),
+        "{seen}"
+    );
+}
