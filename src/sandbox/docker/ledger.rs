@@ -52,8 +52,8 @@ impl Ledger {
         is_there.then(|| Self::open(home)).transpose()
     }
 
-    /// The owner is random, since machines that share an engine may have homes at one path. It
-    /// also depends on the path, so that a copy of a home does not own the original's volumes.
+    /// The owner is random, since machines that share an engine may have homes at one path. A
+    /// copy of a home gets another, so that it does not own the original's volumes.
     fn open(home: &Path) -> Result<Self> {
         let (folder, file) = (home.join("docker"), home.join("docker/id"));
         let read = || {
@@ -68,7 +68,7 @@ impl Ledger {
         };
         let id = read().map_err(SandboxError::storage(&folder))?;
         Ok(Self {
-            owner: short_digest(&[&id, home.as_os_str().as_encoded_bytes()]),
+            owner: owner_of(home, &id),
             home: home.into(),
         })
     }
@@ -169,4 +169,28 @@ impl Record {
 
 fn short_digest(parts: &[&[u8]]) -> String {
     hex::encode(&Sha256::digest(parts.join(&0))[..8])
+}
+
+/// A moved home keeps its owner, which `docker/owner` holds with the path that it was last used at.
+fn owner_of(home: &Path, id: &[u8]) -> String {
+    let file = home.join("docker/owner");
+    let here = home.to_string_lossy();
+    let saved = fs::read_to_string(&file).unwrap_or_default();
+    let is_still_there = |place: &Path| {
+        fs::read(place.join("docker/id")).is_ok_and(|other| other == id)
+            && place.canonicalize().is_ok_and(|real| real != home)
+    };
+    let owner = match saved.split_once(' ') {
+        Some((owner, place)) if place == here => return owner.into(),
+        Some((owner, place)) if !is_still_there(place.as_ref()) => owner.into(),
+        _ => short_digest(&[id, home.as_os_str().as_encoded_bytes()]),
+    };
+    let save = || {
+        let mut draft = tempfile::NamedTempFile::new_in(home.join("docker"))?;
+        write!(draft, "{owner} {here}")?;
+        io::Result::Ok(draft.persist(&file)?)
+    };
+    // If this fails, the same owner is worked out again next time.
+    let _ = save();
+    owner
 }
