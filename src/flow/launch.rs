@@ -9,12 +9,13 @@ use gix::ObjectId;
 
 use super::access::door::Door;
 use super::environment::mounts::Shown;
+use super::environment::{etc, granted, locale};
 pub use super::programs::Programs;
 use super::project::Project;
 use super::{Result, workspace};
 use crate::agents::Profile;
 use crate::config::Config;
-use crate::domain::choice::Workspace;
+use crate::domain::choice::{Backend, Workspace};
 use crate::domain::event::Reporter;
 use crate::domain::id::Token;
 use crate::guest::protocol::Setup;
@@ -53,9 +54,10 @@ impl Equipment {
         runner: impl Into<Arc<Runner>>,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
+        let runner = runner.into();
         Ok(Self {
-            shown: Shown::resolve(project, &config.settings.mounts, reporter)?.into(),
-            runner: runner.into(),
+            shown: Shown::resolve(project, &runner, &config.settings.mounts, reporter)?.into(),
+            runner,
         })
     }
 
@@ -134,18 +136,25 @@ impl<'a> Launcher<'a> {
 
     pub fn boot(&self, store: &TaskStore, programs: Programs, door: &Door) -> Result<Session> {
         workspace::damage::mend(self.project, store)?;
-        let spec = Spec {
+        let known = door.vault().known();
+        let mut spec = Spec {
             mounts: [self.shown.mounts.clone(), programs.mounts].concat(),
-            masked: [self.shown.masked.clone(), programs.masked].concat(),
+            masked: [self.shown.masked(self, known), programs.masked].concat(),
             links: programs.links,
             ..bare_spec(self.project, store)
         };
+        if self.runner.kind() == Backend::Bubblewrap {
+            let home = self.project.home.home();
+            spec.etc = Some(etc::copy(home, known, &spec.private, &spec.mounts)?);
+        }
+        granted::note(store, self.config, door.vault())?;
         let mut setup = door.setup()?;
         setup.files.extend(programs.files);
         Ok(Session::boot(&self.runner, &spec, setup, door.doorman())?)
     }
 
-    /// Nothing of the host's environment is in this but through the vault, and where toolchains are.
+    /// Nothing of the host's environment is in this but through the vault, the locale, and where
+    /// toolchains are.
     pub fn environment(&self, door: &Door, agent: Option<&Profile>) -> BTreeMap<String, String> {
         let mut variables = BTreeMap::from_iter(self.runner.system_environment().iter().cloned());
         variables.extend(door.vault().environment());
@@ -169,10 +178,14 @@ impl<'a> Launcher<'a> {
             ("HOME", sandbox::HOME),
             ("USER", sandbox::USER),
             ("LOGNAME", sandbox::USER),
-            ("LANG", "C.UTF-8"),
             ("TERM", term),
         ];
         let fixed = own.into_iter().chain(PACKAGE_VARIABLES);
+        locale::set(self, door.vault().known(), &mut variables);
+        // An image that names a place for gems keeps its own there.
+        variables
+            .entry("GEM_HOME".into())
+            .or_insert(format!("{}/.local", sandbox::HOME));
         variables.extend(self.shown.variables.clone());
         variables.extend(door.variables());
         variables.extend(fixed.map(|(name, value)| (name.into(), value.into())));
@@ -210,6 +223,7 @@ fn bare_spec<'a>(project: &Project, store: &'a TaskStore) -> Spec<'a> {
         mounts: Vec::new(),
         masked: Vec::new(),
         links: Vec::new(),
+        etc: None,
     }
 }
 

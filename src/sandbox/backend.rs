@@ -163,9 +163,16 @@ impl Running {
         }
     }
 
+    pub fn backend(&self) -> Backend {
+        match self.sandbox {
+            Sandbox::Bubblewrap(_) => Backend::Bubblewrap,
+            Sandbox::Docker(_) => Backend::Docker,
+        }
+    }
+
     pub fn take_hatch(&mut self) -> Option<Hatch> {
         match &mut self.sandbox {
-            Sandbox::Bubblewrap(process) => process.1.take(),
+            Sandbox::Bubblewrap(process) => process.hatch.take(),
             Sandbox::Docker(_) => None,
         }
     }

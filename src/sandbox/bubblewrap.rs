@@ -17,7 +17,7 @@ use super::hatch::Hatch;
 use super::limits::{memory, without_cgroups};
 use super::memo::Memo;
 use super::session::GRACE;
-use super::{HOME, SandboxError, Spec, USER, USER_ID, Workspace};
+use super::{HOME, SandboxError, Spec, USER_ID, Workspace};
 use crate::domain::choice::Limits;
 use crate::guest::{self, protocol};
 
@@ -28,28 +28,9 @@ const SYSTEM_FOLDERS: [&str; 7] = [
 ];
 /// Where a locally built service keeps its settings and sockets.
 const HIDDEN_SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/etc", "/usr/local/var"];
-/// What ordinary programs need from `/etc`. A name ending in `*` is a prefix.
-const FROM_ETC: [&str; 19] = [
-    "alternatives",
-    "crypto-policies",
-    "debian_version",
-    "fonts",
-    "java*",
-    "ld.so.*",
-    "locale.alias",
-    "localtime",
-    "magic",
-    "maven/logging",
-    "maven/m2.conf",
-    "mime.types",
-    "os-release",
-    "protocols",
-    "python3*",
-    "services",
-    "ssl/certs",
-    "ssl/openssl.cnf",
-    "terminfo",
-];
+/// Debian's Ruby installs gems here, and their programs in `/usr/local/bin`.
+const SYSTEM_GEMS: &str = "/var/lib/gems";
+const LOADER_CACHE: &str = "/etc/ld.so.cache";
 const INSTALL: &str =
     "install it with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`";
 /// Long enough where the disk has little to flush.
@@ -117,7 +98,13 @@ impl Bubblewrap {
         let pipes = child.stdout.take().zip(child.stdin.take());
         let (stdout, stdin) = pipes.ok_or(io::Error::from(io::ErrorKind::BrokenPipe))?;
         let channel = Box::new(tokio::io::join(stdout, stdin));
-        Ok((channel, Process(child, Some(hatch))))
+        let etc = spec.etc.as_ref().map(|etc| etc.in_use.try_clone());
+        let process = Process {
+            child,
+            hatch: Some(hatch),
+            _etc: etc.transpose()?,
+        };
+        Ok((channel, process))
     }
 
     fn command(&self, spec: &Spec) -> Result<(Command, Hatch), SandboxError> {
@@ -128,13 +115,20 @@ impl Bubblewrap {
         let description = spec.store.describe()?;
         let place = |name| spec.store.path(name);
 
-        let furnish = |command: &mut Command| {
-            show_etc(command, &place("etc"))?;
-            let guest = std::env::current_exe()?;
-            option(command, "--ro-bind", &[&guest, &GUEST]);
-            io::Result::Ok(())
-        };
-        furnish(&mut command).map_err(SandboxError::storage(place("etc")))?;
+        match &spec.etc {
+            Some(etc) => option(&mut command, "--ro-bind", &[&etc.folder, &"/etc"]),
+            None => option(
+                &mut command,
+                "--ro-bind-try",
+                &[&LOADER_CACHE, &LOADER_CACHE],
+            ),
+        }
+        option(&mut command, "--ro-bind-try", &[&SYSTEM_GEMS, &SYSTEM_GEMS]);
+        option(
+            &mut command,
+            "--ro-bind",
+            &[&std::env::current_exe()?, &GUEST],
+        );
         if description.home_layers.is_empty() || description.workspace == Workspace::Copy {
             option(&mut command, "--bind", &[&place("home"), &HOME]);
         } else {
@@ -170,8 +164,12 @@ impl Bubblewrap {
         for mount in &spec.mounts {
             option(&mut command, "--ro-bind", &[&mount.host, &mount.inside]);
         }
+        let empty = place("empty");
+        if !spec.masked.is_empty() {
+            fs::write(&empty, "").map_err(SandboxError::storage(&empty))?;
+        }
         for file in &spec.masked {
-            option(&mut command, "--ro-bind", &[&place("etc/empty"), file]);
+            option(&mut command, "--ro-bind", &[&empty, file]);
         }
         for (link, target) in &spec.links {
             option(&mut command, "--symlink", &[target, link]);
@@ -190,12 +188,17 @@ impl Bubblewrap {
     }
 }
 
-pub(super) struct Process(tokio::process::Child, pub Option<Hatch>);
+pub(super) struct Process {
+    child: tokio::process::Child,
+    pub hatch: Option<Hatch>,
+    /// Keeps the sandbox's `/etc` in the cache.
+    _etc: Option<fs::File>,
+}
 
 impl Process {
     pub async fn boot_failure(&mut self) -> SandboxError {
         let mut complaint = Vec::new();
-        if let Some(stderr) = self.0.stderr.take() {
+        if let Some(stderr) = self.child.stderr.take() {
             let _ = timeout(
                 GRACE,
                 stderr.take(MAX_COMPLAINT_BYTES).read_to_end(&mut complaint),
@@ -215,8 +218,8 @@ impl Process {
         } else {
             GRACE
         };
-        if timeout(patience, self.0.wait()).await.is_err() {
-            let _ = self.0.kill().await;
+        if timeout(patience, self.child.wait()).await.is_err() {
+            let _ = self.child.kill().await;
         }
     }
 }
@@ -257,43 +260,6 @@ fn lock_down(program: &Path, limits: &Limits) -> Command {
         command.args(["--size", &size, "--perms", "1777", "--tmpfs", folder]);
     }
     command
-}
-
-fn show_etc(command: &mut Command, generated: &Path) -> io::Result<()> {
-    let passwd = format!("{USER}:x:{USER_ID}:{USER_ID}::{HOME}:/bin/sh\n");
-    let group = format!("{USER}:x:{USER_ID}:\n");
-    fs::create_dir_all(generated)?;
-    fs::write(generated.join("empty"), "")?;
-    for (name, content) in [
-        ("passwd", passwd.as_str()),
-        ("group", &group),
-        ("hosts", "127.0.0.1 localhost ftl\n::1 localhost\n"),
-        (
-            "nsswitch.conf",
-            "passwd: files\ngroup: files\nhosts: files\n",
-        ),
-    ] {
-        let (file, inside) = (generated.join(name), Path::new("/etc").join(name));
-        fs::write(&file, content)?;
-        option(command, "--ro-bind", &[&file, &inside]);
-    }
-
-    let present: Vec<String> = (fs::read_dir("/etc")?.flatten())
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
-    for wanted in FROM_ETC {
-        let names = match wanted.strip_suffix('*') {
-            Some(prefix) => (present.iter().map(String::as_str))
-                .filter(|name| name.starts_with(prefix))
-                .collect(),
-            None => vec![wanted],
-        };
-        for name in names {
-            let path = Path::new("/etc").join(name);
-            option(command, "--ro-bind-try", &[&path, &path]);
-        }
-    }
-    Ok(())
 }
 
 /// The folders to cover because a system folder would show them, as it would a project that

@@ -66,6 +66,15 @@ pub struct Spec<'a> {
     pub masked: Vec<PathBuf>,
     /// Links to make inside, as place and target.
     pub links: Vec<(PathBuf, PathBuf)>,
+    /// For a back end that has no image, where more than the guest is to run.
+    pub etc: Option<Etc>,
+}
+
+/// A host folder to show as `/etc`.
+pub struct Etc {
+    pub folder: PathBuf,
+    /// While this is open, the folder is not removed.
+    pub in_use: std::fs::File,
 }
 
 /// A host file or folder, shown read-only.

@@ -15,6 +15,7 @@ mod services;
 #[path = "../e2e/support/mod.rs"]
 mod support;
 mod tester;
+mod toolchains;
 #[allow(dead_code)]
 #[path = "../e2e/access/web.rs"]
 mod web;
@@ -25,8 +26,9 @@ use serde_json::json;
 fn start() -> web::Web {
     let mut web = web::Web::start();
     web.set_own(json!({"mounts": [support::tool("sdks"), rust()]}));
-    // With settings in place, `ftl init` offers no commands, only access.
-    web.world.write(".ftlconfig", "{}");
+    // So that `ftl init` offers no commands, only access.
+    web.world
+        .write(".ftlconfig", r#"{"setup": "", "test": ""}"#);
     let image = std::env::var("FTL_CLIENTS_IMAGE").unwrap_or_default();
     if !image.is_empty() {
         web.world.use_docker();

@@ -2,10 +2,11 @@
 //!
 //! This is convenience, not protection: a program that ignores it reaches nothing.
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 
+use super::trust_stores;
 use crate::guest::protocol::PROXY_PORT;
-use crate::sandbox::TRUST_BUNDLE;
+use crate::sandbox::{HOME, TRUST_BUNDLE};
 use crate::trusted::known::Kind;
 use crate::trusted::proxy::Proxy;
 use crate::trusted::secrets::Vault;
@@ -13,12 +14,22 @@ use crate::trusted::secrets::Vault;
 const JAVA_TRUST_STORE: &str = "/ftl/run/ca.jks";
 const NODE_PRELOAD: &str = "/ftl/run/proxy.cjs";
 const PYTHON_FOLDER: &str = "/ftl/run/python";
+const PHP_FOLDER: &str = "/ftl/run/php";
+/// In the home. Chromium looks nowhere else.
+pub const BROWSER_FOLDER: &str = ".pki";
+/// Clients that know no ranges get the loopback addresses that are in common use.
+const LOCAL_NAMES: &str = "localhost,.localhost,localhost.localdomain,ip6-localhost,ip6-loopback,ftl,\
+    127.0.0.1,127.0.0.2,127.0.0.3,127.0.1.1,127.0.0.0/8,0.0.0.0,::1";
+const JAVA_LOCAL_NAMES: &str = "localhost|*.localhost|localhost.localdomain|ip6-localhost|ip6-loopback|ftl|127.*|0.0.0.0|[::1]";
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
-const TRUST_VARIABLES: [&str; 8] = [
+const TRUST_VARIABLES: [&str; 11] = [
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
     "CURL_CA_BUNDLE",
+    "DENO_CERT",
     "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HEX_CACERTS_PATH",
     "NODE_EXTRA_CA_CERTS",
     "PIP_CERT",
     "REQUESTS_CA_BUNDLE",
@@ -29,9 +40,13 @@ pub fn files(proxy: &Proxy) -> Vec<(String, Bytes)> {
     let bundle = proxy.trust_bundle();
     let preload = include_str!("inside/proxy.cjs").replace("PROXY_PORT", &PROXY_PORT.to_string());
     vec![
-        (JAVA_TRUST_STORE.into(), java_trust_store(&bundle).into()),
+        (JAVA_TRUST_STORE.into(), trust_stores::java(&bundle).into()),
         (TRUST_BUNDLE.into(), bundle.into()),
         (NODE_PRELOAD.into(), preload.into()),
+        (
+            format!("{PHP_FOLDER}/proxy.ini"),
+            format!("curl.cainfo={TRUST_BUNDLE}\n").into(),
+        ),
         (
             format!("{PYTHON_FOLDER}/sitecustomize.py"),
             include_str!("inside/sitecustomize.py").into(),
@@ -43,10 +58,22 @@ pub fn files(proxy: &Proxy) -> Vec<(String, Bytes)> {
     ]
 }
 
+/// Makes Chromium trust the task's authority, and the user's `extra_ca`.
+pub fn browser_files(proxy: &Proxy, extra_ca: &str) -> [(String, Bytes); 2] {
+    let store = trust_stores::nss(&[proxy.ca_certificate(), extra_ca].concat());
+    // An earlier turn's key file would hold signatures of that turn's certificates.
+    [("cert9.db", store), ("key4.db", Vec::new())].map(|(name, content)| {
+        (
+            format!("{HOME}/{BROWSER_FOLDER}/nssdb/{name}"),
+            content.into(),
+        )
+    })
+}
+
 pub fn variables(vault: &Vault) -> Vec<(String, String)> {
     let address = format!("http://127.0.0.1:{PROXY_PORT}");
     let proxy = PROXY_VARIABLES.map(|name| (name, address.as_str()));
-    let direct = ["NO_PROXY", "no_proxy"].map(|name| (name, "localhost,127.0.0.1,::1"));
+    let direct = ["NO_PROXY", "no_proxy"].map(|name| (name, LOCAL_NAMES));
     let trust = TRUST_VARIABLES.map(|name| (name, TRUST_BUNDLE));
     // npm's audit uploads the list of packages, which a download-only rule refuses.
     let switches = [("NODE_USE_ENV_PROXY", "1"), ("NPM_CONFIG_AUDIT", "false")];
@@ -58,13 +85,15 @@ pub fn variables(vault: &Vault) -> Vec<(String, String)> {
     let java = ["http", "https"]
         .map(|scheme| format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={PROXY_PORT}"));
     let java = format!(
-        "{} -Djavax.net.ssl.trustStore={JAVA_TRUST_STORE} -Daether.connector.http.useSystemProperties=true",
+        "{} -Dhttp.nonProxyHosts={JAVA_LOCAL_NAMES} -Djavax.net.ssl.trustStore={JAVA_TRUST_STORE} -Daether.connector.http.useSystemProperties=true",
         java.join(" ")
     );
     let projects = vault.environment();
     for (name, mut value, separator) in [
         ("JAVA_TOOL_OPTIONS", java, ' '),
         ("NODE_OPTIONS", format!("--require {NODE_PRELOAD}"), ' '),
+        // The empty entry stands for PHP's own folder.
+        ("PHP_INI_SCAN_DIR", format!(":{PHP_FOLDER}"), ':'),
         ("PYTHONPATH", PYTHON_FOLDER.into(), ':'),
     ] {
         // The project's own value follows, unless it is a shadow, which would stop the program.
@@ -84,29 +113,4 @@ pub fn variables(vault: &Vault) -> Vec<(String, String)> {
         all.push((name.into(), value));
     }
     all
-}
-
-/// The JVM reads no PEM. This is a JKS file of trusted certificates, without the closing digest,
-/// which is read only when a password is given.
-fn java_trust_store(bundle: &str) -> Vec<u8> {
-    const MAGIC_AND_VERSION: u64 = 0xfeed_feed_0000_0002;
-    const TRUSTED_CERTIFICATE: u32 = 2;
-    let put_text = |store: &mut Vec<u8>, text: &str| {
-        store.put_u16(text.len() as u16);
-        store.put_slice(text.as_bytes());
-    };
-    let certificates = crate::trusted::proxy::certificates(bundle);
-    let mut store = Vec::new();
-    store.put_u64(MAGIC_AND_VERSION);
-    store.put_u32(certificates.len() as u32);
-    for (number, certificate) in certificates.iter().enumerate() {
-        store.put_u32(TRUSTED_CERTIFICATE);
-        put_text(&mut store, &number.to_string());
-        // The time that it was added.
-        store.put_u64(0);
-        put_text(&mut store, "X.509");
-        store.put_u32(certificate.len() as u32);
-        store.put_slice(certificate);
-    }
-    store
 }

@@ -13,14 +13,15 @@ use crate::agents::Profile;
 use crate::config::Config;
 use crate::domain::event::{Event, Reporter};
 use crate::domain::task::Task;
+use crate::domain::text;
 use crate::domain::verdict::Denied;
 use crate::flow::project::Project;
 use crate::flow::{Failure, Result, cloud};
 use crate::guest::protocol::{Destination, Setup};
 use crate::sandbox::HOME;
 use crate::sandbox::session::{Doorman, Session};
-use crate::trusted::proxy::{ModelRoute, NetworkSettings, Proxy, ProxyConfig};
-use crate::trusted::secrets::{BEDROCK_TOKEN, Vault};
+use crate::trusted::proxy::{Denial, ModelRoute, NetworkSettings, Proxy, ProxyConfig};
+use crate::trusted::secrets::{BEDROCK_TOKEN, SecretSetting, Vault};
 
 /// Enough for the proxy's limits on connections and requests. Many systems start at 256 or 1,024.
 const OPEN_FILES: u64 = 8192;
@@ -33,6 +34,8 @@ pub struct Door {
     mirrors: Mirrors,
     /// The host's, for a sandbox that calls AWS and has none of its own.
     region: Option<String>,
+    /// The user's `extra_ca`, as PEM. None where a browser has no server to verify.
+    browser_roots: Option<String>,
 }
 
 impl Door {
@@ -96,7 +99,13 @@ impl Door {
             observer: watcher.clone(),
             signer: aws.map(|aws| aws as _),
         })?;
+        let is_bound = |secret: &SecretSetting| !secret.hosts.is_empty();
+        let needs_roots = agent.is_some()
+            || !network.allow.is_empty()
+            || !config.extra_ca.is_empty()
+            || config.settings.secrets.values().any(is_bound);
         Ok(Self {
+            browser_roots: needs_roots.then(|| text::decode(&config.extra_ca).into_owned()),
             proxy,
             vault,
             network,
@@ -119,9 +128,17 @@ impl Door {
         self.proxy.denied()
     }
 
+    /// The first denials, with their ports and causes.
+    pub fn denials(&self) -> Vec<Denial> {
+        self.watcher.denials()
+    }
+
     /// What the guest prepares before anything runs.
     pub fn setup(&self) -> Result<Setup> {
         let mut files = clients::files(&self.proxy);
+        if let Some(roots) = &self.browser_roots {
+            files.extend(clients::browser_files(&self.proxy, roots));
+        }
         for (path, content) in &self.mirrors.files {
             files.push((format!("{HOME}/{path}"), content.clone().into()));
         }

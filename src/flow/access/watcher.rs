@@ -1,6 +1,6 @@
 //! Takes what the proxy sees to the user and the audit log, and the user's answers back.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::json;
 
@@ -16,11 +16,14 @@ use crate::flow::project::Project;
 use crate::services::log::Entry;
 use crate::trusted::proxy::{Denial, Observer};
 
+const DENIALS_KEPT: usize = 16;
+
 pub struct Watcher {
     reporter: Arc<dyn Reporter>,
     home: ProjectHome,
     project: Audit,
     task: OnceLock<Audit>,
+    denials: Mutex<Vec<Denial>>,
 }
 
 impl Watcher {
@@ -30,11 +33,17 @@ impl Watcher {
             home: project.home.clone(),
             project: Audit::with(project, Some(config)),
             task: OnceLock::new(),
+            denials: Mutex::default(),
         }
     }
 
     pub fn attribute_to(&self, task: &Task) {
         (self.task).get_or_init(|| self.project.about(task));
+    }
+
+    pub fn denials(&self) -> Vec<Denial> {
+        let denials = self.denials.lock();
+        denials.map(|denials| denials.clone()).unwrap_or_default()
     }
 
     fn record(&self, event: &str, host: &str, port: u16, result: &str) {
@@ -59,6 +68,12 @@ impl Watcher {
 
 impl Observer for Watcher {
     fn denied(&self, denial: &Denial) {
+        if let Ok(mut denials) = self.denials.lock()
+            && denials.len() < DENIALS_KEPT
+            && !denials.contains(denial)
+        {
+            denials.push(denial.clone());
+        }
         self.record("denied", &denial.host, denial.port, denial.reason.code());
         self.reporter.report(Event::Denied {
             host: denial.host.clone(),

@@ -1,12 +1,19 @@
 //! What makes a sandbox ready to work in, besides the snapshot: the result of `setup`, packages
 //! from approved tasks, and folders that the user shares.
 
+pub(super) mod diagnosis;
+pub(super) mod etc;
+pub(super) mod granted;
+pub(super) mod locale;
 pub mod mounts;
 pub mod packages;
+pub(super) mod path;
+mod screened;
 pub mod script;
 mod secret;
 mod setup;
 mod share;
+mod times;
 pub(super) mod transfer;
 
 use std::sync::Arc;
@@ -14,8 +21,10 @@ use std::sync::Arc;
 use gix::ObjectId;
 use sha2::{Digest, Sha256};
 
+use self::screened::{Screened, left_out_of};
 use super::launch::{Extras, Launcher};
 use super::{Failure, Result};
+use crate::domain::event::Event;
 use crate::domain::id::Token;
 use crate::sandbox::layers::LayerCache;
 use crate::sandbox::store::TaskStore;
@@ -54,28 +63,51 @@ pub fn furnish(
         return launcher.furnish(id, tree, extras, vault);
     }
     let open_cache = || LayerCache::open(&home.environment());
+    // Tests would only repeat what their task has said.
+    let notify = |notice: String| {
+        if matches!(purpose, Purpose::Task { .. }) {
+            launcher.reporter.report(Event::Notice(notice));
+        }
+    };
+    let show = |place: &str, screened: Screened| {
+        left_out_of(place, &screened.left_out)
+            .into_iter()
+            .for_each(notify);
+        screened.layer.files()
+    };
     for folder in &settings.share {
-        (extras.workspace).extend(share::layer(launcher, &open_cache()?, tree, folder, vault)?);
+        let shared = share::layer(launcher, &open_cache()?, tree, folder, vault)?;
+        extras
+            .workspace
+            .extend(shared.map(|layer| show("`share`", layer)));
     }
     // It can run for minutes, so it does not hold the cache.
     if let Some(command) = settings.setup() {
-        setup::add_layers(launcher, command, tree, vault, &mut extras)?;
+        let [workspace, home] = setup::layers(launcher, command, tree, vault, &extras)?;
+        extras.workspace.push(show("what `setup` made", workspace));
+        extras.home.push(show("the home that `setup` made", home));
+        if let Some(snapshot) = extras.snapshot {
+            setup::hide_deleted(launcher, [snapshot, tree], &mut extras)?;
+        }
     }
     let cache = open_cache()?;
-    if let Purpose::Task { instructions, .. } = purpose
-        && settings.instructions
-    {
-        extras
-            .home
-            .extend(share::instructions(&cache, instructions, vault)?);
-    }
     if let Purpose::Task {
-        is_fresh: false, ..
+        is_fresh,
+        instructions,
     } = purpose
     {
-        extras
-            .home
-            .extend(packages::current(&cache, &launcher.runner).map(|layer| layer.files()));
+        if settings.instructions {
+            let own = share::instructions(&cache, instructions, vault)?;
+            extras
+                .home
+                .extend(own.map(|layer| show("your instructions", layer)));
+        }
+        if !is_fresh {
+            let kept = packages::layer(launcher, &cache, tree, vault, &notify)?;
+            extras
+                .home
+                .extend(kept.map(|layer| show("the kept packages", layer)));
+        }
     }
     let layers = [&extras.workspace[..], &extras.home].concat();
     let store = launcher.furnish(id, tree, extras, vault)?;

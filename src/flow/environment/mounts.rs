@@ -5,22 +5,30 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::key;
-use super::secret::{SCAN_FORMAT, Scan};
+use super::screened::left_out_of;
+use super::secret::{Hidden, SCAN_FORMAT, Scan};
 use crate::config::home::expand_home;
+use crate::domain::choice::Backend;
 use crate::domain::event::{Event, Reporter};
 use crate::domain::folder::create_private;
-use crate::flow::launch::private_folders;
+use crate::flow::launch::{Launcher, private_folders};
 use crate::flow::project::Project;
 use crate::flow::{Failure, Result};
-use crate::sandbox::{self, Mount};
+use crate::sandbox::{self, Mount, Runner};
+use crate::trusted::known::KnownSecrets;
 
 /// What a toolchain is found by: its variable, and where that points if it is not set.
-pub const TOOLCHAIN_HOMES: [(&str, &str); 5] = [
+pub const TOOLCHAIN_HOMES: [(&str, &str); 10] = [
     ("RUSTUP_HOME", "~/.rustup"),
     ("PYENV_ROOT", "~/.pyenv"),
     ("UV_PYTHON_INSTALL_DIR", "~/.local/share/uv/python"),
     ("GOROOT", ""),
     ("JAVA_HOME", ""),
+    ("ASDF_DATA_DIR", "~/.asdf"),
+    ("DOTNET_ROOT", ""),
+    ("MISE_DATA_DIR", "~/.local/share/mise"),
+    ("RBENV_ROOT", "~/.rbenv"),
+    ("VOLTA_HOME", "~/.volta"),
 ];
 /// The kernel's and the daemons' folders, and the sandbox's own.
 const NEVER: [&str; 8] = [
@@ -37,8 +45,7 @@ const NEVER: [&str; 8] = [
 #[derive(Default)]
 pub struct Shown {
     pub mounts: Vec<Mount>,
-    pub masked: Vec<PathBuf>,
-    /// The folders of the host's PATH that the mounts bring in.
+    /// The folders of the host's PATH that the mounts or `/usr` bring in.
     pub path: Vec<String>,
     pub variables: Vec<(String, String)>,
 }
@@ -53,7 +60,12 @@ pub fn toolchain_home(project: &Project, (variable, usual): (&str, &str)) -> Pat
 }
 
 impl Shown {
-    pub fn resolve(project: &Project, named: &[PathBuf], reporter: &dyn Reporter) -> Result<Self> {
+    pub fn resolve(
+        project: &Project,
+        runner: &Runner,
+        named: &[PathBuf],
+        reporter: &dyn Reporter,
+    ) -> Result<Self> {
         let mut places: Vec<_> = named.iter().map(|path| expand_home(path)).collect();
         places.sort();
         places.dedup_by(|inner, outer| inner.starts_with(outer));
@@ -77,15 +89,19 @@ impl Shown {
                 )
                 .hint("name a narrower folder, or use `share` for one in the project"));
             }
-            mask_again(project, &host, &inside, &mut shown.masked);
             shown.mounts.push(Mount { host, inside });
         }
 
+        // Such as `/usr/local/go/bin`. The system's usual folders keep their own order.
+        let is_in_usr = |path: &Path| {
+            let mut usual = runner.system_path().split(':');
+            runner.kind() == Backend::Bubblewrap
+                && path.starts_with("/usr")
+                && !usual.any(|folder| path == Path::new(folder))
+        };
         let is_shown = |path: &Path| {
-            shown
-                .mounts
-                .iter()
-                .any(|mount| path.starts_with(&mount.inside))
+            let mut mounts = shown.mounts.iter();
+            is_in_usr(path) || mounts.any(|mount| path.starts_with(&mount.inside))
         };
         let has_program = |folder: &Path| {
             (shown.mounts.iter())
@@ -113,6 +129,19 @@ impl Shown {
             .collect();
         Ok(shown)
     }
+
+    /// The files to show as empty. Those that hold a known secret are named to the user.
+    pub fn masked(&self, launcher: &Launcher, known: &KnownSecrets) -> Vec<PathBuf> {
+        let mut hidden = Hidden::default();
+        for mount in &self.mounts {
+            scan_again(launcher.project, mount, known, &mut hidden);
+        }
+        let names = hidden.by_content.iter().map(|place| place.display());
+        if let Some(notice) = left_out_of("`mounts`", names) {
+            launcher.reporter.report(Event::Notice(notice));
+        }
+        [hidden.by_name, hidden.by_content].concat()
+    }
 }
 
 pub(in crate::flow) fn is_forbidden(project: &Project, path: &Path) -> bool {
@@ -131,18 +160,22 @@ pub(in crate::flow) fn is_forbidden(project: &Project, path: &Path) -> bool {
 
 /// Finds the secret files, and the sockets and pipes: read-only or not, they lead to the host.
 pub(in crate::flow) fn mask(host: &Path, inside: &Path, masked: &mut Vec<PathBuf>) {
-    Scan::default().update(host, inside, masked);
+    let mut hidden = Hidden::default();
+    Scan::default().update(host, inside, &KnownSecrets::default(), &mut hidden);
+    masked.extend(hidden.by_name);
 }
 
-/// The same, listing only the folders that have changed since an earlier task did.
-fn mask_again(project: &Project, host: &Path, inside: &Path, masked: &mut Vec<PathBuf>) {
+/// The same and the files that hold a known secret, reading only what has changed since an earlier
+/// task did.
+fn scan_again(project: &Project, mount: &Mount, known: &KnownSecrets, hidden: &mut Hidden) {
     let folder = project.home.home().path().join("mounts");
-    let name = key([host.as_os_str().as_encoded_bytes()]);
+    let host = mount.host.as_os_str().as_encoded_bytes();
+    let name = key([host, known.digest().as_bytes()]);
     let file = folder.join(format!("v{SCAN_FORMAT}-{name}"));
     let earlier = fs::read(&file).ok();
     let earlier = earlier.and_then(|bytes| postcard::from_bytes(&bytes).ok());
     let mut scan: Scan = earlier.unwrap_or_default();
-    if scan.update(host, inside, masked) {
+    if scan.update(&mount.host, &mount.inside, known, hidden) {
         let save = || {
             create_private(&folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(&folder)?;

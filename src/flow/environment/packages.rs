@@ -1,14 +1,21 @@
 //! Packages that an approved task installed in its home, kept for later agents.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
+use std::{fs, io};
 
+use gix::ObjectId;
+use serde::{Deserialize, Serialize};
+
+use super::granted::Granted;
 use super::key;
+use super::screened::{Screened, screen};
 use super::transfer::{self, Listing};
 use crate::config::Config;
 use crate::domain::id::Token;
 use crate::domain::path::RepoPath;
 use crate::domain::task::Task;
+use crate::flow::launch::Launcher;
 use crate::flow::project::Project;
 use crate::flow::{Failure, Result, launch, tasks};
 use crate::guest::protocol::{Area, Found};
@@ -16,6 +23,7 @@ use crate::sandbox::Runner;
 use crate::sandbox::layers::{Layer, LayerCache};
 use crate::sandbox::session::Session;
 use crate::sandbox::store::{Claim, TaskStore};
+use crate::trusted::secrets::Vault;
 
 /// Where pip, pipx, uv and npm install for a user.
 const PACKAGES: &[u8] = b".local";
@@ -29,8 +37,63 @@ fn role(runner: &Runner) -> String {
     )
 }
 
-pub(super) fn current(cache: &LayerCache, runner: &Runner) -> Option<Layer> {
-    cache.recall(&role(runner))
+/// The files that one task installed, and what it could see. A layer's notes list these.
+#[derive(Serialize, Deserialize)]
+struct Origin {
+    task: String,
+    /// The tree of its snapshot.
+    tree: String,
+    granted: Granted,
+    files: Vec<RepoPath>,
+}
+
+/// None are known for a layer that version 0.2 made.
+fn origins(layer: &Layer) -> Result<Vec<Origin>> {
+    let notes = fs::read(layer.notes())?;
+    if notes.is_empty() {
+        return Ok(Vec::new());
+    }
+    serde_json::from_slice(&notes).map_err(|error| {
+        Failure::not_ready(format!(
+            "cannot read the notes on the kept packages: {error}"
+        ))
+        .hint("`--fresh` starts without them")
+    })
+}
+
+/// The kept packages for a sandbox that shows `tree`. What a task installed stays out while that
+/// task saw more than this sandbox may.
+pub(super) fn layer(
+    launcher: &Launcher,
+    cache: &LayerCache,
+    tree: ObjectId,
+    vault: &Vault,
+    notify: &dyn Fn(String),
+) -> Result<Option<Screened>> {
+    let role = role(&launcher.runner);
+    let Some(layer) = cache.recall(&role) else {
+        return Ok(None);
+    };
+    let granted = Granted::now(launcher.config, vault);
+    let repo = &launcher.project.repo;
+    // Git may have pruned the tree. The search for secrets below does not need it.
+    let shows_too_much = |seen| matches!(repo.shows_too_much(seen, tree, vault.known()), Ok(true));
+    let mut unwanted = BTreeSet::new();
+    for origin in origins(&layer)? {
+        let mut withdrawn = origin.granted.withdrawn(&granted);
+        if origin.tree.parse().is_ok_and(shows_too_much) {
+            withdrawn.push("a file that is now hidden or holds a secret".into());
+        }
+        if !withdrawn.is_empty() {
+            notify(format!(
+                "the packages that `{}` installed stay out, since it had what this task does not: {}",
+                origin.task,
+                withdrawn.join(", ")
+            ));
+            unwanted.extend(origin.files);
+        }
+    }
+    screen(cache, &role, layer, &unwanted, vault).map(Some)
 }
 
 fn is_package(path: &RepoPath, found: &Found) -> Result<bool> {
@@ -76,6 +139,16 @@ impl Installed {
         all.any(|(path, source)| source.found != Found::Folder && !self.is_same(path))
     }
 
+    fn changed_files(&self) -> impl Iterator<Item = &RepoPath> {
+        let files = self
+            .now
+            .iter()
+            .filter(|(_, source)| source.found != Found::Folder);
+        files
+            .map(|(path, _)| path)
+            .filter(|path| !self.is_same(path))
+    }
+
     /// `packages` with the same changes. Other tasks may have changed them meanwhile.
     fn merged_into(&self, mut packages: Listing) -> Listing {
         packages.retain(|path, _| !self.before.contains_key(path) || self.now.contains_key(path));
@@ -116,11 +189,32 @@ pub fn keep(project: &Project, config: &Config, task: &Task) -> Result<bool> {
             return Ok(false);
         }
         let cache = LayerCache::open(&project.home.environment())?;
-        let current = Vec::from_iter(current(&cache, &runner).map(|layer| layer.files()));
-        let packages = installed.merged_into(stacked(&current)?);
+        let current = cache.recall(&role(&runner));
+        let earlier = Vec::from_iter(current.iter().map(Layer::files));
+        let packages = installed.merged_into(stacked(&earlier)?);
+
+        let mut granted = Granted::to_task(&store)?;
+        // The user may have allowed a host while it ran.
+        granted.add(Granted::by_settings(config));
+        let own = Origin {
+            task: task.name.to_string(),
+            tree: project.repo.tree_of(task.snapshot)?.to_string(),
+            granted,
+            files: installed.changed_files().cloned().collect(),
+        };
+        let mut all = current.as_ref().map_or(Ok(Vec::new()), origins)?;
+        let replaced: HashSet<_> = own.files.iter().collect();
+        all.retain_mut(|origin| {
+            let is_left = |path: &RepoPath| packages.contains_key(path) && !replaced.contains(path);
+            origin.files.retain(is_left);
+            !origin.files.is_empty()
+        });
+        all.push(own);
+        let notes = serde_json::to_vec(&all).map_err(io::Error::other)?;
+
         let layer = cache.layer(&format!("packages-{}", Token::random()?.as_str()));
         cache.build(&layer, |sink| {
-            transfer::write(sink, &packages, Some((&session, Area::Home)))
+            transfer::write(sink, &packages, Some((&session, Area::Home))).map(|_| notes)
         })?;
         cache.remember(&role(&runner), &layer, 1)?;
         Ok(true)

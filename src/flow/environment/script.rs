@@ -14,6 +14,7 @@ use crate::flow::{Failure, Result};
 use crate::sandbox::session::Session;
 use crate::sandbox::store::TaskStore;
 use crate::sandbox::{Keep, discard};
+use crate::trusted::proxy::Denial;
 use crate::trusted::secrets::Vault;
 
 const OUTPUT_BYTES: usize = 8 << 10;
@@ -25,6 +26,7 @@ pub struct Ran {
     pub output: String,
     /// Far more of that, to read results from.
     pub transcript: String,
+    pub denials: Vec<Denial>,
 }
 
 #[derive(Default)]
@@ -85,6 +87,7 @@ impl Shell<'_> {
             ending,
             output: transcript[start..].into(),
             transcript,
+            denials: door.denials(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Which files of a shared or mounted folder stay hidden, by their names.
+//! Which files of a shared or mounted folder stay hidden.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::path::RepoPath;
 use crate::domain::secret_file::{is_env_file, is_key_file, is_token_store};
+use crate::trusted::known::KnownSecrets;
 
 /// Where package managers and cloud tools keep a user's tokens.
 const TOKEN_STORES: [&str; 6] = [
@@ -23,9 +24,14 @@ const TOKEN_STORES: [&str; 6] = [
     "settings.xml",
 ];
 const MAX_PEM_BYTES: u64 = 1 << 20;
+/// A mount may hold gigabytes of programs, and people keep secrets in small files.
+const MAX_SEARCHED_BYTES: u64 = 256 << 10;
+/// Down to this many folders below a mount's top, each task looks for files that were edited in
+/// place. Further down, a file is searched again once its folder changes.
+const WATCHED_DEPTH: usize = 2;
 
 /// Changes with `Scan`, and with each release, which may take more names for secret.
-pub const SCAN_FORMAT: &str = concat!("2-", env!("CARGO_PKG_VERSION"));
+pub const SCAN_FORMAT: &str = concat!("3-", env!("CARGO_PKG_VERSION"));
 /// A second change within one step of a disk's clock would leave a folder's time as it was.
 const SETTLING_SECONDS: i64 = 3;
 
@@ -42,50 +48,126 @@ fn stamp(found: &fs::Metadata) -> Stamp {
     (found.dev(), found.ino(), times)
 }
 
-/// What a folder held when it was last listed.
+/// Files by their paths inside the sandbox.
+#[derive(Default)]
+pub struct Hidden {
+    /// With the sockets and pipes.
+    pub by_name: Vec<PathBuf>,
+    pub by_content: Vec<PathBuf>,
+}
+
+/// What a folder held when it was last listed, for one set of known secrets.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Scan {
     /// Changes whenever a name in the folder does. None if it cannot be relied on yet.
     stamp: Option<Stamp>,
     suspects: Vec<OsString>,
+    /// The files that were searched and can change unseen, or that hold a secret.
+    searched: BTreeMap<OsString, Searched>,
     folders: BTreeMap<OsString, Scan>,
 }
 
-impl Scan {
-    /// Adds what to hide below `host` to `masked`, by its path below `inside`. Returns whether any
-    /// folder had to be listed.
-    pub fn update(&mut self, host: &Path, inside: &Path, masked: &mut Vec<PathBuf>) -> bool {
-        let Some(found) = fs::metadata(host).ok().filter(fs::Metadata::is_dir) else {
-            masked.extend(is_hidden(host).then(|| inside.into()));
+#[derive(Default, Serialize, Deserialize)]
+struct Searched {
+    stamp: Option<Stamp>,
+    holds_secret: bool,
+}
+
+impl Searched {
+    /// Returns whether the file had to be read.
+    fn update(&mut self, place: &Path, known: &KnownSecrets) -> bool {
+        let Some(found) = fs::metadata(place).ok().filter(fs::Metadata::is_file) else {
+            *self = Self::default();
             return false;
         };
-        let stamp = stamp(&found);
-        let mut was_listed = self.stamp != Some(stamp);
-        if was_listed {
-            let age = jiff::Timestamp::now().as_second() - found.ctime().max(found.mtime());
-            let is_whole = self.list(host).is_ok();
-            self.stamp = (is_whole && age >= SETTLING_SECONDS).then_some(stamp);
+        if self.stamp == Some(stamp(&found)) {
+            return false;
         }
-        let hidden = (self.suspects.iter()).filter(|name| is_hidden(&host.join(name)));
-        masked.extend(hidden.map(|name| inside.join(name)));
-        for (name, folder) in &mut self.folders {
-            was_listed |= folder.update(&host.join(name), &inside.join(name), masked);
+        self.stamp = is_settled(&found).then(|| stamp(&found));
+        self.holds_secret = found.len() <= MAX_SEARCHED_BYTES
+            && fs::read(place).is_ok_and(|content| known.holds_real_value(&content));
+        true
+    }
+}
+
+fn is_settled(found: &fs::Metadata) -> bool {
+    jiff::Timestamp::now().as_second() - found.ctime().max(found.mtime()) >= SETTLING_SECONDS
+}
+
+impl Scan {
+    /// Adds what to hide below `host`, by its path below `inside`. Returns whether anything had to
+    /// be listed or read.
+    pub fn update(
+        &mut self,
+        host: &Path,
+        inside: &Path,
+        known: &KnownSecrets,
+        hidden: &mut Hidden,
+    ) -> bool {
+        if host.is_dir() {
+            return self.update_folder(host, inside, 0, known, hidden);
         }
-        was_listed
+        let mut file = Searched::default();
+        if is_hidden(host) {
+            hidden.by_name.push(inside.into());
+        } else if known.has_real_values() && file.update(host, known) && file.holds_secret {
+            hidden.by_content.push(inside.into());
+        }
+        false
     }
 
-    fn list(&mut self, host: &Path) -> std::io::Result<()> {
-        let mut earlier = std::mem::take(self).folders;
+    fn update_folder(
+        &mut self,
+        host: &Path,
+        inside: &Path,
+        depth: usize,
+        known: &KnownSecrets,
+        hidden: &mut Hidden,
+    ) -> bool {
+        let Ok(found) = fs::metadata(host) else {
+            return false;
+        };
+        let mut has_changed = self.stamp != Some(stamp(&found));
+        if has_changed {
+            let is_whole = self.list(host, known.has_real_values()).is_ok();
+            self.stamp = (is_whole && is_settled(&found)).then(|| stamp(&found));
+        }
+        let suspects = self.suspects.iter();
+        let suspects = suspects.filter(|name| is_hidden(&host.join(name)));
+        hidden
+            .by_name
+            .extend(suspects.map(|name| inside.join(name)));
+        self.searched.retain(|name, file| {
+            has_changed |= file.update(&host.join(name), known);
+            if file.holds_secret {
+                hidden.by_content.push(inside.join(name));
+            }
+            file.holds_secret || depth <= WATCHED_DEPTH
+        });
+        for (name, folder) in &mut self.folders {
+            let (host, inside) = (host.join(name), inside.join(name));
+            has_changed |= folder.update_folder(&host, &inside, depth + 1, known, hidden);
+        }
+        has_changed
+    }
+
+    fn list(&mut self, host: &Path, searches: bool) -> std::io::Result<()> {
+        let mut earlier = std::mem::take(self);
         for entry in fs::read_dir(host)? {
             let entry = entry?;
             let name = entry.file_name();
             match entry.file_type() {
                 Ok(kind) if kind.is_dir() => {
-                    let folder = earlier.remove(&name).unwrap_or_default();
+                    let folder = earlier.folders.remove(&name).unwrap_or_default();
                     self.folders.insert(name, folder);
                 }
                 Ok(kind) if kind.is_symlink() => {}
-                Ok(kind) if kind.is_file() && !has_secret_name(name.as_ref()) => {}
+                Ok(kind) if kind.is_file() && !has_secret_name(name.as_ref()) => {
+                    if searches {
+                        let file = earlier.searched.remove(&name).unwrap_or_default();
+                        self.searched.insert(name, file);
+                    }
+                }
                 _ => self.suspects.push(name),
             }
         }
@@ -97,7 +179,7 @@ fn is_hidden(place: &Path) -> bool {
     !place.is_dir() && (!place.is_file() || is_secret(place))
 }
 
-fn has_secret_name(place: &Path) -> bool {
+pub fn has_secret_name(place: &Path) -> bool {
     let name = place.file_name().unwrap_or_default();
     RepoPath::new(name.as_encoded_bytes()).is_ok_and(|name| {
         is_env_file(&name)
@@ -137,9 +219,10 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         let (host, mut scan) = (top.path(), Scan::default());
         let update = |scan: &mut Scan| {
-            let mut masked = Vec::new();
-            let was_listed = scan.update(host, Path::new(""), &mut masked);
-            (was_listed, masked)
+            let mut hidden = Hidden::default();
+            let known = KnownSecrets::default();
+            let was_listed = scan.update(host, Path::new(""), &known, &mut hidden);
+            (was_listed, hidden.by_name)
         };
         fs::create_dir_all(host.join("a/b")).unwrap();
         fs::write(host.join("a/b/roots.pem"), "CERTIFICATE").unwrap();

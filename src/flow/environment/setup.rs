@@ -5,25 +5,28 @@ use std::fs;
 use std::time::Instant;
 
 use gix::ObjectId;
+use serde::{Deserialize, Serialize};
 
-use super::script::{self, Ran};
-use super::{key, transfer};
+use super::granted::{Granted, passed_names};
+use super::screened::{Screened, screen};
+use super::{diagnosis, key, script, times, transfer};
+use crate::config::Config;
 use crate::domain::change::{BaseTree, Node};
 use crate::domain::event::{Event, Stage};
 use crate::domain::id::Token;
 use crate::domain::layer::Item;
 use crate::domain::path::RepoPath;
 use crate::domain::task::Outcome;
+use crate::flow::access::clients::BROWSER_FOLDER;
 use crate::flow::launch::{Extras, Launcher};
 use crate::flow::{Failure, Result};
 use crate::guest::protocol::{Area, Found};
 use crate::repo::tree::{Kind, TreeView};
 use crate::sandbox::layers::{Layer, LayerCache};
-use crate::trusted::known::KnownSecrets;
 use crate::trusted::secrets::Vault;
 
 /// The files that say which dependencies a project has, or what `setup` may see. `*` stands for anything.
-const MANIFESTS: [&str; 28] = [
+const MANIFESTS: [&str; 33] = [
     ".ftlignore",
     "*.lock",
     "*.lockb",
@@ -49,15 +52,26 @@ const MANIFESTS: [&str; 28] = [
     "*.gradle*",
     "libs.versions.toml",
     "Gemfile",
+    "*.gemspec",
     "composer.json",
+    "mix.exs",
+    "*.csproj",
+    "deno.json*",
+    "tox.ini",
     "conanfile.*",
     "vcpkg.json",
 ];
-const SHOWN_LINES: usize = 40;
 const SHOWN_NAMES: usize = 10;
 
 /// How many results stay cached, for those who move between branches.
 const VERSIONS_KEPT: usize = 3;
+
+/// What a run of the command could see, which its layers keep as their notes.
+#[derive(Serialize, Deserialize)]
+struct Seen {
+    tree: String,
+    granted: Granted,
+}
 
 /// The workspace's layer and the home's.
 struct Pair<'a> {
@@ -75,15 +89,27 @@ impl Pair<'_> {
         Ok((cache, layers))
     }
 
-    /// `setup` may have copied any file that it saw, as `pip install .` does. So a result is passed
-    /// over once the tree in its notes has something that `snapshot` no longer may.
-    fn pass_over_outdated(&mut self, snapshot: ObjectId, known: &KnownSecrets) -> Result<()> {
+    /// `setup` may have copied anything that it saw, as `pip install .` does. So a result is passed
+    /// over once it was made with a file that `snapshot` no longer may have, or with a grant that
+    /// has been withdrawn.
+    fn pass_over_outdated(&mut self, snapshot: ObjectId, vault: &Vault) -> Result<()> {
         let repo = &self.launcher.project.repo;
-        let is_fit = |built| {
-            built == snapshot || matches!(repo.shows_too_much(built, snapshot, known), Ok(false))
+        let is_fit_tree = |built| {
+            built == snapshot
+                || matches!(
+                    repo.shows_too_much(built, snapshot, vault.known()),
+                    Ok(false)
+                )
         };
+        // The user may have allowed a host since this command read the settings.
+        let is_granted = |seen: &Granted| {
+            let is_in = |config: &Config| seen.withdrawn(&Granted::now(config, vault)).is_empty();
+            is_in(self.launcher.config) || self.launcher.project.config().as_ref().is_ok_and(is_in)
+        };
+        let is_fit =
+            |seen: Seen| is_granted(&seen.granted) && seen.tree.parse().is_ok_and(is_fit_tree);
         while let Ok(notes) = fs::read_to_string(self.open()?.1[0].notes())
-            && !notes.parse().is_ok_and(is_fit)
+            && !serde_json::from_str(&notes).is_ok_and(is_fit)
         {
             self.key = key([&self.key, &notes]);
         }
@@ -107,25 +133,27 @@ impl Pair<'_> {
     }
 }
 
-pub fn add_layers(
+/// The workspace's layer and the home's, to go on top of `extras`.
+pub fn layers(
     launcher: &Launcher,
     command: &str,
     tree: ObjectId,
     vault: &Vault,
-    extras: &mut Extras,
-) -> Result<()> {
+    extras: &Extras,
+) -> Result<[Screened; 2]> {
     let own = identity(launcher, command, tree, extras, vault)?;
     let mut pair = Pair {
         launcher,
         role: "setup",
         key: own.clone(),
     };
-    pair.pass_over_outdated(extras.snapshot.unwrap_or(tree), vault.known())?;
+    pair.pass_over_outdated(extras.snapshot.unwrap_or(tree), vault)?;
     // What was built from an agent's files must never serve a later task.
     if let Some(snapshot) = extras.snapshot
         && (own != identity(launcher, command, snapshot, extras, vault)? || pair.take()?.is_none())
     {
         (pair.role, pair.key) = ("trial", key([own, tree.to_string()]));
+        pair.pass_over_outdated(tree, vault)?;
     }
     let [workspace, home] = match pair.take()? {
         Some(layers) => layers,
@@ -134,24 +162,29 @@ pub fn add_layers(
             launcher.reporter.report(Event::StageStarted(Stage::Setup));
             // Tasks that start together wait for one run of it.
             let _turn = launcher.project.home.lock(&format!("{}.lock", pair.role))?;
+            let granted = Granted::now(launcher.config, vault);
             let layers = pair
                 .take()?
-                .map_or_else(|| build(&pair, command, tree, extras), Ok)?;
+                .map_or_else(|| build(&pair, command, tree, extras, granted), Ok)?;
             (launcher.reporter).report(Event::StageEnded(Stage::Setup, started.elapsed()));
             layers
         }
     };
-    extras.workspace.push(workspace.files());
-    extras.home.push(home.files());
-    match extras.snapshot {
-        Some(snapshot) => hide_deleted(launcher, [snapshot, tree], extras),
-        None => Ok(()),
-    }
+    let (cache, _) = pair.open()?;
+    let screen = |part: &str, layer| {
+        let role = format!("{}{part}", pair.role);
+        screen(&cache, &role, layer, &BTreeSet::new(), vault)
+    };
+    Ok([screen("", workspace)?, screen("home", home)?])
 }
 
 /// A file that `setup` made may have been committed since. If the patch deletes it, the copy in
 /// the layers beneath must not stand in for it.
-fn hide_deleted(launcher: &Launcher, [old, new]: [ObjectId; 2], extras: &mut Extras) -> Result<()> {
+pub fn hide_deleted(
+    launcher: &Launcher,
+    [old, new]: [ObjectId; 2],
+    extras: &mut Extras,
+) -> Result<()> {
     let shows_through = |path: &RepoPath| {
         let mut places = extras
             .workspace
@@ -184,13 +217,28 @@ fn hide_deleted(launcher: &Launcher, [old, new]: [ObjectId; 2], extras: &mut Ext
     Ok(())
 }
 
-fn build(pair: &Pair, command: &str, tree: ObjectId, extras: &Extras) -> Result<[Layer; 2]> {
+fn build(
+    pair: &Pair,
+    command: &str,
+    tree: ObjectId,
+    extras: &Extras,
+    mut granted: Granted,
+) -> Result<[Layer; 2]> {
     let launcher = pair.launcher;
     let vault = script::vault(launcher)?;
     let store = launcher.furnish(&Token::random()?, tree, extras.clone(), &vault)?;
     let base = launcher.project.repo.base(tree, &[])?;
     script::run(launcher, store, vault, command, |session, ran| {
-        check(command, &ran)?;
+        if ran.ending.outcome != Outcome::Ok {
+            let advice = "correct `setup` in the settings; it runs in the sandbox, and reaches only allowed hosts";
+            return Err(diagnosis::failure(launcher, "setup", command, &ran, advice));
+        }
+        // The user may have allowed a host while it ran.
+        if let Ok(config) = launcher.project.config() {
+            granted.add(Granted::by_settings(&config));
+        }
+        let tree = tree.to_string();
+        let notes = serde_json::to_vec(&Seen { tree, granted }).map_err(std::io::Error::other)?;
         let mut unignored = Vec::new();
         // Only what is new: the snapshot's own files come from the checkout.
         let mut is_new = |path: &RepoPath, found: &Found| {
@@ -211,7 +259,9 @@ fn build(pair: &Pair, command: &str, tree: ObjectId, extras: &Extras) -> Result<
             ),
             (
                 Area::Home,
-                transfer::list_guest(session, Area::Home, root(), &mut |_, _| Ok(true))?,
+                transfer::list_guest(session, Area::Home, root(), &mut |path, _| {
+                    Ok(path.as_bstr() != BROWSER_FOLDER)
+                })?,
             ),
         ];
         if !unignored.is_empty() {
@@ -228,24 +278,11 @@ fn build(pair: &Pair, command: &str, tree: ObjectId, extras: &Extras) -> Result<
             .filter(|(layer, _)| !layer.exists())
         {
             cache.build(layer, |sink| {
-                transfer::write(sink, &listing, Some((session, area)))
-                    .map(|_| tree.to_string().into())
+                times::write(sink, listing, Some((session, area))).map(|()| notes.clone())
             })?;
         }
         pair.keep(&cache, layers)
     })
-}
-
-fn check(command: &str, ran: &Ran) -> Result<()> {
-    if ran.ending.outcome == Outcome::Ok {
-        return Ok(());
-    }
-    let code = ran.ending.exit_code.map(|code| format!("exit code {code}"));
-    let cause = ran.ending.summary.clone().or(code).unwrap_or_default();
-    let lines: Vec<_> = ran.output.lines().collect();
-    Err(Failure::not_ready(format!("the setup command `{command}` failed ({cause})"))
-        .details(&lines[lines.len().saturating_sub(SHOWN_LINES)..])
-        .hint("correct `setup` in the settings; it runs in the sandbox, and reaches only allowed hosts"))
 }
 
 /// Stands for all that the command's result depends on.
@@ -257,15 +294,13 @@ fn identity(
     vault: &Vault,
 ) -> Result<String> {
     let (runner, config) = (&launcher.runner, launcher.config);
-    let passed = (config.settings.secrets.iter()).filter(|(_, secret)| secret.pass == Some(true));
+    // A value that was let in for real may be in the result, and may have changed since.
+    let passed = passed_names(vault);
+    let values = (!passed.is_empty()).then(|| vault.known().digest());
     let mut parts = vec![
         command.to_owned(),
-        // A value that was let in for real may be in the result.
-        format!(
-            "{:?} {:?}",
-            config.settings.agent_env,
-            Vec::from_iter(passed.map(|(name, _)| name))
-        ),
+        times::FORMAT.into(),
+        format!("{passed:?} {values:?}"),
         format!("{} {}", runner.kind(), runner.system_id()),
         format!(
             "{:?} {:?} {:?}",

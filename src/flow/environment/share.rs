@@ -3,12 +3,13 @@
 //! Each is a cached copy, not a view. So the user's folder can change under a running task, secrets
 //! are left out by content, and a remote engine can have it too.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use gix::ObjectId;
 
+use super::screened::Screened;
 use super::secret::is_secret;
-use super::{key, transfer};
+use super::{key, times, transfer};
 use crate::domain::change::BaseTree;
 use crate::domain::event::Event;
 use crate::domain::path::RepoPath;
@@ -25,7 +26,7 @@ pub fn layer(
     tree: ObjectId,
     named: &Path,
     vault: &Vault,
-) -> Result<Option<PathBuf>> {
+) -> Result<Option<Screened>> {
     let repo = &launcher.project.repo;
     let refuse = |problem| Failure::usage(format!("`share` names {}, {problem}", named.display()));
     let top = repo
@@ -58,7 +59,7 @@ pub fn layer(
 }
 
 /// The user's own instructions and skills, as a layer of the agent's home.
-pub fn instructions(cache: &LayerCache, names: &[&str], vault: &Vault) -> Result<Option<PathBuf>> {
+pub fn instructions(cache: &LayerCache, names: &[&str], vault: &Vault) -> Result<Option<Screened>> {
     let Some(home) = std::env::home_dir().filter(|_| !names.is_empty()) else {
         return Ok(None);
     };
@@ -96,14 +97,14 @@ fn cache_without_secrets(
     role: &str,
     mut listing: transfer::Listing,
     vault: &Vault,
-) -> Result<PathBuf> {
+) -> Result<Screened> {
     let states = listing
         .iter()
         .map(|(path, source)| format!("{path} {:?}", source.found));
     let known = vault.known();
     let layer = cache.layer(&format!(
         "share-{}",
-        key(states.chain([known.digest().into()]))
+        key(states.chain([known.digest().into(), times::FORMAT.into()]))
     ));
     if !layer.exists() {
         let holds_secret = |source: &transfer::Source| match (&source.found, &source.on_host) {
@@ -113,9 +114,15 @@ fn cache_without_secrets(
             }
             _ => false,
         };
-        listing.retain(|_, source| !known.has_real_values() || !holds_secret(source));
-        cache.build(&layer, |sink| transfer::write(sink, &listing, None))?;
+        let is_tainted = |_: &RepoPath, source: &mut transfer::Source| {
+            known.has_real_values() && holds_secret(source)
+        };
+        let left_out = listing.extract_if(.., is_tainted).map(|(path, _)| path);
+        let notes = Screened::notes_of(&Vec::from_iter(left_out));
+        cache.build(&layer, |sink| {
+            times::write(sink, listing, None).map(|()| notes)
+        })?;
     }
     cache.remember(&format!("share{role}"), &layer, 1)?;
-    Ok(layer.files())
+    Screened::read(layer)
 }

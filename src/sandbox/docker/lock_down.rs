@@ -61,6 +61,8 @@ pub fn sandbox(image: &str, wishes: &Wishes, mounts: Vec<Mount>) -> ContainerCre
     host.memory_swap = host.memory;
     host.pids_limit = Some(limits.pids.count());
     host.nano_cpus = limits.cpus.map(|cpus| cpus.billionths());
+    let names = ["ftl", "localhost.localdomain"];
+    host.extra_hosts = Some(names.map(|name| format!("{name}:127.0.0.1")).into());
     host.shm_size = Some(SHARED_MEMORY_BYTES);
     host.runtime = wishes.docker_runtime.clone();
     wanted

@@ -1,12 +1,20 @@
 // Sends Node's TLS connections, and those to port 80, through FTL's proxy. NODE_USE_ENV_PROXY does
 // that only in newer versions, and never for a client that makes its own agent, as many SDKs do.
 'use strict';
+const dns = require('dns');
 const net = require('net');
 const tls = require('tls');
 const { Duplex } = require('stream');
 
 const PROXY = { host: '127.0.0.1', port: Number('PROXY_PORT') };
-const LOCAL = /^(localhost|.*\.localhost|ftl|127\.[\d.]+|0\.0\.0\.0|::1?)$/i;
+const LOCAL = /^(localhost(\.localdomain)?|.*\.localhost|ip6-(localhost|loopback)|ftl|127\.[\d.]+|0\.0\.0\.0|::1?)$/i;
+
+// The sandbox has no name server to answer for the names below `localhost`.
+for (const resolver of [dns, dns.promises]) {
+  resolver.lookup = new Proxy(resolver.lookup, {
+    apply: (lookup, self, [host, ...rest]) => lookup.call(self, /\.localhost$/i.test(host) ? 'localhost' : host, ...rest),
+  });
+}
 
 // Holds back what is written until the proxy has agreed.
 function tunnel(socket, target) {

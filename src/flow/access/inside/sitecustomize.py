@@ -1,6 +1,8 @@
 """Makes Python clients that bring their own CA file, such as Stripe's, trust FTL's proxy too.
 
-Python runs this at every start, so it imports next to nothing and waits for `ssl` to be wanted.
+It also resolves the names below `localhost`, for which the sandbox has no name server.
+
+Python runs this at every start, so it imports next to nothing and waits for each module to be wanted.
 """
 
 import sys
@@ -14,6 +16,8 @@ HERE = __file__.rpartition("/")[0]
 
 
 def widen(ssl: "ModuleType") -> None:
+    if not hasattr(ssl, "SSLContext"):
+        return
     load = ssl.SSLContext.load_verify_locations
 
     def load_verify_locations(self: object, *args: object, **kwargs: object) -> None:
@@ -23,9 +27,24 @@ def widen(ssl: "ModuleType") -> None:
     ssl.SSLContext.load_verify_locations = load_verify_locations
 
 
+def resolve_local_names(socket: "ModuleType") -> None:
+    resolve = getattr(socket, "getaddrinfo", None)
+    if resolve is None:
+        return
+
+    def getaddrinfo(host: object, *args: object, **kwargs: object) -> object:
+        is_local = isinstance(host, str) and host.lower().endswith(".localhost")
+        return resolve("localhost" if is_local else host, *args, **kwargs)
+
+    vars(socket)["getaddrinfo"] = getaddrinfo
+
+
+CHANGES = {"ssl": widen, "socket": resolve_local_names}
+
+
 class AfterImport:
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if name != "ssl":
+        if name not in CHANGES:
             return None
         from importlib.machinery import PathFinder
 
@@ -35,8 +54,7 @@ class AfterImport:
 
             def exec_module(module: "ModuleType") -> None:
                 execute(module)
-                if hasattr(module, "SSLContext"):
-                    widen(module)
+                CHANGES[name](module)
 
             vars(spec.loader)["exec_module"] = exec_module
         return spec
@@ -57,8 +75,7 @@ def run_the_hidden_one() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-if "ssl" in sys.modules:
-    widen(sys.modules["ssl"])
-else:
-    sys.meta_path.insert(0, AfterImport())
+for loaded in CHANGES.keys() & sys.modules.keys():
+    CHANGES[loaded](sys.modules[loaded])
+sys.meta_path.insert(0, AfterImport())
 run_the_hidden_one()
