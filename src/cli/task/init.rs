@@ -1,52 +1,113 @@
-use crate::cli::access::trust;
-use crate::flow::project::Project;
-use crate::flow::{Result, init};
-use crate::ui::{self, prompt};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-/// Propose settings for this project, and check that a task could run
+use crate::cli::access::trust;
+use crate::domain::proposal::Proposal;
+use crate::flow::Result;
+use crate::flow::init::{self, Adopted, trial};
+use crate::flow::project::Project;
+use crate::ui::progress::Progress;
+use crate::ui::{self, To, prompt};
+
+/// Each trial may reveal a further host, as when a registry redirects a download.
+const MAX_TRIALS: usize = 6;
+
+/// Propose settings for this project, try its tests, and check that a task could run
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Agree to `git init`, and to the proposals that open nothing but downloads and your toolchains
+    /// Agree to `git init`, to the trial, and to the proposals that open nothing but downloads and your toolchains
     #[arg(short, long)]
     yes: bool,
+    /// Do not try `setup` and `test`
+    #[arg(long)]
+    no_tests: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    if init::lacks_repository() {
-        let question = "This folder is not in a git repository. Run `git init` here?";
-        if arguments.yes {
-            ui::say(format!("{question} yes"));
-        }
-        if arguments.yes || prompt::confirm(question)? == Some(true) {
-            init::create_repository()?;
-        }
+    let question = "This folder is not in a git repository. Run `git init` here?";
+    if init::lacks_repository() && arguments.confirm(question)? {
+        init::create_repository()?;
     }
     let project = Project::here()?;
     let config = trust::config(&project)?;
-    let mut agreed = Vec::new();
-    for proposal in init::proposals(&project, &config)? {
-        if arguments.yes && proposal.needs_answer {
-            ui::say(format!(
-                "{} Run `ftl init` without --yes to answer this.",
-                proposal.question
-            ));
-            continue;
-        }
-        if arguments.yes {
-            ui::say(format!("{} yes", proposal.question));
-        }
-        if arguments.yes || prompt::confirm(&proposal.question)? == Some(true) {
-            agreed.push(proposal);
-        }
-    }
+    let agreed = arguments.choose(init::proposals(&project, &config)?)?;
+    let has_agreed = !agreed.is_empty();
     ui::say(match init::adopt(&project, &config, agreed)? {
-        Some(path) => format!("Wrote {}.", path.display()),
-        None => "A .ftlconfig is already there, and stays as it is.".into(),
+        Adopted::Created(path) => format!("Wrote {}.", path.display()),
+        Adopted::Extended(path) => format!("Added to {}.", path.display()),
+        Adopted::Unchanged if has_agreed => "A .ftlconfig is already there, and stays as it is. \
+            Your answers are in your own settings for this project."
+            .into(),
+        Adopted::Unchanged => "A .ftlconfig is already there, and stays as it is.".into(),
     });
+    let commands_work = arguments.no_tests || try_commands(&project, &arguments)?;
     let obstacles = init::obstacles(&project)?;
     obstacles.iter().for_each(crate::cli::warn_of);
-    if obstacles.is_empty() {
+    if obstacles.is_empty() && commands_work {
         ui::say("Ready. Try `git ftl code 'add a login form'`.");
     }
     Ok(())
+}
+
+/// Returns false if one of them was tried, and failed.
+fn try_commands(project: &Project, arguments: &Arguments) -> Result<bool> {
+    let mut config = project.config()?;
+    let names = match (config.settings.setup(), config.settings.test()) {
+        (Some(_), Some(_)) => "`setup` and `test`",
+        (Some(_), None) => "`setup`",
+        (None, Some(_)) => "`test`",
+        (None, None) => return Ok(true),
+    };
+    if config.untrusted.is_some()
+        || !arguments.confirm(&format!("Try {names} now, in a sandbox?"))?
+    {
+        return Ok(true);
+    }
+    let mut asked = BTreeSet::new();
+    for number in 1..=MAX_TRIALS {
+        let progress = Arc::new(Progress::new(false, To::Stderr));
+        let tried = trial::run(project, &config, progress.clone());
+        progress.close();
+        let trial::Trial {
+            failure,
+            mut proposals,
+        } = tried?;
+        let Some(failure) = failure else {
+            ui::say(format!("{names} passed."));
+            return Ok(true);
+        };
+        proposals.retain(|proposal| number < MAX_TRIALS && asked.insert(proposal.question.clone()));
+        let agreed = arguments.choose(proposals)?;
+        if agreed.is_empty() {
+            crate::cli::warn_of(&failure);
+            break;
+        }
+        init::adopt(project, &config, agreed)?;
+        config = project.config()?;
+    }
+    Ok(false)
+}
+
+impl Arguments {
+    fn confirm(&self, question: &str) -> Result<bool> {
+        if self.yes {
+            ui::say(format!("{question} yes"));
+        }
+        Ok(self.yes || prompt::confirm(question)? == Some(true))
+    }
+
+    fn choose(&self, proposals: Vec<Proposal>) -> Result<Vec<Proposal>> {
+        let mut agreed = Vec::new();
+        for proposal in proposals {
+            if self.yes && proposal.needs_answer {
+                ui::say(format!(
+                    "{} Run `ftl init` without --yes to answer this.",
+                    proposal.question
+                ));
+            } else if self.confirm(&proposal.question)? {
+                agreed.push(proposal);
+            }
+        }
+        Ok(agreed)
+    }
 }

@@ -1,190 +1,185 @@
 //! Works out `setup` and `test` from the files at the top of a project.
 
+mod node;
+mod python;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::config::settings::Settings;
-use crate::domain::proposal::Proposal;
 use crate::domain::text;
 
-const VENV: &str =
-    "python3 -m venv --system-site-packages .venv && .venv/bin/python -m pip install";
-const REQUIREMENTS: [&str; 4] = [
-    "requirements.txt",
-    "requirements-dev.txt",
-    "dev-requirements.txt",
-    "requirements-test.txt",
-];
+/// The commands for one language. Either may have nothing to do.
+#[derive(Default)]
+pub struct Recipe {
+    pub setup: Option<String>,
+    pub test: Option<String>,
+}
 
-/// Each is the setup, if there is any to do, and the test command.
-type Recipe = (Option<String>, Option<String>);
+impl Recipe {
+    fn new(setup: &str, test: &str) -> Self {
+        let command = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        Self {
+            setup: command(setup),
+            test: command(test),
+        }
+    }
+}
 
-struct Top<'a>(&'a Path);
+/// The project's top folder.
+pub struct Top<'a>(pub &'a Path);
 
 impl Top<'_> {
     fn has(&self, name: &str) -> bool {
-        self.0.join(name).is_file()
+        self.0.join(name).exists()
     }
 
-    fn read(&self, name: &str) -> String {
-        let bytes = self
-            .has(name)
-            .then(|| std::fs::read(self.0.join(name)).ok());
+    fn has_ending(&self, endings: &[&str]) -> bool {
+        let mut entries = fs::read_dir(self.0).into_iter().flatten().flatten();
+        entries.any(|entry| {
+            let name = entry.file_name();
+            let name = name.to_string_lossy();
+            endings.iter().any(|ending| name.ends_with(ending))
+        })
+    }
+
+    /// Empty unless it is an ordinary file.
+    pub fn read(&self, name: &str) -> String {
+        let place = self.0.join(name);
+        let bytes = place.is_file().then(|| fs::read(place).ok());
         text::decode(&bytes.flatten().unwrap_or_default()).into()
     }
 
-    /// The commands of the first row whose file is there.
-    fn first(&self, rows: &[(&str, &str, &str)]) -> Option<Recipe> {
-        let (_, setup, test) = rows.iter().find(|(file, ..)| self.has(file))?;
-        let command = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-        Some((command(setup), command(test)))
+    pub fn json(&self, name: &str) -> Option<Value> {
+        serde_json::from_str(&self.read(name)).ok()
     }
-}
 
-pub fn proposals(root: &Path, settings: &Settings) -> Vec<Proposal> {
-    let (setup, test) = recipe(&Top(root));
-    let wanted = [
-        (
-            "setup",
-            setup.filter(|_| settings.setup().is_none()),
-            "once, in a sandbox, to install dependencies",
-        ),
-        (
-            "test",
-            test.filter(|_| settings.test().is_none()),
-            "on each task's patch, in a sandbox",
-        ),
-    ];
-    let propose = |(key, command, when): (&str, Option<String>, &str)| {
-        command.map(|command| Proposal {
-            question: format!("Run `{command}` {when}?"),
-            settings: json!({ key: command }),
-            is_personal: false,
-            needs_answer: false,
-        })
-    };
-    wanted.into_iter().filter_map(propose).collect()
+    /// Null unless it is valid.
+    pub fn toml(&self, name: &str) -> Value {
+        json!(self.read(name).parse::<toml::Table>().ok())
+    }
+
+    /// The project's own script for starting a build tool, or else the tool.
+    fn wrapper_or(&self, wrapper: &str, tool: &str) -> String {
+        match fs::metadata(self.0.join(wrapper)) {
+            Ok(found) if found.permissions().mode() & 0o100 != 0 => format!("./{wrapper}"),
+            Ok(_) => format!("sh {wrapper}"),
+            Err(_) => tool.into(),
+        }
+    }
 }
 
 /// A project in several languages gets the commands of each.
-fn recipe(top: &Top) -> Recipe {
-    let rust = [("Cargo.toml", "cargo fetch", "cargo test")];
-    let go = [("go.mod", "go mod download", "go test ./...")];
-    let java = [
-        ("mvnw", "./mvnw -q dependency:go-offline", "./mvnw -q test"),
-        ("pom.xml", "mvn -q dependency:go-offline", "mvn -q test"),
-        (
-            "gradlew",
-            "./gradlew --no-daemon testClasses",
-            "./gradlew --no-daemon test",
-        ),
-        (
-            "build.gradle",
-            "gradle --no-daemon testClasses",
-            "gradle --no-daemon test",
-        ),
-        (
-            "build.gradle.kts",
-            "gradle --no-daemon testClasses",
-            "gradle --no-daemon test",
-        ),
-    ];
-    let cpp = [
-        (
-            "CMakeLists.txt",
-            "",
-            "cmake -S . -B build && cmake --build build && ctest --test-dir build --output-on-failure",
-        ),
-        (
-            "meson.build",
-            "",
-            "meson setup build && meson test -C build",
-        ),
-    ];
+pub fn recipe(top: &Top) -> Recipe {
+    let plain = |file, setup, test| top.has(file).then(|| Recipe::new(setup, test));
+    let cmake =
+        "cmake -S . -B build && cmake --build build && ctest --test-dir build --output-on-failure";
     let found = [
-        python(top),
-        node(top),
-        top.first(&rust),
-        top.first(&go),
-        top.first(&java),
-        top.first(&cpp),
-    ];
-    let (setups, mut tests): (Vec<_>, Vec<_>) = found.into_iter().flatten().unzip();
-    if tests.is_empty() {
-        let makefile = top.read("Makefile");
-        let has_target = |name: &&str| {
-            makefile
-                .lines()
-                .any(|line| line.starts_with(&format!("{name}:")))
-        };
-        tests.push(
-            ["test", "check"]
-                .into_iter()
-                .find(has_target)
-                .map(|name| format!("make {name}")),
-        );
-    }
-    let join = |commands: Vec<Option<String>>| {
-        commands
-            .into_iter()
-            .flatten()
-            .reduce(|a, b| format!("{a} && {b}"))
-    };
-    (join(setups), join(tests))
-}
-
-fn python(top: &Top) -> Option<Recipe> {
-    let managed = [
-        ("uv.lock", "uv sync --frozen", "uv run --frozen pytest -q"),
-        ("poetry.lock", "poetry install", "poetry run pytest -q"),
-    ];
-    top.first(&managed).or_else(|| {
-        let lists = REQUIREMENTS.into_iter().filter(|name| top.has(name));
-        let mut wanted: Vec<_> = lists.map(|name| format!("-r {name}")).collect();
-        if top.has("setup.py")
-            || top
-                .read("pyproject.toml")
-                .lines()
-                .any(|line| line.trim() == "[project]")
-        {
-            wanted.push("-e .".into());
-        }
-        let setup = format!("{VENV} {} pytest", wanted.join(" "));
-        (!wanted.is_empty()).then(|| (Some(setup), Some(".venv/bin/python -m pytest -q".into())))
-    })
-}
-
-fn node(top: &Top) -> Option<Recipe> {
-    let manifest: Value = serde_json::from_str(&top.read("package.json")).ok()?;
-    let (setup, test) = top.first(&[
-        (
-            "pnpm-lock.yaml",
-            "pnpm install --frozen-lockfile",
-            "pnpm test",
+        python::recipe(top),
+        ruby(top),
+        php(top),
+        node::recipe(top),
+        plain("Cargo.toml", "cargo fetch", "cargo test"),
+        plain("go.mod", "go mod download", "go test ./..."),
+        plain(
+            "mix.exs",
+            "mix local.hex --force --if-missing && mix local.rebar --force --if-missing && mix deps.get",
+            "mix test",
         ),
-        ("yarn.lock", "yarn install --frozen-lockfile", "yarn test"),
-        ("package-lock.json", "npm ci", "npm test"),
-        ("package.json", "npm install", "npm test"),
-    ])?;
-    // `npm init` writes a test script that only fails.
-    let script = manifest["scripts"]["test"].as_str();
-    Some((
-        setup,
-        test.filter(|_| script.is_some_and(|script| !script.contains("no test specified"))),
-    ))
+        java(top),
+        top.has_ending(&[".sln", ".slnx", ".csproj", ".fsproj"])
+            .then(|| Recipe::new("dotnet restore", "dotnet test")),
+        plain("CMakeLists.txt", "", cmake).or_else(|| {
+            plain(
+                "meson.build",
+                "",
+                "meson setup build && meson test -C build",
+            )
+        }),
+    ];
+    let join = |command: fn(&Recipe) -> Option<String>| {
+        let commands = found.iter().flatten().filter_map(command);
+        commands.reduce(|first, next| format!("{first} && {next}"))
+    };
+    Recipe {
+        setup: join(|recipe| recipe.setup.clone()),
+        test: join(|recipe| recipe.test.clone()).or_else(|| make(top)),
+    }
+}
+
+fn make(top: &Top) -> Option<String> {
+    let makefile = top.read("Makefile");
+    let targets = makefile.lines().filter_map(|line| line.split_once(':'));
+    let is_target = |name: &&str| targets.clone().any(|(target, _)| target == *name);
+    let name = ["test", "check"].into_iter().find(is_target)?;
+    Some(format!("make {name}"))
+}
+
+fn ruby(top: &Top) -> Option<Recipe> {
+    let test = if top.has(".rspec") || top.has("spec/spec_helper.rb") {
+        "bundle exec rspec"
+    } else if top.has("bin/rails") {
+        "ruby bin/rails test"
+    } else if top.has("Rakefile") && top.has("test") {
+        "bundle exec rake test"
+    } else {
+        ""
+    };
+    top.has("Gemfile")
+        .then(|| Recipe::new("bundle install", test))
+}
+
+fn php(top: &Top) -> Option<Recipe> {
+    let manifest = top.json("composer.json")?;
+    let needs = |package: &str| manifest["require-dev"][package].is_string();
+    let test = if top.has("artisan") {
+        "php artisan test"
+    } else if !manifest["scripts"]["test"].is_null() {
+        "composer test"
+    } else if needs("pestphp/pest") {
+        "vendor/bin/pest"
+    } else if top.has("bin/phpunit") {
+        "php bin/phpunit"
+    } else if needs("phpunit/phpunit") {
+        "vendor/bin/phpunit"
+    } else if top.has("phpunit.xml") || top.has("phpunit.xml.dist") {
+        "phpunit"
+    } else {
+        ""
+    };
+    Some(Recipe::new("composer install --no-interaction", test))
+}
+
+fn java(top: &Top) -> Option<Recipe> {
+    if top.has("pom.xml") {
+        let maven = top.wrapper_or("mvnw", "mvn");
+        let setup = format!("{maven} -q dependency:go-offline");
+        return Some(Recipe::new(&setup, &format!("{maven} -q test")));
+    }
+    top.has_ending(&["gradlew", "build.gradle", "settings.gradle", ".gradle.kts"])
+        .then(|| {
+            let gradle = top.wrapper_or("gradlew", "gradle");
+            let setup = format!("{gradle} --no-daemon testClasses");
+            Recipe::new(&setup, &format!("{gradle} --no-daemon test"))
+        })
 }
 
 #[cfg(test)]
 mod tests {
+    use super::python::VENV;
     use super::*;
 
     fn found(files: &[(&str, &str)]) -> [String; 2] {
         let folder = tempfile::tempdir().unwrap();
         for (name, content) in files {
-            std::fs::write(folder.path().join(name), content).unwrap();
+            let place = folder.path().join(name);
+            fs::create_dir_all(place.parent().unwrap()).unwrap();
+            fs::write(place, content).unwrap();
         }
-        <[_; 2]>::from(recipe(&Top(folder.path()))).map(Option::unwrap_or_default)
+        let Recipe { setup, test } = recipe(&Top(folder.path()));
+        [setup, test].map(Option::unwrap_or_default)
     }
 
     #[test]
@@ -221,5 +216,92 @@ mod tests {
             ["npm install && cargo fetch", "npm test && cargo test"]
         );
         assert_eq!(found(&[("pyproject.toml", "[tool.ruff]")]), ["", ""]);
+    }
+
+    #[test]
+    fn each_framework_gets_its_own_test_runner() {
+        let django = [
+            ("manage.py", "import django"),
+            ("requirements.txt", "Django"),
+        ];
+        let with = |more| [django[0], django[1], more];
+        let package = |text| [("package.json", text)];
+        let cases: &[(&[(&str, &str)], &str)] = &[
+            (&django, ".venv/bin/python manage.py test --noinput"),
+            (
+                &with(("uv.lock", "")),
+                "uv run --frozen python manage.py test --noinput",
+            ),
+            (
+                &with(("pytest.ini", "DJANGO_SETTINGS_MODULE = a")),
+                ".venv/bin/python -m pytest -q",
+            ),
+            (
+                &[("src/manage.py", "django"), django[1]],
+                "(cd src && ../.venv/bin/python manage.py test --noinput)",
+            ),
+            (
+                &[
+                    ("setup.py", ""),
+                    ("tox.ini", "[testenv]\ncommands = python run.py"),
+                ],
+                ".venv/bin/python -m tox -e py",
+            ),
+            (&[("Pipfile", "")], "pipenv run python -m unittest"),
+            (&[("Gemfile", ""), ("bin/rails", "")], "ruby bin/rails test"),
+            (
+                &[("Gemfile", ""), ("bin/rails", ""), (".rspec", "")],
+                "bundle exec rspec",
+            ),
+            (
+                &[
+                    ("composer.json", "{}"),
+                    ("artisan", ""),
+                    ("package.json", "{}"),
+                ],
+                "php artisan test",
+            ),
+            (&[("mix.exs", "")], "mix test"),
+            (&[("App.sln", "")], "dotnet test"),
+            (&[("pom.xml", ""), ("mvnw", "")], "sh mvnw -q test"),
+            (&[("settings.gradle.kts", "")], "gradle --no-daemon test"),
+            (
+                &package(r#"{"devDependencies": {"vitest": "3"}}"#),
+                "node_modules/.bin/vitest run",
+            ),
+            (
+                &package(r#"{"scripts": {"test": "react-scripts test"}}"#),
+                "CI=true npm test",
+            ),
+            (
+                &package(r#"{"scripts": {"test": "ng test"}}"#),
+                "npm test -- --watch=false",
+            ),
+            (
+                &package(r#"{"scripts": {"test": "jest --watch"}}"#),
+                "node_modules/.bin/jest",
+            ),
+            (
+                &[("package.json", "{}"), ("Makefile", "test:\n")],
+                "make test",
+            ),
+        ];
+        for (files, test) in cases {
+            assert_eq!(found(files)[1], *test, "{files:?}");
+        }
+    }
+
+    #[test]
+    fn python_gets_the_packages_that_its_tests_need() {
+        let manifest = "[project]\n[project.optional-dependencies]\ndocs = []\ntest = []\n\
+            [dependency-groups]\ndev = ['pytest-cov>=4', {include-group = 'x'}, '--index-url=x']";
+        assert_eq!(
+            found(&[("pyproject.toml", manifest)])[0],
+            format!("{VENV} -e '.[test]' 'pytest-cov>=4' pytest")
+        );
+        assert_eq!(
+            found(&[("manage.py", "django"), ("requirements/local.txt", "")])[0],
+            format!("{VENV} -r requirements/local.txt")
+        );
     }
 }

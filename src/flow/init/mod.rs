@@ -1,12 +1,15 @@
 //! `ftl init`: what to offer a project, and where the answers go.
 
 mod commands;
+mod hosts;
 mod toolchains;
+pub mod trial;
 
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
+use self::commands::Top;
 use super::launch::Programs;
 use super::project::Project;
 use super::setup::{agent_key, choose_agent};
@@ -38,31 +41,71 @@ pub fn create_repository() -> Result<()> {
 
 /// Only what the settings do not have yet.
 pub fn proposals(project: &Project, config: &Config) -> Result<Vec<Proposal>> {
+    let settings = &config.settings;
+    let folder = config.project_file.as_deref().and_then(Path::parent);
+    let top = Top(folder.unwrap_or(project.repo.root()));
+    let recipe = commands::recipe(&top);
+    let shared = top.json(PROJECT_FILE).unwrap_or_default();
+    let own = project.home.state()?.settings;
+
     let mut proposals = Vec::new();
-    if config.project_file.is_none() {
-        proposals.extend(commands::proposals(project.repo.root(), &config.settings));
+    let mut commands = Vec::new();
+    for (key, set, found, when) in [
+        (
+            "setup",
+            settings.setup(),
+            recipe.setup,
+            "once, in a sandbox, to install dependencies",
+        ),
+        (
+            "test",
+            settings.test(),
+            recipe.test,
+            "on each task's patch, in a sandbox",
+        ),
+    ] {
+        // An empty command says that there is to be none.
+        let is_decided = set.is_some() || shared.get(key).is_some() || own.contains_key(key);
+        let found = found.filter(|_| !is_decided);
+        commands.extend(set.map(String::from).or(found.clone()));
+        proposals.extend(found.map(|command| Proposal {
+            question: format!("Run `{command}` {when}?"),
+            settings: json!({ key: command }),
+            is_personal: false,
+            needs_answer: false,
+        }));
     }
-    proposals.extend(toolchains::proposals(project, &config.settings));
+    proposals.extend(toolchains::proposals(
+        project,
+        settings,
+        &commands.join(" "),
+    ));
     proposals.extend(access::proposals::proposals(project, config)?);
     Ok(proposals)
 }
 
-/// Writes the project's first `.ftlconfig`, and returns its place. One that exists is the team's
-/// and stays as it is: what was agreed then goes into the user's own settings for the project.
-pub fn adopt(project: &Project, config: &Config, agreed: Vec<Proposal>) -> Result<Option<PathBuf>> {
-    let mut shared = Map::from_iter([("agent".into(), config.settings.agent.as_str().into())]);
+/// What became of the project's `.ftlconfig`.
+pub enum Adopted {
+    Created(PathBuf),
+    Extended(PathBuf),
+    Unchanged,
+}
+
+/// Saves what was agreed. A `.ftlconfig` that has been committed is the team's and stays as it is:
+/// all then goes into the user's own settings for the project.
+pub fn adopt(project: &Project, config: &Config, agreed: Vec<Proposal>) -> Result<Adopted> {
+    let file = config.project_file.as_deref();
+    let is_the_teams = file.map_or(Ok(false), |file| is_committed(project, file))?;
+    let mut shared = Map::new();
     let mut personal = Map::new();
     for proposal in agreed {
-        let is_personal = proposal.is_personal || config.project_file.is_some();
+        let layer = if proposal.is_personal || is_the_teams {
+            &mut personal
+        } else {
+            &mut shared
+        };
         if let Value::Object(settings) = proposal.settings {
-            config::merge(
-                if is_personal {
-                    &mut personal
-                } else {
-                    &mut shared
-                },
-                settings,
-            );
+            config::merge(layer, settings);
         }
     }
     if !personal.is_empty() {
@@ -70,12 +113,36 @@ pub fn adopt(project: &Project, config: &Config, agreed: Vec<Proposal>) -> Resul
             .home
             .update(|state| config::merge(&mut state.settings, personal))?;
     }
-    if config.project_file.is_some() {
-        return Ok(None);
+    let Some(file) = file else {
+        let mut keys = Map::from_iter([("agent".into(), config.settings.agent.as_str().into())]);
+        keys.extend(shared);
+        let path = project.repo.root().join(PROJECT_FILE);
+        config::edit::create_shared(&project.home, &path, keys)?;
+        return Ok(Adopted::Created(path));
+    };
+    if shared.is_empty() {
+        return Ok(Adopted::Unchanged);
     }
-    let path = project.repo.root().join(PROJECT_FILE);
-    config::edit::create_shared(&project.home, &path, shared)?;
-    Ok(Some(path))
+    let before = file
+        .parent()
+        .and_then(|folder| Top(folder).json(PROJECT_FILE));
+    let mut keys = before
+        .and_then(|keys| keys.as_object().cloned())
+        .unwrap_or_default();
+    let changed: Vec<_> = shared.keys().cloned().collect();
+    config::merge(&mut keys, shared);
+    for key in changed {
+        config::edit::set_shared(&project.home, file, &[&key], keys[&key].clone())?;
+    }
+    Ok(Adopted::Extended(file.into()))
+}
+
+fn is_committed(project: &Project, file: &Path) -> Result<bool> {
+    let repo = &project.repo;
+    let Some(path) = repo.relative(file) else {
+        return Ok(true);
+    };
+    Ok(repo.view(repo.tree_of(repo.head())?).get(&path)?.is_some())
 }
 
 /// Everything that would stop `ftl code` in this project.

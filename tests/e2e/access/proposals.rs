@@ -85,7 +85,7 @@ fn yes_takes_only_downloads_from_the_users_own_registries() {
         ),
     );
     world
-        .ftl(&["init", "--yes"])
+        .ftl(&["init", "--yes", "--no-tests"])
         .success()
         .says("stranger.example.test");
     let own = "GET co.example.test\nGET npm.example.test\nGET cargo.example.test\nGET files.example.test\n";
@@ -99,7 +99,9 @@ fn yes_takes_only_downloads_from_the_users_own_registries() {
     assert_eq!(decisions(), ["shadowed []", "password-shadowed []"]);
 
     std::fs::remove_file(world.path(".ftlconfig")).unwrap();
-    world.ftl_with_input(&["init"], &"y\n".repeat(9)).success();
+    world
+        .ftl_with_input(&["init", "--no-tests"], &"y\n".repeat(9))
+        .success();
     assert_eq!(
         world.ftl(&["allow"]).stdout,
         format!("GET stranger.example.test\n{own}")
@@ -130,7 +132,7 @@ fn a_local_database_is_offered_but_never_its_production_twin() {
         format!("CACHE=redis://:{}@cache.example.test\n", made_up("live")),
     );
     let asked = world
-        .ftl_with_input(&["init"], &"y\n".repeat(9))
+        .ftl_with_input(&["init", "--no-tests"], &"y\n".repeat(9))
         .success()
         .says("CACHE stays shadowed");
     assert!(!asked.stderr.contains("3000"));
@@ -146,11 +148,75 @@ fn a_local_database_is_offered_but_never_its_production_twin() {
 fn a_go_proxy_needs_an_answer() {
     let world = with_mirrors(&[("go.mod", "module example.test/app\n")]);
     world
-        .ftl(&["init", "--yes"])
+        .ftl(&["init", "--yes", "--no-tests"])
         .success()
         .says("go.example.test");
     assert_eq!(world.ftl(&["allow"]).stdout, "");
     std::fs::remove_file(world.path(".ftlconfig")).unwrap();
-    world.ftl_with_input(&["init"], &"y\n".repeat(9)).success();
+    world
+        .ftl_with_input(&["init", "--no-tests"], &"y\n".repeat(9))
+        .success();
     assert_eq!(world.ftl(&["allow"]).stdout, "GET go.example.test\n");
+}
+
+#[test]
+fn mavens_mirror_enters_without_its_login() {
+    let world = World::with(&[("pom.xml", "<project/>")]);
+    let settings = "<settings><servers><server><password>hunter2</password></server></servers><mirrors>
+        <!-- <mirror><id>old</id><mirrorOf>*</mirrorOf><url>https://old.example.test</url></mirror> -->
+        <mirror><id>co</id><mirrorOf>*</mirrorOf>\r\n<url> https://me:hunter2@maven.example.test/all </url></mirror>
+        </mirrors></settings>";
+    world.write("../home/.m2/settings.xml", settings);
+    let inside = world.inside("cat ~/.m2/settings.xml");
+    assert!(
+        inside.contains("<url>https://maven.example.test/all</url>"),
+        "{inside}"
+    );
+    assert!(
+        !inside.contains("hunter2") && !inside.contains("old.example"),
+        "{inside}"
+    );
+    world.ftl(&["init", "--yes", "--no-tests"]).success();
+    assert!(
+        world
+            .ftl(&["allow"])
+            .stdout
+            .contains("GET maven.example.test\n")
+    );
+}
+
+#[test]
+fn init_learns_where_the_users_registry_keeps_its_files_and_takes_no_other_host() {
+    let mut web = Web::start();
+    let wheel = "acme-1.0-py3-none-any.whl";
+    web.serve(
+        "simple/acme/index.html",
+        format!("<!DOCTYPE html><a href='https://other.example.test/{wheel}'>{wheel}</a>"),
+    );
+    web.world.shell(&format!(
+        r"mkdir -p ../wheel/acme-1.0.dist-info; cd ../wheel; echo 'print(42)' > acme.py
+        cd acme-1.0.dist-info; : > RECORD; printf 'Metadata-Version: 2.1\nName: acme\nVersion: 1.0\n' > METADATA
+        printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' > WHEEL
+        cd ..; python3 -m zipfile -c ../web/files/{wheel} *"
+    ));
+    web.world
+        .set("PIP_INDEX_URL", "https://mirror.example.test/simple");
+    web.world
+        .set("PIP_EXTRA_INDEX_URL", "https://mirror.example.test/simple");
+    let setup = "curl -s https://stranger.example.test; python3 -m pip install --retries 0 -r requirements.txt";
+    let settings = json!({"setup": setup, "test": "python3 -m acme"}).to_string();
+    web.world.commit(&[
+        ("requirements.txt", "acme==1.0\n"),
+        (".ftlconfig", &settings),
+    ]);
+    web.world
+        .ftl(&["init", "--yes"])
+        .success()
+        .says("Your pip also needs other.example.test")
+        .says("asked for stranger.example.test")
+        .says("`setup` and `test` passed");
+    assert_eq!(
+        web.world.ftl(&["allow"]).stdout,
+        "open.example.test\nGET mirror.example.test\nGET other.example.test\n"
+    );
 }

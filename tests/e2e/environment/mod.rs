@@ -1,5 +1,7 @@
 //! What a sandbox has besides the snapshot. These run on every back end.
 
+mod grants;
+mod init;
 mod leftovers;
 mod packages;
 mod projects;
@@ -7,3 +9,4 @@ mod setup;
 mod sharing;
 mod terminal;
 mod testing;
+mod toolchains;

@@ -18,6 +18,8 @@ pub fn ask(
 ) -> Vec<Registry> {
     let urls = match tool {
         Tool::Cargo => cargo(is_replaced, mirrors, environment),
+        // Only a download tells of its own.
+        Tool::Maven => Vec::new(),
         _ if is_replaced => Vec::new(),
         Tool::Pip => {
             let help = output("python3 -m pip install --help");

@@ -36,6 +36,7 @@ fn kind(name: &str) -> Option<(Option<Tool>, Option<&'static str>)> {
         "Cargo.lock" => (Some(Tool::Cargo), Some(r#"source\s*=\s*"sparse\+"#)),
         "Cargo.toml" => (Some(Tool::Cargo), None),
         "go.mod" => (Some(Tool::Go), None),
+        "pom.xml" => (Some(Tool::Maven), None),
         "Gemfile.lock" => (None, Some(r"(?m)^GEM\s+remote:")),
         _ => return None,
     })

@@ -1,5 +1,5 @@
-//! The registries in the user's own pip, npm, cargo and Go configuration, and the same choices
-//! written again for the sandbox. Only addresses carry over, so no credential can.
+//! The registries in the user's own pip, npm, cargo, Go and Maven configuration, and the same
+//! choices written again for the sandbox. Only addresses carry over, so no credential can.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -28,6 +28,7 @@ impl Mirrors {
             (".npmrc", mirrors.npm(environment)),
             (".cargo/config.toml", mirrors.cargo(environment)),
             (".config/go/env", mirrors.go(environment)),
+            (".m2/settings.xml", mirrors.maven(environment)),
         ];
         mirrors.files.retain(|(_, content)| !content.is_empty());
         mirrors
@@ -113,7 +114,8 @@ impl Mirrors {
             variable(environment, &name).or(variable(environment, &name.to_uppercase()))
         };
         let file = (setting("userconfig").map(PathBuf::from)).or(in_home(environment, ".npmrc"));
-        let mut keys = flat(file);
+        let mut keys = flat(Some("/etc/npmrc".into()));
+        keys.extend(flat(file));
         keys.extend(setting("registry").map(|url| ("registry".into(), url.into())));
         let mut lines = String::new();
         for (key, value) in keys {
@@ -173,6 +175,41 @@ impl Mirrors {
             }
         }
         toml::to_string(&inside).unwrap_or_default()
+    }
+
+    fn maven(&mut self, environment: &Environment) -> String {
+        let files = [
+            in_home(environment, ".m2/settings.xml"),
+            Some("/etc/maven/settings.xml".into()),
+        ];
+        let mut mirrors = String::new();
+        for file in files.iter().flatten() {
+            let text = read(file);
+            let pieces = text.split("<!--");
+            let text: String = pieces
+                .map(|piece| piece.split_once("-->").map_or(piece, |(_, rest)| rest))
+                .collect();
+            for mirror in text.split("<mirror>").skip(1) {
+                let mirror = mirror.split("</mirror>").next().unwrap_or_default();
+                let field = |name: &str| {
+                    let (_, rest) = mirror.split_once(&format!("<{name}>"))?;
+                    Some(rest.split_once('<')?.0.trim())
+                };
+                if let (Some(id), Some(of), Some(url)) =
+                    (field("id"), field("mirrorOf"), field("url"))
+                    && field("blocked") != Some("true")
+                    && let Some(url) = self.adopt(Tool::Maven, url, true)
+                {
+                    mirrors += &format!(
+                        "<mirror><id>{id}</id><mirrorOf>{of}</mirrorOf><url>{url}</url></mirror>\n"
+                    );
+                }
+            }
+        }
+        if mirrors.is_empty() {
+            return mirrors;
+        }
+        format!("<settings><mirrors>\n{mirrors}</mirrors></settings>\n")
     }
 
     fn go(&mut self, environment: &Environment) -> String {

@@ -24,6 +24,7 @@ pub enum Tool {
     Npm,
     Cargo,
     Go,
+    Maven,
 }
 
 /// One that the user's own tool uses. Its URL has no credentials.
@@ -64,6 +65,7 @@ impl fmt::Display for Tool {
             Self::Npm => "npm",
             Self::Cargo => "cargo",
             Self::Go => "Go",
+            Self::Maven => "Maven",
         })
     }
 }

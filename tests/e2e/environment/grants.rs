@@ -1,0 +1,134 @@
+//! Cached layers follow today's secrets and grants.
+
+use serde_json::json;
+
+use crate::support::{World, made_up};
+
+fn keep(world: &World, name: &str, content: &str) {
+    let script =
+        format!("mkdir -p ~/.local/share; echo {content} > ~/.local/share/{name}; touch {name}");
+    world.task(name, &script);
+}
+
+fn kept(world: &World) -> crate::support::Ran {
+    world
+        .ftl(&["run", "--", "sh", "-c", "ls ~/.local/share; true"])
+        .success()
+}
+
+#[test]
+fn packages_of_a_task_that_had_more_than_this_one_stay_out() {
+    let passed = json!({"secrets": {"PAY_KEY": {"pass": true}}});
+    let allowed = json!({"network": {"allow": ["intranet.example.test"]}});
+    for (granted, words) in [
+        (passed, "value of PAY_KEY"),
+        (allowed, "intranet.example.test"),
+    ] {
+        let world = World::with(&[(".gitignore", ".env\n")]);
+        world.write(".env", format!("PAY_KEY={}\n", made_up("pay")));
+        keep(&world, "before", "plain");
+        world.ftl(&["approve", "before"]).success();
+        world.configure(granted.clone());
+        // No search would find it in this form.
+        keep(&world, "during", "$PAY_KEY | tr a-y b-z");
+
+        world.configure(json!({}));
+        world.ftl(&["approve", "during"]).success();
+        for _is_cached in [false, true] {
+            assert_eq!(kept(&world).says(words).stdout, "before\n");
+        }
+        world.configure(granted);
+        assert_eq!(kept(&world).stdout, "before\nduring\n");
+    }
+}
+
+#[test]
+fn packages_stay_out_once_a_file_that_their_task_saw_is_hidden() {
+    let world = World::with(&[("people.csv", "private")]);
+    keep(&world, "copy", "$(cat people.csv)");
+    world.ftl(&["approve", "copy"]).success();
+    world.write(".ftlignore", "*.csv\n");
+    assert_eq!(kept(&world).says("now hidden").stdout, "");
+}
+
+#[test]
+fn a_value_that_turns_out_to_be_a_secret_leaves_every_layer_and_is_named_each_time() {
+    let world = World::with(&[(".gitignore", ".env\nshared/\nmade/\n")]);
+    let secret = made_up("late");
+    let (start, end) = secret.split_at(9);
+    let spelled = format!("{start}''{end}");
+    world.write("shared/token", &secret);
+    world.write("../home/kit/deep/er/still/token", &secret);
+    world.write("../home/kit/token", "none yet");
+    let setup =
+        format!("mkdir made; echo {spelled} | tee made/token ~/token; echo fine > made/other");
+    world.configure(json!({"setup": setup, "share": ["shared"], "mounts": ["~/kit"]}));
+    keep(&world, "token", &spelled);
+    world.ftl(&["approve", "token"]).success();
+    let script = format!(
+        "cat made/other; grep -rl {spelled} . ~ {} | wc -l",
+        world.outside("home/kit").display()
+    );
+    assert_eq!(world.inside(&script), "fine\n5\n");
+
+    world.write(".env", format!("LATE_KEY={secret}\n"));
+    for edit in ["none yet", &secret] {
+        world.write("../home/kit/token", edit);
+        let ran = world.ftl(&["run", "--", "sh", "-c", &script]).success();
+        let ran = ran
+            .says("shared/token")
+            .says("made/token")
+            .says(".local/share/token");
+        assert_eq!(ran.says("still/token").stdout, "fine\n0\n");
+    }
+}
+
+#[test]
+fn setup_runs_again_when_a_grant_is_withdrawn_and_not_when_one_is_added() {
+    let world = World::with(&[(
+        ".ftlconfig",
+        r#"{"setup": "cat /proc/sys/kernel/random/uuid > ~/stamp"}"#,
+    )]);
+    let stamp = || world.inside("cat ~/stamp");
+    world.ftl(&["allow", "first.example.test"]).success();
+    let first = stamp();
+    world.ftl(&["allow", "second.example.test"]).success();
+    assert_eq!(stamp(), first);
+    world
+        .ftl(&["allow", "--remove", "first.example.test"])
+        .success();
+    let second = stamp();
+    assert_ne!(second, first);
+    assert_eq!(stamp(), second);
+}
+
+#[test]
+fn setup_keeps_a_passed_value_and_follows_its_change() {
+    let world = World::with(&[(".gitignore", ".env\n")]);
+    let secrets = json!({"DB_PASSWORD": {"pass": true}});
+    world.configure(json!({"setup": "echo $DB_PASSWORD > ~/login", "secrets": secrets}));
+    for value in ["old", "new"].map(made_up) {
+        world.write(".env", format!("DB_PASSWORD={value}\n"));
+        assert_eq!(
+            world.inside("wc -c < ~/login; cut -c9-11 ~/login"),
+            format!("{}\n{}\n", value.len() + 1, &value[8..11])
+        );
+    }
+}
+
+#[test]
+fn another_repository_at_the_same_path_gets_no_layer_and_no_grant() {
+    let files = [
+        (".ftlconfig", r#"{"setup": "cp name ~/name"}"#),
+        ("name", "first"),
+    ];
+    let world = World::with(&files);
+    world.ftl(&["allow", "first.example.test"]).success();
+    keep(&world, "tool", "first");
+    world.ftl(&["approve", "tool"]).success();
+
+    world.shell("rm -rf .git; git init -q");
+    world.commit(&[("name", "second")]);
+    assert_eq!(world.inside("cat ~/name; test ! -e ~/.local"), "second");
+    assert_eq!(world.ftl(&["allow"]).stdout, "");
+}
