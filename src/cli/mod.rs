@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::flow::failure::Exit;
-use crate::flow::{Failure, Result, cloud, interrupt};
+use crate::flow::{redaction, Failure, Result, cloud, interrupt};
 use crate::{guest, sandbox, ui};
 
 /// Runs coding agents in a sandbox, and brings back only a patch that you have reviewed.
@@ -58,6 +58,7 @@ pub fn main() -> ExitCode {
         return guest::main();
     }
     let exit = dispatch(parse().command).unwrap_or_else(|failure| {
+        let failure = redaction::masked(&failure);
         if failure.exit != Exit::Interrupted {
             ui::error(&failure.message);
         }
@@ -113,8 +114,9 @@ fn dispatch(command: Option<Command>) -> Result<Exit> {
 
 /// For a failure that does not end the command.
 fn warn_of(failure: &Failure) {
+    let failure = redaction::masked(failure);
     ui::warn(&failure.message);
-    explain(failure);
+    explain(&failure);
 }
 
 fn explain(failure: &Failure) {

@@ -1,15 +1,18 @@
-//! File names that mean "this holds secrets".
+//! File names that mean "this holds secrets". They only add to what the detector finds by content.
 
 use bstr::ByteSlice;
 
 use super::path::RepoPath;
 
-const ENV: &[u8] = b".env";
-const SEPARATORS: &[u8] = b"._-";
-const TEMPLATE_WORDS: [&str; 7] = [
-    "example", "examples", "sample", "template", "tpl", "dist", "schema",
-];
-const KEY_NAMES: [&str; 11] = [
+const SEPARATORS: &[u8] = b"._- ";
+const TEMPLATE_WORDS: &str = "example examples sample template tmpl tpl dist schema";
+/// A file with one of these endings is source code, a document or ciphertext, however it starts.
+const OTHER_FORMATS: &str = "js mjs cjs jsx ts mts cts tsx map json jsonc json5 yaml yml toml xml md mdx \
+    rst html vue svelte py rb php go rs java kt cs ex exs lua nix nu hcl tf ps1 bat cmd fish patch diff \
+    j2 jinja jinja2 erb ejs hbs mustache in snap gpg pgp asc age enc encrypted cmdrc";
+/// What editors and file managers add to the name of a copy.
+const BACKUP_WORDS: &str = "bak bk bkp backup old orig save saved copy swp swo swn un tmp rej";
+const KEY_NAMES: [&str; 15] = [
     "id_rsa",
     "id_dsa",
     "id_ecdsa",
@@ -21,37 +24,85 @@ const KEY_NAMES: [&str; 11] = [
     ".pgpass",
     ".pypirc",
     ".git-credentials",
+    ".htpasswd",
+    ".my.cnf",
+    ".vault-token",
+    ".s3cfg",
 ];
-const KEY_ENDINGS: [&str; 7] = [".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk"];
+const KEY_ENDINGS: &str = "pem key p8 p12 pfx jks keystore ppk kdbx keytab";
 
-/// `.env`, `.env.*`, `.env-*`, `.env_*`, `*.env` and `.dev.vars`, in any letter case. Examples and templates are ordinary files.
+/// `.env`, `.env.*`, `.env-*`, `.env_*`, `*.env` and `.dev.vars*`, in any letter case, and copies of
+/// them. Examples, templates and source files with such names are ordinary files.
 pub fn is_env_file(path: &RepoPath) -> bool {
-    let name = path.name();
-    if name.eq_ignore_ascii_case(b".dev.vars") {
-        return true;
-    }
-    if !name
-        .windows(ENV.len())
-        .any(|part| part.eq_ignore_ascii_case(ENV))
-    {
+    if !mentions_env(path.name()) {
         return false;
     }
+    let name = path.name().to_ascii_lowercase();
+    let original = without_backup_marks(&name);
+    let ending = words(original).next_back().unwrap_or_default();
+    has_env_name(original) && !is_template(original) && !is_listed(OTHER_FORMATS, ending)
+}
+
+/// An env file's example or template, such as `.env.example` or `env.sample`.
+pub fn is_example_env_file(name: &[u8]) -> bool {
     let name = name.to_ascii_lowercase();
-    let starts_so = (name.strip_prefix(ENV))
-        .is_some_and(|rest| rest.first().is_none_or(|b| SEPARATORS.contains(b)));
-    let is_template = |word: &[u8]| TEMPLATE_WORDS.iter().any(|known| word == known.as_bytes());
-    (starts_so || name.ends_with(ENV))
-        && !name
-            .split(|byte| SEPARATORS.contains(byte))
-            .any(is_template)
+    is_template(&name) && words(&name).any(|word| word == b"env" || word == b"vars")
+}
+
+/// A copy that an editor or a person has made of another file, such as `.env~` or `.env.bak`.
+pub fn is_backup(path: &RepoPath) -> bool {
+    let name = path.name().to_ascii_lowercase();
+    without_backup_marks(&name) != name
+}
+
+/// A quick test, since every name in a snapshot is asked about.
+fn mentions_env(name: &[u8]) -> bool {
+    let is_start = |part: &[u8]| part.eq_ignore_ascii_case(b".env") || part.eq_ignore_ascii_case(b".dev");
+    name.windows(4).any(is_start)
+}
+
+fn has_env_name(name: &[u8]) -> bool {
+    let starts_with = |start: &[u8]| {
+        let rest = name.strip_prefix(start);
+        rest.is_some_and(|rest| rest.first().is_none_or(|next| SEPARATORS.contains(next)))
+    };
+    starts_with(b".env") || starts_with(b".dev.vars") || name.ends_with(b".env")
+}
+
+fn is_template(name: &[u8]) -> bool {
+    words(name).any(|word| is_listed(TEMPLATE_WORDS, word))
+}
+
+/// Takes off `~`, `#…#`, `.bak`, ` copy`, ` (2)`, a date and the like. `name` is in lower case.
+fn without_backup_marks(mut name: &[u8]) -> &[u8] {
+    loop {
+        let bare = name.trim_with(|c| "#~ ".contains(c));
+        let (stem, word) = bare.split_at(bare.rfind_byteset(SEPARATORS).unwrap_or(0));
+        let word = word.get(1..).unwrap_or_default().trim_with(|c| "()~".contains(c));
+        let is_mark = is_listed(BACKUP_WORDS, word) || word.iter().all(u8::is_ascii_digit);
+        let shorter = if is_mark && !stem.is_empty() { stem } else { bare };
+        if shorter == name {
+            return name;
+        }
+        name = shorter;
+    }
+}
+
+fn words(name: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    name.split(|byte| SEPARATORS.contains(byte))
+}
+
+fn is_listed(list: &str, word: &[u8]) -> bool {
+    list.split(' ').any(|entry| entry.as_bytes() == word)
 }
 
 /// Private keys and password stores. Tracked ones are taken for test fixtures, so callers ask
 /// only about untracked and new files.
 pub fn is_key_file(path: &RepoPath) -> bool {
     let name = path.name().to_ascii_lowercase();
-    KEY_NAMES.iter().any(|known| name == known.as_bytes())
-        || KEY_ENDINGS.iter().any(|ending| name.ends_with_str(ending))
+    let name = without_backup_marks(&name);
+    let ending = name.rsplit_once_str(".").unwrap_or_default().1;
+    KEY_NAMES.iter().any(|known| name == known.as_bytes()) || is_listed(KEY_ENDINGS, ending)
 }
 
 /// Settings files that people keep a token in, when they do not commit them.
@@ -74,6 +125,16 @@ mod tests {
             ".env-ci",
             ".dev.vars",
             "prod.env",
+            ".dev.vars.staging",
+            ".env~",
+            "#.env#",
+            ".env copy 2",
+            ".env (1)",
+            ".env - Copy",
+            "prod.env.bak",
+            "prod.env.2026-01-31",
+            ".prod.env.swp",
+            "..env.un~",
         ] {
             assert!(is_env(secret), "{secret}");
         }
@@ -83,6 +144,13 @@ mod tests {
             ".envrc",
             "a.env.rs",
             "example.env",
+            ".env.example~",
+            ".env.js",
+            ".env.d.ts",
+            ".env.production.json",
+            ".env-cmdrc",
+            ".env.gpg",
+            ".devcontainer.json",
         ] {
             assert!(!is_env(plain), "{plain}");
         }

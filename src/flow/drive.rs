@@ -20,8 +20,6 @@ use crate::domain::terminal::Terminal;
 use crate::guest::protocol::Command;
 use crate::sandbox::session::{Ended, Output, Session};
 
-const MAX_SUMMARY_CHARACTERS: usize = 4000;
-
 /// A program to run, with all that it reads.
 pub struct Job {
     pub arguments: Vec<OsString>,
@@ -140,6 +138,6 @@ pub fn drive(
         outcome,
         exit_code,
         usage,
-        summary: summary.map(|text| text.chars().take(MAX_SUMMARY_CHARACTERS).collect()),
+        summary,
     })
 }

@@ -21,6 +21,7 @@ pub mod plan;
 mod programs;
 pub mod project;
 mod record;
+pub mod redaction;
 pub mod run;
 pub mod settings;
 pub mod setup;

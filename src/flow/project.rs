@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Failure, Result, cloud};
 use crate::agents;
@@ -24,6 +25,8 @@ pub struct Project {
     pub home: ProjectHome,
     /// The host's variables. Only shadows of them enter a sandbox.
     pub environment: BTreeMap<String, String>,
+    /// The secrets of the latest vault that this process has opened.
+    latest_secrets: Arc<Mutex<KnownSecrets>>,
 }
 
 impl Project {
@@ -38,10 +41,13 @@ impl Project {
     }
 
     pub(super) fn new(repo: Repo, home: &Home, environment: BTreeMap<String, String>) -> Self {
+        let own_home = home.project(repo.root(), repo.common_dir());
+        let repo = repo.quarantined().with_mask_store(home.masks());
         Self {
-            home: home.project(repo.root(), repo.common_dir()),
-            repo: repo.quarantined(),
+            repo: repo.caching_links_in(own_home.link_cache()),
+            home: own_home,
             environment,
+            latest_secrets: Arc::default(),
         }
     }
 
@@ -85,10 +91,19 @@ impl Project {
             seed: task.map(Token::as_str),
             fetched: fetched.as_deref(),
             stored_elsewhere: &cloud::profile_keys(self),
+            exports_nothing: !config.settings.export_env,
         };
-        self.with_sources(&config.settings, env_files, agent, |sources| {
+        let vault = self.with_sources(&config.settings, env_files, agent, |sources| {
             Vault::open_with(sources, &extras)
-        })
+        })?;
+        let mut latest = self.latest_secrets.lock().unwrap_or_else(PoisonError::into_inner);
+        latest.clone_from(vault.known());
+        Ok(vault)
+    }
+
+    /// For masking text at no cost. Before a vault has been opened, it knows only the credential lint.
+    pub(super) fn latest_secrets(&self) -> KnownSecrets {
+        self.latest_secrets.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Needs no network, and so knows nothing from Secrets Manager.
@@ -184,10 +199,7 @@ pub fn require_trust(config: Config) -> Result<Config> {
     let Some(untrusted) = &config.untrusted else {
         return Ok(config);
     };
-    let keys: Vec<_> = untrusted.keys.keys().map(String::as_str).collect();
-    let (file, keys) = (untrusted.file.display(), keys.join(", "));
-    let message = format!("{file} has settings that you have not trusted: {keys}");
-    Err(Failure::usage(message).hint("read them and agree with `ftl trust`"))
+    Err(Failure::usage(untrusted.to_string()).hint("read them and agree with `ftl trust`"))
 }
 
 /// What a typed path may mean, likeliest first: relative to the user's folder, or else as FTL

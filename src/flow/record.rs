@@ -15,6 +15,7 @@ use crate::domain::verdict::Level;
 use crate::repo::RepoError;
 use crate::repo::snapshot::Captured;
 use crate::repo::tasks::Stored;
+use crate::trusted::known::KnownSecrets;
 use crate::trusted::gate::{Context, Gate};
 
 pub struct Draft {
@@ -32,8 +33,9 @@ pub fn prompt(
     snapshot: CommitId,
     context: &Context,
 ) -> Result<String> {
-    let (repo, prompt) = (&project.repo, work.description());
+    let (repo, prompt) = (&project.repo, work.description(&context.known));
     let base = repo.base(repo.tree_of(snapshot)?, &[])?;
+    // The real values have been masked, so what is left to find is a shadow.
     let findings = Gate::new(&base, context)?.check_message(prompt.as_bytes());
     Ok(
         match findings.iter().any(|finding| finding.level != Level::Warn) {
@@ -73,6 +75,16 @@ pub fn full_name(stem: &TaskName, attempt: Option<u32>) -> Result<TaskName> {
 
 pub fn is_taken(name: &TaskName, taken: &BTreeSet<String>) -> bool {
     taken.contains(&name.as_str().to_lowercase())
+}
+
+/// A name becomes a branch, which gets pushed.
+pub fn refuse_secret_name(request: &Request, known: &KnownSecrets) -> Result<()> {
+    match &request.name {
+        Some(name) if known.mask(name.as_str()) != name.as_str() => {
+            Err(Failure::usage("the task's name holds a secret").hint("choose another --name, or leave it out"))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn check_chosen_name(request: &Request, taken: &BTreeSet<String>) -> Result<()> {

@@ -11,6 +11,7 @@ use crate::agents::{Agent, Turn};
 use crate::domain::path::RepoPath;
 use crate::domain::terminal::Terminal;
 use crate::guest::protocol::{HOME, WORKSPACE};
+use crate::trusted::known::KnownSecrets;
 
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "there is one for each task")]
@@ -66,17 +67,30 @@ impl Work {
         !matches!(self, Self::Agent { prompt, .. } if prompt.trim().is_empty())
     }
 
-    pub(super) fn description(&self) -> String {
+    /// What was asked, with its secrets masked.
+    pub(super) fn description(&self, known: &KnownSecrets) -> String {
         match self {
             Self::Agent { agent, .. } if !self.has_task() => {
                 format!("Work with {}", agent.name())
             }
-            Self::Agent { prompt, .. } => prompt.trim().into(),
-            Self::Command { arguments, .. } => {
-                let words: Vec<_> = arguments.iter().map(|a| a.to_string_lossy()).collect();
-                shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_default()
+            Self::Agent { prompt, .. } => known.mask(prompt.trim()),
+            Self::Command { .. } => {
+                // Quoting could break a value up, and an option's value is the word after it.
+                let words = Vec::from_iter(self.texts().map(|word| known.mask(&word)));
+                known.mask(&shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_default())
             }
         }
+    }
+
+    /// The prompt, or each of the command's words.
+    pub(super) fn texts(&self) -> impl Iterator<Item = String> {
+        let texts = match self {
+            Self::Agent { prompt, .. } => vec![prompt.clone()],
+            Self::Command { arguments, .. } => {
+                arguments.iter().map(|word| word.to_string_lossy().into()).collect()
+            }
+        };
+        texts.into_iter()
     }
 
     /// Also returns the files that have to be in the sandbox first.

@@ -1,8 +1,10 @@
 //! Converts between what git stores and what a working tree shows: line endings, LFS and the like.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io::Read;
 
+use bstr::{BString, ByteSlice};
 use bytes::Bytes;
 use gix::filter::plumbing::driver::apply::Delay;
 use gix::filter::plumbing::pipeline::convert::to_worktree;
@@ -10,22 +12,40 @@ use gix::index::entry::{Flags, Stat};
 use gix::objs::tree::EntryMode;
 pub use gix::worktree::stack::state::attributes::Source;
 
+use super::snapshot::masks::UsersPaths;
 use super::tree::{Difference, Edits, Kind, Slot, TreeView};
 use super::{Repo, RepoError, Result};
 use crate::domain::change::Entry;
 use crate::domain::path::RepoPath;
 
 const ATTRIBUTES: &str = ".gitattributes";
+/// A filter is taken to decrypt if its name or command has a word that ends in one of these.
+const DECRYPTING_ENDINGS: [&str; 9] = ["crypt", "sops", "gpg", "openssl", "vault", "strongbox", "secret", "agebox", "agecrypt"];
 
 pub struct Filters<'r> {
     repo: &'r Repo,
     pipeline: gix::filter::Pipeline<'r>,
     index: gix::index::State,
+    source: Source,
+    /// The paths that these filters were made for, if they are to produce the user's own files.
+    users_paths: Option<UsersPaths>,
+}
+
+/// What a `filter` attribute does to a file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Driver {
+    LargeFiles,
+    /// Git stores the file encrypted, so all of it is secret.
+    Decrypts,
+    Other,
 }
 
 impl Repo {
     /// Filters for `paths`, under the attributes in `tree`, so that no patch chooses the filters
     /// that run on it. Costs nothing for the rest of the tree.
+    ///
+    /// With `Source::WorktreeThenIdMapping` they are for the user's working tree, and what they
+    /// show has the real values in place of masks.
     pub(super) fn filters<'p>(
         &self,
         tree: &TreeView,
@@ -35,7 +55,36 @@ impl Repo {
         let paths: Vec<_> = paths.into_iter().cloned().collect();
         let folders = paths.iter().flat_map(RepoPath::ancestors).collect();
         // A file's old content decides whether `text=auto` may normalise its line endings.
-        self.filters_over(self.attribute_index(tree, folders, paths)?, source)
+        let index = self.attribute_index(tree, folders, paths.iter().cloned())?;
+        let is_for_user = matches!(source, Source::WorktreeThenIdMapping);
+        Ok(Filters {
+            users_paths: is_for_user.then(|| UsersPaths::new(paths)),
+            ..self.filters_over(index, source)?
+        })
+    }
+
+    /// The filters that the user's git settings define, by name.
+    pub(super) fn drivers(&self) -> BTreeMap<BString, Driver> {
+        let config = self.objects.config_snapshot();
+        let mut drivers = BTreeMap::new();
+        for section in config.sections_by_name("filter").into_iter().flatten() {
+            let name = section.header().subsection_name().unwrap_or_default();
+            let definition = section.to_bstring().to_ascii_lowercase();
+            let mut words = definition.split(|byte| !byte.is_ascii_alphanumeric());
+            let decrypts = |word: &[u8]| word == b"age" || DECRYPTING_ENDINGS.iter().any(|ending| word.ends_with_str(ending));
+            let driver = if name == "lfs" {
+                Driver::LargeFiles
+            } else if words.any(decrypts) {
+                Driver::Decrypts
+            } else {
+                Driver::Other
+            };
+            let known = drivers.entry(name.to_owned()).or_insert(driver);
+            if driver == Driver::Decrypts {
+                *known = driver;
+            }
+        }
+        drivers
     }
 
     /// `patched` with the attribute files of `snapshot`, so that it too can be checked out.
@@ -84,6 +133,8 @@ impl Repo {
             repo: self,
             pipeline: gix::filter::Pipeline::new(&self.objects, attributes)?,
             index,
+            source,
+            users_paths: None,
         })
     }
 }
@@ -94,13 +145,66 @@ impl Difference {
     }
 }
 
+fn at_once() -> to_worktree::Options {
+    to_worktree::Options {
+        can_delay: Delay::Forbid,
+        ..Default::default()
+    }
+}
+
 /// The caller keeps the index sorted.
 pub fn push_entry(index: &mut gix::index::State, path: &RepoPath, slot: Slot, stat: Stat) {
     let mode = EntryMode::from(slot.kind).into();
     index.dangerously_push_entry(stat, slot.id, Flags::empty(), mode, path.as_bstr());
 }
 
-impl Filters<'_> {
+/// Tells which filter, if any, runs on a path.
+pub struct DriverLookup<'r> {
+    drivers: BTreeMap<BString, Driver>,
+    attributes: gix::AttributeStack<'r>,
+}
+
+impl DriverLookup<'_> {
+    pub fn of(&mut self, path: &RepoPath) -> Result<Option<Driver>> {
+        if self.drivers.is_empty() {
+            return Ok(None);
+        }
+        let mut outcome = self.attributes.selected_attribute_matches(["filter"]);
+        let entry = self.attributes.at_entry(path.as_bstr(), None);
+        entry.map_err(|error| RepoError::Objects(error.to_string()))?.matching_attributes(&mut outcome);
+        let mut matches = outcome.iter_selected();
+        Ok(matches.find_map(|found| self.drivers.get(found.assignment.state.as_bstr()?).copied()))
+    }
+}
+
+impl<'r> Filters<'r> {
+    pub fn driver_lookup(&self) -> Result<DriverLookup<'r>> {
+        Ok(DriverLookup {
+            drivers: self.repo.drivers(),
+            attributes: self.repo.objects.attributes_only(&self.index, self.source)?,
+        })
+    }
+
+    /// What a checkout shows for a file that has no masks, as a stream: a small pointer may stand
+    /// for a file of any size.
+    pub fn open_shown<'a>(&'a mut self, path: &RepoPath, stored: &'a [u8]) -> Result<impl Read + use<'a>> {
+        let converted = self.pipeline.convert_to_worktree(stored, path.as_bstr(), at_once());
+        converted.map_err(RepoError::filter(path))
+    }
+
+    /// Stores a file too large to hold in memory, as `git add` would.
+    pub fn store_large(&mut self, path: &RepoPath, file: File) -> Result<gix::ObjectId> {
+        let size = file.metadata().map_err(RepoError::file(path))?.len();
+        let converted = self.pipeline.convert_to_git(file, path.as_path(), &self.index);
+        let mut converted = converted.map_err(RepoError::filter(path))?;
+        if !converted.is_changed() {
+            return self.repo.write_blob_from(size, &mut converted);
+        }
+        let mut stored = Vec::new();
+        converted.read_to_end(&mut stored).map_err(RepoError::file(path))?;
+        self.repo.write_blob(&stored)
+    }
+
     /// What a checkout shows for `slot`.
     pub fn load(&mut self, path: &RepoPath, slot: Slot) -> Result<Entry> {
         if slot.kind == Kind::Commit {
@@ -116,11 +220,11 @@ impl Filters<'_> {
             let target = stored.into();
             return Ok(Entry::Link { target });
         }
-        let options = to_worktree::Options {
-            can_delay: Delay::Forbid,
-            ..Default::default()
+        let stored = match &self.users_paths {
+            Some(paths) => self.repo.unmask_for_user(path, stored, paths)?,
+            None => stored,
         };
-        let converted = (self.pipeline).convert_to_worktree(&stored, path.as_bstr(), options);
+        let converted = self.pipeline.convert_to_worktree(&stored, path.as_bstr(), at_once());
         let mut converted = converted.map_err(RepoError::filter(path))?;
         let content = if converted.is_changed() {
             let mut content = Vec::new();

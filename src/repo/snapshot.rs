@@ -1,32 +1,34 @@
 //! Turns what the user sees into a git tree, without touching their index.
 //!
 //! A snapshot is HEAD's tree with the dirty paths replaced. It takes two steps, because the env
-//! files that `survey` finds say which values `capture` has to keep out.
+//! files that `survey` finds say which values `capture` has to mask or keep out.
 
 mod env_files;
+pub(super) mod masks;
 mod search;
+mod uncommitted;
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::ErrorKind;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
 
 use gix::ObjectId;
 
-use super::filters::{Filters, Source};
 use super::ignore::IgnoreRules;
 use super::status::{Dirt, Status, Unwatched, status, unwatched};
 use super::submodules::{Submodule, Submodules};
-use super::tree::{Edits, Kind, Slot};
+use super::tree::{Edits, Kind};
 use super::{Repo, RepoError, Result, is_absent};
 use crate::domain::change::Entry;
 use crate::domain::id::CommitId;
 use crate::domain::path::RepoPath;
-use crate::domain::secret_file::{is_env_file, is_key_file, is_token_store};
+use crate::domain::secret_file::is_env_file;
 use crate::domain::task::{LeftOut, Omission};
 use crate::domain::thread::joined;
 use crate::trusted::known::KnownSecrets;
+pub use masks::Masked;
+use uncommitted::{Admitted, Uncommitted};
 
 pub const MAX_UNTRACKED_BYTES: u64 = 10 << 20;
 
@@ -46,13 +48,27 @@ struct Committed {
     hidden_submodules: Vec<RepoPath>,
 }
 
+/// A tree that a sandbox may see, and how it differs from what the user has.
 #[derive(Clone)]
 pub struct Captured {
     pub tree: ObjectId,
     pub head: Option<CommitId>,
     pub left_out: Vec<LeftOut>,
+    pub masked: Vec<Masked>,
     /// Those that are not checked out.
     pub submodules: Vec<RepoPath>,
+}
+
+impl Captured {
+    pub(super) fn of_tree(tree: ObjectId) -> Self {
+        Self {
+            tree,
+            head: None,
+            left_out: Vec::new(),
+            masked: Vec::new(),
+            submodules: Vec::new(),
+        }
+    }
 }
 
 /// What to keep out besides what the repository's own rules say.
@@ -80,14 +96,14 @@ impl Repo {
         let (status, unwatched, committed) = std::thread::scope(|scope| {
             let status = scope.spawn(|| status(git, lists_untracked));
             let unwatched = scope.spawn(|| unwatched(git));
-            let committed = self.inspect(self.head, &ftlignore);
+            let committed = self.tree_of(self.head).and_then(|tree| self.inspect(tree, &ftlignore));
             (joined(status), joined(unwatched), committed)
         });
         let mut status = status?;
         let committed = if status.head == self.head {
             committed?
         } else {
-            self.inspect(status.head, &ftlignore)?
+            self.inspect(self.tree_of(status.head)?, &ftlignore)?
         };
         self.look_at(unwatched?, &mut status)?;
 
@@ -155,9 +171,9 @@ impl Repo {
         Ok(())
     }
 
-    fn inspect(&self, head: Option<CommitId>, ftlignore: &IgnoreRules) -> Result<Committed> {
+    fn inspect(&self, tree: ObjectId, ftlignore: &IgnoreRules) -> Result<Committed> {
         let mut found = Committed::default();
-        let mut waiting = vec![(RepoPath::root(), self.tree_of(head)?)];
+        let mut waiting = vec![(RepoPath::root(), tree)];
         while let Some((folder, tree)) = waiting.pop() {
             let has_rules = ftlignore.apply_in(&folder)?;
             self.for_each_entry(tree, |name, slot| {
@@ -165,11 +181,11 @@ impl Repo {
                     folder.join(name)?,
                     slot.is_folder() || slot.kind == Kind::Commit,
                 );
-                if !is_folder && is_env_file(&path) {
-                    found.env_files.push(path);
-                } else if has_rules && ftlignore.matches(&path, is_folder)? {
+                if has_rules && ftlignore.matches(&path, is_folder)? {
                     self.note_hidden(&path, slot, &mut found)?;
                     found.ftlignored.push(path);
+                } else if !is_folder && is_env_file(&path) {
+                    found.env_files.push(path);
                 } else if slot.kind == Kind::Commit {
                     found.submodules.push(path);
                 } else if is_folder {
@@ -181,47 +197,47 @@ impl Repo {
         Ok(found)
     }
 
-    /// Writes the snapshot's tree. What is left out is never even hashed.
+    /// Writes the snapshot's tree. What is left out or masked never reaches a git object.
     pub fn capture(&self, survey: Survey, screen: &Screen) -> Result<Captured> {
-        let (tree, mut left_out) = self.gather(&survey, screen)?;
+        let mut captured = self.gather(&survey, screen)?;
         let submodules = Submodules::gather(&survey.submodules, screen)?;
-        left_out.extend(submodules.left_out);
-        let captured = Captured {
-            tree,
-            head: survey.status.head,
-            left_out,
-            submodules: submodules.empty,
-        };
+        captured.left_out.extend(submodules.left_out);
+        captured.masked.extend(submodules.masked);
+        captured.submodules = submodules.empty;
         self.screened(captured, screen)
     }
 
-    /// Also leaves out each file that holds one of `screen`'s secrets.
-    pub fn screened(&self, mut captured: Captured, screen: &Screen) -> Result<Captured> {
-        let tainted = self.files_with_secrets(captured.tree, screen.known, screen.clean_tree)?;
-        if !tainted.is_empty() {
-            captured.tree = self.edit(captured.tree, &tainted)?;
-            let reason = Omission::HoldsSecret;
-            (captured.left_out).extend(tainted.into_keys().map(|path| LeftOut { path, reason }));
-        }
-        Ok(captured)
+    /// A commit's files, in the form that a snapshot of a clean checkout of it would have.
+    pub fn capture_commit(&self, commit: Option<CommitId>, screen: &Screen) -> Result<Captured> {
+        Ok(Captured {
+            head: commit,
+            ..self.capture_tree(self.tree_of(commit)?, screen)?
+        })
+    }
+
+    /// The same for any tree, such as a snapshot that was taken when fewer secrets were known.
+    pub fn capture_tree(&self, tree: ObjectId, screen: &Screen) -> Result<Captured> {
+        let committed = self.inspect(tree, &self.ftlignore(None))?;
+        let shown = self.edit(tree, &self.hiding(&committed, screen))?;
+        self.screened(Captured::of_tree(shown), screen)
+    }
+
+    /// The edits that remove what stays out because of its name.
+    fn hiding(&self, committed: &Committed, screen: &Screen) -> Edits {
+        let env_files = committed.env_files.iter().filter(|path| !self.is_binary_on_disk(path));
+        let hidden = committed.ftlignored.iter().chain(env_files).chain(&screen.ftl_home);
+        hidden.map(|path| (path.clone(), None)).collect()
     }
 
     /// The tree of what the user sees, with its committed files not yet searched for secrets.
-    pub(super) fn gather(
-        &self,
-        survey: &Survey,
-        screen: &Screen,
-    ) -> Result<(ObjectId, Vec<LeftOut>)> {
+    pub(super) fn gather(&self, survey: &Survey, screen: &Screen) -> Result<Captured> {
         let Survey {
-            status,
-            ftlignore,
-            committed,
-            ..
+            status, ftlignore, ..
         } = survey;
         let head = self.view(self.tree_of(status.head)?);
         let git_folders: Vec<_> = self.git_folders().collect();
-        let hidden = committed.ftlignored.iter().chain(&committed.env_files);
-        let mut edits: Edits = hidden.map(|path| (path.clone(), None)).collect();
+        let mut edits = self.hiding(&survey.committed, screen);
+        let mut masked = Vec::new();
         let mut left_out = Vec::new();
         let mut leave_out = |path: &RepoPath, reason| {
             let path = path.clone();
@@ -233,71 +249,41 @@ impl Repo {
             }
         }
         if let Some(home) = &screen.ftl_home {
-            edits.insert(home.clone(), None);
             leave_out(home, Omission::FtlHome);
         }
 
-        let mut filters =
-            self.filters(&head, status.dirty.keys(), Source::WorktreeThenIdMapping)?;
+        let mut uncommitted = Uncommitted::new(self, &head, status.dirty.keys(), screen.known)?;
         for (path, &dirt) in &status.dirty {
             let is_hidden = is_env_file(path)
                 || screen.is_ftls_own(path)
                 || git_folders.iter().any(|folder| path.is_within(folder))
                 || ftlignore.covers(path)?;
-            let slot = match dirt {
-                _ if is_hidden => Ok(None),
-                Dirt::Deleted => Ok(None),
-                _ if (is_key_file(path) || is_token_store(path)) && head.get(path)?.is_none() => {
-                    Err(Omission::KeyFile)
-                }
-                Dirt::Staged(slot) => Ok(Some(slot)),
-                Dirt::Edited(kind) => self.hash(path, Some(kind), &mut filters, screen)?,
-                Dirt::Untracked => self.hash(path, None, &mut filters, screen)?,
+            let admitted = if is_hidden {
+                Admitted::Nothing
+            } else {
+                uncommitted.admit(path, dirt)?
             };
-            let slot = slot.unwrap_or_else(|reason| {
-                leave_out(path, reason);
-                None
-            });
+            let slot = match admitted {
+                Admitted::Nothing => None,
+                Admitted::Whole(slot) => Some(slot),
+                Admitted::Masked(slot, file) => {
+                    masked.push(file);
+                    Some(slot)
+                }
+                Admitted::LeftOut(reason) => {
+                    leave_out(path, reason);
+                    None
+                }
+            };
             edits.insert(path.clone(), slot);
         }
-
-        Ok((self.edit(head.id(), &edits)?, left_out))
-    }
-
-    /// Stores one path as `git add` would. `tracked` is the kind that git gave it.
-    fn hash(
-        &self,
-        path: &RepoPath,
-        tracked: Option<Kind>,
-        filters: &mut Filters,
-        screen: &Screen,
-    ) -> Result<Result<Option<Slot>, Omission>> {
-        let is_too_large = |size| tracked.is_none() && size > MAX_UNTRACKED_BYTES;
-        if fs::symlink_metadata(self.on_disk(path)).is_ok_and(|file| is_too_large(file.len())) {
-            return Ok(Err(Omission::TooLarge));
-        }
-        let found = match self.read_from_disk(path) {
-            Err(RepoError::File { source, .. }) if source.kind() == ErrorKind::PermissionDenied => {
-                return Ok(Err(Omission::Unreadable));
-            }
-            other => other?,
-        };
-        let entry = match (found, tracked) {
-            (Some(Entry::File { content, .. }), _) if screen.known.holds_real_value(&content) => {
-                return Ok(Err(Omission::HoldsSecret));
-            }
-            // Without `core.symlinks`, a link is a file that holds its target.
-            (Some(Entry::File { content, .. }), Some(Kind::Link)) => {
-                Entry::Link { target: content }
-            }
-            (Some(Entry::File { content, .. }), Some(kind)) => Entry::File {
-                content,
-                executable: kind == Kind::BlobExecutable,
-            },
-            (Some(entry @ (Entry::File { .. } | Entry::Link { .. })), _) => entry,
-            _ => return Ok(Ok(None)),
-        };
-        Ok(Ok(Some(filters.store(path, &entry)?)))
+        Ok(Captured {
+            tree: self.edit(head.id(), &edits)?,
+            head: status.head,
+            left_out,
+            masked,
+            submodules: Vec::new(),
+        })
     }
 
     /// What is at `path` in the working tree. A folder counts as special.

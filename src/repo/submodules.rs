@@ -9,11 +9,11 @@ use gix::ObjectId;
 use sha2::{Digest, Sha256};
 
 use super::ignore::IgnoreRules;
-use super::snapshot::{Screen, Survey};
+use super::snapshot::{Captured, Masked, Screen, Survey};
 use super::{Repo, RepoError, Result};
 use crate::domain::layer::{Item, Sink};
 use crate::domain::path::RepoPath;
-use crate::domain::task::{LeftOut, Omission};
+use crate::domain::task::LeftOut;
 
 pub(super) struct Submodule<'r> {
     /// In the repository that holds it.
@@ -27,6 +27,7 @@ pub(super) struct Submodule<'r> {
 pub struct Submodules {
     trees: Vec<(RepoPath, Repo, ObjectId)>,
     pub(super) left_out: Vec<LeftOut>,
+    pub(super) masked: Vec<Masked>,
     pub(super) empty: Vec<RepoPath>,
 }
 
@@ -57,7 +58,12 @@ impl Repo {
     pub(super) fn submodule_at(&self, path: &RepoPath) -> Result<Option<Self>> {
         let place = self.on_disk(path);
         let is_here = self.relative(&place).as_ref() == Some(path) && place.join(".git").exists();
-        is_here.then(|| Self::discover(Some(&place))).transpose()
+        let open = || {
+            let mut repo = Self::discover(Some(&place))?;
+            repo.mask_store.clone_from(&self.mask_store);
+            Ok(repo)
+        };
+        is_here.then(open).transpose()
     }
 
     /// The submodules at `paths`, as they are now.
@@ -82,7 +88,7 @@ impl Submodules {
                 continue;
             };
             let ftl_home = screen.ftl_home.as_ref().and_then(|home| home.below(&top));
-            let (tree, left_out) = repo.gather(
+            let Captured { tree, left_out, masked, .. } = repo.gather(
                 survey,
                 &Screen {
                     ftl_home,
@@ -94,6 +100,10 @@ impl Submodules {
                     path: top.append(&file.path),
                     ..file
                 }));
+            self.masked.extend(masked.into_iter().map(|file| Masked {
+                path: top.append(&file.path),
+                ..file
+            }));
             self.trees.push((top.clone(), repo.clone(), tree));
             self.add(&survey.submodules, &top, screen)?;
         }
@@ -121,12 +131,12 @@ impl Submodules {
                     }
                 }
             }
-            let tainted = repo.files_with_secrets(*tree, screen.known, None)?;
-            left_out.extend(tainted.keys().map(|path| LeftOut {
-                path: top.append(path),
-                reason: Omission::HoldsSecret,
+            let screened = repo.screened(Captured::of_tree(*tree), &Screen { clean_tree: None, ftl_home: None, known: screen.known })?;
+            left_out.extend(screened.left_out.into_iter().map(|file| LeftOut {
+                path: top.append(&file.path),
+                ..file
             }));
-            let tree = repo.edit(*tree, &tainted)?;
+            let tree = screened.tree;
             repo.check_out_files(tree, &|path, item| sink(&top.append(path), item))?;
         }
         Ok(left_out)

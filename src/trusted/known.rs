@@ -1,18 +1,24 @@
 //! Recognises this project's secrets in bytes, without ever handing one out.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
+use bstr::ByteSlice;
 use sha2::{Digest, Sha256};
 
-use super::gate::encoded;
+use super::detector::needles::{Match, Needles};
+use super::detector::spellings::{Encoding, is_digit, spellings};
+use super::detector::unescape::{MAX_GROWTH, find_in_any_reading};
+use super::detector::{self, Suspect, values};
+use crate::domain::path::RepoPath;
+use crate::domain::text;
 
-/// Shorter values turn up in ordinary text by chance.
+/// A shorter value turns up in ordinary text by chance, unless it is a real password.
 pub const MIN_KNOWN_LENGTH: usize = 16;
-pub(super) const SHADOW_PREFIX: &str = "ftl_shadow_";
+pub const SHADOW_PREFIX: &str = "ftl_shadow_";
+/// Changes when the detector finds more than it did, which retires the results of earlier searches.
+const SEARCH_VERSION: &str = "2";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -20,163 +26,208 @@ pub enum Kind {
     Shadow,
 }
 
+/// A place where a text holds a known value, in any encoding.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Sighting<'a> {
     /// The variable that the value belongs to.
     pub name: &'a str,
     pub kind: Kind,
-    pub offset: usize,
+    pub span: Range<usize>,
 }
 
+/// A part of a text that must stay on the host.
+#[derive(Debug, PartialEq, Eq)]
+pub struct SecretPart {
+    /// The variable that it belongs to or is assigned to, if there is one.
+    pub name: Option<String>,
+    pub span: Range<usize>,
+}
+
+/// The values that FTL has been told of, and what the user has said is no secret. Clones are cheap.
 #[derive(Clone, Default)]
 pub struct KnownSecrets {
-    matcher: Option<AhoCorasick>,
-    /// Finds whether there is any real value, which is far quicker than finding them all.
-    any_real: Option<AhoCorasick>,
-    /// How each value's encodings start.
-    encoded_starts: Option<AhoCorasick>,
-    owners: Vec<(String, Kind)>,
+    reals: Arc<Search>,
+    shadows: Arc<Search>,
+    plain: Arc<Plain>,
     digest: String,
 }
 
-impl KnownSecrets {
-    /// Takes each value with its variable's name. Short ones are passed over.
-    pub fn new<'a>(
-        values: impl IntoIterator<Item = (&'a str, Kind, &'a [u8])>,
-    ) -> Result<Self, aho_corasick::BuildError> {
-        let (mut owners, mut patterns, mut digest) = (Vec::new(), Vec::new(), Sha256::new());
-        for (name, kind, value) in values {
-            if value.len() < MIN_KNOWN_LENGTH {
-                continue;
-            }
-            if kind == Kind::Real {
-                digest.update(Sha256::digest(value));
-            }
-            for spelling in spellings(value) {
-                owners.push((name.to_owned(), kind));
+#[derive(Default)]
+struct Search {
+    spellings: Needles,
+    /// For each spelling, the position of its variable in `names`, and how it is encoded.
+    owners: Vec<(usize, Encoding)>,
+    names: Vec<String>,
+}
+
+impl Search {
+    fn new<'a>(values: impl Iterator<Item = (&'a str, &'a [u8])>) -> Self {
+        let mut search = Self::default();
+        let mut patterns = Vec::new();
+        for (name, value) in values.filter(|(_, value)| is_distinctive(value)) {
+            // The gate knows an ordinary shadow by its format, in any encoding.
+            let spellings = if value.starts_with(SHADOW_PREFIX.as_bytes()) {
+                vec![(Encoding::Text, value.to_vec())]
+            } else {
+                spellings(value)
+            };
+            for (encoding, spelling) in spellings {
+                search.owners.push((search.names.len(), encoding));
                 patterns.push(spelling);
             }
+            search.names.push(name.to_owned());
         }
-        let starts = patterns.iter().flat_map(|value| encoded_starts(value));
-        let encoded_starts = (!patterns.is_empty()).then(|| among_digits(starts));
-        let reals = patterns.iter().zip(&owners);
-        let reals = reals.filter_map(|(value, (_, kind))| (*kind == Kind::Real).then_some(value));
-        let reals: Vec<_> = reals.collect();
-        let mut first_match = AhoCorasick::builder();
-        first_match.match_kind(MatchKind::LeftmostFirst);
-        let any_real = (!reals.is_empty()).then(|| first_match.build(reals));
-        let matcher = (!patterns.is_empty()).then(|| AhoCorasick::new(patterns));
-        Ok(Self {
-            encoded_starts: encoded_starts.transpose()?,
-            matcher: matcher.transpose()?,
-            any_real: any_real.transpose()?,
-            owners,
-            digest: hex::encode(digest.finalize()),
-        })
+        search.spellings = Needles::new(patterns);
+        search
     }
 
-    pub fn find<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = Sighting<'a>> {
-        self.spans(bytes).map(|(name, kind, span)| Sighting {
-            name,
-            kind,
-            offset: span.start,
-        })
-    }
-
-    /// As `find`, with the whole extent of each value.
-    pub(super) fn spans<'a>(
-        &'a self,
-        bytes: &[u8],
-    ) -> impl Iterator<Item = (&'a str, Kind, Range<usize>)> {
-        let hits = (self.matcher.iter()).flat_map(move |all| all.find_overlapping_iter(bytes));
-        hits.map(|hit| {
-            let (name, kind) = &self.owners[hit.pattern().as_usize()];
-            (name.as_str(), *kind, hit.range())
-        })
-    }
-
-    /// Whether decoding `digits`, which are in lower case and the standard alphabet, could show a
-    /// known value or any shadow.
-    pub(super) fn may_be_encoded_in(&self, digits: &[u8]) -> bool {
-        static SHADOW: LazyLock<Option<AhoCorasick>> =
-            LazyLock::new(|| among_digits(encoded_starts(SHADOW_PREFIX.as_bytes())).ok());
-        SHADOW.as_ref().is_none_or(|shadow| shadow.is_match(digits))
-            || (self.encoded_starts.as_ref()).is_some_and(|starts| starts.is_match(digits))
-    }
-
-    /// The length of the longest value.
-    pub(super) fn longest(&self) -> usize {
-        self.matcher
-            .as_ref()
-            .map_or(0, AhoCorasick::max_pattern_len)
-    }
-
-    /// `text` for a service outside, with `[secret NAME]` in place of each real value, whether
-    /// plain or in JSON, URL, hex or base64 encoding. Lines keep their numbers.
-    pub fn mask(&self, text: &str) -> String {
-        let reals = |bytes: &[u8]| {
-            let spans = self.spans(bytes).filter(|(_, kind, _)| *kind == Kind::Real);
-            Vec::from_iter(spans.map(|(name, _, span)| (span, name)))
+    fn find(&self, text: &[u8], kind: Kind) -> Vec<Sighting<'_>> {
+        let sighting = |found: Match| {
+            let (variable, encoding) = self.owners[found.value];
+            let span = match encoding {
+                Encoding::Base64 { .. } => with_base64_edges(text, found.span),
+                _ => found.span,
+            };
+            let name = &self.names[variable];
+            Sighting { name, kind, span }
         };
-        let mut found = reals(text.as_bytes());
-        encoded::each_reading(text.as_bytes(), self, &mut |decoded, locate| {
-            found.extend((reals(decoded).into_iter()).map(|(span, name)| (locate(span), name)));
+        let matches = find_in_any_reading(&self.spellings, text);
+        matches.into_iter().map(sighting).collect()
+    }
+}
+
+#[derive(Default)]
+struct Plain {
+    names: BTreeSet<String>,
+    values: BTreeSet<String>,
+}
+
+/// Whether finding the value somewhere means a leak rather than chance.
+pub fn is_distinctive(value: &[u8]) -> bool {
+    value.len() >= MIN_KNOWN_LENGTH || str::from_utf8(value).is_ok_and(values::is_real_password)
+}
+
+/// The sentence that tells the user how to settle a wrong guess about `name`.
+pub fn how_to_call_plain(name: &str) -> String {
+    format!("If that is no secret, run `ftl config set secrets.{name}.secret false`.")
+}
+
+impl KnownSecrets {
+    /// Takes each value with its variable's name. One that is not distinctive is passed over.
+    pub fn new<'a>(values: impl IntoIterator<Item = (&'a str, Kind, &'a [u8])>) -> Self {
+        let values = Vec::from_iter(values);
+        let of_kind = |wanted: Kind| {
+            let own = values.iter().filter(move |(_, kind, _)| *kind == wanted);
+            own.map(|(name, _, value)| (*name, *value))
+        };
+        let mut digest = Sha256::new_with_prefix(SEARCH_VERSION);
+        for (_, value) in of_kind(Kind::Real).filter(|(_, value)| is_distinctive(value)) {
+            digest.update(Sha256::digest(value));
+        }
+        Self {
+            reals: Arc::new(Search::new(of_kind(Kind::Real))),
+            shadows: Arc::new(Search::new(of_kind(Kind::Shadow))),
+            plain: Arc::default(),
+            digest: hex::encode(digest.finalize()),
+        }
+    }
+
+    /// Takes each shadow with its variable's name, in place of those that it had.
+    pub fn set_shadows<'a>(&mut self, shadows: impl Iterator<Item = (&'a str, &'a [u8])>) {
+        self.shadows = Arc::new(Search::new(shadows));
+    }
+
+    /// Makes the credential lint pass over these values, and over whatever is assigned to these names.
+    pub fn with_plain(
+        mut self,
+        names: impl IntoIterator<Item = String>,
+        values: impl IntoIterator<Item = String>,
+    ) -> Self {
+        self.plain = Arc::new(Plain {
+            names: names.into_iter().collect(),
+            values: values.into_iter().collect(),
         });
-        found.sort_by_key(|(span, _)| span.start);
-        let (mut masked, mut done) = (String::new(), 0);
-        for (span, name) in found {
-            let start = text.floor_char_boundary(span.start);
-            if start >= done {
-                masked.extend([&text[done..start], "[secret ", name, "]"]);
-                done = start;
+        self
+    }
+
+    /// Each real value in `bytes`, and then each shadow.
+    pub fn find<'a>(&'a self, bytes: &[u8]) -> impl Iterator<Item = Sighting<'a>> + use<'a> {
+        let reals = self.reals.find(bytes, Kind::Real).into_iter();
+        reals.chain(self.shadows.find(bytes, Kind::Shadow))
+    }
+
+    /// What the credential lint finds in a text, which comes from `file` if that is given.
+    pub fn suspects(&self, file: Option<&RepoPath>, text: &[u8]) -> Vec<Suspect> {
+        let mut suspects = detector::suspects(file, text);
+        suspects.retain(|Suspect { name, span, .. }| {
+            let is_plain_name = name.as_ref().is_some_and(|name| self.plain.names.contains(name));
+            let value = &text[span.clone()];
+            let mut plain_values = self.plain.values.iter();
+            !is_plain_name && !plain_values.any(|plain| plain.as_bytes().contains_str(value))
+        });
+        suspects
+    }
+
+    /// The known real values in a text, and those of `suspects`, in order and without overlaps.
+    pub fn secret_parts(&self, text: &[u8], suspects: Vec<Suspect>) -> Vec<SecretPart> {
+        let reals = self.reals.find(text, Kind::Real).into_iter();
+        let reals = reals.map(|seen| (Some(seen.name.to_owned()), seen.span));
+        let mut found = Vec::from_iter(reals.chain(suspects.into_iter().map(|one| (one.name, one.span))));
+        found.sort_by_key(|(_, span)| span.start);
+        let mut parts: Vec<SecretPart> = Vec::new();
+        for (name, span) in found {
+            match parts.last_mut().filter(|last| span.start < last.span.end) {
+                Some(last) => last.span.end = last.span.end.max(span.end),
+                None => parts.push(SecretPart { name, span }),
             }
-            let end = text.ceil_char_boundary(span.end).max(done);
-            masked.extend(text[done..end].matches('\n'));
-            done = end;
+        }
+        parts
+    }
+
+    /// `text` for a log, a record or a service outside, with `[secret NAME]` in place of each known
+    /// value and of whatever looks like a credential. Lines keep their numbers.
+    pub fn mask(&self, text: &str) -> String {
+        let bytes = text.as_bytes();
+        let mut masked = String::new();
+        let mut done = 0;
+        for SecretPart { name, span } in self.secret_parts(bytes, self.suspects(None, bytes)) {
+            masked.push_str(&text[done..text.floor_char_boundary(span.start).max(done)]);
+            masked.push_str(&name.map_or("[secret]".into(), |name| format!("[secret {name}]")));
+            done = text.ceil_char_boundary(span.end);
+            masked.extend(bytes[span].find_iter("\n").map(|_| '\n'));
         }
         masked + &text[done..]
     }
 
+    /// How long a known value can be in a text, with its encoding and escapes.
+    pub fn longest(&self) -> usize {
+        let longest = self.reals.spellings.longest();
+        longest.max(self.shadows.spellings.longest()) * MAX_GROWTH / 2
+    }
+
     pub fn has_real_values(&self) -> bool {
-        self.any_real.is_some()
+        !self.reals.spellings.is_empty()
     }
 
     pub fn holds_real_value(&self, bytes: &[u8]) -> bool {
-        (self.any_real.as_ref()).is_some_and(|reals| reals.is_match(bytes))
+        !self.reals.find(bytes, Kind::Real).is_empty()
     }
 
-    /// Changes when the real values do, so that the result of a scan can be cached.
+    /// Whether a file holds a known real value, or anything that looks like a credential.
+    pub fn holds_secret(&self, path: &RepoPath, content: &[u8]) -> bool {
+        self.holds_real_value(content)
+            || !self.suspects(Some(path), text::decode(content).as_bytes()).is_empty()
+    }
+
+    /// Changes when the real values do, so that the result of a search can be cached.
     pub fn digest(&self) -> &str {
         &self.digest
     }
 }
 
-/// The value, and what JSON makes of it if that differs.
-fn spellings(value: &[u8]) -> Vec<Vec<u8>> {
-    let mut all = vec![value.to_vec()];
-    if let Ok(text) = str::from_utf8(value) {
-        let quoted = serde_json::Value::from(text).to_string();
-        let escaped = &quoted[1..quoted.len() - 1];
-        all.extend([escaped.into(), escaped.replace('/', r"\/").into()]);
-    }
-    all.dedup();
-    all
-}
-
-/// No byte is rare among digits, so looking for one first only slows the search.
-fn among_digits(
-    starts: impl IntoIterator<Item = String>,
-) -> Result<AhoCorasick, aho_corasick::BuildError> {
-    AhoCorasick::builder().prefilter(false).build(starts)
-}
-
-/// What any hex or base64 text that holds `value` must hold, in lower case. Base64 works in groups
-/// of three bytes, so one of the first three bytes starts a group.
-fn encoded_starts(value: &[u8]) -> [String; 4] {
-    let base64 = |skip: usize| {
-        STANDARD_NO_PAD
-            .encode(&value[skip..skip + 9])
-            .to_ascii_lowercase()
-    };
-    [hex::encode(&value[..9]), base64(0), base64(1), base64(2)]
+/// The character at either end of a value's base64 holds a few of its bits.
+fn with_base64_edges(text: &[u8], span: Range<usize>) -> Range<usize> {
+    let before = text[..span.start].last().is_some_and(|byte| is_digit(*byte));
+    let after = text.get(span.end).is_some_and(|byte| is_digit(*byte));
+    span.start - usize::from(before)..span.end + usize::from(after)
 }

@@ -315,7 +315,7 @@ pub(super) fn left_out(file: &LeftOut) -> String {
     let reason = match file.reason {
         Omission::TooLarge => "it is untracked and over 10 MB",
         Omission::KeyFile => "it is an untracked key file",
-        Omission::HoldsSecret => "it holds a real secret",
+        Omission::HoldsSecret => "it holds a secret that cannot be masked, or a filter decrypts it",
         Omission::NestedRepository => "it is a repository of its own",
         Omission::FtlHome => "it is FTL's own folder",
         Omission::Unreadable => "you have no permission to read it",

@@ -13,9 +13,10 @@ use crate::domain::test_run::TestResult;
 use crate::domain::verdict::{Finding, Level};
 use crate::flow::cloud::{self, Outbox, Tracer};
 use crate::flow::project::Project;
-use crate::flow::{Failure, Result};
+use crate::flow::{Failure, Result, redaction};
 use crate::repo::tasks::snapshot_id;
 use crate::repo::{Repo, RepoError};
+use crate::trusted::known::KnownSecrets;
 use crate::services::log::{Entry, Log, Tail};
 
 const MAX_TASK_CHARACTERS: usize = 200;
@@ -42,6 +43,7 @@ pub(super) struct Audit {
     subject: Entry,
     tracer: Option<Tracer>,
     table: Option<Outbox>,
+    known: KnownSecrets,
 }
 
 impl Audit {
@@ -55,6 +57,7 @@ impl Audit {
         Self {
             log: Log::in_folder(project.home.home().path()),
             subject: subject.with("project", project.repo.root().to_string_lossy()),
+            known: project.latest_secrets(),
             tracer: config.map(|config| Tracer::new(project, config, None)),
             table: config.and_then(|config| cloud::table::outbox(project, config)),
         }
@@ -79,8 +82,9 @@ impl Audit {
     }
 
     pub fn append(&self, event: &str, fields: Entry) -> Result<()> {
+        let fields = redaction::masked_json(&fields, &self.known)?;
         let entry =
-            (self.log.append(event, self.subject.clone().and(fields))).map_err(|error| {
+            self.log.append(event, self.subject.clone().and(fields)).map_err(|error| {
                 let path = self.log.path().display();
                 Failure::not_ready(format!(
                     "`{event}` took place, but cannot be logged in {path}: {error}"

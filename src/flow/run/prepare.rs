@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use super::sandbox::{Outfit, Sandbox};
+use super::sandbox::{Outfit, Sandbox, current_secrets};
 use super::turn::{Opened, Turn};
 use crate::config::Config;
 use crate::config::state::Scanned;
@@ -60,6 +60,9 @@ pub fn all(project: &Project, config: &Config, turns: &mut [&mut Turn]) -> Resul
     let outfits = outfits.collect::<Result<Vec<_>>>()?;
 
     let mut knowledge: Vec<_> = outfits.iter().map(|outfit| outfit.vault.known()).collect();
+    for (turn, known) in turns.iter().zip(&knowledge) {
+        record::refuse_secret_name(&turn.request, known)?;
+    }
     let mut digests = BTreeSet::new();
     knowledge.retain(|known| digests.insert(known.digest()));
     let (working_tree, created) = (capture(project, survey, &knowledge)?, Timestamp::now());
@@ -68,7 +71,8 @@ pub fn all(project: &Project, config: &Config, turns: &mut [&mut Turn]) -> Resul
     for (turn, outfit) in turns.iter().zip(outfits) {
         let (mut snapshot, mut commit) = (working_tree.clone(), working_commit);
         if let Some(origin) = turn.request.from {
-            (snapshot.head, snapshot.tree) = (Some(origin.head), origin.tree);
+            snapshot.head = Some(origin.head);
+            snapshot.tree = origin.tree;
             snapshot = repo.screened(snapshot, &project.screen(outfit.vault.known())?)?;
             commit = repo.commit_snapshot(snapshot.tree, created)?;
         }
@@ -98,7 +102,7 @@ fn capture(project: &Project, survey: Survey, knowledge: &[&KnownSecrets]) -> Re
     let (repo, known) = (&project.repo, knowledge[0]);
     let mut snapshot = repo.capture(survey, &project.screen(known)?)?;
     project.home.update(|state| {
-        state.scanned = known.has_real_values().then(|| Scanned {
+        state.scanned = repo.searches_for(known).then(|| Scanned {
             secrets: project.scan_key(known),
             tree: snapshot.tree.to_string(),
         });
@@ -112,6 +116,7 @@ fn capture(project: &Project, survey: Survey, knowledge: &[&KnownSecrets]) -> Re
 fn announce(config: &Config, turn: &Turn, outfit: &Outfit, snapshot: &Captured) {
     let (settings, runner) = (&config.settings, &outfit.equipment.runner);
     let mut notices = outfit.vault.notices();
+    notices.extend(current_secrets::mask_notices(&snapshot.masked));
     notices.extend(snapshot.submodules.iter().map(|path| {
         format!(
             "the submodule {path} is not checked out, so it is an empty folder in the sandbox; \

@@ -1,5 +1,9 @@
 //! A task's sandbox, fitted out for one agent.
 
+pub(super) mod current_secrets;
+mod env_files;
+
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -27,7 +31,11 @@ pub struct Outfit {
     pub door: Door,
     pub context: Context,
     pub trace: Arc<Trace>,
+    /// The env files that FTL has written into the workspace, which are no work of the agent's.
+    pub rewritten_env_files: BTreeSet<String>,
     programs: Programs,
+    /// Stands for the project's env files as they were read.
+    env_digest: String,
     /// What the door and the gate were made from.
     settings: serde_json::Value,
 }
@@ -61,7 +69,9 @@ impl Outfit {
             equipment,
             vault,
             trace,
+            rewritten_env_files: BTreeSet::new(),
             programs,
+            env_digest: env_files::digest(project, env_files),
             settings,
         })
     }
@@ -77,7 +87,14 @@ impl Outfit {
         let mut programs = std::mem::take(&mut self.programs);
         let environment = turn.environment(launcher, &self.door, task);
         programs.files = turn.request.work.job(&environment, &task.start_folder()).1;
+        let mut given = env_files::Given::read(store)?;
+        programs.files.extend(given.bring_up_to_date(store, &self.vault)?);
         let session = launcher.boot(store, programs, &self.door)?;
+        if let Err(failure) = given.write(store) {
+            session.close();
+            return Err(failure);
+        }
+        self.rewritten_env_files = given.rewritten;
         if turn.is_alone
             && let Err(failure) = self.door.publish(&session)
         {
@@ -138,6 +155,12 @@ impl Sandbox {
             && self.serves.is_some()
             && self.serves == unattended(work)
             && serde_json::to_value(&config.settings).is_ok_and(|now| now == self.outfit.settings)
+    }
+
+    /// Whether the project's env files are still as they were when the sandbox started.
+    pub fn has_current_env_files(&self, project: &Project) -> Result<bool> {
+        let files = project.repo.env_files(&project.repo.survey()?)?;
+        Ok(env_files::digest(project, &files) == self.outfit.env_digest)
     }
 
     /// Over all of the task's turns.

@@ -23,11 +23,14 @@ use crate::flow::environment::Purpose;
 use crate::flow::failure::Exit;
 use crate::flow::launch::{Equipment, Launcher};
 use crate::flow::project::Project;
+use crate::flow::redaction::Masking;
 use crate::flow::trace::Trace;
 use crate::flow::work::Memory;
 use crate::flow::{Result, cloud, finish, testing};
 use crate::repo::tasks::Stored;
 use crate::sandbox::{Keep, discard};
+
+const MAX_SUMMARY_CHARACTERS: usize = 4000;
 
 pub struct Turn {
     pub request: Request,
@@ -161,6 +164,8 @@ impl Turn {
 
         let started = self.started(Stage::Collect);
         let collected = collect(project, config, &mut sandbox, &mut stored.task);
+        let rewritten = &sandbox.outfit.rewritten_env_files;
+        stored.task.withheld.retain(|file| !rewritten.contains(&file.path));
         self.ended(Stage::Collect, started);
         stored.task.timings_ms = self.timings_ms.clone();
         let is_needed = std::thread::scope(|scope| {
@@ -225,7 +230,8 @@ impl Turn {
         task: &mut Task,
     ) -> Result<()> {
         let (work, folder, outfit) = (&self.request.work, task.start_folder(), &sandbox.outfit);
-        if (outfit.vault.known()).holds_real_value(work.description().as_bytes()) {
+        let known = outfit.vault.known();
+        if work.texts().any(|text| known.holds_real_value(text.as_bytes())) {
             self.report(Event::Warning(
                 "the task's text holds a real secret, which enters the sandbox with it".into(),
             ));
@@ -238,9 +244,18 @@ impl Turn {
             limit: launcher.limit,
         };
         let (started, began) = (self.started(Stage::Agent), Timestamp::now());
-        let ending = drive::drive(sandbox.guest.session()?, &job, setting, &*self.reporter)?;
+        let masking = Masking {
+            reporter: &*self.reporter,
+            known,
+        };
+        // A command's output is the user's own, and may be data that a script reads.
+        let reporter: &dyn Reporter = if job.agent.is_some() { &masking } else { &*self.reporter };
+        let ending = drive::drive(sandbox.guest.session()?, &job, setting, reporter)?;
         (task.outcome, task.exit_code) = (Some(ending.outcome), ending.exit_code);
-        (task.summary, task.denied) = (ending.summary, sandbox.denied());
+        // Masked first, or the cut could leave the start of a secret.
+        let summary = ending.summary.map(|text| known.mask(&text));
+        task.summary = summary.map(|text| text.chars().take(MAX_SUMMARY_CHARACTERS).collect());
+        task.denied = sandbox.denied();
         if let Some((agent, reported)) = work.agent().zip(ending.usage) {
             self.account(
                 agent.share_of_turn(reported, task.sitting.spent),

@@ -2,19 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 
 use bstr::ByteSlice;
 
 use super::{Committed, Survey};
 use crate::domain::path::RepoPath;
-use crate::domain::secret_file::is_env_file;
+use crate::domain::secret_file::{is_backup, is_env_file, is_example_env_file};
+use crate::domain::text;
 use crate::repo::status::Dirt;
 use crate::repo::tree::{Kind, Slot, TreeView};
-use crate::repo::{Repo, RepoError, Result};
+use crate::repo::{Repo, Result};
 use crate::trusted::secrets::EnvFile;
 
 const MAX_ENV_FILE_BYTES: usize = 1 << 20;
+/// Git lists no named pipe, which is what some password managers put in the place of these.
+const USUAL_NAMES: [&str; 2] = [".env", ".env.local"];
 
 impl Repo {
     /// Reads every env file, whether tracked, untracked or ignored, and those of submodules.
@@ -111,43 +114,94 @@ impl Repo {
         found: BTreeMap<&RepoPath, bool>,
         is_hidden: impl Fn(&RepoPath) -> Result<bool>,
     ) -> Result<Vec<EnvFile>> {
-        let (head, mut files) = (self.view(self.tree_of(self.head)?), Vec::new());
-        for (path, tracked) in found {
-            let place = self.on_disk(path);
-            // A cloned repository must not get to name a file of the user's as its `.env`.
-            let (mut content, visible) =
-                if place.is_file() && (!tracked || self.relative(&place).is_some()) {
-                    let mut content = Vec::new();
-                    let read = |file: File| {
-                        file.take(MAX_ENV_FILE_BYTES as u64 + 1)
-                            .read_to_end(&mut content)
-                    };
-                    (File::open(&place).and_then(read)).map_err(RepoError::file(path))?;
-                    (content, !is_hidden(path)?)
-                } else if let Some(slot) = self
-                    .off_disk(&head, path)?
-                    .filter(|slot| self.has_object(slot.id))
-                {
-                    (self.read_blob(slot.id)?, false)
-                } else {
-                    continue;
-                };
-            if content.len() > MAX_ENV_FILE_BYTES {
-                if visible {
-                    let text =
-                        "an env file is limited to 1 MiB; shorten it, or list it in .ftlignore";
-                    return Err(RepoError::file(path)(std::io::Error::other(text)));
-                }
-                content.truncate(content[..MAX_ENV_FILE_BYTES].rfind_byte(b'\n').unwrap_or(0));
+        let head = self.view(self.tree_of(self.head)?);
+        let usual = USUAL_NAMES.iter().flat_map(RepoPath::new);
+        let unlisted = Vec::from_iter(usual.filter(|path| !found.contains_key(path) && self.is_special(path)));
+        let mut files = Vec::new();
+        for (path, tracked) in found.into_iter().chain(unlisted.iter().map(|path| (path, false))) {
+            if let Some(file) = self.read_env_file(&head, path, tracked)? {
+                files.push(EnvFile {
+                    committed: self.committed_env_text(&head, path)?,
+                    tracked,
+                    visible: file.visible && !is_hidden(path)?,
+                    ..file
+                });
             }
-            files.push(EnvFile {
-                path: path.clone(),
-                content,
-                tracked,
-                visible,
-            });
         }
         Ok(files)
+    }
+
+    /// None if there is no env file at `path` after all. No file's state is an error.
+    fn read_env_file(&self, head: &TreeView, path: &RepoPath, tracked: bool) -> Result<Option<EnvFile>> {
+        let place = self.on_disk(path);
+        let mut file = EnvFile::new(path.clone(), Vec::new());
+        // A cloned repository must not get to name a file of the user's as its `.env`.
+        if place.is_file() && (!tracked || self.relative(&place).is_some()) {
+            match self.read_start(path, MAX_ENV_FILE_BYTES + 1) {
+                Ok(content) => file.content = content,
+                Err(_) => file.unread = Some("you cannot read it"),
+            }
+        } else if self.is_special(path) {
+            // Reading a pipe could wait for ever, or use up what another program is to get.
+            file.unread = Some("it is a pipe or a device, which FTL does not read; export its variables and list them in `shadow_env`");
+        } else if let Some(slot) = self.off_disk(head, path)?.filter(|slot| self.has_object(slot.id)) {
+            file.content = self.read_blob(slot.id)?;
+            file.visible = false;
+        } else {
+            return Ok(None);
+        }
+        if is_binary(&file.content) {
+            if tracked && !is_unmarked_utf16(&file.content) {
+                return Ok(None);
+            }
+            file.unread = Some("it is not text (an env file is UTF-8, or UTF-16 with a byte-order mark)");
+            // UTF-16 with no mark still shows its values this way. An editor's swap file does not.
+            file.content.retain(|byte| *byte != 0);
+            if is_backup(path) {
+                file.content.clear();
+            }
+        }
+        if file.content.len() > MAX_ENV_FILE_BYTES {
+            file.unread = Some("an env file is limited to 1 MiB");
+            let last_line = file.content[..MAX_ENV_FILE_BYTES].rfind_byte(b'\n');
+            file.content.truncate(last_line.unwrap_or(0));
+        }
+        Ok(Some(file))
+    }
+
+    /// What HEAD holds of an env file, and of the example env files in its folder.
+    fn committed_env_text(&self, head: &TreeView, path: &RepoPath) -> Result<String> {
+        let mut committed = String::new();
+        let is_there = |slot: Slot| self.has_object(slot.id);
+        // A partial clone is not to fetch anything for this.
+        for folder in path.ancestors() {
+            if !head.get(&folder)?.is_some_and(is_there) {
+                return Ok(committed);
+            }
+        }
+        for (name, &slot) in head.folder(&path.parent())?.iter() {
+            let is_related = name == path.name() || is_example_env_file(name);
+            if is_related && slot.is_file() && is_there(slot) && !self.is_large(slot.id)? {
+                committed.extend([&text::decode(&self.read_blob(slot.id)?), "\n"]);
+            }
+        }
+        Ok(committed)
+    }
+
+    /// Whether a file with an env file's name is something else, such as a texture or ciphertext.
+    pub(super) fn is_binary_on_disk(&self, path: &RepoPath) -> bool {
+        let is_file = self.on_disk(path).symlink_metadata().is_ok_and(|found| found.is_file());
+        is_file && self.read_start(path, 8000).is_ok_and(|start| is_binary(&start) && !is_unmarked_utf16(&start))
+    }
+
+    fn is_special(&self, path: &RepoPath) -> bool {
+        self.on_disk(path).metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+    }
+
+    fn read_start(&self, path: &RepoPath, limit: usize) -> io::Result<Vec<u8>> {
+        let mut content = Vec::new();
+        File::open(self.on_disk(path))?.take(limit as u64).read_to_end(&mut content)?;
+        Ok(content)
     }
 
     /// A committed file that is outside a sparse checkout.
@@ -157,4 +211,13 @@ impl Repo {
             false => Ok(None),
         }
     }
+}
+
+fn is_binary(content: &[u8]) -> bool {
+    text::decode(&content[..content.len().min(8000)]).contains('\0')
+}
+
+/// An env file that was saved as UTF-16 with no byte-order mark has a NUL in every other byte.
+fn is_unmarked_utf16(content: &[u8]) -> bool {
+    content.chunks_exact(2).all(|pair| pair.contains(&0))
 }

@@ -1,17 +1,56 @@
 //! Searches trees for the project's real secrets.
 
 use std::collections::BTreeSet;
+use std::io::{self, Read};
 
+use bstr::ByteSlice;
 use gix::ObjectId;
 
+use super::{Captured, Screen};
 use crate::domain::change::Entry;
 use crate::domain::path::RepoPath;
-use crate::repo::filters::Source;
-use crate::repo::tree::{Difference, Edits, Kind};
-use crate::repo::{Repo, Result};
+use crate::domain::task::{LeftOut, Omission};
+use crate::repo::filters::{Driver, Filters, Source};
+use crate::repo::tree::{Difference, Edits, Kind, Slot};
+use crate::repo::{Repo, RepoError, Result};
 use crate::trusted::known::{self, KnownSecrets};
 
+/// How much of a large file is searched at once.
+const PIECE_BYTES: usize = 4 << 20;
+
+/// A file of a tree that holds a secret.
+struct Tainted {
+    path: RepoPath,
+    /// None if it has to stay out whole, as when a filter stands between its blob and its text.
+    maskable: Option<Slot>,
+}
+
 impl Repo {
+    /// Masks the known secrets in a tree's text files, and leaves out each other file that holds one.
+    pub fn screened(&self, mut captured: Captured, screen: &Screen) -> Result<Captured> {
+        let mut edits = Edits::new();
+        for Tainted { path, maskable } in self.search(captured.tree, screen.known, screen.clean_tree)? {
+            let mask = |slot: Slot| {
+                let stored = self.read_blob(slot.id)?;
+                let parts = screen.known.secret_parts(&stored, Vec::new());
+                self.mask(&path, slot.kind, &stored, &parts)
+            };
+            let (slot, masked) = maskable.map(mask).transpose()?.flatten().unzip();
+            captured.masked.extend(masked);
+            if slot.is_none() {
+                captured.left_out.push(LeftOut {
+                    path: path.clone(),
+                    reason: Omission::HoldsSecret,
+                });
+            }
+            edits.insert(path, slot);
+        }
+        if !edits.is_empty() {
+            captured.tree = self.edit(captured.tree, &edits)?;
+        }
+        Ok(captured)
+    }
+
     /// The files of `patched` in which a checkout would show a real secret that is not in their own
     /// text. One that is there, the agent had already.
     pub fn secrets_by_filter(
@@ -27,9 +66,10 @@ impl Repo {
             reals.map(|seen| seen.name.into()).collect()
         };
         let (view, mut paths) = (self.view(patched), Vec::new());
-        let tainted = self.files_with_secrets(patched, known, Some(snapshot))?;
-        let mut filters = self.filters(&view, tainted.keys(), Source::IdMapping)?;
-        for path in tainted.into_keys() {
+        let tainted = self.search(patched, known, Some(snapshot))?;
+        let tainted = Vec::from_iter(tainted.into_iter().map(|file| file.path));
+        let mut filters = self.filters(&view, &tainted, Source::IdMapping)?;
+        for path in tainted {
             if let Some(slot) = view.get(&path)?
                 && let Entry::File { content, .. } = filters.load(&path, slot)?
                 && !names(&content).is_subset(&names(&self.read_blob(slot.id)?))
@@ -40,7 +80,8 @@ impl Repo {
         Ok(paths)
     }
 
-    /// Whether the `earlier` snapshot has a file that would now stay out, as `now` has none.
+    /// Whether the `earlier` snapshot shows something that would now be kept from a sandbox, as
+    /// `now` does not.
     pub fn shows_too_much(
         &self,
         earlier: ObjectId,
@@ -54,20 +95,20 @@ impl Repo {
             }
         }
         Ok(!self
-            .files_with_secrets(earlier, known, Some(now))?
+            .search(earlier, known, Some(now))?
             .is_empty())
     }
 
-    /// The edits that remove each file that holds a real secret, as it is stored or as a checkout
-    /// shows it. What is the same in the tree `clean` is not read.
-    pub(in crate::repo) fn files_with_secrets(
-        &self,
-        tree: ObjectId,
-        known: &KnownSecrets,
-        clean: Option<ObjectId>,
-    ) -> Result<Edits> {
-        if !known.has_real_values() {
-            return Ok(Edits::new());
+    /// Whether committed files have to be searched at all.
+    pub fn searches_for(&self, known: &KnownSecrets) -> bool {
+        known.has_real_values() || self.drivers().values().any(|driver| *driver != Driver::LargeFiles)
+    }
+
+    /// Each file that holds a secret, as it is stored or as a checkout shows it. What is the same in
+    /// the tree `clean` is not read.
+    fn search(&self, tree: ObjectId, known: &KnownSecrets, clean: Option<ObjectId>) -> Result<Vec<Tainted>> {
+        if !self.searches_for(known) {
+            return Ok(Vec::new());
         }
         // `git gc` may have pruned any part of it.
         let clean = clean.filter(|&clean| self.has_object(clean));
@@ -80,23 +121,73 @@ impl Repo {
         self.fetch_missing(unread.iter().filter_map(|difference| difference.new))?;
         let folders = unread.iter().flat_map(|file| file.path.ancestors());
         let attributes = self.attribute_index(&self.view(tree), folders.collect(), [])?;
-        let tainted = self.in_shares(&unread, |repo, share| {
+        self.in_shares(&unread, |repo, share| {
             let mut filters = repo.filters_over(attributes.clone(), Source::IdMapping)?;
+            let mut drivers = filters.driver_lookup()?;
             let mut tainted = Vec::new();
             for Difference { path, new, .. } in share {
                 let Some(slot) = new.filter(|slot| slot.kind != Kind::Commit) else {
                     continue;
                 };
-                let stored = repo.read_blob(slot.id)?;
-                if known.holds_real_value(&stored)
-                    || matches!(filters.show(path, slot.kind, stored)?,
-                        Entry::File { content, .. } if known.holds_real_value(&content))
-                {
-                    tainted.push((path.clone(), None));
+                let driver = drivers.of(path)?.filter(|_| slot.is_file());
+                let is_tainted = match driver {
+                    Some(Driver::Decrypts) => true,
+                    Some(driver) => repo.filter_shows_secret(path, slot, driver, &mut filters, known)?,
+                    None => known.has_real_values() && holds_real_value(repo.open_blob(slot.id)?, known).map_err(RepoError::file(path))?,
+                };
+                if is_tainted {
+                    let is_maskable = driver.is_none() && !repo.is_large(slot.id)?;
+                    tainted.push(Tainted {
+                        path: path.clone(),
+                        maskable: is_maskable.then_some(slot),
+                    });
                 }
             }
             Ok(tainted)
-        })?;
-        Ok(tainted.into_iter().collect())
+        })
+    }
+
+    /// What a filter adds to a file was never committed as text, so it faces the credential lint too.
+    fn filter_shows_secret(
+        &self,
+        path: &RepoPath,
+        slot: Slot,
+        driver: Driver,
+        filters: &mut Filters,
+        known: &KnownSecrets,
+    ) -> Result<bool> {
+        let is_linted = driver != Driver::LargeFiles;
+        if !is_linted && !known.has_real_values() {
+            return Ok(false);
+        }
+        let stored = self.read_blob(slot.id)?;
+        let holds_secret = |piece: &[u8]| {
+            let has_new_suspect = || {
+                let mut suspects = known.suspects(Some(path), piece).into_iter();
+                suspects.any(|suspect| !stored.contains_str(&piece[suspect.span]))
+            };
+            known.holds_real_value(piece) || is_linted && has_new_suspect()
+        };
+        Ok(known.holds_real_value(&stored)
+            || any_piece(filters.open_shown(path, &stored)?, known, holds_secret).map_err(RepoError::file(path))?)
+    }
+}
+
+pub(super) fn holds_real_value(content: impl Read, known: &KnownSecrets) -> io::Result<bool> {
+    any_piece(content, known, |piece| known.holds_real_value(piece))
+}
+
+/// Tests pieces that overlap by enough for any known value to be whole in one. It reads to the end
+/// either way, since a filter's process goes on to serve the next file.
+fn any_piece(mut content: impl Read, known: &KnownSecrets, test: impl Fn(&[u8]) -> bool) -> io::Result<bool> {
+    let mut piece = Vec::with_capacity(16 << 10);
+    let mut is_found = false;
+    loop {
+        let count = content.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece)?;
+        is_found = is_found || test(&piece);
+        if count < PIECE_BYTES {
+            return Ok(is_found);
+        }
+        piece.drain(..piece.len().saturating_sub(known.longest()));
     }
 }

@@ -5,25 +5,25 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use bstr::{ByteSlice, Finder};
+use bstr::ByteSlice;
 
 use super::encoded;
-use super::rules::{LazyRegex, Rule, Rules};
+use super::rules::{LazyRegex, Rule, Rules, Verdict};
 use super::windows::{self, line_end, line_start};
+use crate::domain::path::RepoPath;
 use crate::domain::verdict::Finding;
-use crate::trusted::known::{self, Kind, KnownSecrets};
+use crate::trusted::known::{Kind, KnownSecrets, how_to_call_plain};
 
 /// Unchanged text that is searched on each side of a change, for secrets of many lines. It grows
-/// with the longest known value, which hex doubles and wrapping lengthens further.
+/// with the longest known value.
 const MARGIN: usize = 256;
 /// For one rule in one file. More would add nothing to the verdict.
 const MAX_FINDINGS: usize = 20;
 
-static SHADOW_PREFIX: LazyLock<Finder> = LazyLock::new(|| Finder::new(known::SHADOW_PREFIX));
-static SHADOW: LazyLock<LazyRegex> =
-    LazyLock::new(|| String::from("ftl_shadow_[a-z0-9_.-]+_[0-9a-f]{16}").into());
+/// A credential is the same one as long as the text between two of these is, so a line of JSON
+/// can gain a comma or another member.
+const FIELD_ENDS: &[u8] = b"\n,{}[]";
 
 pub struct Lint<'a, F> {
     pub rules: &'static Rules,
@@ -31,21 +31,40 @@ pub struct Lint<'a, F> {
     pub applies: F,
 }
 
-struct Hit<'a> {
+/// A lint for the content of one file, whose name says something about the values in it.
+pub struct FileLint<'a, F> {
+    lint: Lint<'a, F>,
+    file: &'a RepoPath,
+}
+
+struct Hit {
     rule: &'static Rule,
     span: Range<usize>,
-    variable: Option<&'a str>,
+    /// The variable that the value belongs to or is assigned to.
+    variable: Option<String>,
+}
+
+impl<F: Fn(&Rule) -> bool> FileLint<'_, F> {
+    pub fn added(&self, old: &[u8], new: &[u8]) -> Vec<Finding> {
+        self.lint.added_to(Some(self.file), old, new)
+    }
 }
 
 impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
+    pub fn in_file(self, file: &'a RepoPath) -> FileLint<'a, F> {
+        FileLint { lint: self, file }
+    }
+
     /// The findings have no path.
     pub fn added(&self, old: &[u8], new: &[u8]) -> Vec<Finding> {
-        let windows = windows::differing(old, new, MARGIN + 3 * self.known.longest());
+        self.added_to(None, old, new)
+    }
+
+    fn added_to(&self, file: Option<&RepoPath>, old: &[u8], new: &[u8]) -> Vec<Finding> {
+        let windows = windows::differing(old, new, MARGIN + self.known.longest());
         let hits_in = |text: &[u8], window: &Range<usize>| {
-            let (hits, start) = (
-                self.lines_hit(&text[window.clone()]).into_iter(),
-                window.start,
-            );
+            let start = window.start;
+            let hits = self.hits(file, &text[window.clone()]).into_iter();
             hits.map(move |hit| Hit {
                 span: start + hit.span.start..start + hit.span.end,
                 ..hit
@@ -64,57 +83,30 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
                 .entry((&hit.rule.id, old[hit.span].trim_ascii()))
                 .or_default() += 1;
         }
-        let mut reported = HashMap::<_, usize>::new();
         hits.retain(|hit| {
             match existing.get_mut(&(&hit.rule.id, new[hit.span.clone()].trim_ascii())) {
                 Some(count @ 1..) => {
                     *count -= 1;
                     false
                 }
-                _ => {
-                    let count = reported.entry(&hit.rule.id).or_default();
-                    *count += 1;
-                    *count <= MAX_FINDINGS
-                }
+                _ => true,
             }
         });
-
-        // One secret makes one finding: that of the first rule, which is the most exact.
-        let (mut found, mut secret_lines) = (Vec::new(), Vec::new());
-        for hit in hits {
-            if hit.rule.credential {
-                if hit.rule.pattern.is_some() && secret_lines.contains(&hit.span.start) {
-                    continue;
-                }
-                secret_lines.push(hit.span.start);
-            }
-            let mut finding = hit.rule.finding(None);
-            finding.line = u32::try_from(new[..hit.span.start].find_iter("\n").count() + 1).ok();
-            if let Some(variable) = hit.variable {
-                finding
-                    .message
-                    .push_str(&format!(" It belongs to {variable}."));
-            }
-            found.push(finding);
-        }
-        found
+        findings(hits, new)
     }
 
-    /// Hits widened to whole lines, one for each rule and line, in the order of the rules.
-    fn lines_hit(&self, text: &[u8]) -> Vec<Hit<'a>> {
-        let mut hits = self.secrets(text);
-        encoded::each_reading(text, self.known, &mut |decoded, locate| {
-            hits.extend((self.secrets(decoded).into_iter()).map(|hit| Hit {
-                span: locate(hit.span),
-                ..hit
-            }));
-        });
-        hits.sort_by_key(|hit| (&hit.rule.id, hit.span.start, hit.variable.is_none()));
-        for rule in self
-            .rules
-            .prompted_by(text)
-            .filter(|rule| (self.applies)(rule))
-        {
+    /// Hits in the order of the rules, each widened to its line, or for a credential to its field.
+    fn hits(&self, file: Option<&RepoPath>, text: &[u8]) -> Vec<Hit> {
+        let mut hits = self.known_values(text);
+        for suspect in self.known.suspects(file, text) {
+            hits.push(Hit {
+                rule: self.rules.get(suspect.rule),
+                span: suspect.span,
+                variable: suspect.name,
+            });
+        }
+        let prompted = self.rules.prompted_by(text);
+        for rule in prompted.filter(|rule| (self.applies)(rule)) {
             hits.extend(matches(rule, text).into_iter().map(|span| Hit {
                 rule,
                 span,
@@ -122,73 +114,88 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
             }));
         }
 
-        let mut lines: Vec<Hit> = Vec::new();
+        let mut widened: Vec<Hit> = Vec::new();
         for hit in hits {
-            let Range { start, end } = hit.span;
-            let line_end = || line_end(text, end.saturating_sub(1).max(start));
-            match lines
-                .last_mut()
-                .filter(|last| last.rule.id == hit.rule.id && start < last.span.end)
-            {
-                Some(last) if end > last.span.end => last.span.end = line_end(),
+            let ends = if hit.rule.credential { FIELD_ENDS } else { b"\n" };
+            let last_byte = hit.span.end.saturating_sub(1).max(hit.span.start);
+            let end = || last_byte + text[last_byte..].find_byteset(ends).unwrap_or(text.len() - last_byte);
+            let is_within = |last: &&mut Hit| last.rule.id == hit.rule.id && last.span.contains(&hit.span.start);
+            match widened.last_mut().filter(is_within) {
+                Some(last) if hit.span.end > last.span.end => last.span.end = end(),
                 Some(_) => {}
-                None => lines.push(Hit {
-                    span: line_start(text, start)..line_end(),
-                    ..hit
-                }),
+                None => {
+                    let before = text[..hit.span.start].rfind_byteset(ends);
+                    let span = before.map_or(0, |at| at + 1)..end();
+                    widened.push(Hit { span, ..hit });
+                }
             }
         }
-        lines
+        widened
     }
 
-    /// Known values, and shadows by their format: the process that made one may be long gone.
-    fn secrets(&self, text: &[u8]) -> Vec<Hit<'a>> {
+    /// The project's real values and their shadows, and any other shadow.
+    fn known_values(&self, text: &[u8]) -> Vec<Hit> {
         let rule = |kind| match kind {
             Kind::Real => self.rules.get("real-credential"),
             Kind::Shadow => self.rules.get("shadow-credential"),
         };
-        let mut hits: Vec<_> = (self.known.spans(text))
-            .map(|(name, kind, span)| Hit {
-                rule: rule(kind),
-                span,
-                variable: Some(name),
-            })
-            .collect();
-        if let Some(start) = SHADOW_PREFIX.find(text) {
-            let spans: Vec<_> = match SHADOW.get() {
-                Some(shadow) => shadow.find_iter(text).map(|found| found.range()).collect(),
-                None => Vec::from_iter(Some(start..start + 1)),
-            };
-            hits.extend(spans.into_iter().map(|span| Hit {
-                rule: rule(Kind::Shadow),
-                span,
-                variable: None,
-            }));
-        }
+        let known = self.known.find(text).map(|seen| Hit {
+            rule: rule(seen.kind),
+            span: seen.span,
+            variable: Some(seen.name.into()),
+        });
+        let shadows = encoded::shadows(text).into_iter().map(|span| Hit {
+            rule: rule(Kind::Shadow),
+            span,
+            variable: None,
+        });
+        let mut hits: Vec<_> = known.chain(shadows).collect();
+        hits.sort_by_key(|hit| (&hit.rule.id, hit.span.start, hit.variable.is_none()));
         hits
     }
+}
+
+/// One finding for each rule and line. A line that holds a credential gets only the first, which is
+/// the most exact.
+fn findings(hits: Vec<Hit>, text: &[u8]) -> Vec<Finding> {
+    let mut found = Vec::new();
+    let mut reported = HashMap::<_, Vec<Range<usize>>>::new();
+    let mut secret_lines: Vec<Range<usize>> = Vec::new();
+    for hit in hits {
+        let start = hit.span.start;
+        let lines = reported.entry(&hit.rule.id).or_default();
+        let is_in = |lines: &[Range<usize>]| lines.iter().any(|line| line.contains(&start));
+        let is_guess = hit.rule.credential && hit.rule.level == Verdict::Hold;
+        if lines.len() >= MAX_FINDINGS || is_in(lines) || is_guess && is_in(&secret_lines) {
+            continue;
+        }
+        let line = line_start(text, start)..line_end(text, start);
+        secret_lines.extend(hit.rule.credential.then(|| line.clone()));
+        lines.push(line);
+
+        let mut finding = hit.rule.finding(None);
+        finding.line = u32::try_from(text[..start].find_iter("\n").count() + 1).ok();
+        if let Some(name) = hit.variable {
+            if !is_guess {
+                finding.message += &format!(" It belongs to {name}.");
+            }
+            if hit.rule.id != "shadow-credential" {
+                finding.message += &format!(" {}", how_to_call_plain(&name));
+            }
+        }
+        found.push(finding);
+    }
+    found
 }
 
 fn matches(rule: &Rule, text: &[u8]) -> Vec<Range<usize>> {
     let Some(pattern) = rule.pattern.as_ref().and_then(LazyRegex::get) else {
         return Vec::from_iter(Some(0..text.len()));
     };
-    let is_innocent = |found: &[u8]| {
-        let value = || pattern.captures(found).and_then(|groups| groups.get(1));
-        (rule.unless.as_ref().and_then(LazyRegex::get)).is_some_and(|unless| unless.is_match(found))
-            || rule.random && value().is_some_and(|value| !looks_random(value.as_bytes()))
-    };
-    (pattern
+    let unless = rule.unless.as_ref().and_then(LazyRegex::get);
+    pattern
         .find_iter(text)
-        .filter(|found| !is_innocent(found.as_bytes())))
-    .map(|found| found.range())
-    .collect()
-}
-
-/// Generated keys go back and forth between letters and digits; names and phrases seldom do.
-fn looks_random(value: &[u8]) -> bool {
-    let switches = value.windows(2).filter(|pair| {
-        pair.iter().any(u8::is_ascii_digit) && pair.iter().any(u8::is_ascii_alphabetic)
-    });
-    switches.count() >= 5
+        .filter(|found| !unless.is_some_and(|unless| unless.is_match(found.as_bytes())))
+        .map(|found| found.range())
+        .collect()
 }

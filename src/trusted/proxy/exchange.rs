@@ -113,7 +113,7 @@ pub(super) async fn relay(
     let mut scrub =
         shared
             .scrubbers
-            .for_reply(&shared.vault, &origin.target.host, logins.clone())?;
+            .for_reply(&shared.vault, &origin.target.host, logins.clone());
     if scrub.is_some() {
         remove(&mut head.headers, &UNSEARCHABLE_HEADERS);
         head.headers.insert(
@@ -141,9 +141,9 @@ pub(super) async fn relay(
                 &shared.vault,
                 &origin.target.host,
                 [logins, quotable.clone()].concat(),
-            )? {
+            ) {
                 Some(scrub) => scrub,
-                None => Scrub::new([Table::new(quotable)?]),
+                None => Scrub::new([Table::new(quotable)]),
             },
         );
     }

@@ -15,7 +15,6 @@ mod policy;
 mod roots;
 mod rule;
 mod scrub;
-mod sieve;
 mod signing;
 mod swap;
 #[cfg(test)]

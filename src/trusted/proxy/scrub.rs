@@ -5,22 +5,21 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
-use aho_corasick::{AhoCorasick, MatchKind};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 use hyper::body::{Body, Frame};
 
-use super::denial::Stop;
 use super::lock;
-use super::sieve::Sieve;
-use super::swap::{json_escaped, url_encoded};
 use crate::domain::host::Host;
+use crate::trusted::detector::needles::Needles;
+use crate::trusted::detector::spellings;
+use crate::trusted::detector::unescape::{
+    MAX_GROWTH, Unescaped, find_in_any_reading, unfinished_escape,
+};
 use crate::trusted::secrets::Vault;
 
-/// A shorter run of base64 turns up by chance.
-const MIN_BASE64_LENGTH: usize = 8;
+/// A line is held back, as one of wrapped base64, only if it ends in this much of a value.
+const MIN_WRAPPED_START: usize = 8;
 
 /// What to look for, and what to put in its place.
 pub(super) type Pair = (Vec<u8>, Vec<u8>);
@@ -36,14 +35,14 @@ impl Scrubbers {
         vault: &Vault,
         host: &Host,
         logins: Vec<Pair>,
-    ) -> Result<Option<Scrub>, Stop> {
+    ) -> Option<Scrub> {
         let bound: Vec<_> = vault
             .secrets()
             .iter()
             .map(|secret| secret.belongs_to(host))
             .collect();
         if !bound.contains(&true) {
-            return Ok(None);
+            return None;
         }
         let mut tables = lock(&self.0);
         let table = match tables.get(&bound) {
@@ -58,98 +57,67 @@ impl Scrubbers {
                         secret.shadow(),
                     ))
                 });
-                let table = Table::new(pairs.flatten().collect())?;
+                let table = Table::new(pairs.flatten().collect());
                 tables.entry(bound).or_insert(table).clone()
             }
         };
         drop(tables);
-        let logins = (!logins.is_empty())
-            .then(|| Table::new(logins))
-            .transpose()?;
-        Ok(Some(Scrub::new(logins.into_iter().chain([table]))))
+        let logins = (!logins.is_empty()).then(|| Table::new(logins));
+        Some(Scrub::new(logins.into_iter().chain([table])))
     }
 }
 
-/// The forms in which a value is sent, and the usual ways of echoing them.
+/// Each spelling of a real value, with its shadow in the same encoding.
 pub(super) fn spellings(real: &str, shadow: &str) -> Vec<Pair> {
-    let (in_json, in_url) = (json_escaped(real), url_encoded(real));
-    let texts = [
-        real.to_owned(),
-        in_json.replace('/', r"\/"),
-        in_json,
-        in_url.replace("%20", "+"),
-        in_url.replace("%2F", "/"),
-        in_url,
-    ];
-    let mut pairs: Vec<Pair> = texts
-        .into_iter()
-        .map(|text| (text.into(), shadow.into()))
-        .collect();
-    // A Basic login may come back in a later reply, with the value at any of base64's three offsets.
-    for offset in 0..3 {
-        let run = base64_run(real, offset);
-        if run.len() >= MIN_BASE64_LENGTH {
-            let stand_in = base64_run(shadow, offset);
-            pairs.push((run.replace('/', r"\/").into(), stand_in.clone().into()));
-            pairs.push((run.into(), stand_in.into()));
-        }
-    }
-    pairs
-}
-
-/// The characters that depend on `value` alone when it is encoded after `offset` other bytes.
-fn base64_run(value: &str, offset: usize) -> String {
-    let encoded = STANDARD_NO_PAD.encode([&[0; 2][..offset], value.as_bytes()].concat());
-    let whole = (offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6;
-    encoded.get(whole).unwrap_or_default().to_owned()
+    let all = spellings::spellings(real.as_bytes()).into_iter();
+    all.map(|(encoding, text)| (text, encoding.encode(shadow.as_bytes())))
+        .collect()
 }
 
 pub(super) struct Table {
     /// Sorted, so that the start of a value can be found by bisection.
-    pairs: Vec<Pair>,
-    matcher: AhoCorasick,
-    sieve: Option<Sieve>,
+    sought: Needles,
+    replacements: Vec<Vec<u8>>,
+    /// Whether some value starts with a character that encoders escape.
+    may_start_escaped: bool,
 }
 
 impl Table {
-    pub fn new(mut pairs: Vec<Pair>) -> Result<Arc<Self>, Stop> {
+    pub fn new(mut pairs: Vec<Pair>) -> Arc<Self> {
         pairs.retain(|(sought, _)| !sought.is_empty());
         pairs.sort_by(|a, b| a.0.cmp(&b.0));
         pairs.dedup_by(|a, b| a.0 == b.0);
-        let matcher = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .build(pairs.iter().map(|(sought, _)| sought))
-            .map_err(|error| Stop::from_error(&error))?;
-        let sieve = Sieve::new(pairs.iter().map(|(sought, _)| sought.as_slice()));
-        Ok(Arc::new(Self {
-            pairs,
-            matcher,
-            sieve,
-        }))
+        let (sought, replacements): (Vec<_>, _) = pairs.into_iter().unzip();
+        Arc::new(Self {
+            may_start_escaped: sought.iter().any(|value| !value[0].is_ascii_alphanumeric()),
+            sought: Needles::new(sought),
+            replacements,
+        })
     }
 
     /// Returns the scrubbed start of `text`, and the end that a later chunk could turn into a value.
     /// Holding back only that much is what keeps an event stream prompt.
     fn scrub(&self, text: &Bytes, is_last: bool) -> (Bytes, Bytes) {
-        let undecided = |from| {
+        let undecided = |from: usize| {
             if is_last {
                 text.len()
             } else {
-                self.unfinished(text, from)
+                from + self.decided_length(&text[from..])
             }
         };
-        let (mut clean, mut done, mut end) = (Vec::new(), 0, undecided(0));
-        let is_clear = self.sieve.as_ref().is_some_and(|sieve| sieve.clears(text));
-        for hit in self
-            .matcher
-            .find_iter(if is_clear { &[] } else { &text[..] })
-        {
-            if hit.start() >= end {
+        let mut clean = Vec::new();
+        let mut done = 0;
+        let mut end = undecided(0);
+        for hit in find_in_any_reading(&self.sought, text) {
+            if hit.span.start >= end {
                 break;
             }
-            clean.extend_from_slice(&text[done..hit.start()]);
-            clean.extend_from_slice(&self.pairs[hit.pattern().as_usize()].1);
-            done = hit.end();
+            if hit.span.start < done {
+                continue;
+            }
+            clean.extend_from_slice(&text[done..hit.span.start]);
+            clean.extend_from_slice(&self.replacements[hit.value]);
+            done = hit.span.end;
             if done > end {
                 end = undecided(done);
             }
@@ -161,21 +129,33 @@ impl Table {
         (clean.into(), text.slice(end..))
     }
 
-    /// The first position, at or after `from`, where the rest of `text` is the start of a longer value.
-    fn unfinished(&self, text: &[u8], from: usize) -> usize {
-        let earliest = from.max(text.len().saturating_sub(self.matcher.max_pattern_len()));
-        let starts_a_value = |&position: &usize| {
-            let tail = &text[position..];
-            let next = self
-                .pairs
-                .partition_point(|(sought, _)| sought.as_slice() <= tail);
-            self.pairs
-                .get(next)
-                .is_some_and(|(sought, _)| sought.starts_with(tail))
+    /// How much of `text` no later chunk can make part of a value, escaped or not.
+    fn decided_length(&self, text: &[u8]) -> usize {
+        let start = text.len().saturating_sub(self.sought.longest() * MAX_GROWTH);
+        let tail = &text[start..];
+        let complete = &tail[..unfinished_escape(tail).unwrap_or(tail.len())];
+        let escaped = match Unescaped::of(complete) {
+            None => self.start_of_value(complete),
+            Some(unescaped) => self.start_of_value(&unescaped.bytes).and_then(|at| {
+                let span = unescaped.locate(at..unescaped.bytes.len());
+                let is_long = unescaped.bytes.len() - at >= MIN_WRAPPED_START;
+                (span.end == complete.len() || is_long).then_some(span.start)
+            }),
         };
-        (earliest..text.len())
-            .find(starts_a_value)
-            .unwrap_or(text.len())
+        let unfinished = self.may_start_escaped.then_some(complete.len());
+        let starts = [self.start_of_value(tail), escaped, unfinished];
+        start + starts.into_iter().flatten().min().unwrap_or(tail.len())
+    }
+
+    /// The first position at which the rest of `text` is the start of a longer value.
+    fn start_of_value(&self, text: &[u8]) -> Option<usize> {
+        let values = self.sought.values();
+        let earliest = text.len().saturating_sub(self.sought.longest());
+        (earliest..text.len()).find(|&position| {
+            let tail = &text[position..];
+            let next = values.partition_point(|value| value.as_slice() <= tail);
+            values.get(next).is_some_and(|value| value.starts_with(tail))
+        })
     }
 }
 
@@ -212,12 +192,9 @@ impl Scrub {
 
     pub fn headers(&self, headers: &mut HeaderMap) {
         for value in headers.values_mut() {
-            if self
-                .0
-                .iter()
-                .any(|(table, _)| table.matcher.is_match(value.as_bytes()))
-            {
-                *value = HeaderValue::from_maybe_shared(self.whole(value.as_bytes()))
+            let clean = self.whole(value.as_bytes());
+            if clean != value.as_bytes() {
+                *value = HeaderValue::from_maybe_shared(clean)
                     .unwrap_or(HeaderValue::from_static(""));
             }
         }

@@ -105,9 +105,10 @@ impl Wanted {
             .iter()
             .filter(|(one, _)| one.name == AWS_SECRET_KEY && !one.value.is_empty())
             .collect();
+        let rivals = Vec::from_iter(all.iter().filter(|one| one.name == AWS_SECRET_KEY));
         match namesakes
             .iter()
-            .find(|(one, _)| binding::obstacle(one, all, sources).is_none())
+            .find(|(one, _)| binding::obstacle(one, &rivals, sources).is_none())
         {
             _ if hosts.is_empty() => {}
             // It entered for real, so the sandbox signs for itself.

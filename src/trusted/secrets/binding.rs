@@ -14,14 +14,15 @@ enum Claim {
     Environment(u8),
 }
 
-/// Why no hosts may be given to this variable's value, if that is so.
+/// Why no hosts may be given to this variable's value, if that is so. `namesakes` are all the
+/// variables of its name.
 pub(super) fn obstacle(
     variable: &Variable,
-    all: &[Variable],
+    namesakes: &[&Variable],
     sources: &Sources,
 ) -> Option<&'static str> {
-    let namesakes = all.iter().filter(|one| one.name == variable.name);
-    let mut winners: Vec<_> = (namesakes.filter_map(|one| Some((claim(one)?, one)))).collect();
+    let claims = namesakes.iter().filter_map(|one| Some((claim(one)?, *one)));
+    let mut winners: Vec<_> = claims.collect();
     let best = winners.iter().map(|(claim, _)| *claim).max()?;
     winners.retain(|(claim, _)| *claim == best);
     if best == Claim::Weak && winners.iter().any(|(_, one)| one.value != variable.value) {
@@ -51,7 +52,7 @@ pub(super) fn obstacle(
 fn claim(variable: &Variable) -> Option<Claim> {
     Some(match variable.role {
         Role::Unused => return None,
-        Role::InFile(file) if !file.visible => return None,
+        Role::InFile(_) if !variable.is_loaded => return None,
         Role::AgentKey => Claim::Environment(u8::MAX),
         Role::AgentEnv => Claim::Environment(u8::MAX - 1),
         Role::ShadowEnv => Claim::Environment(1),

@@ -1,28 +1,26 @@
-//! Tells plain settings from secrets. A value passes only by looking harmless.
+//! Tells plain settings from secrets, by a variable's name and the looks of its value.
 
 use std::ops::Range;
 
-use super::{credentials, env_file, providers};
+use super::providers;
+use crate::trusted::detector::names::{Meaning, Name, is_listed};
+use crate::trusted::detector::references::without_references;
+use crate::trusted::detector::{self, assignments, values};
 use crate::trusted::known::MIN_KNOWN_LENGTH;
 
-/// These count anywhere in a name, as in `PGPASSWORD`.
-const SECRET_STEMS: &str = "SECRET PASSW PASSPHRASE PASSCODE TOKEN CREDENTIAL PRIVATE WEBHOOK \
-    MNEMONIC SIGNATURE PSWD PSSWD PASWD";
-/// These count at the end of a word, as in `APIKEY` and unlike `KEYBOARD`.
-const SECRET_ENDINGS: &str = "KEY KEYS PASS PWD PSW AUTH SALT";
-const SECRET_WORDS: &str = "PW PIN PAT PSK SK SIG JWT OTP TOTP SEED PEPPER COOKIE CREDS BEARER \
-    HOOK AUTHORIZATION CVV";
-/// A name that ends in `CODE` sounds secret, unless it has one of these.
-const PUBLIC_CODE_WORDS: &str = "COUNTRY LANGUAGE LANG LOCALE CURRENCY REGION STATE ZIP POSTAL AREA \
-    STATUS EXIT ERROR VERSION COLOR SOURCE";
-const QUANTITY_WORDS: &str = "MAX MIN PORT TTL TIMEOUT LENGTH ROUNDS LIMIT EXPIRY EXPIRES \
-    EXPIRATION LIFETIME MS SECONDS MINUTES HOURS DAYS";
-const ADDRESS_WORDS: &str = "URL URI ENDPOINT ISSUER";
-const SETTING_WORDS: &str = "HOST HOSTS HOSTNAME DOMAIN SERVER ADDR ADDRESS NAME TITLE USER \
-    USERNAME EMAIL FROM DB DATABASE SCHEMA TABLE QUEUE BUCKET REGION ZONE TZ TIMEZONE LANG LOCALE \
-    ENV ENVIRONMENT MODE LEVEL FORMAT DRIVER BACKEND PROVIDER MODULE MODEL VERSION PATH DIR FILE \
-    ROOT PREFIX IMAGE PROJECT DEBUG";
-const SWITCHES: &str = "TRUE FALSE YES NO ON OFF NULL NONE 0 1";
+const SWITCHES: &str = "TRUE FALSE YES NO ON OFF NULL NONE NIL UNDEFINED ENABLED DISABLED 0 1";
+/// What a name such as `SMTP_AUTH` is set to when it picks a method.
+const METHODS: &str = "BASIC BEARER DIGEST PLAIN LOGIN CRAM-MD5 NTLM JWT OAUTH OAUTH2 OIDC SAML LDAP \
+    TOKEN SESSION COOKIE PASSWORD TRUST MD5 SCRAM-SHA-256 IAM LOCAL REQUIRED OPTIONAL AUTO INCLUDE \
+    OMIT SAME-ORIGIN V2 V4 S3V4";
+/// A name that ends in one of these is of something public, even if a program generated its value.
+const IDENTIFIER_WORDS: &str = "ID IDS UUID GUID SHA SHA1 SHA256 COMMIT REV REVISION DIGEST CHECKSUM \
+    FINGERPRINT THUMBPRINT ARN IMAGE TAG VERSION RELEASE TENANT AUDIENCE ISSUER AUTHORITY ADDRESS SITEKEY \
+    REF PRODUCT PRICE PLAN ALPHABET CHARS CHARSET REGEX PATTERN";
+/// After one of these, a value of several parts is a label, though a part may be generated.
+const LABEL_WORDS: &str = "HOST HOSTS HOSTNAME DOMAIN SERVER ADDR NAME USER USERNAME EMAIL DB DATABASE \
+    TABLE QUEUE BUCKET MODEL PATH DIR FILE PROJECT CLASS ALGORITHM CIPHERS ENDPOINT";
+const LOGIN_WORDS: &str = "ADMIN LOGIN ACCOUNT USERS";
 
 pub(super) enum Class {
     Plain,
@@ -33,96 +31,148 @@ pub(super) enum Class {
     Password(Range<usize>),
 }
 
-pub(super) fn classify(name: &str, value: &str) -> (Class, &'static str) {
-    let name = name.to_ascii_uppercase();
-    let last_word = words(&name).next_back().unwrap_or_default();
-    if value.is_empty() || listed(SWITCHES, &value.to_ascii_uppercase()) {
-        return (Class::Plain, "empty or a switch");
-    }
-    if without_references(value).is_empty() {
+type Verdict = (Class, &'static str);
+
+pub(super) fn classify(name: &str, value: &str) -> Verdict {
+    let literal = without_references(value);
+    // Such as `Bearer ${TOKEN}`.
+    let is_start = value.starts_with(&literal) && literal.ends_with(['/', ':', ' ']) && !values::has_token(&literal) && !literal.contains('@');
+    if literal != value && (is_start || !literal.contains(char::is_alphanumeric)) {
         return (Class::Plain, "refers to another variable");
     }
-    if providers::prefix(value).is_some() && has_token(value) {
+    if literal.is_empty() || is_listed(SWITCHES, &literal.to_ascii_uppercase()) {
+        return (Class::Plain, "empty or a switch");
+    }
+    if providers::prefix(&literal).is_some() && values::has_token(&literal) {
         return (Class::Secret, "has a provider's token prefix");
     }
-    if let Some(class) = classify_url(&name, value) {
-        return class;
+    let name = Name::new(name);
+    if let Some(verdict) = classify_url(&name, value) {
+        return verdict;
     }
-    let value = &without_references(value);
-    let is_number = value.len() <= 10 && value.parse::<f64>().is_ok_and(f64::is_finite);
-    if sounds_secret(&name) {
-        return if is_number && words(&name).any(|word| listed(QUANTITY_WORDS, word)) {
-            (Class::Plain, "a quantity")
-        } else if is_path(value) || is_placeholder(value) {
+    if !detector::suspects(None, value.as_bytes()).is_empty() {
+        return (Class::Secret, "holds a credential");
+    }
+    if detector::is_published(value.as_bytes()) {
+        return (Class::Plain, "a published test key");
+    }
+    let is_number = literal.len() <= 12 && literal.replace('_', "").parse::<f64>().is_ok_and(f64::is_finite);
+    match name.meaning() {
+        Meaning::Harmless | Meaning::Other => by_looks(&name, value, &literal),
+        _ if is_number && name.names_a_quantity() => (Class::Plain, "a quantity"),
+        _ if values::is_path(&literal) => (Class::Plain, "a path"),
+        Meaning::Unclear if is_listed(METHODS, &literal.to_ascii_uppercase()) => {
+            (Class::Plain, "an ordinary setting")
+        }
+        _ if !name.ends_with_secret_word() && name.meaning() != Meaning::Unclear && literal.contains(' ') && !name.has("PASSPHRASE MNEMONIC PHRASE") => by_looks(&name, value, &literal),
+        _ if values::is_placeholder(&literal) && !values::is_generated(&literal) => {
             (Class::Doubtful, "the name sounds secret")
-        } else {
-            (Class::Secret, "the name sounds secret")
-        };
-    }
-    let is_setting = listed(SETTING_WORDS, last_word);
-    if is_number {
-        (Class::Plain, "a number")
-    } else if !is_wordy(value) {
-        let is_label =
-            is_setting && !value.contains(|c: char| !c.is_alphanumeric() && !"-_./".contains(c));
-        let class = if is_label && value.contains(['.', '/', '-']) {
-            Class::Doubtful
-        } else {
-            Class::Secret
-        };
-        (class, "might be a secret")
-    } else if is_setting || is_path(value) || value.len() < MIN_KNOWN_LENGTH {
-        (Class::Plain, "an ordinary setting")
-    } else {
-        (Class::Doubtful, "might be a secret")
+        }
+        _ => (Class::Secret, "the name sounds secret"),
     }
 }
 
+/// For a name that does not sound secret. `literal` is the value without its references.
+fn by_looks(name: &Name, value: &str, literal: &str) -> Verdict {
+    let is_public = name.ends_with(IDENTIFIER_WORDS) && !name.has("SESSION")
+        || name.meaning() == Meaning::Harmless && name.has("PUBLIC PUB PUBLISHABLE SITE GPG PGP KMS") && name.ends_with("KEY KEYS");
+    let is_label = name.ends_with(LABEL_WORDS) && literal.contains(['.', '/', '-', '_']) && !literal.contains(['+', '=']);
+    let has_login = has_secret_field(value) || is_login(name, literal);
+    let is_one_word = literal.chars().all(|c| c.is_ascii_alphanumeric());
+    let is_card_number = (13..=19).contains(&literal.len()) && literal.bytes().all(|b| b.is_ascii_digit()) && !name.names_a_quantity();
+    let is_password = values::is_strong(literal) && values::is_real_password(literal) && !literal.contains(['=', '/', '\\', '[', '{', '(', '"', ',', '%', ':']) && !literal.contains('.');
+    if has_login {
+        (Class::Secret, "holds a login")
+    } else if is_public || is_label {
+        (Class::Plain, "an id or a label")
+    } else if values::is_generated(literal) {
+        (Class::Secret, "looks generated")
+    } else if is_card_number || is_password || is_one_word && is_mixed_word(literal) && !name.ends_with(LABEL_WORDS) && name.meaning() == Meaning::Other {
+        (Class::Doubtful, "might be a secret")
+    } else {
+        (Class::Plain, "an ordinary setting")
+    }
+}
+
+/// Such as `abc123xyz`: too short to look generated, and too odd for a setting.
+fn is_mixed_word(word: &str) -> bool {
+    let switches = word.as_bytes().windows(2);
+    let switches = switches.filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
+    word.len() >= 8 && word.starts_with(char::is_alphabetic) && switches.count() >= 2
+}
+
+/// Whether a connection string, a list of options or JSON gives a secret a value.
+fn has_secret_field(value: &str) -> bool {
+    assignments::all(value.as_bytes()).iter().any(|field| {
+        let literal = without_references(field.value);
+        matches!(field.meaning, Meaning::Password | Meaning::Secret)
+            && (field.name.len() < value.len() && !value[..field.span.start].ends_with(' ') || value.contains(['=', ':']) || value.starts_with('-'))
+            && !literal.is_empty()
+            && !field.name.eq_ignore_ascii_case("key")
+            && !values::is_path(&literal)
+            && !detector::is_published(literal.as_bytes())
+            && !is_listed(SWITCHES, &literal.to_ascii_uppercase())
+            && !(literal.parse::<u32>().is_ok() && Name::new(field.name).names_a_quantity())
+    })
+}
+
+/// `user:password@host`, Oracle's `user/password@host`, or `user:password` under a name such as `ADMIN`.
+fn is_login(name: &Name, value: &str) -> bool {
+    let is_user = |text: &str| !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+    let (login, host) = value.rsplit_once('@').unwrap_or((value, ""));
+    let Some((user, password)) = login.split_once([':', '/']) else {
+        return false;
+    };
+    // An image's digest, a package's version and a mail address also follow `@`.
+    let is_host = host.starts_with(char::is_alphabetic) && !host.starts_with("sha256:") && !name.ends_with(IDENTIFIER_WORDS) && user != "mailto";
+    is_user(user) && !password.is_empty() && !password.contains([' ', '/', ',']) && (is_host || name.ends_with(LOGIN_WORDS))
+}
+
 /// Splits by hand: a URL parser would end the password at an unescaped `/` or `#`, and pass the rest.
-fn classify_url(name: &str, value: &str) -> Option<(Class, &'static str)> {
+fn classify_url(name: &Name, value: &str) -> Option<Verdict> {
     let (scheme, rest) = value.split_once("://")?;
     let is_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.:".contains(c);
-    if !scheme.chars().all(is_scheme) || has_token(scheme) {
+    if !scheme.chars().all(is_scheme) || values::is_generated(scheme) {
         return None;
     }
     let whole = Some((Class::Secret, "a URL that may hold a token"));
     // Oracle writes `user/password@host`. On the web, `host.name/package@1` is an ordinary path.
     let first = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let (host, port) = first.rsplit_once(':').unwrap_or((first, "0"));
     let starts_with_host = first.is_empty()
-        || (scheme.contains("http") && (first.contains('.') || first == "localhost"));
+        || (host.contains('.') || host == "localhost") && port.parse::<u16>().is_ok() && scheme.contains("http");
     let (login, location) = match rest.rsplit_once('@') {
-        Some((login, location)) if !login.contains(['/', '?', '#']) => (login, location),
-        Some((login, _)) if login.contains(':') || !starts_with_host => return whole,
+        Some((login, location)) if !without_references(login).contains(['/', '?', '#']) => (login, location),
+        Some((login, _)) if login.contains("://") || !starts_with_host => return whole,
         _ => ("", rest),
     };
     let end = location.find(['/', '?', '#', ';', ',', ' ']);
     let (server, tail) = location.split_at(end.unwrap_or(location.len()));
     // Host names are often random, so it is what follows one that is looked at.
     let after_host = server.trim_start_matches(|c: char| c.is_alphanumeric() || "-_.".contains(c));
-    let has_secret_parameter = (tail.split(['?', '&', ';', '#', ',', ' ']))
+    let has_secret_parameter = tail
+        .split(['?', '&', ';', '#', ',', ' '])
         .filter_map(|parameter| parameter.split_once('='))
-        .any(|(key, _)| sounds_secret(&key.to_ascii_uppercase()));
-    if has_secret_parameter || has_token(&without_references(&[after_host, tail].concat())) {
+        .any(|(key, value)| !matches!(classify(key, &value.replace("://", " ")).0, Class::Plain));
+    let path = without_references(&[after_host, tail].concat());
+    let has_token = path.split(['/', '?', '&', '=']).any(values::is_generated) && !name.has("ISSUER AUTHORITY JWKS AUDIENCE OIDC IMAGE");
+    if has_secret_parameter || has_token {
         return whole;
     }
 
-    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+    let (user, password) = split_login(login);
     let start = scheme.len() + "://".len();
     let has_password = !without_references(password).is_empty();
     let user_is_token = match without_references(user) {
         // Web services take a token as the user; databases have long generated user names.
-        name if has_password => scheme.contains("http") && has_token(&name),
+        name if has_password => scheme.contains("http") && values::has_token(&name),
         name if name.is_empty() => false,
         // Redis and NATS read a lone login as the password.
-        _ if scheme.starts_with("redis") || scheme.starts_with("nats") => true,
-        name => !is_wordy(&name) || name.len() >= MIN_KNOWN_LENGTH,
+        _ if scheme.starts_with("redis") || scheme.starts_with("nats") => password.is_empty(),
+        name => values::has_token(&name) || name.len() >= 2 * MIN_KNOWN_LENGTH,
     };
-    let is_address = words(name)
-        .next_back()
-        .is_some_and(|word| listed(ADDRESS_WORDS, word))
-        && !["SECRET", "PRIVATE", "HOOK"]
-            .iter()
-            .any(|stem| name.contains(stem));
+    let sounds_secret = matches!(name.meaning(), Meaning::Password | Meaning::Secret)
+        || name.has("WEBHOOK HOOK") && host.contains("hook");
     Some(match (user_is_token, has_password) {
         (true, true) => return whole,
         (true, false) => (
@@ -133,16 +183,16 @@ fn classify_url(name: &str, value: &str) -> Option<(Class, &'static str)> {
             let password = start + user.len() + 1..start + login.len();
             (Class::Password(password), "a URL with a password")
         }
-        _ if sounds_secret(name) && !is_address => {
-            let class = if tail.len() > 1 {
-                Class::Secret
-            } else {
-                Class::Doubtful
-            };
-            (class, "the name sounds secret")
-        }
+        _ if sounds_secret && tail.len() > 1 => (Class::Doubtful, "the name sounds secret"),
         _ => (Class::Plain, "a URL with no credentials"),
     })
+}
+
+/// Splits at the first colon that is not within a reference such as `${USER:-app}`.
+fn split_login(login: &str) -> (&str, &str) {
+    let mut colons = login.match_indices(':').map(|(at, _)| at);
+    let is_outside = |at: &usize| login[..*at].matches("${").count() <= login[..*at].matches('}').count();
+    colons.find(is_outside).map_or((login, ""), |at| (&login[..at], &login[at + 1..]))
 }
 
 /// The port of a database URL that points at this machine.
@@ -158,86 +208,4 @@ pub(super) fn local_port(value: &str) -> Option<u16> {
         _ => return None,
     };
     Some(url.port().unwrap_or(usual)).filter(|port| *port > 0 && host.is_loopback())
-}
-
-fn listed(list: &str, word: &str) -> bool {
-    list.split(' ').any(|entry| entry == word)
-}
-
-fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
-    (text.split(|c: char| !c.is_alphanumeric())).filter(|word| !word.is_empty())
-}
-
-fn without_references(value: &str) -> String {
-    env_file::expand(value, |name| credentials::is_name(name).then_some(""))
-}
-
-fn sounds_secret(name: &str) -> bool {
-    let is_code = words(name).next_back() == Some("CODE")
-        && !words(name).any(|word| listed(PUBLIC_CODE_WORDS, word));
-    is_code
-        || SECRET_STEMS.split(' ').any(|stem| name.contains(stem))
-        || words(name).any(|word| {
-            let word = word.trim_end_matches(|c: char| c.is_ascii_digit());
-            listed(SECRET_WORDS, word) || SECRET_ENDINGS.split(' ').any(|end| word.ends_with(end))
-        })
-}
-
-/// Something that a person would write: `east`, `MyApp`, `2024`, `4o`, `sqlite3`.
-fn is_word(word: &str) -> bool {
-    let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
-    let capitals = letters.chars().filter(|c| c.is_uppercase()).count();
-    let length = letters.chars().count();
-    let digits = word.len() - letters.len();
-    word.len() <= 4
-        || (length == 0 && digits <= 8)
-        || (letters.chars().all(char::is_alphabetic)
-            && length < MIN_KNOWN_LENGTH
-            && digits <= 2
-            && (capitals == length || capitals * 3 <= length + 1))
-}
-
-/// Whether some word in it looks generated rather than written.
-pub fn has_token(text: &str) -> bool {
-    words(text).any(|word| word.len() >= 8 && !is_word(word))
-}
-
-fn is_wordy(value: &str) -> bool {
-    let is_mixed =
-        |word: &&str| word.contains(char::is_numeric) && word.contains(char::is_alphabetic);
-    // `host:5432` is an address; `admin:swordfish` is a login.
-    let has_login = (value.split(':').skip(1)).any(|rest| {
-        !rest.starts_with(|c: char| c.is_ascii_digit() || "*/\\".contains(c)) || rest.contains('@')
-    });
-    // `scott/tiger@db` is one too, and `./node_modules/@scope` is not.
-    let has_oracle_login = value.split_once('@').is_some_and(|(login, _)| {
-        login.starts_with(char::is_alphanumeric) && login.contains('/') && !login.ends_with('/')
-    });
-    value
-        .chars()
-        .all(|c| c.is_alphanumeric() || !c.is_ascii() || " -_./\\:,@*~'".contains(c))
-        && words(value).all(is_word)
-        && words(value).filter(is_mixed).count() <= 2
-        && !has_login
-        && !has_oracle_login
-}
-
-fn is_path(value: &str) -> bool {
-    let has_extension =
-        (value.rsplit_once('.')).is_some_and(|(_, end)| listed("json pem key crt p12 txt", end));
-    (has_extension
-        || ["/", "./", "../", "~/"]
-            .iter()
-            .any(|start| value.starts_with(start)))
-        && is_wordy(value)
-}
-
-/// Text left over from `.env.example`, which must not make that file look like a leak.
-fn is_placeholder(value: &str) -> bool {
-    let value = value.to_ascii_uppercase();
-    words(&value).all(|word| word.chars().all(char::is_alphabetic))
-        && words(&value).any(|word| {
-            listed("YOUR CHANGE CHANGEME REPLACE PLACEHOLDER TODO", word)
-                || word.starts_with("XXXX")
-        })
 }

@@ -1,4 +1,4 @@
-//! `$FTL_HOME/credentials`: `NAME=VALUE` lines with no quoting, where the first of a name wins.
+//! `$FTL_HOME/credentials`: `NAME=VALUE` lines, where the first of a name wins.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
@@ -39,6 +39,9 @@ impl Credentials {
             let Some((name, value)) = split(text).filter(|(name, _)| is_name(name)) else {
                 return Err(SecretsError::CredentialsLine { path, line });
             };
+            let Some(value) = unquoted(value) else {
+                return Err(SecretsError::CredentialsLine { path, line });
+            };
             values.entry(name.into()).or_insert_with(|| value.into());
         }
         Ok(Self(values))
@@ -63,7 +66,10 @@ impl Credentials {
         if value.is_empty() || value.contains(['\n', '\r', '\0']) {
             return Err(SecretsError::BadValue { name: name.into() });
         }
-        rewrite(home, name, value).map_err(|cause| SecretsError::CredentialsFile {
+        let spellings = [value.into(), format!("'{value}'"), format!("\"{value}\"")];
+        let written = spellings.iter().find(|text| unquoted(text) == Some(value));
+        let written = written.ok_or_else(|| SecretsError::BadValue { name: name.into() })?;
+        rewrite(home, name, written).map_err(|cause| SecretsError::CredentialsFile {
             path: home.join(FILE_NAME),
             cause,
         })
@@ -82,7 +88,7 @@ impl Credentials {
     }
 }
 
-fn rewrite(home: &Path, name: &str, value: &str) -> io::Result<()> {
+fn rewrite(home: &Path, name: &str, written: &str) -> io::Result<()> {
     fs::create_dir_all(home)?;
     fs::set_permissions(home, Permissions::from_mode(0o700))?;
     // Two saves at once would each drop the other's line.
@@ -90,7 +96,7 @@ fn rewrite(home: &Path, name: &str, value: &str) -> io::Result<()> {
     folder.lock()?;
 
     let path = home.join(FILE_NAME);
-    let mut new_line = Some(format!("{name}={value}\n"));
+    let mut new_line = Some(format!("{name}={written}\n"));
     let mut content = String::new();
     for line in read(&path)?.lines() {
         if split(line).is_some_and(|(own, _)| own == name) {
@@ -119,10 +125,30 @@ fn read(path: &Path) -> io::Result<String> {
 }
 
 fn split(line: &str) -> Option<(&str, &str)> {
-    (line.split_once('=')).map(|(name, value)| (name.trim(), value.trim()))
+    let (name, value) = line.split_once('=')?;
+    let name = name.trim();
+    let name = name.strip_prefix("export ").unwrap_or(name);
+    Some((name.trim_start(), value.trim()))
 }
 
-pub(super) fn is_name(name: &str) -> bool {
+/// A value without its quotes and its comment. Nothing within the quotes is an escape. None if a
+/// quote is never closed.
+fn unquoted(written: &str) -> Option<&str> {
+    let Some(quote) = written.chars().next().filter(|first| "\"'".contains(*first)) else {
+        let mut signs = written.match_indices('#').map(|(at, _)| at);
+        let comment = signs.find(|&at| written[..at].ends_with([' ', '\t']));
+        return Some(written[..comment.unwrap_or(written.len())].trim_end());
+    };
+    let inner = &written[1..];
+    let is_end = |&at: &usize| {
+        let after = inner[at + 1..].trim_start();
+        after.is_empty() || after.starts_with('#')
+    };
+    let end = inner.match_indices(quote).map(|(at, _)| at).find(is_end)?;
+    Some(&inner[..end])
+}
+
+fn is_name(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

@@ -1,80 +1,218 @@
-//! Reads env files into pairs, and writes pairs back. Comments never survive: they hold old keys.
-
-use std::collections::HashMap;
+//! Reads an env file line by line, so that one bad line does not hide the values on the others.
 
 use dotenv::{EnvLoader, EnvSequence, ParseErrorKind};
 
-use super::{EnvFile, SecretsError, classify};
 use crate::domain::text;
+use crate::trusted::detector::values;
 
-/// The file's variables in the order written. `$` is never expanded.
-pub(super) fn parse(file: &EnvFile) -> Result<Vec<(String, String)>, SecretsError> {
-    let refuse = |line, problem| SecretsError::EnvLine {
-        path: file.path.clone(),
-        line,
-        problem,
-    };
-    let content = text::decode(&file.content)
+/// Stands for the name of a value on a line that has none.
+const NO_NAME: &str = "UNNAMED";
+
+/// What an env file holds. `$` is never expanded.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// In the order written.
+    pub entries: Vec<Entry>,
+    /// Every line, for writing the file again.
+    pub lines: Vec<Line>,
+    /// The first line that programs read in different ways, and what is wrong with it.
+    pub problem: Option<(usize, &'static str)>,
+    /// What may be a name and a value on such lines.
+    pub guesses: Vec<(String, String)>,
+}
+
+/// One line, or the several lines of a quoted value.
+#[derive(Default)]
+pub(super) struct Line {
+    pub code: Code,
+    /// Its comment, with the `#` and the spaces before that. For a line that cannot be parsed, all of it.
+    pub remark: String,
+}
+
+/// What stands before a line's comment.
+#[derive(Default)]
+pub(super) enum Code {
+    #[default]
+    Nothing,
+    /// A name alone, which Docker takes to mean the caller's value.
+    Name(String),
+    /// The next of the file's `entries`.
+    Entry,
+}
+
+/// One variable.
+pub(super) struct Entry {
+    pub name: String,
+    pub value: String,
+    /// Its lines as they were written, without a comment.
+    pub written: String,
+}
+
+pub(super) fn parse(content: &[u8]) -> Contents {
+    let text = text::decode(content)
         .replace("\r\n", "\n")
         .replace('\r', "\n");
-    let loader = EnvLoader::with_reader(content.as_bytes()).sequence(EnvSequence::InputOnly);
-    // The parser's own message quotes the line, secret and all.
-    let values = (loader.substitution(false).load()).map_err(|error| match error {
-        dotenv::Error::Parse(error, _) => refuse(error.line(), explain(error.kind())),
-        _ => refuse(1, "this cannot be read as an env file"),
-    })?;
+    let mut contents = Contents::default();
+    let mut rest = text.as_str();
+    let mut number = 1;
+    // Without this, each quote that is never closed would be searched for to the end of the file.
+    let mut unclosed = Vec::new();
+    while !rest.is_empty() {
+        let line = rest.lines().next().unwrap_or_default();
+        let length = contents.read(rest, line, &mut unclosed).unwrap_or_else(|problem| {
+            contents.problem.get_or_insert((number, problem));
+            contents.guesses.extend(guesses(line));
+            contents.lines.push(Line { code: Code::Nothing, remark: line.into() });
+            line.len()
+        });
+        number += 1 + rest[..length].matches('\n').count();
+        rest = rest.get(length + 1..).unwrap_or_default();
+    }
+    contents
+}
 
-    // The parser returns a map, but readers that expand `${NAME}` depend on the order.
-    let mut written = HashMap::new();
-    for (number, line) in (1..).zip(content.lines()) {
-        if let Some((left, right)) = line.split_once('=')
-            && !left.contains('#')
-            && let Some(name) = left.split_whitespace().next_back()
+impl Contents {
+    /// Reads what starts at `line`, the first of `text`. Returns its length without the last line break.
+    fn read(&mut self, text: &str, line: &str, unclosed: &mut Vec<char>) -> Result<usize, &'static str> {
+        let code = before_comment(line);
+        let Some((left, right)) = code.split_once('=') else {
+            let name = name_in(code);
+            if !name.is_empty() && (!is_name(name) || values::has_token(name) || name.contains(char::is_lowercase) && !name.contains('_')) {
+                return Err("expected NAME=VALUE (a value of several lines needs quotes)");
+            }
+            let written = code.trim_end();
+            self.lines.push(Line {
+                code: if name.is_empty() { Code::Nothing } else { Code::Name(written.into()) },
+                remark: line[written.len()..].into(),
+            });
+            return Ok(line.len());
+        };
+        let value_start = code.len() - right.trim_start().len();
+        let mut end = code.trim_end().len();
+        let mut length = line.len();
+        if let Some(quote @ ('"' | '\'')) = text[value_start..].chars().next() {
+            let closing = (!unclosed.contains(&quote)).then(|| closing_quote(text, value_start, quote));
+            let Some(closing) = closing.flatten() else {
+                unclosed.extend((!unclosed.contains(&quote)).then_some(quote));
+                return Err("a quote is opened and never closed");
+            };
+            end = closing + 1;
+            let after = text[end..].lines().next().unwrap_or_default();
+            length = end + after.len();
+            if !before_comment(after).trim().is_empty() {
+                return Err("text follows the closing quote");
+            }
+        }
+        let written = &text[..end];
+        let entry = Entry {
+            name: name_in(left).into(),
+            value: value_of(written)?,
+            written: written.into(),
+        };
+        if let Some(problem) = ambiguity(&entry, right) {
+            return Err(problem);
+        }
+        self.entries.push(entry);
+        self.lines.push(Line { code: Code::Entry, remark: text[end..length].into() });
+        Ok(length)
+    }
+}
+
+/// `#` starts a comment at the start of a line, or after a space.
+fn before_comment(line: &str) -> &str {
+    let mut signs = line.match_indices('#').map(|(at, _)| at);
+    let start = signs.find(|&at| at == 0 || line[..at].ends_with([' ', '\t']));
+    &line[..start.unwrap_or(line.len())]
+}
+
+fn name_in(left: &str) -> &str {
+    let left = left.trim();
+    match left.split_once([' ', '\t']) {
+        Some(("export", name)) => name.trim_start(),
+        _ => left,
+    }
+}
+
+fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+}
+
+fn closing_quote(text: &str, opening: usize, quote: char) -> Option<usize> {
+    let mut letters = text[opening + 1..].char_indices();
+    while let Some((at, letter)) = letters.next() {
+        if letter == quote {
+            return Some(opening + 1 + at);
+        } else if letter == '\\' && quote == '"' {
+            letters.next();
+        }
+    }
+    None
+}
+
+/// The parser's own message would quote the line, secret and all.
+fn value_of(written: &str) -> Result<String, &'static str> {
+    let loader = EnvLoader::with_reader(written.as_bytes()).sequence(EnvSequence::InputOnly);
+    match loader.substitution(false).load() {
+        Ok(pairs) => Ok(pairs.values().next().cloned().unwrap_or_default()),
+        Err(dotenv::Error::Parse(error, _))
+            if matches!(
+                error.kind(),
+                ParseErrorKind::InvalidKeyCharacter(_) | ParseErrorKind::InvalidValueCharacter(_)
+            ) =>
         {
-            written.insert(name, (number, right));
+            Err("there is a control character (save the file as UTF-8)")
         }
-    }
-    let place = |name: &str| written.get(name).copied().unwrap_or((1, ""));
-    let mut pairs: Vec<_> = (values.iter())
-        .map(|(name, value)| (name.clone(), value.clone()))
-        .collect();
-    pairs.sort_by_cached_key(|(name, _)| (place(name).0, name.clone()));
-
-    for (name, value) in &pairs {
-        let (line, raw) = place(name);
-        if let Some(problem) = ambiguity(name, value, raw) {
-            return Err(refuse(line, problem));
-        }
-    }
-    Ok(pairs)
-}
-
-fn explain(kind: &ParseErrorKind) -> &'static str {
-    match kind {
-        ParseErrorKind::UnterminatedQuote(_) => "a quote is opened and never closed",
-        ParseErrorKind::TrailingCharacters => "text follows the closing quote",
-        ParseErrorKind::InvalidKeyCharacter(_) | ParseErrorKind::InvalidValueCharacter(_) => {
-            "there is a control character (save the file as UTF-8)"
-        }
-        _ => "expected NAME=VALUE (a value of several lines needs quotes)",
+        Err(_) => Err("expected NAME=VALUE (a value of several lines needs quotes)"),
     }
 }
 
-fn ambiguity(name: &str, value: &str, raw: &str) -> Option<&'static str> {
-    let is_name = (name.chars()).all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+fn ambiguity(Entry { name, value, written }: &Entry, after_sign: &str) -> Option<&'static str> {
     // The last line of wrapped base64 reads as a name, and names enter the sandbox.
-    let is_base64_tail = matches!(value, "" | "=")
+    let is_base64_tail = matches!(value.as_str(), "" | "=")
         && !name.contains('_')
         && name.contains(char::is_lowercase)
-        && classify::has_token(name);
-    if name.contains(char::REPLACEMENT_CHARACTER) || value.contains(char::REPLACEMENT_CHARACTER) {
+        && values::has_token(name);
+    if written.contains(char::REPLACEMENT_CHARACTER) {
         Some("this is not UTF-8 (save the file as UTF-8)")
-    } else if !is_name || is_base64_tail {
+    } else if !is_name(name) || is_base64_tail {
         Some("this does not start with a name (a value of several lines needs quotes)")
-    } else if value.is_empty() && raw.starts_with('#') && !raw[1..].starts_with(' ') {
+    } else if after_sign.starts_with('#') && !after_sign[1..].trim().is_empty() && !after_sign.starts_with("# ") {
         Some("`=#` starts a value for some programs and a comment for others (add quotes)")
     } else {
         None
+    }
+}
+
+/// The values that some program might read on a line which cannot be parsed.
+fn guesses(line: &str) -> Vec<(String, String)> {
+    let is_padding = |c: char| c.is_whitespace() || "\"'`".contains(c);
+    let named = line
+        .split_once(['=', ':'])
+        .map(|(left, right)| (left.split_whitespace().next_back().unwrap_or_default().trim_matches(is_padding), right))
+        .filter(|(name, _)| is_name(name) && !values::is_generated(name));
+    let (name, right) = named.unwrap_or((NO_NAME, line));
+    let right = right.trim_matches(is_padding);
+    let words = right.split(is_padding).map(|word| word.trim_start_matches('#'));
+    let first = words.clone().next();
+    let generated = words.filter(|word| values::is_generated(word));
+    let mut values = Vec::from_iter([right].into_iter().chain(first).chain(generated));
+    values.dedup();
+    values.iter().map(|value| (name.into(), (*value).into())).collect()
+}
+
+impl Entry {
+    /// Its line with another value, in the same quotes if that is safe.
+    pub fn with_value(&self, value: &str) -> String {
+        let is_literal = |text: &str| !text.contains(['\\', '\n', '"', '\'']);
+        let (left, right) = self.written.split_once('=').unwrap_or_default();
+        let old = right.trim_start().trim_matches(['"', '\'']);
+        if value == self.value {
+            self.written.clone()
+        } else if old == self.value && is_literal(value) {
+            format!("{left}={}", right.replacen(old, value, 1))
+        } else {
+            render(&self.name, value).trim_end().into()
+        }
     }
 }
 
@@ -89,17 +227,4 @@ pub(super) fn render(name: &str, value: &str) -> String {
         let escaped = value.replace('\\', r"\\").replace('"', "\\\"");
         format!("{name}=\"{}\"\n", escaped.replace('\r', r"\r"))
     }
-}
-
-/// Replaces each `${NAME}` that `lookup` knows.
-pub(super) fn expand<'a>(value: &str, lookup: impl Fn(&str) -> Option<&'a str>) -> String {
-    let mut pieces = value.split("${");
-    let mut expanded = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        match (piece.split_once('}')).and_then(|(name, rest)| Some([lookup(name)?, rest])) {
-            Some(known) => expanded.extend(known),
-            None => expanded.extend(["${", piece]),
-        }
-    }
-    expanded
 }

@@ -61,12 +61,7 @@ impl Fetched {
                 );
             }
         }
-        let file = EnvFile {
-            path: RepoPath::new(".env")?,
-            content: Vec::new(),
-            tracked: false,
-            visible: true,
-        };
+        let file = EnvFile::new(RepoPath::new(".env")?, Vec::new());
         Ok(Self { file, variables })
     }
 

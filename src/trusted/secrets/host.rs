@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::variables::{Role, gather};
-use super::{Credentials, Extras, SecretsError, Sources};
+use super::{Credentials, Extras, SecretsError, Sources, project_files};
 
 /// Once one of these is exported or saved, its value is searched for and never enters a sandbox.
 pub(super) const HOST_CREDENTIALS: [&str; 16] = [
@@ -55,7 +55,8 @@ impl Credential {
 
     /// The key that `sources.agent` describes, by the rules for an agent's own.
     pub fn of_model(sources: &Sources, extras: &Extras) -> Result<Option<Self>, SecretsError> {
-        let all = match gather(sources, extras, &mut Vec::new()) {
+        let files = project_files::read(sources, extras);
+        let all = match gather(&files, sources, extras, &mut Vec::new()) {
             Err(SecretsError::NoAgentKey { .. } | SecretsError::SubscriptionToken) => {
                 return Ok(None);
             }

@@ -7,8 +7,10 @@ mod binding;
 mod classify;
 mod credentials;
 mod env_file;
+mod environment;
 mod fetched;
 mod host;
+mod project_files;
 mod providers;
 mod secret;
 mod setting;
@@ -25,13 +27,13 @@ use serde::Serialize;
 
 pub(in crate::trusted) use self::aws::AwsGrant;
 pub use self::aws::{AWS_KEY_ID, AWS_SECRET_KEY, AwsKeys, BEDROCK_TOKEN};
-pub use self::classify::has_token;
 pub use self::credentials::{Credentials, proper_name};
 pub use self::fetched::Fetched;
 pub use self::host::Credential;
 pub(in crate::trusted) use self::secret::Secret;
 pub use self::setting::{Place, SecretSetting};
 pub use self::vault::Vault;
+pub use super::detector::values::has_token;
 use crate::domain::host::{Host, HostPattern};
 use crate::domain::path::{PathError, RepoPath};
 
@@ -69,13 +71,7 @@ pub enum SecretsError {
          once references are filled in; shorten it, or list the file in .ftlignore"
     )]
     EnvironmentFull { name: String, file: String },
-    #[error("{path}, line {line}: {problem}; fix the line, or list the file in .ftlignore")]
-    EnvLine {
-        path: RepoPath,
-        line: usize,
-        problem: &'static str,
-    },
-    #[error("{}, line {line}: expected NAME=VALUE; fix or remove the line", path.display())]
+    #[error("{}, line {line}: expected NAME=VALUE, with any quote closed; fix or remove the line", path.display())]
     CredentialsLine { path: PathBuf, line: usize },
     #[error("cannot use {}: {cause}; check its owner and permissions", path.display())]
     CredentialsFile { path: PathBuf, cause: io::Error },
@@ -102,17 +98,35 @@ pub enum SecretsError {
     Path(#[from] PathError),
     #[error("the system gave no random bytes for a shadow ({0}); try again")]
     Random(#[from] getrandom::Error),
-    #[error("the secrets are too large to search for; move big values out of the env files")]
-    TooLarge(#[from] aho_corasick::BuildError),
 }
 
+/// One of the project's env files, as it was read.
 pub struct EnvFile {
     pub path: RepoPath,
     pub content: Vec<u8>,
+    /// What HEAD holds of this file and of the example env files beside it. Whatever is written
+    /// there is public.
+    pub committed: String,
+    /// Why `content` is not all of the file, which then stays out.
+    pub unread: Option<&'static str>,
     pub tracked: bool,
     /// False when .ftlignore matches it or it is not checked out: its secrets are known and may
     /// supply the agent's key, but nothing else of it enters the sandbox.
     pub visible: bool,
+}
+
+impl EnvFile {
+    /// An untracked file that may enter the sandbox.
+    pub fn new(path: RepoPath, content: Vec<u8>) -> Self {
+        Self {
+            path,
+            content,
+            committed: String::new(),
+            unread: None,
+            tracked: false,
+            visible: true,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -138,7 +152,7 @@ pub struct Sources<'a> {
     pub agent_variables: &'a [&'a str],
 }
 
-/// What only some vaults have.
+/// The optional inputs of a vault.
 #[derive(Default)]
 pub struct Extras<'a> {
     /// A task's id. With it, each of the task's vaults has the same shadows.
@@ -146,6 +160,8 @@ pub struct Extras<'a> {
     pub fetched: Option<&'a Fetched>,
     /// More values that stay on the host, and are only looked for.
     pub stored_elsewhere: &'a [Credential],
+    /// Whether the values in env files stay out of the sandbox's environment.
+    pub exports_nothing: bool,
 }
 
 /// What became of one variable, without its value.

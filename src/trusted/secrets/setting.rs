@@ -16,6 +16,9 @@ pub struct SecretSetting {
     pub shape: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pass: Option<bool>,
+    /// Overrules FTL's own guess at whether the value is a secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<bool>,
 }
 
 /// A part of a request where a shadow is swapped, besides the authentication headers.

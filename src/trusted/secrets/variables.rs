@@ -1,21 +1,12 @@
-//! Where variables come from, and which of them wins a name in the sandbox's environment.
-
-use std::cell::Cell;
-use std::collections::BTreeMap;
+//! Where variables come from, and whether each is a secret.
 
 use super::classify::{self, Class};
 use super::credentials::proper_name;
 use super::host::HOST_CREDENTIALS;
-use super::{AgentKey, EnvFile, Extras, SecretsError, Sources, env_file, fetched};
-
-/// An env file sets these for its own program. In the environment they would redirect the agent
-/// or cut the sandbox off from the proxy.
-const RESERVED: &str = "PATH HOME LD_PRELOAD LD_LIBRARY_PATH HTTP_PROXY HTTPS_PROXY ALL_PROXY \
-    NO_PROXY SSL_CERT_FILE SSL_CERT_DIR ANTHROPIC_BASE_URL OPENAI_BASE_URL OPENAI_API_BASE";
-
-/// Linux starts no program with a longer variable.
-const MAX_VALUE_BYTES: usize = 128 << 10;
-const MAX_ENVIRONMENT_BYTES: usize = 1 << 20;
+use super::project_files::ProjectFile;
+use super::{AgentKey, EnvFile, Extras, SecretsError, Sources, fetched};
+use crate::trusted::detector::references::without_references;
+use crate::trusted::detector::{self, values};
 
 #[derive(Clone, Copy)]
 pub(super) enum Role<'a> {
@@ -32,9 +23,54 @@ pub(super) struct Variable<'a> {
     pub value: String,
     pub source: String,
     pub role: Role<'a>,
+    /// How an env file writes it.
+    pub written: Option<&'a str>,
+    /// What the repository has made public of env files such as its own.
+    pub committed: &'a str,
+    /// False where a program in the sandbox does not get this value from its file: the file stays
+    /// out, or a later line sets the name again.
+    pub is_loaded: bool,
 }
 
-impl Variable<'_> {
+impl<'a> Variable<'a> {
+    pub fn new(name: &str, value: &str, source: &str, role: Role<'a>) -> Self {
+        Self {
+            name: name.into(),
+            value: value.into(),
+            source: source.into(),
+            role,
+            written: None,
+            committed: "",
+            is_loaded: true,
+        }
+    }
+
+    /// The values to search other files for.
+    pub fn sought_values(&self, class: &Class) -> Vec<String> {
+        match class {
+            Class::Secret => {
+                let value = &self.value;
+                let inner = detector::suspects(None, value.as_bytes()).into_iter();
+                let inner = inner.filter_map(|suspect| value.get(suspect.span));
+                let literal = without_references(value);
+                let items = literal.split([',', ' ']).filter(|item| values::is_generated(item) && !item.contains('"'));
+                let all = [value.as_str()].into_iter().chain(inner).chain(items);
+                all.map(String::from).collect()
+            }
+            Class::Password(part) if !self.is_public(&self.value[part.clone()]) => {
+                let password = &self.value[part.clone()];
+                vec![password.into(), unescape(password)]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether `part` is a default that the repository gives everyone. A generated value may have
+    /// been committed by mistake, and so is never taken for one.
+    fn is_public(&self, part: &str) -> bool {
+        !values::is_generated(part) && (values::is_placeholder(part) || self.committed.contains(part))
+    }
+
     /// Whether it was exported or saved, rather than found in the project.
     pub fn is_the_hosts(&self) -> bool {
         !matches!(self.role, Role::InFile(_))
@@ -42,23 +78,20 @@ impl Variable<'_> {
     }
 }
 
-/// Whether fetched secrets take the place of this file.
-pub(super) fn is_replaced(file: &EnvFile, extras: &Extras) -> bool {
-    extras.fetched.is_some() && precedence(file) == Some(2)
+/// Clients decode a URL's password before they send it.
+pub(super) fn unescape(password: &str) -> String {
+    let decoded = percent_encoding::percent_decode_str(password);
+    decoded.decode_utf8_lossy().into_owned()
 }
 
 /// Every variable from every source, the agent's key first.
 pub(super) fn gather<'a>(
+    files: &'a [ProjectFile<'a>],
     sources: &Sources<'a>,
     extras: &Extras<'a>,
     notices: &mut Vec<String>,
 ) -> Result<Vec<Variable<'a>>, SecretsError> {
-    let variable = |name: &str, value: &str, source: &str, role| Variable {
-        name: name.into(),
-        value: value.into(),
-        source: source.into(),
-        role,
-    };
+    let variable = Variable::new;
     let exported = |name: &str, role| {
         let value = sources
             .host_env
@@ -80,25 +113,7 @@ pub(super) fn gather<'a>(
         ))
     };
 
-    let mut all = Vec::new();
-    for file in sources.env_files {
-        let is_replaced = is_replaced(file, extras);
-        let role = if is_replaced {
-            Role::Unused
-        } else {
-            Role::InFile(file)
-        };
-        match env_file::parse(file) {
-            Ok(pairs) => all.extend(
-                (pairs.iter()).map(|(name, value)| variable(name, value, &file.path.to_string(), role)),
-            ),
-            Err(SecretsError::EnvLine { path, line, problem }) if !file.visible || is_replaced => notices.push(format!(
-                "{path}, line {line}: {problem}. The file stays out, but copies of its secrets cannot be recognised."
-            )),
-            Err(error) => return Err(error),
-        }
-    }
-
+    let mut all = Vec::from_iter(files.iter().flat_map(ProjectFile::variables));
     if let Some(store) = extras.fetched {
         if store.iter().next().is_none() {
             notices.push("Secrets Manager has no text secret under `secrets_manager_prefix`, and .env is not used.".into());
@@ -207,24 +222,23 @@ fn refuse_gateway_key(
 }
 
 /// The value's own looks, unless the user or its use says that it is a secret.
-pub(super) fn judge(
-    Variable {
-        name,
-        value,
-        role,
-        source,
-    }: &Variable,
-    sources: &Sources,
-    extras: &Extras,
-) -> (Class, &'static str) {
-    let (class, reason) = classify::classify(name, value);
+pub(super) fn judge(variable: &Variable, sources: &Sources, extras: &Extras) -> (Class, &'static str) {
+    let Variable { name, value, role, source, .. } = variable;
+    let (class, reason) = match classify::classify(name, value) {
+        (Class::Secret, reason) if !variable.committed.is_empty() && variable.is_public(value) => (Class::Doubtful, reason),
+        verdict => verdict,
+    };
     let setting = sources.settings.get(name);
+    let said_secret = setting.and_then(|setting| setting.secret);
+    let is_ftls_own = is_agent_key(name, sources) || variable.is_the_hosts() && HOST_CREDENTIALS.contains(&name.as_str());
     let has_hosts = setting.is_some_and(|setting| !setting.hosts.is_empty());
     let is_forced = setting.is_some_and(|setting| setting.pass == Some(false));
     match class {
         _ if value.is_empty() => (class, reason),
         _ if matches!(role, Role::AgentKey) => (Class::Secret, "the agent's key"),
+        _ if said_secret == Some(false) && !is_ftls_own => (Class::Plain, "`secret` is false"),
         Class::Password(_) | Class::Secret => (class, reason),
+        _ if said_secret == Some(true) => (Class::Secret, "`secret` is true"),
         _ if has_hosts => (Class::Secret, "`secrets` gives it hosts"),
         _ if is_forced => (Class::Secret, "`pass` is false"),
         _ if source == fetched::SOURCE
@@ -238,76 +252,6 @@ pub(super) fn judge(
         _ if sources.shadow_env.contains(name) => (Class::Secret, "`shadow_env` lists it"),
         _ => (class, reason),
     }
-}
-
-pub(super) fn environment(
-    inside: &[(&Variable, String)],
-    sources: &Sources,
-) -> Result<BTreeMap<String, String>, SecretsError> {
-    let is_reserved = |name: &str| {
-        RESERVED
-            .split(' ')
-            .any(|own| own.eq_ignore_ascii_case(name))
-    };
-    let mut ranked = Vec::new();
-    for (variable, value) in inside {
-        let name = &variable.name;
-        let rank = match variable.role {
-            Role::AgentKey => u8::MAX,
-            // Beside the chosen key, the agent might prefer another one that is never swapped.
-            _ if sources
-                .agent
-                .is_some_and(|agent| agent.variables.contains(name)) =>
-            {
-                continue;
-            }
-            Role::AgentEnv => u8::MAX - 1,
-            Role::InFile(file) if !is_reserved(name) && !value.is_empty() => match precedence(file)
-            {
-                // A variable outranks every file, so `.env.production` must not speak for `.env.test`.
-                Some(1) if *value == variable.value => continue,
-                Some(1)
-                    if inside
-                        .iter()
-                        .any(|(other, own)| other.name == *name && own != value) =>
-                {
-                    continue;
-                }
-                Some(rank) => rank,
-                None => continue,
-            },
-            Role::InFile(file) if !is_reserved(name) && precedence(file) > Some(1) => 0,
-            Role::ShadowEnv => 1,
-            Role::InFile(_) | Role::Unused => continue,
-        };
-        ranked.push((rank, variable, value));
-    }
-    ranked.sort_by_key(|(rank, ..)| *rank);
-
-    // References are filled in from what the sandbox has anyway, never from the host.
-    let mut environment = BTreeMap::<String, String>::new();
-    let mut total = 0;
-    for (_, variable, value) in ranked {
-        let mut value = value.clone();
-        if let Role::InFile(_) = variable.role {
-            // Each line can multiply the one before, so filling in stops at the limit.
-            let filled = Cell::new(0);
-            value = env_file::expand(&value, |name| {
-                let known = environment.get(name)?;
-                let before = filled.replace(filled.get() + known.len());
-                (before <= MAX_VALUE_BYTES).then_some(known.as_str())
-            });
-            total += value.len();
-            if value.len() > MAX_VALUE_BYTES || total > MAX_ENVIRONMENT_BYTES {
-                return Err(SecretsError::EnvironmentFull {
-                    name: variable.name.clone(),
-                    file: variable.source.clone(),
-                });
-            }
-        }
-        environment.insert(variable.name.clone(), value);
-    }
-    Ok(environment)
 }
 
 /// Which of the root's env files wins. Nested ones take no part.

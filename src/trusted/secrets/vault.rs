@@ -1,27 +1,40 @@
 //! Works out what the sandbox gets in place of each variable.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
-use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
 
 use super::aws::{self, AWS_SECRET_KEY, AwsGrant, BEDROCK_TOKEN, is_signing_key};
 use super::classify::{self, Class};
 use super::host::HOST_CREDENTIALS;
 use super::secret::{self, Secret};
-use super::variables::{Role, Variable, environment, gather, is_agent_key, is_replaced, judge};
+use super::variables::{Role, Variable, gather, is_agent_key, judge, unescape};
 use super::{
-    Decision, Extras, Place, SecretsError, Sources, Treatment, binding, env_file, providers,
+    Decision, Extras, Place, SecretsError, Sources, Treatment, binding, env_file, environment,
+    project_files, providers,
 };
 use crate::domain::host::{Host, HostPattern};
 use crate::domain::path::RepoPath;
-use crate::trusted::known::{Kind, KnownSecrets, MIN_KNOWN_LENGTH};
+use crate::trusted::known::{Kind, KnownSecrets, MIN_KNOWN_LENGTH, is_distinctive};
 
+/// All the variables of a vault, with what is looked up for each of them.
+struct Lookup<'a> {
+    sources: &'a Sources<'a>,
+    all: &'a [Variable<'a>],
+    by_name: HashMap<&'a str, Vec<&'a Variable<'a>>>,
+}
+
+/// A project's secrets, and what a sandbox gets in their place.
 #[derive(Default)]
 pub struct Vault {
     seed: String,
     secrets: Vec<Secret>,
+    /// The positions in `secrets` of each name's values.
+    secrets_by_name: HashMap<String, Vec<usize>>,
+    /// A digest of each secret value, and whether it enters the sandbox.
+    exposure: BTreeMap<String, bool>,
     aws_grants: Vec<AwsGrant>,
     hosts: Vec<HostPattern>,
     environment: BTreeMap<String, String>,
@@ -71,68 +84,115 @@ impl Vault {
             seed,
             ..Self::default()
         };
-        let variables = gather(sources, extras, &mut vault.notices)?;
+        let files = project_files::read(sources, extras);
+        let variables = gather(&files, sources, extras, &mut vault.notices)?;
         let classes: Vec<_> = variables
             .iter()
             .map(|one| judge(one, sources, extras))
             .collect();
+        vault.learn(&variables, &classes, sources);
 
-        let mut reals = Vec::new();
-        for (Variable { name, value, .. }, (class, _)) in variables.iter().zip(&classes) {
-            match class {
-                Class::Secret => reals.push((name.as_str(), value.clone())),
-                Class::Password(part) => {
-                    reals.push((name, value[part.clone()].to_owned()));
-                    reals.push((name, unescape(&value[part.clone()])));
-                }
-                Class::Plain | Class::Doubtful => {}
+        let mut lookup = Lookup {
+            sources,
+            all: &variables,
+            by_name: HashMap::new(),
+        };
+        let mut doubtful_sources = HashSet::new();
+        for (variable, (class, _)) in variables.iter().zip(&classes) {
+            lookup.by_name.entry(&variable.name).or_default().push(variable);
+            if !matches!(class, Class::Plain) {
+                doubtful_sources.insert(variable.source.as_str());
             }
         }
-        reals.sort();
-        reals.dedup();
+        let mut hidden = HashMap::new();
+        for file in &files {
+            let is_plain = !doubtful_sources.contains(file.source.as_str());
+            let reason = file.reason_to_hide(is_plain, &vault.known);
+            vault.notices.extend(file.notice(reason.is_some()));
+            hidden.extend(reason.map(|reason| (file.source.as_str(), reason)));
+        }
 
         let mut inside = Vec::new();
         for (variable, class) in variables.iter().zip(classes) {
-            if let Some(value) = vault.admit(variable, class, &reals, &variables, sources) {
-                inside.push((variable, value));
-            }
+            let is_in_file = matches!(variable.role, Role::InFile(_));
+            let hidden = hidden.get(variable.source.as_str()).filter(|_| is_in_file);
+            let seen = vault.admit(variable, class, hidden.copied(), &lookup);
+            inside.extend(seen.map(|value| (variable, value)));
         }
-        vault.environment = environment(&inside, sources)?;
+        vault.environment = environment::build(&inside, sources, extras, &mut vault.notices)?;
         let (seed, notices) = (&vault.seed, &mut vault.notices);
         let wanted = aws::Wanted::by(&inside, &variables, sources, bedrock, notices)?;
         vault.aws_grants = wanted.grant(seed, &mut vault.environment);
-        let own =
-            (sources.env_files.iter()).filter(|file| file.visible && !is_replaced(file, extras));
-        for file in own.chain(extras.fetched.map(|fetched| &fetched.file)) {
-            let lines = (inside.iter())
-                .filter(|(one, _)| matches!(one.role, Role::InFile(own) if own.path == file.path))
-                .map(|(one, value)| env_file::render(&one.name, value));
-            vault
-                .files
-                .push((file.path.clone(), lines.collect::<String>().into()));
+        let mut by_source = HashMap::<_, Vec<_>>::new();
+        for (variable, value) in &inside {
+            if let Role::InFile(_) = variable.role {
+                by_source.entry(variable.source.as_str()).or_default().push((*variable, value.as_str()));
+            }
+        }
+        for file in files.iter().filter(|file| !hidden.contains_key(file.source.as_str())) {
+            let seen = by_source.remove(file.source.as_str()).unwrap_or_default();
+            let content = file.for_sandbox(&seen, &vault.known);
+            vault.files.push((file.file.path.clone(), content));
+        }
+        if let Some(fetched) = extras.fetched {
+            let seen = by_source.remove(super::fetched::SOURCE).unwrap_or_default();
+            let lines = seen.iter().map(|(one, value)| env_file::render(&one.name, value));
+            vault.files.push((fetched.file.path.clone(), String::from_iter(lines).into()));
         }
         for (name, setting) in sources.settings {
             vault.hosts.extend(setting.hosts.iter().cloned());
             let is_signed =
                 !vault.aws_grants.is_empty() && (is_signing_key(name) || name == BEDROCK_TOKEN);
-            if !is_signed && !inside.iter().any(|(one, _)| one.name == *name) {
+            // A name in a source file can be called plain too.
+            let is_plain = setting.secret == Some(false);
+            if !is_signed && !is_plain && !inside.iter().any(|(one, _)| one.name == *name) {
                 vault.notices.push(format!(
                     "`secrets` names {name}, which is not set: put it in .env, or list it in `shadow_env`."
                 ));
             }
         }
 
-        vault.lower_cased = (reals.iter())
-            .filter(|(_, value)| value.len() >= MIN_KNOWN_LENGTH)
-            .map(|(_, value)| value.to_ascii_lowercase().into())
-            .collect();
-        let reals = (reals.iter()).map(|(name, value)| (*name, Kind::Real, value.as_bytes()));
-        let shadows = (vault.secrets.iter())
-            .map(|secret| (secret.name.as_str(), Kind::Shadow, secret.shadow.as_bytes()));
-        vault.known = KnownSecrets::new(reals.chain(shadows))?;
+        let shadows = vault.secrets.iter();
+        vault.known.set_shadows(shadows.map(|secret| (secret.name.as_str(), secret.shadow.as_bytes())));
         vault.notices.sort();
         vault.notices.dedup();
         Ok(vault)
+    }
+
+    /// Notes which values are to be searched for, and which the user has called plain.
+    fn learn(&mut self, variables: &[Variable], classes: &[(Class, &str)], sources: &Sources) {
+        let mut reals = Vec::new();
+        let mut plain_values = Vec::new();
+        let is_called_plain = |name: &String| sources.settings.get(name).is_some_and(|own| own.secret == Some(false));
+        for (variable, (class, _)) in variables.iter().zip(classes) {
+            let values = variable.sought_values(class).into_iter();
+            reals.extend(values.map(|value| (variable.name.as_str(), value)));
+            if matches!(class, Class::Plain) && is_called_plain(&variable.name) {
+                plain_values.push(variable.value.clone());
+            }
+        }
+        reals.sort();
+        reals.dedup();
+        self.lower_cased = reals
+            .iter()
+            .filter(|(_, value)| value.len() >= MIN_KNOWN_LENGTH)
+            .map(|(_, value)| value.to_ascii_lowercase().into())
+            .collect();
+        let reals = reals.iter().map(|(name, value)| (*name, Kind::Real, value.as_bytes()));
+        let plain_names = sources.settings.keys().filter(|name| is_called_plain(name));
+        self.known = KnownSecrets::new(reals).with_plain(plain_names.cloned(), plain_values);
+    }
+
+    /// Digests of the values that enter the sandbox although they are not plain. They can be
+    /// compared among the vaults of one task.
+    pub fn passed_digests(&self) -> impl Iterator<Item = &str> {
+        let passed = self.exposure.iter().filter(|(_, enters)| **enters);
+        passed.map(|(digest, _)| digest.as_str())
+    }
+
+    /// Whether `digest`, which `passed_digests` once gave, is of a value that now has a shadow.
+    pub fn is_now_shadowed(&self, digest: &str) -> bool {
+        self.exposure.get(digest) == Some(&false)
     }
 
     /// For the sandbox: shadows and plain settings.
@@ -140,7 +200,7 @@ impl Vault {
         self.environment.clone().into_iter().collect()
     }
 
-    /// Each visible env file, rewritten from its parsed pairs.
+    /// Each env file that enters the sandbox, with its shadows.
     pub fn files(&self) -> Vec<(RepoPath, Vec<u8>)> {
         self.files.clone()
     }
@@ -186,48 +246,49 @@ impl Vault {
         (self.lower_cased.iter()).any(|real| name.contains(real.expose_secret()))
     }
 
-    /// Records the decision about one variable, and returns what the sandbox sees of it.
+    /// Records the decision about one variable, and returns what the sandbox sees of it. `hidden`
+    /// says why its file stays out, if it does.
     fn admit(
         &mut self,
         variable: &Variable,
         (class, reason): (Class, &'static str),
-        reals: &[(&str, String)],
-        all: &[Variable],
-        sources: &Sources,
+        hidden: Option<&'static str>,
+        lookup: &Lookup,
     ) -> Option<String> {
         let Variable {
             name, value, role, ..
         } = variable;
-        let holds = |text: &str, real: &str| real.len() >= MIN_KNOWN_LENGTH && text.contains(real);
-        let holds_secret = |text: &str| reals.iter().any(|(_, real)| holds(text, real));
-        let holds_agent_key = is_agent_key(name, sources)
-            || (reals.iter())
-                .any(|(owner, real)| is_agent_key(owner, sources) && holds(value, real));
-        let holds_host_credential = all.iter().any(|one| {
-            matches!(one.role, Role::Unused)
-                && one.is_the_hosts()
-                && HOST_CREDENTIALS.contains(&one.name.as_str())
-                && holds(value, one.value.trim())
-        });
+        let sources = lookup.sources;
+        let known = self.known.clone();
+        let holds_secret = |text: &str| known.holds_real_value(text.as_bytes());
+        let holds_agent_key = || {
+            is_agent_key(name, sources)
+                || known.find(value.as_bytes()).any(|seen| is_agent_key(seen.name, sources))
+        };
+        let holds_host_credential = || {
+            let named = HOST_CREDENTIALS.iter().filter_map(|name| lookup.by_name.get(name));
+            named.flatten().any(|one| {
+                matches!(one.role, Role::Unused)
+                    && one.is_the_hosts()
+                    && one.value.len() >= MIN_KNOWN_LENGTH
+                    && value.contains(one.value.trim())
+            })
+        };
         let pass = sources.settings.get(name).and_then(|setting| setting.pass);
         let asked_to_pass = pass.unwrap_or(matches!(role, Role::AgentEnv));
         let whole = 0..value.len();
 
         let (treatment, reason, part) = match (role, class) {
             (Role::Unused, _) => return None,
-            (Role::InFile(file), _) if !file.visible => (
-                Treatment::Hidden,
-                ".ftlignore lists the file, or it is not checked out",
-                None,
-            ),
+            _ if let Some(why) = hidden => (Treatment::Hidden, why, None),
             _ if value.is_empty() => (Treatment::Plain, reason, None),
-            _ if asked_to_pass && holds_agent_key => {
+            _ if asked_to_pass && holds_agent_key() => {
                 self.notices.push(format!(
                     "{name} holds an agent's key, so it is shadowed whatever the settings say."
                 ));
                 (Treatment::Shadowed, "an agent's key", Some(whole))
             }
-            _ if asked_to_pass && holds_host_credential => {
+            _ if asked_to_pass && holds_host_credential() => {
                 self.notices.push(format!(
                     "{name} holds a credential that FTL itself uses, so it is shadowed whatever the settings say; `ftl allow --secret {name} HOST` makes it work for a host."
                 ));
@@ -273,9 +334,13 @@ impl Vault {
             is_unbindable: false,
             local_port: classify::local_port(value),
         };
+        if treatment != Treatment::Plain {
+            let digest = hex::encode(Sha256::digest(format!("{} {value}", self.seed)));
+            *self.exposure.entry(digest).or_default() |= treatment == Treatment::Passed;
+        }
         if let Some(part) = part {
-            let obstacle = binding::obstacle(variable, all, sources);
-            let secret = self.secret_for(variable, &part, obstacle.is_none(), reals, sources);
+            let obstacle = binding::obstacle(variable, &lookup.by_name[name.as_str()], sources);
+            let secret = self.secret_for(variable, &part, obstacle.is_none(), sources);
             inside.replace_range(part, &secret.shadow);
             decision.hosts.clone_from(&secret.hosts);
             if is_signing_key(name) && obstacle.is_none() {
@@ -291,7 +356,7 @@ impl Vault {
                     obstacle
                 };
             } else if secret.hosts.is_empty() && treatment == Treatment::Shadowed {
-                let neighbours = all.iter().filter(|other| other.source == variable.source);
+                let neighbours = lookup.all.iter().filter(|other| other.source == variable.source);
                 let neighbours = neighbours.map(|other| other.value.as_str());
                 decision.suggested_hosts = providers::suggest(name, value, neighbours);
             }
@@ -308,7 +373,6 @@ impl Vault {
         }: &Variable,
         part: &Range<usize>,
         is_bindable: bool,
-        reals: &[(&str, String)],
         sources: &Sources,
     ) -> &Secret {
         let mut setting = sources.settings.get(name).cloned().unwrap_or_default();
@@ -328,15 +392,13 @@ impl Vault {
                 && (secret.is_agents
                     || (secret.real.expose_secret() == real && secret.hosts == setting.hosts))
         };
-        if let Some(index) = self.secrets.iter().position(is_same) {
+        let namesakes = self.secrets_by_name.entry(name.clone()).or_default();
+        if let Some(&index) = namesakes.iter().find(|&&index| is_same(&self.secrets[index])) {
             return &self.secrets[index];
         }
 
-        let ordinal = self
-            .secrets
-            .iter()
-            .filter(|other| other.name == *name)
-            .count();
+        let ordinal = namesakes.len();
+        namesakes.push(self.secrets.len());
         let shadow = match setting
             .shape
             .then(|| secret::shaped_shadow(name, &real, ordinal))
@@ -359,8 +421,7 @@ impl Vault {
         let index = self.secrets.len();
         self.secrets.push(Secret {
             name: name.clone(),
-            distinctive: real.len() >= MIN_KNOWN_LENGTH
-                && reals.iter().any(|(_, own)| *own == real),
+            distinctive: is_distinctive(real.as_bytes()) && self.known.holds_real_value(real.as_bytes()),
             is_agents: matches!(role, Role::AgentKey),
             real: real.into(),
             shadow,
@@ -369,11 +430,4 @@ impl Vault {
         });
         &self.secrets[index]
     }
-}
-
-/// Clients decode a URL's password before they send it.
-fn unescape(password: &str) -> String {
-    percent_decode_str(password)
-        .decode_utf8_lossy()
-        .into_owned()
 }

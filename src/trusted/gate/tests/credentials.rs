@@ -13,8 +13,7 @@ fn project() -> Case {
     let mut project = case();
     let values = [("DB", Kind::Real, REAL), ("PAY", Kind::Shadow, SHAPED)];
     project.context.known =
-        KnownSecrets::new(values.map(|(name, kind, value)| (name, kind, value.as_bytes())))
-            .unwrap();
+        KnownSecrets::new(values.map(|(name, kind, value)| (name, kind, value.as_bytes())));
     project
 }
 
@@ -67,7 +66,7 @@ fn a_secret_of_many_lines_is_found_when_only_its_end_is_new() {
     let start = "a line of the value\n".repeat(200);
     let value = format!("{start}the end");
     let mut project = case();
-    project.context.known = KnownSecrets::new([("PEM", Kind::Real, value.as_bytes())]).unwrap();
+    project.context.known = KnownSecrets::new([("PEM", Kind::Real, value.as_bytes())]);
     project
         .has("a", file(start))
         .put("a", file(value))

@@ -114,7 +114,7 @@ fn however_a_reply_is_split_it_is_scrubbed_as_if_whole() {
             |length| Vec::from_iter((0..random.usize(1..length)).map(|_| random.u8(b'a'..=b'c')));
         let pairs: Vec<_> = (b'X'..=b'Z').map(|mark| (text(7), vec![mark])).collect();
         let reply = text(80);
-        let mut scrub = Scrub::new([Table::new(pairs.clone()).unwrap()]);
+        let mut scrub = Scrub::new([Table::new(pairs.clone())]);
         let mut streamed = Vec::new();
         for chunk in reply.chunks(random.usize(1..9)) {
             streamed.extend(scrub.push(Bytes::copy_from_slice(chunk), false));
@@ -131,7 +131,7 @@ fn however_a_reply_is_split_it_is_scrubbed_as_if_whole() {
 
 #[test]
 fn a_login_stored_earlier_is_scrubbed_at_any_base64_offset() {
-    let scrub = Scrub::new([Table::new(spellings(REAL, "a-shadow-of-some-length")).unwrap()]);
+    let scrub = Scrub::new([Table::new(spellings(REAL, "a-shadow-of-some-length"))]);
     for user in ["", "a", "ab"] {
         let login = STANDARD.encode(format!("{user}:{REAL}"));
         assert!(!scrub.whole(login.as_bytes()).contains_str(&login[8..16]));

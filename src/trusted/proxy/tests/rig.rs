@@ -227,12 +227,7 @@ impl Setup {
         let content = format!("API_KEY='{REAL}'").into();
         let api_hosts = [&["api.test"], &self.other_hosts[..]].concat();
         let vault = Vault::open(&Sources {
-            env_files: &[EnvFile {
-                path: RepoPath::new(".env").unwrap(),
-                content,
-                tracked: false,
-                visible: true,
-            }],
+            env_files: &[EnvFile::new(RepoPath::new(".env").unwrap(), content)],
             host_env: &host_env,
             credentials: &Credentials::default(),
             settings: &serde_json::from_value(json!({

@@ -36,7 +36,7 @@ fn masking_covers_each_encoding_and_keeps_the_lines() {
         ("KEY", Kind::Real, real.as_bytes()),
         ("KEY", Kind::Shadow, shadow.as_bytes()),
     ];
-    let known = KnownSecrets::new(values).unwrap();
+    let known = KnownSecrets::new(values);
     assert_eq!(
         known.mask(&format!("é{real}é{real}")),
         "é[secret KEY]\né[secret KEY]\n"

@@ -1,5 +1,6 @@
 mod binding;
 mod host;
+mod labelled;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -31,12 +32,8 @@ impl Project {
     }
 
     fn file(mut self, path: &str, content: impl Into<Vec<u8>>) -> Self {
-        self.files.push(EnvFile {
-            path: RepoPath::new(path).unwrap(),
-            content: content.into(),
-            tracked: false,
-            visible: true,
-        });
+        let path = RepoPath::new(path).unwrap();
+        self.files.push(EnvFile::new(path, content.into()));
         self
     }
 
@@ -113,7 +110,10 @@ fn model_key(vault: &Vault) -> Option<&str> {
 }
 
 fn parse(content: impl Into<Vec<u8>>) -> Vec<(String, String)> {
-    env_file::parse(&Project::with_env(content).files[0]).unwrap()
+    let contents = env_file::parse(&content.into());
+    assert_eq!(contents.problem, None);
+    let entries = contents.entries.into_iter();
+    entries.map(|entry| (entry.name, entry.value)).collect()
 }
 
 #[test]
@@ -164,13 +164,68 @@ fn an_ambiguous_line_is_named_by_number_and_never_quoted() {
         format!("{TOKEN}=="),
         format!("{TOKEN}+/x=1"),
     ] {
-        let message = Project::with_env(format!("A=1\n{line}\n")).error();
-        assert!(
-            message.starts_with(".env, line 2: ") && !message.contains(TOKEN),
-            "{message}"
-        );
+        let vault = Project::with_env(format!("A=1\n{line}\nLAST_KEY={OTHER}\n")).open();
+        let output = output(&vault);
+        assert!(vault.notices()[0].starts_with(".env, line 2: "), "{output}");
+        assert!(!output.contains(TOKEN) && vault.files().is_empty() && env(&vault).is_empty(), "{output}");
+        assert!(vault.known().holds_real_value(OTHER.as_bytes()), "{line}");
+        assert!(vault.known().holds_real_value(line.as_bytes()), "{line}");
     }
-    assert!(Project::with_env(b"A=caf\xe9").error().contains("UTF-8"));
+    assert!(Project::with_env(b"A=caf\xe9").open().notices()[0].contains("UTF-8"));
+}
+
+#[test]
+fn a_file_with_no_secret_enters_byte_for_byte_even_if_it_is_malformed() {
+    for text in [
+        "\u{feff}# Ports\r\n\r\nexport PORT = 3000 # web\r\nURL=$HOST/x\r\nBUILD_NUMBER\r\n",
+        "OPTION_A: 1\nINVALID LINE\n",
+    ] {
+        assert_eq!(Project::with_env(text).open().files()[0].1, text.as_bytes());
+    }
+}
+
+#[test]
+fn a_file_with_a_secret_keeps_its_other_lines_and_its_committed_comments() {
+    let text = format!("# Payments\n# was swordfish\n\nexport PAY_KEY=\"{TOKEN}\" # live\nURL=$HOST/x\nCI\n");
+    let mut project = Project::with_env(text);
+    project.files[0].committed = "# Payments\nPAY_KEY=\n".into();
+    let vault = project.open();
+    let shadow = &env(&vault)["PAY_KEY"];
+    let expected = format!("# Payments\n\nexport PAY_KEY=\"{shadow}\"\nURL=$HOST/x\nCI\n");
+    assert_eq!(String::from_utf8_lossy(&vault.files()[0].1), expected);
+}
+
+#[test]
+fn a_default_from_the_example_file_is_not_searched_for_unless_it_looks_generated() {
+    let text = format!("A_SECRET=super-duper-secret-phrase\nB_SECRET={TOKEN}\nDB=postgres://a:Heron!Marsh62@db\n");
+    let mut project = Project::with_env(text.clone());
+    let is_known = |project: &Project, text: &str| project.open().known().holds_real_value(text.as_bytes());
+    assert!(is_known(&project, "super-duper-secret-phrase") && is_known(&project, "Heron!Marsh62"));
+    project.files[0].committed = text;
+    assert!(!is_known(&project, "super-duper-secret-phrase Heron!Marsh62"));
+    assert!(is_known(&project, TOKEN) && !output(&project.open()).contains("duper"));
+}
+
+#[test]
+fn the_user_can_call_any_value_plain_but_an_agents_key() {
+    let vault = Project::with_env(format!("MAP_KEY={TOKEN}\n{KEY}={OTHER}"))
+        .settings(json!({"MAP_KEY": {"secret": false}, KEY: {"secret": false}}))
+        .open();
+    assert_eq!(env(&vault)["MAP_KEY"], TOKEN);
+    let source = format!("api_token = '{TOKEN}'");
+    assert_eq!(vault.known().mask(&source), source);
+    assert!(!output(&vault).contains(OTHER));
+}
+
+#[test]
+fn a_name_that_the_files_disagree_on_is_not_exported() {
+    let vault = Project::with_env("DB=dev\nURL=pg://${DB}\nSAME=1\nMAIL=smtp\nPORT=1\nBLANK=\nKEPT=new")
+        .file(".env.test", "DB=test\nSAME=1\nMAIL=")
+        .file(".env.local", "BLANK=filled")
+        .file(".env.bak", "KEPT=old")
+        .file("api/.env", "PORT=2")
+        .open();
+    assert_eq!(json!(env(&vault)), json!({"BLANK": "filled", "KEPT": "new", "SAME": "1"}));
 }
 
 #[test]
@@ -242,11 +297,8 @@ fn only_real_secrets_are_looked_for_in_other_files() {
         ordinary[0], ordinary[1], ordinary[2]
     ))
     .open();
-    assert!(
-        env(&vault)
-            .values()
-            .all(|value| value.starts_with("ftl_shadow_"))
-    );
+    let shadowed = env(&vault).into_iter().filter(|(_, value)| value.starts_with("ftl_shadow_"));
+    assert_eq!(Vec::from_iter(shadowed.map(|(name, _)| name)), ["API_KEY", "X"]);
     assert!(
         !vault
             .known()
@@ -289,7 +341,7 @@ fn a_secret_is_not_let_in_under_another_name_or_in_a_comment() {
 #[test]
 fn each_file_keeps_its_place_and_the_root_fills_the_environment() {
     let mut project = Project::with_env(format!(
-        "PORT=1\nA_KEY={TOKEN}\nSELF=http://localhost:${{PORT}}\nWHO=${{USER}}\nPATH=/x\nMODE=a"
+        "PORT=1\nA_KEY={TOKEN}\nSELF=http://localhost:${{PORT}}\nWHO=${{USER}}\nPATH=/x"
     ))
     .file(".env.local", "MODE=b")
     .file(
@@ -304,11 +356,11 @@ fn each_file_keeps_its_place_and_the_root_fills_the_environment() {
     let env = env(&vault);
     assert_eq!(
         Vec::from_iter(env.keys()),
-        ["A_KEY", "B_KEY", "MODE", "PORT", "SELF", "WHO"]
+        ["A_KEY", "B_KEY", "MODE", "PORT", "SELF"]
     );
     assert_eq!(
-        [&env["MODE"], &env["SELF"], &env["WHO"]],
-        ["b", "http://localhost:1", "${USER}"]
+        [&env["MODE"], &env["SELF"]],
+        ["b", "http://localhost:1"]
     );
     let files = vault.files();
     assert_eq!(files.len(), 4);
@@ -453,6 +505,22 @@ fn saving_a_credential_keeps_the_rest_of_the_file_and_makes_it_private() {
 }
 
 #[test]
+fn credentials_may_be_quoted_exported_and_commented() {
+    let home = tempfile::tempdir().unwrap();
+    let text = "A=\"x y\" # note\nexport B='x#y'\nC=x#y # note\n";
+    fs::write(home.path().join("credentials"), text).unwrap();
+    let odd = ["'x'", "x #y", "\"x", "x' #y"];
+    for (number, value) in odd.iter().enumerate() {
+        Credentials::save(home.path(), &format!("D{number}"), value).unwrap();
+    }
+    let saved = Credentials::load(home.path()).unwrap();
+    let values = Vec::from_iter(saved.iter().map(|(_, value)| value));
+    assert_eq!(values, [&["x y", "x#y", "x#y"], &odd[..]].concat());
+    fs::write(home.path().join("credentials"), "A=\"x\n").unwrap();
+    assert!(Credentials::load(home.path()).is_err());
+}
+
+#[test]
 fn a_lone_login_in_a_url_is_a_token_unless_it_is_plainly_a_name() {
     let vault = Project::with_env(format!(
         "A=nats://{TOKEN}@mq.test:4222\nB=redis://swordfish@cache.test\nC=wss://{OTHER}@feed.test\n\
@@ -488,7 +556,8 @@ fn a_wildcard_is_suggested_only_as_the_projects_own_host() {
 fn lone_carriage_returns_end_lines_and_symbols_are_ordinary_text() {
     let content = "PORT=3000\rAPP_NAME='My\u{a0}App ✅'\rDEBUG=true\r";
     let files = Project::with_env(content).open().files();
-    assert_eq!(files[0].1, content.replace('\r', "\n").as_bytes());
+    assert_eq!(files[0].1, content.as_bytes());
+    assert_eq!(parse(content).len(), 3);
 
     let home = tempfile::tempdir().unwrap();
     fs::write(home.path().join("credentials"), "# mine\rA=1\rB=2\r").unwrap();

@@ -1,0 +1,137 @@
+//! Recognises credentials by their formats, which `hooks-policy/credential-formats.toml` lists.
+
+use std::ops::Range;
+use std::sync::{LazyLock, OnceLock};
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use bstr::ByteSlice;
+use regex::bytes::{Regex, RegexBuilder};
+use serde::Deserialize;
+
+use super::references::without_references;
+use super::{Suspect, values};
+use crate::trusted::known::SHADOW_PREFIX;
+
+const SOURCE: &str = include_str!("../../../hooks-policy/credential-formats.toml");
+/// How far past a match the end of a key of many lines may be.
+const MAX_KEY_BYTES: usize = 16 << 10;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Formats {
+    published: Vec<String>,
+    pub(super) format: Vec<Format>,
+    #[serde(skip)]
+    keywords: Option<AhoCorasick>,
+    /// For each keyword, the position of its format.
+    #[serde(skip)]
+    owners: Vec<usize>,
+}
+
+/// The data file explains each field.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Format {
+    pub(super) rule: String,
+    keywords: Vec<String>,
+    pattern: String,
+    until: Option<String>,
+    #[serde(default)]
+    password: bool,
+    /// Compiled on first use: most texts need none.
+    #[serde(skip)]
+    compiled: OnceLock<Option<Regex>>,
+}
+
+/// None if the data is broken, which a test rules out.
+pub(super) fn formats() -> Option<&'static Formats> {
+    static FORMATS: LazyLock<Option<Formats>> = LazyLock::new(|| {
+        let mut formats: Formats = toml::from_str(SOURCE).ok()?;
+        let mut keywords = Vec::new();
+        for (position, format) in formats.format.iter().enumerate() {
+            keywords.extend(&format.keywords);
+            formats.owners.resize(keywords.len(), position);
+        }
+        let finder = AhoCorasick::builder()
+            .ascii_case_insensitive(true)
+            // The bytes that it takes for rare are common in hashes.
+            .prefilter(false)
+            .kind(Some(AhoCorasickKind::DFA))
+            .build(keywords);
+        formats.keywords = Some(finder.ok()?);
+        Some(formats)
+    });
+    FORMATS.as_ref()
+}
+
+/// Whether the text holds a test key that its maker publishes.
+pub fn is_published(text: &[u8]) -> bool {
+    let mut keys = formats().into_iter().flat_map(|formats| &formats.published);
+    keys.any(|key| text.contains_str(key))
+}
+
+/// In the order of the formats. With broken data, the whole text is suspect.
+pub(super) fn find(text: &[u8]) -> Vec<Suspect> {
+    let suspect = |rule, span| Suspect {
+        rule,
+        name: None,
+        span,
+    };
+    let Some(formats) = formats() else {
+        return vec![suspect("unknown", 0..text.len())];
+    };
+    let mut is_prompted = vec![false; formats.format.len()];
+    if let Some(finder) = &formats.keywords {
+        for keyword in finder.find_overlapping_iter(text) {
+            is_prompted[formats.owners[keyword.pattern().as_usize()]] = true;
+        }
+    }
+    let prompted = formats.format.iter().zip(is_prompted).filter(|(_, is)| *is);
+    let mut found = Vec::new();
+    for (format, _) in prompted {
+        let spans = format.find(text).into_iter();
+        found.extend(spans.map(|span| suspect(format.rule.as_str(), span)));
+    }
+    found
+}
+
+impl Format {
+    pub(super) fn regex(&self) -> Option<&Regex> {
+        let compile = || RegexBuilder::new(&self.pattern).unicode(false).build().ok();
+        self.compiled.get_or_init(compile).as_ref()
+    }
+
+    fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
+        let Some(regex) = self.regex() else {
+            return Vec::from_iter(Some(0..text.len()));
+        };
+        let matches = regex.captures_iter(text);
+        let values = matches.filter_map(|groups| groups.iter().flatten().last());
+        values
+            .filter(|value| self.is_secret(&value.as_bytes().to_str_lossy()))
+            .map(|value| value.start()..self.end_of(text, value.range()))
+            .collect()
+    }
+
+    fn is_secret(&self, value: &str) -> bool {
+        if is_published(value.as_bytes()) || value.contains(SHADOW_PREFIX) {
+            return false;
+        }
+        if self.password {
+            let value = without_references(value);
+            return values::is_generated(&value) && !values::is_placeholder(&value)
+                || values::is_real_password(&value) && !value.contains(['{', '<', '[', '(', '|']);
+        }
+        let lower = value.to_ascii_lowercase();
+        let placeholders = ["example", "xxxxxxxx", "your_", "your-", "placeholder"];
+        self.until.is_some() || !placeholders.iter().any(|word| lower.contains(word))
+    }
+
+    /// Source code can break a key's lines in more ways than a pattern knows.
+    fn end_of(&self, text: &[u8], found: Range<usize>) -> usize {
+        let after = &text[found.end..text.len().min(found.end + MAX_KEY_BYTES)];
+        let rest = self.until.as_ref().and_then(|end| after.find(end));
+        let value = &text[found.start..found.end + rest.unwrap_or(0)];
+        found.start + value.trim_ascii_end().len()
+    }
+}
