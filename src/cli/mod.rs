@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::flow::failure::Exit;
-use crate::flow::{redaction, Failure, Result, cloud, interrupt};
+use crate::flow::{Failure, Result, cloud, interrupt, redaction};
 use crate::{guest, sandbox, ui};
 
 /// Runs coding agents in a sandbox, and brings back only a patch that you have reviewed.

@@ -57,7 +57,8 @@ pub fn is_backup(path: &RepoPath) -> bool {
 
 /// A quick test, since every name in a snapshot is asked about.
 fn mentions_env(name: &[u8]) -> bool {
-    let is_start = |part: &[u8]| part.eq_ignore_ascii_case(b".env") || part.eq_ignore_ascii_case(b".dev");
+    let is_start =
+        |part: &[u8]| part.eq_ignore_ascii_case(b".env") || part.eq_ignore_ascii_case(b".dev");
     name.windows(4).any(is_start)
 }
 
@@ -78,9 +79,16 @@ fn without_backup_marks(mut name: &[u8]) -> &[u8] {
     loop {
         let bare = name.trim_with(|c| "#~ ".contains(c));
         let (stem, word) = bare.split_at(bare.rfind_byteset(SEPARATORS).unwrap_or(0));
-        let word = word.get(1..).unwrap_or_default().trim_with(|c| "()~".contains(c));
+        let word = word
+            .get(1..)
+            .unwrap_or_default()
+            .trim_with(|c| "()~".contains(c));
         let is_mark = is_listed(BACKUP_WORDS, word) || word.iter().all(u8::is_ascii_digit);
-        let shorter = if is_mark && !stem.is_empty() { stem } else { bare };
+        let shorter = if is_mark && !stem.is_empty() {
+            stem
+        } else {
+            bare
+        };
         if shorter == name {
             return name;
         }

@@ -81,7 +81,11 @@ pub fn drive(
         folder: Bytes::copy_from_slice(setting.folder.as_bytes()),
         terminal: job.terminal().map(|terminal| input::size(&**terminal)),
     };
-    super::environment::path::add_project_folders(&mut command, job.agent.is_some(), session.backend());
+    super::environment::path::add_project_folders(
+        &mut command,
+        job.agent.is_some(),
+        session.backend(),
+    );
     let entered = session.runtime().enter();
     let mut interrupts = Interrupts::catch()?;
     let (keyboard, input) = match job.attached.clone() {

@@ -96,14 +96,20 @@ impl Project {
         let vault = self.with_sources(&config.settings, env_files, agent, |sources| {
             Vault::open_with(sources, &extras)
         })?;
-        let mut latest = self.latest_secrets.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = self
+            .latest_secrets
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         latest.clone_from(vault.known());
         Ok(vault)
     }
 
     /// For masking text at no cost. Before a vault has been opened, it knows only the credential lint.
     pub(super) fn latest_secrets(&self) -> KnownSecrets {
-        self.latest_secrets.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.latest_secrets
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     /// Needs no network, and so knows nothing from Secrets Manager.

@@ -15,8 +15,8 @@ use crate::domain::verdict::Level;
 use crate::repo::RepoError;
 use crate::repo::snapshot::Captured;
 use crate::repo::tasks::Stored;
-use crate::trusted::known::KnownSecrets;
 use crate::trusted::gate::{Context, Gate};
+use crate::trusted::known::KnownSecrets;
 
 pub struct Draft {
     pub id: Token,
@@ -81,7 +81,8 @@ pub fn is_taken(name: &TaskName, taken: &BTreeSet<String>) -> bool {
 pub fn refuse_secret_name(request: &Request, known: &KnownSecrets) -> Result<()> {
     match &request.name {
         Some(name) if known.mask(name.as_str()) != name.as_str() => {
-            Err(Failure::usage("the task's name holds a secret").hint("choose another --name, or leave it out"))
+            Err(Failure::usage("the task's name holds a secret")
+                .hint("choose another --name, or leave it out"))
         }
         _ => Ok(()),
     }

@@ -32,7 +32,10 @@ fn secrets_here() -> Result<KnownSecrets> {
 }
 
 /// The value with each of its strings masked.
-pub(super) fn masked_json<T: Serialize + DeserializeOwned>(value: &T, known: &KnownSecrets) -> Result<T> {
+pub(super) fn masked_json<T: Serialize + DeserializeOwned>(
+    value: &T,
+    known: &KnownSecrets,
+) -> Result<T> {
     fn mask(value: &mut Value, known: &KnownSecrets) {
         match value {
             Value::String(text) => *text = known.mask(text),
@@ -63,7 +66,9 @@ impl Reporter for Masking<'_> {
                 id,
                 label: mask(label),
             },
-            Event::Stderr(bytes) => Event::Stderr(mask(String::from_utf8_lossy(&bytes).into()).into()),
+            Event::Stderr(bytes) => {
+                Event::Stderr(mask(String::from_utf8_lossy(&bytes).into()).into())
+            }
             other => other,
         });
     }

@@ -86,9 +86,10 @@ impl Work {
     pub(super) fn texts(&self) -> impl Iterator<Item = String> {
         let texts = match self {
             Self::Agent { prompt, .. } => vec![prompt.clone()],
-            Self::Command { arguments, .. } => {
-                arguments.iter().map(|word| word.to_string_lossy().into()).collect()
-            }
+            Self::Command { arguments, .. } => arguments
+                .iter()
+                .map(|word| word.to_string_lossy().into())
+                .collect(),
         };
         texts.into_iter()
     }

@@ -49,8 +49,10 @@ impl Repo {
         task: &Task,
         approved: ObjectId,
     ) -> Result<Result<Transplant, Vec<RepoPath>>> {
-        let (head, snapshot) = (self.tree_of(task.base)?, self.tree_of(task.snapshot)?);
-        let patch = self.diff(snapshot, approved)?;
+        let head = self.tree_of(task.base)?;
+        let [snapshot, patched] =
+            self.without_masks(head, [self.tree_of(task.snapshot)?, approved])?;
+        let patch = self.diff(snapshot, patched)?;
         let mut entangled = self.diff(head, snapshot)?;
         let touched = Paths::new(patch.iter().map(|change| &change.path));
         entangled.retain(|difference| touched.overlaps(&difference.path));
@@ -76,7 +78,7 @@ impl Repo {
         let mut carried = Vec::new();
         loop {
             let beneath = self.edit(head, &edits(&carried))?;
-            let mut merged = self.merge(snapshot, beneath, approved)?;
+            let mut merged = self.merge(snapshot, beneath, patched)?;
             if merged.is_clean {
                 // Rename detection can take the patch to a file that nobody reviewed.
                 let changed = self.diff(beneath, merged.tree)?.into_iter().map(|d| d.path);

@@ -20,7 +20,17 @@ use crate::domain::path::RepoPath;
 
 const ATTRIBUTES: &str = ".gitattributes";
 /// A filter is taken to decrypt if its name or command has a word that ends in one of these.
-const DECRYPTING_ENDINGS: [&str; 9] = ["crypt", "sops", "gpg", "openssl", "vault", "strongbox", "secret", "agebox", "agecrypt"];
+const DECRYPTING_ENDINGS: [&str; 9] = [
+    "crypt",
+    "sops",
+    "gpg",
+    "openssl",
+    "vault",
+    "strongbox",
+    "secret",
+    "agebox",
+    "agecrypt",
+];
 
 pub struct Filters<'r> {
     repo: &'r Repo,
@@ -43,9 +53,6 @@ pub enum Driver {
 impl Repo {
     /// Filters for `paths`, under the attributes in `tree`, so that no patch chooses the filters
     /// that run on it. Costs nothing for the rest of the tree.
-    ///
-    /// With `Source::WorktreeThenIdMapping` they are for the user's working tree, and what they
-    /// show has the real values in place of masks.
     pub(super) fn filters<'p>(
         &self,
         tree: &TreeView,
@@ -56,10 +63,20 @@ impl Repo {
         let folders = paths.iter().flat_map(RepoPath::ancestors).collect();
         // A file's old content decides whether `text=auto` may normalise its line endings.
         let index = self.attribute_index(tree, folders, paths.iter().cloned())?;
-        let is_for_user = matches!(source, Source::WorktreeThenIdMapping);
+        self.filters_over(index, source)
+    }
+
+    /// The same for writing the user's working tree. Only these put real values in place of masks.
+    pub(super) fn unmasking_filters<'p>(
+        &self,
+        tree: &TreeView,
+        paths: impl IntoIterator<Item = &'p RepoPath>,
+    ) -> Result<Filters<'_>> {
+        let paths: Vec<_> = paths.into_iter().cloned().collect();
+        let filters = self.filters(tree, &paths, Source::WorktreeThenIdMapping)?;
         Ok(Filters {
-            users_paths: is_for_user.then(|| UsersPaths::new(paths)),
-            ..self.filters_over(index, source)?
+            users_paths: Some(UsersPaths::new(paths)),
+            ..filters
         })
     }
 
@@ -71,7 +88,12 @@ impl Repo {
             let name = section.header().subsection_name().unwrap_or_default();
             let definition = section.to_bstring().to_ascii_lowercase();
             let mut words = definition.split(|byte| !byte.is_ascii_alphanumeric());
-            let decrypts = |word: &[u8]| word == b"age" || DECRYPTING_ENDINGS.iter().any(|ending| word.ends_with_str(ending));
+            let decrypts = |word: &[u8]| {
+                word == b"age"
+                    || DECRYPTING_ENDINGS
+                        .iter()
+                        .any(|ending| word.ends_with_str(ending))
+            };
             let driver = if name == "lfs" {
                 Driver::LargeFiles
             } else if words.any(decrypts) {
@@ -171,7 +193,9 @@ impl DriverLookup<'_> {
         }
         let mut outcome = self.attributes.selected_attribute_matches(["filter"]);
         let entry = self.attributes.at_entry(path.as_bstr(), None);
-        entry.map_err(|error| RepoError::Objects(error.to_string()))?.matching_attributes(&mut outcome);
+        entry
+            .map_err(|error| RepoError::Objects(error.to_string()))?
+            .matching_attributes(&mut outcome);
         let mut matches = outcome.iter_selected();
         Ok(matches.find_map(|found| self.drivers.get(found.assignment.state.as_bstr()?).copied()))
     }
@@ -181,27 +205,40 @@ impl<'r> Filters<'r> {
     pub fn driver_lookup(&self) -> Result<DriverLookup<'r>> {
         Ok(DriverLookup {
             drivers: self.repo.drivers(),
-            attributes: self.repo.objects.attributes_only(&self.index, self.source)?,
+            attributes: self
+                .repo
+                .objects
+                .attributes_only(&self.index, self.source)?,
         })
     }
 
     /// What a checkout shows for a file that has no masks, as a stream: a small pointer may stand
     /// for a file of any size.
-    pub fn open_shown<'a>(&'a mut self, path: &RepoPath, stored: &'a [u8]) -> Result<impl Read + use<'a>> {
-        let converted = self.pipeline.convert_to_worktree(stored, path.as_bstr(), at_once());
+    pub fn open_shown<'a>(
+        &'a mut self,
+        path: &RepoPath,
+        stored: &'a [u8],
+    ) -> Result<impl Read + use<'a>> {
+        let converted = self
+            .pipeline
+            .convert_to_worktree(stored, path.as_bstr(), at_once());
         converted.map_err(RepoError::filter(path))
     }
 
     /// Stores a file too large to hold in memory, as `git add` would.
     pub fn store_large(&mut self, path: &RepoPath, file: File) -> Result<gix::ObjectId> {
         let size = file.metadata().map_err(RepoError::file(path))?.len();
-        let converted = self.pipeline.convert_to_git(file, path.as_path(), &self.index);
+        let converted = self
+            .pipeline
+            .convert_to_git(file, path.as_path(), &self.index);
         let mut converted = converted.map_err(RepoError::filter(path))?;
         if !converted.is_changed() {
             return self.repo.write_blob_from(size, &mut converted);
         }
         let mut stored = Vec::new();
-        converted.read_to_end(&mut stored).map_err(RepoError::file(path))?;
+        converted
+            .read_to_end(&mut stored)
+            .map_err(RepoError::file(path))?;
         self.repo.write_blob(&stored)
     }
 
@@ -224,7 +261,9 @@ impl<'r> Filters<'r> {
             Some(paths) => self.repo.unmask_for_user(path, stored, paths)?,
             None => stored,
         };
-        let converted = self.pipeline.convert_to_worktree(&stored, path.as_bstr(), at_once());
+        let converted = self
+            .pipeline
+            .convert_to_worktree(&stored, path.as_bstr(), at_once());
         let mut converted = converted.map_err(RepoError::filter(path))?;
         let content = if converted.is_changed() {
             let mut content = Vec::new();

@@ -96,7 +96,9 @@ impl Repo {
         let (status, unwatched, committed) = std::thread::scope(|scope| {
             let status = scope.spawn(|| status(git, lists_untracked));
             let unwatched = scope.spawn(|| unwatched(git));
-            let committed = self.tree_of(self.head).and_then(|tree| self.inspect(tree, &ftlignore));
+            let committed = self
+                .tree_of(self.head)
+                .and_then(|tree| self.inspect(tree, &ftlignore));
             (joined(status), joined(unwatched), committed)
         });
         let mut status = status?;
@@ -207,25 +209,38 @@ impl Repo {
         self.screened(captured, screen)
     }
 
-    /// A commit's files, in the form that a snapshot of a clean checkout of it would have.
-    pub fn capture_commit(&self, commit: Option<CommitId>, screen: &Screen) -> Result<Captured> {
-        Ok(Captured {
-            head: commit,
-            ..self.capture_tree(self.tree_of(commit)?, screen)?
-        })
-    }
-
-    /// The same for any tree, such as a snapshot that was taken when fewer secrets were known.
+    /// A stored tree, such as a commit's or an earlier snapshot's, as a snapshot would have it now.
     pub fn capture_tree(&self, tree: ObjectId, screen: &Screen) -> Result<Captured> {
         let committed = self.inspect(tree, &self.ftlignore(None))?;
         let shown = self.edit(tree, &self.hiding(&committed, screen))?;
         self.screened(Captured::of_tree(shown), screen)
     }
 
+    /// The same for a tree that someone else made from `snapshot`. A search runs the user's filters,
+    /// so it goes by the attributes of `snapshot`.
+    pub fn capture_unreviewed(
+        &self,
+        snapshot: ObjectId,
+        patched: ObjectId,
+        screen: &Screen,
+    ) -> Result<ObjectId> {
+        let shown = self.under_attributes_of(snapshot, patched)?;
+        let differences = self.diff(shown, self.capture_tree(shown, screen)?.tree)?;
+        let edits = differences.into_iter().map(|file| (file.path, file.new));
+        self.edit(patched, &edits.collect())
+    }
+
     /// The edits that remove what stays out because of its name.
     fn hiding(&self, committed: &Committed, screen: &Screen) -> Edits {
-        let env_files = committed.env_files.iter().filter(|path| !self.is_binary_on_disk(path));
-        let hidden = committed.ftlignored.iter().chain(env_files).chain(&screen.ftl_home);
+        let env_files = committed
+            .env_files
+            .iter()
+            .filter(|path| !self.is_binary_on_disk(path));
+        let hidden = committed
+            .ftlignored
+            .iter()
+            .chain(env_files)
+            .chain(&screen.ftl_home);
         hidden.map(|path| (path.clone(), None)).collect()
     }
 

@@ -88,7 +88,12 @@ impl Submodules {
                 continue;
             };
             let ftl_home = screen.ftl_home.as_ref().and_then(|home| home.below(&top));
-            let Captured { tree, left_out, masked, .. } = repo.gather(
+            let Captured {
+                tree,
+                left_out,
+                masked,
+                ..
+            } = repo.gather(
                 survey,
                 &Screen {
                     ftl_home,
@@ -131,7 +136,14 @@ impl Submodules {
                     }
                 }
             }
-            let screened = repo.screened(Captured::of_tree(*tree), &Screen { clean_tree: None, ftl_home: None, known: screen.known })?;
+            let screened = repo.screened(
+                Captured::of_tree(*tree),
+                &Screen {
+                    clean_tree: None,
+                    ftl_home: None,
+                    known: screen.known,
+                },
+            )?;
             left_out.extend(screened.left_out.into_iter().map(|file| LeftOut {
                 path: top.append(&file.path),
                 ..file

@@ -20,7 +20,7 @@ use gix::ObjectId;
 
 use self::staging::Staging;
 use self::swap::{Stamp, Swap};
-use super::filters::{Filters, Source};
+use super::filters::Filters;
 use super::flush::flush;
 use super::tree::{Difference, Kind, Slot};
 use super::{Repo, RepoError, Result};
@@ -66,7 +66,7 @@ impl Repo {
     ) -> Result<Result<Update<'_>, Vec<RepoPath>>> {
         let differences = self.diff(before, after)?;
         let paths = differences.iter().map(|difference| &difference.path);
-        let mut filters = self.filters(&self.view(before), paths, Source::WorktreeThenIdMapping)?;
+        let mut filters = self.unmasking_filters(&self.view(before), paths)?;
         let leaving: HashSet<_> = (differences.iter())
             .filter(|difference| difference.new.is_none())
             .map(|difference| &difference.path)
@@ -141,7 +141,7 @@ impl Repo {
     pub fn progress(&self, from: ObjectId, to: ObjectId) -> Result<Progress> {
         let (differences, mut progress) = (self.diff(from, to)?, Progress::default());
         let paths = differences.iter().map(|difference| &difference.path);
-        let mut filters = self.filters(&self.view(from), paths, Source::WorktreeThenIdMapping)?;
+        let mut filters = self.unmasking_filters(&self.view(from), paths)?;
         for difference @ Difference { path, old, new } in &differences {
             let present = match self.obstacle_above(path, &HashSet::new()) {
                 Some(_) => None,

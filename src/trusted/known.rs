@@ -96,7 +96,7 @@ impl Search {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Plain {
     names: BTreeSet<String>,
     values: BTreeSet<String>,
@@ -143,10 +143,9 @@ impl KnownSecrets {
         names: impl IntoIterator<Item = String>,
         values: impl IntoIterator<Item = String>,
     ) -> Self {
-        self.plain = Arc::new(Plain {
-            names: names.into_iter().collect(),
-            values: values.into_iter().collect(),
-        });
+        let plain = Arc::make_mut(&mut self.plain);
+        plain.names.extend(names);
+        plain.values.extend(values);
         self
     }
 
@@ -160,7 +159,9 @@ impl KnownSecrets {
     pub fn suspects(&self, file: Option<&RepoPath>, text: &[u8]) -> Vec<Suspect> {
         let mut suspects = detector::suspects(file, text);
         suspects.retain(|Suspect { name, span, .. }| {
-            let is_plain_name = name.as_ref().is_some_and(|name| self.plain.names.contains(name));
+            let is_plain_name = name
+                .as_ref()
+                .is_some_and(|name| self.plain.names.contains(name));
             let value = &text[span.clone()];
             let mut plain_values = self.plain.values.iter();
             !is_plain_name && !plain_values.any(|plain| plain.as_bytes().contains_str(value))
@@ -172,7 +173,8 @@ impl KnownSecrets {
     pub fn secret_parts(&self, text: &[u8], suspects: Vec<Suspect>) -> Vec<SecretPart> {
         let reals = self.reals.find(text, Kind::Real).into_iter();
         let reals = reals.map(|seen| (Some(seen.name.to_owned()), seen.span));
-        let mut found = Vec::from_iter(reals.chain(suspects.into_iter().map(|one| (one.name, one.span))));
+        let mut found =
+            Vec::from_iter(reals.chain(suspects.into_iter().map(|one| (one.name, one.span))));
         found.sort_by_key(|(_, span)| span.start);
         let mut parts: Vec<SecretPart> = Vec::new();
         for (name, span) in found {
@@ -216,7 +218,9 @@ impl KnownSecrets {
     /// Whether a file holds a known real value, or anything that looks like a credential.
     pub fn holds_secret(&self, path: &RepoPath, content: &[u8]) -> bool {
         self.holds_real_value(content)
-            || !self.suspects(Some(path), text::decode(content).as_bytes()).is_empty()
+            || !self
+                .suspects(Some(path), text::decode(content).as_bytes())
+                .is_empty()
     }
 
     /// Changes when the real values do, so that the result of a search can be cached.
@@ -227,7 +231,9 @@ impl KnownSecrets {
 
 /// The character at either end of a value's base64 holds a few of its bits.
 fn with_base64_edges(text: &[u8], span: Range<usize>) -> Range<usize> {
-    let before = text[..span.start].last().is_some_and(|byte| is_digit(*byte));
+    let before = text[..span.start]
+        .last()
+        .is_some_and(|byte| is_digit(*byte));
     let after = text.get(span.end).is_some_and(|byte| is_digit(*byte));
     span.start - usize::from(before)..span.end + usize::from(after)
 }

@@ -37,7 +37,7 @@ pub struct Flags {
     #[arg(long)]
     name: Option<TaskName>,
     /// Follow up on that task, in its workspace and its agent's conversation
-    #[arg(long = "continue", value_name = "NAME", conflicts_with_all = ["name", "fresh"])]
+    #[arg(long = "continue", value_name = "NAME", conflicts_with = "name")]
     pub continues: Option<TaskName>,
     /// Make N attempts from one snapshot, named NAME-1 to NAME-N
     #[arg(short = 'n', value_name = "N", value_parser = count())]

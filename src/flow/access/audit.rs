@@ -16,8 +16,8 @@ use crate::flow::project::Project;
 use crate::flow::{Failure, Result, redaction};
 use crate::repo::tasks::snapshot_id;
 use crate::repo::{Repo, RepoError};
-use crate::trusted::known::KnownSecrets;
 use crate::services::log::{Entry, Log, Tail};
+use crate::trusted::known::KnownSecrets;
 
 const MAX_TASK_CHARACTERS: usize = 200;
 /// Of each list of paths, so that a line fits DynamoDB's 400 KB whatever the agent calls its files.
@@ -83,8 +83,10 @@ impl Audit {
 
     pub fn append(&self, event: &str, fields: Entry) -> Result<()> {
         let fields = redaction::masked_json(&fields, &self.known)?;
-        let entry =
-            self.log.append(event, self.subject.clone().and(fields)).map_err(|error| {
+        let entry = self
+            .log
+            .append(event, self.subject.clone().and(fields))
+            .map_err(|error| {
                 let path = self.log.path().display();
                 Failure::not_ready(format!(
                     "`{event}` took place, but cannot be logged in {path}: {error}"

@@ -54,9 +54,18 @@ pub fn furnish(
 ) -> Result<TaskStore> {
     let (home, settings) = (&launcher.project.home, &launcher.config.settings);
     let (mut tree, mut extras) = (tree, Extras::default());
-    if let Purpose::Unreviewed { snapshot } = purpose {
-        tree = fit_to_show(launcher, snapshot, tree, vault)?;
-        extras.snapshot = Some(snapshot);
+    // Tests can run long after the snapshot was taken, when more values are known to be secret.
+    let screened = |tree| -> Result<ObjectId> {
+        let screen = launcher.project.screen(vault.known())?;
+        Ok(launcher.project.repo.capture_tree(tree, &screen)?.tree)
+    };
+    match purpose {
+        Purpose::Task { .. } => {}
+        Purpose::Baseline => tree = screened(tree)?,
+        Purpose::Unreviewed { snapshot } => {
+            tree = screened(fit_to_show(launcher, snapshot, tree, vault)?)?;
+            extras.snapshot = Some(screened(snapshot)?);
+        }
     }
     let is_bare = settings.setup().is_none() && settings.share.is_empty() && !settings.instructions;
     if is_bare && !home.environment().exists() {

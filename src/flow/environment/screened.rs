@@ -126,8 +126,8 @@ fn holds_secret(content: &[u8], known: &KnownSecrets, passed: &BTreeSet<String>)
         .filter(|seen| seen.kind == Kind::Real)
         .collect();
     let allowed = reals.iter().filter(|seen| passed.contains(seen.name));
-    let allowed: BTreeSet<_> = allowed.map(|seen| seen.offset).collect();
-    reals.is_empty() || reals.iter().any(|seen| !allowed.contains(&seen.offset))
+    let allowed: BTreeSet<_> = allowed.map(|seen| seen.span.start).collect();
+    reals.is_empty() || reals.iter().any(|seen| !allowed.contains(&seen.span.start))
 }
 
 /// A notice of the files that stay out of `place`, if there are any.

@@ -32,10 +32,12 @@ pub fn task_of(project: &Project, config: &Config, branch: &Fetched, purpose: Us
     let mut result = reading.tree;
     let mut left_out = Vec::new();
     if purpose == Use::Sandbox {
-        let captured = snapshot_of(project, config, start)?;
+        let known = project.known_secrets(config)?;
+        let screen = project.screen(&known)?;
+        result = repo.capture_unreviewed(start, result, &screen)?;
+        let captured = repo.capture_tree(start, &screen)?;
         start = captured.tree;
         left_out = captured.left_out;
-        result = snapshot_of(project, config, result)?.tree;
     }
     let created = Timestamp::now();
     let mut task = Task::new(NewTask {
@@ -91,11 +93,5 @@ pub fn record_branch(project: &Project, name: &TaskName) -> Result<Option<Stored
 /// A committed tree as a snapshot would have it, without the secrets.
 pub(super) fn snapshot_of(project: &Project, config: &Config, tree: ObjectId) -> Result<Captured> {
     let known = project.known_secrets(config)?;
-    let captured = Captured {
-        tree,
-        head: None,
-        left_out: Vec::new(),
-        submodules: Vec::new(),
-    };
-    Ok(project.repo.screened(captured, &project.screen(&known)?)?)
+    Ok(project.repo.capture_tree(tree, &project.screen(&known)?)?)
 }

@@ -237,8 +237,11 @@ fn replay(site: &Site, old: ObjectId, new: ObjectId, onto: ObjectId) -> Result<O
 }
 
 /// A committed tree, in the form in which it is merged with the working tree.
-fn merge_input(_site: &Site, tree: ObjectId) -> Result<ObjectId> {
-    Ok(tree)
+fn merge_input(site: &Site, tree: ObjectId) -> Result<ObjectId> {
+    Ok(site
+        .project
+        .repo
+        .with_masks_of(site.now, &site.masked, tree)?)
 }
 
 /// Applies somebody else's branch, which the caller has found approved or has had reviewed.
@@ -286,6 +289,7 @@ fn earlier_versions(
     patch: &CheckedPatch,
 ) -> Result<Vec<(Step, ObjectId)>> {
     let repo = &site.project.repo;
+    let start = merge_input(site, start)?;
     let label = format!("the apply of {}", fetched.label);
     let local_label = format!("the apply of {}", fetched.name.branch());
     let is_local = fetched.label == fetched.name.branch();
@@ -393,7 +397,7 @@ impl Foreign {
     fn land(mut self, site: &Site, patch: &CheckedPatch, how: How) -> Result<Landed> {
         let repo = &site.project.repo;
         let start = merge_input(site, self.start)?;
-        let result = self.result;
+        let result = repo.mask_gated(site.now, &site.masked, self.result)?;
         let is_this = |(step, _): &mut (Step, ObjectId)| step.source.as_ref() == Some(&self.source);
         let mut step = self.earlier.pop_if(is_this).map(|(step, _)| step);
         if step.is_none() && self.earlier.is_empty() {

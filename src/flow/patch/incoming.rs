@@ -82,7 +82,7 @@ impl Incoming {
         }
         // Signing can wait for a passphrase, so the files are looked at afterwards.
         let commit = (how.commit && merged.is_clean)
-            .then(|| self.commit(site, merged.tree, &touched))
+            .then(|| self.commit(site, merged.tree))
             .transpose()?;
         let step = self.write(site, merged.tree, commit)?;
         let is_touched =
@@ -134,10 +134,10 @@ impl Incoming {
         .hint("once you have read a held file, admit it with `--allow PATH`"))
     }
 
-    fn commit(&self, site: &Site, merged: GatedTree, touched: &[Difference]) -> Result<CommitId> {
+    fn commit(&self, site: &Site, merged: GatedTree) -> Result<CommitId> {
         let repo = &site.project.repo;
-        refuse_uncommitted(site, touched)?;
-        let tree = repo.copy_gated(site.now, merged, repo.tree_of(site.head)?)?;
+        let (tree, touched) = repo.copy_gated(site.now, merged, repo.tree_of(site.head)?)?;
+        refuse_uncommitted(site, &touched)?;
         if let Some(tip) = self.tip.map(|tip| repo.commit(tip)).transpose()?
             && tip.tree == tree.id()
             && tip.parents == Vec::from_iter(site.head)
@@ -151,7 +151,7 @@ impl Incoming {
             return Err(Failure::refused(format!("{NOTHING}: HEAD moved meanwhile"))
                 .hint("run the command again"));
         }
-        refuse_uncommitted(site, touched)?;
+        refuse_uncommitted(site, &touched)?;
         Ok(commit)
     }
 

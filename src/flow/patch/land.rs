@@ -12,6 +12,7 @@ use crate::flow::project::Project;
 use crate::flow::{Failure, Result};
 use crate::repo::Repo;
 use crate::repo::journal::{Direction, HeadMove, Move, Step};
+use crate::repo::snapshot::Masked;
 use crate::repo::tree::{Difference, Edits};
 use crate::repo::worktree::Update;
 use crate::trusted::gate::Context;
@@ -24,6 +25,7 @@ pub struct Site<'a> {
     pub head: Option<CommitId>,
     pub branch: Option<String>,
     pub left_out: Vec<LeftOut>,
+    pub masked: Vec<Masked>,
     turn: Turn<'a>,
 }
 
@@ -39,6 +41,7 @@ impl<'a> Site<'a> {
             now: captured.tree,
             head: captured.head,
             left_out: captured.left_out,
+            masked: captured.masked,
             branch: repo.current_branch()?,
             turn,
         })

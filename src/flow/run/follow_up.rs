@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::sandbox::{Outfit, Sandbox};
+use super::sandbox::{Outfit, Sandbox, current_secrets};
 use super::turn::{Opened, Turn};
 use crate::agents::Agent;
 use crate::config::Config;
@@ -94,7 +94,11 @@ pub(super) fn open(
         )));
     }
     let (sandbox, is_rebuilt) = match running {
-        Some(sandbox) if sandbox.suits(&turn.request.work, config) => {
+        Some(sandbox)
+            if sandbox.suits(&turn.request.work, config)
+                && sandbox.has_current_env_files(project)? =>
+        {
+            current_secrets::announce(turn, &stored.task, &sandbox.outfit.vault);
             turn.take_over(&sandbox.outfit.trace);
             (sandbox, false)
         }
@@ -184,20 +188,13 @@ fn boot(
         &repo.env_files(&repo.survey()?)?,
         turn,
     )?;
+    let store = current_secrets::keep_or_discard(project, turn, &mut stored.task, store, &outfit)?;
     let is_rebuilt = store.is_none();
     let store = match store {
         Some(store) => store,
         None => {
             let checkout = stored.task.commit.unwrap_or(stored.task.snapshot);
             let (snapshot, tree) = (repo.tree_of(stored.task.snapshot)?, repo.tree_of(checkout)?);
-            if stored.task.state == State::Pending
-                && repo.under_attributes_of(snapshot, tree)? != tree
-            {
-                return Err(Failure::refused(
-                    "the task's sandbox is gone, and its patch changes a .gitattributes",
-                )
-                .hint("approve it first: a new sandbox would run filters that the agent chose"));
-            }
             // Saved first: changes are found by comparing the workspace with this commit.
             stored.task.sitting.checkout = checkout;
             repo.save_task(stored)?;

@@ -88,7 +88,9 @@ impl Outfit {
         let environment = turn.environment(launcher, &self.door, task);
         programs.files = turn.request.work.job(&environment, &task.start_folder()).1;
         let mut given = env_files::Given::read(store)?;
-        programs.files.extend(given.bring_up_to_date(store, &self.vault)?);
+        programs
+            .files
+            .extend(given.bring_up_to_date(store, &self.vault)?);
         let session = launcher.boot(store, programs, &self.door)?;
         if let Err(failure) = given.write(store) {
             session.close();

@@ -165,7 +165,10 @@ impl Turn {
         let started = self.started(Stage::Collect);
         let collected = collect(project, config, &mut sandbox, &mut stored.task);
         let rewritten = &sandbox.outfit.rewritten_env_files;
-        stored.task.withheld.retain(|file| !rewritten.contains(&file.path));
+        stored
+            .task
+            .withheld
+            .retain(|file| !rewritten.contains(&file.path));
         self.ended(Stage::Collect, started);
         stored.task.timings_ms = self.timings_ms.clone();
         let is_needed = std::thread::scope(|scope| {
@@ -231,7 +234,10 @@ impl Turn {
     ) -> Result<()> {
         let (work, folder, outfit) = (&self.request.work, task.start_folder(), &sandbox.outfit);
         let known = outfit.vault.known();
-        if work.texts().any(|text| known.holds_real_value(text.as_bytes())) {
+        if work
+            .texts()
+            .any(|text| known.holds_real_value(text.as_bytes()))
+        {
             self.report(Event::Warning(
                 "the task's text holds a real secret, which enters the sandbox with it".into(),
             ));
@@ -249,7 +255,11 @@ impl Turn {
             known,
         };
         // A command's output is the user's own, and may be data that a script reads.
-        let reporter: &dyn Reporter = if job.agent.is_some() { &masking } else { &*self.reporter };
+        let reporter: &dyn Reporter = if job.agent.is_some() {
+            &masking
+        } else {
+            &*self.reporter
+        };
         let ending = drive::drive(sandbox.guest.session()?, &job, setting, reporter)?;
         (task.outcome, task.exit_code) = (Some(ending.outcome), ending.exit_code);
         // Masked first, or the cut could leave the start of a secret.

@@ -52,6 +52,7 @@ pub fn prepare<'a>(project: &'a Project, config: &Config, typed: &str) -> Result
             || is_env_file(path)
             || site.left_out.iter().any(is_left_out)
             || is_spared(&then, path, new.is_none())?
+            || !new.map_or(Ok(true), |slot| repo.can_unmask(slot))?
         {
             spared.push(path.clone());
         }

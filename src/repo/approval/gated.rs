@@ -4,6 +4,8 @@ use gix::ObjectId;
 
 use crate::repo::branch::Transplant;
 use crate::repo::merge::Merged;
+use crate::repo::snapshot::Masked;
+use crate::repo::tree::Difference;
 use crate::repo::{Repo, RepoError, Result};
 use crate::trusted::gate::ClearedPatch;
 
@@ -60,15 +62,27 @@ impl Repo {
         })
     }
 
-    /// `onto`, with each file that differs between `before` and `after` as `after` has it.
+    /// The same change with the masks that `snapshot` has in its `masked` files.
+    pub fn mask_gated(
+        &self,
+        snapshot: ObjectId,
+        masked: &[Masked],
+        tree: GatedTree,
+    ) -> Result<GatedTree> {
+        self.with_masks_of(snapshot, masked, tree.0).map(GatedTree)
+    }
+
+    /// `head`, with each file that differs between `before` and `after` as `after` has it, and with
+    /// no masks. Also returns those differences.
     pub fn copy_gated(
         &self,
         before: ObjectId,
         after: GatedTree,
-        onto: ObjectId,
-    ) -> Result<GatedTree> {
-        let differences = self.diff(before, after.0)?.into_iter();
-        let edits = differences.map(|file| (file.path, file.new)).collect();
-        self.edit(onto, &edits).map(GatedTree)
+        head: ObjectId,
+    ) -> Result<(GatedTree, Vec<Difference>)> {
+        let [before, after] = self.without_masks(head, [before, after.0])?;
+        let differences = self.diff(before, after)?;
+        let edits = differences.iter().map(|file| (file.path.clone(), file.new));
+        Ok((GatedTree(self.edit(head, &edits.collect())?), differences))
     }
 }

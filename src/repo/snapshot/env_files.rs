@@ -116,9 +116,13 @@ impl Repo {
     ) -> Result<Vec<EnvFile>> {
         let head = self.view(self.tree_of(self.head)?);
         let usual = USUAL_NAMES.iter().flat_map(RepoPath::new);
-        let unlisted = Vec::from_iter(usual.filter(|path| !found.contains_key(path) && self.is_special(path)));
+        let unlisted =
+            Vec::from_iter(usual.filter(|path| !found.contains_key(path) && self.is_special(path)));
         let mut files = Vec::new();
-        for (path, tracked) in found.into_iter().chain(unlisted.iter().map(|path| (path, false))) {
+        for (path, tracked) in found
+            .into_iter()
+            .chain(unlisted.iter().map(|path| (path, false)))
+        {
             if let Some(file) = self.read_env_file(&head, path, tracked)? {
                 files.push(EnvFile {
                     committed: self.committed_env_text(&head, path)?,
@@ -132,7 +136,12 @@ impl Repo {
     }
 
     /// None if there is no env file at `path` after all. No file's state is an error.
-    fn read_env_file(&self, head: &TreeView, path: &RepoPath, tracked: bool) -> Result<Option<EnvFile>> {
+    fn read_env_file(
+        &self,
+        head: &TreeView,
+        path: &RepoPath,
+        tracked: bool,
+    ) -> Result<Option<EnvFile>> {
         let place = self.on_disk(path);
         let mut file = EnvFile::new(path.clone(), Vec::new());
         // A cloned repository must not get to name a file of the user's as its `.env`.
@@ -143,8 +152,13 @@ impl Repo {
             }
         } else if self.is_special(path) {
             // Reading a pipe could wait for ever, or use up what another program is to get.
-            file.unread = Some("it is a pipe or a device, which FTL does not read; export its variables and list them in `shadow_env`");
-        } else if let Some(slot) = self.off_disk(head, path)?.filter(|slot| self.has_object(slot.id)) {
+            file.unread = Some(
+                "it is a pipe or a device, which FTL does not read; export its variables and list them in `shadow_env`",
+            );
+        } else if let Some(slot) = self
+            .off_disk(head, path)?
+            .filter(|slot| self.has_object(slot.id))
+        {
             file.content = self.read_blob(slot.id)?;
             file.visible = false;
         } else {
@@ -154,7 +168,8 @@ impl Repo {
             if tracked && !is_unmarked_utf16(&file.content) {
                 return Ok(None);
             }
-            file.unread = Some("it is not text (an env file is UTF-8, or UTF-16 with a byte-order mark)");
+            file.unread =
+                Some("it is not text (an env file is UTF-8, or UTF-16 with a byte-order mark)");
             // UTF-16 with no mark still shows its values this way. An editor's swap file does not.
             file.content.retain(|byte| *byte != 0);
             if is_backup(path) {
@@ -190,17 +205,27 @@ impl Repo {
 
     /// Whether a file with an env file's name is something else, such as a texture or ciphertext.
     pub(super) fn is_binary_on_disk(&self, path: &RepoPath) -> bool {
-        let is_file = self.on_disk(path).symlink_metadata().is_ok_and(|found| found.is_file());
-        is_file && self.read_start(path, 8000).is_ok_and(|start| is_binary(&start) && !is_unmarked_utf16(&start))
+        let is_file = self
+            .on_disk(path)
+            .symlink_metadata()
+            .is_ok_and(|found| found.is_file());
+        is_file
+            && self
+                .read_start(path, 8000)
+                .is_ok_and(|start| is_binary(&start) && !is_unmarked_utf16(&start))
     }
 
     fn is_special(&self, path: &RepoPath) -> bool {
-        self.on_disk(path).metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+        self.on_disk(path)
+            .metadata()
+            .is_ok_and(|found| !found.is_file() && !found.is_dir())
     }
 
     fn read_start(&self, path: &RepoPath, limit: usize) -> io::Result<Vec<u8>> {
         let mut content = Vec::new();
-        File::open(self.on_disk(path))?.take(limit as u64).read_to_end(&mut content)?;
+        File::open(self.on_disk(path))?
+            .take(limit as u64)
+            .read_to_end(&mut content)?;
         Ok(content)
     }
 

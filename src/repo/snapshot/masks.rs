@@ -93,11 +93,20 @@ impl Repo {
         let mut done = 0;
         let mut line = 1;
         for SecretPart { name, span } in parts {
-            let id = store.keep(&stored[span.clone()]).map_err(|error| self.store_error(error))?;
+            let id = store
+                .keep(&stored[span.clone()])
+                .map_err(|error| self.store_error(error))?;
             line += stored[done..span.start].find_iter("\n").count();
             secrets.push((line, name.clone()));
             line += stored[span.clone()].find_iter("\n").count();
-            text.extend([&stored[done..span.start], MASK_START.as_bytes(), id.as_bytes()].concat());
+            text.extend(
+                [
+                    &stored[done..span.start],
+                    MASK_START.as_bytes(),
+                    id.as_bytes(),
+                ]
+                .concat(),
+            );
             done = span.end;
         }
         text.extend(&stored[done..]);
@@ -107,14 +116,21 @@ impl Repo {
     }
 
     /// A blob as the user's working tree is to have it.
-    pub(in crate::repo) fn unmask_for_user(&self, path: &RepoPath, stored: Vec<u8>, paths: &UsersPaths) -> Result<Vec<u8>> {
+    pub(in crate::repo) fn unmask_for_user(
+        &self,
+        path: &RepoPath,
+        stored: Vec<u8>,
+        paths: &UsersPaths,
+    ) -> Result<Vec<u8>> {
         let unmasked = replace_masks(&stored, |id| {
             if paths.spells_out(self, id) {
                 return Ok(None);
             }
             let lost = "it has a masked secret whose real value is not on this machine";
             let value = self.masked_value(id)?;
-            value.map(Some).ok_or_else(|| RepoError::file(path)(io::Error::other(lost)))
+            value
+                .map(Some)
+                .ok_or_else(|| RepoError::file(path)(io::Error::other(lost)))
         })?;
         Ok(unmasked.unwrap_or(stored))
     }
@@ -152,37 +168,45 @@ impl Repo {
         let mut edits = [Edits::new(), Edits::new()];
         for Difference { path, old, new } in &differences {
             for (edits, slot) in edits.iter_mut().zip([*old, *new]) {
-                if let (Some(slot), Some(text)) = (slot, replace_masks(&self.small_file(slot)?, for_commit)?) {
+                if let (Some(slot), Some(text)) =
+                    (slot, replace_masks(&self.small_file(slot)?, for_commit)?)
+                {
                     let id = self.write_blob(&text)?;
                     edits.insert(path.clone(), Some(Slot { id, ..slot }));
                 }
             }
         }
-        Ok([self.edit(sides[0], &edits[0])?, self.edit(sides[1], &edits[1])?])
+        Ok([
+            self.edit(sides[0], &edits[0])?,
+            self.edit(sides[1], &edits[1])?,
+        ])
     }
 
-    /// A committed `tree` with the masks that `masked` has in the same files, so that the two merge.
-    pub fn with_masks_of(&self, masked: ObjectId, tree: ObjectId) -> Result<ObjectId> {
-        if !self.mask_store.as_ref().is_some_and(|folder| folder.exists()) {
-            return Ok(tree);
-        }
+    /// A committed `tree` with the masks that `snapshot` has in its `masked` files, so that the two merge.
+    pub fn with_masks_of(
+        &self,
+        snapshot: ObjectId,
+        masked: &[Masked],
+        tree: ObjectId,
+    ) -> Result<ObjectId> {
+        let views = [self.view(snapshot), self.view(tree)];
         let mut edits = Edits::new();
-        for Difference { path, old, new } in self.diff(masked, tree)? {
-            let Some(slot) = new else {
+        for Masked { path, .. } in masked {
+            let Some(slot) = views[1].get(path)? else {
                 continue;
             };
-            let model = self.small_file(old)?;
-            if masks_in(&model).next().is_none() || !slot.is_file() || self.is_large(slot.id)? {
+            let model = self.small_file(views[0].get(path)?)?;
+            if !slot.is_file() || self.is_large(slot.id)? {
                 continue;
             }
-            let mut text = self.small_file(new)?;
+            let mut text = self.small_file(Some(slot))?;
             for (id, span) in masks_in(&model) {
                 if let Some(value) = self.masked_value(id)? {
                     text = text.replace(value, &model[span]);
                 }
             }
             let id = self.write_blob(&text)?;
-            edits.insert(path, Some(Slot { id, ..slot }));
+            edits.insert(path.clone(), Some(Slot { id, ..slot }));
         }
         self.edit(tree, &edits)
     }
@@ -203,13 +227,17 @@ impl Repo {
         let Some(folder) = &self.mask_store else {
             return Ok(None);
         };
-        let value = Store::open(folder).and_then(|store| store.map_or(Ok(None), |store| store.value(id)));
+        let value =
+            Store::open(folder).and_then(|store| store.map_or(Ok(None), |store| store.value(id)));
         value.map_err(|error| self.store_error(error))
     }
 
     fn store_error(&self, error: io::Error) -> RepoError {
         let folder = self.mask_store.clone().unwrap_or_default();
-        let text = format!("cannot use the masked values in {}: {error}", folder.display());
+        let text = format!(
+            "cannot use the masked values in {}: {error}",
+            folder.display()
+        );
         RepoError::Io(io::Error::other(text))
     }
 }
@@ -219,13 +247,18 @@ fn masks_in(text: &[u8]) -> impl Iterator<Item = (&str, Range<usize>)> {
     text.find_iter(MASK_START).filter_map(|start| {
         let span = start..start + MASK_START.len() + ID_DIGITS;
         let id = text.get(start + MASK_START.len()..span.end)?;
-        let is_id = id.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+        let is_id = id
+            .iter()
+            .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
         Some((str::from_utf8(id).ok().filter(|_| is_id)?, span))
     })
 }
 
 /// None if nothing was replaced. `replacement` takes a mask's id, and gives none to leave it.
-fn replace_masks(text: &[u8], replacement: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Option<Vec<u8>>> {
+fn replace_masks(
+    text: &[u8],
+    replacement: impl Fn(&str) -> Result<Option<Vec<u8>>>,
+) -> Result<Option<Vec<u8>>> {
     let mut replaced = Vec::new();
     let mut done = 0;
     for (id, span) in masks_in(text) {

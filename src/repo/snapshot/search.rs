@@ -29,7 +29,9 @@ impl Repo {
     /// Masks the known secrets in a tree's text files, and leaves out each other file that holds one.
     pub fn screened(&self, mut captured: Captured, screen: &Screen) -> Result<Captured> {
         let mut edits = Edits::new();
-        for Tainted { path, maskable } in self.search(captured.tree, screen.known, screen.clean_tree)? {
+        for Tainted { path, maskable } in
+            self.search(captured.tree, screen.known, screen.clean_tree)?
+        {
             let mask = |slot: Slot| {
                 let stored = self.read_blob(slot.id)?;
                 let parts = screen.known.secret_parts(&stored, Vec::new());
@@ -94,19 +96,26 @@ impl Repo {
                 return Ok(true);
             }
         }
-        Ok(!self
-            .search(earlier, known, Some(now))?
-            .is_empty())
+        Ok(!self.search(earlier, known, Some(now))?.is_empty())
     }
 
     /// Whether committed files have to be searched at all.
     pub fn searches_for(&self, known: &KnownSecrets) -> bool {
-        known.has_real_values() || self.drivers().values().any(|driver| *driver != Driver::LargeFiles)
+        known.has_real_values()
+            || self
+                .drivers()
+                .values()
+                .any(|driver| *driver != Driver::LargeFiles)
     }
 
     /// Each file that holds a secret, as it is stored or as a checkout shows it. What is the same in
     /// the tree `clean` is not read.
-    fn search(&self, tree: ObjectId, known: &KnownSecrets, clean: Option<ObjectId>) -> Result<Vec<Tainted>> {
+    fn search(
+        &self,
+        tree: ObjectId,
+        known: &KnownSecrets,
+        clean: Option<ObjectId>,
+    ) -> Result<Vec<Tainted>> {
         if !self.searches_for(known) {
             return Ok(Vec::new());
         }
@@ -132,8 +141,14 @@ impl Repo {
                 let driver = drivers.of(path)?.filter(|_| slot.is_file());
                 let is_tainted = match driver {
                     Some(Driver::Decrypts) => true,
-                    Some(driver) => repo.filter_shows_secret(path, slot, driver, &mut filters, known)?,
-                    None => known.has_real_values() && holds_real_value(repo.open_blob(slot.id)?, known).map_err(RepoError::file(path))?,
+                    Some(driver) => {
+                        repo.filter_shows_secret(path, slot, driver, &mut filters, known)?
+                    }
+                    None => {
+                        known.has_real_values()
+                            && holds_real_value(repo.open_blob(slot.id)?, known)
+                                .map_err(RepoError::file(path))?
+                    }
                 };
                 if is_tainted {
                     let is_maskable = driver.is_none() && !repo.is_large(slot.id)?;
@@ -169,7 +184,8 @@ impl Repo {
             known.holds_real_value(piece) || is_linted && has_new_suspect()
         };
         Ok(known.holds_real_value(&stored)
-            || any_piece(filters.open_shown(path, &stored)?, known, holds_secret).map_err(RepoError::file(path))?)
+            || any_piece(filters.open_shown(path, &stored)?, known, holds_secret)
+                .map_err(RepoError::file(path))?)
     }
 }
 
@@ -179,11 +195,18 @@ pub(super) fn holds_real_value(content: impl Read, known: &KnownSecrets) -> io::
 
 /// Tests pieces that overlap by enough for any known value to be whole in one. It reads to the end
 /// either way, since a filter's process goes on to serve the next file.
-fn any_piece(mut content: impl Read, known: &KnownSecrets, test: impl Fn(&[u8]) -> bool) -> io::Result<bool> {
+fn any_piece(
+    mut content: impl Read,
+    known: &KnownSecrets,
+    test: impl Fn(&[u8]) -> bool,
+) -> io::Result<bool> {
     let mut piece = Vec::with_capacity(16 << 10);
     let mut is_found = false;
     loop {
-        let count = content.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece)?;
+        let count = content
+            .by_ref()
+            .take(PIECE_BYTES as u64)
+            .read_to_end(&mut piece)?;
         is_found = is_found || test(&piece);
         if count < PIECE_BYTES {
             return Ok(is_found);

@@ -81,13 +81,20 @@ impl<'a> Uncommitted<'a> {
     /// Certificates share their ending with private keys. A key among them is found by its content.
     fn is_certificate(&self, path: &RepoPath) -> bool {
         let place = self.repo.on_disk(path);
-        let is_small_file = place.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() < 1 << 20);
-        is_small_file && fs::read(place).is_ok_and(|text| text.starts_with(b"-----BEGIN CERTIFICATE-----") && !text.contains_str("PRIVATE KEY"))
+        let is_small_file = place
+            .symlink_metadata()
+            .is_ok_and(|file| file.is_file() && file.len() < 1 << 20);
+        is_small_file
+            && fs::read(place).is_ok_and(|text| {
+                text.starts_with(b"-----BEGIN CERTIFICATE-----")
+                    && !text.contains_str("PRIVATE KEY")
+            })
     }
 
     /// What is large or filtered is searched later, with the committed files.
     fn admit_staged(&mut self, path: &RepoPath, slot: Slot) -> Result<Admitted> {
-        let is_small_file = slot.is_file() && self.repo.has_object(slot.id) && !self.repo.is_large(slot.id)?;
+        let is_small_file =
+            slot.is_file() && self.repo.has_object(slot.id) && !self.repo.is_large(slot.id)?;
         if !is_small_file {
             return Ok(Admitted::Whole(slot));
         }
@@ -105,7 +112,9 @@ impl<'a> Uncommitted<'a> {
         let size = fs::symlink_metadata(self.repo.on_disk(path)).map_or(0, |file| file.len());
         let driver = self.drivers.of(path)?;
         match tracked {
-            _ if driver == Some(Driver::Decrypts) => return Ok(Admitted::LeftOut(Omission::HoldsSecret)),
+            _ if driver == Some(Driver::Decrypts) => {
+                return Ok(Admitted::LeftOut(Omission::HoldsSecret));
+            }
             None if size > MAX_UNTRACKED_BYTES => return Ok(Admitted::LeftOut(Omission::TooLarge)),
             Some(kind) if size > LARGE_BYTES => return self.admit_large(path, kind),
             _ => {}
@@ -113,8 +122,15 @@ impl<'a> Uncommitted<'a> {
         let (kind, content) = match self.repo.read_from_disk(path)? {
             Some(Entry::Link { target }) => (Kind::Link, target),
             // Without `core.symlinks`, a link is a file that holds its target.
-            Some(Entry::File { content, executable }) => {
-                let on_disk = if executable { Kind::BlobExecutable } else { Kind::Blob };
+            Some(Entry::File {
+                content,
+                executable,
+            }) => {
+                let on_disk = if executable {
+                    Kind::BlobExecutable
+                } else {
+                    Kind::Blob
+                };
                 (tracked.unwrap_or(on_disk), content)
             }
             _ => return Ok(Admitted::Nothing),
@@ -139,7 +155,9 @@ impl<'a> Uncommitted<'a> {
     /// A file of this size is searched only for known values.
     fn admit_large(&mut self, path: &RepoPath, kind: Kind) -> Result<Admitted> {
         let open = || File::open(self.repo.on_disk(path)).map_err(RepoError::file(path));
-        if self.known.has_real_values() && search::holds_real_value(open()?, self.known).map_err(RepoError::file(path))? {
+        if self.known.has_real_values()
+            && search::holds_real_value(open()?, self.known).map_err(RepoError::file(path))?
+        {
             return Ok(Admitted::LeftOut(Omission::HoldsSecret));
         }
         let id = self.filters.store_large(path, open()?)?;
@@ -157,14 +175,25 @@ impl<'a> Uncommitted<'a> {
             self.repo.fetch_missing([slot])?;
             let committed = self.repo.read_blob(slot.id)?;
             let committed = text::decode(&committed);
-            suspects.retain(|suspect| !committed.as_bytes().contains_str(&readable[suspect.span.clone()]));
+            suspects.retain(|suspect| {
+                !committed
+                    .as_bytes()
+                    .contains_str(&readable[suspect.span.clone()])
+            });
         }
         let parts = self.known.secret_parts(readable, suspects);
-        let is_clean = parts.is_empty() && (decoded.is_none() || !self.known.holds_real_value(content));
+        let is_clean =
+            parts.is_empty() && (decoded.is_none() || !self.known.holds_real_value(content));
         Ok((!is_clean).then_some(parts))
     }
 
-    fn mask(&self, path: &RepoPath, kind: Kind, stored: &[u8], parts: &[SecretPart]) -> Result<Admitted> {
+    fn mask(
+        &self,
+        path: &RepoPath,
+        kind: Kind,
+        stored: &[u8],
+        parts: &[SecretPart],
+    ) -> Result<Admitted> {
         if stored.starts_with(b"-----BEGIN ") || stored.starts_with(b"PuTTY-") {
             return Ok(Admitted::LeftOut(Omission::KeyFile));
         }

@@ -57,7 +57,10 @@ struct FileKind {
 /// The assignments whose values look like secrets, in order.
 pub(super) fn find(file: Option<&RepoPath>, text: &[u8]) -> Vec<Suspect> {
     let mut assignments = all(text);
-    assignments.extend(file.and_then(|file| whole_file(file, text)).filter(|_| assignments.is_empty()));
+    assignments.extend(
+        file.and_then(|file| whole_file(file, text))
+            .filter(|_| assignments.is_empty()),
+    );
     if assignments.is_empty() {
         return Vec::new();
     }
@@ -90,7 +93,9 @@ pub fn all(text: &[u8]) -> Vec<Assignment<'_>> {
         if let Some(assignment) = assignment_to(text, name) {
             // A short value may be the next name, as in `token = getenv("API_TOKEN", "…")`.
             let is_long = assignment.value.len() > MAX_NAME_BYTES;
-            if !assignment.value.contains([' ', '"']) && (is_long || values::is_generated(assignment.value)) {
+            if !assignment.value.contains([' ', '"'])
+                && (is_long || values::is_generated(assignment.value))
+            {
                 done = assignment.span.end;
             }
             found.push(assignment);
@@ -103,13 +108,17 @@ fn name_around(text: &[u8], keyword: Range<usize>) -> Range<usize> {
     let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
     let before = text[..keyword.start].iter().rev().take(MAX_NAME_BYTES);
     let after = text[keyword.end..].iter().take(MAX_NAME_BYTES);
-    keyword.start - before.take_while(is_in_name).count()..keyword.end + after.take_while(is_in_name).count()
+    keyword.start - before.take_while(is_in_name).count()
+        ..keyword.end + after.take_while(is_in_name).count()
 }
 
 fn assignment_to(text: &[u8], name_span: Range<usize>) -> Option<Assignment<'_>> {
     // The end of a path, such as `checksum/secret`, or a variable that is being used.
-    let is_use = text[..name_span.start].ends_with(b"$") && text[name_span.end..].starts_with(b" -");
-    if text[..name_span.start].ends_with(b"/") && !text[..name_span.start].ends_with(b"//") || is_use {
+    let is_use =
+        text[..name_span.start].ends_with(b"$") && text[name_span.end..].starts_with(b" -");
+    if text[..name_span.start].ends_with(b"/") && !text[..name_span.start].ends_with(b"//")
+        || is_use
+    {
         return None;
     }
     let place = value_after(text, &name_span)?;
@@ -138,13 +147,21 @@ fn assignment_to(text: &[u8], name_span: Range<usize>) -> Option<Assignment<'_>>
 
 /// A file such as `secrets/db_password.txt`, whose one line is the value.
 fn whole_file<'t>(file: &'t RepoPath, text: &'t [u8]) -> Option<Assignment<'t>> {
-    let value = str::from_utf8(text.get(..MAX_VALUE_BYTES).map_or(text, |_| b"")).ok()?.trim();
+    let value = str::from_utf8(text.get(..MAX_VALUE_BYTES).map_or(text, |_| b""))
+        .ok()?
+        .trim();
     if value.is_empty() || value.contains(char::is_whitespace) {
         return None;
     }
     let names = file.components().rev().take(2);
-    let mut names = names.filter_map(|name| Some(str::from_utf8(name).ok()?.trim_end_matches(".txt")));
-    let name = names.find(|name| matches!(Name::new(name).meaning(), Meaning::Password | Meaning::Secret))?;
+    let mut names =
+        names.filter_map(|name| Some(str::from_utf8(name).ok()?.trim_end_matches(".txt")));
+    let name = names.find(|name| {
+        matches!(
+            Name::new(name).meaning(),
+            Meaning::Password | Meaning::Secret
+        )
+    })?;
     let start = text.find(value)?;
     Some(Assignment {
         name,
@@ -175,7 +192,11 @@ fn value_after(text: &[u8], name: &Range<usize>) -> Option<Place> {
     let mut words = 0;
     while at < text.len().min(name.end + MAX_GAP_BYTES) && words <= MAX_GAP_WORDS {
         let rest = &text[at..];
-        let word = &rest[..rest.iter().take(MAX_NAME_BYTES).take_while(|b| b.is_ascii_alphanumeric() || **b == b'_').count()];
+        let word = &rest[..rest
+            .iter()
+            .take(MAX_NAME_BYTES)
+            .take_while(|b| b.is_ascii_alphanumeric() || **b == b'_')
+            .count()];
         let is_direct = !b"([".contains(&sign);
         at += match rest {
             [b' ' | b'\t' | b'\r', ..] | [b'\\', b'"', ..] => 1,
@@ -189,7 +210,9 @@ fn value_after(text: &[u8], name: &Range<usize>) -> Option<Place> {
                 length
             }
             // A YAML anchor.
-            [b'&', name @ ..] if sign == b':' && !name.starts_with(b"'") && !is_type(rest) => rest.find_byte(b' ')?,
+            [b'&', name @ ..] if sign == b':' && !name.starts_with(b"'") && !is_type(rest) => {
+                rest.find_byte(b' ')?
+            }
             [b':', b'-' | b'=', ..] | [b'=', b'>', ..] | [b'<', b'-', ..] => {
                 is_assigned = true;
                 sign = b'=';
@@ -199,20 +222,39 @@ fn value_after(text: &[u8], name: &Range<usize>) -> Option<Place> {
             [quote @ (b'"' | b'\'' | b'`'), ..] => {
                 let span = quoted(text, at, *quote)?;
                 // The name of a variable that is looked up first, as in `getenv("X") ?: "…"`.
-                let is_lookup = !is_direct && words > 0 && text[span.clone()].iter().all(|b| b.is_ascii_uppercase() || *b == b'_');
+                let is_lookup = !is_direct
+                    && words > 0
+                    && text[span.clone()]
+                        .iter()
+                        .all(|b| b.is_ascii_uppercase() || *b == b'_');
                 if !is_lookup && !is_word_in(VALUE_WORDS, &text[span.clone()]) {
                     let is_quoted = true;
-                    return (is_assigned || b"({".contains(&sign) && words == 0).then_some(Place { span, is_quoted, is_direct });
+                    return (is_assigned || b"({".contains(&sign) && words == 0).then_some(Place {
+                        span,
+                        is_quoted,
+                        is_direct,
+                    });
                 }
                 span.len() + 2
             }
-            _ if is_word_in(VALUE_WORDS, word) || word.ends_with(b"Default") || is_word_in(SCHEMES, word) && rest[word.len()..].starts_with(b" ") => {
+            _ if is_word_in(VALUE_WORDS, word)
+                || word.ends_with(b"Default")
+                || is_word_in(SCHEMES, word) && rest[word.len()..].starts_with(b" ") =>
+            {
                 is_assigned |= word.eq_ignore_ascii_case(b"or");
                 word.len()
             }
-            _ if is_assigned && words == 0 && b"=:> ".contains(&sign) && is_bare_value(rest, sign) => {
+            _ if is_assigned
+                && words == 0
+                && b"=:> ".contains(&sign)
+                && is_bare_value(rest, sign) =>
+            {
                 let span = at..at + bare_length(text, name, at);
-                return Some(Place { span, is_quoted: false, is_direct });
+                return Some(Place {
+                    span,
+                    is_quoted: false,
+                    is_direct,
+                });
             }
             [b',', ..] if !is_name_quoted || words > 0 => return None,
             [own @ (b'=' | b':' | b'>' | b'|' | b'?'), ..] => {
@@ -220,7 +262,10 @@ fn value_after(text: &[u8], name: &Range<usize>) -> Option<Place> {
                 sign = *own;
                 1
             }
-            [own @ (b',' | b'(' | b')' | b'[' | b']' | b'{' | b'<' | b'&' | b'.' | b'@' | b'!'), ..] => {
+            [
+                own @ (b',' | b'(' | b')' | b'[' | b']' | b'{' | b'<' | b'&' | b'.' | b'@' | b'!'),
+                ..,
+            ] => {
                 sign = *own;
                 1
             }
@@ -238,7 +283,8 @@ fn value_after(text: &[u8], name: &Range<usize>) -> Option<Place> {
 /// `requirepass X`. In a sentence it is not.
 fn takes_value_after_space(text: &[u8], name: &Range<usize>) -> bool {
     let own = &text[name.clone()];
-    let before = text[name.start.saturating_sub(MAX_GAP_BYTES)..name.start].trim_end_with(|c| c == ' ' || c == '\t');
+    let before = text[name.start.saturating_sub(MAX_GAP_BYTES)..name.start]
+        .trim_end_with(|c| c == ' ' || c == '\t');
     let starts_line = before.is_empty() || before.ends_with(b"\n") || before.ends_with(b" :");
     text[name.end..].starts_with(b" ")
         && (starts_line
@@ -252,7 +298,9 @@ fn takes_value_after_space(text: &[u8], name: &Range<usize>) -> bool {
 fn gap_to_next_line(text: &[u8]) -> Option<usize> {
     let text = &text[..text.len().min(MAX_GAP_BYTES)];
     let starts = [">-", "|-", ">", "|", "</key>"];
-    let rest = starts.iter().find_map(|start| text.strip_prefix(start.as_bytes()))?;
+    let rest = starts
+        .iter()
+        .find_map(|start| text.strip_prefix(start.as_bytes()))?;
     let value = rest.trim_ascii_start();
     let length = text.len() - value.len();
     match value.strip_prefix(b"<string>") {
@@ -264,7 +312,9 @@ fn gap_to_next_line(text: &[u8]) -> Option<usize> {
 fn continues_on_next_line(sign: u8, next: &[u8]) -> bool {
     let next = next[..next.len().min(MAX_GAP_BYTES)].trim_ascii_start();
     let key = next.strip_prefix(b"\"").unwrap_or(next);
-    key.starts_with(b"value") || key.starts_with(b"default") || b"=(,".contains(&sign) && matches!(next, [b'"' | b'\'', ..])
+    key.starts_with(b"value")
+        || key.starts_with(b"default")
+        || b"=(,".contains(&sign) && matches!(next, [b'"' | b'\'', ..])
 }
 
 /// Whether a value without quotes starts here, rather than an operator, a type or a call.
@@ -272,8 +322,14 @@ fn is_bare_value(rest: &[u8], sign: u8) -> bool {
     let rest = &rest[..rest.len().min(MAX_GAP_BYTES)];
     let is_in_path = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_.:&[]<>?".contains(byte);
     let (word, after) = rest.split_at(rest.iter().take_while(is_in_path).count());
-    let is_operator = word.is_empty() && b"=:>|?()[]{,".contains(&rest[0]) || b":?[]>".contains(&rest[0]) || rest[0] == b'.' && sign == b' ';
-    let is_call = matches!(after, [b'(', b'"' | b'\'' | b'|', ..]) || word.len() <= 2 && matches!(after, [b'"' | b'\'', ..] | [b'#' | b'@', b'"', ..]) || word.ends_with(b"[") || word.ends_with(b"[]byte") || word == b"new";
+    let is_operator = word.is_empty() && b"=:>|?()[]{,".contains(&rest[0])
+        || b":?[]>".contains(&rest[0])
+        || rest[0] == b'.' && sign == b' ';
+    let is_call = matches!(after, [b'(', b'"' | b'\'' | b'|', ..])
+        || word.len() <= 2 && matches!(after, [b'"' | b'\'', ..] | [b'#' | b'@', b'"', ..])
+        || word.ends_with(b"[")
+        || word.ends_with(b"[]byte")
+        || word == b"new";
     !(sign != b'=' && is_type(rest)) && !is_operator && !is_call
 }
 
@@ -281,7 +337,8 @@ fn is_bare_value(rest: &[u8], sign: u8) -> bool {
 fn is_type(text: &[u8]) -> bool {
     let text = &text[..text.len().min(MAX_GAP_BYTES / 2)];
     let is_in_type = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.:&'[]<>?| ".contains(byte);
-    text.find(" = ").is_some_and(|end| text[..end].iter().all(is_in_type))
+    text.find(" = ")
+        .is_some_and(|end| text[..end].iter().all(is_in_type))
 }
 
 /// How long the value at `start` is. Within a URL or a connection string, it ends at the next field.
@@ -321,7 +378,8 @@ fn quoted(text: &[u8], start: usize, quote: u8) -> Option<Range<usize>> {
 }
 
 fn is_word_in(list: &str, word: &[u8]) -> bool {
-    list.split(' ').any(|entry| entry.as_bytes().eq_ignore_ascii_case(word))
+    list.split(' ')
+        .any(|entry| entry.as_bytes().eq_ignore_ascii_case(word))
 }
 
 fn is_webhook(name: &str) -> bool {
@@ -356,18 +414,28 @@ impl Assignment<'_> {
             return is_webhook(self.name) && values::is_generated(path);
         }
         let is_code = !self.is_quoted && file.is_source;
-        if is_code && value.contains(['(', '[', '{', '$']) || value.contains(' ') || is_webhook(self.name) {
+        if is_code && value.contains(['(', '[', '{', '$'])
+            || value.contains(' ')
+            || is_webhook(self.name)
+        {
             return false;
         }
         let name = Name::new(self.name);
         if values::is_generated(&value) {
             // By itself, `key` is as often a map's, and its value an id or a digest.
-            let is_id = value.bytes().skip(1).all(|b| b.is_ascii_hexdigit() || b == b'-');
-            let is_counting = ["0123456", "1234567", "abcdefg"].iter().any(|run| value.contains(run));
-            return !is_counting && !(name.is_one_word() && name.has("KEY KEYS") && (is_id || value.len() < 20));
+            let is_id = value
+                .bytes()
+                .skip(1)
+                .all(|b| b.is_ascii_hexdigit() || b == b'-');
+            let is_counting = ["0123456", "1234567", "abcdefg"]
+                .iter()
+                .any(|run| value.contains(run));
+            return !is_counting
+                && !(name.is_one_word() && name.has("KEY KEYS") && (is_id || value.len() < 20));
         }
         let may_be_chosen = self.meaning == Meaning::Password || name.ends_with("SECRET");
-        let is_surely_meant = self.is_direct && name.ends_with_secret_word() && !value.contains(['/', '\\']);
+        let is_surely_meant =
+            self.is_direct && name.ends_with_secret_word() && !value.contains(['/', '\\']);
         may_be_chosen
             && (is_surely_meant || values::is_strong(&value))
             && !is_code

@@ -63,7 +63,12 @@ impl Name {
             spaced.push(letter.to_ascii_uppercase());
         }
         let words = spaced.split(|c: char| !c.is_alphanumeric());
-        Self(words.filter(|word| !word.is_empty()).map(String::from).collect())
+        Self(
+            words
+                .filter(|word| !word.is_empty())
+                .map(String::from)
+                .collect(),
+        )
     }
 
     /// Whether any of its words is in `list`, which is separated by spaces.
@@ -81,7 +86,9 @@ impl Name {
 
     /// Whether its last word is one for a secret, as in `DB_PASSWORD` and unlike `PASSWORD_PROD`.
     pub fn ends_with_secret_word(&self) -> bool {
-        self.0.last().is_some_and(|word| secret_kind(word).is_some())
+        self.0
+            .last()
+            .is_some_and(|word| secret_kind(word).is_some())
     }
 
     pub fn names_a_quantity(&self) -> bool {
@@ -90,7 +97,8 @@ impl Name {
 
     pub fn meaning(&self) -> Meaning {
         let mut kinds = self.0.iter().enumerate().rev();
-        let Some((at, meaning)) = kinds.find_map(|(at, word)| Some((at, secret_kind(word)?))) else {
+        let Some((at, meaning)) = kinds.find_map(|(at, word)| Some((at, secret_kind(word)?)))
+        else {
             return match self.0.len().checked_sub(1) {
                 Some(last) if self.ends_with(LAST_WORDS) && self.is_harmless_kind(last) => {
                     Meaning::Harmless

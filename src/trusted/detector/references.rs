@@ -54,7 +54,8 @@ fn reference_at(text: &str, is_in_word: bool) -> Option<(usize, &str)> {
     let Some((open, close)) = BRACKETS.iter().find(|(open, _)| text.starts_with(open)) else {
         // `pa$word` is a password, and `$DB_HOST` is not.
         let name = leading_name(text.strip_prefix('$')?);
-        let is_reference = is_conventional(name) && !(is_in_word && name.contains(char::is_lowercase));
+        let is_reference =
+            is_conventional(name) && !(is_in_word && name.contains(char::is_lowercase));
         return is_reference.then_some((1 + name.len(), ""));
     };
     let after = &text[open.len()..];
@@ -74,11 +75,20 @@ fn reference_at(text: &str, is_in_word: bool) -> Option<(usize, &str)> {
         .find_map(|sign| rest.strip_prefix(sign))
         .filter(|default| *open == "${" && !name.is_empty() && !default.starts_with(['?', '+']));
     match default {
-        Some(default) => Some((length, if default.starts_with('$') { "" } else { default })),
+        Some(default) => Some((
+            length,
+            if default.starts_with('$') {
+                ""
+            } else {
+                default
+            },
+        )),
         None => {
-            let is_code = |c: char| c.is_ascii_alphanumeric() || " _.-/:?+|'\"()[]=,$<{}".contains(c);
+            let is_code =
+                |c: char| c.is_ascii_alphanumeric() || " _.-/:?+|'\"()[]=,$<{}".contains(c);
             let is_reference = inner.len() > 1 || !name.is_empty();
-            (is_reference && inner.chars().all(is_code) && !has_token(inner)).then_some((length, ""))
+            (is_reference && inner.chars().all(is_code) && !has_token(inner))
+                .then_some((length, ""))
         }
     }
 }
@@ -86,7 +96,8 @@ fn reference_at(text: &str, is_in_word: bool) -> Option<(usize, &str)> {
 /// Where `close` stands in `text`, past any references inside this one.
 fn closing(text: &str, open: &str, close: &str) -> Option<usize> {
     let mut ends = text.match_indices(close).map(|(at, _)| at).enumerate();
-    let (_, end) = ends.find(|&(closed, at)| open == close || text[..at].matches(open).count() <= closed)?;
+    let (_, end) =
+        ends.find(|&(closed, at)| open == close || text[..at].matches(open).count() <= closed)?;
     Some(end)
 }
 

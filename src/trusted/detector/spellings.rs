@@ -21,9 +21,14 @@ const QUOTINGS: [(&str, &str); 5] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     Text,
-    Hex { is_upper_case: bool },
+    Hex {
+        is_upper_case: bool,
+    },
     /// Base64 works in groups of three bytes, and the value starts `offset` bytes into one.
-    Base64 { offset: usize, is_url_safe: bool },
+    Base64 {
+        offset: usize,
+        is_url_safe: bool,
+    },
 }
 
 impl Encoding {

@@ -10,13 +10,20 @@ const TOKEN: &str = concat!("q7Zk", "P0xW9mB2", "vT5nR8cY", "3dLa");
 fn found(file: &str, text: &str) -> Vec<String> {
     let mut suspects = suspects(Some(&RepoPath::new(file).unwrap()), text.as_bytes());
     suspects.dedup_by(|one, other| one.span == other.span);
-    suspects.into_iter().map(|one| text[one.span].into()).collect()
+    suspects
+        .into_iter()
+        .map(|one| text[one.span].into())
+        .collect()
 }
 
 #[test]
 fn each_format_compiles_and_names_a_rule_of_the_gate() {
     for format in &formats::formats().unwrap().format {
-        assert!(format.regex().is_some() && is_credential_rule(&format.rule), "{}", format.rule);
+        assert!(
+            format.regex().is_some() && is_credential_rule(&format.rule),
+            "{}",
+            format.rule
+        );
     }
 }
 
@@ -51,7 +58,10 @@ fn exactly_the_value_is_found_in_each_form_of_assignment() {
         ("secrets/db", "@\n"),
     ] {
         assert_eq!(found(file, &form.replace('@', TOKEN)), [TOKEN], "{form}");
-        assert!(found(file, &form.replace('@', "${DEPLOY_TOKEN}")).is_empty(), "{form}");
+        assert!(
+            found(file, &form.replace('@', "${DEPLOY_TOKEN}")).is_empty(),
+            "{form}"
+        );
     }
 }
 
@@ -67,14 +77,35 @@ fn a_chosen_password_counts_everywhere_but_in_a_test() {
 fn all_of_a_key_is_found_however_source_code_breaks_its_lines() {
     let start = concat!("-----BEGIN PRIVATE", " KEY-----");
     let key = format!("{start}\\n\" +\n \"{TOKEN}\\n\" +\n \"{TOKEN}\\n");
-    assert_eq!(found("A.java", &format!("k = \"{key}-----END PRIVATE KEY-----\";")), [key]);
+    assert_eq!(
+        found(
+            "A.java",
+            &format!("k = \"{key}-----END PRIVATE KEY-----\";")
+        ),
+        [key]
+    );
 }
 
 #[test]
 fn published_test_keys_are_spared() {
-    let emulator = concat!("Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6", "IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw==");
-    assert!(found("a.json", &format!("\"AccountName=devstoreaccount1;AccountKey={emulator};\"")).is_empty());
-    assert!(!found("a.json", &format!("AccountKey={};", emulator.replace("Eby8", "Fcz9"))).is_empty());
+    let emulator = concat!(
+        "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6",
+        "IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw=="
+    );
+    assert!(
+        found(
+            "a.json",
+            &format!("\"AccountName=devstoreaccount1;AccountKey={emulator};\"")
+        )
+        .is_empty()
+    );
+    assert!(
+        !found(
+            "a.json",
+            &format!("AccountKey={};", emulator.replace("Eby8", "Fcz9"))
+        )
+        .is_empty()
+    );
 }
 
 #[test]
@@ -110,13 +141,14 @@ fn a_known_value_is_masked_whichever_of_its_characters_are_escaped() {
 #[test]
 fn no_text_makes_the_detector_panic() {
     let pieces = [
-        "token", "key", "Password", "=", ":", "\"", "'", "\\", "\n", " ", "&", "%", "${", "}", "é", "(", "://", "@", "#", ">-",
-        "\0", "Bearer ", "u00", ";", TOKEN,
+        "token", "key", "Password", "=", ":", "\"", "'", "\\", "\n", " ", "&", "%", "${", "}", "é",
+        "(", "://", "@", "#", ">-", "\0", "Bearer ", "u00", ";", TOKEN,
     ];
     let known = KnownSecrets::new([("KEY", Kind::Real, TOKEN.as_bytes())]);
     let mut random = fastrand::Rng::with_seed(3);
     for _ in 0..20_000 {
-        let text = String::from_iter((0..random.usize(..9)).map(|_| pieces[random.usize(..pieces.len())]));
+        let text =
+            String::from_iter((0..random.usize(..9)).map(|_| pieces[random.usize(..pieces.len())]));
         assert!(!known.mask(&text).contains(TOKEN), "{text:?}");
     }
 }

@@ -158,7 +158,9 @@ pub fn unfinished_escape(text: &[u8]) -> Option<usize> {
         [b'\\', b'u', rest @ ..] => rest.len() < 4 && is_hex(rest),
         [b'\\', rest @ ..] => rest.is_empty(),
         [_, b'#', b'x' | b'X', rest @ ..] | [_, b'#', rest @ ..] => rest.len() < 7 && is_hex(rest),
-        [_, rest @ ..] => ENTITIES.iter().any(|(name, _)| name.as_bytes().starts_with(rest)),
+        [_, rest @ ..] => ENTITIES
+            .iter()
+            .any(|(name, _)| name.as_bytes().starts_with(rest)),
         [] => false,
     };
     while text[start] == b'\\' && text[..start].ends_with(b"\\") {

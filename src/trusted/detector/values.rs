@@ -89,20 +89,31 @@ pub fn is_throw_away(value: &str) -> bool {
 
 /// Whether it has both cases, a digit and a symbol, as rules for passwords demand.
 pub fn is_strong(value: &str) -> bool {
-    let kinds = [u8::is_ascii_uppercase, u8::is_ascii_lowercase, u8::is_ascii_digit];
-    kinds.iter().all(|is_kind| value.as_bytes().iter().any(is_kind)) && value.bytes().any(is_symbol)
+    let kinds = [
+        u8::is_ascii_uppercase,
+        u8::is_ascii_lowercase,
+        u8::is_ascii_digit,
+    ];
+    kinds
+        .iter()
+        .all(|is_kind| value.as_bytes().iter().any(is_kind))
+        && value.bytes().any(is_symbol)
 }
 
 pub fn is_placeholder(value: &str) -> bool {
     let lower = value.to_ascii_lowercase();
-    PLACEHOLDER_PARTS.split(' ').any(|part| lower.contains(part))
+    PLACEHOLDER_PARTS
+        .split(' ')
+        .any(|part| lower.contains(part))
         || value.starts_with('<') && value.ends_with('>')
         || !is_generated(value) && Name::new(value).has(PLACEHOLDER_WORDS)
 }
 
 /// Whether it is a hash or ciphertext, which people commit on purpose.
 pub fn is_protected(value: &str) -> bool {
-    PROTECTED_STARTS.split(' ').any(|start| value.starts_with(start))
+    PROTECTED_STARTS
+        .split(' ')
+        .any(|start| value.starts_with(start))
 }
 
 pub fn is_path(value: &str) -> bool {
@@ -134,7 +145,10 @@ fn is_uuid(value: &str) -> bool {
 
 fn has_uuid(text: &str) -> bool {
     let mut parts = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
-    parts.any(|part| part.get(part.len().saturating_sub(36)..).is_some_and(is_uuid))
+    parts.any(|part| {
+        part.get(part.len().saturating_sub(36)..)
+            .is_some_and(is_uuid)
+    })
 }
 
 /// Judges a run of letters and digits. The shorter it is, the odder it has to be.
@@ -157,7 +171,11 @@ fn is_random(run: &str) -> bool {
 /// How many pairs of neighbouring characters are rare in written text, and how many pairs there are.
 fn odd_pairs(text: &str) -> (usize, usize) {
     let is_own = |byte: &u8| byte.is_ascii() && !SEPARATORS.contains(byte);
-    let pairs = || text.as_bytes().windows(2).filter(|pair| pair.iter().all(is_own));
+    let pairs = || {
+        text.as_bytes()
+            .windows(2)
+            .filter(|pair| pair.iter().all(is_own))
+    };
     let is_odd = |pair: &&[u8]| {
         let starts_word = pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase();
         pair[0] != pair[1]
@@ -176,7 +194,8 @@ fn is_common_pair(pair: &[u8]) -> bool {
 
 /// Whether half of it is pronounceable words of four or more letters, as in `PBKDF2PasswordHasher`.
 fn is_mostly_words(text: &str) -> bool {
-    let continues_word = |before: &u8, after: &u8| before.is_ascii_alphabetic() && after.is_ascii_lowercase();
+    let continues_word =
+        |before: &u8, after: &u8| before.is_ascii_alphabetic() && after.is_ascii_lowercase();
     let words = text.as_bytes().chunk_by(continues_word);
     let words = words.filter(|word| {
         let rare_pairs = word.windows(2).filter(|pair| !is_common_pair(pair));

@@ -32,7 +32,10 @@ pub fn shadows(text: &[u8]) -> Vec<Range<usize>> {
     each_reading(text, SHORTEST_SHADOW..MAX_DIGITS, &mut |reading, locate| {
         for start in starts.find(reading) {
             let rest = reading[start.span.start..].iter().take(MAX_DIGITS);
-            let digits = Vec::from_iter(rest.copied().take_while(|byte| is_digit(*byte) || *byte == b'.'));
+            let digits = Vec::from_iter(
+                rest.copied()
+                    .take_while(|byte| is_digit(*byte) || *byte == b'.'),
+            );
             let decoded = decode(digits, encodings[start.value]);
             if SHADOW.get().is_none_or(|shadow| shadow.is_match(&decoded)) {
                 found.push(locate(start.span));

@@ -132,7 +132,10 @@ impl Gate<'_> {
                 && (rule.paths.is_empty() || rule.paths.matches(folded, false))
                 && !is_exempt(folded, rule)
         });
-        found.extend(lint.added(&readable(old), &readable(new)));
+        found.extend(
+            lint.in_file(&change.path)
+                .added(&readable(old), &readable(new)),
+        );
         if is_utf16(new)
             && is_text
             && (!old.is_empty() && !is_utf16(old) || !plain_runs(new).is_subset(&plain_runs(old)))
@@ -143,6 +146,7 @@ impl Gate<'_> {
             // A byte-order mark must not hide plain bytes from the lint.
             let mut raw = self
                 .lint(|rule| rule.credential || is_text && rule.paths.is_empty() && !rule.non_ascii)
+                .in_file(&change.path)
                 .added(old, new);
             raw.retain(|finding| found.iter().all(|seen| seen.rule != finding.rule));
             found.extend(raw);

@@ -116,10 +116,21 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
 
         let mut widened: Vec<Hit> = Vec::new();
         for hit in hits {
-            let ends = if hit.rule.credential { FIELD_ENDS } else { b"\n" };
+            let ends = if hit.rule.credential {
+                FIELD_ENDS
+            } else {
+                b"\n"
+            };
             let last_byte = hit.span.end.saturating_sub(1).max(hit.span.start);
-            let end = || last_byte + text[last_byte..].find_byteset(ends).unwrap_or(text.len() - last_byte);
-            let is_within = |last: &&mut Hit| last.rule.id == hit.rule.id && last.span.contains(&hit.span.start);
+            let end = || {
+                last_byte
+                    + text[last_byte..]
+                        .find_byteset(ends)
+                        .unwrap_or(text.len() - last_byte)
+            };
+            let is_within = |last: &&mut Hit| {
+                last.rule.id == hit.rule.id && last.span.contains(&hit.span.start)
+            };
             match widened.last_mut().filter(is_within) {
                 Some(last) if hit.span.end > last.span.end => last.span.end = end(),
                 Some(_) => {}

@@ -80,8 +80,6 @@ pub struct Rule {
     pub(super) keywords: Vec<String>,
     #[serde(default)]
     pub(super) non_ascii: bool,
-    #[serde(default)]
-    pub(super) random: bool,
     pub(super) pattern: Option<LazyRegex>,
     pub(super) unless: Option<LazyRegex>,
 }

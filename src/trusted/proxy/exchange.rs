@@ -110,10 +110,9 @@ pub(super) async fn relay(
     }
     let logins = swap.headers(&mut head.headers)?;
     let path = swap.path_and_query(&head.uri);
-    let mut scrub =
-        shared
-            .scrubbers
-            .for_reply(&shared.vault, &origin.target.host, logins.clone());
+    let mut scrub = shared
+        .scrubbers
+        .for_reply(&shared.vault, &origin.target.host, logins.clone());
     if scrub.is_some() {
         remove(&mut head.headers, &UNSEARCHABLE_HEADERS);
         head.headers.insert(

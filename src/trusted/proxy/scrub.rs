@@ -30,12 +30,7 @@ pub(super) struct Scrubbers(Mutex<HashMap<Vec<bool>, Arc<Table>>>);
 
 impl Scrubbers {
     /// `None` for a host that has no secret.
-    pub fn for_reply(
-        &self,
-        vault: &Vault,
-        host: &Host,
-        logins: Vec<Pair>,
-    ) -> Option<Scrub> {
+    pub fn for_reply(&self, vault: &Vault, host: &Host, logins: Vec<Pair>) -> Option<Scrub> {
         let bound: Vec<_> = vault
             .secrets()
             .iter()
@@ -131,7 +126,9 @@ impl Table {
 
     /// How much of `text` no later chunk can make part of a value, escaped or not.
     fn decided_length(&self, text: &[u8]) -> usize {
-        let start = text.len().saturating_sub(self.sought.longest() * MAX_GROWTH);
+        let start = text
+            .len()
+            .saturating_sub(self.sought.longest() * MAX_GROWTH);
         let tail = &text[start..];
         let complete = &tail[..unfinished_escape(tail).unwrap_or(tail.len())];
         let escaped = match Unescaped::of(complete) {
@@ -154,7 +151,9 @@ impl Table {
         (earliest..text.len()).find(|&position| {
             let tail = &text[position..];
             let next = values.partition_point(|value| value.as_slice() <= tail);
-            values.get(next).is_some_and(|value| value.starts_with(tail))
+            values
+                .get(next)
+                .is_some_and(|value| value.starts_with(tail))
         })
     }
 }
@@ -194,8 +193,8 @@ impl Scrub {
         for value in headers.values_mut() {
             let clean = self.whole(value.as_bytes());
             if clean != value.as_bytes() {
-                *value = HeaderValue::from_maybe_shared(clean)
-                    .unwrap_or(HeaderValue::from_static(""));
+                *value =
+                    HeaderValue::from_maybe_shared(clean).unwrap_or(HeaderValue::from_static(""));
             }
         }
     }

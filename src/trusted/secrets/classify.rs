@@ -36,7 +36,10 @@ type Verdict = (Class, &'static str);
 pub(super) fn classify(name: &str, value: &str) -> Verdict {
     let literal = without_references(value);
     // Such as `Bearer ${TOKEN}`.
-    let is_start = value.starts_with(&literal) && literal.ends_with(['/', ':', ' ']) && !values::has_token(&literal) && !literal.contains('@');
+    let is_start = value.starts_with(&literal)
+        && literal.ends_with(['/', ':', ' '])
+        && !values::has_token(&literal)
+        && !literal.contains('@');
     if literal != value && (is_start || !literal.contains(char::is_alphanumeric)) {
         return (Class::Plain, "refers to another variable");
     }
@@ -56,7 +59,11 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
     if detector::is_published(value.as_bytes()) {
         return (Class::Plain, "a published test key");
     }
-    let is_number = literal.len() <= 12 && literal.replace('_', "").parse::<f64>().is_ok_and(f64::is_finite);
+    let is_number = literal.len() <= 12
+        && literal
+            .replace('_', "")
+            .parse::<f64>()
+            .is_ok_and(f64::is_finite);
     match name.meaning() {
         Meaning::Harmless | Meaning::Other => by_looks(&name, value, &literal),
         _ if is_number && name.names_a_quantity() => (Class::Plain, "a quantity"),
@@ -64,7 +71,13 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
         Meaning::Unclear if is_listed(METHODS, &literal.to_ascii_uppercase()) => {
             (Class::Plain, "an ordinary setting")
         }
-        _ if !name.ends_with_secret_word() && name.meaning() != Meaning::Unclear && literal.contains(' ') && !name.has("PASSPHRASE MNEMONIC PHRASE") => by_looks(&name, value, &literal),
+        _ if !name.ends_with_secret_word()
+            && name.meaning() != Meaning::Unclear
+            && literal.contains(' ')
+            && !name.has("PASSPHRASE MNEMONIC PHRASE") =>
+        {
+            by_looks(&name, value, &literal)
+        }
         _ if values::is_placeholder(&literal) && !values::is_generated(&literal) => {
             (Class::Doubtful, "the name sounds secret")
         }
@@ -75,19 +88,34 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
 /// For a name that does not sound secret. `literal` is the value without its references.
 fn by_looks(name: &Name, value: &str, literal: &str) -> Verdict {
     let is_public = name.ends_with(IDENTIFIER_WORDS) && !name.has("SESSION")
-        || name.meaning() == Meaning::Harmless && name.has("PUBLIC PUB PUBLISHABLE SITE GPG PGP KMS") && name.ends_with("KEY KEYS");
-    let is_label = name.ends_with(LABEL_WORDS) && literal.contains(['.', '/', '-', '_']) && !literal.contains(['+', '=']);
+        || name.meaning() == Meaning::Harmless
+            && name.has("PUBLIC PUB PUBLISHABLE SITE GPG PGP KMS")
+            && name.ends_with("KEY KEYS");
+    let is_label = name.ends_with(LABEL_WORDS)
+        && literal.contains(['.', '/', '-', '_'])
+        && !literal.contains(['+', '=']);
     let has_login = has_secret_field(value) || is_login(name, literal);
     let is_one_word = literal.chars().all(|c| c.is_ascii_alphanumeric());
-    let is_card_number = (13..=19).contains(&literal.len()) && literal.bytes().all(|b| b.is_ascii_digit()) && !name.names_a_quantity();
-    let is_password = values::is_strong(literal) && values::is_real_password(literal) && !literal.contains(['=', '/', '\\', '[', '{', '(', '"', ',', '%', ':']) && !literal.contains('.');
+    let is_card_number = (13..=19).contains(&literal.len())
+        && literal.bytes().all(|b| b.is_ascii_digit())
+        && !name.names_a_quantity();
+    let is_password = values::is_strong(literal)
+        && values::is_real_password(literal)
+        && !literal.contains(['=', '/', '\\', '[', '{', '(', '"', ',', '%', ':'])
+        && !literal.contains('.');
     if has_login {
         (Class::Secret, "holds a login")
     } else if is_public || is_label {
         (Class::Plain, "an id or a label")
     } else if values::is_generated(literal) {
         (Class::Secret, "looks generated")
-    } else if is_card_number || is_password || is_one_word && is_mixed_word(literal) && !name.ends_with(LABEL_WORDS) && name.meaning() == Meaning::Other {
+    } else if is_card_number
+        || is_password
+        || is_one_word
+            && is_mixed_word(literal)
+            && !name.ends_with(LABEL_WORDS)
+            && name.meaning() == Meaning::Other
+    {
         (Class::Doubtful, "might be a secret")
     } else {
         (Class::Plain, "an ordinary setting")
@@ -106,7 +134,9 @@ fn has_secret_field(value: &str) -> bool {
     assignments::all(value.as_bytes()).iter().any(|field| {
         let literal = without_references(field.value);
         matches!(field.meaning, Meaning::Password | Meaning::Secret)
-            && (field.name.len() < value.len() && !value[..field.span.start].ends_with(' ') || value.contains(['=', ':']) || value.starts_with('-'))
+            && (field.name.len() < value.len() && !value[..field.span.start].ends_with(' ')
+                || value.contains(['=', ':'])
+                || value.starts_with('-'))
             && !literal.is_empty()
             && !field.name.eq_ignore_ascii_case("key")
             && !values::is_path(&literal)
@@ -118,14 +148,25 @@ fn has_secret_field(value: &str) -> bool {
 
 /// `user:password@host`, Oracle's `user/password@host`, or `user:password` under a name such as `ADMIN`.
 fn is_login(name: &Name, value: &str) -> bool {
-    let is_user = |text: &str| !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+    let is_user = |text: &str| {
+        !text.is_empty()
+            && text
+                .chars()
+                .all(|c| c.is_alphanumeric() || "_-".contains(c))
+    };
     let (login, host) = value.rsplit_once('@').unwrap_or((value, ""));
     let Some((user, password)) = login.split_once([':', '/']) else {
         return false;
     };
     // An image's digest, a package's version and a mail address also follow `@`.
-    let is_host = host.starts_with(char::is_alphabetic) && !host.starts_with("sha256:") && !name.ends_with(IDENTIFIER_WORDS) && user != "mailto";
-    is_user(user) && !password.is_empty() && !password.contains([' ', '/', ',']) && (is_host || name.ends_with(LOGIN_WORDS))
+    let is_host = host.starts_with(char::is_alphabetic)
+        && !host.starts_with("sha256:")
+        && !name.ends_with(IDENTIFIER_WORDS)
+        && user != "mailto";
+    is_user(user)
+        && !password.is_empty()
+        && !password.contains([' ', '/', ','])
+        && (is_host || name.ends_with(LOGIN_WORDS))
 }
 
 /// Splits by hand: a URL parser would end the password at an unescaped `/` or `#`, and pass the rest.
@@ -140,9 +181,13 @@ fn classify_url(name: &Name, value: &str) -> Option<Verdict> {
     let first = rest.split(['/', '?', '#']).next().unwrap_or_default();
     let (host, port) = first.rsplit_once(':').unwrap_or((first, "0"));
     let starts_with_host = first.is_empty()
-        || (host.contains('.') || host == "localhost") && port.parse::<u16>().is_ok() && scheme.contains("http");
+        || (host.contains('.') || host == "localhost")
+            && port.parse::<u16>().is_ok()
+            && scheme.contains("http");
     let (login, location) = match rest.rsplit_once('@') {
-        Some((login, location)) if !without_references(login).contains(['/', '?', '#']) => (login, location),
+        Some((login, location)) if !without_references(login).contains(['/', '?', '#']) => {
+            (login, location)
+        }
         Some((login, _)) if login.contains("://") || !starts_with_host => return whole,
         _ => ("", rest),
     };
@@ -155,7 +200,8 @@ fn classify_url(name: &Name, value: &str) -> Option<Verdict> {
         .filter_map(|parameter| parameter.split_once('='))
         .any(|(key, value)| !matches!(classify(key, &value.replace("://", " ")).0, Class::Plain));
     let path = without_references(&[after_host, tail].concat());
-    let has_token = path.split(['/', '?', '&', '=']).any(values::is_generated) && !name.has("ISSUER AUTHORITY JWKS AUDIENCE OIDC IMAGE");
+    let has_token = path.split(['/', '?', '&', '=']).any(values::is_generated)
+        && !name.has("ISSUER AUTHORITY JWKS AUDIENCE OIDC IMAGE");
     if has_secret_parameter || has_token {
         return whole;
     }
@@ -191,8 +237,11 @@ fn classify_url(name: &Name, value: &str) -> Option<Verdict> {
 /// Splits at the first colon that is not within a reference such as `${USER:-app}`.
 fn split_login(login: &str) -> (&str, &str) {
     let mut colons = login.match_indices(':').map(|(at, _)| at);
-    let is_outside = |at: &usize| login[..*at].matches("${").count() <= login[..*at].matches('}').count();
-    colons.find(is_outside).map_or((login, ""), |at| (&login[..at], &login[at + 1..]))
+    let is_outside =
+        |at: &usize| login[..*at].matches("${").count() <= login[..*at].matches('}').count();
+    colons
+        .find(is_outside)
+        .map_or((login, ""), |at| (&login[..at], &login[at + 1..]))
 }
 
 /// The port of a database URL that points at this machine.

@@ -134,7 +134,11 @@ fn split(line: &str) -> Option<(&str, &str)> {
 /// A value without its quotes and its comment. Nothing within the quotes is an escape. None if a
 /// quote is never closed.
 fn unquoted(written: &str) -> Option<&str> {
-    let Some(quote) = written.chars().next().filter(|first| "\"'".contains(*first)) else {
+    let Some(quote) = written
+        .chars()
+        .next()
+        .filter(|first| "\"'".contains(*first))
+    else {
         let mut signs = written.match_indices('#').map(|(at, _)| at);
         let comment = signs.find(|&at| written[..at].ends_with([' ', '\t']));
         return Some(written[..comment.unwrap_or(written.len())].trim_end());

@@ -59,12 +59,17 @@ pub(super) fn parse(content: &[u8]) -> Contents {
     let mut unclosed = Vec::new();
     while !rest.is_empty() {
         let line = rest.lines().next().unwrap_or_default();
-        let length = contents.read(rest, line, &mut unclosed).unwrap_or_else(|problem| {
-            contents.problem.get_or_insert((number, problem));
-            contents.guesses.extend(guesses(line));
-            contents.lines.push(Line { code: Code::Nothing, remark: line.into() });
-            line.len()
-        });
+        let length = contents
+            .read(rest, line, &mut unclosed)
+            .unwrap_or_else(|problem| {
+                contents.problem.get_or_insert((number, problem));
+                contents.guesses.extend(guesses(line));
+                contents.lines.push(Line {
+                    code: Code::Nothing,
+                    remark: line.into(),
+                });
+                line.len()
+            });
         number += 1 + rest[..length].matches('\n').count();
         rest = rest.get(length + 1..).unwrap_or_default();
     }
@@ -73,16 +78,29 @@ pub(super) fn parse(content: &[u8]) -> Contents {
 
 impl Contents {
     /// Reads what starts at `line`, the first of `text`. Returns its length without the last line break.
-    fn read(&mut self, text: &str, line: &str, unclosed: &mut Vec<char>) -> Result<usize, &'static str> {
+    fn read(
+        &mut self,
+        text: &str,
+        line: &str,
+        unclosed: &mut Vec<char>,
+    ) -> Result<usize, &'static str> {
         let code = before_comment(line);
         let Some((left, right)) = code.split_once('=') else {
             let name = name_in(code);
-            if !name.is_empty() && (!is_name(name) || values::has_token(name) || name.contains(char::is_lowercase) && !name.contains('_')) {
+            if !name.is_empty()
+                && (!is_name(name)
+                    || values::has_token(name)
+                    || name.contains(char::is_lowercase) && !name.contains('_'))
+            {
                 return Err("expected NAME=VALUE (a value of several lines needs quotes)");
             }
             let written = code.trim_end();
             self.lines.push(Line {
-                code: if name.is_empty() { Code::Nothing } else { Code::Name(written.into()) },
+                code: if name.is_empty() {
+                    Code::Nothing
+                } else {
+                    Code::Name(written.into())
+                },
                 remark: line[written.len()..].into(),
             });
             return Ok(line.len());
@@ -91,7 +109,8 @@ impl Contents {
         let mut end = code.trim_end().len();
         let mut length = line.len();
         if let Some(quote @ ('"' | '\'')) = text[value_start..].chars().next() {
-            let closing = (!unclosed.contains(&quote)).then(|| closing_quote(text, value_start, quote));
+            let closing =
+                (!unclosed.contains(&quote)).then(|| closing_quote(text, value_start, quote));
             let Some(closing) = closing.flatten() else {
                 unclosed.extend((!unclosed.contains(&quote)).then_some(quote));
                 return Err("a quote is opened and never closed");
@@ -113,7 +132,10 @@ impl Contents {
             return Err(problem);
         }
         self.entries.push(entry);
-        self.lines.push(Line { code: Code::Entry, remark: text[end..length].into() });
+        self.lines.push(Line {
+            code: Code::Entry,
+            remark: text[end..length].into(),
+        });
         Ok(length)
     }
 }
@@ -134,7 +156,10 @@ fn name_in(left: &str) -> &str {
 }
 
 fn is_name(name: &str) -> bool {
-    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+    !name.is_empty()
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
 }
 
 fn closing_quote(text: &str, opening: usize, quote: char) -> Option<usize> {
@@ -166,7 +191,14 @@ fn value_of(written: &str) -> Result<String, &'static str> {
     }
 }
 
-fn ambiguity(Entry { name, value, written }: &Entry, after_sign: &str) -> Option<&'static str> {
+fn ambiguity(
+    Entry {
+        name,
+        value,
+        written,
+    }: &Entry,
+    after_sign: &str,
+) -> Option<&'static str> {
     // The last line of wrapped base64 reads as a name, and names enter the sandbox.
     let is_base64_tail = matches!(value.as_str(), "" | "=")
         && !name.contains('_')
@@ -176,7 +208,10 @@ fn ambiguity(Entry { name, value, written }: &Entry, after_sign: &str) -> Option
         Some("this is not UTF-8 (save the file as UTF-8)")
     } else if !is_name(name) || is_base64_tail {
         Some("this does not start with a name (a value of several lines needs quotes)")
-    } else if after_sign.starts_with('#') && !after_sign[1..].trim().is_empty() && !after_sign.starts_with("# ") {
+    } else if after_sign.starts_with('#')
+        && !after_sign[1..].trim().is_empty()
+        && !after_sign.starts_with("# ")
+    {
         Some("`=#` starts a value for some programs and a comment for others (add quotes)")
     } else {
         None
@@ -188,16 +223,29 @@ fn guesses(line: &str) -> Vec<(String, String)> {
     let is_padding = |c: char| c.is_whitespace() || "\"'`".contains(c);
     let named = line
         .split_once(['=', ':'])
-        .map(|(left, right)| (left.split_whitespace().next_back().unwrap_or_default().trim_matches(is_padding), right))
+        .map(|(left, right)| {
+            (
+                left.split_whitespace()
+                    .next_back()
+                    .unwrap_or_default()
+                    .trim_matches(is_padding),
+                right,
+            )
+        })
         .filter(|(name, _)| is_name(name) && !values::is_generated(name));
     let (name, right) = named.unwrap_or((NO_NAME, line));
     let right = right.trim_matches(is_padding);
-    let words = right.split(is_padding).map(|word| word.trim_start_matches('#'));
+    let words = right
+        .split(is_padding)
+        .map(|word| word.trim_start_matches('#'));
     let first = words.clone().next();
     let generated = words.filter(|word| values::is_generated(word));
     let mut values = Vec::from_iter([right].into_iter().chain(first).chain(generated));
     values.dedup();
-    values.iter().map(|value| (name.into(), (*value).into())).collect()
+    values
+        .iter()
+        .map(|value| (name.into(), (*value).into()))
+        .collect()
 }
 
 impl Entry {

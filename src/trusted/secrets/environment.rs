@@ -30,7 +30,9 @@ pub(super) fn build(
     let mut ranked = Vec::new();
     for (variable, value) in inside {
         let name = variable.name.as_str();
-        let is_agents = sources.agent.is_some_and(|agent| agent.variables.iter().any(|own| own == name));
+        let is_agents = sources
+            .agent
+            .is_some_and(|agent| agent.variables.iter().any(|own| own == name));
         let rank = match variable.role {
             Role::AgentKey => Some(u8::MAX),
             // Beside the chosen key, the agent might prefer another one that is never swapped.
@@ -39,7 +41,11 @@ pub(super) fn build(
             Role::ShadowEnv => Some(1),
             Role::InFile(_) if extras.exports_nothing => None,
             Role::InFile(_) if disputed.contains(name) => {
-                if sources.settings.get(name).is_some_and(|own| !own.hosts.is_empty()) {
+                if sources
+                    .settings
+                    .get(name)
+                    .is_some_and(|own| !own.hosts.is_empty())
+                {
                     notices.push(format!(
                         "{name} is in the env files but not in the environment, because those files give it different values."
                     ));
@@ -87,7 +93,12 @@ fn disputed_names<'a>(inside: &[(&'a Variable, String)]) -> HashSet<&'a str> {
         // An empty value in `.env` is a blank for another file to fill in.
         let is_blank = variable.value.is_empty()
             && matches!(variable.role, Role::InFile(file) if precedence(file) == Some(2));
-        if !is_blank && **first_values.entry(&variable.name).or_insert(&variable.value) != variable.value {
+        if !is_blank
+            && **first_values
+                .entry(&variable.name)
+                .or_insert(&variable.value)
+                != variable.value
+        {
             disputed.insert(variable.name.as_str());
         }
     }
@@ -99,7 +110,9 @@ fn rank_in_files(variable: &Variable, seen: &str) -> Option<u8> {
     let Role::InFile(file) = variable.role else {
         return None;
     };
-    let is_reserved = RESERVED.split(' ').any(|own| own.eq_ignore_ascii_case(&variable.name));
+    let is_reserved = RESERVED
+        .split(' ')
+        .any(|own| own.eq_ignore_ascii_case(&variable.name));
     match precedence(file).filter(|_| is_in_use(variable) && !is_reserved)? {
         // Programs load a file such as `.env.production` only when told to.
         1 if seen == variable.value => None,
@@ -110,7 +123,11 @@ fn rank_in_files(variable: &Variable, seen: &str) -> Option<u8> {
 
 /// Fills in each `${NAME}` from what the sandbox has anyway, never from the host. None if that
 /// leaves a reference, which programs fill in differently.
-fn fill_in(value: &str, variable: &Variable, environment: &BTreeMap<String, String>) -> Option<String> {
+fn fill_in(
+    value: &str,
+    variable: &Variable,
+    environment: &BTreeMap<String, String>,
+) -> Option<String> {
     let has_reference = |text: &str| text.contains('$') && without_references(text) != text;
     // Fetched values have no line of their own, and nothing in them is a reference.
     let Some(written) = variable.written.filter(|_| has_reference(value)) else {
@@ -122,7 +139,9 @@ fn fill_in(value: &str, variable: &Variable, environment: &BTreeMap<String, Stri
         return None;
     }
     for piece in pieces {
-        let (name, rest) = piece.split_once('}').filter(|(_, rest)| !has_reference(rest))?;
+        let (name, rest) = piece
+            .split_once('}')
+            .filter(|(_, rest)| !has_reference(rest))?;
         filled.extend([environment.get(name)?, rest]);
         // Each line can multiply the one before.
         if filled.len() > MAX_VALUE_BYTES {

@@ -36,8 +36,13 @@ impl ProjectFile<'_> {
     pub fn variables(&self) -> Vec<Variable<'_>> {
         let entries = &self.contents.entries;
         let last_lines: HashMap<_, _> = entries.iter().map(|entry| &entry.name).zip(0..).collect();
-        let is_loaded = self.file.visible && self.file.unread.is_none() && self.contents.problem.is_none();
-        let role = if self.is_replaced { Role::Unused } else { Role::InFile(self.file) };
+        let is_loaded =
+            self.file.visible && self.file.unread.is_none() && self.contents.problem.is_none();
+        let role = if self.is_replaced {
+            Role::Unused
+        } else {
+            Role::InFile(self.file)
+        };
         let mut variables = Vec::new();
         for (position, entry) in entries.iter().enumerate() {
             variables.push(Variable {
@@ -47,8 +52,12 @@ impl ProjectFile<'_> {
                 ..Variable::new(&entry.name, &entry.value, &self.source, role)
             });
         }
-        let commented_out = self.private_remarks().map(|comment| env_file::parse(comment.trim_start_matches(['#', ' ', '\t']).as_bytes()));
-        let commented_out = commented_out.flat_map(|contents| contents.entries).map(|entry| (entry.name, entry.value));
+        let commented_out = self.private_remarks().map(|comment| {
+            env_file::parse(comment.trim_start_matches(['#', ' ', '\t']).as_bytes())
+        });
+        let commented_out = commented_out
+            .flat_map(|contents| contents.entries)
+            .map(|entry| (entry.name, entry.value));
         for (name, value) in self.contents.guesses.iter().cloned().chain(commented_out) {
             variables.push(Variable {
                 committed: &self.file.committed,
@@ -74,7 +83,8 @@ impl ProjectFile<'_> {
             Some(".ftlignore lists the file, or it is not checked out")
         } else if self.file.unread.is_some() {
             Some("the file cannot be read whole")
-        } else if self.contents.problem.is_some() && !(is_plain && self.is_harmless_as_text(known)) {
+        } else if self.contents.problem.is_some() && !(is_plain && self.is_harmless_as_text(known))
+        {
             Some("the file has an ambiguous line")
         } else {
             None
@@ -92,15 +102,21 @@ impl ProjectFile<'_> {
         }
         let (line, problem) = self.contents.problem?;
         Some(if is_hidden {
-            format!("{path}, line {line}: {problem}. The file stays out of the sandbox until you fix the line.")
+            format!(
+                "{path}, line {line}: {problem}. The file stays out of the sandbox until you fix the line."
+            )
         } else {
-            format!("{path}, line {line}: {problem}. The file holds no secret and enters as it is, but sets no variable.")
+            format!(
+                "{path}, line {line}: {problem}. The file holds no secret and enters as it is, but sets no variable."
+            )
         })
     }
 
     /// The file for the sandbox. `seen` has each of its variables with what the sandbox sees of it.
     pub fn for_sandbox(&self, seen: &[(&Variable, &str)], known: &KnownSecrets) -> Vec<u8> {
-        let is_unchanged = seen.iter().all(|(variable, value)| variable.value == *value);
+        let is_unchanged = seen
+            .iter()
+            .all(|(variable, value)| variable.value == *value);
         if is_unchanged && self.is_harmless_as_text(known) {
             return self.file.content.clone();
         }
@@ -110,10 +126,13 @@ impl ProjectFile<'_> {
             let code = match &line.code {
                 Code::Nothing => None,
                 Code::Name(name) => Some(name.clone()),
-                Code::Entry => entries.next().map(|(entry, (_, value))| entry.with_value(value)),
+                Code::Entry => entries
+                    .next()
+                    .map(|(entry, (_, value))| entry.with_value(value)),
             };
             // People keep old keys in comments.
-            let is_kept = self.is_public(&line.remark) && !known.holds_real_value(line.remark.as_bytes());
+            let is_kept =
+                self.is_public(&line.remark) && !known.holds_real_value(line.remark.as_bytes());
             if code.is_some() || is_kept {
                 let remark = if is_kept { line.remark.as_str() } else { "" };
                 text.extend([&code.unwrap_or_default(), remark, "\n"]);
@@ -125,9 +144,19 @@ impl ProjectFile<'_> {
     /// Whether the file shows no sign of a secret outside the values of its variables.
     fn is_harmless_as_text(&self, known: &KnownSecrets) -> bool {
         let may_hold_secret = |comment: &str| {
-            let is_sensitive = |word| matches!(Name::new(word).meaning(), Meaning::Password | Meaning::Secret | Meaning::Unclear);
+            let is_sensitive = |word| {
+                matches!(
+                    Name::new(word).meaning(),
+                    Meaning::Password | Meaning::Secret | Meaning::Unclear
+                )
+            };
             let mut words = comment.split(|c: char| c.is_whitespace() || "=:".contains(c));
-            words.any(|word| is_sensitive(word) || values::has_token(word) || values::is_real_password(word) || word.contains('@'))
+            words.any(|word| {
+                is_sensitive(word)
+                    || values::has_token(word)
+                    || values::is_real_password(word)
+                    || word.contains('@')
+            })
         };
         let is_linted_clean = || {
             let text = crate::domain::text::decode(&self.file.content);

@@ -53,7 +53,9 @@ impl<'a> Variable<'a> {
                 let inner = detector::suspects(None, value.as_bytes()).into_iter();
                 let inner = inner.filter_map(|suspect| value.get(suspect.span));
                 let literal = without_references(value);
-                let items = literal.split([',', ' ']).filter(|item| values::is_generated(item) && !item.contains('"'));
+                let items = literal
+                    .split([',', ' '])
+                    .filter(|item| values::is_generated(item) && !item.contains('"'));
                 let all = [value.as_str()].into_iter().chain(inner).chain(items);
                 all.map(String::from).collect()
             }
@@ -68,7 +70,8 @@ impl<'a> Variable<'a> {
     /// Whether `part` is a default that the repository gives everyone. A generated value may have
     /// been committed by mistake, and so is never taken for one.
     fn is_public(&self, part: &str) -> bool {
-        !values::is_generated(part) && (values::is_placeholder(part) || self.committed.contains(part))
+        !values::is_generated(part)
+            && (values::is_placeholder(part) || self.committed.contains(part))
     }
 
     /// Whether it was exported or saved, rather than found in the project.
@@ -222,15 +225,28 @@ fn refuse_gateway_key(
 }
 
 /// The value's own looks, unless the user or its use says that it is a secret.
-pub(super) fn judge(variable: &Variable, sources: &Sources, extras: &Extras) -> (Class, &'static str) {
-    let Variable { name, value, role, source, .. } = variable;
+pub(super) fn judge(
+    variable: &Variable,
+    sources: &Sources,
+    extras: &Extras,
+) -> (Class, &'static str) {
+    let Variable {
+        name,
+        value,
+        role,
+        source,
+        ..
+    } = variable;
     let (class, reason) = match classify::classify(name, value) {
-        (Class::Secret, reason) if !variable.committed.is_empty() && variable.is_public(value) => (Class::Doubtful, reason),
+        (Class::Secret, reason) if !variable.committed.is_empty() && variable.is_public(value) => {
+            (Class::Doubtful, reason)
+        }
         verdict => verdict,
     };
     let setting = sources.settings.get(name);
     let said_secret = setting.and_then(|setting| setting.secret);
-    let is_ftls_own = is_agent_key(name, sources) || variable.is_the_hosts() && HOST_CREDENTIALS.contains(&name.as_str());
+    let is_ftls_own = is_agent_key(name, sources)
+        || variable.is_the_hosts() && HOST_CREDENTIALS.contains(&name.as_str());
     let has_hosts = setting.is_some_and(|setting| !setting.hosts.is_empty());
     let is_forced = setting.is_some_and(|setting| setting.pass == Some(false));
     match class {

@@ -99,7 +99,11 @@ impl Vault {
         };
         let mut doubtful_sources = HashSet::new();
         for (variable, (class, _)) in variables.iter().zip(&classes) {
-            lookup.by_name.entry(&variable.name).or_default().push(variable);
+            lookup
+                .by_name
+                .entry(&variable.name)
+                .or_default()
+                .push(variable);
             if !matches!(class, Class::Plain) {
                 doubtful_sources.insert(variable.source.as_str());
             }
@@ -126,18 +130,28 @@ impl Vault {
         let mut by_source = HashMap::<_, Vec<_>>::new();
         for (variable, value) in &inside {
             if let Role::InFile(_) = variable.role {
-                by_source.entry(variable.source.as_str()).or_default().push((*variable, value.as_str()));
+                by_source
+                    .entry(variable.source.as_str())
+                    .or_default()
+                    .push((*variable, value.as_str()));
             }
         }
-        for file in files.iter().filter(|file| !hidden.contains_key(file.source.as_str())) {
+        for file in files
+            .iter()
+            .filter(|file| !hidden.contains_key(file.source.as_str()))
+        {
             let seen = by_source.remove(file.source.as_str()).unwrap_or_default();
             let content = file.for_sandbox(&seen, &vault.known);
             vault.files.push((file.file.path.clone(), content));
         }
         if let Some(fetched) = extras.fetched {
             let seen = by_source.remove(super::fetched::SOURCE).unwrap_or_default();
-            let lines = seen.iter().map(|(one, value)| env_file::render(&one.name, value));
-            vault.files.push((fetched.file.path.clone(), String::from_iter(lines).into()));
+            let lines = seen
+                .iter()
+                .map(|(one, value)| env_file::render(&one.name, value));
+            vault
+                .files
+                .push((fetched.file.path.clone(), String::from_iter(lines).into()));
         }
         for (name, setting) in sources.settings {
             vault.hosts.extend(setting.hosts.iter().cloned());
@@ -153,7 +167,9 @@ impl Vault {
         }
 
         let shadows = vault.secrets.iter();
-        vault.known.set_shadows(shadows.map(|secret| (secret.name.as_str(), secret.shadow.as_bytes())));
+        vault
+            .known
+            .set_shadows(shadows.map(|secret| (secret.name.as_str(), secret.shadow.as_bytes())));
         vault.notices.sort();
         vault.notices.dedup();
         Ok(vault)
@@ -163,7 +179,12 @@ impl Vault {
     fn learn(&mut self, variables: &[Variable], classes: &[(Class, &str)], sources: &Sources) {
         let mut reals = Vec::new();
         let mut plain_values = Vec::new();
-        let is_called_plain = |name: &String| sources.settings.get(name).is_some_and(|own| own.secret == Some(false));
+        let is_called_plain = |name: &String| {
+            sources
+                .settings
+                .get(name)
+                .is_some_and(|own| own.secret == Some(false))
+        };
         for (variable, (class, _)) in variables.iter().zip(classes) {
             let values = variable.sought_values(class).into_iter();
             reals.extend(values.map(|value| (variable.name.as_str(), value)));
@@ -178,7 +199,9 @@ impl Vault {
             .filter(|(_, value)| value.len() >= MIN_KNOWN_LENGTH)
             .map(|(_, value)| value.to_ascii_lowercase().into())
             .collect();
-        let reals = reals.iter().map(|(name, value)| (*name, Kind::Real, value.as_bytes()));
+        let reals = reals
+            .iter()
+            .map(|(name, value)| (*name, Kind::Real, value.as_bytes()));
         let plain_names = sources.settings.keys().filter(|name| is_called_plain(name));
         self.known = KnownSecrets::new(reals).with_plain(plain_names.cloned(), plain_values);
     }
@@ -263,10 +286,14 @@ impl Vault {
         let holds_secret = |text: &str| known.holds_real_value(text.as_bytes());
         let holds_agent_key = || {
             is_agent_key(name, sources)
-                || known.find(value.as_bytes()).any(|seen| is_agent_key(seen.name, sources))
+                || known
+                    .find(value.as_bytes())
+                    .any(|seen| is_agent_key(seen.name, sources))
         };
         let holds_host_credential = || {
-            let named = HOST_CREDENTIALS.iter().filter_map(|name| lookup.by_name.get(name));
+            let named = HOST_CREDENTIALS
+                .iter()
+                .filter_map(|name| lookup.by_name.get(name));
             named.flatten().any(|one| {
                 matches!(one.role, Role::Unused)
                     && one.is_the_hosts()
@@ -356,7 +383,10 @@ impl Vault {
                     obstacle
                 };
             } else if secret.hosts.is_empty() && treatment == Treatment::Shadowed {
-                let neighbours = lookup.all.iter().filter(|other| other.source == variable.source);
+                let neighbours = lookup
+                    .all
+                    .iter()
+                    .filter(|other| other.source == variable.source);
                 let neighbours = neighbours.map(|other| other.value.as_str());
                 decision.suggested_hosts = providers::suggest(name, value, neighbours);
             }
@@ -393,7 +423,10 @@ impl Vault {
                     || (secret.real.expose_secret() == real && secret.hosts == setting.hosts))
         };
         let namesakes = self.secrets_by_name.entry(name.clone()).or_default();
-        if let Some(&index) = namesakes.iter().find(|&&index| is_same(&self.secrets[index])) {
+        if let Some(&index) = namesakes
+            .iter()
+            .find(|&&index| is_same(&self.secrets[index]))
+        {
             return &self.secrets[index];
         }
 
@@ -421,7 +454,8 @@ impl Vault {
         let index = self.secrets.len();
         self.secrets.push(Secret {
             name: name.clone(),
-            distinctive: is_distinctive(real.as_bytes()) && self.known.holds_real_value(real.as_bytes()),
+            distinctive: is_distinctive(real.as_bytes())
+                && self.known.holds_real_value(real.as_bytes()),
             is_agents: matches!(role, Role::AgentKey),
             real: real.into(),
             shadow,

@@ -1,5 +1,7 @@
 //! The policy of a check: that of the base commit, never of what is being checked.
 
+use std::collections::BTreeMap;
+
 use gix::ObjectId;
 use serde::Deserialize;
 
@@ -21,6 +23,12 @@ struct Committed {
     policy: Option<Policy>,
     network: Option<Network>,
     shadow_env: Option<Vec<String>>,
+    secrets: Option<BTreeMap<String, Secret>>,
+}
+
+#[derive(Deserialize)]
+struct Secret {
+    secret: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -57,6 +65,10 @@ pub fn context(
         ));
         KnownSecrets::default()
     });
+    // This quiets only the lint's guesses. The user's trusted settings say which values are known.
+    let secrets = settings.secrets.into_iter().flatten();
+    let plain = secrets.filter(|(_, entry)| entry.secret == Some(false));
+    let known = known.with_plain(plain.map(|(name, _)| name), []);
     let extra_ca = settings.network.and_then(|network| network.extra_ca);
     Ok(Context {
         policy: settings.policy.unwrap_or_default(),

@@ -14,7 +14,7 @@ use super::Outfit;
 use super::env_files::{Given, first_versions};
 use crate::domain::event::Event;
 use crate::domain::path::RepoPath;
-use crate::domain::task::{LeftOut, Omission, Task};
+use crate::domain::task::{LeftOut, Omission, State, Task};
 use crate::flow::environment::transfer;
 use crate::flow::project::Project;
 use crate::flow::run::follow_up::start_new_patch;
@@ -41,17 +41,30 @@ pub fn announce(turn: &Turn, task: &Task, vault: &Vault) {
 pub fn mask_notices(masked: &[Masked]) -> Vec<String> {
     let notice = |file: &Masked| {
         let place = |(line, name): &(usize, Option<String>)| {
-            format!("{} on line {line}", name.as_deref().unwrap_or("a credential"))
+            format!(
+                "{} on line {line}",
+                name.as_deref().unwrap_or("a credential")
+            )
         };
         let mut places = Vec::from_iter(file.secrets.iter().take(MAX_LISTED_SECRETS).map(place));
         let more = file.secrets.len() - places.len();
         places.extend((more > 0).then(|| format!("{more} more")));
-        format!("{} enters the sandbox with a mask in place of {}.", file.path, places.join(", "))
+        format!(
+            "{} enters the sandbox with a mask in place of {}.",
+            file.path,
+            places.join(", ")
+        )
     };
     let mut notices = Vec::from_iter(masked.iter().map(notice));
-    let mut names = masked.iter().flat_map(|file| &file.secrets).filter_map(|(_, name)| name.as_ref());
+    let mut names = masked
+        .iter()
+        .flat_map(|file| &file.secrets)
+        .filter_map(|(_, name)| name.as_ref());
     if let (Some(name), Some(last)) = (names.next_back(), notices.last_mut()) {
-        *last += &format!(" Your own files keep the real values. {}", how_to_call_plain(name));
+        *last += &format!(
+            " Your own files keep the real values. {}",
+            how_to_call_plain(name)
+        );
     }
     notices
 }
@@ -91,11 +104,20 @@ pub fn keep_or_discard(
     Ok(None)
 }
 
-fn shows_too_much(project: &Project, task: &Task, store: &TaskStore, vault: &Vault, screen: &Screen) -> Result<bool> {
+fn shows_too_much(
+    project: &Project,
+    task: &Task,
+    store: &TaskStore,
+    vault: &Vault,
+    screen: &Screen,
+) -> Result<bool> {
     let given = Given::read(store)?;
     let known = vault.known();
     let checkout = project.repo.tree_of(task.sitting.checkout)?;
-    if given.passed.iter().any(|digest| vault.is_now_shadowed(digest))
+    if given
+        .passed
+        .iter()
+        .any(|digest| vault.is_now_shadowed(digest))
         || project.repo.capture_tree(checkout, screen)?.tree != checkout
     {
         return Ok(true);
@@ -109,8 +131,15 @@ fn shows_too_much(project: &Project, task: &Task, store: &TaskStore, vault: &Vau
     }
     let description = store.describe()?;
     for layer in description.layers.iter().chain(&description.home_layers) {
-        let name = layer.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-        let is_searched = ["base-", "delta-"].iter().any(|kind| name.starts_with(kind)) || layer.starts_with(store.path(""));
+        let name = layer
+            .parent()
+            .and_then(Path::file_name)
+            .unwrap_or_default()
+            .to_string_lossy();
+        let is_searched = ["base-", "delta-"]
+            .iter()
+            .any(|kind| name.starts_with(kind))
+            || layer.starts_with(store.path(""));
         // History is compressed, and so cannot be searched as files.
         let is_old_history = name.starts_with("history-") && given.known.is_some();
         if is_old_history || !is_searched && holds_secret(layer, known)? {
@@ -123,14 +152,18 @@ fn shows_too_much(project: &Project, task: &Task, store: &TaskStore, vault: &Vau
 /// The names of the real values in some files.
 fn secrets_in<'a>(files: &[(RepoPath, Vec<u8>)], known: &'a KnownSecrets) -> BTreeSet<&'a str> {
     let sightings = files.iter().flat_map(|(_, content)| known.find(content));
-    sightings.filter(|seen| seen.kind == Kind::Real).map(|seen| seen.name).collect()
+    sightings
+        .filter(|seen| seen.kind == Kind::Real)
+        .map(|seen| seen.name)
+        .collect()
 }
 
 fn holds_secret(layer: &Path, known: &KnownSecrets) -> Result<bool> {
     if !known.has_real_values() || !layer.exists() {
         return Ok(false);
     }
-    for source in transfer::list_host(layer, RepoPath::root(), &mut |_, _| Ok(true))?.into_values() {
+    for source in transfer::list_host(layer, RepoPath::root(), &mut |_, _| Ok(true))?.into_values()
+    {
         if let (Found::File { .. }, Some(place)) = (source.found, source.on_host)
             && known.holds_real_value(&fs::read(place)?)
         {
@@ -144,6 +177,14 @@ fn holds_secret(layer: &Path, known: &KnownSecrets) -> Result<bool> {
 fn screen_again(project: &Project, turn: &Turn, task: &mut Task, screen: &Screen) -> Result<()> {
     let repo = &project.repo;
     let latest = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
+    if task.state == State::Pending
+        && repo.under_attributes_of(repo.tree_of(task.snapshot)?, latest)? != latest
+    {
+        return Err(Failure::refused(
+            "the task needs a new sandbox, and its patch changes a .gitattributes",
+        )
+        .hint("approve it first: a new sandbox would run filters that the agent chose"));
+    }
     let result = repo.capture_tree(latest, screen)?;
     if result.tree == latest {
         return Ok(());
@@ -151,11 +192,21 @@ fn screen_again(project: &Project, turn: &Turn, task: &mut Task, screen: &Screen
     // What was approved stays as it is.
     start_new_patch(project, task)?;
     let gone = removed_paths(project, latest, result.tree)?;
-    let lost = Vec::from_iter(task.changes.iter().map(|change| &change.path).filter(|path| gone.contains(path)));
+    let lost = Vec::from_iter(
+        task.changes
+            .iter()
+            .map(|change| &change.path)
+            .filter(|path| gone.contains(path)),
+    );
     if !lost.is_empty() {
-        return Err(Failure::refused("the task's patch changes files that may not enter a new sandbox")
-            .details(lost)
-            .hint(format!("approve or reject it first: `ftl review {}`", task.name)));
+        return Err(Failure::refused(
+            "the task's patch changes files that may not enter a new sandbox",
+        )
+        .details(lost)
+        .hint(format!(
+            "approve or reject it first: `ftl review {}`",
+            task.name
+        )));
     }
     let snapshot = repo.capture_tree(repo.tree_of(task.snapshot)?, screen)?;
     task.snapshot = repo.commit_snapshot(snapshot.tree, Timestamp::now())?;
@@ -173,5 +224,8 @@ fn screen_again(project: &Project, turn: &Turn, task: &mut Task, screen: &Screen
 
 fn removed_paths(project: &Project, from: ObjectId, to: ObjectId) -> Result<Vec<RepoPath>> {
     let differences = project.repo.diff(from, to)?.into_iter();
-    Ok(differences.filter(|file| file.new.is_none()).map(|file| file.path).collect())
+    Ok(differences
+        .filter(|file| file.new.is_none())
+        .map(|file| file.path)
+        .collect())
 }

@@ -40,7 +40,9 @@ impl Given {
             read => serde_json::from_slice(&read?).map_err(io::Error::other)?,
         };
         if given.version > FORMAT_VERSION {
-            return Err(Failure::not_ready("a newer FTL made this task's sandbox").hint("upgrade FTL"));
+            return Err(
+                Failure::not_ready("a newer FTL made this task's sandbox").hint("upgrade FTL")
+            );
         }
         Ok(given)
     }
@@ -51,7 +53,11 @@ impl Given {
     }
 
     /// Notes that the sandbox gets what `vault` holds. Returns the files to write into its workspace.
-    pub fn bring_up_to_date(&mut self, store: &TaskStore, vault: &Vault) -> Result<Vec<(String, Bytes)>> {
+    pub fn bring_up_to_date(
+        &mut self,
+        store: &TaskStore,
+        vault: &Vault,
+    ) -> Result<Vec<(String, Bytes)>> {
         self.version = FORMAT_VERSION;
         self.known = Some(vault.known().digest().into());
         self.passed.extend(vault.passed_digests().map(String::from));
@@ -59,11 +65,20 @@ impl Given {
             return Ok(Vec::new());
         }
         let first = first_versions(store)?;
-        let mut present = BTreeMap::from_iter(first.iter().map(|(path, content)| (path.to_string(), digest_of(content))));
+        let mut present = BTreeMap::from_iter(
+            first
+                .iter()
+                .map(|(path, content)| (path.to_string(), digest_of(content))),
+        );
         present.extend(self.latest.clone());
         // The guest can only write, so a file that is gone becomes empty.
         let mut wanted = BTreeMap::from_iter(present.keys().map(|path| (path.clone(), Vec::new())));
-        wanted.extend(vault.files().into_iter().map(|(path, content)| (path.to_string(), content)));
+        wanted.extend(
+            vault
+                .files()
+                .into_iter()
+                .map(|(path, content)| (path.to_string(), content)),
+        );
 
         let mut files = Vec::new();
         for (path, content) in wanted {
@@ -83,7 +98,8 @@ pub fn first_versions(store: &TaskStore) -> Result<Vec<(RepoPath, Vec<u8>)>> {
     let folder = store.path(SEED);
     let mut files = Vec::new();
     if folder.exists() {
-        for (path, source) in transfer::list_host(&folder, RepoPath::root(), &mut |_, _| Ok(true))? {
+        for (path, source) in transfer::list_host(&folder, RepoPath::root(), &mut |_, _| Ok(true))?
+        {
             if let (Found::File { .. }, Some(place)) = (source.found, source.on_host) {
                 files.push((path, fs::read(place)?));
             }
@@ -97,7 +113,12 @@ pub fn digest(project: &Project, files: &[EnvFile]) -> String {
     let ftlignore = fs::read(project.repo.root().join(".ftlignore"));
     let mut digest = Sha256::new_with_prefix(ftlignore.unwrap_or_default());
     for file in files {
-        digest.update(format!("\0{} {} {}\0", file.path, file.visible, file.content.len()));
+        digest.update(format!(
+            "\0{} {} {}\0",
+            file.path,
+            file.visible,
+            file.content.len()
+        ));
         digest.update(&file.content);
     }
     hex::encode(digest.finalize())

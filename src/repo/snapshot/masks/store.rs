@@ -62,7 +62,10 @@ impl Store {
             let nonce = &rest[..NONCE_LEN];
             let mut sealed = value.to_vec();
             Nonce::try_assume_unique_for_key(nonce)
-                .and_then(|nonce| self.cipher.seal_in_place_append_tag(nonce, Aad::from(&id), &mut sealed))
+                .and_then(|nonce| {
+                    self.cipher
+                        .seal_in_place_append_tag(nonce, Aad::from(&id), &mut sealed)
+                })
                 .map_err(|_| io::Error::other("encryption failed"))?;
             // What is there, if anything, is damaged.
             let _ = fs::remove_file(self.folder.join(file_name(&id)));
@@ -76,7 +79,12 @@ impl Store {
         let decrypt = |mut file: Vec<u8>| {
             let (nonce, sealed) = file.split_at_mut_checked(NONCE_LEN)?;
             let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
-            Some(self.cipher.open_in_place(nonce, Aad::from(id), sealed).ok()?.to_vec())
+            Some(
+                self.cipher
+                    .open_in_place(nonce, Aad::from(id), sealed)
+                    .ok()?
+                    .to_vec(),
+            )
         };
         Ok(read(&self.folder, id)?.and_then(decrypt))
     }

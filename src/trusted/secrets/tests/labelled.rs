@@ -12,7 +12,8 @@ const ROUNDS: usize = 5;
 /// Replaces each placeholder, such as `{hex:32}`, with a generated value.
 fn expand(line: &str, random: &mut fastrand::Rng) -> String {
     static PLACEHOLDER: std::sync::LazyLock<Regex> = std::sync::LazyLock::new(|| {
-        Regex::new(r"\{(hex|HEX|digits|alnum|upper|lower|base64|base64url|symbols):(\d+)\}").unwrap()
+        Regex::new(r"\{(hex|HEX|digits|alnum|upper|lower|base64|base64url|symbols):(\d+)\}")
+            .unwrap()
     });
     let digits = "0123456789";
     let lower = String::from_iter('a'..='z') + digits;
@@ -43,7 +44,9 @@ fn score(set: &str, is_taken_for_secret: fn(&str) -> bool) -> (f64, f64) {
     let text = fs::read_to_string(path).unwrap();
     let mut random = fastrand::Rng::with_seed(13);
     let mut share_of = |label: &str| {
-        let lines = text.lines().filter_map(|line| line.strip_prefix(label)?.strip_prefix('\t'));
+        let lines = text
+            .lines()
+            .filter_map(|line| line.strip_prefix(label)?.strip_prefix('\t'));
         let lines = Vec::from_iter(lines.flat_map(|line| [line; ROUNDS]));
         let mut taken = 0;
         for line in &lines {
@@ -54,14 +57,19 @@ fn score(set: &str, is_taken_for_secret: fn(&str) -> bool) -> (f64, f64) {
         100.0 * taken as f64 / lines.len() as f64
     };
     let shares = (share_of("secret"), share_of("plain"));
-    let report = format!("{set}: {:.1}% of secrets found, {:.1}% of plain lines changed\n", shares.0, shares.1);
+    let report = format!(
+        "{set}: {:.1}% of secrets found, {:.1}% of plain lines changed\n",
+        shares.0, shares.1
+    );
     std::io::Write::write_all(&mut std::io::stderr(), report.as_bytes()).unwrap();
     shares
 }
 
 fn is_changed_in_env_file(line: &str) -> bool {
     let files = Project::with_env(line).open().files();
-    files.first().is_none_or(|(_, content)| content != line.as_bytes())
+    files
+        .first()
+        .is_none_or(|(_, content)| content != line.as_bytes())
 }
 
 fn is_found_in_file(line: &str) -> bool {

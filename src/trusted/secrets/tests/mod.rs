@@ -167,7 +167,10 @@ fn an_ambiguous_line_is_named_by_number_and_never_quoted() {
         let vault = Project::with_env(format!("A=1\n{line}\nLAST_KEY={OTHER}\n")).open();
         let output = output(&vault);
         assert!(vault.notices()[0].starts_with(".env, line 2: "), "{output}");
-        assert!(!output.contains(TOKEN) && vault.files().is_empty() && env(&vault).is_empty(), "{output}");
+        assert!(
+            !output.contains(TOKEN) && vault.files().is_empty() && env(&vault).is_empty(),
+            "{output}"
+        );
         assert!(vault.known().holds_real_value(OTHER.as_bytes()), "{line}");
         assert!(vault.known().holds_real_value(line.as_bytes()), "{line}");
     }
@@ -186,7 +189,9 @@ fn a_file_with_no_secret_enters_byte_for_byte_even_if_it_is_malformed() {
 
 #[test]
 fn a_file_with_a_secret_keeps_its_other_lines_and_its_committed_comments() {
-    let text = format!("# Payments\n# was swordfish\n\nexport PAY_KEY=\"{TOKEN}\" # live\nURL=$HOST/x\nCI\n");
+    let text = format!(
+        "# Payments\n# was swordfish\n\nexport PAY_KEY=\"{TOKEN}\" # live\nURL=$HOST/x\nCI\n"
+    );
     let mut project = Project::with_env(text);
     project.files[0].committed = "# Payments\nPAY_KEY=\n".into();
     let vault = project.open();
@@ -197,12 +202,18 @@ fn a_file_with_a_secret_keeps_its_other_lines_and_its_committed_comments() {
 
 #[test]
 fn a_default_from_the_example_file_is_not_searched_for_unless_it_looks_generated() {
-    let text = format!("A_SECRET=super-duper-secret-phrase\nB_SECRET={TOKEN}\nDB=postgres://a:Heron!Marsh62@db\n");
+    let text = format!(
+        "A_SECRET=super-duper-secret-phrase\nB_SECRET={TOKEN}\nDB=postgres://a:Heron!Marsh62@db\n"
+    );
     let mut project = Project::with_env(text.clone());
-    let is_known = |project: &Project, text: &str| project.open().known().holds_real_value(text.as_bytes());
+    let is_known =
+        |project: &Project, text: &str| project.open().known().holds_real_value(text.as_bytes());
     assert!(is_known(&project, "super-duper-secret-phrase") && is_known(&project, "Heron!Marsh62"));
     project.files[0].committed = text;
-    assert!(!is_known(&project, "super-duper-secret-phrase Heron!Marsh62"));
+    assert!(!is_known(
+        &project,
+        "super-duper-secret-phrase Heron!Marsh62"
+    ));
     assert!(is_known(&project, TOKEN) && !output(&project.open()).contains("duper"));
 }
 
@@ -219,13 +230,17 @@ fn the_user_can_call_any_value_plain_but_an_agents_key() {
 
 #[test]
 fn a_name_that_the_files_disagree_on_is_not_exported() {
-    let vault = Project::with_env("DB=dev\nURL=pg://${DB}\nSAME=1\nMAIL=smtp\nPORT=1\nBLANK=\nKEPT=new")
-        .file(".env.test", "DB=test\nSAME=1\nMAIL=")
-        .file(".env.local", "BLANK=filled")
-        .file(".env.bak", "KEPT=old")
-        .file("api/.env", "PORT=2")
-        .open();
-    assert_eq!(json!(env(&vault)), json!({"BLANK": "filled", "KEPT": "new", "SAME": "1"}));
+    let vault =
+        Project::with_env("DB=dev\nURL=pg://${DB}\nSAME=1\nMAIL=smtp\nPORT=1\nBLANK=\nKEPT=new")
+            .file(".env.test", "DB=test\nSAME=1\nMAIL=")
+            .file(".env.local", "BLANK=filled")
+            .file(".env.bak", "KEPT=old")
+            .file("api/.env", "PORT=2")
+            .open();
+    assert_eq!(
+        json!(env(&vault)),
+        json!({"BLANK": "filled", "KEPT": "new", "SAME": "1"})
+    );
 }
 
 #[test]
@@ -297,8 +312,13 @@ fn only_real_secrets_are_looked_for_in_other_files() {
         ordinary[0], ordinary[1], ordinary[2]
     ))
     .open();
-    let shadowed = env(&vault).into_iter().filter(|(_, value)| value.starts_with("ftl_shadow_"));
-    assert_eq!(Vec::from_iter(shadowed.map(|(name, _)| name)), ["API_KEY", "X"]);
+    let shadowed = env(&vault)
+        .into_iter()
+        .filter(|(_, value)| value.starts_with("ftl_shadow_"));
+    assert_eq!(
+        Vec::from_iter(shadowed.map(|(name, _)| name)),
+        ["API_KEY", "X"]
+    );
     assert!(
         !vault
             .known()
@@ -358,10 +378,7 @@ fn each_file_keeps_its_place_and_the_root_fills_the_environment() {
         Vec::from_iter(env.keys()),
         ["A_KEY", "B_KEY", "MODE", "PORT", "SELF"]
     );
-    assert_eq!(
-        [&env["MODE"], &env["SELF"]],
-        ["b", "http://localhost:1"]
-    );
+    assert_eq!([&env["MODE"], &env["SELF"]], ["b", "http://localhost:1"]);
     let files = vault.files();
     assert_eq!(files.len(), 4);
     assert_eq!(
