@@ -111,7 +111,7 @@ mod tests {
 
     fn shown(path: &str, content: &str) -> Option<String> {
         let value = ("PHRASE", Kind::Real, &b"correct horse battery staple"[..]);
-        let known = KnownSecrets::new([value]).unwrap();
+        let known = KnownSecrets::new([value]);
         let content = fit_to_show(&RepoPath::new(path).unwrap(), content.into(), &known)?;
         Some(String::from_utf8(content).unwrap())
     }
