@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# For repositories with large files or reftable, and for reading an env file as Python does.
+# For repositories with large files, encrypted files or reftable, and for reading an env file as Python does.
 
-need git-lfs
+need git-lfs git-crypt
 python_tools dotenv python-dotenv
 
 if [ ! -e "$TOOLS/git/bin/git" ]; then

@@ -12,7 +12,7 @@ use gix::index::entry::{Flags, Stat};
 use gix::objs::tree::EntryMode;
 pub use gix::worktree::stack::state::attributes::Source;
 
-use super::snapshot::masks::UsersPaths;
+use super::snapshot::masks::{STAND_IN, UsersPaths};
 use super::tree::{Difference, Edits, Kind, Slot, TreeView};
 use super::{Repo, RepoError, Result};
 use crate::domain::change::Entry;
@@ -256,6 +256,12 @@ impl<'r> Filters<'r> {
         if kind == Kind::Link {
             let target = stored.into();
             return Ok(Entry::Link { target });
+        }
+        if stored == STAND_IN {
+            return Ok(Entry::File {
+                content: stored.into(),
+                executable: kind == Kind::BlobExecutable,
+            });
         }
         let stored = match &self.users_paths {
             Some(paths) => self.repo.unmask_for_user(path, stored, paths)?,

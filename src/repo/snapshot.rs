@@ -285,6 +285,10 @@ impl Repo {
                     masked.push(file);
                     Some(slot)
                 }
+                Admitted::Decrypted => {
+                    leave_out(path, Omission::HoldsSecret);
+                    Some(self.stand_in()?)
+                }
                 Admitted::LeftOut(reason) => {
                     leave_out(path, reason);
                     None

@@ -18,6 +18,7 @@ mod refusals;
 mod repositories;
 mod review;
 mod safety;
+mod secrets;
 mod settings;
 mod snapshot;
 mod support;

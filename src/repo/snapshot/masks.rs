@@ -28,6 +28,9 @@ use crate::trusted::known::SecretPart;
 const MASK_START: &str = "ftl_shadow_masked_";
 const ID_DIGITS: usize = 16;
 const REDACTED: &str = "REDACTED";
+/// What a snapshot holds in place of a file that a filter decrypts. No filter runs on it.
+pub(in crate::repo) const STAND_IN: &[u8] =
+    b"# FTL keeps this file's content out of the sandbox, because it is secret.\n";
 /// Past either of these, a file stays out whole.
 const MAX_MASKED_BYTES: usize = 4 << 20;
 const MAX_MASKS: usize = 1000;
@@ -135,9 +138,25 @@ impl Repo {
         Ok(unmasked.unwrap_or(stored))
     }
 
-    /// Whether this machine has the value of each mask in a file.
+    pub(super) fn stand_in(&self) -> Result<Slot> {
+        let id = self.write_blob(STAND_IN)?;
+        Ok(Slot {
+            kind: Kind::Blob,
+            id,
+        })
+    }
+
+    pub(super) fn is_stand_in(&self, slot: Slot) -> Result<bool> {
+        Ok(self.small_file(Some(slot))? == STAND_IN)
+    }
+
+    /// Whether this machine can make the user's form of a snapshot's file.
     pub fn can_unmask(&self, slot: Slot) -> Result<bool> {
-        for (id, _) in masks_in(&self.small_file(Some(slot))?) {
+        let stored = self.small_file(Some(slot))?;
+        if stored == STAND_IN {
+            return Ok(false);
+        }
+        for (id, _) in masks_in(&stored) {
             if self.masked_value(id)?.is_none() {
                 return Ok(false);
             }

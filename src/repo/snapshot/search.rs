@@ -21,15 +21,22 @@ const PIECE_BYTES: usize = 4 << 20;
 /// A file of a tree that holds a secret.
 struct Tainted {
     path: RepoPath,
-    /// None if it has to stay out whole, as when a filter stands between its blob and its text.
-    maskable: Option<Slot>,
+    remedy: Remedy,
+}
+
+enum Remedy {
+    /// Mask it if possible, and else leave it out.
+    Mask(Slot),
+    /// A filter decrypts it. Programs still find a file there.
+    StandIn,
+    LeaveOut,
 }
 
 impl Repo {
     /// Masks the known secrets in a tree's text files, and leaves out each other file that holds one.
     pub fn screened(&self, mut captured: Captured, screen: &Screen) -> Result<Captured> {
         let mut edits = Edits::new();
-        for Tainted { path, maskable } in
+        for Tainted { path, remedy } in
             self.search(captured.tree, screen.known, screen.clean_tree)?
         {
             let mask = |slot: Slot| {
@@ -37,9 +44,14 @@ impl Repo {
                 let parts = screen.known.secret_parts(&stored, Vec::new());
                 self.mask(&path, slot.kind, &stored, &parts)
             };
-            let (slot, masked) = maskable.map(mask).transpose()?.flatten().unzip();
-            captured.masked.extend(masked);
-            if slot.is_none() {
+            let (slot, masked) = match remedy {
+                Remedy::Mask(slot) => mask(slot)?.unzip(),
+                Remedy::StandIn => (Some(self.stand_in()?), None),
+                Remedy::LeaveOut => (None, None),
+            };
+            if let Some(masked) = masked {
+                captured.masked.push(masked);
+            } else {
                 captured.left_out.push(LeftOut {
                     path: path.clone(),
                     reason: Omission::HoldsSecret,
@@ -140,6 +152,7 @@ impl Repo {
                 };
                 let driver = drivers.of(path)?.filter(|_| slot.is_file());
                 let is_tainted = match driver {
+                    Some(_) if repo.is_stand_in(slot)? => false,
                     Some(Driver::Decrypts) => true,
                     Some(driver) => {
                         repo.filter_shows_secret(path, slot, driver, &mut filters, known)?
@@ -151,10 +164,14 @@ impl Repo {
                     }
                 };
                 if is_tainted {
-                    let is_maskable = driver.is_none() && !repo.is_large(slot.id)?;
+                    let remedy = match driver {
+                        None if !repo.is_large(slot.id)? => Remedy::Mask(slot),
+                        Some(Driver::Decrypts | Driver::Other) => Remedy::StandIn,
+                        _ => Remedy::LeaveOut,
+                    };
                     tainted.push(Tainted {
                         path: path.clone(),
-                        maskable: is_maskable.then_some(slot),
+                        remedy,
                     });
                 }
             }

@@ -29,6 +29,8 @@ pub(super) enum Admitted {
     Whole(Slot),
     Masked(Slot, Masked),
     LeftOut(Omission),
+    /// Left out, with a stand-in at its path.
+    Decrypted,
 }
 
 /// Reads the files that differ from HEAD.
@@ -112,9 +114,7 @@ impl<'a> Uncommitted<'a> {
         let size = fs::symlink_metadata(self.repo.on_disk(path)).map_or(0, |file| file.len());
         let driver = self.drivers.of(path)?;
         match tracked {
-            _ if driver == Some(Driver::Decrypts) => {
-                return Ok(Admitted::LeftOut(Omission::HoldsSecret));
-            }
+            _ if driver == Some(Driver::Decrypts) => return Ok(Admitted::Decrypted),
             None if size > MAX_UNTRACKED_BYTES => return Ok(Admitted::LeftOut(Omission::TooLarge)),
             Some(kind) if size > LARGE_BYTES => return self.admit_large(path, kind),
             _ => {}
