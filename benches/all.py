@@ -20,7 +20,7 @@ from tasks import CommandFailed, Project, Row
 HERE = Path(__file__).parent
 SMALL = 1000
 CHECKED_COMMITS = 300
-ROWS = [*(measure.__name__ for measure in tasks.FOR_EACH_SIZE), "commands", "check", "proxy"]
+ROWS = [*(measure.__name__ for measure in tasks.FOR_EACH_SIZE), "commands", "secrets", "check", "proxy"]
 
 
 def amount(value: float, unit: str) -> str:
@@ -67,10 +67,18 @@ def measure_all(options: argparse.Namespace, top: Path, ftl: Path) -> bool:
 
     results = []
     measures = [measure for measure in tasks.FOR_EACH_SIZE if measure.__name__ in options.rows]
+
+    def earlier(sized: Project) -> Iterator[Row]:
+        return tasks.earlier(sized, str(options.earlier.resolve()))
+
+    if options.earlier:
+        measures.insert(0, earlier)
     print(f"Medians of up to {options.rounds} rounds, on {os.cpu_count()} cores.\n")
     print("| Files | Measure | FTL | Baseline | | Ratio | At most |\n|--:|---|--:|---|--:|--:|---|", flush=True)
     if "commands" in options.rows:
         results.append(report(project("commands", SMALL), tasks.commands))
+    if "secrets" in options.rows:
+        results.append(report(project("secrets", SMALL), tasks.many_secrets))
     for files in sorted(set(options.sizes)) if measures else []:
         sized = project(str(files), files)
         sized.task()
@@ -92,6 +100,7 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--check", nargs="+", metavar="REPOSITORY", help="for `check`, in place of a generated one")
+    parser.add_argument("--earlier", type=Path, metavar="FTL", help="an earlier build, to compare warm runs with")
     parser.add_argument("--mitmdump", default="mitmdump")
     options = parser.parse_args()
     if min(options.sizes) < 2 or options.rounds < 1:

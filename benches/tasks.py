@@ -21,6 +21,7 @@ FILE_BYTES = 1024
 IGNORED_FILES = 200_000
 LISTED_TASKS = 200
 ATTEMPTS = 10
+SECRETS = 20_000
 LARGE = 100_000
 MB = 1_000_000
 EDIT = "echo more >> part0/folder0/file1.txt"
@@ -181,6 +182,28 @@ def warm(project: Project) -> Iterator[Row]:
     yield Row("Warm run, the agent edits a file", task, "bare bubblewrap", sandbox)
     task, snapshot = project.medians(*(partial(project.after_edit, job) for job in (project.task, project.snapshot)))
     yield Row("Warm run, you have edited one too", task, "git's snapshot", snapshot, target)
+
+
+def earlier(project: Project, program: str) -> Iterator[Row]:
+    """`program` is another build of FTL. It gets a home of its own, since builds may not share caches."""
+    home = str(project.folder / "earlier-home")
+    other = partial(project.time, program, "run", "--", "sh", "-c", EDIT, FTL_HOME=home)
+    other()
+    os.sync()
+    task, before = project.medians(project.task, other, rounds=10 * project.rounds)
+    yield Row("Warm run", task, "the earlier build", before, 1.05)
+
+
+def many_secrets(project: Project) -> Iterator[Row]:
+    """The secrets are new in each run, so that the whole tree is searched for them."""
+
+    def with_secrets(count: int) -> float:
+        lines = (f"K{number}_TOKEN={project.text.randbytes(16).hex()}\n" for number in range(count))
+        (project.root / "part0/.env").write_text("".join(lines))
+        return project.task()
+
+    few, many = project.medians(partial(with_secrets, SECRETS // 10), partial(with_secrets, SECRETS), rounds=3)
+    yield Row(f"Run with {SECRETS:,} secrets", many, "with a tenth as many", few, 12)
 
 
 def rsync(project: Project) -> Iterator[Row]:

@@ -57,8 +57,8 @@ fn pages_of_secrets_replace_the_env_file_and_enter_as_shadows() {
     // Both the fetched values and the replaced file's are known.
     world.write("notes.txt", made_up("stripe"));
     world.write("old.txt", made_up("old"));
-    let left_out = &world.task("t", "true")["left_out"];
-    assert_eq!(rows(left_out, &["path"]), ["notes.txt", "old.txt"]);
+    let seen = world.inside("cat notes.txt old.txt");
+    assert!(seen.matches("ftl_shadow_masked_").count() == 2 && !seen.contains("made-up"));
 }
 
 #[test]

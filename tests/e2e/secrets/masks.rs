@@ -137,11 +137,11 @@ fn a_restore_brings_back_a_file_with_its_secret_or_spares_it() {
     let world = with_untracked_file();
     world.task("t", "echo x > x");
     world.shell("rm compose.yml");
-    world.ftl(&["restore", "t", "--yes"]).success();
+    world.ftl(&["snapshots", "restore", "t", "--yes"]).success();
     assert_eq!(world.read(FILE), compose(1, KEY, 8000));
 
     world.shell("rm -r compose.yml ~/.ftl/masks");
-    world.ftl(&["restore", "t", "--yes"]).success().says(FILE);
+    world.ftl(&["snapshots", "restore", "t", "--yes"]).success().says(FILE);
     assert!(!world.path(FILE).exists());
 }
 

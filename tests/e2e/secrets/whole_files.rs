@@ -25,14 +25,14 @@ fn keys_are_known_by_their_content_whatever_their_name() {
 fn a_file_that_git_crypt_decrypts_has_a_stand_in_that_never_comes_back() {
     let world = World::new();
     world.shell("git-crypt init");
-    let secret = "the launch is on Tuesday\n";
+    let secret = "the launch is on Quintiday\n";
     world.commit(&[
         (".gitattributes", "private/** filter=git-crypt\n"),
         ("private/plan.txt", secret),
     ]);
     for (name, content) in [
         ("committed", secret),
-        ("edited", "it is on Tuesday still\n"),
+        ("edited", "it is on Quintiday still\n"),
     ] {
         world.write("private/plan.txt", content);
         assert!(
@@ -47,7 +47,7 @@ fn a_file_that_git_crypt_decrypts_has_a_stand_in_that_never_comes_back() {
         assert_eq!(world.paths_changed(&format!("main..ftl/{name}")), [name]);
         assert_eq!(world.read("private/plan.txt"), content);
     }
-    assert_eq!(world.shell("grep -rl Tuesday ~/.ftl || true"), "");
+    assert_eq!(world.shell("grep -rl Quintiday ~/.ftl || true"), "");
 }
 
 #[test]
