@@ -118,9 +118,7 @@ impl Format {
             return false;
         }
         if self.password {
-            let value = without_references(value);
-            return values::is_generated(&value) && !values::is_placeholder(&value)
-                || values::is_real_password(&value) && !value.contains(['{', '<', '[', '(', '|']);
+            return is_password(&without_references(value));
         }
         let lower = value.to_ascii_lowercase();
         let placeholders = ["example", "xxxxxxxx", "your_", "your-", "placeholder"];
@@ -134,4 +132,12 @@ impl Format {
         let value = &text[found.start..found.end + rest.unwrap_or(0)];
         found.start + value.trim_ascii_end().len()
     }
+}
+
+/// Judges text that stands where only a password can.
+fn is_password(value: &str) -> bool {
+    let is_long_word = value.len() >= 12 && value.bytes().all(|byte| byte.is_ascii_alphabetic());
+    values::is_generated(value) && !values::is_placeholder(value)
+        || values::is_real_password(value) && !value.contains(['{', '<', '[', '(', '|'])
+        || (is_long_word || values::is_phrase(value)) && !values::is_throw_away(value)
 }

@@ -1,35 +1,62 @@
 //! What the name of a variable or key says about its value.
 
-/// These count at the end of a word, as in `PGPASSWORD`.
+/// These also count at the end of a longer word, as in `PGPASSWORD`.
 const PASSWORD_ENDINGS: &str = "PASSWORD PASSWORDS PASSWD PASSPHRASE PASSCODE PSWD PSSWD PASWD PWD \
-    REQUIREPASS STOREPASS KEYPASS DBPASS MASTERAUTH BINDPW ROOTPW PASSWORT";
-const PASSWORD_WORDS: &str = "PASS PW PSW PIN";
-const SECRET_ENDINGS: &str = "SECRET SECRETS TOKEN TOKENS APIKEY ACCESSKEY SECRETKEY PRIVATEKEY \
-    AUTHKEY APPKEY MASTERKEY LICENSEKEY SALT MNEMONIC";
-const SECRET_WORDS: &str = "KEY KEYS PAT PSK PEPPER BEARER CVV PHRASE";
+    PASS PW MASTERAUTH PASSWORT";
+const SECRET_ENDINGS: &str = "SECRET SECRETS TOKEN TOKENS KEY KEYS SALT MNEMONIC";
+/// These end in the same way by chance.
+const ORDINARY_WORDS: &str = "BYPASS COMPASS ASKPASS OVERPASS MINIPASS MONKEY TURKEY HOCKEY \
+    VALKEY PASSKEYS";
+const PASSWORD_WORDS: &str = "PSW PSK PIN";
+const SECRET_WORDS: &str = "PAT PEPPER BEARER CVV PHRASE";
 /// These name a secret only as the last word: `BASIC_AUTH`, but not `AUTH_STRATEGY`.
-const LAST_WORDS: &str = "AUTH AUTHORIZATION CREDENTIAL CREDENTIALS CREDS JWT COOKIE SIGNATURE SIG \
-    SEED OTP TOTP SK PRIVATE WEBHOOK HOOK CODE";
-/// After a word for a secret, these make the value a fact about that secret.
-const ATTRIBUTE_WORDS: &str = "ID IDS NAME NAMES FILE FILENAME PATH PATHS DIR DIRECTORY FOLDER LOCATION \
-    URL URI ENDPOINT ROUTE HOST PORT DOMAIN REGION ARN REF ALIAS TYPE KIND MODE METHOD FORMAT ENCODING \
-    ALGORITHM ALGO ALG CIPHER HASHER HASHERS PROVIDER BACKEND DRIVER STORE STORAGE SOURCE STRATEGY POLICY \
-    PATTERN REGEX RULES HEADER PARAM PARAMETER FIELD COLUMN TABLE PREFIX SUFFIX SEPARATOR LABEL TITLE \
-    TEXT MESSAGE SUBJECT TEMPLATE HINT PROMPT PLACEHOLDER ERROR DESCRIPTION ISSUER AUDIENCE SCOPE SCOPES \
-    VERSION ENABLED DISABLED REQUIRED OPTIONAL TTL TIMEOUT LIFETIME LIFESPAN LIFE EXPIRY EXPIRE EXPIRES \
-    EXPIRATION VALIDITY DURATION INTERVAL PERIOD AGE TIME AT MS SECONDS SECS MINUTES HOURS DAYS LENGTH \
-    LEN SIZE BITS BYTES MIN MAX LIMIT COUNT ROUNDS COST ITERATIONS ATTEMPTS RATE BUDGET ROTATION SCHEDULE \
-    CRON RESET CLASS MODEL ENV VAR USER USERNAME EMAIL ADDRESS SYMBOL FINGERPRINT CHECKSUM SHA256 \
-    VAULT MANAGER NAMESPACE MOUNT ENGINE CLAIM COOKIE STRENGTH COMPLEXITY WINDOW LEEWAY SKEW \
-    IN EXPIRED INVALID ATTRIBUTE SERIALIZER DESERIALIZER CONVERTER LIMITS ENCRYPTION";
-/// Before `KEY`, `TOKEN` or `CODE`, these make it a label, a place in a list, or something published.
-const HARMLESS_KINDS: &str = "PUBLIC PUB PUBLISHABLE SITE CACHE PARTITION SORT ROUTING FOREIGN HASH RANGE \
-    PROJECT IDEMPOTENCY OBJECT LOOKUP TRANSLATION I18N GROUP ROW QUERY HOT SHORTCUT GPG PGP HOST KMS \
-    PAGE CONTINUATION CURSOR PAGINATION NEXT CSRF XSRF COUNTRY LANGUAGE LANG LOCALE CURRENCY REGION STATE \
-    ZIP POSTAL AREA STATUS EXIT ERROR VERSION COLOR SOURCE PRODUCT TAX DIAL CALLING PHONE ISO RANDOM \
-    STOP EOS BOS PAD SENSITIVE RECV";
-const QUANTITY_WORDS: &str = "MAX MIN NUM PORT TTL TIMEOUT LENGTH ROUNDS LIMIT EXPIRY EXPIRES \
-    EXPIRATION LIFETIME MS SECONDS MINUTES HOURS DAYS PER TOKENS SEED";
+const LAST_WORDS: &str = "AUTH OAUTH AUTHORIZATION CREDENTIAL CREDENTIALS CREDS JWT COOKIE HMAC \
+    SIGNATURE SIG SEED OTP TOTP SK PRIVATE WEBHOOK HOOK CODE";
+/// At the end of a name, these say which copy of a thing it is, and not what the thing is.
+const QUALIFIERS: &str = "PROD PRODUCTION LIVE STAGING STAGE DEV DEVELOPMENT TEST QA LOCAL SANDBOX \
+    OLD NEW PREVIOUS CURRENT PRIMARY SECONDARY ADMIN ROOT RO RW READONLY BASE VALUE PLAIN RAW HEX B V";
+/// These have everyday meanings too.
+const VAGUE_WORDS: &str = "KEY KEYS TOKENS SECRETS PIN PHRASE";
+/// Before a vague word or one of `LAST_WORDS`, these leave no doubt.
+const SECRET_KINDS: &str = "API SECRET PRIVATE PRIV ACCESS AUTH APP MASTER ADMIN LICENSE ENCRYPTION \
+    SIGNING SECURITY JWT HMAC SHARED CLIENT WIFI PASS SEED RECOVERY INVITE INVITATION ERLANG";
+/// For each group of words, those before it that make it a label or something published.
+const HARMLESS_KINDS: [(&str, &str); 5] = [
+    (
+        "KEY KEYS TOKEN",
+        "PUBLIC PUB PUBLISHABLE SITE GPG PGP KMS HOST RECV CACHE PARTITION SORT ROUTING FOREIGN \
+         UNIQUE RANGE PROJECT IDEMPOTENCY OBJECT LOOKUP TRANSLATION I18N GROUP ROW QUERY HOT \
+         SHORTCUT PAGE CONTINUATION CURSOR PAGINATION NEXT CSRF XSRF STOP EOS BOS PAD MASK UNK \
+         SENSITIVE",
+    ),
+    (
+        "CODE",
+        "ZIP POSTAL AREA STATUS EXIT ERROR VERSION COLOR PRODUCT TAX DIAL PHONE PROMO COUPON",
+    ),
+    (
+        "PASS",
+        "RENDER SUB MULTI SINGLE TWO FIRST SECOND LOW HIGH BAND BOARDING FASTCGI UWSGI",
+    ),
+    ("SECRET SECRETS", "PULL TLS EXISTING"),
+    ("SEED", "RANDOM"),
+];
+/// A name that ends in one of these is of something public, even if a program generated its value.
+const IDENTIFIER_WORDS: &str = "ID IDS UUID GUID SID SHA SHA1 SHA256 COMMIT REV REVISION DIGEST \
+    CHECKSUM FINGERPRINT THUMBPRINT ETAG ARN IMAGE TAG VERSION RELEASE BUILD TENANT ORG \
+    ORGANIZATION SUBSCRIPTION ZONE DISTRIBUTION CHANNEL ROOM AUDIENCE AUD ISSUER AUTHORITY \
+    ADDRESS CONTRACT REF PRODUCT PRICE PLAN ALPHABET CHARS CHARACTERS CHARSET REGEX REGEXP \
+    PATTERN FORMAT";
+/// A name that ends in one of these is of a place, or of what something is called.
+const LABEL_WORDS: &str = "NAME NAMES ALIAS HOST HOSTS HOSTNAME DOMAIN SERVER ADDR ENDPOINT REGION \
+    USER USERNAME EMAIL DATABASE TABLE QUEUE TOPIC BUCKET CLUSTER NAMESPACE PROJECT MODEL CLASS \
+    PATH PATHS DIR DIRECTORY FOLDER FILE FILENAME PREFIX SUFFIX ALGORITHM CIPHER CIPHERS";
+/// After a word for a secret, these too make the value a fact about it. The list needs only those
+/// whose values can look like passwords.
+const ATTRIBUTE_WORDS: &str = "URL URI HASH TYPE MODE METHOD PROVIDER BACKEND DRIVER STORE STORAGE \
+    SOURCE STRATEGY POLICY RULES HEADER PARAM FIELD COLUMN ATTRIBUTE LABEL TITLE TEXT MESSAGE \
+    SUBJECT TEMPLATE HINT PLACEHOLDER ERROR ENV VAR VAULT MANAGER COOKIE COMMAND ENCODING";
+const QUANTITY_WORDS: &str = "MAX MIN NUM PORT TTL TIMEOUT LENGTH SIZE ROUNDS ITERATIONS LIMIT \
+    EXPIRY EXPIRES EXPIRATION LIFETIME MS SECONDS MINUTES HOURS DAYS PER TOKENS SEED";
 
 /// What a name says that its value is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,62 +111,123 @@ impl Name {
         self.0.len() == 1
     }
 
-    /// Whether its last word is one for a secret, as in `DB_PASSWORD` and unlike `PASSWORD_PROD`.
+    /// Whether it ends in a word for a secret, as `DB_PASSWORD` and `DB_PASSWORD_PROD` do and
+    /// `PASSWORD_SCHEME` does not.
     pub fn ends_with_secret_word(&self) -> bool {
-        self.0
+        self.subject()
             .last()
-            .is_some_and(|word| secret_kind(word).is_some())
+            .is_some_and(|word| secret_word(word).is_some())
+    }
+
+    /// Whether any word at all would be a secret under this name. `API_KEY` is such a name, and
+    /// `SESSION_KEY` and `TOKEN_LOOKUP` are not.
+    pub fn is_surely_secret(&self) -> bool {
+        let Some(last) = self.subject().len().checked_sub(1) else {
+            return false;
+        };
+        let (kind, word) = self.kind_and_word(last);
+        match self.meaning() {
+            Meaning::Harmless | Meaning::Other => false,
+            Meaning::Unclear => is_listed("CODE COOKIE", word) && is_listed(SECRET_KINDS, kind),
+            _ if is_listed(VAGUE_WORDS, word) => {
+                is_listed(SECRET_KINDS, kind) || self.has("ENCRYPTION SIGNING")
+            }
+            _ => self.ends_with_secret_word(),
+        }
     }
 
     pub fn names_a_quantity(&self) -> bool {
         self.has(QUANTITY_WORDS)
     }
 
+    /// Whether it is of an id, a digest or a pattern.
+    pub fn names_an_identifier(&self) -> bool {
+        self.subject()
+            .last()
+            .is_some_and(|word| is_listed(IDENTIFIER_WORDS, word))
+    }
+
+    /// Whether it is of a place, or of what something is called.
+    pub fn names_a_label(&self) -> bool {
+        self.subject()
+            .last()
+            .is_some_and(|word| is_listed(LABEL_WORDS, word))
+    }
+
+    /// Whether it is of a key that is made to be handed out.
+    pub fn names_a_public_key(&self) -> bool {
+        self.subject().len().checked_sub(1).is_some_and(|last| {
+            let (kind, word) = self.kind_and_word(last);
+            is_listed("KEY KEYS", word)
+                && is_listed("PUBLIC PUB PUBLISHABLE SITE GPG PGP KMS", kind)
+        })
+    }
+
     pub fn meaning(&self) -> Meaning {
-        let mut kinds = self.0.iter().enumerate().rev();
-        let Some((at, meaning)) = kinds.find_map(|(at, word)| Some((at, secret_kind(word)?)))
-        else {
-            return match self.0.len().checked_sub(1) {
-                Some(last) if self.ends_with(LAST_WORDS) && self.is_harmless_kind(last) => {
-                    Meaning::Harmless
-                }
-                Some(_) if self.ends_with(LAST_WORDS) => Meaning::Unclear,
-                _ => Meaning::Other,
-            };
+        let words = self.subject();
+        let mut from_end = words.iter().enumerate().rev();
+        let found = from_end.find_map(|(at, word)| Some((at, secret_word(word)?.0)));
+        let (at, meaning) = match (found, words.last()) {
+            (Some(found), _) => found,
+            (None, Some(last)) if is_listed(LAST_WORDS, last) => {
+                (words.len() - 1, Meaning::Unclear)
+            }
+            _ => return Meaning::Other,
         };
-        let is_last = at + 1 == self.0.len();
         // These ids are halves of a login.
-        let is_login = self.ends_with("ID") && self.has("ACCESS SECRET") && at + 2 == self.0.len();
-        let is_attribute = !is_last && self.ends_with(ATTRIBUTE_WORDS) && !is_login;
-        if is_attribute || meaning == Meaning::Secret && self.is_harmless_kind(at) {
+        let is_login = self.ends_with("ID") && self.has("ACCESS SECRET") && at + 2 == words.len();
+        let is_attribute = at + 1 < words.len()
+            && (self.names_an_identifier()
+                || self.names_a_label()
+                || self.ends_with(ATTRIBUTE_WORDS));
+        let (kind, word) = self.kind_and_word(at);
+        let is_harmless_kind = HARMLESS_KINDS
+            .iter()
+            .any(|(words, kinds)| is_listed(words, word) && is_listed(kinds, kind));
+        // .NET names an assembly's signer by a `publicKeyToken`.
+        if is_attribute && !is_login || is_harmless_kind || words == ["PUBLIC", "KEY", "TOKEN"] {
             Meaning::Harmless
         } else {
             meaning
         }
     }
 
-    /// Whether the word before the one at `at` makes it harmless, as in `CACHE_KEY`.
-    fn is_harmless_kind(&self, at: usize) -> bool {
-        let kind = match &self.0[..at] {
-            // .NET names an assembly's signer by a `publicKeyToken`.
-            [.., kind, key] if key == "KEY" && kind == "PUBLIC" => kind,
-            [.., kind] => kind,
-            [] => return false,
+    /// Its words without the qualifiers and numbers at the end.
+    fn subject(&self) -> &[String] {
+        let is_qualifier = |word: &String| {
+            let letters = without_number(word);
+            letters.is_empty() || is_listed(QUALIFIERS, letters)
         };
-        is_listed("KEY KEYS TOKEN CODE SEED", &self.0[at]) && is_listed(HARMLESS_KINDS, kind)
+        let last = self.0.iter().rposition(|word| !is_qualifier(word));
+        last.map_or(&self.0, |last| &self.0[..=last])
+    }
+
+    /// The word at `at` and the one before it, whether written as `API_KEY` or as `APIKEY`.
+    fn kind_and_word(&self, at: usize) -> (&str, &str) {
+        let whole = without_number(&self.0[at]);
+        let word = secret_word(whole).map_or(whole, |(_, word)| word);
+        match &whole[..whole.len() - word.len()] {
+            "" => (self.0[..at].last().map_or("", String::as_str), word),
+            kind => (kind, word),
+        }
     }
 }
 
-fn secret_kind(word: &str) -> Option<Meaning> {
-    let word = word.trim_end_matches(|c: char| c.is_ascii_digit());
-    let ends_in = |list: &str| list.split(' ').any(|ending| word.ends_with(ending));
-    if is_listed(PASSWORD_WORDS, word) || ends_in(PASSWORD_ENDINGS) {
-        Some(Meaning::Password)
-    } else if is_listed(SECRET_WORDS, word) || ends_in(SECRET_ENDINGS) {
-        Some(Meaning::Secret)
-    } else {
-        None
-    }
+/// What `word` means, and the part of it that says so.
+fn secret_word(word: &str) -> Option<(Meaning, &'static str)> {
+    let word = without_number(word);
+    let find = |words: &'static str, endings: &'static str| {
+        let whole = words.split(' ').find(|own| word == *own);
+        whole.or_else(|| endings.split(' ').find(|own| word.ends_with(own)))
+    };
+    let password = find(PASSWORD_WORDS, PASSWORD_ENDINGS).map(|own| (Meaning::Password, own));
+    password
+        .or_else(|| Some((Meaning::Secret, find(SECRET_WORDS, SECRET_ENDINGS)?)))
+        .filter(|_| !is_listed(ORDINARY_WORDS, word))
+}
+
+fn without_number(word: &str) -> &str {
+    word.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
 /// Whether `word` is in `list`, which is separated by spaces.

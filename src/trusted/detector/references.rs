@@ -1,6 +1,7 @@
 //! Recognises the places where a value names another variable, or a store, instead of holding text.
 
-use super::values::has_token;
+use super::names::is_listed;
+use super::values::{has_token, is_decorated};
 
 /// Each opens and closes a reference in some shell or template language. Longer ones come first.
 const BRACKETS: [(&str, &str); 10] = [
@@ -16,22 +17,14 @@ const BRACKETS: [(&str, &str); 10] = [
     ("{", "}"),
 ];
 /// These start the address of a secret in a password manager or cloud store.
-const STORES: [&str; 10] = [
-    "op://",
-    "vault:",
-    "ref+",
-    "sm://",
-    "ssm:",
-    "arn:aws",
-    "@Microsoft.KeyVault(",
-    "env:",
-    "env(",
-    "$env:",
-];
+const STORES: &str = "op:// vault: ref+ sm:// ssm: secretref: keyring: arn:aws @Microsoft.KeyVault( \
+    env: env( $env:";
+/// Backticks hold a command for a shell and a string for Node's dotenv. These start a command.
+const COMMANDS: &str = "cat head gh op pass aws az gcloud vault security openssl uuidgen git";
 
 /// `value` without its references. The default of one, as in `${NAME:-default}`, stays.
 pub fn without_references(value: &str) -> String {
-    if STORES.iter().any(|start| value.starts_with(start)) {
+    if STORES.split(' ').any(|start| value.starts_with(start)) || is_command(value) {
         return String::new();
     }
     let mut literal = String::new();
@@ -45,6 +38,15 @@ pub fn without_references(value: &str) -> String {
         rest = &rest[length..];
     }
     literal + rest
+}
+
+fn is_command(value: &str) -> bool {
+    let command = value
+        .strip_prefix('`')
+        .and_then(|rest| rest.strip_suffix('`'));
+    command.is_some_and(|command| {
+        is_listed(COMMANDS, leading_name(command)) && !has_token(command) && !is_decorated(command)
+    })
 }
 
 /// The length of the reference that `text` starts with, and its default.

@@ -34,6 +34,12 @@ fn exactly_the_value_is_found_in_each_form_of_assignment() {
         ("a.py", "os.environ[\"MAPS_API_KEY\"] = \"@\""),
         ("a.py", "key = os.getenv(\"MAPS_API_KEY\", \"@\")"),
         ("a.py", "API_KEY = (\n    \"@\"\n)"),
+        ("a.py", "smtp.login(\"ops\", \"@\")"),
+        ("a.py", "API_KEYS = [\n    \"old\",\n    \"@\",\n]"),
+        ("a.rb", "TOKEN = %q(@)"),
+        ("a.rs", "const SECRET: [u8; 24] = *b\"@\";"),
+        ("a.json", "\"github-oauth\": {\n  \"git.test\": \"@\"\n}"),
+        ("a.sh", "mysql -u root -p@ shop"),
         ("a.ts", "const key = process.env.MAPS_API_KEY ?? '@';"),
         ("a.rs", "const API_KEY: &'static str = \"@\";"),
         ("a.rs", "var(\"API_KEY\").unwrap_or_else(|_| \"@\".into())"),
@@ -63,6 +69,13 @@ fn exactly_the_value_is_found_in_each_form_of_assignment() {
             "{form}"
         );
     }
+}
+
+#[test]
+fn every_secret_in_a_list_is_found() {
+    let other = String::from_iter(TOKEN.chars().rev());
+    let text = format!("API_KEYS = ['{TOKEN}', '{other}']");
+    assert_eq!(found("a.py", &text), [TOKEN, &other]);
 }
 
 #[test]

@@ -45,21 +45,51 @@ const THROW_AWAY_PARTS: &str = "password passwd secret test admin default insecu
 const PROTECTED_STARTS: &str = "$2a$ $2b$ $2y$ $argon2 $pbkdf2 pbkdf2_ $6$ $5$ $apr1$ {bcrypt} {cipher} \
     ENC[ ENC( encrypted: sha256- sha384- sha512- sha256:";
 
+/// A publishable key, or the public half of a pair, starts so.
+const PUBLIC_STARTS: &str = "pk_live_ pk_test_ sb_publishable_ age1 ssh-rsa ssh-ed25519 \
+    AAAAB3NzaC1 AAAAC3NzaC1 MIIBIjANBgkq MIICIjANBgkq MIGfMA0GCSqG MFkwEwYHKoZI";
+/// With digits among them, these make the names of algorithms, encodings and versions.
+const TECHNICAL_WORDS: &str = "sha ssha md aes gcm cbc rsa hs rs es ps ec ed p k r secp prime pbkdf \
+    argon id i blake b chacha xchacha poly pkcs x base utf mb latin oauth xoauth saml tls tlsv ssl \
+    http h ipv v s arm amd win log j n fp int";
+const UNITS: &str = "ns us ms s sec secs second seconds m min mins minute minutes h hr hour hours \
+    d day days w week weeks month months y year years b k kb kib mb mi mib g gb gi gib x px r per";
+const FILE_ENDINGS: &str = "json pem key crt cer der p12 p8 pfx jks keystore asc gpg txt pub yml \
+    yaml toml conf html sh";
+
 /// Whether a program, rather than a person, seems to have made the value or a part of it.
 pub fn is_generated(value: &str) -> bool {
+    // Such as `PBKDF2WithHmacSHA256`.
+    let digests = ["SHA256", "SHA384", "SHA512"];
+    if value.len() < 32 && digests.iter().any(|name| value.ends_with(name)) {
+        return false;
+    }
     if runs(value).any(|run| run.len() >= 12 && is_random(run)) || is_uuid(value) {
         return true;
     }
     // Punctuation can leave a random value with no long run of letters and digits.
+    let count = |is_counted: fn(&u8) -> bool| value.bytes().filter(is_counted).count();
     let is_mixed = value.contains(char::is_lowercase) && value.contains(char::is_uppercase)
-        || value.bytes().filter(|byte| is_symbol(*byte)).count() >= 3;
+        || count(|byte| is_symbol(*byte)) >= 3;
     let (odd, pairs) = odd_pairs(value);
     is_mixed
         && pairs >= 14
         && odd * 2 >= pairs
-        && !value.contains([' ', '"', '[', '{', '\\'])
+        // A list of colours has only the letters of hex.
+        && count(|byte| byte.is_ascii_alphabetic() && !byte.is_ascii_hexdigit()) >= 3
+        && (!value.contains([' ', '"', '[', '{', '\\']) || rarely_repeats(value))
         && !["://", "%Y"].iter().any(|part| value.contains(part))
         && !is_mostly_words(value)
+}
+
+/// Whether it is long and has as many different characters as a draw from the whole keyboard.
+/// Patterns and templates use the same few again and again.
+pub fn rarely_repeats(value: &str) -> bool {
+    const SAMPLE: usize = 48;
+    value.as_bytes().get(..SAMPLE).is_some_and(|sample| {
+        let is_new = |at: &usize| !sample[..*at].contains(&sample[*at]);
+        (0..SAMPLE).filter(is_new).count() * 3 >= SAMPLE * 2
+    })
 }
 
 /// The same, but a run of only eight letters and digits is enough.
@@ -69,22 +99,95 @@ pub fn has_token(text: &str) -> bool {
 
 /// Whether it is a password that someone means to keep: not a word, and not one for a test.
 pub fn is_real_password(value: &str) -> bool {
-    let has_more_than_words = value
-        .bytes()
-        .any(|byte| byte.is_ascii_digit() || is_symbol(byte));
     value.len() >= 8
-        && has_more_than_words
+        && (value.bytes().any(is_symbol) || has_free_digits(value))
         && value.bytes().filter(u8::is_ascii_alphabetic).count() >= 3
         && value.bytes().all(|byte| byte.is_ascii_graphic())
         && !is_throw_away(value)
         && !is_path(value)
+        && !is_address(value)
+        && !is_version(value)
+}
+
+/// Whether it has the digits or symbols that people add to a word to make a password, and is not
+/// built as a list, an expression, a sentence or an address is.
+pub fn is_decorated(value: &str) -> bool {
+    let is_built = value.contains([' ', ',', '=', ':', '/', '\\', '|', '"', '(', '[', '{', '<']);
+    value.contains(char::is_alphabetic)
+        && (value.contains(['!', '@', '#', '$', '%', '^', '&', '*']) || has_free_digits(value))
+        && !(is_built || is_address(value) || is_quantity(value) || is_version(value))
+}
+
+/// Whether it is four or more words in lower case, with spaces or hyphens between them.
+pub fn is_phrase(value: &str) -> bool {
+    let is_word = |word: &str| !word.is_empty() && word.bytes().all(|b| b.is_ascii_lowercase());
+    value.split([' ', '-']).count() >= 4 && value.split([' ', '-']).all(is_word)
+}
+
+/// Whether it has digits other than those of names such as `sha256`, `aes-128` and `v2`.
+pub fn has_free_digits(value: &str) -> bool {
+    let is_technical = |run: &str| {
+        let mut words = run
+            .split(|c: char| c.is_ascii_digit())
+            .filter(|word| !word.is_empty());
+        let is_size = run
+            .parse()
+            .is_ok_and(|size: u32| size >= 128 && size.is_power_of_two());
+        is_size
+            || run.starts_with(char::is_alphabetic)
+                && words.all(|word| is_listed(TECHNICAL_WORDS, &word.to_ascii_lowercase()))
+    };
+    runs(value).any(|run| run.contains(char::is_numeric) && !is_technical(run))
+}
+
+/// Whether it is a duration, a size or a rate, such as `8.hours`, `P30D` or `100/10s`.
+fn is_quantity(value: &str) -> bool {
+    let value = value.trim_start_matches(['P', 'T']);
+    let mut words = value.split(|c: char| c.is_ascii_digit() || " ./_-T".contains(c));
+    value.starts_with(|c: char| c.is_ascii_digit())
+        && words.all(|word| word.is_empty() || is_listed(UNITS, &word.to_ascii_lowercase()))
+}
+
+/// Whether it is a version or a range of them, such as `npm:^3.0.0`.
+fn is_version(value: &str) -> bool {
+    let range = value.rsplit([':', '@']).next().unwrap_or(value);
+    let mut parts = range
+        .trim_start_matches(['^', '~', '>', '=', 'v'])
+        .splitn(3, '.');
+    let mut is_number = || parts.next().is_some_and(|part| part.parse::<u32>().is_ok());
+    is_number() && is_number()
+}
+
+/// Whether it is `host:port`, a mail address, or the dotted name of a host or class.
+fn is_address(value: &str) -> bool {
+    let is_name = |text: &str| {
+        text.bytes()
+            .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-_.+".contains(&b))
+    };
+    let is_domain = |text: &str| {
+        let top = text.rsplit_once('.').unwrap_or_default().1;
+        is_name(text) && top.len() >= 2 && top.bytes().all(|b| b.is_ascii_lowercase())
+    };
+    let server = value.split_once(':');
+    let mail = value.split_once('@');
+    let is_part =
+        |part: &str| part.starts_with(char::is_alphabetic) && !part.bytes().any(is_symbol);
+    let is_dotted = value.starts_with(char::is_lowercase)
+        && value.split('.').count() >= 3
+        && value.split('.').all(is_part);
+    is_dotted
+        || server.is_some_and(|(host, port)| is_name(host) && port.parse::<u16>().is_ok())
+        || mail.is_some_and(|(user, domain)| is_name(user) && is_domain(domain))
 }
 
 /// Whether it is plainly made for a test or for development, or is still to be filled in.
 pub fn is_throw_away(value: &str) -> bool {
     let lower = value.to_ascii_lowercase();
     let is_named = THROW_AWAY_PARTS.split(' ').any(|part| lower.contains(part));
-    is_placeholder(value) || is_named && !is_strong(value) && !is_generated(value)
+    // `P@ssw0rd1!` only satisfies a rule for passwords.
+    let stem = lower.trim_end_matches(['1', '2', '3', '!']);
+    let is_disguised = is_listed(THROW_AWAY_PARTS, &stem.replace('@', "a").replace('0', "o"));
+    is_placeholder(value) || is_disguised || is_named && !is_strong(value) && !is_generated(value)
 }
 
 /// Whether it has both cases, a digit and a symbol, as rules for passwords demand.
@@ -116,15 +219,44 @@ pub fn is_protected(value: &str) -> bool {
         .any(|start| value.starts_with(start))
 }
 
+/// Whether its form shows it to be public: a publishable key, an Ethereum address, or the id of an
+/// AWS resource.
+pub fn is_public(value: &str) -> bool {
+    let is_hex =
+        |text: &str, length| text.len() == length && text.bytes().all(|b| b.is_ascii_hexdigit());
+    let is_resource = |(kind, id): (&str, &str)| {
+        kind.bytes().all(|b| b.is_ascii_lowercase()) && id.starts_with('0') && is_hex(id, 17)
+    };
+    value.split(',').all(|item| {
+        PUBLIC_STARTS
+            .split(' ')
+            .any(|start| item.starts_with(start))
+            && item.len() >= 32
+            && !item.contains(':')
+            || item
+                .strip_prefix("0x")
+                .is_some_and(|digits| is_hex(digits, 40))
+            || item.split_once('-').is_some_and(is_resource)
+    })
+}
+
+/// Whether it is the path of a file, or of an entry in a store.
 pub fn is_path(value: &str) -> bool {
     let ending = value.rsplit_once('.').unwrap_or_default().1;
     let starts_so = ["/", "./", "../", "~/", "file:", "classpath:"]
         .iter()
         .any(|start| value.starts_with(start));
     let has_drive = value.get(1..3) == Some(":\\");
-    // Base64 can start with a slash too.
-    (starts_so || has_drive) && !is_generated(value)
-        || is_listed("json pem key crt p12 p8 pfx jks txt pub yml yaml", ending)
+    let has_folders = value.matches('/').count() >= 2
+        && value.starts_with(char::is_lowercase)
+        && value
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"/-_.".contains(&b))
+        && !has_token(value);
+    // Base64 and passwords can start with a slash too.
+    (starts_so || has_drive) && !is_generated(value) && !is_strong(value)
+        || has_folders
+        || is_listed(FILE_ENDINGS, ending)
 }
 
 fn runs(text: &str) -> impl Iterator<Item = &str> {
@@ -135,7 +267,7 @@ fn is_symbol(byte: u8) -> bool {
     byte.is_ascii_punctuation() && !SEPARATORS.contains(&byte)
 }
 
-fn is_uuid(value: &str) -> bool {
+pub fn is_uuid(value: &str) -> bool {
     let groups = value.split('-');
     groups.map(str::len).eq([8, 4, 4, 4, 12])
         && value.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit())

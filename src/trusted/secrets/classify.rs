@@ -8,19 +8,14 @@ use crate::trusted::detector::references::without_references;
 use crate::trusted::detector::{self, assignments, values};
 use crate::trusted::known::MIN_KNOWN_LENGTH;
 
-const SWITCHES: &str = "TRUE FALSE YES NO ON OFF NULL NONE NIL UNDEFINED ENABLED DISABLED 0 1";
-/// What a name such as `SMTP_AUTH` is set to when it picks a method.
-const METHODS: &str = "BASIC BEARER DIGEST PLAIN LOGIN CRAM-MD5 NTLM JWT OAUTH OAUTH2 OIDC SAML LDAP \
-    TOKEN SESSION COOKIE PASSWORD TRUST MD5 SCRAM-SHA-256 IAM LOCAL REQUIRED OPTIONAL AUTO INCLUDE \
-    OMIT SAME-ORIGIN V2 V4 S3V4";
-/// A name that ends in one of these is of something public, even if a program generated its value.
-const IDENTIFIER_WORDS: &str = "ID IDS UUID GUID SHA SHA1 SHA256 COMMIT REV REVISION DIGEST CHECKSUM \
-    FINGERPRINT THUMBPRINT ARN IMAGE TAG VERSION RELEASE TENANT AUDIENCE ISSUER AUTHORITY ADDRESS SITEKEY \
-    REF PRODUCT PRICE PLAN ALPHABET CHARS CHARSET REGEX PATTERN";
-/// After one of these, a value of several parts is a label, though a part may be generated.
-const LABEL_WORDS: &str = "HOST HOSTS HOSTNAME DOMAIN SERVER ADDR NAME USER USERNAME EMAIL DB DATABASE \
-    TABLE QUEUE BUCKET MODEL PATH DIR FILE PROJECT CLASS ALGORITHM CIPHERS ENDPOINT";
-const LOGIN_WORDS: &str = "ADMIN LOGIN ACCOUNT USERS";
+const SWITCHES: &str = "TRUE FALSE YES NO Y N ON OFF NULL NONE NIL UNDEFINED ENABLED DISABLED \
+    REQUIRED OPTIONAL AUTO ALWAYS NEVER 0 1 [] {}";
+/// These pick a way to log in, and are long enough to be passwords.
+const METHODS: &str = "PASSWORD KERBEROS NEGOTIATE ANONYMOUS EXTERNAL INTERNAL DATABASE KEYCLOAK";
+/// Log filters give these to modules, which may be called `token`.
+const LOG_LEVELS: &str = "trace debug info warn error";
+/// Under a name that ends in one of these, `a:b` is a user and a password.
+const LOGIN_WORDS: &str = "ADMIN LOGIN ACCOUNT USERS AUTH CREDENTIAL CREDENTIALS CREDS";
 
 pub(super) enum Class {
     Plain,
@@ -38,8 +33,8 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
     // Such as `Bearer ${TOKEN}`.
     let is_start = value.starts_with(&literal)
         && literal.ends_with(['/', ':', ' '])
-        && !values::has_token(&literal)
-        && !literal.contains('@');
+        && !literal.contains('@')
+        && !values::has_token(&literal);
     if literal != value && (is_start || !literal.contains(char::is_alphanumeric)) {
         return (Class::Plain, "refers to another variable");
     }
@@ -59,24 +54,18 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
     if detector::is_published(value.as_bytes()) {
         return (Class::Plain, "a published test key");
     }
-    let is_number = literal.len() <= 12
-        && literal
-            .replace('_', "")
-            .parse::<f64>()
-            .is_ok_and(f64::is_finite);
+    if values::is_public(&literal) {
+        return (Class::Plain, "a public key or id");
+    }
+    if has_secret_field(value) || is_login(&name, &literal) {
+        return (Class::Secret, "holds a login");
+    }
     match name.meaning() {
-        Meaning::Harmless | Meaning::Other => by_looks(&name, value, &literal),
-        _ if is_number && name.names_a_quantity() => (Class::Plain, "a quantity"),
+        Meaning::Harmless | Meaning::Other => by_looks(&name, &literal),
+        _ if is_number(&literal) && name.names_a_quantity() => (Class::Plain, "a quantity"),
         _ if values::is_path(&literal) => (Class::Plain, "a path"),
-        Meaning::Unclear if is_listed(METHODS, &literal.to_ascii_uppercase()) => {
+        _ if !name.is_surely_secret() && !may_be_secret(&name, &literal) => {
             (Class::Plain, "an ordinary setting")
-        }
-        _ if !name.ends_with_secret_word()
-            && name.meaning() != Meaning::Unclear
-            && literal.contains(' ')
-            && !name.has("PASSPHRASE MNEMONIC PHRASE") =>
-        {
-            by_looks(&name, value, &literal)
         }
         _ if values::is_placeholder(&literal) && !values::is_generated(&literal) => {
             (Class::Doubtful, "the name sounds secret")
@@ -85,88 +74,130 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
     }
 }
 
-/// For a name that does not sound secret. `literal` is the value without its references.
-fn by_looks(name: &Name, value: &str, literal: &str) -> Verdict {
-    let is_public = name.ends_with(IDENTIFIER_WORDS) && !name.has("SESSION")
-        || name.meaning() == Meaning::Harmless
-            && name.has("PUBLIC PUB PUBLISHABLE SITE GPG PGP KMS")
-            && name.ends_with("KEY KEYS");
-    let is_label = name.ends_with(LABEL_WORDS)
-        && literal.contains(['.', '/', '-', '_'])
-        && !literal.contains(['+', '=']);
-    let has_login = has_secret_field(value) || is_login(name, literal);
-    let is_one_word = literal.chars().all(|c| c.is_ascii_alphanumeric());
-    let is_card_number = (13..=19).contains(&literal.len())
-        && literal.bytes().all(|b| b.is_ascii_digit())
+/// For a name that only may be a secret's, such as `SESSION_KEY`, `SMTP_AUTH` or `TOKEN_LOOKUP`.
+fn may_be_secret(name: &Name, value: &str) -> bool {
+    let is_subject = name.ends_with_secret_word() || name.meaning() == Meaning::Unclear;
+    let is_chosen = name.meaning() == Meaning::Password || name.has("SECRET");
+    if value.bytes().all(|byte| byte.is_ascii_digit()) {
+        // Limits and numbers of seconds are round, and PINs seldom are.
+        let is_round = value
+            .parse()
+            .is_ok_and(|n: u32| n.is_multiple_of(60) || n.is_multiple_of(100));
+        return value.len() > 10 || value.len() >= 4 && (is_subject || is_chosen && !is_round);
+    }
+    let is_long_word = value.len() >= 8
+        && value.bytes().all(|byte| byte.is_ascii_alphabetic())
+        && (!value[1..].contains(char::is_uppercase)
+            || is_subject
+                && value.contains(char::is_lowercase)
+                && value.starts_with(char::is_uppercase))
+        && !is_listed(METHODS, &value.to_ascii_uppercase());
+    let mut items = value.split([',', ':', ' ']);
+    values::is_generated(value)
+        || values::has_token(value)
+        || values::is_decorated(value)
+        || items.any(|item| values::is_strong(item) && values::is_decorated(item))
+        || (is_subject || is_chosen) && is_long_word
+        || values::is_phrase(value) && (is_subject || is_chosen || !value.contains(' '))
+}
+
+/// For a name that does not sound secret.
+fn by_looks(name: &Name, value: &str) -> Verdict {
+    // Such as `PRICE_ID_MONTHLY` and `GIT_COMMIT_HASH`.
+    let is_of_identifier = name.meaning() == Meaning::Other && name.has("ID PRICE COMMIT");
+    let is_public = (name.names_an_identifier() || is_of_identifier) && !name.has("SESSION")
+        || name.names_a_public_key();
+    let has_parts = value.contains(['.', '/', '-', '_']) && !value.contains(['+', '=']);
+    let is_card_number = (15..=16).contains(&value.len())
+        && value.starts_with(['3', '4', '5', '6'])
+        && value.bytes().all(|byte| byte.is_ascii_digit())
         && !name.names_a_quantity();
-    let is_password = values::is_strong(literal)
-        && values::is_real_password(literal)
-        && !literal.contains(['=', '/', '\\', '[', '{', '(', '"', ',', '%', ':'])
-        && !literal.contains('.');
-    if has_login {
-        (Class::Secret, "holds a login")
-    } else if is_public || is_label {
+    let is_odd_word =
+        is_mixed_word(value) && !name.names_a_label() && name.meaning() == Meaning::Other;
+    if is_public || name.names_a_label() && has_parts {
         (Class::Plain, "an id or a label")
-    } else if values::is_generated(literal) {
+    } else if values::is_generated(value) {
         (Class::Secret, "looks generated")
-    } else if is_card_number
-        || is_password
-        || is_one_word
-            && is_mixed_word(literal)
-            && !name.ends_with(LABEL_WORDS)
-            && name.meaning() == Meaning::Other
-    {
+    } else if is_card_number || is_odd_word || is_strong_password(value) {
         (Class::Doubtful, "might be a secret")
     } else {
         (Class::Plain, "an ordinary setting")
     }
 }
 
+fn is_number(value: &str) -> bool {
+    value.len() <= 20
+        && value
+            .replace('_', "")
+            .parse::<f64>()
+            .is_ok_and(f64::is_finite)
+}
+
+/// Whether it looks like a password even with no name to say so.
+fn is_strong_password(value: &str) -> bool {
+    values::is_strong(value)
+        && values::is_real_password(value)
+        && values::is_decorated(value)
+        && !value.contains(['.', '%', '+', ';'])
+}
+
 /// Such as `abc123xyz`: too short to look generated, and too odd for a setting.
 fn is_mixed_word(word: &str) -> bool {
-    let switches = word.as_bytes().windows(2);
-    let switches = switches.filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
-    word.len() >= 8 && word.starts_with(char::is_alphabetic) && switches.count() >= 2
+    let pairs = word.as_bytes().windows(2);
+    let switches = pairs.filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
+    word.len() >= 8
+        && word.starts_with(char::is_alphabetic)
+        && word.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        && switches.count() >= 2
+        && values::has_free_digits(word)
 }
 
 /// Whether a connection string, a list of options or JSON gives a secret a value.
 fn has_secret_field(value: &str) -> bool {
-    assignments::all(value.as_bytes()).iter().any(|field| {
+    // In a sentence, the word after `password` is not one.
+    let has_fields = value.contains(['=', ':']) || value.starts_with('-');
+    let is_secret = |field: &assignments::Assignment| {
+        let name = Name::new(field.name);
         let literal = without_references(field.value);
+        let is_plain = !literal.contains(char::is_alphanumeric)
+            || is_listed(SWITCHES, &literal.to_ascii_uppercase())
+            || is_listed(LOG_LEVELS, literal.split(',').next().unwrap_or_default())
+            || is_number(&literal) && name.names_a_quantity()
+            || values::is_path(&literal)
+            || detector::is_published(literal.as_bytes());
         matches!(field.meaning, Meaning::Password | Meaning::Secret)
-            && (field.name.len() < value.len() && !value[..field.span.start].ends_with(' ')
-                || value.contains(['=', ':'])
-                || value.starts_with('-'))
-            && !literal.is_empty()
-            && !field.name.eq_ignore_ascii_case("key")
-            && !values::is_path(&literal)
-            && !detector::is_published(literal.as_bytes())
-            && !is_listed(SWITCHES, &literal.to_ascii_uppercase())
-            && !(literal.parse::<u32>().is_ok() && Name::new(field.name).names_a_quantity())
-    })
+            && !is_plain
+            && (name.is_surely_secret() || may_be_secret(&name, &literal))
+    };
+    has_fields && assignments::all(value.as_bytes()).iter().any(is_secret)
 }
 
-/// `user:password@host`, Oracle's `user/password@host`, or `user:password` under a name such as `ADMIN`.
+/// `user:password@host`, Oracle's `user/password@host`, or `user:password` where the name or the
+/// password's looks say that it is one.
 fn is_login(name: &Name, value: &str) -> bool {
-    let is_user = |text: &str| {
-        !text.is_empty()
-            && text
-                .chars()
-                .all(|c| c.is_alphanumeric() || "_-".contains(c))
-    };
-    let (login, host) = value.rsplit_once('@').unwrap_or((value, ""));
-    let Some((user, password)) = login.split_once([':', '/']) else {
+    let first = value.split(',').next().unwrap_or_default();
+    let Some((user, rest)) = first.split_once([':', '/']) else {
         return false;
     };
+    let (password, host) = rest.rsplit_once('@').unwrap_or((rest, ""));
+    let is_user = user.starts_with(char::is_alphanumeric)
+        && user
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_-.@".contains(c));
     // An image's digest, a package's version and a mail address also follow `@`.
-    let is_host = host.starts_with(char::is_alphabetic)
+    let has_host = host.starts_with(char::is_alphabetic)
         && !host.starts_with("sha256:")
-        && !name.ends_with(IDENTIFIER_WORDS)
-        && user != "mailto";
-    is_user(user)
+        && !user.contains(['.', '@'])
+        && first == value
+        && user != "mailto"
+        && !name.names_an_identifier();
+    let is_hex = |text: &str| text.len() >= 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_named =
+        name.ends_with(LOGIN_WORDS) && !values::is_path(first) && first.matches(':').count() < 3;
+    is_user
         && !password.is_empty()
-        && !password.contains([' ', '/', ','])
-        && (is_host || name.ends_with(LOGIN_WORDS))
+        && !password.contains([' ', '/'])
+        && (has_host || is_named || is_strong_password(rest) || is_hex(user) && is_hex(password))
 }
 
 /// Splits by hand: a URL parser would end the password at an unescaped `/` or `#`, and pass the rest.
@@ -200,8 +231,14 @@ fn classify_url(name: &Name, value: &str) -> Option<Verdict> {
         .filter_map(|parameter| parameter.split_once('='))
         .any(|(key, value)| !matches!(classify(key, &value.replace("://", " ")).0, Class::Plain));
     let path = without_references(&[after_host, tail].concat());
+    // An identity provider's addresses hold the ids of tenants and clients.
+    let is_sign_in = name.has("ISSUER AUTHORITY JWKS AUDIENCE OIDC")
+        || ["/oauth2/", "/authorize", "/.well-known/"]
+            .iter()
+            .any(|part| path.contains(part));
     let has_token = path.split(['/', '?', '&', '=']).any(values::is_generated)
-        && !name.has("ISSUER AUTHORITY JWKS AUDIENCE OIDC IMAGE");
+        && !is_sign_in
+        && !name.has("IMAGE");
     if has_secret_parameter || has_token {
         return whole;
     }
@@ -217,8 +254,10 @@ fn classify_url(name: &Name, value: &str) -> Option<Verdict> {
         _ if scheme.starts_with("redis") || scheme.starts_with("nats") => password.is_empty(),
         name => values::has_token(&name) || name.len() >= 2 * MIN_KNOWN_LENGTH,
     };
-    let sounds_secret = matches!(name.meaning(), Meaning::Password | Meaning::Secret)
-        || name.has("WEBHOOK HOOK") && host.contains("hook");
+    // Under such a name, an address with another scheme points into a store.
+    let sounds_secret =
+        name.is_surely_secret() && scheme.contains("http") && !name.ends_with("PASS")
+            || name.has("WEBHOOK HOOK") && host.contains("hook");
     Some(match (user_is_token, has_password) {
         (true, true) => return whole,
         (true, false) => (
@@ -236,12 +275,16 @@ fn classify_url(name: &Name, value: &str) -> Option<Verdict> {
 
 /// Splits at the first colon that is not within a reference such as `${USER:-app}`.
 fn split_login(login: &str) -> (&str, &str) {
-    let mut colons = login.match_indices(':').map(|(at, _)| at);
-    let is_outside =
-        |at: &usize| login[..*at].matches("${").count() <= login[..*at].matches('}').count();
-    colons
-        .find(is_outside)
-        .map_or((login, ""), |at| (&login[..at], &login[at + 1..]))
+    let mut depth = 0_usize;
+    for (at, letter) in login.char_indices() {
+        match letter {
+            '{' if login[..at].ends_with('$') => depth += 1,
+            '}' => depth = depth.saturating_sub(1),
+            ':' if depth == 0 => return (&login[..at], &login[at + 1..]),
+            _ => {}
+        }
+    }
+    (login, "")
 }
 
 /// The port of a database URL that points at this machine.
