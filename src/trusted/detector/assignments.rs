@@ -21,7 +21,7 @@ use crate::trusted::known::SHADOW_PREFIX;
 const RULE: &str = "assigned-secret";
 /// Every name that is worth a look holds one of these.
 const KEYWORDS: &str = "secret token pass pw psk key auth cred salt pepper bearer webhook jwt hmac \
-    mnemonic cookie _pat login connect bind pdo client fernet";
+    signer mnemonic cookie _pat login connect bind pdo client fernet";
 /// A function with one of these in its name takes a credential among its arguments.
 const LOGIN_WORDS: &str = "LOGIN AUTH AUTHENTICATE AUTHENTICATION AUTHENTICATOR CREDENTIAL \
     CREDENTIALS CONNECT CONNECTION BIND PDO HMAC HMAC256 FERNET CLIENT";
@@ -205,16 +205,19 @@ impl FileKind {
 impl Assignment<'_> {
     fn is_secret(&self, file: FileKind) -> bool {
         let value = without_references(self.value);
-        let is_exempt = value.len() < 8
-            || value.contains(SHADOW_PREFIX)
+        if value.len() < 8 {
+            return false;
+        }
+        let name = Name::new(self.name);
+        let is_exempt = value.contains(SHADOW_PREFIX)
             || values::is_placeholder(&value)
             || values::is_protected(&value)
-            || values::is_public(&value)
+            || values::is_public(&name, &value)
+            || values::is_version(&value)
             || is_published(value.as_bytes());
         if is_exempt {
             return false;
         }
-        let name = Name::new(self.name);
         if let Some((_, location)) = value.split_once("://") {
             let path = location.split_once('/').unwrap_or_default().1;
             return is_webhook(&name) && values::is_generated(path);
@@ -239,8 +242,9 @@ impl Assignment<'_> {
             .bytes()
             .skip(1)
             .all(|b| b.is_ascii_hexdigit() || b == b'-');
+        let is_client = self.name.starts_with(char::is_uppercase) && name.ends_with("CLIENT");
         let is_id = match self.form {
-            Form::Item => !name.is_surely_secret() && values::is_uuid(value),
+            Form::Item => !name.is_surely_secret() && !is_client && values::is_uuid(value),
             // By itself, `key` is as often a map's, and its value an id or a digest.
             _ if name.is_one_word() && name.has("KEY KEYS") => {
                 value.len() < 16 || !self.is_variable && (is_hex || value.len() < 20)

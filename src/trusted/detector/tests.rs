@@ -58,6 +58,7 @@ fn exactly_the_value_is_found_in_each_form_of_assignment() {
         ("a.tf", "variable \"db_password\" {\n  default = \"@\""),
         ("a.json", "\"url\": \"https://m.test/sse?api_key=@&x=1\""),
         ("a.json", "\"args\": [\"--api-key\", \"@\"]"),
+        ("a.log", "{\"client_secret\": \"@"),
         ("a.http", "Authorization: Bearer @"),
         ("Dockerfile", "ENV API_TOKEN @"),
         (".npmrc", "//r.test/:_authToken=@"),

@@ -54,7 +54,7 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
     if detector::is_published(value.as_bytes()) {
         return (Class::Plain, "a published test key");
     }
-    if values::is_public(&literal) {
+    if values::is_public(&name, &literal) {
         return (Class::Plain, "a public key or id");
     }
     if has_secret_field(value) || is_login(&name, &literal) {

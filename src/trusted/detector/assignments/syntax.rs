@@ -74,7 +74,9 @@ pub(super) fn value_after(text: &[u8], name: &Range<usize>) -> Option<Place> {
     let is_in_path = before.ends_with(b"/") && !before.ends_with(b"//")
         || before.ends_with(b"/:") && !text[name.end..].starts_with(b"=");
     let is_use = before.ends_with(b"$") && text[name.end..].starts_with(b" -");
-    if is_in_path || is_use {
+    // The end of a string such as `"MODE=secret"`.
+    let is_value = before.ends_with(b"=") && text[name.end..].starts_with(b"\",");
+    if is_in_path || is_use || is_value {
         return None;
     }
     let mut place = walk(text, name)?;
@@ -126,7 +128,14 @@ fn walk(text: &[u8], name: &Range<usize>) -> Option<Place> {
             // A YAML anchor.
             [b'&', ..] if sign == b':' => near(rest).find_byte(b' ')?,
             [quote @ (b'"' | b'\'' | b'`'), ..] => {
-                let span = quoted(text, at, *quote)?;
+                let Some(span) = quoted(text, at, *quote) else {
+                    // Logs cut lines short, and a value that has lost its closing quote is still one.
+                    let span = at + 1..at + 1 + bare_length(text, name, at + 1);
+                    return is_assigned.then_some(Place {
+                        span,
+                        form: Form::Bare,
+                    });
+                };
                 let content = &text[span.clone()];
                 let form = if b"([".contains(&sign) {
                     Form::Argument
