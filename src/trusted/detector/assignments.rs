@@ -5,6 +5,7 @@
 
 mod syntax;
 
+use std::cell::LazyCell;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -21,10 +22,15 @@ use crate::trusted::known::SHADOW_PREFIX;
 const RULE: &str = "assigned-secret";
 /// Every name that is worth a look holds one of these.
 const KEYWORDS: &str = "secret token pass pw psk key auth cred salt pepper bearer webhook jwt hmac \
-    signer mnemonic cookie _pat login connect bind pdo client fernet";
+    signer signed encrypt mnemonic cookie _pat login connect bind pdo client";
 /// A function with one of these in its name takes a credential among its arguments.
 const LOGIN_WORDS: &str = "LOGIN AUTH AUTHENTICATE AUTHENTICATION AUTHENTICATOR CREDENTIAL \
-    CREDENTIALS CONNECT CONNECTION BIND PDO HMAC HMAC256 FERNET CLIENT";
+    CREDENTIALS CONNECT CONNECTION BIND PDO CLIENT SIGNED HMAC HMAC256";
+/// Functions that set up a service's client, apart from constructors, which start with a capital.
+const SET_UP_WORDS: &str = "NEW INIT INITIALIZE CONFIGURE SETUP START";
+/// These constructors take generated text that is no secret.
+const DATA_WORDS: &str = "HASH MD5 OID HEX BYTES DECODE STRING TEXT PARSE INT INTEGER NUMBER KEY \
+    PUBKEY VALUES IN SOME OK";
 /// In these files, a value without quotes is an expression.
 const SOURCE_ENDINGS: &str = "py js jsx mjs cjs ts tsx vue svelte rs go java kt kts scala groovy \
     cs fs rb php swift dart c h cc cpp hpp m ex exs erl lua pl r sql html erb";
@@ -52,15 +58,14 @@ struct FileKind {
 
 /// The assignments whose values look like secrets, in order.
 pub(super) fn find(file: Option<&RepoPath>, text: &[u8]) -> Vec<Suspect> {
+    let kind = LazyCell::new(|| file.map(FileKind::of).unwrap_or_default());
     let mut assignments = scan(text);
     if assignments.is_empty() {
         assignments.extend(file.and_then(|file| whole_file(file, text)));
     }
-    if assignments.is_empty() {
-        return Vec::new();
-    }
-    let kind = file.map(FileKind::of).unwrap_or_default();
-    assignments.retain(|one| one.is_secret(kind));
+    // Tests build all sorts of things from ids.
+    assignments.extend(given_to_constructors(text).filter(|_| !kind.is_test));
+    assignments.retain(|one| one.is_secret(*kind));
     assignments.sort_by_key(|one| (one.span.end, one.span.start));
     assignments.dedup_by_key(|one| one.span.clone());
     let suspect = |one: Assignment| Suspect {
@@ -162,6 +167,27 @@ fn items_of<'t>(text: &'t [u8], name_span: &Range<usize>) -> Vec<Assignment<'t>>
     own.filter_map(assignment).collect()
 }
 
+/// Generated values in calls such as `new Mailer("…")`, where no name says what they are.
+fn given_to_constructors(text: &[u8]) -> impl Iterator<Item = Assignment<'_>> {
+    syntax::calls_with_a_long_word(text).filter_map(|[name, span]| {
+        let name = str::from_utf8(&text[name]).ok()?;
+        let value = str::from_utf8(&text[span.clone()]).ok()?;
+        let words = Name::new(name);
+        let is_constructor = name.starts_with(char::is_uppercase)
+            && (words.is_one_word() || words.has("NEW API"))
+            || words.is_one_word() && words.has(SET_UP_WORDS);
+        let is_of_data = words.has(DATA_WORDS) || words.names_an_identifier();
+        (is_constructor && !is_of_data && values::is_generated(value)).then(|| Assignment {
+            name,
+            meaning: words.meaning(),
+            value,
+            span,
+            form: Form::Item,
+            is_variable: false,
+        })
+    })
+}
+
 /// A file such as `secrets/db_password.txt`, whose one line is the value.
 fn whole_file<'t>(file: &'t RepoPath, text: &'t [u8]) -> Option<Assignment<'t>> {
     if text.len() >= MAX_VALUE_BYTES {
@@ -189,6 +215,16 @@ fn whole_file<'t>(file: &'t RepoPath, text: &'t [u8]) -> Option<Assignment<'t>> 
 
 fn is_webhook(name: &Name) -> bool {
     name.has("WEBHOOK") && name.ends_with("WEBHOOK URL")
+}
+
+/// Whether several words are a password, rather than a message about one.
+fn is_passphrase(name: &Name, value: &str) -> bool {
+    if !value.contains(' ') || name.has("PASSPHRASE MNEMONIC PSK") && values::is_phrase(value) {
+        return values::is_phrase(value);
+    }
+    // Such as `Blueberry Hill 2207`.
+    let digits = value.bytes().rev().take_while(u8::is_ascii_digit);
+    value.starts_with(char::is_uppercase) && digits.count() >= 2
 }
 
 impl FileKind {
@@ -223,7 +259,7 @@ impl Assignment<'_> {
             return is_webhook(&name) && values::is_generated(path);
         }
         let is_code = self.form == Form::Bare && file.is_source;
-        if is_code && value.contains(['(', '[', '{', '$']) || is_webhook(&name) {
+        if is_code && value.contains(['(', '[', '{', '<', '$']) || is_webhook(&name) {
             false
         } else if values::is_generated(&value) {
             self.is_generated_secret(&name, &value)
@@ -233,7 +269,7 @@ impl Assignment<'_> {
     }
 
     fn is_generated_secret(&self, name: &Name, value: &str) -> bool {
-        let is_counting = ["0123456", "1234567", "abcdefg"]
+        let is_counting = ["0123456", "1234567", "01020304", "abcdefg"]
             .iter()
             .any(|run| value.contains(run));
         // Text can hold an id, but a random value with spaces has symbols all over.
@@ -261,22 +297,18 @@ impl Assignment<'_> {
         if value.contains(['"', '(', '[', '{', '<', '|']) || value.contains("%s") {
             return false;
         }
+        let is_direct = matches!(self.form, Form::Bare | Form::Quoted);
+        let is_sure = is_direct && name.is_surely_secret() && !value.contains(['/', '\\']);
+        let is_password = is_sure && (self.meaning == Meaning::Password || name.has("MNEMONIC"));
+        if is_password && is_passphrase(name, value)
+            || (is_password || name.ends_with("LOGIN") && !is_direct) && values::is_gibberish(value)
+        {
+            return !values::is_throw_away(value);
+        }
         // A word of a sentence, with its punctuation.
         let word = value.trim_end_matches(|c: char| c.is_ascii_punctuation());
         if self.form == Form::Bare && word.bytes().all(|byte| byte.is_ascii_lowercase()) {
             return false;
-        }
-        let is_direct = matches!(self.form, Form::Bare | Form::Quoted);
-        let is_sure = is_direct && name.is_surely_secret() && !value.contains(['/', '\\']);
-        if is_sure && (self.meaning == Meaning::Password || name.has("MNEMONIC")) {
-            let is_numbered = value.trim_end_matches(char::is_numeric).len() + 2 <= value.len();
-            let is_words =
-                value.contains(' ') && is_numbered && value.starts_with(char::is_uppercase)
-                    || values::is_phrase(value)
-                        && (!value.contains(' ') || name.has("PASSPHRASE MNEMONIC PSK"));
-            if is_words {
-                return !values::is_throw_away(value);
-            }
         }
         let is_chosen = self.meaning == Meaning::Password || name.ends_with("SECRET");
         // In a login such as `admin:…`, it is the second part that counts.

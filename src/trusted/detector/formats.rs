@@ -38,6 +38,8 @@ pub(super) struct Format {
     until: Option<String>,
     #[serde(default)]
     password: bool,
+    #[serde(default)]
+    generated: bool,
     /// Compiled on first use: most texts need none.
     #[serde(skip)]
     compiled: OnceLock<Option<Regex>>,
@@ -115,6 +117,9 @@ impl Format {
 
     fn is_secret(&self, value: &str) -> bool {
         if is_published(value.as_bytes()) || value.contains(SHADOW_PREFIX) {
+            return false;
+        }
+        if self.generated && !values::is_generated(value) {
             return false;
         }
         if self.password {

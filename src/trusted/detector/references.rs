@@ -17,8 +17,8 @@ const BRACKETS: [(&str, &str); 10] = [
     ("{", "}"),
 ];
 /// These start the address of a secret in a password manager or cloud store.
-const STORES: &str = "op:// vault: ref+ sm:// ssm: secretref: keyring: arn:aws @Microsoft.KeyVault( \
-    env: env( $env:";
+const STORES: &str = "op:// vault: ref+ sm:// ssm: secretref: keyring: arn:aws \
+    @Microsoft.KeyVault( env: env( $env:";
 /// Backticks hold a command for a shell and a string for Node's dotenv. These start a command.
 const COMMANDS: &str = "cat head gh op pass aws az gcloud vault security openssl uuidgen git";
 

@@ -80,6 +80,15 @@ fn every_secret_in_a_list_is_found() {
 }
 
 #[test]
+fn a_token_that_is_given_to_a_constructor_counts_everywhere_but_in_a_test() {
+    let token = format!("mk_{TOKEN}");
+    let line = format!("const mail = new Mailer('{token}');");
+    assert_eq!(found("mail.ts", &line), [token]);
+    assert!(found("mail.test.ts", &line).is_empty());
+    assert!(found("mail.ts", &line.replace("Mailer", "Hash")).is_empty());
+}
+
+#[test]
 fn a_chosen_password_counts_everywhere_but_in_a_test() {
     let line = "password: Heron!Marsh62";
     assert_eq!(found("compose.yml", line), ["Heron!Marsh62"]);
@@ -155,8 +164,9 @@ fn a_known_value_is_masked_whichever_of_its_characters_are_escaped() {
 #[test]
 fn no_text_makes_the_detector_panic() {
     let pieces = [
-        "token", "key", "Password", "=", ":", "\"", "'", "\\", "\n", " ", "&", "%", "${", "}", "é",
-        "(", "://", "@", "#", ">-", "\0", "Bearer ", "u00", ";", TOKEN,
+        "token", "login(", "[[", ",", "::", "b", "key", "Password", "=", ":", "\"", "'", "\\",
+        "\n", " ", "&", "%", "${", "}", "é", "(", "://", "@", "#", ">-", "\0", "Bearer ", "u00",
+        ";", TOKEN,
     ];
     let known = KnownSecrets::new([("KEY", Kind::Real, TOKEN.as_bytes())]);
     let mut random = fastrand::Rng::with_seed(3);

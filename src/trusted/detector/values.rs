@@ -35,23 +35,23 @@ const COMMON_FOLLOWERS: [&str; 26] = [
 /// Ordinary text has these between its words.
 const SEPARATORS: &[u8] = b" -_./:,\\";
 /// What people write where a secret is still to be filled in.
-const PLACEHOLDER_PARTS: &str = "example your changeme change_me change-me changethis change_this \
-    change-this changeit replace placeholder xxxxx dummy sample redacted ... ***";
+const PLACEHOLDER_PARTS: &str = "example your_ your- changeme change_me change-me changethis \
+    change_this change-this changeit replace placeholder xxxxx dummy sample redacted ... ***";
 const PLACEHOLDER_WORDS: &str = "TODO FAKE CHANGE INSERT HERE FOO BAR MOCK INVALID WRONG";
 /// What people call the passwords of throw-away databases and test accounts.
-const THROW_AWAY_PARTS: &str = "password passwd secret test admin default insecure postgres mysql redis \
-    rabbit minio root guest demo local develop token qwerty 12345 abc123";
+const THROW_AWAY_PARTS: &str = "password passwd secret test admin default insecure postgres mysql \
+    redis rabbit minio root guest demo local develop token qwerty 12345 abc123";
 /// A password that has been hashed or encrypted starts so.
-const PROTECTED_STARTS: &str = "$2a$ $2b$ $2y$ $argon2 $pbkdf2 pbkdf2_ $6$ $5$ $apr1$ {bcrypt} {cipher} \
-    ENC[ ENC( encrypted: sha256- sha384- sha512- sha256:";
+const PROTECTED_STARTS: &str = "$2a$ $2b$ $2y$ $argon2 $pbkdf2 pbkdf2_ $6$ $5$ $apr1$ {bcrypt} \
+    {cipher} ENC[ ENC( encrypted: sha256- sha384- sha512- sha256:";
 
 /// A publishable key, or the public half of a pair, starts so.
 const PUBLIC_STARTS: &str = "pk_live_ pk_test_ sb_publishable_ age1 ssh-rsa ssh-ed25519 \
     AAAAB3NzaC1 AAAAC3NzaC1 MIIBIjANBgkq MIICIjANBgkq MIGfMA0GCSqG MFkwEwYHKoZI";
 /// With digits among them, these make the names of algorithms, encodings and versions.
-const TECHNICAL_WORDS: &str = "sha ssha md aes gcm cbc rsa hs rs es ps ec ed p k r secp prime pbkdf \
-    argon id i blake b chacha xchacha poly pkcs x base utf mb latin oauth xoauth saml tls tlsv ssl \
-    http h ipv v s arm amd win log j n fp int";
+const TECHNICAL_WORDS: &str = "sha ssha md aes gcm cbc rsa hs rs es ps ec ed p k r secp prime \
+    pbkdf argon id i blake b chacha xchacha poly pkcs x base utf mb latin oauth xoauth saml tls \
+    tlsv ssl http h ipv v s arm amd win log j n fp int";
 const UNITS: &str = "ns us ms s sec secs second seconds m min mins minute minutes h hr hour hours \
     d day days w week weeks month months y year years b k kb kib mb mi mib g gb gi gib x px r per";
 const FILE_ENDINGS: &str = "json pem key crt cer der p12 p8 pfx jks keystore asc gpg txt pub yml \
@@ -116,6 +116,16 @@ pub fn is_decorated(value: &str) -> bool {
     value.contains(char::is_alphabetic)
         && (value.contains(['!', '@', '#', '$', '%', '^', '&', '*']) || has_free_digits(value))
         && !(is_built || is_address(value) || is_quantity(value) || is_version(value))
+}
+
+/// Whether it is a dozen or more letters that spell nothing. A short generated password can be too
+/// near to words for `is_generated`.
+pub fn is_gibberish(value: &str) -> bool {
+    value.len() >= 12
+        && value.bytes().all(|byte| byte.is_ascii_alphabetic())
+        // A word of another language has a capital at its start alone.
+        && (value.starts_with(char::is_lowercase) || value[1..].contains(char::is_uppercase))
+        && !is_mostly_words(value)
 }
 
 /// Whether it is four or more words in lower case, with spaces or hyphens between them.
@@ -209,7 +219,8 @@ pub fn is_placeholder(value: &str) -> bool {
         .split(' ')
         .any(|part| lower.contains(part))
         || value.starts_with('<') && value.ends_with('>')
-        || !is_generated(value) && Name::new(value).has(PLACEHOLDER_WORDS)
+        // A long generated value can hold a short word by chance.
+ || !is_generated(value) && (lower.contains("your") || Name::new(value).has(PLACEHOLDER_WORDS))
 }
 
 /// Whether it is a hash or ciphertext, which people commit on purpose.
@@ -303,7 +314,8 @@ fn is_random(run: &str) -> bool {
     odd * 100 >= pairs * least_percent && !is_mostly_words(run)
 }
 
-/// How many pairs of neighbouring characters are rare in written text, and how many pairs there are.
+/// How many pairs of neighbouring characters are rare in written text, and how many pairs there
+/// are.
 fn odd_pairs(text: &str) -> (usize, usize) {
     let is_own = |byte: &u8| byte.is_ascii() && !SEPARATORS.contains(byte);
     let pairs = || {

@@ -200,7 +200,8 @@ fn is_login(name: &Name, value: &str) -> bool {
         && (has_host || is_named || is_strong_password(rest) || is_hex(user) && is_hex(password))
 }
 
-/// Splits by hand: a URL parser would end the password at an unescaped `/` or `#`, and pass the rest.
+/// Splits by hand: a URL parser would end the password at an unescaped `/` or `#`, and pass the
+/// rest.
 fn classify_url(name: &Name, value: &str) -> Option<Verdict> {
     let (scheme, rest) = value.split_once("://")?;
     let is_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.:".contains(c);

@@ -11,9 +11,11 @@ pub(super) const MAX_NAME_BYTES: usize = 100;
 pub(super) const MAX_VALUE_BYTES: usize = 16 << 10;
 /// How far a value may be from its name.
 const MAX_GAP_BYTES: usize = 120;
-const MAX_GAP_WORDS: usize = 4;
+const MAX_GAP_WORDS: usize = 6;
 /// How far into a list, a map or a call an item may start.
 const MAX_LIST_BYTES: usize = 512;
+/// A shorter word with no name beside it is as likely to be an id.
+const MIN_TOKEN_BYTES: usize = 25;
 /// These may stand between a name and its value, even on the next line.
 const VALUE_WORDS: &str = "value default defaultvalue content string or";
 /// These come before the credential in an `Authorization` header.
@@ -95,10 +97,13 @@ fn walk(text: &[u8], name: &Range<usize>) -> Option<Place> {
         [b'\\', b'"', ..] => 2,
         _ => 0,
     };
+    // Ruby and Elixir quote a name with a colon, as in `set :token, "…"`.
+    let is_symbol = text[..name.start].ends_with(b" :") && text[name.end..].starts_with(b",");
+    let is_name_quoted = closing_quote > 0 || is_symbol;
     let mut at = name.end + closing_quote;
     // The last punctuation that was passed.
     let mut sign = b' ';
-    let mut is_assigned = closing_quote > 0 || takes_value_after_space(text, name);
+    let mut is_assigned = is_name_quoted || takes_value_after_space(text, name);
     let mut words = 0;
     while at < text.len().min(name.end + MAX_GAP_BYTES) && words <= MAX_GAP_WORDS {
         let rest = &text[at..];
@@ -129,7 +134,8 @@ fn walk(text: &[u8], name: &Range<usize>) -> Option<Place> {
             [b'&', ..] if sign == b':' => near(rest).find_byte(b' ')?,
             [quote @ (b'"' | b'\'' | b'`'), ..] => {
                 let Some(span) = quoted(text, at, *quote) else {
-                    // Logs cut lines short, and a value that has lost its closing quote is still one.
+                    // Logs cut lines short, and a value that has lost its closing quote is still
+                    // one.
                     let span = at + 1..at + 1 + bare_length(text, name, at + 1);
                     return is_assigned.then_some(Place {
                         span,
@@ -173,7 +179,7 @@ fn walk(text: &[u8], name: &Range<usize>) -> Option<Place> {
                     form: Form::Bare,
                 });
             }
-            [b',', ..] if closing_quote == 0 || words > 0 => return None,
+            [b',', ..] if !is_name_quoted || words > 0 => return None,
             [own, ..] if b"=:>|?,()[]{<&.@!".contains(own) => {
                 is_assigned |= b"=:>|?".contains(own);
                 sign = *own;
@@ -190,7 +196,8 @@ fn walk(text: &[u8], name: &Range<usize>) -> Option<Place> {
 }
 
 /// The strings in the bracket that follows `name`, as in `login("u", "p")`, `jwt.sign(a, "k")`,
-/// `KEYS = ["a", "b"]` and `"tokens": {"a": "b"}`. Those in deeper brackets are left out.
+/// `KEYS = ["a", "b"]` and `"tokens": {"a": "b"}`. In a deeper bracket, only a
+/// string that is being converted counts, as in `[]byte("k")`.
 pub(super) fn items_after<'t>(text: &'t [u8], name: &Range<usize>) -> Vec<Item<'t>> {
     let mut items = Vec::new();
     let Some(mut at) = after_opening_bracket(text, name.end) else {
@@ -211,7 +218,8 @@ pub(super) fn items_after<'t>(text: &'t [u8], name: &Range<usize>) -> Vec<Item<'
                 at = span.end;
                 last = &text[span.clone()];
                 let next = near(&text[at + 1..]).trim_ascii_start().first();
-                if depth == 1 && !matches!(next, Some(b':' | b'=')) {
+                let is_converted = text[..span.start - 1].ends_with(b"(") && next == Some(&b')');
+                if (depth == 1 || is_converted) && !matches!(next, Some(b':' | b'=')) {
                     items.push(Item { key, span });
                 }
             }
@@ -230,10 +238,22 @@ pub(super) fn items_after<'t>(text: &'t [u8], name: &Range<usize>) -> Vec<Item<'
     items
 }
 
+/// Each call whose first argument is one long word in quotes: the function's name, and that word.
+pub(super) fn calls_with_a_long_word(text: &[u8]) -> impl Iterator<Item = [Range<usize>; 2]> {
+    text.find_iter("(").filter_map(|bracket| {
+        let quote = bracket + 1 + usize::from(text[bracket + 1..].starts_with(b"b"));
+        let sign = text.get(quote).filter(|byte| b"\"'".contains(byte))?;
+        let word = quote + 1..quote + 1 + leading(&text[quote + 1..], b"_-=").len();
+        let is_whole = word.len() >= MIN_TOKEN_BYTES && text.get(word.end) == Some(sign);
+        is_whole.then(|| [name_around(text, bracket..bracket), word])
+    })
+}
+
 fn after_opening_bracket(text: &[u8], name_end: usize) -> Option<usize> {
     let rest = near(&text[name_end..]);
-    let method = if rest.starts_with(b".") {
-        leading(rest, b"._")
+    let has_method = rest.starts_with(b".") || rest.starts_with(b"::");
+    let method = if has_method {
+        leading(rest, b".:_")
     } else {
         b""
     };
@@ -313,7 +333,8 @@ fn continues_on_next_line(sign: u8, next: &[u8]) -> bool {
         || b"=(,".contains(&sign) && matches!(next, [b'"' | b'\'', ..])
 }
 
-/// Whether a value without quotes starts here, rather than an operator, a call or a string's prefix.
+/// Whether a value without quotes starts here, rather than an operator, a call or a string's
+/// prefix.
 fn is_bare_value(rest: &[u8], sign: u8) -> bool {
     let word = leading(rest, b"_.:&[]<>?");
     let after = &rest[word.len()..];
@@ -327,7 +348,8 @@ fn is_bare_value(rest: &[u8], sign: u8) -> bool {
     !is_operator && !is_call && !is_prefix
 }
 
-/// How long the value at `start` is. Within a URL or a connection string, it ends at the next field.
+/// How long the value at `start` is. Within a URL or a connection string, it ends at the next
+/// field.
 fn bare_length(text: &[u8], name: &Range<usize>, start: usize) -> usize {
     let rest = &text[start..text.len().min(start + MAX_VALUE_BYTES)];
     let ends: &[u8] = match text[..name.start].last() {
