@@ -141,7 +141,10 @@ fn a_restore_brings_back_a_file_with_its_secret_or_spares_it() {
     assert_eq!(world.read(FILE), compose(1, KEY, 8000));
 
     world.shell("rm -r compose.yml ~/.ftl/masks");
-    world.ftl(&["snapshots", "restore", "t", "--yes"]).success().says(FILE);
+    world
+        .ftl(&["snapshots", "restore", "t", "--yes"])
+        .success()
+        .says(FILE);
     assert!(!world.path(FILE).exists());
 }
 
