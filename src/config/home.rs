@@ -88,11 +88,6 @@ impl Home {
         self.0.join("bubblewrap-works")
     }
 
-    /// The values behind masks. Nothing prunes them.
-    pub fn masks(&self) -> PathBuf {
-        self.0.join("masks")
-    }
-
     /// A file that only takes up room.
     pub fn reserve(&self) -> PathBuf {
         self.0.join("reserve")

@@ -48,6 +48,11 @@ impl ProjectHome {
         self.folder.join("links-v1.json")
     }
 
+    /// The values behind masks.
+    pub fn masks(&self) -> PathBuf {
+        self.folder.join("masks")
+    }
+
     pub fn update(&self, change: impl FnOnce(&mut State)) -> Result<(), ConfigError> {
         let _lock = self.lock("state.lock")?;
         let before = self.state()?;

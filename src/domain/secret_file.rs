@@ -43,6 +43,13 @@ pub fn is_env_file(path: &RepoPath) -> bool {
     has_env_name(original) && !is_template(original) && !is_listed(OTHER_FORMATS, ending)
 }
 
+/// A file with an env file's name that is not one, such as `.env.yaml`.
+pub fn is_env_in_other_format(path: &RepoPath) -> bool {
+    mentions_env(path.name())
+        && has_env_name(&path.name().to_ascii_lowercase())
+        && !is_env_file(path)
+}
+
 /// An env file's example or template, such as `.env.example` or `env.sample`.
 pub fn is_example_env_file(name: &[u8]) -> bool {
     let name = name.to_ascii_lowercase();

@@ -42,7 +42,7 @@ impl Project {
 
     pub(super) fn new(repo: Repo, home: &Home, environment: BTreeMap<String, String>) -> Self {
         let own_home = home.project(repo.root(), repo.common_dir());
-        let repo = repo.quarantined().with_mask_store(home.masks());
+        let repo = repo.quarantined().with_mask_store(own_home.masks());
         Self {
             repo: repo.caching_links_in(own_home.link_cache()),
             home: own_home,

@@ -33,7 +33,8 @@ pub fn prompt(
     snapshot: CommitId,
     context: &Context,
 ) -> Result<String> {
-    let (repo, prompt) = (&project.repo, work.description(&context.known));
+    let repo = &project.repo;
+    let prompt = work.description(&context.known.with_guesses(&repo.masked_values()?));
     let base = repo.base(repo.tree_of(snapshot)?, &[])?;
     // The real values have been masked, so what is left to find is a shadow.
     let findings = Gate::new(&base, context)?.check_message(prompt.as_bytes());

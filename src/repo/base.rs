@@ -138,7 +138,14 @@ impl BaseTree for Base<'_> {
     }
 
     fn has_left_out_below(&self, folder: &RepoPath) -> bool {
-        self.left_out.iter().any(|path| path.is_within(folder))
+        // The user's copy of a masked file holds the real value.
+        let has_masks = || {
+            let masked = self.repo.masked_in(self.tree.id());
+            masked.map_or(true, |files| {
+                files.iter().any(|file| file.path.is_within(folder))
+            })
+        };
+        self.left_out.iter().any(|path| path.is_within(folder)) || has_masks()
     }
 
     fn links(&self) -> io::Result<Vec<RepoPath>> {

@@ -51,7 +51,7 @@ impl Repo {
     ) -> Result<Result<Transplant, Vec<RepoPath>>> {
         let head = self.tree_of(task.base)?;
         let [snapshot, patched] =
-            self.without_masks(head, [self.tree_of(task.snapshot)?, approved])?;
+            self.without_masks(&[head], [self.tree_of(task.snapshot)?, approved])?;
         let patch = self.diff(snapshot, patched)?;
         let mut entangled = self.diff(head, snapshot)?;
         let touched = Paths::new(patch.iter().map(|change| &change.path));

@@ -12,7 +12,7 @@ use gix::index::entry::{Flags, Stat};
 use gix::objs::tree::EntryMode;
 pub use gix::worktree::stack::state::attributes::Source;
 
-use super::snapshot::masks::{STAND_IN, UsersPaths};
+use super::snapshot::masks::{STAND_IN, Store, unmasked};
 use super::tree::{Difference, Edits, Kind, Slot, TreeView};
 use super::{Repo, RepoError, Result};
 use crate::domain::change::Entry;
@@ -37,8 +37,9 @@ pub struct Filters<'r> {
     pipeline: gix::filter::Pipeline<'r>,
     index: gix::index::State,
     source: Source,
-    /// The paths that these filters were made for, if they are to produce the user's own files.
-    users_paths: Option<UsersPaths>,
+    /// Whether they produce the user's own files, with the real values from `masks`.
+    unmasks: bool,
+    masks: Option<Store>,
 }
 
 /// What a `filter` attribute does to a file.
@@ -72,10 +73,10 @@ impl Repo {
         tree: &TreeView,
         paths: impl IntoIterator<Item = &'p RepoPath>,
     ) -> Result<Filters<'_>> {
-        let paths: Vec<_> = paths.into_iter().cloned().collect();
-        let filters = self.filters(tree, &paths, Source::WorktreeThenIdMapping)?;
+        let filters = self.filters(tree, paths, Source::WorktreeThenIdMapping)?;
         Ok(Filters {
-            users_paths: Some(UsersPaths::new(paths)),
+            unmasks: true,
+            masks: self.masks()?,
             ..filters
         })
     }
@@ -156,7 +157,8 @@ impl Repo {
             pipeline: gix::filter::Pipeline::new(&self.objects, attributes)?,
             index,
             source,
-            users_paths: None,
+            unmasks: false,
+            masks: None,
         })
     }
 }
@@ -257,16 +259,16 @@ impl<'r> Filters<'r> {
             let target = stored.into();
             return Ok(Entry::Link { target });
         }
+        let stored = match self.unmasks {
+            true => unmasked(self.masks.as_ref(), path, stored)?,
+            false => stored,
+        };
         if stored == STAND_IN {
             return Ok(Entry::File {
                 content: stored.into(),
                 executable: kind == Kind::BlobExecutable,
             });
         }
-        let stored = match &self.users_paths {
-            Some(paths) => self.repo.unmask_for_user(path, stored, paths)?,
-            None => stored,
-        };
         let converted = self
             .pipeline
             .convert_to_worktree(&stored, path.as_bstr(), at_once());

@@ -95,7 +95,28 @@ impl Repo {
         differences: &[Difference],
     ) -> Result<Vec<Change>> {
         let paths = differences.iter().map(|difference| &difference.path);
-        let mut filters = self.filters(&self.view(rules), paths, Source::WorktreeThenIdMapping)?;
+        let filters = self.filters(&self.view(rules), paths, Source::WorktreeThenIdMapping)?;
+        self.shown_changes(filters, differences)
+    }
+
+    /// The same with the real values in place of masks. It is for the gate, and never shown or sent.
+    pub fn unmasked_changes(
+        &self,
+        rules: ObjectId,
+        differences: &[Difference],
+    ) -> Result<Vec<Change>> {
+        let paths = differences.iter().map(|difference| &difference.path);
+        self.shown_changes(
+            self.unmasking_filters(&self.view(rules), paths)?,
+            differences,
+        )
+    }
+
+    fn shown_changes(
+        &self,
+        mut filters: super::filters::Filters,
+        differences: &[Difference],
+    ) -> Result<Vec<Change>> {
         let mut changes = self.stored_changes(differences)?;
         for Change { path, old, new } in &mut changes {
             for entry in [old, new].into_iter().flatten() {

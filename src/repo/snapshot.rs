@@ -26,8 +26,8 @@ use crate::domain::path::RepoPath;
 use crate::domain::secret_file::is_env_file;
 use crate::domain::task::{LeftOut, Omission};
 use crate::domain::thread::joined;
-use crate::trusted::known::KnownSecrets;
-pub use masks::Masked;
+use crate::trusted::known::{Guess, KnownSecrets};
+pub use masks::{Aligner, Masked};
 use uncommitted::{Admitted, Uncommitted};
 
 pub const MAX_UNTRACKED_BYTES: u64 = 10 << 20;
@@ -78,6 +78,14 @@ pub struct Screen<'a> {
     pub clean_tree: Option<ObjectId>,
     /// `$FTL_HOME`, where the repository contains it.
     pub ftl_home: Option<RepoPath>,
+}
+
+/// Who a tree of the user's files is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reader {
+    Sandbox,
+    /// A merge on the host, which may have whatever git stores, an encrypted file too.
+    Merge,
 }
 
 impl Screen<'_> {
@@ -201,12 +209,18 @@ impl Repo {
 
     /// Writes the snapshot's tree. What is left out or masked never reaches a git object.
     pub fn capture(&self, survey: Survey, screen: &Screen) -> Result<Captured> {
-        let mut captured = self.gather(&survey, screen)?;
+        let mut captured = self.gather(&survey, screen, Reader::Sandbox)?;
         let submodules = Submodules::gather(&survey.submodules, screen)?;
         captured.left_out.extend(submodules.left_out);
         captured.masked.extend(submodules.masked);
         captured.submodules = submodules.empty;
         self.screened(captured, screen)
+    }
+
+    /// The working tree for a merge. Only its uncommitted secrets are masked or left out, to keep
+    /// them out of git's objects.
+    pub fn capture_for_merge(&self, survey: &Survey, screen: &Screen) -> Result<Captured> {
+        self.gather(survey, screen, Reader::Merge)
     }
 
     /// A stored tree, such as a commit's or an earlier snapshot's, as a snapshot would have it now.
@@ -245,7 +259,32 @@ impl Repo {
     }
 
     /// The tree of what the user sees, with its committed files not yet searched for secrets.
-    pub(super) fn gather(&self, survey: &Survey, screen: &Screen) -> Result<Captured> {
+    pub(super) fn gather(
+        &self,
+        survey: &Survey,
+        screen: &Screen,
+        reader: Reader,
+    ) -> Result<Captured> {
+        let (captured, mut guesses) = self.gather_once(survey, screen, reader)?;
+        guesses.extend(self.guesses_in_ignored_settings(survey, screen.known));
+        if guesses.is_empty() {
+            return Ok(captured);
+        }
+        // Another uncommitted file may have the same value where the lint does not notice it.
+        let screen = Screen {
+            known: &screen.known.with_guesses(&guesses),
+            clean_tree: None,
+            ftl_home: screen.ftl_home.clone(),
+        };
+        Ok(self.gather_once(survey, &screen, reader)?.0)
+    }
+
+    fn gather_once(
+        &self,
+        survey: &Survey,
+        screen: &Screen,
+        reader: Reader,
+    ) -> Result<(Captured, Vec<Guess>)> {
         let Survey {
             status, ftlignore, ..
         } = survey;
@@ -267,7 +306,8 @@ impl Repo {
             leave_out(home, Omission::FtlHome);
         }
 
-        let mut uncommitted = Uncommitted::new(self, &head, status.dirty.keys(), screen.known)?;
+        let mut uncommitted =
+            Uncommitted::new(self, &head, status.dirty.keys(), screen.known, reader)?;
         for (path, &dirt) in &status.dirty {
             let is_hidden = is_env_file(path)
                 || screen.is_ftls_own(path)
@@ -296,13 +336,14 @@ impl Repo {
             };
             edits.insert(path.clone(), slot);
         }
-        Ok(Captured {
+        let captured = Captured {
             tree: self.edit(head.id(), &edits)?,
             head: status.head,
             left_out,
             masked,
             submodules: Vec::new(),
-        })
+        };
+        Ok((captured, uncommitted.guesses))
     }
 
     /// What is at `path` in the working tree. A folder counts as special.

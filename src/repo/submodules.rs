@@ -9,7 +9,7 @@ use gix::ObjectId;
 use sha2::{Digest, Sha256};
 
 use super::ignore::IgnoreRules;
-use super::snapshot::{Captured, Masked, Screen, Survey};
+use super::snapshot::{Captured, Masked, Reader, Screen, Survey};
 use super::{Repo, RepoError, Result};
 use crate::domain::layer::{Item, Sink};
 use crate::domain::path::RepoPath;
@@ -60,7 +60,11 @@ impl Repo {
         let is_here = self.relative(&place).as_ref() == Some(path) && place.join(".git").exists();
         let open = || {
             let mut repo = Self::discover(Some(&place))?;
-            repo.mask_store.clone_from(&self.mask_store);
+            // Its masks are never filled in, so they are kept apart.
+            repo.mask_store = self
+                .mask_store
+                .as_ref()
+                .map(|folder| folder.join("submodules"));
             Ok(repo)
         };
         is_here.then(open).transpose()
@@ -99,6 +103,7 @@ impl Submodules {
                     ftl_home,
                     ..*screen
                 },
+                Reader::Sandbox,
             )?;
             self.left_out
                 .extend(left_out.into_iter().map(|file| LeftOut {

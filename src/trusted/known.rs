@@ -17,6 +17,8 @@ use crate::domain::text;
 /// A shorter value turns up in ordinary text by chance, unless it is a real password.
 pub const MIN_KNOWN_LENGTH: usize = 16;
 pub const SHADOW_PREFIX: &str = "ftl_shadow_";
+/// A mask has a shadow's format, so the gate blocks one that an agent copies.
+pub const MASK_PREFIX: &str = "ftl_shadow_masked_";
 /// Changes when the detector finds more than it did, which retires the results of earlier searches.
 const SEARCH_VERSION: &str = "2";
 
@@ -43,11 +45,19 @@ pub struct SecretPart {
     pub span: Range<usize>,
 }
 
+/// A value that the credential lint has found in one of the user's files.
+pub struct Guess {
+    pub name: Option<String>,
+    pub value: Vec<u8>,
+}
+
 /// The values that FTL has been told of, and what the user has said is no secret. Clones are cheap.
 #[derive(Clone, Default)]
 pub struct KnownSecrets {
     reals: Arc<Search>,
     shadows: Arc<Search>,
+    /// These are masked like real values, but the gate does not know them.
+    guesses: Arc<Search>,
     plain: Arc<Plain>,
     digest: String,
 }
@@ -112,6 +122,17 @@ pub fn how_to_call_plain(name: &str) -> String {
     format!("If that is no secret, run `ftl config set secrets.{name}.secret false`.")
 }
 
+impl Guess {
+    /// None unless a copy of it elsewhere would be a leak rather than chance.
+    pub fn of(suspect: &Suspect, text: &[u8]) -> Option<Self> {
+        let value = str::from_utf8(&text[suspect.span.clone()]).ok()?;
+        (values::is_generated(value) || values::is_strong(value)).then(|| Self {
+            name: suspect.name.clone(),
+            value: value.into(),
+        })
+    }
+}
+
 impl KnownSecrets {
     /// Takes each value with its variable's name. One that is not distinctive is passed over.
     pub fn new<'a>(values: impl IntoIterator<Item = (&'a str, Kind, &'a [u8])>) -> Self {
@@ -127,14 +148,28 @@ impl KnownSecrets {
         Self {
             reals: Arc::new(Search::new(of_kind(Kind::Real))),
             shadows: Arc::new(Search::new(of_kind(Kind::Shadow))),
-            plain: Arc::default(),
             digest: hex::encode(digest.finalize()),
+            ..Self::default()
         }
     }
 
     /// Takes each shadow with its variable's name, in place of those that it had.
     pub fn set_shadows<'a>(&mut self, shadows: impl Iterator<Item = (&'a str, &'a [u8])>) {
         self.shadows = Arc::new(Search::new(shadows));
+    }
+
+    /// A copy that also masks these values, wherever and however they are written.
+    pub fn with_guesses(&self, guesses: &[Guess]) -> Self {
+        let mut known = self.clone();
+        let named = guesses
+            .iter()
+            .map(|guess| (guess.name.as_deref().unwrap_or_default(), &guess.value[..]));
+        known.guesses = Arc::new(Search::new(named));
+        for guess in guesses {
+            let digest = Sha256::new_with_prefix(&known.digest).chain_update(&guess.value);
+            known.digest = hex::encode(digest.finalize());
+        }
+        known
     }
 
     /// Makes the credential lint pass over these values, and over whatever is assigned to these names.
@@ -169,10 +204,26 @@ impl KnownSecrets {
         suspects
     }
 
+    /// The same without what an `earlier` version of the file had already.
+    pub fn new_suspects(&self, file: &RepoPath, earlier: &[u8], text: &[u8]) -> Vec<Suspect> {
+        let old = self.suspects(Some(file), earlier).into_iter();
+        let old = BTreeSet::from_iter(old.map(|suspect| &earlier[suspect.span]));
+        let mut suspects = self.suspects(Some(file), text);
+        suspects.retain(|suspect| !old.contains(&text[suspect.span.clone()]));
+        suspects
+    }
+
     /// The known real values in a text, and those of `suspects`, in order and without overlaps.
     pub fn secret_parts(&self, text: &[u8], suspects: Vec<Suspect>) -> Vec<SecretPart> {
-        let reals = self.reals.find(text, Kind::Real).into_iter();
-        let reals = reals.map(|seen| (Some(seen.name.to_owned()), seen.span));
+        let reals = [&self.reals, &self.guesses]
+            .into_iter()
+            .flat_map(|search| search.find(text, Kind::Real));
+        let reals = reals.map(|seen| {
+            (
+                (!seen.name.is_empty()).then(|| seen.name.to_owned()),
+                seen.span,
+            )
+        });
         let mut found =
             Vec::from_iter(reals.chain(suspects.into_iter().map(|one| (one.name, one.span))));
         found.sort_by_key(|(_, span)| span.start);
@@ -203,16 +254,18 @@ impl KnownSecrets {
 
     /// How long a known value can be in a text, with its encoding and escapes.
     pub fn longest(&self) -> usize {
-        let longest = self.reals.spellings.longest();
-        longest.max(self.shadows.spellings.longest()) * MAX_GROWTH / 2
+        let lengths =
+            [&self.reals, &self.shadows, &self.guesses].map(|search| search.spellings.longest());
+        lengths.into_iter().max().unwrap_or_default() * MAX_GROWTH / 2
     }
 
     pub fn has_real_values(&self) -> bool {
-        !self.reals.spellings.is_empty()
+        !self.reals.spellings.is_empty() || !self.guesses.spellings.is_empty()
     }
 
     pub fn holds_real_value(&self, bytes: &[u8]) -> bool {
-        !self.reals.find(bytes, Kind::Real).is_empty()
+        let mut searches = [&self.reals, &self.guesses].into_iter();
+        searches.any(|search| !search.find(bytes, Kind::Real).is_empty())
     }
 
     /// Whether a file holds a known real value, or anything that looks like a credential.

@@ -108,6 +108,14 @@ pub fn approve(
             "with your uncommitted edits to {path}, in a commit beneath it"
         ));
     }
+    for path in project
+        .repo
+        .redacted_in(project.repo.tree_of(task.approved_tip())?)?
+    {
+        ui::detail(format!(
+            "with REDACTED in place of the secret in {path}; `ftl apply` keeps your real value, and `git merge` would not"
+        ));
+    }
     keep_packages(project, config, task);
     Ok(())
 }

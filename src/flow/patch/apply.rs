@@ -92,7 +92,7 @@ pub fn task(
     let site = Site::enter(project, config)?;
     let start = repo.tree_of(rounds[0].snapshot)?;
     let versions = task_versions(&site, task, start)?;
-    let positions = Versions::new(repo, start, &versions)?.locate(site.now)?;
+    let positions = Versions::new(&site, start, &versions)?.locate(site.now)?;
     let missing = (versions.len() - positions.in_place()).clamp(1, rounds.len());
     let mut allowed = allow.to_vec();
     let mut texts = Vec::new();
@@ -225,8 +225,8 @@ fn task_versions(site: &Site, task: &Task, start: ObjectId) -> Result<Vec<Versio
 /// The change from `old` to `new`, made to the tree `onto`. A file that conflicts is as `new` has it.
 fn replay(site: &Site, old: ObjectId, new: ObjectId, onto: ObjectId) -> Result<ObjectId> {
     let repo = &site.project.repo;
-    let [old, new] = [merge_input(site, old)?, merge_input(site, new)?];
-    let merged = repo.merge(old, onto, new)?;
+    let [old, new] = [site.aligner.align(old)?, site.aligner.align(new)?];
+    let merged = repo.merge(old, site.aligner.align(onto)?, new)?;
     let new = repo.view(new);
     let mut edits = std::collections::BTreeMap::new();
     for path in merged.conflicts {
@@ -234,14 +234,6 @@ fn replay(site: &Site, old: ObjectId, new: ObjectId, onto: ObjectId) -> Result<O
         edits.insert(path, slot);
     }
     Ok(repo.edit(merged.tree, &edits)?)
-}
-
-/// A committed tree, in the form in which it is merged with the working tree.
-fn merge_input(site: &Site, tree: ObjectId) -> Result<ObjectId> {
-    Ok(site
-        .project
-        .repo
-        .with_masks_of(site.now, &site.masked, tree)?)
 }
 
 /// Applies somebody else's branch, which the caller has found approved or has had reviewed.
@@ -289,7 +281,6 @@ fn earlier_versions(
     patch: &CheckedPatch,
 ) -> Result<Vec<(Step, ObjectId)>> {
     let repo = &site.project.repo;
-    let start = merge_input(site, start)?;
     let label = format!("the apply of {}", fetched.label);
     let local_label = format!("the apply of {}", fetched.name.branch());
     let is_local = fetched.label == fetched.name.branch();
@@ -395,9 +386,8 @@ struct Foreign {
 
 impl Foreign {
     fn land(mut self, site: &Site, patch: &CheckedPatch, how: How) -> Result<Landed> {
-        let repo = &site.project.repo;
-        let start = merge_input(site, self.start)?;
-        let result = repo.mask_gated(site.now, &site.masked, self.result)?;
+        let start = self.start;
+        let result = self.result;
         let is_this = |(step, _): &mut (Step, ObjectId)| step.source.as_ref() == Some(&self.source);
         let mut step = self.earlier.pop_if(is_this).map(|(step, _)| step);
         if step.is_none() && self.earlier.is_empty() {
@@ -409,7 +399,7 @@ impl Foreign {
         }
         versions.push(Version::new(site, result.id(), step.as_ref())?);
         let incoming = Incoming {
-            positions: Versions::new(repo, start, &versions)?.locate(site.now)?,
+            positions: Versions::new(site, start, &versions)?.locate(site.now)?,
             label: self.label,
             source: self.source,
             start,

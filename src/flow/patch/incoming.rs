@@ -68,6 +68,10 @@ impl Incoming {
             });
         }
 
+        if self.task.is_some() {
+            repo.follow_moved_masks(self.start, self.result)?;
+            repo.follow_moved_masks(site.now, merged.tree)?;
+        }
         let touched = repo.diff(site.now, merged.tree.id())?;
         let named: HashSet<_> = self.positions.paths().chain(&merged.conflicts).collect();
         let paths = touched.iter().map(|file| &file.path);
@@ -102,13 +106,14 @@ impl Incoming {
 
     fn merge(&self, site: &Site) -> Result<Merged<GatedTree>> {
         let repo = &site.project.repo;
-        let versions = Versions::new(repo, self.start, &self.versions)?;
+        let versions = Versions::new(site, self.start, &self.versions)?;
+        let result = self.result.aligned(&site.aligner)?;
         let base = versions.base(&self.positions)?;
-        let merged = repo.merge_gated(base, site.now, self.result, &self.label)?;
+        let merged = repo.merge_gated(base, site.now, result, &self.label)?;
         if merged.is_clean
             && let Some(base) = versions.leftovers(&self.positions, merged.tree.id())?
         {
-            return Ok(repo.merge_gated(base, merged.tree.id(), self.result, &self.label)?);
+            return Ok(repo.merge_gated(base, merged.tree.id(), result, &self.label)?);
         }
         Ok(merged)
     }
@@ -120,7 +125,7 @@ impl Incoming {
             skip: Vec::new(),
         };
         let base = repo.base(site.now, &site.left_out)?;
-        let changes = repo.written_changes(site.now, touched)?;
+        let changes = repo.unmasked_changes(site.now, touched)?;
         let patch = Gate::new(&base, &site.context)?.check(changes, &answers)?;
         let objections = objections(&patch);
         if objections.is_empty() {
@@ -136,7 +141,8 @@ impl Incoming {
 
     fn commit(&self, site: &Site, merged: GatedTree) -> Result<CommitId> {
         let repo = &site.project.repo;
-        let (tree, touched) = repo.copy_gated(site.now, merged, repo.tree_of(site.head)?)?;
+        let (tree, touched) =
+            repo.copy_gated(site.now, merged, repo.tree_of(site.head)?, self.result)?;
         refuse_uncommitted(site, &touched)?;
         if let Some(tip) = self.tip.map(|tip| repo.commit(tip)).transpose()?
             && tip.tree == tree.id()

@@ -12,7 +12,7 @@ use crate::flow::project::Project;
 use crate::flow::{Failure, Result};
 use crate::repo::Repo;
 use crate::repo::journal::{Direction, HeadMove, Move, Step};
-use crate::repo::snapshot::Masked;
+use crate::repo::snapshot::Aligner;
 use crate::repo::tree::{Difference, Edits};
 use crate::repo::worktree::Update;
 use crate::trusted::gate::Context;
@@ -25,7 +25,8 @@ pub struct Site<'a> {
     pub head: Option<CommitId>,
     pub branch: Option<String>,
     pub left_out: Vec<LeftOut>,
-    pub masked: Vec<Masked>,
+    /// Every tree that is merged with `now` goes through this first.
+    pub aligner: Aligner<'a>,
     turn: Turn<'a>,
 }
 
@@ -34,14 +35,15 @@ impl<'a> Site<'a> {
         let (repo, (turn, _)) = (&project.repo, Turn::take(project)?);
         let survey = repo.survey()?;
         let vault = project.vault(config, &survey, None)?;
-        let captured = repo.capture(survey, &project.screen(vault.known())?)?;
+        let captured = repo.capture_for_merge(&survey, &project.screen(vault.known())?)?;
+        let aligner = repo.aligner(captured.tree)?;
         Ok(Self {
             project,
             context: project.gate_context(config, vault.known()),
-            now: captured.tree,
+            now: aligner.align(captured.tree)?,
             head: captured.head,
             left_out: captured.left_out,
-            masked: captured.masked,
+            aligner,
             branch: repo.current_branch()?,
             turn,
         })
@@ -189,20 +191,16 @@ pub fn undo(project: &Project, config: &Config) -> Result<(Step, bool)> {
     // A file that the step added may be ignored by now, and so missing from the snapshot. If it
     // has been edited, `prepare` refuses.
     let (now, mut unseen) = (repo.view(site.now), Edits::new());
-    for Difference { path, old, new } in
-        repo.diff(repo.tree_of(step.before)?, repo.tree_of(step.after)?)?
-    {
+    let before = site.aligner.align(repo.tree_of(step.before)?)?;
+    let after = site.aligner.align(repo.tree_of(step.after)?)?;
+    for Difference { path, old, new } in repo.diff(before, after)? {
         if old.is_none() && now.get(&path)?.is_none() && repo.root().join(path.as_path()).is_file()
         {
             unseen.insert(path, new);
         }
     }
     site.now = repo.edit(site.now, &unseen)?;
-    let merged = repo.merge(
-        repo.tree_of(step.after)?,
-        site.now,
-        repo.tree_of(step.before)?,
-    )?;
+    let merged = repo.merge(after, site.now, before)?;
     if !merged.is_clean {
         return Err(Failure::refused(format!(
             "nothing was undone: your edits since {} conflict in",

@@ -94,16 +94,18 @@ struct File {
 }
 
 impl<'a> Versions<'a> {
-    pub fn new(repo: &'a Repo, start: ObjectId, versions: &'a [Version]) -> Result<Self> {
-        let mut trees = vec![repo.view(start)];
+    pub fn new(site: &'a Site, start: ObjectId, versions: &'a [Version]) -> Result<Self> {
+        let repo = &site.project.repo;
+        let view = |tree| site.aligner.align(tree).map(|tree| repo.view(tree));
+        let mut trees = vec![view(start)?];
         let mut steps = Vec::new();
         for version in versions {
-            trees.push(repo.view(version.tree));
+            trees.push(view(version.tree)?);
             steps.push(match &version.step {
-                Some(step) => {
-                    let sides = [repo.tree_of(step.before)?, repo.tree_of(step.after)?];
-                    Some(sides.map(|tree| repo.view(tree)))
-                }
+                Some(step) => Some([
+                    view(repo.tree_of(step.before)?)?,
+                    view(repo.tree_of(step.after)?)?,
+                ]),
                 None => None,
             });
         }

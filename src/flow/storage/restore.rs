@@ -37,7 +37,11 @@ pub struct Restoration<'a> {
 /// `typed` is an id, the start of one, or a task's name.
 pub fn prepare<'a>(project: &'a Project, config: &Config, typed: &str) -> Result<Restoration<'a>> {
     let (repo, (id, commit)) = (&project.repo, find(project, config, typed.trim())?);
-    let (site, snapshot) = (Site::enter(project, config)?, repo.tree_of(commit)?);
+    let site = Site::enter(project, config)?;
+    let snapshot = site.aligner.align(repo.tree_of(commit)?)?;
+    let screen = project.screen(&site.context.known)?;
+    let mut unseen = repo.capture_tree(site.now, &screen)?.left_out;
+    unseen.extend_from_slice(&site.left_out);
     let mut tasks = repo.tasks()?.into_iter().flatten().map(|found| found.task);
     let task = tasks.find(|task| snapshot_id(&task.id) == id);
     let left_out = task.map(|task| task.left_out).unwrap_or_default();
@@ -50,9 +54,9 @@ pub fn prepare<'a>(project: &'a Project, config: &Config, typed: &str) -> Result
         let is_left_out = |file: &crate::domain::task::LeftOut| path.is_within(&file.path);
         if is_submodule
             || is_env_file(path)
-            || site.left_out.iter().any(is_left_out)
+            || unseen.iter().any(is_left_out)
             || is_spared(&then, path, new.is_none())?
-            || !new.map_or(Ok(true), |slot| repo.can_unmask(slot))?
+            || !new.map_or(Ok(true), |slot| repo.can_unmask(path, slot))?
         {
             spared.push(path.clone());
         }

@@ -4,7 +4,7 @@ use gix::ObjectId;
 
 use crate::repo::branch::Transplant;
 use crate::repo::merge::Merged;
-use crate::repo::snapshot::Masked;
+use crate::repo::snapshot::Aligner;
 use crate::repo::tree::Difference;
 use crate::repo::{Repo, RepoError, Result};
 use crate::trusted::gate::ClearedPatch;
@@ -17,6 +17,11 @@ pub struct GatedTree(ObjectId);
 impl GatedTree {
     pub fn id(self) -> ObjectId {
         self.0
+    }
+
+    /// The same change, masked like the other sides of a merge.
+    pub fn aligned(self, aligner: &Aligner) -> Result<Self> {
+        aligner.align(self.0).map(Self)
     }
 
     /// The same change on the commit that its task started from.
@@ -62,25 +67,21 @@ impl Repo {
         })
     }
 
-    /// The same change with the masks that `snapshot` has in its `masked` files.
-    pub fn mask_gated(
-        &self,
-        snapshot: ObjectId,
-        masked: &[Masked],
-        tree: GatedTree,
-    ) -> Result<GatedTree> {
-        self.with_masks_of(snapshot, masked, tree.0).map(GatedTree)
+    /// A change of the user's own task may move a mask to another file, since the gate has held that.
+    pub fn follow_moved_masks(&self, before: ObjectId, after: GatedTree) -> Result<()> {
+        self.let_masks_move(before, after.0)
     }
 
     /// `head`, with each file that differs between `before` and `after` as `after` has it, and with
-    /// no masks. Also returns those differences.
+    /// no masks. Also returns those differences. `reviewed` is the change that `after` merges.
     pub fn copy_gated(
         &self,
         before: ObjectId,
         after: GatedTree,
         head: ObjectId,
+        reviewed: GatedTree,
     ) -> Result<(GatedTree, Vec<Difference>)> {
-        let [before, after] = self.without_masks(head, [before, after.0])?;
+        let [before, after] = self.without_masks(&[head, reviewed.0], [before, after.0])?;
         let differences = self.diff(before, after)?;
         let edits = differences.iter().map(|file| (file.path.clone(), file.new));
         Ok((GatedTree(self.edit(head, &edits.collect())?), differences))

@@ -8,11 +8,14 @@ use bstr::ByteSlice;
 
 use super::{Committed, Survey};
 use crate::domain::path::RepoPath;
-use crate::domain::secret_file::{is_backup, is_env_file, is_example_env_file};
+use crate::domain::secret_file::{
+    is_backup, is_env_file, is_env_in_other_format, is_example_env_file,
+};
 use crate::domain::text;
 use crate::repo::status::Dirt;
 use crate::repo::tree::{Kind, Slot, TreeView};
 use crate::repo::{Repo, Result};
+use crate::trusted::known::{Guess, KnownSecrets};
 use crate::trusted::secrets::EnvFile;
 
 const MAX_ENV_FILE_BYTES: usize = 1 << 20;
@@ -165,7 +168,7 @@ impl Repo {
             return Ok(None);
         }
         if is_binary(&file.content) {
-            if tracked && !is_unmarked_utf16(&file.content) {
+            if tracked && !has_setting(&file.content) {
                 return Ok(None);
             }
             file.unread =
@@ -182,6 +185,29 @@ impl Repo {
             file.content.truncate(last_line.unwrap_or(0));
         }
         Ok(Some(file))
+    }
+
+    /// What the credential lint finds in ignored files such as `.env.yaml`.
+    pub(super) fn guesses_in_ignored_settings(
+        &self,
+        survey: &Survey,
+        known: &KnownSecrets,
+    ) -> Vec<Guess> {
+        let mut guesses = Vec::new();
+        for path in &survey.status.ignored_files {
+            if is_env_in_other_format(path)
+                && self.on_disk(path).is_file()
+                && let Ok(text) = self.read_start(path, MAX_ENV_FILE_BYTES)
+            {
+                let suspects = known.suspects(Some(path), &text);
+                guesses.extend(
+                    suspects
+                        .iter()
+                        .filter_map(|suspect| Guess::of(suspect, &text)),
+                );
+            }
+        }
+        guesses
     }
 
     /// What HEAD holds of an env file, and of the example env files in its folder.
@@ -212,7 +238,7 @@ impl Repo {
         is_file
             && self
                 .read_start(path, 8000)
-                .is_ok_and(|start| is_binary(&start) && !is_unmarked_utf16(&start))
+                .is_ok_and(|start| is_binary(&start) && !has_setting(&start))
     }
 
     fn is_special(&self, path: &RepoPath) -> bool {
@@ -242,7 +268,19 @@ fn is_binary(content: &[u8]) -> bool {
     text::decode(&content[..content.len().min(8000)]).contains('\0')
 }
 
-/// An env file that was saved as UTF-16 with no byte-order mark has a NUL in every other byte.
-fn is_unmarked_utf16(content: &[u8]) -> bool {
-    content.chunks_exact(2).all(|pair| pair.contains(&0))
+/// Whether a line near the start reads as `NAME=value` once the NULs are gone, as in an env file
+/// that is damaged, or UTF-16 with no byte-order mark.
+fn has_setting(content: &[u8]) -> bool {
+    let start = content[..content.len().min(8000)].replace("\0", "");
+    let is_name = |name: &[u8]| {
+        let name = name.strip_prefix(b"export ").unwrap_or(name).trim_ascii();
+        name.len() >= 4
+            && name
+                .iter()
+                .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+    };
+    start
+        .lines()
+        .filter_map(|line| line.split_once_str("="))
+        .any(|(name, _)| is_name(name))
 }

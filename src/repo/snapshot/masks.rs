@@ -1,33 +1,29 @@
 //! Puts masks in place of the secrets in a text file, and takes them out again.
 //!
-//! A value always gets the same mask. So a snapshot, an agent's patch and a later capture of the
-//! working tree can be merged as they are, and only the result is unmasked:
+//! In one repository, a value always gets the same mask. FTL records the files in which it has put
+//! each mask, and fills one in nowhere else: in any other file, it is just text.
 //!
 //! | Where the file goes | A mask becomes |
 //! |---|---|
 //! | The user's working tree | The real value |
-//! | A commit on a branch | The real value if that is committed already, or else `REDACTED` |
+//! | A commit on a branch | The real value if that is committed already, or else `REDACTED_` and its id |
 
+mod forms;
 mod store;
 
-use std::cell::OnceCell;
-use std::collections::HashSet;
 use std::io;
 use std::ops::Range;
 
 use bstr::ByteSlice;
-use gix::ObjectId;
 
-use self::store::Store;
+pub use self::forms::Aligner;
+pub(in crate::repo) use self::store::Store;
 use crate::domain::path::RepoPath;
-use crate::repo::tree::{Difference, Edits, Kind, Slot};
+use crate::repo::tree::{Kind, Slot};
 use crate::repo::{Repo, RepoError, Result};
-use crate::trusted::known::SecretPart;
+use crate::trusted::known::{Guess, MASK_PREFIX, SecretPart};
 
-/// A mask has a shadow's format, so the gate blocks one that an agent copies.
-const MASK_START: &str = "ftl_shadow_masked_";
 const ID_DIGITS: usize = 16;
-const REDACTED: &str = "REDACTED";
 /// What a snapshot holds in place of a file that a filter decrypts. No filter runs on it.
 pub(in crate::repo) const STAND_IN: &[u8] =
     b"# FTL keeps this file's content out of the sandbox, because it is secret.\n";
@@ -41,37 +37,6 @@ pub struct Masked {
     pub path: RepoPath,
     /// For each mask, its line and the name that the value goes by.
     pub secrets: Vec<(usize, Option<String>)>,
-}
-
-/// The paths of one change to the user's working tree.
-pub struct UsersPaths {
-    paths: Vec<RepoPath>,
-    /// The ids of the masks that those files spell out on disk. They were not put there by FTL, and
-    /// may have been committed to make it write a secret, so they stay as they are.
-    spelled_out: OnceCell<HashSet<String>>,
-}
-
-impl UsersPaths {
-    pub fn new(paths: Vec<RepoPath>) -> Self {
-        Self {
-            paths,
-            spelled_out: OnceCell::new(),
-        }
-    }
-
-    fn spells_out(&self, repo: &Repo, id: &str) -> bool {
-        let read = || {
-            let mut ids = HashSet::new();
-            for place in self.paths.iter().map(|path| repo.on_disk(path)) {
-                if place.symlink_metadata().is_ok_and(|file| file.is_file()) {
-                    let content = std::fs::read(place).unwrap_or_default();
-                    ids.extend(masks_in(&content).map(|(id, _)| id.to_owned()));
-                }
-            }
-            ids
-        };
-        self.spelled_out.get_or_init(read).contains(id)
-    }
 }
 
 impl Repo {
@@ -90,26 +55,19 @@ impl Repo {
         let Some(folder) = self.mask_store.as_ref().filter(|_| is_maskable) else {
             return Ok(None);
         };
-        let store = Store::create(folder).map_err(|error| self.store_error(error))?;
+        let mut store = Store::create(folder)?;
         let mut text = Vec::new();
         let mut secrets = Vec::new();
         let mut done = 0;
         let mut line = 1;
         for SecretPart { name, span } in parts {
-            let id = store
-                .keep(&stored[span.clone()])
-                .map_err(|error| self.store_error(error))?;
+            let id = store.keep(&stored[span.clone()])?;
+            store.place(path, &id)?;
             line += stored[done..span.start].find_iter("\n").count();
             secrets.push((line, name.clone()));
             line += stored[span.clone()].find_iter("\n").count();
-            text.extend(
-                [
-                    &stored[done..span.start],
-                    MASK_START.as_bytes(),
-                    id.as_bytes(),
-                ]
-                .concat(),
-            );
+            text.extend(&stored[done..span.start]);
+            text.extend(format!("{MASK_PREFIX}{id}").bytes());
             done = span.end;
         }
         text.extend(&stored[done..]);
@@ -118,24 +76,35 @@ impl Repo {
         Ok(Some((Slot { kind, id }, Masked { path, secrets })))
     }
 
-    /// A blob as the user's working tree is to have it.
-    pub(in crate::repo) fn unmask_for_user(
-        &self,
-        path: &RepoPath,
-        stored: Vec<u8>,
-        paths: &UsersPaths,
-    ) -> Result<Vec<u8>> {
-        let unmasked = replace_masks(&stored, |id| {
-            if paths.spells_out(self, id) {
-                return Ok(None);
+    /// None if nothing has been masked in this repository.
+    pub(in crate::repo) fn masks(&self) -> Result<Option<Store>> {
+        self.mask_store.as_deref().map_or(Ok(None), Store::open)
+    }
+
+    /// The files of a snapshot that have masks.
+    pub fn masked_in(&self, tree: gix::ObjectId) -> Result<Vec<Masked>> {
+        let view = self.view(tree);
+        let mut files = Vec::new();
+        for path in self.masks()?.iter().flat_map(Store::paths) {
+            let text = self.small_file(view.get(path)?)?;
+            let masks_of =
+                |(line, number)| marks_in(line, MASK_PREFIX).map(move |_| (number, None));
+            let secrets = Vec::from_iter(text.lines().zip(1..).flat_map(masks_of));
+            if !secrets.is_empty() {
+                let path = path.clone();
+                files.push(Masked { path, secrets });
             }
-            let lost = "it has a masked secret whose real value is not on this machine";
-            let value = self.masked_value(id)?;
-            value
-                .map(Some)
-                .ok_or_else(|| RepoError::file(path)(io::Error::other(lost)))
-        })?;
-        Ok(unmasked.unwrap_or(stored))
+        }
+        Ok(files)
+    }
+
+    /// Every value that has been masked in this repository.
+    pub fn masked_values(&self) -> Result<Vec<Guess>> {
+        let Some(store) = self.masks()? else {
+            return Ok(Vec::new());
+        };
+        let values = store.values_at(store.paths())?.into_values();
+        Ok(values.map(|value| Guess { name: None, value }).collect())
     }
 
     pub(super) fn stand_in(&self) -> Result<Slot> {
@@ -151,87 +120,17 @@ impl Repo {
     }
 
     /// Whether this machine can make the user's form of a snapshot's file.
-    pub fn can_unmask(&self, slot: Slot) -> Result<bool> {
+    pub fn can_unmask(&self, path: &RepoPath, slot: Slot) -> Result<bool> {
         let stored = self.small_file(Some(slot))?;
-        if stored == STAND_IN {
-            return Ok(false);
+        if !stored.contains_str(MASK_PREFIX) {
+            return Ok(stored != STAND_IN);
         }
-        for (id, _) in masks_in(&stored) {
-            if self.masked_value(id)?.is_none() {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
-    /// Both sides of a change, in the form for a commit on top of `head`. Only the files that differ
-    /// between the two are converted.
-    pub fn without_masks(&self, head: ObjectId, sides: [ObjectId; 2]) -> Result<[ObjectId; 2]> {
-        let differences = self.diff(sides[0], sides[1])?;
-        let head = self.view(head);
-        let is_committed = |text: &[u8]| -> Result<bool> {
-            for Difference { path, .. } in &differences {
-                if self.small_file(head.get(path)?)?.contains_str(text) {
-                    return Ok(true);
-                }
-            }
-            Ok(false)
-        };
-        let for_commit = |id: &str| -> Result<Option<Vec<u8>>> {
-            Ok(match self.masked_value(id)? {
-                _ if is_committed(format!("{MASK_START}{id}").as_bytes())? => None,
-                Some(value) if is_committed(&value)? => Some(value),
-                _ => Some(REDACTED.into()),
-            })
-        };
-        let mut edits = [Edits::new(), Edits::new()];
-        for Difference { path, old, new } in &differences {
-            for (edits, slot) in edits.iter_mut().zip([*old, *new]) {
-                if let (Some(slot), Some(text)) =
-                    (slot, replace_masks(&self.small_file(slot)?, for_commit)?)
-                {
-                    let id = self.write_blob(&text)?;
-                    edits.insert(path.clone(), Some(Slot { id, ..slot }));
-                }
-            }
-        }
-        Ok([
-            self.edit(sides[0], &edits[0])?,
-            self.edit(sides[1], &edits[1])?,
-        ])
-    }
-
-    /// A committed `tree` with the masks that `snapshot` has in its `masked` files, so that the two merge.
-    pub fn with_masks_of(
-        &self,
-        snapshot: ObjectId,
-        masked: &[Masked],
-        tree: ObjectId,
-    ) -> Result<ObjectId> {
-        let views = [self.view(snapshot), self.view(tree)];
-        let mut edits = Edits::new();
-        for Masked { path, .. } in masked {
-            let Some(slot) = views[1].get(path)? else {
-                continue;
-            };
-            let model = self.small_file(views[0].get(path)?)?;
-            if !slot.is_file() || self.is_large(slot.id)? {
-                continue;
-            }
-            let mut text = self.small_file(Some(slot))?;
-            for (id, span) in masks_in(&model) {
-                if let Some(value) = self.masked_value(id)? {
-                    text = text.replace(value, &model[span]);
-                }
-            }
-            let id = self.write_blob(&text)?;
-            edits.insert(path.clone(), Some(Slot { id, ..slot }));
-        }
-        self.edit(tree, &edits)
+        let text = unmasked(self.masks()?.as_ref(), path, stored)?;
+        Ok(marks_in(&text, MASK_PREFIX).next().is_none())
     }
 
     /// The content of a file that is small enough to have masks. Anything else reads as empty.
-    fn small_file(&self, slot: Option<Slot>) -> Result<Vec<u8>> {
+    pub(super) fn small_file(&self, slot: Option<Slot>) -> Result<Vec<u8>> {
         let Some(slot) = slot.filter(|slot| slot.is_file()) else {
             return Ok(Vec::new());
         };
@@ -241,51 +140,55 @@ impl Repo {
         }
         self.read_blob(slot.id)
     }
-
-    fn masked_value(&self, id: &str) -> Result<Option<Vec<u8>>> {
-        let Some(folder) = &self.mask_store else {
-            return Ok(None);
-        };
-        let value =
-            Store::open(folder).and_then(|store| store.map_or(Ok(None), |store| store.value(id)));
-        value.map_err(|error| self.store_error(error))
-    }
-
-    fn store_error(&self, error: io::Error) -> RepoError {
-        let folder = self.mask_store.clone().unwrap_or_default();
-        let text = format!(
-            "cannot use the masked values in {}: {error}",
-            folder.display()
-        );
-        RepoError::Io(io::Error::other(text))
-    }
 }
 
-/// Each mask's id and place.
-fn masks_in(text: &[u8]) -> impl Iterator<Item = (&str, Range<usize>)> {
-    text.find_iter(MASK_START).filter_map(|start| {
-        let span = start..start + MASK_START.len() + ID_DIGITS;
-        let id = text.get(start + MASK_START.len()..span.end)?;
+/// A blob as the user's working tree is to have it.
+pub(in crate::repo) fn unmasked(
+    store: Option<&Store>,
+    path: &RepoPath,
+    stored: Vec<u8>,
+) -> Result<Vec<u8>> {
+    if stored == STAND_IN {
+        let reason = io::Error::other("FTL has only a stand-in for this encrypted file");
+        return Err(RepoError::file(path)(reason));
+    }
+    let Some(store) = store else {
+        return Ok(stored);
+    };
+    let values = store.values_at([path])?;
+    let text = replace_marks(&stored, MASK_PREFIX, |id| values.get(id).cloned());
+    Ok(text.unwrap_or(stored))
+}
+
+/// Each id that follows `prefix`, and the place of both.
+fn marks_in<'t>(
+    text: &'t [u8],
+    prefix: &'static str,
+) -> impl Iterator<Item = (&'t str, Range<usize>)> {
+    text.find_iter(prefix).filter_map(move |start| {
+        let span = start..start + prefix.len() + ID_DIGITS;
+        let id = str::from_utf8(text.get(start + prefix.len()..span.end)?).ok()?;
         let is_id = id
-            .iter()
+            .bytes()
             .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
-        Some((str::from_utf8(id).ok().filter(|_| is_id)?, span))
+        is_id.then_some((id, span))
     })
 }
 
-/// None if nothing was replaced. `replacement` takes a mask's id, and gives none to leave it.
-fn replace_masks(
+/// None if nothing was replaced. `replacement` takes an id, and gives none to leave it.
+fn replace_marks(
     text: &[u8],
-    replacement: impl Fn(&str) -> Result<Option<Vec<u8>>>,
-) -> Result<Option<Vec<u8>>> {
+    prefix: &'static str,
+    replacement: impl Fn(&str) -> Option<Vec<u8>>,
+) -> Option<Vec<u8>> {
     let mut replaced = Vec::new();
     let mut done = 0;
-    for (id, span) in masks_in(text) {
-        if let Some(value) = replacement(id)?.filter(|_| span.start >= done) {
+    for (id, span) in marks_in(text, prefix) {
+        if let Some(value) = replacement(id).filter(|_| span.start >= done) {
             replaced.extend(&text[done..span.start]);
             replaced.extend(value);
             done = span.end;
         }
     }
-    Ok((done > 0).then(|| [&replaced, &text[done..]].concat()))
+    (done > 0).then(|| [&replaced, &text[done..]].concat())
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::io::{self, Read};
 
-use bstr::ByteSlice;
 use gix::ObjectId;
 
 use super::{Captured, Screen};
@@ -13,7 +12,7 @@ use crate::domain::task::{LeftOut, Omission};
 use crate::repo::filters::{Driver, Filters, Source};
 use crate::repo::tree::{Difference, Edits, Kind, Slot};
 use crate::repo::{Repo, RepoError, Result};
-use crate::trusted::known::{self, KnownSecrets};
+use crate::trusted::known::{self, Guess, KnownSecrets};
 
 /// How much of a large file is searched at once.
 const PIECE_BYTES: usize = 4 << 20;
@@ -111,6 +110,28 @@ impl Repo {
         Ok(!self.search(earlier, known, Some(now))?.is_empty())
     }
 
+    /// What the credential lint finds in the files of `snapshot` that the tree `head` lacks.
+    pub fn guesses_in(
+        &self,
+        head: ObjectId,
+        snapshot: ObjectId,
+        known: &KnownSecrets,
+    ) -> Result<Vec<Guess>> {
+        let mut guesses = Vec::new();
+        for Difference { path, old, new } in self.diff(head, snapshot)? {
+            let text = self.small_file(new)?;
+            if !text.is_empty() {
+                let suspects = known.new_suspects(&path, &self.small_file(old)?, &text);
+                guesses.extend(
+                    suspects
+                        .iter()
+                        .filter_map(|suspect| Guess::of(suspect, &text)),
+                );
+            }
+        }
+        Ok(guesses)
+    }
+
     /// Whether committed files have to be searched at all.
     pub fn searches_for(&self, known: &KnownSecrets) -> bool {
         known.has_real_values()
@@ -194,10 +215,7 @@ impl Repo {
         }
         let stored = self.read_blob(slot.id)?;
         let holds_secret = |piece: &[u8]| {
-            let has_new_suspect = || {
-                let mut suspects = known.suspects(Some(path), piece).into_iter();
-                suspects.any(|suspect| !stored.contains_str(&piece[suspect.span]))
-            };
+            let has_new_suspect = || !known.new_suspects(path, &stored, piece).is_empty();
             known.holds_real_value(piece) || is_linted && has_new_suspect()
         };
         Ok(known.holds_real_value(&stored)

@@ -9,7 +9,7 @@ use std::io::ErrorKind;
 use bstr::ByteSlice;
 
 use super::masks::Masked;
-use super::{MAX_UNTRACKED_BYTES, search};
+use super::{MAX_UNTRACKED_BYTES, Reader, search};
 use crate::domain::change::Entry;
 use crate::domain::path::RepoPath;
 use crate::domain::secret_file::{is_key_file, is_token_store};
@@ -20,7 +20,7 @@ use crate::repo::filters::{Driver, DriverLookup, Filters, Source};
 use crate::repo::status::Dirt;
 use crate::repo::tree::{Kind, Slot, TreeView};
 use crate::repo::{Repo, RepoError, Result};
-use crate::trusted::known::{KnownSecrets, SecretPart};
+use crate::trusted::known::{Guess, KnownSecrets, SecretPart};
 
 /// What a snapshot holds of one path.
 pub(super) enum Admitted {
@@ -40,6 +40,9 @@ pub(super) struct Uncommitted<'a> {
     known: &'a KnownSecrets,
     filters: Filters<'a>,
     drivers: DriverLookup<'a>,
+    reader: Reader,
+    /// What the lint has found so far.
+    pub guesses: Vec<Guess>,
 }
 
 impl<'a> Uncommitted<'a> {
@@ -48,6 +51,7 @@ impl<'a> Uncommitted<'a> {
         head: &'a TreeView<'a>,
         paths: impl IntoIterator<Item = &'p RepoPath>,
         known: &'a KnownSecrets,
+        reader: Reader,
     ) -> Result<Self> {
         let filters = repo.filters(head, paths, Source::WorktreeThenIdMapping)?;
         Ok(Self {
@@ -56,6 +60,8 @@ impl<'a> Uncommitted<'a> {
             known,
             drivers: filters.driver_lookup()?,
             filters,
+            reader,
+            guesses: Vec::new(),
         })
     }
 
@@ -113,8 +119,9 @@ impl<'a> Uncommitted<'a> {
     fn admit_from_disk(&mut self, path: &RepoPath, tracked: Option<Kind>) -> Result<Admitted> {
         let size = fs::symlink_metadata(self.repo.on_disk(path)).map_or(0, |file| file.len());
         let driver = self.drivers.of(path)?;
+        let is_encrypted = driver == Some(Driver::Decrypts);
         match tracked {
-            _ if driver == Some(Driver::Decrypts) => return Ok(Admitted::Decrypted),
+            _ if is_encrypted && self.reader == Reader::Sandbox => return Ok(Admitted::Decrypted),
             None if size > MAX_UNTRACKED_BYTES => return Ok(Admitted::LeftOut(Omission::TooLarge)),
             Some(kind) if size > LARGE_BYTES => return self.admit_large(path, kind),
             _ => {}
@@ -136,7 +143,7 @@ impl<'a> Uncommitted<'a> {
             _ => return Ok(Admitted::Nothing),
         };
         // A filter may keep a copy of what it is given, as Git LFS does.
-        if driver.is_some() && self.secrets_in(path, &content)?.is_some() {
+        if driver.is_some() && !is_encrypted && self.secrets_in(path, &content)?.is_some() {
             return Ok(Admitted::LeftOut(Omission::HoldsSecret));
         }
         let stored = match kind {
@@ -165,7 +172,7 @@ impl<'a> Uncommitted<'a> {
     }
 
     /// None if the content may enter as it is. The parts of UTF-16 text are of no use for masking.
-    fn secrets_in(&self, path: &RepoPath, content: &[u8]) -> Result<Option<Vec<SecretPart>>> {
+    fn secrets_in(&mut self, path: &RepoPath, content: &[u8]) -> Result<Option<Vec<SecretPart>>> {
         let decoded = content.contains(&0).then(|| text::decode(content));
         let readable = decoded.as_ref().map_or(content, |text| text.as_bytes());
         let mut suspects = self.known.suspects(Some(path), readable);
@@ -175,12 +182,15 @@ impl<'a> Uncommitted<'a> {
             self.repo.fetch_missing([slot])?;
             let committed = self.repo.read_blob(slot.id)?;
             let committed = text::decode(&committed);
-            suspects.retain(|suspect| {
-                !committed
-                    .as_bytes()
-                    .contains_str(&readable[suspect.span.clone()])
-            });
+            suspects = self
+                .known
+                .new_suspects(path, committed.as_bytes(), readable);
         }
+        self.guesses.extend(
+            suspects
+                .iter()
+                .filter_map(|suspect| Guess::of(suspect, readable)),
+        );
         let parts = self.known.secret_parts(readable, suspects);
         let is_clean =
             parts.is_empty() && (decoded.is_none() || !self.known.holds_real_value(content));

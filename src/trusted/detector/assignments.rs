@@ -227,13 +227,18 @@ fn is_passphrase(name: &Name, value: &str) -> bool {
     value.starts_with(char::is_uppercase) && digits.count() >= 2
 }
 
+/// Whether a word of the path, such as `tests` or `fixtures`, says that its data is made up.
+pub fn is_for_tests(file: &RepoPath) -> bool {
+    Name::new(&file.as_bytes().to_str_lossy()).has(TEST_WORDS)
+}
+
 impl FileKind {
     fn of(file: &RepoPath) -> Self {
         let path = file.as_bytes().to_str_lossy();
         let ending = path.rsplit_once('.').unwrap_or_default().1;
         Self {
             is_source: is_listed(SOURCE_ENDINGS, &ending.to_ascii_lowercase()),
-            is_test: Name::new(&path).has(TEST_WORDS),
+            is_test: is_for_tests(file),
         }
     }
 }

@@ -6,6 +6,7 @@
 //! (`assignments`, `names`, `values`). `KnownSecrets` puts the two together.
 
 pub mod assignments;
+mod encoded;
 mod formats;
 pub mod names;
 pub mod needles;
@@ -31,11 +32,16 @@ pub struct Suspect {
     pub span: Range<usize>,
 }
 
+pub fn has_providers_format(text: &[u8]) -> bool {
+    !formats::find(text).is_empty()
+}
+
 /// Each credential in `text`, those of a provider's format first. `file` is where the text is from.
 pub fn suspects(file: Option<&RepoPath>, text: &[u8]) -> Vec<Suspect> {
     let mut found = formats::find(text);
+    found.extend(encoded::find(text));
     let assigned = assignments::find(file, text);
-    // Both lists are in the order of the text.
+    // `assigned` is in the order of the text.
     for suspect in &mut found {
         let next = assigned.partition_point(|other| other.span.end <= suspect.span.start);
         let around = assigned

@@ -4,6 +4,7 @@ mod attributes;
 mod called;
 mod indirect;
 pub mod manifests;
+mod masks;
 
 use std::borrow::Cow;
 
@@ -26,6 +27,7 @@ impl Gate<'_> {
         if change.new.is_some() {
             found.extend(self.by_content(change, partner, &folded));
         }
+        found.extend(self.by_masks(change));
         if change.old.is_none() {
             found.extend(self.by_name(change));
         }

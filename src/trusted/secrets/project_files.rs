@@ -138,6 +138,9 @@ impl ProjectFile<'_> {
                 text.extend([&code.unwrap_or_default(), remark, "\n"]);
             }
         }
+        if !crate::domain::text::decode(&self.file.content).ends_with(['\n', '\r']) {
+            text.pop();
+        }
         text.into()
     }
 

@@ -68,10 +68,18 @@ impl<'a> Variable<'a> {
     }
 
     /// Whether `part` is a default that the repository gives everyone. A generated value may have
-    /// been committed by mistake, and so is never taken for one.
+    /// been committed by mistake, and so is taken for one only in tests.
     fn is_public(&self, part: &str) -> bool {
-        !values::is_generated(part)
-            && (values::is_placeholder(part) || self.committed.contains(part))
+        self.is_test_data(part)
+            || !values::is_generated(part)
+                && (values::is_placeholder(part) || self.committed.contains(part))
+    }
+
+    /// Whether `part` is committed in an env file of the project's tests, which may well expect it.
+    fn is_test_data(&self, part: &str) -> bool {
+        matches!(self.role, Role::InFile(file) if file.tracked && detector::assignments::is_for_tests(&file.path))
+            && self.committed.contains(part)
+            && !detector::has_providers_format(part.as_bytes())
     }
 
     /// Whether it was exported or saved, rather than found in the project.

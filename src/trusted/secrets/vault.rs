@@ -157,9 +157,9 @@ impl Vault {
             vault.hosts.extend(setting.hosts.iter().cloned());
             let is_signed =
                 !vault.aws_grants.is_empty() && (is_signing_key(name) || name == BEDROCK_TOKEN);
-            // A name in a source file can be called plain too.
-            let is_plain = setting.secret == Some(false);
-            if !is_signed && !is_plain && !inside.iter().any(|(one, _)| one.name == *name) {
+            // A name in a source file can get a verdict too.
+            let is_only_verdict = setting.secret.is_some() && setting.hosts.is_empty();
+            if !is_signed && !is_only_verdict && !inside.iter().any(|(one, _)| one.name == *name) {
                 vault.notices.push(format!(
                     "`secrets` names {name}, which is not set: put it in .env, or list it in `shadow_env`."
                 ));

@@ -114,3 +114,21 @@ fn a_check_takes_plain_names_from_the_base_commit_alone() {
     world.commit(&[("b.py", &line)]);
     assert_eq!(rules(&world), [""; 0]);
 }
+
+#[test]
+fn a_damaged_env_file_stays_out_even_if_it_is_committed() {
+    let world = World::with(&[(".env", &format!("PAY_KEY={KEY}\n\0")), ("notes.txt", KEY)]);
+    assert!(!world.inside("test ! -e .env; cat notes.txt").contains(KEY));
+}
+
+#[test]
+fn a_test_keeps_the_value_that_its_committed_env_file_has() {
+    let test = format!("expect('{KEY}')\n");
+    let world = World::with(&[
+        ("tests/a.env", &format!("PAY_KEY={KEY}")),
+        ("tests/a.js", &test),
+    ]);
+    assert_eq!(world.inside("cat tests/a.js"), test);
+    let env_file = world.inside("cat tests/a.env");
+    assert!(env_file.starts_with("PAY_KEY=ftl_shadow_") && !env_file.ends_with('\n'));
+}

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 
 use super::{KEY, all_objects, with_key};
-use crate::support::{World, rows};
+use crate::support::{World, rows, withheld};
 
 const FILE: &str = "compose.yml";
 const EDIT_NEIGHBOURS: &str = "sed -i 's/shop:1/shop:2/; s/8000/9000/' compose.yml";
@@ -50,10 +50,9 @@ fn an_uncommitted_secret_reaches_no_git_object_and_no_plain_file_of_ftls() {
     let world = with_untracked_file();
     world.task("t", EDIT_NEIGHBOURS);
     world.approve_and_apply("t");
-    assert_eq!(
-        world.git(&["show", "ftl/t:compose.yml"]),
-        compose(2, "REDACTED", 9000)
-    );
+    let on_branch = world.git(&["show", "ftl/t:compose.yml"]);
+    assert!(on_branch.starts_with("image: shop:2\napi_key: REDACTED_"));
+    world.ftl(&["check", "main..ftl/t"]).success();
     assert!(!all_objects(&world).contains(KEY));
     assert_eq!(world.shell(&format!("grep -rl {KEY} ~/.ftl || true")), "");
 }
@@ -140,7 +139,7 @@ fn a_restore_brings_back_a_file_with_its_secret_or_spares_it() {
     world.ftl(&["snapshots", "restore", "t", "--yes"]).success();
     assert_eq!(world.read(FILE), compose(1, KEY, 8000));
 
-    world.shell("rm -r compose.yml ~/.ftl/masks");
+    world.shell("rm -r compose.yml ~/.ftl/projects/*/masks");
     world
         .ftl(&["snapshots", "restore", "t", "--yes"])
         .success()
@@ -170,4 +169,117 @@ fn the_notice_names_the_command_that_settles_a_wrong_guess() {
         .find(|part| part.starts_with("ftl config set"));
     world.shell(command.unwrap());
     assert_eq!(world.inside("cat compose.yml"), compose(1, KEY, 8000));
+}
+
+#[test]
+fn moving_a_mask_or_changing_its_line_is_held() {
+    for (script, real_value_in) in [
+        ("mv compose.yml public.html", Some("public.html")),
+        ("sed -i 's/api_key:/other_key:/' compose.yml", Some(FILE)),
+        ("sed -i /api_key/d compose.yml", None),
+    ] {
+        let world = with_untracked_file();
+        world.task("t", script);
+        world.ftl(&["approve", "t"]).exits(1).says("masked-secret");
+        world
+            .ftl(&[
+                "approve",
+                "t",
+                "--allow",
+                FILE,
+                "--allow",
+                real_value_in.unwrap_or(FILE),
+            ])
+            .success();
+        world.ftl(&["apply", "t"]).success();
+        let holders = world.shell(&format!("grep -l {KEY} * || true"));
+        assert_eq!(holders.trim(), real_value_in.unwrap_or_default());
+        world.ftl(&["undo"]).success();
+        assert_eq!(world.read(FILE), compose(1, KEY, 8000));
+    }
+}
+
+#[test]
+fn a_link_to_a_masked_files_folder_is_withheld() {
+    let world = World::new();
+    world.write("conf/compose.yml", compose(1, KEY, 8000));
+    let task = world.task("t", "ln -s conf public");
+    assert_eq!(withheld(&task), ["public secret-link"]);
+}
+
+#[test]
+fn a_value_that_the_lint_finds_in_one_file_is_masked_in_the_others_and_in_records() {
+    for source in [FILE, ".env.yaml"] {
+        let world = World::with(&[(".gitignore", ".env.yaml\n")]);
+        world.write(source, compose(1, KEY, 8000));
+        world.write("notes.md", format!("log in with {KEY}\n"));
+        assert!(world.inside("cat notes.md").contains("ftl_shadow_masked_"));
+        world.task("t", &format!("touch x # {KEY}"));
+        assert!(!all_objects(&world).contains(KEY) && !world.log(&[]).to_string().contains(KEY));
+    }
+}
+
+#[test]
+fn the_real_value_survives_whatever_changes_while_the_task_waits() {
+    for meanwhile in [
+        "git add compose.yml; git commit --quiet --message=mine",
+        "ftl config set secrets.api_key.secret false",
+        "ftl approve t; git worktree add --quiet ../side ftl/t; cd ../side; touch more; git add more; \
+         git commit --quiet --message=more; git switch --quiet --detach",
+    ] {
+        let world = with_untracked_file();
+        world.task("t", EDIT_NEIGHBOURS);
+        world.shell(meanwhile);
+        world.approve_and_apply("t");
+        assert_eq!(world.read(FILE), compose(2, KEY, 9000), "{meanwhile}");
+    }
+}
+
+#[test]
+fn a_credential_that_the_user_allowed_can_be_undone_and_committed() {
+    let world = World::new();
+    world.task(
+        "t",
+        &format!(
+            "printf 'api_key: %s%s\\n' {} {} > new.yml",
+            &KEY[..7],
+            &KEY[7..]
+        ),
+    );
+    world.ftl(&["approve", "t", "--allow", "new.yml"]).success();
+    world.ftl(&["apply", "t"]).success();
+    world.ftl(&["undo"]).success();
+    assert!(!world.path("new.yml").exists());
+    world.ftl(&["apply", "t", "--commit"]).success();
+    assert_eq!(
+        world.git(&["show", "HEAD:new.yml"]),
+        format!("api_key: {KEY}\n")
+    );
+    assert_eq!(world.git(&["status", "--porcelain"]), "");
+}
+
+#[test]
+fn undo_brings_back_a_mask_that_is_only_text_as_it_was() {
+    let world = with_untracked_file();
+    let page = world.inside("grep -o 'ftl_shadow_[a-z0-9_]*' compose.yml");
+    world.write("page.txt", &page);
+    world.task("t", "rm page.txt");
+    world
+        .ftl(&["approve", "t", "--allow", "page.txt"])
+        .success();
+    world.ftl(&["apply", "t"]).success();
+    world.ftl(&["undo"]).success();
+    assert_eq!(world.read("page.txt"), page);
+}
+
+#[test]
+fn a_providers_key_is_found_inside_base64() {
+    let world = World::new();
+    let encoded = STANDARD.encode(format!("sk_live_{KEY}"));
+    world.write("cluster.yml", format!("data:\n  stripe: {encoded}\n"));
+    assert!(
+        world
+            .inside("cat cluster.yml")
+            .contains("stripe: ftl_shadow_masked_")
+    );
 }

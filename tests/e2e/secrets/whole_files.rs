@@ -59,3 +59,25 @@ fn an_unreadable_file_stops_nothing() {
     let ran = world.ftl(&["run", "--", "true"]).success();
     ran.says("notes.txt").says(".env stays out");
 }
+
+#[test]
+fn encrypted_files_are_added_undone_and_taken_from_a_branch() {
+    let world = World::new();
+    world.shell("git-crypt init");
+    world.commit(&[
+        (".gitattributes", "private/** filter=git-crypt\n"),
+        ("private/old.txt", "one\n"),
+    ]);
+    world.task("t", "echo new > private/new.txt");
+    world.approve_and_apply("t");
+    assert_eq!(world.read("private/new.txt"), "new\n");
+    world.ftl(&["undo"]).success();
+    assert!(!world.path("private/new.txt").exists());
+
+    world.git(&["switch", "--quiet", "--create", "ftl/theirs"]);
+    world.commit(&[("private/old.txt", "two\n")]);
+    world.git(&["switch", "--quiet", "main"]);
+    world.ftl(&["diff", "ftl/theirs"]).success();
+    world.approve_and_apply("theirs");
+    assert_eq!(world.read("private/old.txt"), "two\n");
+}

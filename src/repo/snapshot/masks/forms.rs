@@ -1,0 +1,185 @@
+//! Converts trees with masks to the form for a merge, and to the form for a commit.
+
+use std::collections::{BTreeSet, HashSet};
+use std::io;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use bstr::ByteSlice;
+use gix::ObjectId;
+
+use super::store::Values;
+use super::{marks_in, replace_marks};
+use crate::domain::path::RepoPath;
+use crate::repo::tree::{Difference, Edits, Slot};
+use crate::repo::{Repo, Result};
+use crate::trusted::known::MASK_PREFIX;
+
+/// What a commit has in place of a mask whose value is not committed.
+const REDACTED_PREFIX: &str = "REDACTED_";
+
+/// Masks every side of a merge alike.
+///
+/// What is masked depends on the day's settings and on what is committed, so two trees with the
+/// same secret may spell it differently. Here a value that was ever masked in a file has its mask.
+pub struct Aligner<'r> {
+    repo: &'r Repo,
+    files: Vec<MaskedFile>,
+}
+
+struct MaskedFile {
+    path: RepoPath,
+    values: Values,
+    /// Finds `values`, in their order.
+    finder: AhoCorasick,
+    /// The ids that the user's own file has in redacted form, as after merging the branch.
+    redacted: HashSet<String>,
+}
+
+impl Aligner<'_> {
+    /// `tree` as a merge takes it.
+    pub fn align(&self, tree: ObjectId) -> Result<ObjectId> {
+        let view = self.repo.view(tree);
+        let mut edits = Edits::new();
+        for file in &self.files {
+            let Some(slot) = view.get(&file.path)? else {
+                continue;
+            };
+            let stored = self.repo.small_file(Some(slot))?;
+            let aligned = file.align(&stored);
+            if aligned != stored {
+                let id = self.repo.write_blob(&aligned)?;
+                edits.insert(file.path.clone(), Some(Slot { id, ..slot }));
+            }
+        }
+        self.repo.edit(tree, &edits)
+    }
+}
+
+impl MaskedFile {
+    fn align(&self, stored: &[u8]) -> Vec<u8> {
+        let value_of = |id: &str| self.values.get(id).cloned();
+        let unmasked = replace_marks(stored, MASK_PREFIX, value_of);
+        let text = unmasked.as_deref().unwrap_or(stored);
+        let restored = replace_marks(text, REDACTED_PREFIX, |id| {
+            value_of(id).filter(|_| !self.redacted.contains(id))
+        });
+        let masks = Vec::from_iter(self.values.keys().map(|id| format!("{MASK_PREFIX}{id}")));
+        self.finder
+            .replace_all_bytes(restored.as_deref().unwrap_or(text), &masks)
+    }
+}
+
+fn finder_of(values: &Values) -> Result<AhoCorasick> {
+    let built = AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostLongest)
+        .build(values.values());
+    Ok(built.map_err(io::Error::other)?)
+}
+
+impl Repo {
+    /// For merges into the working tree `now`.
+    pub fn aligner(&self, now: ObjectId) -> Result<Aligner<'_>> {
+        let now = self.view(now);
+        let mut files = Vec::new();
+        if let Some(store) = self.masks()? {
+            for path in store.paths() {
+                let values = store.values_at([path])?;
+                let text = self.small_file(now.get(path)?)?;
+                files.push(MaskedFile {
+                    path: path.clone(),
+                    finder: finder_of(&values)?,
+                    values,
+                    redacted: marks_in(&text, REDACTED_PREFIX)
+                        .map(|(id, _)| id.into())
+                        .collect(),
+                });
+            }
+        }
+        Ok(Aligner { repo: self, files })
+    }
+
+    /// Lets each mask that a change takes from one file be filled in where the change puts it.
+    pub(in crate::repo) fn let_masks_move(&self, before: ObjectId, after: ObjectId) -> Result<()> {
+        let Some(mut store) = self.masks()? else {
+            return Ok(());
+        };
+        let differences = self.diff(before, after)?;
+        let moving = store.values_at(differences.iter().map(|file| &file.path))?;
+        if moving.is_empty() {
+            return Ok(());
+        }
+        for Difference { path, old, new } in &differences {
+            // What was text in this file stays text.
+            let earlier = self.small_file(*old)?;
+            let earlier = BTreeSet::from_iter(marks_in(&earlier, MASK_PREFIX).map(|(id, _)| id));
+            for (id, _) in marks_in(&self.small_file(*new)?, MASK_PREFIX) {
+                if moving.contains_key(id) && !earlier.contains(id) {
+                    store.place(path, id)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Both sides of a change, in the form for a commit. A value is spelled out only if one of the
+    /// `public` trees has it in a changed file.
+    pub fn without_masks(
+        &self,
+        public: &[ObjectId],
+        sides: [ObjectId; 2],
+    ) -> Result<[ObjectId; 2]> {
+        let Some(store) = self.masks()? else {
+            return Ok(sides);
+        };
+        let differences = self.diff(sides[0], sides[1])?;
+        let mut values = store.values_at(differences.iter().map(|file| &file.path))?;
+        if values.is_empty() {
+            return Ok(sides);
+        }
+        let finder = finder_of(&values)?;
+        let mut is_public = vec![false; values.len()];
+        for view in public.iter().map(|&tree| self.view(tree)) {
+            for Difference { path, .. } in &differences {
+                for found in finder.find_iter(&self.small_file(view.get(path)?)?) {
+                    is_public[found.pattern().as_usize()] = true;
+                }
+            }
+        }
+        for ((id, value), is_public) in values.iter_mut().zip(is_public) {
+            if !is_public {
+                *value = format!("{REDACTED_PREFIX}{id}").into();
+            }
+        }
+        let mut edits = [Edits::new(), Edits::new()];
+        for Difference { path, old, new } in &differences {
+            for (edits, slot) in edits.iter_mut().zip([*old, *new]) {
+                let text = replace_marks(&self.small_file(slot)?, MASK_PREFIX, |id| {
+                    values.get(id).cloned()
+                });
+                if let Some((slot, text)) = slot.zip(text) {
+                    let id = self.write_blob(&text)?;
+                    edits.insert(path.clone(), Some(Slot { id, ..slot }));
+                }
+            }
+        }
+        Ok([
+            self.edit(sides[0], &edits[0])?,
+            self.edit(sides[1], &edits[1])?,
+        ])
+    }
+
+    /// The files that a commit's `tree` has with a secret redacted.
+    pub fn redacted_in(&self, tree: ObjectId) -> Result<Vec<RepoPath>> {
+        let view = self.view(tree);
+        let mut paths = Vec::new();
+        for path in self.masks()?.iter().flat_map(|store| store.paths()) {
+            if self
+                .small_file(view.get(path)?)?
+                .contains_str(REDACTED_PREFIX)
+            {
+                paths.push(path.clone());
+            }
+        }
+        Ok(paths)
+    }
+}

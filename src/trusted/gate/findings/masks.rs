@@ -1,0 +1,36 @@
+//! Holds a change that decides where a masked secret's real value goes, or that drops the value.
+
+use bstr::ByteSlice;
+
+use crate::domain::change::Change;
+use crate::domain::verdict::Finding;
+use crate::trusted::gate::Gate;
+use crate::trusted::gate::content::bytes;
+use crate::trusted::known::MASK_PREFIX;
+
+impl Gate<'_> {
+    /// A finding unless the file keeps each of its lines with a mask, in their order. Both halves
+    /// of a rename get one.
+    pub(super) fn by_masks(&self, change: &Change) -> Option<Finding> {
+        let [old, new] = [&change.old, &change.new]
+            .map(|entry| lines_with_masks(bytes(entry).unwrap_or_default()));
+        let differs =
+            |at: &usize| old.get(*at).map(|(text, _)| text) != new.get(*at).map(|(text, _)| text);
+        let first = (0..old.len().max(new.len())).find(differs)?;
+        Some(Finding {
+            line: new.get(first).map(|(_, line)| *line),
+            ..self.rules.get("masked-secret").finding(None)
+        })
+    }
+}
+
+/// Each line with its number. Indentation does not count.
+fn lines_with_masks(text: &[u8]) -> Vec<(&[u8], u32)> {
+    if !text.contains_str(MASK_PREFIX) {
+        return Vec::new();
+    }
+    let lines = text.lines().map(<[u8]>::trim_ascii).zip(1..);
+    lines
+        .filter(|(line, _)| line.contains_str(MASK_PREFIX))
+        .collect()
+}
