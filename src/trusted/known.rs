@@ -19,6 +19,7 @@ pub const MIN_KNOWN_LENGTH: usize = 16;
 pub const SHADOW_PREFIX: &str = "ftl_shadow_";
 /// A mask has a shadow's format, so the gate blocks one that an agent copies.
 pub const MASK_PREFIX: &str = "ftl_shadow_masked_";
+pub const MASK_LENGTH: usize = MASK_PREFIX.len() + 16;
 /// Changes when the detector finds more than it did, which retires the results of earlier searches.
 const SEARCH_VERSION: &str = "2";
 

@@ -21,9 +21,9 @@ pub(in crate::repo) use self::store::Store;
 use crate::domain::path::RepoPath;
 use crate::repo::tree::{Kind, Slot};
 use crate::repo::{Repo, RepoError, Result};
-use crate::trusted::known::{Guess, MASK_PREFIX, SecretPart};
+use crate::trusted::known::{Guess, MASK_LENGTH, MASK_PREFIX, SecretPart};
 
-const ID_DIGITS: usize = 16;
+const ID_DIGITS: usize = MASK_LENGTH - MASK_PREFIX.len();
 /// What a snapshot holds in place of a file that a filter decrypts. No filter runs on it.
 pub(in crate::repo) const STAND_IN: &[u8] =
     b"# FTL keeps this file's content out of the sandbox, because it is secret.\n";

@@ -13,7 +13,7 @@ use super::rules::{LazyRegex, Rule, Rules, Verdict};
 use super::windows::{self, line_end, line_start};
 use crate::domain::path::RepoPath;
 use crate::domain::verdict::Finding;
-use crate::trusted::known::{Kind, KnownSecrets, how_to_call_plain};
+use crate::trusted::known::{Kind, KnownSecrets, MASK_LENGTH, MASK_PREFIX, how_to_call_plain};
 
 /// Unchanged text that is searched on each side of a change, for secrets of many lines. It grows
 /// with the longest known value.
@@ -132,6 +132,11 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
                 last.rule.id == hit.rule.id && last.span.contains(&hit.span.start)
             };
             match widened.last_mut().filter(is_within) {
+                // A mask's line may change: another rule holds that.
+                _ if text[hit.span.start..].starts_with(MASK_PREFIX.as_bytes()) => {
+                    let span = hit.span.start..text.len().min(hit.span.start + MASK_LENGTH);
+                    widened.push(Hit { span, ..hit });
+                }
                 Some(last) if hit.span.end > last.span.end => last.span.end = end(),
                 Some(_) => {}
                 None => {
