@@ -74,14 +74,18 @@ pub fn with_layers<T>(
         let layer = cache.layer(&format!("{SUBMODULES}-{key}"));
         if !layer.exists() {
             cache.build::<Failure>(&layer, |sink| {
-                let left_out = submodules.check_out(&screen, sink)?;
-                Ok(serde_json::to_vec(&left_out).map_err(std::io::Error::other)?)
+                let screened = submodules.check_out(&screen, sink)?;
+                Ok(serde_json::to_vec(&screened).map_err(std::io::Error::other)?)
             })?;
         }
-        let left_out: Vec<LeftOut> =
+        let (left_out, masked): (Vec<LeftOut>, Vec<RepoPath>) =
             serde_json::from_slice(&fs::read(layer.notes())?).unwrap_or_default();
         for file in left_out {
             launcher.reporter.report(Event::LeftOut(file));
+        }
+        for path in masked {
+            let notice = format!("{path} enters the sandbox with a mask in place of each secret.");
+            launcher.reporter.report(Event::Notice(notice));
         }
         cache.remember(SUBMODULES, &layer, 1)?;
         stack.push(layer);

@@ -129,9 +129,11 @@ impl Submodules {
         (!self.trees.is_empty()).then(|| hex::encode(&digest.finalize()[..12]))
     }
 
-    /// Returns the committed files that stayed out, which takes reading them all.
-    pub fn check_out(&self, screen: &Screen, sink: Sink) -> Result<Vec<LeftOut>> {
-        let (mut made, mut left_out) = (BTreeSet::new(), Vec::new());
+    /// Returns the committed files that stayed out and those with masks, which takes reading them all.
+    pub fn check_out(&self, screen: &Screen, sink: Sink) -> Result<(Vec<LeftOut>, Vec<RepoPath>)> {
+        let mut made = BTreeSet::new();
+        let mut left_out = Vec::new();
+        let mut masked = Vec::new();
         for (number, (top, repo, tree)) in self.trees.iter().enumerate() {
             let mut earlier = self.trees[..number].iter();
             if !earlier.any(|(outer, ..)| top.is_within(outer)) {
@@ -153,9 +155,10 @@ impl Submodules {
                 path: top.append(&file.path),
                 ..file
             }));
+            masked.extend(screened.masked.iter().map(|file| top.append(&file.path)));
             let tree = screened.tree;
             repo.check_out_files(tree, &|path, item| sink(&top.append(path), item))?;
         }
-        Ok(left_out)
+        Ok((left_out, masked))
     }
 }

@@ -241,10 +241,19 @@ impl KnownSecrets {
     /// `text` for a log, a record or a service outside, with `[secret NAME]` in place of each known
     /// value and of whatever looks like a credential. Lines keep their numbers.
     pub fn mask(&self, text: &str) -> String {
+        self.mask_with(text, self.suspects(None, text.as_bytes()))
+    }
+
+    /// The same for known values alone, where the reader's own job is to find other credentials.
+    pub fn mask_known_values(&self, text: &str) -> String {
+        self.mask_with(text, Vec::new())
+    }
+
+    fn mask_with(&self, text: &str, suspects: Vec<Suspect>) -> String {
         let bytes = text.as_bytes();
         let mut masked = String::new();
         let mut done = 0;
-        for SecretPart { name, span } in self.secret_parts(bytes, self.suspects(None, bytes)) {
+        for SecretPart { name, span } in self.secret_parts(bytes, suspects) {
             masked.push_str(&text[done..text.floor_char_boundary(span.start).max(done)]);
             masked.push_str(&name.map_or("[secret]".into(), |name| format!("[secret {name}]")));
             done = text.ceil_char_boundary(span.end);

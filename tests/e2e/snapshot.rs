@@ -60,11 +60,14 @@ fn a_snapshot_is_what_the_user_sees_under_a_hidden_ref() {
 }
 
 #[test]
-fn large_files_keys_and_copies_of_secrets_stay_out_and_are_named() {
+fn large_files_keys_and_binaries_with_secrets_stay_out_and_are_named() {
     let secret = made_up("copied");
-    let world = World::with(&[(".gitignore", ".env\n"), ("committed.py", &secret)]);
+    let world = World::with(&[
+        (".gitignore", ".env\n"),
+        ("committed.py", &format!("\0{secret}")),
+    ]);
     world.write(".env", format!("API_KEY={secret}\n"));
-    world.write("notes.txt", format!("the key is {secret}"));
+    world.write("notes.txt", format!("\0the key is {secret}"));
     world.shell("truncate -s 2G huge.bin; echo made-up | tee server.key .npmrc");
     let ran = world
         .ftl(&["run", "--", "sh", "-c", ALL_THAT_SHOWS])

@@ -187,7 +187,7 @@ fn added<'a>(changes: &'a [Change], known: &KnownSecrets) -> Vec<Added<'a>> {
     let moved: HashSet<&[u8]> = deleted
         .filter_map(|change| Some(&content(&change.old)?[..]))
         .collect();
-    let masked = |bytes: &Bytes| known.mask(&text::decode(bytes));
+    let masked = |bytes: &Bytes| known.mask_known_values(&text::decode(bytes));
     let of_file = |change: &'a Change| {
         let new = masked(content(&change.new).filter(|new| !moved.contains(&new[..]))?);
         let old = content(&change.old).map(masked).unwrap_or_default();

@@ -149,8 +149,8 @@ fn a_secret_is_found_whatever_encoding_its_file_has_on_disk() {
     world.shell(&format!("echo {secret} | iconv -t UTF-16LE > a.ps1"));
     world.commit(&[(".gitattributes", "*.ps1 working-tree-encoding=UTF-16LE\n")]);
     world.write(".env", format!("API_KEY={secret}\n"));
-    let ran = world.ftl(&["run", "--", "test", "!", "-e", "a.ps1"]);
-    ran.success().says("a.ps1 stays out");
+    let seen = world.inside("iconv -f UTF-16LE a.ps1");
+    assert!(seen.starts_with("ftl_shadow_masked_"), "{seen}");
 }
 
 #[test]
@@ -195,5 +195,5 @@ fn a_file_is_searched_again_once_its_filter_is_unlocked() {
     world.commit(&[]);
     world.inside("test -e a.rot");
     world.shell("for way in clean smudge; do git config filter.rot.$way 'tr a-z n-za-m'; done; rm a.rot; git checkout -q a.rot; sleep 1; git status");
-    world.inside("test ! -e a.rot");
+    assert!(world.inside("cat a.rot").starts_with("# FTL keeps"));
 }

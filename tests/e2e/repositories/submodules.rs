@@ -73,9 +73,9 @@ fn a_submodules_secret_files_stay_out_like_any_other() {
     let ran = world.ftl(&["run", "--", "sh", "-ec", &script]).success();
     assert!(!ran.stdout.contains("made-up"), "{}", ran.stdout);
     assert!(ran.stdout.contains("ftl_shadow_lib_key_"));
-    ran.says("libs/a/committed.py stays out")
+    ran.says("libs/a/committed.py enters the sandbox with a mask")
         .says("libs/a/id_rsa stays out")
-        .says("copy.txt stays out");
+        .says("copy.txt enters the sandbox with a mask");
 }
 
 #[test]
@@ -108,16 +108,24 @@ fn a_hidden_submodules_env_file_still_tells_what_is_secret() {
     world.write("copy.txt", made_up("pay"));
     for hidden in ["libs/a", "libs/"] {
         world.write(".ftlignore", hidden);
-        assert_eq!(world.inside("ls"), "README.md\napp.py\n");
+        assert!(
+            world
+                .inside("test ! -e libs/a; cat copy.txt")
+                .starts_with("ftl_shadow_masked_")
+        );
     }
 }
 
 #[test]
-fn setup_runs_again_once_a_file_of_a_submodule_stays_out() {
+fn setup_runs_again_once_a_file_of_a_submodule_is_masked() {
     let world = world();
     world.write(".ftlconfig", r#"{"setup": "cp -r libs/a/src ~"}"#);
     world.write("libs/a/src/conf.py", made_up("pay"));
-    assert_eq!(world.inside("ls ~/src"), "conf.py\nlib.py\n");
+    assert_eq!(world.inside("cat ~/src/conf.py"), made_up("pay"));
     world.write(".env", format!("PAY_KEY={}\n", made_up("pay")));
-    assert_eq!(world.inside("ls ~/src"), "lib.py\n");
+    assert!(
+        world
+            .inside("cat ~/src/conf.py")
+            .starts_with("ftl_shadow_masked_")
+    );
 }
