@@ -3,6 +3,7 @@
 mod links;
 mod unignored;
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::io;
 use std::rc::Rc;
@@ -13,6 +14,7 @@ use gix::ObjectId;
 pub(super) use self::links::LinkCache;
 use super::filters::Source;
 use super::ignore::IgnoreRules;
+use super::snapshot::Masked;
 use super::tree::{Kind, Slot, TreeView};
 use super::{Repo, Result};
 use crate::domain::change::{BaseTree, Change, Entry, Node, Shape, Unignored};
@@ -26,6 +28,8 @@ pub struct Base<'r> {
     gitignore: Option<IgnoreRules<'r>>,
     ftlignore: IgnoreRules<'r>,
     left_out: HashSet<RepoPath>,
+    /// None inside if they could not be read.
+    masked: OnceCell<Option<Vec<Masked>>>,
     /// Whether the changes are meant for the user's working tree, whose ignored files then count.
     has_working_tree: bool,
 }
@@ -40,6 +44,7 @@ impl Repo {
             gitignore: Some(gitignore),
             ftlignore,
             left_out: HashSet::new(),
+            masked: OnceCell::new(),
             has_working_tree: false,
         }
     }
@@ -53,6 +58,7 @@ impl Repo {
             left_out: (left_out.iter().map(|file| file.path.clone()))
                 .chain(self.git_folders())
                 .collect(),
+            masked: OnceCell::new(),
             has_working_tree: true,
             tree,
         })
@@ -139,11 +145,13 @@ impl BaseTree for Base<'_> {
 
     fn has_left_out_below(&self, folder: &RepoPath) -> bool {
         // The user's copy of a masked file holds the real value.
+        let masked = self
+            .masked
+            .get_or_init(|| self.repo.masked_in(self.tree.id()).ok());
         let has_masks = || {
-            let masked = self.repo.masked_in(self.tree.id());
-            masked.map_or(true, |files| {
-                files.iter().any(|file| file.path.is_within(folder))
-            })
+            masked
+                .as_ref()
+                .is_none_or(|files| files.iter().any(|file| file.path.is_within(folder)))
         };
         self.left_out.iter().any(|path| path.is_within(folder)) || has_masks()
     }

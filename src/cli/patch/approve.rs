@@ -108,10 +108,9 @@ pub fn approve(
             "with your uncommitted edits to {path}, in a commit beneath it"
         ));
     }
-    for path in project
-        .repo
-        .redacted_in(project.repo.tree_of(task.approved_tip())?)?
-    {
+    let tip = project.repo.tree_of(task.approved_tip())?;
+    let changed = task.changes.iter().map(|change| &change.path);
+    for path in project.repo.redacted_in(tip, changed)? {
         ui::detail(format!(
             "with REDACTED in place of the secret in {path}; `ftl apply` keeps your real value, and `git merge` would not"
         ));

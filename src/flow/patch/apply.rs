@@ -89,7 +89,16 @@ pub fn task(
         Some(moved) => Some(moved.branch.tip).filter(|_| !moved.needs_approval()),
     };
 
-    let site = Site::enter(project, config)?;
+    let mut site = Site::enter(project, config)?;
+    if task.rounds().any(|round| round.from_branch.is_some()) {
+        for round in task
+            .rounds()
+            .filter(|round| round.from_branch.is_none() && round.approval.is_some())
+        {
+            let sides = [repo.tree_of(round.snapshot)?, repo.tree_of(round.commit)?];
+            site.aligner.learn_redactions(sides, site.now)?;
+        }
+    }
     let start = repo.tree_of(rounds[0].snapshot)?;
     let versions = task_versions(&site, task, start)?;
     let positions = Versions::new(&site, start, &versions)?.locate(site.now)?;

@@ -73,6 +73,12 @@ impl Incoming {
             repo.follow_moved_masks(site.now, merged.tree)?;
         }
         let touched = repo.diff(site.now, merged.tree.id())?;
+        let redacted = repo.redacted_over_masks(&touched)?;
+        if !redacted.is_empty() {
+            return Err(Failure::refused(format!("{NOTHING}: `{label}` has REDACTED in place of your secret in"))
+                .details(redacted)
+                .hint("on the branch, put that line back as FTL wrote it; or merge the branch with git, and type the value in again"));
+        }
         let named: HashSet<_> = self.positions.paths().chain(&merged.conflicts).collect();
         let paths = touched.iter().map(|file| &file.path);
         let followed: Vec<_> = paths

@@ -36,7 +36,7 @@ impl<'a> Site<'a> {
         let survey = repo.survey()?;
         let vault = project.vault(config, &survey, None)?;
         let captured = repo.capture_for_merge(&survey, &project.screen(vault.known())?)?;
-        let aligner = repo.aligner(captured.tree)?;
+        let aligner = repo.aligner()?;
         Ok(Self {
             project,
             context: project.gate_context(config, vault.known()),
@@ -51,7 +51,17 @@ impl<'a> Site<'a> {
 
     /// `nothing` starts the message of a refusal.
     pub fn prepare(&self, target: ObjectId, nothing: &str) -> Result<Update<'a>> {
-        self.project.repo.prepare_update(self.now, target)?.map_err(|paths| {
+        let repo = &self.project.repo;
+        let change = repo.diff(self.now, target)?;
+        let lost = repo.with_lost_masks(&change, repo.tree_of(self.head)?)?;
+        if !lost.is_empty() {
+            return Err(Failure::refused(format!(
+                "{nothing}: FTL no longer has the secrets that it masked in"
+            ))
+            .details(lost)
+            .hint("do this in the repository, and with the FTL_HOME, in which they were masked"));
+        }
+        repo.prepare_update(self.now, target)?.map_err(|paths| {
             Failure::refused(format!("{nothing}: it would overwrite what git does not know of in"))
                 .details(paths)
                 .hint("git does not see ignored files, what a clean filter strips, or an edit saved just now")

@@ -11,6 +11,7 @@
 mod forms;
 mod store;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 
@@ -19,7 +20,7 @@ use bstr::ByteSlice;
 pub use self::forms::Aligner;
 pub(in crate::repo) use self::store::Store;
 use crate::domain::path::RepoPath;
-use crate::repo::tree::{Kind, Slot};
+use crate::repo::tree::{Difference, Kind, Slot};
 use crate::repo::{Repo, RepoError, Result};
 use crate::trusted::known::{Guess, MASK_LENGTH, MASK_PREFIX, SecretPart};
 
@@ -39,10 +40,20 @@ pub struct Masked {
     pub secrets: Vec<(usize, Option<String>)>,
 }
 
-impl Repo {
+/// Masks any number of files, and opens the store only for the first.
+pub(super) struct Masker<'r> {
+    repo: &'r Repo,
+    store: Option<Store>,
+}
+
+impl<'r> Masker<'r> {
+    pub fn new(repo: &'r Repo) -> Self {
+        Self { repo, store: None }
+    }
+
     /// Stores the file with a mask for each of `parts`. None if it cannot be masked.
-    pub(super) fn mask(
-        &self,
+    pub fn mask(
+        &mut self,
         path: &RepoPath,
         kind: Kind,
         stored: &[u8],
@@ -52,10 +63,13 @@ impl Repo {
             && stored.len() <= MAX_MASKED_BYTES
             && parts.len() <= MAX_MASKS
             && !stored.contains(&0);
-        let Some(folder) = self.mask_store.as_ref().filter(|_| is_maskable) else {
+        let Some(folder) = self.repo.mask_store.as_ref().filter(|_| is_maskable) else {
             return Ok(None);
         };
-        let mut store = Store::create(folder)?;
+        let store = match &mut self.store {
+            Some(store) => store,
+            unopened => unopened.insert(Store::create(folder)?),
+        };
         let mut text = Vec::new();
         let mut secrets = Vec::new();
         let mut done = 0;
@@ -71,11 +85,13 @@ impl Repo {
             done = span.end;
         }
         text.extend(&stored[done..]);
-        let id = self.write_blob(&text)?;
+        let id = self.repo.write_blob(&text)?;
         let path = path.clone();
         Ok(Some((Slot { kind, id }, Masked { path, secrets })))
     }
+}
 
+impl Repo {
     /// None if nothing has been masked in this repository.
     pub(in crate::repo) fn masks(&self) -> Result<Option<Store>> {
         self.mask_store.as_deref().map_or(Ok(None), Store::open)
@@ -127,6 +143,37 @@ impl Repo {
         }
         let text = unmasked(self.masks()?.as_ref(), path, stored)?;
         Ok(marks_in(&text, MASK_PREFIX).next().is_none())
+    }
+
+    /// The files that a change would write with a mask whose value this machine lacks. A mask in a
+    /// file of the tree `head` is just text.
+    pub fn with_lost_masks(
+        &self,
+        change: &[Difference],
+        head: gix::ObjectId,
+    ) -> Result<Vec<RepoPath>> {
+        let store = self.masks()?;
+        let head = self.view(head);
+        let mut paths = Vec::new();
+        for Difference { path, old, new } in change {
+            let text = self.small_file(*new)?;
+            if !text.contains_str(MASK_PREFIX) {
+                continue;
+            }
+            let as_text = [self.small_file(*old)?, self.small_file(head.get(path)?)?].concat();
+            let as_text = BTreeSet::from_iter(marks_in(&as_text, MASK_PREFIX).map(|(id, _)| id));
+            for (id, _) in marks_in(&text, MASK_PREFIX).filter(|(id, _)| !as_text.contains(id)) {
+                if store
+                    .as_ref()
+                    .map_or(Ok(None), |store| store.value(id))?
+                    .is_none()
+                {
+                    paths.push(path.clone());
+                    break;
+                }
+            }
+        }
+        Ok(paths)
     }
 
     /// The content of a file that is small enough to have masks. Anything else reads as empty.

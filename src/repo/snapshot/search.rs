@@ -5,6 +5,7 @@ use std::io::{self, Read};
 
 use gix::ObjectId;
 
+use super::masks::Masker;
 use super::{Captured, Screen};
 use crate::domain::change::Entry;
 use crate::domain::path::RepoPath;
@@ -35,13 +36,14 @@ impl Repo {
     /// Masks the known secrets in a tree's text files, and leaves out each other file that holds one.
     pub fn screened(&self, mut captured: Captured, screen: &Screen) -> Result<Captured> {
         let mut edits = Edits::new();
+        let mut masker = Masker::new(self);
         for Tainted { path, remedy } in
             self.search(captured.tree, screen.known, screen.clean_tree)?
         {
-            let mask = |slot: Slot| {
+            let mut mask = |slot: Slot| {
                 let stored = self.read_blob(slot.id)?;
                 let parts = screen.known.secret_parts(&stored, Vec::new());
-                self.mask(&path, slot.kind, &stored, &parts)
+                masker.mask(&path, slot.kind, &stored, &parts)
             };
             let (slot, masked) = match remedy {
                 Remedy::Mask(slot) => mask(slot)?.unzip(),

@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 
 use bstr::ByteSlice;
 
-use super::masks::Masked;
+use super::masks::{Masked, Masker};
 use super::{MAX_UNTRACKED_BYTES, Reader, search};
 use crate::domain::change::Entry;
 use crate::domain::path::RepoPath;
@@ -40,6 +40,7 @@ pub(super) struct Uncommitted<'a> {
     known: &'a KnownSecrets,
     filters: Filters<'a>,
     drivers: DriverLookup<'a>,
+    masker: Masker<'a>,
     reader: Reader,
     /// What the lint has found so far.
     pub guesses: Vec<Guess>,
@@ -60,6 +61,7 @@ impl<'a> Uncommitted<'a> {
             known,
             drivers: filters.driver_lookup()?,
             filters,
+            masker: Masker::new(repo),
             reader,
             guesses: Vec::new(),
         })
@@ -198,7 +200,7 @@ impl<'a> Uncommitted<'a> {
     }
 
     fn mask(
-        &self,
+        &mut self,
         path: &RepoPath,
         kind: Kind,
         stored: &[u8],
@@ -207,7 +209,7 @@ impl<'a> Uncommitted<'a> {
         if stored.starts_with(b"-----BEGIN ") || stored.starts_with(b"PuTTY-") {
             return Ok(Admitted::LeftOut(Omission::KeyFile));
         }
-        Ok(match self.repo.mask(path, kind, stored, parts)? {
+        Ok(match self.masker.mask(path, kind, stored, parts)? {
             Some((slot, masked)) => Admitted::Masked(slot, masked),
             None => Admitted::LeftOut(Omission::HoldsSecret),
         })

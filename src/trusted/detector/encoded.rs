@@ -1,30 +1,57 @@
 //! Finds a provider's format inside base64, as a Kubernetes Secret or a kubeconfig has it.
 
+use std::ops::{Range, RangeInclusive};
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
 use super::{Suspect, formats};
 
 /// The lengths of base64 that are decoded. A longer run is a picture or an archive.
-const LENGTHS: std::ops::RangeInclusive<usize> = 24..=16_384;
+const LENGTHS: RangeInclusive<usize> = 24..=16_384;
+/// A line of wrapped base64 is at least this long, unless it is the last.
+const MIN_WRAPPED_LINE: usize = 60;
 
 pub(super) fn find(text: &[u8]) -> Vec<Suspect> {
     let mut found = Vec::new();
     let mut start = 0;
-    for run in text.split(|byte| !byte.is_ascii_alphanumeric() && !matches!(byte, b'+' | b'/')) {
-        if LENGTHS.contains(&run.len())
-            && decoded_text(&run[..*LENGTHS.start()]).is_some()
-            && let Some(inner) = decoded_text(run)
-            && let Some(suspect) = formats::find(&inner).into_iter().next()
+    while start < text.len() {
+        let mut end = run_end(text, start);
+        if end - start >= *LENGTHS.start()
+            && decoded_text(&text[start..start + LENGTHS.start()]).is_some()
         {
-            found.push(Suspect {
-                span: start..start + run.len(),
+            let mut digits = text[start..end].to_vec();
+            let width = digits.len();
+            let mut is_full_line = width >= MIN_WRAPPED_LINE && width.is_multiple_of(4);
+            while is_full_line && let Some(next) = next_line(text, end) {
+                digits.extend(&text[next.clone()]);
+                is_full_line = next.len() == width;
+                end = next.end;
+            }
+            let inner = decoded_text(&digits).filter(|_| LENGTHS.contains(&digits.len()));
+            let suspect = inner.and_then(|inner| formats::find(&inner).into_iter().next());
+            found.extend(suspect.map(|suspect| Suspect {
+                span: start..end,
                 ..suspect
-            });
+            }));
         }
-        start += run.len() + 1;
+        start = end + 1;
     }
     found
+}
+
+fn run_end(text: &[u8], start: usize) -> usize {
+    let is_digit = |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
+    start + text[start..].iter().take_while(is_digit).count()
+}
+
+/// The digits of the line after the one that ends at `end`, if it is all base64.
+fn next_line(text: &[u8], end: usize) -> Option<Range<usize>> {
+    let is_line_end = |at: usize| matches!(text.get(at), None | Some(b'\r' | b'\n'));
+    let start = text.len() - text[end..].trim_ascii_start().len();
+    let digits = start..run_end(text, start);
+    let is_whole_line = is_line_end(digits.end) || text[digits.end] == b'=';
+    (is_line_end(end) && !digits.is_empty() && is_whole_line).then_some(digits)
 }
 
 fn decoded_text(run: &[u8]) -> Option<Vec<u8>> {

@@ -8,6 +8,8 @@ use super::{AgentKey, EnvFile, Extras, SecretsError, Sources, fetched};
 use crate::trusted::detector::references::without_references;
 use crate::trusted::detector::{self, values};
 
+const FIXTURE_FOLDERS: [&str; 3] = ["fixtures", "__fixtures__", "testdata"];
+
 #[derive(Clone, Copy)]
 pub(super) enum Role<'a> {
     InFile(&'a EnvFile),
@@ -80,6 +82,17 @@ impl<'a> Variable<'a> {
         matches!(self.role, Role::InFile(file) if file.tracked && detector::assignments::is_for_tests(&file.path))
             && self.committed.contains(part)
             && !detector::has_providers_format(part.as_bytes())
+    }
+
+    /// Whether it is test data in a folder that is only for such, so that tests need it as it is.
+    fn is_fixture(&self) -> bool {
+        let is_for_fixtures = |name: &[u8]| {
+            FIXTURE_FOLDERS
+                .iter()
+                .any(|own| name.eq_ignore_ascii_case(own.as_bytes()))
+        };
+        matches!(self.role, Role::InFile(file) if file.path.parent().components().any(is_for_fixtures))
+            && self.is_test_data(self.written.unwrap_or(&self.value).trim())
     }
 
     /// Whether it was exported or saved, rather than found in the project.
@@ -246,6 +259,7 @@ pub(super) fn judge(
         ..
     } = variable;
     let (class, reason) = match classify::classify(name, value) {
+        _ if variable.is_fixture() => (Class::Plain, "committed as a test's fixture"),
         (Class::Secret, reason) if !variable.committed.is_empty() && variable.is_public(value) => {
             (Class::Doubtful, reason)
         }

@@ -132,3 +132,12 @@ fn a_test_keeps_the_value_that_its_committed_env_file_has() {
     let env_file = world.inside("cat tests/a.env");
     assert!(env_file.starts_with("PAY_KEY=ftl_shadow_") && !env_file.ends_with('\n'));
 }
+
+#[test]
+fn only_the_committed_values_of_a_fixture_enter_as_they_are() {
+    let line = format!("PAY_KEY={KEY}\n");
+    let world = World::with(&[("tests/fixtures/a.env", &line)]);
+    assert_eq!(world.inside("cat tests/fixtures/a.env"), line);
+    world.write("tests/fixtures/a.env", format!("PAY_KEY={KEY}7\n"));
+    assert!(!world.inside("cat tests/fixtures/a.env").contains(KEY));
+}

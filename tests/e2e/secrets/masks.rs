@@ -283,3 +283,67 @@ fn a_providers_key_is_found_inside_base64() {
             .contains("stripe: ftl_shadow_masked_")
     );
 }
+
+#[test]
+fn the_redacted_form_of_a_mask_is_never_filled_in() {
+    let world = with_untracked_file();
+    world.task(
+        "t",
+        "echo url: x.test/REDACTED_$(sed -n 's/.*masked_//p' compose.yml) >> compose.yml",
+    );
+    world.approve_and_apply("t");
+    let text = world.read(FILE);
+    assert!(text.starts_with(&compose(1, KEY, 8000)) && text.contains("x.test/REDACTED_"));
+}
+
+#[test]
+fn a_branch_that_was_added_to_never_redacts_the_users_own_value() {
+    let approve_and_add = |world: &World, change: &str| {
+        world.task("t", "mv compose.yml new.yml");
+        world
+            .ftl(&["approve", "t", "--allow", FILE, "--allow", "new.yml"])
+            .success()
+            .says("REDACTED");
+        world.shell(&format!(
+            "git worktree add --quiet ../side ftl/t; cd ../side; {change}; git add .; \
+            git commit --quiet --message=more; git switch --quiet --detach"
+        ));
+        world.ftl(&["approve", "t"]).success();
+        world.ftl(&["apply", "t"])
+    };
+    let world = with_untracked_file();
+    approve_and_add(&world, "touch more").success();
+    assert_eq!(world.read("new.yml"), compose(1, KEY, 8000));
+
+    let world = with_untracked_file();
+    approve_and_add(&world, "sed -i s/api_key/other/ new.yml")
+        .exits(1)
+        .says("REDACTED");
+    assert_eq!(world.read(FILE), compose(1, KEY, 8000));
+}
+
+#[test]
+fn undo_refuses_to_write_a_mask_whose_value_is_gone() {
+    let world = with_untracked_file();
+    world.task("t", "rm compose.yml");
+    world.ftl(&["approve", "t", "--allow", FILE]).success();
+    world.ftl(&["apply", "t"]).success();
+    world.shell("rm -r ~/.ftl/projects/*/masks");
+    world
+        .ftl(&["undo"])
+        .exits(1)
+        .says("no longer has the secrets");
+    assert!(!world.path(FILE).exists());
+}
+
+#[test]
+fn a_private_key_in_wrapped_base64_is_masked_whole() {
+    let world = World::new();
+    let begin = concat!("-----BEGIN OPENSSH PRIVATE", " KEY-----");
+    world.write(
+        "../key",
+        format!("{begin}\n{}", format!("{KEY}{KEY}\n").repeat(5)),
+    );
+    world.shell("{ echo 'blob: |'; base64 ../key | sed 's/^/  /'; echo 'next: 1'; } > key.yml");
+    assert_eq!(world.inside("cat key.yml").lines().count(), 3);
+}

@@ -1,6 +1,6 @@
 //! Converts trees with masks to the form for a merge, and to the form for a commit.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -24,6 +24,8 @@ const REDACTED_PREFIX: &str = "REDACTED_";
 pub struct Aligner<'r> {
     repo: &'r Repo,
     files: Vec<MaskedFile>,
+    /// For each file, a redacted line and the masked line that it stands for.
+    redacted_lines: BTreeMap<RepoPath, Vec<[Vec<u8>; 2]>>,
 }
 
 struct MaskedFile {
@@ -31,13 +33,12 @@ struct MaskedFile {
     values: Values,
     /// Finds `values`, in their order.
     finder: AhoCorasick,
-    /// The ids that the user's own file has in redacted form, as after merging the branch.
-    redacted: HashSet<String>,
 }
 
 impl Aligner<'_> {
     /// `tree` as a merge takes it.
     pub fn align(&self, tree: ObjectId) -> Result<ObjectId> {
+        let tree = self.without_redactions(tree)?;
         let view = self.repo.view(tree);
         let mut edits = Edits::new();
         for file in &self.files {
@@ -53,19 +54,62 @@ impl Aligner<'_> {
         }
         self.repo.edit(tree, &edits)
     }
+
+    /// From now on, a line that a task's branch has in redacted form gets its mask back. `sides`
+    /// are the task's own snapshot and result. Any other line stays, whatever id it names.
+    pub fn learn_redactions(&mut self, sides: [ObjectId; 2], now: ObjectId) -> Result<()> {
+        let now = self.repo.view(now);
+        for Difference { path, old, new } in self.repo.diff(sides[0], sides[1])? {
+            let text = [self.repo.small_file(old)?, self.repo.small_file(new)?].join(&b'\n');
+            for line in text.lines() {
+                let redact = |id: &str| Some(format!("{REDACTED_PREFIX}{id}").into());
+                // A user who has merged the branch has the redacted line as their own.
+                if let Some(redacted) = replace_marks(line, MASK_PREFIX, redact)
+                    && !self
+                        .repo
+                        .small_file(now.get(&path)?)?
+                        .contains_str(&redacted)
+                {
+                    let lines = self.redacted_lines.entry(path.clone()).or_default();
+                    lines.push([redacted, line.to_vec()]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn without_redactions(&self, tree: ObjectId) -> Result<ObjectId> {
+        let view = self.repo.view(tree);
+        let mut edits = Edits::new();
+        for (path, pairs) in &self.redacted_lines {
+            let slot = view.get(path)?;
+            let stored = self.repo.small_file(slot)?;
+            let masked = BTreeMap::from_iter(
+                pairs
+                    .iter()
+                    .map(|[redacted, masked]| (&redacted[..], &masked[..])),
+            );
+            let mut text = Vec::new();
+            for whole in stored.lines_with_terminator() {
+                let line = whole.lines().next().unwrap_or_default();
+                text.extend(*masked.get(line).unwrap_or(&line));
+                text.extend(&whole[line.len()..]);
+            }
+            if let Some(slot) = slot.filter(|_| text != stored) {
+                let id = self.repo.write_blob(&text)?;
+                edits.insert(path.clone(), Some(Slot { id, ..slot }));
+            }
+        }
+        self.repo.edit(tree, &edits)
+    }
 }
 
 impl MaskedFile {
     fn align(&self, stored: &[u8]) -> Vec<u8> {
-        let value_of = |id: &str| self.values.get(id).cloned();
-        let unmasked = replace_marks(stored, MASK_PREFIX, value_of);
-        let text = unmasked.as_deref().unwrap_or(stored);
-        let restored = replace_marks(text, REDACTED_PREFIX, |id| {
-            value_of(id).filter(|_| !self.redacted.contains(id))
-        });
+        let unmasked = replace_marks(stored, MASK_PREFIX, |id| self.values.get(id).cloned());
         let masks = Vec::from_iter(self.values.keys().map(|id| format!("{MASK_PREFIX}{id}")));
         self.finder
-            .replace_all_bytes(restored.as_deref().unwrap_or(text), &masks)
+            .replace_all_bytes(unmasked.as_deref().unwrap_or(stored), &masks)
     }
 }
 
@@ -77,25 +121,57 @@ fn finder_of(values: &Values) -> Result<AhoCorasick> {
 }
 
 impl Repo {
-    /// For merges into the working tree `now`.
-    pub fn aligner(&self, now: ObjectId) -> Result<Aligner<'_>> {
-        let now = self.view(now);
+    pub fn aligner(&self) -> Result<Aligner<'_>> {
         let mut files = Vec::new();
         if let Some(store) = self.masks()? {
             for path in store.paths() {
                 let values = store.values_at([path])?;
-                let text = self.small_file(now.get(path)?)?;
                 files.push(MaskedFile {
                     path: path.clone(),
                     finder: finder_of(&values)?,
                     values,
-                    redacted: marks_in(&text, REDACTED_PREFIX)
-                        .map(|(id, _)| id.into())
-                        .collect(),
                 });
             }
         }
-        Ok(Aligner { repo: self, files })
+        Ok(Aligner {
+            repo: self,
+            files,
+            redacted_lines: BTreeMap::new(),
+        })
+    }
+
+    /// The files in which a change would put a secret's redacted form, while it takes away its mask.
+    pub fn redacted_over_masks(&self, change: &[Difference]) -> Result<Vec<RepoPath>> {
+        if self.masks()?.is_none() {
+            return Ok(Vec::new());
+        }
+        let ids = |slot, prefix| -> Result<Vec<String>> {
+            Ok(marks_in(&self.small_file(slot)?, prefix)
+                .map(|(id, _)| id.into())
+                .collect())
+        };
+        let mut lost = BTreeSet::new();
+        for file in change {
+            lost.extend(ids(file.old, MASK_PREFIX)?);
+        }
+        let mut paths = Vec::new();
+        if lost.is_empty() {
+            return Ok(paths);
+        }
+        for file in change {
+            for id in ids(file.new, MASK_PREFIX)? {
+                lost.remove(&id);
+            }
+        }
+        for file in change {
+            if ids(file.new, REDACTED_PREFIX)?
+                .iter()
+                .any(|id| lost.contains(id))
+            {
+                paths.push(file.path.clone());
+            }
+        }
+        Ok(paths)
     }
 
     /// Lets each mask that a change takes from one file be filled in where the change puts it.
@@ -168,18 +244,20 @@ impl Repo {
         ])
     }
 
-    /// The files that a commit's `tree` has with a secret redacted.
-    pub fn redacted_in(&self, tree: ObjectId) -> Result<Vec<RepoPath>> {
+    /// Those of `paths` that a commit's `tree` has with a secret redacted.
+    pub fn redacted_in<'p>(
+        &self,
+        tree: ObjectId,
+        paths: impl Iterator<Item = &'p RepoPath>,
+    ) -> Result<Vec<&'p RepoPath>> {
         let view = self.view(tree);
-        let mut paths = Vec::new();
-        for path in self.masks()?.iter().flat_map(|store| store.paths()) {
-            if self
-                .small_file(view.get(path)?)?
-                .contains_str(REDACTED_PREFIX)
-            {
-                paths.push(path.clone());
+        let mut redacted = Vec::new();
+        if self.masks()?.is_some() {
+            for path in paths {
+                let text = self.small_file(view.get(path)?)?;
+                redacted.extend(marks_in(&text, REDACTED_PREFIX).next().map(|_| path));
             }
         }
-        Ok(paths)
+        Ok(redacted)
     }
 }

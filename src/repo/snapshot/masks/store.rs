@@ -133,7 +133,7 @@ impl Store {
     }
 
     /// None if the value was never kept here, or its file is damaged.
-    fn value(&self, id: &str) -> Result<Option<Vec<u8>>> {
+    pub fn value(&self, id: &str) -> Result<Option<Vec<u8>>> {
         let decrypt = |mut file: Vec<u8>| {
             let (nonce, sealed) = file.split_at_mut_checked(NONCE_LEN)?;
             let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
