@@ -159,6 +159,10 @@ impl Home {
                 id: None,
             };
             let state = project.state()?;
+            if state.is_stand_in {
+                let problem = "it is damaged; `ftl config` in that project restores it";
+                return Err(ConfigError::invalid(&project.state_file(), problem));
+            }
             project.root = state.root.into();
             project.git_dir = state.git_dir.into();
             Ok(project)

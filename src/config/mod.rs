@@ -100,7 +100,7 @@ impl Config {
 
         let mut merged = Map::new();
         let mut extra_ca = Vec::new();
-        let mut warnings = outcome.warnings;
+        let mut warnings = Vec::from_iter(project.mend_state(&state));
         let mut layers = Vec::new();
         for layer in global.into_iter().chain(beneath).chain(shared).chain([own]) {
             warnings.extend(layer.warnings());

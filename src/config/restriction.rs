@@ -15,6 +15,25 @@ pub struct Restriction {
     pub value: Value,
 }
 
+/// A value in a later layer of settings that undoes a restriction.
+#[derive(Clone, Serialize)]
+pub struct Override {
+    pub key: Vec<String>,
+    pub value: Value,
+}
+
+impl Override {
+    pub fn remove_from(&self, layer: &mut Map<String, Value>) {
+        if let Some((last, above)) = self.key.split_last()
+            && let Some(object) = above
+                .iter()
+                .try_fold(layer, |object, name| object.get_mut(name)?.as_object_mut())
+        {
+            object.remove(last);
+        }
+    }
+}
+
 impl Restriction {
     /// All that one layer of settings has.
     pub fn all_in(layer: &Map<String, Value>) -> Vec<Self> {
@@ -34,9 +53,41 @@ impl Restriction {
 
     /// What `layer` sets the same key to.
     pub fn value_in<'a>(&self, layer: &'a Map<String, Value>) -> Option<&'a Value> {
-        let (first, rest) = self.key.split_first()?;
-        rest.iter()
-            .try_fold(layer.get(first)?, |value, name| value.get(name))
+        value_at(&self.key, layer)
+    }
+
+    /// What would undo this if `layer` went on top of it.
+    pub fn override_in(&self, layer: &Map<String, Value>) -> Option<Override> {
+        let own = self.value_in(layer);
+        if self.is_kept_by(own) {
+            return None;
+        }
+        // Lists append, so a later list takes nothing away.
+        if let Some(value) = own.filter(|value| !value.is_array()) {
+            return Some(Override {
+                key: self.key.clone(),
+                value: value.clone(),
+            });
+        }
+        self.lifting_keys().into_iter().find_map(|key| {
+            let value = value_at(&key, layer)?.clone();
+            let lifts = !value.is_null() && value != json!([]) && !restricts(&key, &value);
+            lifts.then_some(Override { key, value })
+        })
+    }
+
+    /// The other keys that can lift this restriction.
+    fn lifting_keys(&self) -> Vec<Vec<String>> {
+        let owned = |key: &[&str]| key.iter().copied().map(String::from).collect();
+        let of_secret =
+            |name| Vec::from(["pass", "secret"].map(|key| owned(&["secrets", name, key])));
+        let key: Vec<_> = self.key.iter().map(String::as_str).collect();
+        match key[..] {
+            ["policy", "hold" | "withhold" | "new_files"] => vec![owned(&["policy", "allow"])],
+            ["secrets", name, _] => of_secret(name),
+            ["shadow_env"] => self.value[0].as_str().map(of_secret).unwrap_or_default(),
+            _ => Vec::new(),
+        }
     }
 
     /// Whether the setting restricts as much when it is `value`.
@@ -65,6 +116,12 @@ impl Restriction {
             _ => Map::new(),
         }
     }
+}
+
+fn value_at<'a>(key: &[String], layer: &'a Map<String, Value>) -> Option<&'a Value> {
+    let (first, rest) = key.split_first()?;
+    rest.iter()
+        .try_fold(layer.get(first)?, |value, name| value.get(name))
 }
 
 fn collect(key: &mut Vec<String>, object: &Map<String, Value>, found: &mut Vec<Restriction>) {

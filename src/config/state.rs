@@ -1,4 +1,7 @@
 //! What FTL remembers about one project for one user, out of any repository's reach.
+//!
+//! Most runs rewrite the state, and flush nothing. So what the user has decided also goes to a
+//! backup, which is flushed, and which stands in for a state that is damaged.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -16,6 +19,9 @@ use crate::domain::folder::create_private;
 use crate::domain::text;
 
 const FORMAT_VERSION: u32 = 1;
+const BACKUP: &str = "state.backup.json";
+/// Where a damaged state is moved, in case the user wants something from it.
+const DAMAGED: &str = "state.damaged.json";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -29,6 +35,9 @@ pub struct State {
     /// The user's own layer of settings.
     pub settings: Map<String, Value>,
     pub scanned: Option<Scanned>,
+    /// Whether the file is damaged, and this is its backup or else empty.
+    #[serde(skip)]
+    pub(super) is_stand_in: bool,
 }
 
 /// A tree that holds none of the secrets whose digest this is.
@@ -40,7 +49,29 @@ pub struct Scanned {
 
 impl ProjectHome {
     pub fn state(&self) -> Result<State, ConfigError> {
-        read(&self.state_file())
+        if let Some(state) = read(&self.state_file())? {
+            return Ok(state);
+        }
+        Ok(State {
+            is_stand_in: true,
+            ..read(&self.folder.join(BACKUP))?.unwrap_or_default()
+        })
+    }
+
+    /// Replaces a damaged state, and says so for as long as the damaged file is kept.
+    pub(super) fn mend_state(&self, state: &State) -> Option<String> {
+        if state.is_stand_in {
+            // If it cannot be written, the next command tries again.
+            let _ = self.update(|_| {});
+        }
+        let kept = self.folder.join(DAMAGED);
+        (state.is_stand_in || kept.exists()).then(|| {
+            format!(
+                "{} was damaged, so FTL went back to what it had last saved of your trust and settings. Check them with `ftl config`; deleting {} ends this warning",
+                self.state_file().display(),
+                kept.display()
+            )
+        })
     }
 
     /// Where the gate's list of the links in a recent tree is kept.
@@ -60,16 +91,29 @@ impl ProjectHome {
             version: FORMAT_VERSION,
             root: self.root.to_string_lossy().into(),
             git_dir: self.git_dir.to_string_lossy().into(),
+            is_stand_in: false,
             ..before.clone()
         };
         change(&mut state);
         if state == before {
             return Ok(());
         }
+        let has_new_decisions = state.trust != before.trust || state.settings != before.settings;
         let write = || {
-            let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
-            draft.write_all(&serde_json::to_vec_pretty(&state)?)?;
-            draft.persist(self.state_file())?;
+            let text = serde_json::to_vec_pretty(&state)?;
+            let draft = || {
+                let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
+                draft.write_all(&text).map(|()| draft)
+            };
+            if has_new_decisions {
+                let backup = draft()?;
+                backup.as_file().sync_all()?;
+                backup.persist(self.folder.join(BACKUP))?;
+            }
+            if before.is_stand_in {
+                fs::copy(self.state_file(), self.folder.join(DAMAGED))?;
+            }
+            draft()?.persist(self.state_file())?;
             Ok(())
         };
         write().map_err(ConfigError::io(&self.state_file()))
@@ -109,15 +153,15 @@ impl Home {
     }
 }
 
-fn read(path: &Path) -> Result<State, ConfigError> {
+/// None if the file is damaged. A missing file is an empty state.
+fn read(path: &Path) -> Result<Option<State>, ConfigError> {
     let bytes = match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(State::default()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Some(State::default())),
         other => other.map_err(ConfigError::io(path))?,
     };
-    let state: State = serde_json::from_str(&text::decode(&bytes))
-        .map_err(|error| ConfigError::invalid(path, error))?;
-    if state.version > FORMAT_VERSION {
+    let json: Value = serde_json::from_str(&text::decode(&bytes)).unwrap_or_default();
+    if json["version"].as_u64() > Some(FORMAT_VERSION.into()) {
         return Err(ConfigError::invalid(path, "a newer FTL wrote it"));
     }
-    Ok(state)
+    Ok(serde_json::from_value(json).ok())
 }

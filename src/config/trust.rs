@@ -4,7 +4,8 @@
 //!    and in any worktree.
 //! 2. The restrictions in trusted content are remembered for the file's place. One that the file
 //!    loses stays in force until the user agrees to the loss.
-//! 3. The restrictions of the files further up stay in force beneath the nearest file.
+//! 3. The restrictions of the files further up stay in force beneath the nearest file, which may
+//!    override one only once the user agrees.
 //! 4. A file may raise the user's own timeout, or name a model that they turned off, once they agree.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +18,7 @@ use sha2::{Digest, Sha256};
 
 use super::file::SettingsFile;
 use super::home::ProjectHome;
-use super::restriction::Restriction;
+use super::restriction::{Override, Restriction};
 use super::settings::Settings;
 use super::state::State;
 use super::{ConfigError, PROJECT_FILE, keys, merge};
@@ -39,8 +40,8 @@ pub struct TrustRecord {
 #[derive(Clone)]
 pub struct Loosening {
     restriction: Restriction,
-    /// What the file sets instead.
-    instead: Option<Value>,
+    /// What the file sets instead: the same key, or one that lifts it.
+    instead: Option<Override>,
 }
 
 /// What a `.ftlconfig` asks for that the user has yet to agree to.
@@ -59,7 +60,6 @@ pub(super) struct Outcome {
     /// Layers of restrictions that go beneath the nearest file, outermost first.
     pub beneath: Vec<(PathBuf, Map<String, Value>)>,
     pub untrusted: Option<Untrusted>,
-    pub warnings: Vec<String>,
     /// What trusting the settings as they stand adds to the record.
     pub agreement: TrustRecord,
 }
@@ -129,9 +129,7 @@ impl fmt::Display for Untrusted {
 
 impl Loosening {
     fn digest(&self, place: &str) -> String {
-        // What else a list holds does not matter to the item that it lost.
-        let instead = self.instead.as_ref().filter(|value| !value.is_array());
-        let text = json!(["loosening", place, self.restriction, instead]).to_string();
+        let text = json!(["loosening", place, self.restriction, self.instead]).to_string();
         hex::encode(Sha256::digest(text))
     }
 }
@@ -140,8 +138,16 @@ impl fmt::Display for Loosening {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = self.restriction.name();
         match (&self.restriction.value, &self.instead) {
-            (Value::Array(item), _) => write!(out, "`{name}` no longer has {}", list(item)),
-            (was, Some(instead)) => write!(out, "`{name}` goes from {was} to {instead}"),
+            (was, Some(instead)) if instead.key != self.restriction.key => {
+                let other = instead.key.join(".");
+                write!(
+                    out,
+                    "`{other}` is {}, which overrides `{name}` {was}",
+                    instead.value
+                )
+            }
+            (was, Some(instead)) => write!(out, "`{name}` goes from {was} to {}", instead.value),
+            (Value::Array(item), None) => write!(out, "`{name}` no longer has {}", list(item)),
             (was, None) => write!(out, "`{name}` is no longer {was}"),
         }
     }
@@ -167,7 +173,7 @@ pub(super) fn judge(
             .get("timeout")
             .cloned()
             .unwrap_or_else(|| json!(Settings::default().timeout)),
-        choices: own_choices(global),
+        beneath: own_choices(global),
         outcome: Outcome::default(),
         in_use: TrustRecord::default(),
     };
@@ -212,8 +218,9 @@ struct Judge<'a> {
     state: &'a State,
     /// The timeout where no project file sets one.
     timeout: Value,
-    /// What the nearest file may not loosen unasked, though the keys need no trust.
-    choices: Vec<Restriction>,
+    /// The user's own choices and the restrictions of the files further up. The nearest file may
+    /// not override them unasked, even with content that is trusted or needs no trust.
+    beneath: Vec<Restriction>,
     outcome: Outcome,
     /// The trusted content that was met, and its restrictions.
     in_use: TrustRecord,
@@ -225,11 +232,8 @@ impl<'a> Judge<'a> {
         // What was remembered of a file stands in for it if it cannot be read.
         let file = SettingsFile::read(&path).ok().flatten();
         let place = self.place(path, file.as_ref());
-        let mut standing = Vec::new();
-        if !place.is_trusted() {
-            let lost = self.lost(&place).into_iter();
-            standing.extend(lost.map(|loosening| loosening.restriction));
-        }
+        let lost = self.lost(&place).into_iter();
+        let mut standing: Vec<_> = lost.map(|loosening| loosening.restriction).collect();
         let is_kept = |known: &&Restriction| known.is_kept_by(known.value_in(&place.keys));
         standing.extend(place.remembered.iter().filter(is_kept).cloned());
         standing.extend(
@@ -237,10 +241,7 @@ impl<'a> Judge<'a> {
                 .restrictions_to_trust()
                 .filter(|own| own.is_choice() || place.is_trusted()),
         );
-        let choices = standing
-            .iter()
-            .filter(|restriction| restriction.is_choice());
-        self.choices.extend(choices.cloned());
+        self.beneath.extend(standing.iter().cloned());
         self.keep_in_force(place.path, standing);
     }
 
@@ -249,31 +250,16 @@ impl<'a> Judge<'a> {
         let place = self.place(path, file.as_deref());
         let mut loosenings = self.lost(&place);
         loosenings.extend(self.forgotten(&place));
-        for choice in &self.choices {
-            let instead = choice.value_in(&place.keys);
+        for restriction in &self.beneath {
             let is_listed = loosenings
                 .iter()
-                .any(|listed| listed.restriction == *choice);
-            if instead.is_some() && !choice.is_kept_by(instead) && !is_listed {
-                loosenings.extend(self.unless_agreed(&place, choice, instead));
+                .any(|listed| listed.restriction == *restriction);
+            if !is_listed && let Some(instead) = restriction.override_in(&place.keys) {
+                loosenings.extend(self.unless_agreed(&place, restriction, Some(instead)));
             }
         }
         let agreement = place.agreement(&loosenings);
         self.outcome.agreement.absorb(agreement.clone());
-
-        // The user has agreed to exactly this content, as on another branch. They are only told.
-        if place.is_trusted() {
-            let older: Vec<_> = loosenings
-                .extract_if(.., |lost| !lost.restriction.is_choice())
-                .collect();
-            if !older.is_empty() {
-                self.outcome.warnings.push(format!(
-                    "{} is trusted, but looser than another version that you trusted: {}. `ftl trust` ends this warning",
-                    place.path.display(),
-                    list(&older)
-                ));
-            }
-        }
         if place.untrusted.is_empty() && loosenings.is_empty() {
             return;
         }
@@ -283,9 +269,11 @@ impl<'a> Judge<'a> {
             .map(|lost| lost.restriction.clone())
             .collect();
         if let Some(file) = file {
-            let is_loosened = |key: &str| standing.iter().any(|kept| kept.name() == key);
             file.keys
-                .retain(|key, _| !place.untrusted.contains_key(key) && !is_loosened(key));
+                .retain(|key, _| !place.untrusted.contains_key(key));
+            for instead in loosenings.iter().filter_map(|lost| lost.instead.as_ref()) {
+                instead.remove_from(&mut file.keys);
+            }
             if !place.untrusted.is_empty() {
                 file.extra_ca.clear();
                 let is_kept =
@@ -360,7 +348,7 @@ impl<'a> Judge<'a> {
             let instead = known.value_in(&place.keys);
             let fallback = (known.name() == "timeout").then_some(&self.timeout);
             if !known.is_kept_by(instead.or(fallback)) {
-                lost.extend(self.unless_agreed(place, known, instead));
+                lost.extend(self.unless_agreed(place, known, known.override_in(&place.keys)));
             }
         }
         lost
@@ -382,11 +370,11 @@ impl<'a> Judge<'a> {
         &self,
         place: &Place,
         restriction: &Restriction,
-        instead: Option<&Value>,
+        instead: Option<Override>,
     ) -> Option<Loosening> {
         let loosening = Loosening {
             restriction: restriction.clone(),
-            instead: instead.cloned(),
+            instead,
         };
         let is_agreed = self
             .state

@@ -128,6 +128,7 @@ pub fn restore(id: &str, yes: bool) -> Result<()> {
 
 fn clean(arguments: Clean) -> Result<()> {
     let cleaning = clean::plan(arguments.last, arguments.all_projects)?;
+    cleaning.skipped.iter().for_each(crate::cli::warn_of);
     let (going, staying): (Vec<_>, Vec<_>) =
         cleaning.chosen.iter().partition(|item| item.need.is_none());
     for (heading, items) in [("These stay:", &staying), ("These go:", &going)] {

@@ -4,12 +4,12 @@
 use super::prune::{self, Need};
 use super::snapshots::{self, Listed};
 use crate::config::home::Home;
-use crate::flow::Result;
 use crate::flow::access::audit;
 use crate::flow::cloud::snapshots as bucket;
 use crate::flow::machine::gc;
 use crate::flow::patch::merged;
 use crate::flow::project::Project;
+use crate::flow::{Failure, Result};
 use crate::repo::tasks::{Stored, snapshot_id};
 use crate::services::log::Entry;
 
@@ -17,6 +17,8 @@ pub struct Cleaning {
     projects: Vec<Project>,
     /// Oldest first.
     pub chosen: Vec<Chosen>,
+    /// Why some projects are left as they are.
+    pub skipped: Vec<Failure>,
 }
 
 pub struct Chosen {
@@ -29,11 +31,18 @@ pub struct Chosen {
 
 /// Chooses the `newest` few, or all.
 pub fn plan(newest: Option<usize>, everywhere: bool) -> Result<Cleaning> {
-    let projects = match everywhere {
-        true => snapshots::known_projects(&Home::locate()?),
-        false => vec![Project::here()],
-    };
-    let projects = projects.into_iter().collect::<Result<Vec<_>>>()?;
+    let mut projects = Vec::new();
+    let mut skipped = Vec::new();
+    if everywhere {
+        for known in snapshots::known_projects(&Home::locate()?) {
+            match known {
+                Ok(project) => projects.push(project),
+                Err(failure) => skipped.push(failure),
+            }
+        }
+    } else {
+        projects.push(Project::here()?);
+    }
     let mut chosen = Vec::new();
     for (number, project) in projects.iter().enumerate() {
         let mut listed = snapshots::local_to(project)?;
@@ -61,7 +70,11 @@ pub fn plan(newest: Option<usize>, everywhere: bool) -> Result<Cleaning> {
     }
     chosen.sort_by_key(|item| item.snapshot.created);
     chosen.drain(..newest.map_or(0, |count| chosen.len().saturating_sub(count)));
-    Ok(Cleaning { projects, chosen })
+    Ok(Cleaning {
+        projects,
+        chosen,
+        skipped,
+    })
 }
 
 impl Cleaning {

@@ -108,12 +108,18 @@ fn trust_goes_by_content_across_branches_and_worktrees() {
     world.ftl(&RUN).success();
 
     world.cwd = world.outside("second");
+    // Its keys are trusted. That it lacks a restriction of the other branch is asked once.
     world
         .ftl(&RUN)
-        .success()
-        .says("looser than another version");
-    world.ftl(&["trust"]).success();
-    assert!(!world.ftl(&RUN).success().stderr.contains("looser"));
+        .exits(2)
+        .says("loosens your settings")
+        .says("db/");
+    world.ftl(&["trust", "--yes"]).success();
+    world.ftl(&RUN).success();
+    world.cwd = world.outside("project");
+    world.ftl(&RUN).success();
+    world.cwd = world.outside("second");
+    world.ftl(&RUN).success();
 }
 
 #[test]
@@ -154,4 +160,54 @@ fn what_config_set_says_of_secrets_is_trusted_and_keeps_its_letter_case() {
         [json!(false), json!(false)]
     );
     world.ftl(&RUN).success();
+}
+
+#[test]
+fn content_that_was_trusted_once_asks_before_it_loosens_in_any_place() {
+    let rows = [
+        (
+            json!({"secrets": {"DB": {"pass": true}}}),
+            json!({"secrets": {"DB": {"pass": false}}}),
+            "secrets.DB.pass",
+            json!(false),
+        ),
+        (
+            json!({"limits": {"pids": 900}}),
+            json!({"limits": {"pids": 500}}),
+            "limits.pids",
+            json!(500),
+        ),
+        (
+            json!({"policy": {"allow": ["db/"]}}),
+            json!({"policy": {"hold": ["db/"]}}),
+            "policy.allow",
+            json!([]),
+        ),
+    ];
+    for (loose, strict, key, in_force) in rows {
+        for folder in [".", "web"] {
+            let mut world = World::with(&[("web/a", "")]);
+            for settings in [&loose, &strict] {
+                world.write(".ftlconfig", settings.to_string());
+                world.ftl(&["trust", "--yes"]).success();
+            }
+            world.cwd = world.path(folder);
+            world.write(".ftlconfig", loose.to_string());
+            world.ftl(&RUN).exits(2).says(key);
+            assert_eq!(get(&world, key), in_force);
+            world.ftl(&["trust", "--yes"]).success().says(key);
+            assert_ne!(get(&world, key), in_force);
+        }
+    }
+}
+
+#[test]
+fn a_nested_file_that_adds_to_a_list_loosens_nothing() {
+    let mut world = World::with(&[("web/a", "")]);
+    world.configure(json!({"policy": {"hold": ["db/"]}}));
+    world.cwd = world.path("web");
+    world.write(".ftlconfig", r#"{"policy": {"hold": ["api/"]}}"#);
+    let asked = world.ftl(&["trust", "--yes"]).success();
+    assert!(!asked.stderr.contains("loosens"), "{}", asked.stderr);
+    assert_eq!(get(&world, "policy.hold"), json!(["db/", "api/"]));
 }
