@@ -1,10 +1,13 @@
-//! Finds changed files that a hook, a shell's start-up file or an install script calls, and those
+//! Finds changed files that a hook, a tool's settings or an install script calls, and those
 //! that an agent's instructions import.
 //!
 //! Only the folders above a changed file are searched for callers, so the cost follows the patch.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use crate::domain::change::{Change, Entry, Node};
 use crate::domain::path::RepoPath;
@@ -17,9 +20,10 @@ use crate::trusted::gate::tree::Tree;
 use crate::trusted::gate::{links, scripts};
 
 /// Commands that run the file named next. `run` stands for `deno run`, `go run` and `uv run`.
-const RUNNERS: [&str; 22] = [
+const RUNNERS: [&str; 23] = [
     ".",
     "source",
+    "_.source",
     "source_env",
     "source_env_if_exists",
     "sh",
@@ -116,6 +120,8 @@ fn called_by(
             imports(&text)
         } else if caller == *first && !rule.json.is_empty() {
             commands(&scripts::unasked_commands(rule, &text))
+        } else if caller.name().ends_with(b".json") || caller.name().ends_with(b".toml") {
+            commands(&as_commands(&text))
         } else {
             commands(&text)
         };
@@ -171,6 +177,17 @@ fn imports(text: &str) -> Vec<Mention> {
             is_run: true,
         })
         .collect()
+}
+
+/// Rewrites JSON or TOML so that its commands read as a shell's. There a program's arguments may
+/// come under a key of their own, before or after the program and on any number of lines.
+fn as_commands(settings: &str) -> String {
+    static ARGUMENTS: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#"\bargs"?\s*[:=]\s*\[([^\]]*)"#).ok());
+    let lists = ARGUMENTS.iter().flat_map(|key| key.captures_iter(settings));
+    let runs = lists.map(|list| format!("\nrun {}", list[1].replace('\n', " ")));
+    let whole = settings.replace("\":", "\": ").replace('=', " ");
+    whole + &runs.collect::<String>()
 }
 
 /// The words that may be files in shell commands, or in YAML or JSON that holds such commands.

@@ -334,6 +334,30 @@ fn a_script_that_a_hook_calls_is_held_and_a_file_that_it_checks_is_not() {
             ".claude/settings.json",
             r#"{"command": "\"$CLAUDE_PROJECT_DIR\"/bin/a.sh"}"#,
         ),
+        (
+            ".mcp.json",
+            r#"{"mcpServers":{"a":{"command":"bin/a.sh"}}}"#,
+        ),
+        (
+            ".mcp.json",
+            "{\"args\": [\n\"-u\",\n\"bin/b.py\",\n\"src/a.py\"\n],\n\"command\": \"python3\"}",
+        ),
+        (
+            ".vscode/tasks.json",
+            "// A comment\n{\"tasks\": [{\"command\":\"bash ${workspaceFolder}/bin/a.sh\"}]}",
+        ),
+        ("mise.toml", "[env]\n_.source = \"bin/a.sh\""),
+        ("mise.toml", "[hooks]\nenter=\"python3 bin/b.py\""),
+        (
+            ".codex/config.toml",
+            "command = \"python3\"\nargs = [\"bin/b.py\"]",
+        ),
+        ("lefthook.yaml", "run: bin/a.sh src/a.py"),
+        (".pre-commit-config.yml", "entry: bin/a.sh"),
+        (
+            ".devcontainer/devcontainer.json",
+            r#"{"initializeCommand": ["bash", "bin/a.sh"]}"#,
+        ),
     ];
     for (caller, text) in rows {
         let project = case()
