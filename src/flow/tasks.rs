@@ -1,6 +1,7 @@
 //! Finding, showing and rejecting tasks. Finding one also recovers it, if its FTL was killed.
 
 use super::access::audit::{self, Step};
+use super::machine::gc;
 use super::patch::merged;
 use super::project::{Project, require_trust};
 use super::storage::reserve;
@@ -147,22 +148,31 @@ pub fn patch_text(project: &Project, task: &Task) -> Result<Vec<u8>> {
     Ok(repo.patch_text(repo.tree_of(task.snapshot)?, repo.tree_of(result)?)?)
 }
 
+pub struct Rejected {
+    pub task: Task,
+    /// What became of work that is not in the task's patch, where the user would not expect it.
+    pub warning: Option<String>,
+}
+
 /// Drops the sandbox. The patch stays in git, and withheld work stays in the task's layer.
 /// Works on a task that cannot be collected, too.
-pub fn reject(project: &Project, name: &TaskName) -> Result<Task> {
+pub fn reject(project: &Project, name: &TaskName) -> Result<Rejected> {
+    if is_disk_full(project) {
+        make_room_to_collect(project, name);
+    }
     let mut stored = find(project, name).or_else(|_| load(project, name))?;
     let (claim, state) = (claim(project, &stored.task)?, stored.task.state);
     match (state, &claim) {
         (State::Running, Claim::Busy) => return Err(still_running(name)),
         (State::Approved | State::Applied, _) => {
-            return Err(
-                Failure::refused(format!("`{name}` is already {state}")).hint(format!(
-                    "`git branch -D {}` deletes its branch",
-                    name.branch()
-                )),
-            );
+            return Err(already_approved(project, &stored.task));
         }
-        (State::Rejected, _) => return Ok(stored.task),
+        (State::Rejected, _) => {
+            return Ok(Rejected {
+                task: stored.task,
+                warning: None,
+            });
+        }
         _ => stored.task.reject()?,
     }
     let keep = if stored.task.withheld.is_empty() && state != State::Running {
@@ -174,24 +184,70 @@ pub fn reject(project: &Project, name: &TaskName) -> Result<Task> {
         Claim::Claimed(store) => Some(store),
         Claim::Busy | Claim::Missing => None,
     };
+    let is_uncollected = state == State::Running;
+    let mut warning = store.as_ref().filter(|_| is_uncollected).map(|store| {
+        let place = store.whereabouts();
+        format!("its last turn could not be collected; that work stays in {place} until the task is cleaned")
+    });
     let mut saved = project.repo.save_task(&mut stored);
     // The sandbox may be what has filled the disk, and then nothing can be saved until it has gone.
     if saved
         .as_ref()
         .is_err_and(|error| !matches!(error, RepoError::Raced(_)))
-        && [project.repo.common_dir(), project.home.home().path()]
-            .into_iter()
-            .all(reserve::is_full)
+        && is_disk_full(project)
         && let Some(store) = store.take()
     {
         discard(store, Keep::Nothing)?;
+        let lost = if is_uncollected {
+            Some("the work of its last turn, which could not be collected")
+        } else {
+            (!stored.task.withheld.is_empty()).then_some("its withheld files")
+        };
+        warning =
+            lost.map(|lost| format!("the disk is full, so its sandbox was removed with {lost}"));
         saved = project.repo.save_task(&mut stored);
     }
     saved?;
     let discarded = store.map_or(Ok(()), |store| discard(store, keep));
     audit::record(project, Step::Rejected, &stored.task)?;
     discarded?;
-    Ok(stored.task)
+    Ok(Rejected {
+        task: stored.task,
+        warning,
+    })
+}
+
+fn is_disk_full(project: &Project) -> bool {
+    [project.repo.common_dir(), project.home.home().path()]
+        .into_iter()
+        .all(reserve::is_full)
+}
+
+/// Frees what is no part of a killed task's work: the caches, and its agent's home.
+fn make_room_to_collect(project: &Project, name: &TaskName) {
+    if let Ok(Stored { task, .. }) = load(project, name)
+        && task.state == State::Running
+        && let Ok(Claim::Claimed(store)) = claim(project, &task)
+    {
+        gc::free_caches(project.home.home());
+        // Whatever this frees or fails to free, collecting is tried next.
+        let _ = discard(store, Keep::Workspace);
+    }
+}
+
+/// The record keeps only what was approved, so a branch that has moved may hold other work.
+fn already_approved(project: &Project, task: &Task) -> Failure {
+    let (name, branch) = (&task.name, task.name.branch());
+    let failure = Failure::refused(format!("`{name}` is already {}", task.state));
+    match project.repo.branch_tip(name) {
+        Ok(None) | Err(_) => failure,
+        Ok(tip) if tip == task.approved_tip() => {
+            failure.hint(format!("`git branch -D {branch}` deletes its branch"))
+        }
+        Ok(Some(_)) => failure.hint(format!(
+            "its branch has changed since; `git branch -m {branch} NEW-NAME` keeps those commits and finishes the task"
+        )),
+    }
 }
 
 pub fn still_running(name: &TaskName) -> Failure {

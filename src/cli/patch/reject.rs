@@ -22,8 +22,9 @@ pub fn run(Arguments { names }: Arguments) -> Result<()> {
 }
 
 pub fn reject(project: &Project, name: &TaskName) -> Result<()> {
-    let task = tasks::reject(project, name)?;
+    let tasks::Rejected { task, warning } = tasks::reject(project, name)?;
     ui::say(format!("Rejected {name}."));
+    warning.iter().for_each(ui::warn);
     if let Some(round) = task.earlier.last() {
         let branch = round.name.branch();
         ui::say(format!("What you approved before stays on {branch}."));

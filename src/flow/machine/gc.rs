@@ -59,6 +59,17 @@ pub fn collect(removes_orphans: bool) -> Result<Collected> {
     Ok(collected)
 }
 
+/// For a full disk: removes the reserve, and every checkout that no task uses.
+pub fn free_caches(home: &Home) {
+    reserve::release_if_full(home);
+    for own in home.all_projects().into_iter().flatten() {
+        if let Ok(Some(cache)) = open_if_idle(&own.layers()) {
+            cache.forget_all();
+            let _ = cache.prune_but(&home.tasks(), Vec::new());
+        }
+    }
+}
+
 /// Marks for pruning the layers that are damaged, and on a full disk every spare checkout.
 fn give_up_layers(own: &ProjectHome) {
     for folder in [own.layers(), own.environment()] {
