@@ -63,11 +63,11 @@ pub fn with_layers<T>(
 
     // A copy reads every file anyway, and nothing could tell afterwards what it had lacked.
     let is_copied = workspace_kind(&launcher.runner, launcher.config) == Workspace::Copy;
-    let mut stack = match checkout(repo, &cache, tree) {
+    let mut stack = match checkout(repo, &cache, tree, snapshot) {
         Ok(stack) if !is_copied || stack.iter().all(Layer::is_intact) => stack,
         // A delta is built from the layers beneath it, so their damage may be the cause.
         Err(failure) if cache.check_all() == 0 => return Err(failure),
-        _ => checkout(repo, &cache, tree)?,
+        _ => checkout(repo, &cache, tree, snapshot)?,
     };
     let submodules = repo.submodules(submodules_of(&stack)?, &screen)?;
     if let Some(key) = submodules.key(&screen) {
@@ -109,14 +109,19 @@ pub fn with_layers<T>(
 }
 
 /// The layers of `tree` itself. The notes of each list the submodules of its tree.
-fn checkout(repo: &Repo, cache: &LayerCache, tree: ObjectId) -> Result<Vec<Layer>> {
+fn checkout(
+    repo: &Repo,
+    cache: &LayerCache,
+    tree: ObjectId,
+    snapshot: ObjectId,
+) -> Result<Vec<Layer>> {
     let branch = repo.branch_for_cache();
     let Plan {
         stack,
         has_large_delta,
     } = plan(repo, cache, tree, &branch);
     if let Some((top, below)) = stack.split_last().filter(|(top, _)| !top.exists()) {
-        build_checkout(repo, cache, top, below, tree)?;
+        build_checkout(repo, cache, top, below, tree, snapshot)?;
     }
     let remembered = stack.iter().take(1 + usize::from(has_large_delta));
     for (role, layer) in [BASE, BRANCH].into_iter().zip(remembered) {
@@ -131,6 +136,7 @@ fn build_checkout(
     top: &Layer,
     below: &[Layer],
     tree: ObjectId,
+    snapshot: ObjectId,
 ) -> Result<()> {
     let beneath = below.last().and_then(tree_of).map(|tree| Beneath {
         tree,
@@ -142,7 +148,7 @@ fn build_checkout(
             .collect(),
     });
     cache.build::<Failure>(top, |sink| {
-        let submodules = repo.check_out(tree, beneath.as_ref(), sink)?;
+        let submodules = repo.check_out(tree, snapshot, beneath.as_ref(), sink)?;
         Ok(bstr::join("\0", submodules.iter().map(RepoPath::as_bytes)))
     })
 }

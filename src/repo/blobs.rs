@@ -30,13 +30,13 @@ impl<R: Read> Blob<R> {
 }
 
 impl Blob {
-    fn new(size: u64, content: impl Read + Send + 'static) -> Self {
+    pub(super) fn new(size: u64, content: impl Read + Send + 'static) -> Self {
         Self::exactly(size, Box::new(content))
     }
 
     /// Copies it to a file with no name, which can be read in any order.
     fn spill(mut self, folder: &Path) -> io::Result<File> {
-        let mut file = tempfile::tempfile_in(folder).or_else(|_| tempfile::tempfile())?;
+        let mut file = scratch_file(folder)?;
         io::copy(&mut self, &mut file)?;
         Ok(file)
     }
@@ -72,6 +72,11 @@ impl Repo {
         let found = open_in(&folders, id).or_else(|_| open_in(&folders, id));
         found.map_err(|error| RepoError::Objects(format!("cannot read the blob {id}: {error}")))
     }
+}
+
+/// A file with no name. `folder` is tried first, since the system's own may be held in memory.
+pub(super) fn scratch_file(folder: &Path) -> io::Result<File> {
+    tempfile::tempfile_in(folder).or_else(|_| tempfile::tempfile())
 }
 
 /// `folders` are folders of objects. The first takes temporary files.

@@ -1,15 +1,18 @@
 //! Checks a tree out as a workspace layer: whole, or as a delta on top of another.
 
+mod times;
+
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
-use std::time::{Duration, SystemTime};
+use std::io::Read;
 
 use bstr::ByteSlice;
 use gix::ObjectId;
 use gix::index::entry::{Stat, stat::Time};
 use sha2::{Digest, Sha256};
 
-use super::filters::{Filters, Source, push_entry};
+use self::times::Times;
+use super::filters::{Source, push_entry};
 use super::inner_git::ObjectWriter;
 pub use super::inner_git::{Beneath, INDEX};
 use super::tree::{Difference, Kind, Slot};
@@ -19,14 +22,7 @@ use crate::domain::layer::{Item, Sink};
 use crate::domain::path::RepoPath;
 
 /// Changes whenever a layer would be built differently, which retires the cached ones.
-const LAYER_FORMAT: &str = "3";
-/// Git rereads any file that is not older than the index, and misses an edit that keeps a file's
-/// size and second. Files dated a little back avoid both.
-const BACKDATE: Duration = Duration::from_secs(3);
-
-/// Committed files are this much older again. So build tools take output that is committed for
-/// stale once its source has been edited.
-const COMMITTED_AGE: Duration = Duration::from_secs(2);
+const LAYER_FORMAT: &str = "4";
 
 struct Job<'a> {
     path: &'a RepoPath,
@@ -77,19 +73,33 @@ impl Repo {
     }
 
     /// Sends `sink` what turns `beneath`, or nothing, into `tree` with a git of its own. Returns
-    /// the paths of the tree's submodules, which are empty folders.
+    /// the paths of the tree's submodules, which are empty folders. `tree` is `snapshot`, or what
+    /// an agent made of it.
     pub fn check_out(
         &self,
         tree: ObjectId,
+        snapshot: ObjectId,
         beneath: Option<&Beneath>,
         sink: Sink<'_>,
     ) -> Result<Vec<RepoPath>> {
         let below = beneath.map_or(self.empty_tree(), |beneath| beneath.tree);
-        let differences = self.diff(below, tree)?;
+        let mut differences = self.diff(below, tree)?;
+        let patch = self.diff(snapshot, tree)?;
+        // A file that the patch puts back as it is beneath still needs a new time.
+        let differing: HashSet<_> = differences.iter().map(|file| file.path.clone()).collect();
+        let put_back = patch
+            .iter()
+            .filter(|file| file.new.is_some() && !differing.contains(&file.path));
+        differences.extend(put_back.map(|file| Difference {
+            old: file.new,
+            ..file.clone()
+        }));
         let mut index = self.inner_index(beneath)?;
+        let times = Times::new(self, tree, &patch, Some(&index))?;
         let mut blobs = self.start_inner_git(&index, &differences, sink)?;
         let jobs = jobs(&differences, |id| blobs.added.remove(&id));
-        let stats = self.write_layer(tree, &jobs, self.whiteouts(tree, &differences)?, sink)?;
+        let whiteouts = self.whiteouts(tree, &differences)?;
+        let stats = self.write_layer(tree, &jobs, whiteouts, &times, sink)?;
 
         // An entry that is there already is changed in place, which spares a sort.
         let (sorted, mut gone) = (index.entries().len(), HashSet::new());
@@ -129,7 +139,9 @@ impl Repo {
     pub(super) fn check_out_files(&self, tree: ObjectId, sink: Sink<'_>) -> Result<()> {
         let differences = self.diff(self.empty_tree(), tree)?;
         let jobs = jobs(&differences, |_| false);
-        (self.write_layer(tree, &jobs, BTreeSet::new(), sink)).map(drop)
+        let times = Times::new(self, tree, &[], None)?;
+        self.write_layer(tree, &jobs, BTreeSet::new(), &times, sink)
+            .map(drop)
     }
 
     /// The outermost path of each deletion that nothing in `tree` covers already.
@@ -154,6 +166,7 @@ impl Repo {
         tree: ObjectId,
         jobs: &[Job],
         whiteouts: BTreeSet<RepoPath>,
+        times: &Times,
         sink: Sink,
     ) -> Result<Vec<Stat>> {
         self.fetch_missing(jobs.iter().map(|job| job.slot))?;
@@ -172,19 +185,9 @@ impl Repo {
         }
 
         let attributes = self.attribute_index(&self.view(tree), folders, [])?;
-        let edited = self.diff(self.tree_of(self.head)?, tree)?;
-        let edited: HashSet<_> = edited.iter().map(|file| &file.path).collect();
-        let latest = SystemTime::now() - BACKDATE;
-        let time_of = |path: &RepoPath| {
-            if edited.contains(path) {
-                latest
-            } else {
-                latest - COMMITTED_AGE
-            }
-        };
         self.in_shares(jobs, |repo, share| {
             let objects = ObjectWriter::new(sink, jobs.len());
-            repo.write_share(share, attributes.clone(), objects, &time_of, sink)
+            repo.write_share(share, attributes.clone(), objects, times, sink)
         })
     }
 
@@ -193,39 +196,44 @@ impl Repo {
         jobs: &[Job],
         attributes: gix::index::State,
         mut objects: ObjectWriter,
-        time_of: &dyn Fn(&RepoPath) -> SystemTime,
+        times: &Times,
         sink: Sink,
     ) -> Result<Vec<Stat>> {
-        let mut filters = self.filters_over(attributes.clone(), Source::IdMapping)?;
+        let mut filters = self.filters_over(attributes, Source::IdMapping)?;
+        let mut drivers = filters.driver_lookup()?;
         let write = |job: &Job| {
             if job.slot.kind == Kind::Commit {
                 return Ok(Stat::default());
             }
-            let modified = time_of(job.path);
+            let modified = times.of(job.path);
             let stat = |size: u64| Stat {
                 mtime: Time::try_from(modified).unwrap_or_default(),
                 // The index keeps the low 32 bits.
                 size: size as u32,
                 ..Stat::default()
             };
-            if job.slot.is_file()
-                && self.is_large(job.slot.id)?
-                && self.is_shown_as_stored(job.path, &attributes, &mut filters)?
-            {
-                if job.writes_object {
-                    objects.write_large(job.slot.id, self.open_blob(job.slot.id)?)?;
-                }
-                let mut blob = self.open_blob(job.slot.id)?;
+            let stream = |content: &mut dyn Read| {
+                // What a `Take` has left of its limit tells how much was read.
+                let mut content = content.take(u64::MAX);
                 let file = Item::Stream {
-                    content: &mut blob,
+                    content: &mut content,
                     executable: job.slot.kind == Kind::BlobExecutable,
                     modified,
                 };
-                return put(sink, job.path, file).map(|()| stat(blob.size));
+                put(sink, job.path, file).map(|()| stat(u64::MAX - content.limit()))
+            };
+            if job.slot.is_file() && self.is_large(job.slot.id)? {
+                if job.writes_object {
+                    objects.write_large(job.slot.id, self.open_blob(job.slot.id)?)?;
+                }
+                return stream(&mut filters.open_large(job.path, job.slot.id)?);
             }
             let stored = self.read_blob(job.slot.id)?;
             if job.writes_object {
                 objects.write(job.slot.id, gix::objs::Kind::Blob, &stored)?;
+            }
+            if job.slot.is_file() && drivers.of(job.path)?.is_some() {
+                return stream(&mut filters.open_shown(job.path, &stored)?);
             }
             let size = match filters.show(job.path, job.slot.kind, stored)? {
                 Entry::File {
@@ -248,32 +256,6 @@ impl Repo {
         };
         let stats = jobs.iter().map(write).collect::<Result<_>>()?;
         objects.finish().map(|()| stats)
-    }
-
-    /// Whether a checkout converts nothing at `path`, whatever the file holds.
-    fn is_shown_as_stored(
-        &self,
-        path: &RepoPath,
-        attributes: &gix::index::State,
-        filters: &mut Filters,
-    ) -> Result<bool> {
-        // Line endings, `ident` and every encoding each change something in this.
-        const SAMPLE: &str = "$Id$ \u{e9}\n";
-        let mut stack = self
-            .objects
-            .attributes_only(attributes, Source::IdMapping)?;
-        let mut found = stack.selected_attribute_matches(["filter"]);
-        stack
-            .at_entry(path.as_bstr(), None)?
-            .matching_attributes(&mut found);
-        if found
-            .iter_selected()
-            .any(|filter| filter.assignment.state.as_bstr().is_some())
-        {
-            return Ok(false);
-        }
-        let shown = filters.show(path, Kind::Blob, SAMPLE.into());
-        Ok(matches!(shown, Ok(Entry::File { content, .. }) if content == SAMPLE))
     }
 }
 

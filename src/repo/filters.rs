@@ -1,7 +1,8 @@
 //! Converts between what git stores and what a working tree shows: line endings, LFS and the like.
 
+mod large;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::io::Read;
 
 use bstr::{BString, ByteSlice};
@@ -227,28 +228,14 @@ impl<'r> Filters<'r> {
         converted.map_err(RepoError::filter(path))
     }
 
-    /// Stores a file too large to hold in memory, as `git add` would.
-    pub fn store_large(&mut self, path: &RepoPath, file: File) -> Result<gix::ObjectId> {
-        let size = file.metadata().map_err(RepoError::file(path))?.len();
-        let converted = self
-            .pipeline
-            .convert_to_git(file, path.as_path(), &self.index);
-        let mut converted = converted.map_err(RepoError::filter(path))?;
-        if !converted.is_changed() {
-            return self.repo.write_blob_from(size, &mut converted);
-        }
-        let mut stored = Vec::new();
-        converted
-            .read_to_end(&mut stored)
-            .map_err(RepoError::file(path))?;
-        self.repo.write_blob(&stored)
-    }
-
     /// What a checkout shows for `slot`.
     pub fn load(&mut self, path: &RepoPath, slot: Slot) -> Result<Entry> {
         if slot.kind == Kind::Commit {
             let commit = slot.id.to_string();
             return Ok(Entry::Gitlink { commit });
+        }
+        if slot.is_file() && self.users_paths.is_none() && self.repo.is_large(slot.id)? {
+            return self.load_large(path, slot);
         }
         self.show(path, slot.kind, self.repo.read_blob(slot.id)?)
     }

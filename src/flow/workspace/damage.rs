@@ -5,14 +5,16 @@
 //! at a cost that follows the change. If they differ, the task gets a new checkout beneath its
 //! work, and is collected again.
 
-use std::collections::BTreeSet;
+mod garbled;
+
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use self::garbled::GarbledFiles;
 use super::{build_checkout, tree_of, whole_checkout};
 use crate::domain::change::{Change, Entry};
 use crate::domain::choice::{Backend, Workspace};
@@ -26,8 +28,6 @@ use crate::sandbox::layers::{Layer, LayerCache};
 use crate::sandbox::store::{SEED, TaskStore};
 
 const RULE: &str = "damaged-cache";
-/// In a task's folder: the files that its agent edited when they were damaged already.
-const GARBLED: &str = "garbled.v1.json";
 
 /// Readies the layers of a task that has been at rest. A checkout that is damaged or gone is made
 /// again. Any other such layer is left out, and the task goes on without it.
@@ -60,7 +60,7 @@ pub fn mend(project: &Project, store: &TaskStore) -> Result<()> {
     {
         let whole = whole_checkout(&project.repo, &cache, tree);
         if !whole.exists() {
-            build_checkout(&project.repo, &cache, &whole, &[], tree)?;
+            build_checkout(&project.repo, &cache, &whole, &[], tree, tree)?;
         }
         let is_checkout = |files: &_| checkout.iter().any(|layer| layer.files() == *files);
         let place = description.layers.iter().position(is_checkout);
@@ -71,7 +71,7 @@ pub fn mend(project: &Project, store: &TaskStore) -> Result<()> {
         let place = place.unwrap_or(0).min(description.layers.len());
         description.layers.insert(place, whole.files());
     }
-    let stays = |files: &std::path::PathBuf| !unsound.contains(files) || is_sound(files);
+    let stays = |files: &PathBuf| !unsound.contains(files) || is_sound(files);
     description.layers.retain(stays);
     description.home_layers.retain(stays);
     Ok(store.redescribe(&description)?)
@@ -86,8 +86,7 @@ pub fn screen(
     changes: &mut Vec<Change>,
 ) -> Result<Vec<Withheld>> {
     reserve::release_if_full(project.home.home());
-    let noted = fs::read(store.path(GARBLED)).unwrap_or_default();
-    let mut garbled: BTreeSet<RepoPath> = serde_json::from_slice(&noted).unwrap_or_default();
+    let mut garbled = GarbledFiles::read(store);
     let description = store.describe()?;
     // A copy was checked in full as it was made.
     if description.workspace == Workspace::Overlay {
@@ -97,17 +96,13 @@ pub fn screen(
             .filter(|change| !shows_old_side(&layers, change))
             .collect();
         if !damaged.is_empty() {
-            let edited = damaged.iter().filter(|change| change.new.is_some());
-            let paths = edited.map(|change| &change.path);
-            garbled.extend(
-                paths
-                    .filter(|path| was_edited_damaged(&layers, store, task, path))
-                    .cloned(),
-            );
-            store.write(
-                GARBLED,
-                &serde_json::to_vec(&garbled).map_err(std::io::Error::other)?,
-            )?;
+            for change in &damaged {
+                if was_edited_damaged(&layers, store, task, &change.path) {
+                    let copy = cached_copy(&layers, &change.path).map(|(_, place)| place);
+                    garbled.note(change, copy.as_deref(), changes);
+                }
+            }
+            garbled.write(store)?;
             layers.iter().for_each(Layer::mark_damaged);
             store.doubt_layers();
             return Err(
@@ -116,9 +111,10 @@ pub fn screen(
             );
         }
     }
-    let withheld = changes.extract_if(.., |change| {
-        change.new.is_some() && garbled.contains(&change.path)
-    });
+    if garbled.forget_mended(changes) {
+        garbled.write(store)?;
+    }
+    let withheld = changes.extract_if(.., |change| garbled.covers(change));
     let listed = withheld.map(|change| Withheld {
         path: change.path.to_string(),
         rule: RULE.into(),
@@ -127,23 +123,37 @@ pub fn screen(
 }
 
 /// Lowest first.
-fn checkout_layers(stack: &[std::path::PathBuf]) -> Vec<Layer> {
+fn checkout_layers(stack: &[PathBuf]) -> Vec<Layer> {
     let layers = stack.iter().map(|files| Layer::with_files(files));
     layers.filter(|layer| tree_of(layer).is_some()).collect()
 }
 
-/// Whether the cache has what the snapshot has at the path of a change.
-fn shows_old_side(layers: &[Layer], Change { path, old, .. }: &Change) -> bool {
+/// The topmost layer that has something at `path`, and where that is.
+fn cached_copy<'a>(layers: &'a [Layer], path: &RepoPath) -> Option<(&'a Layer, PathBuf)> {
     let mut places = layers
         .iter()
         .rev()
         .map(|layer| (layer, layer.files().join(path.as_path())));
-    let shown = places.find(|(_, place)| place.symlink_metadata().is_ok());
-    match (old, shown) {
+    places.find(|(_, place)| place.symlink_metadata().is_ok())
+}
+
+fn is_executable(place: &Path) -> bool {
+    let found = place.symlink_metadata();
+    found.is_ok_and(|found| found.mode() & 0o100 != 0)
+}
+
+/// Whether the cache has what the snapshot has at the path of a change.
+fn shows_old_side(layers: &[Layer], Change { path, old, .. }: &Change) -> bool {
+    match (old, cached_copy(layers, path)) {
         (None | Some(Entry::Gitlink { .. }), _) => true,
         (Some(_), None) => false,
         (Some(Entry::Link { target }), Some((_, place))) => {
             fs::read_link(place).is_ok_and(|found| found.as_os_str().as_bytes() == target)
+        }
+        (Some(Entry::File { executable, .. }), Some((_, place)))
+            if is_executable(&place) != *executable =>
+        {
+            false
         }
         (Some(Entry::File { content, .. }), Some((_, place))) if holds(&place, content) => true,
         // A filter may show a file differently each time, and a large file is left unread.

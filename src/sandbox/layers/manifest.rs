@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
@@ -36,6 +37,7 @@ enum Kind {
     File {
         size: u64,
         checksum: u32,
+        executable: bool,
     },
     /// A link or a whiteout.
     Other,
@@ -46,12 +48,14 @@ impl Entry {
         layer.join(OsStr::from_bytes(&self.path))
     }
 
-    /// What is there now, if it is of the right kind and size.
+    /// What is there now, if it is of the right kind, size and mode.
     fn look(&self, layer: &Path) -> Option<Metadata> {
         let found = fs::symlink_metadata(self.place(layer)).ok()?;
         let fits = match self.kind {
             Kind::Folder => found.is_dir(),
-            Kind::File { size, .. } => found.is_file() && found.len() == size,
+            Kind::File {
+                size, executable, ..
+            } => found.is_file() && found.len() == size && is_executable(&found) == executable,
             Kind::Other => !found.is_dir() && !found.is_file(),
         };
         fits.then_some(found)
@@ -76,6 +80,10 @@ impl Entry {
             self.modified = self.look(layer).and_then(|found| found.modified().ok());
         }
     }
+}
+
+fn is_executable(file: &Metadata) -> bool {
+    file.mode() & 0o100 != 0
 }
 
 fn checksum_of(file: &Path) -> io::Result<u32> {
@@ -110,13 +118,22 @@ impl<'a> Builder<'a> {
             Item::FolderTime(_) => return folder::put(&self.files, path, item),
             Item::Folder => (Some(Kind::Folder), None),
             Item::File {
-                content, modified, ..
+                content,
+                executable,
+                modified,
             } => {
                 let mut checksum = flate2::Crc::new();
                 checksum.update(content);
                 let size = content.len() as u64;
                 let checksum = checksum.sum();
-                (Some(Kind::File { size, checksum }), Some(modified))
+                (
+                    Some(Kind::File {
+                        size,
+                        checksum,
+                        executable,
+                    }),
+                    Some(modified),
+                )
             }
             Item::Stream { .. } | Item::Twin(_) => (None, None),
             Item::Link { .. } | Item::Whiteout => (Some(Kind::Other), None),
@@ -158,8 +175,10 @@ impl<'a> Builder<'a> {
 }
 
 fn read_back(file: &Path) -> io::Result<Kind> {
+    let found = fs::metadata(file)?;
     Ok(Kind::File {
-        size: fs::metadata(file)?.len(),
+        size: found.len(),
+        executable: is_executable(&found),
         checksum: checksum_of(file)?,
     })
 }

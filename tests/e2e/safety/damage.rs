@@ -18,26 +18,101 @@ fn a_damaged_checkout_is_made_again_before_the_agent_starts() {
             "rm README.md",
             ": > app.py",
             "sed -i s/line/LINE/ app.py",
+            "chmod +x app.py",
             "rm -r .git/objects",
             ": > ../manifest.v1",
             "cd ..; rm -r files",
         ] {
             world.shell(&format!("cd {CACHED}; {damage}"));
-            let shown = world.inside("git fsck >&2; cat README.md app.py");
+            let shown = world.inside("git fsck >&2; git status -s; cat README.md app.py");
             assert_eq!(shown, format!("# App\n{}", numbered(20)), "{damage}");
         }
     }
 }
 
-#[test]
-fn damage_that_only_a_full_look_would_find_puts_nothing_false_in_a_patch() {
+/// A project too large for a glance to reach `z/deep`, whose cached copy then gets `damage`.
+fn with_deep_damage(damage: &str) -> World {
     let world = World::new();
     world.shell("for n in $(seq 300); do mkdir d$n; seq 9 > d$n/a; seq 8 > d$n/b; done");
-    world.shell("mkdir -p z/deep; cd z/deep; seq 5 | tee lost garbled deleted edited");
+    world.shell(
+        "mkdir -p z/deep; cd z/deep; seq 5 | tee lost garbled deleted edited tool; chmod +x tool",
+    );
     world.commit(&[]);
     world.inside("true");
-    world.shell(&format!("cd {CACHED}/z/deep; rm lost; : > garbled"));
+    world.shell(&format!("cd {CACHED}/z/deep; {damage}"));
+    world
+}
 
+#[test]
+fn a_damaged_file_that_is_moved_or_has_lost_its_mode_is_withheld() {
+    let world = with_deep_damage("seq 2 > garbled; chmod -x tool");
+    let task = world.task(
+        "t",
+        "cd z/deep; mv garbled moved; echo x | tee -a moved tool new",
+    );
+    assert_eq!(changes(&task), ["added z/deep/new"]);
+    assert_eq!(
+        withheld(&task),
+        ["garbled", "moved", "tool"].map(|name| format!("z/deep/{name} damaged-cache"))
+    );
+}
+
+#[test]
+fn a_garbled_file_is_withheld_in_forks_too_until_it_is_written_anew() {
+    let world = with_deep_damage(": > garbled");
+    world.task("t", "echo x | tee -a z/deep/garbled app.py");
+    world.ftl(&["fork", "t", "-n", "1"]).success();
+    let go_on = |script| {
+        let arguments = ["run", "--json", "--continue=t-1", "--", "sh", "-ec", script];
+        world.ftl(&arguments).success().json()
+    };
+    let task = go_on("echo y >> z/deep/garbled");
+    assert_eq!(withheld(&task), ["z/deep/garbled damaged-cache"]);
+    let task = go_on("git checkout z/deep/garbled; echo x >> z/deep/garbled");
+    assert_eq!(
+        changes(&task),
+        ["modified app.py", "modified z/deep/garbled"]
+    );
+}
+
+#[test]
+fn a_damaged_state_is_named_and_loses_no_restriction() {
+    let world = World::new();
+    world.configure(json!({"policy": {"hold": ["db/"]}}));
+    world.shell("git init -q ../other; cd ../other; ftl run -- true");
+    world.shell(": > $(grep -l 'db/' ~/.ftl/projects/*/state.json)");
+    let clean = ["snapshots", "clean", "--all", "--all-projects", "-y"];
+    world
+        .ftl(&clean)
+        .success()
+        .says("state.json")
+        .says("Removed 1");
+
+    let run = || world.ftl(&["run", "--", "true"]);
+    run().success().says("state.json was damaged");
+    world.shell("rm ~/.ftl/projects/*/state.damaged.json .ftlconfig");
+    let refused = run().exits(2).says("policy.hold");
+    assert!(!refused.stderr.contains("damaged"));
+}
+
+#[test]
+fn rejecting_a_killed_task_on_a_full_disk_keeps_its_patch() {
+    let world = World::new();
+    let script = r#"mkdir ../disk; mount -t tmpfs -o size=24m none ../disk
+        cp -r . ../disk/project; cd ../disk/project; export FTL_HOME=$PWD/../home
+        mkfifo ../../said
+        ftl run --name t -- sh -c 'echo work > x; head -c 4m /dev/zero > ~/cache; echo started; sleep 600' > ../../said &
+        read line < ../../said; kill -9 $!; wait
+        flock ../home/tasks/*/lock true
+        rm -f ../home/reserve; cat /dev/zero >> ../filler || :
+        ftl reject t; ftl diff t"#;
+    let patch = with_mounts(&world, script).success().stdout;
+    assert!(patch.contains("+work"), "{patch}");
+}
+
+#[test]
+fn damage_that_only_a_full_look_would_find_puts_nothing_false_in_a_patch() {
+    let world = with_deep_damage("rm lost; : > garbled");
     let task = world.task("t", "cd z/deep; rm deleted; echo x | tee -a garbled edited");
     assert_eq!(
         changes(&task),

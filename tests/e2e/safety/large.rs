@@ -1,6 +1,6 @@
 //! Files that are too large to hold in memory.
 
-use crate::support::World;
+use crate::support::{World, changes, withheld};
 
 /// The most memory that `ftl`, or any program that it starts, takes.
 fn peak_megabytes(world: &World, arguments: &str) -> u64 {
@@ -44,4 +44,57 @@ fn a_review_holds_a_large_file_once() {
     let [small, large] =
         ["small", "large"].map(|name| peak_megabytes(&world, &format!("review {name}")));
     assert!(large < small + 48, "{large} MB, and {small} MB without it");
+}
+
+#[test]
+fn a_review_holds_each_side_of_a_large_edit_once() {
+    let world = World::with(&[(".gitattributes", "text eol=crlf\n")]);
+    world.task("small", "echo x > other");
+    world
+        .shell("yes $(seq 50) | head -c 16m > text; git add text; git commit -qm large; git gc -q");
+    world.task("large", "sed -i 5d text");
+    let [small, large] =
+        ["small", "large"].map(|name| peak_megabytes(&world, &format!("review {name}")));
+    assert!(large < small + 44, "{large} MB, and {small} MB without it");
+}
+
+#[test]
+fn a_large_file_is_converted_in_pieces_as_git_would() {
+    for setup in [
+        "git config core.autocrlf true",
+        "echo 'data text eol=crlf' > .gitattributes",
+        "git config filter.swap.smudge 'tr 1a a1'; git config filter.swap.clean 'tr 1a a1'
+        echo 'data filter=swap eol=crlf' > .gitattributes",
+    ] {
+        let world = World::new();
+        let small = peak_megabytes(&world, "run -- true");
+        // Git reads a file whole if it is as new as the index.
+        world.shell(&format!(
+            "{setup}; yes $(seq 900) | head -c 24m > data; git add -A; git commit -qm large
+            rm data; git checkout -q data; touch -d yesterday data; git status"
+        ));
+        for edit in ["true", r"printf 'more\r\n' >> data"] {
+            world.shell(edit);
+            let peak = peak_megabytes(&world, "run -- true");
+            assert!(
+                peak < small + 20,
+                "{setup}; {edit}: {peak} MB, and {small} MB without it"
+            );
+            assert_eq!(
+                world.inside("cksum < data; git rev-parse HEAD:data"),
+                world.shell("cksum < data; git hash-object data"),
+                "{setup}; {edit}"
+            );
+        }
+    }
+}
+
+#[test]
+fn edits_to_tracked_files_have_first_claim_on_the_budget() {
+    let world = World::new();
+    // These alone would use up the budget exactly, and their paths come first.
+    let script = "echo edit >> app.py; for n in $(seq 8); do truncate -s 64M $n.o; done";
+    let task = world.task("t", script);
+    assert_eq!(changes(&task), ["modified app.py"]);
+    assert_eq!(withheld(&task).last().unwrap(), "8.o patch-too-large");
 }

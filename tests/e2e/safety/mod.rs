@@ -10,3 +10,4 @@ mod limits;
 mod releases;
 mod restore;
 mod storage;
+mod times;
