@@ -20,6 +20,9 @@ use crate::trusted::gate::limits::MAX_FILE_BYTES;
 
 const FORMAT_VERSION: u32 = 1;
 const DESCRIPTION: &str = "sandbox.json";
+/// The files about one folder itself: its lock, layers, Docker volumes and running turn.
+const OWN_FILES: [&str; 5] = ["lock", DESCRIPTION, "manifest", "docker.json", "trace.json"];
+const WITHHELD: &str = "withheld-";
 /// What copies of withheld files leave free on the disk.
 const ROOM_TO_LEAVE: u64 = 16 << 20;
 /// The layer that holds the task's own env files.
@@ -160,6 +163,23 @@ impl TaskStore {
         fs::rename(draft, self.path(name))
     }
 
+    /// Gives a copy of this sandbox every record of what it holds and was given. A record is any
+    /// file at the top of the folder that is neither about the folder itself nor a withheld file.
+    pub fn copy_records_to(&self, copy: &Self) -> Result<(), SandboxError> {
+        let copy_all = || {
+            for entry in fs::read_dir(&self.root)? {
+                let entry = entry?;
+                let name = entry.file_name().to_string_lossy().into_owned();
+                let is_record = !OWN_FILES.contains(&name.as_str()) && !name.starts_with(WITHHELD);
+                if is_record && entry.file_type()?.is_file() {
+                    copy.write(&name, &fs::read(self.path(&name))?)?;
+                }
+            }
+            io::Result::Ok(())
+        };
+        copy_all().map_err(SandboxError::storage(&copy.root))
+    }
+
     fn write_seed(&self, files: &[(RepoPath, Vec<u8>)]) -> io::Result<PathBuf> {
         let layer = self.path(SEED);
         fs::create_dir(&layer)?;
@@ -232,7 +252,7 @@ impl TaskStore {
     /// short of room it makes no copy, and `kept` takes the workspace's own file.
     pub fn keep(&self, content: &[u8]) -> Result<String, SandboxError> {
         let digest = hex::encode(Sha256::digest(content));
-        let place = self.path(&format!("withheld-{digest}"));
+        let place = self.path(&format!("{WITHHELD}{digest}"));
         let disk = rustix::fs::statvfs(&self.root);
         let free = disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
         if free.saturating_sub(content.len() as u64) < ROOM_TO_LEAVE {
@@ -248,7 +268,7 @@ impl TaskStore {
             let content = fs::read(place).ok()?;
             (hex::encode(Sha256::digest(&content)) == digest).then_some(content)
         };
-        if let Some(content) = read(&self.path(&format!("withheld-{digest}"))) {
+        if let Some(content) = read(&self.path(&format!("{WITHHELD}{digest}"))) {
             return Some(content);
         }
         // No link is followed, and only what has that very digest is returned.

@@ -108,6 +108,7 @@ fn fill(project: &Project, original: &Original, store: &TaskStore, fork: &Task) 
         }
     }
     store.furnish(description, &env_files)?;
+    original.store.copy_records_to(store)?;
     let digests = fork
         .admissible
         .iter()

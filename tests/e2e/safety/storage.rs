@@ -192,3 +192,33 @@ fn only_the_latest_rescues_and_plans_stay() {
         latest
     );
 }
+
+#[test]
+fn reject_suggests_deleting_a_branch_only_if_it_holds_nothing_else() {
+    let world = World::new();
+    world.task("t", "touch x");
+    world.ftl(&["approve", "t"]).success();
+    world.ftl(&["reject", "t"]).exits(1).says("git branch -D");
+    world.shell("git switch -q ftl/t; touch y; git add y; git commit -qm mine; git switch -q main");
+    let refused = world.ftl(&["reject", "t"]).exits(1).says("git branch -m");
+    assert!(!refused.stderr.contains("-D"));
+}
+
+#[test]
+fn a_fork_has_every_record_of_what_its_sandbox_was_given() {
+    let world = World::new();
+    world.write(
+        ".env",
+        format!("API_TOKEN={}\n", crate::support::made_up("token")),
+    );
+    world.ftl(&["allow", "a.test"]).success();
+    world.task("t", "touch x");
+    world.ftl(&["fork", "t", "-n", "1"]).success();
+    let [original, fork] = ["t", "t-1"].map(|name| {
+        let id = world.show(name)["id"].as_str().unwrap().to_owned();
+        world.shell(&format!(
+            "cd ~/.ftl/tasks/{id}; ls *.json; cat granted.json secrets.json"
+        ))
+    });
+    assert_eq!(fork, original);
+}
