@@ -17,7 +17,7 @@ use crate::flow::storage::snapshots::known_projects;
 use crate::flow::{Failure, Result, trace};
 use crate::repo::Repo;
 use crate::sandbox::docker::sweep::{self, Needs, Swept};
-use crate::sandbox::layers::LayerCache;
+use crate::sandbox::layers::{Layer, LayerCache};
 use crate::sandbox::store::{Claim, TaskStore};
 use crate::sandbox::{DISCARDED, Keep, discard, remove_folder};
 
@@ -46,6 +46,9 @@ pub fn collect(removes_orphans: bool) -> Result<Collected> {
     for own in home.all_projects().into_iter().flatten() {
         give_up_layers(&own);
     }
+    if reserve::is_short(home.path()) {
+        remove_spare_copies_of_etc(&home);
+    }
     let mut collected = leftovers(&home, removes_orphans, true)?;
     for pruned in pruned {
         match pruned {
@@ -59,14 +62,27 @@ pub fn collect(removes_orphans: bool) -> Result<Collected> {
     Ok(collected)
 }
 
-/// For a full disk: removes the reserve, and every checkout that no task uses.
+/// For a full disk: removes the reserve, and every checkout and copy of `/etc` that is not in use.
 pub fn free_caches(home: &Home) {
     reserve::release_if_full(home);
+    remove_spare_copies_of_etc(home);
     for own in home.all_projects().into_iter().flatten() {
         if let Ok(Some(cache)) = open_if_idle(&own.layers()) {
             cache.forget_all();
             let _ = cache.prune_but(&home.tasks(), Vec::new());
         }
+    }
+}
+
+/// A running sandbox holds a lock on the notes of its copy.
+fn remove_spare_copies_of_etc(home: &Home) {
+    if let Ok(Some(cache)) = open_if_idle(&home.path().join("etc")) {
+        let is_in_use = |layer: &Layer| {
+            fs::File::open(layer.notes()).is_ok_and(|notes| notes.try_lock().is_err())
+        };
+        let used = cache.newest("").filter(is_in_use);
+        cache.forget_all();
+        let _ = cache.prune(&used.map(|layer| layer.files()).collect());
     }
 }
 
