@@ -2,13 +2,13 @@
 
 import json
 import os
-import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import engine
 from tracer import Trace
 
 # The agent edits, adds, deletes and changes a mode, and puts a folder where a file was.
@@ -16,6 +16,7 @@ AGENT = "echo theirs >> app.py; mkdir new; echo x > new/file; rm old swap; mkdir
 CHANGED = ["app.py", "new/file", "old", "swap", "swap/in", "tool"]
 FINISHED = "finished: 42"
 RUN = ["run", "--name", "t", "--", "sh", "-ec", f"{AGENT}; echo finished: $((6 * 7))"]
+FOLLOW_UP = ["run", "--continue", "t", "--", "sh", "-ec", "echo z > more; echo finished: $((6 * 7))"]
 # The user has staged, unstaged, untracked and ignored work.
 PROJECT = """
 git init --quiet --initial-branch=main
@@ -28,12 +29,22 @@ echo b >> staged; git add staged; echo b >> edited; echo c > untracked; echo d >
 State = tuple[dict[str, tuple[int, bytes]], str]
 
 
+def remove_folder(folder: Path) -> None:
+    if subprocess.run(["rm", "-rf", folder], check=False, stderr=subprocess.DEVNULL).returncode != 0:
+        # An overlay's work folder has no permissions.
+        subprocess.run(["chmod", "-R", "u+rwX", folder], check=True)
+        subprocess.run(["rm", "-rf", folder], check=True)
+
+
 class World:
     """A repository and a home, which can be put back as they were."""
 
     def __init__(self, folder: Path, ftl: Path, docker: bool) -> None:
         self.folder, self.program, self.docker = folder, str(ftl), docker
         self.project = folder / "project"
+        self.ftl_home = folder / "home/.ftl"
+        # The volumes that each scenario's prepared copy needs.
+        self.prepared: dict[str, set[str]] = {}
         self.environment = {
             "PATH": f"{ftl.parent}:/usr/local/bin:/usr/bin:/bin",
             "HOME": str(folder / "home"),
@@ -42,7 +53,7 @@ class World:
             "FTL_SANDBOX": "docker" if docker else "bubblewrap",
             "AWS_EC2_METADATA_DISABLED": "true",
             **{f"GIT_{who}_{what}": "dev" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")},
-            **{name: value for name, value in os.environ.items() if docker and name.startswith("DOCKER_")},
+            "DOCKER_HOST": engine.HOST if docker else f"unix://{folder}/no-engine.sock",
         }
 
     def call(self, *arguments: str) -> str:
@@ -58,9 +69,8 @@ class World:
     def tasks(self) -> dict[str, Any]:
         return {task["task"]: task for task in json.loads(self.ftl("list", "--json"))}
 
-    def in_engine(self, kind: str, *options: str) -> list[str]:
-        label = f"label=ftl.home={self.folder}/home/.ftl"
-        return self.call("docker", kind, "ls", "--quiet", "--filter", label, *options).split() if self.docker else []
+    def in_engine(self, kind: engine.Kind, only_running: bool = False) -> set[str]:
+        return engine.owned(kind, self.ftl_home, only_running) if self.docker else set()
 
     def state(self) -> State:
         """The user's files, with the index and what HEAD holds."""
@@ -69,31 +79,34 @@ class World:
             folders[:] = [name for name in folders if name != ".git"]
             for path in (Path(folder, name) for name in names):
                 files[str(path.relative_to(self.project))] = (path.stat().st_mode, path.read_bytes())
-        return files, self.call("sh", "-ec", "git ls-files --stage; git log --format=%T")
+        return files, self.call("git", "ls-files", "--stage") + self.call("git", "log", "--format=%T")
 
-    def remove(self) -> None:
-        if self.project.exists():
-            for kind, options in (("container", ["--all"]), ("volume", [])):
-                if names := self.in_engine(kind, *options):
-                    self.call("docker", kind, "rm", "--force", *names)
-            # An overlay's work folder has no permissions.
-            self.call("chmod", "-R", "u+rwX", str(self.folder))
-            shutil.rmtree(self.folder)
+    def remove(self, kept_volumes: Collection[str] = ()) -> None:
+        engine.remove("containers", self.in_engine("containers"))
+        engine.remove("volumes", self.in_engine("volumes").difference(kept_volumes))
+        remove_folder(self.folder)
 
     def reset(self, scenario: "Scenario") -> None:
-        self.remove()
-        copy = self.folder.with_name(f"{self.folder.name}-{scenario.name}")
-        if copy.exists():
+        """Puts back a copy of the prepared world, unless a volume that it needs has gone."""
+        copy = self.folder.with_name(f"{self.folder.name}-prepared-{scenario.name}")
+        volumes = self.prepared.get(scenario.name)
+        if volumes is not None and volumes <= self.in_engine("volumes"):
+            self.remove(volumes)
             subprocess.run(["cp", "-a", copy, self.folder], check=True)
             return
+        self.remove()
+        remove_folder(copy)
         self.project.mkdir(parents=True)
-        (self.folder / "home").mkdir()
+        self.ftl_home.mkdir(mode=0o700, parents=True)
+        # FTL's copy of /etc is larger than all the rest, so the worlds share one.
+        shared = self.folder.with_name("etc")
+        shared.mkdir(exist_ok=True)
+        (self.ftl_home / "etc").symlink_to(shared)
         self.call("sh", "-ec", PROJECT)
         scenario.prepare(self)
-        # A copy would lack its volumes.
-        if not self.docker:
-            self.call("chmod", "-R", "u+rwX", str(self.folder / "home"))
-            self.call("cp", "-a", str(self.folder), str(copy))
+        self.call("chmod", "-R", "u+rwX", str(self.ftl_home))
+        self.call("cp", "-a", str(self.folder), str(copy))
+        self.prepared[scenario.name] = self.in_engine("volumes")
 
     def check_repository(self) -> None:
         locks = [*(self.project / ".git").rglob("*.lock")]
@@ -106,7 +119,7 @@ class World:
         left = [path for pattern in patterns for path in self.folder.glob(pattern)]
         left += self.project.glob(".git/objects/ftl-*/info/alternates")
         assert not left, f"left behind: {left}"
-        assert not self.in_engine("container", "--all"), "a container is left"
+        assert not self.in_engine("containers"), "a container is left"
 
 
 @dataclass(frozen=True)
@@ -143,6 +156,25 @@ def check_run(it: Aftermath) -> None:
     else:
         again = json.loads(world.ftl("run", "--json", "--", "sh", "-ec", f"cat edited untracked; {AGENT}"))
         assert paths(again) == CHANGED, again
+
+
+def check_follow_up(it: Aftermath) -> None:
+    world = it.world
+    task = world.tasks()["t"]
+    assert world.state() == it.before, "the user's files changed"
+    assert task["state"] == "pending", task
+    assert set(CHANGED) <= set(paths(task)) <= {*CHANGED, "more"}, f"the first turn's work is lost: {task}"
+    if FINISHED in it.trace.output or it.trace.code == 0:
+        assert "more" in paths(task), f"the follow-up's work is lost: {task}"
+
+
+def check_reject(it: Aftermath) -> None:
+    world = it.world
+    task = world.tasks()["t"]
+    assert task["state"] == "rejected" or task["state"] == "pending" and it.trace.code != 0, task
+    assert world.state() == it.before, "the user's files changed"
+    world.ftl(*it.arguments)
+    assert "+theirs" in world.ftl("diff", "t"), "the patch is lost"
 
 
 def check_approve(it: Aftermath) -> None:
@@ -194,6 +226,8 @@ APPROVE, APPLY, COMMIT, UNDO = ["approve", "t"], ["apply", "t"], ["apply", "t", 
 KEEPS_A_BINARY = ["--", "sh", "-c", r"printf '\0' > blob; echo x > text"]
 SCENARIOS = [
     Scenario("run", after(), RUN, check_run),
+    Scenario("follow-up", after(RUN), FOLLOW_UP, check_follow_up),
+    Scenario("reject", after(RUN), ["reject", "t"], check_reject),
     Scenario("approve", after(RUN), APPROVE, check_approve),
     Scenario("apply", after(RUN, APPROVE), APPLY, check_change("approved", "applied", UNDO)),
     Scenario("commit", after(RUN, APPROVE), COMMIT, check_change("approved", "applied", UNDO)),
@@ -218,6 +252,8 @@ PUBLISH = "link* */.git/objects/??/*"
 LOCK, HALFWAY = "open* */refs/ftl/tasks/t.lock", "rename* project/app.py"
 LANDMARKS: dict[str, list[tuple[str, ...]]] = {
     "run": [("rename* */layers/base-*",), ("rename* */sandbox.json",), (SAVE,), (SAVE, PUBLISH)],
+    "follow-up": [(SAVE,), (SAVE, SAVE)],
+    "reject": [(SAVE,), ("rename* *.discarded",)],
     "approve": [(PUBLISH,), ("rename* */refs/heads/ftl/t",), (SAVE,)],
     "apply": [(JOURNAL,), (HALFWAY,), (LOCK,)],
     "commit": [("rename* */.git/index",), ("rename* */refs/heads/main",), (HALFWAY,), (SAVE, JOURNAL)],

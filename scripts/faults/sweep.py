@@ -10,7 +10,6 @@ import os
 import random
 import resource
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,11 +18,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tracer
-from scenarios import LANDMARKS, SCENARIOS, Aftermath, State, World
+from scenarios import LANDMARKS, SCENARIOS, Aftermath, State, World, remove_folder
 from tracer import Fault, Trace
 
 BY_NAME = {scenario.name: scenario for scenario in SCENARIOS}
 CATCHABLE = [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGALRM]
+WORLDS: dict[Path, World] = {}
+BETWEEN_REPORTS = 500
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,23 @@ class Place:
     ftl: Path
     docker: bool
 
-    def world(self) -> World:
-        return World(self.scratch / str(os.getpid()), self.ftl, self.docker)
+    def world(self, name: str) -> World:
+        """Each scenario has a world of its own in each process, so that its volumes can stay."""
+        folder = self.scratch / f"{os.getpid()}-{name}"
+        if folder not in WORLDS:
+            WORLDS[folder] = World(folder, self.ftl, self.docker)
+        return WORLDS[folder]
+
+    def warm_up(self) -> None:
+        """Makes what the worlds share, so that a command has the same steps each time."""
+        world = self.world("warm-up")
+        world.reset(BY_NAME["approve"])
+        world.remove()
+
+    def remove(self) -> None:
+        for folder in self.scratch.glob("*-*"):
+            World(folder, self.ftl, self.docker).remove()
+        remove_folder(self.scratch)
 
 
 @dataclass(frozen=True)
@@ -52,19 +68,18 @@ def perform(world: World, name: str, fault: Fault | None) -> Trace:
 
 
 def rehearse(place: Place, name: str) -> Rehearsal:
-    world = place.world()
-    try:
-        world.reset(BY_NAME[name])
-        before, trace = world.state(), perform(world, name, None)
-        assert trace.code == 0 and trace.steps, trace
-        return Rehearsal(name, trace, before, world.state())
-    finally:
-        world.remove()
+    world = place.world(name)
+    world.reset(BY_NAME[name])
+    before, trace = world.state(), perform(world, name, None)
+    assert trace.code == 0 and trace.steps, trace
+    return Rehearsal(name, trace, before, world.state())
 
 
 def attempt(place: Place, case: tuple[Rehearsal, Fault]) -> tuple[bool, str | None]:
     """Whether the fault struck before the command had ended, and what is wrong afterwards."""
-    (rehearsal, fault), world, trace = case, place.world(), Trace()
+    rehearsal, fault = case
+    world = place.world(rehearsal.name)
+    trace = Trace()
     scenario = BY_NAME[rehearsal.name]
     try:
         world.reset(scenario)
@@ -72,17 +87,16 @@ def attempt(place: Place, case: tuple[Rehearsal, Fault]) -> tuple[bool, str | No
         assert trace.has_struck or not fault.landmark, "no step is like that landmark"
         assert "panicked" not in trace.output, "it panicked"
         deadline = time.monotonic() + tracer.PATIENCE_SECONDS
-        while world.in_engine("container"):
+        while world.in_engine("containers", only_running=True):
             assert time.monotonic() < deadline, "a container is still running"
+            time.sleep(0.1)
         world.check_repository()
         scenario.check(Aftermath(world, trace, scenario.arguments, rehearsal.before, rehearsal.after))
         world.check_nothing_is_left()
         return trace.code != 0, None
-    except AssertionError as error:
+    except (AssertionError, LookupError, OSError, ValueError) as error:
         steps = trace.steps[: (fault.step or len(trace.steps)) + 1][-3:]
-        return True, f"{scenario.name}, {fault}, at {steps}: {error}\n{trace.output}"
-    finally:
-        world.remove()
+        return True, f"{scenario.name}, {fault}, at {steps}: {error!r}\n{trace.output}"
 
 
 def at_steps(rehearsal: Rehearsal, only_landmarks: bool) -> list[Fault]:
@@ -127,8 +141,9 @@ def main() -> int:
     # SIGQUIT would leave a core file among the user's.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     scratch = Path(tempfile.mkdtemp(prefix="ftl-faults-")).resolve()
-    atexit.register(subprocess.run, ["rm", "-rf", str(scratch)], check=False)
     place, chance = Place(scratch, options.ftl.resolve(), options.docker), random.Random(options.seed)
+    atexit.register(place.remove)
+    place.warm_up()
     with ProcessPoolExecutor(options.jobs) as pool:
         rehearsals = [*pool.map(functools.partial(rehearse, place), options.only or BY_NAME)]
         cases = [(rehearsal, fault) for rehearsal in rehearsals for fault in at_steps(rehearsal, options.landmarks)]
@@ -140,13 +155,18 @@ def main() -> int:
             cases.append((rehearsal, at_random(rehearsal, chance)))
         started = time.monotonic()
         stopped = failures = 0
-        for has_stopped, problem in pool.map(functools.partial(attempt, place), cases):
+        results = pool.map(functools.partial(attempt, place), cases)
+        for number, (has_stopped, problem) in enumerate(results, 1):
             stopped += has_stopped
             if problem:
                 failures += 1
                 print(f"FAILED {problem}", flush=True)
+            if number % BETWEEN_REPORTS == 0:
+                print(f"{number} of {len(cases)} done, {failures} failed", flush=True)
     print("Steps:", ", ".join(f"{rehearsal.name} {len(rehearsal.trace.steps)}" for rehearsal in rehearsals))
     print(f"{(time.monotonic() - started) / max(len(cases), 1):.2f} s for each fault, with {options.jobs} jobs")
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(f"{(used.ru_utime + used.ru_stime) / max(len(cases), 1):.2f} s of CPU for each, besides a Docker engine's")
     print(f"{len(cases)} faults, {stopped} of which stopped the command; {failures} failed")
     return int(failures > 0 or stopped == 0)
 

@@ -27,6 +27,7 @@ DRAFT = re.compile(r"/(ftl-incoming-|\.ftl-apply-|layers/draft)")
 
 ALLOW, NOTIFY, CONTINUE, MASKED_EQUAL = 0x7FFF0000, 0x7FC00000, 1, 7
 PR_SET_CHILD_SUBREAPER = 36
+OWN_PROCESSES = os.readlink("/proc/self/ns/pid")
 
 # For each call, which arguments hold the folder's descriptor and the path that it makes.
 GROWING: dict[str, tuple[int | None, int | None]] = {
@@ -150,7 +151,7 @@ def confine(to_parent: socket.socket) -> Callable[[], None]:
 def place_of(name: str, request: Request) -> str:
     """The file that a call is about. Empty inside a sandbox, whose doings are the agent's."""
     process = f"/proc/{request.thread}"
-    if os.readlink(f"{process}/ns/pid") != os.readlink("/proc/self/ns/pid"):
+    if os.readlink(f"{process}/ns/pid") != OWN_PROCESSES:
         return ""
     folder, path = {**GROWING, **SHRINKING, **FLUSHING}.get(name, (None, 0))
     descriptor = -1 if folder is None else ctypes.c_int(request.arguments[folder]).value
@@ -202,21 +203,31 @@ def run(
                 os._exit(127)
         theirs.close()
         [listener] = socket.recv_fds(ours, 1, 1)[1]
+        ending = os.pidfd_open(command)
         try:
-            supervise(command, listener, f"{below}/", fault, trace, before_call)
+            supervise(command, ending, listener, f"{below}/", fault, trace, before_call)
         finally:
             os.close(listener)
+            os.close(ending)
         output.seek(0)
         trace.output = output.read().decode(errors="replace")
     return trace
 
 
 def supervise(
-    command: int, listener: int, below: str, fault: Fault | None, trace: Trace, before_call: Callable[[str], None]
+    command: int,
+    ending: int,
+    listener: int,
+    below: str,
+    fault: Fault | None,
+    trace: Trace,
+    before_call: Callable[[str], None],
 ) -> None:
+    """`ending` is a descriptor that becomes readable when `command` ends."""
     started, has_ended, last_draft = time.monotonic(), False, ""
     poller = select.poll()
     poller.register(listener, select.POLLIN)
+    poller.register(ending, select.POLLIN)
 
     def strike(kind: str) -> None:
         trace.has_struck = True
@@ -231,13 +242,21 @@ def supervise(
             for process in left:
                 os.kill(int(process), signal.SIGKILL)
             raise AssertionError(f"still running: {names}")
-        if fault and not trace.has_struck and fault.seconds is not None and elapsed >= fault.seconds:
-            strike(fault.kind)
-        if not has_ended and (ended := os.waitpid(command, os.WNOHANG))[0]:
-            has_ended, trace.code, trace.seconds = True, os.waitstatus_to_exitcode(ended[1]), elapsed
-        request = Request()
-        if not any(event & select.POLLIN for _, event in poller.poll(1)):
+        wait = 0.005 if has_ended else 1
+        if fault and not trace.has_struck and fault.seconds is not None:
+            wait = min(wait, max(fault.seconds - elapsed, 0))
+            if wait == 0:
+                strike(fault.kind)
+        events = dict(poller.poll(wait * 1000))
+        if ending in events:
+            poller.unregister(ending)
+            has_ended, trace.seconds = True, time.monotonic() - started
+            trace.code = os.waitstatus_to_exitcode(os.waitpid(command, 0)[1])
+        if events.get(listener, 0) & select.POLLHUP:
+            poller.unregister(listener)
+        if not events.get(listener, 0) & select.POLLIN:
             continue
+        request = Request()
         if SECCOMP.seccomp_notify_receive(listener, ctypes.byref(request)) != 0:
             continue
         name, place = CALLS[request.number], ""

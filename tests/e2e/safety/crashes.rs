@@ -22,7 +22,7 @@ fn sweep(commands: &[&str]) {
 
 #[test]
 fn a_run_survives_a_kill_or_a_full_disk() {
-    sweep(&["run"]);
+    sweep(&["run", "follow-up"]);
 }
 
 #[test]
@@ -36,8 +36,8 @@ fn an_undo_or_a_restore_is_whole_or_taken_back() {
 }
 
 #[test]
-fn approving_and_cleaning_survive_too() {
-    sweep(&["approve", "clean"]);
+fn approving_rejecting_and_cleaning_survive_too() {
+    sweep(&["approve", "reject", "clean"]);
 }
 
 /// Leaves `ftl apply t --commit` as a kill just after it has moved HEAD would.
