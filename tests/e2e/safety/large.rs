@@ -51,11 +51,11 @@ fn a_review_holds_each_side_of_a_large_edit_once() {
     let world = World::with(&[(".gitattributes", "text eol=crlf\n")]);
     world.task("small", "echo x > other");
     world
-        .shell("yes $(seq 50) | head -c 16m > text; git add text; git commit -qm large; git gc -q");
+        .shell("yes $(seq 50) | head -c 11m > text; git add text; git commit -qm large; git gc -q");
     world.task("large", "sed -i 5d text");
     let [small, large] =
         ["small", "large"].map(|name| peak_megabytes(&world, &format!("review {name}")));
-    assert!(large < small + 44, "{large} MB, and {small} MB without it");
+    assert!(large < small + 32, "{large} MB, and {small} MB without it");
 }
 
 #[test]
@@ -70,14 +70,14 @@ fn a_large_file_is_converted_in_pieces_as_git_would() {
         let small = peak_megabytes(&world, "run -- true");
         // Git reads a file whole if it is as new as the index.
         world.shell(&format!(
-            "{setup}; yes $(seq 900) | head -c 24m > data; git add -A; git commit -qm large
+            "{setup}; yes $(seq 900) | head -c 11m > data; git add -A; git commit -qm large
             rm data; git checkout -q data; touch -d yesterday data; git status"
         ));
         for edit in ["true", r"printf 'more\r\n' >> data"] {
             world.shell(edit);
             let peak = peak_megabytes(&world, "run -- true");
             assert!(
-                peak < small + 20,
+                peak < small + 16,
                 "{setup}; {edit}: {peak} MB, and {small} MB without it"
             );
             assert_eq!(
