@@ -263,10 +263,12 @@ impl Assignment<'_> {
             let path = location.split_once('/').unwrap_or_default().1;
             return is_webhook(&name) && values::is_generated(path);
         }
+        // Such as `live-` and a UUID. Under a vaguer name, that is an id.
+        let is_prefixed_uuid = name.is_surely_secret() && !file.is_test && values::has_uuid(&value);
         let is_code = self.form == Form::Bare && file.is_source;
         if is_code && value.contains(['(', '[', '{', '<', '$']) || is_webhook(&name) {
             false
-        } else if values::is_generated(&value) {
+        } else if values::is_generated(&value) || is_prefixed_uuid {
             self.is_generated_secret(&name, &value)
         } else {
             !is_code && !file.is_test && value == self.value && self.is_chosen_secret(&name)

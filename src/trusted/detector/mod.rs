@@ -6,6 +6,7 @@
 //! (`assignments`, `names`, `values`). `KnownSecrets` puts the two together.
 
 pub mod assignments;
+pub mod blanks;
 mod encoded;
 mod formats;
 pub mod names;

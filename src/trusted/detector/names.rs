@@ -48,15 +48,21 @@ const IDENTIFIER_WORDS: &str = "ID IDS UUID GUID SID SHA SHA1 SHA256 COMMIT REV 
     ORGANIZATION SUBSCRIPTION ZONE DISTRIBUTION CHANNEL ROOM AUDIENCE AUD ISSUER AUTHORITY \
     ADDRESS CONTRACT REF PRODUCT PRICE PLAN ALPHABET CHARS CHARACTERS CHARSET REGEX REGEXP \
     PATTERN FORMAT";
+const DIGEST_WORDS: &str = "MD5 SHA SHA1 SHA224 SHA256 SHA384 SHA512 MD5SUM SHASUM SHA256SUM \
+    SHA512SUM INTEGRITY";
+/// Before `HASH`, these say that it is of something public. An `API_HASH` is a secret.
+const HASHED_WORDS: &str = "FILE CONTENT ASSET ASSETS SCRIPT STYLE BUNDLE BUILD GIT IMAGE PACKAGE";
+/// A name that ends in one of these picks one of several ways to do a thing.
+const CHOICE_WORDS: &str = "TYPE MODE METHOD PROVIDER BACKEND DRIVER SOURCE STRATEGY POLICY";
 /// A name that ends in one of these is of a place, or of what something is called.
 const LABEL_WORDS: &str = "NAME NAMES ALIAS HOST HOSTS HOSTNAME DOMAIN SERVER ADDR ENDPOINT REGION \
     USER USERNAME EMAIL DATABASE TABLE QUEUE TOPIC BUCKET CLUSTER NAMESPACE PROJECT MODEL CLASS \
     PATH PATHS DIR DIRECTORY FOLDER FILE FILENAME PREFIX SUFFIX ALGORITHM CIPHER CIPHERS";
 /// After a word for a secret, these too make the value a fact about it. The list needs only those
 /// whose values can look like passwords.
-const ATTRIBUTE_WORDS: &str = "URL URI HASH TYPE MODE METHOD PROVIDER BACKEND DRIVER STORE STORAGE \
-    SOURCE STRATEGY POLICY RULES HEADER PARAM FIELD COLUMN ATTRIBUTE LABEL TITLE TEXT MESSAGE \
-    SUBJECT TEMPLATE HINT PLACEHOLDER ERROR ENV VAR VAULT MANAGER COOKIE COMMAND ENCODING";
+const ATTRIBUTE_WORDS: &str = "URL URI HASH STORE STORAGE RULES HEADER PARAM FIELD COLUMN \
+    ATTRIBUTE LABEL TITLE TEXT MESSAGE SUBJECT TEMPLATE HINT PLACEHOLDER ERROR ENV VAR VAULT \
+    MANAGER COOKIE COMMAND ENCODING";
 const QUANTITY_WORDS: &str = "MAX MIN NUM PORT TTL TIMEOUT LENGTH SIZE ROUNDS ITERATIONS LIMIT \
     EXPIRY EXPIRES EXPIRATION LIFETIME MS SECONDS MINUTES HOURS DAYS PER TOKENS SEED";
 
@@ -156,6 +162,14 @@ impl Name {
             .is_some_and(|word| is_listed(LABEL_WORDS, word))
     }
 
+    pub fn names_a_choice(&self) -> bool {
+        self.ends_with(CHOICE_WORDS)
+    }
+
+    pub fn names_a_digest(&self) -> bool {
+        self.ends_with(DIGEST_WORDS) || self.ends_with("HASH") && self.has(HASHED_WORDS)
+    }
+
     /// Whether it is of a key that is made to be handed out.
     pub fn names_a_public_key(&self) -> bool {
         self.subject().len().checked_sub(1).is_some_and(|last| {
@@ -181,6 +195,7 @@ impl Name {
         let is_attribute = at + 1 < words.len()
             && (self.names_an_identifier()
                 || self.names_a_label()
+                || self.names_a_choice()
                 || self.ends_with(ATTRIBUTE_WORDS));
         let (kind, word) = self.kind_and_word(at);
         let is_harmless_kind = HARMLESS_KINDS

@@ -86,8 +86,12 @@ fn reference_at(text: &str, is_in_word: bool) -> Option<(usize, &str)> {
             },
         )),
         None => {
-            let is_code =
-                |c: char| c.is_ascii_alphanumeric() || " _.-/:?+|'\"()[]=,$<{}".contains(c);
+            // Ruby and Elixir start a template's variables with `@`.
+            let is_code = |c: char| {
+                c.is_ascii_alphanumeric()
+                    || " _.-/:?+|'\"()[]=,$<{}".contains(c)
+                    || c == '@' && matches!(*open, "<%" | "#{")
+            };
             let is_reference = inner.len() > 1 || !name.is_empty();
             (is_reference && inner.chars().all(is_code) && !has_token(inner))
                 .then_some((length, ""))

@@ -54,6 +54,9 @@ const TECHNICAL_WORDS: &str = "sha ssha md aes gcm cbc rsa hs rs es ps ec ed p k
     tlsv ssl http h ipv v s arm amd win log j n fp int";
 const UNITS: &str = "ns us ms s sec secs second seconds m min mins minute minutes h hr hour hours \
     d day days w week weeks month months y year years b k kb kib mb mi mib g gb gi gib x px r per";
+/// A generated value is most unlikely to start with one of these.
+const SYSTEM_FOLDERS: &str = "/tmp/ /var/ /run/ /home/ /Users/ /private/ /usr/ /opt/ /etc/ /mnt/ \
+    /nix/ /dev/ ~/";
 const FILE_ENDINGS: &str = "json pem key crt cer der p12 p8 pfx jks keystore asc gpg txt pub yml \
     yaml toml conf html sh";
 
@@ -271,6 +274,17 @@ pub fn is_path(value: &str) -> bool {
     (starts_so || has_drive) && !is_generated(value) && !is_strong(value)
         || has_folders
         || is_listed(FILE_ENDINGS, ending)
+        || is_system_path(value)
+}
+
+/// Whether it is a path on this machine, however random its parts are.
+pub fn is_system_path(value: &str) -> bool {
+    let mut folders = SYSTEM_FOLDERS.split(' ');
+    let rest = folders.find_map(|folder| value.strip_prefix(folder));
+    rest.is_some_and(|rest| {
+        rest.bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"/-_.".contains(&b))
+    })
 }
 
 fn runs(text: &str) -> impl Iterator<Item = &str> {
@@ -289,7 +303,7 @@ pub fn is_uuid(value: &str) -> bool {
         && b"0123456789abcdefABCDEF".iter().filter(|digit| value.as_bytes().contains(digit)).count() > 6
 }
 
-fn has_uuid(text: &str) -> bool {
+pub fn has_uuid(text: &str) -> bool {
     let mut parts = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
     parts.any(|part| {
         part.get(part.len().saturating_sub(36)..)

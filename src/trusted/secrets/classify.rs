@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::providers;
+use crate::trusted::detector::blanks::is_blank;
 use crate::trusted::detector::names::{Meaning, Name, is_listed};
 use crate::trusted::detector::references::without_references;
 use crate::trusted::detector::{self, assignments, values};
@@ -16,6 +17,8 @@ const METHODS: &str = "PASSWORD KERBEROS NEGOTIATE ANONYMOUS EXTERNAL INTERNAL D
 const LOG_LEVELS: &str = "trace debug info warn error";
 /// Under a name that ends in one of these, `a:b` is a user and a password.
 const LOGIN_WORDS: &str = "ADMIN LOGIN ACCOUNT USERS AUTH CREDENTIAL CREDENTIALS CREDS";
+/// The ids of a payment service's objects, and the digests of subresources, start so.
+const ID_STARTS: &str = "acct_ price_ cus_ sha256- sha384- sha512-";
 
 pub(super) enum Class {
     Plain,
@@ -45,6 +48,9 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
         return (Class::Secret, "has a provider's token prefix");
     }
     let name = Name::new(name);
+    if is_blank(&name, value) {
+        return (Class::Plain, "a blank to fill in");
+    }
     if let Some(verdict) = classify_url(&name, value) {
         return verdict;
     }
@@ -57,7 +63,7 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
     if values::is_public(&name, &literal) {
         return (Class::Plain, "a public key or id");
     }
-    if has_secret_field(value) || is_login(&name, &literal) {
+    if has_secret_field(value) || is_login(&name, &literal) || is_hashed_login(value) {
         return (Class::Secret, "holds a login");
     }
     match name.meaning() {
@@ -103,19 +109,19 @@ fn may_be_secret(name: &Name, value: &str) -> bool {
 
 /// For a name that does not sound secret.
 fn by_looks(name: &Name, value: &str) -> Verdict {
-    // Such as `PRICE_ID_MONTHLY` and `GIT_COMMIT_HASH`.
-    let is_of_identifier = name.meaning() == Meaning::Other && name.has("ID PRICE COMMIT");
-    let is_public = (name.names_an_identifier() || is_of_identifier) && !name.has("SESSION")
-        || name.names_a_public_key();
     let has_parts = value.contains(['.', '/', '-', '_']) && !value.contains(['+', '=']);
     let is_card_number = (15..=16).contains(&value.len())
         && value.starts_with(['3', '4', '5', '6'])
         && value.bytes().all(|byte| byte.is_ascii_digit())
         && !name.names_a_quantity();
-    let is_odd_word =
-        is_mixed_word(value) && !name.names_a_label() && name.meaning() == Meaning::Other;
-    if is_public || name.names_a_label() && has_parts {
+    let is_odd_word = is_mixed_word(value)
+        && !name.names_a_label()
+        && !name.names_a_choice()
+        && name.meaning() == Meaning::Other;
+    if is_identifier(name, value) || name.names_a_label() && has_parts {
         (Class::Plain, "an id or a label")
+    } else if values::is_system_path(value) {
+        (Class::Plain, "a path")
     } else if values::is_generated(value) {
         (Class::Secret, "looks generated")
     } else if is_card_number || is_odd_word || is_strong_password(value) {
@@ -123,6 +129,24 @@ fn by_looks(name: &Name, value: &str) -> Verdict {
     } else {
         (Class::Plain, "an ordinary setting")
     }
+}
+
+/// Whether it is public even if a program generated it.
+fn is_identifier(name: &Name, value: &str) -> bool {
+    // A password can be guessed from its digest, and `HMAC_SHA256` may be the key.
+    if name.names_a_digest() && name.has("PASSWORD PASSWD PASS PWD SECRET HMAC AUTH") {
+        return false;
+    }
+    let mut starts = ID_STARTS.split(' ');
+    let id = starts.find_map(|start| value.strip_prefix(start));
+    // Such as `PRICE_ID_MONTHLY` and `GIT_COMMIT_HASH`.
+    let is_of_identifier = name.has("ID PRICE COMMIT")
+        || name.names_a_digest()
+        || name.has("SITE DOMAIN") && name.ends_with("VERIFICATION")
+        || id.is_some_and(|id| id.chars().all(|c| c.is_alphanumeric() || "+/=".contains(c)));
+    (name.names_an_identifier() || is_of_identifier && name.meaning() == Meaning::Other)
+        && !name.has("SESSION")
+        || name.names_a_public_key()
 }
 
 fn is_number(value: &str) -> bool {
@@ -164,6 +188,7 @@ fn has_secret_field(value: &str) -> bool {
             || is_listed(LOG_LEVELS, literal.split(',').next().unwrap_or_default())
             || is_number(&literal) && name.names_a_quantity()
             || values::is_path(&literal)
+            || is_blank(&name, field.value)
             || detector::is_published(literal.as_bytes());
         matches!(field.meaning, Meaning::Password | Meaning::Secret)
             && !is_plain
@@ -198,6 +223,13 @@ fn is_login(name: &Name, value: &str) -> bool {
         && !password.is_empty()
         && !password.contains([' ', '/'])
         && (has_host || is_named || is_strong_password(rest) || is_hex(user) && is_hex(password))
+}
+
+/// A line of an `htpasswd` file. Compose doubles each `$` in it.
+fn is_hashed_login(value: &str) -> bool {
+    value.split_once(':').is_some_and(|(_, hash)| {
+        hash.starts_with('$') && values::is_protected(&hash.replace("$$", "$"))
+    })
 }
 
 /// Splits by hand: a URL parser would end the password at an unescaped `/` or `#`, and pass the
@@ -246,7 +278,11 @@ fn classify_url(name: &Name, value: &str) -> Option<Verdict> {
 
     let (user, password) = split_login(login);
     let start = scheme.len() + "://".len();
-    let has_password = !without_references(password).is_empty();
+    // Such as `USER:PASSWORD@HOST:PORT`.
+    let is_outline = password == "PASSWORD" && server.starts_with("HOST");
+    let has_password = !without_references(password).is_empty()
+        && !is_blank(&Name::new("PASSWORD"), password)
+        && !is_outline;
     let user_is_token = match without_references(user) {
         // Web services take a token as the user; databases have long generated user names.
         name if has_password => scheme.contains("http") && values::has_token(&name),
@@ -259,6 +295,7 @@ fn classify_url(name: &Name, value: &str) -> Option<Verdict> {
     let sounds_secret =
         name.is_surely_secret() && scheme.contains("http") && !name.ends_with("PASS")
             || name.has("WEBHOOK HOOK") && host.contains("hook");
+    let ends_in_blank = is_blank(name, tail.rsplit('/').next().unwrap_or_default());
     Some(match (user_is_token, has_password) {
         (true, true) => return whole,
         (true, false) => (
@@ -269,7 +306,9 @@ fn classify_url(name: &Name, value: &str) -> Option<Verdict> {
             let password = start + user.len() + 1..start + login.len();
             (Class::Password(password), "a URL with a password")
         }
-        _ if sounds_secret && tail.len() > 1 => (Class::Doubtful, "the name sounds secret"),
+        _ if sounds_secret && tail.len() > 1 && !ends_in_blank => {
+            (Class::Doubtful, "the name sounds secret")
+        }
         _ => (Class::Plain, "a URL with no credentials"),
     })
 }
