@@ -234,7 +234,7 @@ impl<'r> Filters<'r> {
             let commit = slot.id.to_string();
             return Ok(Entry::Gitlink { commit });
         }
-        if slot.is_file() && self.users_paths.is_none() && self.repo.is_large(slot.id)? {
+        if slot.is_file() && !self.unmasks && self.repo.is_large(slot.id)? {
             return self.load_large(path, slot);
         }
         self.show(path, slot.kind, self.repo.read_blob(slot.id)?)

@@ -215,11 +215,19 @@ impl Repo {
         if !is_linted && !known.has_real_values() {
             return Ok(false);
         }
-        let stored = self.read_blob(slot.id)?;
+        // A large file's own text is not compared, so all that it shows counts as added.
+        let stored = self.small_file(Some(slot))?;
         let holds_secret = |piece: &[u8]| {
             let has_new_suspect = || !known.new_suspects(path, &stored, piece).is_empty();
             known.holds_real_value(piece) || is_linted && has_new_suspect()
         };
+        if self.is_large(slot.id)? {
+            let is_stored =
+                known.has_real_values() && holds_real_value(self.open_blob(slot.id)?, known)?;
+            return Ok(
+                is_stored || any_piece(filters.open_large(path, slot.id)?, known, holds_secret)?
+            );
+        }
         Ok(known.holds_real_value(&stored)
             || any_piece(filters.open_shown(path, &stored)?, known, holds_secret)
                 .map_err(RepoError::file(path))?)

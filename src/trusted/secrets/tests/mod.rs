@@ -383,7 +383,7 @@ fn each_file_keeps_its_place_and_the_root_fills_the_environment() {
     assert_eq!(files.len(), 4);
     assert_eq!(
         files[3].1,
-        format!("A_KEY={}\nNESTED=1\n", env["A_KEY"]).as_bytes()
+        format!("A_KEY={}\nNESTED=1", env["A_KEY"]).as_bytes()
     );
     assert!(
         regex::Regex::new("^ftl_shadow_a_key_[0-9a-f]{16}$")
@@ -442,7 +442,7 @@ fn the_agents_key_comes_from_the_environment_then_credentials_then_an_untracked_
     assert_eq!(model_key(&vault), Some("saved"));
     assert_eq!(
         vault.files()[0].1,
-        format!("{KEY}={}\n", env(&vault)[KEY]).as_bytes()
+        format!("{KEY}={}", env(&vault)[KEY]).as_bytes()
     );
 
     let vault = project.export(OAUTH, "exported\n").open();
