@@ -8,6 +8,7 @@ use std::io::Read;
 use bstr::{BString, ByteSlice};
 use bytes::Bytes;
 use gix::filter::plumbing::driver::apply::Delay;
+use gix::filter::plumbing::pipeline::convert::ToWorktreeOutcome;
 use gix::filter::plumbing::pipeline::convert::to_worktree;
 use gix::index::entry::{Flags, Stat};
 use gix::objs::tree::EntryMode;
@@ -222,6 +223,9 @@ impl<'r> Filters<'r> {
         path: &RepoPath,
         stored: &'a [u8],
     ) -> Result<impl Read + use<'a>> {
+        if stored == STAND_IN {
+            return Ok(ToWorktreeOutcome::Unchanged(stored));
+        }
         let converted = self
             .pipeline
             .convert_to_worktree(stored, path.as_bstr(), at_once());
