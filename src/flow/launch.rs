@@ -37,6 +37,8 @@ pub struct Launcher<'a> {
     pub reporter: Arc<dyn Reporter>,
     /// For each program that is run.
     pub limit: Duration,
+    /// The secrets to keep out of mounts and `/etc`, where the sandbox's own vault lacks them.
+    pub screened_for: Option<Arc<Vault>>,
     shown: Arc<Shown>,
 }
 
@@ -73,6 +75,7 @@ impl Equipment {
             runner: self.runner.clone(),
             reporter,
             limit: Duration::from_secs(config.settings.timeout.get()),
+            screened_for: None,
             shown: self.shown.clone(),
         }
     }
@@ -136,18 +139,18 @@ impl<'a> Launcher<'a> {
 
     pub fn boot(&self, store: &TaskStore, programs: Programs, door: &Door) -> Result<Session> {
         workspace::damage::mend(self.project, store)?;
-        let known = door.vault().known();
+        let vault = self.screened_for.as_deref().unwrap_or(door.vault());
         let mut spec = Spec {
             mounts: [self.shown.mounts.clone(), programs.mounts].concat(),
-            masked: [self.shown.masked(self, known), programs.masked].concat(),
+            masked: [self.shown.masked(self, vault.known()), programs.masked].concat(),
             links: programs.links,
             ..bare_spec(self.project, store)
         };
         if self.runner.kind() == Backend::Bubblewrap {
-            let home = self.project.home.home();
-            spec.etc = Some(etc::copy(home, known, &spec.private, &spec.mounts)?);
+            spec.etc = Some(etc::copy(self, &spec, vault)?);
         }
         granted::note(store, self.config, door.vault())?;
+        door.note_grants_in(granted::file_of(store));
         let mut setup = door.setup()?;
         setup.files.extend(programs.files);
         Ok(Session::boot(&self.runner, &spec, setup, door.doorman())?)
@@ -167,6 +170,7 @@ impl<'a> Launcher<'a> {
         let path: Vec<_> = ([sandbox::PROGRAMS, &packages].into_iter())
             .chain(toolchains)
             .chain([self.runner.system_path()])
+            .chain(self.shown.late_path.iter().map(String::as_str))
             .collect();
         let term = self
             .project

@@ -1,6 +1,7 @@
 //! A sandbox's only way out: the proxy, and what programs inside need in order to use it.
 
 use std::net::Ipv4Addr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -118,6 +119,11 @@ impl Door {
     /// Names the task in what is logged from now on.
     pub fn attribute_to(&self, task: &Task) {
         self.watcher.attribute_to(task);
+    }
+
+    /// Adds each host that the user allows for good from now on to that record of grants.
+    pub fn note_grants_in(&self, file: PathBuf) {
+        self.watcher.note_grants_in(file);
     }
 
     pub fn vault(&self) -> &Vault {

@@ -1,5 +1,6 @@
 //! Takes what the proxy sees to the user and the audit log, and the user's answers back.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::json;
@@ -12,6 +13,7 @@ use crate::domain::event::{Answer, Event, Reporter};
 use crate::domain::host::{Host, HostPattern};
 use crate::domain::task::Task;
 use crate::flow::Result;
+use crate::flow::environment::granted;
 use crate::flow::project::Project;
 use crate::services::log::Entry;
 use crate::trusted::proxy::{Denial, Observer};
@@ -23,6 +25,7 @@ pub struct Watcher {
     home: ProjectHome,
     project: Audit,
     task: OnceLock<Audit>,
+    grants_file: OnceLock<PathBuf>,
     denials: Mutex<Vec<Denial>>,
 }
 
@@ -33,12 +36,17 @@ impl Watcher {
             home: project.home.clone(),
             project: Audit::with(project, Some(config)),
             task: OnceLock::new(),
+            grants_file: OnceLock::new(),
             denials: Mutex::default(),
         }
     }
 
     pub fn attribute_to(&self, task: &Task) {
         (self.task).get_or_init(|| self.project.about(task));
+    }
+
+    pub fn note_grants_in(&self, file: PathBuf) {
+        self.grants_file.get_or_init(|| file);
     }
 
     pub fn denials(&self) -> Vec<Denial> {
@@ -98,6 +106,11 @@ impl Observer for Watcher {
                 &self.home,
                 json!({"network": {list: [place]}}),
             ));
+        }
+        if matches!(answer, Answer::Always)
+            && let (Some(file), Ok(rule)) = (self.grants_file.get(), place.to_string().parse())
+        {
+            self.warn_of(granted::note_rule(file, &rule));
         }
         self.record("answer", &host.to_string(), port, word);
         Some(answer)

@@ -39,7 +39,13 @@ pub fn set(launcher: &Launcher, known: &KnownSecrets, variables: &mut BTreeMap<S
     if is_image && let Some(zone) = machines_zone() {
         variables.entry("TZ".into()).or_insert(zone);
     }
-    variables.extend(of_host("TZ").map(|zone| ("TZ".into(), zone.clone())));
+    // In an image, that file would be the image's.
+    let is_own = |zone: &&String| !is_image || zone.trim_start_matches(':') != "/etc/localtime";
+    variables.extend(
+        of_host("TZ")
+            .filter(is_own)
+            .map(|zone| ("TZ".into(), zone.clone())),
+    );
 
     let mut system = launcher.runner.system_environment().iter();
     let usual = system.find(|(name, _)| name == "LANG");

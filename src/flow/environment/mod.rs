@@ -16,6 +16,8 @@ mod share;
 mod times;
 pub(super) mod transfer;
 
+use std::cell::RefCell;
+use std::fs;
 use std::sync::Arc;
 
 use gix::ObjectId;
@@ -30,6 +32,9 @@ use crate::sandbox::layers::LayerCache;
 use crate::sandbox::store::TaskStore;
 use crate::trusted::secrets::Vault;
 
+/// In a task's folder: what was said of its layers, one notice on each line.
+const NOTICES: &str = "notices.v1";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Task {
@@ -37,11 +42,30 @@ pub enum Purpose {
         is_fresh: bool,
         /// The agent's files in the user's home.
         instructions: &'static [&'static str],
+        /// What the tree was made from, if it has an agent's unapproved patch.
+        snapshot: Option<ObjectId>,
     },
     /// Tests, on the snapshot.
     Baseline,
     /// Tests, on a tree that an agent made from this snapshot.
     Unreviewed { snapshot: ObjectId },
+}
+
+impl Purpose {
+    /// The same, for a tree that an agent made from `snapshot`.
+    pub fn with_patch_on(mut self, snapshot: ObjectId) -> Self {
+        let Self::Task { snapshot: own, .. } = &mut self else {
+            return Self::Unreviewed { snapshot };
+        };
+        *own = Some(snapshot);
+        self
+    }
+}
+
+/// What stayed out of the sandbox's layers, as `furnish` said when it made them.
+pub fn notices(store: &TaskStore) -> Vec<String> {
+    let text = fs::read_to_string(store.path(NOTICES)).unwrap_or_default();
+    text.lines().map(String::from).collect()
 }
 
 /// Makes the folder of a sandbox that shows `tree` and is ready to work in.
@@ -60,9 +84,13 @@ pub fn furnish(
         Ok(launcher.project.repo.capture_tree(tree, &screen)?.tree)
     };
     match purpose {
-        Purpose::Task { .. } => {}
+        Purpose::Task { snapshot: None, .. } => {}
         Purpose::Baseline => tree = screened(tree)?,
-        Purpose::Unreviewed { snapshot } => {
+        Purpose::Unreviewed { snapshot }
+        | Purpose::Task {
+            snapshot: Some(snapshot),
+            ..
+        } => {
             tree = screened(fit_to_show(launcher, snapshot, tree, vault)?)?;
             extras.snapshot = Some(screened(snapshot)?);
         }
@@ -72,9 +100,11 @@ pub fn furnish(
         return launcher.furnish(id, tree, extras, vault);
     }
     let open_cache = || LayerCache::open(&home.environment());
+    let said = RefCell::new(String::new());
     // Tests would only repeat what their task has said.
     let notify = |notice: String| {
         if matches!(purpose, Purpose::Task { .. }) {
+            said.borrow_mut().push_str(&format!("{notice}\n"));
             launcher.reporter.report(Event::Notice(notice));
         }
     };
@@ -103,6 +133,7 @@ pub fn furnish(
     if let Purpose::Task {
         is_fresh,
         instructions,
+        ..
     } = purpose
     {
         if settings.instructions {
@@ -112,7 +143,8 @@ pub fn furnish(
                 .extend(own.map(|layer| show("your instructions", layer)));
         }
         if !is_fresh {
-            let kept = packages::layer(launcher, &cache, tree, vault, &notify)?;
+            let snapshot = extras.snapshot.unwrap_or(tree);
+            let kept = packages::layer(launcher, &cache, snapshot, vault, &notify)?;
             extras
                 .home
                 .extend(kept.map(|layer| show("the kept packages", layer)));
@@ -120,6 +152,9 @@ pub fn furnish(
     }
     let layers = [&extras.workspace[..], &extras.home].concat();
     let store = launcher.furnish(id, tree, extras, vault)?;
+    if !said.borrow().is_empty() {
+        store.write(NOTICES, said.borrow().as_bytes())?;
+    }
     cache.prune_but(&home.home().tasks(), layers)?;
     Ok(store)
 }

@@ -1,8 +1,10 @@
 //! `mounts`: host folders shown read-only at the same path, and the toolchains in them.
 
+use std::collections::HashMap;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use super::key;
 use super::screened::left_out_of;
@@ -18,7 +20,7 @@ use crate::sandbox::{self, Mount, Runner};
 use crate::trusted::known::KnownSecrets;
 
 /// What a toolchain is found by: its variable, and where that points if it is not set.
-pub const TOOLCHAIN_HOMES: [(&str, &str); 10] = [
+pub const TOOLCHAIN_HOMES: [(&str, &str); 11] = [
     ("RUSTUP_HOME", "~/.rustup"),
     ("PYENV_ROOT", "~/.pyenv"),
     ("UV_PYTHON_INSTALL_DIR", "~/.local/share/uv/python"),
@@ -29,7 +31,10 @@ pub const TOOLCHAIN_HOMES: [(&str, &str); 10] = [
     ("MISE_DATA_DIR", "~/.local/share/mise"),
     ("RBENV_ROOT", "~/.rbenv"),
     ("VOLTA_HOME", "~/.volta"),
+    ("PLAYWRIGHT_BROWSERS_PATH", "~/.cache/ms-playwright"),
 ];
+/// Each set of secrets has a listing of its own for a mount.
+const LISTINGS_KEPT: usize = 8;
 /// The kernel's and the daemons' folders, and the sandbox's own.
 const NEVER: [&str; 8] = [
     "/dev",
@@ -47,7 +52,11 @@ pub struct Shown {
     pub mounts: Vec<Mount>,
     /// The folders of the host's PATH that the mounts or `/usr` bring in.
     pub path: Vec<String>,
+    /// Those in `/usr` that come after `/usr/bin` on the host, and so do inside.
+    pub late_path: Vec<String>,
     pub variables: Vec<(String, String)>,
+    /// What the mounts were found to hold, by the digest of the secrets that were looked for.
+    hidden: Mutex<HashMap<String, Hidden>>,
 }
 
 pub fn toolchain_home(project: &Project, (variable, usual): (&str, &str)) -> PathBuf {
@@ -112,13 +121,18 @@ impl Shown {
             .get("PATH")
             .map_or("", String::as_str)
             .split(':');
-        let on_path =
-            host_path.filter(|folder| is_shown(folder.as_ref()) || has_program(folder.as_ref()));
+        let is_system = |folder: &&str| Path::new(folder) == Path::new("/usr/bin");
+        let early = Vec::from_iter(host_path.clone().take_while(|folder| !is_system(folder)));
+        let (late, on_path): (Vec<_>, Vec<_>) = host_path
+            .filter(|folder| is_shown(folder.as_ref()) || has_program(folder.as_ref()))
+            .partition(|folder| is_in_usr(folder.as_ref()) && !early.contains(folder));
+        shown.late_path = late.into_iter().map(String::from).collect();
         let bins = shown
             .mounts
             .iter()
             .filter(|mount| mount.inside.ends_with("bin"));
         shown.path = on_path
+            .into_iter()
             .chain(bins.filter_map(|mount| mount.inside.to_str()))
             .map(String::from)
             .collect();
@@ -132,15 +146,21 @@ impl Shown {
 
     /// The files to show as empty. Those that hold a known secret are named to the user.
     pub fn masked(&self, launcher: &Launcher, known: &KnownSecrets) -> Vec<PathBuf> {
-        let mut hidden = Hidden::default();
-        for mount in &self.mounts {
-            scan_again(launcher.project, mount, known, &mut hidden);
-        }
+        let mut scanned = self.hidden.lock().unwrap_or_else(PoisonError::into_inner);
+        let hidden = scanned.entry(known.digest().into()).or_insert_with(|| {
+            let mut hidden = Hidden::default();
+            for mount in &self.mounts {
+                scan_again(launcher.project, mount, known, &mut hidden);
+            }
+            hidden
+        });
         let names = hidden.by_content.iter().map(|place| place.display());
         if let Some(notice) = left_out_of("`mounts`", names) {
             launcher.reporter.report(Event::Notice(notice));
         }
-        [hidden.by_name, hidden.by_content].concat()
+        // Nothing can be mounted over a file that has gone since.
+        let places = hidden.by_name.iter().chain(&hidden.by_content);
+        places.filter(|place| place.exists()).cloned().collect()
     }
 }
 
@@ -170,8 +190,8 @@ pub(in crate::flow) fn mask(host: &Path, inside: &Path, masked: &mut Vec<PathBuf
 fn scan_again(project: &Project, mount: &Mount, known: &KnownSecrets, hidden: &mut Hidden) {
     let folder = project.home.home().path().join("mounts");
     let host = mount.host.as_os_str().as_encoded_bytes();
-    let name = key([host, known.digest().as_bytes()]);
-    let file = folder.join(format!("v{SCAN_FORMAT}-{name}"));
+    let start = format!("v{SCAN_FORMAT}-{}-", key([host]));
+    let file = folder.join(format!("{start}{}", key([known.digest()])));
     let earlier = fs::read(&file).ok();
     let earlier = earlier.and_then(|bytes| postcard::from_bytes(&bytes).ok());
     let mut scan: Scan = earlier.unwrap_or_default();
@@ -184,5 +204,19 @@ fn scan_again(project: &Project, mount: &Mount, known: &KnownSecrets, hidden: &m
         };
         // Without it, the next task is only slower.
         let _ = save();
+        remove_old_listings(&folder, &start);
+    }
+}
+
+fn remove_old_listings(folder: &Path, start: &str) {
+    let dated = |entry: fs::DirEntry| {
+        entry.file_name().to_str()?.strip_prefix(start)?;
+        Some((entry.metadata().ok()?.modified().ok()?, entry.path()))
+    };
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut listings = Vec::from_iter(entries.filter_map(dated));
+    listings.sort();
+    for (_, file) in listings.into_iter().rev().skip(LISTINGS_KEPT) {
+        let _ = fs::remove_file(file);
     }
 }

@@ -1,5 +1,7 @@
 //! Packages that an approved task installed in its home, kept for later agents.
 
+mod checker;
+
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::{fs, io};
@@ -7,6 +9,7 @@ use std::{fs, io};
 use gix::ObjectId;
 use serde::{Deserialize, Serialize};
 
+use self::checker::Checker;
 use super::granted::Granted;
 use super::key;
 use super::screened::{Screened, screen};
@@ -47,11 +50,32 @@ struct Origin {
     files: Vec<RepoPath>,
 }
 
-/// None are known for a layer that version 0.2 made.
-fn origins(layer: &Layer) -> Result<Vec<Origin>> {
-    let notes = fs::read(layer.notes())?;
+/// Version 0.2 kept no notes. Its layer gets one origin: what is `now` in force when it is first
+/// seen, which is then kept beside it.
+fn origins(project: &Project, layer: &Layer, now: (ObjectId, &Granted)) -> Result<Vec<Origin>> {
+    let mut notes = fs::read(layer.notes())?;
     if notes.is_empty() {
-        return Ok(Vec::new());
+        let file = project
+            .home
+            .environment()
+            .join(format!("{}.origin", layer.name()));
+        if !file.exists() {
+            let mut files = stacked(&[layer.files()])?;
+            files.retain(|_, source| source.found != Found::Folder);
+            let origin = Origin {
+                task: "an earlier version of FTL".into(),
+                tree: now.0.to_string(),
+                granted: now.1.clone(),
+                files: files.into_keys().collect(),
+            };
+            let draft = file.with_extension("draft");
+            fs::write(
+                &draft,
+                serde_json::to_vec(&[origin]).map_err(io::Error::other)?,
+            )?;
+            fs::rename(draft, &file)?;
+        }
+        notes = fs::read(file)?;
     }
     serde_json::from_slice(&notes).map_err(|error| {
         Failure::not_ready(format!(
@@ -75,15 +99,11 @@ pub(super) fn layer(
         return Ok(None);
     };
     let granted = Granted::now(launcher.config, vault);
-    let repo = &launcher.project.repo;
-    // Git may have pruned the tree. The search for secrets below does not need it.
-    let shows_too_much = |seen| matches!(repo.shows_too_much(seen, tree, vault.known()), Ok(true));
+    let mut checker = Checker::open(launcher.project, tree, vault.known());
     let mut unwanted = BTreeSet::new();
-    for origin in origins(&layer)? {
+    for origin in origins(launcher.project, &layer, (tree, &granted))? {
         let mut withdrawn = origin.granted.withdrawn(&granted);
-        if origin.tree.parse().is_ok_and(shows_too_much) {
-            withdrawn.push("a file that is now hidden or holds a secret".into());
-        }
+        withdrawn.extend(checker.objection(&origin.tree).map(String::from));
         if !withdrawn.is_empty() {
             notify(format!(
                 "the packages that `{}` installed stay out, since it had what this task does not: {}",
@@ -93,6 +113,7 @@ pub(super) fn layer(
             unwanted.extend(origin.files);
         }
     }
+    checker.save();
     screen(cache, &role, layer, &unwanted, vault).map(Some)
 }
 
@@ -196,13 +217,17 @@ pub fn keep(project: &Project, config: &Config, task: &Task) -> Result<bool> {
         let mut granted = Granted::to_task(&store)?;
         // The user may have allowed a host while it ran.
         granted.add(Granted::by_settings(config));
+        let tree = project.repo.tree_of(task.snapshot)?;
+        let noted = current
+            .as_ref()
+            .map(|layer| origins(project, layer, (tree, &granted)));
+        let mut all = noted.transpose()?.unwrap_or_default();
         let own = Origin {
             task: task.name.to_string(),
-            tree: project.repo.tree_of(task.snapshot)?.to_string(),
+            tree: tree.to_string(),
             granted,
             files: installed.changed_files().cloned().collect(),
         };
-        let mut all = current.as_ref().map_or(Ok(Vec::new()), origins)?;
         let replaced: HashSet<_> = own.files.iter().collect();
         all.retain_mut(|origin| {
             let is_left = |path: &RepoPath| packages.contains_key(path) && !replaced.contains(path);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use bstr::ByteSlice;
 
@@ -19,8 +20,8 @@ use crate::trusted::secrets::Vault;
 /// The notes of a search that found nothing. No path starts so.
 const CLEAN: &[u8] = b"/clean";
 const SHOWN_NAMES: usize = 10;
-/// An agent and its tests may know different keys.
-const VERSIONS_KEPT: usize = 3;
+/// An agent and its tests may know different keys, and all projects share the copy of `/etc`.
+const VERSIONS_KEPT: usize = 8;
 
 /// A layer, and the files that it lacks because they hold a secret.
 pub struct Screened {
@@ -62,7 +63,10 @@ pub fn screen(
         return Ok(whole);
     }
     let passed = passed_names(vault);
-    let state = format!("{} {} {passed:?}", source.name(), known.digest());
+    // A layer that was damaged or pruned is made again under its name, with other content.
+    let notes = fs::metadata(source.notes())?;
+    let made = (notes.ino(), notes.modified()?);
+    let state = format!("{} {made:?} {} {passed:?}", source.name(), known.digest());
     let parts = unwanted.iter().map(RepoPath::as_bytes);
     let layer = cache.layer(&format!(
         "screened-{}",

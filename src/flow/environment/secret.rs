@@ -29,6 +29,8 @@ const MAX_SEARCHED_BYTES: u64 = 256 << 10;
 /// Down to this many folders below a mount's top, each task looks for files that were edited in
 /// place. Further down, a file is searched again once its folder changes.
 const WATCHED_DEPTH: usize = 2;
+/// A folder with more files holds programs, headers or libraries, and is not watched in that way.
+const MAX_WATCHED_FILES: usize = 16;
 
 /// Changes with `Scan`, and with each release, which may take more names for secret.
 pub const SCAN_FORMAT: &str = concat!("3-", env!("CARGO_PKG_VERSION"));
@@ -137,12 +139,14 @@ impl Scan {
         hidden
             .by_name
             .extend(suspects.map(|name| inside.join(name)));
+        let is_small = self.searched.len() <= MAX_WATCHED_FILES;
+        let is_watched = depth == 0 || depth <= WATCHED_DEPTH && is_small;
         self.searched.retain(|name, file| {
             has_changed |= file.update(&host.join(name), known);
             if file.holds_secret {
                 hidden.by_content.push(inside.join(name));
             }
-            file.holds_secret || depth <= WATCHED_DEPTH
+            file.holds_secret || is_watched
         });
         for (name, folder) in &mut self.folders {
             let (host, inside) = (host.join(name), inside.join(name));

@@ -82,17 +82,18 @@ struct Pair<'a> {
 }
 
 impl Pair<'_> {
-    fn open(&self) -> Result<(LayerCache, [Layer; 2])> {
-        let cache = LayerCache::open(&self.launcher.project.home.environment())?;
-        let layers =
-            ["", "home"].map(|part| cache.layer(&format!("{}{part}-{}", self.role, self.key)));
-        Ok((cache, layers))
+    fn open_cache(&self) -> Result<LayerCache> {
+        Ok(LayerCache::open(&self.launcher.project.home.environment())?)
+    }
+
+    fn layers(&self, cache: &LayerCache) -> [Layer; 2] {
+        ["", "home"].map(|part| cache.layer(&format!("{}{part}-{}", self.role, self.key)))
     }
 
     /// `setup` may have copied anything that it saw, as `pip install .` does. So a result is passed
     /// over once it was made with a file that `snapshot` no longer may have, or with a grant that
     /// has been withdrawn.
-    fn pass_over_outdated(&mut self, snapshot: ObjectId, vault: &Vault) -> Result<()> {
+    fn pass_over_outdated(&mut self, cache: &LayerCache, snapshot: ObjectId, vault: &Vault) {
         let repo = &self.launcher.project.repo;
         let is_fit_tree = |built| {
             built == snapshot
@@ -108,20 +109,19 @@ impl Pair<'_> {
         };
         let is_fit =
             |seen: Seen| is_granted(&seen.granted) && seen.tree.parse().is_ok_and(is_fit_tree);
-        while let Ok(notes) = fs::read_to_string(self.open()?.1[0].notes())
+        while let Ok(notes) = fs::read_to_string(self.layers(cache)[0].notes())
             && !serde_json::from_str(&notes).is_ok_and(is_fit)
         {
             self.key = key([&self.key, &notes]);
         }
-        Ok(())
     }
 
-    fn take(&self) -> Result<Option<[Layer; 2]>> {
-        let (cache, layers) = self.open()?;
+    fn take(&self, cache: &LayerCache) -> Result<Option<[Layer; 2]>> {
+        let layers = self.layers(cache);
         layers
             .iter()
             .all(Layer::exists)
-            .then(|| self.keep(&cache, layers))
+            .then(|| self.keep(cache, layers))
             .transpose()
     }
 
@@ -147,30 +147,33 @@ pub fn layers(
         role: "setup",
         key: own.clone(),
     };
-    pair.pass_over_outdated(extras.snapshot.unwrap_or(tree), vault)?;
+    let mut cache = pair.open_cache()?;
+    pair.pass_over_outdated(&cache, extras.snapshot.unwrap_or(tree), vault);
     // What was built from an agent's files must never serve a later task.
     if let Some(snapshot) = extras.snapshot
-        && (own != identity(launcher, command, snapshot, extras, vault)? || pair.take()?.is_none())
+        && (own != identity(launcher, command, snapshot, extras, vault)?
+            || pair.take(&cache)?.is_none())
     {
         (pair.role, pair.key) = ("trial", key([own, tree.to_string()]));
-        pair.pass_over_outdated(tree, vault)?;
+        pair.pass_over_outdated(&cache, tree, vault);
     }
-    let [workspace, home] = match pair.take()? {
+    let [workspace, home] = match pair.take(&cache)? {
         Some(layers) => layers,
         None => {
+            // The command can run for minutes, and other tasks need the cache meanwhile.
+            drop(cache);
             let started = Instant::now();
             launcher.reporter.report(Event::StageStarted(Stage::Setup));
             // Tasks that start together wait for one run of it.
             let _turn = launcher.project.home.lock(&format!("{}.lock", pair.role))?;
             let granted = Granted::now(launcher.config, vault);
-            let layers = pair
-                .take()?
-                .map_or_else(|| build(&pair, command, tree, extras, granted), Ok)?;
+            let built = pair.take(&pair.open_cache()?)?;
+            let layers = built.map_or_else(|| build(&pair, command, tree, extras, granted), Ok)?;
             (launcher.reporter).report(Event::StageEnded(Stage::Setup, started.elapsed()));
+            cache = pair.open_cache()?;
             layers
         }
     };
-    let (cache, _) = pair.open()?;
     let screen = |part: &str, layer| {
         let role = format!("{}{part}", pair.role);
         screen(&cache, &role, layer, &BTreeSet::new(), vault)
@@ -271,7 +274,8 @@ fn build(
             );
             launcher.reporter.report(Event::Notice(notice));
         }
-        let (cache, layers) = pair.open()?;
+        let cache = pair.open_cache()?;
+        let layers = pair.layers(&cache);
         for (layer, (area, listing)) in layers
             .iter()
             .zip(listings)

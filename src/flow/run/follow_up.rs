@@ -12,7 +12,7 @@ use crate::domain::id::TaskName;
 use crate::domain::path::RepoPath;
 use crate::domain::task::{State, Task, Usage};
 use crate::flow::access::audit::{self, Step};
-use crate::flow::environment::{self, Purpose, transfer};
+use crate::flow::environment::{self, transfer};
 use crate::flow::launch::Equipment;
 use crate::flow::patch::{adopt, proof};
 use crate::flow::project::Project;
@@ -96,9 +96,11 @@ pub(super) fn open(
     let (sandbox, is_rebuilt) = match running {
         Some(sandbox)
             if sandbox.suits(&turn.request.work, config)
-                && sandbox.has_current_env_files(project)? =>
+                && sandbox.has_current_env_files(project)?
+                && current_secrets::has_all_grants(&sandbox, config)? =>
         {
-            current_secrets::announce(turn, &stored.task, &sandbox.outfit.vault);
+            current_secrets::announce(project, turn, &stored.task, &sandbox.outfit.vault)?;
+            current_secrets::announce_layers(turn, &sandbox.store);
             turn.take_over(&sandbox.outfit.trace);
             (sandbox, false)
         }
@@ -188,7 +190,8 @@ fn boot(
         &repo.env_files(&repo.survey()?)?,
         turn,
     )?;
-    let store = current_secrets::keep_or_discard(project, turn, &mut stored.task, store, &outfit)?;
+    let store =
+        current_secrets::keep_or_discard(project, config, turn, &mut stored.task, store, &outfit)?;
     let is_rebuilt = store.is_none();
     let store = match store {
         Some(store) => store,
@@ -200,7 +203,7 @@ fn boot(
             repo.save_task(stored)?;
             // What `setup` builds from a patch that nobody has approved must serve no later task.
             let purpose = match stored.task.state {
-                State::Pending => Purpose::Unreviewed { snapshot },
+                State::Pending => turn.purpose().with_patch_on(snapshot),
                 _ => turn.purpose(),
             };
             environment::furnish(&launcher, &turn.id, tree, purpose, &outfit.vault)?

@@ -126,6 +126,7 @@ impl Turn {
         Purpose::Task {
             is_fresh: self.request.is_fresh,
             instructions: agent.map_or(&[], |agent| agent.profile().instructions),
+            snapshot: None,
         }
     }
 

@@ -7,4 +7,4 @@ mod commands;
 mod network;
 mod proposals;
 mod routes;
-mod web;
+pub mod web;

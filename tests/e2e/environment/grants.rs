@@ -2,6 +2,8 @@
 
 use serde_json::json;
 
+use crate::access::web::Web;
+use crate::support::terminal::Terminal;
 use crate::support::{World, made_up};
 
 fn keep(world: &World, name: &str, content: &str) {
@@ -131,4 +133,138 @@ fn another_repository_at_the_same_path_gets_no_layer_and_no_grant() {
     world.commit(&[("name", "second")]);
     assert_eq!(world.inside("cat ~/name; test ! -e ~/.local"), "second");
     assert_eq!(world.ftl(&["allow"]).stdout, "");
+}
+
+#[test]
+fn a_later_turn_loses_what_a_withdrawn_grant_gave_and_keeps_it_when_one_is_added() {
+    let world = World::with(&[(".gitignore", "shared/\n")]);
+    world.write("shared/people.csv", "private\n");
+    world.configure(json!({"share": ["shared"]}));
+    world.task("t", "cp shared/people.csv ~/copy; echo work > work.txt");
+    let script = "cat work.txt ~/copy shared/people.csv; true";
+    let go_on = || {
+        world
+            .ftl(&["run", "--continue", "t", "--", "sh", "-c", script])
+            .success()
+    };
+    world.ftl(&["allow", "public.example.test"]).success();
+    assert_eq!(go_on().stdout, "work\nprivate\nprivate\n");
+    world.configure(json!({}));
+    assert_eq!(go_on().says("the folder shared").stdout, "work\n");
+    assert!(!go_on().stderr.contains("no longer granted"));
+}
+
+#[test]
+fn a_later_turn_says_what_stays_out_of_its_layers() {
+    let world = World::with(&[(".gitignore", ".env\nshared/\n")]);
+    world.write(".env", format!("PAY_KEY={}\n", made_up("pay")));
+    world.write("shared/token", made_up("pay"));
+    world.configure(json!({"share": ["shared"], "network": {"forward": [5432]}}));
+    world.task("t", "touch work");
+    let go_on = || {
+        world
+            .ftl(&["run", "--continue", "t", "--", "true"])
+            .success()
+    };
+    go_on().says("shared/token");
+    world.configure(json!({"share": ["shared"]}));
+    go_on().says("the forwarded port 5432").says("shared/token");
+}
+
+#[test]
+fn the_shells_running_sandbox_loses_a_host_that_was_allowed_in_it_and_then_removed() {
+    let web = Web::start();
+    let world = &web.world;
+    let agent = json!({"command": ["sh", "-c", "{task}"]});
+    world.configure(json!({"agent": "sh", "agents": {"sh": agent}}));
+    let mut terminal = Terminal::start(world, &[]);
+    terminal.expect("ftl> ");
+    terminal.press("curl -sf https://other.example.test/hello > ~/copy; touch work\r");
+    terminal
+        .expect("[n]ever: ")
+        .press("a")
+        .expect("ftl[active]> ");
+    world
+        .ftl(&["allow", "--remove", "other.example.test:443"])
+        .success();
+    terminal.press("test -e ~/copy || touch clean\r");
+    terminal.expect("no longer granted").expect("ftl[active]> ");
+    terminal.press("\x04").exits(0);
+    let task = &world.ftl(&["list", "--json"]).json()[0];
+    assert_eq!(crate::support::changes(task), ["added clean", "added work"]);
+}
+
+#[test]
+fn packages_stay_out_once_a_value_that_was_passed_in_has_changed() {
+    let world = World::with(&[(".gitignore", ".env\n")]);
+    world.configure(json!({"secrets": {"DB_PASSWORD": {"pass": true}}}));
+    let set = |value, other| {
+        let [value, other] = [value, other].map(made_up);
+        world.write(".env", format!("DB_PASSWORD={value}\nOTHER_KEY={other}\n"));
+    };
+    set("production", "old");
+    keep(&world, "login", "$DB_PASSWORD");
+    world.ftl(&["approve", "login"]).success();
+    set("production", "new");
+    assert_eq!(kept(&world).stdout, "login\n");
+    set("development", "new");
+    assert_eq!(
+        kept(&world).says("an earlier value of DB_PASSWORD").stdout,
+        ""
+    );
+}
+
+#[test]
+fn packages_that_passed_stay_out_once_a_deleted_file_of_their_task_is_hidden() {
+    let world = World::with(&[("data/people.csv", "private"), ("app.py", "")]);
+    keep(&world, "copy", "$(cat data/people.csv)");
+    world.ftl(&["approve", "copy"]).success();
+    assert_eq!(kept(&world).stdout, "copy\n");
+    world.shell("rm data/people.csv");
+    assert_eq!(kept(&world).stdout, "copy\n");
+    world.write(".ftlignore", "data/\n");
+    assert_eq!(kept(&world).says("now hidden").stdout, "");
+}
+
+#[test]
+fn packages_stay_out_when_what_their_task_saw_cannot_be_checked() {
+    let world = World::new();
+    world.write("people.csv", "private");
+    keep(&world, "copy", "$(cat people.csv)");
+    world.approve_and_apply("copy");
+    world.write(".ftlignore", "*.csv\n");
+    world.shell(
+        "git for-each-ref --format='delete %(refname)' refs/ftl refs/heads/ftl | git update-ref --stdin
+        git reflog expire --expire=now --all; git gc -q --prune=now",
+    );
+    assert_eq!(kept(&world).says("cannot be checked").stdout, "");
+}
+
+#[test]
+fn a_later_turn_masks_what_is_no_longer_called_plain() {
+    let world = World::new();
+    let value = made_up("db");
+    world.write("settings.yml", format!("password: {value}\n"));
+    world.configure(json!({"secrets": {"password": {"secret": false}}}));
+    world.task("t", "grep -q made-up settings.yml; touch work");
+    world.configure(json!({"secrets": {"password": {"secret": true}}}));
+    for _is_rebuilt in [true, false] {
+        let ran = world.ftl(&[
+            "run",
+            "--continue",
+            "t",
+            "--",
+            "cat",
+            "settings.yml",
+            "work",
+        ]);
+        let seen = ran
+            .success()
+            .says("settings.yml enters the sandbox with a mask")
+            .stdout;
+        assert!(
+            seen.starts_with("password: ") && !seen.contains(&value),
+            "{seen}"
+        );
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{ON_DOCKER, World, rows};
+use crate::support::{FTL, ON_DOCKER, Ran, World, made_up, rows};
 
 #[test]
 fn the_time_zone_and_locale_come_along() {
@@ -16,7 +16,7 @@ fn the_time_zone_and_locale_come_along() {
 #[test]
 fn etc_has_each_programs_settings_and_nothing_that_is_closed_to_others() {
     let world = World::new();
-    let script = "for file in /etc/inputrc /etc/gai.conf /etc/ld.so.conf; do test ! -e $file || cat $file; done";
+    let script = "for file in /etc/gai.conf /etc/ld.so.conf /etc/services; do test ! -e $file || cat $file; done";
     assert!(!world.inside(script).is_empty());
     if !ON_DOCKER {
         assert_eq!(world.inside(script), world.shell(script));
@@ -25,6 +25,96 @@ fn etc_has_each_programs_settings_and_nothing_that_is_closed_to_others() {
         world.write("closed", closed + "/etc/machine-id\n/etc/environment\n");
         world.inside("while read -r file; do test ! -e \"$file\"; done < closed");
     }
+}
+
+/// Runs a script in a bubblewrap sandbox, on a machine whose `/etc` is the world's folder `etc`.
+pub fn with_own_etc(world: &World, script: &str) -> Ran {
+    let mut command = world.command("bwrap");
+    command.args(["--dev-bind", "/", "/", "--bind"]);
+    command.arg(world.outside("etc")).arg("/etc");
+    command.args([
+        FTL,
+        "run",
+        "--sandbox",
+        "bubblewrap",
+        "--",
+        "sh",
+        "-ec",
+        script,
+    ]);
+    Ran::of(&mut command, "")
+}
+
+#[test]
+fn no_secret_in_etc_enters() {
+    let world = World::with(&[(".gitignore", ".env\n")]);
+    let phrase = "correct-horse-battery-staple";
+    for (path, content) in [
+        (
+            "wordpress/config-site.php",
+            "define('DB_PASSWORD', 'swordfish');",
+        ),
+        (
+            "phpmyadmin/config.inc.php",
+            "$cfg['password'] = 'swordfish';",
+        ),
+        ("nginx/htpasswd", "bob:$apr1$swordfish"),
+        ("proxychains.conf", "socks5 host 1080 bob swordfish"),
+        ("pgbouncer/userlist.txt", r#""app" "swordfish""#),
+        (
+            "php/php.ini",
+            "memory_limit = 1G\nmysqli.default_pw = swordfish\n; or swordfish\n",
+        ),
+        ("php/token.ini", &made_up("etc")),
+        ("php/motto.ini", &format!("motto = {phrase}\n")),
+    ] {
+        world.write(&format!("../etc/{path}"), content);
+    }
+    let script = "cat /etc/php/*; ! grep -rs -e swordfish -e made-up /etc";
+    let seen = with_own_etc(&world, script).success().stdout;
+    assert_eq!(seen, format!("motto = {phrase}\nmemory_limit = 1G\n"));
+
+    world.write(".env", format!("VAULT_PASSWORD={phrase}\n"));
+    for _is_cached in [false, true] {
+        let ran = with_own_etc(&world, script).success().says("php/motto.ini");
+        assert_eq!(ran.stdout, "memory_limit = 1G\n");
+    }
+}
+
+#[test]
+fn the_machines_zone_and_loopback_names_come_along() {
+    let world = World::new();
+    world.write(
+        "../etc/hosts",
+        "127.0.0.1 localhost shop.test\n10.1.2.3 intranet.test\n",
+    );
+    world.shell("ln -s /usr/share/zoneinfo/Asia/Tokyo ../etc/localtime");
+    let script = "date -d @0 +%H; getent hosts shop.test | cut -c-9; ! grep intranet /etc/hosts";
+    assert_eq!(
+        with_own_etc(&world, script).success().stdout,
+        "09\n127.0.0.1\n"
+    );
+}
+
+#[test]
+fn all_of_etc_can_be_mounted() {
+    let world = World::new();
+    world.write("../etc/tool.conf", "size = 1\n");
+    world.configure(json!({"mounts": ["/etc"]}));
+    assert_eq!(
+        with_own_etc(&world, "cat /etc/tool.conf").stdout,
+        "size = 1\n"
+    );
+}
+
+#[test]
+fn folders_in_usr_keep_their_side_of_the_systems_on_the_path() {
+    let mut world = World::new();
+    let path = format!("/usr/early/bin:{}:/usr/late/bin", world.environment["PATH"]);
+    world.set("PATH", &path);
+    let script = "echo $PATH | tr : '\\n' | grep -xE '/usr(/early|/late)?/bin'";
+    let order = ["/usr/early/bin\n/usr/bin\n/usr/late/bin\n", "/usr/bin\n"];
+    assert_eq!(world.inside(script), order[usize::from(ON_DOCKER)]);
 }
 
 #[test]

@@ -1,168 +1,267 @@
-//! Takes the secrets out of a file of `/etc`.
+//! Keeps the secrets in a file of `/etc` out of the sandbox.
 //!
-//! This is stricter than the credential lint. Nobody reviews these files, a password in them may
-//! be an ordinary word, and a line that is lost here costs little.
-
-use std::sync::LazyLock;
+//! The detector decides what is one. For a file that was written on this machine, a secret's name
+//! or a secret's looks is enough, where the credential lint wants both: nobody reviews these files,
+//! and a password in them may be an ordinary word.
 
 use bstr::ByteSlice;
-use regex::bytes::Regex;
 
 use crate::domain::path::RepoPath;
 use crate::flow::environment::secret::has_secret_name;
+use crate::trusted::detector::assignments;
+use crate::trusted::detector::names::{Meaning, Name};
+use crate::trusted::detector::values;
 use crate::trusted::known::KnownSecrets;
 
-/// What a credential's name ends in.
-const WORDS: &str = "pass(?:word|wd|phrase)?|pwd|[_.-]pw|bindpw|secret|token|psk|credentials?";
-/// Shorter runs of letters and digits are versions and names.
-const MIN_GENERATED_LENGTH: usize = 20;
+/// What the credential lint says. No project's settings excuse a finding, as all share the copy.
+pub fn holds_secret(path: &RepoPath, content: &[u8]) -> bool {
+    KnownSecrets::default().holds_secret(path, content)
+}
 
-static CREDENTIAL: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let forms = [
-        // `db_password = x`, `"token": x`, `<password>`, `name="password"`.
-        &format!(r#"(?:{WORDS}|auth|authorization|(?:api|access|license)_?-?key)["']?[ \t]*[=:>]"#),
-        &format!(r#"=["'][\w.-]*(?:{WORDS})["']"#),
-        // `requirepass x`, `--password x`, `machine m login l password x`.
-        &format!(r"(?:^|\s)[\w.-]*(?:{WORDS}|masterauth)[ \t]+\S"),
-        // `signing_key = x`, unless that is a path.
-        r#"key["']?[ \t]*[=:][ \t]*["']?[^\s"'/$.]"#,
-        // A login, as in a URL or curl's `user`.
-        r"://[^\s/]+@|bearer[ \t]+\S|user[ \t]*=[ \t]*\S+:",
-    ];
-    Regex::new(&format!("(?im-u){}", forms.join("|"))).ok()
-});
-
-/// The content without its secrets. None if the whole file stays out.
-pub fn fit_to_show(path: &RepoPath, content: Vec<u8>, known: &KnownSecrets) -> Option<Vec<u8>> {
-    let credential = CREDENTIAL.as_ref()?;
+/// A file that no package vouches for, without what may be secret. None if all of it stays out.
+pub fn local_file(path: &RepoPath, content: Vec<u8>) -> Option<Vec<u8>> {
     if content.contains_str("PRIVATE KEY") {
         return None;
     }
-    let is_certificate = content.starts_with(b"-----BEGIN CERTIFICATE-----")
-        && content.trim_end().ends_with(b"-----END CERTIFICATE-----");
-    let is_public_data = is_certificate
-        || content.starts_with(b"TZif")
-        || matches!(path.name(), b"ld.so.cache" | b"cacerts");
-    if is_public_data {
-        return Some(content).filter(|content| !known.holds_real_value(content));
+    if content.starts_with(b"TZif") || matches!(path.name(), b"ld.so.cache" | b"cacerts") {
+        return Some(content);
     }
-    if content.contains(&0) || has_secret_name(path.as_path()) || is_named_for_a_secret(path) {
+    if content.contains_str("-----BEGIN CERTIFICATE-----") {
+        return certificates(&content);
+    }
+    let text = String::from_utf8(content).ok()?;
+    if text.contains('\0') || has_secret_name(path.as_path()) || names_secret(&path.to_string()) {
         return None;
     }
-
-    let is_secret = |text: &[u8]| credential.is_match(text) || has_generated_value(text);
-    let shown = if !is_secret(&content) {
-        content
-    } else if matches!(content.trim_start().first(), Some(b'<' | b'{')) {
-        // XML and JSON do not bear the loss of a line.
-        return None;
-    } else {
-        without_lines(&content, is_secret)
+    // People note passwords in comments, in any form.
+    let lines = text.split_inclusive('\n').enumerate();
+    let lines = lines.filter(|(at, line)| *at == 0 && line.starts_with("#!") || !is_comment(line));
+    let text: String = lines.map(|(_, line)| line).collect();
+    let shown = match without_doubtful_settings(&text) {
+        Some(shown) => shown,
+        // In any other syntax, a secret need not be on the line that gives it away.
+        None if names_secret(&text) || is_doubtful_value(&text) => return None,
+        None => text,
     };
-    Some(shown).filter(|shown| !known.holds_real_value(shown))
+    Some(shown.into_bytes()).filter(|shown| !holds_secret(path, shown))
 }
 
-/// Such a file may hold a password and nothing else.
-fn is_named_for_a_secret(path: &RepoPath) -> bool {
-    const ENDINGS: &str =
-        "password passwd pass pw secret secrets token tokens key credentials auth";
-    let path = path.as_bytes().to_ascii_lowercase();
-    let mut words = path.split(|byte| b"/._-".contains(byte));
-    words.any(|word| ENDINGS.split(' ').any(|ending| word == ending.as_bytes()))
+/// The certificates alone, without any text between them.
+fn certificates(content: &[u8]) -> Option<Vec<u8>> {
+    let mut blocks = pem::parse_many(content).ok()?;
+    blocks.retain(|block| block.tag() == "CERTIFICATE");
+    let form = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    let blocks = blocks.iter().map(|block| pem::encode_config(block, form));
+    Some(String::from_iter(blocks).into_bytes())
 }
 
-/// A long run in which letters and digits keep taking turns.
-fn has_generated_value(text: &[u8]) -> bool {
-    let is_generated = |run: &[u8]| {
-        let is_turn = |pair: &&[u8]| pair[0].is_ascii_digit() != pair[1].is_ascii_digit();
-        run.len() >= MIN_GENERATED_LENGTH && run.windows(2).filter(is_turn).count() >= 4
+/// A shell script ends a case with `;;`.
+fn is_comment(line: &str) -> bool {
+    line.trim_start().starts_with(['#', ';']) && line.trim() != ";;"
+}
+
+/// None unless the text is all `[section]`, `.include` and `name = value`.
+fn without_doubtful_settings(text: &str) -> Option<String> {
+    let text = String::from_iter(text.split_inclusive('\n').map(without_remark));
+    let mut shown = String::new();
+    for setting in settings(&text) {
+        let is_name = |name: &str| {
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+            !name.is_empty() && name.chars().all(is_plain)
+        };
+        let line = setting.trim();
+        let is_doubtful = match line.split_once('=') {
+            Some((name, value)) if is_name(name.trim()) => {
+                is_doubtful_setting(name.trim(), value.trim()) || is_doubtful_value(line)
+            }
+            _ if line.is_empty() || line.starts_with(['[', '.']) && !line.contains('\n') => {
+                if is_doubtful_value(line) {
+                    return None;
+                }
+                false
+            }
+            _ => return None,
+        };
+        if !is_doubtful {
+            shown += setting;
+        } else if line.matches(['"', '\'']).count() % 2 == 1 || line.ends_with(['[', '(', '{']) {
+            // The value goes on, and there is no telling how far.
+            return None;
+        }
+    }
+    Some(shown)
+}
+
+/// The line without a comment at its end.
+fn without_remark(line: &str) -> String {
+    let starts_remark = |(at, _): &(usize, &str)| {
+        let before = &line[..*at];
+        before.ends_with([' ', '\t']) && before.matches(['"', '\'']).count().is_multiple_of(2)
     };
-    text.split(|byte| !byte.is_ascii_alphanumeric())
-        .any(is_generated)
+    match line.match_indices('#').find(starts_remark) {
+        Some((at, _)) => format!("{}\n", line[..at].trim_end()),
+        None => line.into(),
+    }
 }
 
-/// A value may go on in the lines that are indented further, or after a backslash.
-fn without_lines(content: &[u8], is_secret: impl Fn(&[u8]) -> bool) -> Vec<u8> {
-    let mut shown = Vec::new();
-    let mut dropped_at = None;
+/// Each line, with those that continue it after a backslash or by being indented further.
+fn settings(text: &str) -> Vec<&str> {
+    let mut starts = Vec::new();
+    let mut offset = 0;
+    let mut first_indent = None;
     let mut is_continued = false;
-    for line in content.lines_with_terminator() {
-        let text = line.trim_ascii_start();
-        let indent = line.len() - text.len();
-        let is_part = is_continued || dropped_at.is_some_and(|above| indent > above);
-        if !is_part && !is_secret(line) {
-            shown.extend_from_slice(line);
-            dropped_at = dropped_at.filter(|_| text.is_empty());
-            continue;
+    for line in text.split_inclusive('\n') {
+        let indent = line.len() - line.trim_start().len();
+        let is_blank = line.trim().is_empty();
+        let is_part = first_indent.is_some_and(|first| is_blank || indent > first);
+        if !is_continued && !is_part {
+            starts.push(offset);
+            first_indent = line.contains('=').then_some(indent);
         }
-        if !is_part {
-            let is_comment = matches!(text.first(), Some(b'#' | b';'));
-            dropped_at = (!is_comment).then_some(indent);
-        }
-        is_continued = line.trim_ascii_end().ends_with(b"\\");
+        is_continued = line.trim_end().ends_with('\\');
+        offset += line.len();
     }
-    shown
+    starts.push(text.len());
+    let bounds = starts.windows(2);
+    bounds.map(|bounds| &text[bounds[0]..bounds[1]]).collect()
+}
+
+fn is_doubtful_setting(name: &str, value: &str) -> bool {
+    let name = Name::new(name);
+    let is_named = match name.meaning() {
+        Meaning::Password => true,
+        // GnuTLS's `insecure-sig` names an algorithm.
+        Meaning::Unclear => !name.ends_with("SIG SIGNATURE"),
+        // OpenSSL's `keyUsage` and Java's `keyLimits` are about keys, and are none.
+        Meaning::Secret => {
+            name.ends_with_secret_word()
+                || !name.has("KEY")
+                || name.has("SECRET API ACCESS")
+                || values::is_real_password(value)
+        }
+        Meaning::Harmless | Meaning::Other => false,
+    };
+    // As in `login me password x`.
+    let mut before_last = value.split_whitespace().rev().skip(1);
+    is_named || before_last.any(is_password_name)
+}
+
+fn is_password_name(word: &str) -> bool {
+    Name::new(word).meaning() == Meaning::Password
+}
+
+/// Whether the text has a generated value, a login, or an option such as `?auth=x` or `--token x`.
+fn is_doubtful_value(text: &str) -> bool {
+    let has_login = |word: &str| {
+        word.split_once('@')
+            .is_some_and(|(user, _)| user.contains(':'))
+    };
+    let is_doubtful = |word: &str| values::is_generated(word) || has_login(word);
+    let mut parts = text.split(|c: char| c.is_whitespace() || "\"'=,;<>".contains(c));
+    let mut assigned = assignments::all(text.as_bytes()).into_iter();
+    parts.any(is_doubtful)
+        || assigned.any(|one| is_doubtful_setting(one.name, one.value))
+        || !KnownSecrets::default()
+            .suspects(None, text.as_bytes())
+            .is_empty()
+}
+
+/// Whether any word of the text is a name for a secret.
+fn names_secret(text: &str) -> bool {
+    words(text).any(|word| {
+        !matches!(
+            Name::new(word).meaning(),
+            Meaning::Harmless | Meaning::Other
+        )
+    })
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trusted::known::Kind;
 
     fn shown(path: &str, content: &str) -> Option<String> {
-        let value = ("PHRASE", Kind::Real, &b"correct horse battery staple"[..]);
-        let known = KnownSecrets::new([value]);
-        let content = fit_to_show(&RepoPath::new(path).unwrap(), content.into(), &known)?;
+        let content = local_file(&RepoPath::new(path).unwrap(), content.into())?;
         Some(String::from_utf8(content).unwrap())
     }
 
     #[test]
-    fn a_line_with_a_credential_goes_and_its_neighbours_stay() {
+    fn a_doubtful_setting_goes_and_its_neighbours_stay() {
         for secret in [
             "db_password = swordfish",
-            "#proxy_password=swordfish",
-            "export SERVICE_KEY='swordfish'",
-            "//mirror.test/:_authToken=swordfish",
+            "DB_PASSWORD_PROD=swordfish",
+            "SECRET_KEY_BASE=swordfish",
+            "; the root login is swordfish",
+            "login = me password swordfish",
+            "mysqli.default_pw = swordfish",
+            "session.save_path = \"tcp://cache?auth=swordfish\"",
             "https_proxy = http://me:swordfish@proxy.test",
-            "machine mirror.test login me password swordfish",
-            "requirepass swordfish",
-            "password: |\n  sword\n\n  fish",
+            "servers = app:swordfish@tcp(db)/",
+            "password =\n  sword\n\n  fish",
             "token = \\\nswordfish",
             "header = Authorization: Basic c3dvcmRmaXNo",
             "id = q7Zt2Lm9Xw4Rk8Vn3Hd6Jp1c",
+            "id = 3f2b8c1e-9d4a-4e7b-a6c5-0b1d2e3f4a5c",
         ] {
-            let content = shown("tool.conf", &format!("a = 1\n{secret}\nb = 2\n")).unwrap();
-            assert_eq!(content.replace("\n\n", "\n"), "a = 1\nb = 2\n", "{secret}");
+            let content = shown("tool.conf", &format!("a = 1\n{secret}\nb = 2\n"));
+            assert_eq!(content.as_deref(), Some("a = 1\nb = 2\n"), "{secret}");
         }
     }
 
     #[test]
-    fn what_cannot_lose_a_line_stays_out_whole() {
-        for (path, content) in [
-            (
-                "tool/users.xml",
-                "<user><password>swordfish</password></user>",
-            ),
-            (
-                "tool/a.xml",
-                r#"<add name="db.password" value="swordfish"/>"#,
-            ),
-            ("tool/a.json", r#"{"apiKey": "swordfish"}"#),
-            ("tool/db-password", "swordfish"),
-            ("tool/secrets/db", "swordfish"),
-            ("tool/site.crt", "-----BEGIN EC PRIVATE KEY-----"),
-            ("tool/store.db", "\0swordfish"),
-            ("tool/motto", "correct horse battery staple"),
-            ("pip.conf", "[global]"),
+    fn a_doubtful_file_of_any_other_syntax_stays_out_whole() {
+        let aws = format!("id AKIA{}", "QWERTZUIOPASDFGH");
+        for content in [
+            "define('DB_PASSWORD', 'swordfish');",
+            "$cfg['Servers'][$i]['password'] = 'swordfish';",
+            "proxy_set_header X-Api-Key \"swordfish\";",
+            "api_keys:\n- swordfish",
+            "- name: DB_PASSWORD\n  value: swordfish",
+            "password = \"\"\"\nsword=fish\n\"\"\"",
+            "<name>fs.s3a.secret.key</name>\n<value>swordfish</value>",
+            r#"{"apiKey": "swordfish"}"#,
+            "machine mirror.test login me password swordfish",
+            "-----BEGIN EC PRIVATE KEY-----",
+            "\0swordfish",
+            &aws,
         ] {
-            assert_eq!(shown(path, content), None, "{path}");
+            assert_eq!(shown("tool/settings", content), None, "{content}");
         }
+        for path in [
+            "tool/db-password",
+            "tool/secrets/db",
+            "tool/htpasswd",
+            "pip.conf",
+        ] {
+            assert_eq!(shown(path, "swordfish"), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_comment_at_the_end_of_a_setting_goes() {
+        let content = "[pbm] # Password-based protection\nuser = me # or root, with swordfish\n";
+        assert_eq!(
+            shown("ssl/openssl.cnf", content).unwrap(),
+            "[pbm]\nuser = me\n"
+        );
     }
 
     #[test]
     fn ordinary_settings_are_unchanged() {
-        let content = "extension=tokenizer.so\nkeystore.type=pkcs12\nprivate_key = $dir/ca.pem\n\
-            ciphers = TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256\nurl = https://docs.test/a@b\n";
-        assert_eq!(shown("php/20-tokenizer.ini", content).unwrap(), content);
+        for content in [
+            "[PHP]\nextension=tokenizer.so\nkeystore.type=pkcs12\nurl = https://docs.test/a\n",
+            "keyUsage = nonRepudiation, digitalSignature\nsubjectKeyIdentifier=hash\n",
+            "ciphers = TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, \\\n  DH keySize < 1024\n",
+            "<fontconfig><dir>/usr/share/fonts</dir></fontconfig>\n",
+        ] {
+            assert_eq!(
+                shown("php/20-tokenizer.ini", content).as_deref(),
+                Some(content)
+            );
+        }
     }
 }

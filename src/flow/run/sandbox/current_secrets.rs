@@ -1,7 +1,8 @@
-//! Makes a later turn of a task follow the secrets as they are now.
+//! Makes a later turn of a task follow the secrets and grants as they are now.
 //!
-//! A sandbox that holds a value which has since become secret cannot be cleaned from outside, since
-//! the agent may have copied it anywhere. It is replaced by one made from the task's patch.
+//! A sandbox that holds a value which has since become secret, or that had a grant which has been
+//! withdrawn, cannot be cleaned from outside, since the agent may have copied anything anywhere.
+//! It is replaced by one made from the task's patch.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,12 +11,13 @@ use std::path::Path;
 use gix::ObjectId;
 use jiff::Timestamp;
 
-use super::Outfit;
 use super::env_files::{Given, first_versions};
+use super::{Outfit, Sandbox};
+use crate::config::Config;
 use crate::domain::event::Event;
 use crate::domain::path::RepoPath;
 use crate::domain::task::{LeftOut, Omission, State, Task};
-use crate::flow::environment::transfer;
+use crate::flow::environment::{self, granted, transfer};
 use crate::flow::project::Project;
 use crate::flow::run::follow_up::start_new_patch;
 use crate::flow::run::turn::Turn;
@@ -30,11 +32,28 @@ use crate::trusted::secrets::Vault;
 const MAX_LISTED_SECRETS: usize = 5;
 
 /// Says what a first turn says of secrets and of files that stay out.
-pub fn announce(turn: &Turn, task: &Task, vault: &Vault) {
+pub fn announce(project: &Project, turn: &Turn, task: &Task, vault: &Vault) -> Result<()> {
+    let masked = project
+        .repo
+        .masked_in(project.repo.tree_of(task.snapshot)?)?;
+    let notices = vault.notices().into_iter().chain(mask_notices(&masked));
     let left_out = task.left_out.iter().cloned().map(Event::LeftOut);
-    for event in left_out.chain(vault.notices().into_iter().map(Event::Notice)) {
+    for event in left_out.chain(notices.map(Event::Notice)) {
         turn.report(event);
     }
+    Ok(())
+}
+
+/// Says again what stayed out of a sandbox that goes on.
+pub fn announce_layers(turn: &Turn, store: &TaskStore) {
+    for notice in environment::notices(store) {
+        turn.report(Event::Notice(notice));
+    }
+}
+
+/// Whether a running sandbox has had nothing that the settings no longer grant.
+pub fn has_all_grants(sandbox: &Sandbox, config: &Config) -> Result<bool> {
+    Ok(granted::withdrawn(&sandbox.store, config, &sandbox.outfit.vault)?.is_empty())
 }
 
 /// A sentence for each masked file, and one on how to undo a wrong guess.
@@ -73,38 +92,68 @@ pub fn mask_notices(masked: &[Masked]) -> Vec<String> {
 /// task's trees are made fit for a new one. The caller saves the task.
 pub fn keep_or_discard(
     project: &Project,
+    config: &Config,
     turn: &Turn,
     task: &mut Task,
     store: Option<TaskStore>,
     outfit: &Outfit,
 ) -> Result<Option<TaskStore>> {
-    announce(turn, task, &outfit.vault);
-    let screen = project.screen(outfit.vault.known())?;
+    announce(project, turn, task, &outfit.vault)?;
+    // The credential lint may now find what the user had called plain in their uncommitted work.
+    let repo = &project.repo;
+    let first = task.earlier.first().unwrap_or(task);
+    let known = outfit.vault.known();
+    let guesses = repo.guesses_in(
+        repo.tree_of(first.base)?,
+        repo.tree_of(first.snapshot)?,
+        known,
+    )?;
+    let known = known.with_guesses(&guesses);
+    let screen = project.screen(&known)?;
     let Some(store) = store else {
         screen_again(project, turn, task, &screen)?;
         return Ok(None);
     };
-    if !shows_too_much(project, task, &store, &outfit.vault, &screen)? {
+    let Some(excess) = shows_too_much(project, config, task, &store, &outfit.vault, &screen)?
+    else {
+        announce_layers(turn, &store);
         return Ok(Some(store));
-    }
+    };
     let name = &task.name;
     if !task.withheld.is_empty() && !turn.request.is_fresh {
         return Err(Failure::refused(format!(
-            "the sandbox of `{name}` holds something that is now secret, and a new one would lack these withheld files"
+            "the sandbox of `{name}` {excess}, and a new one would lack these withheld files"
         ))
         .details(task.withheld.iter().map(|file| &file.path))
         .hint(format!("`ftl export {name} --withheld DIR` saves them"))
         .hint("then run this again with `--fresh`"));
     }
-    turn.report(Event::Notice(
-        "the task's sandbox held something that is now secret, so the task goes on in a new one, made from its patch".into(),
-    ));
+    turn.report(Event::Notice(format!(
+        "the task's sandbox {excess}, so the task goes on in a new one, made from its patch"
+    )));
     screen_again(project, turn, task, &screen)?;
     discard(store, Keep::Nothing)?;
     Ok(None)
 }
 
+/// Why the sandbox may not serve another turn, if that is so.
 fn shows_too_much(
+    project: &Project,
+    config: &Config,
+    task: &Task,
+    store: &TaskStore,
+    vault: &Vault,
+    screen: &Screen,
+) -> Result<Option<String>> {
+    if holds_new_secret(project, task, store, vault, screen)? {
+        return Ok(Some("held something that is now secret".into()));
+    }
+    let withdrawn = granted::withdrawn(store, config, vault)?;
+    Ok((!withdrawn.is_empty())
+        .then(|| format!("had what is no longer granted ({})", withdrawn.join(", "))))
+}
+
+fn holds_new_secret(
     project: &Project,
     task: &Task,
     store: &TaskStore,
@@ -191,12 +240,14 @@ fn screen_again(project: &Project, turn: &Turn, task: &mut Task, screen: &Screen
     }
     // What was approved stays as it is.
     start_new_patch(project, task)?;
-    let gone = removed_paths(project, latest, result.tree)?;
+    let mut gone = BTreeSet::from_iter(removed_paths(project, latest, result.tree)?);
+    // A file that a filter decrypts leaves a stand-in at its path.
+    gone.extend(result.left_out.iter().map(|file| file.path.clone()));
     let lost = Vec::from_iter(
         task.changes
             .iter()
             .map(|change| &change.path)
-            .filter(|path| gone.contains(path)),
+            .filter(|path| gone.contains(*path)),
     );
     if !lost.is_empty() {
         return Err(Failure::refused(
