@@ -24,6 +24,29 @@ pub struct Tag {
 
 /// Those on `commits`, but for any whose name holds a secret.
 pub fn find(repo: &Repo, commits: &HashSet<ObjectId>, known: &KnownSecrets) -> Result<Vec<Tag>> {
+    let mut tags = list_files(repo).map_or_else(|| list_with_git(repo), Ok)?;
+    tags.retain(|tag| commits.contains(&tag.commit) && !known.holds_real_value(&tag.name));
+    Ok(tags)
+}
+
+/// Spares a process, and the reading of packed tags' objects. None for a reftable, or in any doubt.
+fn list_files(repo: &Repo) -> Option<Vec<Tag>> {
+    if repo.common_dir().join("reftable").exists() {
+        return None;
+    }
+    let mut tags = Vec::new();
+    for reference in repo.objects.references().ok()?.tags().ok()? {
+        let mut reference = reference.ok()?;
+        tags.push(Tag {
+            name: reference.name().as_bstr().into(),
+            target: reference.try_id()?.detach(),
+            commit: reference.peel_to_id().ok()?.detach(),
+        });
+    }
+    Some(tags)
+}
+
+fn list_with_git(repo: &Repo) -> Result<Vec<Tag>> {
     let format = "--format=%(refname) %(objectname) %(*objectname)";
     let listed = repo
         .git
@@ -36,14 +59,11 @@ pub fn find(repo: &Repo, commits: &HashSet<ObjectId>, known: &KnownSecrets) -> R
         let ([name, target @ commit] | [name, target, commit]) = words[..] else {
             continue;
         };
-        let commit = parse_id(commit)?;
-        if commits.contains(&commit) && !known.holds_real_value(name) {
-            tags.push(Tag {
-                name: name.into(),
-                target: parse_id(target)?,
-                commit,
-            });
-        }
+        tags.push(Tag {
+            name: name.into(),
+            target: parse_id(target)?,
+            commit: parse_id(commit)?,
+        });
     }
     Ok(tags)
 }
