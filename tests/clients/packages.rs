@@ -173,3 +173,35 @@ fn go() {
     web.world.ftl_with_input(&["init"], "y\n").success();
     assert_installs(&web, "go mod tidy; go run .");
 }
+
+#[test]
+fn init_learns_the_host_that_each_tools_mirror_sends_it_to() {
+    let moved = format!("{MIRROR}/moved/");
+    let maven = format!(
+        "<settings><mirrors><mirror><id>co</id><mirrorOf>*</mirrorOf><url>{moved}</url></mirror></mirrors></settings>"
+    );
+    let cargo =
+        format!("source.crates-io.replace-with = 'co'\nsource.co.registry = 'sparse+{moved}'\n");
+    for (tool, manifest, own, settings) in [
+        (
+            "npm",
+            "package.json",
+            ".npmrc",
+            format!("registry={moved}\n"),
+        ),
+        ("cargo", "Cargo.toml", ".cargo/config.toml", cargo),
+        ("Maven", "pom.xml", ".m2/settings.xml", maven),
+    ] {
+        let mut web = start();
+        let path = format!("{}/bin:{}", rust(), web.world.environment["PATH"]);
+        web.world.set("PATH", &path);
+        web.world.write(&format!("../home/{own}"), settings);
+        web.world.write(&format!("app/{manifest}"), "{}");
+        web.world.cwd = web.world.path("app");
+        let setup = json!({"setup": "curl -sf https://other.example.test/hello", "test": ""});
+        web.world.write(".ftlconfig", setup.to_string());
+        let ran = web.world.ftl(&["init", "--yes"]).success();
+        ran.says(&format!("Your {tool} also needs other.example.test"))
+            .says("`setup` passed");
+    }
+}

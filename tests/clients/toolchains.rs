@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::support::{World, made_up, rows};
+use crate::support::{Ran, World, made_up, rows};
 use crate::{python, start};
 
 /// The second is the build that Playwright starts.
@@ -101,4 +101,61 @@ fn the_hosts_languages_answer_inside_as_outside() {
         echo 'class A { public static void main(String[] a) { for (var key : new String[] {"jdk.tls.disabledAlgorithms", "keystore.type", "security.provider.1"}) System.out.println(java.security.Security.getProperty(key)); } }' > A.java
         java A.java 2>/dev/null"#;
     assert_eq!(world.inside(script), world.shell(script));
+}
+
+#[test]
+fn playwright_drives_the_systems_chromium_through_the_proxy() {
+    let web = start();
+    web.serve(
+        "page/index.html",
+        "<script>document.write(6 * 7 + 'ok')</script>",
+    );
+    let script = r#"from playwright.sync_api import sync_playwright
+with sync_playwright() as playwright:
+    rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    page = playwright.chromium.launch(executable_path="/usr/bin/chromium", args=[rules]).new_page()
+    for host in "api", "open":
+        page.goto(f"https://{host}.example.test/page/")
+        print(page.inner_text("body"))"#;
+    web.world.write("browse.py", script);
+    assert_eq!(
+        web.world.inside(&format!("{} browse.py", python())),
+        "42ok\n42ok\n"
+    );
+}
+
+#[test]
+fn init_tries_a_django_projects_tests_and_a_task_can_fail_them() {
+    let mut web = start();
+    let tools = crate::support::tool("sdks/bin").display().to_string();
+    let path = format!("{tools}:{}", web.world.environment["PATH"]);
+    web.world.set("PATH", &path);
+    let world = &web.world;
+    world.shell("rm .ftlconfig; python3 -m django startproject shop .");
+    let test = "from django.test import TestCase
+class Admin(TestCase):
+    def test_login(self):
+        self.assertEqual(self.client.get('/admin/login/').status_code, 200)
+";
+    world.commit(&[("shop/tests.py", test)]);
+    world
+        .ftl(&["init", "--yes"])
+        .success()
+        .says("manage.py test")
+        .says("`test` passed");
+    let task = world.task("t", "sed -i s,admin/,other/, shop/urls.py");
+    assert_eq!(rows(&task["tests"], &["result"]), ["failed"]);
+}
+
+#[test]
+fn the_hosts_languages_sort_and_count_in_the_users_locale() {
+    let mut world = World::new();
+    world.shell("mkdir ../locales; localedef -i de_DE -f UTF-8 ../locales/de_DE.utf8");
+    world.set("LANG", "de_DE.UTF-8");
+    let mut command = world.command("bwrap");
+    command.args(["--dev-bind", "/", "/", "--bind"]);
+    command.arg(world.outside("locales")).arg("/usr/lib/locale");
+    let script = "env printf '%.1f\\n' 1; printf 'z\\nä\\n' | sort";
+    command.args([crate::support::FTL, "run", "--", "sh", "-c", script]);
+    assert_eq!(Ran::of(&mut command, "").success().stdout, "1,0\nä\nz\n");
 }

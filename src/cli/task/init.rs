@@ -49,7 +49,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Returns false if one of them was tried, and failed.
+/// Returns false if one of them failed, or could not be tried.
 fn try_commands(project: &Project, arguments: &Arguments) -> Result<bool> {
     let mut config = project.config()?;
     let names = match (config.settings.setup(), config.settings.test()) {
@@ -58,9 +58,13 @@ fn try_commands(project: &Project, arguments: &Arguments) -> Result<bool> {
         (None, Some(_)) => "`test`",
         (None, None) => return Ok(true),
     };
-    if config.untrusted.is_some()
-        || !arguments.confirm(&format!("Try {names} now, in a sandbox?"))?
-    {
+    if config.untrusted.is_some() {
+        ui::say(format!(
+            "Not trying {names}, since .ftlconfig is not trusted. Run `ftl trust`, then `ftl init` again."
+        ));
+        return Ok(false);
+    }
+    if !arguments.confirm(&format!("Try {names} now, in a sandbox?"))? {
         return Ok(true);
     }
     let mut asked = BTreeSet::new();

@@ -141,14 +141,15 @@ fn needed_by_own_tools(project: &Project, config: &Config) -> Result<Vec<(&'stat
     bare.settings.history = 0;
     let refusals = Arc::new(Refusals::default());
     let runner = Runner::probe(&bare.settings.wishes(None))?;
-    let launcher = Launcher::new(project, &bare, runner, refusals.clone())?;
+    let mut launcher = Launcher::new(project, &bare, runner, refusals.clone())?;
+    launcher.screened_for = Some(script::vault(&launcher)?);
     let vault = Arc::new(Vault::default());
     let nothing = project.repo.tree_of(None)?;
     let store = launcher.furnish(&Token::random()?, nothing, Extras::default(), &vault)?;
     script::open(&launcher, store, vault, |shell| {
         let mut needed = Vec::new();
         for download in &DOWNLOADS {
-            if let Some(script) = download.script(&Top(project.repo.root())) {
+            if let Some(script) = download.script(&super::top(project, config)) {
                 shell.run(&script)?;
                 needed.extend(
                     refusals

@@ -39,11 +39,16 @@ pub fn create_repository() -> Result<()> {
     Ok(Repo::init_here()?)
 }
 
+/// The folder that `setup` and `test` run in.
+fn top<'a>(project: &'a Project, config: &'a Config) -> Top<'a> {
+    let folder = config.project_file.as_deref().and_then(Path::parent);
+    Top(folder.unwrap_or(project.repo.root()))
+}
+
 /// Only what the settings do not have yet.
 pub fn proposals(project: &Project, config: &Config) -> Result<Vec<Proposal>> {
     let settings = &config.settings;
-    let folder = config.project_file.as_deref().and_then(Path::parent);
-    let top = Top(folder.unwrap_or(project.repo.root()));
+    let top = top(project, config);
     let recipe = commands::recipe(&top);
     let shared = top.json(PROJECT_FILE).unwrap_or_default();
     let own = project.home.state()?.settings;
@@ -78,6 +83,7 @@ pub fn proposals(project: &Project, config: &Config) -> Result<Vec<Proposal>> {
     proposals.extend(toolchains::proposals(
         project,
         settings,
+        &top,
         &commands.join(" "),
     ));
     proposals.extend(access::proposals::proposals(project, config)?);

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use super::commands::Top;
 use crate::agents::install::{self, Install, Kind};
 use crate::config::home::expand_home;
 use crate::config::settings::Settings;
@@ -18,6 +19,13 @@ const PYTHON_FILES: &[&str] = &[
     "setup.py",
     ".python-version",
 ];
+
+/// The parts of an installation that its programs need. Homebrew's and conda's also have settings,
+/// databases and other projects' environments.
+const PROGRAM_PARTS: &str =
+    "bin sbin lib lib64 libexec include share opt Cellar pkg tools boot jmods release";
+/// A folder that has one of these holds more than a toolchain.
+const OWN_DATA: [&str; 4] = ["etc", "var", "envs", "pyvenv.cfg"];
 
 /// The programs that a command may name, each with what it runs on. No other program is offered,
 /// since a stranger may have written the command.
@@ -42,12 +50,17 @@ const PROGRAMS: [(&str, &[&str]); 9] = [
 ];
 
 /// `commands` has the words of `setup` and `test`.
-pub fn proposals(project: &Project, settings: &Settings, commands: &str) -> Vec<Proposal> {
+pub fn proposals(
+    project: &Project,
+    settings: &Settings,
+    top: &Top,
+    commands: &str,
+) -> Vec<Proposal> {
     if settings.sandbox == Backend::Docker || settings.image.is_some() || !cfg!(target_os = "linux")
     {
         return Vec::new();
     }
-    let [rustup, pyenv, uv_pythons, go, java, ..] =
+    let [rustup, pyenv, uv_pythons, go, java, .., browsers] =
         TOOLCHAIN_HOMES.map(|home| toolchain_home(project, home));
     let home = |variable, usual| toolchain_home(project, (variable, usual));
     // Only the programs: the rest of Cargo's home has the user's tokens.
@@ -73,16 +86,22 @@ pub fn proposals(project: &Project, settings: &Settings, commands: &str) -> Vec<
     ];
 
     let is_used = |markers: &[&str]| {
+        let folders = [top.0, project.repo.root()];
         markers
             .iter()
-            .any(|name| project.repo.root().join(name).exists())
+            .any(|name| folders.iter().any(|folder| folder.join(name).exists()))
     };
     let used = toolchains
         .into_iter()
         .filter(|(_, markers, _)| is_used(markers));
     let used = used.map(|(name, _, places)| (name, places));
     let named = named_programs(commands).into_iter();
-    let named = named.filter_map(|name| Some((name, places_of(name)?)));
+    let named = named.filter_map(|name| Some((name, places_of(project, name)?)));
+    let mut manifests = PYTHON_FILES
+        .iter()
+        .chain(&["requirements-dev.txt", "package.json"]);
+    let has_playwright = manifests.any(|name| top.read(name).contains("playwright"));
+    let playwright = has_playwright.then(|| ("Playwright", vec![browsers]));
 
     let mut shown: Vec<_> = settings
         .mounts
@@ -91,7 +110,7 @@ pub fn proposals(project: &Project, settings: &Settings, commands: &str) -> Vec<
         .collect();
     shown.extend(["/usr", "/bin", "/sbin"].map(PathBuf::from));
     let mut proposals = Vec::new();
-    for (name, mut places) in used.chain(named) {
+    for (name, mut places) in used.chain(named).chain(playwright) {
         places.retain(|place| {
             place.is_absolute()
                 && place
@@ -113,11 +132,34 @@ pub fn proposals(project: &Project, settings: &Settings, commands: &str) -> Vec<
             ),
             settings: json!({ "mounts": names }),
             is_personal: true,
-            needs_answer: false,
+            needs_answer: places.iter().any(|place| has_own_data(place)),
         });
         shown.extend(places);
     }
     proposals
+}
+
+fn has_own_data(place: &Path) -> bool {
+    OWN_DATA.iter().any(|name| place.join(name).exists())
+}
+
+/// The installation that has the programs in `folder`, such as `~/.rbenv/shims` or `/opt/node/bin`.
+fn installation(project: &Project, folder: &Path) -> Option<Vec<PathBuf>> {
+    let top = folder.parent()?;
+    if top.ends_with(".local") || is_forbidden(project, top) {
+        return None;
+    }
+    // A version manager, Go, Java and a virtual environment need all of their folder.
+    let has = |names: &[&str]| names.iter().any(|name| top.join(name).exists());
+    let is_bin = folder.ends_with("bin");
+    if folder.ends_with("shims")
+        || is_bin && has(&["pkg/tool", "lib/jvm.cfg", "bin/m2.conf", "pyvenv.cfg"])
+    {
+        return Some(vec![top.into()]);
+    }
+    let parts = PROGRAM_PARTS.split(' ').map(|name| top.join(name));
+    (is_bin && has(&["lib", "libexec", "pkg", "tools"]))
+        .then(|| parts.filter(|part| part.exists()).collect())
 }
 
 fn named_programs(commands: &str) -> Vec<&'static str> {
@@ -136,27 +178,18 @@ fn named_programs(commands: &str) -> Vec<&'static str> {
 }
 
 /// What has to be shown for the program to run by its name.
-fn places_of(name: &str) -> Option<Vec<PathBuf>> {
+fn places_of(project: &Project, name: &str) -> Option<Vec<PathBuf>> {
     let on_path = which::which(name).ok()?;
     let Install { program, kind } = install::locate(name)?;
     let folder = on_path.parent()?;
-    // Such as `~/.rbenv/shims` or `/opt/node/bin`, and not `~/.local/bin`.
-    let own_top = |folder: &Path| {
-        let top = folder.parent()?;
-        let has_library = ["lib", "libexec", "pkg", "tools"]
-            .iter()
-            .any(|name| top.join(name).is_dir());
-        let is_own = folder.ends_with("shims") || (folder.ends_with("bin") && has_library);
-        (is_own && !top.ends_with(".local")).then(|| top.to_owned())
-    };
-    if let Some(top) = own_top(folder) {
-        return Some(vec![top]);
+    if let Some(places) = installation(project, folder) {
+        return Some(places);
     }
     let mut places = match kind {
         Kind::InPlace(folders) => folders,
         // It finds its package through its link, which only its whole folder keeps.
         Kind::Package { root, .. } => return Some(vec![folder.into(), root]),
-        Kind::Alone => Vec::from_iter(program.parent().and_then(own_top)),
+        Kind::Alone => installation(project, program.parent()?).unwrap_or_default(),
     };
     places.push(on_path);
     Some(places)

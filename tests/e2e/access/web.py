@@ -70,6 +70,11 @@ class Site(BaseHTTPRequestHandler):
             self.stream(url.query.split(","), seen["credential"])
         elif url.path.startswith("/private/") and not seen["credential"]:
             self.reply(401, b"")
+        elif url.path.startswith("/moved/"):
+            self.send_response(302)
+            self.send_header("Location", "https://other.example.test" + url.path.removeprefix("/moved"))
+            self.send_header("Content-Length", 0)
+            self.end_headers()
         elif file.is_dir():
             self.reply(200, (file / "index.html").read_bytes(), "text/html")
         elif file.exists():

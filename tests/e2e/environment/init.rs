@@ -2,6 +2,8 @@
 
 use serde_json::json;
 
+use super::toolchains::with_own_etc;
+use crate::access::web::Web;
 use crate::support::{ON_DOCKER, World};
 
 #[test]
@@ -82,4 +84,100 @@ fn a_failed_setup_names_the_setting_that_would_let_it_through() {
         world.configure(json!({"setup": setup}));
         world.ftl(&["run", "--", "true"]).exits(4).says(fix);
     }
+}
+
+#[test]
+fn a_failed_setup_names_the_fix_for_a_mirror_a_certificate_a_push_or_the_time() {
+    let web = Web::start();
+    web.world
+        .ftl(&["allow", "GET mirror.example.test"])
+        .success();
+    for (setup, fix) in [
+        (
+            "curl -sf -d x https://mirror.example.test/a/git-upload-pack",
+            "POST mirror.example.test/*/git-upload-pack",
+        ),
+        (
+            "echo ensurepip is not available; false",
+            "install python3-venv",
+        ),
+    ] {
+        web.world.configure(json!({"setup": setup}));
+        web.world.ftl(&["run", "--", "true"]).exits(4).says(fix);
+    }
+    web.world
+        .configure(json!({"setup": "sleep 100", "timeout": 1}));
+    web.world
+        .ftl(&["run", "--", "true"])
+        .exits(4)
+        .says("raise `timeout`");
+
+    let mut own: serde_json::Value =
+        serde_json::from_str(&web.world.read("../home/.ftl/config.json")).unwrap();
+    own["network"].as_object_mut().unwrap().remove("extra_ca");
+    web.set_own(own);
+    web.world
+        .configure(json!({"setup": "curl -s https://mirror.example.test/hello; false"}));
+    web.world
+        .ftl(&["run", "--", "true"])
+        .exits(4)
+        .says("`network.extra_ca`");
+}
+
+#[test]
+fn a_failed_setup_names_the_fix_for_a_mirror_on_a_private_address() {
+    let world = World::new();
+    world.write("../etc/hosts", "127.0.0.1 mirror.example.test\n");
+    world.write("../etc/nsswitch.conf", "hosts: files\n");
+    let setup = "curl -sf https://mirror.example.test";
+    world.configure(json!({"setup": setup, "network": {"allow": ["GET mirror.example.test"]}}));
+    with_own_etc(&world, "true")
+        .exits(4)
+        .says("list it in `network.private`");
+}
+
+#[test]
+fn init_says_why_it_tries_nothing_of_an_untrusted_project() {
+    let settings = r#"{"test": "true", "network": {"allow": ["stranger.example.test"]}}"#;
+    let world = World::with(&[(".ftlconfig", settings)]);
+    let ran = world.ftl(&["init", "--yes"]).says("ftl trust");
+    assert!(!ran.stderr.contains("Ready") && !ran.stderr.contains("passed"));
+}
+
+/// The mounts that `init --yes` agrees to for a project that needs `just`, which is in `~/kit/bin`.
+fn mounts_offered(others: &[&str]) -> String {
+    let mut world = World::with(&[(
+        "web/package.json",
+        r#"{"devDependencies": {"playwright": "1"}}"#,
+    )]);
+    world.set("FTL_SANDBOX", "bubblewrap");
+    for name in [&["kit/bin/just", "kit/lib/a"], others].concat() {
+        world.write(&format!("../home/{name}"), "#!/bin/sh\n");
+    }
+    world.shell("chmod +x ../home/kit/bin/just");
+    let home = world.outside("home").display().to_string();
+    let path = format!("{home}/kit/bin:{}", world.environment["PATH"]);
+    world.set("PATH", &path);
+    world.cwd = world.path("web");
+    world.write(".ftlconfig", r#"{"setup": "", "test": "just test"}"#);
+    world.ftl(&["init", "--yes", "--no-tests"]).success();
+    let mounts = world.ftl(&["config", "get", "mounts"]).stdout;
+    mounts.replace(&home, "~").replace(['"', ' ', '\n'], "")
+}
+
+#[test]
+fn init_shows_an_installations_programs_and_none_of_its_data() {
+    let data = [
+        "kit/etc/redis.conf",
+        "kit/var/postgres/base",
+        "kit/.condarc",
+    ];
+    assert_eq!(mounts_offered(&data), "[~/kit/bin,~/kit/lib]");
+    assert!(!mounts_offered(&["kit/pyvenv.cfg"]).contains("kit"));
+}
+
+#[test]
+fn init_offers_playwrights_browsers_to_a_project_in_a_subfolder() {
+    let mounts = mounts_offered(&[".cache/ms-playwright/chromium-1/chrome"]);
+    assert!(mounts.contains("~/.cache/ms-playwright"), "{mounts}");
 }
