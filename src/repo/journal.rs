@@ -29,6 +29,9 @@ pub struct Step {
     pub task: Option<TaskName>,
     /// Stands for the change that was applied, so that it is known again.
     pub source: Option<String>,
+    /// The tip of the fetched branch that was applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tip: Option<CommitId>,
     /// The id of the snapshot, if this is a restore.
     pub snapshot: Option<String>,
     pub before: CommitId,

@@ -1,6 +1,7 @@
 //! Three-way merges of trees, away from the index and the working tree.
 
 mod labels;
+mod lines;
 mod presence;
 
 use bstr::ByteSlice;

@@ -119,6 +119,10 @@ impl Originals for Target<'_> {
         }
     }
 
+    fn has_folder(&self, path: &RepoPath) -> bool {
+        matches!(self.tree.get(path), Ok(Some(slot)) if slot.is_folder())
+    }
+
     fn blob(&self, id: &str) -> Option<Bytes> {
         let prefix = gix::hash::Prefix::from_hex(id)
             .ok()

@@ -21,6 +21,9 @@ const SNAPSHOTS: &str = "refs/ftl/snapshots/";
 const TASKS: &str = "refs/ftl/tasks/";
 const BRANCHES: &str = "refs/heads/ftl/";
 const RECORD: &str = "task.json";
+/// The format of a record in which a round has `from_branch`. An FTL that knows only the first
+/// format would add up the rounds that such a round replaces. `--json` keeps its own version.
+const BRANCH_ROUND_FORMAT: u32 = 2;
 const SNAPSHOT_FORMAT: u32 = 1;
 const SNAPSHOT_ID_LENGTH: usize = 8;
 
@@ -235,7 +238,7 @@ impl Repo {
     pub fn headings(&self) -> Result<Vec<Result<Listed>>> {
         let read = |found: &Ref| match serde_json::from_str::<Heading>(&found.extra) {
             Ok(heading)
-                if heading.version <= FORMAT_VERSION
+                if heading.version <= BRANCH_ROUND_FORMAT
                     && heading.name.as_str() == found.name
                     && !matches!(heading.state, State::Running | State::Approved) =>
             {
@@ -297,7 +300,11 @@ impl Repo {
     }
 
     fn write_record(&self, task: &Task) -> Result<CommitId> {
-        let json = serde_json::to_vec_pretty(task).map_err(std::io::Error::other)?;
+        let mut task = task.clone();
+        if task.rounds().any(|round| round.from_branch.is_some()) {
+            task.version = BRANCH_ROUND_FORMAT;
+        }
+        let json = serde_json::to_vec_pretty(&task).map_err(std::io::Error::other)?;
         let (kind, id) = (Kind::Blob, self.write_blob(&json)?);
         let edits = Edits::from([(RepoPath::new(RECORD)?, Some(Slot { kind, id }))]);
         let heading = serde_json::to_string(&task.heading()).map_err(std::io::Error::other)?;
@@ -333,11 +340,12 @@ impl Repo {
             Ok(task) => task.version,
             Err(_) => serde_json::from_slice(&json).map_or(0, |Versioned { version }| version),
         };
-        if version > FORMAT_VERSION {
+        if version > BRANCH_ROUND_FORMAT {
             let cause = format!("it has format {version}, from a newer FTL; upgrade this one");
             return Err(unreadable(&cause));
         }
-        let task = task.map_err(|error| damaged(&error))?;
+        let mut task = task.map_err(|error| damaged(&error))?;
+        task.version = FORMAT_VERSION;
         if task.name.as_str() != found.name {
             return Err(damaged(&"it describes another task"));
         }

@@ -150,7 +150,7 @@ fn a_record_from_a_newer_ftl_is_refused_and_hides_no_other() {
     let world = World::new();
     world.task("old", "touch x");
     world.shell(
-        r#"blob=$(echo '{"version": 2}' | git hash-object -w --stdin)
+        r#"blob=$(echo '{"version": 3}' | git hash-object -w --stdin)
         tree=$(printf '100644 blob %s\ttask.json\n' $blob | git mktree)
         git update-ref refs/ftl/tasks/new $(git commit-tree -m new $tree)"#,
     );

@@ -140,6 +140,16 @@ pub fn report(label: &str, landed: Landed) -> Result<()> {
             "{path} had lost what was applied before, and has it again"
         ));
     }
+    for path in &landed.taken_back {
+        ui::detail(format!(
+            "{path} loses what you applied before, which the branch has taken back"
+        ));
+    }
+    for path in &landed.kept {
+        ui::detail(format!(
+            "{path} keeps what you committed from an earlier branch of this name"
+        ));
+    }
     for path in &landed.followed {
         ui::detail(format!(
             "{path} changed too: the patch followed a rename there"

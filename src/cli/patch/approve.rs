@@ -132,6 +132,11 @@ pub fn renew(
     for file in &renewed.withheld {
         ui::detail(format!("without {} [{}]", file.path, file.rule));
     }
+    for path in &renewed.as_approved {
+        ui::detail(format!(
+            "without the changes to {path} since your last approval"
+        ));
+    }
     if let Some(old) = renewed.squashed {
         ui::detail(format!(
             "as one commit, in place of {old}, which the task keeps"

@@ -6,11 +6,13 @@ use gix::ObjectId;
 use sha2::{Digest, Sha256};
 
 use super::approve::{self, Answers};
+use super::earlier::Earlier;
 use super::fetched::Fetched;
 use super::incoming::{Incoming, NOTHING};
 use super::land::Site;
 use super::moved::Moved;
-use super::versions::{Record, Version, Versions};
+use super::rounds::Rounds;
+use super::versions::{Version, Versions};
 use super::{file, proof, shown};
 use crate::config::Config;
 use crate::domain::change::{Change, Entry};
@@ -49,6 +51,10 @@ pub struct Landed {
     pub restored: Vec<RepoPath>,
     /// If it was there already: the files in which the user has edited it since.
     pub edited: Vec<RepoPath>,
+    /// Files that lose what a fetched branch brought before, and has dropped since.
+    pub taken_back: Vec<RepoPath>,
+    /// Files that keep a committed change from an earlier branch of the same name.
+    pub kept: Vec<RepoPath>,
     pub withheld: Vec<Withheld>,
 }
 
@@ -99,11 +105,17 @@ pub fn task(
             site.aligner.learn_redactions(sides, site.now)?;
         }
     }
-    let start = repo.tree_of(rounds[0].snapshot)?;
-    let versions = task_versions(&site, task, start)?;
+    let Rounds {
+        start,
+        versions,
+        in_base,
+    } = Rounds::of(&site, task)?;
     let positions = Versions::new(&site, start, &versions)?.locate(site.now)?;
     let missing = (versions.len() - positions.in_place()).clamp(1, rounds.len());
     let mut allowed = allow.to_vec();
+    for round in in_base {
+        clear_round(&site, round, &mut allowed, allow)?;
+    }
     let mut texts = Vec::new();
     for round in &rounds[rounds.len() - missing..rounds.len() - 1] {
         texts.push(clear_round(&site, round, &mut allowed, allow)?.1);
@@ -119,6 +131,7 @@ pub fn task(
         positions,
         task: Some(name.clone()),
         tip: branch_tip,
+        fetched_tip: None,
         text: texts.join("\n\n"),
         trailers: approve::trailers(last, allowed),
     };
@@ -180,71 +193,6 @@ fn clear_round(
     Ok((result, approve::commit_text(round, &gate)))
 }
 
-/// Every approved form of the task's change, as a change to the tree `start`.
-fn task_versions(site: &Site, task: &Task, start: ObjectId) -> Result<Vec<Version>> {
-    let repo = &site.project.repo;
-    let steps = repo.steps(KEPT_STEPS)?;
-    let approved: Vec<_> = task
-        .rounds()
-        .filter(|round| round.approval.is_some())
-        .collect();
-    let superseded = approved.len() - task.branch_rounds().len();
-    let digests = repo.digests_since(&Vec::from_iter(site.head), approved[0].created)?;
-    let mut versions = Vec::new();
-    let mut branch_start = approved[0].base;
-    let mut has_earlier = true;
-    for (number, round) in approved.into_iter().enumerate() {
-        let Some(tip) = round.approved_tip() else {
-            continue;
-        };
-        let commit = repo.commit(tip)?;
-        if round.from_branch.is_some() {
-            branch_start = round.base;
-            has_earlier = true;
-        }
-        let mut tree = repo.tree_of(round.commit)?;
-        if number < superseded {
-            // The branch has been rewritten since, perhaps on another base.
-            let old_start = repo.tree_of(branch_start)?;
-            if !round.carried.is_empty() {
-                let carried = repo.tree_of(commit.parents.first().copied())?;
-                let carried = replay(site, old_start, carried, start)?;
-                versions.push(Version::new(site, carried, None)?);
-            }
-            tree = replay(site, old_start, commit.tree, start)?;
-        }
-        let source = tip.to_string();
-        let step = steps
-            .iter()
-            .find(|step| step.source.as_ref() == Some(&source));
-        let mut version = Version::new(site, tree, step)?;
-        // A rebase, a cherry-pick and a plain squash keep the digest, as a merge does.
-        let digest = Trailers::parse(&commit.message).and_then(|(_, digest)| digest);
-        if has_earlier && digest.is_some_and(|digest| digests.contains(&digest)) {
-            version.record = Record::Here;
-        } else if round.applied.is_some() {
-            version.record = version.record.max(Record::Elsewhere);
-        }
-        has_earlier = version.record == Record::Here;
-        versions.push(version);
-    }
-    Ok(versions)
-}
-
-/// The change from `old` to `new`, made to the tree `onto`. A file that conflicts is as `new` has it.
-fn replay(site: &Site, old: ObjectId, new: ObjectId, onto: ObjectId) -> Result<ObjectId> {
-    let repo = &site.project.repo;
-    let [old, new] = [site.aligner.align(old)?, site.aligner.align(new)?];
-    let merged = repo.merge(old, site.aligner.align(onto)?, new)?;
-    let new = repo.view(new);
-    let mut edits = std::collections::BTreeMap::new();
-    for path in merged.conflicts {
-        let slot = new.get(&path)?.filter(|slot| !slot.is_folder());
-        edits.insert(path, slot);
-    }
-    Ok(repo.edit(merged.tree, &edits)?)
-}
-
 /// Applies somebody else's branch, which the caller has found approved or has had reviewed.
 pub fn branch(
     project: &Project,
@@ -266,75 +214,22 @@ pub fn branch(
         &answers,
     )?;
     let result = repo.gated_tree(start, &patch, repo.tree_of(fetched.tip)?)?;
+    let source = format!("{start} {}", result.id());
+    let sides = [start, result.id()];
     let change = Foreign {
         label: fetched.label.clone(),
-        source: format!("{start} {}", result.id()),
+        earlier: Earlier::find(&site, fetched, &source, sides, patch.withheld())?,
+        source,
         start,
         result,
-        earlier: earlier_versions(&site, fetched, start, &patch)?,
         tip: Some(fetched.tip).filter(|_| fetched.objections.is_empty()),
+        fetched_tip: Some(fetched.tip),
         text: fetched.text.clone(),
         trailers: fetched.trailers(answers.allow),
     };
     let landed = change.land(&site, &patch, how)?;
     shown::forget(project, &fetched.name);
     Ok(landed)
-}
-
-/// What this working tree was given of a branch before it moved, oldest first. The branch's own
-/// commits are no evidence: a stranger could pass off the user's lines as ones that it takes back.
-fn earlier_versions(
-    site: &Site,
-    fetched: &Fetched,
-    start: ObjectId,
-    patch: &CheckedPatch,
-) -> Result<Vec<(Step, ObjectId)>> {
-    let repo = &site.project.repo;
-    let label = format!("the apply of {}", fetched.label);
-    let local_label = format!("the apply of {}", fetched.name.branch());
-    let is_local = fetched.label == fetched.name.branch();
-    let is_of_branch = |step: &Step| {
-        step.label == label
-            || step.label == local_label
-            || is_local && step.label.ends_with(&format!("/{}", fetched.label))
-    };
-    // A file that is left out now stays as the user has it.
-    let left_out: Vec<_> = patch
-        .withheld()
-        .iter()
-        .filter_map(Withheld::repo_path)
-        .collect();
-    let mut versions = Vec::new();
-    for step in repo
-        .steps(KEPT_STEPS)?
-        .into_iter()
-        .rev()
-        .filter(is_of_branch)
-    {
-        let sides = step
-            .source
-            .as_ref()
-            .and_then(|source| source.split_once(' '));
-        let Some((Ok(old), Ok(new))) = sides.map(|(old, new)| (old.parse(), new.parse())) else {
-            continue;
-        };
-        // No ref keeps those trees from `git gc`, but the journal keeps what was written.
-        let tree = if repo.has_object(old) && repo.has_object(new) {
-            replay(site, old, new, start)?
-        } else {
-            replay(
-                site,
-                repo.tree_of(step.before)?,
-                repo.tree_of(step.after)?,
-                start,
-            )?
-        };
-        let mut unwanted = repo.diff(tree, start)?;
-        unwanted.retain(|file| left_out.iter().any(|path| file.path.is_within(path)));
-        let edits = unwanted.into_iter().map(|file| (file.path, file.new));
-        versions.push((step, repo.edit(tree, &edits.collect())?));
-    }
-    Ok(versions)
 }
 
 pub fn patch_file(
@@ -367,8 +262,9 @@ pub fn patch_file(
         source,
         start,
         result: repo.gated_stored_tree(start, &patch)?,
-        earlier: Vec::new(),
+        earlier: Earlier::default(),
         tip: None,
+        fetched_tip: None,
         text: format!("Apply the patch {name}"),
         trailers: Trailers {
             task: name.to_string(),
@@ -386,24 +282,26 @@ struct Foreign {
     source: String,
     start: ObjectId,
     result: GatedTree,
-    /// The forms in which it was applied before, oldest first.
-    earlier: Vec<(Step, ObjectId)>,
+    earlier: Earlier,
     tip: Option<CommitId>,
+    fetched_tip: Option<CommitId>,
     text: String,
     trailers: Trailers,
 }
 
 impl Foreign {
-    fn land(mut self, site: &Site, patch: &CheckedPatch, how: How) -> Result<Landed> {
+    fn land(self, site: &Site, patch: &CheckedPatch, how: How) -> Result<Landed> {
+        let repo = &site.project.repo;
         let start = self.start;
         let result = self.result;
         let is_this = |(step, _): &mut (Step, ObjectId)| step.source.as_ref() == Some(&self.source);
-        let mut step = self.earlier.pop_if(is_this).map(|(step, _)| step);
-        if step.is_none() && self.earlier.is_empty() {
+        let mut earlier = self.earlier.versions;
+        let mut step = earlier.pop_if(is_this).map(|(step, _)| step);
+        if step.is_none() && earlier.is_empty() {
             step = earlier_step(site, &self.source)?;
         }
         let mut versions = Vec::new();
-        for (step, tree) in &self.earlier {
+        for (step, tree) in &earlier {
             versions.push(Version::new(site, *tree, Some(step))?);
         }
         versions.push(Version::new(site, result.id(), step.as_ref())?);
@@ -416,13 +314,21 @@ impl Foreign {
             versions,
             task: None,
             tip: self.tip,
+            fetched_tip: self.fetched_tip,
             text: self.text,
             trailers: self.trailers,
         };
-        Ok(Landed {
-            withheld: patch.withheld().to_vec(),
-            ..incoming.land(site, how)?
-        })
+        let mut landed = incoming.land(site, how)?;
+        landed.withheld = patch.withheld().to_vec();
+        landed.kept = self.earlier.kept;
+        if let Some(applied) = &landed.applied {
+            let touched = repo.diff(site.now, repo.tree_of(applied.after)?)?;
+            let touched = touched.into_iter().map(|file| file.path);
+            landed.taken_back = touched
+                .filter(|path| self.earlier.taken_back.binary_search(path).is_ok())
+                .collect();
+        }
+        Ok(landed)
     }
 }
 

@@ -126,10 +126,15 @@ impl Named {
         Ok(branches)
     }
 
-    /// Whether this names a branch rather than a task's record, whoever made that.
+    /// Whether this names a branch rather than a task's record. It agrees with `find` wherever
+    /// there is a branch, so that what is shown is what would be applied.
     pub fn is_branch_alone(&self, project: &Project) -> Result<bool> {
-        Ok(self.remote.is_some()
-            || project.repo.task(&self.name)?.is_none() && !self.branches(project)?.is_empty())
+        if self.remote.is_some() {
+            return Ok(true);
+        }
+        let stored = project.repo.task(&self.name)?;
+        let is_own = stored.is_some_and(|stored| proof::exists(project, &stored.task));
+        Ok(!is_own && !self.branches(project)?.is_empty())
     }
 }
 
@@ -163,9 +168,14 @@ impl Fetched {
         config: &Config,
         name: &TaskName,
         label: &str,
-        Span { base, commits }: Span,
+        span: Span,
     ) -> Result<Self> {
         let repo = &project.repo;
+        let Span {
+            base,
+            other_bases,
+            commits,
+        } = span;
         let Some(tip) = commits.last() else {
             return Err(Failure::refused(format!(
                 "`{label}` has no commit of its own"
@@ -201,6 +211,12 @@ impl Fetched {
             unapproved.extend(reasons.first().map(|_| commit.id));
             let id = commit.id.to_string();
             objections.extend(reasons.iter().map(|why| format!("{id:.12}: {why}")));
+        }
+        for other in other_bases {
+            objections.push(format!(
+                "{:.12}: The branch merges this second line of history, which no approval covers.",
+                other.to_string()
+            ));
         }
         let last = commits.iter().rfind(|commit| commit.parents.len() < 2);
         let mut message = last.unwrap_or(tip).message.clone();

@@ -36,6 +36,8 @@ pub(super) struct Incoming {
     pub task: Option<TaskName>,
     /// The approved commit, which `--commit` takes as it is if it can.
     pub tip: Option<CommitId>,
+    /// The tip of the fetched branch that it was read from, approved or not.
+    pub fetched_tip: Option<CommitId>,
     pub text: String,
     pub trailers: Trailers,
 }
@@ -187,6 +189,7 @@ impl Incoming {
         let step = Step {
             task: self.task.clone(),
             source: Some(self.source.clone()),
+            tip: self.fetched_tip,
             head: commit.map(|new| (site.head, new)),
             ..site.step(format!("the apply of {}", self.label), &update)?
         };

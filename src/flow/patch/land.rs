@@ -90,6 +90,7 @@ impl<'a> Site<'a> {
             label,
             task: None,
             source: None,
+            tip: None,
             snapshot: None,
             before,
             after,

@@ -22,6 +22,7 @@ use crate::flow::{Failure, Result, finish};
 use crate::repo::Repo;
 use crate::repo::approval::{Approved, Standing};
 use crate::repo::tasks::Stored;
+use crate::repo::tree::Edits;
 use crate::trusted::gate::{Context, Gate};
 
 /// A task's branch that is not where approval left it.
@@ -32,6 +33,8 @@ pub struct Moved {
     pub is_same_change: bool,
     /// The approved change, made to the branch's present base. It may hold conflict markers.
     expected: ObjectId,
+    /// The files of `expected` that do.
+    conflicts: Vec<RepoPath>,
     /// Every path that an approval of the task has allowed.
     allowed_before: Vec<RepoPath>,
 }
@@ -41,6 +44,8 @@ pub struct Renewed {
     /// The old tip, if its commits could not be kept and became one.
     pub squashed: Option<CommitId>,
     pub withheld: Vec<Withheld>,
+    /// Skipped files, which are as the approval before left them.
+    pub as_approved: Vec<RepoPath>,
 }
 
 impl Moved {
@@ -100,6 +105,7 @@ impl Moved {
             branch,
             is_same_change,
             expected: expected.tree,
+            conflicts: expected.conflicts,
             allowed_before,
         }))
     }
@@ -170,16 +176,16 @@ impl Moved {
         answers.allow.extend_from_slice(&branch.vouched);
         let context = project.current_gate_context(config)?;
         let start = repo.tree_of(branch.base)?;
-        let end = repo.tree_of(branch.tip)?;
+        let whole = repo.tree_of(branch.tip)?;
+        let as_approved = self.take_skipped_differences(repo, &mut answers)?;
+        let end = repo.edit(whole, &as_approved)?;
+        let changes = if as_approved.is_empty() {
+            branch.changes.clone()
+        } else {
+            repo.written_changes(repo.tree_of(repo.head())?, &repo.diff(start, end)?)?
+        };
         let base = repo.base(start, &[])?;
-        let patch = apply::admit(
-            project,
-            config,
-            &context,
-            &base,
-            branch.changes.clone(),
-            &answers,
-        )?;
+        let patch = apply::admit(project, config, &context, &base, changes, &answers)?;
         // These files may be the user's own work, so none goes unless they say so.
         let is_skipped = |file: &&Withheld| {
             file.repo_path()
@@ -200,7 +206,7 @@ impl Moved {
         }
         let result = repo.gated_tree(start, &patch, end)?;
         let mut tip = None;
-        if result.id() == end {
+        if result.id() == whole {
             tip = self.with_new_trailers(repo, &context, &answers)?;
         } else if repo.is_checked_out(&branch.label)? {
             return Err(approve::checked_out(&branch.name));
@@ -242,7 +248,34 @@ impl Moved {
         Ok(Renewed {
             squashed,
             withheld: patch.withheld().to_vec(),
+            as_approved: as_approved.into_keys().collect(),
         })
+    }
+
+    /// A review shows only what differs from the approved change, so that is all that a skip of
+    /// such a file drops. Takes those skips out of `answers`, and returns the approved files.
+    fn take_skipped_differences(&self, repo: &Repo, answers: &mut Answers) -> Result<Edits> {
+        let mut edits = Edits::new();
+        for file in repo.diff(repo.tree_of(self.branch.tip)?, self.expected)? {
+            if !approve::covers(&answers.skip, &file.path) {
+                continue;
+            }
+            if self.conflicts.contains(&file.path) {
+                return Err(Failure::refused(format!(
+                    "`{}` cannot be skipped: as you approved it, it conflicts with the branch's new base",
+                    file.path
+                ))
+                .hint(format!("edit it on `{}`, and approve again", self.branch.label)));
+            }
+            if approve::covers(&self.allowed_before, &file.path) {
+                answers.allow.push(file.path.clone());
+            }
+            edits.insert(file.path, file.new);
+        }
+        answers
+            .skip
+            .retain(|skipped| !edits.keys().any(|path| path.is_within(skipped)));
+        Ok(edits)
     }
 
     /// Rewrites the branch so that each commit has a valid approval, and returns the new tip. None

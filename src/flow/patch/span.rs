@@ -13,6 +13,9 @@ use crate::repo::history::Commit;
 pub(super) struct Span {
     /// The latest commit of a main line that the branch has, by its start or by a merge.
     pub base: Option<CommitId>,
+    /// For a fetched branch: the tips of other main lines that it has merged, and `base` lacks. What
+    /// those bring is part of its change, though no commit of its own answers for that.
+    pub other_bases: Vec<CommitId>,
     /// Parents first, and never empty.
     pub commits: Vec<Commit>,
 }
@@ -63,19 +66,31 @@ impl Span {
                 return Ok(None);
             }
         }
+        // The user may have rebased it onto any branch of theirs, or merged one into it.
+        if let Some(first) = first_marked {
+            known.extend(repo.branches_without(first.id)?);
+        }
         let commits = repo.commits(tip, &known, &[])?;
         if commits.is_empty() {
             return Ok(None);
         }
-        Self::new(repo, commits).map(Some)
+        // A task's whole change is compared with what the user approved.
+        Ok(Some(Self {
+            other_bases: Vec::new(),
+            ..Self::new(repo, commits)?
+        }))
     }
 
     fn new(repo: &Repo, commits: Vec<Commit>) -> Result<Self> {
         let own: BTreeSet<_> = commits.iter().map(|commit| commit.id).collect();
         let parents = commits.iter().flat_map(|commit| &commit.parents);
         let outside: BTreeSet<_> = parents.filter(|id| !own.contains(id)).copied().collect();
-        let base = repo.independent(Vec::from_iter(outside))?.first().copied();
-        Ok(Self { base, commits })
+        let mut bases = repo.independent(Vec::from_iter(outside))?.into_iter();
+        Ok(Self {
+            base: bases.next(),
+            other_bases: bases.collect(),
+            commits,
+        })
     }
 }
 

@@ -5,10 +5,13 @@
 //! applied. Git lets the user throw any of that away, file by file, so each file is checked
 //! against the record: one that has lost a version gets it again.
 
+mod renames;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use gix::ObjectId;
 
+use self::renames::Renames;
 use super::land::Site;
 use crate::domain::path::RepoPath;
 use crate::flow::Result;
@@ -57,6 +60,8 @@ impl Version {
 pub(super) struct Positions {
     /// For each file that a version changes, how many versions it has.
     counts: BTreeMap<RepoPath, usize>,
+    /// Files that may have a version beyond their count, with the user's edits in it.
+    perhaps: BTreeSet<(RepoPath, usize)>,
     /// Files that were given a version and have lost some of it.
     pub lost: Vec<RepoPath>,
     /// Files in which the user has edited what was applied.
@@ -90,6 +95,8 @@ pub(super) struct Versions<'a> {
 struct File {
     path: RepoPath,
     slots: Vec<Option<Slot>>,
+    /// For each version, the user's file before and after its apply.
+    steps: Vec<Option<[Option<Slot>; 2]>>,
     now: Option<Slot>,
 }
 
@@ -120,12 +127,42 @@ impl<'a> Versions<'a> {
     /// Places each file of the working tree `now`.
     pub fn locate(&self, now: ObjectId) -> Result<Positions> {
         let files = self.files(now)?;
-        let positions = self.locate_files(&files, true)?;
-        if positions.lost.is_empty() {
-            return Ok(positions);
+        let mut positions = self.locate_files(&files, true)?;
+        if !positions.lost.is_empty() {
+            // Part of the change was thrown away, so the record cannot vouch for the rest.
+            positions = self.locate_files(&files, false)?;
         }
-        // Part of the change was thrown away, so the record cannot vouch for the rest.
-        self.locate_files(&files, false)
+        self.join_renames(&mut positions.counts)?;
+        for count in 1..self.versions.len() {
+            let mut parts = Vec::new();
+            for File { slots, now, .. } in &files {
+                parts.push(self.repo.presence(slots[0], slots[count], *now)?);
+            }
+            let has_arrived = self.versions[count - 1].record != Record::None
+                || parts.iter().any(|part| part.has_some);
+            for (file, part) in files.iter().zip(parts) {
+                if has_arrived && !part.is_absent() {
+                    positions.perhaps.insert((file.path.clone(), count));
+                }
+            }
+        }
+        Ok(positions)
+    }
+
+    /// The names of a file that the change renames are placed one by one. If the user has deleted
+    /// or renamed it too, that leaves it out of the base, and the merge would add it as a new file.
+    fn join_renames(&self, counts: &mut BTreeMap<RepoPath, usize>) -> Result<()> {
+        for (name, former) in renames::former_names(self.repo, &self.trees)? {
+            let mut is_in_base = false;
+            for path in former.iter().chain([&name]) {
+                is_in_base |= file_in(&self.trees[counts[path]], path)?.is_some();
+            }
+            if !is_in_base {
+                let count = counts[&name];
+                counts.extend(former.into_iter().map(|path| (path, count)));
+            }
+        }
+        Ok(())
     }
 
     /// The base of the merge: each file at the version that the user has.
@@ -138,17 +175,24 @@ impl<'a> Versions<'a> {
     }
 
     /// A file can have part of a version that is not on record, and so keep a line that a later
-    /// version removed. Returns the base of a second merge that removes such lines from `merged`.
+    /// version removed. Returns the base of a second merge that removes such lines from `merged`,
+    /// and conflicts where the user may have edited one.
     pub fn leftovers(&self, positions: &Positions, merged: ObjectId) -> Result<Option<ObjectId>> {
         let last = self.versions.len();
         let merged = self.repo.view(merged);
+        let paths = positions.paths().cloned().collect();
+        let mut renames = Renames::new(self.repo, &paths);
         let mut edits = Edits::new();
         for (path, &count) in &positions.counts {
             for between in (count + 1..last).rev() {
                 let old = file_in(&self.trees[between], path)?;
                 let new = file_in(&self.trees[last], path)?;
-                let now = file_in(&merged, path)?;
-                if now.is_some() && self.repo.presence(old, new, now)?.lacks_some {
+                let name = renames.follow(path, &self.trees[last], &merged)?;
+                let now = file_in(&merged, &name)?;
+                let later = self.repo.presence(old, new, now)?;
+                let is_edited =
+                    later.conflicts && positions.perhaps.contains(&(path.clone(), between));
+                if now.is_some() && (later.lacks_some || is_edited) {
                     edits.insert(path.clone(), old);
                     break;
                 }
@@ -166,39 +210,48 @@ impl<'a> Versions<'a> {
             let differences = self.repo.diff(pair[0].id(), pair[1].id())?;
             paths.extend(differences.into_iter().map(|difference| difference.path));
         }
-        let renames = self.renames(now, &paths)?;
+        let mut renames = Renames::new(self.repo, &paths);
         let now = self.repo.view(now);
-        let read = |path: RepoPath| {
-            let slots = self.trees.iter().map(|tree| file_in(tree, &path));
-            Ok(File {
-                slots: slots.collect::<Result<_>>()?,
-                now: file_in(&now, renames.get(&path).unwrap_or(&path))?,
-                path,
-            })
-        };
-        paths.into_iter().map(read).collect()
+        paths
+            .iter()
+            .map(|path| self.file(path, &now, &mut renames))
+            .collect()
     }
 
-    /// Where the user has moved files since the latest version on record.
-    fn renames(
-        &self,
-        now: ObjectId,
-        paths: &BTreeSet<RepoPath>,
-    ) -> Result<BTreeMap<RepoPath, RepoPath>> {
-        let is_recorded = |version: &Version| version.record != Record::None;
-        let Some(latest) = self.versions.iter().rposition(is_recorded) else {
-            return Ok(BTreeMap::new());
-        };
-        let then = match &self.steps[latest] {
-            Some([_, after]) => after.id(),
-            None => self.versions[latest].tree,
-        };
-        let changes = self.repo.summarise(then, now)?.into_iter();
-        // A move to another of `paths` is a rename of the change's own, taken back.
-        let moves = changes.filter(|change| !paths.contains(&change.path));
-        Ok(moves
-            .filter_map(|change| Some((change.from?, change.path)))
-            .collect())
+    /// Finds one file in every tree. The user may have renamed it before an apply, or after.
+    fn file(&self, path: &RepoPath, now: &TreeView, renames: &mut Renames) -> Result<File> {
+        let mut last_seen = (&self.trees[0], path.clone());
+        let mut steps = Vec::new();
+        for (number, version) in self.versions.iter().enumerate() {
+            let tree = &self.trees[number + 1];
+            let Some([before, after]) = &self.steps[number] else {
+                if version.record != Record::None && file_in(tree, path)?.is_some() {
+                    last_seen = (tree, path.clone());
+                }
+                steps.push(None);
+                continue;
+            };
+            let name = renames.follow(path, tree, after)?;
+            let sides = [file_in(before, &name)?, file_in(after, &name)?];
+            match sides {
+                [_, Some(_)] => last_seen = (after, name),
+                [Some(_), None] => last_seen = (before, name),
+                [None, None] => {}
+            }
+            steps.push(Some(sides));
+        }
+        let mut present = file_in(now, path)?;
+        if present.is_none() {
+            let (then, name) = last_seen;
+            present = file_in(now, &renames.follow(&name, then, now)?)?;
+        }
+        let slots = self.trees.iter().map(|tree| file_in(tree, path));
+        Ok(File {
+            path: path.clone(),
+            slots: slots.collect::<Result<_>>()?,
+            steps,
+            now: present,
+        })
     }
 
     fn locate_files(&self, files: &[File], trusts_record: bool) -> Result<Positions> {
@@ -245,9 +298,9 @@ impl<'a> Versions<'a> {
         let makes_whole = self.versions[last - 1].record == Record::Here
             && self.written(file, last)?.is_none_or(|part| part.lacks_some);
         for count in (1..=last).rev() {
-            if let Some([_, after]) = &self.steps[count - 1]
+            if let Some([_, after]) = file.steps[count - 1]
                 && self.versions[count - 1].record == Record::Here
-                && file_in(after, &file.path)? == file.now
+                && after == file.now
             {
                 return Ok(count);
             }
@@ -278,11 +331,9 @@ impl<'a> Versions<'a> {
 
     /// How much the file has of what the apply of version `count` wrote, if there was one.
     fn written(&self, file: &File, count: usize) -> Result<Option<Presence>> {
-        let Some([before, after]) = &self.steps[count - 1] else {
+        let Some([before, after]) = file.steps[count - 1] else {
             return Ok(None);
         };
-        let before = file_in(before, &file.path)?;
-        let after = file_in(after, &file.path)?;
         Ok(Some(self.repo.presence(before, after, file.now)?))
     }
 }

@@ -111,10 +111,7 @@ pub(super) fn open(
         None => {
             let mut store = claim(project, &stored.task)?;
             if let Some(old) = store.take_if(|_| stored.task.has_outgrown_workspace()) {
-                turn.report(Event::Notice(
-                    "the task gets a new sandbox, with the branch as you last approved it".into(),
-                ));
-                discard(old, Keep::Nothing)?;
+                discard_outgrown(turn, &stored.task, old)?;
             }
             boot(project, config, turn, &mut stored, store)?
         }
@@ -159,6 +156,26 @@ pub(super) fn open(
         stored,
         memory,
     })
+}
+
+/// Removes a sandbox that lacks what the user has added to the branch. It may hold the only copy
+/// of the withheld files.
+fn discard_outgrown(turn: &Turn, task: &Task, store: TaskStore) -> Result<()> {
+    let name = &task.name;
+    if !task.withheld.is_empty() && !turn.request.is_fresh {
+        return Err(Failure::refused(format!(
+            "`{name}` needs a new sandbox for the branch as you last approved it, which would lack these withheld files"
+        ))
+        .details(task.withheld.iter().map(|file| &file.path))
+        .hint(format!("`ftl export {name} --withheld DIR` saves them"))
+        .hint("then run this again with `--fresh`"));
+    }
+    turn.report(Event::Notice(
+        "the task gets a new sandbox, with the branch as you last approved it; the agent's \
+         conversation and stashes end here"
+            .into(),
+    ));
+    Ok(discard(store, Keep::Nothing)?)
 }
 
 /// Also says whether the workspace had to be made anew, from the task's patch.

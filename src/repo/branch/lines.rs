@@ -7,39 +7,84 @@ use jiff::Timestamp;
 
 use crate::domain::id::CommitId;
 use crate::domain::trailers::DIGEST;
-use crate::repo::git::parse_id;
+use crate::repo::git::{parse_id, unreadable};
 use crate::repo::{Repo, Result};
 
-const DEFAULT_BRANCHES: [&str; 5] = [
-    "refs/heads/main",
-    "refs/heads/master",
-    "refs/remotes/*/HEAD",
-    "refs/remotes/*/main",
-    "refs/remotes/*/master",
+const LOCAL_DEFAULTS: [&str; 2] = ["refs/heads/main", "refs/heads/master"];
+/// The first of these that exists is the default branch of `origin`.
+const ORIGIN_DEFAULTS: [&str; 3] = [
+    "refs/remotes/origin/HEAD",
+    "refs/remotes/origin/main",
+    "refs/remotes/origin/master",
 ];
 /// Commits are dated by the clocks of other machines too.
 const CLOCK_ERROR_SECONDS: i64 = 24 * 3600;
 
+/// A branch, here or on a remote. Names are full ones.
+struct Branch {
+    name: String,
+    tip: CommitId,
+    /// Empty if it has none.
+    upstream: String,
+}
+
+fn is_ftl_branch(name: &str) -> bool {
+    let on_remote = name.strip_prefix("refs/remotes/");
+    name.starts_with("refs/heads/ftl/") || on_remote.is_some_and(|name| name.contains("/ftl/"))
+}
+
 impl Repo {
-    /// The tips of the default branches, here and on each remote, and of the branch that is
-    /// checked out, unless that is an `ftl/*` branch.
+    /// The tips of `main`, `master`, the branch that is checked out, their upstreams, and the
+    /// default branch of `origin`. What these hold needs no review, so no `ftl/*` branch is among
+    /// them, and no branch of a remote that the user has merely fetched.
     pub fn main_lines(&self) -> Result<Vec<CommitId>> {
-        let call = self.git.call("for-each-ref");
-        let call = call.args(["--format=%(objectname) %(refname)"]);
-        let listed = call.args(DEFAULT_BRANCHES).run()?;
-        let mut tips = Vec::new();
-        for (id, name) in listed.lines().filter_map(|line| line.split_once_str(" ")) {
-            if !name.contains_str("/ftl/") {
-                tips.push(CommitId(parse_id(id)?));
-            }
-        }
         let current = self.current_branch()?;
-        if current.is_some_and(|name| !name.starts_with("refs/heads/ftl/")) {
-            tips.extend(self.head());
+        let mut local = LOCAL_DEFAULTS.to_vec();
+        local.extend(current.as_deref());
+        let listed = self.branches(&[&local[..], &ORIGIN_DEFAULTS].concat())?;
+        let named = |name: &&str| listed.iter().find(|branch| branch.name == *name);
+        let mut lines: Vec<_> = local.iter().filter_map(named).collect();
+        lines.extend(ORIGIN_DEFAULTS.iter().find_map(named));
+        let mut tips: Vec<_> = lines.iter().map(|line| line.tip).collect();
+        let upstreams: Vec<_> = lines
+            .iter()
+            .map(|line| line.upstream.as_str())
+            .filter(|name| !name.is_empty() && !is_ftl_branch(name))
+            .collect();
+        if !upstreams.is_empty() {
+            tips.extend(self.resolve_all(&upstreams)?.into_iter().flatten());
         }
         tips.sort();
         tips.dedup();
         Ok(tips)
+    }
+
+    /// The tips of the local branches outside `ftl/` that do not contain `commit`.
+    pub fn branches_without(&self, commit: CommitId) -> Result<Vec<CommitId>> {
+        let listed = self.branches(&[&format!("--no-contains={commit}"), "refs/heads/"])?;
+        Ok(listed.iter().map(|branch| branch.tip).collect())
+    }
+
+    /// Takes the arguments of `git for-each-ref`. Leaves out `ftl/*` branches, and refs that point
+    /// to one.
+    fn branches(&self, arguments: &[&str]) -> Result<Vec<Branch>> {
+        let call = self.git.call("for-each-ref");
+        let call = call.args(["--format=%(objectname) %(refname) %(upstream) %(symref)"]);
+        let listed = call.args(arguments).run()?;
+        let mut branches = Vec::new();
+        for line in listed.to_str_lossy().lines() {
+            let [id, name, upstream, target] = Vec::from_iter(line.split(' '))[..] else {
+                return Err(unreadable(line.as_bytes()));
+            };
+            if !is_ftl_branch(name) && !is_ftl_branch(target) {
+                branches.push(Branch {
+                    name: name.into(),
+                    tip: CommitId(parse_id(id.as_bytes())?),
+                    upstream: upstream.into(),
+                });
+            }
+        }
+        Ok(branches)
     }
 
     /// The names under `ftl/` of the branches that one of `tips` contains.

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use bstr::ByteSlice;
 use git2::{FileFavor, MergeFileInput, MergeFileOptions, MergeFileResult};
 
+use super::lines;
 use crate::repo::tree::Slot;
 use crate::repo::{Repo, RepoError, Result};
 
@@ -15,7 +16,7 @@ pub struct Presence {
     pub has_some: bool,
     /// Some part is as it was before the change.
     pub lacks_some: bool,
-    /// Some part is neither, because the user has edited it.
+    /// Some part is neither, because the user has edited it or the line next to it.
     pub conflicts: bool,
 }
 
@@ -27,7 +28,7 @@ impl Presence {
 
     /// The user has edited every part, so the file does not show whether it had the change.
     pub fn is_unclear(self) -> bool {
-        self.conflicts && !self.has_some
+        self.conflicts && !self.has_some && !self.lacks_some
     }
 }
 
@@ -55,14 +56,22 @@ impl Repo {
                 let backwards = merge(&new, &now, &old, FileFavor::Ours)?;
                 presence.lacks_some = forwards.content() != now;
                 presence.has_some = backwards.content() != now;
-                presence.conflicts =
-                    !merge(&old, &now, &new, FileFavor::Normal)?.is_automergeable();
+                if !merge(&old, &now, &new, FileFavor::Normal)?.is_automergeable() {
+                    let by_line = lines::presence(&old, &new, &now)?;
+                    presence.lacks_some |= by_line.lacks_some;
+                    presence.has_some |= by_line.has_some;
+                    presence.conflicts = true;
+                }
             }
             // A new file is one hunk, so its lines are counted instead.
             (None, Some(new), Some(now)) if old.is_none() => {
                 let present: HashSet<_> = now.lines().collect();
                 let kept = new.lines().filter(|line| present.contains(line)).count();
                 presence.has_some = kept * 2 > new.lines().count();
+                presence.conflicts = true;
+            }
+            (Some(old), None, Some(now)) if new.is_none() => {
+                presence.lacks_some = lines::shares_a_line(&old, &now);
                 presence.conflicts = true;
             }
             _ => presence.conflicts = true,

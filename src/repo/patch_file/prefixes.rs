@@ -47,7 +47,9 @@ impl Names {
             [letter, b'/', ..] if b"abciow12".contains(&letter) => Some(letter),
             _ => None,
         });
-        old.is_some() && new.is_some() && old != new
+        // Where only one name has a prefix, the other may start with a folder such as `a/`.
+        let is_prefixed = |one: usize| self.0[one].get(2..) == Some(&self.0[1 - one]);
+        old.is_some() && new.is_some() && old != new && !is_prefixed(0) && !is_prefixed(1)
     }
 
     /// The paths that `git apply` would change: it always drops the first folder.

@@ -1,5 +1,9 @@
 //! An `ftl/*` branch is an ordinary branch: people reword, squash, rebase, merge and fetch it.
 
+mod lost;
+mod renewed;
+mod strangers;
+
 use serde_json::json;
 
 use super::check::shadow;

@@ -117,7 +117,7 @@ impl Judge<'_> {
             ))
             .hint("check a shorter range"));
         }
-        let base = repo.committed_base(parent, self.base);
+        let base = repo.committed_base(parent, self.base).with_working_tree();
         let audit =
             Gate::new(&base, self.context)?.audit(repo.stored_changes(&differences)?, message)?;
         Ok(Judged { audit, differences })

@@ -1,5 +1,6 @@
 //! The gate for CI and hooks. It runs no filter, writes nothing to the repository, and takes no
-//! rule from the working tree, which may hold the very change that is being checked.
+//! rule from the working tree, which may hold the very change that is being checked. It only looks
+//! there for ignored files that the change would show to git.
 
 pub(super) mod commits;
 mod graph;
@@ -112,11 +113,15 @@ fn check_file(
     let text = file::read(path)?;
     let parse = |lends_blobs| file::parse(repo, path, &text, judge.base, lends_blobs);
     let mut parsed = parse(false).or_else(|_| parse(true))?;
+    // Under unusual prefixes `git apply` writes to other paths than FTL does, so both are judged.
+    if !parsed.misread_by_git.is_empty() {
+        parsed.steps.push(parsed.misread_by_git);
+    }
     let mut tree = judge.base;
     for step in parsed.steps {
         tree = repo.tree_with_side(tree, &step, |change| &change.old)?;
         let (base, prose) = (
-            repo.committed_base(tree, judge.base),
+            repo.committed_base(tree, judge.base).with_working_tree(),
             std::mem::take(&mut parsed.prose),
         );
         report.add(

@@ -148,3 +148,24 @@ fn a_moved_project_keeps_the_files_that_it_tracks_despite_its_rules() {
     assert!(changes(&task).contains(&"renamed a/web/dist/kept.js ui/dist/kept.js".into()));
     assert_eq!(withheld(&task), ["ui/out/ ignored"]);
 }
+
+#[test]
+fn check_holds_a_patch_or_a_branch_that_would_show_ignored_files() {
+    let world = project();
+    world.shell(
+        "git switch -qc other; git rm -q web/.gitignore; git commit -qm open; git switch -q main
+        git diff main other > ../x.patch",
+    );
+    let subjects = [&["--patch", "../x.patch"][..], &["main..other"]];
+    for subject in subjects {
+        let ran = world.ftl(&[&["check", "--format=json"], subject].concat());
+        assert_eq!(
+            holds(&ran.exits(1).json()),
+            ["hold unignored-file web/.gitignore"]
+        );
+    }
+    world.shell("rm web/local.json");
+    for subject in subjects {
+        world.ftl(&[&["check"], subject].concat()).success();
+    }
+}

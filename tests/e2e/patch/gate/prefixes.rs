@@ -1,6 +1,6 @@
 //! Patch files that were made with other prefixes than `a/` and `b/`.
 
-use crate::support::World;
+use crate::support::{World, rows};
 
 const PREFIXES: [&str; 7] = [
     "-c diff.noprefix=true diff",
@@ -61,4 +61,16 @@ fn prefixes_that_nothing_settles_are_refused() {
         .ftl(&["apply", "../x.patch"])
         .exits(1)
         .says("prefixes");
+}
+
+#[test]
+fn check_also_judges_the_path_that_git_apply_would_write() {
+    let world = project();
+    for (path, code) in [("src/.github/workflows/a.yml", 1), ("src/docs/a.yml", 0)] {
+        world.write(path, "x\n");
+        world.shell("git add -A; git diff --cached --no-prefix > ../x.patch; git reset -q --hard");
+        let ran = world.ftl(&["check", "--format=json", "--patch", "../x.patch"]);
+        let held = rows(&ran.exits(code).json()["findings"], &["path"]);
+        assert_eq!(held.contains(&path["src/".len()..].into()), code == 1);
+    }
 }

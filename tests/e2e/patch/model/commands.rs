@@ -2,10 +2,8 @@
 
 use std::fs;
 
-use serde_json::Value;
-
 use super::Sequence;
-use super::files::{Files, is_short, places};
+use super::files::{Files, GONE, path_of, places};
 use super::reference::{Branch, Task};
 use crate::support::Ran;
 
@@ -40,7 +38,7 @@ impl Sequence {
     fn for_task(&mut self, task: usize, arguments: &[&str]) -> Ran {
         let before = self.users_work();
         let project = self.world.cwd.clone();
-        if self.tasks[task].is_fetched {
+        if self.tasks[task].fetched.is_some() {
             self.world.cwd = self.world.outside("teammate");
         }
         let ran = self.ftl(arguments);
@@ -50,17 +48,13 @@ impl Sequence {
     }
 
     pub fn start_task(&mut self) {
-        let is_fetched = self.one_in(5);
-        let mut start = Files::on_disk(&self.world.cwd);
-        if is_fetched {
-            assert!(self.shell(
-                "test -d ../teammate || { git init -q --template= ../teammate && git remote add mate ../teammate; }
-                git -C ../teammate fetch -q ../project HEAD && git -C ../teammate checkout -q --detach FETCH_HEAD"
-            ));
-            start = Files::in_commit(&self.world, "HEAD");
-        }
         let name = format!("t{}", self.tasks.len());
-        self.tasks.push(Task::new(name, start, is_fetched));
+        let task = if self.one_in(4) {
+            self.teammates_task(name)
+        } else {
+            Task::new(name, Files::on_disk(&self.world.cwd))
+        };
+        self.tasks.push(task);
         self.take_turn(self.tasks.len() - 1, "--name");
     }
 
@@ -70,8 +64,8 @@ impl Sequence {
         }
     }
 
-    /// The agent edits, deletes, and takes back what it did before.
-    fn take_turn(&mut self, task: usize, flag: &str) {
+    /// The agent edits, deletes, renames, and takes back what it did before.
+    pub fn take_turn(&mut self, task: usize, flag: &str) {
         let old = self.tasks[task].clone();
         let mut new = old.workspace.clone();
         for _ in 0..self.random.u32(1..4) {
@@ -79,37 +73,41 @@ impl Sequence {
             changed.retain(|&place| new.get(place) != old.start.get(place));
             match self.random.choice(changed) {
                 Some(place) if flag == "--continue" && self.one_in(2) => {
-                    new.set(place, old.start.get(place));
+                    if [&new, &old.start]
+                        .iter()
+                        .any(|files| files.get(place) == Some(GONE))
+                    {
+                        new.set_text(place.0, old.start.text(place.0));
+                    } else {
+                        new.set(place, old.start.get(place));
+                    }
                 }
                 _ => {
-                    let place = self.random.choice(places()).unwrap();
-                    if is_short(place.0) && new.get(place).is_some() && self.one_in(2) {
-                        new.set(place, None);
-                    } else {
-                        new.edit(place, &self.mark("agent"));
-                    }
+                    let place = self.any_place();
+                    self.change(&mut new, place, "agent");
                 }
             }
         }
         let script = old.workspace.script_to(&new);
-        let arguments = ["run", "--json", flag, &old.name, "--", "sh", "-ec", &script];
-        let shown = self.for_task(task, &arguments).success().json();
+        let mut arguments = vec!["run", "--json", flag, &old.name, "--", "sh", "-ec", &script];
+        let mut ran = self.for_task(task, &arguments);
+        if ran.code == 1 && old.is_renewed && ran.stderr.contains("withheld files") {
+            arguments.insert(1, "--fresh");
+            ran = self.for_task(task, &arguments);
+        }
+        let shown = ran.success().json();
         let is_pending = new != *old.result();
         assert_eq!(shown["state"] == "pending", is_pending);
-        if is_pending && !old.is_fetched {
-            assert_eq!(self.files_of(&shown["commit"]), new);
+        if is_pending && old.fetched.is_none() {
+            assert_eq!(self.files_in(shown["commit"].as_str().unwrap()), new);
         }
         self.tasks[task].workspace = new;
         self.tasks[task].is_pending = is_pending;
     }
 
-    fn files_of(&self, commit: &Value) -> Files {
-        Files::in_commit(&self.world, commit.as_str().unwrap())
-    }
-
     pub fn fork(&mut self, task: usize) {
         let mut fork = self.tasks[task].clone();
-        if fork.is_fetched {
+        if fork.fetched.is_some() {
             return;
         }
         let ran = self.for_task(task, &["fork", &fork.name, "--json"]);
@@ -145,34 +143,45 @@ impl Sequence {
         if old.is_pending && changed.len() > 1 && self.one_in(4) {
             let skipped = self.random.choice(changed).unwrap();
             result.set_text(skipped, old.result().text(skipped));
-            arguments.extend(["--skip", skipped]);
+            let (name, _) = old
+                .workspace
+                .file(skipped)
+                .or(old.result().file(skipped))
+                .unwrap();
+            arguments.extend(["--skip", name]);
             self.count("skipped a file");
         }
         let branch = format!("ftl/{}", old.name);
-        let on_branch = is_moved.then(|| Files::in_commit(&self.world, &branch));
+        let on_branch = is_moved.then(|| self.files_in(&branch));
+        let mut lines = vec!["main", "side"];
+        lines.retain(|line| is_moved && self.contains(&branch, line));
         let ran = self.for_task(task, &arguments);
         if ran.code != 0 {
             // Only the user's own changes to the branch can stand in the way.
             assert_eq!(ran.code, 1);
-            assert!(old.branch >= Branch::Approved && !old.is_fetched);
+            assert!(old.branch >= Branch::Approved && old.fetched.is_none());
             if ran.stderr.contains("the follow-up conflicts") || !old.is_pending {
                 assert!(is_moved || old.is_pending);
                 return self.count("approval refused");
             }
         }
         ran.success();
-        if old.is_fetched {
-            assert!(self.shell("git fetch -q mate"));
+        if old.fetched.is_some() {
             self.tasks[task].record_approval(result);
+            self.fetch(task);
             self.tasks[task].is_pending = false;
             return self.count("fetched");
         }
 
-        let shown = self.world.show(&old.name);
-        let tip = Files::in_commit(&self.world, &branch);
+        for line in lines {
+            assert!(self.contains(&branch, line), "rewrote commits of {line}");
+        }
+        let shown = self.record(&old.name);
+        let tip = self.files_in(&branch);
         let is_renewed = shown["from_branch"].is_string()
             && (old.is_pending
-                || shown["from_branch"] == self.world.git(&["rev-parse", &branch]).trim());
+                || shown["from_branch"] == self.commit_id(&branch).unwrap().to_string());
+        let base = self.files_in(shown["base"].as_str().unwrap());
         let model = &mut self.tasks[task];
         if old.is_pending {
             for place in places() {
@@ -187,7 +196,8 @@ impl Sequence {
                 .unwrap()["carried"]
                 .clone();
             for place in places() {
-                if carried.as_array().unwrap().contains(&place.0.into()) {
+                let mut names = carried.as_array().unwrap().iter();
+                if names.any(|name| path_of(name.as_str().unwrap()) == Some(place.0)) {
                     model
                         .written
                         .push((place, old.result().get(place).map(String::from)));
@@ -204,8 +214,8 @@ impl Sequence {
         model.is_pending = false;
         model.branch = Branch::Approved;
         if is_renewed {
-            model.start = Files::in_commit(&self.world, shown["base"].as_str().unwrap());
-            model.rebase_approvals(&old.start);
+            model.rebase(&self.world, base);
+            model.is_renewed = true;
             model.workspace = tip.clone();
             model.is_rejected = false;
             model.record_approval(tip);
@@ -213,9 +223,7 @@ impl Sequence {
         }
         if is_moved {
             let range = format!("{}..{branch}", self.own_commits_start(&branch));
-            self.world
-                .ftl(&["check", &range, "--require-approval"])
-                .success();
+            self.ftl(&["check", &range, "--require-approval"]).success();
         }
         self.count("approved");
     }

@@ -3,27 +3,31 @@
 
 use super::Sequence;
 use super::commands::UsersWork;
-use super::files::{Files, PATHS};
-use super::reference::{Branch, Merged, Task, merge, merge_file};
+use super::files::{Files, PATHS, path_of, places};
+use super::reference::{Branch, Merged, Task, merge, merge_file, merge_lines};
 
 /// An apply that `ftl undo` can take back.
 pub struct Apply {
     before: UsersWork,
     after: UsersWork,
-    /// The task and the number of the approval that was applied.
-    source: (String, usize),
+    /// The task and the number of the approval that was applied, until its name is reused.
+    pub source: Option<(String, usize)>,
 }
 
 impl Sequence {
     pub fn apply(&mut self, task: usize) {
-        let model = self.tasks[task].clone();
+        let model = self.as_reviewed(&self.tasks[task]);
         let flag = ["", "", "", "--commit", "--merge"][self.random.usize(..5)];
         let before = self.users_work();
         let mut arguments = vec!["apply", &model.name, flag];
         arguments.retain(|argument| !argument.is_empty());
         let ran = self.ftl(&arguments);
+        if ran.stderr.contains("conflicts to resolve") {
+            assert!(flag == "--merge" && ran.code == 1 && model.branch != Branch::Edited);
+            return self.check_markers(task, &model, &before);
+        }
         let after = self.users_work();
-        let is_undecided = model.is_pending && !model.is_fetched;
+        let is_undecided = model.is_pending && model.fetched.is_none();
         if model.approved.is_empty() || is_undecided {
             assert!(
                 ran.code != 0 && after == before,
@@ -45,33 +49,89 @@ impl Sequence {
             );
             self.check_applied(&model, &before.files, &expected, &after.files);
             self.check_commit(flag == "--commit", &before, &after);
-            self.tasks[task].landed = model.approved.len();
-            return self.note_apply(&model, before, after);
+            self.tasks[task].landed = self.tasks[task].approved.len();
+            return self.note_apply(task, before, after);
         }
         assert_eq!(ran.code, 1);
-        // The user's files may have several true bases, such as after a revert of one round.
-        let may_conflict =
-            !expected.conflicts.is_empty() || model.overlaps_other_work(&before.files);
-        if after != before {
-            assert!(
-                flag == "--merge" && may_conflict,
-                "a refusal changed the user's work"
-            );
-            self.check_markers(&model, &before, &expected, &after);
-        } else if ran.stderr.contains("uncommitted edits") {
-            let edited = Files::in_commit(&self.world, "HEAD").differing(&before.files);
-            let is_staged = !self
-                .world
-                .git(&["diff", "--cached", "--name-only"])
-                .is_empty();
-            assert!(flag == "--commit" && (is_staged || !edited.is_empty()));
-            self.count("apply refused: uncommitted edits");
-        } else if expected.conflicts.is_empty() {
-            assert!(may_conflict, "refused a change that merges");
-            self.count("apply refused: the user has edited its lines");
+        assert_eq!(after, before, "a refusal changed the user's work");
+        let doubtful = self.doubtful(task, &model, &base, &before);
+        let says = |text| ran.stderr.contains(text);
+        let has_uncommitted = || self.files_in("HEAD") != before.files;
+        let outcome = if says("uncommitted edits") {
+            let staged = self.world.git(&["diff", "--cached", "--name-only"]);
+            assert!(flag == "--commit" && (!staged.is_empty() || has_uncommitted()));
+            "apply refused: uncommitted edits"
+        } else if says("was rewritten or replaced") {
+            assert!(model.fetched.unwrap().replaces_applied && has_uncommitted());
+            "apply refused: an earlier branch of that name is uncommitted"
+        } else if says("is not approved as it stands") {
+            let base = model.fetched.unwrap().base;
+            assert!(!self.contains("HEAD", &base));
+            "apply refused: the branch has commits that the user has dropped"
+        } else if says("no change that the gate keeps") {
+            assert!(model.fetched.is_some() && *model.result() == model.start);
+            "apply refused: the branch has taken everything back"
+        } else if says("builds on commits that you lack") {
+            let base = self.record(&model.name)["base"].clone();
+            assert!(model.is_renewed && !self.contains("HEAD", base.as_str().unwrap()));
+            "apply refused: HEAD lacks the branch's base"
         } else {
-            self.count("apply refused: a conflict");
-        }
+            assert!(says("your edits conflict"));
+            let named = ran.stderr.lines().filter_map(|line| path_of(line.trim()));
+            let named: Vec<_> = named.collect();
+            assert!(!named.is_empty());
+            for path in named {
+                let is_needed = expected.conflicts.contains(&path) || doubtful.contains(&path);
+                assert!(is_needed, "refused {path}, which merges");
+            }
+            if expected.conflicts.is_empty() {
+                "apply refused: the base of the user's lines is in doubt"
+            } else {
+                "apply refused: a conflict"
+            }
+        };
+        self.count(outcome);
+    }
+
+    /// The files in which FTL may find a conflict that the model does not. Plain git must conflict
+    /// there from some version, and neither the record nor the file may show which one is the base.
+    fn doubtful(
+        &self,
+        task: usize,
+        model: &Task,
+        base: &Files,
+        work: &UsersWork,
+    ) -> Vec<&'static str> {
+        let now = &work.files;
+        let is_never_landed = self.tasks[task].landed == 0 && *base == model.start;
+        let is_on_record = self.recorded_version(task, work) == Some(base);
+        let is_doubtful = |&path: &&'static str| {
+            let conflicts = |version: &Files| {
+                let sides = [version, now, model.result()].map(|files| files.text(path));
+                merge_file(&self.world, sides).is_none()
+            };
+            let is_known =
+                is_never_landed || is_on_record && !model.hides_an_insertion(path, base, now);
+            // Each half of a rename is looked for by itself.
+            let is_renamed = model.renames(path) && !is_known;
+            is_renamed
+                || !is_known
+                    && model.overlaps_other_work(path, now)
+                    && model.versions().any(conflicts)
+        };
+        PATHS.into_iter().filter(is_doubtful).collect()
+    }
+
+    /// The version that FTL last applied, if that was on this line of history.
+    fn recorded_version(&self, task: usize, work: &UsersWork) -> Option<&Files> {
+        let model = &self.tasks[task];
+        let (apply, number) = self.applies.iter().rev().find_map(|apply| {
+            let (name, number) = apply.source.as_ref()?;
+            (*name == model.approved_as).then_some((apply, number))
+        })?;
+        let is_here =
+            apply.before.branch == work.branch && self.contains("HEAD", &apply.before.head);
+        is_here.then(|| &model.approved[number - 1])
     }
 
     fn check_applied(&mut self, model: &Task, before: &Files, expected: &Merged, after: &Files) {
@@ -84,16 +144,24 @@ impl Sequence {
             {
                 continue;
             }
+            let by_line = merge_lines(path, [&model.true_base(before), before, model.result()]);
+            if by_line.is_some_and(|files| files.text(path) == after.text(path)) {
+                continue;
+            }
             let explains = |base: &&Files| {
                 let sides = [base, before, model.result()].map(|files| files.text(path));
                 merge_file(&self.world, sides) == Some(after.text(path).map(String::from))
             };
+            if self.has_come_unseen(model, before) && model.versions().any(|base| explains(&base)) {
+                outcome = "applied, with no sign that an earlier version had come";
+                continue;
+            }
             assert!(
                 model.possibly_edited(path, before).iter().any(explains),
-                "{path} was\n{:?}\nand is\n{:?}\nbut should be\n{:?}\nwith conflicts in {:?}",
-                before.text(path),
-                after.text(path),
-                expected.files.text(path),
+                "{path} was\n{}\nand is\n{}\nbut should be\n{}\nwith conflicts in {:?}",
+                before.marked_lines(path),
+                after.marked_lines(path),
+                expected.files.marked_lines(path),
                 expected.conflicts,
             );
             outcome = "applied, taking a partly lost file for an edited one";
@@ -101,12 +169,32 @@ impl Sequence {
         self.count(outcome);
     }
 
+    /// Whether git may have brought a version that FTL has no record of, and of which the user has
+    /// edited every line.
+    fn has_come_unseen(&self, model: &Task, now: &Files) -> bool {
+        let mut sources = self
+            .applies
+            .iter()
+            .filter_map(|apply| apply.source.as_ref());
+        let is_unseen = |version: &Files| {
+            let mut changed = places();
+            changed.retain(|&place| version.get(place) != model.start.get(place));
+            changed.iter().all(|&place| {
+                ![version, &model.start]
+                    .iter()
+                    .any(|files| files.get(place) == now.get(place))
+            })
+        };
+        let earlier = &model.approved[..model.landed.min(model.approved.len() - 1)];
+        !sources.any(|(name, _)| *name == model.approved_as) && earlier.iter().any(is_unseen)
+    }
+
     fn check_commit(&mut self, is_asked: bool, before: &UsersWork, after: &UsersWork) {
         let touched = before.files.differing(&after.files);
         if !is_asked || touched.is_empty() {
             return assert!(after.has_history_of(before));
         }
-        let mut expected = Files::in_commit(&self.world, &before.head);
+        let mut expected = self.files_in(&before.head);
         for &path in &touched {
             assert_eq!(
                 expected.text(path),
@@ -115,29 +203,31 @@ impl Sequence {
             );
             expected.set_text(path, after.files.text(path));
         }
-        assert_eq!(Files::in_commit(&self.world, "HEAD"), expected);
-        assert_eq!(self.world.git(&["rev-parse", "HEAD^"]).trim(), before.head);
-        let status = [&["status", "--short", "--"], &touched[..]].concat();
-        assert_eq!(self.world.git(&status), "");
+        assert_eq!(self.files_in("HEAD"), expected);
+        assert_eq!(self.commit_id("HEAD^").unwrap().to_string(), before.head);
+        for line in self.world.git(&["status", "--short", "-uall"]).lines() {
+            assert!(!touched.contains(&path_of(&line[3..]).unwrap()), "{line}");
+        }
         self.count("committed");
     }
 
     /// Then takes the markers back, since the model cannot read a file that has any.
-    fn check_markers(
-        &mut self,
-        model: &Task,
-        before: &UsersWork,
-        expected: &Merged,
-        after: &UsersWork,
-    ) {
-        assert!(after.has_history_of(before));
-        for path in before.files.differing(&after.files) {
-            let text = after.files.text(path).unwrap_or_default();
+    fn check_markers(&mut self, task: usize, model: &Task, before: &UsersWork) {
+        let base = model.true_base(&before.files);
+        let expected = merge(&self.world, &base, &before.files, model.result());
+        let mut open = self.doubtful(task, model, &base, before);
+        open.extend(expected.conflicts);
+        assert!(!open.is_empty(), "left conflicts in a change that merges");
+        // A conflict over a rename leaves the file under two names, so the files are read singly.
+        for (name, text) in Files::list(&self.world.cwd) {
+            let path = path_of(&name).unwrap();
             if text.contains("<<<<<<<") {
+                assert!(open.contains(&path), "markers in {name}, which merges");
                 assert!(text.contains("<<<<<<< yours"), "{text}");
-                assert!(text.contains(&format!("{}\n", model.name)), "{text}");
-            } else if expected.conflicts.is_empty() && !model.overlaps_other_work(&before.files) {
-                assert_eq!(after.files.text(path), expected.files.text(path));
+                let is_named = |line: &str| line.starts_with(">>>") && line.contains(&model.name);
+                assert!(text.lines().any(is_named), "{text}");
+            } else if !open.contains(&path) && model.landed == 0 {
+                assert_eq!(Some((&*name, &*text)), expected.files.file(path));
             }
         }
         self.ftl(&["undo"]).success();
@@ -145,11 +235,12 @@ impl Sequence {
         self.count("applied with markers");
     }
 
-    fn note_apply(&mut self, model: &Task, before: UsersWork, after: UsersWork) {
+    fn note_apply(&mut self, task: usize, before: UsersWork, after: UsersWork) {
         if after.files == before.files {
             return;
         }
-        let source = (model.approved_as.clone(), model.approved.len());
+        let model = &self.tasks[task];
+        let source = Some((model.approved_as.clone(), model.approved.len()));
         // Making the latest apply whole again leaves nothing more to undo.
         if let Some(latest) = self.applies.last()
             && latest.source == source
@@ -157,11 +248,9 @@ impl Sequence {
             && latest.before.head == latest.after.head
             && before.head == after.head
             && latest.before.branch == before.branch
+            && self.contains("HEAD", &latest.before.head)
         {
-            let is_on_line = format!("git merge-base --is-ancestor {} HEAD", latest.before.head);
-            if self.shell(&is_on_line) {
-                return;
-            }
+            return;
         }
         self.applies.push(Apply {
             before,

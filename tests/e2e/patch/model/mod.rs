@@ -2,12 +2,15 @@
 //! compares it after each step with a reference model that uses only plain git.
 //!
 //! `FTL_MODEL_SEQUENCES` says how many sequences to run, and `FTL_MODEL_SEED` is the first one's
-//! seed. A failure prints its seed and its steps.
+//! seed. `FTL_MODEL_PROGRAM` names another build of `ftl` to drive, such as an optimised one.
+//! A failure prints its seed and its steps.
 
 mod commands;
 mod files;
+mod history;
 mod landing;
 mod reference;
+mod teammate;
 mod user;
 
 use std::collections::BTreeMap;
@@ -15,9 +18,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use self::files::Files;
+use self::files::{Files, Twins};
 use self::reference::Task;
-use crate::support::{Ran, World};
+use crate::support::{FTL, Ran, World};
 
 const SEQUENCES: u64 = 200;
 const STEPS: usize = 14;
@@ -40,7 +43,9 @@ impl Sequence {
     fn new(seed: u64) -> Self {
         let world = World::unborn(&["--template="]);
         Files::first().write(&world.cwd);
-        world.shell("git config gc.auto 0; git config maintenance.auto false; git add -A; git commit -qm first");
+        let settings = "[gc]\nauto = 0\n[maintenance]\nauto = false\n";
+        world.write("../home/.config/git/config", settings);
+        world.shell("git add -A; git commit -qm first");
         Self {
             world,
             random: fastrand::Rng::with_seed(seed),
@@ -54,7 +59,7 @@ impl Sequence {
 
     fn run(&mut self) {
         if self.random.bool() {
-            self.edit_by_hand();
+            self.edit_at_random();
         }
         self.start_task();
         for _ in 0..STEPS {
@@ -75,17 +80,24 @@ impl Sequence {
         if self.tasks[task].is_pending && !self.one_in(4) {
             return self.approve(task);
         }
+        // The faults that matter most follow an apply.
+        if self.tasks[task].landed < self.tasks[task].approved.len() && self.one_in(3) {
+            return self.apply(task);
+        }
         match self.random.u32(..100) {
             0..3 => self.start_task(),
-            3..21 => self.follow_up(task),
-            21..23 => self.fork(task),
-            23..25 => self.reject(task),
-            25..28 => self.approve(task),
-            28..52 => self.apply(task),
-            52..57 => self.undo(),
-            57..68 => self.edit_by_hand(),
-            68..85 => self.use_git(),
-            85..91 => self.merge_branch(task),
+            3..17 => self.follow_up(task),
+            17..19 => self.fork(task),
+            19..21 => self.reject(task),
+            21..24 => self.approve(task),
+            24..39 => self.apply(task),
+            39..43 => self.undo(),
+            43..56 => self.edit_by_hand(task),
+            56..63 => self.discard_and_edit(task),
+            63..66 => self.rename_by_hand(),
+            66..85 => self.use_git(),
+            85..90 => self.merge_branch(task),
+            _ if self.tasks[task].fetched.is_some() => self.force_push(task),
             _ => self.rewrite_branch(task),
         }
     }
@@ -97,7 +109,7 @@ impl Sequence {
     /// A suffix for a line that no other edit has.
     fn mark(&mut self, author: &str) -> String {
         self.edits += 1;
-        format!(" {author}{};", self.edits)
+        format!("+{author}{}_", self.edits)
     }
 
     fn count(&mut self, outcome: &'static str) {
@@ -105,7 +117,8 @@ impl Sequence {
     }
 
     fn ftl(&mut self, arguments: &[&str]) -> Ran {
-        let ran = self.world.ftl(arguments);
+        let program = std::env::var_os("FTL_MODEL_PROGRAM").unwrap_or(FTL.into());
+        let ran = Ran::of(self.world.command(program).args(arguments), "");
         let step = format!(
             "ftl {} => {}\n{}",
             arguments.join(" "),
@@ -141,9 +154,14 @@ fn random_sequences_agree_with_plain_git() {
         {
             let seed = first.wrapping_add(number);
             let mut sequence = Sequence::new(seed);
-            if catch_unwind(AssertUnwindSafe(|| sequence.run())).is_err() {
-                eprintln!("seed {seed}:\n  {}\n", sequence.steps.join("\n  "));
-                failed.lock().unwrap().push(seed);
+            match catch_unwind(AssertUnwindSafe(|| sequence.run())) {
+                Ok(()) => {}
+                Err(cause) if cause.is::<Twins>() => sequence.count("ended early"),
+                Err(cause) => {
+                    let cause = cause.downcast_ref::<String>().map_or("", String::as_str);
+                    eprintln!("seed {seed}:\n  {}\n{cause}\n", sequence.steps.join("\n  "));
+                    failed.lock().unwrap().push(seed);
+                }
             }
             for (outcome, times) in sequence.outcomes {
                 *outcomes.lock().unwrap().entry(outcome).or_default() += times;

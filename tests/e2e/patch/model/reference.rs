@@ -5,7 +5,8 @@
 
 use std::fs;
 
-use super::files::{Files, PATHS, Place, places};
+use super::files::{Files, GONE, NAME, PATHS, Place, groups, is_short, places};
+use super::teammate::Fetched;
 use crate::support::{Ran, World};
 
 #[derive(Clone)]
@@ -13,10 +14,12 @@ pub struct Task {
     pub name: String,
     /// The task whose approval is the latest in `approved`. A fork starts with its original's.
     pub approved_as: String,
-    /// Whether it is a teammate's, and reaches the user as a fetched branch.
-    pub is_fetched: bool,
+    /// None for a task of the user's own.
+    pub fetched: Option<Fetched>,
     pub is_pending: bool,
     pub is_rejected: bool,
+    /// Whether an approval has come from the branch, as the user changed it.
+    pub is_renewed: bool,
     /// What the reviewed change starts from.
     pub start: Files,
     /// The agent's files, with what was skipped and what is not approved yet.
@@ -50,13 +53,14 @@ pub struct Merged {
 }
 
 impl Task {
-    pub fn new(name: String, start: Files, is_fetched: bool) -> Self {
+    pub fn new(name: String, start: Files) -> Self {
         Self {
             approved_as: name.clone(),
             name,
-            is_fetched,
+            fetched: None,
             is_pending: false,
             is_rejected: false,
+            is_renewed: false,
             workspace: start.clone(),
             start,
             approved: Vec::new(),
@@ -82,12 +86,24 @@ impl Task {
         self.approved_as = self.name.clone();
     }
 
-    /// Restates the approvals so far, which were changes to `old_start`, as changes to `start`.
-    pub fn rebase_approvals(&mut self, old_start: &Files) {
+    /// Restates the approvals so far as changes to the branch's new `base`. What that has merged
+    /// of them stays part of the task's change.
+    pub fn rebase(&mut self, world: &World, base: Files) {
+        let old_start = std::mem::replace(&mut self.start, base);
+        for version in self.approved.iter().rev() {
+            self.start = merge(world, version, &self.start, &old_start).files;
+        }
         for version in &mut self.approved {
-            for place in places() {
-                if version.get(place) == old_start.get(place) {
-                    version.set(place, self.start.get(place));
+            for path in PATHS {
+                let sides = [&old_start, &self.start, &*version];
+                if sides.iter().all(|files| files.text(path).is_some()) {
+                    for place in groups(path).into_iter().flatten() {
+                        if version.get(place) == old_start.get(place) {
+                            version.set(place, self.start.get(place));
+                        }
+                    }
+                } else if version.text(path) == old_start.text(path) {
+                    version.set_text(path, self.start.text(path));
                 }
             }
         }
@@ -144,13 +160,57 @@ impl Task {
         kept.map(|(_, version)| version).collect()
     }
 
-    /// Whether somebody has changed a line that the task wrote, or that it changes in some round.
-    pub fn overlaps_other_work(&self, now: &Files) -> bool {
-        self.written.iter().any(|&(place, _)| {
-            let mut versions = self.approved.iter().chain([&self.start]);
-            !versions.any(|version| version.get(place) == now.get(place))
+    pub fn versions(&self) -> impl Iterator<Item = &Files> {
+        [&self.start].into_iter().chain(&self.approved)
+    }
+
+    /// Whether, in a part of `path` that the task changes, the user's lines are no version's.
+    pub fn overlaps_other_work(&self, path: &'static str, now: &Files) -> bool {
+        groups(path).iter().any(|group| {
+            self.written.iter().any(|(place, _)| group.contains(place))
+                && !self.versions().any(|files| files.agrees_with(now, group))
         })
     }
+
+    /// Whether the user has edited both a line that `version` inserted and its neighbour. That
+    /// looks the same as an insertion that was lost.
+    pub fn hides_an_insertion(&self, path: &'static str, version: &Files, now: &Files) -> bool {
+        groups(path).iter().any(|group| {
+            let &[neighbour, line] = &group[..] else {
+                return false;
+            };
+            self.versions().any(|files| files.get(line).is_none())
+                && version.get(line).is_some_and(|text| text != GONE)
+                && version.get(line) != now.get(line)
+                && version.get(neighbour) != now.get(neighbour)
+        })
+    }
+
+    pub fn renames(&self, path: &str) -> bool {
+        let is_name = |name: &Option<String>| name.as_deref() != Some(GONE);
+        let mut written = self.written.iter();
+        path == NAME.0 && written.any(|(place, name)| *place == NAME && is_name(name))
+    }
+}
+
+/// Merges each line by itself, so that neighbours do not conflict. None on a conflict.
+pub fn merge_lines(path: &'static str, [base, ours, theirs]: [&Files; 3]) -> Option<Files> {
+    let is_deleted = |files: &&Files| files.text(path).is_none();
+    if is_short(path) || [base, ours, theirs].iter().any(is_deleted) {
+        return None;
+    }
+    let mut merged = ours.clone();
+    for place in groups(path).into_iter().flatten() {
+        if base.get(place) == ours.get(place) {
+            merged.set(place, theirs.get(place));
+        } else if ![base, ours]
+            .iter()
+            .any(|side| side.get(place) == theirs.get(place))
+        {
+            return None;
+        }
+    }
+    Some(merged)
 }
 
 pub fn merge(world: &World, base: &Files, ours: &Files, theirs: &Files) -> Merged {

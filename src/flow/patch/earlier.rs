@@ -1,0 +1,163 @@
+//! What this working tree was given under a fetched branch's name, before the branch moved.
+//!
+//! The journal says what was applied. The branch's commits alone are no evidence: a stranger could
+//! pass off the user's lines as ones that it takes back. Nor is the name alone, since names recur.
+
+use gix::ObjectId;
+
+use super::fetched::Fetched;
+use super::incoming::NOTHING;
+use super::land::Site;
+use crate::domain::path::RepoPath;
+use crate::domain::verdict::Withheld;
+use crate::flow::{Failure, Result};
+use crate::repo::journal::{KEPT_STEPS, Step};
+
+/// The earlier applies under one branch's name.
+#[derive(Default)]
+pub(super) struct Earlier {
+    /// The forms of this branch that were applied, oldest first, as changes to its present base.
+    pub versions: Vec<(Step, ObjectId)>,
+    /// Files with a part of those that the branch has dropped.
+    pub taken_back: Vec<RepoPath>,
+    /// Files with a committed change from another branch of this name, which stays.
+    pub kept: Vec<RepoPath>,
+}
+
+impl Earlier {
+    /// The branch's change, which `source` names in the journal, goes from `start` to `result`.
+    /// Refuses if a branch that this one has replaced left uncommitted changes: only the user
+    /// knows whether those were rewritten away, or are other work.
+    pub fn find(
+        site: &Site,
+        fetched: &Fetched,
+        source: &str,
+        [start, result]: [ObjectId; 2],
+        withheld: &[Withheld],
+    ) -> Result<Self> {
+        let repo = &site.project.repo;
+        let start = site.aligner.align(start)?;
+        let result = site.aligner.align(result)?;
+        let mut earlier = Self::default();
+        let mut uncommitted = Vec::new();
+        for step in repo.steps(KEPT_STEPS)? {
+            if !is_named(&step, fetched) {
+                continue;
+            }
+            let Some(whole) = applied_tree(site, &step, start)? else {
+                continue;
+            };
+            let tree = without_withheld(site, whole, start, withheld)?;
+            let dropped = dropped(site, [start, tree, result])?;
+            if step.source.as_deref() == Some(source) || is_on_branch(site, fetched, &step, whole)?
+            {
+                earlier.taken_back.extend(dropped);
+                earlier.versions.push((step, tree));
+            } else if earlier.versions.is_empty() {
+                let head = site.aligner.align(repo.tree_of(site.head)?)?;
+                for path in dropped {
+                    if has_some(site, &path, [start, tree, head])? {
+                        earlier.kept.push(path);
+                    } else {
+                        uncommitted.push(path);
+                    }
+                }
+            }
+        }
+        earlier.versions.reverse();
+        for paths in [&mut earlier.taken_back, &mut earlier.kept, &mut uncommitted] {
+            paths.sort();
+            paths.dedup();
+        }
+        if uncommitted.is_empty() {
+            return Ok(earlier);
+        }
+        Err(Failure::refused(format!(
+            "{NOTHING}: `{}` was rewritten or replaced, and lacks what you applied from it to",
+            fetched.label
+        ))
+        .details(uncommitted)
+        .hint(
+            "take that back with `ftl undo`, or commit it to keep it; then run the command again",
+        ))
+    }
+}
+
+/// A local branch may be a copy of any remote's.
+fn is_named(step: &Step, fetched: &Fetched) -> bool {
+    let local = fetched.name.branch();
+    let Some(label) = step.label.strip_prefix("the apply of ") else {
+        return false;
+    };
+    label == fetched.label
+        || label == local
+        || fetched.label == local && label.ends_with(&format!("/{local}"))
+}
+
+/// What a step applied of a branch, as a change to `start`.
+fn applied_tree(site: &Site, step: &Step, start: ObjectId) -> Result<Option<ObjectId>> {
+    let repo = &site.project.repo;
+    let source = step.source.as_deref().unwrap_or_default();
+    let sides = source.split_once(' ');
+    let Some((Ok(mut old), Ok(mut new))) = sides.map(|(old, new)| (old.parse(), new.parse()))
+    else {
+        return Ok(None);
+    };
+    // No ref keeps those trees from `git gc`, but the journal keeps what was written.
+    if !repo.has_object(old) || !repo.has_object(new) {
+        old = repo.tree_of(step.before)?;
+        new = repo.tree_of(step.after)?;
+    }
+    site.replay(old, new, start).map(Some)
+}
+
+/// A file that is left out now stays as the user has it.
+fn without_withheld(
+    site: &Site,
+    tree: ObjectId,
+    start: ObjectId,
+    withheld: &[Withheld],
+) -> Result<ObjectId> {
+    let repo = &site.project.repo;
+    let left_out: Vec<_> = withheld.iter().filter_map(Withheld::repo_path).collect();
+    let mut unwanted = repo.diff(tree, start)?;
+    unwanted.retain(|file| left_out.iter().any(|path| file.path.is_within(path)));
+    let edits = unwanted.into_iter().map(|file| (file.path, file.new));
+    Ok(repo.edit(tree, &edits.collect())?)
+}
+
+/// Whether one of the branch's own commits is the one that was applied, or a rebased copy of it.
+fn is_on_branch(site: &Site, fetched: &Fetched, step: &Step, applied: ObjectId) -> Result<bool> {
+    for &commit in &fetched.commits {
+        if step.tip == Some(commit)
+            || site.aligner.align(site.project.repo.tree_of(commit)?)? == applied
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The user's files that have a part of the change to `applied` which `result` lacks.
+fn dropped(site: &Site, [start, applied, result]: [ObjectId; 3]) -> Result<Vec<RepoPath>> {
+    let both = site.replay(start, applied, result)?;
+    let mut paths = Vec::new();
+    for file in site.project.repo.diff(result, both)? {
+        if has_some(site, &file.path, [result, both, site.now])?
+            && has_some(site, &file.path, [start, applied, site.now])?
+        {
+            paths.push(file.path);
+        }
+    }
+    Ok(paths)
+}
+
+/// Whether `path` in the last tree has a part of the change from the first tree to the second.
+fn has_some(site: &Site, path: &RepoPath, trees: [ObjectId; 3]) -> Result<bool> {
+    let repo = &site.project.repo;
+    let [old, new, now] = trees.map(|tree| {
+        let slot = repo.view(tree).get(path);
+        slot.map(|slot| slot.filter(|slot| !slot.is_folder()))
+    });
+    Ok(repo.presence(old?, new?, now?)?.has_some)
+}

@@ -1,0 +1,160 @@
+//! A task's approved rounds as the versions of one change.
+//!
+//! A renewed approval holds the branch's change since its base, and supersedes the rounds before
+//! it. That base may have merged some of those rounds. They stay part of the task's change, since
+//! the user's own branch need not have them.
+
+use gix::ObjectId;
+
+use super::incoming::NOTHING;
+use super::land::Site;
+use super::versions::{Record, Version};
+use crate::domain::id::CommitId;
+use crate::domain::task::Task;
+use crate::domain::trailers::Trailers;
+use crate::flow::{Failure, Result};
+use crate::repo::Repo;
+use crate::repo::journal::KEPT_STEPS;
+
+/// The whole change of a task that has an approval.
+pub(super) struct Rounds<'t> {
+    pub start: ObjectId,
+    /// Every approved form of the change, oldest first.
+    pub versions: Vec<Version>,
+    /// The superseded rounds that the branch has from its base, oldest first.
+    pub in_base: Vec<&'t Task>,
+}
+
+/// A round that a renewed approval came after.
+struct Superseded<'t> {
+    round: &'t Task,
+    tip: CommitId,
+    /// Where the branch's change started at the time.
+    branch_start: ObjectId,
+    /// The same, with the user's uncommitted edits that the branch carried.
+    patch_start: ObjectId,
+}
+
+impl<'t> Rounds<'t> {
+    pub fn of(site: &Site, task: &'t Task) -> Result<Self> {
+        let repo = &site.project.repo;
+        let first = task.branch_rounds()[0];
+        let superseded = superseded(site, task)?;
+        let mut start = repo.tree_of(first.snapshot)?;
+        let mut in_base = Vec::new();
+        for old in superseded.iter().rev() {
+            let reverted = site.revert(old.patch_start, repo.tree_of(old.tip)?, start)?;
+            if !reverted.is_clean && old.is_in(repo, first.base)? && !old.is_in(repo, site.head)? {
+                return Err(Failure::refused(format!(
+                    "{NOTHING}: `{}` builds on commits that you lack, which merged part of it and then edited",
+                    task.name
+                ))
+                .details(reverted.conflicts)
+                .hint("bring your branch up to date, then run the command again"));
+            }
+            if reverted.tree != site.aligner.align(start)? {
+                in_base.insert(0, old.round);
+                start = reverted.tree;
+            }
+        }
+        Ok(Self {
+            start,
+            versions: versions(site, task, &superseded, start)?,
+            in_base,
+        })
+    }
+}
+
+impl Superseded<'_> {
+    /// Whether the history of `line` has merged or copied the round.
+    fn is_in(&self, repo: &Repo, line: Option<CommitId>) -> Result<bool> {
+        let digests = repo.digests_since(&Vec::from_iter(line), self.round.created)?;
+        let is_copied = digest_of(repo, self.tip)?.is_some_and(|own| digests.contains(&own));
+        Ok(is_copied || repo.descends(line, Some(self.tip))?)
+    }
+}
+
+/// The approved rounds and the commit that approval made of each, oldest first.
+fn approved(task: &Task) -> Vec<(&Task, CommitId)> {
+    task.rounds()
+        .filter_map(|round| Some((round, round.approved_tip()?)))
+        .collect()
+}
+
+fn superseded<'t>(site: &Site, task: &'t Task) -> Result<Vec<Superseded<'t>>> {
+    let repo = &site.project.repo;
+    let mut rounds = approved(task);
+    rounds.truncate(rounds.len() - task.branch_rounds().len());
+    let mut superseded = Vec::<Superseded>::new();
+    for (round, tip) in rounds {
+        let mut branch_start = repo.tree_of(round.base)?;
+        let patch_start;
+        if round.from_branch.is_some() {
+            for old in superseded.iter().rev() {
+                let end = repo.tree_of(old.tip)?;
+                branch_start = site.revert(old.patch_start, end, branch_start)?.tree;
+            }
+            patch_start = branch_start;
+        } else if let Some(previous) = superseded.last() {
+            branch_start = previous.branch_start;
+            patch_start = previous.patch_start;
+        } else {
+            patch_start = parent_tree(repo, tip)?;
+        }
+        superseded.push(Superseded {
+            round,
+            tip,
+            branch_start,
+            patch_start,
+        });
+    }
+    Ok(superseded)
+}
+
+fn versions(
+    site: &Site,
+    task: &Task,
+    superseded: &[Superseded],
+    start: ObjectId,
+) -> Result<Vec<Version>> {
+    let repo = &site.project.repo;
+    let steps = repo.steps(KEPT_STEPS)?;
+    let rounds = approved(task);
+    let digests = repo.digests_since(&Vec::from_iter(site.head), rounds[0].0.created)?;
+    let mut versions = Vec::new();
+    let mut has_earlier = true;
+    for (number, (round, tip)) in rounds.into_iter().enumerate() {
+        has_earlier |= round.from_branch.is_some();
+        let mut tree = repo.tree_of(round.commit)?;
+        // The branch has been rewritten since, perhaps on another base.
+        if let Some(old) = superseded.get(number) {
+            if !round.carried.is_empty() {
+                let carried = site.replay(old.branch_start, parent_tree(repo, tip)?, start)?;
+                versions.push(Version::new(site, carried, None)?);
+            }
+            tree = site.replay(old.branch_start, repo.tree_of(tip)?, start)?;
+        }
+        let source = tip.to_string();
+        let step = steps
+            .iter()
+            .find(|step| step.source.as_ref() == Some(&source));
+        let mut version = Version::new(site, tree, step)?;
+        if has_earlier && digest_of(repo, tip)?.is_some_and(|own| digests.contains(&own)) {
+            version.record = Record::Here;
+        } else if round.applied.is_some() {
+            version.record = version.record.max(Record::Elsewhere);
+        }
+        has_earlier = version.record == Record::Here;
+        versions.push(version);
+    }
+    Ok(versions)
+}
+
+/// A rebase, a cherry-pick and a plain squash keep an approval's digest, as a merge does.
+fn digest_of(repo: &Repo, tip: CommitId) -> Result<Option<String>> {
+    Ok(Trailers::parse(&repo.commit(tip)?.message).and_then(|(_, digest)| digest))
+}
+
+fn parent_tree(repo: &Repo, commit: CommitId) -> Result<ObjectId> {
+    Ok(repo.tree_of(repo.commit(commit)?.parents.first().copied())?)
+}

@@ -1,0 +1,63 @@
+//! Follows the files of a change through renames, the user's and its own.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use gix::ObjectId;
+
+use super::file_in;
+use crate::domain::path::RepoPath;
+use crate::flow::Result;
+use crate::repo::Repo;
+use crate::repo::tree::TreeView;
+
+/// Asks git for the renames between two trees once, and only if a file is missing.
+pub(super) struct Renames<'a> {
+    repo: &'a Repo,
+    /// The paths that the change names. A move to one of them is a rename of the change's own.
+    paths: &'a BTreeSet<RepoPath>,
+    found: HashMap<[ObjectId; 2], BTreeMap<RepoPath, RepoPath>>,
+}
+
+impl<'a> Renames<'a> {
+    pub fn new(repo: &'a Repo, paths: &'a BTreeSet<RepoPath>) -> Self {
+        let found = HashMap::new();
+        Self { repo, paths, found }
+    }
+
+    /// The name in `new` of the file that `old` has at `path`. That is `path`, unless it has moved.
+    pub fn follow(&mut self, path: &RepoPath, old: &TreeView, new: &TreeView) -> Result<RepoPath> {
+        if file_in(new, path)?.is_some() || file_in(old, path)?.is_none() {
+            return Ok(path.clone());
+        }
+        let moves = match self.found.entry([old.id(), new.id()]) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let changes = self.repo.summarise(old.id(), new.id())?.into_iter();
+                let moves = changes
+                    .filter(|change| !self.paths.contains(&change.path))
+                    .filter_map(|change| Some((change.from?, change.path)));
+                place.insert(moves.collect())
+            }
+        };
+        Ok(moves.get(path).unwrap_or(path).clone())
+    }
+}
+
+/// For each file that is renamed from one of `trees` to the next: its last name, and those before.
+pub(super) fn former_names(
+    repo: &Repo,
+    trees: &[TreeView],
+) -> Result<BTreeMap<RepoPath, Vec<RepoPath>>> {
+    let mut names = BTreeMap::<RepoPath, Vec<RepoPath>>::new();
+    for pair in trees.windows(2) {
+        for change in repo.summarise(pair[0].id(), pair[1].id())? {
+            if let Some(from) = change.from {
+                let mut former = names.remove(&from).unwrap_or_default();
+                former.push(from);
+                names.insert(change.path, former);
+            }
+        }
+    }
+    Ok(names)
+}

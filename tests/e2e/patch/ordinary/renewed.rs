@@ -1,0 +1,115 @@
+//! Approving a branch again, after the user has changed it.
+
+use super::{EDIT, approved, assert_approved, follow_up, on_branch};
+use crate::support::terminal::Terminal;
+use crate::support::{World, changes, numbered};
+
+const BY_HAND: &str = "echo hand > hand; git add hand; git commit -qm 'By hand'";
+
+#[test]
+fn a_rebase_onto_a_feature_branch_leaves_its_commits_alone() {
+    let world = World::new();
+    world.git(&["switch", "-qc", "feat"]);
+    world.task("t", EDIT);
+    world.ftl(&["approve", "t"]).success();
+    world.commit(&[("feature", "x\n")]);
+    world.shell(&format!(
+        "git branch backup ftl/t; git rebase -q feat ftl/t; {BY_HAND}; ftl approve t
+        git merge-base --is-ancestor feat ftl/t"
+    ));
+    assert_approved(&world, "feat..ftl/t");
+    assert_eq!(changes(&world.show("t")), ["modified app.py", "added hand"]);
+}
+
+/// `origin/main` has the first round of `t` and one commit more, and `main` has neither.
+fn merged_elsewhere(merge: &str, then: &str) -> World {
+    let world = approved(EDIT);
+    world.shell(&format!(
+        "git switch -q --detach; {merge}; {then}; git add -A; git commit -qm theirs
+        git update-ref refs/remotes/origin/main HEAD; git switch -q main"
+    ));
+    world
+}
+
+#[test]
+fn a_round_that_another_line_has_merged_still_lands_here() {
+    for (merge, update) in [
+        ("git merge -q ftl/t", "true"),
+        ("git merge -q ftl/t", "git merge -q origin/main"),
+        ("git merge -q --squash ftl/t", "git rebase -q origin/main"),
+    ] {
+        let world = merged_elsewhere(merge, "echo x > theirs");
+        on_branch(&world, &format!("{update}; {BY_HAND}"));
+        world.shell("ftl approve t; ftl apply t; test -e hand; test ! -e theirs");
+        let expected = numbered(20).replace("line 3\n", "three\n");
+        assert_eq!(world.read("app.py"), expected, "{merge}; {update}");
+
+        world.git(&["stash", "-qu"]);
+        on_branch(
+            &world,
+            "git checkout -q main app.py; git commit -qm 'Take it back'",
+        );
+        world.shell("git stash pop -q; ftl approve t; ftl apply t; test -e hand");
+        assert_eq!(world.read("app.py"), numbered(20), "{merge}; {update}");
+    }
+}
+
+#[test]
+fn a_round_that_another_line_has_merged_and_edited_waits_for_that_line() {
+    let world = merged_elsewhere("git merge -q ftl/t", "sed -i s/three/drei/ app.py");
+    on_branch(&world, &format!("git merge -q origin/main; {BY_HAND}"));
+    world.ftl(&["approve", "t"]).success();
+    world.ftl(&["apply", "t"]).exits(1).says("up to date");
+    world.shell("git merge -q origin/main; ftl apply t; test -e hand; grep -q drei app.py");
+}
+
+#[test]
+fn a_skip_drops_only_the_difference_that_was_shown() {
+    let world = approved(EDIT);
+    on_branch(
+        &world,
+        &format!("echo more >> app.py; git add app.py; {BY_HAND}"),
+    );
+    let mut terminal = Terminal::start(&world, &["review", "t"]);
+    terminal.expect("\x1b[?1049h").expect("only what differs");
+    terminal.press("n").expect("file 1 of 2");
+    terminal.press("s").expect("Skipped app.py");
+    terminal.press("a").exits(0);
+    let expected = numbered(20).replace("line 3\n", "three\n");
+    assert_eq!(world.git(&["show", "ftl/t:app.py"]), expected);
+    assert_eq!(world.read("app.py"), expected);
+    assert_eq!(world.read("hand"), "hand\n");
+}
+
+#[test]
+fn a_follow_up_after_a_renewal_drops_no_withheld_file_unasked() {
+    let world = approved(&format!(r"{EDIT}; printf '\0' > logo.png"));
+    on_branch(&world, BY_HAND);
+    world.ftl(&["approve", "t"]).success();
+    world
+        .ftl(&["run", "--continue", "t", "true"])
+        .exits(1)
+        .says("logo.png")
+        .says("--withheld");
+    world.shell(
+        "ftl export t --withheld ../saved; test -e ../saved/logo.png.withheld
+        ftl run --fresh --continue t -- test -e hand",
+    );
+    follow_up(&world, "cp hand copy");
+}
+
+#[test]
+fn only_a_record_with_a_round_from_its_branch_has_the_second_format() {
+    let world = approved(EDIT);
+    let stored_version = || {
+        let record = world.git(&["show", "refs/ftl/tasks/t:task.json"]);
+        serde_json::from_str::<serde_json::Value>(&record).unwrap()["version"].clone()
+    };
+    assert_eq!(stored_version(), 1);
+    on_branch(&world, BY_HAND);
+    world.ftl(&["approve", "t"]).success();
+    assert_eq!(stored_version(), 2);
+    follow_up(&world, "cp hand copy");
+    assert_eq!(stored_version(), 2);
+    assert_eq!(world.show("t")["version"], 1);
+}
