@@ -96,7 +96,11 @@ pub fn review_in(
             Decision::FollowUp(text) => {
                 ui::heading(&format!("Follow-up: {text}"));
                 let termination = Watch::new(SIGTERM)?;
-                match start::say(project, config, conversation, Some(&name), text) {
+                // An answer to a network question may have added a rule since.
+                let said = trusted_config(project).and_then(|config| {
+                    start::say(project, &config, conversation, Some(&name), text)
+                });
+                match said {
                     // The turn took the signal, to keep its work. Only Ctrl-C leads back here.
                     _ if termination.has_come() => return Err(Failure::interrupted()),
                     Ok(followed) => *stored = followed,

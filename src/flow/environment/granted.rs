@@ -17,7 +17,7 @@ use crate::trusted::secrets::{Treatment, Vault};
 
 const FILE: &str = "granted.json";
 const FORMAT_VERSION: u32 = 1;
-/// Enough to notice that a value has changed, and too few to confirm a guess at it.
+/// Enough to notice that a value has changed, and too few to find a generated one by guessing.
 const DIGEST_DIGITS: usize = 6;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -43,12 +43,12 @@ impl Default for Granted {
 impl Granted {
     pub fn now(config: &Config, vault: &Vault) -> Self {
         let mut granted = Self::by_settings(config);
-        let passed = passed_names(vault);
+        let passed = vault.passed_secrets();
         if !passed.is_empty() {
             granted
                 .grants
                 .extend(passed.iter().map(|name| passing(name)));
-            granted.values = passed_values(vault, &passed);
+            granted.values = passed_values(vault, passed);
         }
         granted
     }

@@ -45,13 +45,19 @@ fn run_end(text: &[u8], start: usize) -> usize {
     start + text[start..].iter().take_while(is_digit).count()
 }
 
-/// The digits of the line after the one that ends at `end`, if it is all base64.
+/// The digits of the line after the one that ends at `end`, if it is text in base64.
 fn next_line(text: &[u8], end: usize) -> Option<Range<usize>> {
     let is_line_end = |at: usize| matches!(text.get(at), None | Some(b'\r' | b'\n'));
     let start = text.len() - text[end..].trim_ascii_start().len();
     let digits = start..run_end(text, start);
-    let is_whole_line = is_line_end(digits.end) || text[digits.end] == b'=';
-    (is_line_end(end) && !digits.is_empty() && is_whole_line).then_some(digits)
+    let padding = text[digits.end..]
+        .iter()
+        .take_while(|byte| **byte == b'=')
+        .count();
+    let is_base64 = !digits.is_empty()
+        && is_line_end(digits.end + padding)
+        && decoded_text(&text[digits.clone()]).is_some();
+    (is_line_end(end) && is_base64).then_some(digits)
 }
 
 fn decoded_text(run: &[u8]) -> Option<Vec<u8>> {

@@ -1,6 +1,6 @@
 //! Works out what the sandbox gets in place of each variable.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use secrecy::{ExposeSecret, SecretString};
@@ -35,6 +35,8 @@ pub struct Vault {
     secrets_by_name: HashMap<String, Vec<usize>>,
     /// A digest of each secret value, and whether it enters the sandbox.
     exposure: BTreeMap<String, bool>,
+    /// The variables that enter with their real values although they are not plain.
+    passed_secrets: BTreeSet<String>,
     aws_grants: Vec<AwsGrant>,
     hosts: Vec<HostPattern>,
     environment: BTreeMap<String, String>,
@@ -213,6 +215,10 @@ impl Vault {
         passed.map(|(digest, _)| digest.as_str())
     }
 
+    pub fn passed_secrets(&self) -> &BTreeSet<String> {
+        &self.passed_secrets
+    }
+
     /// Whether `digest`, which `passed_digests` once gave, is of a value that now has a shadow.
     pub fn is_now_shadowed(&self, digest: &str) -> bool {
         self.exposure.get(digest) == Some(&false)
@@ -304,6 +310,7 @@ impl Vault {
         let pass = sources.settings.get(name).and_then(|setting| setting.pass);
         let asked_to_pass = pass.unwrap_or(matches!(role, Role::AgentEnv));
         let whole = 0..value.len();
+        let is_plain = matches!(class, Class::Plain) && !holds_secret(value);
 
         let (treatment, reason, part) = match (role, class) {
             (Role::Unused, _) => return None,
@@ -334,9 +341,11 @@ impl Vault {
                 self.notices.push(format!(
                     "{name} enters the sandbox with its real value, because {by}."
                 ));
+                self.passed_secrets
+                    .extend((!is_plain).then(|| name.clone()));
                 (Treatment::Passed, by, None)
             }
-            (_, Class::Plain) if !holds_secret(value) => (Treatment::Plain, reason, None),
+            _ if is_plain => (Treatment::Plain, reason, None),
             (_, Class::Password(part))
                 if !holds_secret(&value[..part.start]) && !holds_secret(&value[part.end..]) =>
             {

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::{Cloud, troubles};
-use crate::support::{World, made_up, rows};
+use crate::support::{World, made_up};
 
 fn set_up(secrets: &[(&str, &str)]) -> (World, Cloud) {
     let mut world = World::new();

@@ -82,3 +82,13 @@ fn tests_that_run_later_do_not_see_a_value_that_has_become_secret() {
     world.ftl(&["test", "t"]).success();
     assert_eq!(rows(&world.show("t")["tests"], &["result"]), ["passed"]);
 }
+
+#[test]
+fn a_plain_variable_that_is_no_longer_exported_costs_no_sandbox() {
+    let mut world = World::new();
+    world.configure(json!({"agent_env": ["DEBUG"]}));
+    world.set("DEBUG", "1");
+    world.task("t", "echo x > x; touch ~/kept");
+    world.environment.remove("DEBUG");
+    follow_up(&world, &[], "test -e ~/kept").success();
+}

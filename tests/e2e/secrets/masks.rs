@@ -347,3 +347,27 @@ fn a_private_key_in_wrapped_base64_is_masked_whole() {
     world.shell("{ echo 'blob: |'; base64 ../key | sed 's/^/  /'; echo 'next: 1'; } > key.yml");
     assert_eq!(world.inside("cat key.yml").lines().count(), 3);
 }
+
+#[test]
+fn a_copy_of_a_redacted_line_does_not_get_the_real_value() {
+    let world = with_untracked_file();
+    world.task(
+        "t",
+        "line=$(sed -n s/ftl_shadow_masked/REDACTED/p compose.yml); echo \"$line\" >> compose.yml",
+    );
+    world.shell("ftl approve t; git worktree add --quiet ../side ftl/t; cd ../side; touch more; git add more; \
+        git commit --quiet --message=more; git switch --quiet --detach");
+    world.ftl(&["approve", "t"]).success();
+    world.ftl(&["apply", "t"]).exits(1);
+    assert_eq!(world.read(FILE), compose(1, KEY, 8000));
+}
+
+#[test]
+fn the_line_after_base64_does_not_hide_a_key_in_it() {
+    let world = World::new();
+    let encoded = STANDARD.encode(format!("{{\"stripe\": \"sk_live_{KEY}\"}}  "));
+    assert!(!encoded.ends_with('='));
+    world.write("app.ini", format!("CONFIG={encoded}\nPORT=3000\n"));
+    let seen = world.inside("cat app.ini");
+    assert!(seen.starts_with("CONFIG=ftl_shadow_masked_") && seen.ends_with("\nPORT=3000\n"));
+}

@@ -24,8 +24,14 @@ const REDACTED_PREFIX: &str = "REDACTED_";
 pub struct Aligner<'r> {
     repo: &'r Repo,
     files: Vec<MaskedFile>,
-    /// For each file, a redacted line and the masked line that it stands for.
-    redacted_lines: BTreeMap<RepoPath, Vec<[Vec<u8>; 2]>>,
+    /// For each file, its redacted lines and what each stands for.
+    redacted_lines: BTreeMap<RepoPath, BTreeMap<Vec<u8>, MaskedLine>>,
+}
+
+struct MaskedLine {
+    text: Vec<u8>,
+    /// How often the task's own file has it. With more copies than that, none gets its mask back.
+    count: usize,
 }
 
 struct MaskedFile {
@@ -58,20 +64,26 @@ impl Aligner<'_> {
     /// From now on, a line that a task's branch has in redacted form gets its mask back. `sides`
     /// are the task's own snapshot and result. Any other line stays, whatever id it names.
     pub fn learn_redactions(&mut self, sides: [ObjectId; 2], now: ObjectId) -> Result<()> {
+        self.repo.let_masks_move(sides[0], sides[1])?;
         let now = self.repo.view(now);
+        let redact = |id: &str| Some(format!("{REDACTED_PREFIX}{id}").into());
         for Difference { path, old, new } in self.repo.diff(sides[0], sides[1])? {
-            let text = [self.repo.small_file(old)?, self.repo.small_file(new)?].join(&b'\n');
-            for line in text.lines() {
-                let redact = |id: &str| Some(format!("{REDACTED_PREFIX}{id}").into());
-                // A user who has merged the branch has the redacted line as their own.
-                if let Some(redacted) = replace_marks(line, MASK_PREFIX, redact)
-                    && !self
-                        .repo
-                        .small_file(now.get(&path)?)?
-                        .contains_str(&redacted)
-                {
-                    let lines = self.redacted_lines.entry(path.clone()).or_default();
-                    lines.push([redacted, line.to_vec()]);
+            for side in [old, new] {
+                let text = self.repo.small_file(side)?;
+                let masked = text.lines().filter(|line| line.contains_str(MASK_PREFIX));
+                for (line, count) in count_each(masked) {
+                    // A user who has merged the branch has the redacted line as their own.
+                    if let Some(redacted) = replace_marks(line, MASK_PREFIX, redact)
+                        && !self
+                            .repo
+                            .small_file(now.get(&path)?)?
+                            .contains_str(&redacted)
+                    {
+                        let lines = self.redacted_lines.entry(path.clone()).or_default();
+                        let text = line.to_vec();
+                        let known = lines.entry(redacted).or_insert(MaskedLine { text, count });
+                        known.count = known.count.max(count);
+                    }
                 }
             }
         }
@@ -81,18 +93,17 @@ impl Aligner<'_> {
     fn without_redactions(&self, tree: ObjectId) -> Result<ObjectId> {
         let view = self.repo.view(tree);
         let mut edits = Edits::new();
-        for (path, pairs) in &self.redacted_lines {
+        for (path, lines) in &self.redacted_lines {
             let slot = view.get(path)?;
             let stored = self.repo.small_file(slot)?;
-            let masked = BTreeMap::from_iter(
-                pairs
-                    .iter()
-                    .map(|[redacted, masked]| (&redacted[..], &masked[..])),
-            );
+            let counts = count_each(stored.lines());
             let mut text = Vec::new();
             for whole in stored.lines_with_terminator() {
                 let line = whole.lines().next().unwrap_or_default();
-                text.extend(*masked.get(line).unwrap_or(&line));
+                let masked = lines
+                    .get(line)
+                    .filter(|masked| counts[line] <= masked.count);
+                text.extend(masked.map_or(line, |masked| &masked.text));
                 text.extend(&whole[line.len()..]);
             }
             if let Some(slot) = slot.filter(|_| text != stored) {
@@ -111,6 +122,14 @@ impl MaskedFile {
         self.finder
             .replace_all_bytes(unmasked.as_deref().unwrap_or(stored), &masks)
     }
+}
+
+fn count_each<'t>(lines: impl Iterator<Item = &'t [u8]>) -> BTreeMap<&'t [u8], usize> {
+    let mut counts = BTreeMap::new();
+    for line in lines {
+        *counts.entry(line).or_default() += 1;
+    }
+    counts
 }
 
 fn finder_of(values: &Values) -> Result<AhoCorasick> {
