@@ -124,7 +124,7 @@ impl Config {
 
     /// Agrees to all that the project's files ask for, and remembers their restrictions.
     pub fn trust(&self, project: &ProjectHome) -> Result<(), ConfigError> {
-        project.update(|state| state.trust.absorb(self.agreement.clone()))
+        project.update(|state| state.trust.agree(self.agreement.clone()))
     }
 }
 

@@ -59,11 +59,8 @@ impl Restriction {
     /// What would undo this if `layer` went on top of it.
     pub fn override_in(&self, layer: &Map<String, Value>) -> Option<Override> {
         let own = self.value_in(layer);
-        if self.is_kept_by(own) {
-            return None;
-        }
         // Lists append, so a later list takes nothing away.
-        if let Some(value) = own.filter(|value| !value.is_array()) {
+        if let Some(value) = own.filter(|value| !value.is_array() && !self.is_kept_by(own)) {
             return Some(Override {
                 key: self.key.clone(),
                 value: value.clone(),

@@ -52,9 +52,14 @@ impl ProjectHome {
         if let Some(state) = read(&self.state_file())? {
             return Ok(state);
         }
+        let backup = self.folder.join(BACKUP);
+        let Some(state) = read(&backup)?.filter(|_| backup.exists()) else {
+            let problem = "it is damaged, and has no backup. Delete it, and set your own settings for the project again";
+            return Err(ConfigError::invalid(&self.state_file(), problem));
+        };
         Ok(State {
             is_stand_in: true,
-            ..read(&self.folder.join(BACKUP))?.unwrap_or_default()
+            ..state
         })
     }
 
@@ -105,7 +110,7 @@ impl ProjectHome {
                 let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
                 draft.write_all(&text).map(|()| draft)
             };
-            if has_new_decisions {
+            if has_new_decisions || !self.folder.join(BACKUP).exists() {
                 let backup = draft()?;
                 backup.as_file().sync_all()?;
                 backup.persist(self.folder.join(BACKUP))?;

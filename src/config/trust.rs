@@ -78,7 +78,20 @@ struct Place<'a> {
 }
 
 impl TrustRecord {
-    pub(super) fn absorb(&mut self, other: Self) {
+    /// Records the user's own yes. A restriction that it brings back needs a new yes to be loosened.
+    pub(super) fn agree(&mut self, agreement: Self) {
+        for (place, restrictions) in &agreement.restrictions {
+            for start in restrictions
+                .iter()
+                .map(|restriction| loosening_start(place, restriction))
+            {
+                self.agreed.retain(|digest| !digest.starts_with(&start));
+            }
+        }
+        self.absorb(agreement);
+    }
+
+    fn absorb(&mut self, other: Self) {
         self.agreed.extend(other.agreed);
         for (name, restrictions) in other.restrictions {
             let known = self.restrictions.entry(name).or_default();
@@ -103,7 +116,7 @@ impl TrustRecord {
 
 impl Untrusted {
     pub fn trust(&self, project: &ProjectHome) -> Result<(), ConfigError> {
-        project.update(|state| state.trust.absorb(self.agreement.clone()))
+        project.update(|state| state.trust.agree(self.agreement.clone()))
     }
 }
 
@@ -129,9 +142,15 @@ impl fmt::Display for Untrusted {
 
 impl Loosening {
     fn digest(&self, place: &str) -> String {
-        let text = json!(["loosening", place, self.restriction, self.instead]).to_string();
-        hex::encode(Sha256::digest(text))
+        let instead = Sha256::digest(json!(self.instead).to_string());
+        loosening_start(place, &self.restriction) + &hex::encode(instead)
     }
+}
+
+/// How the digest of each loosening of one restriction starts.
+fn loosening_start(place: &str, restriction: &Restriction) -> String {
+    let text = json!(["loosening", place, restriction]).to_string();
+    hex::encode(Sha256::digest(text)) + ":"
 }
 
 impl fmt::Display for Loosening {

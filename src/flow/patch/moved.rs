@@ -272,9 +272,11 @@ impl Moved {
             }
             edits.insert(file.path, file.new);
         }
-        answers
-            .skip
-            .retain(|skipped| !edits.keys().any(|path| path.is_within(skipped)));
+        // A skipped folder's other files still go.
+        let changed = self.branch.changes.iter().map(|change| &change.path);
+        let skipped = changed
+            .filter(|path| approve::covers(&answers.skip, path) && !edits.contains_key(path));
+        answers.skip = skipped.cloned().collect();
         Ok(edits)
     }
 

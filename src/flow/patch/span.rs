@@ -66,9 +66,13 @@ impl Span {
                 return Ok(None);
             }
         }
-        // The user may have rebased it onto any branch of theirs, or merged one into it.
-        if let Some(first) = first_marked {
-            known.extend(repo.branches_without(first.id)?);
+        // The user may have rebased it onto any branch of theirs. One that they merge into it is
+        // part of its change.
+        if let Some(first) = first_marked
+            && let Some(&beneath) = first.parents.first()
+            && repo.has_branch_between(beneath, first.id)?
+        {
+            known.push(beneath);
         }
         let commits = repo.commits(tip, &known, &[])?;
         if commits.is_empty() {

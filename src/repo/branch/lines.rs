@@ -59,10 +59,15 @@ impl Repo {
         Ok(tips)
     }
 
-    /// The tips of the local branches outside `ftl/` that do not contain `commit`.
-    pub fn branches_without(&self, commit: CommitId) -> Result<Vec<CommitId>> {
-        let listed = self.branches(&[&format!("--no-contains={commit}"), "refs/heads/"])?;
-        Ok(listed.iter().map(|branch| branch.tip).collect())
+    /// Whether a local branch outside `ftl/` contains `parent`, but not `child`.
+    pub fn has_branch_between(&self, parent: CommitId, child: CommitId) -> Result<bool> {
+        let filters = [
+            format!("--contains={parent}"),
+            format!("--no-contains={child}"),
+        ];
+        Ok(!self
+            .branches(&[&filters[0], &filters[1], "refs/heads/"])?
+            .is_empty())
     }
 
     /// Takes the arguments of `git for-each-ref`. Leaves out `ftl/*` branches, and refs that point

@@ -225,3 +225,11 @@ fn work_on_a_disk_with_no_byte_free_is_collected_and_then_cleared_away() {
     assert_eq!(task["state"], "pending");
     assert_eq!(changes(&task), ["added work.txt"]);
 }
+
+#[test]
+fn a_damaged_state_with_no_backup_stops_a_task() {
+    let world = World::new();
+    world.configure(json!({"policy": {"hold": ["db/"]}}));
+    world.shell("cd ~/.ftl/projects/*; : > state.json; rm state.backup.json");
+    world.ftl(&["run", "--", "true"]).exits(2).says("no backup");
+}

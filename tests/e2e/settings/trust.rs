@@ -211,3 +211,22 @@ fn a_nested_file_that_adds_to_a_list_loosens_nothing() {
     assert!(!asked.stderr.contains("loosens"), "{}", asked.stderr);
     assert_eq!(get(&world, "policy.hold"), json!(["db/", "api/"]));
 }
+
+#[test]
+fn a_restriction_that_the_user_brings_back_needs_a_new_yes_to_go() {
+    let world = World::new();
+    world.shell("for value in false true false; do ftl config set secrets.DB.pass $value; done");
+    world.shell("sed -i s/false/true/ .ftlconfig");
+    world.ftl(&RUN).exits(2).says("secrets.DB.pass");
+}
+
+#[test]
+fn a_nested_file_that_repeats_a_hold_cannot_lift_it_unasked() {
+    let mut world = World::new();
+    let lifted = json!({"policy": {"hold": ["db/"], "allow": ["db/"]}});
+    world.configure(lifted.clone());
+    world.configure(json!({"policy": {"hold": ["db/"]}}));
+    world.write("web/.ftlconfig", lifted.to_string());
+    world.cwd.push("web");
+    world.ftl(&RUN).exits(2).says("policy.allow");
+}

@@ -113,3 +113,22 @@ fn only_a_record_with_a_round_from_its_branch_has_the_second_format() {
     assert_eq!(stored_version(), 2);
     assert_eq!(world.show("t")["version"], 1);
 }
+
+#[test]
+fn a_side_branch_that_is_merged_in_needs_approval_and_then_lands() {
+    let world = approved(EDIT);
+    world.shell(&format!(
+        "git switch -qc side; {BY_HAND}; git switch -q main"
+    ));
+    on_branch(&world, "git merge -q --no-edit side");
+    world.ftl(&["apply", "t"]).exits(1).says("moved");
+    world.approve_and_apply("t");
+    assert_eq!(world.read("hand"), "hand\n");
+}
+
+#[test]
+fn skipping_a_folder_drops_its_files_that_were_not_edited_by_hand() {
+    let world = approved("mkdir lib; echo a > lib/a; echo b > lib/b; echo c > c");
+    on_branch(&world, "echo more >> lib/a; git commit -qam more");
+    world.shell("ftl approve t --skip lib; ftl apply t; test -e c; test ! -e lib/b");
+}
