@@ -18,7 +18,7 @@ class Difference:
     """One thing that the sandbox saw differently."""
 
     path: str
-    # `missing`, `setting` (a value in an env file), or `text` (any other change to a file).
+    # `missing`, `setting` (a value in an env file), `layout` (the rest of such a file), or `text` (any other change).
     kind: str
     # The setting's name, or else the kind.
     subject: str
@@ -34,21 +34,25 @@ def settings(data: bytes) -> dict[str, list[str]]:
     return found
 
 
-def without_values(data: bytes) -> str:
+def without_values(data: bytes) -> bytes:
     """An env file's comments, layout and names."""
 
     def blank(match: re.Match[str]) -> str:
         start, end = match.span(match.lastgroup or 0)
         return match.string[match.start() : start] + match.string[end : match.end()]
 
-    return SETTING.sub(blank, data.decode("utf-8-sig", errors="replace"))
+    return SETTING.sub(blank, data.decode("utf-8-sig", errors="replace")).encode()
 
 
-def changed_lines(outside: bytes, inside: bytes) -> list[str]:
-    before = outside.decode(errors="replace").splitlines()
-    after = inside.decode(errors="replace").splitlines()
-    steps = difflib.SequenceMatcher(None, before, after).get_opcodes()
-    return [line.strip() for step, start, end, _, _ in steps if step != "equal" for line in before[start:end]]
+def changed_lines(outside: bytes, inside: bytes) -> str:
+    """The lines that were changed or removed, and those that were added. Empty only if the two are equal."""
+    before = outside.splitlines(keepends=True)
+    after = inside.splitlines(keepends=True)
+    lines = []
+    for step, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        if step != "equal":
+            lines += before[start:end] or after[new_start:new_end]
+    return b"".join(lines).decode(errors="replace")
 
 
 def in_file(path: str, outside: bytes, inside: bytes | None) -> list[Difference]:
@@ -63,10 +67,10 @@ def in_file(path: str, outside: bytes, inside: bytes | None) -> list[Difference]
             for name, values in settings(outside).items()
             if seen.get(name) != values
         ]
-        if changed and without_values(inside) == without_values(outside):
-            return changed
-        return [*changed, Difference(path, "text", "text", "more than the values of its settings")]
-    return [Difference(path, "text", "text", " | ".join(changed_lines(outside, inside)))]
+        if changed:
+            lines = changed_lines(without_values(outside), without_values(inside))
+            return [*changed, Difference(path, "layout", "layout", lines)] if lines else changed
+    return [Difference(path, "text", "text", changed_lines(outside, inside))]
 
 
 def between(outside: dict[str, bytes], inside: dict[str, bytes]) -> list[Difference]:

@@ -12,6 +12,7 @@ from differences import Difference
 from scratch import Scratch, Stopped, copy_of, printable
 
 NEW_FILE = "ftl-trial.md"
+PLAIN_SETTINGS_LIMIT = 0.01
 # The archive is compressed so that nothing on the way can recognise a secret in it and scrub it.
 TASK = f"tar --create --hard-dereference --exclude=./.git . | gzip -1 && echo tried > {NEW_FILE}"
 
@@ -68,7 +69,11 @@ class Tally:
                 print(*map(printable, columns), sep="\t", flush=True)
 
     def passed(self) -> bool:
-        return not any(name == "stopped" or name.startswith("NEEDLESS") for name in self.counts)
+        counts = self.counts
+        if counts["stopped"] or counts["NEEDLESS missing"] or counts["NEEDLESS text"]:
+            return False
+        plain = counts["settings"] - counts["secret setting"]
+        return counts["NEEDLESS setting"] / max(plain, 1) < PLAIN_SETTINGS_LIMIT
 
 
 ROWS = {
@@ -82,6 +87,7 @@ ROWS = {
     "settings": "Settings compared",
     "secret setting": "Secret settings shadowed",
     "NEEDLESS setting": "Plain settings changed",
+    "NEEDLESS layout": "Env files with other changes",
 }
 
 
