@@ -14,6 +14,7 @@ from scratch import Scratch, Stopped, copy_of, printable
 
 MODEL_SERVER = Path(__file__).parents[2] / "tests/e2e/support/model_server.py"
 MODEL_KEY = "made-up-for-the-scripted-model"
+MOST_RESULTS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ def try_project(scratch: Scratch, plan: Plan) -> None:
     inside = test_result(sandboxed, plan)
     outside = test_result(scratch.call("sh", "-c", test, allow=None), plan)
     for place, (verdict, summary) in (("inside", inside), ("outside", outside)):
-        print(f"  {place:10} {verdict}: {printable('; '.join(summary))}")
+        shown = f"{len(summary)} results" if len(summary) > MOST_RESULTS_SHOWN else "; ".join(summary)
+        print(f"  {place:10} {verdict}: {printable(shown)}")
     if not outside[1]:
         raise Stopped("the plan's `summary` matches nothing in the tests' output on the host")
     if inside != outside or verdicts != [outside[0]]:
