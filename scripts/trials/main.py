@@ -20,7 +20,7 @@ def arguments() -> argparse.Namespace:
     trial = trials.add_parser("files", parents=[common], help=files.__doc__)
     trial.add_argument("--verbose", action="store_true", help="also list the differences that are labelled as secrets")
     trial = trials.add_parser("history", parents=[common], help=history.__doc__)
-    trial.add_argument("--commits", type=int, default=300, help="how many of each project's latest commits to check")
+    trial.add_argument("--commits", type=int, default=100, help="how many of each project's latest commits to check")
     trial = trials.add_parser("agent", parents=[common], help=agent.__doc__)
     trial.add_argument("--plans", type=Path, required=True, help="a TOML file that says how to test each project")
     trial.add_argument("--claude", type=Path, required=True, help="Claude Code's program")
