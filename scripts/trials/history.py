@@ -10,9 +10,14 @@ NEEDLESS_LIMIT = 0.01
 
 
 def latest(scratch: Scratch, count: int) -> str:
-    """The range that starts `count` first parents back, or at the first commit."""
+    """The range that starts `count` first parents back, or at the first commit.
+
+    It is shorter where the checkout lacks an older file, as one from a mirror with a size limit may.
+    """
     chain = scratch.git("rev-list", "--first-parent", f"--max-count={count + 1}", "HEAD").split()
-    return f"{chain[-1]}..HEAD"
+    commits = f"{chain[-1]}..HEAD"
+    objects = scratch.git("rev-list", "--objects", "--missing=print", commits).splitlines()
+    return latest(scratch, count // 2) if any(line.startswith("?") for line in objects) else commits
 
 
 def run(ftl: Path, checkouts: list[Path], count: int) -> bool:
@@ -28,6 +33,8 @@ def run(ftl: Path, checkouts: list[Path], count: int) -> bool:
             scratch.copy_examples()
             try:
                 done = scratch.ftl("check", "--secrets-only", "--format=json", latest(scratch, count), allow=(0, 1))
+                if not done.stdout:
+                    raise Stopped(f"`ftl check` gave no report: {printable(done.stderr.decode(errors='replace'))}")
                 report = json.loads(done.stdout)
             except (Stopped, json.JSONDecodeError) as error:
                 failures += 1
