@@ -123,9 +123,10 @@ impl Contents {
             }
         }
         let written = &text[..end];
+        let name = name_in(left);
         let entry = Entry {
-            name: name_in(left).into(),
-            value: value_of(written)?,
+            name: name.into(),
+            value: value_of(&written[left.trim_end().len() - name.len()..])?,
             written: written.into(),
         };
         if let Some(problem) = ambiguity(&entry, right) {
@@ -150,7 +151,9 @@ fn before_comment(line: &str) -> &str {
 fn name_in(left: &str) -> &str {
     let left = left.trim();
     match left.split_once([' ', '\t']) {
-        Some(("export", name)) => name.trim_start(),
+        Some(("export" | "set" | "SET", name)) => {
+            name.trim_start().trim_start_matches("-x ").trim_start()
+        }
         _ => left,
     }
 }

@@ -141,3 +141,17 @@ fn only_the_committed_values_of_a_fixture_enter_as_they_are() {
     world.write("tests/fixtures/a.env", format!("PAY_KEY={KEY}7\n"));
     assert!(!world.inside("cat tests/fixtures/a.env").contains(KEY));
 }
+
+#[test]
+fn a_variable_may_follow_export_or_set() {
+    let world = World::new();
+    world.write(
+        ".env",
+        format!("export A=1\nset -x B='2'\nSET PAY_KEY={KEY}\n"),
+    );
+    let seen = world.inside("cat .env");
+    assert!(
+        seen.starts_with("export A=1\nset -x B='2'\nSET PAY_KEY=ftl_shadow_"),
+        "{seen}"
+    );
+}
