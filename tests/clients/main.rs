@@ -25,7 +25,9 @@ use serde_json::json;
 /// A project whose sandbox also has the SDKs, and this machine's Rust.
 fn start() -> web::Web {
     let mut web = web::Web::start();
-    web.set_own(json!({"mounts": [support::tool("sdks"), rust()]}));
+    // Not Rust's manuals: a debug build takes minutes to search them for secrets.
+    let [programs, libraries] = ["bin", "lib"].map(|part| format!("{}/{part}", rust()));
+    web.set_own(json!({"mounts": [support::tool("sdks"), programs, libraries]}));
     // So that `ftl init` offers no commands, only access.
     web.world
         .write(".ftlconfig", r#"{"setup": "", "test": ""}"#);
