@@ -237,7 +237,8 @@ impl Rule<'_> {
             written.insert(path.clone());
         }
         let hosts = fs::read_to_string(self.place(b"hosts")).unwrap_or_default();
-        for (name, content) in generated(&hosts) {
+        let libraries = fs::read(self.place(b"ld.so.cache")).unwrap_or_default();
+        for (name, content) in generated(&hosts, &libraries) {
             let path = RepoPath::new(name)?;
             sink(&path, new_file(content.as_bytes()))?;
             written.insert(path);
@@ -310,7 +311,13 @@ fn is_public(found: &Metadata) -> bool {
 }
 
 /// The sandbox's own account and names, with the loopback's names from the host's `hosts` file.
-fn generated(hosts: &str) -> [(&'static str, String); 5] {
+/// `libraries` is the loader's cache.
+fn generated(hosts: &str, libraries: &[u8]) -> [(&'static str, String); 5] {
+    // A module that is not installed turns "no such name" into a system error, which stops Ruby.
+    let resolvers = match libraries.contains_str("libnss_myhostname.") {
+        true => "files myhostname",
+        false => "files",
+    };
     let mut names = String::from(
         "127.0.0.1 localhost localhost.localdomain ftl\n::1 localhost ip6-localhost ip6-loopback\n",
     );
@@ -331,7 +338,7 @@ fn generated(hosts: &str) -> [(&'static str, String); 5] {
         ("hosts", names),
         (
             "nsswitch.conf",
-            "passwd: files\ngroup: files\nhosts: files myhostname\n".into(),
+            format!("passwd: files\ngroup: files\nhosts: {resolvers}\n"),
         ),
     ]
 }
