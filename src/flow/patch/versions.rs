@@ -98,6 +98,23 @@ struct File {
     /// For each version, the user's file before and after its apply.
     steps: Vec<Option<[Option<Slot>; 2]>>,
     now: Option<Slot>,
+    /// Where the user has renamed it to.
+    moved_to: Option<RepoPath>,
+}
+
+impl File {
+    /// Takes over the history of `former`, which is the same file before the change renamed it.
+    fn succeed(&mut self, former: &mut Self) {
+        for (slot, earlier) in self.slots.iter_mut().zip(&former.slots) {
+            *slot = slot.or(*earlier);
+        }
+        for (step, earlier) in self.steps.iter_mut().zip(&former.steps) {
+            if let (Some(sides), Some(earlier)) = (step, earlier) {
+                *sides = [0, 1].map(|side| sides[side].or(earlier[side]));
+            }
+        }
+        former.now = None;
+    }
 }
 
 impl<'a> Versions<'a> {
@@ -212,10 +229,22 @@ impl<'a> Versions<'a> {
         }
         let mut renames = Renames::new(self.repo, &paths);
         let now = self.repo.view(now);
-        paths
-            .iter()
-            .map(|path| self.file(path, &now, &mut renames))
-            .collect()
+        let files = paths.iter().map(|path| self.file(path, &now, &mut renames));
+        let mut files = files.collect::<Result<Vec<_>>>()?;
+        // If the change renames a file and the user renames it again, both names lead there.
+        let mut moved = Vec::from_iter(files.iter_mut().filter(|file| file.moved_to.is_some()));
+        moved.sort_by_key(|file| {
+            let last_version = file.slots.iter().rposition(Option::is_some);
+            (file.moved_to.clone(), last_version)
+        });
+        for names in moved.chunk_by_mut(|one, other| one.moved_to == other.moved_to) {
+            if let Some((latest, formers)) = names.split_last_mut() {
+                for former in formers.iter_mut().rev() {
+                    latest.succeed(former);
+                }
+            }
+        }
+        Ok(files)
     }
 
     /// Finds one file in every tree. The user may have renamed it before an apply, or after.
@@ -241,9 +270,12 @@ impl<'a> Versions<'a> {
             steps.push(Some(sides));
         }
         let mut present = file_in(now, path)?;
+        let mut moved_to = None;
         if present.is_none() {
             let (then, name) = last_seen;
-            present = file_in(now, &renames.follow(&name, then, now)?)?;
+            let name = renames.follow(&name, then, now)?;
+            present = file_in(now, &name)?;
+            moved_to = present.map(|_| name);
         }
         let slots = self.trees.iter().map(|tree| file_in(tree, path));
         Ok(File {
@@ -251,6 +283,7 @@ impl<'a> Versions<'a> {
             slots: slots.collect::<Result<_>>()?,
             steps,
             now: present,
+            moved_to,
         })
     }
 

@@ -76,3 +76,12 @@ fn a_file_that_the_task_renames_and_the_user_deletes_is_a_conflict() {
     world.ftl(&["apply", "t"]).exits(1).says("conflict");
     assert!(!world.path("b.py").exists());
 }
+
+#[test]
+fn a_file_that_the_task_and_then_the_user_rename_is_one_file() {
+    let world = approved(&format!("{EDIT}; mv app.py b.py"));
+    world.shell("ftl apply t; mv b.py c.py");
+    world.ftl(&["apply", "t"]).success().says("already applied");
+    world.shell("git stash -qu; mv app.py c.py");
+    world.ftl(&["apply", "t"]).exits(1).says("conflict");
+}
