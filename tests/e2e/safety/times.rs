@@ -10,7 +10,7 @@ fn built() -> World {
     let world = World::with(&[("Makefile", makefile), ("source", "old"), ("out", "old")]);
     world.configure(json!({"test": "make test"}));
     world.inside("true");
-    world.shell("echo good > source; touch -d '9 seconds ago' source; make");
+    world.shell("echo good > source; touch -d '9 seconds ago' source; cp source out");
     world
 }
 
