@@ -44,7 +44,9 @@ class Project:
     def peak_megabytes(self, *arguments: str) -> int:
         quiet = subprocess.DEVNULL
         command = [str(self.ftl), *arguments]
-        process = subprocess.Popen(command, cwd=self.folder, env=self.environment, stdin=quiet, stdout=quiet, stderr=quiet)
+        process = subprocess.Popen(
+            command, cwd=self.folder, env=self.environment, stdin=quiet, stdout=quiet, stderr=quiet
+        )
         _, status, usage = os.wait4(process.pid, 0)
         if status != 0:
             raise SystemExit(f"{' '.join(command)} failed")
