@@ -269,7 +269,17 @@ impl<'a> Judge<'a> {
         let place = self.place(path, file.as_deref());
         let mut loosenings = self.lost(&place);
         loosenings.extend(self.forgotten(&place));
+        // An earlier yes to one of these stands for as long as the file goes on lifting it.
+        let mut lifted = Vec::new();
         for restriction in &self.beneath {
+            lifted.extend(
+                restriction
+                    .override_in(&place.keys)
+                    .map(|instead| Loosening {
+                        restriction: restriction.clone(),
+                        instead: Some(instead),
+                    }),
+            );
             let is_listed = loosenings
                 .iter()
                 .any(|listed| listed.restriction == *restriction);
@@ -277,7 +287,7 @@ impl<'a> Judge<'a> {
                 loosenings.extend(self.unless_agreed(&place, restriction, Some(instead)));
             }
         }
-        let agreement = place.agreement(&loosenings);
+        let agreement = place.agreement(&[&loosenings[..], &lifted].concat());
         self.outcome.agreement.absorb(agreement.clone());
         if place.untrusted.is_empty() && loosenings.is_empty() {
             return;

@@ -49,6 +49,8 @@ pub struct Setting<'a> {
     pub environment: BTreeMap<String, String>,
     pub folder: &'a RepoPath,
     pub limit: Duration,
+    /// Whether the sandbox is a container of FTL's own image, which has the agents and a shell.
+    pub is_ftls_image: bool,
 }
 
 pub struct Ending {
@@ -83,8 +85,7 @@ pub fn drive(
     };
     super::environment::path::add_project_folders(
         &mut command,
-        job.agent.is_some(),
-        session.backend(),
+        job.agent.is_some() && setting.is_ftls_image,
     );
     let entered = session.runtime().enter();
     let mut interrupts = Interrupts::catch()?;

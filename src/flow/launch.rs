@@ -137,6 +137,11 @@ impl<'a> Launcher<'a> {
         )
     }
 
+    pub fn uses_ftls_image(&self) -> bool {
+        self.runner.kind() == crate::domain::choice::Backend::Docker
+            && self.config.settings.image.is_none()
+    }
+
     pub fn boot(&self, store: &TaskStore, programs: Programs, door: &Door) -> Result<Session> {
         workspace::damage::mend(self.project, store)?;
         let vault = self.screened_for.as_deref().unwrap_or(door.vault());

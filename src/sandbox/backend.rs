@@ -163,13 +163,6 @@ impl Running {
         }
     }
 
-    pub fn backend(&self) -> Backend {
-        match self.sandbox {
-            Sandbox::Bubblewrap(_) => Backend::Bubblewrap,
-            Sandbox::Docker(_) => Backend::Docker,
-        }
-    }
-
     pub fn take_hatch(&mut self) -> Option<Hatch> {
         match &mut self.sandbox {
             Sandbox::Bubblewrap(process) => process.hatch.take(),

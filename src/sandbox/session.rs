@@ -291,10 +291,6 @@ impl Session {
     }
 
     /// Gives work to the runtime that serves this sandbox's connections.
-    pub fn backend(&self) -> crate::domain::choice::Backend {
-        self.running.backend()
-    }
-
     pub fn runtime(&self) -> &Runtime {
         &self.runtime
     }

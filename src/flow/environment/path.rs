@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 
-use crate::domain::choice::Backend;
 use crate::domain::path::RepoPath;
 use crate::guest::protocol::{Command, WORKSPACE};
 use crate::sandbox::PROGRAMS;
@@ -14,14 +13,15 @@ const START_AGENT: &str = r#"program=$(PATH=$0; command -v "$1") || {
 shift; exec "$program" "$@""#;
 
 /// Adds those of the command's folder, and of each folder above it. They come before the system's
-/// programs, but none of them takes an agent's place.
-pub fn add_project_folders(command: &mut Command, is_agent: bool, backend: Backend) {
+/// programs, but none of them takes an agent's place, except in an image of the user's own.
+pub fn add_project_folders(command: &mut Command, is_images_agent: bool) {
     let mut variables = command.environment.iter_mut();
     let Some((_, path)) = variables.find(|(name, _)| name == "PATH") else {
         return;
     };
-    // Under bubblewrap the agent is in `PROGRAMS`, which stays first. An image has it anywhere.
-    if is_agent && backend == Backend::Docker {
+    // Under bubblewrap the agent is in `PROGRAMS`, which stays first. The user's own image may
+    // have no shell to do this with.
+    if is_images_agent {
         let start = ["/bin/sh", "-c", START_AGENT, path];
         let start = start.map(|word| Bytes::copy_from_slice(word.as_bytes()));
         command.arguments.splice(..0, start);

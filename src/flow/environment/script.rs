@@ -72,6 +72,7 @@ impl Shell<'_> {
             environment: launcher.environment(door, None),
             folder: &folder.unwrap_or_else(RepoPath::root),
             limit: launcher.limit,
+            is_ftls_image: launcher.uses_ftls_image(),
         };
         let (job, _) = Work::script(script).job(&setting.environment, setting.folder);
         let tail = Tail::default();

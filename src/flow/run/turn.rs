@@ -249,6 +249,7 @@ impl Turn {
             environment,
             folder: &folder,
             limit: launcher.limit,
+            is_ftls_image: launcher.uses_ftls_image(),
         };
         let (started, began) = (self.started(Stage::Agent), Timestamp::now());
         let masking = Masking {

@@ -54,8 +54,11 @@ fn next_line(text: &[u8], end: usize) -> Option<Range<usize>> {
         .iter()
         .take_while(|byte| **byte == b'=')
         .count();
+    let after = digits.end + padding;
+    let is_padded_end =
+        padding > 0 && (after - start).is_multiple_of(4) && run_end(text, after) == after;
     let is_base64 = !digits.is_empty()
-        && is_line_end(digits.end + padding)
+        && (is_line_end(after) || is_padded_end)
         && decoded_text(&text[digits.clone()]).is_some();
     (is_line_end(end) && is_base64).then_some(digits)
 }

@@ -353,7 +353,7 @@ fn a_copy_of_a_redacted_line_does_not_get_the_real_value() {
     let world = with_untracked_file();
     world.task(
         "t",
-        "line=$(sed -n s/ftl_shadow_masked/REDACTED/p compose.yml); echo \"$line\" >> compose.yml",
+        "line=$(sed -n s/ftl_shadow_masked/REDACTED/p compose.yml); sed -i 's/^api/ api/' compose.yml; echo \"$line\" >> compose.yml",
     );
     world.shell("ftl approve t; git worktree add --quiet ../side ftl/t; cd ../side; touch more; git add more; \
         git commit --quiet --message=more; git switch --quiet --detach");

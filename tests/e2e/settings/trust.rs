@@ -229,4 +229,6 @@ fn a_nested_file_that_repeats_a_hold_cannot_lift_it_unasked() {
     world.write("web/.ftlconfig", lifted.to_string());
     world.cwd.push("web");
     world.ftl(&RUN).exits(2).says("policy.allow");
+    world.shell("ftl trust --yes; ftl trust --yes; ftl config set history 5");
+    world.ftl(&RUN).success();
 }

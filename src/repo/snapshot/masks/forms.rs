@@ -99,12 +99,14 @@ impl Aligner<'_> {
             let counts = count_each(stored.lines());
             let mut text = Vec::new();
             for whole in stored.lines_with_terminator() {
-                let line = whole.lines().next().unwrap_or_default();
+                let line = whole.trim_ascii();
                 let masked = lines
                     .get(line)
                     .filter(|masked| counts[line] <= masked.count);
-                text.extend(masked.map_or(line, |masked| &masked.text));
-                text.extend(&whole[line.len()..]);
+                match masked {
+                    Some(masked) => text.extend(whole.replacen(line, &masked.text, 1)),
+                    None => text.extend(whole),
+                }
             }
             if let Some(slot) = slot.filter(|_| text != stored) {
                 let id = self.repo.write_blob(&text)?;
@@ -124,10 +126,11 @@ impl MaskedFile {
     }
 }
 
+/// Indentation does not count, as at the gate.
 fn count_each<'t>(lines: impl Iterator<Item = &'t [u8]>) -> BTreeMap<&'t [u8], usize> {
     let mut counts = BTreeMap::new();
     for line in lines {
-        *counts.entry(line).or_default() += 1;
+        *counts.entry(line.trim_ascii()).or_default() += 1;
     }
     counts
 }
