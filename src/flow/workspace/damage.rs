@@ -99,7 +99,7 @@ pub fn screen(
             for change in &damaged {
                 if was_edited_damaged(&layers, store, task, &change.path) {
                     let copy = cached_copy(&layers, &change.path).map(|(_, place)| place);
-                    garbled.note(change, copy.as_deref(), changes);
+                    garbled.note(change, copy.as_deref());
                 }
             }
             garbled.write(store)?;
@@ -111,7 +111,8 @@ pub fn screen(
             );
         }
     }
-    if garbled.forget_mended(changes) {
+    if !garbled.is_empty() {
+        garbled.update(changes);
         garbled.write(store)?;
     }
     let withheld = changes.extract_if(.., |change| garbled.covers(change));

@@ -76,6 +76,26 @@ fn a_garbled_file_is_withheld_in_forks_too_until_it_is_written_anew() {
 }
 
 #[test]
+fn a_garbled_file_stays_withheld_wherever_later_turns_put_it() {
+    let world = with_deep_damage("seq 2 > garbled");
+    world.task("t", "echo x | tee -a z/deep/garbled app.py");
+    for (script, expected) in [
+        ("mv garbled moved", ["garbled", "moved"]),
+        ("mv moved edited", ["edited", "garbled"]),
+        ("git checkout garbled; cp edited copy", ["copy", "edited"]),
+    ] {
+        let script = format!("cd z/deep; {script}");
+        let arguments = ["run", "--json", "--continue=t", "--", "sh", "-ec", &script];
+        let task = world.ftl(&arguments).success().json();
+        assert_eq!(changes(&task), ["modified app.py"], "{script}");
+        assert_eq!(
+            withheld(&task),
+            expected.map(|name| format!("z/deep/{name} damaged-cache"))
+        );
+    }
+}
+
+#[test]
 fn a_damaged_state_is_named_and_loses_no_restriction() {
     let world = World::new();
     world.configure(json!({"policy": {"hold": ["db/"]}}));

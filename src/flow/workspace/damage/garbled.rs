@@ -29,6 +29,8 @@ struct Garbled {
     /// The damaged file, if the agent moved or copied it to `path`.
     source: Option<RepoPath>,
     damage: Damage,
+    /// Some of its lines when it was last seen, to know a copy by. None if there was no such file.
+    sample: Option<HashSet<u32>>,
 }
 
 /// How a cached copy differed from the true file. Lines are kept as checksums.
@@ -50,8 +52,8 @@ impl GarbledFiles {
         store.write(FILE, &serde_json::to_vec(self)?)
     }
 
-    /// Notes the files among `all` that come from `copy`, the damaged copy beneath `change`.
-    pub fn note(&mut self, change: &Change, copy: Option<&Path>, all: &[Change]) {
+    /// Notes that `copy`, the cached copy beneath `change`, is damaged.
+    pub fn note(&mut self, change: &Change, copy: Option<&Path>) {
         let content = copy.and_then(read_file);
         let mut damage = Damage::default();
         if let Some(Entry::File {
@@ -75,39 +77,45 @@ impl GarbledFiles {
                 wrong_mode: copy.map(is_executable).filter(|found| found != executable),
             };
         }
-        let mut add = |path: &RepoPath, source: Option<&RepoPath>| {
-            self.0.push(Garbled {
-                path: path.clone(),
-                source: source.cloned(),
-                damage: damage.clone(),
-            });
-        };
-        if change.new.is_some() {
-            add(&change.path, None);
-        }
-        let Some(content) = content else {
-            return;
-        };
-        let lines = lines_of(&content);
-        for other in all.iter().filter(|other| other.path != change.path) {
-            if let Some(Entry::File { content: new, .. }) = &other.new
-                && other.old.is_none()
-                && (*new == content || has_most_of(&lines_of(new), &lines))
-            {
-                add(&other.path, Some(&change.path));
-            }
-        }
+        self.0.push(Garbled {
+            path: change.path.clone(),
+            source: None,
+            damage,
+            sample: content.as_deref().map(sample_of),
+        });
     }
 
-    /// Forgets the files that no longer show their damage, and returns whether there were any.
-    pub fn forget_mended(&mut self, changes: &[Change]) -> bool {
-        let before = self.0.len();
-        self.0.retain(|file| {
-            let change = changes.iter().find(|change| change.path == file.path);
-            let new = change.and_then(|change| change.new.as_ref());
-            new.is_some_and(|new| file.damage.shows_in(new))
-        });
-        self.0.len() < before
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Follows the damage into the files that it was moved or copied to, and forgets the files
+    /// that no longer show it.
+    pub fn update(&mut self, changes: &[Change]) {
+        let earlier = std::mem::take(&mut self.0);
+        for change in changes {
+            let Some(new) = &change.new else {
+                continue;
+            };
+            let start = self.0.len();
+            let own = earlier.iter().filter(|file| file.path == change.path);
+            let copied = earlier.iter().filter(|file| file.was_copied_by(change));
+            for file in own.chain(copied).filter(|file| file.damage.shows_in(new)) {
+                if self.0[start..]
+                    .iter()
+                    .any(|known| known.damage == file.damage)
+                {
+                    continue;
+                }
+                let source = file.source.as_ref().unwrap_or(&file.path);
+                self.0.push(Garbled {
+                    path: change.path.clone(),
+                    source: Some(source.clone()).filter(|source| *source != change.path),
+                    damage: file.damage.clone(),
+                    sample: content_of(&change.new).map(sample_of),
+                });
+            }
+        }
     }
 
     /// Whether the change writes a garbled file, or is the deletion that goes with moving one.
@@ -116,6 +124,21 @@ impl GarbledFiles {
             Some(_) => file.path == change.path,
             None => file.source.as_ref() == Some(&change.path),
         })
+    }
+}
+
+impl Garbled {
+    /// Whether the change gives a file most of this one's lines, and more of them than it had.
+    fn was_copied_by(&self, change: &Change) -> bool {
+        let Some((sample, new)) = self.sample.as_ref().zip(content_of(&change.new)) else {
+            return false;
+        };
+        if sample.is_empty() {
+            return new.is_empty();
+        }
+        let shared = |content| sample.intersection(&lines_of(content)).count();
+        let count = shared(new);
+        2 * count > sample.len() && count > content_of(&change.old).map_or(0, shared)
     }
 }
 
@@ -147,6 +170,17 @@ fn read_file(place: &Path) -> Option<Vec<u8>> {
     let file = File::open(place).ok()?;
     file.take(MAX_FILE_BYTES).read_to_end(&mut content).ok()?;
     Some(content)
+}
+
+fn content_of(entry: &Option<Entry>) -> Option<&[u8]> {
+    match entry {
+        Some(Entry::File { content, .. }) => Some(content),
+        _ => None,
+    }
+}
+
+fn sample_of(content: &[u8]) -> HashSet<u32> {
+    lines_of(content).into_iter().take(MAX_LINES).collect()
 }
 
 fn lines_of(content: &[u8]) -> HashSet<u32> {
