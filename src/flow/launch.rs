@@ -19,6 +19,7 @@ use crate::domain::choice::{Backend, Workspace};
 use crate::domain::event::Reporter;
 use crate::domain::id::Token;
 use crate::guest::protocol::Setup;
+use crate::sandbox::docker::image;
 use crate::sandbox::session::Session;
 use crate::sandbox::store::{Description, TaskStore};
 use crate::sandbox::{self, Runner, Spec};
@@ -138,8 +139,8 @@ impl<'a> Launcher<'a> {
     }
 
     pub fn uses_ftls_image(&self) -> bool {
-        self.runner.kind() == crate::domain::choice::Backend::Docker
-            && self.config.settings.image.is_none()
+        let name = self.config.settings.image.as_deref();
+        self.runner.kind() == Backend::Docker && name.is_none_or(image::is_ours)
     }
 
     pub fn boot(&self, store: &TaskStore, programs: Programs, door: &Door) -> Result<Session> {

@@ -148,7 +148,8 @@ impl Image {
     }
 }
 
-fn is_ours(name: &str) -> bool {
+/// Whether `ftl setup` builds the image of this name.
+pub fn is_ours(name: &str) -> bool {
     name.strip_suffix(":latest").unwrap_or(name) == DEFAULT
 }
 

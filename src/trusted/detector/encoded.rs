@@ -55,12 +55,21 @@ fn next_line(text: &[u8], end: usize) -> Option<Range<usize>> {
         .take_while(|byte| **byte == b'=')
         .count();
     let after = digits.end + padding;
-    let is_padded_end =
-        padding > 0 && (after - start).is_multiple_of(4) && run_end(text, after) == after;
+    let is_last_line = (after - start).is_multiple_of(4) && ends_data(&text[after..], padding > 0);
     let is_base64 = !digits.is_empty()
-        && (is_line_end(after) || is_padded_end)
+        && (is_line_end(after) || is_last_line)
         && decoded_text(&text[digits.clone()]).is_some();
     (is_line_end(end) && is_base64).then_some(digits)
+}
+
+/// Whether `rest` closes base64, and is not the value in a line such as `KEY="text"`.
+fn ends_data(rest: &[u8], is_padded: bool) -> bool {
+    let starts_value = |text: &[u8]| run_end(text, 0) > 0 || text.starts_with(b"$");
+    match rest {
+        [b'"' | b'\'' | b'`', inside @ ..] => !starts_value(inside),
+        [b'<', ..] => true,
+        _ => is_padded && !starts_value(rest),
+    }
 }
 
 fn decoded_text(run: &[u8]) -> Option<Vec<u8>> {

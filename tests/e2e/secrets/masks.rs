@@ -348,9 +348,8 @@ fn a_private_key_in_wrapped_base64_is_masked_whole() {
     assert_eq!(world.inside("cat key.yml").lines().count(), 3);
 }
 
-#[test]
-fn a_copy_of_a_redacted_line_does_not_get_the_real_value() {
-    let world = with_untracked_file();
+/// The agent adds the redacted form of the key's line, and the user renews the branch.
+fn copy_a_redacted_line(world: &World) {
     world.task(
         "t",
         "line=$(sed -n s/ftl_shadow_masked/REDACTED/p compose.yml); sed -i 's/^api/ api/' compose.yml; echo \"$line\" >> compose.yml",
@@ -358,8 +357,39 @@ fn a_copy_of_a_redacted_line_does_not_get_the_real_value() {
     world.shell("ftl approve t; git worktree add --quiet ../side ftl/t; cd ../side; touch more; git add more; \
         git commit --quiet --message=more; git switch --quiet --detach");
     world.ftl(&["approve", "t"]).success();
+}
+
+#[test]
+fn a_copy_of_a_redacted_line_does_not_get_the_real_value() {
+    let world = with_untracked_file();
+    copy_a_redacted_line(&world);
     world.ftl(&["apply", "t"]).exits(1);
     assert_eq!(world.read(FILE), compose(1, KEY, 8000));
+
+    let world = with_committed_file();
+    copy_a_redacted_line(&world);
+    world.ftl(&["apply", "t"]).success();
+    let applied = world.read(FILE);
+    assert_eq!(applied.matches(KEY).count(), 1, "{applied}");
+    assert!(applied.contains("\napi_key: REDACTED_"), "{applied}");
+}
+
+#[test]
+fn wrapped_base64_is_read_up_to_a_closing_quote_or_tag() {
+    let world = World::new();
+    let mut names = Vec::new();
+    for padding in 0..3 {
+        let filler = "#".repeat(40 + padding);
+        let encoded = STANDARD.encode(format!("{filler}\nstripe=sk_live_{KEY}\n"));
+        let (first, last) = encoded.split_at(76);
+        for (kind, open, close) in [("py", "x = \"\"\"", "\"\"\""), ("xml", "<x>", "</x>")] {
+            let name = format!("blob{padding}.{kind}");
+            world.write(&name, format!("{open}\n{first}\n{last}{close}\n"));
+            names.push(name);
+        }
+    }
+    let masked = world.inside("grep -l ftl_shadow_masked_ blob*");
+    assert_eq!(Vec::from_iter(masked.lines()), names);
 }
 
 #[test]
@@ -367,7 +397,10 @@ fn the_line_after_base64_does_not_hide_a_key_in_it() {
     let world = World::new();
     let encoded = STANDARD.encode(format!("{{\"stripe\": \"sk_live_{KEY}\"}}  "));
     assert!(!encoded.ends_with('='));
-    world.write("app.ini", format!("CONFIG={encoded}\nPORT=3000\n"));
-    let seen = world.inside("cat app.ini");
-    assert!(seen.starts_with("CONFIG=ftl_shadow_masked_") && seen.ends_with("\nPORT=3000\n"));
+    for next in ["PORT=3000", "KEY=\"abc\"", "KEY=$OTHER"] {
+        world.write("app.ini", format!("CONFIG={encoded}\n{next}\n"));
+        let seen = world.inside("cat app.ini");
+        assert!(seen.starts_with("CONFIG=ftl_shadow_masked_"), "{seen}");
+        assert!(seen.ends_with(&format!("\n{next}\n")), "{seen}");
+    }
 }

@@ -96,13 +96,17 @@ impl Aligner<'_> {
         for (path, lines) in &self.redacted_lines {
             let slot = view.get(path)?;
             let stored = self.repo.small_file(slot)?;
-            let counts = count_each(stored.lines());
+            // A line that has the mask or the real value is a copy too.
+            let file = self.files.iter().find(|file| file.path == *path);
+            let aligned = file.map_or_else(|| stored.clone(), |file| file.align(&stored));
+            let counts = count_each(aligned.lines());
+            let copies = |line: &[u8]| counts.get(line).copied().unwrap_or(0);
             let mut text = Vec::new();
             for whole in stored.lines_with_terminator() {
                 let line = whole.trim_ascii();
                 let masked = lines
                     .get(line)
-                    .filter(|masked| counts[line] <= masked.count);
+                    .filter(|masked| copies(line) + copies(&masked.text) <= masked.count);
                 match masked {
                     Some(masked) => text.extend(whole.replacen(line, &masked.text, 1)),
                     None => text.extend(whole),
