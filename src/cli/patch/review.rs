@@ -15,6 +15,7 @@ use crate::flow::failure::Exit;
 use crate::flow::interrupt::Deferred;
 use crate::flow::patch::apply::{self as applying, How};
 use crate::flow::patch::approve::Answers;
+use crate::flow::patch::earlier;
 use crate::flow::patch::fetched::{self, Fetched, Found, Named, Reading};
 use crate::flow::patch::moved::Moved;
 use crate::flow::patch::shown;
@@ -216,6 +217,7 @@ fn review_branch(
     config: &Config,
     branch: &Fetched,
     reading: &Reading,
+    taken_back: &[Change],
     note: Option<&str>,
 ) -> Result<Option<(Decision, Answers)>> {
     let label = &branch.label;
@@ -226,6 +228,7 @@ fn review_branch(
         .verdicts
         .extend(summary::gate(&reading.withheld, &reading.findings));
     sheet.add(Origin::Patch, diff::files(&reading.patch, &reading.summary));
+    sheet.add(Origin::TakenBack, diff::files(taken_back, &[]));
     let decision = hold(
         project,
         config,
@@ -257,7 +260,7 @@ fn review_moved(
             "the whole change; nothing differs from what you approved",
         ),
     };
-    let reviewed = review_branch(project, config, &moved.branch, &reading, Some(note))?;
+    let reviewed = review_branch(project, config, &moved.branch, &reading, &[], Some(note))?;
     let Some((decision, answers)) = reviewed else {
         return Ok(());
     };
@@ -267,9 +270,10 @@ fn review_moved(
 
 fn review_fetched(project: &Project, config: &Config, branch: &Fetched) -> Result<()> {
     let reading = branch.reading(project, config)?;
+    let taken_back = earlier::taken_back(project, config, branch)?;
     shown::note(project, branch)?;
-    let Some((decision, mut answers)) = review_branch(project, config, branch, &reading, None)?
-    else {
+    let reviewed = review_branch(project, config, branch, &reading, &taken_back, None)?;
+    let Some((decision, mut answers)) = reviewed else {
         return Ok(());
     };
     // A yes to a file is none to the binaries in a folder that replaces it.

@@ -1,8 +1,9 @@
 use crate::cli::access::trust::trusted_config;
+use crate::config::Config;
 use crate::domain::task::Task;
 use crate::flow::patch::adopt::{self, Use};
-use crate::flow::patch::fetched::{self, Found, Named};
-use crate::flow::patch::shown;
+use crate::flow::patch::fetched::{self, Fetched, Found, Named};
+use crate::flow::patch::{earlier, shown};
 use crate::flow::project::Project;
 use crate::flow::{Result, tasks};
 use crate::ui::summary::{self, Length};
@@ -27,10 +28,25 @@ pub fn find(project: &Project, named: &Named) -> Result<Task> {
     match fetched::find(project, &config, named)? {
         Found::Task(stored) => Ok(stored.task),
         Found::Branch(branch) => {
+            warn_of_taken_back(project, &config, &branch)?;
             shown::note(project, &branch)?;
             adopt::task_of(project, &config, &branch, Use::Reading)
         }
     }
+}
+
+/// The branch's patch does not show these removals.
+fn warn_of_taken_back(project: &Project, config: &Config, branch: &Fetched) -> Result<()> {
+    let changes = earlier::taken_back(project, config, branch)?;
+    if !changes.is_empty() {
+        let label = &branch.label;
+        ui::warn(format!(
+            "{label} also takes back what you applied from it to"
+        ));
+        changes.iter().for_each(|change| ui::detail(&change.path));
+        ui::hint(format!("`ftl review {label}` shows those lines"));
+    }
+    Ok(())
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {

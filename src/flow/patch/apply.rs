@@ -1,12 +1,13 @@
 //! Gates a task, a fetched branch or a patch file, and hands it to `incoming` to merge.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use gix::ObjectId;
 use sha2::{Digest, Sha256};
 
 use super::approve::{self, Answers};
-use super::earlier::Earlier;
+use super::earlier::{Earlier, source_of};
 use super::fetched::Fetched;
 use super::incoming::{Incoming, NOTHING};
 use super::land::Site;
@@ -214,12 +215,13 @@ pub fn branch(
         &answers,
     )?;
     let result = repo.gated_tree(start, &patch, repo.tree_of(fetched.tip)?)?;
-    let source = format!("{start} {}", result.id());
     let sides = [start, result.id()];
+    let earlier = Earlier::find(&site, fetched, sides, patch.withheld(), &answers.skip)?;
+    earlier.require_nothing_in_doubt(fetched)?;
     let change = Foreign {
         label: fetched.label.clone(),
-        earlier: Earlier::find(&site, fetched, &source, sides, patch.withheld())?,
-        source,
+        earlier,
+        source: source_of(sides),
         start,
         result,
         tip: Some(fetched.tip).filter(|_| fetched.objections.is_empty()),
@@ -324,9 +326,9 @@ impl Foreign {
         if let Some(applied) = &landed.applied {
             let touched = repo.diff(site.now, repo.tree_of(applied.after)?)?;
             let touched = touched.into_iter().map(|file| file.path);
-            landed.taken_back = touched
-                .filter(|path| self.earlier.taken_back.binary_search(path).is_ok())
-                .collect();
+            let dropped = self.earlier.taken_back.iter().map(|file| &file.path);
+            let dropped: BTreeSet<_> = dropped.collect();
+            landed.taken_back = touched.filter(|path| dropped.contains(path)).collect();
         }
         Ok(landed)
     }

@@ -8,38 +8,63 @@ use gix::ObjectId;
 use super::fetched::Fetched;
 use super::incoming::NOTHING;
 use super::land::Site;
+use crate::config::Config;
+use crate::domain::change::Change;
 use crate::domain::path::RepoPath;
 use crate::domain::verdict::Withheld;
+use crate::flow::project::Project;
 use crate::flow::{Failure, Result};
 use crate::repo::journal::{KEPT_STEPS, Step};
+use crate::repo::tree::Difference;
 
 /// The earlier applies under one branch's name.
 #[derive(Default)]
 pub(super) struct Earlier {
     /// The forms of this branch that were applied, oldest first, as changes to its present base.
     pub versions: Vec<(Step, ObjectId)>,
-    /// Files with a part of those that the branch has dropped.
-    pub taken_back: Vec<RepoPath>,
+    /// The parts of those that the branch has dropped, each as the change that removes it.
+    pub taken_back: Vec<Difference>,
     /// Files with a committed change from another branch of this name, which stays.
     pub kept: Vec<RepoPath>,
+    /// Files with an uncommitted change from another branch of this name.
+    uncommitted: Vec<RepoPath>,
+}
+
+/// What an apply of `fetched` would remove from the user's files, besides what its patch shows.
+pub fn taken_back(project: &Project, config: &Config, fetched: &Fetched) -> Result<Vec<Change>> {
+    let repo = &project.repo;
+    let steps = repo.steps(KEPT_STEPS)?;
+    if !steps.iter().any(|step| is_named(step, fetched)) {
+        return Ok(Vec::new());
+    }
+    let reading = fetched.reading(project, config)?;
+    let site = Site::enter(project, config)?;
+    let sides = [repo.tree_of(fetched.base)?, reading.tree];
+    let earlier = Earlier::find(&site, fetched, sides, &reading.withheld, &[])?;
+    Ok(repo.written_changes(repo.tree_of(site.head)?, &earlier.taken_back)?)
+}
+
+/// What the journal calls a branch's change.
+pub(super) fn source_of([start, result]: [ObjectId; 2]) -> String {
+    format!("{start} {result}")
 }
 
 impl Earlier {
-    /// The branch's change, which `source` names in the journal, goes from `start` to `result`.
-    /// Refuses if a branch that this one has replaced left uncommitted changes: only the user
-    /// knows whether those were rewritten away, or are other work.
+    /// The branch's change goes from `start` to `result`.
     pub fn find(
         site: &Site,
         fetched: &Fetched,
-        source: &str,
         [start, result]: [ObjectId; 2],
         withheld: &[Withheld],
+        skipped: &[RepoPath],
     ) -> Result<Self> {
         let repo = &site.project.repo;
+        let source = Some(source_of([start, result]));
+        let mut left_out: Vec<_> = withheld.iter().filter_map(Withheld::repo_path).collect();
+        left_out.extend_from_slice(skipped);
         let start = site.aligner.align(start)?;
         let result = site.aligner.align(result)?;
         let mut earlier = Self::default();
-        let mut uncommitted = Vec::new();
         for step in repo.steps(KEPT_STEPS)? {
             if !is_named(&step, fetched) {
                 continue;
@@ -47,36 +72,46 @@ impl Earlier {
             let Some(whole) = applied_tree(site, &step, start)? else {
                 continue;
             };
-            let tree = without_withheld(site, whole, start, withheld)?;
+            let tree = without_left_out(site, whole, start, &left_out)?;
             let dropped = dropped(site, [start, tree, result])?;
-            if step.source.as_deref() == Some(source) || is_on_branch(site, fetched, &step, whole)?
-            {
-                earlier.taken_back.extend(dropped);
+            if step.source == source || is_on_branch(site, fetched, &step, whole)? {
+                for file in dropped {
+                    if !earlier.taken_back.contains(&file) {
+                        earlier.taken_back.push(file);
+                    }
+                }
                 earlier.versions.push((step, tree));
             } else if earlier.versions.is_empty() {
                 let head = site.aligner.align(repo.tree_of(site.head)?)?;
-                for path in dropped {
+                for Difference { path, .. } in dropped {
                     if has_some(site, &path, [start, tree, head])? {
                         earlier.kept.push(path);
                     } else {
-                        uncommitted.push(path);
+                        earlier.uncommitted.push(path);
                     }
                 }
             }
         }
         earlier.versions.reverse();
-        for paths in [&mut earlier.taken_back, &mut earlier.kept, &mut uncommitted] {
+        earlier.taken_back.sort_by(|a, b| a.path.cmp(&b.path));
+        for paths in [&mut earlier.kept, &mut earlier.uncommitted] {
             paths.sort();
             paths.dedup();
         }
-        if uncommitted.is_empty() {
-            return Ok(earlier);
+        Ok(earlier)
+    }
+
+    /// Refuses if a branch that this one has replaced left uncommitted changes: only the user
+    /// knows whether those were rewritten away, or are other work.
+    pub fn require_nothing_in_doubt(&self, fetched: &Fetched) -> Result<()> {
+        if self.uncommitted.is_empty() {
+            return Ok(());
         }
         Err(Failure::refused(format!(
             "{NOTHING}: `{}` was rewritten or replaced, and lacks what you applied from it to",
             fetched.label
         ))
-        .details(uncommitted)
+        .details(&self.uncommitted)
         .hint(
             "take that back with `ftl undo`, or commit it to keep it; then run the command again",
         ))
@@ -112,14 +147,13 @@ fn applied_tree(site: &Site, step: &Step, start: ObjectId) -> Result<Option<Obje
 }
 
 /// A file that is left out now stays as the user has it.
-fn without_withheld(
+fn without_left_out(
     site: &Site,
     tree: ObjectId,
     start: ObjectId,
-    withheld: &[Withheld],
+    left_out: &[RepoPath],
 ) -> Result<ObjectId> {
     let repo = &site.project.repo;
-    let left_out: Vec<_> = withheld.iter().filter_map(Withheld::repo_path).collect();
     let mut unwanted = repo.diff(tree, start)?;
     unwanted.retain(|file| left_out.iter().any(|path| file.path.is_within(path)));
     let edits = unwanted.into_iter().map(|file| (file.path, file.new));
@@ -138,18 +172,18 @@ fn is_on_branch(site: &Site, fetched: &Fetched, step: &Step, applied: ObjectId) 
     Ok(false)
 }
 
-/// The user's files that have a part of the change to `applied` which `result` lacks.
-fn dropped(site: &Site, [start, applied, result]: [ObjectId; 3]) -> Result<Vec<RepoPath>> {
+/// The parts of the change to `applied` that the user's files have and `result` lacks.
+fn dropped(site: &Site, [start, applied, result]: [ObjectId; 3]) -> Result<Vec<Difference>> {
     let both = site.replay(start, applied, result)?;
-    let mut paths = Vec::new();
-    for file in site.project.repo.diff(result, both)? {
+    let mut files = Vec::new();
+    for file in site.project.repo.diff(both, result)? {
         if has_some(site, &file.path, [result, both, site.now])?
             && has_some(site, &file.path, [start, applied, site.now])?
         {
-            paths.push(file.path);
+            files.push(file);
         }
     }
-    Ok(paths)
+    Ok(files)
 }
 
 /// Whether `path` in the last tree has a part of the change from the first tree to the second.

@@ -5,7 +5,7 @@ pub mod apply;
 pub mod approve;
 pub mod check;
 mod commits;
-mod earlier;
+pub mod earlier;
 pub mod export;
 pub mod fetched;
 mod file;

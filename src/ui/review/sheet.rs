@@ -28,6 +28,8 @@ pub enum Origin {
     Carried,
     /// A test that the tester wrote.
     Generated,
+    /// What the user applied from a fetched branch, which has dropped it since.
+    TakenBack,
 }
 
 pub(super) struct Item {
@@ -258,7 +260,7 @@ impl Sheet {
         let files = || {
             self.items
                 .iter()
-                .filter(|item| item.origin == Origin::Patch)
+                .filter(|item| matches!(item.origin, Origin::Patch | Origin::TakenBack))
         };
         let at = |level| (self.findings.keys()).filter(move |path| self.level(path) == Some(level));
         let deleted = files().filter(|item| item.diff.change.status == Status::Deleted);
@@ -322,6 +324,7 @@ impl Sheet {
             Origin::Patch => summary::status(item.diff.change.status),
             Origin::Carried => ("carried".into(), Style::new().yellow()),
             Origin::Generated => ("generated".into(), Style::new().dim()),
+            Origin::TakenBack => ("reverted".into(), Style::new().red()),
         };
         let name = Row::new(&summary::name(&item.diff.change), &Style::new());
         (self.with_standing(name, item)).labelled(summary::label(&label, &style))
@@ -344,6 +347,9 @@ impl Item {
                 Some("Your uncommitted edits, which the branch needs beneath the patch.")
             }
             Origin::Generated => Some("A generated test. It joins the patch only if you keep it."),
+            Origin::TakenBack => {
+                Some("The branch has taken back what you applied before. Skip the file to keep it.")
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! A fetched branch brings nothing but what its review shows.
 
 use super::{EDIT, approved, as_teammate, follow_up, on_branch};
+use crate::support::terminal::Terminal;
 use crate::support::{World, changes, numbered};
 
 /// Deletes the author's task and branch, so that the name is free again.
@@ -74,6 +75,34 @@ fn a_rebased_branch_takes_back_what_it_brought_and_names_it() {
     world.git(&["fetch", "-q"]);
     world.ftl(&["apply", "t"]).success().says("x loses");
     assert_eq!(world.git(&["status", "--short"]), " M app.py\n");
+}
+
+#[test]
+fn what_a_branch_takes_back_is_shown_first_and_can_be_kept() {
+    let mut world = approved(&format!("{EDIT}; echo check_token > guard"));
+    let at_author = as_teammate(&mut world);
+    world.shell(&format!(
+        "ftl apply t; git add .; git commit -qm applied
+        ({at_author}; ftl run --continue t rm guard; ftl approve t); git fetch -q"
+    ));
+    for command in ["diff", "show"] {
+        let shown = world.ftl(&[command, "t"]).success();
+        shown.says("also takes back").says("guard");
+    }
+    world
+        .ftl_with_input(&["review", "t"], "q\n")
+        .says("reverted")
+        .says("-check_token");
+
+    let mut review = Terminal::start(&world, &["review", "t"]);
+    review.expect("\x1b[?1049h").expect("reverted");
+    review.press("nn").expect("file 2 of 2");
+    review.press("s").expect("Skipped guard");
+    review.press("a").exits(0);
+    assert_eq!(world.read("guard"), "check_token\n");
+
+    world.ftl(&["apply", "t"]).success().says("guard loses");
+    assert_eq!(world.git(&["status", "--short"]), " D guard\n");
 }
 
 #[test]
