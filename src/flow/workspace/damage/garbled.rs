@@ -99,7 +99,9 @@ impl GarbledFiles {
             };
             let start = self.0.len();
             let own = earlier.iter().filter(|file| file.path == change.path);
-            let copied = earlier.iter().filter(|file| file.was_copied_by(change));
+            let copied = earlier
+                .iter()
+                .filter(|file| file.was_copied_by(change, changes));
             for file in own.chain(copied).filter(|file| file.damage.shows_in(new)) {
                 if self.0[start..]
                     .iter()
@@ -128,17 +130,22 @@ impl GarbledFiles {
 }
 
 impl Garbled {
-    /// Whether the change gives a file most of this one's lines, and more of them than it had.
-    fn was_copied_by(&self, change: &Change) -> bool {
+    /// Whether the change gives a file most of this one's lines, and more of them than it had. They
+    /// must be most of that file too, unless it is new and this one has gone.
+    fn was_copied_by(&self, change: &Change, all: &[Change]) -> bool {
         let Some((sample, new)) = self.sample.as_ref().zip(content_of(&change.new)) else {
             return false;
         };
         if sample.is_empty() {
-            return new.is_empty();
+            return new.is_empty() && change.old.is_none();
         }
         let shared = |content| sample.intersection(&lines_of(content)).count();
         let count = shared(new);
-        2 * count > sample.len() && count > content_of(&change.old).map_or(0, shared)
+        let is_this = |other: &Change| other.path == self.path && other.new.is_some();
+        2 * count > sample.len()
+            && count > content_of(&change.old).map_or(0, shared)
+            && (2 * count > sample_of(new).len()
+                || change.old.is_none() && !all.iter().any(is_this))
     }
 }
 
