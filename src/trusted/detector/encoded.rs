@@ -64,10 +64,14 @@ fn next_line(text: &[u8], end: usize) -> Option<Range<usize>> {
 
 /// Whether `rest` closes base64, and is not the value in a line such as `KEY="text"`.
 fn ends_data(rest: &[u8], is_padded: bool) -> bool {
-    let starts_value = |text: &[u8]| run_end(text, 0) > 0 || text.starts_with(b"$");
+    let starts_value = |text: &[u8]| match text {
+        [b'/', b'>', ..] => false,
+        [b'$' | b'~' | b'/', ..] | [b'.', b'/', ..] => true,
+        _ => text.first().is_some_and(u8::is_ascii_alphanumeric),
+    };
     match rest {
         [b'"' | b'\'' | b'`', inside @ ..] => !starts_value(inside),
-        [b'<', ..] => true,
+        [b'<' | b']', ..] => true,
         _ => is_padded && !starts_value(rest),
     }
 }

@@ -382,7 +382,11 @@ fn wrapped_base64_is_read_up_to_a_closing_quote_or_tag() {
         let filler = "#".repeat(40 + padding);
         let encoded = STANDARD.encode(format!("{filler}\nstripe=sk_live_{KEY}\n"));
         let (first, last) = encoded.split_at(76);
-        for (kind, open, close) in [("py", "x = \"\"\"", "\"\"\""), ("xml", "<x>", "</x>")] {
+        for (kind, open, close) in [
+            ("html", "<x a=\"", "\"/>"),
+            ("py", "x = \"\"\"", "\"\"\""),
+            ("xml", "<x>", "</x>"),
+        ] {
             let name = format!("blob{padding}.{kind}");
             world.write(&name, format!("{open}\n{first}\n{last}{close}\n"));
             names.push(name);
@@ -397,7 +401,7 @@ fn the_line_after_base64_does_not_hide_a_key_in_it() {
     let world = World::new();
     let encoded = STANDARD.encode(format!("{{\"stripe\": \"sk_live_{KEY}\"}}  "));
     assert!(!encoded.ends_with('='));
-    for next in ["PORT=3000", "KEY=\"abc\"", "KEY=$OTHER"] {
+    for next in ["PORT=3000", "KEY=\"abc\"", "KEY=$OTHER", "KEY=./a"] {
         world.write("app.ini", format!("CONFIG={encoded}\n{next}\n"));
         let seen = world.inside("cat app.ini");
         assert!(seen.starts_with("CONFIG=ftl_shadow_masked_"), "{seen}");
