@@ -7,7 +7,7 @@ use crate::cli::access::trust::trusted_config;
 use crate::flow::patch::apply::{self, How, Landed};
 use crate::flow::patch::approve::{answers_among, paths};
 use crate::flow::patch::fetched::{self, Found, Named};
-use crate::flow::patch::shown;
+use crate::flow::patch::{earlier, shown};
 use crate::flow::project::Project;
 use crate::flow::{Failure, Result};
 use crate::ui;
@@ -75,7 +75,12 @@ pub fn run(
         }
         Some(Ok(Found::Branch(branch))) => {
             shown::require_unmoved(&project, &branch)?;
-            let mut answers = answers_among(&project, &branch.changes, &allow, &skip)?;
+            let mut answers = answers_among(&project, &branch.changes, &allow, &[])?;
+            if !skip.is_empty() {
+                let mut changes = earlier::taken_back(&project, &config, &branch)?;
+                changes.extend_from_slice(&branch.changes);
+                answers.skip = answers_among(&project, &changes, &[], &skip)?.skip;
+            }
             answers.allow.extend_from_slice(&branch.vouched);
             apply::branch(&project, &config, &branch, answers, how)?
         }

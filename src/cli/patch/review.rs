@@ -283,7 +283,16 @@ fn review_fetched(project: &Project, config: &Config, branch: &Fetched) -> Resul
         .extend(withheld.filter_map(|file| file.repo_path()));
     answers.allow.extend_from_slice(&branch.vouched);
     match decision {
-        Decision::Branch => approve::approve_fetched(project, config, branch, answers),
+        Decision::Branch => {
+            let paths = taken_back.iter().map(|change| &change.path);
+            let skipped: Vec<_> = paths.filter(|path| answers.skip.contains(path)).collect();
+            if !skipped.is_empty() {
+                return Err(Failure::refused("a branch cannot record that you keep")
+                    .details(skipped)
+                    .hint("review it again and press `a`, or give `--skip PATH` to `ftl apply`"));
+            }
+            approve::approve_fetched(project, config, branch, answers)
+        }
         _ => apply::report(
             &branch.label,
             applying::branch(project, config, branch, answers, How::default())?,

@@ -3,6 +3,9 @@
 //! The journal says what was applied. The branch's commits alone are no evidence: a stranger could
 //! pass off the user's lines as ones that it takes back. Nor is the name alone, since names recur.
 
+use std::collections::HashSet;
+
+use bstr::ByteSlice;
 use gix::ObjectId;
 
 use super::fetched::Fetched;
@@ -76,7 +79,7 @@ impl Earlier {
             let dropped = dropped(site, [start, tree, result])?;
             if step.source == source || is_on_branch(site, fetched, &step, whole)? {
                 for file in dropped {
-                    if !earlier.taken_back.contains(&file) {
+                    if !earlier.taken_back.contains(&file) && !only_adds(site, &file, start)? {
                         earlier.taken_back.push(file);
                     }
                 }
@@ -184,6 +187,26 @@ fn dropped(site: &Site, [start, applied, result]: [ObjectId; 3]) -> Result<Vec<D
         }
     }
     Ok(files)
+}
+
+/// Whether `file` keeps all its lines, and gains only ones that it did not have in `start`.
+fn only_adds(site: &Site, file: &Difference, start: ObjectId) -> Result<bool> {
+    let repo = &site.project.repo;
+    let [first, old, new] = [repo.view(start).get(&file.path)?, file.old, file.new];
+    if old.zip(new).is_none_or(|(old, new)| old.kind != new.kind) {
+        return Ok(false);
+    }
+    let texts = [first, old, new].map(|slot| repo.small_file(slot));
+    let [first_text, old, new] = texts;
+    let (first_text, old, new) = (first_text?, old?, new?);
+    // A large file is read as an empty one.
+    if old.is_empty() || first.is_some() && first_text.is_empty() {
+        return Ok(false);
+    }
+    let original: HashSet<_> = first_text.lines().collect();
+    let mut kept = old.lines().peekable();
+    let is_kept_or_new = |line| kept.next_if_eq(&line).is_some() || !original.contains(line);
+    Ok(new.lines().all(is_kept_or_new) && kept.next().is_none())
 }
 
 /// Whether `path` in the last tree has a part of the change from the first tree to the second.

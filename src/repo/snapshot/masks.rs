@@ -177,7 +177,7 @@ impl Repo {
     }
 
     /// The content of a file that is small enough to have masks. Anything else reads as empty.
-    pub(super) fn small_file(&self, slot: Option<Slot>) -> Result<Vec<u8>> {
+    pub fn small_file(&self, slot: Option<Slot>) -> Result<Vec<u8>> {
         let Some(slot) = slot.filter(|slot| slot.is_file()) else {
             return Ok(Vec::new());
         };

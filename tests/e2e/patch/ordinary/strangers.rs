@@ -94,15 +94,36 @@ fn what_a_branch_takes_back_is_shown_first_and_can_be_kept() {
         .says("reverted")
         .says("-check_token");
 
-    let mut review = Terminal::start(&world, &["review", "t"]);
-    review.expect("\x1b[?1049h").expect("reverted");
-    review.press("nn").expect("file 2 of 2");
-    review.press("s").expect("Skipped guard");
-    review.press("a").exits(0);
+    for (key, code) in [("b", 1), ("a", 0)] {
+        let mut review = Terminal::start(&world, &["review", "t"]);
+        review.expect("\x1b[?1049h").expect("reverted");
+        review.press("nn").expect("file 2 of 2");
+        review.press("s").expect("Skipped guard");
+        review.press(key).exits(code);
+    }
+    world.ftl(&["apply", "t", "--skip", "guard"]).success();
     assert_eq!(world.read("guard"), "check_token\n");
 
     world.ftl(&["apply", "t"]).success().says("guard loses");
     assert_eq!(world.git(&["status", "--short"]), " D guard\n");
+}
+
+#[test]
+fn a_follow_up_that_only_adds_takes_nothing_back() {
+    let mut world = approved("echo one > new");
+    let at_author = as_teammate(&mut world);
+    world.shell(&format!(
+        "ftl apply t; ({at_author}; ftl run --continue t -- sh -c 'echo two >> new'; ftl approve t); git fetch -q"
+    ));
+    assert_eq!(world.ftl(&["diff", "t"]).success().stderr, "");
+    assert!(
+        !world
+            .ftl(&["apply", "t"])
+            .success()
+            .stderr
+            .contains("loses")
+    );
+    assert_eq!(world.read("new"), "one\ntwo\n");
 }
 
 #[test]
