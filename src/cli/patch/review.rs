@@ -285,7 +285,10 @@ fn review_fetched(project: &Project, config: &Config, branch: &Fetched) -> Resul
     match decision {
         Decision::Branch => {
             let paths = taken_back.iter().map(|change| &change.path);
-            let skipped: Vec<_> = paths.filter(|path| answers.skip.contains(path)).collect();
+            let skipped: Vec<_> = paths
+                .filter(|path| answers.skip.contains(path))
+                .filter(|path| !branch.changes.iter().any(|change| change.path == **path))
+                .collect();
             if !skipped.is_empty() {
                 return Err(Failure::refused("a branch cannot record that you keep")
                     .details(skipped)

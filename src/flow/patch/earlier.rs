@@ -3,7 +3,7 @@
 //! The journal says what was applied. The branch's commits alone are no evidence: a stranger could
 //! pass off the user's lines as ones that it takes back. Nor is the name alone, since names recur.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use bstr::ByteSlice;
 use gix::ObjectId;
@@ -189,7 +189,7 @@ fn dropped(site: &Site, [start, applied, result]: [ObjectId; 3]) -> Result<Vec<D
     Ok(files)
 }
 
-/// Whether `file` keeps all its lines, and gains only ones that it did not have in `start`.
+/// Whether `file` keeps all its lines, and gets none back that it has lost since `start`.
 fn only_adds(site: &Site, file: &Difference, start: ObjectId) -> Result<bool> {
     let repo = &site.project.repo;
     let [first, old, new] = [repo.view(start).get(&file.path)?, file.old, file.new];
@@ -203,10 +203,16 @@ fn only_adds(site: &Site, file: &Difference, start: ObjectId) -> Result<bool> {
     if old.is_empty() || first.is_some() && first_text.is_empty() {
         return Ok(false);
     }
-    let original: HashSet<_> = first_text.lines().collect();
-    let mut kept = old.lines().peekable();
-    let is_kept_or_new = |line| kept.next_if_eq(&line).is_some() || !original.contains(line);
-    Ok(new.lines().all(is_kept_or_new) && kept.next().is_none())
+    let mut lost = HashMap::<_, isize>::new();
+    for (text, step) in [(&first_text, 1), (&old, -1)] {
+        for line in text.lines_with_terminator() {
+            *lost.entry(line).or_default() += step;
+        }
+    }
+    let mut kept = old.lines_with_terminator().peekable();
+    let is_kept_or_new =
+        |line| kept.next_if_eq(&line).is_some() || lost.get(line).is_none_or(|&count| count <= 0);
+    Ok(new.lines_with_terminator().all(is_kept_or_new) && kept.next().is_none())
 }
 
 /// Whether `path` in the last tree has a part of the change from the first tree to the second.

@@ -96,6 +96,17 @@ fn a_garbled_file_stays_withheld_wherever_later_turns_put_it() {
 }
 
 #[test]
+fn an_empty_file_is_withheld_only_if_an_emptied_one_was_moved_there() {
+    let world = with_deep_damage(": > garbled");
+    let task = world.task("t", "cd z/deep; echo x >> garbled; touch empty");
+    assert_eq!(changes(&task), ["added z/deep/empty"]);
+
+    let world = with_deep_damage(": > garbled");
+    let task = world.task("t", "cd z/deep; mv garbled edited; echo x > new");
+    assert_eq!(changes(&task), ["added z/deep/new"]);
+}
+
+#[test]
 fn a_damaged_state_is_named_and_loses_no_restriction() {
     let world = World::new();
     world.configure(json!({"policy": {"hold": ["db/"]}}));

@@ -131,21 +131,24 @@ impl GarbledFiles {
 
 impl Garbled {
     /// Whether the change gives a file most of this one's lines, and more of them than it had. They
-    /// must be most of that file too, unless it is new and this one has gone.
+    /// must be most of that file too, unless this one has gone.
     fn was_copied_by(&self, change: &Change, all: &[Change]) -> bool {
         let Some((sample, new)) = self.sample.as_ref().zip(content_of(&change.new)) else {
             return false;
         };
+        let has_gone = || match all.iter().find(|other| other.path == self.path) {
+            Some(own) => own.new.is_none(),
+            // Unless it was a new file, it has been put back as it was.
+            None => self.source.is_some(),
+        };
         if sample.is_empty() {
-            return new.is_empty() && change.old.is_none();
+            return new.is_empty() && has_gone();
         }
         let shared = |content| sample.intersection(&lines_of(content)).count();
         let count = shared(new);
-        let is_this = |other: &Change| other.path == self.path && other.new.is_some();
         2 * count > sample.len()
             && count > content_of(&change.old).map_or(0, shared)
-            && (2 * count > sample_of(new).len()
-                || change.old.is_none() && !all.iter().any(is_this))
+            && (2 * count > sample_of(new).len() || has_gone())
     }
 }
 
