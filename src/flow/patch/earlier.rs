@@ -210,8 +210,12 @@ fn only_adds(site: &Site, file: &Difference, start: ObjectId) -> Result<bool> {
         }
     }
     let mut kept = old.lines_with_terminator().peekable();
-    let is_kept_or_new =
-        |line| kept.next_if_eq(&line).is_some() || lost.get(line).is_none_or(|&count| count <= 0);
+    let is_kept_or_new = |line: &[u8]| {
+        let is_new = lost.get(line).is_none_or(|&count| count <= 0);
+        // A last line gains a line ending when more follow.
+        let is_same = |old: &&[u8]| *old == line || is_new && line.lines().next() == Some(*old);
+        kept.next_if(is_same).is_some() || is_new
+    };
     Ok(new.lines_with_terminator().all(is_kept_or_new) && kept.next().is_none())
 }
 

@@ -110,10 +110,10 @@ fn what_a_branch_takes_back_is_shown_first_and_can_be_kept() {
 
 #[test]
 fn a_follow_up_that_only_adds_takes_nothing_back() {
-    let mut world = approved("echo one | tee new >> app.py");
+    let mut world = approved("printf one | tee new >> app.py");
     let at_author = as_teammate(&mut world);
     world.shell(&format!(
-        "ftl apply t; ({at_author}; ftl run --continue t -- sh -c 'echo line 1 | tee -a new app.py'; ftl approve t); git fetch -q"
+        "ftl apply t; ({at_author}; ftl run --continue t -- sh -c '(echo; echo line 1) | tee -a new app.py'; ftl approve t); git fetch -q"
     ));
     assert_eq!(world.ftl(&["diff", "t"]).success().stderr, "");
     assert!(
