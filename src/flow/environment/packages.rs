@@ -135,6 +135,15 @@ fn stacked(layers: &[PathBuf]) -> Result<Listing> {
     Ok(listing)
 }
 
+/// As Docker's copy of a layer has it.
+fn in_whole_seconds(found: &Found) -> Found {
+    let mut found = found.clone();
+    if let Found::File { modified, .. } = &mut found {
+        *modified -= *modified % 1_000_000_000;
+    }
+    found
+}
+
 /// The packages that a task started with, and those that it has now.
 struct Installed {
     before: Listing,
@@ -152,7 +161,7 @@ impl Installed {
     fn is_same(&self, path: &RepoPath) -> bool {
         let [before, now] =
             [&self.before, &self.now].map(|side| side.get(path).map(|source| &source.found));
-        before == now
+        before == now || before.map(in_whole_seconds).as_ref() == now
     }
 
     fn has_changed(&self) -> bool {
