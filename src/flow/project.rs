@@ -9,6 +9,7 @@ use crate::agents;
 use crate::config::home::{Home, ProjectHome};
 use crate::config::settings::Settings;
 use crate::config::{Config, ConfigError};
+use crate::domain::choice::Backend;
 use crate::domain::id::Token;
 use crate::domain::path::RepoPath;
 use crate::repo::Repo;
@@ -56,6 +57,19 @@ impl Project {
             &self.home,
             &self.repo.root().join(self.repo.prefix().as_path()),
         )
+    }
+
+    /// `$FTL_SANDBOX`, for the commands that have no `--sandbox` to read it.
+    pub fn sandbox_variable(&self) -> Result<Option<Backend>> {
+        let value = self.environment.get("FTL_SANDBOX");
+        let unknown = |_| {
+            Failure::usage("FTL_SANDBOX names no sandbox")
+                .hint("set it to auto, bubblewrap or docker")
+        };
+        value
+            .filter(|value| !value.is_empty())
+            .map(|value| clap::ValueEnum::from_str(value, true).map_err(unknown))
+            .transpose()
     }
 
     /// With new shadows each time.

@@ -262,7 +262,7 @@ pub fn say(
     let after = found.as_ref().map(|stored| &stored.task);
     let request = Request {
         continues: task.cloned(),
-        sandbox: sandbox_variable(project)?,
+        sandbox: project.sandbox_variable()?,
         ..Request::new(agent_work(
             project,
             config,
@@ -286,24 +286,10 @@ pub fn side_by_side(
     jobs: Option<NonZeroUsize>,
 ) -> Result<Vec<Result<Stored>>> {
     for request in &mut requests {
-        request.sandbox = request.sandbox.or(sandbox_variable(project)?);
+        request.sandbox = request.sandbox.or(project.sandbox_variable()?);
     }
     let board = Board::new(requests.len(), To::Stderr);
     run::side_by_side(project, config, requests, jobs, &board)
-}
-
-/// For the commands that have no `--sandbox` to read it.
-pub fn sandbox_variable(project: &Project) -> Result<Option<Backend>> {
-    let value = project
-        .environment
-        .get("FTL_SANDBOX")
-        .filter(|value| !value.is_empty());
-    let unknown = |_| {
-        Failure::usage("FTL_SANDBOX names no sandbox").hint("set it to auto, bubblewrap or docker")
-    };
-    value
-        .map(|value| clap::ValueEnum::from_str(value, true).map_err(unknown))
-        .transpose()
 }
 
 fn with_progress(

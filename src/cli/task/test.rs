@@ -44,7 +44,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         }
         Found::Branch(branch) => {
             let mut task = adopt::task_of(&project, &config, &branch, Use::Sandbox)?;
-            task.sandbox = super::start::sandbox_variable(&project)?.unwrap_or(task.sandbox);
+            task.sandbox = project.sandbox_variable()?.unwrap_or(task.sandbox);
             let progress = Arc::new(Progress::new(false, To::Stderr));
             let tested = testing::run_again(&project, &config, &mut task, progress.clone());
             progress.close();

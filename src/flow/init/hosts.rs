@@ -140,7 +140,7 @@ fn needed_by_own_tools(project: &Project, config: &Config) -> Result<Vec<(&'stat
     bare.project_file = None;
     bare.settings.history = 0;
     let refusals = Arc::new(Refusals::default());
-    let runner = Runner::probe(&bare.settings.wishes(None))?;
+    let runner = Runner::probe(&bare.settings.wishes(project.sandbox_variable()?))?;
     let mut launcher = Launcher::new(project, &bare, runner, refusals.clone())?;
     launcher.screened_for = Some(script::vault(&launcher)?);
     let vault = Arc::new(Vault::default());

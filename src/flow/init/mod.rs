@@ -155,7 +155,8 @@ fn is_committed(project: &Project, file: &Path) -> Result<bool> {
 pub fn obstacles(project: &Project) -> Result<Vec<Failure>> {
     let config = project.config()?;
     let agent = choose_agent(project, &config, None, None)?;
-    let runner = Runner::probe(&config.settings.wishes(None)).map_err(Failure::from);
+    let runner =
+        Runner::probe(&config.settings.wishes(project.sandbox_variable()?)).map_err(Failure::from);
     let sandbox =
         runner.and_then(|runner| Programs::for_agent(&runner, agent.profile())?.check(project));
     let key = agent_key(agent).ok();

@@ -81,7 +81,7 @@ pub fn run(project: &Project, config: &Config, reporter: Arc<dyn Reporter>) -> R
 }
 
 fn try_commands(project: &Project, config: &Config, reporter: Arc<dyn Reporter>) -> Result<()> {
-    let runner = Runner::probe(&config.settings.wishes(None))?;
+    let runner = Runner::probe(&config.settings.wishes(project.sandbox_variable()?))?;
     let launcher = Launcher::new(project, config, runner, reporter)?;
     let vault = script::vault(&launcher)?;
     let screen = project.screen(vault.known())?;
