@@ -112,7 +112,10 @@ impl ProjectHome {
             };
             if has_new_decisions || !self.folder.join(BACKUP).exists() {
                 let backup = draft()?;
-                backup.as_file().sync_all()?;
+                // A project's first run has nothing to lose yet, and must not wait for the disk.
+                if has_new_decisions || self.state_file().exists() {
+                    backup.as_file().sync_all()?;
+                }
                 backup.persist(self.folder.join(BACKUP))?;
             }
             if before.is_stand_in {
