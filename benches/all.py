@@ -66,6 +66,7 @@ def measure_all(options: argparse.Namespace, top: Path, ftl: Path) -> bool:
         return Project(top / name, files, ftl, options.rounds)
 
     results = []
+    measures: list[Callable[[Project], Iterator[Row]]]
     measures = [measure for measure in tasks.FOR_EACH_SIZE if measure.__name__ in options.rows]
 
     def earlier(sized: Project) -> Iterator[Row]:
