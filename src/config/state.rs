@@ -20,6 +20,8 @@ use crate::domain::text;
 
 const FORMAT_VERSION: u32 = 1;
 const BACKUP: &str = "state.backup.json";
+/// An empty file that takes the backup's place until the user decides something. It needs no flush.
+const NOTHING_DECIDED: &str = "state.nothing-decided";
 /// Where a damaged state is moved, in case the user wants something from it.
 const DAMAGED: &str = "state.damaged.json";
 
@@ -52,8 +54,7 @@ impl ProjectHome {
         if let Some(state) = read(&self.state_file())? {
             return Ok(state);
         }
-        let backup = self.folder.join(BACKUP);
-        let Some(state) = read(&backup)?.filter(|_| backup.exists()) else {
+        let Some(state) = read(&self.folder.join(BACKUP))?.filter(|_| self.has_backup()) else {
             let problem = "it is damaged, and has no backup. Delete it, and set your own settings for the project again";
             return Err(ConfigError::invalid(&self.state_file(), problem));
         };
@@ -61,6 +62,10 @@ impl ProjectHome {
             is_stand_in: true,
             ..state
         })
+    }
+
+    fn has_backup(&self) -> bool {
+        self.folder.join(BACKUP).exists() || self.folder.join(NOTHING_DECIDED).exists()
     }
 
     /// Replaces a damaged state, and says so for as long as the damaged file is kept.
@@ -110,13 +115,14 @@ impl ProjectHome {
                 let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
                 draft.write_all(&text).map(|()| draft)
             };
-            if has_new_decisions || !self.folder.join(BACKUP).exists() {
+            if !has_new_decisions && !self.state_file().exists() {
+                File::create(self.folder.join(NOTHING_DECIDED))?;
+            } else if has_new_decisions || !self.has_backup() {
                 let backup = draft()?;
-                // A project's first run has nothing to lose yet, and must not wait for the disk.
-                if has_new_decisions || self.state_file().exists() {
-                    backup.as_file().sync_all()?;
-                }
+                backup.as_file().sync_all()?;
                 backup.persist(self.folder.join(BACKUP))?;
+                // The backup outranks it, should it stay.
+                let _ = fs::remove_file(self.folder.join(NOTHING_DECIDED));
             }
             if before.is_stand_in {
                 fs::copy(self.state_file(), self.folder.join(DAMAGED))?;

@@ -258,6 +258,15 @@ fn work_on_a_disk_with_no_byte_free_is_collected_and_then_cleared_away() {
 }
 
 #[test]
+fn a_state_that_is_emptied_before_any_decision_starts_again() {
+    let world = World::new();
+    world.ftl(&["run", "--", "true"]).success();
+    world.shell("truncate --size=0 ~/.ftl/projects/*/state*");
+    let ran = world.ftl(&["run", "--", "true"]);
+    ran.success().says("was damaged");
+}
+
+#[test]
 fn a_damaged_state_with_no_backup_stops_a_task() {
     let world = World::new();
     world.configure(json!({"policy": {"hold": ["db/"]}}));
