@@ -83,6 +83,7 @@ pub fn proposals(project: &Project, config: &Config) -> Result<Vec<Proposal>> {
     proposals.extend(toolchains::proposals(
         project,
         settings,
+        project.sandbox_variable()?.unwrap_or(settings.sandbox),
         &top,
         &commands.join(" "),
     ));

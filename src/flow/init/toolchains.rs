@@ -53,11 +53,11 @@ const PROGRAMS: [(&str, &[&str]); 9] = [
 pub fn proposals(
     project: &Project,
     settings: &Settings,
+    backend: Backend,
     top: &Top,
     commands: &str,
 ) -> Vec<Proposal> {
-    if settings.sandbox == Backend::Docker || settings.image.is_some() || !cfg!(target_os = "linux")
-    {
+    if backend == Backend::Docker || settings.image.is_some() || !cfg!(target_os = "linux") {
         return Vec::new();
     }
     let [rustup, pyenv, uv_pythons, go, java, .., browsers] =

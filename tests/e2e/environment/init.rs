@@ -146,11 +146,15 @@ fn init_says_why_it_tries_nothing_of_an_untrusted_project() {
 
 /// The mounts that `init --yes` agrees to for a project that needs `just`, which is in `~/kit/bin`.
 fn mounts_offered(others: &[&str]) -> String {
+    mounts_offered_on("bubblewrap", others)
+}
+
+fn mounts_offered_on(sandbox: &str, others: &[&str]) -> String {
     let mut world = World::with(&[(
         "web/package.json",
         r#"{"devDependencies": {"playwright": "1"}}"#,
     )]);
-    world.set("FTL_SANDBOX", "bubblewrap");
+    world.set("FTL_SANDBOX", sandbox);
     for name in [&["kit/bin/just", "kit/lib/a"], others].concat() {
         world.write(&format!("../home/{name}"), "#!/bin/sh\n");
     }
@@ -174,6 +178,11 @@ fn init_shows_an_installations_programs_and_none_of_its_data() {
     ];
     assert_eq!(mounts_offered(&data), "[~/kit/bin,~/kit/lib]");
     assert!(!mounts_offered(&["kit/pyvenv.cfg"]).contains("kit"));
+}
+
+#[test]
+fn init_offers_no_toolchain_where_the_variable_chooses_docker() {
+    assert_eq!(mounts_offered_on("docker", &[]), "[]");
 }
 
 #[test]
