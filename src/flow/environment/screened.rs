@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use bstr::ByteSlice;
 
 use super::granted::passed_names;
+use super::transfer::Listing;
 use super::{key, times, transfer};
 use crate::domain::layer::Item;
 use crate::domain::path::RepoPath;
@@ -77,6 +78,9 @@ pub fn screen(
             transfer::list_host(&source.files(), RepoPath::root(), &mut |path, _| {
                 Ok(!unwanted.contains(path))
             })?;
+        if !unwanted.is_empty() {
+            drop_empty_folders(&mut listing);
+        }
         let mut left_out = Vec::new();
         for (path, source) in &listing {
             let content = match (&source.found, &source.on_host) {
@@ -118,6 +122,13 @@ pub fn screen(
         return Ok(whole);
     }
     Screened::read(layer)
+}
+
+/// Whoever wrote the unwanted files may have chosen these folders' names too.
+fn drop_empty_folders(listing: &mut Listing) {
+    let files = (listing.iter()).filter(|(_, source)| source.found != Found::Folder);
+    let needed: BTreeSet<_> = files.flat_map(|(path, _)| path.ancestors()).collect();
+    listing.retain(|path, source| source.found != Found::Folder || needed.contains(path));
 }
 
 /// One value may go by several names, and passing any of them lets it in.

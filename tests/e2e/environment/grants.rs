@@ -45,6 +45,18 @@ fn packages_of_a_task_that_had_more_than_this_one_stay_out() {
 }
 
 #[test]
+fn the_folders_of_packages_that_stay_out_do_too() {
+    let world = World::with(&[("people.csv", "private")]);
+    let script = "mkdir -p ~/.local/share/full ~/.local/share/$(cat people.csv)
+        touch ~/.local/share/full/file new";
+    world.task("copy", script);
+    world.ftl(&["approve", "copy"]).success();
+    assert_eq!(kept(&world).stdout, "full\nprivate\n");
+    world.write(".ftlignore", "*.csv\n");
+    assert_eq!(kept(&world).says("now hidden").stdout, "");
+}
+
+#[test]
 fn packages_stay_out_once_a_file_that_their_task_saw_is_hidden() {
     let world = World::with(&[("people.csv", "private")]);
     keep(&world, "copy", "$(cat people.csv)");
