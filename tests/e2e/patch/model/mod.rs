@@ -14,7 +14,10 @@ mod teammate;
 mod user;
 
 use std::collections::BTreeMap;
+use std::fs::DirBuilder;
+use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -40,8 +43,12 @@ struct Sequence {
 }
 
 impl Sequence {
-    fn new(seed: u64) -> Self {
+    /// FTL's copy of `/etc` is larger than all the rest, so sequences share the one in `etc`.
+    fn new(seed: u64, etc: &Path) -> Self {
         let world = World::unborn(&["--template="]);
+        let home = world.outside("home/.ftl");
+        DirBuilder::new().mode(0o700).create(&home).unwrap();
+        symlink(etc, home.join("etc")).unwrap();
         Files::first().write(&world.cwd);
         let settings = "[gc]\nauto = 0\n[maintenance]\nauto = false\n";
         world.write("../home/.config/git/config", settings);
@@ -149,11 +156,12 @@ fn random_sequences_agree_with_plain_git() {
     let failed = Mutex::new(Vec::new());
     let outcomes = Mutex::new(BTreeMap::<&str, u64>::new());
     let work = || {
+        let etc = tempfile::tempdir().unwrap();
         while let number = next.fetch_add(1, Ordering::Relaxed)
             && number < count
         {
             let seed = first.wrapping_add(number);
-            let mut sequence = Sequence::new(seed);
+            let mut sequence = Sequence::new(seed, etc.path());
             match catch_unwind(AssertUnwindSafe(|| sequence.run())) {
                 Ok(()) => {}
                 Err(cause) if cause.is::<Twins>() => sequence.count("ended early"),
