@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use self::checker::Checker;
 use super::granted::Granted;
 use super::key;
-use super::screened::{Screened, screen};
+use super::screened::{Screened, drop_empty_folders, screen};
 use super::transfer::{self, Listing};
 use crate::config::Config;
 use crate::domain::id::Token;
@@ -191,6 +191,7 @@ impl Installed {
             .filter(|(_, source)| source.found == Found::Folder);
         let folders: HashSet<_> = folders.map(|(path, _)| path.clone()).collect();
         packages.retain(|path, _| path.ancestors().all(|above| folders.contains(&above)));
+        drop_empty_folders(&mut packages);
         packages
     }
 }

@@ -124,8 +124,8 @@ pub fn screen(
     Screened::read(layer)
 }
 
-/// Whoever wrote the unwanted files may have chosen these folders' names too.
-fn drop_empty_folders(listing: &mut Listing) {
+/// A folder has no origin of its own, and its name may hold what only some tasks may see.
+pub(super) fn drop_empty_folders(listing: &mut Listing) {
     let files = (listing.iter()).filter(|(_, source)| source.found != Found::Folder);
     let needed: BTreeSet<_> = files.flat_map(|(path, _)| path.ancestors()).collect();
     listing.retain(|path, source| source.found != Found::Folder || needed.contains(path));

@@ -45,13 +45,13 @@ fn packages_of_a_task_that_had_more_than_this_one_stay_out() {
 }
 
 #[test]
-fn the_folders_of_packages_that_stay_out_do_too() {
+fn a_folder_stays_only_while_a_file_in_it_does() {
     let world = World::with(&[("people.csv", "private")]);
-    let script = "mkdir -p ~/.local/share/full ~/.local/share/$(cat people.csv)
-        touch ~/.local/share/full/file new";
+    let script = "mkdir -p ~/.local/share/empty ~/.local/share/$(cat people.csv)
+        touch ~/.local/share/$(cat people.csv)/file new";
     world.task("copy", script);
     world.ftl(&["approve", "copy"]).success();
-    assert_eq!(kept(&world).stdout, "full\nprivate\n");
+    assert_eq!(kept(&world).stdout, "private\n");
     world.write(".ftlignore", "*.csv\n");
     assert_eq!(kept(&world).says("now hidden").stdout, "");
 }
