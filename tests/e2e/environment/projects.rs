@@ -5,7 +5,7 @@ use std::process::{Child, Stdio};
 
 use serde_json::json;
 
-use crate::support::{World, rows};
+use crate::support::{ON_DOCKER, World, rows};
 
 const HOST: &str = "packages.example.test";
 
@@ -139,15 +139,21 @@ fn a_rust_project_builds_with_the_users_own_toolchain() {
             $(sha256sum < registry/doubler.crate | cut -c-64) > registry/do/ub/doubler"#,
     );
     // Set by the cargo and rustup that run this test.
-    for variable in ["CARGO_HOME", "RUSTUP_HOME"] {
-        world.set(variable, &std::env::var(variable).unwrap());
-    }
+    let [cargo, rustup] = ["CARGO_HOME", "RUSTUP_HOME"].map(|variable| {
+        let folder = std::env::var(variable).unwrap();
+        world.set(variable, &folder);
+        folder
+    });
     let _registry = Registry::start(&world);
-    world
-        .ftl(&["init", "--yes"])
-        .success()
-        .says("your rustup toolchain")
-        .says("cargo fetch");
+    let ran = if ON_DOCKER {
+        // There `init` leaves toolchains to the image.
+        let mounts = json!([rustup, format!("{cargo}/bin")]).to_string();
+        world.ftl(&["config", "set", "mounts", &mounts]).success();
+        world.ftl(&["init", "--yes"])
+    } else {
+        world.ftl(&["init", "--yes"]).says("your rustup toolchain")
+    };
+    ran.success().says("cargo fetch");
     assert!(!world.read(".ftlconfig").contains("mounts"));
     check(&world, "src/lib.rs", "GET /doubler.crate");
 }
