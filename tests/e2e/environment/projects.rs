@@ -148,7 +148,9 @@ fn a_rust_project_builds_with_the_users_own_toolchain() {
     let ran = if ON_DOCKER {
         // There `init` leaves toolchains to the image.
         let mounts = json!([rustup, format!("{cargo}/bin")]).to_string();
-        world.ftl(&["config", "set", "mounts", &mounts]).success();
+        world
+            .ftl(&["config", "set", "--global", "mounts", &mounts])
+            .success();
         world.ftl(&["init", "--yes"])
     } else {
         world.ftl(&["init", "--yes"]).says("your rustup toolchain")
