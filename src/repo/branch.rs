@@ -10,7 +10,7 @@
 
 mod lines;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -53,10 +53,10 @@ impl Repo {
         let [snapshot, patched] =
             self.without_masks(&[head], [self.tree_of(task.snapshot)?, approved])?;
         let patch = self.diff(snapshot, patched)?;
-        let mut entangled = self.diff(head, snapshot)?;
+        let uncommitted = self.diff(head, snapshot)?;
         let touched = Paths::new(patch.iter().map(|change| &change.path));
-        entangled.retain(|difference| touched.overlaps(&difference.path));
-        if entangled.is_empty() {
+        let is_entangled = |file: &Difference| touched.overlaps(&file.path);
+        if !uncommitted.iter().any(is_entangled) {
             return Ok(Ok(Transplant {
                 carried: Vec::new(),
                 beneath: head,
@@ -65,14 +65,21 @@ impl Repo {
             }));
         }
 
+        let changes = self.summarise(head, snapshot)?.into_iter();
+        let new_names: BTreeMap<_, _> = changes
+            .filter(|change| touched.overlaps(&change.path))
+            .filter_map(|change| Some((change.from?, change.path)))
+            .collect();
+
         // What was left out of the snapshot looks deleted there, and is not.
         let ftlignore = self.ftlignore(None);
         let mut waiting = Vec::new();
-        for difference in entangled {
-            let path = &difference.path;
-            let is_left_out = task.left_out.iter().any(|file| path.is_within(&file.path));
-            if !is_left_out && !is_env_file(path) && !ftlignore.covers(path)? {
-                waiting.push(difference);
+        for file in uncommitted {
+            let path = &file.path;
+            let is_wanted = is_entangled(&file) || new_names.contains_key(path);
+            let is_left_out = || task.left_out.iter().any(|left| path.is_within(&left.path));
+            if is_wanted && !is_left_out() && !is_env_file(path) && !ftlignore.covers(path)? {
+                waiting.push(file);
             }
         }
         let mut carried = Vec::new();
@@ -100,9 +107,12 @@ impl Repo {
             }
             // A conflict over a rename goes by another name than the edit behind it.
             let conflicts = Paths::new(&merged.conflicts);
-            let is_named = |file: &Difference| conflicts.overlaps(&file.path);
-            let any_named = waiting.iter().any(is_named);
-            carried.extend(waiting.extract_if(.., |file| !any_named || is_named(file)));
+            // Both halves of the user's rename go together, or the branch would have both files.
+            let name = |file: &Difference| new_names.get(&file.path).unwrap_or(&file.path).clone();
+            let named = waiting.iter().filter(|file| conflicts.overlaps(&file.path));
+            let named: BTreeSet<_> = named.map(name).collect();
+            let is_next = |file: &mut Difference| named.is_empty() || named.contains(&name(file));
+            carried.extend(waiting.extract_if(.., is_next));
         }
     }
 

@@ -100,6 +100,8 @@ struct File {
     now: Option<Slot>,
     /// Where the user has renamed it to.
     moved_to: Option<RepoPath>,
+    /// How many versions had arrived when the working tree was last known to have this name.
+    last_had: usize,
 }
 
 impl File {
@@ -169,13 +171,15 @@ impl<'a> Versions<'a> {
     /// The names of a file that the change renames are placed one by one. If the user has deleted
     /// or renamed it too, that leaves it out of the base, and the merge would add it as a new file.
     fn join_renames(&self, counts: &mut BTreeMap<RepoPath, usize>) -> Result<()> {
+        // A missing file looks the same in every version that lacks it, given or not.
+        let given = self.latest(|record| record != Record::None);
         for (name, former) in renames::former_names(self.repo, &self.trees)? {
             let mut is_in_base = false;
             for path in former.iter().chain([&name]) {
                 is_in_base |= file_in(&self.trees[counts[path]], path)?.is_some();
             }
             if !is_in_base {
-                let count = counts[&name];
+                let count = counts[&name].min(given);
                 counts.extend(former.into_iter().map(|path| (path, count)));
             }
         }
@@ -232,10 +236,11 @@ impl<'a> Versions<'a> {
         let files = paths.iter().map(|path| self.file(path, &now, &mut renames));
         let mut files = files.collect::<Result<Vec<_>>>()?;
         // If the change renames a file and the user renames it again, both names lead there.
+        // The name that the user had last stands for it, even if a later version goes back.
         let mut moved = Vec::from_iter(files.iter_mut().filter(|file| file.moved_to.is_some()));
         moved.sort_by_key(|file| {
             let last_version = file.slots.iter().rposition(Option::is_some);
-            (file.moved_to.clone(), last_version)
+            (file.moved_to.clone(), file.last_had, last_version)
         });
         for names in moved.chunk_by_mut(|one, other| one.moved_to == other.moved_to) {
             if let Some((latest, formers)) = names.split_last_mut() {
@@ -249,13 +254,13 @@ impl<'a> Versions<'a> {
 
     /// Finds one file in every tree. The user may have renamed it before an apply, or after.
     fn file(&self, path: &RepoPath, now: &TreeView, renames: &mut Renames) -> Result<File> {
-        let mut last_seen = (&self.trees[0], path.clone());
+        let mut last_seen = (&self.trees[0], path.clone(), 0);
         let mut steps = Vec::new();
         for (number, version) in self.versions.iter().enumerate() {
             let tree = &self.trees[number + 1];
             let Some([before, after]) = &self.steps[number] else {
                 if version.record != Record::None && file_in(tree, path)?.is_some() {
-                    last_seen = (tree, path.clone());
+                    last_seen = (tree, path.clone(), number + 1);
                 }
                 steps.push(None);
                 continue;
@@ -263,16 +268,16 @@ impl<'a> Versions<'a> {
             let name = renames.follow(path, tree, after)?;
             let sides = [file_in(before, &name)?, file_in(after, &name)?];
             match sides {
-                [_, Some(_)] => last_seen = (after, name),
-                [Some(_), None] => last_seen = (before, name),
+                [_, Some(_)] => last_seen = (after, name, number + 1),
+                [Some(_), None] => last_seen = (before, name, number),
                 [None, None] => {}
             }
             steps.push(Some(sides));
         }
         let mut present = file_in(now, path)?;
         let mut moved_to = None;
+        let (then, name, last_had) = last_seen;
         if present.is_none() {
-            let (then, name) = last_seen;
             let name = renames.follow(&name, then, now)?;
             present = file_in(now, &name)?;
             moved_to = present.map(|_| name);
@@ -284,16 +289,12 @@ impl<'a> Versions<'a> {
             steps,
             now: present,
             moved_to,
+            last_had,
         })
     }
 
     fn locate_files(&self, files: &[File], trusts_record: bool) -> Result<Positions> {
-        let is_here = |version: &Version| version.record == Record::Here;
-        let recorded = self
-            .versions
-            .iter()
-            .rposition(is_here)
-            .map_or(0, |at| at + 1);
+        let recorded = self.latest(|record| record == Record::Here);
         let has_step = self.steps.iter().any(Option::is_some);
         let mut positions = Positions::default();
         for file in files {
@@ -313,6 +314,12 @@ impl<'a> Versions<'a> {
             positions.counts.insert(file.path.clone(), count);
         }
         Ok(positions)
+    }
+
+    /// The number of the latest version with such a record, or else 0.
+    fn latest(&self, is_such: impl Fn(Record) -> bool) -> usize {
+        let mut records = self.versions.iter().map(|version| version.record);
+        records.rposition(is_such).map_or(0, |at| at + 1)
     }
 
     fn is_unresolved(&self, file: &File) -> Result<bool> {

@@ -1,6 +1,7 @@
 //! An `ftl/*` branch is an ordinary branch: people reword, squash, rebase, merge and fetch it.
 
 mod lost;
+mod renames;
 mod renewed;
 mod strangers;
 
