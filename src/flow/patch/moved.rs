@@ -59,10 +59,16 @@ impl Moved {
         let Some(tip) = repo.branch_tip(&task.name)?.filter(|&tip| tip != approved) else {
             return Ok(None);
         };
-        let start = rounds[0].base;
+        let mut start = rounds[0].base;
         let Some(span) = Span::of_task(repo, task, start, tip)? else {
             return Ok(None);
         };
+        // Approvals that a main line has merged are no part of the branch's change any more.
+        for merged in rounds.iter().filter_map(|round| round.approved_tip()) {
+            if repo.descends(span.base, Some(merged))? {
+                start = Some(merged);
+            }
+        }
         let own_commits = span
             .commits
             .iter()

@@ -132,3 +132,16 @@ fn skipping_a_folder_drops_its_files_that_were_not_edited_by_hand() {
     on_branch(&world, "echo more >> lib/a; git commit -qam more");
     world.shell("ftl approve t --skip lib; ftl apply t; test -e c; test ! -e lib/b");
 }
+
+#[test]
+fn a_reworded_take_back_of_a_committed_round_still_counts() {
+    let world = approved(EDIT);
+    world.ftl(&["apply", "t", "--commit"]).success();
+    follow_up(&world, "sed -i 's/^three$/line 3/' app.py");
+    on_branch(
+        &world,
+        "git log -1 --format=%B | sed '1s/^/Again: /' | git commit -q --amend -F -",
+    );
+    world.ftl(&["apply", "t"]).success();
+    assert_eq!(world.read("app.py"), numbered(20));
+}
