@@ -1,9 +1,11 @@
 //! `ftl apply` and `ftl undo`. Exit 0 means that the working tree holds the reviewed change merged
 //! with the user's work. Any other exit means that nothing changed, but for markers asked for.
 
+use std::panic::resume_unwind;
+
 use super::Sequence;
 use super::commands::UsersWork;
-use super::files::{Files, PATHS, path_of, places};
+use super::files::{Files, NAME, PATHS, Twins, path_of, places};
 use super::reference::{Branch, Merged, Task, merge, merge_file, merge_lines};
 
 /// An apply that `ftl undo` can take back.
@@ -261,6 +263,15 @@ impl Sequence {
 
     pub fn undo(&mut self) {
         let now = self.users_work();
+        // As in git, undoing a deletion adds the old name beside one that the user has got back.
+        if let Some(Apply { before, after, .. }) = self.applies.last()
+            && after.files.text(NAME.0).is_none()
+            && let (Some((old, _)), Some((new, _))) =
+                (before.files.file(NAME.0), now.files.file(NAME.0))
+            && old != new
+        {
+            resume_unwind(Box::new(Twins));
+        }
         let ran = self.ftl(&["undo"]);
         let undone = self.users_work();
         let Some(Apply { before, after, .. }) = self.applies.last() else {
