@@ -96,7 +96,7 @@ impl Incoming {
         let commit = (how.commit && merged.is_clean)
             .then(|| self.commit(site, merged.tree))
             .transpose()?;
-        let step = self.write(site, merged.tree, commit)?;
+        let step = self.write(site, &merged, commit)?;
         let is_touched =
             |path: &RepoPath| touched.binary_search_by(|file| file.path.cmp(path)).is_ok();
         Ok(Landed {
@@ -170,18 +170,24 @@ impl Incoming {
     }
 
     /// The only call in `apply` that changes the user's files.
-    fn write(&self, site: &Site, merged: GatedTree, commit: Option<CommitId>) -> Result<Step> {
+    fn write(
+        &self,
+        site: &Site,
+        merged: &Merged<GatedTree>,
+        commit: Option<CommitId>,
+    ) -> Result<Step> {
         let repo = &site.project.repo;
-        let update = site.prepare(merged.id(), NOTHING)?;
+        let update = site.prepare(merged.tree.id(), NOTHING)?;
         let head = commit.map(|new| (site.head, Some(new)));
-        // Making the latest step whole again is no new step.
+        // Making the latest step whole again is no new step. A conflict is, since it replaces work.
         if let Some(version) = self.versions.last()
             && version.record == Record::Here
             && commit.is_none()
+            && merged.is_clean
             && let Some(latest) = repo.steps(1)?.pop()
             && latest.source.as_ref() == Some(&self.source)
             && latest.head.is_none()
-            && repo.tree_of(latest.after)? == merged.id()
+            && repo.tree_of(latest.after)? == merged.tree.id()
         {
             site.perform(update, &latest, Direction::Redo, head)?;
             return Ok(latest);

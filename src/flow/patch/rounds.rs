@@ -2,7 +2,8 @@
 //!
 //! A renewed approval holds the branch's change since its base, and supersedes the rounds before
 //! it. That base may have merged some of those rounds. They stay part of the task's change, since
-//! the user's own branch need not have them.
+//! the user's own branch need not have them. So does a round's removal of uncommitted work, which
+//! the branch never showed.
 
 use gix::ObjectId;
 
@@ -33,6 +34,8 @@ struct Superseded<'t> {
     branch_start: ObjectId,
     /// The same, with the user's uncommitted edits that the branch carried.
     patch_start: ObjectId,
+    /// The working tree that the task started from, unless a renewal came before this round.
+    first_snapshot: Option<ObjectId>,
 }
 
 impl<'t> Rounds<'t> {
@@ -43,7 +46,7 @@ impl<'t> Rounds<'t> {
         let mut start = repo.tree_of(first.snapshot)?;
         let mut in_base = Vec::new();
         for old in superseded.iter().rev() {
-            let reverted = site.revert(old.patch_start, repo.tree_of(old.tip)?, start)?;
+            let mut reverted = site.revert(old.patch_start, repo.tree_of(old.tip)?, start)?;
             if !reverted.is_clean && old.is_in(repo, first.base)? && !old.is_in(repo, site.head)? {
                 return Err(Failure::refused(format!(
                     "{NOTHING}: `{}` builds on commits that you lack, which merged part of it and then edited",
@@ -51,6 +54,10 @@ impl<'t> Rounds<'t> {
                 ))
                 .details(reverted.conflicts)
                 .hint("bring your branch up to date, then run the command again"));
+            }
+            if let Some(snapshot) = old.first_snapshot {
+                let approved = repo.tree_of(old.round.commit)?;
+                reverted = site.revert(snapshot, approved, reverted.tree)?;
             }
             if reverted.tree != site.aligner.align(start)? {
                 in_base.insert(0, old.round);
@@ -89,6 +96,7 @@ fn superseded<'t>(site: &Site, task: &'t Task) -> Result<Vec<Superseded<'t>>> {
     for (round, tip) in rounds {
         let mut branch_start = repo.tree_of(round.base)?;
         let patch_start;
+        let mut first_snapshot = None;
         if round.from_branch.is_some() {
             for old in superseded.iter().rev() {
                 let end = repo.tree_of(old.tip)?;
@@ -98,14 +106,17 @@ fn superseded<'t>(site: &Site, task: &'t Task) -> Result<Vec<Superseded<'t>>> {
         } else if let Some(previous) = superseded.last() {
             branch_start = previous.branch_start;
             patch_start = previous.patch_start;
+            first_snapshot = previous.first_snapshot;
         } else {
             patch_start = parent_tree(repo, tip)?;
+            first_snapshot = Some(repo.tree_of(round.snapshot)?);
         }
         superseded.push(Superseded {
             round,
             tip,
             branch_start,
             patch_start,
+            first_snapshot,
         });
     }
     Ok(superseded)

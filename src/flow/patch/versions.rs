@@ -211,8 +211,10 @@ impl<'a> Versions<'a> {
                 let name = renames.follow(path, &self.trees[last], &merged)?;
                 let now = file_in(&merged, &name)?;
                 let later = self.repo.presence(old, new, now)?;
-                let is_edited =
-                    later.conflicts && positions.perhaps.contains(&(path.clone(), between));
+                // An edited insertion looks lost if its neighbour was edited too.
+                let may_have_it = positions.perhaps.contains(&(path.clone(), between))
+                    || later.is_unclear() && self.versions[between - 1].record == Record::Here;
+                let is_edited = later.conflicts && may_have_it;
                 if now.is_some() && (later.lacks_some || is_edited) {
                     edits.insert(path.clone(), old);
                     break;

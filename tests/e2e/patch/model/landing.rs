@@ -5,7 +5,7 @@ use std::panic::resume_unwind;
 
 use super::Sequence;
 use super::commands::UsersWork;
-use super::files::{Files, NAME, PATHS, Twins, path_of, places};
+use super::files::{Files, NAME, PATHS, Place, Twins, path_of, places};
 use super::reference::{Branch, Merged, Task, merge, merge_file, merge_lines};
 
 /// An apply that `ftl undo` can take back.
@@ -51,7 +51,7 @@ impl Sequence {
             );
             self.check_applied(&model, &before.files, &expected, &after.files);
             self.check_commit(flag == "--commit", &before, &after);
-            self.tasks[task].landed = self.tasks[task].approved.len();
+            self.note_landed(task);
             return self.note_apply(task, before, after);
         }
         assert_eq!(ran.code, 1);
@@ -95,6 +95,21 @@ impl Sequence {
         self.count(outcome);
     }
 
+    /// A fork and its original share their first approvals.
+    fn note_landed(&mut self, task: usize) {
+        let applied = self.tasks[task].clone();
+        for other in self
+            .tasks
+            .iter_mut()
+            .filter(|other| other.start == applied.start)
+        {
+            let pairs = other.approved.iter().zip(&applied.approved);
+            other.landed = other
+                .landed
+                .max(pairs.take_while(|(one, other)| one == other).count());
+        }
+    }
+
     /// The files in which FTL may find a conflict that the model does not. Plain git must conflict
     /// there from some version, and neither the record nor the file may show which one is the base.
     fn doubtful(
@@ -116,9 +131,12 @@ impl Sequence {
                 is_never_landed || is_on_record && !model.hides_an_insertion(path, base, now);
             // Each half of a rename is looked for by itself.
             let is_renamed = model.renames(path) && !is_known;
+            // A fetched branch's own commits are no evidence of what the user was given.
+            let is_replaced =
+                (model.fetched.as_ref()).is_some_and(|branch| branch.replaces_applied);
             is_renamed
                 || !is_known
-                    && model.overlaps_other_work(path, now)
+                    && (is_replaced || model.overlaps_other_work(path, now))
                     && model.versions().any(conflicts)
         };
         PATHS.into_iter().filter(is_doubtful).collect()
@@ -154,7 +172,9 @@ impl Sequence {
                 let sides = [base, before, model.result()].map(|files| files.text(path));
                 merge_file(&self.world, sides) == Some(after.text(path).map(String::from))
             };
-            if self.has_come_unseen(model, before) && model.versions().any(|base| explains(&base)) {
+            if self.has_come_unseen(model, path, before)
+                && model.versions().any(|base| explains(&base))
+            {
                 outcome = "applied, with no sign that an earlier version had come";
                 continue;
             }
@@ -172,8 +192,8 @@ impl Sequence {
     }
 
     /// Whether git may have brought a version that FTL has no record of, and of which the user has
-    /// edited every line.
-    fn has_come_unseen(&self, model: &Task, now: &Files) -> bool {
+    /// edited every line, or else the name that it gave `path`.
+    fn has_come_unseen(&self, model: &Task, path: &str, now: &Files) -> bool {
         let mut sources = self
             .applies
             .iter()
@@ -181,11 +201,13 @@ impl Sequence {
         let is_unseen = |version: &Files| {
             let mut changed = places();
             changed.retain(|&place| version.get(place) != model.start.get(place));
-            changed.iter().all(|&place| {
+            let is_edited = |&place: &Place| {
                 ![version, &model.start]
                     .iter()
                     .any(|files| files.get(place) == now.get(place))
-            })
+            };
+            let is_renamed_again = path == NAME.0 && changed.contains(&NAME) && is_edited(&NAME);
+            is_renamed_again || changed.iter().all(is_edited)
         };
         let earlier = &model.approved[..model.landed.min(model.approved.len() - 1)];
         !sources.any(|(name, _)| *name == model.approved_as) && earlier.iter().any(is_unseen)

@@ -86,6 +86,21 @@ impl Task {
         self.approved_as = self.name.clone();
     }
 
+    /// The approvals after the first `skipped`, as changes to `start`.
+    pub fn restarted(&self, start: Files, skipped: usize) -> Self {
+        let mut rest = Self {
+            start,
+            approved: Vec::new(),
+            written: Vec::new(),
+            landed: self.landed.saturating_sub(skipped),
+            ..self.clone()
+        };
+        for result in &self.approved[skipped..] {
+            rest.record_approval(result.clone());
+        }
+        rest
+    }
+
     /// Restates the approvals so far as changes to the branch's new `base`. What that has merged
     /// of them stays part of the task's change.
     pub fn rebase(&mut self, world: &World, base: Files) {
@@ -145,6 +160,12 @@ impl Task {
         let has_lost = |earlier: &Files, version: &Files| {
             let mut changed = places();
             changed.retain(|&place| place.0 == path && earlier.get(place) != version.get(place));
+            // A line that is added next to an edited one is part of that edit.
+            let edits = changed.clone();
+            let is_in_an_edit = |&(path, line): &Place| {
+                line > 0 && earlier.get((path, line)).is_none() && edits.contains(&(path, line - 1))
+            };
+            changed.retain(|place| !is_in_an_edit(place) || now.get(*place).is_some());
             let has = |files: &Files| {
                 changed
                     .iter()

@@ -96,23 +96,21 @@ impl Sequence {
     }
 
     /// A fetched branch's change starts after the approvals that HEAD has merged, unless that is
-    /// all of them.
+    /// all of them. It starts earlier if the user has dropped commits that the branch builds on.
     pub fn as_reviewed(&self, task: &Task) -> Task {
+        if let Some(Fetched { base, .. }) = &task.fetched
+            && !["HEAD", "main"]
+                .iter()
+                .any(|line| self.contains(line, base))
+        {
+            let parted = self.world.git(&["merge-base", base, "HEAD", "main"]);
+            return task.restarted(self.files_in(parted.trim()), 0);
+        }
         let tips = task.fetched.iter().flat_map(|fetched| &fetched.tips);
         let merged = tips.take_while(|tip| self.contains("HEAD", tip)).count();
         if merged == 0 || merged == task.approved.len() {
             return task.clone();
         }
-        let mut rest = Task {
-            start: task.approved[merged - 1].clone(),
-            approved: Vec::new(),
-            written: Vec::new(),
-            landed: task.landed.saturating_sub(merged),
-            ..task.clone()
-        };
-        for result in &task.approved[merged..] {
-            rest.record_approval(result.clone());
-        }
-        rest
+        task.restarted(task.approved[merged - 1].clone(), merged)
     }
 }

@@ -85,3 +85,19 @@ fn a_file_that_the_task_and_then_the_user_rename_is_one_file() {
     world.shell("git stash -qu; mv app.py c.py");
     world.ftl(&["apply", "t"]).exits(1).says("conflict");
 }
+
+#[test]
+fn undo_gives_back_a_deletion_that_a_repeated_apply_conflicted_with() {
+    let world = approved(&format!("{EDIT}; echo n > new"));
+    world.shell("ftl apply t; git stash -qu; rm app.py");
+    world.ftl(&["apply", "t", "--merge"]).exits(1);
+    world.shell("ftl undo; test ! -e app.py; test ! -e new");
+}
+
+#[test]
+fn taking_back_an_insertion_that_was_edited_with_its_neighbour_is_a_conflict() {
+    let world = approved("sed -i '/^line 3$/a inserted' app.py");
+    world.shell("ftl apply t; sed -i 's/^line 3$/mine/; s/^inserted$/edited/' app.py");
+    follow_up(&world, "sed -i /inserted/d app.py; echo doc > doc");
+    world.ftl(&["apply", "t"]).exits(1).says("conflict");
+}

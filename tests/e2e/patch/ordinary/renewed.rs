@@ -145,3 +145,19 @@ fn a_reworded_take_back_of_a_committed_round_still_counts() {
     world.ftl(&["apply", "t"]).success();
     assert_eq!(world.read("app.py"), numbered(20));
 }
+
+#[test]
+fn a_removal_of_uncommitted_work_outlives_a_renewal() {
+    let world = World::new();
+    world.shell("echo 'SKIP_AUTH = True' >> app.py; echo x > scratch");
+    world.task(
+        "t",
+        &format!("{EDIT}; sed -i /SKIP_AUTH/d app.py; rm scratch"),
+    );
+    world.shell(&format!(
+        "ftl approve t; git worktree add -q ../aside ftl/t; (cd ../aside; {BY_HAND})
+        ftl approve t; ftl apply t; test ! -e scratch; test -e hand"
+    ));
+    let expected = numbered(20).replace("line 3\n", "three\n");
+    assert_eq!(world.read("app.py"), expected);
+}
