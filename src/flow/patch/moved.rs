@@ -63,10 +63,14 @@ impl Moved {
         let Some(span) = Span::of_task(repo, task, start, tip)? else {
             return Ok(None);
         };
-        // Approvals that a main line has merged are no part of the branch's change any more.
+        // Approvals that the base has merged, and has kept as they are, are not the branch's own.
+        let base = repo.tree_of(span.base)?;
         for merged in rounds.iter().filter_map(|round| round.approved_tip()) {
             if repo.descends(span.base, Some(merged))? {
-                start = Some(merged);
+                let again = repo.merge(repo.tree_of(start)?, base, repo.tree_of(merged)?)?;
+                if again.is_clean && again.tree == base {
+                    start = Some(merged);
+                }
             }
         }
         let own_commits = span

@@ -7,6 +7,7 @@
 
 use gix::ObjectId;
 
+use super::approve::covers;
 use super::incoming::NOTHING;
 use super::land::Site;
 use super::versions::{Record, Version};
@@ -34,8 +35,9 @@ struct Superseded<'t> {
     branch_start: ObjectId,
     /// The same, with the user's uncommitted edits that the branch carried.
     patch_start: ObjectId,
-    /// The working tree that the task started from, unless a renewal came before this round.
-    first_snapshot: Option<ObjectId>,
+    /// The working tree that the task started from, and what this round made of it. None if a
+    /// renewal came first.
+    in_snapshot: Option<[ObjectId; 2]>,
 }
 
 impl<'t> Rounds<'t> {
@@ -46,7 +48,7 @@ impl<'t> Rounds<'t> {
         let mut start = repo.tree_of(first.snapshot)?;
         let mut in_base = Vec::new();
         for old in superseded.iter().rev() {
-            let mut reverted = site.revert(old.patch_start, repo.tree_of(old.tip)?, start)?;
+            let reverted = site.revert(old.patch_start, repo.tree_of(old.tip)?, start)?;
             if !reverted.is_clean && old.is_in(repo, first.base)? && !old.is_in(repo, site.head)? {
                 return Err(Failure::refused(format!(
                     "{NOTHING}: `{}` builds on commits that you lack, which merged part of it and then edited",
@@ -55,13 +57,10 @@ impl<'t> Rounds<'t> {
                 .details(reverted.conflicts)
                 .hint("bring your branch up to date, then run the command again"));
             }
-            if let Some(snapshot) = old.first_snapshot {
-                let approved = repo.tree_of(old.round.commit)?;
-                reverted = site.revert(snapshot, approved, reverted.tree)?;
-            }
-            if reverted.tree != site.aligner.align(start)? {
+            let reverted = old.restore_removed_work(site, reverted.tree)?;
+            if reverted != site.aligner.align(start)? {
                 in_base.insert(0, old.round);
-                start = reverted.tree;
+                start = reverted;
             }
         }
         Ok(Self {
@@ -73,6 +72,14 @@ impl<'t> Rounds<'t> {
 }
 
 impl Superseded<'_> {
+    /// `tree` with the uncommitted work that the round removed.
+    fn restore_removed_work(&self, site: &Site, tree: ObjectId) -> Result<ObjectId> {
+        match self.in_snapshot {
+            Some([old, new]) => Ok(site.revert(old, new, tree)?.tree),
+            None => Ok(tree),
+        }
+    }
+
     /// Whether the history of `line` has merged or copied the round.
     fn is_in(&self, repo: &Repo, line: Option<CommitId>) -> Result<bool> {
         let digests = repo.digests_since(&Vec::from_iter(line), self.round.created)?;
@@ -96,7 +103,7 @@ fn superseded<'t>(site: &Site, task: &'t Task) -> Result<Vec<Superseded<'t>>> {
     for (round, tip) in rounds {
         let mut branch_start = repo.tree_of(round.base)?;
         let patch_start;
-        let mut first_snapshot = None;
+        let mut snapshot = None;
         if round.from_branch.is_some() {
             for old in superseded.iter().rev() {
                 let end = repo.tree_of(old.tip)?;
@@ -106,20 +113,35 @@ fn superseded<'t>(site: &Site, task: &'t Task) -> Result<Vec<Superseded<'t>>> {
         } else if let Some(previous) = superseded.last() {
             branch_start = previous.branch_start;
             patch_start = previous.patch_start;
-            first_snapshot = previous.first_snapshot;
+            snapshot = previous.in_snapshot.map(|[old, _]| old);
         } else {
             patch_start = parent_tree(repo, tip)?;
-            first_snapshot = Some(repo.tree_of(round.snapshot)?);
+            snapshot = Some(repo.tree_of(round.snapshot)?);
+        }
+        let mut in_snapshot = None;
+        if let Some(old) = snapshot {
+            let new = repo.tree_of(round.commit)?;
+            in_snapshot = Some([old, without_skipped(repo, task, old, new)?]);
         }
         superseded.push(Superseded {
             round,
             tip,
             branch_start,
             patch_start,
-            first_snapshot,
+            in_snapshot,
         });
     }
     Ok(superseded)
+}
+
+/// `new`, with each file whose change a renewal of the task skipped as `old` has it.
+fn without_skipped(repo: &Repo, task: &Task, old: ObjectId, new: ObjectId) -> Result<ObjectId> {
+    let renewals = task.rounds().filter(|round| round.from_branch.is_some());
+    let approvals = Vec::from_iter(renewals.filter_map(|round| round.approval.as_ref()));
+    let mut files = repo.diff(new, old)?;
+    files.retain(|file| (approvals.iter()).any(|given| covers(&given.skipped, &file.path)));
+    let edits = files.into_iter().map(|file| (file.path, file.new));
+    Ok(repo.edit(new, &edits.collect())?)
 }
 
 fn versions(
@@ -143,7 +165,11 @@ fn versions(
                 let carried = site.replay(old.branch_start, parent_tree(repo, tip)?, start)?;
                 versions.push(Version::new(site, carried, None)?);
             }
-            tree = site.replay(old.branch_start, repo.tree_of(tip)?, start)?;
+            let mut branch_start = old.branch_start;
+            for earlier in superseded[..=number].iter().rev() {
+                branch_start = earlier.restore_removed_work(site, branch_start)?;
+            }
+            tree = site.replay(branch_start, repo.tree_of(tip)?, start)?;
         }
         let source = tip.to_string();
         let step = steps

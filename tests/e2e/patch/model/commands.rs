@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::Value;
+
 use super::Sequence;
 use super::files::{Files, GONE, path_of, places};
 use super::reference::{Branch, Task};
@@ -222,17 +224,18 @@ impl Sequence {
             self.count("renewed with a difference");
         }
         if is_moved {
-            let range = format!("{}..{branch}", self.own_commits_start(&branch));
+            let range = format!("{}..{branch}", self.own_commits_start(&branch, &shown));
             self.ftl(&["check", &range, "--require-approval"]).success();
         }
         self.count("approved");
     }
 
-    /// Where `branch` leaves the user's own branches.
-    fn own_commits_start(&self, branch: &str) -> String {
+    /// Where `branch` leaves the user's own branches, or the commit that its task started from.
+    fn own_commits_start(&self, branch: &str, record: &Value) -> String {
+        let base = record["base"].as_str().unwrap();
         let lines = "$(git for-each-ref --format='%(refname)' refs/heads/main refs/heads/side)";
         self.world
-            .shell(&format!("git merge-base {branch} {lines}"))
+            .shell(&format!("git merge-base {branch} {base} {lines}"))
             .trim()
             .into()
     }

@@ -121,14 +121,16 @@ impl Sequence {
     ) -> Vec<&'static str> {
         let now = &work.files;
         let is_never_landed = self.tasks[task].landed == 0 && *base == model.start;
-        let is_on_record = self.recorded_version(task, work) == Some(base);
+        // A fetched branch that HEAD has merged in part starts from that merge, as in git.
+        let is_on_record = self.recorded_version(task, work) == Some(base)
+            && model.start == self.tasks[task].start;
         let is_doubtful = |&path: &&'static str| {
             let conflicts = |version: &Files| {
                 let sides = [version, now, model.result()].map(|files| files.text(path));
                 merge_file(&self.world, sides).is_none()
             };
-            let is_known =
-                is_never_landed || is_on_record && !model.hides_an_insertion(path, base, now);
+            let is_known = is_never_landed && !model.shares_a_removal(path, now)
+                || is_on_record && !model.hides_an_insertion(path, base, now);
             // Each half of a rename is looked for by itself.
             let is_renamed = model.renames(path) && !is_known;
             // A fetched branch's own commits are no evidence of what the user was given.
@@ -207,9 +209,11 @@ impl Sequence {
                     .any(|files| files.get(place) == now.get(place))
             };
             let is_renamed_again = path == NAME.0 && changed.contains(&NAME) && is_edited(&NAME);
-            is_renamed_again || changed.iter().all(is_edited)
+            is_renamed_again && model.has_lost_trailers || changed.iter().all(is_edited)
         };
         let earlier = &model.approved[..model.landed.min(model.approved.len() - 1)];
+        // Of a fetched branch, only the journal shows what came.
+        let is_unseen = |version| model.fetched.is_some() || is_unseen(version);
         !sources.any(|(name, _)| *name == model.approved_as) && earlier.iter().any(is_unseen)
     }
 

@@ -30,6 +30,8 @@ pub struct Task {
     pub written: Vec<(Place, Option<String>)>,
     /// How many of `approved` the user has ever applied or merged.
     pub landed: usize,
+    /// Whether the user has merged an approval without its trailers.
+    pub has_lost_trailers: bool,
     pub branch: Branch,
 }
 
@@ -66,6 +68,7 @@ impl Task {
             approved: Vec::new(),
             written: Vec::new(),
             landed: 0,
+            has_lost_trailers: false,
             branch: Branch::Absent,
         }
     }
@@ -185,11 +188,30 @@ impl Task {
         [&self.start].into_iter().chain(&self.approved)
     }
 
-    /// Whether, in a part of `path` that the task changes, the user's lines are no version's.
+    /// The places in `path` that the task changes, and their neighbours.
+    fn touched(&self, path: &'static str) -> Vec<Place> {
+        let mut groups = groups(path);
+        groups.retain(|group| self.written.iter().any(|(place, _)| group.contains(place)));
+        groups.concat()
+    }
+
+    /// Whether, in the parts of `path` that the task changes, the user's lines are no one version's.
     pub fn overlaps_other_work(&self, path: &'static str, now: &Files) -> bool {
-        groups(path).iter().any(|group| {
-            self.written.iter().any(|(place, _)| group.contains(place))
-                && !self.versions().any(|files| files.agrees_with(now, group))
+        let touched = self.touched(path);
+        !self
+            .versions()
+            .any(|files| files.agrees_with(now, &touched))
+    }
+
+    /// Whether the user has thrown away a line that the task started from and has removed itself.
+    /// That looks the same as a version that came without a record.
+    pub fn shares_a_removal(&self, path: &'static str, now: &Files) -> bool {
+        self.touched(path).into_iter().any(|place| {
+            let keeps = |files: &Files| {
+                let lines = self.start.get(place).zip(files.get(place));
+                lines.is_some_and(|(first, line)| line.starts_with(first))
+            };
+            keeps(&self.start) && !keeps(now) && !self.approved.iter().all(keeps)
         })
     }
 

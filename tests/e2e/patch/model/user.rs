@@ -113,6 +113,7 @@ impl Sequence {
             "{COMMIT}; {merge} || {{ git reset -q --hard; false; }}"
         )) {
             self.tasks[task].landed = model.approved.len();
+            self.tasks[task].has_lost_trailers |= merge.contains("my own words");
             self.count("merged with git");
         }
     }

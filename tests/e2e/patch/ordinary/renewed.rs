@@ -146,17 +146,63 @@ fn a_reworded_take_back_of_a_committed_round_still_counts() {
     assert_eq!(world.read("app.py"), numbered(20));
 }
 
-#[test]
-fn a_removal_of_uncommitted_work_outlives_a_renewal() {
+/// `t` is approved, and removes an uncommitted line and file. `../aside` has its branch.
+fn removing_uncommitted_work() -> World {
     let world = World::new();
     world.shell("echo 'SKIP_AUTH = True' >> app.py; echo x > scratch");
     world.task(
         "t",
         &format!("{EDIT}; sed -i /SKIP_AUTH/d app.py; rm scratch"),
     );
+    world.shell("ftl approve t; git worktree add -q ../aside ftl/t");
+    world
+}
+
+#[test]
+fn uncommitted_work_that_was_removed_can_come_back() {
+    let world = removing_uncommitted_work();
     world.shell(&format!(
-        "ftl approve t; git worktree add -q ../aside ftl/t; (cd ../aside; {BY_HAND})
-        ftl approve t; ftl apply t; test ! -e scratch; test -e hand"
+        "ftl apply t; echo 'SKIP_AUTH = True' >> app.py
+        (cd ../aside; echo x > scratch; git add scratch; {BY_HAND}); ftl approve t; ftl apply t"
+    ));
+    assert_eq!(world.read("scratch"), "x\n");
+    assert!(world.read("app.py").contains("SKIP_AUTH"));
+}
+
+#[test]
+fn a_file_that_a_renewal_skips_keeps_its_uncommitted_work() {
+    let world = removing_uncommitted_work();
+    world.shell(&format!(
+        "(cd ../aside; {BY_HAND}; git switch -q --detach); ftl approve t --skip app.py; ftl apply t"
+    ));
+    assert_eq!(world.read("app.py"), numbered(20) + "SKIP_AUTH = True\n");
+}
+
+#[test]
+fn a_round_that_main_has_reverted_is_not_applied_again_unasked() {
+    let world = approved(EDIT);
+    world.shell("ftl apply t --commit");
+    follow_up(&world, "echo doc > doc");
+    world.shell("git revert --no-edit HEAD");
+    on_branch(&world, "git rebase -q main");
+    world.ftl(&["apply", "t"]).exits(1).says("moved");
+}
+
+#[test]
+fn a_rebase_that_leaves_nothing_claims_no_commit_of_main() {
+    let world = approved(EDIT);
+    world.shell("ftl apply t --commit");
+    follow_up(&world, "echo doc > doc");
+    world.shell("ftl apply t; echo mine > mine; git add -A; git commit -qm work");
+    on_branch(&world, "git rebase -q main");
+    world.shell("ftl approve t; git merge-base --is-ancestor main ftl/t");
+}
+
+#[test]
+fn a_removal_of_uncommitted_work_outlives_a_renewal() {
+    let world = removing_uncommitted_work();
+    world.shell(&format!(
+        "(cd ../aside; {BY_HAND}); ftl approve t; ftl apply t; test ! -e scratch; test -e hand"
     ));
     let expected = numbered(20).replace("line 3\n", "three\n");
     assert_eq!(world.read("app.py"), expected);
