@@ -1,6 +1,6 @@
 //! A task's branch after the user has reworded, squashed, rebased or added to it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use bstr::ByteSlice;
 use gix::ObjectId;
@@ -49,7 +49,8 @@ pub struct Renewed {
 }
 
 impl Moved {
-    /// None if the task has no approval, or its branch is unmoved or gone.
+    /// None if the task has no approval, or its branch is unmoved or gone. Also if a main line has
+    /// merged it in another form, since a new approval would rewrite that line's commits.
     pub fn find(project: &Project, config: &Config, task: &Task) -> Result<Option<Self>> {
         let repo = &project.repo;
         let rounds = task.branch_rounds();
@@ -111,13 +112,21 @@ impl Moved {
             .filter(is_as_approved)
             .cloned()
             .collect();
-        Ok(Some(Self {
+        let moved = Self {
             branch,
             is_same_change,
             expected: expected.tree,
             conflicts: expected.conflicts,
             allowed_before,
-        }))
+        };
+        if moved.needs_approval() {
+            for line in repo.main_lines()? {
+                if repo.descends(Some(line), Some(tip))? {
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(Some(moved))
     }
 
     /// The same, if the branch waits for the user's approval and no follow-up comes first.
@@ -187,6 +196,7 @@ impl Moved {
         let context = project.current_gate_context(config)?;
         let start = repo.tree_of(branch.base)?;
         let whole = repo.tree_of(branch.tip)?;
+        let asked_to_skip = answers.skip.clone();
         let as_approved = self.take_skipped_differences(repo, &mut answers)?;
         let end = repo.edit(whole, &as_approved)?;
         let changes = if as_approved.is_empty() {
@@ -240,6 +250,13 @@ impl Moved {
                 .iter()
                 .map(|round| round.brief())
                 .collect::<Vec<_>>();
+            // A removal of uncommitted work is in a round's change, and not in the branch's.
+            let changed = task.rounds().flat_map(|round| &round.changes);
+            let mut skipped: BTreeSet<_> = changed.map(|change| change.path.clone()).collect();
+            skipped.retain(|path| {
+                approve::covers(&asked_to_skip, path) && !as_approved.contains_key(path)
+            });
+            skipped.extend(answers.skip);
             task.start_branch_round(branch.base, commit, tip)?;
             task.prompt = prompt.join("\n\n");
             task.left_out = snapshot.left_out;
@@ -249,7 +266,7 @@ impl Moved {
                 tip,
                 proposed: task.commit,
                 allowed: answers.allow,
-                skipped: answers.skip,
+                skipped: Vec::from_iter(skipped),
             })?;
             proof::keep(project, task)?;
         }

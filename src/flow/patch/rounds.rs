@@ -5,6 +5,8 @@
 //! the user's own branch need not have them. So does a round's removal of uncommitted work, which
 //! the branch never showed.
 
+use std::collections::BTreeSet;
+
 use gix::ObjectId;
 
 use super::approve::covers;
@@ -12,6 +14,7 @@ use super::incoming::NOTHING;
 use super::land::Site;
 use super::versions::{Record, Version};
 use crate::domain::id::CommitId;
+use crate::domain::path::RepoPath;
 use crate::domain::task::Task;
 use crate::domain::trailers::Trailers;
 use crate::flow::{Failure, Result};
@@ -47,6 +50,7 @@ impl<'t> Rounds<'t> {
         let superseded = superseded(site, task)?;
         let mut start = repo.tree_of(first.snapshot)?;
         let mut in_base = Vec::new();
+        let mut restored = BTreeSet::new();
         for old in superseded.iter().rev() {
             let reverted = site.revert(old.patch_start, repo.tree_of(old.tip)?, start)?;
             if !reverted.is_clean && old.is_in(repo, first.base)? && !old.is_in(repo, site.head)? {
@@ -57,15 +61,17 @@ impl<'t> Rounds<'t> {
                 .details(reverted.conflicts)
                 .hint("bring your branch up to date, then run the command again"));
             }
-            let reverted = old.restore_removed_work(site, reverted.tree)?;
-            if reverted != site.aligner.align(start)? {
+            let with_work = old.restore_removed_work(site, reverted.tree)?;
+            let files = repo.diff(reverted.tree, with_work)?;
+            restored.extend(files.into_iter().map(|file| file.path));
+            if with_work != site.aligner.align(start)? {
                 in_base.insert(0, old.round);
-                start = reverted;
+                start = with_work;
             }
         }
         Ok(Self {
             start,
-            versions: versions(site, task, &superseded, start)?,
+            versions: versions(site, task, &superseded, start, &restored)?,
             in_base,
         })
     }
@@ -144,11 +150,31 @@ fn without_skipped(repo: &Repo, task: &Task, old: ObjectId, new: ObjectId) -> Re
     Ok(repo.edit(new, &edits.collect())?)
 }
 
+/// `tree` with the uncommitted work that `rounds` removed from the files in `paths`.
+fn with_removed_work(
+    site: &Site,
+    tree: ObjectId,
+    rounds: &[Superseded],
+    paths: &BTreeSet<RepoPath>,
+) -> Result<ObjectId> {
+    let repo = &site.project.repo;
+    let mut whole = tree;
+    for round in rounds.iter().rev() {
+        whole = round.restore_removed_work(site, whole)?;
+    }
+    let mut files = repo.diff(tree, whole)?;
+    files.retain(|file| paths.contains(&file.path));
+    let edits = files.into_iter().map(|file| (file.path, file.new));
+    Ok(repo.edit(tree, &edits.collect())?)
+}
+
+/// `restored` names the files in which `start` has got back uncommitted work.
 fn versions(
     site: &Site,
     task: &Task,
     superseded: &[Superseded],
     start: ObjectId,
+    restored: &BTreeSet<RepoPath>,
 ) -> Result<Vec<Version>> {
     let repo = &site.project.repo;
     let steps = repo.steps(KEPT_STEPS)?;
@@ -161,15 +187,15 @@ fn versions(
         let mut tree = repo.tree_of(round.commit)?;
         // The branch has been rewritten since, perhaps on another base.
         if let Some(old) = superseded.get(number) {
+            let start_after = |rounds| with_removed_work(site, old.branch_start, rounds, restored);
             if !round.carried.is_empty() {
-                let carried = site.replay(old.branch_start, parent_tree(repo, tip)?, start)?;
+                let before = start_after(&superseded[..number])?;
+                let carried = site.replay(before, parent_tree(repo, tip)?, start)?;
+                let carried = without_skipped(repo, task, start, carried)?;
                 versions.push(Version::new(site, carried, None)?);
             }
-            let mut branch_start = old.branch_start;
-            for earlier in superseded[..=number].iter().rev() {
-                branch_start = earlier.restore_removed_work(site, branch_start)?;
-            }
-            tree = site.replay(branch_start, repo.tree_of(tip)?, start)?;
+            let before = start_after(&superseded[..=number])?;
+            tree = site.replay(before, repo.tree_of(tip)?, start)?;
         }
         let source = tip.to_string();
         let step = steps

@@ -45,7 +45,7 @@ impl Span {
     }
 
     /// For the branch of a task that started from `start`. None if the branch has nothing of its
-    /// own, as after a reset to main or once a main line has merged it.
+    /// own, as after a reset to main.
     pub fn of_task(
         repo: &Repo,
         task: &Task,
@@ -56,7 +56,16 @@ impl Span {
         let mut known = Vec::from_iter(start);
         let since_start = repo.commits(tip, &known, &[])?;
         let first_marked = since_start.iter().find(|commit| is_of(commit, &names));
-        known.extend(repo.main_lines()?);
+        for line in repo.main_lines()? {
+            if !repo.descends(Some(line), Some(tip))? {
+                known.push(line);
+            } else if let Some(first) = first_marked {
+                // The line has merged the branch, so only the trailers show where that began.
+                known.extend(first.parents.first());
+            } else {
+                return Ok(None);
+            }
+        }
         // The user may have rebased it onto any branch of theirs. One that they merge into it is
         // part of its change.
         if let Some(first) = first_marked

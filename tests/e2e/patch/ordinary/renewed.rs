@@ -4,6 +4,7 @@ use super::{EDIT, approved, assert_approved, follow_up, on_branch};
 use crate::support::terminal::Terminal;
 use crate::support::{World, changes, numbered};
 
+const REWORD: &str = "git log -1 --format=%B | sed '1s/^/Again: /' | git commit -q --amend -F -";
 const BY_HAND: &str = "echo hand > hand; git add hand; git commit -qm 'By hand'";
 
 #[test]
@@ -138,10 +139,7 @@ fn a_reworded_take_back_of_a_committed_round_still_counts() {
     let world = approved(EDIT);
     world.ftl(&["apply", "t", "--commit"]).success();
     follow_up(&world, "sed -i 's/^three$/line 3/' app.py");
-    on_branch(
-        &world,
-        "git log -1 --format=%B | sed '1s/^/Again: /' | git commit -q --amend -F -",
-    );
+    on_branch(&world, REWORD);
     world.ftl(&["apply", "t"]).success();
     assert_eq!(world.read("app.py"), numbered(20));
 }
@@ -206,4 +204,41 @@ fn a_removal_of_uncommitted_work_outlives_a_renewal() {
     ));
     let expected = numbered(20).replace("line 3\n", "three\n");
     assert_eq!(world.read("app.py"), expected);
+}
+
+#[test]
+fn removed_work_that_the_new_base_has_does_not_come_back() {
+    let world = removing_uncommitted_work();
+    world.shell(&format!(
+        "git add -A; git commit -qm work; ftl apply t; (cd ../aside; git rebase -q main; {BY_HAND})
+        ftl approve t; ftl apply t; test ! -e scratch; test -e hand"
+    ));
+    assert!(!world.read("app.py").contains("SKIP_AUTH"));
+}
+
+#[test]
+fn a_renewal_that_skips_a_carried_file_or_a_folder_keeps_the_users_work() {
+    let world = World::new();
+    world.shell("sed -i 's/^line 3$/mine/' app.py; mkdir lib; echo x > lib/scratch");
+    world.task(
+        "t",
+        "sed -i s/mine/three/ app.py; rm lib/scratch; seq 9 > lib/a",
+    );
+    world.shell(&format!(
+        "ftl approve t; git worktree add -q ../aside ftl/t
+        (cd ../aside; {BY_HAND}; git switch -q --detach)
+        ftl approve t --skip app.py --skip lib; ftl apply t"
+    ));
+    assert_eq!(
+        world.read("app.py"),
+        numbered(20).replace("line 3\n", "mine\n")
+    );
+    assert_eq!(world.read("lib/scratch"), "x\n");
+}
+
+#[test]
+fn a_reworded_branch_that_main_has_merged_still_has_a_worktree() {
+    let world = approved(EDIT);
+    on_branch(&world, REWORD);
+    world.shell("git merge -q ftl/t; ftl worktree t ../tree; grep -q three ../tree/app.py");
 }
