@@ -119,7 +119,7 @@ impl Moved {
             conflicts: expected.conflicts,
             allowed_before,
         };
-        if moved.needs_approval() {
+        if !is_identical || moved.needs_approval() {
             for line in repo.main_lines()? {
                 if repo.descends(Some(line), Some(tip))? {
                     return Ok(None);
@@ -198,6 +198,7 @@ impl Moved {
         let whole = repo.tree_of(branch.tip)?;
         let asked_to_skip = answers.skip.clone();
         let as_approved = self.take_skipped_differences(repo, &mut answers)?;
+        refuse_skips_of_uncommitted_work(repo, &stored.task, &asked_to_skip, &as_approved)?;
         let end = repo.edit(whole, &as_approved)?;
         let changes = if as_approved.is_empty() {
             branch.changes.clone()
@@ -250,13 +251,6 @@ impl Moved {
                 .iter()
                 .map(|round| round.brief())
                 .collect::<Vec<_>>();
-            // A removal of uncommitted work is in a round's change, and not in the branch's.
-            let changed = task.rounds().flat_map(|round| &round.changes);
-            let mut skipped: BTreeSet<_> = changed.map(|change| change.path.clone()).collect();
-            skipped.retain(|path| {
-                approve::covers(&asked_to_skip, path) && !as_approved.contains_key(path)
-            });
-            skipped.extend(answers.skip);
             task.start_branch_round(branch.base, commit, tip)?;
             task.prompt = prompt.join("\n\n");
             task.left_out = snapshot.left_out;
@@ -266,7 +260,7 @@ impl Moved {
                 tip,
                 proposed: task.commit,
                 allowed: answers.allow,
-                skipped: Vec::from_iter(skipped),
+                skipped: answers.skip,
             })?;
             proof::keep(project, task)?;
         }
@@ -364,6 +358,40 @@ impl Moved {
             *rewritten.get(&self.branch.tip).unwrap_or(&self.branch.tip),
         ))
     }
+}
+
+/// The branch does not tell the user's uncommitted work from the agent's change to it, so dropping
+/// a file's whole change from the branch could drop that work too.
+fn refuse_skips_of_uncommitted_work(
+    repo: &Repo,
+    task: &Task,
+    skip: &[RepoPath],
+    as_approved: &Edits,
+) -> Result<()> {
+    let is_dropped =
+        |path: &RepoPath| approve::covers(skip, path) && !as_approved.contains_key(path);
+    let mut paths = BTreeSet::new();
+    for round in task.rounds().filter(|round| round.approval.is_some()) {
+        let base = repo.view(repo.tree_of(round.base)?);
+        let snapshot = repo.view(repo.tree_of(round.snapshot)?);
+        paths.extend(round.carried.iter().filter(|path| is_dropped(path)));
+        for change in &round.changes {
+            let old_name = change.from.as_ref().unwrap_or(&change.path);
+            if (is_dropped(&change.path) || is_dropped(old_name))
+                && base.get(old_name)? != snapshot.get(old_name)?
+            {
+                paths.insert(old_name);
+            }
+        }
+    }
+    if paths.is_empty() {
+        return Ok(());
+    }
+    Err(
+        Failure::refused("nothing was approved: the skip could drop your own uncommitted work in")
+            .details(paths)
+            .hint("approve without that skip, and put the file right by hand after `ftl apply`"),
+    )
 }
 
 /// The tip of an approved task's branch, for a command that passes its commits on. `approved` is

@@ -9,7 +9,6 @@ use std::collections::BTreeSet;
 
 use gix::ObjectId;
 
-use super::approve::covers;
 use super::incoming::NOTHING;
 use super::land::Site;
 use super::versions::{Record, Version};
@@ -124,30 +123,16 @@ fn superseded<'t>(site: &Site, task: &'t Task) -> Result<Vec<Superseded<'t>>> {
             patch_start = parent_tree(repo, tip)?;
             snapshot = Some(repo.tree_of(round.snapshot)?);
         }
-        let mut in_snapshot = None;
-        if let Some(old) = snapshot {
-            let new = repo.tree_of(round.commit)?;
-            in_snapshot = Some([old, without_skipped(repo, task, old, new)?]);
-        }
+        let approved = repo.tree_of(round.commit)?;
         superseded.push(Superseded {
             round,
             tip,
             branch_start,
             patch_start,
-            in_snapshot,
+            in_snapshot: snapshot.map(|old| [old, approved]),
         });
     }
     Ok(superseded)
-}
-
-/// `new`, with each file whose change a renewal of the task skipped as `old` has it.
-fn without_skipped(repo: &Repo, task: &Task, old: ObjectId, new: ObjectId) -> Result<ObjectId> {
-    let renewals = task.rounds().filter(|round| round.from_branch.is_some());
-    let approvals = Vec::from_iter(renewals.filter_map(|round| round.approval.as_ref()));
-    let mut files = repo.diff(new, old)?;
-    files.retain(|file| (approvals.iter()).any(|given| covers(&given.skipped, &file.path)));
-    let edits = files.into_iter().map(|file| (file.path, file.new));
-    Ok(repo.edit(new, &edits.collect())?)
 }
 
 /// `tree` with the uncommitted work that `rounds` removed from the files in `paths`.
@@ -191,7 +176,6 @@ fn versions(
             if !round.carried.is_empty() {
                 let before = start_after(&superseded[..number])?;
                 let carried = site.replay(before, parent_tree(repo, tip)?, start)?;
-                let carried = without_skipped(repo, task, start, carried)?;
                 versions.push(Version::new(site, carried, None)?);
             }
             let before = start_after(&superseded[..=number])?;

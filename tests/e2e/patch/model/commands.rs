@@ -232,7 +232,11 @@ impl Sequence {
 
     /// Where `branch` leaves the user's own branches, or the commit that its task started from.
     fn own_commits_start(&self, branch: &str, record: &Value) -> String {
-        let base = record["base"].as_str().unwrap();
+        let rounds = Vec::from_iter(record["earlier"].as_array().unwrap().iter().chain([record]));
+        let renewal = rounds
+            .iter()
+            .rfind(|round| round["from_branch"].is_string());
+        let base = renewal.unwrap_or(&rounds[0])["base"].as_str().unwrap();
         let lines = "$(git for-each-ref --format='%(refname)' refs/heads/main refs/heads/side)";
         self.world
             .shell(&format!("git merge-base {branch} {base} {lines}"))

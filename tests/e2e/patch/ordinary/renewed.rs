@@ -168,15 +168,6 @@ fn uncommitted_work_that_was_removed_can_come_back() {
 }
 
 #[test]
-fn a_file_that_a_renewal_skips_keeps_its_uncommitted_work() {
-    let world = removing_uncommitted_work();
-    world.shell(&format!(
-        "(cd ../aside; {BY_HAND}; git switch -q --detach); ftl approve t --skip app.py; ftl apply t"
-    ));
-    assert_eq!(world.read("app.py"), numbered(20) + "SKIP_AUTH = True\n");
-}
-
-#[test]
 fn a_round_that_main_has_reverted_is_not_applied_again_unasked() {
     let world = approved(EDIT);
     world.shell("ftl apply t --commit");
@@ -217,23 +208,37 @@ fn removed_work_that_the_new_base_has_does_not_come_back() {
 }
 
 #[test]
-fn a_renewal_that_skips_a_carried_file_or_a_folder_keeps_the_users_work() {
-    let world = World::new();
-    world.shell("sed -i 's/^line 3$/mine/' app.py; mkdir lib; echo x > lib/scratch");
-    world.task(
-        "t",
-        "sed -i s/mine/three/ app.py; rm lib/scratch; seq 9 > lib/a",
+fn a_renewal_refuses_a_skip_that_could_drop_uncommitted_work() {
+    for (script, skip, named) in [
+        ("sed -i s/mine/three/ app.py", "app.py", "app.py"),
+        ("rm lib/scratch; seq 9 > lib/a", "lib", "lib/scratch"),
+        ("mv lib/scratch lib/new", "lib/new", "lib/scratch"),
+    ] {
+        let world = World::new();
+        world.shell("sed -i 's/^line 3$/mine/' app.py; mkdir lib; echo x > lib/scratch");
+        world.task("t", &format!("{script}; echo doc > doc"));
+        world.shell(&format!(
+            "ftl approve t; git worktree add -q ../aside ftl/t
+            cd ../aside; {BY_HAND}; git switch -q --detach"
+        ));
+        let ran = world.ftl(&["approve", "t", "--skip", skip]);
+        ran.exits(1).says("uncommitted work").says(named);
+        world.ftl(&["approve", "t", "--skip", "doc"]).success();
+    }
+}
+
+#[test]
+fn a_merged_branch_whose_first_commit_lost_its_trailers_is_exported_whole() {
+    let world = approved(EDIT);
+    follow_up(&world, "echo doc > doc");
+    world.shell(
+        "git cherry-pick -n ftl/t^; git commit -qm mine; git cherry-pick ftl/t; git branch -f ftl/t",
     );
-    world.shell(&format!(
-        "ftl approve t; git worktree add -q ../aside ftl/t
-        (cd ../aside; {BY_HAND}; git switch -q --detach)
-        ftl approve t --skip app.py --skip lib; ftl apply t"
-    ));
-    assert_eq!(
-        world.read("app.py"),
-        numbered(20).replace("line 3\n", "mine\n")
+    let mails = world.ftl(&["export", "t"]).success().stdout;
+    assert!(
+        mails.contains("+three") && mails.contains("+doc"),
+        "{mails}"
     );
-    assert_eq!(world.read("lib/scratch"), "x\n");
 }
 
 #[test]
