@@ -119,11 +119,11 @@ impl Moved {
             conflicts: expected.conflicts,
             allowed_before,
         };
-        if !is_identical || moved.needs_approval() {
-            for line in repo.main_lines()? {
-                if repo.descends(Some(line), Some(tip))? {
-                    return Ok(None);
-                }
+        for line in repo.main_lines()? {
+            if repo.descends(Some(line), Some(tip))? {
+                let undone = repo.merge(new_end, old_end, new_start)?;
+                let is_whole = is_identical || undone.is_clean && undone.tree == old_start;
+                return Ok(Some(moved).filter(|moved| is_whole && !moved.needs_approval()));
             }
         }
         Ok(Some(moved))
@@ -368,21 +368,29 @@ fn refuse_skips_of_uncommitted_work(
     skip: &[RepoPath],
     as_approved: &Edits,
 ) -> Result<()> {
-    let is_dropped =
-        |path: &RepoPath| approve::covers(skip, path) && !as_approved.contains_key(path);
     let mut paths = BTreeSet::new();
-    for round in task.rounds().filter(|round| round.approval.is_some()) {
-        let base = repo.view(repo.tree_of(round.base)?);
-        let snapshot = repo.view(repo.tree_of(round.snapshot)?);
+    let mut former_names = BTreeSet::new();
+    for round in task.rounds().rev().filter(|round| round.approval.is_some()) {
+        let is_dropped = |path: &RepoPath| {
+            former_names.contains(path)
+                || approve::covers(skip, path) && !as_approved.contains_key(path)
+        };
         paths.extend(round.carried.iter().filter(|path| is_dropped(path)));
-        for change in &round.changes {
+        let dropped = round.changes.iter().filter_map(|change| {
             let old_name = change.from.as_ref().unwrap_or(&change.path);
-            if (is_dropped(&change.path) || is_dropped(old_name))
-                && base.get(old_name)? != snapshot.get(old_name)?
-            {
-                paths.insert(old_name);
-            }
+            (is_dropped(&change.path) || is_dropped(old_name)).then_some(old_name)
+        });
+        let dropped = Vec::from_iter(dropped);
+        if round.from_branch.is_none() && !dropped.is_empty() {
+            let base = repo.tree_of(round.base)?;
+            let sides = [repo.tree_of(round.snapshot)?, repo.tree_of(round.commit)?];
+            let [snapshot, _] = repo.without_masks(&[base], sides)?;
+            let uncommitted = repo.diff(base, snapshot)?;
+            let is_uncommitted =
+                |path: &&RepoPath| uncommitted.iter().any(|file| file.path == **path);
+            paths.extend(dropped.iter().copied().filter(is_uncommitted));
         }
+        former_names.extend(dropped);
     }
     if paths.is_empty() {
         return Ok(());

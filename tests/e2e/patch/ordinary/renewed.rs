@@ -247,3 +247,26 @@ fn a_reworded_branch_that_main_has_merged_still_has_a_worktree() {
     on_branch(&world, REWORD);
     world.shell("git merge -q ftl/t; ftl worktree t ../tree; grep -q three ../tree/app.py");
 }
+
+#[test]
+fn a_skip_of_uncommitted_work_is_refused_under_a_later_name_too() {
+    let world = World::new();
+    world.shell("seq 9 > notes");
+    world.task("t", "echo 10 >> notes");
+    world.ftl(&["approve", "t"]).success();
+    follow_up(&world, "mv notes util");
+    world.shell(&format!(
+        "git worktree add -q ../aside ftl/t; cd ../aside; {BY_HAND}; git switch -q --detach"
+    ));
+    let ran = world.ftl(&["approve", "t", "--skip", "util"]);
+    ran.exits(1).says("uncommitted work").says("notes");
+}
+
+#[test]
+fn a_branch_that_was_rebased_renewed_and_merged_still_has_a_worktree() {
+    let world = approved(EDIT);
+    world.shell("sed -i 's/^line 15$/mine/' app.py; git commit -qam mine");
+    on_branch(&world, "git rebase -q main");
+    world.shell("ftl approve t; git merge -q ftl/t; ftl worktree t ../tree");
+    assert!(world.read("../tree/app.py").contains("three"));
+}
