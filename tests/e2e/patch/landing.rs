@@ -119,9 +119,14 @@ fn a_rename_takes_the_patch_to_no_unreviewed_file() {
     let world = World::with(&[(".envrc", &numbered(20)), ("app.py", &"code\n".repeat(9))]);
     world.shell("mv .envrc notes");
     world.task("t", "echo x >> notes");
-    world.shell(
-        "ftl approve t; git show ftl/t:.envrc | tail -1 | grep -qx 'line 20'; mv notes .envrc",
-    );
+    world.ftl(&["approve", "t"]).exits(1).says("shell-startup");
+    world.ftl(&["approve", "t", "--allow", ".envrc"]).success();
+    let on_branch = world.git(&["grep", "--name-only", "^x$", "ftl/t"]);
+    assert_eq!(on_branch.trim(), "ftl/t:notes");
+
+    let world = World::with(&[("notes", &numbered(20))]);
+    world.task("t", "echo x >> notes");
+    world.shell("ftl approve t; mv notes .envrc");
     world.ftl(&["apply", "t"]).exits(1).says("shell-startup");
 }
 
