@@ -126,7 +126,7 @@ fn a_rename_takes_the_patch_to_no_unreviewed_file() {
 
     let world = World::with(&[("notes", &numbered(20))]);
     world.task("t", "echo x >> notes");
-    world.shell("ftl approve t; mv notes .envrc");
+    world.shell("ftl approve t; git mv notes .envrc; git commit -qm move");
     world.ftl(&["apply", "t"]).exits(1).says("shell-startup");
 }
 
