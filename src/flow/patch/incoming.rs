@@ -179,7 +179,8 @@ impl Incoming {
         let repo = &site.project.repo;
         let update = site.prepare(merged.tree.id(), NOTHING)?;
         let head = commit.map(|new| (site.head, Some(new)));
-        // Making the latest step whole again is no new step. A conflict is, since it replaces work.
+        // Making the latest step whole again is no new step. A merge with conflicts needs its own,
+        // so that `undo` can give back the user's side.
         if let Some(version) = self.versions.last()
             && version.record == Record::Here
             && commit.is_none()

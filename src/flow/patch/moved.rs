@@ -65,11 +65,11 @@ impl Moved {
             return Ok(None);
         };
         // Approvals that the base has merged, and has kept as they are, are not the branch's own.
-        let base = repo.tree_of(span.base)?;
+        let [new_start, new_end] = [repo.tree_of(span.base)?, repo.tree_of(tip)?];
         for merged in rounds.iter().filter_map(|round| round.approved_tip()) {
             if repo.descends(span.base, Some(merged))? {
-                let again = repo.merge(repo.tree_of(start)?, base, repo.tree_of(merged)?)?;
-                if again.is_clean && again.tree == base {
+                let again = repo.merge(repo.tree_of(start)?, new_start, repo.tree_of(merged)?)?;
+                if again.is_clean && again.tree == new_start {
                     start = Some(merged);
                 }
             }
@@ -83,7 +83,6 @@ impl Moved {
         let mut branch = Fetched::read(project, config, &task.name, &task.name.branch(), span)?;
 
         let [old_start, old_end] = [repo.tree_of(start)?, repo.tree_of(approved)?];
-        let [new_start, new_end] = [repo.tree_of(branch.base)?, repo.tree_of(tip)?];
         let expected = repo.merge_labelled(old_start, new_start, old_end, "approved")?;
         let is_identical = repo.diff(old_start, old_end)? == repo.diff(new_start, new_end)?;
         let is_replayed = expected.is_clean && expected.tree == new_end;

@@ -142,6 +142,9 @@ fn with_removed_work(
     rounds: &[Superseded],
     paths: &BTreeSet<RepoPath>,
 ) -> Result<ObjectId> {
+    if paths.is_empty() {
+        return Ok(tree);
+    }
     let repo = &site.project.repo;
     let mut whole = tree;
     for round in rounds.iter().rev() {
