@@ -1,6 +1,8 @@
 //! Measures the detector on the model-labelled lines in `fixtures/detector`. It prints
 //! the figures.
 
+use std::fs;
+
 use regex::{Captures, Regex};
 
 use super::*;
