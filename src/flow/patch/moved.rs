@@ -275,8 +275,20 @@ impl Moved {
     /// A review shows only what differs from the approved change, so that is all that a skip of
     /// such a file drops. Takes those skips out of `answers`, and returns the approved files.
     fn take_skipped_differences(&self, repo: &Repo, answers: &mut Answers) -> Result<Edits> {
+        let now = repo.tree_of(self.branch.tip)?;
+        // A review shows a rename as one file, so a skip of either name takes back both.
+        for change in repo.summarise(self.expected, now)? {
+            let Some(from) = change.from else { continue };
+            let names = [from, change.path];
+            if names
+                .iter()
+                .any(|name| approve::covers(&answers.skip, name))
+            {
+                answers.skip.extend(names);
+            }
+        }
         let mut edits = Edits::new();
-        for file in repo.diff(repo.tree_of(self.branch.tip)?, self.expected)? {
+        for file in repo.diff(now, self.expected)? {
             if !approve::covers(&answers.skip, &file.path) {
                 continue;
             }
@@ -368,18 +380,35 @@ fn refuse_skips_of_uncommitted_work(
     as_approved: &Edits,
 ) -> Result<()> {
     let mut paths = BTreeSet::new();
-    let mut former_names = BTreeSet::new();
-    for round in task.rounds().rev().filter(|round| round.approval.is_some()) {
+    let mut former_names = BTreeSet::<RepoPath>::new();
+    let rounds = Vec::from_iter(task.rounds().filter(|round| round.approval.is_some()));
+    for (number, round) in rounds.iter().enumerate().rev() {
+        // A renewed round's changes start from the branch's base, so they do not show the rename of
+        // a file that an earlier round added.
+        let mut changes = round.changes.clone();
+        if let Some(previous) = rounds[..number].last()
+            && round.from_branch.is_some()
+            && !skip.is_empty()
+        {
+            let old = repo.tree_of(previous.approved_tip())?;
+            changes.extend(repo.summarise(old, repo.tree_of(round.approved_tip())?)?);
+        }
         let is_dropped = |path: &RepoPath| {
             former_names.contains(path)
                 || approve::covers(skip, path) && !as_approved.contains_key(path)
         };
-        paths.extend(round.carried.iter().filter(|path| is_dropped(path)));
-        let dropped = round.changes.iter().filter_map(|change| {
+        paths.extend(
+            round
+                .carried
+                .iter()
+                .filter(|path| is_dropped(path))
+                .cloned(),
+        );
+        let dropped = changes.iter().filter_map(|change| {
             let old_name = change.from.as_ref().unwrap_or(&change.path);
             (is_dropped(&change.path) || is_dropped(old_name)).then_some(old_name)
         });
-        let dropped = Vec::from_iter(dropped);
+        let dropped = Vec::from_iter(dropped.cloned());
         if round.from_branch.is_none() && !dropped.is_empty() {
             let base = repo.tree_of(round.base)?;
             let sides = [repo.tree_of(round.snapshot)?, repo.tree_of(round.commit)?];
@@ -387,7 +416,7 @@ fn refuse_skips_of_uncommitted_work(
             let uncommitted = repo.diff(base, snapshot)?;
             let is_uncommitted =
                 |path: &&RepoPath| uncommitted.iter().any(|file| file.path == **path);
-            paths.extend(dropped.iter().copied().filter(is_uncommitted));
+            paths.extend(dropped.iter().filter(is_uncommitted).cloned());
         }
         former_names.extend(dropped);
     }

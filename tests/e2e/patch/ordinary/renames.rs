@@ -43,3 +43,35 @@ fn both_halves_of_an_uncommitted_rename_go_beneath_the_patch() {
         assert_eq!(now.as_ref(), script.starts_with("sed").then_some(&edited));
     }
 }
+
+/// `t` edits the untracked file `notes`, which the user has then renamed on the branch.
+fn untracked_file_renamed_on_the_branch() -> World {
+    let world = World::new();
+    world.shell("seq 9 > notes");
+    world.task("t", "echo 10 >> notes; echo doc > doc");
+    world.shell(
+        "ftl approve t; git worktree add -q ../aside ftl/t
+        cd ../aside; git mv notes util; git commit -qm rename; git switch -q --detach",
+    );
+    world
+}
+
+#[test]
+fn a_skip_of_the_new_name_takes_back_a_rename_by_hand() {
+    let world = untracked_file_renamed_on_the_branch();
+    world.ftl(&["approve", "t", "--skip", "util"]).success();
+    world.ftl(&["apply", "t"]).success();
+    assert_eq!(world.read("notes"), world.shell("seq 10"));
+    assert!(!world.path("util").exists());
+}
+
+#[test]
+fn a_skip_of_uncommitted_work_is_refused_after_an_approved_rename_by_hand() {
+    let world = untracked_file_renamed_on_the_branch();
+    world.shell(
+        "ftl approve t; cd ../aside; git switch -q ftl/t
+        echo hand > hand; git add hand; git commit -qm hand; git switch -q --detach",
+    );
+    let ran = world.ftl(&["approve", "t", "--skip", "util"]);
+    ran.exits(1).says("uncommitted work").says("notes");
+}
