@@ -34,7 +34,8 @@ fn publish(web: &Web, files: &[(&str, &str)], script: &str) -> String {
 
 #[test]
 fn pip() {
-    let (mut web, wheel) = (start(), "acme-1.0-py3-none-any.whl");
+    let mut web = start();
+    let wheel = "acme-1.0-py3-none-any.whl";
     let files = [
         ("acme.py", "print('installed and ran')"),
         (
@@ -140,7 +141,8 @@ fn cargo() {
 
 #[test]
 fn go() {
-    let (web, module) = (start(), "module example.test/acme\n");
+    let web = start();
+    let module = "module example.test/acme\n";
     let code = "package acme\nfunc init() { println(\"installed and ran\") }\n";
     let files = [
         ("example.test/acme@v1.0.0/go.mod", module),

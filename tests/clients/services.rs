@@ -41,7 +41,8 @@ fn postgres_works_through_what_init_offers() {
         .local_addr()
         .unwrap()
         .port();
-    let (web, _server) = (start(), Postgres::start(port, &made_up("db")));
+    let web = start();
+    let _server = Postgres::start(port, &made_up("db"));
     let world = &web.world;
     world.write(
         ".env",

@@ -128,7 +128,8 @@ fn a_subscription_token_and_a_bedrock_token_are_swapped_like_keys() {
         }
         // The scripted server has no Bedrock API, so only the request is judged.
         world.ftl(&["code", "--timeout", "60", "hello"]);
-        let (requests, expected) = (server.requests(), format!("Bearer {}", made_up("model")));
+        let requests = server.requests();
+        let expected = format!("Bearer {}", made_up("model"));
         assert!(
             requests
                 .iter()

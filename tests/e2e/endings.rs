@@ -127,7 +127,8 @@ fn piped_input_and_output_pass_whole() {
 
 #[test]
 fn ctrl_c_in_a_headless_run_leaves_no_process_or_mount_and_a_usable_terminal() {
-    let (world, script) = (World::new(), lingering("7005"));
+    let world = World::new();
+    let script = lingering("7005");
     let arguments = ["run", "--json", "--name", "t", "--", "sh", "-c", &script];
     let mut terminal = Terminal::start(&world, &arguments);
     terminal.expect("started").press("\x03").exits(130);

@@ -229,7 +229,8 @@ fn any_name_for_the_project_its_subfolder_and_its_files() {
     let mut world = World::new();
     let each = r#"for name in 'a b ' -rf '"q"' 'b\s' '*' ':(top)x' aux.c é "$(printf 'n\nl')" \
         "$(printf 'caf\351')" "$(printf %0255d 0)"; do echo x >> "./$name"; done"#;
-    let (top, below) = ("my: pro,ject\n\\é", "sub \n[folder]");
+    let top = "my: pro,ject\n\\é";
+    let below = "sub \n[folder]";
     world.write(&format!("{below}/first"), "");
     world.shell(&format!("cd '{below}'; {each}"));
     world.commit(&[]);

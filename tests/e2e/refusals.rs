@@ -177,7 +177,8 @@ fn a_record_is_listed_alike_whatever_its_message_says() {
     let table = world.ftl(&["list"]).success().stdout;
     assert!(table.contains("t     pending  2  "), "{table}");
     for body in ["", "two\n\nparagraphs", r#"{"version": 2}"#] {
-        let (name, tree) = ("refs/ftl/tasks/t", "refs/ftl/tasks/t^{tree}");
+        let name = "refs/ftl/tasks/t";
+        let tree = "refs/ftl/tasks/t^{tree}";
         let record = world.git(&["commit-tree", "-m", "FTL task t: pending", "-m", body, tree]);
         world.git(&["update-ref", name, record.trim()]);
         assert_eq!(world.ftl(&["list"]).success().stdout, table);

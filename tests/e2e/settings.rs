@@ -121,7 +121,8 @@ fn init_writes_settings_once_and_says_what_is_missing() {
 
 #[test]
 fn auth_saves_privately_and_shows_nothing_that_is_typed() {
-    let (world, secret) = (World::without_repository(), made_up("typed"));
+    let world = World::without_repository();
+    let secret = made_up("typed");
     world.ftl(&["auth", "FIRST_KEY", "one"]).success();
     let mut terminal = Terminal::start(&world, &["auth", "SECOND_KEY"]);
     let screen = terminal

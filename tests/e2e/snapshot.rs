@@ -33,10 +33,8 @@ fn a_snapshot_is_what_the_user_sees_under_a_hidden_ref() {
     assert_eq!(files(&world, &task["snapshot"]), expected);
 
     let listed = world.ftl(&["snapshots", "--json"]).success().json();
-    let (id, commit) = (
-        listed[0]["id"].as_str().unwrap(),
-        task["snapshot"].as_str().unwrap(),
-    );
+    let id = listed[0]["id"].as_str().unwrap();
+    let commit = task["snapshot"].as_str().unwrap();
     assert_eq!(
         rows(&listed, &["commit", "project"]),
         [format!("{commit} {}", world.cwd.display())]

@@ -64,7 +64,8 @@ fn no_real_value_is_anywhere_but_where_the_user_put_it() {
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
-    let (mut output, mut seen) = (BufReader::new(ftl.stdout.take().unwrap()), Vec::new());
+    let mut output = BufReader::new(ftl.stdout.take().unwrap());
+    let mut seen = Vec::new();
     while !seen.ends_with(b"\nsearched\n") {
         assert_ne!(output.read_until(b'\n', &mut seen).unwrap(), 0);
     }

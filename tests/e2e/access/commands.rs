@@ -52,7 +52,8 @@ fn secrets_shows_each_decision_and_no_value() {
 #[test]
 fn a_rule_is_added_once_listed_and_taken_back() {
     let web = Web::start();
-    let (world, before) = (&web.world, web.world.users_things());
+    let world = &web.world;
+    let before = web.world.users_things();
     let script = "curl -sf https://other.example.test/hello || echo refused";
     world
         .ftl(&["allow", "get", "Other.Example.Test/hel*"])
@@ -157,10 +158,8 @@ fn lines_with_no_version_are_read_and_damaged_ones_passed_over() {
         json!({"event": "merge", "task": task, "snapshot": "1a2b3c4d", "project": project,
                "timestamp": "2026-03-01T09:30:00.123456", "result": "merged"})
     };
-    let (mine, other) = (
-        line(json!(world.cwd), "add \x1b[2Jlogin"),
-        line(json!("/elsewhere"), "other"),
-    );
+    let mine = line(json!(world.cwd), "add \x1b[2Jlogin");
+    let other = line(json!("/elsewhere"), "other");
     world.write(
         "../home/.ftl/logs.jsonl",
         format!("{mine}\r\n{{torn\n\n[1]\n{other}\n"),

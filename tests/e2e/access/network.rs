@@ -96,7 +96,8 @@ fn a_forwarded_port_streams_both_ways() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     let server = std::thread::spawn(move || {
-        let (mut connection, mut heard) = (listener.accept().unwrap().0, String::new());
+        let mut connection = listener.accept().unwrap().0;
+        let mut heard = String::new();
         connection.write_all(b"welcome").unwrap();
         connection.read_to_string(&mut heard).unwrap();
         heard

@@ -64,10 +64,8 @@ GONOSUMDB=*.example.test
 
 #[test]
 fn yes_takes_only_downloads_from_the_users_own_registries() {
-    let (stranger, local) = (
-        lock_file("stranger.example.test"),
-        lock_file("127.0.0.1:81"),
-    );
+    let stranger = lock_file("stranger.example.test");
+    let local = lock_file("127.0.0.1:81");
     let world = with_mirrors(&[
         ("package-lock.json", &stranger),
         ("web/package-lock.json", &local),
@@ -125,7 +123,8 @@ fn yes_takes_only_downloads_from_the_users_own_registries() {
 #[test]
 fn a_local_database_is_offered_but_never_its_production_twin() {
     let web = Web::start();
-    let (world, port) = (&web.world, web.plain_port);
+    let world = &web.world;
+    let port = web.plain_port;
     world.write(".env", format!("APP_URL=http://localhost:3000\nDB_HOST=127.0.0.1\nDB_PORT={port}\nDB_PASSWORD=pw\nCACHE=redis://:pw2@localhost:{port}\n"));
     world.write(
         ".env.production",

@@ -80,10 +80,8 @@ fn a_published_port_is_reached_from_the_host() {
     BufReader::new(ftl.stdout.take().unwrap())
         .read_line(&mut String::new())
         .unwrap();
-    let (mut connection, mut heard) = (
-        TcpStream::connect(("127.0.0.1", port)).unwrap(),
-        String::new(),
-    );
+    let mut connection = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    let mut heard = String::new();
     connection.write_all(b"page").unwrap();
     connection.read_to_string(&mut heard).unwrap();
     ftl.stdin.take().unwrap().write_all(b"\n").unwrap();

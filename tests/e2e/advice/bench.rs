@@ -35,7 +35,8 @@ impl Bench {
         files: &[(&str, &str)],
         answer: impl Fn(&Request) -> Answer + Send + Sync + 'static,
     ) -> Self {
-        let (mut world, mock) = (World::with(files), Mock::start(answer));
+        let mut world = World::with(files);
+        let mock = Mock::start(answer);
         world.set("FTL_MODELS", "");
         world.set("ANTHROPIC_API_KEY", &made_up("anthropic"));
         world.set("ANTHROPIC_BASE_URL", &mock.url());

@@ -41,10 +41,12 @@ impl Mock {
             port: listener.local_addr().unwrap().port(),
             requests: Arc::default(),
         };
-        let (answer, requests) = (Arc::new(answer), mock.requests.clone());
+        let answer = Arc::new(answer);
+        let requests = mock.requests.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                let (answer, requests) = (answer.clone(), requests.clone());
+                let answer = answer.clone();
+                let requests = requests.clone();
                 std::thread::spawn(move || {
                     let request = read(&stream)?;
                     requests.lock().unwrap().push(request.clone());

@@ -55,7 +55,8 @@ fn each_provider_is_chosen_by_its_key_and_asked_in_its_own_way() {
         ),
         ("", "OLLAMA_API_BASE", "/api/chat", "", "ollama/qwen3:8b"),
     ] {
-        let (mut bench, key) = (keyless().with("tester", ""), made_up("model"));
+        let mut bench = keyless().with("tester", "");
+        let key = made_up("model");
         bench
             .world
             .set(address, &format!("{}/gateway", bench.mock.url()));
@@ -93,11 +94,10 @@ fn each_provider_is_chosen_by_its_key_and_asked_in_its_own_way() {
 
 #[test]
 fn an_untracked_env_file_gives_the_key_but_never_the_address() {
-    let (mut bench, key) = (keyless().with("tester", ""), made_up("model"));
-    let (provider, decoy) = (
-        Server::start(&bench.world, "api.anthropic.com", &key),
-        Mock::start(|_| unreachable!()),
-    );
+    let mut bench = keyless().with("tester", "");
+    let key = made_up("model");
+    let provider = Server::start(&bench.world, "api.anthropic.com", &key);
+    let decoy = Mock::start(|_| unreachable!());
     bench.world.environment.remove("ANTHROPIC_BASE_URL");
     let bench = bench.with("network", provider.network());
 

@@ -44,7 +44,8 @@ fn the_tester_overlaps_the_agent_and_both_sets_of_tests_overlap_the_reviewer() {
     let visit = |path: &str| {
         format!("import urllib.request as web; web.urlopen('http://meet.test/{path}')")
     };
-    let (writing, judging) = (Meeting::default(), Meeting::default());
+    let writing = Meeting::default();
+    let judging = Meeting::default();
     let suite = format!("{}\n{SUITE}", visit("generated"));
     let bench = Bench::answering(FILES, move |request| {
         match (request.is_testers(), request.path.as_str()) {
@@ -245,7 +246,8 @@ fn attempts_share_one_set_of_tests() {
 
 #[test]
 fn no_secret_goes_into_any_prompt() {
-    let (secret, passed) = (made_up("stripe"), made_up("database"));
+    let secret = made_up("stripe");
+    let passed = made_up("database");
     let suite = "import os\nraise ImportError(os.environ['DB_PASSWORD'])\ndef test_it(): pass";
     let bench = Bench::new(FILES, &[suite]).with("secrets", json!({"DB_PASSWORD": {"pass": true}}));
     bench.world.write(

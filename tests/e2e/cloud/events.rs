@@ -84,7 +84,8 @@ fn cloudwatch_gets_each_event_once_even_after_trouble() {
     // Two for each stream, the first of which finds it missing, and more only across midnight.
     assert!(cloud.seen("logs:PutLogEvents").len() - before <= 10);
 
-    let (events, local) = (cloudwatch(&cloud), world.log(&[]));
+    let events = cloudwatch(&cloud);
+    let local = world.log(&[]);
     let own = events
         .as_array()
         .unwrap()

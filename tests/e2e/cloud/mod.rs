@@ -48,7 +48,8 @@ impl Cloud {
     pub fn for_world(world: &mut World) -> Self {
         let folder = world.outside("cloud");
         std::fs::create_dir(&folder).unwrap();
-        let (mut server, mut line) = (SERVER.lock().unwrap(), String::new());
+        let mut server = SERVER.lock().unwrap();
+        let mut line = String::new();
         writeln!(server.stdin.as_mut().unwrap(), "{}", folder.display()).unwrap();
         BufReader::new(server.stdout.as_mut().unwrap())
             .read_line(&mut line)
@@ -87,7 +88,8 @@ impl Cloud {
     fn order(&self, path: &str, body: Value) -> Value {
         let mut stream =
             TcpStream::connect(format!("127.0.0.1:{}", self.account["plain"])).unwrap();
-        let (body, mut reply) = (body.to_string(), String::new());
+        let body = body.to_string();
+        let mut reply = String::new();
         write!(
             stream,
             "POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}",

@@ -95,7 +95,8 @@ fn a_host_bound_by_name_is_signed_for_with_the_users_profile_and_no_other_host_i
     world
         .environment
         .retain(|name, _| !name.contains("ACCESS_KEY") && name != "AWS_REGION");
-    let (id, secret) = (made_up("id-profile"), made_up("secret-profile"));
+    let id = made_up("id-profile");
+    let secret = made_up("secret-profile");
     world.write(
         "../home/.aws/credentials",
         format!("[default]\naws_access_key_id={id}\naws_secret_access_key={secret}\n"),

@@ -135,7 +135,8 @@ fn cleaning_a_whole_bundle_strands_none_that_depend_on_it() {
         first.write("draft.txt", draft);
         first.task(draft, "true");
     }
-    let (all, (whole, _)) = (ids(&first), store.objects().remove(0));
+    let all = ids(&first);
+    let (whole, _) = store.objects().remove(0);
     let later = whole.replacen("__v1_1", "__v1_2", 1);
     let source = format!("{}/{whole}", store.bucket);
     store.cloud.call(

@@ -91,7 +91,8 @@ fn without_ftls_own_image_or_this_versions_guest_the_fix_is_setup() {
             "guest program of this version",
         ),
     ] {
-        let (mut world, garbles) = (World::new(), Some(garbles));
+        let mut world = World::new();
+        let garbles = Some(garbles);
         let _relay = Relay::start(
             &mut world,
             Habits {

@@ -40,7 +40,8 @@ impl Relay {
         let counter = sent.clone();
         runtime.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                let (habits, sent) = (habits.clone(), counter.clone());
+                let habits = habits.clone();
+                let sent = counter.clone();
                 tokio::spawn(async move {
                     client.set_nodelay(true)?;
                     match &habits.tls {
@@ -73,7 +74,8 @@ async fn pass(
     let (mut from_engine, mut to_engine) =
         UnixStream::connect(docker::socket()).await?.into_split();
     let requests = async {
-        let (mut buffer, mut total) = (vec![0; 1 << 16], 0);
+        let mut buffer = vec![0; 1 << 16];
+        let mut total = 0;
         while let length @ 1.. = from_client.read(&mut buffer).await? {
             total += length;
             if habits.most_bytes.is_some_and(|most| total > most) {

@@ -49,7 +49,8 @@ fn tls_works_by_variables_and_by_context() {
             ..Habits::default()
         },
     );
-    let (host, folder) = (&relay.host, folder.to_str().unwrap());
+    let host = &relay.host;
+    let folder = folder.to_str().unwrap();
     world.set("DOCKER_TLS_VERIFY", "1");
     world.set("DOCKER_CERT_PATH", folder);
     assert_eq!(world.inside("echo by variables"), "by variables\n");

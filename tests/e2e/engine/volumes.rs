@@ -59,7 +59,8 @@ fn nothing_can_be_pruned_from_under_a_running_task() {
 
 #[test]
 fn gc_removes_a_crashed_tasks_container_and_keeps_its_work() {
-    let (world, other) = (World::new(), World::new());
+    let world = World::new();
+    let other = World::new();
     start_waiting(&world).kill();
     start_waiting(&other).kill();
     let others = volumes(&other);

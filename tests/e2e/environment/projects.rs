@@ -14,7 +14,8 @@ struct Registry(Child);
 
 impl Registry {
     fn start(world: &World) -> Self {
-        let mut child = (world.command("python3"))
+        let mut child = world
+            .command("python3")
             .args([
                 "-u",
                 "-m",

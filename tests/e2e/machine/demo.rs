@@ -5,7 +5,9 @@ fn the_demo_needs_nothing_and_shows_what_was_stopped() {
     let mut world = World::without_repository();
     world.write("../home/.gitconfig", "");
     for _again in 0..2 {
-        (world.ftl(&["demo"]).success())
+        world
+            .ftl(&["demo"])
+            .success()
             .says("scripted agent")
             .says(".git/hooks/pre-commit [git-dir]")
             .says("settings.py:1 [shadow-credential]")

@@ -98,9 +98,12 @@ fn the_patch_on_the_snapshot_is_the_sandboxs_tree_less_what_was_withheld() {
         ("d/e/f", "f\n"),
         (".gitignore", "*.log\n"),
     ]);
-    let (snapshot, mut kept, mut lost) = (parse(&world.shell(LIST)), 0, 0);
+    let snapshot = parse(&world.shell(LIST));
+    let mut kept = 0;
+    let mut lost = 0;
     for seed in 0..16 {
-        let (mut random, mut script) = (fastrand::Rng::with_seed(seed), String::new());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut script = String::new();
         for number in 0..12 {
             let [p, q] = [(); 2].map(|()| random.choice(names).unwrap());
             let edit = random

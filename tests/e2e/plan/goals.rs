@@ -110,7 +110,11 @@ fn nothing_is_sent_after_a_rejection_a_failure_or_no_change() {
 fn unattended_it_leaves_tasks_pending_and_sends_nothing() {
     let office = Office::new();
     office.will_plan(&everything("echo a >a"));
-    let unattended = || (office.world).ftl_with_input(&["plan", GOAL, "--json"], "y\nb\ny\ny\n");
+    let unattended = || {
+        office
+            .world
+            .ftl_with_input(&["plan", GOAL, "--json"], "y\nb\ny\ny\n")
+    };
     assert_eq!(
         states(&unattended().success()),
         "pending waiting waiting waiting"

@@ -8,7 +8,8 @@ use crate::support::made_up;
 #[test]
 fn a_models_text_stays_text() {
     let office = Office::new();
-    let (mut message, mut letter) = (slack(&[]), mail(&[]));
+    let mut message = slack(&[]);
+    let mut letter = mail(&[]);
     message["action"]["text"] = "<!channel> <@U02BRIAN> *a* & <https://e.test|b>\x1b[2J".into();
     let text = "Bcc: eve@else.test\n\n.\nRCPT TO:<eve@else.test>\n<b>Grüße</b>";
     letter["action"]["text"] = text.into();
@@ -85,7 +86,9 @@ fn mail_goes_over_tls_to_a_server_that_proves_itself() {
     };
     let send = |office: &Office| {
         office.will_plan(&[mail(&[])]);
-        (office.world).ftl_with_input(&["plan", GOAL, "--new", "--review"], "y\ny\n")
+        office
+            .world
+            .ftl_with_input(&["plan", GOAL, "--new", "--review"], "y\ny\n")
     };
     office.world.set("SMTP_PASSWORD", &made_up("office"));
     for (form, port, problem) in [

@@ -28,7 +28,9 @@ impl Office {
         );
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/plan/office.py");
         let key = made_up("office");
-        let mut server = (world.command(tool("aiosmtpd/bin/python")).arg(script))
+        let mut server = world
+            .command(tool("aiosmtpd/bin/python"))
+            .arg(script)
             .args([world.outside("office"), world.outside("acme/shop.git")])
             .arg(&key)
             .stdin(Stdio::piped())
@@ -36,7 +38,8 @@ impl Office {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let (mut stalls, mut line) = (BufReader::new(server.stdout.take().unwrap()), String::new());
+        let mut stalls = BufReader::new(server.stdout.take().unwrap());
+        let mut line = String::new();
         stalls.read_line(&mut line).unwrap();
         let ports: Value = serde_json::from_str(&line).unwrap();
         let web = format!("http://127.0.0.1:{}", ports["http"]);
@@ -71,7 +74,10 @@ impl Office {
             "planner": "openai/scripted", "tester": "", "reviewer": "",
             "agent": "script", "agents": {"script": {"command": ["sh", "-ec", "{task}"]}},
         });
-        (settings.as_object_mut().unwrap()).extend(more.as_object().unwrap().clone());
+        settings
+            .as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
         std::fs::write(self.home("config.json"), settings.to_string()).unwrap();
     }
 
@@ -90,7 +96,10 @@ impl Office {
 
     /// The arguments of each request to a route.
     pub fn requests(&self, route: &str) -> Vec<Value> {
-        let own = (self.get("requests").into_iter()).filter(|request| request["route"] == route);
+        let own = self
+            .get("requests")
+            .into_iter()
+            .filter(|request| request["route"] == route);
         own.map(|request| request["arguments"].clone()).collect()
     }
 
@@ -105,7 +114,8 @@ impl Office {
     /// Runs or resumes the plan for `GOAL`. Each word of `answers` is a line of input.
     pub fn plan(&self, answers: &str) -> Ran {
         let input = answers.replace(' ', "\n") + "\n";
-        (self.world).ftl_with_input(&["plan", GOAL, "--review", "--json"], &input)
+        self.world
+            .ftl_with_input(&["plan", GOAL, "--review", "--json"], &input)
     }
 
     /// Waits until a request meets the fault `stall` or `hold`.
@@ -114,7 +124,8 @@ impl Office {
     }
 
     pub fn remote(&self, arguments: &[&str]) -> String {
-        (self.world).git(&[&["--git-dir=../acme/shop.git"], arguments].concat())
+        self.world
+            .git(&[&["--git-dir=../acme/shop.git"], arguments].concat())
     }
 
     pub fn remote_refs(&self) -> Vec<String> {

@@ -158,10 +158,8 @@ fn an_agents_text_stays_text() {
     pr(&office, "y\n").success();
 
     let pull = &office.get("pulls")[0];
-    let (title, body) = (
-        pull["title"].as_str().unwrap(),
-        pull["body"].as_str().unwrap(),
-    );
+    let title = pull["title"].as_str().unwrap();
+    let body = pull["body"].as_str().unwrap();
     assert!(title.ends_with("ping ＠all"), "{title}");
     assert!(
         body.contains("＠acme-team Fixes issue #7") && body.contains("closes issue #8"),
@@ -169,7 +167,8 @@ fn an_agents_text_stays_text() {
     );
     assert!(!body.contains(secret));
     // As Markdown reads it: a block ends at a line of at least as many backticks as began it.
-    let (mut fence, mut outside) = (0, Vec::new());
+    let mut fence = 0;
+    let mut outside = Vec::new();
     for line in body.lines().filter(|line| !line.is_empty()) {
         let ticks = line
             .trim()

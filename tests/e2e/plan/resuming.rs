@@ -54,7 +54,9 @@ fn killed_after_each_send_arrives_it_repeats_none() {
     );
 
     let retyped = format!(" {} ", GOAL.to_uppercase());
-    let again = (office.world).ftl_with_input(&["plan", &retyped, "--review"], "y\ny\ny\n");
+    let again = office
+        .world
+        .ftl_with_input(&["plan", &retyped, "--review"], "y\ny\ny\n");
     again.success().says("This plan has ended");
     assert_eq!(office.delivered(), [1, 1, 1]);
     assert_eq!(

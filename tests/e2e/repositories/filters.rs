@@ -70,7 +70,9 @@ fn git_lfs_shows_real_bytes_and_commits_pointers() {
     let script = r"cd ..; grep -aq one same.png; printf three >> edited.png; touch same.png";
     let task = world.task("t", &format!("{IS_SOUND}; {script}"));
     assert_eq!(withheld(&task), ["edited.png binary"]);
-    (world.ftl(&["approve", "t", "--allow", "../edited.png"])).success();
+    world
+        .ftl(&["approve", "t", "--allow", "../edited.png"])
+        .success();
     assert_eq!(world.paths_changed("main..ftl/t"), ["edited.png"]);
     let pointer = world.git(&["show", "ftl/t:edited.png"]);
     assert!(pointer.contains("oid sha256:") && pointer.ends_with("size 13\n"));
@@ -145,7 +147,8 @@ fn a_working_tree_encoding_is_kept_on_disk_and_out_of_git() {
 
 #[test]
 fn a_secret_is_found_whatever_encoding_its_file_has_on_disk() {
-    let (world, secret) = (World::new(), made_up("wide"));
+    let world = World::new();
+    let secret = made_up("wide");
     world.shell(&format!("echo {secret} | iconv -t UTF-16LE > a.ps1"));
     world.commit(&[(".gitattributes", "*.ps1 working-tree-encoding=UTF-16LE\n")]);
     world.write(".env", format!("API_KEY={secret}\n"));

@@ -40,7 +40,8 @@ fn log_and_blame_show_the_last_commits_by_their_own_ids() {
 
 #[test]
 fn no_secret_and_no_other_branch_stash_or_remote_enters() {
-    let (world, secret) = (World::new(), made_up("past"));
+    let world = World::new();
+    let secret = made_up("past");
     world.commit(&[
         (".env.production", "TOKEN=made-up-and-long-gone\n"),
         ("deploy/id_rsa", "made-up key\n"),
@@ -147,7 +148,8 @@ fn a_new_file_does_not_bring_the_tests_a_hidden_one_that_had_its_name() {
 
 #[test]
 fn the_tags_on_those_commits_come_along_without_secrets() {
-    let (world, secret) = (World::new(), made_up("tag"));
+    let world = World::new();
+    let secret = made_up("tag");
     world.write(".git/info/exclude", ".env\n");
     world.write(".env", format!("API_KEY={secret}\n"));
     world.shell(

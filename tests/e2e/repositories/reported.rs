@@ -45,7 +45,8 @@ fn no_ignored_folder_is_entered_and_no_link_followed() {
     world.cwd = world.path("web");
     let watcher =
         inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC).unwrap();
-    let (ignored, opened) = (world.path("node_modules"), inotify::WatchFlags::OPEN);
+    let ignored = world.path("node_modules");
+    let opened = inotify::WatchFlags::OPEN;
     inotify::add_watch(&watcher, ignored, opened).unwrap();
     let was_opened = || rustix::io::read(&watcher, &mut [0; 4096]).is_ok();
     assert_eq!(world.inside("readlink ../loop ../self"), ".\nself\n");
@@ -108,7 +109,8 @@ fn a_folder_is_renamed_by_the_system_call_in_a_copy() {
 
 #[test]
 fn python_dotenv_reads_the_same_keys_and_the_server_gets_the_exact_token() {
-    let (world, host) = (World::with(&[(".gitignore", ".env\n")]), "api.example.test");
+    let world = World::with(&[(".gitignore", ".env\n")]);
+    let host = "api.example.test";
     let token = format!("{}=#x", made_up("quoted"));
     world.write(
         ".env",

@@ -54,7 +54,9 @@ fn an_edit_inside_a_submodule_is_reported_and_recoverable() {
         assert_eq!(changes(&task), ["modified app.py"]);
         assert_eq!(withheld(&task), ["libs/a/ submodule"]);
         world.approve_and_apply("t");
-        (world.ftl(&["export", "t", "--withheld", "../out"])).success();
+        world
+            .ftl(&["export", "t", "--withheld", "../out"])
+            .success();
         let recovered = world.shell("cd ../out; grep -r ''");
         let name = "libs/a/src/lib.py.withheld";
         assert_eq!(recovered, format!("{name}:lib code\n{name}:fix\n"));
@@ -63,7 +65,8 @@ fn an_edit_inside_a_submodule_is_reported_and_recoverable() {
 
 #[test]
 fn a_submodules_secret_files_stay_out_like_any_other() {
-    let (world, secret) = (world(), made_up("library"));
+    let world = world();
+    let secret = made_up("library");
     world.write("libs/a/committed.py", &secret);
     world.shell("cd libs/a; git add .; git commit -qm oops; echo made-up | tee id_rsa a.csv");
     world.write("libs/a/deep/.env", format!("LIB_KEY={secret}\n"));

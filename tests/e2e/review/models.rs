@@ -60,10 +60,10 @@ fn any_other_piped_line_is_a_question_and_tests_stay_out_unless_kept() {
         "{shown}"
     );
 
-    (world
+    world
         .ftl_with_input(&["review", "t"], "is it safe?\napprove of it?\nb\n")
-        .success())
-    .says("│ It is \\u{1b}[2J safe.\n│ approve\n");
+        .success()
+        .says("│ It is \\u{1b}[2J safe.\n│ approve\n");
     let last = bench.mock.requests().pop().unwrap().body;
     assert!(
         ["def clamp", "is it safe?", "approve of it?"]

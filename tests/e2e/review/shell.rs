@@ -85,7 +85,8 @@ fn ctrl_c_stops_a_turn_and_leaving_keeps_the_task() {
 #[test]
 fn the_history_is_private_and_keeps_no_secret() {
     let world = scripted();
-    let (in_file, saved) = (made_up("stripe"), made_up("model"));
+    let in_file = made_up("stripe");
+    let saved = made_up("model");
     world.write(".env", format!("STRIPE_SECRET_KEY={in_file}\n"));
     world.ftl(&["auth", "ANTHROPIC_API_KEY", &saved]).success();
     let mut terminal = open(&world);

@@ -3,7 +3,8 @@
 use crate::support::{FTL, Ran, World, changes, numbered};
 
 fn sweep(commands: &[&str]) {
-    let (world, script) = (World::without_repository(), "/scripts/faults/sweep.py");
+    let world = World::without_repository();
+    let script = "/scripts/faults/sweep.py";
     let mut command = world.command("/usr/bin/python3");
     command.args([
         "-B",

@@ -31,7 +31,8 @@ fn at_the_disk_limit_in_the_workspace_or_the_home() {
 
 #[test]
 fn at_the_output_limit() {
-    let (limits, greed) = (json!({"output": "1m"}), "head -c 5m /dev/zero");
+    let limits = json!({"output": "1m"});
+    let greed = "head -c 5m /dev/zero";
     assert!(is_stopped(&World::new(), limits, greed, "output limit of 1m") <= 1 << 20);
 }
 

@@ -13,12 +13,14 @@ fn it_is_exact_and_undo_takes_it_back() {
     let world = World::with(&[("app.py", &numbered(9)), ("tool", "x"), ("swap/a", "a")]);
     world.shell("echo draft > notes; ln -s app.py link");
     world.task("t", "true");
-    let (id, then) = (only_id(&world), world.fingerprint(&[".git"]));
+    let id = only_id(&world);
+    let then = world.fingerprint(&[".git"]);
     world.shell(
         "echo more >> app.py; chmod +x tool; rm -r notes link swap; echo b > swap
         mkdir -p new/deep; echo x > new/deep/file; git add -A; git commit -qm later; echo y > loose",
     );
-    let (now, head) = (world.users_things(), world.git(&["rev-parse", "HEAD"]));
+    let now = world.users_things();
+    let head = world.git(&["rev-parse", "HEAD"]);
 
     let restore = ["snapshots", "restore", &id];
     world.ftl(&restore).exits(2).says("-y");

@@ -231,7 +231,8 @@ impl World {
     /// Every file of the project with its mode and content, `.git` included, but for the given
     /// folders.
     pub fn fingerprint(&self, except: &[&str]) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
-        let (mut files, mut waiting) = (BTreeMap::new(), vec![self.cwd.clone()]);
+        let mut files = BTreeMap::new();
+        let mut waiting = vec![self.cwd.clone()];
         while let Some(path) = waiting.pop() {
             let metadata = fs::symlink_metadata(&path).unwrap();
             let name = path.strip_prefix(&self.cwd).unwrap().to_owned();

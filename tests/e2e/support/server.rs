@@ -23,7 +23,8 @@ impl Server {
             env!("CARGO_MANIFEST_DIR"),
             "/tests/e2e/support/model_server.py"
         );
-        let mut child = (world.command("python3"))
+        let mut child = world
+            .command("python3")
             .args([script, "--tls", host, "--key", key])
             .args(["--ca-dir".into(), folder.clone()])
             .args(["--log".into(), folder.join("log")])
@@ -46,10 +47,8 @@ impl Server {
 
     /// The `network` settings that lead to it. They allow nothing.
     pub fn network(&self) -> Value {
-        let (name, address) = (
-            format!("{}:443", self.host),
-            format!("127.0.0.1:{}", self.port),
-        );
+        let name = format!("{}:443", self.host);
+        let address = format!("127.0.0.1:{}", self.port);
         json!({"connect_to": {name: address}, "extra_ca": self.folder.join("ca.pem")})
     }
 

@@ -48,7 +48,8 @@ impl Terminal {
         let child = unsafe { command.pre_exec(take_terminal) }.spawn().unwrap();
 
         let keyboard = File::from(master);
-        let (mut screen, (sender, output)) = (keyboard.try_clone().unwrap(), channel());
+        let mut screen = keyboard.try_clone().unwrap();
+        let (sender, output) = channel();
         std::thread::spawn(move || {
             let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = screen.read(&mut buffer) {
@@ -100,7 +101,8 @@ impl Terminal {
 
     pub fn resize(&mut self, rows: u16, columns: u16) {
         let mut size = rustix::termios::tcgetwinsize(&self.keyboard).unwrap();
-        (size.ws_row, size.ws_col) = (rows, columns);
+        size.ws_row = rows;
+        size.ws_col = columns;
         rustix::termios::tcsetwinsize(&self.keyboard, size).unwrap();
     }
 

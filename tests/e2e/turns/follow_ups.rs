@@ -65,7 +65,9 @@ fn after_an_apply_a_follow_up_adds_one_commit_and_each_change_lands_once() {
 fn what_was_admitted_stays_and_two_approvals_apply_as_one() {
     let world = World::new();
     world.task("t", r"printf '\0\1' > logo.png; echo a > .envrc");
-    (world.ftl(&["approve", "t", "--allow", "logo.png", "--allow", ".envrc"])).success();
+    world
+        .ftl(&["approve", "t", "--allow", "logo.png", "--allow", ".envrc"])
+        .success();
 
     let idle = follow_up(&world, "t", "true");
     assert_eq!([&idle["state"], &idle["branch"]], ["approved", "ftl/t"]);
@@ -234,7 +236,9 @@ fn a_review_says_what_lands_with_a_follow_up_and_a_rejection_what_stays() {
     world.task("t", "echo a > a.txt");
     world.ftl(&["approve", "t"]).success();
     follow_up(&world, "t", "echo b > b.txt");
-    (world.ftl_with_input(&["review", "t"], "r\n").success())
+    world
+        .ftl_with_input(&["review", "t"], "r\n")
+        .success()
         .says("builds on what you approved on ftl/t")
         .says("stays on ftl/t");
     world.ftl(&["apply", "t"]).success();

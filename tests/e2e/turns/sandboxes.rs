@@ -49,7 +49,11 @@ fn a_kill_during_a_follow_up_loses_neither_turn() {
     let script = "echo 2 > b.txt; echo ready; exec sleep 600";
     let mut command = world.command(crate::support::FTL);
     command.args(["run", "--continue", "t", "--", "sh", "-c", script]);
-    let mut child = (command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()).unwrap();
+    let mut child = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     assert_eq!(lines.next().unwrap().unwrap(), "ready");
     for busy in [&["run", "--continue", "t", "true"][..], &["fork", "t"]] {
