@@ -26,14 +26,14 @@ FROM base AS guest-build
 RUN install-packages cargo-web
 WORKDIR /build
 # Linked statically, it needs nothing of the image that it runs in.
-RUN printf '#!/bin/sh -e\nhost=$(rustc --print host-tuple)\nRUSTFLAGS=-Ctarget-feature=+crt-static cargo build --release --locked --target "$host"\ncp "target/$host/release/guest" .\n' \
+# The lock file is the whole workspace's. Cargo keeps its versions and drops the rest, which `--locked` would refuse.
+ENV CARGO_PROFILE_RELEASE_OPT_LEVEL=s CARGO_PROFILE_RELEASE_STRIP=true
+RUN printf '#!/bin/sh -e\nhost=$(rustc --print host-tuple)\nRUSTFLAGS=-Ctarget-feature=+crt-static cargo build --release --target "$host"\ncp "target/$host/release/ftl-guest" guest\n' \
         >build && chmod +x build
 # The dependencies have a layer of their own, so that a changed guest builds in seconds.
-COPY src/sandbox/docker/guest/manifest.toml Cargo.toml
-COPY src/sandbox/docker/guest/manifest.lock Cargo.lock
+COPY Cargo.lock crates/guest/Cargo.toml ./
 RUN mkdir src && echo 'fn main() {}' >src/main.rs && ./build
-COPY src/guest src/guest
-COPY src/sandbox/confine.rs src/sandbox/copy.rs src/sandbox/docker/guest/*.rs src/
+COPY crates/guest/src src
 RUN touch src/main.rs && ./build
 
 FROM scratch AS guest

@@ -1,14 +1,9 @@
 //! Plays a hostile guest: the input is all that it sends down the channel.
 
 #![no_main]
-#![allow(dead_code)]
 
-#[path = "../../src/guest/mux.rs"]
-mod mux;
-#[path = "../../src/guest/protocol.rs"]
-mod protocol;
-
-use protocol::{Destination, Reply, Request, receive, send};
+use ftl_guest::mux;
+use ftl_guest::protocol::{Destination, Reply, Request, receive, send};
 use tokio::io::AsyncRead;
 
 /// A reply that was accepted must survive being sent again.

@@ -1,23 +1,11 @@
 //! Reads the input as a patch file for a small project.
 
 #![no_main]
-#![allow(dead_code)]
-
-// Of all gix, paths need only its quoting.
-extern crate self as gix;
-use gix_quote as quote;
-
-#[path = "../../src/domain"]
-mod domain {
-    pub mod change;
-    pub mod path;
-}
-#[path = "../../src/repo/patch_file/mod.rs"]
-mod patch_file;
 
 use bytes::Bytes;
-use domain::change::Entry;
-use domain::path::RepoPath;
+use ftl_core::domain::change::Entry;
+use ftl_core::domain::path::RepoPath;
+use ftl_repo::patch_file;
 
 const LIMITS: patch_file::Limits = patch_file::Limits {
     files: 50,

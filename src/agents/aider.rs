@@ -1,9 +1,10 @@
 //! Aider, which prints plain text, and exits with 0 whatever went wrong.
 
+use ftl_core::domain::event::Event;
+use ftl_guest::protocol::HOME;
+
 use super::provider::{self, ANTHROPIC_KEYS};
-use super::{Adapter, Invocation, Profile, Signal, Turn, Usage};
-use crate::domain::event::Event;
-use crate::guest::protocol::HOME;
+use super::{Adapter, Invocation, Profile, Signal, TurnInput, Usage};
 
 pub const TAGS_CACHE: &str = ".aider.tags.cache.";
 const PROMPT_FILE: &str = ".aider/prompt";
@@ -73,14 +74,14 @@ impl Aider {
 }
 
 impl Adapter for Aider {
-    fn invocation(&self, turn: &Turn) -> Invocation {
+    fn invocation(&self, turn: &TurnInput) -> Invocation {
         // Left to itself, it would pick by whichever key the project's `.env` has.
         let usual = match self {
             Self::Anthropic => "sonnet",
             Self::OpenAi => "gpt-4o",
         };
         let model = Some(turn.model.unwrap_or(usual));
-        let mut arguments = Turn { model, ..*turn }.arguments(&QUIET);
+        let mut arguments = TurnInput { model, ..*turn }.arguments(&QUIET);
         arguments.extend(turn.resumes.map(|_| "--restore-chat-history".into()));
         let mut files = Vec::new();
         if !turn.is_interactive {
@@ -106,7 +107,8 @@ impl Adapter for Aider {
     }
 
     fn interpret(&self, line: &str) -> Vec<Signal> {
-        let (said, summary) = (Signal::Progress(Event::Said(line.into())), line.into());
+        let said = Signal::Progress(Event::Said(line.into()));
+        let summary = line.into();
         if line.starts_with("litellm.AuthenticationError") {
             vec![Signal::KeyRefused]
         } else if line.starts_with("litellm.") && line.contains("Error") {

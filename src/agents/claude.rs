@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use ftl_core::domain::event::Event;
+use ftl_core::domain::path::RepoPath;
+use ftl_guest::protocol::WORKSPACE;
+
 use super::provider::{self, ANTHROPIC_KEYS, BEDROCK_KEY};
-use super::{Adapter, Invocation, Profile, Signal, Turn, Usage, in_project, text, uuid_of};
-use crate::domain::event::Event;
-use crate::domain::path::RepoPath;
-use crate::guest::protocol::WORKSPACE;
+use super::{Adapter, Invocation, Profile, Signal, TurnInput, Usage, in_project, text, uuid_of};
 
 /// Without these it asks for hosts other than the model's.
 const SWITCHES: [&str; 3] = [
@@ -40,7 +41,9 @@ pub fn profile(host: &BTreeMap<String, String>) -> Profile {
         .get(USE_BEDROCK)
         .is_some_and(|value| matches!(value.as_str(), "1" | "true"))
     {
-        let region = (host.get("AWS_REGION").or(host.get("AWS_DEFAULT_REGION")))
+        let region = host
+            .get("AWS_REGION")
+            .or(host.get("AWS_DEFAULT_REGION"))
             .map_or("us-east-1", String::as_str);
         provider = provider::served_by(
             &format!("bedrock-runtime.{region}.amazonaws.com"),
@@ -72,7 +75,7 @@ pub fn profile(host: &BTreeMap<String, String>) -> Profile {
 }
 
 impl Adapter for Claude {
-    fn invocation(&self, turn: &Turn) -> Invocation {
+    fn invocation(&self, turn: &TurnInput) -> Invocation {
         // The sandbox and the gate stand in for its permission prompts.
         let mut arguments = turn.arguments(&["--dangerously-skip-permissions"]);
         arguments.extend(turn.resumes.map(|id| format!("--resume={id}")));
@@ -141,7 +144,7 @@ impl Adapter for Claude {
 }
 
 /// Its terminal UI would ask about the theme, the key, the folder and the skipped permissions.
-fn first_run_answers(turn: &Turn) -> Vec<(&'static str, String)> {
+fn first_run_answers(turn: &TurnInput) -> Vec<(&'static str, String)> {
     let shadow = turn.environment.get(ANTHROPIC_KEYS[0]);
     let tail = shadow.and_then(|key| key.get(key.len().saturating_sub(KEY_TAIL)..));
     let trusted = json!({"hasTrustDialogAccepted": true});
@@ -199,7 +202,8 @@ mod tests {
     #[test]
     fn an_api_error_is_a_failure_though_it_says_success() {
         let line = r#"{"type":"result","subtype":"success","is_error":true,"result":"API Error"}"#;
-        let (failed, summary) = (true, "API Error".into());
+        let failed = true;
+        let summary = "API Error".into();
         assert_eq!(
             Claude.interpret(line)[1],
             Signal::Finished { failed, summary }

@@ -2,11 +2,12 @@
 
 use serde_json::Value;
 
+use ftl_core::domain::event::Event;
+use ftl_core::domain::path::RepoPath;
+use ftl_guest::protocol::WORKSPACE;
+
 use super::provider::{self, OPENAI_KEY};
-use super::{Adapter, Invocation, Profile, Signal, Turn, Usage, in_project, text, uuid_of};
-use crate::domain::event::Event;
-use crate::domain::path::RepoPath;
-use crate::guest::protocol::WORKSPACE;
+use super::{Adapter, Invocation, Profile, Signal, TurnInput, Usage, in_project, text, uuid_of};
 
 pub struct Codex;
 
@@ -43,7 +44,7 @@ wire_api = "responses"
 }
 
 impl Adapter for Codex {
-    fn invocation(&self, turn: &Turn) -> Invocation {
+    fn invocation(&self, turn: &TurnInput) -> Invocation {
         const UNATTENDED: &str = "--dangerously-bypass-approvals-and-sandbox";
         let resume = turn
             .resumes
@@ -75,11 +76,10 @@ impl Adapter for Codex {
 
     fn interpret(&self, line: &str) -> Vec<Signal> {
         let event: Value = serde_json::from_str(line).unwrap_or_default();
-        let (item, problem) = (
-            &event["item"],
-            text(&event.get("error").unwrap_or(&event)["message"]),
-        );
-        let (id, said) = (text(&item["id"]), text(&item["text"]));
+        let item = &event["item"];
+        let problem = text(&event.get("error").unwrap_or(&event)["message"]);
+        let id = text(&item["id"]);
+        let said = text(&item["text"]);
         let count = |field: &str| event["usage"][field].as_u64().unwrap_or(0);
         let finished = |failed, summary| Signal::Finished { failed, summary };
         match (event["type"].as_str().unwrap_or_default(), label(item)) {

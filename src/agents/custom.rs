@@ -1,7 +1,8 @@
 //! An agent that the settings define.
 
-use super::{Adapter, Invocation, Profile, Turn};
-use crate::domain::choice::CustomAgent;
+use ftl_core::domain::choice::CustomAgent;
+
+use super::{Adapter, Invocation, Profile, TurnInput};
 
 const TASK: &str = "{task}";
 const MODEL: &str = "{model}";
@@ -28,7 +29,7 @@ impl Custom {
 }
 
 impl Adapter for Custom {
-    fn invocation(&self, turn: &Turn) -> Invocation {
+    fn invocation(&self, turn: &TurnInput) -> Invocation {
         let CustomAgent {
             command, resume, ..
         } = &self.0;

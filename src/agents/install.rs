@@ -64,7 +64,9 @@ fn package_root(program: &Path) -> Option<&Path> {
         folder.and_then(Path::file_name) == Some(OsStr::new("node_modules"))
     };
     let is_scope = |folder: &Path| {
-        (folder.file_name()).is_some_and(|name| name.as_encoded_bytes().starts_with(b"@"))
+        folder
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"@"))
     };
     let is_package = |folder: &&Path| match folder.parent() {
         Some(scope) if is_scope(scope) => is_modules(scope.parent()),

@@ -11,10 +11,11 @@ mod provider;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::domain::choice::CustomAgent;
-use crate::domain::event::Event;
-use crate::domain::path::RepoPath;
-pub use crate::domain::task::Usage;
+use ftl_core::domain::choice::CustomAgent;
+use ftl_core::domain::event::Event;
+use ftl_core::domain::path::RepoPath;
+
+pub use ftl_core::domain::task::Usage;
 pub use provider::KEY_VARIABLES;
 
 pub const NAMES: [&str; 4] = ["claude-code", "codex", "aider", "kiro"];
@@ -50,7 +51,7 @@ pub struct Profile {
 }
 
 /// One run of an agent.
-pub struct Turn<'a> {
+pub struct TurnInput<'a> {
     /// May be empty when interactive.
     pub prompt: &'a str,
     /// The id of the conversation to go on with.
@@ -91,7 +92,7 @@ pub enum Signal {
 }
 
 trait Adapter: Send + Sync {
-    fn invocation(&self, turn: &Turn) -> Invocation;
+    fn invocation(&self, turn: &TurnInput) -> Invocation;
 
     /// The id of the conversation that a file among its transcripts holds.
     fn conversation_in(&self, _file: &RepoPath) -> Option<String> {
@@ -125,7 +126,8 @@ impl Agent {
                 vec![Self::new(claude, claude::profile(host), claude::Claude)]
             }
             "codex" => vec![Self::new(codex, codex::profile(), codex::Codex)],
-            "aider" => (aider::variants(model).into_iter())
+            "aider" => aider::variants(model)
+                .into_iter()
                 .map(|variant| Self::new(aider, variant.profile(), variant))
                 .collect(),
             "kiro" => vec![Self::new(kiro, kiro::profile(), kiro::Kiro)],
@@ -139,7 +141,8 @@ impl Agent {
     }
 
     fn new(name: &str, profile: Profile, adapter: impl Adapter + 'static) -> Self {
-        let (name, adapter) = (name.into(), Arc::new(adapter));
+        let name = name.into();
+        let adapter = Arc::new(adapter);
         Self {
             name,
             profile,
@@ -155,7 +158,7 @@ impl Agent {
         &self.profile
     }
 
-    pub fn invocation(&self, turn: &Turn) -> Invocation {
+    pub fn invocation(&self, turn: &TurnInput) -> Invocation {
         self.adapter.invocation(turn)
     }
 
@@ -172,7 +175,7 @@ impl Agent {
     }
 }
 
-impl Turn<'_> {
+impl TurnInput<'_> {
     /// `fixed`, and the model if one was chosen.
     fn arguments(&self, fixed: &[&str]) -> Vec<String> {
         let model = self.model.map(|model| format!("--model={model}"));
@@ -184,7 +187,8 @@ impl Turn<'_> {
         if self.asked_before.is_empty() || self.prompt.is_empty() {
             return self.prompt.into();
         }
-        let (earlier, now) = (self.asked_before.join("\n\n"), self.prompt);
+        let earlier = self.asked_before.join("\n\n");
+        let now = self.prompt;
         format!(
             "The files already hold the work on this earlier request:\n\n{earlier}\n\nThe request now:\n\n{now}"
         )
@@ -226,7 +230,7 @@ fn uuid_of(file: &RepoPath) -> Option<String> {
 
 /// A path as the user knows it.
 fn in_project(path: &str) -> &str {
-    let below = path.strip_prefix(crate::guest::protocol::WORKSPACE);
+    let below = path.strip_prefix(ftl_guest::protocol::WORKSPACE);
     below
         .and_then(|rest| rest.strip_prefix('/'))
         .unwrap_or(path)

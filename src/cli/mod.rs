@@ -13,9 +13,12 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use ftl_guest::proxy_socket;
+
+use crate::flow::context::redaction;
 use crate::flow::failure::Exit;
-use crate::flow::{Failure, Result, cloud, interrupt, redaction};
-use crate::{guest, sandbox, ui};
+use crate::flow::{Failure, Result, cloud, interrupt};
+use crate::ui;
 
 /// Runs coding agents in a sandbox, and brings back only a patch that you have reviewed.
 ///
@@ -49,13 +52,13 @@ pub fn main() -> ExitCode {
     keep_freed_memory();
     if std::env::args_os()
         .nth(1)
-        .is_some_and(|first| first == guest::ARGUMENT)
+        .is_some_and(|first| first == ftl_guest::ARGUMENT)
     {
-        if let Err(error) = sandbox::hand_out_proxy_port() {
+        if let Err(error) = proxy_socket::hand_out_proxy_port() {
             ui::error(format!("the guest cannot open the proxy's port: {error}"));
             return ExitCode::FAILURE;
         }
-        return guest::main();
+        return ftl_guest::main();
     }
     let exit = dispatch(parse().command).unwrap_or_else(|failure| {
         let failure = redaction::masked(&failure);
@@ -86,7 +89,8 @@ fn parse() -> Arguments {
         .get(1..3)
         .is_some_and(|two| two == ["--config", "aws"])
     {
-        (words[1], words[2]) = ("config".into(), "--aws".into());
+        words[1] = "config".into();
+        words[2] = "--aws".into();
     }
     Arguments::parse_from(words)
 }

@@ -1,17 +1,16 @@
 //! Reads and checks one layer of settings, so that a complaint can name its file.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde_json::{Map, Value};
 
-use super::ConfigError;
+use ftl_core::domain::text;
+use ftl_core::trusted::secrets::SecretSetting;
+
 use super::home::expand_home;
-use super::keys;
 use super::settings::Settings;
-use crate::domain::text;
-use crate::trusted::secrets::SecretSetting;
+use super::{ConfigError, keys};
 
 const OBJECTS: [&str; 6] = ["agents", "keep", "limits", "network", "policy", "secrets"];
 const MAX_BYTES: u64 = 1 << 20;
@@ -161,7 +160,8 @@ fn nearest(unknown: &str) -> String {
         None => (String::new(), keys::names().collect()),
     };
     let last = last.to_lowercase();
-    let closest =
-        (candidates.into_iter()).min_by_key(|key| strsim::damerau_levenshtein(key, &last));
+    let closest = candidates
+        .into_iter()
+        .min_by_key(|key| strsim::damerau_levenshtein(key, &last));
     format!("{prefix}{}", closest.unwrap_or_default())
 }

@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use ftl_core::domain::folder::create_private;
+use ftl_core::domain::id::Token;
+
 use super::ConfigError;
-use crate::domain::folder::create_private;
-use crate::domain::id::Token;
 
 const MARKER: &str = "ftl-id";
 const MARKER_FORMAT: &str = "v1 ";
@@ -49,7 +50,8 @@ fn key(path: &Path) -> String {
 impl Home {
     pub fn locate() -> Result<Self, ConfigError> {
         let named = std::env::var_os("FTL_HOME").filter(|name| !name.is_empty());
-        let path = (named.map(PathBuf::from))
+        let path = named
+            .map(PathBuf::from)
             .or_else(|| Some(std::env::home_dir()?.join(".ftl")))
             .ok_or(ConfigError::NoHome)?;
         Self::at(&path)
@@ -84,7 +86,7 @@ impl Home {
         self.0.join("last-sweep")
     }
 
-    pub fn sandbox_memo(&self) -> PathBuf {
+    pub fn probe_cache(&self) -> PathBuf {
         self.0.join("bubblewrap-works")
     }
 

@@ -14,10 +14,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use file::SettingsFile;
-use home::ProjectHome;
-use settings::Settings;
-use trust::TrustRecord;
+use self::file::SettingsFile;
+use self::home::ProjectHome;
+use self::settings::Settings;
+use self::trust::TrustRecord;
+
 pub use trust::Untrusted;
 
 pub const PROJECT_FILE: &str = ".ftlconfig";

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::domain::limits::Size;
+use ftl_core::domain::limits::Size;
 
 /// These need no trust, so a cloned file could otherwise undo the user's own choice.
 pub const CHOICES: [&str; 3] = ["timeout", "tester", "reviewer"];

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::choice::{Backend, CustomAgent, Limits, Wishes, Workspace};
-use crate::domain::limits::Retention;
-use crate::trusted::gate::Policy;
-use crate::trusted::proxy::NetworkSettings;
-use crate::trusted::secrets::SecretSetting;
+use ftl_core::domain::choice::{Backend, CustomAgent, Limits, SandboxOptions, Workspace};
+use ftl_core::domain::limits::Retention;
+use ftl_core::trusted::gate::Policy;
+use ftl_core::trusted::proxy::NetworkSettings;
+use ftl_core::trusted::secrets::SecretSetting;
 
 const DEFAULT_TIMEOUT: NonZeroU64 = NonZeroU64::new(3600).unwrap();
 
@@ -79,8 +79,8 @@ impl Settings {
     }
 
     /// `flag` is `--sandbox`, or the back end that a task already has.
-    pub fn wishes(&self, flag: Option<Backend>) -> Wishes {
-        Wishes {
+    pub fn sandbox_options(&self, flag: Option<Backend>) -> SandboxOptions {
+        SandboxOptions {
             backend: flag.unwrap_or(self.sandbox),
             image: self.image.clone(),
             docker_runtime: self.docker_runtime.clone(),

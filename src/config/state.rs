@@ -12,11 +12,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use ftl_core::domain::folder::create_private;
+use ftl_core::domain::text;
+
 use super::ConfigError;
 use super::home::{Home, ProjectHome};
 use super::trust::TrustRecord;
-use crate::domain::folder::create_private;
-use crate::domain::text;
 
 const FORMAT_VERSION: u32 = 1;
 const BACKUP: &str = "state.backup.json";
@@ -136,12 +137,15 @@ impl ProjectHome {
     /// Waits for other FTL processes that hold the lock of this name.
     pub fn lock(&self, name: &str) -> Result<File, ConfigError> {
         let lock = self.lock_file(name);
-        (lock.and_then(|file| file.lock().map(|()| file))).map_err(ConfigError::io(&self.folder))
+        lock.and_then(|file| file.lock().map(|()| file))
+            .map_err(ConfigError::io(&self.folder))
     }
 
     /// None if another process holds it.
     pub fn try_lock(&self, name: &str) -> Result<Option<File>, ConfigError> {
-        let file = (self.lock_file(name)).map_err(ConfigError::io(&self.folder))?;
+        let file = self
+            .lock_file(name)
+            .map_err(ConfigError::io(&self.folder))?;
         Ok(file.try_lock().is_ok().then_some(file))
     }
 
@@ -163,7 +167,9 @@ impl Home {
     /// Each note, with the working tree that it is about.
     pub fn unsettled(&self) -> impl Iterator<Item = (PathBuf, PathBuf)> {
         let notes = fs::read_dir(self.unsettled_notes()).into_iter().flatten();
-        (notes.flatten()).filter_map(|note| Some((note.path(), fs::read_link(note.path()).ok()?)))
+        notes
+            .flatten()
+            .filter_map(|note| Some((note.path(), fs::read_link(note.path()).ok()?)))
     }
 }
 

@@ -252,16 +252,16 @@ impl<'a> Judge<'a> {
         let file = SettingsFile::read(&path).ok().flatten();
         let place = self.place(path, file.as_ref());
         let lost = self.lost(&place).into_iter();
-        let mut standing: Vec<_> = lost.map(|loosening| loosening.restriction).collect();
+        let mut approval_status: Vec<_> = lost.map(|loosening| loosening.restriction).collect();
         let is_kept = |known: &&Restriction| known.is_kept_by(known.value_in(&place.keys));
-        standing.extend(place.remembered.iter().filter(is_kept).cloned());
-        standing.extend(
+        approval_status.extend(place.remembered.iter().filter(is_kept).cloned());
+        approval_status.extend(
             place
                 .restrictions_to_trust()
                 .filter(|own| own.is_choice() || place.is_trusted()),
         );
-        self.beneath.extend(standing.iter().cloned());
-        self.keep_in_force(place.path, standing);
+        self.beneath.extend(approval_status.iter().cloned());
+        self.keep_in_force(place.path, approval_status);
     }
 
     /// Asks about the nearest file, or about a nearer one that is gone.
@@ -293,7 +293,7 @@ impl<'a> Judge<'a> {
             return;
         }
 
-        let mut standing: Vec<_> = loosenings
+        let mut approval_status: Vec<_> = loosenings
             .iter()
             .map(|lost| lost.restriction.clone())
             .collect();
@@ -307,10 +307,10 @@ impl<'a> Judge<'a> {
                 file.extra_ca.clear();
                 let is_kept =
                     |known: &&Restriction| known.is_kept_by(known.value_in(&place.untrusted));
-                standing.extend(place.remembered.iter().filter(is_kept).cloned());
+                approval_status.extend(place.remembered.iter().filter(is_kept).cloned());
             }
         }
-        self.keep_in_force(place.path.clone(), standing);
+        self.keep_in_force(place.path.clone(), approval_status);
         self.outcome.untrusted.get_or_insert(Untrusted {
             file: place.path,
             keys: place.untrusted,

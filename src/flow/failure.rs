@@ -1,12 +1,13 @@
 //! Why a command stopped, what to do next, and the exit code that says so.
 
+use ftl_core::domain::path::PathError;
+use ftl_core::trusted::gate::GateError;
+use ftl_core::trusted::proxy::ProxyError;
+use ftl_core::trusted::secrets::SecretsError;
+use ftl_repo::RepoError;
+use ftl_sandbox::SandboxError;
+
 use crate::config::ConfigError;
-use crate::domain::path::PathError;
-use crate::repo::RepoError;
-use crate::sandbox::SandboxError;
-use crate::trusted::gate::GateError;
-use crate::trusted::proxy::ProxyError;
-use crate::trusted::secrets::SecretsError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -54,7 +55,8 @@ impl Failure {
     }
 
     pub fn details(mut self, lines: impl IntoIterator<Item = impl ToString>) -> Self {
-        (self.details).extend(lines.into_iter().map(|line| line.to_string()));
+        self.details
+            .extend(lines.into_iter().map(|line| line.to_string()));
         self
     }
 

@@ -88,20 +88,21 @@ impl Drop for Uninterrupted {
     }
 }
 
-/// Whether the tasks that run `Together` have had their signal.
+/// Whether the tasks that run `InterruptAllGuard` have had their signal.
 static STOPS_ALL: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// While one lives, a signal stops every task, even one whose agent starts only later. A second
 /// signal ends FTL at once.
-pub(super) struct Together {
+pub struct InterruptAllGuard {
     handlers: Vec<SigId>,
     _deferred: Deferred,
 }
 
-impl Together {
+impl InterruptAllGuard {
     pub fn start() -> io::Result<Self> {
         use signal_hook::flag::{register, register_conditional_shutdown};
-        let (mut handlers, code) = (Vec::new(), Exit::Interrupted as i32);
+        let mut handlers = Vec::new();
+        let code = Exit::Interrupted as i32;
         for number in [SIGINT, SIGTERM] {
             // Handlers run in this order.
             handlers.push(register_conditional_shutdown(
@@ -122,7 +123,7 @@ impl Together {
     }
 }
 
-impl Drop for Together {
+impl Drop for InterruptAllGuard {
     fn drop(&mut self) {
         for &handler in &self.handlers {
             signal_hook::low_level::unregister(handler);
@@ -132,7 +133,7 @@ impl Drop for Together {
 }
 
 /// Takes the signals for as long as it lives. Needs a runtime.
-pub(super) struct Interrupts {
+pub struct Interrupts {
     signals: [Signal; 2],
     _deferred: Deferred,
 }

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
+use ftl_core::domain::id::CommitId;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::verdict::{Finding, Withheld};
+use ftl_core::trusted::gate;
+
 use super::escape;
-use crate::domain::id::CommitId;
-use crate::domain::path::RepoPath;
-use crate::domain::verdict::{Finding, Withheld};
-use crate::trusted::gate;
 
 const UNSAFE_IN_URI: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')

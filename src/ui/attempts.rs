@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use ftl_core::domain::event::{Event, Reporter};
+use ftl_core::domain::task::{Outcome, Task};
+use ftl_core::domain::test_run::TestResult;
+
 use super::progress::{left_out, tool_label};
 use super::{To, duration, escape};
-use crate::domain::event::{Event, Reporter};
-use crate::domain::task::{Outcome, Task};
-use crate::domain::test_run::TestResult;
 
 const TALK: To = To::Stderr;
 /// An agent can repeat a denied request without end.
@@ -69,7 +70,8 @@ impl Board {
             bar
         });
         let row = &mut view.rows[place];
-        (row.name, row.bar) = (name.into(), bar);
+        row.name = name.into();
+        row.bar = bar;
     }
 
     /// Replaces a task's live line with how it ended.
@@ -186,7 +188,8 @@ impl View {
     }
 
     fn pass_on(&mut self, place: usize, stream: usize, data: &[u8]) {
-        let (row, mut text) = (&mut self.rows[place], String::new());
+        let row = &mut self.rows[place];
+        let mut text = String::new();
         for piece in data.split_inclusive(|byte| b"\r\n".contains(byte)) {
             let line = &mut row.unfinished[stream];
             line.extend(piece);

@@ -14,14 +14,15 @@ use bytes::Bytes;
 use console::Style;
 use similar::ChangeTag;
 
+use ftl_core::domain::change::{Change, Entry, Shape};
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::{ChangedPath, Status};
+use ftl_core::domain::text;
+use ftl_core::trusted::gate::is_binary;
+
 use self::hunks::Run;
 use super::highlight::{Source, Tints};
 use super::text::{Line, Row};
-use crate::domain::change::{Change, Entry, Shape};
-use crate::domain::path::RepoPath;
-use crate::domain::task::{ChangedPath, Status};
-use crate::domain::text;
-use crate::trusted::gate::is_binary;
 
 /// After this, the remaining files are shown with a diff that is right but not the shortest.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -66,12 +67,14 @@ pub fn files(changes: &[Change], summary: &[ChangedPath]) -> Vec<FileDiff> {
         .iter()
         .map(|change| (&change.path, change))
         .collect();
-    let sources: HashMap<_, _> = (summary.iter())
+    let sources: HashMap<_, _> = summary
+        .iter()
         .filter_map(|change| Some((&change.path, *by_path.get(change.from.as_ref()?)?)))
         .collect();
     let moved: HashSet<_> = sources.values().map(|source| &source.path).collect();
     let deadline = Instant::now() + PATIENCE;
-    (changes.iter())
+    changes
+        .iter()
         .filter(|change| !moved.contains(&change.path))
         .map(|change| FileDiff::new(change, sources.get(&change.path).copied(), deadline))
         .collect()
@@ -79,7 +82,8 @@ pub fn files(changes: &[Change], summary: &[ChangedPath]) -> Vec<FileDiff> {
 
 impl FileDiff {
     fn new(change: &Change, source: Option<&Change>, deadline: Instant) -> Self {
-        let (old, new) = (source.unwrap_or(change).old.as_ref(), change.new.as_ref());
+        let old = source.unwrap_or(change).old.as_ref();
+        let new = change.new.as_ref();
         let (status, note) = match (old.map(kind), new.map(kind)) {
             (None, Some(kind)) => (Status::Added, Some(format!("new {kind}"))),
             (Some(kind), None) => (Status::Deleted, Some(format!("deleted {kind}"))),
@@ -222,7 +226,8 @@ impl FileDiff {
 
     /// `is_flagged` tells the numbers of the lines that have a finding.
     pub fn line(&self, index: usize, is_flagged: impl Fn(usize) -> bool) -> Line {
-        let (digits, faint) = (self.digits, Style::new().dim());
+        let digits = self.digits;
+        let faint = Style::new().dim();
         let (first, block) =
             &self.blocks[self.blocks.partition_point(|(first, _)| *first <= index) - 1];
         let (tag, number, text) = match block {
@@ -251,13 +256,15 @@ impl FileDiff {
         };
         let new_number = number.filter(|_| tag != ChangeTag::Delete);
         let tints = new_number.and_then(|number| self.tints.get(number - 1));
-        let (mut row, mut done) = (Row::default(), 0);
+        let mut row = Row::default();
+        let mut done = 0;
         for (range, tint) in tints.into_iter().flatten() {
             let end = range.end.min(text.len());
             if let (Some(gap), Some(part)) =
                 (text.get(done..range.start), text.get(range.start..end))
             {
-                (row, done) = (row.then(gap, &style).then(part, &tint.over(&style)), end);
+                row = row.then(gap, &style).then(part, &tint.over(&style));
+                done = end;
             }
         }
         let margin = |label: &str, flag: &str| {

@@ -43,7 +43,9 @@ impl Editor {
     /// Only its owner can read the file.
     pub fn remember(&mut self, line: &str, history: &Path) -> io::Result<()> {
         let added = self.0.add_history_entry(line);
-        (added.and_then(|_| self.0.append_history(history))).map_err(io::Error::other)
+        added
+            .and_then(|_| self.0.append_history(history))
+            .map_err(io::Error::other)
     }
 
     /// A trimmed line, which Ctrl-C leaves empty, or none after Ctrl-D. The caller keeps SIGTERM

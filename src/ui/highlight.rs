@@ -71,9 +71,10 @@ impl Tint {
 
 impl Highlighter {
     pub fn start() -> Self {
-        let ((sources, waiting), (done, tints)) = (channel::<(_, Source)>(), channel());
+        let (sources, waiting) = channel::<(_, Source)>();
+        let (done, tints) = channel();
         std::thread::spawn(move || {
-            (waiting.into_iter()).try_for_each(|(number, source)| {
+            waiting.into_iter().try_for_each(|(number, source)| {
                 done.send((number, source.tints().unwrap_or_default()))
             })
         });
@@ -94,8 +95,10 @@ impl Source {
         let scopes = TINTS.map(|(name, tint)| (Scope::new(name).unwrap_or_default(), tint));
         let tint_of = |scope: &Scope| scopes.iter().find(|(kind, _)| kind.is_prefix_of(*scope));
 
-        let (mut parser, mut stack) = (ParseState::new(grammar), ScopeStack::new());
-        let (mut tints, started) = (Tints::new(), Instant::now());
+        let mut parser = ParseState::new(grammar);
+        let mut stack = ScopeStack::new();
+        let mut tints = Tints::new();
+        let started = Instant::now();
         for line in lines() {
             if tints.len() > WARMING_LINES && started.elapsed() > PATIENCE {
                 break;

@@ -36,7 +36,8 @@ impl Keyboard {
 
     /// What is typed before the next silence, which may be nothing. Ctrl-C is `Interrupted`.
     pub fn burst(&self) -> io::Result<String> {
-        let (mut burst, mut bytes) = (Vec::new(), [0; 256]);
+        let mut burst = Vec::new();
+        let mut bytes = [0; 256];
         while let length @ 1.. =
             rustix::io::retry_on_intr(|| rustix::io::read(stdin(), &mut bytes))?
         {

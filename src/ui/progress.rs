@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use ftl_core::domain::event::{Answer, Event, Reporter, Stage};
+use ftl_core::domain::host::HostPattern;
+use ftl_core::domain::task::{LeftOut, Omission};
+
 use super::keyboard::{self, Keyboard};
 use super::{To, duration, escape, prompt};
-use crate::domain::event::{Answer, Event, Reporter, Stage};
-use crate::domain::host::HostPattern;
-use crate::domain::task::{LeftOut, Omission};
 
 const TALK: To = To::Stderr;
 const LABEL_WIDTH: usize = 64;

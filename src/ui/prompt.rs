@@ -4,9 +4,10 @@ use std::io::{self, BufRead, IsTerminal, Read};
 
 use console::Term;
 
+use ftl_core::domain::text;
+
 use super::keyboard::{CTRL_D, Keyboard};
 use super::{To, escape};
-use crate::domain::text;
 
 const MAX_PIPED_BYTES: u64 = 1 << 20;
 

@@ -2,14 +2,15 @@
 
 use console::Style;
 
+use ftl_core::domain::advice::{Advice, Severity};
+use ftl_core::domain::id::CommitId;
+use ftl_core::domain::task::{ChangedPath, Outcome, State, Status, Task};
+use ftl_core::domain::test_run::{TestKind, TestResult, TestRun};
+use ftl_core::domain::verdict::{Denied, Finding, Level, Withheld};
+use ftl_core::trusted::gate;
+
 use super::text::{self, Line, Row};
 use super::{To, escape};
-use crate::domain::advice::{Advice, Severity};
-use crate::domain::id::CommitId;
-use crate::domain::task::{ChangedPath, Outcome, State, Status, Task};
-use crate::domain::test_run::{TestKind, TestResult, TestRun};
-use crate::domain::verdict::{Denied, Finding, Level, Withheld};
-use crate::trusted::gate;
 
 /// Of each kind that can run to thousands. Deletions, blocks and holds are never cut short.
 const SHORT_LIST: usize = 20;
@@ -63,7 +64,11 @@ pub fn verdicts(task: &Task, length: Length) -> Vec<Line> {
 /// What a fetched branch says of itself, and why its approval does not stand.
 pub fn branch(message: &str, approver: &str, objections: &[String]) -> Vec<Line> {
     let mut lines = vec![row("task", &Style::new().dim(), &shortened(message))];
-    lines.extend((objections.iter()).map(|why| row("approval", &Style::new().red(), why)));
+    lines.extend(
+        objections
+            .iter()
+            .map(|why| row("approval", &Style::new().red(), why)),
+    );
     if objections.is_empty() {
         let claim = format!("its trailers match its content, and name {approver} as the approver");
         lines.push(row("approval", &Style::new().green(), &claim));
@@ -154,7 +159,8 @@ impl Verdicts {
             row("withheld", &Style::new().magenta(), &detail)
         }));
         let at = |level| findings.iter().filter(move |found| found.level == level);
-        (self.lines).extend(at(Level::Block).chain(at(Level::Hold)).map(finding));
+        self.lines
+            .extend(at(Level::Block).chain(at(Level::Hold)).map(finding));
         self.list(at(Level::Warn).map(finding));
     }
 
@@ -179,7 +185,8 @@ impl Verdicts {
     }
 
     fn story(&mut self, task: &Task) {
-        let (is_short, faint) = (self.length == Length::Short, Style::new().dim());
+        let is_short = self.length == Length::Short;
+        let faint = Style::new().dim();
         if !is_short {
             self.words("task", faint.clone(), "", &task.prompt);
             let shown = match self.length {
@@ -217,7 +224,8 @@ impl Verdicts {
         if let Some(round) = task.earlier.last()
             && matches!(task.state, State::Pending | State::Empty)
         {
-            let (branch, wary) = (round.name.branch(), Style::new().yellow());
+            let branch = round.name.branch();
+            let wary = Style::new().yellow();
             let detail = format!("what you approved on {branch}, which lands with this patch");
             self.row("builds on", wary, &detail);
         }
@@ -227,7 +235,8 @@ impl Verdicts {
     }
 
     fn advice(&mut self, advice: &Advice) {
-        let (plain, wary) = (Style::new().cyan(), Style::new().yellow());
+        let plain = Style::new().cyan();
+        let wary = Style::new().yellow();
         if let Some(error) = &advice.error {
             return self.row("reviewer", wary, &format!("gave no advice: {error}"));
         }

@@ -11,11 +11,11 @@ use anstyle_parse::{Params, Parser, Perform};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
+use ftl_core::domain::event::{Answer, Event, Reporter};
+use ftl_core::domain::host::HostPattern;
+use ftl_core::domain::terminal::Terminal;
+
 use super::To;
-use crate::domain::event::Answer;
-use crate::domain::event::{Event, Reporter};
-use crate::domain::host::HostPattern;
-use crate::domain::terminal::Terminal;
 
 /// The final letters of the control sequences that only draw or ask for the cursor or terminal kind.
 const DRAWING: &[u8] = b"@ABCDEFGHIJKLMPSTXZ`abcdefghlmnqrsu";
@@ -37,7 +37,7 @@ const SILENCE: Timespec = Timespec {
 };
 
 #[derive(Default)]
-pub struct Lent {
+pub struct TerminalPassthrough {
     state: Mutex<State>,
     /// Whether any key has gone to the program. Whoever reads stdin holds this.
     has_typed: Mutex<bool>,
@@ -61,7 +61,7 @@ impl State {
     }
 }
 
-impl Lent {
+impl TerminalPassthrough {
     /// A reporter that holds back FTL's own messages while the program has the screen.
     pub fn in_front_of(self: Arc<Self>, reporter: Arc<dyn Reporter>) -> Arc<dyn Reporter> {
         self.state().reporter = Some(reporter);
@@ -92,7 +92,7 @@ impl Lent {
     }
 }
 
-impl Reporter for Lent {
+impl Reporter for TerminalPassthrough {
     fn report(&self, event: Event) {
         let mut state = self.state();
         if let (None, Some(reporter)) = (&state.saved, &state.reporter) {
@@ -124,7 +124,7 @@ impl Reporter for Lent {
     }
 }
 
-impl Terminal for Lent {
+impl Terminal for TerminalPassthrough {
     fn size(&self) -> (u16, u16) {
         tcgetwinsize(io::stdout()).map_or((24, 80), |size| (size.ws_row, size.ws_col))
     }
@@ -138,7 +138,8 @@ impl Terminal for Lent {
     }
 
     fn take_keys(&self, buffer: &mut [u8]) -> Option<usize> {
-        let (stdin, mut has_typed) = (io::stdin(), self.has_typed.lock().ok()?);
+        let stdin = io::stdin();
+        let mut has_typed = self.has_typed.lock().ok()?;
         let mut waiting = [PollFd::new(&stdin, PollFlags::IN)];
         poll(&mut waiting, Some(&Timespec::default()))
             .ok()
@@ -148,7 +149,8 @@ impl Terminal for Lent {
     }
 
     fn draw(&self, output: &[u8]) {
-        let (mut state, mut drawing) = (self.state(), Drawing::default());
+        let mut state = self.state();
+        let mut drawing = Drawing::default();
         for &byte in output {
             state.parser.advance(&mut drawing, byte);
         }
@@ -168,7 +170,7 @@ impl Terminal for Lent {
     }
 }
 
-impl Drop for Lent {
+impl Drop for TerminalPassthrough {
     fn drop(&mut self) {
         self.release();
     }
@@ -234,7 +236,8 @@ mod tests {
     use super::*;
 
     fn admitted(output: &str) -> String {
-        let (mut parser, mut drawing) = (<Parser>::default(), Drawing::default());
+        let mut parser = <Parser>::default();
+        let mut drawing = Drawing::default();
         output
             .bytes()
             .for_each(|byte| parser.advance(&mut drawing, byte));

@@ -47,7 +47,9 @@ impl Row {
     }
 
     fn letters(&self) -> impl Iterator<Item = (char, &Style)> {
-        (self.0.iter()).flat_map(|(text, style)| text.chars().map(move |letter| (letter, style)))
+        self.0
+            .iter()
+            .flat_map(|(text, style)| text.chars().map(move |letter| (letter, style)))
     }
 
     pub fn width(&self) -> usize {
@@ -99,7 +101,8 @@ impl Line {
     /// Never none, and no letter is lost.
     pub fn rows(&self, width: usize) -> Vec<Row> {
         let letters: Vec<_> = self.text.letters().collect();
-        let (mut rows, mut rest) = (Vec::new(), &letters[..]);
+        let mut rows = Vec::new();
+        let mut rest = &letters[..];
         while rows.is_empty() || !rest.is_empty() {
             let mut row = match rows.is_empty() {
                 true => self.margin.clone(),
@@ -108,7 +111,8 @@ impl Line {
             if row.width() + 2 > width {
                 row = Row::default();
             }
-            let (room, mut used) = (width - row.width(), 0);
+            let room = width - row.width();
+            let mut used = 0;
             let fitting = rest.iter().take_while(|(letter, _)| {
                 used += cells(*letter);
                 used <= room

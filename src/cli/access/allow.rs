@@ -1,9 +1,10 @@
+use ftl_core::domain::host::HostPattern;
+use ftl_core::trusted::proxy::Rule;
+
 use super::trust;
-use crate::domain::host::HostPattern;
 use crate::flow::access::grants::{self, listed};
-use crate::flow::project::Project;
+use crate::flow::context::Project;
 use crate::flow::{Failure, Result};
-use crate::trusted::proxy::Rule;
 use crate::ui;
 
 /// Let this project's agents reach a host or use a secret; with no rule, list the rules
@@ -26,24 +27,23 @@ pub fn run(
         remove,
     }: Arguments,
 ) -> Result<()> {
-    let project = Project::here()?;
-    let config = trust::config(&project)?;
+    let context = trust::load(&Project::here()?)?;
     if let Some(name) = secret {
         let hosts = rule.iter().map(|host| host.parse());
         let hosts: Vec<HostPattern> = hosts
             .collect::<std::result::Result<_, _>>()
             .map_err(Failure::usage)?;
         if remove {
-            grants::unbind(&project, &name, &hosts)?;
+            grants::unbind(&context, &name, &hosts)?;
             ui::say("Removed, from the next task on.");
         } else {
-            let hosts = listed(&grants::bind(&project, &config, &name, hosts)?);
+            let hosts = listed(&grants::bind(&context, &name, hosts)?);
             ui::say(format!(
                 "This project's agents may now use {name} at {hosts}, and send any request there."
             ));
         }
     } else if rule.is_empty() && !remove {
-        let rules = &config.settings.network.allow;
+        let rules = &context.config.settings.network.allow;
         if rules.is_empty() {
             ui::say("No rules yet. Add one with `ftl allow HOST`.");
         }
@@ -55,9 +55,9 @@ pub fn run(
     } else {
         let rule: Rule = rule.join(" ").parse().map_err(Failure::usage)?;
         if remove {
-            grants::remove(&project, &rule)?;
+            grants::remove(&context, &rule)?;
             ui::say(format!("Removed `{rule}`, from the next task on."));
-        } else if grants::allow(&project, &rule)? {
+        } else if grants::allow(&context, &rule)? {
             ui::say(format!(
                 "Allowed `{rule}` in this project, from the next task on."
             ));

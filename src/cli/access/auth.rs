@@ -1,5 +1,7 @@
-use crate::flow::{Failure, Result, setup};
-use crate::trusted::secrets::Credentials;
+use ftl_core::trusted::secrets::Credentials;
+
+use crate::flow::context::agents;
+use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
 /// Save a credential, such as ANTHROPIC_API_KEY; it never enters a sandbox
@@ -26,7 +28,7 @@ pub fn run(Arguments { key, value }: Arguments) -> Result<()> {
     if value.trim().is_empty() {
         return Err(Failure::usage("the value is empty, so nothing was saved"));
     }
-    let (name, file) = setup::save_credential(&key, value.trim())?;
+    let (name, file) = agents::save_credential(&key, value.trim())?;
     ui::say(format!("Saved {name} in {}.", file.display()));
     Ok(())
 }

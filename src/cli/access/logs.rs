@@ -1,6 +1,7 @@
+use ftl_services::log::Entry;
+
 use crate::flow::Result;
 use crate::flow::access::audit;
-use crate::services::log::Entry;
 use crate::ui::{self, escape, table};
 
 const TASK_WIDTH: usize = 50;

@@ -1,10 +1,11 @@
 use std::collections::BTreeSet;
 
+use ftl_core::trusted::secrets::{Decision, Treatment};
+
 use super::trust;
 use crate::flow::Result;
 use crate::flow::access::grants::{self, listed};
-use crate::flow::project::{Project, require_trust};
-use crate::trusted::secrets::{Decision, Treatment};
+use crate::flow::context::Project;
 use crate::ui::{self, table};
 
 /// Show what the sandbox gets in place of each variable, never its value
@@ -16,10 +17,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let project = Project::here()?;
-    let config = trust::config(&project)?;
-    let vault = grants::vault(&project, &config)?;
-    if let Err(untrusted) = require_trust(config) {
+    let context = trust::load(&Project::here()?)?;
+    let vault = grants::vault(&context)?;
+    if let Err(untrusted) = context.require_trust() {
         crate::cli::warn_of(&untrusted);
     }
     let decisions = vault.decisions();

@@ -1,5 +1,5 @@
-use crate::config::{Config, Untrusted};
-use crate::flow::project::{Project, require_trust};
+use crate::config::Untrusted;
+use crate::flow::context::{Context, Project};
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
@@ -13,7 +13,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let project = Project::here()?;
-    let mut config = config(&project)?;
+    let mut config = load(&project)?.config;
     if config.untrusted.is_none() {
         config.trust(&project.home)?;
         ui::say("Nothing in this project's settings is waiting to be trusted.");
@@ -31,31 +31,38 @@ pub fn run(arguments: Arguments) -> Result<()> {
                 );
             }
         }
-        config = project.config()?;
+        config = project.load_config()?;
     }
     ui::say("Trusted. FTL asks again if they change.");
     Ok(())
 }
 
-/// The settings, with their warnings shown.
-pub fn config(project: &Project) -> Result<Config> {
-    let config = project.config()?;
-    config.warnings.iter().for_each(ui::warn);
-    Ok(config)
+/// The project with its settings, trusted or not, and with their warnings shown.
+pub fn load(project: &Project) -> Result<Context> {
+    let context = project.load_context()?;
+    context.config.warnings.iter().for_each(ui::warn);
+    Ok(context)
 }
 
-/// The settings in full, asking for trust first if that is needed and someone is there.
-pub fn trusted_config(project: &Project) -> Result<Config> {
-    let mut config = config(project)?;
-    while let Some(untrusted) = config.untrusted.as_ref().filter(|_| prompt::has_terminal()) {
+/// The project around the current folder, as [`load_trusted`] gives it.
+pub fn trusted_context() -> Result<Context> {
+    load_trusted(&Project::here()?)
+}
+
+/// The project with its settings in full. Asks for trust if that is needed and someone is there.
+pub fn load_trusted(project: &Project) -> Result<Context> {
+    let mut context = load(project)?;
+    while let Some(untrusted) = &context.config.untrusted
+        && prompt::has_terminal()
+    {
         show(untrusted);
         if ask()? != Some(true) {
             break;
         }
         untrusted.trust(&project.home)?;
-        config = project.config()?;
+        context = project.load_context()?;
     }
-    require_trust(config)
+    context.require_trust()
 }
 
 fn show(untrusted: &Untrusted) {

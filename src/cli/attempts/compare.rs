@@ -1,17 +1,18 @@
 use std::io::{self, IsTerminal};
 
-use crate::cli::access::trust::trusted_config;
+use ftl_core::domain::id::TaskName;
+use ftl_core::domain::task::{State, Task};
+use ftl_core::domain::test_run::{TestKind, TestResult};
+use ftl_core::domain::verdict::Level;
+
+use crate::cli::access::trust::load_trusted;
 use crate::cli::patch::review;
 use crate::cli::task::start::After;
-use crate::config::Config;
-use crate::domain::id::TaskName;
-use crate::domain::task::{State, Task};
-use crate::domain::test_run::{TestKind, TestResult};
-use crate::domain::verdict::Level;
-use crate::flow::attempts::{self, Ranked};
-use crate::flow::project::Project;
-use crate::flow::{Result, tasks};
-use crate::ui::review::{Origin, Sheet};
+use crate::flow::Result;
+use crate::flow::context::{Context, Project};
+use crate::flow::records::tasks;
+use crate::flow::task::attempts::{self, Ranked};
+use crate::ui::review::{Origin, ReviewDocument};
 use crate::ui::{self, To, diff, escape, prompt};
 
 const QUESTION: &str = "Review # (such as 1), see a difference (such as 1 2), or [q]uit:";
@@ -47,24 +48,19 @@ pub fn run(Arguments { names, after }: Arguments) -> Result<()> {
     }
     let is_watched = after.review || io::stdout().is_terminal();
     if after.wants_review() && is_watched && pending(&ranked).next().is_some() {
-        decide(&project, &trusted_config(&project)?, ranked)?;
+        decide(&load_trusted(&project)?, ranked)?;
     }
     Ok(())
 }
 
-pub fn after_attempts(
-    project: &Project,
-    config: &Config,
-    names: &[TaskName],
-    asks: bool,
-) -> Result<()> {
-    let ranked = attempts::rank(project, names)?;
+pub fn after_attempts(context: &Context, names: &[TaskName], asks: bool) -> Result<()> {
+    let ranked = attempts::rank(context, names)?;
     let Some(best) = pending(&ranked).next() else {
         return Ok(());
     };
     To::Stderr.write(format!("\n{}", render(&ranked, To::Stderr)));
     if asks {
-        return decide(project, config, ranked);
+        return decide(context, ranked);
     }
     let names: Vec<_> = names.iter().map(TaskName::as_str).collect();
     ui::hint(format!(
@@ -82,7 +78,7 @@ fn pending(ranked: &[Ranked]) -> impl Iterator<Item = &TaskName> {
 }
 
 /// Approval is the usual review's alone.
-fn decide(project: &Project, config: &Config, mut ranked: Vec<Ranked>) -> Result<()> {
+fn decide(context: &Context, mut ranked: Vec<Ranked>) -> Result<()> {
     while pending(&ranked).next().is_some() {
         let answer = prompt::line(QUESTION)?.unwrap_or("q".into()).to_lowercase();
         let meant = |word: &str| {
@@ -107,7 +103,7 @@ fn decide(project: &Project, config: &Config, mut ranked: Vec<Ranked>) -> Result
                 continue;
             }
             (_, [Some(first), Some(second)]) => {
-                show_difference(project, [first, second])?;
+                show_difference(context, [first, second])?;
                 continue;
             }
             _ => {
@@ -118,14 +114,14 @@ fn decide(project: &Project, config: &Config, mut ranked: Vec<Ranked>) -> Result
                 continue;
             }
         };
-        let mut stored = tasks::find(project, &chosen)?;
+        let mut stored = tasks::find(context, &chosen)?;
         if stored.task.state == State::Pending {
-            review::review(project, config, &mut stored)?;
+            review::review(context, &mut stored)?;
         }
         let names: Vec<_> = ranked.into_iter().map(|one| one.task.name).collect();
-        ranked = attempts::rank(project, &names)?;
+        ranked = attempts::rank(context, &names)?;
         if matches!(stored.task.state, State::Approved | State::Applied) {
-            return reject_the_rest(project, &ranked);
+            return reject_the_rest(context, &ranked);
         }
         To::Stderr.write(format!("\n{}", render(&ranked, To::Stderr)));
     }
@@ -157,16 +153,18 @@ fn show_difference(project: &Project, pair: [&Task; 2]) -> Result<()> {
     }
     let title = format!("From {from} to {to}");
     ui::heading(&title);
-    let mut sheet = Sheet::new(title, &[]);
-    sheet.add(Origin::Patch, diff::files(&changes, &summary));
-    Ok(ui::output(sheet.render(To::Stdout))?)
+    let mut document = ReviewDocument::new(title, &[]);
+    document.add(Origin::Patch, diff::files(&changes, &summary));
+    Ok(ui::output(document.render(To::Stdout))?)
 }
 
 /// Two lines each, since a table with a task's name in it would not fit in 80 columns.
 fn render(ranked: &[Ranked], to: To) -> String {
     let entry = |one: &Ranked| {
-        let (name, facts) = (to.paint(&one.task.name).bold(), facts(one).join(", "));
-        let (rank, reason) = (format!("#{}", one.rank), to.paint(&one.reason).dim());
+        let name = to.paint(&one.task.name).bold();
+        let facts = facts(one).join(", ");
+        let rank = format!("#{}", one.rank);
+        let reason = to.paint(&one.reason).dim();
         format!("{rank:<3} {name}  {reason}\n    {}\n", escape::line(&facts))
     };
     ranked.iter().map(entry).collect()

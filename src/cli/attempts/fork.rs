@@ -1,16 +1,17 @@
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 
+use ftl_core::domain::id::TaskName;
+
 use super::try_all;
-use crate::cli::access::trust::trusted_config;
+use crate::cli::access::trust::trusted_context;
 use crate::cli::task::start::{After, Running, agent_work, count, task_text};
-use crate::domain::id::TaskName;
-use crate::flow::drive::Attached;
+use crate::flow::Result;
+use crate::flow::exec::drive::Attached;
+use crate::flow::exec::work::Work;
 use crate::flow::failure::Exit;
-use crate::flow::project::Project;
-use crate::flow::run::Request;
-use crate::flow::work::Work;
-use crate::flow::{Result, attempts, tasks};
+use crate::flow::records::tasks;
+use crate::flow::task::{Request, attempts};
 use crate::ui;
 
 /// Copy a task as it stands, to try several follow-ups from the same point
@@ -38,15 +39,14 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let project = Project::here()?;
-    let (config, name) = (trusted_config(&project)?, &arguments.name);
+    let context = trusted_context()?;
+    let name = &arguments.name;
     let work = match arguments.task {
         Some(task) => {
-            let original = tasks::find(&project, name)?.task;
+            let original = tasks::find(&context, name)?.task;
             let prompt = task_text(task, false)?;
             Some(agent_work(
-                &project,
-                &config,
+                &context,
                 Some(&original),
                 None,
                 None,
@@ -60,7 +60,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             attached: Attached::Text(String::new()),
         }),
     };
-    let forks = attempts::fork(&project, &config, name, arguments.count)?;
+    let forks = attempts::fork(&context, name, arguments.count)?;
     let names: Vec<_> = forks.iter().map(|fork| fork.name.as_str()).collect();
     ui::say(format!(
         "Forked {name} as {}. Files, packages and the conversation are copied; running processes are not.",
@@ -81,8 +81,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         ..arguments.running.request(work.clone())
     });
     try_all(
-        &project,
-        &config,
+        &context,
         requests.collect(),
         arguments.jobs,
         &arguments.after,

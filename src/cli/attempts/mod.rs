@@ -6,15 +6,15 @@ mod fork;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use crate::cli::task::start::{After, exit_of};
-use crate::config::Config;
-use crate::domain::event::Reporter;
-use crate::domain::id::TaskName;
-use crate::domain::task::Task;
+use ftl_core::domain::event::Reporter;
+use ftl_core::domain::id::TaskName;
+use ftl_core::domain::task::Task;
+
+use super::task::start::{After, exit_of};
 use crate::flow::Result;
+use crate::flow::context::Context;
 use crate::flow::failure::Exit;
-use crate::flow::project::Project;
-use crate::flow::run::{self, Request, Watcher};
+use crate::flow::task::{self, Request, Watcher};
 use crate::ui;
 use crate::ui::attempts::Board;
 
@@ -47,15 +47,16 @@ impl Watcher for Board {
 
 /// Runs the attempts, then ranks them. The exit code is the worst of theirs.
 pub fn try_all(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     requests: Vec<Request>,
     jobs: Option<NonZeroUsize>,
     after: &After,
 ) -> Result<Exit> {
     let board = Board::new(requests.len(), after.output());
-    let (mut tasks, mut exits, mut explained) = (Vec::new(), Vec::new(), Vec::new());
-    for result in run::side_by_side(project, config, requests, jobs, &board)? {
+    let mut tasks = Vec::new();
+    let mut exits = Vec::new();
+    let mut explained = Vec::new();
+    for result in task::side_by_side(context, requests, jobs, &board)? {
         match result {
             Ok(stored) => {
                 exits.push(exit_of(&stored.task));
@@ -79,6 +80,6 @@ pub fn try_all(
     }
     let names: Vec<_> = tasks.into_iter().map(|task| task.name).collect();
     let asks = after.wants_review() && exit != Exit::Interrupted;
-    compare::after_attempts(project, config, &names, asks)?;
+    compare::after_attempts(context, &names, asks)?;
     Ok(exit)
 }

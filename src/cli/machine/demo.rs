@@ -1,9 +1,10 @@
+use ftl_core::domain::choice::Backend;
+use ftl_core::domain::verdict::Level;
+
 use crate::cli::patch::{approve, review};
 use crate::cli::task::start;
-use crate::domain::choice::Backend;
-use crate::domain::verdict::Level;
 use crate::flow::Result;
-use crate::flow::machine::demo;
+use crate::flow::admin::demo;
 use crate::flow::patch::approve::Answers;
 use crate::ui::{self, To};
 
@@ -16,16 +17,16 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { sandbox }: Arguments) -> Result<()> {
-    let project = demo::project(sandbox)?;
-    let (config, root) = (project.config()?, project.repo.root().display());
+    let context = demo::project(sandbox)?.load_context()?;
+    let root = context.repo.root().display();
     ui::heading("1. A scripted agent (a shell script, not a model) runs in the real sandbox");
     ui::say(format!(
         "The throw-away project is {root}, with a made-up key in its .env.\n"
     ));
-    let mut stored = start::follow(&project, &config, demo::request(sandbox), To::Stderr)?;
+    let mut stored = start::follow(&context, demo::request(sandbox), To::Stderr)?;
 
     ui::heading("2. This is the review that you would get");
-    review::present(&project, &stored.task)?;
+    review::present(&context, &stored.task)?;
     ui::say("The hook never left the sandbox, and the host was never contacted.");
     ui::say("The agent had only a shadow of the key, and hard-coding even that blocks approval.");
 
@@ -39,8 +40,9 @@ pub fn run(Arguments { sandbox }: Arguments) -> Result<()> {
         allow: Vec::new(),
         skip: blocks.filter_map(|finding| finding.path.clone()).collect(),
     };
-    approve::approve(&project, &config, &mut stored, answers)?;
-    let (root, branch) = (root.to_string(), stored.task.name.branch());
+    approve::approve(&context, &mut stored, answers)?;
+    let root = root.to_string();
+    let branch = stored.task.name.branch();
     let root = shlex::try_quote(&root).unwrap_or_default();
     ui::say(format!("\nSee it:       git -C {root} show {branch}"));
     ui::say("Use it next:  ftl auth ANTHROPIC_API_KEY, then git ftl code 'add a login form'");

@@ -1,6 +1,7 @@
-use crate::domain::choice::Backend;
+use ftl_core::domain::choice::Backend;
+
+use crate::flow::admin::doctor::{self, Check};
 use crate::flow::failure::Exit;
-use crate::flow::machine::doctor::{self, Check};
 use crate::ui::{self, To, escape};
 
 const SUBJECT_WIDTH: usize = 10;

@@ -1,6 +1,6 @@
 use crate::flow::Result;
 use crate::flow::failure::Exit;
-use crate::flow::machine::gc;
+use crate::flow::storage::gc;
 use crate::ui;
 
 /// Remove old finished tasks, and leftover containers, volumes and layers; never pending work

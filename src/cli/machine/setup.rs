@@ -1,10 +1,12 @@
 use std::path::PathBuf;
 
-use crate::domain::choice::{Backend, Wishes};
+use ftl_core::domain::choice::{Backend, SandboxOptions};
+
+use crate::flow::Result;
+use crate::flow::admin::setup::{self, Building, Found, Order};
+use crate::flow::admin::surroundings::Surroundings;
+use crate::flow::context::agents::save_credential;
 use crate::flow::failure::Exit;
-use crate::flow::machine::setup::{self, Building, Found, Order};
-use crate::flow::machine::surroundings::Surroundings;
-use crate::flow::{Result, setup::save_credential};
 use crate::ui::building::BuildView;
 use crate::ui::{self, prompt};
 
@@ -33,8 +35,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let here = Surroundings::here()?;
-    here.config.warnings.iter().for_each(ui::warn);
-    if let Some(untrusted) = &here.config.untrusted {
+    here.config().warnings.iter().for_each(ui::warn);
+    if let Some(untrusted) = &here.config().untrusted {
         let file = untrusted.file.display();
         ui::warn(format!(
             "{file} is not used until you agree to it with `ftl trust`"
@@ -50,15 +52,15 @@ pub fn run(arguments: Arguments) -> Result<()> {
     } = arguments;
     let is_for_docker = rebuild || ca.is_some() || [&target, &base, &build_network] != [&None; 3];
     let sandbox = is_for_docker.then_some(Backend::Docker).or(sandbox);
-    let wishes = here.config.settings.wishes(sandbox);
-    match setup::find_sandbox(&wishes)? {
+    let options = here.config().settings.sandbox_options(sandbox);
+    match setup::find_sandbox(&options)? {
         Found::Bubblewrap => ui::say("Sandbox: bubblewrap, which needs no image."),
         Found::Docker(engine) => {
             let company_ca = setup::company_ca(&here, ca.as_deref())?;
             ui::say(format!("Sandbox: Docker {engine}."));
             let network = build_network;
             build(
-                &wishes,
+                &options,
                 &Order {
                     base,
                     target,
@@ -72,9 +74,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
     ask_for_key(&here)
 }
 
-fn build(wishes: &Wishes, order: &Order) -> Result<()> {
+fn build(options: &SandboxOptions, order: &Order) -> Result<()> {
     let mut view = None;
-    let built = setup::build_images(wishes, order, &mut |event| match event {
+    let built = setup::build_images(options, order, &mut |event| match event {
         Building::Current(image) => ui::say(format!("The image {image} is current.")),
         Building::Started(image) => view = Some(BuildView::start(image)),
         Building::Printed(piece) => view.iter_mut().for_each(|view| view.show(piece)),
@@ -113,7 +115,7 @@ fn ask_for_key(here: &Surroundings) -> Result<()> {
 
 /// Says which model writes tests and reviews, and how to choose another.
 fn name_advisers(here: &Surroundings) {
-    let settings = &here.config.settings;
+    let settings = &here.config().settings;
     for (title, key, named) in [
         ("Tester", "tester", &settings.tester),
         ("Reviewer", "reviewer", &settings.reviewer),

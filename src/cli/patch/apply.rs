@@ -3,12 +3,12 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use crate::cli::access::trust::trusted_config;
+use crate::cli::access::trust::trusted_context;
+use crate::flow::context::Project;
 use crate::flow::patch::apply::{self, How, Landed};
 use crate::flow::patch::approve::{answers_among, paths};
 use crate::flow::patch::fetched::{self, Found, Named};
 use crate::flow::patch::{earlier, shown};
-use crate::flow::project::Project;
 use crate::flow::{Failure, Result};
 use crate::ui;
 
@@ -43,14 +43,14 @@ pub fn run(
         skip,
     }: Arguments,
 ) -> Result<()> {
-    let project = Project::here()?;
-    let (config, how) = (trusted_config(&project)?, How { commit, merge });
+    let context = trusted_context()?;
+    let how = How { commit, merge };
     let label = source.display().to_string();
     let named = label.parse::<Named>().ok();
     if let Some(named) = &named {
-        refuse_ambiguous(&project, named, &source)?;
+        refuse_ambiguous(&context, named, &source)?;
     }
-    let found = named.map(|named| fetched::find(&project, &config, &named));
+    let found = named.map(|named| fetched::find(&context, &named));
     let landed = match found {
         Some(Ok(Found::Task(_))) if !skip.is_empty() => {
             return Err(
@@ -58,13 +58,9 @@ pub fn run(
                     .hint(format!("give that flag to `ftl approve {label}`")),
             );
         }
-        Some(Ok(Found::Task(mut stored))) => apply::task(
-            &project,
-            &config,
-            &mut stored,
-            &paths(&project, &allow),
-            how,
-        )?,
+        Some(Ok(Found::Task(mut stored))) => {
+            apply::task(&context, &mut stored, &paths(&context, &allow), how)?
+        }
         Some(Ok(Found::Branch(branch))) if !branch.objections.is_empty() => {
             return Err(Failure::refused(format!(
                 "`{}` is not approved as it stands",
@@ -74,18 +70,18 @@ pub fn run(
             .hint(format!("read and apply it with `ftl review {label}`")));
         }
         Some(Ok(Found::Branch(branch))) => {
-            shown::require_unmoved(&project, &branch)?;
-            let mut answers = answers_among(&project, &branch.changes, &allow, &[])?;
+            shown::require_unmoved(&context, &branch)?;
+            let mut answers = answers_among(&context, &branch.changes, &allow, &[])?;
             if !skip.is_empty() {
-                let mut changes = earlier::taken_back(&project, &config, &branch)?;
+                let mut changes = earlier::taken_back(&context, &branch)?;
                 changes.extend_from_slice(&branch.changes);
-                answers.skip = answers_among(&project, &changes, &[], &skip)?.skip;
+                answers.skip = answers_among(&context, &changes, &[], &skip)?.skip;
             }
             answers.allow.extend_from_slice(&branch.vouched);
-            apply::branch(&project, &config, &branch, answers, how)?
+            apply::branch(&context, &branch, answers, how)?
         }
         Some(Err(failure)) if !source.is_file() => return Err(failure),
-        _ => apply::patch_file(&project, &config, &source, [&allow, &skip], how)?,
+        _ => apply::patch_file(&context, &source, [&allow, &skip], how)?,
     };
     if landed.applied.is_none() && commit {
         ui::warn("nothing was committed; after an apply without `--commit`, run `ftl undo` first");

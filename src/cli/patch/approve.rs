@@ -1,16 +1,16 @@
 use std::path::PathBuf;
 
-use crate::cli::access::trust::trusted_config;
-use crate::config::Config;
-use crate::domain::id::TaskName;
-use crate::domain::task::{State, Task};
+use ftl_core::domain::id::TaskName;
+use ftl_core::domain::task::{State, Task};
+use ftl_repo::tasks::Stored;
+
+use crate::cli::access::trust::trusted_context;
+use crate::flow::context::Context;
 use crate::flow::patch::approve::Answers;
 use crate::flow::patch::fetched::{self, Fetched, Found, Named};
 use crate::flow::patch::moved::Moved;
 use crate::flow::patch::shown;
-use crate::flow::project::Project;
 use crate::flow::{self, Failure, Result};
-use crate::repo::tasks::Stored;
 use crate::ui;
 
 /// Put a task's patch on its ftl/NAME branch, or approve that branch as you have changed it
@@ -35,9 +35,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
         skip,
         keep_tests,
     } = arguments;
-    let project = Project::here()?;
-    let config = trusted_config(&project)?;
-    let mut stored = match fetched::find(&project, &config, &name)? {
+    let context = trusted_context()?;
+    let mut stored = match fetched::find(&context, &name)? {
         Found::Task(stored) => stored,
         Found::Branch(branch) if keep_tests => {
             return Err(Failure::usage(format!(
@@ -46,21 +45,21 @@ pub fn run(arguments: Arguments) -> Result<()> {
             )));
         }
         Found::Branch(branch) => {
-            shown::require_unmoved(&project, &branch)?;
+            shown::require_unmoved(&context, &branch)?;
             let mut answers =
-                flow::patch::approve::answers_among(&project, &branch.changes, &allow, &skip)?;
+                flow::patch::approve::answers_among(&context, &branch.changes, &allow, &skip)?;
             answers.allow.extend_from_slice(&branch.vouched);
-            return approve_fetched(&project, &config, &branch, answers);
+            return approve_fetched(&context, &branch, answers);
         }
     };
     if keep_tests {
-        flow::advice::keep_tests(&project, &config, &mut stored)?;
+        flow::advice::keep_tests(&context, &mut stored)?;
     }
     let name = name.name;
-    if let Some(moved) = Moved::lapsed(&project, &config, &stored.task)? {
+    if let Some(moved) = Moved::lapsed(&context, &stored.task)? {
         let answers =
-            flow::patch::approve::answers_among(&project, &moved.branch.changes, &allow, &skip)?;
-        renew(&project, &config, &mut stored, &moved, answers)?;
+            flow::patch::approve::answers_among(&context, &moved.branch.changes, &allow, &skip)?;
+        renew(&context, &mut stored, &moved, answers)?;
         suggest_apply(&name);
         return Ok(());
     }
@@ -70,14 +69,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
         ui::say(format!("{name} is already approved, on {}.", name.branch()));
         return Ok(());
     }
-    if task.state == State::Empty && allow.is_empty() && keep_packages(&project, &config, task) {
+    if task.state == State::Empty && allow.is_empty() && keep_packages(&context, task) {
         return Ok(());
     }
-    let answers = flow::patch::approve::answers(&project, task, &allow, &skip)?;
-    approve(&project, &config, &mut stored, answers)?;
+    let answers = flow::patch::approve::answers(&context, task, &allow, &skip)?;
+    approve(&context, &mut stored, answers)?;
     // The follow-up went on top of whatever the user had made of the branch.
-    if let Some(moved) = Moved::lapsed(&project, &config, &stored.task)? {
-        let renewed = renew(&project, &config, &mut stored, &moved, Answers::default());
+    if let Some(moved) = Moved::lapsed(&context, &stored.task)? {
+        let renewed = renew(&context, &mut stored, &moved, Answers::default());
         renewed.map_err(|failure| {
             failure.hint("the follow-up is approved; your own changes to the branch are not")
         })?;
@@ -86,14 +85,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-pub fn approve(
-    project: &Project,
-    config: &Config,
-    stored: &mut Stored,
-    answers: Answers,
-) -> Result<()> {
+pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Result<()> {
     let known = stored.task.withheld.clone();
-    flow::patch::approve::approve(project, config, stored, answers)?;
+    flow::patch::approve::approve(context, stored, answers)?;
     let task = &stored.task;
     ui::say(format!(
         "Approved {}: it is on the branch {}.",
@@ -108,26 +102,25 @@ pub fn approve(
             "with your uncommitted edits to {path}, in a commit beneath it"
         ));
     }
-    let tip = project.repo.tree_of(task.approved_tip())?;
+    let tip = context.repo.tree_of(task.approved_tip())?;
     let changed = task.changes.iter().map(|change| &change.path);
-    for path in project.repo.redacted_in(tip, changed)? {
+    for path in context.repo.redacted_in(tip, changed)? {
         ui::detail(format!(
             "with REDACTED in place of the secret in {path}; `ftl apply` keeps your real value, and `git merge` would not"
         ));
     }
-    keep_packages(project, config, task);
+    keep_packages(context, task);
     Ok(())
 }
 
 /// Approves the task's branch as the user has changed it.
 pub fn renew(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     stored: &mut Stored,
     moved: &Moved,
     answers: Answers,
 ) -> Result<()> {
-    let renewed = moved.renew(project, config, stored, answers)?;
+    let renewed = moved.renew(context, stored, answers)?;
     ui::say(format!("Approved {} as it now is.", moved.branch.label));
     for file in &renewed.withheld {
         ui::detail(format!("without {} [{}]", file.path, file.rule));
@@ -146,8 +139,8 @@ pub fn renew(
 }
 
 /// Returns whether the task had installed any.
-fn keep_packages(project: &Project, config: &Config, task: &Task) -> bool {
-    let kept = flow::environment::packages::keep(project, config, task);
+fn keep_packages(context: &Context, task: &Task) -> bool {
+    let kept = flow::workspace::environment::packages::keep(context, task);
     let any = kept.inspect_err(crate::cli::warn_of).unwrap_or(false);
     if any {
         ui::say(
@@ -157,13 +150,8 @@ fn keep_packages(project: &Project, config: &Config, task: &Task) -> bool {
     any
 }
 
-pub fn approve_fetched(
-    project: &Project,
-    config: &Config,
-    branch: &Fetched,
-    answers: Answers,
-) -> Result<()> {
-    let replaced = branch.approve(project, config, answers)?;
+pub fn approve_fetched(context: &Context, branch: &Fetched, answers: Answers) -> Result<()> {
+    let replaced = branch.approve(context, answers)?;
     ui::say(format!(
         "Approved {}: it is on the branch {}.",
         branch.label,

@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
 use crate::flow::Result;
+use crate::flow::ci::check::report::Report;
+use crate::flow::ci::check::{self, Options, Subject};
 use crate::flow::failure::Exit;
-use crate::flow::patch::check::report::Report;
-use crate::flow::patch::check::{self, Options, Subject};
 use crate::ui;
 use crate::ui::annotations::{self, Annotation};
 
@@ -66,7 +66,8 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     };
     let report = check::check(&subject, options, &arguments.allow)?;
     report.warnings.iter().for_each(ui::warn);
-    let (notes, is_silent) = (notes(&report), arguments.quiet && report.passed);
+    let notes = notes(&report);
+    let is_silent = arguments.quiet && report.passed;
     match arguments.format {
         Format::Text if is_silent => {}
         Format::Text => ui::output(annotations::text(&notes))?,
@@ -101,9 +102,13 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 }
 
 fn notes(report: &Report) -> Vec<Annotation> {
-    let withheld =
-        (report.withheld.iter()).map(|n| Annotation::withheld(&n.item, n.commit, n.admitted));
-    let findings =
-        (report.findings.iter()).map(|n| Annotation::finding(&n.item, n.commit, n.admitted));
+    let withheld = report
+        .withheld
+        .iter()
+        .map(|n| Annotation::withheld(&n.item, n.commit, n.admitted));
+    let findings = report
+        .findings
+        .iter()
+        .map(|n| Annotation::finding(&n.item, n.commit, n.admitted));
     withheld.chain(findings).collect()
 }

@@ -1,12 +1,13 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use crate::cli::access::trust::trusted_config;
-use crate::domain::verdict::Level;
+use ftl_core::domain::verdict::Level;
+
+use crate::cli::access::trust::trusted_context;
+use crate::flow::Result;
 use crate::flow::patch::fetched::{self, Found, Named};
 use crate::flow::patch::{export, withheld};
-use crate::flow::project::Project;
-use crate::flow::{Result, tasks};
+use crate::flow::records::tasks;
 use crate::ui::{self, escape};
 
 /// Print a task's patch as `git am` takes it, or recover its withheld files
@@ -19,11 +20,10 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { name, withheld }: Arguments) -> Result<()> {
-    let project = Project::here()?;
-    let config = trusted_config(&project)?;
+    let context = trusted_context()?;
     if let Some(folder) = withheld {
-        let task = tasks::find(&project, &name.name)?.task;
-        let recovered = withheld::recover(&project, &config, &task, &folder)?;
+        let task = tasks::find(&context, &name.name)?.task;
+        let recovered = withheld::recover(&context, &task, &folder)?;
         ui::say(match recovered.files {
             0 => format!("{} has no withheld file to recover.", task.name),
             count => format!(
@@ -34,17 +34,19 @@ pub fn run(Arguments { name, withheld }: Arguments) -> Result<()> {
         recovered.notes.iter().for_each(ui::warn);
         return Ok(());
     }
-    let found = fetched::find(&project, &config, &name)?;
-    let mail = export::mail(&project, &config, &found)?;
+    let found = fetched::find(&context, &name)?;
+    let mail = export::mail(&context, &found)?;
     if let Found::Task(stored) = &found
         && stored.task.approval.is_none()
     {
         ui::warn(format!("{} is not approved", name.name));
         let findings = stored.task.findings.iter();
-        (findings.filter(|finding| finding.level != Level::Warn)).for_each(ui::detail);
+        findings
+            .filter(|finding| finding.level != Level::Warn)
+            .for_each(ui::detail);
     }
     if let Found::Branch(branch) = &found {
-        let reading = branch.reading(&project, &config)?;
+        let reading = branch.reading(&context)?;
         let mut notes = branch.objections.clone();
         let findings = reading.findings.iter().filter(|f| f.level != Level::Warn);
         notes.extend(findings.map(ToString::to_string));

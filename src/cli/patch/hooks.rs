@@ -1,5 +1,5 @@
 use crate::flow::Result;
-use crate::flow::patch::hooks;
+use crate::flow::ci::hooks;
 use crate::ui;
 
 /// Install or remove the git hooks that run `ftl check`

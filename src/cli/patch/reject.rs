@@ -1,6 +1,8 @@
-use crate::domain::id::TaskName;
-use crate::flow::project::Project;
-use crate::flow::{Result, tasks};
+use ftl_core::domain::id::TaskName;
+
+use crate::flow::Result;
+use crate::flow::context::Project;
+use crate::flow::records::tasks;
 use crate::ui;
 
 /// Drop a task's sandbox; its patch stays recoverable
@@ -13,7 +15,8 @@ pub struct Arguments {
 /// One that cannot be rejected does not spare the rest.
 pub fn run(Arguments { names }: Arguments) -> Result<()> {
     let project = Project::here()?;
-    let mut failures: Vec<_> = (names.iter())
+    let mut failures: Vec<_> = names
+        .iter()
         .filter_map(|name| reject(&project, name).err())
         .collect();
     let last = failures.pop();

@@ -1,15 +1,16 @@
-use crate::cli::access::trust::trusted_config;
+use ftl_repo::journal::Direction;
+
+use crate::cli::access::trust::load_trusted;
 use crate::flow::Result;
+use crate::flow::context::Project;
 use crate::flow::patch::land;
-use crate::flow::patch::settle::{self, Fate, Settled};
-use crate::flow::project::Project;
-use crate::repo::journal::Direction;
+use crate::flow::patch::recovery::{self, Fate, Settled};
 use crate::ui;
 
 pub fn run() -> Result<()> {
     let project = Project::here()?;
     // Going on from a change that was left halfway would take back one more than was meant.
-    let (_, settled) = settle::Turn::take(&project)?;
+    let (_, settled) = recovery::WorktreeLock::take(&project)?;
     if let Some(settled) = settled {
         report(&settled);
         match (settled.direction, settled.fate) {
@@ -19,7 +20,7 @@ pub fn run() -> Result<()> {
             _ => {}
         }
     }
-    let (step, has_moved_head) = land::undo(&project, &trusted_config(&project)?)?;
+    let (step, has_moved_head) = land::undo(&load_trusted(&project)?)?;
     ui::say(format!("Took back {}.", step.label));
     match step.head {
         Some((_, commit)) if has_moved_head => ui::detail(format!("with its commit, {commit}")),
@@ -33,7 +34,7 @@ pub fn run() -> Result<()> {
 
 /// For the start of a command. What fails here is tried again by the next.
 pub fn settle_first() {
-    match settle::here() {
+    match recovery::here() {
         Ok(settled) => settled.iter().for_each(report),
         Err(failure) => crate::cli::warn_of(&failure),
     }

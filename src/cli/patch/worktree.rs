@@ -1,10 +1,9 @@
 use std::path::PathBuf;
 
-use crate::cli::access::trust::trusted_config;
+use crate::cli::access::trust::trusted_context;
 use crate::flow::Result;
 use crate::flow::patch::export;
 use crate::flow::patch::fetched::{self, Named};
-use crate::flow::project::Project;
 use crate::ui::{self, escape};
 
 /// Check a task out in a git worktree, and print its path
@@ -17,20 +16,21 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { name, folder }: Arguments) -> Result<()> {
-    let project = Project::here()?;
-    let config = trusted_config(&project)?;
-    let found = fetched::find(&project, &config, &name)?;
-    let mut beside = project.repo.root().as_os_str().to_owned();
+    let context = trusted_context()?;
+    let found = fetched::find(&context, &name)?;
+    let mut beside = context.repo.root().as_os_str().to_owned();
     beside.push(format!("-{}", name.name));
     let folder = std::path::absolute(folder.unwrap_or(beside.into()))?;
-    match export::worktree(&project, &config, &found, &folder)? {
+    match export::worktree(&context, &found, &folder)? {
         None => ui::say(format!("Checked out {}.", name.name.branch())),
         Some(without) => {
             ui::say(format!(
                 "Checked out {}, detached. You have not approved this code.",
                 name.name
             ));
-            (without.iter()).for_each(|file| ui::detail(format!("without {}", file.path)));
+            without
+                .iter()
+                .for_each(|file| ui::detail(format!("without {}", file.path)));
         }
     }
     Ok(ui::output(

@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
-use crate::cli::access::trust::trusted_config;
+use crate::cli::access::trust::load_trusted;
 use crate::flow::Result;
+use crate::flow::context::Project;
 use crate::flow::plan::contacts::{self, Changed, Contact};
-use crate::flow::project::Project;
 use crate::ui::{self, table};
 
 /// List, add or import the people that a plan can write to
@@ -96,7 +96,8 @@ fn list(json: bool) -> Result<()> {
     let row = |person: Contact| {
         let handle = person.handle.map(|handle| format!("@{handle}"));
         let slack = Vec::from_iter(person.slack.into_iter().chain(handle)).join(" ");
-        let (email, phone) = (person.email.join(", "), person.phone.unwrap_or_default());
+        let email = person.email.join(", ");
+        let phone = person.phone.unwrap_or_default();
         [person.name, email, slack, phone, person.aliases.join(", ")]
     };
     let header = ["NAME", "MAIL", "SLACK", "PHONE", "ALIASES"];
@@ -111,11 +112,9 @@ fn import(sources: &[PathBuf]) -> Result<Changed> {
     let mut found = Vec::new();
     for source in sources {
         if source.as_os_str().eq_ignore_ascii_case("slack") {
-            let config = Project::here().ok().map(|project| trusted_config(&project));
-            found.extend(contacts::slack_members(
-                config.transpose()?.as_ref(),
-                ui::say,
-            )?);
+            let context = Project::here().ok().map(|project| load_trusted(&project));
+            let config = context.transpose()?.map(|context| context.config);
+            found.extend(contacts::slack_members(config.as_ref(), ui::say)?);
         } else {
             let cards = contacts::read_cards(source)?;
             cards.warnings.iter().for_each(ui::warn);

@@ -1,15 +1,15 @@
+use ftl_core::domain::choice::Backend;
+use ftl_core::domain::plan::Action;
+
 use super::pr::Destination;
 use super::steps::Steps;
 use super::{recipients, show};
-use crate::cli::access::trust::trusted_config;
-use crate::domain::choice::Backend;
-use crate::domain::plan::Action;
+use crate::cli::access::trust::trusted_context;
 use crate::flow::failure::Exit;
 use crate::flow::plan::draft;
 use crate::flow::plan::journal::{Claim, Journal};
 use crate::flow::plan::status::{Status, statuses};
 use crate::flow::plan::tools::Tools;
-use crate::flow::project::Project;
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
@@ -42,11 +42,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let project = &Project::here()?;
-    let config = &trusted_config(project)?;
+    let context = &trusted_context()?;
     let goal = match arguments.goal.clone() {
         Some(goal) => goal,
-        None => Journal::latest(project)?
+        None => Journal::latest(context)?
             .map(|journal| journal.goal)
             .ok_or_else(|| {
                 Failure::usage("this project has no plan to resume")
@@ -56,30 +55,26 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     draft::check_goal(&goal)?;
     let asks = arguments.review || (prompt::has_terminal() && !arguments.json);
     let notify = ui::say;
-    let tools = Tools {
-        project,
-        config,
-        notify,
-    };
+    let tools = Tools { context, notify };
 
     let claim = (!arguments.dry_run)
-        .then(|| Claim::take(project, &goal))
+        .then(|| Claim::take(context, &goal))
         .transpose()?;
     let found = match arguments.new {
         true => None,
-        false => Journal::find(project, &goal)?,
+        false => Journal::find(context, &goal)?,
     };
     let is_new = found.is_none();
     let mut journal = match found {
         Some(journal) => journal,
-        None => Journal::new(&goal, draft::draft(project, config, &goal, notify)?),
+        None => Journal::new(&goal, draft::draft(context, &goal, notify)?),
     };
     if is_new {
         settle(&tools, &mut journal, &arguments, asks)?;
     } else if let Some(target) = &mut journal.target {
-        arguments.destination.amend(project, target)?;
+        arguments.destination.amend(context, target)?;
     }
-    let before = statuses(project, &journal)?;
+    let before = statuses(context, &journal)?;
     show::plan(&journal, (!is_new).then_some(&before[..]));
 
     let mut exit = Exit::Done;
@@ -101,14 +96,14 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             asks,
         };
         exit = steps.run()?;
-        let after = statuses(project, &journal)?;
+        let after = statuses(context, &journal)?;
         show::outcome(&journal, &after, asks);
         if exit == Exit::Done {
             exit = exit_for(&journal, &after);
         }
     }
     if arguments.json {
-        ui::json(&show::json(&journal, &statuses(project, &journal)?))?;
+        ui::json(&show::json(&journal, &statuses(context, &journal)?))?;
     }
     Ok(exit)
 }
@@ -124,7 +119,7 @@ fn settle(tools: &Tools, journal: &mut Journal, arguments: &Arguments, asks: boo
     };
     let mut actions = journal.entries.iter().map(|entry| &entry.step.action);
     if actions.any(|action| matches!(action, Action::PullRequest { .. })) {
-        let target = arguments.destination.find(tools.project);
+        let target = arguments.destination.find(tools.context);
         tolerate(target.map(|target| journal.target = Some(target)))?;
     }
     tolerate(tools.check(journal))?;

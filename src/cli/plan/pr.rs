@@ -1,9 +1,10 @@
+use ftl_core::domain::id::TaskName;
+
 use super::show;
-use crate::cli::access::trust::trusted_config;
-use crate::domain::id::TaskName;
+use crate::cli::access::trust::trusted_context;
+use crate::flow::context::Project;
 use crate::flow::plan::pull_request::{Offer, Target};
 use crate::flow::plan::tools::{Call, Tools};
-use crate::flow::project::Project;
 use crate::flow::{Failure, Result};
 use crate::ui::{self, escape};
 
@@ -37,7 +38,8 @@ impl Destination {
     pub fn amend(&self, project: &Project, target: &mut Target) -> Result<()> {
         if self.remote.is_some() {
             let found = self.find(project)?;
-            (target.remote, target.repository) = (found.remote, found.repository);
+            target.remote = found.remote;
+            target.repository = found.repository;
         }
         target.base = self.base.clone().or(target.base.take());
         Ok(())
@@ -45,14 +47,10 @@ impl Destination {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let project = &Project::here()?;
-    let (config, notify) = (&trusted_config(project)?, ui::say);
-    let tools = Tools {
-        project,
-        config,
-        notify,
-    };
-    let target = arguments.destination.find(project)?;
+    let context = &trusted_context()?;
+    let notify = ui::say;
+    let tools = Tools { context, notify };
+    let target = arguments.destination.find(context)?;
     let offer = Offer::new(&tools, &target, &arguments.name, arguments.title.as_deref())?;
     let url = match offer.fulfilled() {
         Some(pull) => {

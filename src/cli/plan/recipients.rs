@@ -1,6 +1,7 @@
 //! Finds out whom each message is for, asking wherever the address book leaves a doubt.
 
-use crate::domain::plan::Medium;
+use ftl_core::domain::plan::Medium;
+
 use crate::flow::plan::contacts::{self, Book, Doubt, Recipient};
 use crate::flow::plan::journal::Journal;
 use crate::flow::{Failure, Result};
@@ -14,7 +15,8 @@ pub fn settle(journal: &mut Journal, asks: bool) -> Result<Vec<Failure>> {
     if entries.all(|entry| entry.step.action.addressee().is_none()) {
         return Ok(Vec::new());
     }
-    let (book, mut failures) = (contacts::load()?, Vec::new());
+    let book = contacts::load()?;
+    let mut failures = Vec::new();
     let mut settled = Vec::<((Medium, String), Option<Recipient>)>::new();
     for entry in &mut journal.entries {
         let Some((medium, typed)) = entry.step.action.addressee() else {

@@ -4,8 +4,9 @@ use std::io;
 
 use serde_json::{Value, json};
 
-use crate::domain::plan::Action;
-use crate::domain::task::{Outcome, State, Task};
+use ftl_core::domain::plan::Action;
+use ftl_core::domain::task::{Outcome, State, Task};
+
 use crate::flow::plan::journal::{Entry, Journal, Progress};
 use crate::flow::plan::pull_request::{Offer, PullRequest};
 use crate::flow::plan::status::Status;
@@ -96,11 +97,13 @@ pub fn call(call: &Call) {
 }
 
 fn pull_request(offer: &Offer) {
-    let (proposal, repository) = (&offer.proposal, &offer.target.repository);
+    let proposal = &offer.proposal;
+    let repository = &offer.target.repository;
     match &offer.existing {
         Some(pull) => ui::heading(&format!("New commits for {}", pull.html_url)),
         None => {
-            let (head, base) = (&proposal.head, &proposal.base);
+            let head = &proposal.head;
+            let base = &proposal.base;
             ui::heading(&format!(
                 "Pull request on {repository}, from {head} into {base}"
             ));
@@ -133,7 +136,8 @@ fn pull_request(offer: &Offer) {
 }
 
 pub fn fulfilled(offer: &Offer, pull: &PullRequest) {
-    let (branch, state) = (offer.name.branch(), &pull.state);
+    let branch = offer.name.branch();
+    let state = &pull.state;
     ui::say(format!(
         "{branch} already has a pull request, which is {state}."
     ));

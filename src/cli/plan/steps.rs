@@ -2,18 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use ftl_core::domain::choice::Backend;
+use ftl_core::domain::task::Outcome;
+
 use super::show;
 use crate::cli::patch::review::review;
 use crate::cli::task::start::side_by_side;
 use crate::cli::warn_of;
-use crate::domain::choice::Backend;
-use crate::domain::task::Outcome;
 use crate::flow::failure::Exit;
 use crate::flow::plan::coding;
 use crate::flow::plan::journal::{Claim, Journal, Progress};
 use crate::flow::plan::status::{Status, statuses};
 use crate::flow::plan::tools::{Call, Tools};
-use crate::flow::{Failure, Result, tasks};
+use crate::flow::records::tasks;
+use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
 const UNKNOWN: &str = "[d] it was delivered  [s] send it again  [q] decide later:";
@@ -31,13 +33,18 @@ impl Steps<'_> {
     /// Each step is tried at most once, and reviewed at most once. Returns the exit code of the
     /// first step that could not be tried.
     pub fn run(&mut self) -> Result<Exit> {
-        let (mut tried, mut reviewed, mut exit) = (BTreeSet::new(), BTreeSet::new(), Exit::Done);
+        let mut tried = BTreeSet::new();
+        let mut reviewed = BTreeSet::new();
+        let mut exit = Exit::Done;
         loop {
-            let statuses = statuses(self.tools.project, self.journal)?;
+            let statuses = statuses(self.tools.context, self.journal)?;
             let is_code = |index: &usize| self.journal.entries[*index].step.action.is_code();
             let is_open = |index: &usize| {
-                let is_ready =
-                    (self.journal.before(*index).iter()).all(|&step| statuses[step].is_success());
+                let is_ready = self
+                    .journal
+                    .before(*index)
+                    .iter()
+                    .all(|&step| statuses[step].is_success());
                 is_ready
                     && match statuses[*index] {
                         Status::Pending => self.asks && !reviewed.contains(index),
@@ -79,15 +86,15 @@ impl Steps<'_> {
     }
 
     fn code(&mut self, steps: &[usize], statuses: &[Status]) -> Result<Vec<Failure>> {
-        let Tools {
-            project, config, ..
-        } = *self.tools;
-        let (mut started, mut requests, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+        let context = self.tools.context;
+        let mut started = Vec::new();
+        let mut requests = Vec::new();
+        let mut failures = Vec::new();
         for &index in steps {
             if statuses[index] == Status::Failed && !self.runs_again(index)? {
                 continue;
             }
-            match coding::request(project, config, self.claim, self.journal, index) {
+            match coding::request(context, self.claim, self.journal, index) {
                 Ok(mut request) => {
                     request.sandbox = self.sandbox;
                     requests.push(request);
@@ -99,7 +106,7 @@ impl Steps<'_> {
         if requests.is_empty() {
             return Ok(failures);
         }
-        let results = side_by_side(project, config, requests, None)?;
+        let results = side_by_side(context, requests, None)?;
         for (index, result) in started.into_iter().zip(results) {
             match result {
                 Ok(stored) => {
@@ -108,7 +115,8 @@ impl Steps<'_> {
                     }
                     show::unless_reviewed(&stored.task, self.asks);
                     let task = stored.task.name;
-                    (self.claim).record(self.journal, index, Progress::Ran { task })?;
+                    self.claim
+                        .record(self.journal, index, Progress::Ran { task })?;
                 }
                 // Its task may exist all the same, so the journal keeps the name.
                 Err(failure) => failures.push(failure),
@@ -126,14 +134,12 @@ impl Steps<'_> {
     }
 
     fn review(&self, index: usize) -> Result<()> {
-        let Tools {
-            project, config, ..
-        } = *self.tools;
+        let context = self.tools.context;
         let Some(name) = self.journal.entries[index].task() else {
             return Ok(());
         };
         ui::heading(&format!("Review of {name}"));
-        review(project, config, &mut tasks::find(project, name)?)
+        review(context, &mut tasks::find(context, name)?)
     }
 
     fn call(&mut self, index: usize, status: Status) -> Result<()> {
@@ -148,7 +154,9 @@ impl Steps<'_> {
                 Some(pull) => {
                     show::fulfilled(offer, pull);
                     let url = Some(pull.html_url.clone());
-                    return (self.claim).record(self.journal, index, Progress::Sent { url });
+                    return self
+                        .claim
+                        .record(self.journal, index, Progress::Sent { url });
                 }
                 None => show::confirm(&call)?,
             },
@@ -174,7 +182,8 @@ impl Steps<'_> {
         };
         match sends {
             Some(true) => {
-                (self.tools).send_step(&call, self.claim, self.journal, index)?;
+                self.tools
+                    .send_step(&call, self.claim, self.journal, index)?;
                 ui::say(self.journal.entries[index].url().unwrap_or("Sent."));
                 Ok(())
             }
@@ -185,7 +194,8 @@ impl Steps<'_> {
 
     fn failed(&mut self, index: usize, failure: Failure) -> Result<Failure> {
         let problem = failure.message.clone();
-        (self.claim).record(self.journal, index, Progress::Failed { problem })?;
+        self.claim
+            .record(self.journal, index, Progress::Failed { problem })?;
         Ok(failure)
     }
 }

@@ -1,9 +1,9 @@
 use std::io;
 
 use crate::cli::access::trust;
+use crate::flow::admin::settings;
 use crate::flow::cloud::wizard;
-use crate::flow::project::Project;
-use crate::flow::{Failure, Result, settings};
+use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
 const PREFIX: &str = "secrets_manager_prefix";
@@ -23,12 +23,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, is_global: bool) -> Result<()> {
-    let project = Project::here()?;
-    let config = trust::trusted_config(&project)?;
-    let plan = wizard::plan(&project, &config)?;
+    let context = trust::trusted_context()?;
+    let plan = wizard::plan(&context)?;
     let mut prefix = arguments.secrets_prefix;
     if prefix.is_none()
-        && config.settings.secrets_manager_prefix.is_none()
+        && context.config.settings.secrets_manager_prefix.is_none()
         && !arguments.yes
         && prompt::has_terminal()
     {

@@ -3,8 +3,9 @@ use serde_json::{Value, json};
 use super::aws;
 use crate::cli::access::trust;
 use crate::config::Config;
-use crate::flow::project::Project;
-use crate::flow::{Failure, Result, settings};
+use crate::flow::admin::settings;
+use crate::flow::context::Project;
+use crate::flow::{Failure, Result};
 use crate::ui::{self, escape, table};
 
 /// Show or change settings
@@ -80,7 +81,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
 }
 
 fn load() -> Result<Config> {
-    let config = trust::config(&Project::here()?)?;
+    let config = trust::load(&Project::here()?)?.config;
     if let Some(untrusted) = &config.untrusted {
         let file = untrusted.file.display();
         ui::warn(format!(

@@ -6,18 +6,21 @@ use std::path::PathBuf;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use ftl_core::domain::id::TaskName;
+use ftl_core::domain::task::State;
+use ftl_repo::tasks::Stored;
+
 use self::command::Command;
-use super::access::trust::trusted_config;
+use super::access::trust::load_trusted;
 use super::patch::{reject, review};
 use super::task::{diff, snapshots, start, test};
-use crate::domain::id::TaskName;
-use crate::domain::task::State;
+use crate::flow::admin::history;
+use crate::flow::context::Project;
 use crate::flow::failure::Exit;
 use crate::flow::interrupt::Deferred;
-use crate::flow::project::Project;
-use crate::flow::run::Conversation;
-use crate::flow::{Failure, Result, history, tasks};
-use crate::repo::tasks::Stored;
+use crate::flow::records::tasks;
+use crate::flow::task::Conversation;
+use crate::flow::{Failure, Result};
 use crate::ui::editor::Editor;
 use crate::ui::signal::Watch;
 use crate::ui::summary::{self, Length};
@@ -39,7 +42,9 @@ struct Typist {
 
 pub fn run() -> Result<Exit> {
     let project = Project::here()?;
-    let mut typist = (prompt::has_terminal().then(|| Typist::greet(&project))).transpose()?;
+    let mut typist = prompt::has_terminal()
+        .then(|| Typist::greet(&project))
+        .transpose()?;
     let mut shell = Shell::default();
     let exit = shell.converse(typist.as_mut());
     shell.conversation.close();
@@ -55,7 +60,8 @@ pub fn run() -> Result<Exit> {
 impl Shell {
     /// A script's exit code is that of its first failure.
     fn converse(&mut self, mut typist: Option<&mut Typist>) -> Result<Exit> {
-        let (termination, mut exit) = (Watch::new(SIGTERM)?, Exit::Done);
+        let termination = Watch::new(SIGTERM)?;
+        let mut exit = Exit::Done;
         loop {
             let prompt = if self.active.is_some() {
                 "ftl[active]>"
@@ -83,7 +89,8 @@ impl Shell {
                     ));
                 });
             }
-            let (done, task) = (self.obey(&project, command), self.task(&project));
+            let done = self.obey(&project, command);
+            let task = self.task(&project);
             let done = done.and_then(|ending| task.map(|_| ending));
             let ending = done.unwrap_or_else(|failure| {
                 if failure.exit != Exit::Interrupted {
@@ -104,7 +111,11 @@ impl Shell {
 
     /// The active task as it stands. One that has been decided, here or elsewhere, is let go.
     fn task(&mut self, project: &Project) -> Result<Option<Stored>> {
-        let found = (self.active.take().map(|name| tasks::find(project, &name))).transpose();
+        let found = self
+            .active
+            .take()
+            .map(|name| tasks::find(project, &name))
+            .transpose();
         let is_open = |stored: &Stored| {
             matches!(
                 stored.task.state,
@@ -150,19 +161,20 @@ impl Shell {
                 diff::show(project, &stored.task, prompt::has_terminal())?
             }
             (Command::Test, Some(mut stored)) => {
-                test::retest(project, &trusted_config(project)?, &mut stored)?;
+                test::retest(&load_trusted(project)?, &mut stored)?;
             }
             (Command::Merge, Some(mut stored)) => {
-                let config = trusted_config(project)?;
-                review::review_in(project, &config, &mut stored, &mut self.conversation)?;
+                let context = load_trusted(project)?;
+                review::review_in(&context, &mut stored, &mut self.conversation)?;
             }
         }
         Ok(Exit::Done)
     }
 
     fn say(&mut self, project: &Project, text: &str) -> Result<Exit> {
-        let (config, active) = (trusted_config(project)?, self.active.as_ref());
-        let said = start::say(project, &config, &mut self.conversation, active, text);
+        let context = load_trusted(project)?;
+        let active = self.active.as_ref();
+        let said = start::say(&context, &mut self.conversation, active, text);
         let is_new = active.is_none();
         if is_new {
             self.active = self.conversation.task().cloned();
@@ -179,7 +191,8 @@ impl Shell {
 
 impl Typist {
     fn greet(project: &Project) -> Result<Self> {
-        let (mut editor, history) = (Editor::new(command::completions)?, history::file(project)?);
+        let mut editor = Editor::new(command::completions)?;
+        let history = history::file(project)?;
         if let Err(error) = editor.recall(&history) {
             ui::warn(format!("{} could not be read: {error}", history.display()));
         }

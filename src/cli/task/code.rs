@@ -2,12 +2,11 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use super::start::{Flags, agent_work, start, start_attempts, task_text};
-use crate::cli::access::trust::trusted_config;
+use crate::cli::access::trust::trusted_context;
 use crate::flow::failure::Exit;
-use crate::flow::project::Project;
-use crate::flow::{Failure, Result, run};
+use crate::flow::{Failure, Result, task};
 use crate::ui::prompt;
-use crate::ui::terminal::Lent;
+use crate::ui::terminal::TerminalPassthrough;
 
 /// Give a task to a coding agent, in a sandbox
 #[derive(clap::Args)]
@@ -29,15 +28,17 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let project = Project::here()?;
-    let (config, flags) = (trusted_config(&project)?, &arguments.flags);
+    let context = trusted_context()?;
+    let flags = &arguments.flags;
     let continued = flags
         .continues
         .as_ref()
-        .map(|name| run::find_own(&project, name));
+        .map(|name| task::find_own(&context, name));
     let continued = continued.transpose()?.map(|stored| stored.task);
     let prompt = task_text(arguments.task.unwrap_or_default(), arguments.interactive)?;
-    let lent = arguments.interactive.then(|| Arc::new(Lent::default()));
+    let lent = arguments
+        .interactive
+        .then(|| Arc::new(TerminalPassthrough::default()));
     let mut names: Vec<_> = arguments
         .agent
         .iter()
@@ -47,10 +48,10 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         names.push(None);
     }
     let work = |name| {
-        let (model, terminal) = (arguments.model.clone(), lent.clone().map(|lent| lent as _));
+        let model = arguments.model.clone();
+        let terminal = lent.clone().map(|lent| lent as _);
         agent_work(
-            &project,
-            &config,
+            &context,
             continued.as_ref(),
             name,
             model,
@@ -67,7 +68,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             Err(Failure::usage("-i needs a terminal")
                 .hint("leave it out to run the agent unattended"))
         }
-        (1, None, _) => start(&project, &config, kinds.remove(0), flags, lent),
-        _ => start_attempts(&project, &config, &kinds, flags),
+        (1, None, _) => start(&context, kinds.remove(0), flags, lent),
+        _ => start_attempts(&context, &kinds, flags),
     }
 }

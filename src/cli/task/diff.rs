@@ -1,11 +1,13 @@
 use std::io::{self, IsTerminal};
 
-use crate::domain::task::{State, Task};
+use ftl_core::domain::task::{State, Task};
+
+use crate::flow::Result;
+use crate::flow::context::Project;
 use crate::flow::interrupt::Deferred;
 use crate::flow::patch::fetched::Named;
-use crate::flow::project::Project;
-use crate::flow::{Result, tasks};
-use crate::ui::review::{Origin, Sheet};
+use crate::flow::records::tasks;
+use crate::ui::review::{Origin, ReviewDocument};
 use crate::ui::{self, To, diff, pager};
 
 /// Show a task's patch in your pager; when piped, as `git apply` takes it
@@ -30,14 +32,15 @@ pub fn show(project: &Project, task: &Task, is_paged: bool) -> Result<()> {
     if !io::stdout().is_terminal() {
         return Ok(ui::output(tasks::patch_text(project, task)?)?);
     }
-    let mut sheet = Sheet::new(task.name.to_string(), &task.findings);
+    let mut document = ReviewDocument::new(task.name.to_string(), &task.findings);
     let patch = tasks::contents(project, task)?.patch;
-    sheet.add(Origin::Patch, diff::files(&patch, &task.changes));
-    let text = sheet.render(To::Stdout);
+    document.add(Origin::Patch, diff::files(&patch, &task.changes));
+    let text = document.render(To::Stdout);
     if !is_paged {
         return Ok(ui::output(text)?);
     }
     // Ctrl-C is the pager's to take.
-    let (pager, _deferred) = (project.repo.pager()?, Deferred::new());
+    let pager = project.repo.pager()?;
+    let _deferred = Deferred::new();
     Ok(pager::show(&pager, pager::LIKE_GIT, &text, To::Stdout)?)
 }

@@ -1,11 +1,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use ftl_core::domain::proposal::Proposal;
+
 use crate::cli::access::trust;
-use crate::domain::proposal::Proposal;
 use crate::flow::Result;
-use crate::flow::init::{self, Adopted, trial};
-use crate::flow::project::Project;
+use crate::flow::admin::init::{self, Adopted, trial};
+use crate::flow::context::Project;
 use crate::ui::progress::Progress;
 use crate::ui::{self, To, prompt};
 
@@ -28,11 +29,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
     if init::lacks_repository() && arguments.confirm(question)? {
         init::create_repository()?;
     }
-    let project = Project::here()?;
-    let config = trust::config(&project)?;
-    let agreed = arguments.choose(init::proposals(&project, &config)?)?;
+    let context = trust::load(&Project::here()?)?;
+    let agreed = arguments.choose(init::proposals(&context)?)?;
     let has_agreed = !agreed.is_empty();
-    ui::say(match init::adopt(&project, &config, agreed)? {
+    ui::say(match init::adopt(&context, agreed)? {
         Adopted::Created(path) => format!("Wrote {}.", path.display()),
         Adopted::Extended(path) => format!("Added to {}.", path.display()),
         Adopted::Unchanged if has_agreed => "A .ftlconfig is already there, and stays as it is. \
@@ -40,8 +40,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
             .into(),
         Adopted::Unchanged => "A .ftlconfig is already there, and stays as it is.".into(),
     });
-    let commands_work = arguments.no_tests || try_commands(&project, &arguments)?;
-    let obstacles = init::obstacles(&project)?;
+    let commands_work = arguments.no_tests || try_commands(&context, &arguments)?;
+    let obstacles = init::obstacles(&context)?;
     obstacles.iter().for_each(crate::cli::warn_of);
     if obstacles.is_empty() && commands_work {
         ui::say("Ready. Try `git ftl code 'add a login form'`.");
@@ -51,14 +51,17 @@ pub fn run(arguments: Arguments) -> Result<()> {
 
 /// Returns false if one of them failed, or could not be tried.
 fn try_commands(project: &Project, arguments: &Arguments) -> Result<bool> {
-    let mut config = project.config()?;
-    let names = match (config.settings.setup(), config.settings.test()) {
+    let mut context = project.load_context()?;
+    let names = match (
+        context.config.settings.setup(),
+        context.config.settings.test(),
+    ) {
         (Some(_), Some(_)) => "`setup` and `test`",
         (Some(_), None) => "`setup`",
         (None, Some(_)) => "`test`",
         (None, None) => return Ok(true),
     };
-    if config.untrusted.is_some() {
+    if context.config.untrusted.is_some() {
         ui::say(format!(
             "Not trying {names}, since .ftlconfig is not trusted. Run `ftl trust`, then `ftl init` again."
         ));
@@ -70,7 +73,7 @@ fn try_commands(project: &Project, arguments: &Arguments) -> Result<bool> {
     let mut asked = BTreeSet::new();
     for number in 1..=MAX_TRIALS {
         let progress = Arc::new(Progress::new(false, To::Stderr));
-        let tried = trial::run(project, &config, progress.clone());
+        let tried = trial::run(&context, progress.clone());
         progress.close();
         let trial::Trial {
             failure,
@@ -86,8 +89,8 @@ fn try_commands(project: &Project, arguments: &Arguments) -> Result<bool> {
             crate::cli::warn_of(&failure);
             break;
         }
-        init::adopt(project, &config, agreed)?;
-        config = project.config()?;
+        init::adopt(&context, agreed)?;
+        context = project.load_context()?;
     }
     Ok(false)
 }

@@ -1,6 +1,8 @@
-use crate::domain::task::Heading;
-use crate::flow::project::Project;
-use crate::flow::{Result, tasks};
+use ftl_core::domain::task::Heading;
+
+use crate::flow::Result;
+use crate::flow::context::Project;
+use crate::flow::records::tasks;
 use crate::ui::{self, table};
 
 const PROMPT_WIDTH: usize = 40;

@@ -3,14 +3,13 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use super::start::{Flags, start, start_attempts};
-use crate::cli::access::trust::trusted_config;
+use crate::cli::access::trust::trusted_context;
 use crate::flow::Result;
-use crate::flow::drive::Attached;
+use crate::flow::exec::drive::Attached;
+use crate::flow::exec::work::Work;
 use crate::flow::failure::Exit;
-use crate::flow::project::Project;
-use crate::flow::work::Work;
 use crate::ui::prompt;
-use crate::ui::terminal::Lent;
+use crate::ui::terminal::TerminalPassthrough;
 
 /// Run any command as the agent: a codemod, an installer, another agent
 #[derive(clap::Args)]
@@ -23,12 +22,12 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let project = Project::here()?;
-    let config = trusted_config(&project)?;
-    let (flags, after) = (&arguments.flags, &arguments.flags.after);
+    let context = trusted_context()?;
+    let flags = &arguments.flags;
+    let after = &arguments.flags.after;
     let is_alone = flags.count.is_none();
     let has_screen = prompt::has_terminal() && io::stdout().is_terminal() && !after.json;
-    let lent = (has_screen && is_alone).then(|| Arc::new(Lent::default()));
+    let lent = (has_screen && is_alone).then(|| Arc::new(TerminalPassthrough::default()));
     let attached = match &lent {
         Some(lent) => Attached::Terminal(lent.clone()),
         None if !is_alone || after.review || io::stdin().is_terminal() => {
@@ -41,7 +40,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         attached,
     };
     match is_alone {
-        true => start(&project, &config, work, flags, lent),
-        false => start_attempts(&project, &config, &[work], flags),
+        true => start(&context, work, flags, lent),
+        false => start_attempts(&context, &[work], flags),
     }
 }

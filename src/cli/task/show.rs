@@ -1,11 +1,12 @@
-use crate::cli::access::trust::trusted_config;
-use crate::config::Config;
-use crate::domain::task::Task;
+use ftl_core::domain::task::Task;
+
+use crate::cli::access::trust::load_trusted;
+use crate::flow::Result;
+use crate::flow::context::{Context, Project};
 use crate::flow::patch::adopt::{self, Use};
 use crate::flow::patch::fetched::{self, Fetched, Found, Named};
 use crate::flow::patch::{earlier, shown};
-use crate::flow::project::Project;
-use crate::flow::{Result, tasks};
+use crate::flow::records::tasks;
 use crate::ui::summary::{self, Length};
 use crate::ui::{self, To};
 
@@ -24,20 +25,20 @@ pub fn find(project: &Project, named: &Named) -> Result<Task> {
     if !named.is_branch_alone(project)? {
         return Ok(tasks::find(project, &named.name)?.task);
     }
-    let config = trusted_config(project)?;
-    match fetched::find(project, &config, named)? {
+    let context = load_trusted(project)?;
+    match fetched::find(&context, named)? {
         Found::Task(stored) => Ok(stored.task),
         Found::Branch(branch) => {
-            warn_of_taken_back(project, &config, &branch)?;
+            warn_of_taken_back(&context, &branch)?;
             shown::note(project, &branch)?;
-            adopt::task_of(project, &config, &branch, Use::Reading)
+            adopt::task_of(&context, &branch, Use::Reading)
         }
     }
 }
 
 /// The branch's patch does not show these removals.
-fn warn_of_taken_back(project: &Project, config: &Config, branch: &Fetched) -> Result<()> {
-    let changes = earlier::taken_back(project, config, branch)?;
+fn warn_of_taken_back(context: &Context, branch: &Fetched) -> Result<()> {
+    let changes = earlier::taken_back(context, branch)?;
     if !changes.is_empty() {
         let label = &branch.label;
         ui::warn(format!(

@@ -1,10 +1,10 @@
-use crate::cli::access::trust::trusted_config;
-use crate::flow::project::Project;
+use ftl_repo::tree::Difference;
+
+use crate::cli::access::trust::trusted_context;
 use crate::flow::storage::clean::{self, Chosen};
 use crate::flow::storage::prune::Need;
 use crate::flow::storage::{restore, snapshots};
 use crate::flow::{Failure, Result};
-use crate::repo::tree::Difference;
 use crate::ui::{self, prompt, table};
 
 /// More changed files than this are counted. Every deletion is named.
@@ -82,7 +82,8 @@ pub fn list(all: bool, json: bool) -> Result<()> {
         });
         ui::json(&objects.collect::<Vec<_>>())?;
     } else if !snapshots.is_empty() {
-        let rows = (snapshots.into_iter())
+        let rows = snapshots
+            .into_iter()
             .map(|found| [found.id, found.project, ui::local_time(found.created)]);
         ui::output(table::render(["ID", "PROJECT", "CREATED"], rows))?;
     } else if failure.is_none() {
@@ -92,9 +93,10 @@ pub fn list(all: bool, json: bool) -> Result<()> {
 }
 
 pub fn restore(id: &str, yes: bool) -> Result<()> {
-    let project = Project::here()?;
-    let restoration = restore::prepare(&project, &trusted_config(&project)?, id)?;
-    let (id, differences) = (restoration.id.clone(), &restoration.differences);
+    let context = trusted_context()?;
+    let restoration = restore::prepare(&context, id)?;
+    let id = restoration.id.clone();
+    let differences = &restoration.differences;
     if differences.is_empty() {
         ui::say(format!("There is nothing to restore from snapshot {id}."));
     } else {
@@ -134,7 +136,9 @@ fn clean(arguments: Clean) -> Result<()> {
     for (heading, items) in [("These stay:", &staying), ("These go:", &going)] {
         if !items.is_empty() {
             ui::say(heading);
-            (items.iter()).for_each(|item| ui::detail(describe(item, arguments.all_projects)));
+            items
+                .iter()
+                .for_each(|item| ui::detail(describe(item, arguments.all_projects)));
         }
     }
     let planned = going.len();

@@ -6,26 +6,27 @@ use std::time::Duration;
 
 use clap::builder::RangedI64ValueParser;
 
+use ftl_core::domain::choice::Backend;
+use ftl_core::domain::event::{Event, Reporter};
+use ftl_core::domain::id::TaskName;
+use ftl_core::domain::task::{Outcome, State, Task};
+use ftl_core::domain::terminal::Terminal;
+use ftl_repo::tasks::Stored;
+
 use crate::cli::attempts;
 use crate::cli::patch::review;
-use crate::config::Config;
-use crate::domain::choice::Backend;
-use crate::domain::event::{Event, Reporter};
-use crate::domain::id::TaskName;
-use crate::domain::task::{Outcome, State, Task};
-use crate::domain::terminal::Terminal;
-use crate::flow::attempts::MAX_ATTEMPTS;
+use crate::flow::context::Context;
+use crate::flow::context::agents::choose_agent;
+use crate::flow::exec::work::Work;
 use crate::flow::failure::Exit;
-use crate::flow::project::Project;
-use crate::flow::run::{self, Conversation, Request};
-use crate::flow::setup::choose_agent;
-use crate::flow::work::Work;
-use crate::flow::{Failure, Result, tasks};
-use crate::repo::tasks::Stored;
+use crate::flow::records::tasks;
+use crate::flow::task::attempts::MAX_ATTEMPTS;
+use crate::flow::task::{self, Conversation, Request};
+use crate::flow::{Failure, Result};
 use crate::ui::attempts::Board;
 use crate::ui::progress::Progress;
 use crate::ui::summary::{self, Length};
-use crate::ui::terminal::Lent;
+use crate::ui::terminal::TerminalPassthrough;
 use crate::ui::{self, To, prompt};
 
 /// A year, which keeps deadlines far from overflowing.
@@ -132,8 +133,7 @@ pub fn task_text(typed: String, may_be_empty: bool) -> Result<String> {
 /// A follow-up has the agent of the task that it is `after`, and that agent's model, unless others
 /// are named.
 pub fn agent_work(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     after: Option<&Task>,
     name: Option<&str>,
     mut model: Option<String>,
@@ -141,12 +141,12 @@ pub fn agent_work(
     terminal: Option<Arc<dyn Terminal>>,
 ) -> Result<Work> {
     let own = after.and_then(|task| task.agent.as_deref());
-    let mut agent = choose_agent(project, config, name.or(own), model.as_deref())?;
+    let mut agent = choose_agent(context, name.or(own), model.as_deref())?;
     if let Some(task) =
         after.filter(|task| task.model.is_some() && model.is_none() && own == Some(agent.name()))
     {
         model = task.model.clone();
-        agent = choose_agent(project, config, own, model.as_deref())?;
+        agent = choose_agent(context, own, model.as_deref())?;
     }
     Ok(Work::Agent {
         agent,
@@ -165,17 +165,13 @@ pub fn exit_of(task: &Task) -> Exit {
 }
 
 /// Several kinds of work take turns among the attempts.
-pub fn start_attempts(
-    project: &Project,
-    config: &Config,
-    kinds: &[Work],
-    flags: &Flags,
-) -> Result<Exit> {
+pub fn start_attempts(context: &Context, kinds: &[Work], flags: &Flags) -> Result<Exit> {
     if let Some(name) = &flags.continues {
         return Err(Failure::usage("a follow-up is one task, with one agent")
             .hint(format!("try several with `ftl fork {name} -n N TASK`")));
     }
-    let (agents, most) = (kinds.len(), flags.count.unwrap_or(MAX_ATTEMPTS));
+    let agents = kinds.len();
+    let most = flags.count.unwrap_or(MAX_ATTEMPTS);
     if agents > most as usize {
         return Err(Failure::usage(format!(
             "{agents} agents need {agents} attempts, and there can be only {most}"
@@ -189,21 +185,14 @@ pub fn start_attempts(
             attempt: Some(number),
             ..flags.request(work.clone())
         });
-    attempts::try_all(
-        project,
-        config,
-        requests.collect(),
-        flags.jobs,
-        &flags.after,
-    )
+    attempts::try_all(context, requests.collect(), flags.jobs, &flags.after)
 }
 
 pub fn start(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     work: Work,
     flags: &Flags,
-    lent: Option<Arc<Lent>>,
+    lent: Option<Arc<TerminalPassthrough>>,
 ) -> Result<Exit> {
     let mut stored = with_progress(
         flags.request(work),
@@ -213,17 +202,18 @@ pub fn start(
                 Some(lent) => lent.in_front_of(progress),
                 None => progress,
             };
-            run::run(project, config, request, reporter)
+            task::run(context, request, reporter)
         },
     )?;
-    let (task, exit) = (&stored.task, exit_of(&stored.task));
+    let task = &stored.task;
+    let exit = exit_of(&stored.task);
     let is_pending = task.state == State::Pending;
     if is_pending && flags.after.wants_review() && exit != Exit::Interrupted {
         if let Some(lent) = lent.filter(|lent| lent.was_typed_to()) {
             ui::heading("The sandbox has ended. What you type from here on goes to FTL.");
             lent.await_silence()?;
         }
-        review::review(project, config, &mut stored)?;
+        review::review(context, &mut stored)?;
         // A follow-up may have made up for a turn that failed.
         let has_recovered = exit_of(&stored.task) == Exit::Done;
         return Ok(if has_recovered { Exit::Done } else { exit });
@@ -244,52 +234,42 @@ pub fn start(
 }
 
 /// Runs the task with its progress on screen, and asks nothing.
-pub fn follow(project: &Project, config: &Config, request: Request, output: To) -> Result<Stored> {
+pub fn follow(context: &Context, request: Request, output: To) -> Result<Stored> {
     with_progress(request, output, |request, progress| {
-        run::run(project, config, request, Arc::new(Unattended(progress)))
+        task::run(context, request, Arc::new(Unattended(progress)))
     })
 }
 
 /// Gives `text` to the agent of `task`, or starts a task with it, and shows the progress.
 pub fn say(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     conversation: &mut Conversation,
     task: Option<&TaskName>,
     text: &str,
 ) -> Result<Stored> {
-    let found = task.map(|name| tasks::find(project, name)).transpose()?;
+    let found = task.map(|name| tasks::find(context, name)).transpose()?;
     let after = found.as_ref().map(|stored| &stored.task);
     let request = Request {
         continues: task.cloned(),
-        sandbox: project.sandbox_variable()?,
-        ..Request::new(agent_work(
-            project,
-            config,
-            after,
-            None,
-            None,
-            text.into(),
-            None,
-        )?)
+        sandbox: context.sandbox_variable()?,
+        ..Request::new(agent_work(context, after, None, None, text.into(), None)?)
     };
     with_progress(request, To::Stdout, |request, progress| {
-        conversation.say(project, config, request, progress)
+        conversation.say(context, request, progress)
     })
 }
 
 /// Runs the requests under one display, and asks nothing. The results are in their order.
 pub fn side_by_side(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     mut requests: Vec<Request>,
     jobs: Option<NonZeroUsize>,
 ) -> Result<Vec<Result<Stored>>> {
     for request in &mut requests {
-        request.sandbox = request.sandbox.or(project.sandbox_variable()?);
+        request.sandbox = request.sandbox.or(context.sandbox_variable()?);
     }
     let board = Board::new(requests.len(), To::Stderr);
-    run::side_by_side(project, config, requests, jobs, &board)
+    task::side_by_side(context, requests, jobs, &board)
 }
 
 fn with_progress(

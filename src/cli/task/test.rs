@@ -1,15 +1,17 @@
 use std::sync::Arc;
 
-use crate::cli::access::trust::trusted_config;
-use crate::config::Config;
-use crate::domain::task::Task;
-use crate::domain::test_run::TestResult;
+use ftl_core::domain::task::Task;
+use ftl_core::domain::test_run::TestResult;
+use ftl_repo::tasks::Stored;
+
+use crate::cli::access::trust::trusted_context;
+use crate::flow::Result;
+use crate::flow::advice::testing;
+use crate::flow::context::Context;
 use crate::flow::failure::Exit;
 use crate::flow::patch::adopt::{self, Use};
 use crate::flow::patch::fetched::{self, Found, Named};
-use crate::flow::project::Project;
-use crate::flow::{Result, tasks, testing};
-use crate::repo::tasks::Stored;
+use crate::flow::records::tasks;
 use crate::ui::progress::Progress;
 use crate::ui::{self, To};
 
@@ -27,26 +29,25 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let project = Project::here()?;
-    let config = trusted_config(&project)?;
-    let found = if arguments.name.is_branch_alone(&project)? {
-        fetched::find(&project, &config, &arguments.name)?
+    let context = trusted_context()?;
+    let found = if arguments.name.is_branch_alone(&context)? {
+        fetched::find(&context, &arguments.name)?
     } else {
-        Found::Task(tasks::find(&project, &arguments.name.name)?.into())
+        Found::Task(tasks::find(&context, &arguments.name.name)?.into())
     };
     let (task, have_passed) = match found {
         Found::Task(mut stored) => {
             if arguments.regenerate {
                 testing::forget_generated(&mut stored.task)?;
             }
-            let have_passed = retest(&project, &config, &mut stored)?;
+            let have_passed = retest(&context, &mut stored)?;
             (stored.task, have_passed)
         }
         Found::Branch(branch) => {
-            let mut task = adopt::task_of(&project, &config, &branch, Use::Sandbox)?;
-            task.sandbox = project.sandbox_variable()?.unwrap_or(task.sandbox);
+            let mut task = adopt::task_of(&context, &branch, Use::Sandbox)?;
+            task.sandbox = context.sandbox_variable()?.unwrap_or(task.sandbox);
             let progress = Arc::new(Progress::new(false, To::Stderr));
-            let tested = testing::run_again(&project, &config, &mut task, progress.clone());
+            let tested = testing::run_again(&context, &mut task, progress.clone());
             progress.close();
             tested?;
             let have_passed = report(&task);
@@ -64,9 +65,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
 }
 
 /// Runs the tests, and shows each result with the end of its output. Returns whether all passed.
-pub fn retest(project: &Project, config: &Config, stored: &mut Stored) -> Result<bool> {
+pub fn retest(context: &Context, stored: &mut Stored) -> Result<bool> {
     let progress = Arc::new(Progress::new(false, To::Stderr));
-    let tested = testing::retest(project, config, stored, progress.clone());
+    let tested = testing::retest(context, stored, progress.clone());
     progress.close();
     tested?;
     Ok(report(&stored.task))

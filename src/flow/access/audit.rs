@@ -6,18 +6,18 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::config::Config;
+use ftl_core::domain::task::Task;
+use ftl_core::domain::test_run::TestResult;
+use ftl_core::domain::verdict::{Finding, Level};
+use ftl_core::trusted::known::KnownSecrets;
+use ftl_repo::tasks::snapshot_id;
+use ftl_repo::{Repo, RepoError};
+use ftl_services::log::{Entry, Log, Tail};
+
 use crate::config::home::Home;
-use crate::domain::task::Task;
-use crate::domain::test_run::TestResult;
-use crate::domain::verdict::{Finding, Level};
 use crate::flow::cloud::{self, Outbox, Tracer};
-use crate::flow::project::Project;
-use crate::flow::{Failure, Result, redaction};
-use crate::repo::tasks::snapshot_id;
-use crate::repo::{Repo, RepoError};
-use crate::services::log::{Entry, Log, Tail};
-use crate::trusted::known::KnownSecrets;
+use crate::flow::context::{Context, Project, redaction};
+use crate::flow::{Failure, Result};
 
 const MAX_TASK_CHARACTERS: usize = 200;
 /// Of each list of paths, so that a line fits DynamoDB's 400 KB whatever the agent calls its files.
@@ -49,24 +49,38 @@ pub(super) struct Audit {
 impl Audit {
     /// Broken settings must not keep a line from the local log.
     fn of(project: &Project) -> Self {
-        Self::with(project, project.config().ok().as_ref())
+        match project.load_context() {
+            Ok(context) => Self::new(&context),
+            Err(_) => Self::local(project),
+        }
     }
 
-    pub fn with(project: &Project, config: Option<&Config>) -> Self {
+    pub fn new(context: &Context) -> Self {
+        Self {
+            tracer: Some(Tracer::new(context, None)),
+            table: cloud::table::outbox(context),
+            ..Self::local(context)
+        }
+    }
+
+    /// Writes to this machine's log alone.
+    fn local(project: &Project) -> Self {
         let subject = Entry::default().with("task", "").with("snapshot", "");
         Self {
             log: Log::in_folder(project.home.home().path()),
             subject: subject.with("project", project.repo.root().to_string_lossy()),
             known: project.latest_secrets(),
-            tracer: config.map(|config| Tracer::new(project, config, None)),
-            table: config.and_then(|config| cloud::table::outbox(project, config)),
+            tracer: None,
+            table: None,
         }
     }
 
     /// A task's record already has no text that holds a known secret.
     pub fn about(&self, task: &Task) -> Self {
         let text = task.follow_ups.last().unwrap_or(&task.prompt);
-        let subject = (self.subject.clone())
+        let subject = self
+            .subject
+            .clone()
             .with(
                 "task",
                 String::from_iter(text.chars().take(MAX_TASK_CHARACTERS)),
@@ -115,7 +129,8 @@ pub fn record<'a>(project: &Project, step: Step, task: impl Into<Option<&'a Task
         Step::Applied => ("merge", Some("merged")),
         Step::Undone => ("undo", Some("undone")),
     };
-    let (audit, entry) = (Audit::of(project), Entry::default().with("result", result));
+    let audit = Audit::of(project);
+    let entry = Entry::default().with("result", result);
     let Some(task) = task else {
         return audit.append(event, entry);
     };
@@ -157,7 +172,7 @@ fn details(step: Step, task: &Task) -> Entry {
                 .with("sandbox", task.sandbox);
         }
         (Step::Tested, _) => {
-            let runs = (task.tests.iter()).map(|run| json!({"kind": run.kind, "result": run.result, "failed_before": run.failed_before}));
+            let runs = task.tests.iter().map(|run| json!({"kind": run.kind, "result": run.result, "failed_before": run.failed_before}));
             return entry
                 .with("commit", task.commit)
                 .with("tests", Vec::from_iter(runs));
@@ -233,7 +248,10 @@ pub fn read(limit: usize, all_projects: bool, is_local: bool) -> Result<(Tail, R
     let is_wanted = |entry: &Entry| {
         // Lines with no version name the folder of the `.ftlconfig`, which may lie below the root.
         let project = Path::new(entry.text("project"));
-        all_projects || (repo.as_ref()).is_none_or(|repo| project.starts_with(repo.root()))
+        all_projects
+            || repo
+                .as_ref()
+                .is_none_or(|repo| project.starts_with(repo.root()))
     };
     let home = Home::locate()?;
     let log = Log::in_folder(home.path());
@@ -247,8 +265,10 @@ pub fn read(limit: usize, all_projects: bool, is_local: bool) -> Result<(Tail, R
     else {
         return Ok((tail, Ok(())));
     };
-    let remote = (project.config().map_err(Failure::from))
-        .and_then(|config| cloud::table::logged(&project, &config, limit, all_projects));
+    let remote = project
+        .load_context()
+        .map_err(Failure::from)
+        .and_then(|context| cloud::table::logged(&context, limit, all_projects));
     let merged = remote.map(|remote| merge(&mut tail, remote, limit));
     Ok((
         tail,

@@ -4,12 +4,13 @@
 
 use bytes::Bytes;
 
+use ftl_core::trusted::known::Kind;
+use ftl_core::trusted::proxy::Proxy;
+use ftl_core::trusted::secrets::Vault;
+use ftl_guest::protocol::PROXY_PORT;
+use ftl_sandbox::{HOME, TRUST_BUNDLE};
+
 use super::trust_stores;
-use crate::guest::protocol::PROXY_PORT;
-use crate::sandbox::{HOME, TRUST_BUNDLE};
-use crate::trusted::known::Kind;
-use crate::trusted::proxy::Proxy;
-use crate::trusted::secrets::Vault;
 
 const JAVA_TRUST_STORE: &str = "/ftl/run/ca.jks";
 const NODE_PRELOAD: &str = "/ftl/run/proxy.cjs";

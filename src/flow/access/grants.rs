@@ -2,22 +2,27 @@
 
 use serde_json::{Value, json};
 
+use ftl_core::domain::host::HostPattern;
+use ftl_core::trusted::proxy::Rule;
+use ftl_core::trusted::secrets::{AWS_KEY_ID, AWS_SECRET_KEY, Decision, Treatment, Vault};
+use ftl_services::log::Entry;
+
 use super::audit;
 use crate::config::home::ProjectHome;
-use crate::config::{self, Config};
-use crate::domain::host::HostPattern;
-use crate::flow::project::Project;
-use crate::flow::setup::{agent_key, agent_named};
+use crate::config::{self};
+use crate::flow::context::agents::{agent_key, agent_named};
+use crate::flow::context::{Context, Project};
 use crate::flow::{Failure, Result};
-use crate::services::log::Entry;
-use crate::trusted::proxy::Rule;
-use crate::trusted::secrets::{AWS_KEY_ID, AWS_SECRET_KEY, Decision, Treatment, Vault};
 
 /// The vault as a task of the project's agent would have it, or without that agent if it has no key.
-pub fn vault(project: &Project, config: &Config) -> Result<Vault> {
-    let survey = project.repo.survey()?;
-    let key = agent_named(&config.settings.agent).and_then(agent_key).ok();
-    (project.vault(config, &survey, key.as_ref())).or_else(|_| project.vault(config, &survey, None))
+pub fn vault(context: &Context) -> Result<Vault> {
+    let survey = context.repo.survey()?;
+    let key = agent_named(&context.config.settings.agent)
+        .and_then(agent_key)
+        .ok();
+    context
+        .vault(&survey, key.as_ref())
+        .or_else(|_| context.vault(&survey, None))
 }
 
 /// Returns false if the user's own settings have the rule already.
@@ -42,8 +47,7 @@ pub fn remove(project: &Project, rule: &Rule) -> Result<()> {
 
 /// Binds a secret to `hosts`, or to the suggested ones if there are none, and returns them.
 pub fn bind(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     name: &str,
     mut hosts: Vec<HostPattern>,
 ) -> Result<Vec<HostPattern>> {
@@ -55,7 +59,7 @@ pub fn bind(
         ))
         .hint(format!("`ftl allow --secret {AWS_SECRET_KEY} HOST`")));
     }
-    let decisions = vault(project, config)?.decisions().into_iter();
+    let decisions = vault(context)?.decisions().into_iter();
     match decisions
         .filter(is_meant)
         .min_by_key(|decision| decision.is_unbindable)
@@ -89,16 +93,20 @@ pub fn bind(
         );
     }
     // An agent's key has its host without a setting, but a plain command needs one.
-    let setting = config
+    let setting = context
+        .config
         .settings
         .secrets
         .get(name)
         .cloned()
         .unwrap_or_default();
-    let new: Vec<_> = (hosts.iter().filter(|host| !setting.hosts.contains(host))).collect();
+    let new: Vec<_> = hosts
+        .iter()
+        .filter(|host| !setting.hosts.contains(host))
+        .collect();
     if !new.is_empty() {
-        save(&project.home, json!({"secrets": {name: {"hosts": new}}}))?;
-        record(project, "allow", binding(name, &hosts))?;
+        save(&context.home, json!({"secrets": {name: {"hosts": new}}}))?;
+        record(context, "allow", binding(name, &hosts))?;
     }
     Ok(hosts)
 }

@@ -9,16 +9,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use url::Url;
 
+use ftl_core::domain::host::Host;
+use ftl_core::domain::proposal::Proposal;
+use ftl_core::trusted::proxy::Rule;
+use ftl_core::trusted::secrets::{Decision, Treatment, Vault};
+
 use super::grants::{self, listed};
 use super::registries::{Registry, Survey, Tool};
-use crate::config::Config;
 use crate::config::settings::Settings;
-use crate::domain::host::Host;
-use crate::domain::proposal::Proposal;
 use crate::flow::Result;
-use crate::flow::project::Project;
-use crate::trusted::proxy::Rule;
-use crate::trusted::secrets::{Decision, Treatment, Vault};
+use crate::flow::context::{Context, Project};
 
 /// The start of `…HOST`, `…PORT` and `…PASSWORD`, and the port where none is set.
 const DATABASE_PREFIXES: [(&str, Option<u16>); 6] = [
@@ -31,9 +31,10 @@ const DATABASE_PREFIXES: [(&str, Option<u16>); 6] = [
 ];
 
 /// Leaves out what the settings already have.
-pub fn proposals(project: &Project, config: &Config) -> Result<Vec<Proposal>> {
-    let (vault, settings) = (grants::vault(project, config)?, &config.settings);
-    let mut all = registries(project, settings);
+pub fn proposals(context: &Context) -> Result<Vec<Proposal>> {
+    let vault = grants::vault(context)?;
+    let settings = &context.config.settings;
+    let mut all = registries(context, settings);
     all.extend(secret_hosts(&vault.decisions()));
     all.extend(databases(&vault, settings));
     Ok(all)
@@ -126,7 +127,8 @@ fn place(url: &Url) -> Option<String> {
 
 fn secret_hosts(decisions: &[Decision]) -> Vec<Proposal> {
     let mut seen = BTreeSet::new();
-    let suggested = (decisions.iter())
+    let suggested = decisions
+        .iter()
         .filter(|decision| !decision.suggested_hosts.is_empty() && seen.insert(&decision.name));
     // Each folder of a monorepo may have a value of its own, and the answer covers them all.
     let sources = |name: &str| {
@@ -158,7 +160,8 @@ fn secret_hosts(decisions: &[Decision]) -> Vec<Proposal> {
 }
 
 fn databases(vault: &Vault, settings: &Settings) -> Vec<Proposal> {
-    let (decisions, plain) = (vault.decisions(), BTreeMap::from_iter(vault.environment()));
+    let decisions = vault.decisions();
+    let plain = BTreeMap::from_iter(vault.environment());
     let all_named = |name: &str| -> Vec<&Decision> {
         let is_inside = |one: &&Decision| one.name == name && one.treatment != Treatment::Hidden;
         decisions.iter().filter(is_inside).collect()
@@ -210,7 +213,8 @@ fn databases(vault: &Vault, settings: &Settings) -> Vec<Proposal> {
     for (port, (pointer, passwords)) in ports {
         let mut question =
             format!("{pointer} points at a database on this machine. Open port {port} to agents");
-        let (mut layer, mut caveat) = (Value::Null, String::new());
+        let mut layer = Value::Null;
+        let mut caveat = String::new();
         if !settings.network.forward.contains(&port) {
             layer["network"]["forward"] = json!([port]);
         }

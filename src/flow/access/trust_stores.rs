@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 
-use crate::trusted::proxy::certificates;
+use ftl_core::trusted::proxy::certificates;
 
 /// For the JVM: a JKS file of trusted certificates, without the closing digest, which is read only
 /// when a password is given.
@@ -141,7 +141,8 @@ mod sqlite {
     }
 
     pub fn record<'a>(values: impl IntoIterator<Item = Value<'a>>) -> Vec<u8> {
-        let (mut types, mut body) = (Vec::new(), Vec::new());
+        let mut types = Vec::new();
+        let mut body = Vec::new();
         for value in values {
             let (code, bytes) = match &value {
                 Value::Null => (0, &[][..]),
@@ -177,7 +178,8 @@ mod sqlite {
     fn page(offset: usize, rows: &[Vec<u8>]) -> Vec<u8> {
         const TABLE_LEAF: u8 = 13;
         let mut page = vec![0; PAGE_BYTES];
-        let (mut pointer, mut content) = (offset + PAGE_HEADER_BYTES, PAGE_BYTES);
+        let mut pointer = offset + PAGE_HEADER_BYTES;
+        let mut content = PAGE_BYTES;
         let mut count = 0;
         for row in rows {
             let cell = [&varint(row.len()), &varint(count + 1), &row[..]].concat();

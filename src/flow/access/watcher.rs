@@ -5,18 +5,17 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::json;
 
+use ftl_core::domain::event::{Answer, Event, Reporter};
+use ftl_core::domain::host::{Host, HostPattern};
+use ftl_core::domain::task::Task;
+use ftl_core::trusted::proxy::{Denial, Observer};
+use ftl_services::log::Entry;
+
 use super::audit::Audit;
-use super::grants;
-use crate::config::Config;
+use super::{granted, grants};
 use crate::config::home::ProjectHome;
-use crate::domain::event::{Answer, Event, Reporter};
-use crate::domain::host::{Host, HostPattern};
-use crate::domain::task::Task;
 use crate::flow::Result;
-use crate::flow::environment::granted;
-use crate::flow::project::Project;
-use crate::services::log::Entry;
-use crate::trusted::proxy::{Denial, Observer};
+use crate::flow::context::Context;
 
 const DENIALS_KEPT: usize = 16;
 
@@ -30,11 +29,11 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(project: &Project, config: &Config, reporter: Arc<dyn Reporter>) -> Self {
+    pub fn new(context: &Context, reporter: Arc<dyn Reporter>) -> Self {
         Self {
             reporter,
-            home: project.home.clone(),
-            project: Audit::with(project, Some(config)),
+            home: context.home.clone(),
+            project: Audit::new(context),
             task: OnceLock::new(),
             grants_file: OnceLock::new(),
             denials: Mutex::default(),
@@ -42,7 +41,7 @@ impl Watcher {
     }
 
     pub fn attribute_to(&self, task: &Task) {
-        (self.task).get_or_init(|| self.project.about(task));
+        self.task.get_or_init(|| self.project.about(task));
     }
 
     pub fn note_grants_in(&self, file: PathBuf) {
@@ -117,6 +116,7 @@ impl Observer for Watcher {
     }
 
     fn failed(&self, host: &str, cause: &str) {
-        (self.reporter).report(Event::Warning(format!("cannot reach {host}: {cause}")));
+        self.reporter
+            .report(Event::Warning(format!("cannot reach {host}: {cause}")));
     }
 }

@@ -3,18 +3,19 @@
 use std::cell::OnceCell;
 use std::time::Duration;
 
+use ftl_core::domain::host::{Host, HostPattern};
+use ftl_core::domain::id::Token;
+use ftl_core::trusted::known::KnownSecrets;
+use ftl_core::trusted::secrets::{AgentKey, Credential};
+use ftl_services::http::Http;
+use ftl_services::models::{Connection, ModelName, Provider, TIMEOUT_VARIABLE};
+
 use super::Model;
 use crate::agents;
 use crate::config::Config;
-use crate::domain::host::{Host, HostPattern};
-use crate::domain::id::Token;
-use crate::flow::cloud::{self, Tracer};
-use crate::flow::project::Project;
+use crate::flow::cloud::Tracer;
+use crate::flow::context::{Context, Project, account};
 use crate::flow::{Failure, Result};
-use crate::services::http::Http;
-use crate::services::models::{Connection, ModelName, Provider, TIMEOUT_VARIABLE};
-use crate::trusted::known::KnownSecrets;
-use crate::trusted::secrets::{AgentKey, Credential};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(120);
 const MAX_LIMIT_SECONDS: u64 = 86_400;
@@ -90,8 +91,7 @@ pub(super) fn chooses_unasked(project: &Project) -> bool {
 }
 
 pub struct Models<'a> {
-    project: &'a Project,
-    config: &'a Config,
+    context: &'a Context,
     known: KnownSecrets,
     tracer: Tracer,
     /// The agent's provider sees the code already, so its key is tried first.
@@ -100,34 +100,26 @@ pub struct Models<'a> {
 }
 
 impl<'a> Models<'a> {
-    pub fn open(project: &'a Project, config: &'a Config, task: Option<&Token>) -> Result<Self> {
-        Ok(Self::new(
-            project,
-            config,
-            project.known_secrets(config)?,
-            task,
-            None,
-        ))
+    pub fn open(context: &'a Context, task: Option<&Token>) -> Result<Self> {
+        Ok(Self::new(context, context.known_secrets()?, task, None))
     }
 
     pub(super) fn new(
-        project: &'a Project,
-        config: &'a Config,
+        context: &'a Context,
         known: KnownSecrets,
         task: Option<&Token>,
         agents_host: Option<&str>,
     ) -> Self {
-        let by_name = match config.settings.agent.as_str() {
+        let by_name = match context.config.settings.agent.as_str() {
             "codex" => Some(Provider::OpenAi),
             _ => None,
         };
         let by_host =
             agents_host.and_then(|host| Provider::ALL.into_iter().find(|one| one.is_at(host)));
         Self {
-            project,
-            config,
+            context,
             known,
-            tracer: Tracer::new(project, config, task),
+            tracer: Tracer::new(context, task),
             favourite: by_host.or(by_name),
             by_keys: OnceCell::new(),
         }
@@ -136,7 +128,7 @@ impl<'a> Models<'a> {
     pub fn require(&self, role: Role) -> Result<Model> {
         let setting = role.setting();
         self.choose(role)?
-            .ok_or_else(|| match role.wish(self.config) {
+            .ok_or_else(|| match role.wish(&self.context.config) {
                 Wish::Off => {
                     Failure::not_ready(format!("`{setting}` is empty, which turns that model off"))
                         .hint(format!("name one with `ftl config set {setting} MODEL`"))
@@ -154,7 +146,7 @@ impl<'a> Models<'a> {
 
     /// None if the role is turned off, or if no setting names a model and no key is at hand.
     pub(super) fn choose(&self, role: Role) -> Result<Option<Model>> {
-        let name = match role.wish(self.config) {
+        let name = match role.wish(&self.context.config) {
             Wish::Off => None,
             Wish::Named(name) => Some(name.parse().map_err(Failure::usage)?),
             Wish::Any => self.provider_by_keys()?.map(Provider::small_model),
@@ -174,7 +166,7 @@ impl<'a> Models<'a> {
     fn connect(&self, name: ModelName) -> Result<Connection> {
         let provider = name.provider;
         if provider == Provider::Bedrock {
-            return Ok(Connection::bedrock(name, cloud::aws(self.project)?));
+            return Ok(Connection::bedrock(name, account::aws(self.context)?));
         }
         let key = self.key(&[provider])?;
         if let (None, Some(variable)) = (&key, provider.facts().keys.first()) {
@@ -190,8 +182,11 @@ impl<'a> Models<'a> {
                 },
             ));
         }
-        let http = Http::new(&self.config.settings.network, &self.config.extra_ca);
-        Connection::direct(name, key, http, &self.project.environment).map_err(Failure::usage)
+        let http = Http::new(
+            &self.context.config.settings.network,
+            &self.context.config.extra_ca,
+        );
+        Connection::direct(name, key, http, &self.context.environment).map_err(Failure::usage)
     }
 
     fn provider_by_keys(&self) -> Result<Option<Provider>> {
@@ -222,7 +217,7 @@ impl<'a> Models<'a> {
         let variables: Vec<_> = providers.iter().flat_map(usable).collect();
         // These two places cost no look at the project's files.
         for name in &variables {
-            if let Some(key) = self.project.credential(name)? {
+            if let Some(key) = self.context.credential(name)? {
                 return Ok(Some(key));
             }
         }
@@ -236,13 +231,14 @@ impl<'a> Models<'a> {
             host: first.host().parse().map_err(Failure::usage)?,
             gateway_variable: gateway_variable.copied().unwrap_or_default(),
         };
-        self.project.model_key(self.config, &key)
+        self.context.model_key(&key)
     }
 
     /// Many services borrow a provider's variable for their own key. Where the settings say whose
     /// it is, it goes elsewhere only if the user has exported an address.
     fn is_for_others(&self, provider: Provider, variable: &str) -> bool {
-        let (settings, environment) = (&self.config.settings, &self.project.environment);
+        let settings = &self.context.config.settings;
+        let environment = &self.context.environment;
         let is_set = |name: &&str| {
             environment
                 .get(*name)
@@ -252,8 +248,10 @@ impl<'a> Models<'a> {
         if provider == Provider::Bedrock || provider.facts().url_variables.iter().any(is_set) {
             return false;
         }
-        let mut hosts =
-            (settings.secrets.get(variable)).map_or(Vec::new(), |own| own.hosts.clone());
+        let mut hosts = settings
+            .secrets
+            .get(variable)
+            .map_or(Vec::new(), |own| own.hosts.clone());
         for agent in settings.agents.values() {
             if agent.key.as_deref() == Some(variable) {
                 hosts.extend(
@@ -270,7 +268,7 @@ impl<'a> Models<'a> {
 
     fn limit(&self) -> Result<Duration> {
         let text = self
-            .project
+            .context
             .environment
             .get(TIMEOUT_VARIABLE)
             .map_or("", |text| text.trim());

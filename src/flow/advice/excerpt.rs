@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use similar::TextDiff;
 
+use ftl_core::domain::change::{Change, Entry};
+use ftl_core::domain::path::RepoPath;
+use ftl_core::trusted::known::KnownSecrets;
+
 use super::reply::shortened;
-use crate::domain::change::{Change, Entry};
-use crate::domain::path::RepoPath;
-use crate::trusted::known::KnownSecrets;
 
 const BUDGET: usize = 120 << 10;
 pub(super) const MAX_TASK_BYTES: usize = 16 << 10;
@@ -30,7 +31,8 @@ impl Excerpt {
             .map(|change| (&change.path, diff(change, known)))
             .collect();
         diffs.sort_by_key(|(_, diff)| diff.as_ref().map(String::len));
-        let (mut parts, mut left) = (Vec::new(), BUDGET);
+        let mut parts = Vec::new();
+        let mut left = BUDGET;
         let mut unread: Vec<_> = rest.iter().map(|change| change.path.clone()).collect();
         for (served, (path, diff)) in diffs.into_iter().enumerate() {
             let share = left / (shown.len() - served);
@@ -76,7 +78,8 @@ fn diff(change: &Change, known: &KnownSecrets) -> Option<String> {
             Some(_) => return None,
         })
     };
-    let ((was, old), (is, new)) = (side(&change.old)?, side(&change.new)?);
+    let (was, old) = side(&change.old)?;
+    let (is, new) = side(&change.new)?;
     let lines = TextDiff::configure()
         .timeout(DIFF_TIME)
         .diff_lines(&old, &new);

@@ -5,11 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
+use ftl_core::trusted::known::KnownSecrets;
+use ftl_services::models::{Connection, OnText, Reply};
+
 use super::{Message, Role};
 use crate::flow::cloud::{ModelCall, Tracer};
 use crate::flow::{Failure, Result};
-use crate::services::models::{Connection, OnText, Reply};
-use crate::trusted::known::KnownSecrets;
 
 #[derive(Clone)]
 pub struct Model {
@@ -51,7 +52,8 @@ impl Model {
         stop: &CancellationToken,
     ) -> Result<Reply> {
         let system = self.known.mask(system);
-        let (mut messages, mut input) = (messages.to_vec(), system.clone());
+        let mut messages = messages.to_vec();
+        let mut input = system.clone();
         for Message::User(text) | Message::Assistant(text) in &mut messages {
             *text = self.known.mask(text);
             input.extend(["\n\n", text]);
@@ -68,7 +70,10 @@ impl Model {
             model: &self.name(),
             started,
             input: &input,
-            output: (result.as_ref().map(|reply| reply.text.as_str())).map_err(String::as_str),
+            output: result
+                .as_ref()
+                .map(|reply| reply.text.as_str())
+                .map_err(String::as_str),
             input_tokens: reply.and_then(|reply| reply.input_tokens),
             output_tokens: reply.and_then(|reply| reply.output_tokens),
             dollars: None,

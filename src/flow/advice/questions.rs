@@ -2,13 +2,13 @@
 
 use tokio_util::sync::CancellationToken;
 
+use ftl_core::domain::change::Change;
+use ftl_core::domain::id::Token;
+
 use super::excerpt::Excerpt;
 use super::{Message, Model, Models, Role};
-use crate::config::Config;
-use crate::domain::change::Change;
-use crate::domain::id::Token;
 use crate::flow::Result;
-use crate::flow::project::Project;
+use crate::flow::context::Context;
 
 const INSTRUCTIONS: &str = "A developer is reviewing a patch that a coding agent wrote, and has questions about it. \
 Answer briefly, in plain text for a terminal, and name files where that helps. You see only the task and the patch, and you can \
@@ -24,13 +24,12 @@ pub struct Asker {
 impl Asker {
     /// A fetched branch has no `task`.
     pub fn new(
-        project: &Project,
-        config: &Config,
+        context: &Context,
         task: Option<&Token>,
         prompt: &str,
         patch: &[Change],
     ) -> Result<Self> {
-        let model = Models::open(project, config, task)?.require(Role::Questions)?;
+        let model = Models::open(context, task)?.require(Role::Questions)?;
         let system = format!(
             "{INSTRUCTIONS}\n\n{}",
             Excerpt::of(prompt, patch, &model.known).text

@@ -23,7 +23,8 @@ pub fn json_in(reply: &str) -> Option<Value> {
 
 /// The longest fenced block that `is_wanted`, or else the whole reply if it has no fence.
 pub(super) fn code_in(reply: &str, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
-    let (mut blocks, mut open) = (Vec::new(), None::<(&str, String)>);
+    let mut blocks = Vec::new();
+    let mut open = None::<(&str, String)>;
     for line in reply.trim_start_matches('\u{feff}').lines() {
         match &mut open {
             Some((fence, _)) if line.trim_end() == *fence => {

@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use ftl_core::domain::test_run::FailedTest;
+
 use super::reply::shortened;
-use crate::domain::test_run::FailedTest;
 
 const MAX_FAILURES: usize = 100;
 const MAX_NAME_BYTES: usize = 200;
@@ -40,7 +41,8 @@ const FORMATS: [&str; 13] = [
 /// Whether each test that `output` names passed.
 pub fn read(output: &str) -> BTreeMap<String, bool> {
     static READERS: LazyLock<Vec<Regex>> = LazyLock::new(|| FORMATS.map(pattern).into());
-    let (output, mut results) = (plain(output), BTreeMap::new());
+    let output = plain(output);
+    let mut results = BTreeMap::new();
     for found in READERS
         .iter()
         .flat_map(|reader| reader.captures_iter(&output))

@@ -6,19 +6,20 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::outbox::Outbox;
-use super::{aws, given, warn_at_exit};
-use crate::config::Config;
+use super::warn_at_exit;
 use crate::flow::Failure;
-use crate::flow::project::Project;
+use crate::flow::context::Context;
+use crate::flow::context::account::{aws, given};
 
 #[derive(Clone)]
 pub struct CloudWatch(Outbox);
 
 impl CloudWatch {
-    pub fn open(project: &Project, config: &Config) -> Option<Self> {
-        let group = given(&config.settings.cloudwatch_log_group)?;
-        Some(Self(Outbox::open(project, "CloudWatch", group, || {
-            let (project, group) = (project.clone(), group.to_owned());
+    pub fn open(context: &Context) -> Option<Self> {
+        let group = given(&context.config.settings.cloudwatch_log_group)?;
+        Some(Self(Outbox::open(context, "CloudWatch", group, || {
+            let context = context.clone();
+            let group = group.to_owned();
             move |stream: &str, events: &[Value]| {
                 let timed = |event: &Value| {
                     Some((
@@ -27,7 +28,7 @@ impl CloudWatch {
                     ))
                 };
                 let events: Vec<_> = events.iter().filter_map(timed).collect();
-                if !aws(&project)?.put_events(&group, stream, &events)? {
+                if !aws(&context)?.put_events(&group, stream, &events)? {
                     let problem =
                         "CloudWatch dropped events that were too old for it, or ahead of its clock";
                     warn_at_exit(

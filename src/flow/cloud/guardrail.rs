@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use bytes::Bytes;
 
-use super::{aws, given};
-use crate::config::Config;
-use crate::domain::change::{Change, Entry};
-use crate::domain::path::RepoPath;
-use crate::domain::text;
-use crate::domain::verdict::{Finding, Level};
-use crate::flow::project::Project;
+use ftl_core::domain::change::{Change, Entry};
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::text;
+use ftl_core::domain::verdict::{Finding, Level};
+use ftl_core::trusted::gate::is_binary;
+use ftl_core::trusted::known::KnownSecrets;
+use ftl_services::aws::{Guardrail, Objection};
+
+use crate::flow::context::Context;
+use crate::flow::context::account::{aws, given};
 use crate::flow::{Failure, Result};
-use crate::services::aws::{Guardrail, Objection};
-use crate::trusted::gate::is_binary;
-use crate::trusted::known::KnownSecrets;
 
 const RULE: &str = "guardrail";
 const ERROR_RULE: &str = "guardrail-error";
@@ -43,24 +43,23 @@ struct Piece<'a> {
 
 /// Adds the guardrail's blocks for `changes`, in place of an earlier failure to ask it.
 pub fn guard(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     known: &KnownSecrets,
     changes: &[Change],
     findings: &mut Vec<Finding>,
 ) {
-    let Some(id) = given(&config.settings.guardrail_id) else {
+    let Some(id) = given(&context.config.settings.guardrail_id) else {
         return;
     };
     findings.retain(|finding| finding.rule != ERROR_RULE);
     let guardrail = Guardrail {
         id: id.into(),
-        version: given(&config.settings.guardrail_version)
+        version: given(&context.config.settings.guardrail_version)
             .unwrap_or("DRAFT")
             .to_ascii_uppercase(),
     };
     let files = added(changes, known);
-    let ask = |text: &str| Ok(aws(project)?.apply_guardrail(&guardrail, text)?);
+    let ask = |text: &str| Ok(aws(context)?.apply_guardrail(&guardrail, text)?);
     let mut objections = BTreeMap::new();
     if let Err((path, failure)) = judge(&files, &ask, &mut objections) {
         let message = format!(
@@ -143,7 +142,8 @@ impl<'a> Piece<'a> {
 }
 
 fn batches<'a>(files: &'a [Added<'a>]) -> Vec<Vec<Piece<'a>>> {
-    let (mut batches, mut room) = (Vec::<Vec<_>>::new(), 0);
+    let mut batches = Vec::<Vec<_>>::new();
+    let mut room = 0;
     for file in files {
         let mut start = 0;
         loop {
@@ -194,7 +194,8 @@ fn added<'a>(changes: &'a [Change], known: &KnownSecrets) -> Vec<Added<'a>> {
         let mut existing = HashMap::<_, usize>::new();
         old.lines()
             .for_each(|line| *existing.entry(line).or_default() += 1);
-        let (mut text, mut numbers) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut numbers = Vec::new();
         for (number, line) in (1..)
             .zip(new.lines())
             .filter(|(_, line)| !line.trim().is_empty())
@@ -272,7 +273,8 @@ mod tests {
                 change("b", None, Some(&long)),
                 change("c", None, Some("fine too")),
             ];
-            let (files, mut found) = (added(&changes, &KnownSecrets::default()), Objections::new());
+            let files = added(&changes, &KnownSecrets::default());
+            let mut found = Objections::new();
             judge(&files, &ask, &mut found).unwrap();
             let expected = [(&changes[1].path, [(Some(2), ["it".into()].into())].into())];
             assert_eq!(found, expected.into());

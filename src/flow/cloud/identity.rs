@@ -3,8 +3,9 @@
 use md5::Md5;
 use sha2::{Digest, Sha256};
 
+use ftl_repo::Repo;
+
 use crate::flow::Result;
-use crate::repo::Repo;
 
 const LENGTH: usize = 12;
 
@@ -33,12 +34,15 @@ impl Identity {
 
     /// The one that it writes under.
     pub fn own(&self) -> &str {
-        (self.root.as_ref().or(self.origin.as_ref())).unwrap_or(&self.path)
+        self.root
+            .as_ref()
+            .or(self.origin.as_ref())
+            .unwrap_or(&self.path)
     }
 
     /// Those that it reads under.
     pub fn all(&self) -> impl Iterator<Item = &String> {
-        (self.root.iter().chain(&self.origin)).chain([&self.path])
+        self.root.iter().chain(&self.origin).chain([&self.path])
     }
 }
 

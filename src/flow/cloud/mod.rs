@@ -1,33 +1,31 @@
 //! What FTL keeps in AWS and tells Langfuse. Each part does nothing until its setting or key is there.
 
-mod account;
 mod cloudwatch;
 mod guardrail;
 mod identity;
 mod outbox;
 pub mod snapshots;
-pub(super) mod table;
+pub mod table;
 mod tracer;
 pub mod wizard;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
-pub use self::account::aws;
-pub(super) use self::account::{REGION_VARIABLES, profile_keys, secrets};
+use super::context::Context;
+use super::context::account::{aws, given, lock};
+use super::{Failure, Result};
+use crate::config::settings::{Settings, SnapshotBackend};
+
 pub use self::guardrail::guard;
-pub(super) use self::outbox::Outbox;
+pub use self::outbox::Outbox;
 pub use self::snapshots::Upload;
 pub use self::tracer::{ModelCall, Tracer};
-use super::project::Project;
-use super::{Failure, Result};
-use crate::config::Config;
-use crate::config::settings::{Settings, SnapshotBackend};
 
 static WARNINGS: Mutex<Vec<Failure>> = Mutex::new(Vec::new());
 
 /// Refuses AWS settings that cannot work, without using the network.
-pub fn check(project: &Project, config: &Config) -> Result<()> {
-    let settings = &config.settings;
+pub fn check(context: &Context) -> Result<()> {
+    let settings = &context.config.settings;
     let named = [
         &settings.secrets_manager_prefix,
         &settings.guardrail_id,
@@ -35,7 +33,7 @@ pub fn check(project: &Project, config: &Config) -> Result<()> {
         &settings.dynamodb_table,
     ];
     if bucket_name(settings)?.is_some() || named.into_iter().any(|name| given(name).is_some()) {
-        aws(project)?;
+        aws(context)?;
     }
     Ok(())
 }
@@ -51,19 +49,6 @@ fn bucket_name(settings: &Settings) -> Result<Option<&str>> {
 
 fn bare_bucket(name: &str) -> &str {
     name.trim_start_matches("s3://").trim_end_matches('/')
-}
-
-/// An empty setting turns off one from an earlier layer.
-fn given(setting: &Option<String>) -> Option<&str> {
-    setting
-        .as_deref()
-        .map(str::trim)
-        .filter(|text| !text.is_empty())
-}
-
-/// Each locked value is whole between statements, so a panic elsewhere leaves it usable.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Delivers what is still queued, and says what went wrong out of the user's sight.

@@ -14,10 +14,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{lock, warn_at_exit};
-use crate::domain::folder::create_private;
-use crate::domain::id::Token;
-use crate::flow::project::Project;
+use ftl_core::domain::folder::create_private;
+use ftl_core::domain::id::Token;
+
+use super::warn_at_exit;
+use crate::flow::context::Project;
+use crate::flow::context::account::lock;
 use crate::flow::{Failure, Result};
 
 /// The format's version is in the name, so a newer FTL's files are left for it.
@@ -70,7 +72,8 @@ impl Outbox {
             .join(name);
         let start = |folder: &PathBuf| {
             let (signals, inbox) = mpsc::channel();
-            let (own, deliver) = (folder.clone(), courier());
+            let own = folder.clone();
+            let deliver = courier();
             std::thread::spawn(move || serve(&own, &inbox, deliver));
             let folder = folder.clone();
             Self {
@@ -85,7 +88,8 @@ impl Outbox {
     pub fn post(&self, group: &str, event: Value) {
         let write = || {
             create_private(&self.folder)?;
-            let (now, group) = (Timestamp::now().as_nanosecond(), group.into());
+            let now = Timestamp::now().as_nanosecond();
+            let group = group.into();
             let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
             draft.write_all(&serde_json::to_vec(&Parcel { group, event })?)?;
             draft.persist(
@@ -176,7 +180,8 @@ fn drain(folder: &Path, deliver: &mut impl FnMut(&str, &[Value]) -> Result<()>) 
     files.sort();
     let mut files = files.into_iter().peekable();
     while files.peek().is_some() {
-        let (mut groups, mut bytes) = (BTreeMap::<_, (Vec<_>, Vec<_>)>::new(), 0);
+        let mut groups = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+        let mut bytes = 0;
         for file in files.by_ref().take(BATCH_EVENTS) {
             let content = fs::read(&file)?;
             bytes += content.len() as u64;
@@ -214,7 +219,8 @@ mod tests {
             signals: mpsc::channel().0,
         };
         (0..25).for_each(|number| outbox.post("group", json!([number, "x".repeat(100_000)])));
-        let (mut seen, mut calls) = (Vec::new(), 0);
+        let mut seen = Vec::new();
+        let mut calls = 0;
         let mut deliver = |_: &str, events: &[Value]| {
             calls += 1;
             assert!(json!(events).to_string().len() < 1 << 20);

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use ftl_services::aws::{Item, PARTITION_KEY, SORT_KEY};
+use ftl_services::log::Entry;
+
 use super::identity::Identity;
 use super::outbox::Outbox;
-use super::{aws, given};
-use crate::config::Config;
 use crate::flow::Result;
-use crate::flow::project::Project;
-use crate::services::aws::{Item, PARTITION_KEY, SORT_KEY};
-use crate::services::log::Entry;
+use crate::flow::context::Context;
+use crate::flow::context::account::{aws, given};
 
 /// The log's line, whole.
 const ENTRY: &str = "entry";
@@ -26,28 +26,27 @@ const COPIED: [&str; 6] = [
     "trace_id",
 ];
 
-pub fn outbox(project: &Project, config: &Config) -> Option<Outbox> {
-    let table = given(&config.settings.dynamodb_table)?.to_owned();
-    Some(Outbox::open(project, "DynamoDB", &table.clone(), || {
-        let (project, mut own) = (project.clone(), None);
+pub fn outbox(context: &Context) -> Option<Outbox> {
+    let table = given(&context.config.settings.dynamodb_table)?.to_owned();
+    Some(Outbox::open(context, "DynamoDB", &table.clone(), || {
+        let context = context.clone();
+        let mut own = None;
         move |_: &str, events: &[Value]| {
             let own: &String = match &mut own {
                 Some(own) => own,
-                none => none.insert(Identity::of(&project.repo)?.own().to_owned()),
+                none => none.insert(Identity::of(&context.repo)?.own().to_owned()),
             };
             // A batch may not hold one key twice.
             let items: BTreeSet<_> = events.iter().filter_map(|event| item(own, event)).collect();
-            Ok(aws(&project)?.put_items(&table, &Vec::from_iter(items))?)
+            Ok(aws(&context)?.put_items(&table, &Vec::from_iter(items))?)
         }
     }))
 }
 
 /// The key follows from the event, so one that is sent twice is stored once.
 fn item(project: &str, event: &Value) -> Option<Item> {
-    let (entry, line) = (
-        serde_json::from_value::<Entry>(event.clone()).ok()?,
-        event.to_string(),
-    );
+    let entry = serde_json::from_value::<Entry>(event.clone()).ok()?;
+    let line = event.to_string();
     let time = entry.time()?.strftime("%Y-%m-%dT%H:%M:%S%.6fZ");
     let id = format!("{time}#{}", hex::encode(&Sha256::digest(&line)[..8]));
     let copied = COPIED.map(|field| (field, entry.text(field).to_owned()));
@@ -67,20 +66,16 @@ fn item(project: &str, event: &Value) -> Option<Item> {
 }
 
 /// At least the last `limit` entries that any clone of the project has written, in no order.
-pub fn logged(
-    project: &Project,
-    config: &Config,
-    limit: usize,
-    all_projects: bool,
-) -> Result<Vec<Entry>> {
-    let Some(table) = given(&config.settings.dynamodb_table) else {
+pub fn logged(context: &Context, limit: usize, all_projects: bool) -> Result<Vec<Entry>> {
+    let Some(table) = given(&context.config.settings.dynamodb_table) else {
         return Ok(Vec::new());
     };
-    let (aws, mut items) = (aws(project)?, Vec::new());
+    let aws = aws(context)?;
+    let mut items = Vec::new();
     if all_projects {
         items = aws.items(table, None, limit)?;
     } else {
-        for name in Identity::of(&project.repo)?.all() {
+        for name in Identity::of(&context.repo)?.all() {
             items.extend(aws.items(table, Some(name), limit)?);
         }
     }

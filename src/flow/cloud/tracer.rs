@@ -8,21 +8,22 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use ftl_core::domain::event::{Answer, Event, Reporter, Stage};
+use ftl_core::domain::host::HostPattern;
+use ftl_core::domain::id::Token;
+use ftl_core::domain::task::{Outcome, Task};
+use ftl_core::trusted::known::KnownSecrets;
+use ftl_repo::tasks::snapshot_id;
+use ftl_services::http::Http;
+use ftl_services::langfuse::{self, Langfuse, LangfuseError, Place, Span};
+use ftl_services::log::Entry;
+
 use super::cloudwatch::CloudWatch;
 use super::outbox::Outbox;
-use super::{lock, warn_at_exit};
-use crate::config::Config;
-use crate::domain::event::{Answer, Event, Reporter, Stage};
-use crate::domain::host::HostPattern;
-use crate::domain::id::Token;
-use crate::domain::task::{Outcome, Task};
-use crate::flow::project::Project;
+use super::warn_at_exit;
+use crate::flow::context::Context;
+use crate::flow::context::account::lock;
 use crate::flow::{Failure, Result};
-use crate::repo::tasks::snapshot_id;
-use crate::services::http::Http;
-use crate::services::langfuse::{self, Langfuse, LangfuseError, Place, Span};
-use crate::services::log::Entry;
-use crate::trusted::known::KnownSecrets;
 
 /// The agent decides how many tools it reports, and how long their labels are.
 const MAX_TOOLS: usize = 5000;
@@ -53,9 +54,9 @@ pub struct ModelCall<'a> {
     pub dollars: Option<f64>,
 }
 
-fn langfuse_outbox(project: &Project, config: &Config) -> Result<Option<Outbox>> {
+fn langfuse_outbox(context: &Context) -> Result<Option<Outbox>> {
     let [public, secret] = langfuse::KEY_VARIABLES;
-    let (public, secret) = match (project.credential(public)?, project.credential(secret)?) {
+    let (public, secret) = match (context.credential(public)?, context.credential(secret)?) {
         (Some(public), Some(secret)) => (public, secret),
         (None, None) => return Ok(None),
         (found, _) => {
@@ -67,15 +68,15 @@ fn langfuse_outbox(project: &Project, config: &Config) -> Result<Option<Outbox>>
         }
     };
     let [host, newer_name] = langfuse::HOST_VARIABLES;
-    let host = project
+    let host = context
         .credential(host)?
-        .or(project.credential(newer_name)?);
+        .or(context.credential(newer_name)?);
     Ok(Some(Outbox::open(
-        project,
+        context,
         "Langfuse",
         public.clone().expose(),
         || {
-            let http = Http::new(&config.settings.network, &config.extra_ca);
+            let http = Http::new(&context.config.settings.network, &context.config.extra_ca);
             let langfuse = Langfuse::new(http, host, public, secret);
             move |_: &str, spans: &[Value]| match langfuse.send(spans) {
                 // Sending these again would only hold up all that follow.
@@ -90,11 +91,11 @@ fn langfuse_outbox(project: &Project, config: &Config) -> Result<Option<Outbox>>
 }
 
 impl Tracer {
-    pub fn new(project: &Project, config: &Config, task: Option<&Token>) -> Self {
+    pub fn new(context: &Context, task: Option<&Token>) -> Self {
         Self {
             task: task.cloned(),
-            cloudwatch: CloudWatch::open(project, config),
-            langfuse: langfuse_outbox(project, config)
+            cloudwatch: CloudWatch::open(context),
+            langfuse: langfuse_outbox(context)
                 .map_err(warn_at_exit)
                 .ok()
                 .flatten(),
@@ -132,7 +133,8 @@ impl Tracer {
             return;
         }
         let elapsed = Timestamp::now().duration_since(call.started).unsigned_abs();
-        let (input, output) = (call.input_tokens, call.output_tokens);
+        let input = call.input_tokens;
+        let output = call.output_tokens;
         let extras = json!({"model": call.model, "input_tokens": input, "output_tokens": output, "failed": call.output.is_err()});
         self.to_cloudwatch("model", call.role, Some(elapsed), extras);
         self.to_langfuse(Span {
@@ -165,10 +167,8 @@ impl Tracer {
 
     /// A task's first turn is the root of its trace, and each follow-up is a span below that.
     pub fn turn_ended(&self, task: &Task) {
-        let (name, asked) = (
-            task.name.as_str(),
-            task.follow_ups.last().unwrap_or(&task.prompt),
-        );
+        let name = task.name.as_str();
+        let asked = task.follow_ups.last().unwrap_or(&task.prompt);
         let span = match lock(&FOLLOW_UPS).remove(task.id.as_str()) {
             Some(began) => Span::new("agent", "follow-up", began),
             // It was recovered after a crash.
@@ -191,7 +191,9 @@ impl Tracer {
         };
         self.to_langfuse(Span {
             input: Some(asked.clone()),
-            error: (task.outcome.filter(|outcome| *outcome != Outcome::Ok))
+            error: task
+                .outcome
+                .filter(|outcome| *outcome != Outcome::Ok)
                 .map(|outcome| outcome.to_string()),
             metadata: vec![
                 ("agent", task.agent.clone().unwrap_or("command".into())),
@@ -215,10 +217,8 @@ impl Tracer {
             Value::Null
         };
         self.to_cloudwatch(span_type, name, Some(elapsed), extras);
-        let (now, kind) = (
-            Timestamp::now(),
-            if span_type == "tool" { "tool" } else { "span" },
-        );
+        let now = Timestamp::now();
+        let kind = if span_type == "tool" { "tool" } else { "span" };
         self.to_langfuse(Span {
             error: has_failed.then(|| "failed".into()),
             ..Span::new(kind, name, now.checked_sub(elapsed).unwrap_or(now))

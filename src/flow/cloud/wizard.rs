@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{aws, given};
-use crate::config::Config;
-use crate::flow::project::Project;
+use ftl_services::aws::{Aws, AwsError, Guardrail, Resource};
+
+use crate::flow::context::Context;
+use crate::flow::context::account::{aws, given};
 use crate::flow::{Failure, Result};
-use crate::services::aws::{Aws, AwsError, Guardrail, Resource};
 
 const DRAFT: &str = "DRAFT";
 /// A guardrail's name has 50 characters at most.
@@ -61,10 +61,12 @@ impl fmt::Display for Step {
 }
 
 /// Only reads. Names that the settings already have are kept.
-pub fn plan(project: &Project, config: &Config) -> Result<Plan> {
-    let (aws, settings) = (aws(project)?, &config.settings);
-    let (identity, region) = (aws.identity()?, aws.region());
-    let folder = project
+pub fn plan(context: &Context) -> Result<Plan> {
+    let aws = aws(context)?;
+    let settings = &context.config.settings;
+    let identity = aws.identity()?;
+    let region = aws.region();
+    let folder = context
         .repo
         .root()
         .file_name()
@@ -95,11 +97,15 @@ pub fn plan(project: &Project, config: &Config) -> Result<Plan> {
     ];
     let table = given(&settings.dynamodb_table).map(|name| Resource::Table(name.into()));
 
-    let (mut steps, mut errors) = (Vec::<Step>::new(), Vec::new());
+    let mut steps = Vec::<Step>::new();
+    let mut errors = Vec::new();
     for resource in resources.into_iter().chain(table) {
         let lacks_bucket = is_of_bucket(&resource) && !steps[0].is_done;
         let is_done = !lacks_bucket
-            && (aws.exists(&resource).map_err(|error| errors.push(error))).unwrap_or(false);
+            && aws
+                .exists(&resource)
+                .map_err(|error| errors.push(error))
+                .unwrap_or(false);
         let subject = Subject::Resource(resource);
         steps.push(Step { subject, is_done });
     }
@@ -140,7 +146,8 @@ impl Plan {
     /// Goes on after a failure, so that one run names every missing permission.
     pub fn carry_out(&self) -> Outcome {
         let mut outcome = Outcome::default();
-        let (mut bucket, mut is_bucket_safe) = (None, true);
+        let mut bucket = None;
+        let mut is_bucket_safe = true;
         for Step { subject, is_done } in &self.steps {
             let resource = match subject {
                 Subject::Resource(resource) if is_of_bucket(resource) && bucket.is_none() => {
@@ -149,7 +156,8 @@ impl Plan {
                 Subject::Resource(resource) => resource,
                 Subject::Guardrail(name, found) => {
                     match self.guardrail(name, found.clone()) {
-                        Ok(Guardrail { id, version }) => (outcome.settings)
+                        Ok(Guardrail { id, version }) => outcome
+                            .settings
                             .extend([("guardrail_id", id), ("guardrail_version", version)]),
                         Err(error) => outcome.errors.push(error),
                     }

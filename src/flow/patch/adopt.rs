@@ -3,16 +3,17 @@
 use gix::ObjectId;
 use jiff::Timestamp;
 
+use ftl_core::domain::choice::Backend;
+use ftl_core::domain::id::{TaskName, Token};
+use ftl_core::domain::task::{Approval, NewTask, Outcome, Task};
+use ftl_repo::snapshot::Captured;
+use ftl_repo::tasks::Stored;
+
 use super::fetched::{self, Fetched};
 use super::shown;
-use crate::config::Config;
-use crate::domain::choice::Backend;
-use crate::domain::id::{TaskName, Token};
-use crate::domain::task::{Approval, NewTask, Outcome, Task};
-use crate::flow::project::{Project, require_trust};
-use crate::flow::{Result, finish, record};
-use crate::repo::snapshot::Captured;
-use crate::repo::tasks::Stored;
+use crate::flow::Result;
+use crate::flow::context::{Context, Project};
+use crate::flow::records::{finish, register};
 
 /// What a task made of a branch is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,15 +26,15 @@ pub enum Use {
 
 /// A task whose patch is what the gate keeps of `branch`. It is approved if `ftl apply` would take
 /// the branch as it is, and otherwise pending. Nothing is recorded.
-pub fn task_of(project: &Project, config: &Config, branch: &Fetched, purpose: Use) -> Result<Task> {
-    let repo = &project.repo;
-    let reading = branch.reading(project, config)?;
+pub fn task_of(context: &Context, branch: &Fetched, purpose: Use) -> Result<Task> {
+    let repo = &context.repo;
+    let reading = branch.reading(context)?;
     let mut start = repo.tree_of(branch.base)?;
     let mut result = reading.tree;
     let mut left_out = Vec::new();
     if purpose == Use::Sandbox {
-        let known = project.known_secrets(config)?;
-        let screen = project.screen(&known)?;
+        let known = context.known_secrets()?;
+        let screen = context.screen(&known)?;
         result = repo.capture_unreviewed(start, result, &screen)?;
         let captured = repo.capture_tree(start, &screen)?;
         start = captured.tree;
@@ -80,18 +81,18 @@ pub fn record_branch(project: &Project, name: &TaskName) -> Result<Option<Stored
     if project.repo.task(name)?.is_some() {
         return Ok(None);
     }
-    let config = require_trust(project.config()?)?;
-    let Some(branch) = fetched::branch(project, &config, name, None)? else {
+    let context = project.load_context()?.require_trust()?;
+    let Some(branch) = fetched::branch(&context, name, None)? else {
         return Ok(None);
     };
     shown::require_unmoved(project, &branch)?;
-    let task = task_of(project, &config, &branch, Use::Sandbox)?;
+    let task = task_of(&context, &branch, Use::Sandbox)?;
     shown::forget(project, name);
-    record::register(project, task, true).map(Some)
+    register::register(project, task, true).map(Some)
 }
 
 /// A committed tree as a snapshot would have it, without the secrets.
-pub(super) fn snapshot_of(project: &Project, config: &Config, tree: ObjectId) -> Result<Captured> {
-    let known = project.known_secrets(config)?;
-    Ok(project.repo.capture_tree(tree, &project.screen(&known)?)?)
+pub(super) fn snapshot_of(context: &Context, tree: ObjectId) -> Result<Captured> {
+    let known = context.known_secrets()?;
+    Ok(context.repo.capture_tree(tree, &context.screen(&known)?)?)
 }

@@ -6,30 +6,31 @@ use std::path::{Path, PathBuf};
 use gix::ObjectId;
 use sha2::{Digest, Sha256};
 
+use ftl_core::domain::change::{Change, Entry};
+use ftl_core::domain::id::{CommitId, TaskName};
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::{Applied, Landing, State, Task};
+use ftl_core::domain::trailers::Trailers;
+use ftl_core::domain::verdict::Withheld;
+use ftl_core::trusted::gate::{CheckedPatch, ClearedPatch, Gate, GateContext};
+use ftl_repo::approval::GatedTree;
+use ftl_repo::base::Base;
+use ftl_repo::journal::{KEPT_STEPS, Step};
+use ftl_repo::tasks::Stored;
+
 use super::approve::{self, Answers};
 use super::earlier::{Earlier, source_of};
 use super::fetched::Fetched;
 use super::incoming::{Incoming, NOTHING};
-use super::land::Site;
+use super::land::LockedWorktree;
 use super::moved::Moved;
 use super::rounds::Rounds;
 use super::versions::{Version, Versions};
-use super::{file, proof, shown};
-use crate::config::Config;
-use crate::domain::change::{Change, Entry};
-use crate::domain::id::{CommitId, TaskName};
-use crate::domain::path::RepoPath;
-use crate::domain::task::{Applied, Landing, State, Task};
-use crate::domain::trailers::Trailers;
-use crate::domain::verdict::Withheld;
+use super::{file, shown};
 use crate::flow::access::audit;
-use crate::flow::project::Project;
+use crate::flow::context::Context;
+use crate::flow::records::proof;
 use crate::flow::{Failure, Result, cloud};
-use crate::repo::approval::GatedTree;
-use crate::repo::base::Base;
-use crate::repo::journal::{KEPT_STEPS, Step};
-use crate::repo::tasks::Stored;
-use crate::trusted::gate::{CheckedPatch, ClearedPatch, Context, Gate};
 
 /// The flags of `ftl apply`.
 #[derive(Clone, Copy, Default)]
@@ -62,13 +63,12 @@ pub struct Landed {
 /// Applies each approved round of a task that the working tree does not have yet. `allow` answers
 /// holds that have come up since the approval.
 pub fn task(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     stored: &mut Stored,
     allow: &[RepoPath],
     how: How,
 ) -> Result<Landed> {
-    let repo = &project.repo;
+    let repo = &context.repo;
     let task = &stored.task;
     let name = task.name.clone();
     let branch = name.branch();
@@ -82,7 +82,7 @@ pub fn task(
             )),
         );
     };
-    let is_unproven = |round: &Task| round.approval.is_some() && !proof::exists(project, round);
+    let is_unproven = |round: &Task| round.approval.is_some() && !proof::exists(context, round);
     if task.rounds().any(is_unproven) {
         return Err(
             Failure::refused(format!("`{name}` was not approved on this machine")).hint(format!(
@@ -90,38 +90,38 @@ pub fn task(
             )),
         );
     }
-    let branch_tip = match Moved::find(project, config, task)? {
+    let branch_tip = match Moved::find(context, task)? {
         None => Some(tip),
         Some(moved) if !moved.is_same_change => return Err(moved.refusal()),
         Some(moved) => Some(moved.branch.tip).filter(|_| !moved.needs_approval()),
     };
 
-    let mut site = Site::enter(project, config)?;
+    let mut worktree = LockedWorktree::enter(context)?;
     if task.rounds().any(|round| round.from_branch.is_some()) {
         for round in task
             .rounds()
             .filter(|round| round.from_branch.is_none() && round.approval.is_some())
         {
             let sides = [repo.tree_of(round.snapshot)?, repo.tree_of(round.commit)?];
-            site.aligner.learn_redactions(sides, site.now)?;
+            worktree.aligner.learn_redactions(sides, worktree.now)?;
         }
     }
     let Rounds {
         start,
         versions,
         in_base,
-    } = Rounds::of(&site, task)?;
-    let positions = Versions::new(&site, start, &versions)?.locate(site.now)?;
+    } = Rounds::of(&worktree, task)?;
+    let positions = Versions::new(&worktree, start, &versions)?.locate(worktree.now)?;
     let missing = (versions.len() - positions.in_place()).clamp(1, rounds.len());
     let mut allowed = allow.to_vec();
     for round in in_base {
-        clear_round(&site, round, &mut allowed, allow)?;
+        clear_round(&worktree, round, &mut allowed, allow)?;
     }
     let mut texts = Vec::new();
     for round in &rounds[rounds.len() - missing..rounds.len() - 1] {
-        texts.push(clear_round(&site, round, &mut allowed, allow)?.1);
+        texts.push(clear_round(&worktree, round, &mut allowed, allow)?.1);
     }
-    let (result, text) = clear_round(&site, last, &mut allowed, allow)?;
+    let (result, text) = clear_round(&worktree, last, &mut allowed, allow)?;
     texts.push(text);
     let incoming = Incoming {
         label: name.to_string(),
@@ -137,7 +137,7 @@ pub fn task(
         trailers: approve::trailers(last, allowed),
     };
     let landed = incoming
-        .land(&site, how)
+        .land(&worktree, how)
         .map_err(|failure| failure.hint(format!("the approved change is safe on `{branch}`")))?;
     if let Some(saved) = repo.task(&name)? {
         *stored = saved;
@@ -150,7 +150,7 @@ pub fn task(
             .task
             .record_landing(&tip.to_string(), Landing::Present);
         repo.save_task(stored)?;
-        audit::record(project, audit::Step::Applied, &stored.task)?;
+        audit::record(context, audit::Step::Applied, &stored.task)?;
     }
     Ok(landed)
 }
@@ -158,12 +158,12 @@ pub fn task(
 /// Gates an approved round again, under today's policy and secrets, and adds what its approval
 /// allowed to `allowed`. Returns its result and its commit's text.
 fn clear_round(
-    site: &Site,
+    worktree: &LockedWorktree,
     round: &Task,
     allowed: &mut Vec<RepoPath>,
     allow_now: &[RepoPath],
 ) -> Result<(GatedTree, String)> {
-    let repo = &site.project.repo;
+    let repo = &worktree.project.repo;
     let snapshot = repo.tree_of(round.snapshot)?;
     let reviewed = repo.tree_of(round.commit)?;
     let allowed_then = round.approval.iter().flat_map(|approval| &approval.allowed);
@@ -173,7 +173,7 @@ fn clear_round(
         skip: Vec::new(),
     };
     let base = repo.base(snapshot, &round.left_out)?;
-    let gate = Gate::new(&base, &site.context)?;
+    let gate = Gate::new(&base, &worktree.gate_context)?;
     let patch = gate.check(repo.changes(snapshot, reviewed)?, &answers)?;
     let objections = objections(&patch);
     let Some(patch) = patch
@@ -195,28 +195,21 @@ fn clear_round(
 }
 
 /// Applies somebody else's branch, which the caller has found approved or has had reviewed.
-pub fn branch(
-    project: &Project,
-    config: &Config,
-    fetched: &Fetched,
-    answers: Answers,
-    how: How,
-) -> Result<Landed> {
-    let repo = &project.repo;
-    let site = Site::enter(project, config)?;
+pub fn branch(context: &Context, fetched: &Fetched, answers: Answers, how: How) -> Result<Landed> {
+    let repo = &context.repo;
+    let worktree = LockedWorktree::enter(context)?;
     let start = repo.tree_of(fetched.base)?;
     let base = repo.base(start, &[])?;
     let patch = admit(
-        project,
-        config,
-        &site.context,
+        context,
+        &worktree.gate_context,
         &base,
         fetched.changes.clone(),
         &answers,
     )?;
     let result = repo.gated_tree(start, &patch, repo.tree_of(fetched.tip)?)?;
     let sides = [start, result.id()];
-    let earlier = Earlier::find(&site, fetched, sides, patch.withheld(), &answers.skip)?;
+    let earlier = Earlier::find(&worktree, fetched, sides, patch.withheld(), &answers.skip)?;
     earlier.require_nothing_in_doubt(fetched)?;
     let change = Foreign {
         label: fetched.label.clone(),
@@ -229,35 +222,34 @@ pub fn branch(
         text: fetched.text.clone(),
         trailers: fetched.trailers(answers.allow),
     };
-    let landed = change.land(&site, &patch, how)?;
-    shown::forget(project, &fetched.name);
+    let landed = change.land(&worktree, &patch, how)?;
+    shown::forget(context, &fetched.name);
     Ok(landed)
 }
 
 pub fn patch_file(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     path: &Path,
     [allow, skip]: [&[PathBuf]; 2],
     how: How,
 ) -> Result<Landed> {
-    let repo = &project.repo;
+    let repo = &context.repo;
     let text = file::read(path)?;
-    let site = Site::enter(project, config)?;
+    let worktree = LockedWorktree::enter(context)?;
     let source = Sha256::new_with_prefix(format!("{skip:?} {allow:?}")).chain_update(&text);
     let source = hex::encode(source.finalize());
     // A hunk can fit a second time, so a patch is read against what it met the first time.
-    let earlier = earlier_step(&site, &source)?.map(|step| repo.tree_of(step.before));
-    let target = earlier.transpose()?.unwrap_or(site.now);
+    let earlier = earlier_step(&worktree, &source)?.map(|step| repo.tree_of(step.before));
+    let target = earlier.transpose()?.unwrap_or(worktree.now);
     let changes = file::squash(file::parse(repo, path, &text, target, true)?.steps);
-    let answers = approve::answers_among(project, &changes, allow, skip)?;
+    let answers = approve::answers_among(context, &changes, allow, skip)?;
 
     // A submodule is withheld whatever it was.
     let is_plain = |change: &&Change| !matches!(change.old, Some(Entry::Gitlink { .. }));
     let plain: Vec<_> = changes.iter().filter(is_plain).cloned().collect();
     let start = repo.tree_with_side(target, &plain, |change| &change.old)?;
-    let base = repo.base(start, &site.left_out)?;
-    let patch = admit(project, config, &site.context, &base, changes, &answers)?;
+    let base = repo.base(start, &worktree.left_out)?;
+    let patch = admit(context, &worktree.gate_context, &base, changes, &answers)?;
     let name = TaskName::slug(&path.file_stem().unwrap_or_default().to_string_lossy());
     let change = Foreign {
         label: path.display().to_string(),
@@ -275,7 +267,7 @@ pub fn patch_file(
             ..Trailers::default()
         },
     };
-    change.land(&site, &patch, how)
+    change.land(&worktree, &patch, how)
 }
 
 /// A change that no task of the user's made. Its fields are those of `Incoming`.
@@ -292,23 +284,23 @@ struct Foreign {
 }
 
 impl Foreign {
-    fn land(self, site: &Site, patch: &CheckedPatch, how: How) -> Result<Landed> {
-        let repo = &site.project.repo;
+    fn land(self, worktree: &LockedWorktree, patch: &CheckedPatch, how: How) -> Result<Landed> {
+        let repo = &worktree.project.repo;
         let start = self.start;
         let result = self.result;
         let is_this = |(step, _): &mut (Step, ObjectId)| step.source.as_ref() == Some(&self.source);
         let mut earlier = self.earlier.versions;
         let mut step = earlier.pop_if(is_this).map(|(step, _)| step);
         if step.is_none() && earlier.is_empty() {
-            step = earlier_step(site, &self.source)?;
+            step = earlier_step(worktree, &self.source)?;
         }
         let mut versions = Vec::new();
         for (step, tree) in &earlier {
-            versions.push(Version::new(site, *tree, Some(step))?);
+            versions.push(Version::new(worktree, *tree, Some(step))?);
         }
-        versions.push(Version::new(site, result.id(), step.as_ref())?);
+        versions.push(Version::new(worktree, result.id(), step.as_ref())?);
         let incoming = Incoming {
-            positions: Versions::new(site, start, &versions)?.locate(site.now)?,
+            positions: Versions::new(worktree, start, &versions)?.locate(worktree.now)?,
             label: self.label,
             source: self.source,
             start,
@@ -320,11 +312,11 @@ impl Foreign {
             text: self.text,
             trailers: self.trailers,
         };
-        let mut landed = incoming.land(site, how)?;
+        let mut landed = incoming.land(worktree, how)?;
         landed.withheld = patch.withheld().to_vec();
         landed.kept = self.earlier.kept;
         if let Some(applied) = &landed.applied {
-            let touched = repo.diff(site.now, repo.tree_of(applied.after)?)?;
+            let touched = repo.diff(worktree.now, repo.tree_of(applied.after)?)?;
             let touched = touched.into_iter().map(|file| file.path);
             let dropped = self.earlier.taken_back.iter().map(|file| &file.path);
             let dropped: BTreeSet<_> = dropped.collect();
@@ -334,21 +326,20 @@ impl Foreign {
     }
 }
 
-fn earlier_step(site: &Site, source: &str) -> Result<Option<Step>> {
-    let mut steps = site.project.repo.steps(KEPT_STEPS)?.into_iter();
+fn earlier_step(worktree: &LockedWorktree, source: &str) -> Result<Option<Step>> {
+    let mut steps = worktree.project.repo.steps(KEPT_STEPS)?.into_iter();
     Ok(steps.find(|step| step.source.as_deref() == Some(source)))
 }
 
 /// Gates a change that comes with no answers of the user's but these.
 pub(super) fn admit(
-    project: &Project,
-    config: &Config,
     context: &Context,
+    gate_context: &GateContext,
     base: &Base,
     changes: Vec<Change>,
     answers: &Answers,
 ) -> Result<ClearedPatch> {
-    let patch = Gate::new(base, context)?.check(changes, answers)?;
+    let patch = Gate::new(base, gate_context)?.check(changes, answers)?;
     if patch.kept().is_empty() {
         return Err(
             Failure::refused("the patch has no change that the gate keeps")
@@ -359,7 +350,7 @@ pub(super) fn admit(
     let passes_gate = patch.obstacles().is_empty();
     let mut blocks = Vec::new();
     if passes_gate {
-        cloud::guard(project, config, &context.known, patch.kept(), &mut blocks);
+        cloud::guard(context, &gate_context.known, patch.kept(), &mut blocks);
     }
     patch.clear(blocks).map_err(|obstacles| {
         let judge = if passes_gate { "guardrail" } else { "gate" };

@@ -3,24 +3,26 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use ftl_core::domain::change::{Change, Entry};
+use ftl_core::domain::id::TaskName;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::{Approval, Task};
+use ftl_core::domain::trailers::Trailers;
+use ftl_core::domain::verdict::{Finding, Level, Withheld};
+use ftl_core::trusted::gate::Gate;
+use ftl_repo::RepoError;
+use ftl_repo::base::Base;
+use ftl_repo::tasks::Stored;
+
 use super::commits::{Planned, commit_round};
-use super::proof;
-use crate::config::Config;
-use crate::domain::change::{Change, Entry};
-use crate::domain::id::TaskName;
-use crate::domain::path::RepoPath;
-use crate::domain::task::{Approval, Task};
-use crate::domain::trailers::Trailers;
-use crate::domain::verdict::{Finding, Level, Withheld};
 use crate::flow::access::audit;
-use crate::flow::finish::{carried_findings, gate_carried, record_tree};
-use crate::flow::project::{Project, readings_of};
-use crate::flow::{Failure, Result, cloud, run};
-use crate::repo::RepoError;
-use crate::repo::base::Base;
-use crate::repo::tasks::Stored;
-pub use crate::trusted::gate::Answers;
-use crate::trusted::gate::Gate;
+use crate::flow::context::project::readings_of;
+use crate::flow::context::{Context, Project};
+use crate::flow::records::finish::{carried_findings, gate_carried, record_tree};
+use crate::flow::records::proof;
+use crate::flow::{Failure, Result, cloud};
+
+pub use ftl_core::trusted::gate::Answers;
 
 const MAX_SUBJECT_CHARACTERS: usize = 72;
 
@@ -36,7 +38,8 @@ pub fn answers(
         .changes
         .iter()
         .flat_map(|change| change.from.iter().chain([&change.path]));
-    let open: Vec<_> = (changed.chain(&task.carried))
+    let open: Vec<_> = changed
+        .chain(&task.carried)
         .chain(task.admissible.iter().map(|file| &file.path))
         .collect();
     let resolve = |typed: &PathBuf| {
@@ -77,12 +80,14 @@ pub fn answers_among(
 ) -> Result<Answers> {
     let resolve = |typed: &PathBuf| {
         let is_open = |path: &RepoPath| changes.iter().any(|change| change.path.is_within(path));
-        (readings_of(&project.repo, typed).find(is_open)).ok_or_else(|| {
-            Failure::usage(format!(
-                "`{}` is not among the patch's changes",
-                typed.display()
-            ))
-        })
+        readings_of(&project.repo, typed)
+            .find(is_open)
+            .ok_or_else(|| {
+                Failure::usage(format!(
+                    "`{}` is not among the patch's changes",
+                    typed.display()
+                ))
+            })
     };
     Ok(Answers {
         allow: allow.iter().map(resolve).collect::<Result<_>>()?,
@@ -91,24 +96,19 @@ pub fn answers_among(
 }
 
 /// Approves `stored` exactly as it was read: if its patch has changed since, nothing happens.
-pub fn approve(
-    project: &Project,
-    config: &Config,
-    stored: &mut Stored,
-    answers: Answers,
-) -> Result<()> {
-    let repo = &project.repo;
+pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Result<()> {
+    let repo = &context.repo;
     let name = stored.task.name.clone();
     let mut task = stored.task.clone();
     task.check_approvable()?;
     let snapshot = repo.tree_of(task.snapshot)?;
     let reviewed = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
     let base = repo.base(snapshot, &task.left_out)?;
-    let context = project.current_gate_context(config)?;
-    let gate = Gate::new(&base, &context)?;
+    let gate_context = context.current_gate_context()?;
+    let gate = Gate::new(&base, &gate_context)?;
 
     let mut changes = repo.changes(snapshot, reviewed)?;
-    let admitted = admitted(project, &task, &base, &answers)?;
+    let admitted = admitted(context, &task, &base, &answers)?;
     let shown: HashSet<_> = changes.iter().map(|change| change.path.clone()).collect();
     changes.retain(|change| admitted.iter().all(|other| other.path != change.path));
     changes.extend(admitted);
@@ -137,9 +137,10 @@ pub fn approve(
             "leave them out with `ftl approve {name} --skip PATH`"
         ))
     };
-    let transplant = (repo.transplant(&task, tree)?)
+    let transplant = repo
+        .transplant(&task, tree)?
         .map_err(|paths| cannot_carry(paths.iter().map(RepoPath::to_string).collect()))?;
-    let carried = gate_carried(repo, &task, &context, &transplant)?;
+    let carried = gate_carried(repo, &task, &gate_context, &transplant)?;
     let withheld = carried.iter().flat_map(|patch| patch.withheld());
     let withheld: Vec<_> = withheld.map(|file| file.path.clone()).collect();
     if !withheld.is_empty() {
@@ -156,8 +157,8 @@ pub fn approve(
         block.rule == "guardrail-error" || block.path.as_ref().is_some_and(is_kept)
     };
     findings.extend(blocks.filter(stands).cloned());
-    cloud::guard(project, config, &context.known, patch.kept(), &mut findings);
-    let refuse = |open| refusal(project, &task, open);
+    cloud::guard(context, &gate_context.known, patch.kept(), &mut findings);
+    let refuse = |open| refusal(context, &task, open);
     let patch = patch.clear(findings).map_err(refuse)?;
     let carried = carried.map(|patch| patch.clear(Vec::new()).map_err(refuse));
     let carried = carried.transpose()?;
@@ -191,7 +192,7 @@ pub fn approve(
         allowed: answers.allow,
         skipped: answers.skip,
     })?;
-    proof::keep(project, &task)?;
+    proof::keep(context, &task)?;
     loop {
         let mut seen = std::mem::replace(&mut stored.task, task.clone());
         let saved = repo.save_task_moving_branch(stored, committed.old_tip, committed.new_tip);
@@ -206,7 +207,7 @@ pub fn approve(
             continue;
         }
         saved?;
-        return audit::record(project, audit::Step::Approved, &stored.task);
+        return audit::record(context, audit::Step::Approved, &stored.task);
     }
 }
 
@@ -229,7 +230,7 @@ fn admitted(project: &Project, task: &Task, base: &Base, answers: &Answers) -> R
         return Ok(Vec::new());
     }
     // All of them go to the gate, which keeps the halves of a rename together.
-    let store = run::claim(project, task)?;
+    let store = crate::flow::records::tasks::open_store(project, task)?;
     let paths: Vec<_> = task.admissible.iter().map(|file| &file.path).collect();
     let mut changes = Vec::new();
     for (file, old) in task.admissible.iter().zip(base.load(&paths)?) {
@@ -325,8 +326,10 @@ pub(super) fn commit_text(task: &Task, gate: &Gate) -> String {
 }
 
 /// A branch gets pushed, so such a text stays off it.
-pub(super) fn holds_credential(text: &[u8], gate: &Gate) -> bool {
-    (gate.check_message(text).iter()).any(|finding| finding.level != Level::Warn)
+pub fn holds_credential(text: &[u8], gate: &Gate) -> bool {
+    gate.check_message(text)
+        .iter()
+        .any(|finding| finding.level != Level::Warn)
 }
 
 fn is_text(letter: &char) -> bool {

@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
+use ftl_core::domain::id::CommitId;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::Task;
+use ftl_core::domain::trailers::Trailers;
+use ftl_repo::Repo;
+use ftl_repo::approval::{Approved, GatedTree};
+
 use super::approve::{carried_text, checked_out, trailers};
-use crate::domain::id::CommitId;
-use crate::domain::path::RepoPath;
-use crate::domain::task::Task;
-use crate::domain::trailers::Trailers;
 use crate::flow::{Failure, Result};
-use crate::repo::Repo;
-use crate::repo::approval::{Approved, GatedTree};
 
 /// One commit that is yet to be made.
 pub(super) struct Planned {

@@ -8,17 +8,17 @@ use std::collections::HashMap;
 use bstr::ByteSlice;
 use gix::ObjectId;
 
+use ftl_core::domain::change::Change;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::verdict::Withheld;
+use ftl_repo::journal::{KEPT_STEPS, Step};
+use ftl_repo::tree::Difference;
+
 use super::fetched::Fetched;
 use super::incoming::NOTHING;
-use super::land::Site;
-use crate::config::Config;
-use crate::domain::change::Change;
-use crate::domain::path::RepoPath;
-use crate::domain::verdict::Withheld;
-use crate::flow::project::Project;
+use super::land::LockedWorktree;
+use crate::flow::context::Context;
 use crate::flow::{Failure, Result};
-use crate::repo::journal::{KEPT_STEPS, Step};
-use crate::repo::tree::Difference;
 
 /// The earlier applies under one branch's name.
 #[derive(Default)]
@@ -34,17 +34,17 @@ pub(super) struct Earlier {
 }
 
 /// What an apply of `fetched` would remove from the user's files, besides what its patch shows.
-pub fn taken_back(project: &Project, config: &Config, fetched: &Fetched) -> Result<Vec<Change>> {
-    let repo = &project.repo;
+pub fn taken_back(context: &Context, fetched: &Fetched) -> Result<Vec<Change>> {
+    let repo = &context.repo;
     let steps = repo.steps(KEPT_STEPS)?;
     if !steps.iter().any(|step| is_named(step, fetched)) {
         return Ok(Vec::new());
     }
-    let reading = fetched.reading(project, config)?;
-    let site = Site::enter(project, config)?;
+    let reading = fetched.reading(context)?;
+    let worktree = LockedWorktree::enter(context)?;
     let sides = [repo.tree_of(fetched.base)?, reading.tree];
-    let earlier = Earlier::find(&site, fetched, sides, &reading.withheld, &[])?;
-    Ok(repo.written_changes(repo.tree_of(site.head)?, &earlier.taken_back)?)
+    let earlier = Earlier::find(&worktree, fetched, sides, &reading.withheld, &[])?;
+    Ok(repo.written_changes(repo.tree_of(worktree.head)?, &earlier.taken_back)?)
 }
 
 /// What the journal calls a branch's change.
@@ -55,39 +55,39 @@ pub(super) fn source_of([start, result]: [ObjectId; 2]) -> String {
 impl Earlier {
     /// The branch's change goes from `start` to `result`.
     pub fn find(
-        site: &Site,
+        worktree: &LockedWorktree,
         fetched: &Fetched,
         [start, result]: [ObjectId; 2],
         withheld: &[Withheld],
         skipped: &[RepoPath],
     ) -> Result<Self> {
-        let repo = &site.project.repo;
+        let repo = &worktree.project.repo;
         let source = Some(source_of([start, result]));
         let mut left_out: Vec<_> = withheld.iter().filter_map(Withheld::repo_path).collect();
         left_out.extend_from_slice(skipped);
-        let start = site.aligner.align(start)?;
-        let result = site.aligner.align(result)?;
+        let start = worktree.aligner.align(start)?;
+        let result = worktree.aligner.align(result)?;
         let mut earlier = Self::default();
         for step in repo.steps(KEPT_STEPS)? {
             if !is_named(&step, fetched) {
                 continue;
             }
-            let Some(whole) = applied_tree(site, &step, start)? else {
+            let Some(whole) = applied_tree(worktree, &step, start)? else {
                 continue;
             };
-            let tree = without_left_out(site, whole, start, &left_out)?;
-            let dropped = dropped(site, [start, tree, result])?;
-            if step.source == source || is_on_branch(site, fetched, &step, whole)? {
+            let tree = without_left_out(worktree, whole, start, &left_out)?;
+            let dropped = dropped(worktree, [start, tree, result])?;
+            if step.source == source || is_on_branch(worktree, fetched, &step, whole)? {
                 for file in dropped {
-                    if !earlier.taken_back.contains(&file) && !only_adds(site, &file, start)? {
+                    if !earlier.taken_back.contains(&file) && !only_adds(worktree, &file, start)? {
                         earlier.taken_back.push(file);
                     }
                 }
                 earlier.versions.push((step, tree));
             } else if earlier.versions.is_empty() {
-                let head = site.aligner.align(repo.tree_of(site.head)?)?;
+                let head = worktree.aligner.align(repo.tree_of(worktree.head)?)?;
                 for Difference { path, .. } in dropped {
-                    if has_some(site, &path, [start, tree, head])? {
+                    if has_some(worktree, &path, [start, tree, head])? {
                         earlier.kept.push(path);
                     } else {
                         earlier.uncommitted.push(path);
@@ -133,8 +133,12 @@ fn is_named(step: &Step, fetched: &Fetched) -> bool {
 }
 
 /// What a step applied of a branch, as a change to `start`.
-fn applied_tree(site: &Site, step: &Step, start: ObjectId) -> Result<Option<ObjectId>> {
-    let repo = &site.project.repo;
+fn applied_tree(
+    worktree: &LockedWorktree,
+    step: &Step,
+    start: ObjectId,
+) -> Result<Option<ObjectId>> {
+    let repo = &worktree.project.repo;
     let source = step.source.as_deref().unwrap_or_default();
     let sides = source.split_once(' ');
     let Some((Ok(mut old), Ok(mut new))) = sides.map(|(old, new)| (old.parse(), new.parse()))
@@ -146,17 +150,17 @@ fn applied_tree(site: &Site, step: &Step, start: ObjectId) -> Result<Option<Obje
         old = repo.tree_of(step.before)?;
         new = repo.tree_of(step.after)?;
     }
-    site.replay(old, new, start).map(Some)
+    worktree.replay(old, new, start).map(Some)
 }
 
 /// A file that is left out now stays as the user has it.
 fn without_left_out(
-    site: &Site,
+    worktree: &LockedWorktree,
     tree: ObjectId,
     start: ObjectId,
     left_out: &[RepoPath],
 ) -> Result<ObjectId> {
-    let repo = &site.project.repo;
+    let repo = &worktree.project.repo;
     let mut unwanted = repo.diff(tree, start)?;
     unwanted.retain(|file| left_out.iter().any(|path| file.path.is_within(path)));
     let edits = unwanted.into_iter().map(|file| (file.path, file.new));
@@ -164,10 +168,18 @@ fn without_left_out(
 }
 
 /// Whether one of the branch's own commits is the one that was applied, or a rebased copy of it.
-fn is_on_branch(site: &Site, fetched: &Fetched, step: &Step, applied: ObjectId) -> Result<bool> {
+fn is_on_branch(
+    worktree: &LockedWorktree,
+    fetched: &Fetched,
+    step: &Step,
+    applied: ObjectId,
+) -> Result<bool> {
     for &commit in &fetched.commits {
         if step.tip == Some(commit)
-            || site.aligner.align(site.project.repo.tree_of(commit)?)? == applied
+            || worktree
+                .aligner
+                .align(worktree.project.repo.tree_of(commit)?)?
+                == applied
         {
             return Ok(true);
         }
@@ -176,12 +188,15 @@ fn is_on_branch(site: &Site, fetched: &Fetched, step: &Step, applied: ObjectId) 
 }
 
 /// The parts of the change to `applied` that the user's files have and `result` lacks.
-fn dropped(site: &Site, [start, applied, result]: [ObjectId; 3]) -> Result<Vec<Difference>> {
-    let both = site.replay(start, applied, result)?;
+fn dropped(
+    worktree: &LockedWorktree,
+    [start, applied, result]: [ObjectId; 3],
+) -> Result<Vec<Difference>> {
+    let both = worktree.replay(start, applied, result)?;
     let mut files = Vec::new();
-    for file in site.project.repo.diff(both, result)? {
-        if has_some(site, &file.path, [result, both, site.now])?
-            && has_some(site, &file.path, [start, applied, site.now])?
+    for file in worktree.project.repo.diff(both, result)? {
+        if has_some(worktree, &file.path, [result, both, worktree.now])?
+            && has_some(worktree, &file.path, [start, applied, worktree.now])?
         {
             files.push(file);
         }
@@ -190,15 +205,17 @@ fn dropped(site: &Site, [start, applied, result]: [ObjectId; 3]) -> Result<Vec<D
 }
 
 /// Whether `file` keeps all its lines, and gets none back that it has lost since `start`.
-fn only_adds(site: &Site, file: &Difference, start: ObjectId) -> Result<bool> {
-    let repo = &site.project.repo;
+fn only_adds(worktree: &LockedWorktree, file: &Difference, start: ObjectId) -> Result<bool> {
+    let repo = &worktree.project.repo;
     let [first, old, new] = [repo.view(start).get(&file.path)?, file.old, file.new];
     if old.zip(new).is_none_or(|(old, new)| old.kind != new.kind) {
         return Ok(false);
     }
     let texts = [first, old, new].map(|slot| repo.small_file(slot));
     let [first_text, old, new] = texts;
-    let (first_text, old, new) = (first_text?, old?, new?);
+    let first_text = first_text?;
+    let old = old?;
+    let new = new?;
     // A large file is read as an empty one.
     if old.is_empty() || first.is_some() && first_text.is_empty() {
         return Ok(false);
@@ -220,8 +237,8 @@ fn only_adds(site: &Site, file: &Difference, start: ObjectId) -> Result<bool> {
 }
 
 /// Whether `path` in the last tree has a part of the change from the first tree to the second.
-fn has_some(site: &Site, path: &RepoPath, trees: [ObjectId; 3]) -> Result<bool> {
-    let repo = &site.project.repo;
+fn has_some(worktree: &LockedWorktree, path: &RepoPath, trees: [ObjectId; 3]) -> Result<bool> {
+    let repo = &worktree.project.repo;
     let [old, new, now] = trees.map(|tree| {
         let slot = repo.view(tree).get(path);
         slot.map(|slot| slot.filter(|slot| !slot.is_folder()))

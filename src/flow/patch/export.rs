@@ -4,20 +4,21 @@ use std::path::Path;
 
 use gix::ObjectId;
 
+use ftl_core::domain::change::Change;
+use ftl_core::domain::id::{CommitId, TaskName};
+use ftl_core::domain::task::{State, Task};
+use ftl_core::domain::trailers::TASK;
+use ftl_core::domain::verdict::{Finding, Level, Withheld};
+use ftl_core::trusted::gate::{CheckedPatch, Gate};
+use ftl_repo::Repo;
+use ftl_repo::base::Base;
+
 use super::approve::{self, Answers};
 use super::fetched::Found;
 use super::moved::{self, Moved};
-use crate::config::Config;
-use crate::domain::change::Change;
-use crate::domain::id::{CommitId, TaskName};
-use crate::domain::task::{State, Task};
-use crate::domain::trailers::TASK;
-use crate::domain::verdict::{Finding, Level, Withheld};
-use crate::flow::project::Project;
-use crate::flow::{Failure, Result, tasks};
-use crate::repo::Repo;
-use crate::repo::base::Base;
-use crate::trusted::gate::{CheckedPatch, Gate};
+use crate::flow::context::Context;
+use crate::flow::records::tasks;
+use crate::flow::{Failure, Result};
 
 fn result_of(task: &Task) -> Result<CommitId> {
     match task.commit {
@@ -28,8 +29,8 @@ fn result_of(task: &Task) -> Result<CommitId> {
     }
 }
 
-pub fn mail(project: &Project, config: &Config, found: &Found) -> Result<Vec<u8>> {
-    let repo = &project.repo;
+pub fn mail(context: &Context, found: &Found) -> Result<Vec<u8>> {
+    let repo = &context.repo;
     let commits = match found {
         Found::Branch(fetched)
             if fetched.objections.is_empty() && is_straight(repo, &fetched.commits)? =>
@@ -43,8 +44,8 @@ pub fn mail(project: &Project, config: &Config, found: &Found) -> Result<Vec<u8>
             &format!("{}\n\n{TASK}{}", fetched.text, fetched.name),
         )?],
         Found::Task(stored) => match &stored.task.approval {
-            Some(approval) => approved(project, config, &stored.task, approval.tip)?,
-            None => unapproved(project, config, &stored.task)?,
+            Some(approval) => approved(context, &stored.task, approval.tip)?,
+            None => unapproved(context, &stored.task)?,
         },
     };
     let mails = commits.into_iter().map(|commit| Ok(repo.as_mail(commit)?));
@@ -62,14 +63,9 @@ fn is_straight(repo: &Repo, commits: &[CommitId]) -> Result<bool> {
 }
 
 /// The branch's commits if their approval stands, or else those that approval made.
-fn approved(
-    project: &Project,
-    config: &Config,
-    task: &Task,
-    tip: CommitId,
-) -> Result<Vec<CommitId>> {
-    let repo = &project.repo;
-    if let Some(moved) = Moved::find(project, config, task)?
+fn approved(context: &Context, task: &Task, tip: CommitId) -> Result<Vec<CommitId>> {
+    let repo = &context.repo;
+    if let Some(moved) = Moved::find(context, task)?
         && !moved.needs_approval()
         && is_straight(repo, &moved.branch.commits)?
     {
@@ -90,13 +86,12 @@ fn approved(
 }
 
 /// The commits that approval would make, without the approval.
-fn unapproved(project: &Project, config: &Config, task: &Task) -> Result<Vec<CommitId>> {
-    let (repo, name) = (&project.repo, &task.name);
-    let (tree, context) = (
-        repo.tree_of(result_of(task)?)?,
-        project.current_gate_context(config)?,
-    );
-    let text = approve::commit_text(task, &Gate::new(&repo.base(tree, &[])?, &context)?);
+fn unapproved(context: &Context, task: &Task) -> Result<Vec<CommitId>> {
+    let repo = &context.repo;
+    let name = &task.name;
+    let tree = repo.tree_of(result_of(task)?)?;
+    let gate_context = context.current_gate_context()?;
+    let text = approve::commit_text(task, &Gate::new(&repo.base(tree, &[])?, &gate_context)?);
     let commit = |tree, parent: Option<_>, text: &str| {
         repo.commit_internally(
             tree,
@@ -124,13 +119,8 @@ fn unapproved(project: &Project, config: &Config, task: &Task) -> Result<Vec<Com
 }
 
 /// Returns what a detached worktree was made without, or none for a worktree of the branch.
-pub fn worktree(
-    project: &Project,
-    config: &Config,
-    found: &Found,
-    folder: &Path,
-) -> Result<Option<Vec<Withheld>>> {
-    let repo = &project.repo;
+pub fn worktree(context: &Context, found: &Found, folder: &Path) -> Result<Option<Vec<Withheld>>> {
+    let repo = &context.repo;
     let on_branch = |name, tip| {
         let branch = TaskName::branch(name);
         match repo.branch_tip(name)? {
@@ -153,18 +143,14 @@ pub fn worktree(
             if let Some(approval) = &task.approval {
                 return on_branch(
                     &task.name,
-                    moved::approved_tip(project, config, task, approval.tip)?,
+                    moved::approved_tip(context, task, approval.tip)?,
                 );
             }
-            let (snapshot, result) = (
-                repo.tree_of(task.snapshot)?,
-                repo.tree_of(result_of(task)?)?,
-            );
-            let (base, changes) = (
-                repo.base(snapshot, &task.left_out)?,
-                repo.changes(snapshot, result)?,
-            );
-            let patch = without_held(project, config, &base, changes, &task.findings)?;
+            let snapshot = repo.tree_of(task.snapshot)?;
+            let result = repo.tree_of(result_of(task)?)?;
+            let base = repo.base(snapshot, &task.left_out)?;
+            let changes = repo.changes(snapshot, result)?;
+            let patch = without_held(context, &base, changes, &task.findings)?;
             (
                 Some(task.snapshot),
                 repo.tree_with(snapshot, &patch, Some(result))?,
@@ -174,7 +160,7 @@ pub fn worktree(
         Found::Branch(fetched) => {
             let fork = repo.tree_of(fetched.base)?;
             let changes = fetched.changes.clone();
-            let patch = without_held(project, config, &repo.base(fork, &[])?, changes, &[])?;
+            let patch = without_held(context, &repo.base(fork, &[])?, changes, &[])?;
             if patch.withheld().is_empty()
                 && patch.obstacles().is_empty()
                 && fetched.objections.is_empty()
@@ -204,14 +190,13 @@ pub fn worktree(
 
 /// Editors and shells run held files as soon as the folder is opened.
 fn without_held(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     base: &Base,
     changes: Vec<Change>,
     recorded: &[Finding],
 ) -> Result<CheckedPatch> {
-    let context = project.current_gate_context(config)?;
-    let gate = Gate::new(base, &context)?;
+    let gate_context = context.current_gate_context()?;
+    let gate = Gate::new(base, &gate_context)?;
     let whole = gate.check(changes.clone(), &Answers::default())?;
     let held = whole
         .findings()

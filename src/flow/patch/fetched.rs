@@ -8,24 +8,23 @@ use std::str::FromStr;
 use bstr::ByteSlice;
 use gix::ObjectId;
 
+use ftl_core::domain::change::Change;
+use ftl_core::domain::id::{CommitId, IdError, TaskName};
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::ChangedPath;
+use ftl_core::domain::trailers::{Block, Trailers};
+use ftl_core::domain::verdict::{Finding, Withheld};
+use ftl_core::trusted::gate::Gate;
+use ftl_repo::approval::{ApprovalStatus, Approved};
+use ftl_repo::tasks::Stored;
+
 use super::approve::{Answers, defuse, holds_credential};
-use super::check::commits::objection;
-use super::check::rules;
 use super::span::Span;
-use super::{apply, proof, shown};
-use crate::config::Config;
-use crate::domain::change::Change;
-use crate::domain::id::{CommitId, IdError, TaskName};
-use crate::domain::path::RepoPath;
-use crate::domain::task::ChangedPath;
-use crate::domain::trailers::{Block, Trailers};
-use crate::domain::verdict::{Finding, Withheld};
+use super::{apply, shown, signers};
 use crate::flow::access::audit;
-use crate::flow::project::Project;
-use crate::flow::{Failure, Result, tasks};
-use crate::repo::approval::{Approved, Standing};
-use crate::repo::tasks::Stored;
-use crate::trusted::gate::Gate;
+use crate::flow::context::{Context, Project};
+use crate::flow::records::{proof, tasks};
+use crate::flow::{Failure, Result};
 
 /// `NAME`, `ftl/NAME` or `REMOTE/ftl/NAME`.
 #[derive(Clone)]
@@ -89,11 +88,11 @@ pub struct Reading {
 }
 
 /// The user's own task of that name, or else the branch.
-pub fn find(project: &Project, config: &Config, Named { name, remote }: &Named) -> Result<Found> {
-    let stored = project.repo.task(name)?;
-    let is_own = stored.map(|stored| proof::exists(project, &stored.task));
+pub fn find(context: &Context, Named { name, remote }: &Named) -> Result<Found> {
+    let stored = context.repo.task(name)?;
+    let is_own = stored.map(|stored| proof::exists(context, &stored.task));
     if (remote.is_some() || is_own != Some(true))
-        && let Some(branch) = branch(project, config, name, remote.as_deref())?
+        && let Some(branch) = branch(context, name, remote.as_deref())?
     {
         return Ok(Found::Branch(branch.into()));
     }
@@ -106,7 +105,7 @@ pub fn find(project: &Project, config: &Config, Named { name, remote }: &Named) 
             "the record of `{name}` was not made on this machine, or under this FTL_HOME"
         ))
         .hint(format!("fetch its branch, `ftl/{name}`, and review that"))),
-        None => Ok(Found::Task(tasks::find(project, name)?.into())),
+        None => Ok(Found::Task(tasks::find(context, name)?.into())),
     }
 }
 
@@ -140,8 +139,7 @@ impl Named {
 
 /// The branch `ftl/NAME`, here or on a remote.
 pub(super) fn branch(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     name: &TaskName,
     remote: Option<&str>,
 ) -> Result<Option<Fetched>> {
@@ -149,11 +147,11 @@ pub(super) fn branch(
         name: name.clone(),
         remote: remote.map(String::from),
     };
-    match &named.branches(project)?[..] {
+    match &named.branches(context)?[..] {
         [] => Ok(None),
         [(label, tip)] => {
-            let span = Span::of_fetched(&project.repo, name, *tip)?;
-            Fetched::read(project, config, name, label, span).map(Some)
+            let span = Span::of_fetched(&context.repo, name, *tip)?;
+            Fetched::read(context, name, label, span).map(Some)
         }
         several => Err(Failure::usage(format!(
             "several remotes have an `ftl/{name}`; name one of"
@@ -164,13 +162,12 @@ pub(super) fn branch(
 
 impl Fetched {
     pub(super) fn read(
-        project: &Project,
-        config: &Config,
+        context: &Context,
         name: &TaskName,
         label: &str,
         span: Span,
     ) -> Result<Self> {
-        let repo = &project.repo;
+        let repo = &context.repo;
         let Span {
             base,
             other_bases,
@@ -181,13 +178,13 @@ impl Fetched {
                 "`{label}` has no commit of its own"
             )));
         };
-        let context = project.current_gate_context(config)?;
+        let gate_context = context.current_gate_context()?;
         let start = repo.tree_of(base)?;
         let head = repo.tree_of(repo.head())?;
         let before = repo.base(start, &[])?;
-        let gate = Gate::new(&before, &context)?;
+        let gate = Gate::new(&before, &gate_context)?;
 
-        let signers = rules::signers(repo, head, &config.settings.policy)?;
+        let signers = signers::allowed(repo, head, &context.config.settings.policy)?;
         let mut objections = Vec::new();
         let mut unapproved = Vec::new();
         let mut allowed = Vec::new();
@@ -195,10 +192,10 @@ impl Fetched {
             // A merge answers only for what it adds to git's own result.
             let differences = repo.diff(repo.remerge(&commit.parents)?, commit.tree)?;
             let mut reasons = Vec::new();
-            match repo.standing(commit, &differences, signers.as_deref())? {
-                Standing::Valid(trailers) => allowed.extend(trailers.allowed),
+            match repo.approval_status(commit, &differences, signers.as_deref())? {
+                ApprovalStatus::Valid(trailers) => allowed.extend(trailers.allowed),
                 _ if commit.parents.len() > 1 && differences.is_empty() => {}
-                other => reasons.extend(objection(&other).map(|(_, why)| why)),
+                other => reasons.extend(other.objection().map(|(_, why)| why)),
             }
             let message = commit.message.to_str_lossy();
             if holds_credential(&commit.message, &gate) {
@@ -251,15 +248,16 @@ impl Fetched {
         }
     }
 
-    pub fn reading(&self, project: &Project, config: &Config) -> Result<Reading> {
-        let (repo, context) = (&project.repo, project.current_gate_context(config)?);
+    pub fn reading(&self, context: &Context) -> Result<Reading> {
+        let repo = &context.repo;
+        let gate_context = context.current_gate_context()?;
         let tree = repo.tree_of(self.base)?;
         let base = repo.base(tree, &[])?;
         let answers = Answers {
             allow: self.vouched.clone(),
             skip: Vec::new(),
         };
-        let patch = Gate::new(&base, &context)?.check(self.changes.clone(), &answers)?;
+        let patch = Gate::new(&base, &gate_context)?.check(self.changes.clone(), &answers)?;
         let kept = repo.tree_with(tree, &patch, Some(repo.tree_of(self.tip)?))?;
         Ok(Reading {
             tree: kept,
@@ -273,21 +271,15 @@ impl Fetched {
 
     /// Puts what the gate keeps on the local branch: the same commits if they are approved and
     /// whole, or else one commit under the user's own approval. Returns the tip that it replaced.
-    pub fn approve(
-        &self,
-        project: &Project,
-        config: &Config,
-        answers: Answers,
-    ) -> Result<Option<CommitId>> {
-        let repo = &project.repo;
-        let context = project.current_gate_context(config)?;
+    pub fn approve(&self, context: &Context, answers: Answers) -> Result<Option<CommitId>> {
+        let repo = &context.repo;
+        let gate_context = context.current_gate_context()?;
         let start = repo.tree_of(self.base)?;
         let old = repo.branch_tip(&self.name)?;
         let base = repo.base(start, &[])?;
         let patch = apply::admit(
-            project,
-            config,
-            &context,
+            context,
+            &gate_context,
             &base,
             self.changes.clone(),
             &answers,
@@ -310,8 +302,8 @@ impl Fetched {
             }
             repo.move_ref(&format!("refs/heads/{branch}"), old, Some(tip))?;
         }
-        shown::forget(project, &self.name);
-        audit::record(project, audit::Step::Approved, None)?;
+        shown::forget(context, &self.name);
+        audit::record(context, audit::Step::Approved, None)?;
         Ok(Some(self.tip).filter(|&old| old != tip))
     }
 }

@@ -6,13 +6,14 @@ use std::path::Path;
 
 use gix::ObjectId;
 
-use crate::domain::change::Change;
-use crate::domain::text;
+use ftl_core::domain::change::Change;
+use ftl_core::domain::text;
+use ftl_core::trusted::gate::limits::{MAX_FILES, MAX_PATCH_BYTES};
+use ftl_repo::Repo;
+use ftl_repo::patch_file::{self, Limits, Parsed, PatchError};
+use ftl_repo::stored::Target;
+
 use crate::flow::{Failure, Result};
-use crate::repo::Repo;
-use crate::repo::patch_file::{self, Limits, Parsed, PatchError};
-use crate::repo::stored::Target;
-use crate::trusted::gate::limits::{MAX_FILES, MAX_PATCH_BYTES};
 
 /// `-` is stdin.
 pub fn read(path: &Path) -> Result<Vec<u8>> {

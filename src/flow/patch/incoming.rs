@@ -4,20 +4,21 @@ use std::collections::HashSet;
 
 use gix::ObjectId;
 
+use ftl_core::domain::id::{CommitId, TaskName};
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::Applied;
+use ftl_core::domain::trailers::Trailers;
+use ftl_core::trusted::gate::Gate;
+use ftl_repo::approval::{Approved, GatedTree};
+use ftl_repo::journal::{Direction, Step};
+use ftl_repo::merge::Merged;
+use ftl_repo::tree::Difference;
+
 use super::apply::{How, Landed, objections};
 use super::approve::Answers;
-use super::land::Site;
+use super::land::LockedWorktree;
 use super::versions::{Positions, Record, Version, Versions};
-use crate::domain::id::{CommitId, TaskName};
-use crate::domain::path::RepoPath;
-use crate::domain::task::Applied;
-use crate::domain::trailers::Trailers;
 use crate::flow::{Failure, Result};
-use crate::repo::approval::{Approved, GatedTree};
-use crate::repo::journal::{Direction, Step};
-use crate::repo::merge::Merged;
-use crate::repo::tree::Difference;
-use crate::trusted::gate::Gate;
 
 pub(super) const NOTHING: &str = "nothing was applied";
 
@@ -44,8 +45,8 @@ pub(super) struct Incoming {
 
 impl Incoming {
     /// Either the working tree holds the change afterwards, or nothing has changed.
-    pub fn land(self, site: &Site, how: How) -> Result<Landed> {
-        let repo = &site.project.repo;
+    pub fn land(self, worktree: &LockedWorktree, how: How) -> Result<Landed> {
+        let repo = &worktree.project.repo;
         let label = &self.label;
         if !self.positions.unresolved.is_empty() {
             return Err(Failure::refused(format!(
@@ -54,8 +55,8 @@ impl Incoming {
             .details(&self.positions.unresolved)
             .hint("resolve them, or take it all back with `ftl undo`"));
         }
-        let merged = self.merge(site)?;
-        let changes_nothing = merged.tree.id() == site.now;
+        let merged = self.merge(worktree)?;
+        let changes_nothing = merged.tree.id() == worktree.now;
         if !merged.is_clean && (!how.merge || changes_nothing) {
             return Err(Failure::refused(format!(
                 "{NOTHING}: your edits conflict with `{label}` in"
@@ -72,9 +73,9 @@ impl Incoming {
 
         if self.task.is_some() {
             repo.follow_moved_masks(self.start, self.result)?;
-            repo.follow_moved_masks(site.now, merged.tree)?;
+            repo.follow_moved_masks(worktree.now, merged.tree)?;
         }
-        let touched = repo.diff(site.now, merged.tree.id())?;
+        let touched = repo.diff(worktree.now, merged.tree.id())?;
         let redacted = repo.redacted_over_masks(&touched)?;
         if !redacted.is_empty() {
             return Err(Failure::refused(format!("{NOTHING}: `{label}` has REDACTED in place of your secret in"))
@@ -90,13 +91,13 @@ impl Incoming {
         // The merge follows renames, and a stranger chose the base, so what lands is gated too.
         let known: HashSet<_> = self.positions.paths().collect();
         if self.task.is_none() || touched.iter().any(|file| !known.contains(&file.path)) {
-            self.check_merged(site, &touched)?;
+            self.check_merged(worktree, &touched)?;
         }
         // Signing can wait for a passphrase, so the files are looked at afterwards.
         let commit = (how.commit && merged.is_clean)
-            .then(|| self.commit(site, merged.tree))
+            .then(|| self.commit(worktree, merged.tree))
             .transpose()?;
-        let step = self.write(site, &merged, commit)?;
+        let step = self.write(worktree, &merged, commit)?;
         let is_touched =
             |path: &RepoPath| touched.binary_search_by(|file| file.path.cmp(path)).is_ok();
         Ok(Landed {
@@ -112,12 +113,12 @@ impl Incoming {
         })
     }
 
-    fn merge(&self, site: &Site) -> Result<Merged<GatedTree>> {
-        let repo = &site.project.repo;
-        let versions = Versions::new(site, self.start, &self.versions)?;
-        let result = self.result.aligned(&site.aligner)?;
+    fn merge(&self, worktree: &LockedWorktree) -> Result<Merged<GatedTree>> {
+        let repo = &worktree.project.repo;
+        let versions = Versions::new(worktree, self.start, &self.versions)?;
+        let result = self.result.aligned(&worktree.aligner)?;
         let base = versions.base(&self.positions)?;
-        let merged = repo.merge_gated(base, site.now, result, &self.label)?;
+        let merged = repo.merge_gated(base, worktree.now, result, &self.label)?;
         if merged.is_clean
             && let Some(base) = versions.leftovers(&self.positions, merged.tree.id())?
         {
@@ -126,15 +127,15 @@ impl Incoming {
         Ok(merged)
     }
 
-    fn check_merged(&self, site: &Site, touched: &[Difference]) -> Result<()> {
-        let repo = &site.project.repo;
+    fn check_merged(&self, worktree: &LockedWorktree, touched: &[Difference]) -> Result<()> {
+        let repo = &worktree.project.repo;
         let answers = Answers {
             allow: self.trailers.allowed.clone(),
             skip: Vec::new(),
         };
-        let base = repo.base(site.now, &site.left_out)?;
-        let changes = repo.unmasked_changes(site.now, touched)?;
-        let patch = Gate::new(&base, &site.context)?.check(changes, &answers)?;
+        let base = repo.base(worktree.now, &worktree.left_out)?;
+        let changes = repo.unmasked_changes(worktree.now, touched)?;
+        let patch = Gate::new(&base, &worktree.gate_context)?.check(changes, &answers)?;
         let objections = objections(&patch);
         if objections.is_empty() {
             return Ok(());
@@ -147,38 +148,42 @@ impl Incoming {
         .hint("once you have read a held file, admit it with `--allow PATH`"))
     }
 
-    fn commit(&self, site: &Site, merged: GatedTree) -> Result<CommitId> {
-        let repo = &site.project.repo;
-        let (tree, touched) =
-            repo.copy_gated(site.now, merged, repo.tree_of(site.head)?, self.result)?;
-        refuse_uncommitted(site, &touched)?;
+    fn commit(&self, worktree: &LockedWorktree, merged: GatedTree) -> Result<CommitId> {
+        let repo = &worktree.project.repo;
+        let (tree, touched) = repo.copy_gated(
+            worktree.now,
+            merged,
+            repo.tree_of(worktree.head)?,
+            self.result,
+        )?;
+        refuse_uncommitted(worktree, &touched)?;
         if let Some(tip) = self.tip.map(|tip| repo.commit(tip)).transpose()?
             && tip.tree == tree.id()
-            && tip.parents == Vec::from_iter(site.head)
+            && tip.parents == Vec::from_iter(worktree.head)
         {
             return Ok(tip.id);
         }
-        let approved = Approved::new(tree, site.head, &self.text, self.trailers.clone());
+        let approved = Approved::new(tree, worktree.head, &self.text, self.trailers.clone());
         let commit = repo.commit_approved(approved)?;
         // The user may have gone on working while git waited for a passphrase.
-        if repo.resolve("HEAD")? != site.head || repo.current_branch()? != site.branch {
+        if repo.resolve("HEAD")? != worktree.head || repo.current_branch()? != worktree.branch {
             return Err(Failure::refused(format!("{NOTHING}: HEAD moved meanwhile"))
                 .hint("run the command again"));
         }
-        refuse_uncommitted(site, &touched)?;
+        refuse_uncommitted(worktree, &touched)?;
         Ok(commit)
     }
 
     /// The only call in `apply` that changes the user's files.
     fn write(
         &self,
-        site: &Site,
+        worktree: &LockedWorktree,
         merged: &Merged<GatedTree>,
         commit: Option<CommitId>,
     ) -> Result<Step> {
-        let repo = &site.project.repo;
-        let update = site.prepare(merged.tree.id(), NOTHING)?;
-        let head = commit.map(|new| (site.head, Some(new)));
+        let repo = &worktree.project.repo;
+        let update = worktree.prepare(merged.tree.id(), NOTHING)?;
+        let head = commit.map(|new| (worktree.head, Some(new)));
         // Making the latest step whole again is no new step. A merge with conflicts needs its own,
         // so that `undo` can give back the user's side.
         if let Some(version) = self.versions.last()
@@ -190,27 +195,27 @@ impl Incoming {
             && latest.head.is_none()
             && repo.tree_of(latest.after)? == merged.tree.id()
         {
-            site.perform(update, &latest, Direction::Redo, head)?;
+            worktree.perform(update, &latest, Direction::Redo, head)?;
             return Ok(latest);
         }
         let step = Step {
             task: self.task.clone(),
             source: Some(self.source.clone()),
             tip: self.fetched_tip,
-            head: commit.map(|new| (site.head, new)),
-            ..site.step(format!("the apply of {}", self.label), &update)?
+            head: commit.map(|new| (worktree.head, new)),
+            ..worktree.step(format!("the apply of {}", self.label), &update)?
         };
-        site.perform(update, &step, Direction::Do, head)?;
+        worktree.perform(update, &step, Direction::Do, head)?;
         Ok(step)
     }
 }
 
-fn refuse_uncommitted(site: &Site, touched: &[Difference]) -> Result<()> {
-    if !site.project.repo.merge_heads().is_empty() {
+fn refuse_uncommitted(worktree: &LockedWorktree, touched: &[Difference]) -> Result<()> {
+    if !worktree.project.repo.merge_heads().is_empty() {
         return Err(Failure::refused(format!("{NOTHING}: a merge is under way"))
             .hint("finish it, or apply without `--commit`"));
     }
-    let uncommitted = site.uncommitted(touched)?;
+    let uncommitted = worktree.uncommitted(touched)?;
     if uncommitted.is_empty() {
         return Ok(());
     }

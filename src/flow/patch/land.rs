@@ -2,44 +2,45 @@
 
 use gix::ObjectId;
 
-use super::settle::{Fate, Settled, Turn};
-use crate::config::Config;
-use crate::domain::id::CommitId;
-use crate::domain::path::RepoPath;
-use crate::domain::task::LeftOut;
+use ftl_core::domain::id::CommitId;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::LeftOut;
+use ftl_core::trusted::gate::GateContext;
+use ftl_repo::Repo;
+use ftl_repo::journal::{Direction, HeadMove, Move, Step};
+use ftl_repo::snapshot::Aligner;
+use ftl_repo::tree::{Difference, Edits};
+use ftl_repo::worktree::Update;
+
+use super::recovery::{Fate, Settled, WorktreeLock};
+use crate::flow::context::{Context, Project};
 use crate::flow::interrupt::Uninterrupted;
-use crate::flow::project::Project;
 use crate::flow::{Failure, Result};
-use crate::repo::Repo;
-use crate::repo::journal::{Direction, HeadMove, Move, Step};
-use crate::repo::snapshot::Aligner;
-use crate::repo::tree::{Difference, Edits};
-use crate::repo::worktree::Update;
-use crate::trusted::gate::Context;
 
 /// The working tree as it stands, with no other apply, undo or restore under way.
-pub struct Site<'a> {
+pub struct LockedWorktree<'a> {
     pub project: &'a Project,
-    pub context: Context,
+    pub gate_context: GateContext,
     pub now: ObjectId,
     pub head: Option<CommitId>,
     pub branch: Option<String>,
     pub left_out: Vec<LeftOut>,
     /// Every tree that is merged with `now` goes through this first.
     pub aligner: Aligner<'a>,
-    turn: Turn<'a>,
+    turn: WorktreeLock<'a>,
 }
 
-impl<'a> Site<'a> {
-    pub fn enter(project: &'a Project, config: &Config) -> Result<Self> {
-        let (repo, (turn, _)) = (&project.repo, Turn::take(project)?);
+impl<'a> LockedWorktree<'a> {
+    pub fn enter(context: &'a Context) -> Result<Self> {
+        let repo = &context.repo;
+        let (turn, _) = WorktreeLock::take(context)?;
         let survey = repo.survey()?;
-        let vault = project.vault(config, &survey, None)?;
-        let captured = repo.capture_for_merge(&survey, &project.screen(vault.known())?)?;
+        let vault = context.vault(&survey, None)?;
+        let captured = repo.capture_for_merge(&survey, &context.screen(vault.known())?)?;
         let aligner = repo.aligner()?;
         Ok(Self {
-            project,
-            context: project.gate_context(config, vault.known()),
+            project: context,
+            gate_context: context.gate_context(vault.known()),
             now: aligner.align(captured.tree)?,
             head: captured.head,
             left_out: captured.left_out,
@@ -73,7 +74,8 @@ impl<'a> Site<'a> {
     pub fn uncommitted(&self, touched: &[Difference]) -> Result<Vec<RepoPath>> {
         let repo = &self.project.repo;
         let head = repo.view(repo.tree_of(self.head)?);
-        let (staged, mut paths) = (repo.staged(head.id())?, Vec::new());
+        let staged = repo.staged(head.id())?;
+        let mut paths = Vec::new();
         for Difference { path, old, .. } in touched {
             if staged.contains_key(path) || head.get(path)?.filter(|slot| !slot.is_folder()) != *old
             {
@@ -195,23 +197,27 @@ fn change(repo: &Repo, update: Update, head: Option<(HeadMove, Vec<Difference>)>
 }
 
 /// Takes back the latest step, keeping edits made since. Also says whether its commit went too.
-pub fn undo(project: &Project, config: &Config) -> Result<(Step, bool)> {
-    let (repo, mut site) = (&project.repo, Site::enter(project, config)?);
-    let step =
-        (repo.steps(1)?.pop()).ok_or_else(|| Failure::refused("there is nothing to undo"))?;
+pub fn undo(context: &Context) -> Result<(Step, bool)> {
+    let repo = &context.repo;
+    let mut worktree = LockedWorktree::enter(context)?;
+    let step = repo
+        .steps(1)?
+        .pop()
+        .ok_or_else(|| Failure::refused("there is nothing to undo"))?;
     // A file that the step added may be ignored by now, and so missing from the snapshot. If it
     // has been edited, `prepare` refuses.
-    let (now, mut unseen) = (repo.view(site.now), Edits::new());
-    let before = site.aligner.align(repo.tree_of(step.before)?)?;
-    let after = site.aligner.align(repo.tree_of(step.after)?)?;
+    let now = repo.view(worktree.now);
+    let mut unseen = Edits::new();
+    let before = worktree.aligner.align(repo.tree_of(step.before)?)?;
+    let after = worktree.aligner.align(repo.tree_of(step.after)?)?;
     for Difference { path, old, new } in repo.diff(before, after)? {
         if old.is_none() && now.get(&path)?.is_none() && repo.root().join(path.as_path()).is_file()
         {
             unseen.insert(path, new);
         }
     }
-    site.now = repo.edit(site.now, &unseen)?;
-    let merged = repo.merge(after, site.now, before)?;
+    worktree.now = repo.edit(worktree.now, &unseen)?;
+    let merged = repo.merge(after, worktree.now, before)?;
     if !merged.is_clean {
         return Err(Failure::refused(format!(
             "nothing was undone: your edits since {} conflict in",
@@ -223,11 +229,11 @@ pub fn undo(project: &Project, config: &Config) -> Result<(Step, bool)> {
             step.after, step.before
         )));
     }
-    let update = site.prepare(merged.tree, "nothing was undone")?;
+    let update = worktree.prepare(merged.tree, "nothing was undone")?;
     let head = step
         .head
-        .filter(|&(_, new)| site.head == Some(new) && step.branch == site.branch);
+        .filter(|&(_, new)| worktree.head == Some(new) && step.branch == worktree.branch);
     let head_move = head.map(|(old, new)| (Some(new), old));
-    site.perform(update, &step, Direction::Undo, head_move)?;
+    worktree.perform(update, &step, Direction::Undo, head_move)?;
     Ok((step, head.is_some()))
 }

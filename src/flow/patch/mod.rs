@@ -3,33 +3,31 @@
 pub mod adopt;
 pub mod apply;
 pub mod approve;
-pub mod check;
 mod commits;
 pub mod earlier;
 pub mod export;
 pub mod fetched;
-mod file;
-pub mod hooks;
+pub(super) mod file;
 mod incoming;
 pub mod land;
-pub mod merged;
 pub mod moved;
-pub(super) mod proof;
+pub mod recovery;
 mod replay;
 mod rounds;
-pub mod settle;
 pub mod shown;
+pub(super) mod signers;
 mod span;
 mod versions;
 pub mod withheld;
 
+use ftl_core::domain::task::{State, WrongState};
+
 use super::Failure;
-use crate::domain::task::{State, WrongState};
 
 impl From<WrongState> for Failure {
     fn from(error: WrongState) -> Self {
         if error.state == State::Running {
-            return super::tasks::still_running(&error.name);
+            return super::records::tasks::still_running(&error.name);
         }
         Self::refused(&error).hint(format!("`ftl diff {}` shows its patch", error.name))
     }

@@ -5,25 +5,26 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use bstr::ByteSlice;
 use gix::ObjectId;
 
+use ftl_core::domain::id::CommitId;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::{Approval, State, Task};
+use ftl_core::domain::trailers::Trailers;
+use ftl_core::domain::verdict::{Level, Withheld};
+use ftl_core::trusted::gate::{Gate, GateContext};
+use ftl_repo::Repo;
+use ftl_repo::approval::{ApprovalStatus, Approved};
+use ftl_repo::tasks::Stored;
+use ftl_repo::tree::Edits;
+
 use super::adopt::snapshot_of;
+use super::apply;
 use super::approve::{self, Answers};
 use super::fetched::{Fetched, Reading};
 use super::span::Span;
-use super::{apply, proof};
-use crate::config::Config;
-use crate::domain::id::CommitId;
-use crate::domain::path::RepoPath;
-use crate::domain::task::{Approval, State, Task};
-use crate::domain::trailers::Trailers;
-use crate::domain::verdict::{Level, Withheld};
 use crate::flow::access::audit;
-use crate::flow::project::Project;
-use crate::flow::{Failure, Result, finish};
-use crate::repo::Repo;
-use crate::repo::approval::{Approved, Standing};
-use crate::repo::tasks::Stored;
-use crate::repo::tree::Edits;
-use crate::trusted::gate::{Context, Gate};
+use crate::flow::context::Context;
+use crate::flow::records::{finish, proof};
+use crate::flow::{Failure, Result};
 
 /// A task's branch that is not where approval left it.
 pub struct Moved {
@@ -51,8 +52,8 @@ pub struct Renewed {
 impl Moved {
     /// None if the task has no approval, or its branch is unmoved or gone. Also if a main line has
     /// merged it in another form, since a new approval would rewrite that line's commits.
-    pub fn find(project: &Project, config: &Config, task: &Task) -> Result<Option<Self>> {
-        let repo = &project.repo;
+    pub fn find(context: &Context, task: &Task) -> Result<Option<Self>> {
+        let repo = &context.repo;
         let rounds = task.branch_rounds();
         let Some(approved) = rounds.last().and_then(|round| round.approved_tip()) else {
             return Ok(None);
@@ -80,7 +81,7 @@ impl Moved {
             .filter(|commit| commit.parents.len() < 2);
         let has_grown =
             own_commits.count() > repo.commits(approved, &Vec::from_iter(start), &[])?.len();
-        let mut branch = Fetched::read(project, config, &task.name, &task.name.branch(), span)?;
+        let mut branch = Fetched::read(context, &task.name, &task.name.branch(), span)?;
 
         let [old_start, old_end] = [repo.tree_of(start)?, repo.tree_of(approved)?];
         let expected = repo.merge_labelled(old_start, new_start, old_end, "approved")?;
@@ -129,11 +130,11 @@ impl Moved {
     }
 
     /// The same, if the branch waits for the user's approval and no follow-up comes first.
-    pub fn lapsed(project: &Project, config: &Config, task: &Task) -> Result<Option<Self>> {
+    pub fn lapsed(context: &Context, task: &Task) -> Result<Option<Self>> {
         if matches!(task.state, State::Running | State::Pending) {
             return Ok(None);
         }
-        Ok(Self::find(project, config, task)?.filter(Self::needs_approval))
+        Ok(Self::find(context, task)?.filter(Self::needs_approval))
     }
 
     /// Whether the change differs, or a commit lacks the trailers that `ftl check` asks for.
@@ -157,13 +158,13 @@ impl Moved {
 
     /// What a review shows: the difference from the approved change, with the gate's verdicts on
     /// it. None if there is no difference.
-    pub fn difference(&self, project: &Project, config: &Config) -> Result<Option<Reading>> {
-        let repo = &project.repo;
+    pub fn difference(&self, context: &Context) -> Result<Option<Reading>> {
+        let repo = &context.repo;
         let now = repo.tree_of(self.branch.tip)?;
         if now == self.expected {
             return Ok(None);
         }
-        let mut reading = self.reading(project, config)?;
+        let mut reading = self.reading(context)?;
         let rules = repo.tree_of(repo.head())?;
         reading.patch = repo.written_changes(rules, &repo.diff(self.expected, now)?)?;
         reading.summary = repo.summarise(self.expected, now)?;
@@ -171,8 +172,8 @@ impl Moved {
     }
 
     /// The branch's whole change, without the holds that the user has answered already.
-    pub fn reading(&self, project: &Project, config: &Config) -> Result<Reading> {
-        let mut reading = self.branch.reading(project, config)?;
+    pub fn reading(&self, context: &Context) -> Result<Reading> {
+        let mut reading = self.branch.reading(context)?;
         let is_answered = |path: &RepoPath| self.branch.vouched.contains(path);
         reading.findings.retain(|finding| {
             finding.level != Level::Hold || !finding.path.as_ref().is_some_and(is_answered)
@@ -184,15 +185,14 @@ impl Moved {
     /// missing or stale, unless a file is skipped or a commit on the way fails the gate.
     pub fn renew(
         &self,
-        project: &Project,
-        config: &Config,
+        context: &Context,
         stored: &mut Stored,
         mut answers: Answers,
     ) -> Result<Renewed> {
-        let repo = &project.repo;
+        let repo = &context.repo;
         let branch = &self.branch;
         answers.allow.extend_from_slice(&branch.vouched);
-        let context = project.current_gate_context(config)?;
+        let gate_context = context.current_gate_context()?;
         let start = repo.tree_of(branch.base)?;
         let whole = repo.tree_of(branch.tip)?;
         let asked_to_skip = answers.skip.clone();
@@ -205,7 +205,7 @@ impl Moved {
             repo.written_changes(repo.tree_of(repo.head())?, &repo.diff(start, end)?)?
         };
         let base = repo.base(start, &[])?;
-        let patch = apply::admit(project, config, &context, &base, changes, &answers)?;
+        let patch = apply::admit(context, &gate_context, &base, changes, &answers)?;
         // These files may be the user's own work, so none goes unless they say so.
         let is_skipped = |file: &&Withheld| {
             file.repo_path()
@@ -227,7 +227,7 @@ impl Moved {
         let result = repo.gated_tree(start, &patch, end)?;
         let mut tip = None;
         if result.id() == whole {
-            tip = self.with_new_trailers(repo, &context, &answers)?;
+            tip = self.with_new_trailers(repo, &gate_context, &answers)?;
         } else if repo.is_checked_out(&branch.label)? {
             return Err(approve::checked_out(&branch.name));
         }
@@ -243,7 +243,7 @@ impl Moved {
         let task = &mut stored.task;
         task.replaced.extend(squashed);
         if result.id() != self.expected {
-            let snapshot = snapshot_of(project, config, start)?;
+            let snapshot = snapshot_of(context, start)?;
             let commit = repo.commit_snapshot(snapshot.tree, jiff::Timestamp::now())?;
             let prompt = task
                 .branch_rounds()
@@ -254,17 +254,17 @@ impl Moved {
             task.prompt = prompt.join("\n\n");
             task.left_out = snapshot.left_out;
             task.findings = patch.findings().to_vec();
-            finish::record_tree(repo, task, snapshot_of(project, config, result.id())?.tree)?;
+            finish::record_tree(repo, task, snapshot_of(context, result.id())?.tree)?;
             task.approve(Approval {
                 tip,
                 proposed: task.commit,
                 allowed: answers.allow,
                 skipped: answers.skip,
             })?;
-            proof::keep(project, task)?;
+            proof::keep(context, task)?;
         }
         repo.save_task_moving_branch(stored, Some(branch.tip), tip)?;
-        audit::record(project, audit::Step::Approved, &stored.task)?;
+        audit::record(context, audit::Step::Approved, &stored.task)?;
         Ok(Renewed {
             squashed,
             withheld: patch.withheld().to_vec(),
@@ -317,7 +317,7 @@ impl Moved {
     fn with_new_trailers(
         &self,
         repo: &Repo,
-        context: &Context,
+        gate_context: &GateContext,
         answers: &Answers,
     ) -> Result<Option<CommitId>> {
         let answers = Answers {
@@ -331,7 +331,7 @@ impl Moved {
             let before = repo.remerge(&commit.parents)?;
             let differences = repo.diff(before, commit.tree)?;
             let base = repo.base(before, &[])?;
-            let gate = Gate::new(&base, context)?;
+            let gate = Gate::new(&base, gate_context)?;
             let patch = gate.check(repo.written_changes(rules, &differences)?, &answers)?;
             let is_whole = patch.withheld().is_empty();
             let Some(patch) = patch.clear(Vec::new()).ok().filter(|_| is_whole) else {
@@ -342,8 +342,8 @@ impl Moved {
             if parents == commit.parents && !self.branch.unapproved.contains(&id) {
                 continue;
             }
-            let mut trailers = match repo.standing(&commit, &differences, None)? {
-                Standing::Valid(trailers) => trailers,
+            let mut trailers = match repo.approval_status(&commit, &differences, None)? {
+                ApprovalStatus::Valid(trailers) => trailers,
                 _ => Trailers::parse(&commit.message).unwrap_or_default().0,
             };
             if trailers.task.is_empty() {
@@ -432,13 +432,8 @@ fn refuse_skips_of_uncommitted_work(
 
 /// The tip of an approved task's branch, for a command that passes its commits on. `approved` is
 /// where approval left it.
-pub fn approved_tip(
-    project: &Project,
-    config: &Config,
-    task: &Task,
-    approved: CommitId,
-) -> Result<CommitId> {
-    match Moved::find(project, config, task)? {
+pub fn approved_tip(context: &Context, task: &Task, approved: CommitId) -> Result<CommitId> {
+    match Moved::find(context, task)? {
         None => Ok(approved),
         Some(moved) if moved.needs_approval() => Err(moved.refusal()),
         Some(moved) => Ok(moved.branch.tip),

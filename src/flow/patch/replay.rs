@@ -2,12 +2,13 @@
 
 use gix::ObjectId;
 
-use super::land::Site;
-use crate::flow::Result;
-use crate::repo::merge::Merged;
-use crate::repo::tree::Edits;
+use ftl_repo::merge::Merged;
+use ftl_repo::tree::Edits;
 
-impl Site<'_> {
+use super::land::LockedWorktree;
+use crate::flow::Result;
+
+impl LockedWorktree<'_> {
     /// The change from `old` to `new`, made to `onto`. A file that conflicts is as `new` has it.
     pub(super) fn replay(&self, old: ObjectId, new: ObjectId, onto: ObjectId) -> Result<ObjectId> {
         Ok(self.merge_favouring([old, onto, new], new)?.tree)

@@ -9,16 +9,17 @@ use std::collections::BTreeSet;
 
 use gix::ObjectId;
 
+use ftl_core::domain::id::CommitId;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::Task;
+use ftl_core::domain::trailers::Trailers;
+use ftl_repo::Repo;
+use ftl_repo::journal::KEPT_STEPS;
+
 use super::incoming::NOTHING;
-use super::land::Site;
+use super::land::LockedWorktree;
 use super::versions::{Record, Version};
-use crate::domain::id::CommitId;
-use crate::domain::path::RepoPath;
-use crate::domain::task::Task;
-use crate::domain::trailers::Trailers;
 use crate::flow::{Failure, Result};
-use crate::repo::Repo;
-use crate::repo::journal::KEPT_STEPS;
 
 /// The whole change of a task that has an approval.
 pub(super) struct Rounds<'t> {
@@ -43,16 +44,19 @@ struct Superseded<'t> {
 }
 
 impl<'t> Rounds<'t> {
-    pub fn of(site: &Site, task: &'t Task) -> Result<Self> {
-        let repo = &site.project.repo;
+    pub fn of(worktree: &LockedWorktree, task: &'t Task) -> Result<Self> {
+        let repo = &worktree.project.repo;
         let first = task.branch_rounds()[0];
-        let superseded = superseded(site, task)?;
+        let superseded = superseded(worktree, task)?;
         let mut start = repo.tree_of(first.snapshot)?;
         let mut in_base = Vec::new();
         let mut restored = BTreeSet::new();
         for old in superseded.iter().rev() {
-            let reverted = site.revert(old.patch_start, repo.tree_of(old.tip)?, start)?;
-            if !reverted.is_clean && old.is_in(repo, first.base)? && !old.is_in(repo, site.head)? {
+            let reverted = worktree.revert(old.patch_start, repo.tree_of(old.tip)?, start)?;
+            if !reverted.is_clean
+                && old.is_in(repo, first.base)?
+                && !old.is_in(repo, worktree.head)?
+            {
                 return Err(Failure::refused(format!(
                     "{NOTHING}: `{}` builds on commits that you lack, which merged part of it and then edited",
                     task.name
@@ -60,17 +64,17 @@ impl<'t> Rounds<'t> {
                 .details(reverted.conflicts)
                 .hint("bring your branch up to date, then run the command again"));
             }
-            let with_work = old.restore_removed_work(site, reverted.tree)?;
+            let with_work = old.restore_removed_work(worktree, reverted.tree)?;
             let files = repo.diff(reverted.tree, with_work)?;
             restored.extend(files.into_iter().map(|file| file.path));
-            if with_work != site.aligner.align(start)? {
+            if with_work != worktree.aligner.align(start)? {
                 in_base.insert(0, old.round);
                 start = with_work;
             }
         }
         Ok(Self {
             start,
-            versions: versions(site, task, &superseded, start, &restored)?,
+            versions: versions(worktree, task, &superseded, start, &restored)?,
             in_base,
         })
     }
@@ -78,9 +82,9 @@ impl<'t> Rounds<'t> {
 
 impl Superseded<'_> {
     /// `tree` with the uncommitted work that the round removed.
-    fn restore_removed_work(&self, site: &Site, tree: ObjectId) -> Result<ObjectId> {
+    fn restore_removed_work(&self, worktree: &LockedWorktree, tree: ObjectId) -> Result<ObjectId> {
         match self.in_snapshot {
-            Some([old, new]) => Ok(site.revert(old, new, tree)?.tree),
+            Some([old, new]) => Ok(worktree.revert(old, new, tree)?.tree),
             None => Ok(tree),
         }
     }
@@ -100,8 +104,8 @@ fn approved(task: &Task) -> Vec<(&Task, CommitId)> {
         .collect()
 }
 
-fn superseded<'t>(site: &Site, task: &'t Task) -> Result<Vec<Superseded<'t>>> {
-    let repo = &site.project.repo;
+fn superseded<'t>(worktree: &LockedWorktree, task: &'t Task) -> Result<Vec<Superseded<'t>>> {
+    let repo = &worktree.project.repo;
     let mut rounds = approved(task);
     rounds.truncate(rounds.len() - task.branch_rounds().len());
     let mut superseded = Vec::<Superseded>::new();
@@ -112,7 +116,7 @@ fn superseded<'t>(site: &Site, task: &'t Task) -> Result<Vec<Superseded<'t>>> {
         if round.from_branch.is_some() {
             for old in superseded.iter().rev() {
                 let end = repo.tree_of(old.tip)?;
-                branch_start = site.revert(old.patch_start, end, branch_start)?.tree;
+                branch_start = worktree.revert(old.patch_start, end, branch_start)?.tree;
             }
             patch_start = branch_start;
         } else if let Some(previous) = superseded.last() {
@@ -137,7 +141,7 @@ fn superseded<'t>(site: &Site, task: &'t Task) -> Result<Vec<Superseded<'t>>> {
 
 /// `tree` with the uncommitted work that `rounds` removed from the files in `paths`.
 fn with_removed_work(
-    site: &Site,
+    worktree: &LockedWorktree,
     tree: ObjectId,
     rounds: &[Superseded],
     paths: &BTreeSet<RepoPath>,
@@ -145,10 +149,10 @@ fn with_removed_work(
     if paths.is_empty() {
         return Ok(tree);
     }
-    let repo = &site.project.repo;
+    let repo = &worktree.project.repo;
     let mut whole = tree;
     for round in rounds.iter().rev() {
-        whole = round.restore_removed_work(site, whole)?;
+        whole = round.restore_removed_work(worktree, whole)?;
     }
     let mut files = repo.diff(tree, whole)?;
     files.retain(|file| paths.contains(&file.path));
@@ -158,16 +162,16 @@ fn with_removed_work(
 
 /// `restored` names the files in which `start` has got back uncommitted work.
 fn versions(
-    site: &Site,
+    worktree: &LockedWorktree,
     task: &Task,
     superseded: &[Superseded],
     start: ObjectId,
     restored: &BTreeSet<RepoPath>,
 ) -> Result<Vec<Version>> {
-    let repo = &site.project.repo;
+    let repo = &worktree.project.repo;
     let steps = repo.steps(KEPT_STEPS)?;
     let rounds = approved(task);
-    let digests = repo.digests_since(&Vec::from_iter(site.head), rounds[0].0.created)?;
+    let digests = repo.digests_since(&Vec::from_iter(worktree.head), rounds[0].0.created)?;
     let mut versions = Vec::new();
     let mut has_earlier = true;
     for (number, (round, tip)) in rounds.into_iter().enumerate() {
@@ -175,20 +179,21 @@ fn versions(
         let mut tree = repo.tree_of(round.commit)?;
         // The branch has been rewritten since, perhaps on another base.
         if let Some(old) = superseded.get(number) {
-            let start_after = |rounds| with_removed_work(site, old.branch_start, rounds, restored);
+            let start_after =
+                |rounds| with_removed_work(worktree, old.branch_start, rounds, restored);
             if !round.carried.is_empty() {
                 let before = start_after(&superseded[..number])?;
-                let carried = site.replay(before, parent_tree(repo, tip)?, start)?;
-                versions.push(Version::new(site, carried, None)?);
+                let carried = worktree.replay(before, parent_tree(repo, tip)?, start)?;
+                versions.push(Version::new(worktree, carried, None)?);
             }
             let before = start_after(&superseded[..=number])?;
-            tree = site.replay(before, repo.tree_of(tip)?, start)?;
+            tree = worktree.replay(before, repo.tree_of(tip)?, start)?;
         }
         let source = tip.to_string();
         let step = steps
             .iter()
             .find(|step| step.source.as_ref() == Some(&source));
-        let mut version = Version::new(site, tree, step)?;
+        let mut version = Version::new(worktree, tree, step)?;
         if has_earlier && digest_of(repo, tip)?.is_some_and(|own| digests.contains(&own)) {
             version.record = Record::Here;
         } else if round.applied.is_some() {

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 
 use sha2::{Digest, Sha256};
 
+use ftl_core::domain::id::TaskName;
+
 use super::fetched::Fetched;
-use super::proof;
-use crate::domain::id::TaskName;
-use crate::flow::project::Project;
+use crate::flow::context::Project;
+use crate::flow::records::proof;
 use crate::flow::{Failure, Result};
 
 fn file(project: &Project, name: &TaskName) -> PathBuf {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::domain::id::{CommitId, TaskName};
-use crate::domain::task::Task;
-use crate::domain::trailers::Block;
+use ftl_core::domain::id::{CommitId, TaskName};
+use ftl_core::domain::task::Task;
+use ftl_core::domain::trailers::Block;
+use ftl_repo::Repo;
+use ftl_repo::history::Commit;
+
 use crate::flow::Result;
-use crate::repo::Repo;
-use crate::repo::history::Commit;
 
 /// A branch's own commits. Its change is the difference from `base` to the last of them.
 pub(super) struct Span {

@@ -11,14 +11,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gix::ObjectId;
 
+use ftl_core::domain::path::RepoPath;
+use ftl_repo::Repo;
+use ftl_repo::journal::Step;
+use ftl_repo::merge::Presence;
+use ftl_repo::tree::{Edits, Slot, TreeView};
+
 use self::renames::Renames;
-use super::land::Site;
-use crate::domain::path::RepoPath;
+use super::land::LockedWorktree;
 use crate::flow::Result;
-use crate::repo::Repo;
-use crate::repo::journal::Step;
-use crate::repo::merge::Presence;
-use crate::repo::tree::{Edits, Slot, TreeView};
 
 /// What is on record about one version reaching this working tree.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,12 +43,12 @@ pub(super) struct Version {
 }
 
 impl Version {
-    pub fn new(site: &Site, tree: ObjectId, step: Option<&Step>) -> Result<Self> {
-        let repo = &site.project.repo;
+    pub fn new(worktree: &LockedWorktree, tree: ObjectId, step: Option<&Step>) -> Result<Self> {
+        let repo = &worktree.project.repo;
         let record = match step {
             None => Record::None,
-            Some(step) if step.branch != site.branch => Record::Elsewhere,
-            Some(step) if repo.descends(site.head, step.started_at)? => Record::Here,
+            Some(step) if step.branch != worktree.branch => Record::Elsewhere,
+            Some(step) if repo.descends(worktree.head, step.started_at)? => Record::Here,
             Some(_) => Record::Elsewhere,
         };
         let step = step.cloned();
@@ -120,9 +121,13 @@ impl File {
 }
 
 impl<'a> Versions<'a> {
-    pub fn new(site: &'a Site, start: ObjectId, versions: &'a [Version]) -> Result<Self> {
-        let repo = &site.project.repo;
-        let view = |tree| site.aligner.align(tree).map(|tree| repo.view(tree));
+    pub fn new(
+        worktree: &'a LockedWorktree,
+        start: ObjectId,
+        versions: &'a [Version],
+    ) -> Result<Self> {
+        let repo = &worktree.project.repo;
+        let view = |tree| worktree.aligner.align(tree).map(|tree| repo.view(tree));
         let mut trees = vec![view(start)?];
         let mut steps = Vec::new();
         for version in versions {

@@ -11,16 +11,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::config::Config;
-use crate::domain::path::RepoPath;
-use crate::domain::task::{State, Task};
-use crate::domain::verdict::Withheld;
-use crate::flow::project::Project;
-use crate::flow::{Failure, Result, launch, tasks};
-use crate::guest::protocol::Found;
-use crate::sandbox::session::Session;
-use crate::sandbox::store::Claim;
-use crate::trusted::gate::is_git_dir;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::{State, Task};
+use ftl_core::domain::verdict::Withheld;
+use ftl_core::trusted::gate::is_git_dir;
+use ftl_guest::protocol::Found;
+use ftl_sandbox::session::Session;
+use ftl_sandbox::store::Claim;
+
+use crate::flow::context::Context;
+use crate::flow::records::tasks;
+use crate::flow::workspace::launch;
+use crate::flow::{Failure, Result};
 
 const ENDING: &str = ".withheld";
 const LINK_ENDING: &str = ".withheld-link";
@@ -35,12 +37,7 @@ pub struct Recovered {
     pub notes: Vec<String>,
 }
 
-pub fn recover(
-    project: &Project,
-    config: &Config,
-    task: &Task,
-    folder: &Path,
-) -> Result<Recovered> {
+pub fn recover(context: &Context, task: &Task, folder: &Path) -> Result<Recovered> {
     if task.state == State::Running {
         return Err(tasks::still_running(&task.name));
     }
@@ -53,7 +50,7 @@ pub fn recover(
     if task.withheld.is_empty() {
         return Ok(Recovered::default());
     }
-    let store = match tasks::claim(project, task)? {
+    let store = match context.claim(task)? {
         Claim::Claimed(store) => store,
         Claim::Busy => return Err(tasks::still_running(&task.name)),
         Claim::Missing => {
@@ -64,7 +61,7 @@ pub fn recover(
         }
     };
     fs::create_dir_all(folder)?;
-    let session = launch::inspect(project, config, &store)?;
+    let session = launch::inspect(context, &store)?;
     let wanted = task
         .withheld
         .iter()
@@ -77,7 +74,9 @@ pub fn recover(
 
 fn copy_out(session: &Session, wanted: &HashSet<RepoPath>, folder: &Path) -> Result<Recovered> {
     let on_the_way: HashSet<_> = wanted.iter().flat_map(RepoPath::ancestors).collect();
-    let (mut recovered, mut files, mut total) = (Recovered::default(), Vec::new(), 0);
+    let mut recovered = Recovered::default();
+    let mut files = Vec::new();
+    let mut total = 0;
     let mut waiting = vec![(RepoPath::root(), false)];
     while let Some((parent, is_inside)) = waiting.pop() {
         let listing = session
@@ -102,7 +101,7 @@ fn copy_out(session: &Session, wanted: &HashSet<RepoPath>, folder: &Path) -> Res
                     files.push((path, size));
                 }
                 Found::File { .. } if is_wanted => {
-                    (recovered.notes).push(format!(
+                    recovered.notes.push(format!(
                         "{path} is over the limit of 1 GiB a file or 16 GiB in all"
                     ));
                 }

@@ -1,22 +1,21 @@
 //! A plan's coding steps as requests for tasks.
 
+use ftl_core::domain::id::{TaskName, Token};
+use ftl_core::domain::plan::Action;
+use ftl_core::domain::task::Task;
+use ftl_repo::Repo;
+
 use super::journal::{Claim, Journal, Progress};
 use super::status::task_of;
-use crate::config::Config;
-use crate::domain::id::{TaskName, Token};
-use crate::domain::plan::Action;
-use crate::domain::task::Task;
-use crate::flow::project::Project;
-use crate::flow::run::{Origin, Request};
-use crate::flow::setup::choose_agent;
-use crate::flow::work::Work;
+use crate::flow::context::Context;
+use crate::flow::context::agents::choose_agent;
+use crate::flow::exec::work::Work;
+use crate::flow::task::{Origin, Request};
 use crate::flow::{Failure, Result};
-use crate::repo::Repo;
 
 /// Names the task of the step at `index`, and journals that before the task exists.
 pub fn request(
-    project: &Project,
-    config: &Config,
+    context: &Context,
     claim: &Claim,
     journal: &mut Journal,
     index: usize,
@@ -29,22 +28,25 @@ pub fn request(
         )));
     };
     let work = Work::Agent {
-        agent: choose_agent(project, config, None, None)?,
+        agent: choose_agent(context, None, None)?,
         prompt: prompt.clone(),
         model: None,
         terminal: None,
     };
     let mut name = TaskName::slug(&step.id);
-    let is_planned = (journal.entries.iter().enumerate())
+    let is_planned = journal
+        .entries
+        .iter()
+        .enumerate()
         .any(|(other, entry)| other != index && entry.task() == Some(&name));
-    if is_planned || project.repo.taken_names()?.contains(name.as_str()) {
+    if is_planned || context.repo.taken_names()?.contains(name.as_str()) {
         name = name.with_suffix(&Token::random()?);
     }
     let mut earlier = Vec::new();
     for before in journal.before(index) {
-        earlier.extend(task_of(project, &journal.entries[before])?);
+        earlier.extend(task_of(context, &journal.entries[before])?);
     }
-    let from = origin(&project.repo, &earlier)?;
+    let from = origin(&context.repo, &earlier)?;
     claim.record(journal, index, Progress::Starting { task: name.clone() })?;
     Ok(Request {
         name: Some(name),
@@ -67,7 +69,8 @@ fn origin(repo: &Repo, tasks: &[Task]) -> Result<Option<Origin>> {
             origin = Some(Origin { head: next, tree });
             continue;
         };
-        let (merged, branch) = (repo.merge_commits(head, next)?, task.name.branch());
+        let merged = repo.merge_commits(head, next)?;
+        let branch = task.name.branch();
         if !merged.is_clean {
             let paths = Vec::from_iter(merged.conflicts.iter().map(ToString::to_string));
             let paths = paths.join(", ");

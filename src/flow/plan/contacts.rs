@@ -5,18 +5,20 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use ftl_core::domain::text;
+use ftl_core::trusted::secrets::{Credential, Credentials};
+use ftl_services::http::Http;
+use ftl_services::outreach::api::Access;
+use ftl_services::outreach::slack::Slack;
+use ftl_services::outreach::vcard::{self, Cards};
+
 use super::tools::{SLACK_TOKENS, required};
 use super::{private_folder, replace, storage_failure};
 use crate::config::Config;
 use crate::config::home::Home;
-use crate::domain::text;
 use crate::flow::{Failure, Result};
-use crate::services::http::Http;
-use crate::services::outreach::api::Access;
-pub use crate::services::outreach::contacts::{Book, Contact, Doubt, Recipient};
-use crate::services::outreach::slack::Slack;
-use crate::services::outreach::vcard::{self, Cards};
-use crate::trusted::secrets::{Credential, Credentials};
+
+pub use ftl_services::outreach::contacts::{Book, Contact, Doubt, Recipient};
 
 const FILE_NAME: &str = "world.yaml";
 const MAX_BOOK_MIB: u64 = 16;
@@ -31,7 +33,9 @@ pub struct Changed {
 }
 
 fn read(path: &Path, limit_mib: u64) -> io::Result<String> {
-    let (file, limit, mut bytes) = (File::open(path)?, limit_mib << 20, Vec::new());
+    let file = File::open(path)?;
+    let limit = limit_mib << 20;
+    let mut bytes = Vec::new();
     if file.metadata()?.len() > limit
         || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit
     {

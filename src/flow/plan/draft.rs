@@ -1,12 +1,12 @@
 //! Asks the planner for a plan. It reads the goal and nothing else: no file, and no contact.
 
+use ftl_core::domain::plan::{Action, Plan};
+use ftl_services::outreach::inert;
+
 use super::screen::Screen;
-use crate::config::Config;
-use crate::domain::plan::{Action, Plan};
 use crate::flow::advice::{Message, Models, Role, json_in};
-use crate::flow::project::Project;
+use crate::flow::context::Context;
 use crate::flow::{Failure, Result};
-use crate::services::outreach::inert;
 
 const MAX_GOAL_CHARACTERS: usize = 8000;
 const INSTRUCTIONS: &str = "\
@@ -32,13 +32,13 @@ pub fn check_goal(goal: &str) -> Result<()> {
 }
 
 /// A plan that is not valid goes back to the model once, with what is wrong.
-pub fn draft(project: &Project, config: &Config, goal: &str, notify: fn(String)) -> Result<Plan> {
-    let screen = Screen::new(project, config)?;
+pub fn draft(context: &Context, goal: &str, notify: fn(String)) -> Result<Plan> {
+    let screen = Screen::new(context)?;
     if screen.holds_credential(goal)? {
         return Err(Failure::usage("the goal holds a credential")
             .hint("name its variable instead: the goal goes to a model, and on to other people"));
     }
-    let model = Models::open(project, config, None)?.require(Role::Planner)?;
+    let model = Models::open(context, None)?.require(Role::Planner)?;
     notify(format!("Planning with {}.", model.name()));
     let system = format!("{INSTRUCTIONS}\n\n{}", Plan::schema());
     let mut messages = vec![Message::User(goal.into())];
@@ -97,7 +97,8 @@ fn read(
                 text.clone()
             }
             Action::Mail { subject, text, .. } => {
-                (*subject, *text) = (inert::line(subject), inert::text(text));
+                *subject = inert::line(subject);
+                *text = inert::text(text);
                 format!("{subject}\n{text}")
             }
         };

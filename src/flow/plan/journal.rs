@@ -10,13 +10,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use ftl_core::domain::id::TaskName;
+use ftl_core::domain::plan::{Plan, Step};
+use ftl_services::outreach::contacts::Recipient;
+
 use super::pull_request::Target;
 use super::{private_folder, replace, storage_failure};
-use crate::domain::id::TaskName;
-use crate::domain::plan::{Plan, Step};
-use crate::flow::project::Project;
+use crate::flow::context::Project;
 use crate::flow::{Failure, Result};
-use crate::services::outreach::contacts::Recipient;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -102,7 +103,8 @@ impl Journal {
             .into_iter()
             .flatten()
             .flatten();
-        let latest = (files.map(|file| file.path()))
+        let latest = files
+            .map(|file| file.path())
             .filter(|path| path.extension().is_some_and(|end| end == "json"))
             .max_by_key(|path| path.metadata().and_then(|file| file.modified()).ok());
         latest.map_or(Ok(None), |path| Self::read(&path))
@@ -114,7 +116,8 @@ impl Journal {
             other => other.map_err(storage_failure(path))?,
         };
         let unreadable = |cause: &dyn ToString| {
-            let (path, cause) = (path.display(), cause.to_string());
+            let path = path.display();
+            let cause = cause.to_string();
             Failure::refused(format!("cannot read the plan's journal {path}: {cause}"))
                 .hint("`ftl logs` shows what it sent; `ftl plan --new GOAL` starts over")
         };

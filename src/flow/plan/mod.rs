@@ -14,9 +14,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use ftl_core::domain::folder::create_private;
+use ftl_services::outreach::OutreachError;
+
 use super::Failure;
-use crate::domain::folder::create_private;
-use crate::services::outreach::OutreachError;
 
 impl From<OutreachError> for Failure {
     fn from(error: OutreachError) -> Self {

@@ -2,18 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
+use ftl_core::domain::id::{CommitId, TaskName};
+use ftl_core::domain::task::{State, Task};
+use ftl_core::domain::trailers::Trailers;
+use ftl_services::outreach::github::{self, GitHub, Proposal};
+use ftl_services::outreach::{self, OutreachError, inert};
+
 use super::screen::Screen;
 use super::tools::Tools;
-use crate::config::Config;
-use crate::domain::id::{CommitId, TaskName};
-use crate::domain::task::{State, Task};
-use crate::domain::trailers::Trailers;
-use crate::flow::patch::{moved, proof};
-use crate::flow::project::Project;
-use crate::flow::{Failure, Result, tasks};
-pub use crate::services::outreach::github::PullRequest;
-use crate::services::outreach::github::{self, GitHub, Proposal};
-use crate::services::outreach::{self, OutreachError, inert};
+use crate::flow::context::{Context, Project};
+use crate::flow::patch::moved;
+use crate::flow::records::{proof, tasks};
+use crate::flow::{Failure, Result};
+
+pub use ftl_services::outreach::github::PullRequest;
 
 const MAX_TITLE_COLUMNS: usize = 72;
 /// It keeps the whole text below GitHub's limit of 65,536 characters.
@@ -54,7 +56,8 @@ pub struct Offer {
 impl Target {
     /// Asks no server.
     pub fn find(project: &Project, remote: Option<&str>, base: Option<&str>) -> Result<Self> {
-        let (repo, remotes) = (&project.repo, project.repo.remotes()?);
+        let repo = &project.repo;
+        let remotes = project.repo.remotes()?;
         let remote = match (
             remote.map(String::from).or(repo.preferred_remote()?),
             &remotes[..],
@@ -105,8 +108,9 @@ impl Offer {
         name: &TaskName,
         title: Option<&str>,
     ) -> Result<Self> {
-        let (project, repo) = (tools.project, &tools.project.repo);
-        let (task, tip) = approved(project, tools.config, name)?;
+        let context = tools.context;
+        let repo = &context.repo;
+        let (task, tip) = approved(context, name)?;
         let github = tools.github(target)?;
         let existing = github.existing(&name.branch(), &tip.to_string())?;
 
@@ -123,7 +127,7 @@ impl Offer {
         let tips = rounds(&task).filter_map(|round| Some(round.approval.as_ref()?.tip.to_string()));
         let mut tips: Vec<_> = tips.collect();
         // The user may have reworded or squashed those commits since.
-        if let Some(moved) = moved::Moved::find(project, tools.config, &task)? {
+        if let Some(moved) = moved::Moved::find(context, &task)? {
             tips.extend(moved.branch.commits.iter().map(CommitId::to_string));
         }
         let is_own = |line: &&String| {
@@ -151,7 +155,7 @@ impl Offer {
             );
         }
 
-        let screen = Screen::new(project, tools.config)?;
+        let screen = Screen::new(context)?;
         let title = match title {
             Some(title) => inert::title(&screen.clean(title)?),
             None => {
@@ -191,19 +195,26 @@ impl Offer {
     pub(super) fn accept(&self, project: &Project) -> outreach::Result<String> {
         if !self.is_pushed {
             // Pushing one commit twice does no harm, so a failure need not be asked about.
-            (project.repo.push(&self.target.remote, self.tip, &self.name))
+            project
+                .repo
+                .push(&self.target.remote, self.tip, &self.name)
                 .map_err(|error| OutreachError::Refused(error.to_string()))?;
         }
         Ok(match &self.existing {
             Some(pull) => pull.html_url.clone(),
-            None => (self.github.open(&self.proposal, &self.tip.to_string())?).html_url,
+            None => {
+                self.github
+                    .open(&self.proposal, &self.tip.to_string())?
+                    .html_url
+            }
         })
     }
 }
 
 /// The task, and the commit that the user approved, if its branch is still there.
-fn approved(project: &Project, config: &Config, name: &TaskName) -> Result<(Task, CommitId)> {
-    let (task, branch) = (tasks::find(project, name)?.task, name.branch());
+fn approved(context: &Context, name: &TaskName) -> Result<(Task, CommitId)> {
+    let task = tasks::find(context, name)?.task;
+    let branch = name.branch();
     let tip = match (task.state, &task.approval) {
         (State::Approved | State::Applied, Some(approval)) => approval.tip,
         (state, _) => {
@@ -214,14 +225,14 @@ fn approved(project: &Project, config: &Config, name: &TaskName) -> Result<(Task
             );
         }
     };
-    if !proof::exists(project, &task) {
+    if !proof::exists(context, &task) {
         return Err(
             Failure::refused(format!("`{name}` was not approved on this machine"))
                 .hint(format!("read it with `ftl review {branch}`")),
         );
     }
-    let tip = moved::approved_tip(project, config, &task, tip)?;
-    if project.repo.branch_tip(name)? != Some(tip) {
+    let tip = moved::approved_tip(context, &task, tip)?;
+    if context.repo.branch_tip(name)? != Some(tip) {
         return Err(
             Failure::refused(format!("`{branch}` no longer holds the approved change"))
                 .hint(format!("`git branch NEW {tip}` makes a branch of it")),

@@ -3,12 +3,13 @@
 
 use serde::Serialize;
 
+use ftl_core::domain::plan::Action;
+use ftl_core::domain::task::{Outcome, State, Task};
+
 use super::journal::{Entry, Journal, Progress};
-use crate::domain::plan::Action;
-use crate::domain::task::{Outcome, State, Task};
-use crate::flow::patch::proof;
-use crate::flow::project::Project;
-use crate::flow::{Result, tasks};
+use crate::flow::Result;
+use crate::flow::context::Project;
+use crate::flow::records::{proof, tasks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -58,7 +59,10 @@ impl std::fmt::Display for Status {
 pub fn statuses(project: &Project, journal: &Journal) -> Result<Vec<Status>> {
     let mut statuses = Vec::<Status>::new();
     for (index, entry) in journal.entries.iter().enumerate() {
-        let is_cut_off = (journal.before(index).iter()).any(|&step| statuses[step].is_dead_end());
+        let is_cut_off = journal
+            .before(index)
+            .iter()
+            .any(|&step| statuses[step].is_dead_end());
         statuses.push(match own_status(project, entry)? {
             Status::Waiting | Status::Failed if is_cut_off => Status::Skipped,
             status => status,

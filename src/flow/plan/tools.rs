@@ -1,28 +1,27 @@
 //! The calls that a plan makes on the host: what each would send, and sending it once.
 
+use ftl_core::domain::plan::Action;
+use ftl_core::trusted::secrets::Credential;
+use ftl_services::http::Http;
+use ftl_services::log::Entry;
+use ftl_services::outreach::api::Access;
+use ftl_services::outreach::contacts::Recipient;
+use ftl_services::outreach::github::GitHub;
+use ftl_services::outreach::mail::Mailer;
+use ftl_services::outreach::slack::Slack;
+use ftl_services::outreach::{self, OutreachError};
+
 use super::journal::{Claim, Journal, Progress};
 use super::pull_request::{Offer, Target};
-use crate::config::Config;
-use crate::domain::plan::Action;
 use crate::flow::access::audit;
-use crate::flow::project::Project;
+use crate::flow::context::Context;
 use crate::flow::{Failure, Result};
-use crate::services::http::Http;
-use crate::services::log::Entry;
-use crate::services::outreach::api::Access;
-use crate::services::outreach::contacts::Recipient;
-use crate::services::outreach::github::GitHub;
-use crate::services::outreach::mail::Mailer;
-use crate::services::outreach::slack::Slack;
-use crate::services::outreach::{self, OutreachError};
-use crate::trusted::secrets::Credential;
 
 const GITHUB_TOKENS: [&str; 2] = ["GITHUB_TOKEN", "GH_TOKEN"];
 pub(super) const SLACK_TOKENS: [&str; 2] = ["SLACK_BOT_TOKEN", "SLACK_TOKEN"];
 
 pub struct Tools<'a> {
-    pub project: &'a Project,
-    pub config: &'a Config,
+    pub context: &'a Context,
     /// Told of each wait for a rate limit.
     pub notify: fn(String),
 }
@@ -138,7 +137,7 @@ impl Tools<'_> {
 
     fn deliver(&self, call: &Call) -> outreach::Result<Option<String>> {
         match call {
-            Call::PullRequest(offer) => offer.accept(self.project).map(Some),
+            Call::PullRequest(offer) => offer.accept(self.context).map(Some),
             Call::Slack { slack, to, text } => slack.post(&to.address, text).map(|()| None),
             Call::Mail {
                 mailer,
@@ -166,18 +165,21 @@ impl Tools<'_> {
             Err(OutreachError::Unknown(_)) => "unknown",
             Err(_) => "failed",
         };
-        audit::note(self.project, event, entry.with("result", word))?;
+        audit::note(self.context, event, entry.with("result", word))?;
         Ok(result?)
     }
 
     fn credential(&self, names: &[&str]) -> Result<Credential> {
-        required(names, |name| self.project.credential(name))
+        required(names, |name| self.context.credential(name))
     }
 
     fn access(&self, endpoint: &str, tokens: &[&str]) -> Result<Access> {
         Ok(Access {
-            http: Http::new(&self.config.settings.network, &self.config.extra_ca),
-            endpoint: self.project.environment.get(endpoint).cloned(),
+            http: Http::new(
+                &self.context.config.settings.network,
+                &self.context.config.extra_ca,
+            ),
+            endpoint: self.context.environment.get(endpoint).cloned(),
             token: self.credential(tokens)?,
             notify: self.notify,
         })
@@ -193,11 +195,9 @@ impl Tools<'_> {
     }
 
     fn mailer(&self) -> Result<Mailer> {
-        let (url, from) = (
-            self.credential(&["SMTP_URL"])?,
-            self.credential(&["SMTP_FROM"])?,
-        );
-        let password = self.project.credential("SMTP_PASSWORD")?;
+        let url = self.credential(&["SMTP_URL"])?;
+        let from = self.credential(&["SMTP_FROM"])?;
+        let password = self.context.credential("SMTP_PASSWORD")?;
         let password = password.as_ref().map(Credential::expose);
         Ok(Mailer::new(url.expose(), password, from.expose())?)
     }

@@ -1,17 +1,18 @@
 //! Removes the snapshots that the user names, each with its finished task: the task's record
 //! would keep the snapshot from `git gc`.
 
+use ftl_repo::tasks::{Stored, snapshot_id};
+use ftl_services::log::Entry;
+
+use super::gc;
 use super::prune::{self, Need};
 use super::snapshots::{self, Listed};
 use crate::config::home::Home;
 use crate::flow::access::audit;
 use crate::flow::cloud::snapshots as bucket;
-use crate::flow::machine::gc;
-use crate::flow::patch::merged;
-use crate::flow::project::Project;
+use crate::flow::context::Project;
+use crate::flow::records::merged;
 use crate::flow::{Failure, Result};
-use crate::repo::tasks::{Stored, snapshot_id};
-use crate::services::log::Entry;
 
 pub struct Cleaning {
     projects: Vec<Project>,
@@ -96,7 +97,7 @@ impl Cleaning {
 
 fn remove(project: &Project, Chosen { snapshot, task, .. }: Chosen) -> Result<bool> {
     let from_bucket = || match &snapshot.remote {
-        Some(remote) => bucket::remove(project, &project.config()?, std::slice::from_ref(remote)),
+        Some(remote) => bucket::remove(&project.load_context()?, std::slice::from_ref(remote)),
         None => Ok(()),
     };
     if let Some(stored) = &task {

@@ -1,7 +1,7 @@
 //! Restoring snapshots, and keeping storage bounded.
 
 pub mod clean;
+pub mod gc;
 pub mod prune;
-pub mod reserve;
 pub mod restore;
 pub mod snapshots;

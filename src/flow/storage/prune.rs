@@ -6,18 +6,18 @@ use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::time::Duration;
 
-use crate::config::Config;
-use crate::domain::choice::Backend;
-use crate::domain::limits::Retention;
-use crate::domain::task::{State, Task};
-use crate::flow::machine::gc;
-use crate::flow::patch::settle::Turn;
-use crate::flow::patch::{merged, proof};
-use crate::flow::project::Project;
-use crate::flow::{Result, tasks};
-use crate::repo::tasks::Stored;
-use crate::sandbox::store::Claim;
-use crate::sandbox::{Keep, discard};
+use ftl_core::domain::choice::Backend;
+use ftl_core::domain::limits::Retention;
+use ftl_core::domain::task::{State, Task};
+use ftl_repo::tasks::Stored;
+use ftl_sandbox::store::Claim;
+use ftl_sandbox::{Keep, discard};
+
+use super::gc;
+use crate::flow::Result;
+use crate::flow::context::{Context, Project};
+use crate::flow::patch::recovery::WorktreeLock;
+use crate::flow::records::{merged, proof};
 
 /// Reading every record would slow each run, so only one in this many does.
 const RUNS_BETWEEN: u64 = 16;
@@ -46,7 +46,7 @@ pub struct Pruned {
 /// `branches` are the names under `ftl/`.
 pub fn need(task: &Task, branches: &BTreeSet<String>) -> Option<Need> {
     // A follow-up that came to nothing leaves the branch at the approval before it.
-    let approved = (task.earlier.last()).filter(|_| task.approval.is_none());
+    let approved = task.earlier.last().filter(|_| task.approval.is_none());
     let is_unapplied = approved.unwrap_or(task).state == State::Approved;
     match task.state {
         State::Running => Some(Need::Running),
@@ -57,31 +57,32 @@ pub fn need(task: &Task, branches: &BTreeSet<String>) -> Option<Need> {
 }
 
 /// Counts a run, and prunes if it is time. `backend` is the one that it has just used.
-pub fn after_run(project: &Project, config: &Config, backend: Backend) -> Result<()> {
+pub fn after_run(context: &Context, backend: Backend) -> Result<()> {
     let mut options = OpenOptions::new();
     let mut tally = options
         .append(true)
         .create(true)
-        .open(project.home.tally())?;
+        .open(context.home.tally())?;
     tally.write_all(b".")?;
     if tally.metadata()?.len() < RUNS_BETWEEN || tally.try_lock().is_err() {
         return Ok(());
     }
     tally.set_len(0)?;
-    prune(project, config.settings.keep)?;
+    prune(context, context.config.settings.keep)?;
 
-    let stamp = project.home.home().last_sweep();
+    let stamp = context.home.home().last_sweep();
     let age = || fs::metadata(&stamp).ok()?.modified().ok()?.elapsed().ok();
     if age().is_none_or(|age| age > BETWEEN_SWEEPS) {
         fs::write(&stamp, jiff::Timestamp::now().to_string())?;
-        let swept = gc::leftovers(project.home.home(), false, backend == Backend::Docker)?;
+        let swept = gc::leftovers(context.home.home(), false, backend == Backend::Docker)?;
         return swept.failures.into_iter().next().map_or(Ok(()), Err);
     }
     Ok(())
 }
 
 pub fn prune(project: &Project, keep: Retention) -> Result<Pruned> {
-    let (repo, mut pruned) = (&project.repo, Pruned::default());
+    let repo = &project.repo;
+    let mut pruned = Pruned::default();
     let mut all = repo.tasks()?;
     let branches = repo.branch_names()?;
     // On a full disk this fails, and those tasks stay.
@@ -96,7 +97,8 @@ pub fn prune(project: &Project, keep: Retention) -> Result<Pruned> {
     }
     decided.sort_by_key(|(order, ..)| *order);
 
-    let (mut records, mut sandboxes) = (0, 0);
+    let mut records = 0;
+    let mut sandboxes = 0;
     for (_, is_finished, stored) in &decided {
         let folder = project.home.home().tasks().join(stored.task.id.as_str());
         let has_sandbox = folder.exists();
@@ -116,7 +118,7 @@ pub fn prune(project: &Project, keep: Retention) -> Result<Pruned> {
         }
     }
     // Whoever has the turn is about to add a step; the journal can wait for next time.
-    if let Some(_turn) = Turn::quietly(project)? {
+    if let Some(_turn) = WorktreeLock::quietly(project)? {
         repo.trim_rescues()?;
         repo.trim_journals()?;
     }
@@ -153,7 +155,7 @@ pub(super) struct Held<'a> {
 
 impl<'a> Held<'a> {
     pub fn take(project: &'a Project, stored: &'a Stored) -> Result<Option<Self>> {
-        let claim = tasks::claim(project, &stored.task)?;
+        let claim = project.claim(&stored.task)?;
         let is_free = !matches!(claim, Claim::Busy) && project.repo.is_current(stored)?;
         Ok(is_free.then_some(Self {
             project,
@@ -171,7 +173,8 @@ impl<'a> Held<'a> {
 
     /// The files go first: without a record, they would pass for those of a moved repository.
     pub fn remove_task(self) -> Result<()> {
-        let (project, stored) = (self.project, self.stored);
+        let project = self.project;
+        let stored = self.stored;
         self.remove_sandbox()?;
         project.repo.delete_task(stored)?;
         proof::forget(project, &stored.task);

@@ -7,21 +7,21 @@ use std::collections::HashSet;
 
 use gix::validate::path::component::{self, Mode};
 
+use ftl_core::domain::change::BaseTree;
+use ftl_core::domain::id::{CommitId, TaskName};
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::secret_file::is_env_file;
+use ftl_repo::base::Base;
+use ftl_repo::journal::Direction;
+use ftl_repo::tasks::snapshot_id;
+use ftl_repo::tree::{Difference, Kind};
+use ftl_repo::worktree::Update;
+
 use super::snapshots;
-use crate::config::Config;
-use crate::domain::change::BaseTree;
-use crate::domain::id::{CommitId, TaskName};
-use crate::domain::path::RepoPath;
-use crate::domain::secret_file::is_env_file;
 use crate::flow::cloud::snapshots as bucket;
-use crate::flow::patch::land::Site;
-use crate::flow::project::Project;
+use crate::flow::context::Context;
+use crate::flow::patch::land::LockedWorktree;
 use crate::flow::{Failure, Result};
-use crate::repo::base::Base;
-use crate::repo::journal::Direction;
-use crate::repo::tasks::snapshot_id;
-use crate::repo::tree::{Difference, Kind};
-use crate::repo::worktree::Update;
 
 /// A restore that is ready to happen.
 pub struct Restoration<'a> {
@@ -31,27 +31,29 @@ pub struct Restoration<'a> {
     /// Files that differ from the snapshot and stay as they are.
     pub spared: Vec<RepoPath>,
     update: Update<'a>,
-    site: Site<'a>,
+    worktree: LockedWorktree<'a>,
 }
 
 /// `typed` is an id, the start of one, or a task's name.
-pub fn prepare<'a>(project: &'a Project, config: &Config, typed: &str) -> Result<Restoration<'a>> {
-    let (repo, (id, commit)) = (&project.repo, find(project, config, typed.trim())?);
-    let site = Site::enter(project, config)?;
-    let snapshot = site.aligner.align(repo.tree_of(commit)?)?;
-    let screen = project.screen(&site.context.known)?;
-    let mut unseen = repo.capture_tree(site.now, &screen)?.left_out;
-    unseen.extend_from_slice(&site.left_out);
+pub fn prepare<'a>(context: &'a Context, typed: &str) -> Result<Restoration<'a>> {
+    let repo = &context.repo;
+    let (id, commit) = find(context, typed.trim())?;
+    let worktree = LockedWorktree::enter(context)?;
+    let snapshot = worktree.aligner.align(repo.tree_of(commit)?)?;
+    let screen = context.screen(&worktree.gate_context.known)?;
+    let mut unseen = repo.capture_tree(worktree.now, &screen)?.left_out;
+    unseen.extend_from_slice(&worktree.left_out);
     let mut tasks = repo.tasks()?.into_iter().flatten().map(|found| found.task);
     let task = tasks.find(|task| snapshot_id(&task.id) == id);
     let left_out = task.map(|task| task.left_out).unwrap_or_default();
     let then = repo.base(snapshot, &left_out)?;
 
-    let (mut differences, mut spared) = (repo.diff(site.now, snapshot)?, Vec::new());
+    let mut differences = repo.diff(worktree.now, snapshot)?;
+    let mut spared = Vec::new();
     for difference @ Difference { path, old, new } in &differences {
         refuse_unsafe(&id, difference)?;
         let is_submodule = old.iter().chain(new).any(|slot| slot.kind == Kind::Commit);
-        let is_left_out = |file: &crate::domain::task::LeftOut| path.is_within(&file.path);
+        let is_left_out = |file: &ftl_core::domain::task::LeftOut| path.is_within(&file.path);
         if is_submodule
             || is_env_file(path)
             || unseen.iter().any(is_left_out)
@@ -70,7 +72,7 @@ pub fn prepare<'a>(project: &'a Project, config: &Config, typed: &str) -> Result
             !holders.contains(path) && !places.any(|place| kept.contains(&place))
         });
         let edits = differences.iter().map(|d| (d.path.clone(), d.new));
-        match repo.prepare_update(site.now, repo.edit(site.now, &edits.collect())?)? {
+        match repo.prepare_update(worktree.now, repo.edit(worktree.now, &edits.collect())?)? {
             Ok(update) => break update,
             Err(in_the_way) => spared.extend(in_the_way),
         }
@@ -81,7 +83,7 @@ pub fn prepare<'a>(project: &'a Project, config: &Config, typed: &str) -> Result
         differences,
         spared,
         update,
-        site,
+        worktree,
     })
 }
 
@@ -89,9 +91,10 @@ impl Restoration<'_> {
     /// Leaves the index and HEAD alone.
     pub fn perform(self) -> Result<()> {
         let label = format!("the restore of snapshot {}", self.id);
-        let mut step = self.site.step(label, &self.update)?;
+        let mut step = self.worktree.step(label, &self.update)?;
         step.snapshot = Some(self.id);
-        self.site.perform(self.update, &step, Direction::Do, None)
+        self.worktree
+            .perform(self.update, &step, Direction::Do, None)
     }
 }
 
@@ -126,10 +129,13 @@ fn refuse_unsafe(id: &str, Difference { path, new, .. }: &Difference) -> Result<
     Ok(())
 }
 
-fn find(project: &Project, config: &Config, typed: &str) -> Result<(String, CommitId)> {
-    let (lower, mut listed) = (typed.to_lowercase(), snapshots::local_to(project)?);
-    let task =
-        (typed.parse::<TaskName>().ok()).map_or(Ok(None), |name| project.repo.task(&name))?;
+fn find(context: &Context, typed: &str) -> Result<(String, CommitId)> {
+    let lower = typed.to_lowercase();
+    let mut listed = snapshots::local_to(context)?;
+    let task = typed
+        .parse::<TaskName>()
+        .ok()
+        .map_or(Ok(None), |name| context.repo.task(&name))?;
     let start = match &task {
         Some(stored) if listed.iter().all(|found| found.id != lower) => {
             snapshot_id(&stored.task.id)
@@ -147,11 +153,11 @@ fn find(project: &Project, config: &Config, typed: &str) -> Result<(String, Comm
         return Ok((id, commit));
     }
     let is_id = !lower.is_empty() && lower.bytes().all(|digit| digit.is_ascii_hexdigit());
-    if is_id && let Some(commit) = bucket::fetch(project, config, &lower)? {
+    if is_id && let Some(commit) = bucket::fetch(context, &lower)? {
         return Ok((lower, commit));
     }
     let unknown = Failure::usage(format!("this project has no snapshot `{typed}`"));
-    let folder = project.home.home().path().join("snapshots").join(&lower);
+    let folder = context.home.home().path().join("snapshots").join(&lower);
     Err(unknown.hint(match is_id && folder.is_dir() {
         true => format!(
             "the Python FTL left a plain copy in {}; take your files from there",

@@ -4,13 +4,14 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
+use ftl_core::domain::id::CommitId;
+use ftl_repo::Repo;
+use ftl_repo::tasks::{Snapshot, snapshots_in};
+
 use crate::config::home::{Home, ProjectHome};
-use crate::domain::id::CommitId;
 use crate::flow::cloud::snapshots::{self as bucket, Remote};
-use crate::flow::project::Project;
+use crate::flow::context::Project;
 use crate::flow::{Failure, Result};
-use crate::repo::Repo;
-use crate::repo::tasks::{Snapshot, snapshots_in};
 
 pub struct Listed {
     pub id: String,
@@ -37,7 +38,8 @@ impl Listed {
 
 /// This project's or every known one's, oldest first, and why the bucket's are missing.
 pub fn list(everywhere: bool) -> Result<(Vec<Listed>, Option<Failure>)> {
-    let (here, mut listed) = (Project::here(), Vec::new());
+    let here = Project::here();
+    let mut listed = Vec::new();
     let here = if everywhere {
         for known in Home::locate()?.all_projects().into_iter().flatten() {
             if !known.is_gone() {
@@ -71,7 +73,7 @@ pub(super) fn add_bucket(
     project: &Project,
     everywhere: bool,
 ) -> Result<()> {
-    for remote in bucket::list(project, &project.config()?, everywhere)? {
+    for remote in bucket::list(&project.load_context()?, everywhere)? {
         match listed.iter_mut().find(|known| known.id == remote.id) {
             Some(known) => known.remote = Some(remote),
             None => listed.push(Listed {

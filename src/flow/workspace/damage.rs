@@ -14,18 +14,19 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use ftl_core::domain::change::{Change, Entry};
+use ftl_core::domain::choice::{Backend, Workspace};
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::Task;
+use ftl_core::domain::verdict::Withheld;
+use ftl_sandbox::layers::{Layer, LayerCache};
+use ftl_sandbox::store::{SEED, TaskStore};
+
 use self::garbled::GarbledFiles;
-use super::{build_checkout, tree_of, whole_checkout};
-use crate::domain::change::{Change, Entry};
-use crate::domain::choice::{Backend, Workspace};
-use crate::domain::path::RepoPath;
-use crate::domain::task::Task;
-use crate::domain::verdict::Withheld;
-use crate::flow::project::Project;
-use crate::flow::storage::reserve;
+use super::layers::{build_checkout, tree_of, whole_checkout};
+use super::reserve;
+use crate::flow::context::Project;
 use crate::flow::{Failure, Result};
-use crate::sandbox::layers::{Layer, LayerCache};
-use crate::sandbox::store::{SEED, TaskStore};
 
 const RULE: &str = "damaged-cache";
 

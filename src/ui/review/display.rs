@@ -11,7 +11,7 @@ use rustix::termios::{QueueSelector, tcflush};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGTSTP};
 
 use super::screen::{Action, Input, Screen};
-use super::{Ask, Decision, Reply, Sheet};
+use super::{Ask, Decision, Reply, ReviewDocument};
 use crate::ui::highlight::Highlighter;
 use crate::ui::keyboard::SILENCE;
 use crate::ui::signal::Watch;
@@ -31,25 +31,30 @@ struct Display {
     interrupt: Watch,
 }
 
-/// The answers about single files are left in `sheet`, and Ctrl-C is `Interrupted`. The caller
+/// The answers about single files are left in `document`, and Ctrl-C is `Interrupted`. The caller
 /// keeps SIGINT and SIGTERM from ending FTL at once.
-pub fn on_screen(sheet: &mut Sheet, pager: &str, ask: Ask) -> io::Result<Decision> {
+pub fn on_screen(document: &mut ReviewDocument, pager: &str, ask: Ask) -> io::Result<Decision> {
     let termination = Watch::new(SIGTERM)?;
     let highlighter = TALK.has_colours().then(Highlighter::start);
-    let (mut screen, mut display) = (Screen::new(sheet, size()), Display::enter()?);
-    let (mut replies, mut last_key, mut is_stale) = (None, None::<Instant>, true);
+    let mut screen = Screen::new(document, size());
+    let mut display = Display::enter()?;
+    let mut replies = None;
+    let mut last_key = None::<Instant>;
+    let mut is_stale = true;
     while !termination.has_come() && !display.interrupt.has_come() {
         if screen.size != size() {
-            (screen.size, is_stale) = (size(), true);
+            screen.size = size();
+            is_stale = true;
             display.shown.clear();
         }
         is_stale |= listen(&mut screen, &mut replies);
         if let Some(highlighter) = &highlighter {
             for section in screen.sections() {
-                screen.sheet.highlight(section, highlighter);
+                screen.document.highlight(section, highlighter);
             }
             for (index, tints) in highlighter.tints.try_iter() {
-                (screen.sheet.items[index].diff.tints, is_stale) = (tints, true);
+                screen.document.items[index].diff.tints = tints;
+                is_stale = true;
             }
         }
         if std::mem::take(&mut is_stale) {
@@ -82,7 +87,7 @@ pub fn on_screen(sheet: &mut Sheet, pager: &str, ask: Ask) -> io::Result<Decisio
                 display = Display::enter()?;
             }
             Some(Action::Page) => {
-                let text = screen.sheet.render(TALK);
+                let text = screen.document.render(TALK);
                 drop(display);
                 let shown = pager::show(pager, pager::ALWAYS_WAIT, &text, TALK);
                 screen.note = shown.err().map(|error| error.to_string());

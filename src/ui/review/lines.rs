@@ -3,17 +3,18 @@
 
 use std::io;
 
-use super::talk::Talk;
-use super::{Ask, DECISIONS, Decision, Reply, Sheet};
+use super::questions::QuestionHistory;
+use super::{Ask, DECISIONS, Decision, Reply, ReviewDocument};
 use crate::ui::{self, To, escape, prompt};
 
 const TALK: To = To::Stderr;
 
-pub fn by_lines(sheet: &mut Sheet, ask: Ask) -> io::Result<Decision> {
-    ui::heading(&format!("{}: {}", sheet.title, sheet.tally()));
-    sheet.print(TALK);
-    sheet.notice.iter().for_each(ui::warn);
-    let (mut talk, mut section) = (Talk::default(), 1_usize);
+pub fn by_lines(document: &mut ReviewDocument, ask: Ask) -> io::Result<Decision> {
+    ui::heading(&format!("{}: {}", document.title, document.tally()));
+    document.print(TALK);
+    document.notice.iter().for_each(ui::warn);
+    let mut history = QuestionHistory::default();
+    let mut section = 1_usize;
     let decision = loop {
         let Some(line) = prompt::line(DECISIONS)? else {
             return Ok(Decision::Leave);
@@ -24,30 +25,30 @@ pub fn by_lines(sheet: &mut Sheet, ask: Ask) -> io::Result<Decision> {
             "b" | "branch" => break Decision::Branch,
             "r" | "reject" => return Ok(Decision::Reject),
             "q" | "quit" | "exit" | "continue" | "back" => return Ok(Decision::Leave),
-            "j" | "n" | "next" => (section + 1).min(sheet.items.len()),
+            "j" | "n" | "next" => (section + 1).min(document.items.len()),
             "k" | "p" | "prev" | "previous" => {
-                (section.saturating_sub(1).max(1)).min(sheet.items.len())
+                section.saturating_sub(1).max(1).min(document.items.len())
             }
             _ => {
-                answer(&mut talk, &line, ask);
+                answer(&mut history, &line, ask);
                 continue;
             }
         };
-        sheet.print_section(section, TALK);
+        document.print_section(section, TALK);
     };
     // What stays unanswered is refused by the approval, which says what to do.
-    while let Some(obstacle) = sheet.obstacle() {
+    while let Some(obstacle) = document.obstacle() {
         let is_yes = prompt::confirm(&format!("{} {}", obstacle.path, obstacle.question()))?;
-        if !is_yes.is_some_and(|is_yes| sheet.answer(obstacle, is_yes)) {
+        if !is_yes.is_some_and(|is_yes| document.answer(obstacle, is_yes)) {
             break;
         }
     }
     Ok(decision)
 }
 
-fn answer(talk: &mut Talk, question: &str, ask: Ask) {
-    let replies = ask(&talk.answered(), question);
-    talk.pose(question);
+fn answer(history: &mut QuestionHistory, question: &str, ask: Ask) {
+    let replies = ask(&history.answered(), question);
+    history.pose(question);
     let mut is_mid_line = false;
     for reply in replies {
         match &reply {
@@ -66,8 +67,8 @@ fn answer(talk: &mut Talk, question: &str, ask: Ask) {
                 ui::warn(why);
             }
         }
-        talk.hear(Some(reply));
+        history.hear(Some(reply));
     }
     TALK.write(if is_mid_line { "\n" } else { "" });
-    talk.hear(None);
+    history.hear(None);
 }

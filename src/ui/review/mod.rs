@@ -1,18 +1,18 @@
 //! The review: a sheet of verdicts and files, read on a screen or through a pipe.
 
 mod display;
+mod document;
 mod lines;
+mod questions;
 mod screen;
-mod sheet;
-mod talk;
 #[cfg(test)]
 mod tests;
 mod view;
 
+pub use self::document::{Origin, ReviewDocument};
+pub use self::questions::{Ask, Exchange, Reply};
 pub use display::on_screen;
 pub use lines::by_lines;
-pub use sheet::{Origin, Sheet};
-pub use talk::{Ask, Exchange, Reply};
 
 use super::prompt;
 

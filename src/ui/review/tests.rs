@@ -1,19 +1,21 @@
 //! The screen, driven as a model.
 
+use ftl_core::domain::change::Change;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::{ChangedPath, Status};
+use ftl_core::domain::verdict::{Finding, Level};
+
 use super::screen::{Action, Input, Screen};
-use super::{Decision, Origin, Reply, Sheet};
-use crate::domain::change::Change;
-use crate::domain::path::RepoPath;
-use crate::domain::task::{ChangedPath, Status};
-use crate::domain::verdict::{Finding, Level};
-use crate::ui::diff::{self, tests::change};
+use super::{Decision, Origin, Reply, ReviewDocument};
+use crate::ui::diff;
+use crate::ui::diff::tests::change;
 use crate::ui::text::Row;
 
 fn path(name: &str) -> RepoPath {
     RepoPath::new(name).unwrap()
 }
 
-fn sheet(changes: &[Change], findings: &[(&str, Level)]) -> Sheet {
+fn document(changes: &[Change], findings: &[(&str, Level)]) -> ReviewDocument {
     let finding = |&(name, level): &(&str, Level)| Finding {
         level,
         rule: "rule".into(),
@@ -21,13 +23,13 @@ fn sheet(changes: &[Change], findings: &[(&str, Level)]) -> Sheet {
         line: Some(1),
         message: "why".into(),
     };
-    let mut sheet = Sheet::new(
+    let mut document = ReviewDocument::new(
         "t".into(),
         &findings.iter().map(finding).collect::<Vec<_>>(),
     );
-    sheet.takes_follow_ups = true;
-    sheet.add(Origin::Patch, diff::files(changes, &[]));
-    sheet
+    document.takes_follow_ups = true;
+    document.add(Origin::Patch, diff::files(changes, &[]));
+    document
 }
 
 fn added(names: &[&str]) -> Vec<Change> {
@@ -60,8 +62,8 @@ fn finish(decision: Decision) -> Option<Action> {
 
 #[test]
 fn only_a_key_on_its_own_decides() {
-    let mut sheet = sheet(&added(&["a"]), &[]);
-    let mut screen = Screen::new(&mut sheet, (24, 80));
+    let mut document = document(&added(&["a"]), &[]);
+    let mut screen = Screen::new(&mut document, (24, 80));
     for keys in ["\r", "ls -la", "aaaa", "bar", "A", "aj", "cd a\r", "ga\r"] {
         assert_eq!(press(&mut screen, keys), None, "{keys:?}");
     }
@@ -75,8 +77,8 @@ fn only_a_key_on_its_own_decides() {
 #[test]
 fn holds_and_blocks_are_asked_about_with_their_file_in_sight() {
     let findings = [("block", Level::Block), ("hold", Level::Hold)];
-    let mut sheet = sheet(&added(&["block", "good", "hold"]), &findings);
-    let mut screen = Screen::new(&mut sheet, (24, 80));
+    let mut document = document(&added(&["block", "good", "hold"]), &findings);
+    let mut screen = Screen::new(&mut document, (24, 80));
     press(&mut screen, "ny");
     assert!(shown(&screen).contains("cannot be accepted"));
     assert_eq!(
@@ -92,7 +94,7 @@ fn holds_and_blocks_are_asked_about_with_their_file_in_sight() {
     assert!(shown(&screen).contains("file 3 of 3") && shown(&screen).contains("hold is held"));
     assert_eq!(press(&mut screen, "\r"), None);
     assert_eq!(press(&mut screen, "y"), finish(Decision::Branch));
-    let answers = sheet.answers();
+    let answers = document.answers();
     assert_eq!(
         (answers.allow, answers.skip),
         (vec![path("hold")], vec![path("block")])
@@ -111,16 +113,16 @@ fn a_skip_takes_both_halves_of_a_rename_and_only_a_hold_is_ever_allowed() {
         status: Status::Renamed,
         from: Some(path("old")),
     };
-    let mut sheet = Sheet::new("t".into(), &[]);
-    sheet.add(Origin::Patch, diff::files(&changes, &[rename]));
-    let mut screen = Screen::new(&mut sheet, (24, 80));
+    let mut document = ReviewDocument::new("t".into(), &[]);
+    document.add(Origin::Patch, diff::files(&changes, &[rename]));
+    let mut screen = Screen::new(&mut document, (24, 80));
     assert_eq!(
         [press(&mut screen, "nss"), press(&mut screen, "a")],
         [None, None]
     );
     assert!(shown(&screen).contains("nothing to approve"));
     assert_eq!(press(&mut screen, "ya"), finish(Decision::Apply));
-    let answers = sheet.answers();
+    let answers = document.answers();
     assert_eq!(
         (answers.allow, answers.skip),
         (vec![], vec![path("new"), path("old")])
@@ -129,12 +131,12 @@ fn a_skip_takes_both_halves_of_a_rename_and_only_a_hold_is_ever_allowed() {
 
 #[test]
 fn generated_tests_stay_out_unless_kept() {
-    let mut sheet = sheet(&added(&["a"]), &[]);
-    sheet.add(Origin::Generated, diff::files(&added(&["test_a"]), &[]));
-    let mut screen = Screen::new(&mut sheet, (24, 80));
+    let mut document = document(&added(&["a"]), &[]);
+    document.add(Origin::Generated, diff::files(&added(&["test_a"]), &[]));
+    let mut screen = Screen::new(&mut document, (24, 80));
     assert!(shown(&screen).contains("test_a  +1  [not kept]"));
     press(&mut screen, "t");
-    assert!(shown(&screen).contains("test_a  +1  [kept]") && sheet.keeps_tests);
+    assert!(shown(&screen).contains("test_a  +1  [kept]") && document.keeps_tests);
 }
 
 #[test]
@@ -146,9 +148,9 @@ fn scrolling_reaches_every_deletion_and_the_end_of_a_long_line_at_any_size() {
         b"",
         format!("{}§\n", " 界".repeat(3000)).as_bytes(),
     ));
-    let mut sheet = sheet(&changes, &[]);
+    let mut document = document(&changes, &[]);
     for size in [(24, 80), (10, 41), (60, 200)] {
-        let mut screen = Screen::new(&mut sheet, size);
+        let mut screen = Screen::new(&mut document, size);
         let mut seen = shown(&screen);
         assert!(seen.contains("60 deleted"), "{seen}");
         while screen.frame()[0].plain().contains("more ↓") {
@@ -173,11 +175,9 @@ fn any_keys_at_any_size_draw_within_the_screen() {
         change(&"n".repeat(200), b"a\n", long.as_bytes()),
         change("z", b"", b"z"),
     ];
-    let mut sheet = sheet(&changes, &[("z", Level::Hold)]);
-    let (mut screen, mut random) = (
-        Screen::new(&mut sheet, (24, 80)),
-        fastrand::Rng::with_seed(1),
-    );
+    let mut document = document(&changes, &[("z", Level::Hold)]);
+    let mut screen = Screen::new(&mut document, (24, 80));
+    let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..1500 {
         if random.bool() {
             screen.size = (random.usize(1..30), random.usize(2..100));
@@ -192,8 +192,8 @@ fn any_keys_at_any_size_draw_within_the_screen() {
 
 #[test]
 fn typed_text_is_never_taken_for_keys_and_an_answer_streams_in_as_text() {
-    let mut sheet = sheet(&added(&["a"]), &[]);
-    let mut screen = Screen::new(&mut sheet, (24, 80));
+    let mut document = document(&added(&["a"]), &[]);
+    let mut screen = Screen::new(&mut document, (24, 80));
     assert_eq!(
         press(&mut screen, "ia\r"),
         Some(Action::Ask(vec![], "a".into()))

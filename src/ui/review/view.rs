@@ -90,7 +90,8 @@ impl View<'_> {
                 let ahead: Vec<_> = self.rows(top).take(self.height + count).collect();
                 ahead[ahead.len().saturating_sub(self.height)].0
             }
-            Move::Up(count) => (successors(Some(top), |&place| self.above(place)).take(count + 1))
+            Move::Up(count) => successors(Some(top), |&place| self.above(place))
+                .take(count + 1)
                 .last()
                 .unwrap_or(top),
             Move::Start => Place::default(),

@@ -6,9 +6,10 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use url::Url;
 
+use ftl_core::domain::text;
+
 use super::mirrors::cargo_home;
 use super::{Environment, Registry, Tool, bare_url, read};
-use crate::domain::text;
 
 pub fn ask(
     tool: Tool,
@@ -33,14 +34,16 @@ pub fn ask(
                 .collect();
             bare_url(&default).into_iter().collect()
         }
-        Tool::Npm => (bare_url(&output("npm config get registry --no-update-notifier"))
-            .into_iter())
-        .collect(),
+        Tool::Npm => bare_url(&output("npm config get registry --no-update-notifier"))
+            .into_iter()
+            .collect(),
         Tool::Go => {
             let answer = output("go env GOPROXY GOSUMDB");
             let (proxies, sums) = answer.trim().split_once('\n').unwrap_or_default();
             let sums = sums.contains('.').then(|| format!("https://{sums}"));
-            (proxies.split([',', '|']).chain(sums.as_deref()))
+            proxies
+                .split([',', '|'])
+                .chain(sums.as_deref())
                 .filter_map(bare_url)
                 .collect()
         }
@@ -88,5 +91,7 @@ fn output(line: &str) -> String {
     command
         .env("GOTOOLCHAIN", "local")
         .env("COREPACK_ENABLE_NETWORK", "0");
-    (command.output()).map_or_else(|_| String::new(), |done| text::decode(&done.stdout).into())
+    command
+        .output()
+        .map_or_else(|_| String::new(), |done| text::decode(&done.stdout).into())
 }

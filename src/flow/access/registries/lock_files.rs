@@ -18,7 +18,8 @@ const OTHERS_FOLDERS: [&str; 5] = ["node_modules", "target", "vendor", "venv", "
 /// A file's tool, and a pattern for what stands before a registry's URL in it. Other URLs, such as
 /// a package's home page, are of no use to an installer.
 fn kind(name: &str) -> Option<(Option<Tool>, Option<&'static str>)> {
-    let (pip, npm) = (Some(Tool::Pip), Some(Tool::Npm));
+    let pip = Some(Tool::Pip);
+    let npm = Some(Tool::Npm);
     Some(match name {
         "package-lock.json" | "npm-shrinkwrap.json" => (npm, Some(r#""resolved"\s*:"#)),
         "yarn.lock" => (npm, Some(r"(?m)^\s+resolved")),
@@ -43,7 +44,8 @@ fn kind(name: &str) -> Option<(Option<Tool>, Option<&'static str>)> {
 }
 
 pub fn scan(root: &Path) -> (BTreeSet<Tool>, Vec<(String, Url)>) {
-    let (mut tools, mut found) = (BTreeSet::new(), Vec::<(String, Url)>::new());
+    let mut tools = BTreeSet::new();
+    let mut found = Vec::<(String, Url)>::new();
     for path in files(root) {
         let Some((tool, before)) = path.file_name().and_then(|name| kind(name.to_str()?)) else {
             continue;
@@ -68,7 +70,8 @@ pub fn scan(root: &Path) -> (BTreeSet<Tool>, Vec<(String, Url)>) {
 
 /// The files near the root, nearest first. Links are not followed.
 fn files(root: &Path) -> Vec<PathBuf> {
-    let (mut files, mut waiting) = (Vec::new(), VecDeque::from([PathBuf::new()]));
+    let mut files = Vec::new();
+    let mut waiting = VecDeque::from([PathBuf::new()]);
     for _ in 0..MAX_FOLDERS {
         let Some(folder) = waiting.pop_front() else {
             break;

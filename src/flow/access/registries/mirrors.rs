@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use configparser::ini::Ini;
 use toml::Table;
 
+use ftl_core::trusted::secrets::has_token;
+
 use super::{Environment, Registry, Tool, bare_url, read};
-use crate::trusted::secrets::has_token;
 
 #[derive(Default)]
 pub struct Mirrors {
@@ -41,7 +42,8 @@ impl Mirrors {
         self.replaced.extend(is_main.then_some(tool));
         // An unescaped `/` in a login makes its start the host, and moves the rest into the path.
         let after_scheme = written.split_once("://").map_or(written, |(_, rest)| rest);
-        let has_stray_login = (after_scheme.split_once(['/', '\\', '?', '#']))
+        let has_stray_login = after_scheme
+            .split_once(['/', '\\', '?', '#'])
             .is_some_and(|(_, after_host)| after_host.contains('@'));
         if has_token(url.path())
             || has_stray_login
@@ -81,11 +83,13 @@ impl Mirrors {
                 let mut files = files.iter().rev();
                 files.find_map(|file| spellings.iter().find_map(|key| file.get(section, key)))
             };
-            let value = (variable(environment, &format!("PIP_{}", spellings[1].to_uppercase()))
-                .map(String::from))
-            .or_else(|| in_section("install"))
-            .or_else(|| in_section("global"));
-            let urls: Vec<_> = (value.unwrap_or_default().split_whitespace())
+            let value = variable(environment, &format!("PIP_{}", spellings[1].to_uppercase()))
+                .map(String::from)
+                .or_else(|| in_section("install"))
+                .or_else(|| in_section("global"));
+            let urls: Vec<_> = value
+                .unwrap_or_default()
+                .split_whitespace()
                 .filter_map(|url| self.adopt(Tool::Pip, url, key == "index-url"))
                 .collect();
             if !urls.is_empty() {
@@ -113,7 +117,9 @@ impl Mirrors {
             let name = format!("npm_config_{key}");
             variable(environment, &name).or(variable(environment, &name.to_uppercase()))
         };
-        let file = (setting("userconfig").map(PathBuf::from)).or(in_home(environment, ".npmrc"));
+        let file = setting("userconfig")
+            .map(PathBuf::from)
+            .or(in_home(environment, ".npmrc"));
         let mut keys = flat(Some("/etc/npmrc".into()));
         keys.extend(flat(file));
         keys.extend(setting("registry").map(|url| ("registry".into(), url.into())));
@@ -215,12 +221,15 @@ impl Mirrors {
     fn go(&mut self, environment: &Environment) -> String {
         let mut saved = flat(in_home(environment, "Library/Application Support/go/env"));
         saved.extend(flat(
-            (variable(environment, "GOENV").map(PathBuf::from))
+            variable(environment, "GOENV")
+                .map(PathBuf::from)
                 .or(in_configuration(environment, "go/env")),
         ));
         let setting = |name| variable(environment, name).or(saved.get(name).map(String::as_str));
         let mut lines = String::new();
-        let proxies: Vec<_> = (setting("GOPROXY").unwrap_or_default().split([',', '|']))
+        let proxies: Vec<_> = setting("GOPROXY")
+            .unwrap_or_default()
+            .split([',', '|'])
             .filter_map(|proxy| match proxy.trim() {
                 word @ ("direct" | "off") => Some(word.into()),
                 url => self.adopt(Tool::Go, url, true),
@@ -247,7 +256,9 @@ impl Mirrors {
 }
 
 pub(super) fn cargo_home(environment: &Environment) -> Option<PathBuf> {
-    (variable(environment, "CARGO_HOME").map(PathBuf::from)).or(in_home(environment, ".cargo"))
+    variable(environment, "CARGO_HOME")
+        .map(PathBuf::from)
+        .or(in_home(environment, ".cargo"))
 }
 
 fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a str> {
@@ -266,7 +277,8 @@ fn in_configuration(environment: &Environment, path: &str) -> Option<PathBuf> {
 /// Python's dialect has `:` as well as `=`, values of several lines, and keys in any case.
 fn ini(path: &Path, is_pythons: bool) -> Ini {
     let mut dialect = Ini::new().defaults();
-    (dialect.multiline, dialect.case_sensitive) = (is_pythons, !is_pythons);
+    dialect.multiline = is_pythons;
+    dialect.case_sensitive = !is_pythons;
     dialect.enable_inline_comments = false;
     dialect.delimiters.retain(|mark| is_pythons || *mark == '=');
     let mut file = Ini::new_from_defaults(dialect);
@@ -278,7 +290,8 @@ fn ini(path: &Path, is_pythons: bool) -> Ini {
 /// The `key=value` lines of a file that has no sections.
 fn flat(path: Option<PathBuf>) -> BTreeMap<String, String> {
     let keys = path.and_then(|path| ini(&path, false).remove_section("default"));
-    (keys.into_iter().flatten())
+    keys.into_iter()
+        .flatten()
         .filter_map(|(key, value)| Some((key, value?)))
         .collect()
 }

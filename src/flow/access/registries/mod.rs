@@ -5,14 +5,14 @@ mod lock_files;
 mod mirrors;
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::fs;
 use std::path::Path;
+use std::{fmt, fs};
 
 use url::Url;
 
+use ftl_core::domain::text;
+
 pub use self::mirrors::Mirrors;
-use crate::domain::text;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 

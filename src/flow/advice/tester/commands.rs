@@ -1,18 +1,20 @@
 //! The shell commands that run a generated test file.
 
+use ftl_core::domain::language::Language;
+use ftl_guest::protocol::WORKSPACE;
+
 use super::Suite;
 use super::layout::{manifests, number_of};
 use super::survey::{Listing, file_name, is_test, is_within, join, parent};
-use crate::domain::language::Language;
 use crate::flow::advice::results::pattern;
-use crate::guest::protocol::WORKSPACE;
 
 /// More than this needs the project's own build.
 const MAX_CPP_SOURCES: usize = 200;
 
 /// The project's `test`, narrowed to the generated tests where FTL knows the runner.
 pub fn through_project(test: &str, suite: &Suite) -> String {
-    let (file, stem) = (inside(&suite.path), suite.stem());
+    let file = inside(&suite.path);
+    let stem = suite.stem();
     // Words can be added only to a command that ends with its runner's arguments.
     let last = test.rsplit(['&', ';', '\n']).next().unwrap_or_default();
     let words = shlex::split(last).filter(|_| !test.contains(['|', '<', '>', '#', '(', '`']));
@@ -76,7 +78,9 @@ pub fn through_project(test: &str, suite: &Suite) -> String {
 
 /// The language's usual runner, on the generated tests and no others.
 pub fn alone(listing: &Listing, suite: &Suite) -> String {
-    let (file, stem, folder) = (inside(&suite.path), suite.stem(), parent(&suite.path));
+    let file = inside(&suite.path);
+    let stem = suite.stem();
+    let folder = parent(&suite.path);
     let manifest = listing.nearest(folder, manifests(suite.language));
     let above_tests = match file_name(folder) {
         "test" | "tests" => parent(folder),

@@ -1,12 +1,13 @@
 //! Makes generated tests part of the patch, when the user says so. They pass the gate like any file.
 
-use crate::config::Config;
-use crate::domain::change::Change;
-use crate::domain::task::{State, Task};
-use crate::flow::project::Project;
-use crate::flow::{Failure, Result, cloud, finish};
-use crate::repo::tasks::Stored;
-use crate::trusted::gate::Gate;
+use ftl_core::domain::change::Change;
+use ftl_core::domain::task::{State, Task};
+use ftl_core::trusted::gate::Gate;
+use ftl_repo::tasks::Stored;
+
+use crate::flow::context::{Context, Project};
+use crate::flow::records::finish;
+use crate::flow::{Failure, Result, cloud};
 
 /// Each as an addition.
 pub fn generated_files(project: &Project, task: &Task) -> Result<Vec<Change>> {
@@ -15,9 +16,10 @@ pub fn generated_files(project: &Project, task: &Task) -> Result<Vec<Change>> {
     Ok(repo.stored_changes(&repo.diff(repo.empty_tree(), tree)?)?)
 }
 
-pub fn keep_tests(project: &Project, config: &Config, stored: &mut Stored) -> Result<()> {
+pub fn keep_tests(context: &Context, stored: &mut Stored) -> Result<()> {
     let task = &mut stored.task;
-    let (name, state) = (task.name.clone(), task.state);
+    let name = task.name.clone();
+    let state = task.state;
     match &task.generated {
         None => {
             return Err(Failure::refused(format!("`{name}` has no generated tests"))
@@ -29,29 +31,29 @@ pub fn keep_tests(project: &Project, config: &Config, stored: &mut Stored) -> Re
                 "`{name}` is {state}, so its patch cannot take the tests"
             )));
         }
-        Some(_) => join(project, config, task)?,
+        Some(_) => join(context, task)?,
     }
-    Ok(project.repo.save_task(stored)?)
+    Ok(context.repo.save_task(stored)?)
 }
 
 /// A follow-up's patch comes from the agent's workspace, which never had the tests.
-pub fn rejoin(project: &Project, config: &Config, task: &mut Task) -> Result<()> {
+pub fn rejoin(context: &Context, task: &mut Task) -> Result<()> {
     let is_pending = task.state == State::Pending;
     match &mut task.generated {
         Some(tests) if tests.kept && is_pending => {
             tests.kept = false;
-            join(project, config, task)
+            join(context, task)
         }
         _ => Ok(()),
     }
 }
 
-fn join(project: &Project, config: &Config, task: &mut Task) -> Result<()> {
-    let repo = &project.repo;
+fn join(context: &Context, task: &mut Task) -> Result<()> {
+    let repo = &context.repo;
     let patched = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
     let mut additions = Vec::new();
     let own = repo.tree_of(task.generated.as_ref().map(|tests| tests.commit))?;
-    for file in generated_files(project, task)? {
+    for file in generated_files(context, task)? {
         match repo.view(patched).get(&file.path)? {
             None => additions.push(file),
             present if present == repo.view(own).get(&file.path)? => {}
@@ -64,20 +66,19 @@ fn join(project: &Project, config: &Config, task: &mut Task) -> Result<()> {
         }
     }
     if !additions.is_empty() {
-        let (context, base) = (
-            project.current_gate_context(config)?,
-            repo.base(repo.tree_of(task.snapshot)?, &task.left_out)?,
-        );
+        let gate_context = context.current_gate_context()?;
+        let base = repo.base(repo.tree_of(task.snapshot)?, &task.left_out)?;
         let (patch, tree) =
-            repo.checked_tree(&Gate::new(&base, &context)?, patched, additions)??;
+            repo.checked_tree(&Gate::new(&base, &gate_context)?, patched, additions)??;
         if let Some(withheld) = patch.withheld().first() {
-            let (path, rule) = (&withheld.path, &withheld.rule);
+            let path = &withheld.path;
+            let rule = &withheld.rule;
             return Err(Failure::refused(format!(
                 "the generated tests were not kept: the gate withholds {path} [{rule}]"
             )));
         }
         let mut findings = patch.findings().to_vec();
-        cloud::guard(project, config, &context.known, patch.kept(), &mut findings);
+        cloud::guard(context, &gate_context.known, patch.kept(), &mut findings);
         task.findings.extend(findings);
         finish::record_tree(repo, task, tree)?;
     }

@@ -1,11 +1,12 @@
 //! Decides the language of the generated tests, and where their file goes. The model has no say in
 //! the path.
 
+use ftl_core::domain::language::Language;
+use ftl_repo::Repo;
+
 use super::survey::{Listing, file_name, is_named_as_test, is_test, is_within, join, parent};
 use crate::config::Config;
-use crate::domain::language::Language;
 use crate::flow::{Failure, Result};
-use crate::repo::Repo;
 
 /// What the settings say of languages.
 #[derive(Clone, Default)]
@@ -19,8 +20,10 @@ pub struct Languages {
 
 impl Languages {
     pub fn of(repo: &Repo, config: &Config) -> Result<Self> {
-        let folder =
-            (config.project_file.as_deref()).and_then(|file| repo.relative(file.parent()?));
+        let folder = config
+            .project_file
+            .as_deref()
+            .and_then(|file| repo.relative(file.parent()?));
         let home = folder
             .map(|folder| folder.as_bstr().to_string())
             .unwrap_or_default();

@@ -11,20 +11,22 @@ mod writing;
 use gix::ObjectId;
 use tokio_util::sync::CancellationToken;
 
+use ftl_core::domain::advice::Generated;
+use ftl_core::domain::change::{Change, Entry};
+use ftl_core::domain::language::Language;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::Task;
+use ftl_core::domain::test_run::{TestKind, TestResult, TestRun};
+use ftl_repo::Repo;
+
 use self::trial::{Trial, Verdict};
 use self::writing::{Broken, Patch};
-pub use self::writing::{Order, Pending};
 use super::{Advisers, Model, results};
-use crate::domain::advice::Generated;
-use crate::domain::change::{Change, Entry};
-use crate::domain::language::Language;
-use crate::domain::path::RepoPath;
-use crate::domain::task::Task;
-use crate::domain::test_run::{TestKind, TestResult, TestRun};
 use crate::flow::failure::Exit;
-use crate::flow::launch::Launcher;
+use crate::flow::workspace::launch::Launcher;
 use crate::flow::{Failure, Result};
-use crate::repo::Repo;
+
+pub use self::writing::{Order, Pending};
 
 /// One file of generated tests.
 #[derive(Clone)]
@@ -95,16 +97,16 @@ pub fn examine(
     task: &mut Task,
     stop: &CancellationToken,
 ) -> Result<Option<TestRun>> {
-    let repo = &launcher.project.repo;
+    let repo = &launcher.context.repo;
     let snapshot = repo.tree_of(task.snapshot)?;
     let patch = Patch::between(
         repo,
         snapshot,
         repo.tree_of(task.commit.unwrap_or(task.snapshot))?,
     )?;
-    let order = Order::new(repo, launcher.config, &task.brief(), snapshot)?;
+    let order = Order::new(repo, &launcher.context.config, &task.brief(), snapshot)?;
     let model = || match &advisers.tester {
-        Some(seat) => seat.as_ref().map_err(Failure::not_ready),
+        Some(role_model) => role_model.as_ref().map_err(Failure::not_ready),
         None => Err(Failure::not_ready("there is no tester")),
     };
     let mut suite = match &task.generated {
@@ -202,7 +204,10 @@ fn compare(run: &mut TestRun, now: &Trial, before: Option<&Trial>) {
             (is_telling || !has_failed).then_some(has_failed)
         });
     }
-    let has_new = (run.failures.iter()).any(|test| test.failed_before == Some(false));
+    let has_new = run
+        .failures
+        .iter()
+        .any(|test| test.failed_before == Some(false));
     run.failed_before = match before {
         Some(before) if is_telling => Some(before.verdict == Verdict::Failed),
         _ => has_new.then_some(false),
@@ -218,7 +223,6 @@ fn blames(trial: &Trial, patch: &Patch) -> bool {
     let culprit = format!("/{}", culprit.trim_start_matches(['.', '/']));
     let mut paths = patch.sources.iter().map(|path| format!("/{path}"));
     paths.any(|path| {
-        path.ends_with(&culprit)
-            || culprit == format!("{}{path}", crate::guest::protocol::WORKSPACE)
+        path.ends_with(&culprit) || culprit == format!("{}{path}", ftl_guest::protocol::WORKSPACE)
     })
 }

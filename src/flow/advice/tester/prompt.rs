@@ -5,13 +5,14 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use ftl_core::domain::language::Language;
+use ftl_core::trusted::known::KnownSecrets;
+
 use super::layout::{Layout, number_of};
 use super::survey::Listing;
-use crate::domain::language::Language;
 use crate::flow::Result;
 use crate::flow::advice::reply::shortened;
 use crate::flow::advice::results::pattern;
-use crate::trusted::known::KnownSecrets;
 
 pub const INSTRUCTIONS: &str = "You write adversarial tests for a change that a coding agent is making to a project. \
 You see the task, and the project as it was before the change. Write tests that a correct change passes and a careless one fails: \

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use aho_corasick::AhoCorasick;
 use gix::ObjectId;
 
-use crate::domain::change::Entry;
-use crate::domain::language::Language;
+use ftl_core::domain::change::Entry;
+use ftl_core::domain::language::Language;
+use ftl_repo::Repo;
+use ftl_repo::tree::Difference;
+
 use crate::flow::{Failure, Result};
-use crate::repo::Repo;
-use crate::repo::tree::Difference;
 
 const MAX_WORDS: usize = 64;
 const MAX_SEARCHED_FILES: usize = 3000;
@@ -70,7 +71,9 @@ impl<'a> Listing<'a> {
         };
         let change = self.repo.stored_changes(std::slice::from_ref(file))?.pop();
         Ok(match change.and_then(|change| change.new) {
-            Some(Entry::File { content, .. }) => crate::domain::text::decode(&content).into_owned(),
+            Some(Entry::File { content, .. }) => {
+                ftl_core::domain::text::decode(&content).into_owned()
+            }
             _ => String::new(),
         })
     }
@@ -116,7 +119,10 @@ impl<'a> Listing<'a> {
         }
         let sort = |files: &mut Vec<(&str, Language, f64)>| {
             files.sort_by(|one, other| {
-                (other.2.total_cmp(&one.2)).then_with(|| counts[&other.1].cmp(&counts[&one.1]))
+                other
+                    .2
+                    .total_cmp(&one.2)
+                    .then_with(|| counts[&other.1].cmp(&counts[&one.1]))
             });
         };
         sort(&mut files);
@@ -125,7 +131,9 @@ impl<'a> Listing<'a> {
             .ascii_case_insensitive(true)
             .build(&words);
         let finder = finder.map_err(Failure::refused)?;
-        let (mut held, mut holders, mut bytes) = (Vec::new(), vec![0.0; words.len()], 0);
+        let mut held = Vec::new();
+        let mut holders = vec![0.0; words.len()];
+        let mut bytes = 0;
         for (path, ..) in files.iter().take(MAX_SEARCHED_FILES) {
             let text = self.text(path)?;
             let found: BTreeSet<_> = finder

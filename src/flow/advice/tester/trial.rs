@@ -6,16 +6,17 @@ use std::collections::BTreeMap;
 use gix::ObjectId;
 use tokio_util::sync::CancellationToken;
 
+use ftl_core::domain::id::Token;
+use ftl_core::domain::language::Language;
+use ftl_core::domain::task::Outcome;
+
 use super::layout::{marker_of, squeezed};
 use super::survey::{Listing, file_name};
 use super::{Suite, commands};
-use crate::domain::id::Token;
-use crate::domain::language::Language;
-use crate::domain::task::Outcome;
 use crate::flow::advice::results::{self, pattern};
-use crate::flow::environment::script::{self, Ran};
-use crate::flow::environment::{self, Purpose};
-use crate::flow::launch::Launcher;
+use crate::flow::workspace::environment::script::{self, Ran};
+use crate::flow::workspace::environment::{self, Purpose};
+use crate::flow::workspace::launch::Launcher;
 use crate::flow::{Failure, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,9 +54,10 @@ pub fn run(
             .ok_or_else(Failure::interrupted)
     };
     go_on()?;
-    let repo = &launcher.project.repo;
-    let (tree, vault) = (suite.added_to(repo, tree)?, script::vault(launcher)?);
-    let store = environment::furnish(
+    let repo = &launcher.context.repo;
+    let tree = suite.added_to(repo, tree)?;
+    let vault = script::vault(launcher)?;
+    let store = environment::prepare_workspace(
         launcher,
         &Token::random()?,
         tree,
@@ -64,7 +66,7 @@ pub fn run(
     )?;
     script::open(launcher, store, vault, |shell| {
         let mut first = None;
-        if let Some(test) = launcher.config.settings.test() {
+        if let Some(test) = launcher.context.config.settings.test() {
             go_on()?;
             let ran = shell.run(&commands::through_project(test, suite))?;
             let trial = judge(suite, &ran, false);
@@ -86,14 +88,16 @@ pub fn run(
 
 /// `is_alone` says that no other test can have run.
 fn judge(suite: &Suite, ran: &Ran, is_alone: bool) -> Trial {
-    let (output, file) = (results::plain(&ran.transcript), file_name(&suite.path));
+    let output = results::plain(&ran.transcript);
+    let file = file_name(&suite.path);
     let marker = marker_of(file).unwrap_or_default();
     let mut results = results::read(&output);
     results.retain(|name, _| is_alone || squeezed(name).contains(&marker));
     let is_file = |name: &str| name.contains(suite.stem()) && Language::of_file(name).is_some();
     // Some runners report the file as if it were a test: all they can say of one that does not load.
-    let (whole_file, single): (BTreeMap<_, _>, BTreeMap<_, _>) =
-        (results.into_iter()).partition(|(name, _)| is_file(name) || name.contains("._FailedTest"));
+    let (whole_file, single): (BTreeMap<_, _>, BTreeMap<_, _>) = results
+        .into_iter()
+        .partition(|(name, _)| is_file(name) || name.contains("._FailedTest"));
     let signs = Signs::of(suite.language);
     let has_exited_well = ran.ending.outcome == Outcome::Ok;
     let does_not_load = single.is_empty()

@@ -8,19 +8,20 @@ use gix::ObjectId;
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use ftl_core::domain::language::Language;
+use ftl_core::domain::path::RepoPath;
+use ftl_repo::Repo;
+
 use super::layout::{Languages, Layout};
 use super::survey::{Listing, is_test};
 use super::{Suite, prompt};
 use crate::config::Config;
-use crate::domain::language::Language;
-use crate::domain::path::RepoPath;
 use crate::flow::advice::excerpt::MAX_TASK_BYTES;
 use crate::flow::advice::model::wait_for;
 use crate::flow::advice::reply::{code_in, shortened};
 use crate::flow::advice::results::pattern;
 use crate::flow::advice::{Message, Model};
 use crate::flow::{Failure, Result};
-use crate::repo::Repo;
 
 const MAX_SUITE_BYTES: usize = 64 << 10;
 const MAX_SIGNED_FILES: usize = 40;
@@ -105,7 +106,9 @@ impl Order {
                 Language::of_file(path).is_some_and(|own| own.is_akin_to(suite.language))
             });
         }
-        let rest: Vec<_> = (before.rank(&task)?.into_iter())
+        let rest: Vec<_> = before
+            .rank(&task)?
+            .into_iter()
             .filter(|path| !ranked.iter().take(MAX_SIGNED_FILES).any(|own| own == path))
             .collect();
         ranked.extend(rest);
@@ -209,7 +212,8 @@ pub struct Pending {
 
 impl Pending {
     pub fn start(repo: Repo, model: Model, order: Result<Order>) -> Self {
-        let ((sender, result), stop) = (oneshot::channel(), CancellationToken::new());
+        let (sender, result) = oneshot::channel();
+        let stop = CancellationToken::new();
         let guard = Arc::new(stop.clone().drop_guard());
         std::thread::spawn(move || {
             let written = order.and_then(|order| order.write(&repo, &model, None, None, &stop));

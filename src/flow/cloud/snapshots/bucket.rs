@@ -6,12 +6,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use ftl_core::domain::id::CommitId;
+use ftl_repo::Repo;
+use ftl_repo::tasks::Snapshot;
+use ftl_services::aws::Aws;
+
 use super::key::{Remote, TOP, bundle_key};
-use crate::domain::id::CommitId;
 use crate::flow::{Failure, Result};
-use crate::repo::Repo;
-use crate::repo::tasks::Snapshot;
-use crate::services::aws::Aws;
 
 const MARK: &str = ".removing";
 /// Below this, another whole bundle would save nothing worth having.
@@ -31,7 +32,9 @@ pub struct Listing {
 impl Listing {
     /// The whole bundles that may be built on, newest first.
     fn bases(&self) -> impl Iterator<Item = &Remote> {
-        (self.snapshots.iter().rev())
+        self.snapshots
+            .iter()
+            .rev()
             .filter(|one| one.is_whole_bundle() && !self.marked.contains(&one.key))
     }
 }
@@ -122,14 +125,18 @@ impl Bucket {
             self.load(repo, whole, base, others)?;
         }
         let file = self.aws.download(&self.name, &remote.key)?;
-        (repo.unbundle(file.path(), commit))
+        repo.unbundle(file.path(), commit)
             .map_err(|error| Failure::refused(format!("cannot use {}: {error}", remote.key)))
     }
 
     /// Removes the snapshots of one folder that have these ids. It can be stopped at any point.
     pub fn remove(&self, repo: &Repo, folder: &str, ids: &HashSet<&str>) -> Result<()> {
         let is_doomed = |one: &&Remote| ids.contains(one.id.as_str());
-        for whole in (self.list(Some(folder))?.snapshots.iter().filter(is_doomed))
+        for whole in self
+            .list(Some(folder))?
+            .snapshots
+            .iter()
+            .filter(is_doomed)
             .filter(|one| one.is_whole_bundle())
         {
             self.touch(&format!("{}{MARK}", whole.key))?;
@@ -148,7 +155,8 @@ impl Bucket {
                 continue;
             };
             self.load(&scratch, orphan, commit, &all)?;
-            let (id, created) = (orphan.id.clone(), orphan.created);
+            let id = orphan.id.clone();
+            let created = orphan.created;
             if self.store(
                 &scratch,
                 folder,

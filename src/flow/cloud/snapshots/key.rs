@@ -10,8 +10,8 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::Timestamp;
 
-use crate::domain::id::CommitId;
-use crate::services::aws::Object;
+use ftl_core::domain::id::CommitId;
+use ftl_services::aws::Object;
 
 pub const TOP: &str = "snapshots/";
 const VERSION: &str = "v1";

@@ -7,33 +7,37 @@ mod upload;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
+use ftl_core::domain::id::CommitId;
+use ftl_core::domain::path::RepoPath;
+use ftl_repo::Repo;
+use ftl_repo::tasks::Snapshot;
+
 use self::bucket::Bucket;
-pub use self::key::Remote;
 use self::key::TOP;
-pub use self::upload::Upload;
 use super::identity::{self, Identity};
-use super::{aws, bucket_name, warn_at_exit};
-use crate::config::Config;
-use crate::domain::id::CommitId;
-use crate::domain::path::RepoPath;
-use crate::flow::project::Project;
+use super::{bucket_name, warn_at_exit};
+use crate::flow::context::account::aws;
+use crate::flow::context::{Context, Project};
 use crate::flow::{Failure, Result};
-use crate::repo::Repo;
-use crate::repo::tasks::Snapshot;
+
+pub use self::key::Remote;
+pub use self::upload::Upload;
 
 /// In the folder of an `origin`, this and a project's name tell a shallow clone where to look.
 const SIGNPOST: &str = "see-v1-";
 
 /// One project's part of the bucket.
-struct Shelf {
+struct ProjectBucket {
     bucket: Bucket,
     identity: Identity,
 }
 
-impl Shelf {
+impl ProjectBucket {
     fn open(project: &Project, bucket: &str) -> Result<Self> {
-        let (aws, name) = (aws(project)?, bucket.into());
-        let (bucket, mut identity) = (Bucket { aws, name }, Identity::of(&project.repo)?);
+        let aws = aws(project)?;
+        let name = bucket.into();
+        let bucket = Bucket { aws, name };
+        let mut identity = Identity::of(&project.repo)?;
         if let (None, Some(origin)) = (&identity.root, &identity.origin) {
             let prefix = format!("{TOP}{origin}/{SIGNPOST}");
             let signposts = bucket.aws.objects(&bucket.name, &prefix)?;
@@ -44,8 +48,10 @@ impl Shelf {
         Ok(Self { bucket, identity })
     }
 
-    fn of(project: &Project, config: &Config) -> Result<Option<Self>> {
-        (bucket_name(&config.settings)?.map(|name| Self::open(project, name))).transpose()
+    fn of(context: &Context) -> Result<Option<Self>> {
+        bucket_name(&context.config.settings)?
+            .map(|name| Self::open(context, name))
+            .transpose()
     }
 
     fn store(&self, repo: &Repo, snapshot: &Snapshot) -> Result<()> {
@@ -58,18 +64,15 @@ impl Shelf {
             .map(drop)
     }
 
-    fn folders(&self, project: &Project, config: &Config) -> BTreeSet<String> {
-        let folder = project
-            .repo
-            .root()
-            .join(archived_folder(project, config).as_path());
+    fn folders(&self, context: &Context) -> BTreeSet<String> {
+        let folder = context.repo.root().join(archived_folder(context).as_path());
         let archives = identity::of_folder(folder.components().as_path());
         self.identity.all().cloned().chain([archives]).collect()
     }
 
-    fn own(&self, project: &Project, config: &Config) -> Result<Vec<Remote>> {
+    fn own(&self, context: &Context) -> Result<Vec<Remote>> {
         let mut all = Vec::new();
-        for folder in self.folders(project, config) {
+        for folder in self.folders(context) {
             all.extend(self.bucket.list(Some(&folder))?.snapshots);
         }
         Ok(all)
@@ -77,25 +80,31 @@ impl Shelf {
 }
 
 /// The Python FTL took the folder of the `.ftlconfig` for the project.
-fn archived_folder(project: &Project, config: &Config) -> RepoPath {
-    let folder = config.project_file.as_deref().and_then(Path::parent);
-    (folder.and_then(|folder| project.repo.relative(folder))).unwrap_or_else(RepoPath::root)
+fn archived_folder(context: &Context) -> RepoPath {
+    let folder = context
+        .config
+        .project_file
+        .as_deref()
+        .and_then(Path::parent);
+    folder
+        .and_then(|folder| context.repo.relative(folder))
+        .unwrap_or_else(RepoPath::root)
 }
 
 /// Oldest first. Uploads that failed before are tried again first.
-pub fn list(project: &Project, config: &Config, all_projects: bool) -> Result<Vec<Remote>> {
-    let Some(shelf) = Shelf::of(project, config)? else {
+pub fn list(context: &Context, all_projects: bool) -> Result<Vec<Remote>> {
+    let Some(shelf) = ProjectBucket::of(context)? else {
         return Ok(Vec::new());
     };
-    let sent = upload::send_waiting(project, &shelf);
+    let sent = upload::send_waiting(context, &shelf);
     let mut all = match all_projects {
         true => shelf.bucket.list(None)?.snapshots,
-        false => shelf.own(project, config)?,
+        false => shelf.own(context)?,
     };
     sent.unwrap_or_else(|failure| warn_at_exit(upload::not_sent(&failure)));
-    let folders = shelf.folders(project, config);
+    let folders = shelf.folders(context);
     for one in all.iter_mut().filter(|one| folders.contains(&one.folder)) {
-        one.project = project.repo.root().display().to_string();
+        one.project = context.repo.root().display().to_string();
     }
     all.sort_by(|one, other| (one.created, &one.id).cmp(&(other.created, &other.id)));
     // A cleaning that was stopped can leave one snapshot in two forms.
@@ -104,11 +113,12 @@ pub fn list(project: &Project, config: &Config, all_projects: bool) -> Result<Ve
 }
 
 /// Makes one of this project's snapshots in the bucket a local one.
-pub fn fetch(project: &Project, config: &Config, id: &str) -> Result<Option<CommitId>> {
-    let Some(shelf) = Shelf::of(project, config)? else {
+pub fn fetch(context: &Context, id: &str) -> Result<Option<CommitId>> {
+    let Some(shelf) = ProjectBucket::of(context)? else {
         return Ok(None);
     };
-    let (repo, all) = (&project.repo, shelf.own(project, config)?);
+    let repo = &context.repo;
+    let all = shelf.own(context)?;
     let is_stranded =
         |one: &&Remote| one.base.is_some() && !all.iter().any(|other| other.is_base_of(one));
     let namesakes = all
@@ -124,11 +134,10 @@ pub fn fetch(project: &Project, config: &Config, id: &str) -> Result<Option<Comm
             .map(|()| commit)?,
         None => {
             let archive = shelf.bucket.aws.download(&shelf.bucket.name, &remote.key)?;
-            let (folder, known) = (
-                archived_folder(project, config),
-                project.known_secrets(config)?,
-            );
-            let tree = (repo.tree_of_archive(archive.as_file(), &folder, &known))
+            let folder = archived_folder(context);
+            let known = context.known_secrets()?;
+            let tree = repo
+                .tree_of_archive(archive.as_file(), &folder, &known)
                 .map_err(|error| Failure::refused(format!("cannot use {}: {error}", remote.key)))?;
             repo.commit_snapshot(tree, remote.created)?
         }
@@ -138,12 +147,12 @@ pub fn fetch(project: &Project, config: &Config, id: &str) -> Result<Option<Comm
 }
 
 /// A snapshot that stays, and depends on one that goes, is first stored anew.
-pub fn remove(project: &Project, config: &Config, doomed: &[Remote]) -> Result<()> {
-    let Some(name) = bucket_name(&config.settings)?.filter(|_| !doomed.is_empty()) else {
+pub fn remove(context: &Context, doomed: &[Remote]) -> Result<()> {
+    let Some(name) = bucket_name(&context.config.settings)?.filter(|_| !doomed.is_empty()) else {
         return Ok(());
     };
     let bucket = Bucket {
-        aws: aws(project)?,
+        aws: aws(context)?,
         name: name.into(),
     };
     let mut folders = BTreeMap::<_, HashSet<_>>::new();
@@ -153,5 +162,7 @@ pub fn remove(project: &Project, config: &Config, doomed: &[Remote]) -> Result<(
             .or_default()
             .insert(one.id.as_str());
     }
-    (folders.iter()).try_for_each(|(folder, ids)| bucket.remove(&project.repo, folder, ids))
+    folders
+        .iter()
+        .try_for_each(|(folder, ids)| bucket.remove(&context.repo, folder, ids))
 }

@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::Shelf;
-use crate::config::Config;
-use crate::domain::event::{Event, Reporter};
-use crate::domain::task::Task;
+use ftl_core::domain::event::{Event, Reporter};
+use ftl_core::domain::task::Task;
+use ftl_repo::tasks::{snapshot_id, snapshots_in};
+
+use super::ProjectBucket;
 use crate::flow::cloud::bucket_name;
-use crate::flow::project::Project;
+use crate::flow::context::{Context, Project};
 use crate::flow::{Failure, Result};
-use crate::repo::tasks::{snapshot_id, snapshots_in};
 
 const SUFFIX: &str = ".v1";
 const SILENT_WAIT: Duration = Duration::from_secs(1);
@@ -23,17 +23,18 @@ pub struct Upload(Option<JoinHandle<Result<()>>>);
 
 impl Upload {
     /// Earlier snapshots that failed to go are tried again too.
-    pub fn start(project: &Project, config: &Config, task: &Task) -> Self {
-        let Ok(Some(bucket)) = bucket_name(&config.settings) else {
+    pub fn start(context: &Context, task: &Task) -> Self {
+        let Ok(Some(bucket)) = bucket_name(&context.config.settings) else {
             return Self(None);
         };
-        let folder = folder(project);
+        let folder = folder(context);
         let noted = fs::create_dir_all(&folder)
             .and_then(|()| File::create(folder.join(format!("{}{SUFFIX}", snapshot_id(&task.id)))));
-        let (project, bucket) = (project.clone(), bucket.to_owned());
+        let context = context.clone();
+        let bucket = bucket.to_owned();
         Self(Some(std::thread::spawn(move || {
             noted?;
-            send_waiting(&project, &Shelf::open(&project, &bucket)?)
+            send_waiting(&context, &ProjectBucket::open(&context, &bucket)?)
         })))
     }
 
@@ -69,7 +70,7 @@ fn folder(project: &Project) -> PathBuf {
     project.home.state_file().with_file_name("uploads")
 }
 
-pub(super) fn send_waiting(project: &Project, shelf: &Shelf) -> Result<()> {
+pub(super) fn send_waiting(project: &Project, shelf: &ProjectBucket) -> Result<()> {
     let folder = folder(project);
     let turn = match File::open(&folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
@@ -81,7 +82,8 @@ pub(super) fn send_waiting(project: &Project, shelf: &Shelf) -> Result<()> {
     let notes = fs::read_dir(&folder)?
         .map(|note| Ok(note?.path()))
         .collect::<io::Result<Vec<_>>>()?;
-    let (local, mut waiting) = (snapshots_in(project.repo.common_dir())?, Vec::new());
+    let local = snapshots_in(project.repo.common_dir())?;
+    let mut waiting = Vec::new();
     for note in notes {
         let Some(id) = note
             .file_name()

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use gix::ObjectId;
 
+use ftl_core::domain::path::RepoPath;
+use ftl_repo::Repo;
+use ftl_repo::tree::TreeView;
+
 use super::file_in;
-use crate::domain::path::RepoPath;
 use crate::flow::Result;
-use crate::repo::Repo;
-use crate::repo::tree::TreeView;
 
 /// Asks git for the renames between two trees once, and only if a file is missing.
 pub(super) struct Renames<'a> {

@@ -10,11 +10,12 @@ use std::path::Path;
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
+use ftl_core::domain::change::{Change, Entry};
+use ftl_core::domain::path::RepoPath;
+use ftl_core::trusted::gate::limits::MAX_FILE_BYTES;
+use ftl_sandbox::store::TaskStore;
+
 use super::is_executable;
-use crate::domain::change::{Change, Entry};
-use crate::domain::path::RepoPath;
-use crate::sandbox::store::TaskStore;
-use crate::trusted::gate::limits::MAX_FILE_BYTES;
 
 const FILE: &str = "garbled.v1.json";
 /// How many lines of each kind are enough to know the damage by.

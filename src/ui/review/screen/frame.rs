@@ -76,8 +76,8 @@ impl Screen<'_> {
             Line::prose(meaning, &Style::new()).labelled(keys)
         };
         let document: &dyn Document = match self.page {
-            Page::Patch => self.sheet,
-            Page::Talk => &self.talk.lines(),
+            Page::Patch => self.document,
+            Page::QuestionHistory => &self.history.lines(),
             Page::Help => &HELP.iter().map(key).collect::<Vec<_>>(),
         };
         look(View {
@@ -88,14 +88,15 @@ impl Screen<'_> {
     }
 
     fn title(&self) -> Row {
-        let (sheet, section) = (&self.sheet, self.top().section);
-        let (subject, detail) = match (self.page, sheet.item(section)) {
-            (Page::Talk, _) => (sheet.title.clone(), "questions".into()),
-            (Page::Help, _) => (sheet.title.clone(), "keys".into()),
-            (Page::Patch, None) => (sheet.title.clone(), sheet.tally()),
+        let document = &self.document;
+        let section = self.top().section;
+        let (subject, detail) = match (self.page, document.item(section)) {
+            (Page::QuestionHistory, _) => (document.title.clone(), "questions".into()),
+            (Page::Help, _) => (document.title.clone(), "keys".into()),
+            (Page::Patch, None) => (document.title.clone(), document.tally()),
             (Page::Patch, Some(item)) => (
                 item.diff.change.path.to_string(),
-                format!("file {section} of {}", sheet.items.len()),
+                format!("file {section} of {}", document.items.len()),
             ),
         };
         let more = if self.has_more() { "more ↓" } else { "end" };
@@ -114,17 +115,22 @@ impl Screen<'_> {
     }
 
     fn footer(&self) -> Vec<Row> {
-        let (width, bold) = (self.size.1, Style::new().bold());
+        let width = self.size.1;
+        let bold = Style::new().bold();
         let keys = match (&self.mode, self.page) {
             (Mode::Typing(Purpose::Question, _), _) => {
                 "Enter asks a model, which cannot change files  Esc goes back"
             }
             (Mode::Typing(..), _) => "Enter sends it, and drops your answers so far  Esc goes back",
             (Mode::Confirming(..), _) => "j/k scroll  Space page  v pager  Esc goes back",
-            (_, Page::Talk) if self.talk.is_waiting => "Answering…  j/k scroll  Esc stops it",
-            (_, Page::Talk) => "j/k scroll  i ask again  f follow up  Esc back to the patch",
+            (_, Page::QuestionHistory) if self.history.is_waiting => {
+                "Answering…  j/k scroll  Esc stops it"
+            }
+            (_, Page::QuestionHistory) => {
+                "j/k scroll  i ask again  f follow up  Esc back to the patch"
+            }
             (_, Page::Help) => "Esc back to the patch",
-            _ if self.sheet.has_tests() => {
+            _ if self.document.has_tests() => {
                 "j/k move  n/p file  y accept  s skip  t keep tests  f follow up  i ask  ? keys"
             }
             _ => "j/k scroll  n/p file  y accept  s skip  f follow up  i ask  v pager  ? keys",

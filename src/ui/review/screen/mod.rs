@@ -5,10 +5,10 @@
 
 mod frame;
 
-use super::sheet::Obstacle;
-use super::talk::{Exchange, Reply, Talk};
+use super::document::Obstacle;
+use super::questions::{Exchange, QuestionHistory, Reply};
 use super::view::{Move, Place};
-use super::{Decision, Sheet};
+use super::{Decision, ReviewDocument};
 
 const MAX_TYPED_BYTES: usize = 1 << 16;
 
@@ -47,7 +47,7 @@ pub enum Action {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Page {
     Patch,
-    Talk,
+    QuestionHistory,
     Help,
 }
 
@@ -65,12 +65,12 @@ enum Mode {
 }
 
 pub struct Screen<'a> {
-    pub sheet: &'a mut Sheet,
+    pub document: &'a mut ReviewDocument,
     /// Rows and columns.
     pub size: (usize, usize),
     /// Stands in place of the keys until the next one is pressed.
     pub note: Option<String>,
-    talk: Talk,
+    history: QuestionHistory,
     page: Page,
     /// The first row in sight, on each page.
     tops: [Place; 3],
@@ -84,12 +84,12 @@ pub struct Screen<'a> {
 }
 
 impl<'a> Screen<'a> {
-    pub fn new(sheet: &'a mut Sheet, size: (usize, usize)) -> Self {
+    pub fn new(document: &'a mut ReviewDocument, size: (usize, usize)) -> Self {
         Self {
-            note: sheet.notice.take(),
-            sheet,
+            note: document.notice.take(),
+            document,
             size,
-            talk: Talk::default(),
+            history: QuestionHistory::default(),
             page: Page::Patch,
             tops: Default::default(),
             mode: Mode::Reading,
@@ -113,7 +113,7 @@ impl<'a> Screen<'a> {
         self.is_noisy |= !is_habit && self.armed.take().is_some();
         self.burst += usize::from(input != Input::Enter);
         match (input, &self.mode) {
-            (Input::Control('c'), Mode::Reading) if !self.talk.is_waiting => {
+            (Input::Control('c'), Mode::Reading) if !self.history.is_waiting => {
                 return Some(Action::Interrupt);
             }
             (Input::Control('c'), Mode::Confirming(..)) => return Some(Action::Interrupt),
@@ -134,13 +134,13 @@ impl<'a> Screen<'a> {
     }
 
     pub fn awaits_answer(&self) -> bool {
-        self.talk.is_waiting
+        self.history.is_waiting
     }
 
     /// None ends the answer. The view follows it, unless the user has scrolled away.
     pub fn hear(&mut self, reply: Option<Reply>) {
-        let follows = self.page == Page::Talk && !self.has_more();
-        self.talk.hear(reply);
+        let follows = self.page == Page::QuestionHistory && !self.has_more();
+        self.history.hear(reply);
         if follows {
             self.scroll(Move::End);
         }
@@ -179,7 +179,7 @@ impl<'a> Screen<'a> {
 
     fn go_back(&mut self) {
         match self.mode {
-            Mode::Reading if self.talk.is_waiting => {
+            Mode::Reading if self.history.is_waiting => {
                 self.hear(Some(Reply::Failed("stopped".into())))
             }
             Mode::Reading => self.page = Page::Patch,
@@ -195,18 +195,20 @@ impl<'a> Screen<'a> {
             _ if !is_reading => self.is_noisy = true,
             'a' | 'b' | 'r' => self.arm(key),
             // A run of `y` must not carry on through a held file.
-            'y' if self.page == Page::Patch && self.sheet.is_held(self.top().section) => {
+            'y' if self.page == Page::Patch && self.document.is_held(self.top().section) => {
                 self.arm(key)
             }
             'y' | 's' if self.page == Page::Patch => self.choose(key == 'y'),
-            't' if self.sheet.has_tests() => {
-                let done = self.sheet.keep_tests(!self.sheet.keeps_tests);
+            't' if self.document.has_tests() => {
+                let done = self.document.keep_tests(!self.document.keeps_tests);
                 self.say(done);
             }
             't' => self.say("There are no generated tests to keep."),
-            'f' if !self.sheet.takes_follow_ups => self.say("No agent is here to follow up with."),
+            'f' if !self.document.takes_follow_ups => {
+                self.say("No agent is here to follow up with.")
+            }
             'f' => self.mode = Mode::Typing(Purpose::FollowUp, String::new()),
-            'i' if self.talk.is_waiting => self.page = Page::Talk,
+            'i' if self.history.is_waiting => self.page = Page::QuestionHistory,
             'i' => self.mode = Mode::Typing(Purpose::Question, String::new()),
             '?' if self.page == Page::Help => self.page = Page::Patch,
             '?' => self.page = Page::Help,
@@ -216,7 +218,7 @@ impl<'a> Screen<'a> {
     }
 
     fn choose(&mut self, accepts: bool) {
-        match self.sheet.choose(self.top().section, accepts) {
+        match self.document.choose(self.top().section, accepts) {
             Ok(done) => {
                 self.say(&done);
                 self.scroll(Move::NextSection);
@@ -228,7 +230,7 @@ impl<'a> Screen<'a> {
     fn decide(&mut self, key: char) -> Option<Action> {
         let decision = match (std::mem::replace(&mut self.mode, Mode::Reading), key) {
             (Mode::Confirming(decision, obstacle), _) => {
-                if !self.sheet.answer(obstacle, key == 'y') {
+                if !self.document.answer(obstacle, key == 'y') {
                     self.say("Nothing was approved. Skip that file, or have the agent fix it.");
                     return None;
                 }
@@ -242,12 +244,12 @@ impl<'a> Screen<'a> {
             (_, 'b') => Decision::Branch,
             _ => return Some(Action::Finish(Decision::Reject)),
         };
-        if let Some(obstacle) = self.sheet.obstacle() {
-            let section = self.sheet.section_of(&obstacle.path).unwrap_or(0);
+        if let Some(obstacle) = self.document.obstacle() {
+            let section = self.document.section_of(&obstacle.path).unwrap_or(0);
             self.page = Page::Patch;
             self.tops[Page::Patch as usize] = Place::start_of(section);
             self.mode = Mode::Confirming(decision, obstacle);
-        } else if self.sheet.is_all_skipped() {
+        } else if self.document.is_all_skipped() {
             self.say("Every file is skipped, so there is nothing to approve.");
         } else {
             return Some(Action::Finish(decision));
@@ -269,7 +271,8 @@ impl<'a> Screen<'a> {
             Input::Control('u') => text.clear(),
             Input::Control('w') => text.truncate(text.trim_end().rfind(' ').map_or(0, |at| at + 1)),
             Input::Enter => {
-                let (purpose, text) = (*purpose, text.trim().to_owned());
+                let purpose = *purpose;
+                let text = text.trim().to_owned();
                 self.mode = Mode::Reading;
                 return self.send(purpose, text);
             }
@@ -282,17 +285,17 @@ impl<'a> Screen<'a> {
         if purpose == Purpose::FollowUp {
             return (!text.is_empty()).then_some(Action::Finish(Decision::FollowUp(text)));
         }
-        let earlier = self.talk.answered();
+        let earlier = self.history.answered();
         if text.is_empty() {
             self.page = if earlier.is_empty() {
                 self.page
             } else {
-                Page::Talk
+                Page::QuestionHistory
             };
             return None;
         }
-        self.talk.pose(&text);
-        self.page = Page::Talk;
+        self.history.pose(&text);
+        self.page = Page::QuestionHistory;
         self.scroll(Move::End);
         Some(Action::Ask(earlier, text))
     }

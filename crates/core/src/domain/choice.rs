@@ -1,0 +1,52 @@
+//! The sandboxes and agents that settings and flags choose between.
+
+use serde::{Deserialize, Serialize};
+
+pub use super::limits::Limits;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    #[default]
+    Auto,
+    Bubblewrap,
+    Docker,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Workspace {
+    #[default]
+    Overlay,
+    Copy,
+}
+
+impl std::fmt::Display for Backend {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// The settings that choose and shape a sandbox.
+#[derive(Clone, Debug, Default)]
+pub struct SandboxOptions {
+    pub backend: Backend,
+    pub image: Option<String>,
+    pub docker_runtime: Option<String>,
+    pub limits: Limits,
+}
+
+/// An agent that the `agents` setting defines.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CustomAgent {
+    /// `{task}` and `{model}` are filled in. Without `{task}`, the task goes to stdin.
+    pub command: Vec<String>,
+    /// The command for a follow-up, if it differs.
+    #[serde(default)]
+    pub resume: Vec<String>,
+    /// The variable that holds its key.
+    #[serde(default)]
+    pub key: Option<String>,
+    #[serde(default)]
+    pub hosts: Vec<String>,
+}

@@ -1,0 +1,13 @@
+//! Short names for cached things, made from what they depend on.
+
+use sha2::{Digest, Sha256};
+
+/// A short name for a list of things.
+pub fn key<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
+    let mut digest = Sha256::new();
+    for part in parts {
+        digest.update((part.as_ref().len() as u64).to_be_bytes());
+        digest.update(part);
+    }
+    hex::encode(&digest.finalize()[..12])
+}

@@ -1,0 +1,319 @@
+//! The record of a task: what `--json` prints and what `refs/ftl/tasks/` stores.
+
+mod life;
+mod round;
+
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::advice::Generated;
+use super::choice::Backend;
+use super::id::{CommitId, TaskName, Token};
+use super::path::RepoPath;
+use super::verdict::{Denied, Withheld};
+
+pub use self::life::{Landing, NewTask, WrongState};
+pub use self::round::Round;
+
+pub const FORMAT_VERSION: u32 = 1;
+const MAX_TITLE_LETTERS: usize = 120;
+
+/// A task and its present round, whose fields read as the task's own, in code and in JSON.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub version: u32,
+    #[serde(rename = "task")]
+    pub name: TaskName,
+    #[serde(flatten)]
+    round: Round,
+    pub sandbox: Backend,
+    /// None while the task runs.
+    pub outcome: Option<Outcome>,
+    pub exit_code: Option<i32>,
+    pub withheld: Vec<Withheld>,
+    pub denied: Vec<Denied>,
+    pub timings_ms: BTreeMap<String, u64>,
+
+    /// Names the task's folder in `$FTL_HOME`.
+    pub id: Token,
+    pub created: Timestamp,
+    /// None when a plain command ran.
+    pub agent: Option<String>,
+    /// The agent's last words, or why it failed.
+    pub summary: Option<String>,
+    /// Files of the user's that the snapshot lacks, other than `.ftlignore` matches.
+    pub left_out: Vec<LeftOut>,
+    pub admissible: Vec<Admissible>,
+    /// What the agent reported, summed over all turns.
+    pub usage: Option<Usage>,
+
+    /// The model that the user chose for the agent.
+    pub model: Option<String>,
+    /// Where the agent starts.
+    pub folder: Option<RepoPath>,
+    /// Each `commit` that a follow-up replaced, oldest first: an agent can undo its own work.
+    #[serde(default)]
+    pub replaced: Vec<CommitId>,
+    /// The task as it stood at each approval that a follow-up came after, oldest first. Such a
+    /// follow-up starts a new patch: its `snapshot` is the approved `commit`, its `base` the
+    /// approved tip, and its `prompt` its own text.
+    pub earlier: Vec<Task>,
+    /// Its number among several attempts or forks.
+    pub attempt: Option<u32>,
+    #[serde(rename = "sitting")]
+    pub resume: ResumeState,
+}
+
+impl Deref for Task {
+    type Target = Round;
+
+    fn deref(&self) -> &Round {
+        &self.round
+    }
+}
+
+impl DerefMut for Task {
+    fn deref_mut(&mut self) -> &mut Round {
+        &mut self.round
+    }
+}
+
+/// What a list of tasks shows of one.
+#[derive(Serialize, Deserialize)]
+pub struct Heading {
+    pub version: u32,
+    #[serde(rename = "task")]
+    pub name: TaskName,
+    pub state: State,
+    pub files: usize,
+    pub created: Timestamp,
+    /// How the prompt starts.
+    pub title: String,
+}
+
+/// What a follow-up has to know of the task's sandbox.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResumeState {
+    /// What the workspace showed before the agent touched it.
+    pub checkout: CommitId,
+    /// Decides the shadows. A fork has its original's, since its files and conversation name them.
+    pub seed: Token,
+    /// The part of `usage` that the agent's present conversation took.
+    pub spent: Usage,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// None where the agent reports no cost.
+    pub dollars: Option<f64>,
+}
+
+impl std::ops::Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        let costs = self.dollars.into_iter().chain(other.dollars);
+        Self {
+            input_tokens: self.input_tokens.saturating_add(other.input_tokens),
+            output_tokens: self.output_tokens.saturating_add(other.output_tokens),
+            // JSON has no infinity.
+            dollars: costs.reduce(|one, other| (one + other).clamp(0.0, f64::MAX)),
+        }
+    }
+}
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let input = self.input_tokens;
+        let output = self.output_tokens;
+        write!(out, "{input} tokens in, {output} out")?;
+        self.dollars
+            .map_or(Ok(()), |dollars| write!(out, ", ${dollars:.4}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Running,
+    Pending,
+    Empty,
+    Approved,
+    Applied,
+    Rejected,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Ok,
+    Failed,
+    Timeout,
+    Interrupted,
+    Crashed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangedPath {
+    pub path: RepoPath,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<RepoPath>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Added,
+    Modified,
+    Deleted,
+    Renamed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub path: RepoPath,
+    pub reason: Omission,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Omission {
+    TooLarge,
+    KeyFile,
+    HoldsSecret,
+    NestedRepository,
+    FtlHome,
+    Unreadable,
+}
+
+/// A withheld change that `approve --allow` can still admit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Admissible {
+    pub path: RepoPath,
+    /// The content's digest, which also names its copy in the task's folder. None for a deletion.
+    pub sha256: Option<String>,
+    pub executable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Approval {
+    /// Where approval left the branch.
+    pub tip: CommitId,
+    /// `commit` as it was before anything was skipped or admitted.
+    pub proposed: Option<CommitId>,
+    pub allowed: Vec<RepoPath>,
+    pub skipped: Vec<RepoPath>,
+}
+
+/// The working tree on either side of an apply, recorded before any file is touched.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Applied {
+    pub before: CommitId,
+    pub after: CommitId,
+}
+
+impl Task {
+    pub fn heading(&self) -> Heading {
+        let first_line = self.prompt.lines().next().unwrap_or_default();
+        Heading {
+            version: self.version,
+            name: self.name.clone(),
+            state: self.state,
+            files: self.changes.len(),
+            created: self.created,
+            title: first_line.chars().take(MAX_TITLE_LETTERS).collect(),
+        }
+    }
+
+    /// All that the present patch was asked to do.
+    pub fn brief(&self) -> String {
+        let asked = [&self.prompt].into_iter().chain(&self.follow_ups);
+        asked.map(String::as_str).collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// The earlier rounds and the present one, oldest first.
+    pub fn rounds(&self) -> impl DoubleEndedIterator<Item = &Self> {
+        self.earlier.iter().chain([self])
+    }
+
+    /// The approved rounds whose changes add up to the branch, oldest first.
+    pub fn branch_rounds(&self) -> Vec<&Self> {
+        let approved = self.rounds().filter(|round| round.approval.is_some());
+        let mut rounds: Vec<_> = approved.collect();
+        let first = rounds.iter().rposition(|round| round.from_branch.is_some());
+        rounds.split_off(first.unwrap_or_default())
+    }
+
+    /// Whether the approved change came from the branch after the workspace was made, so that the
+    /// workspace lacks it.
+    pub fn has_outgrown_workspace(&self) -> bool {
+        self.from_branch.is_some()
+            && self.from_branch == self.approved_tip()
+            && self.commit != Some(self.resume.checkout)
+    }
+
+    /// Copies the results of the tests and the reviewer from another copy of this task, to the
+    /// round that they judged. Returns false if a follow-up has reopened that round since.
+    pub fn take_results_of(&mut self, tested: &Self) -> bool {
+        let number = tested.earlier.len();
+        let round = if number == self.earlier.len() {
+            Some(self)
+        } else {
+            self.earlier.get_mut(number)
+        };
+        let is_same_turn = |round: &&mut Self| {
+            round.state != State::Running && round.follow_ups == tested.follow_ups
+        };
+        let Some(round) = round.filter(is_same_turn) else {
+            return false;
+        };
+        round.tests = tested.tests.clone();
+        round.advice = tested.advice.clone();
+        round.timings_ms = tested.timings_ms.clone();
+        // Only the record that has the patch can say whether that includes the generated tests.
+        if !round.generated.as_ref().is_some_and(|tests| tests.kept) {
+            round.generated = tested.generated.clone();
+        }
+        true
+    }
+
+    pub fn start_folder(&self) -> RepoPath {
+        self.folder.clone().unwrap_or_else(RepoPath::root)
+    }
+
+    /// Every commit that the record names, which its ref keeps from `git gc`.
+    pub fn commits(&self) -> Vec<CommitId> {
+        let mut commits = vec![self.snapshot, self.resume.checkout];
+        commits.extend(self.commit.iter().chain(&self.base).chain(&self.replaced));
+        commits.extend(self.from_branch);
+        if let Some(approval) = &self.approval {
+            commits.extend(approval.proposed.iter().chain([&approval.tip]));
+        }
+        if let Some(applied) = &self.applied {
+            commits.extend([applied.before, applied.after]);
+        }
+        commits.extend(self.generated.iter().flat_map(Generated::commits));
+        commits.extend(self.earlier.iter().flat_map(Self::commits));
+        commits.sort();
+        commits.dedup();
+        commits
+    }
+}
+
+/// Shows each of these by the word that JSON uses.
+macro_rules! display_as_json {
+    ($($kind:ty),*) => {$(
+        impl std::fmt::Display for $kind {
+            fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.serialize(out)
+            }
+        }
+    )*};
+}
+display_as_json!(State, Outcome, Status, super::verdict::Level);

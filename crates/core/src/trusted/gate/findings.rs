@@ -1,0 +1,176 @@
+//! Everything that is reported about one kept change.
+
+mod attributes;
+mod called;
+mod indirect;
+pub mod manifests;
+mod masks;
+
+use std::borrow::Cow;
+
+use bstr::ByteSlice;
+
+use super::content::{bytes, is_binary, is_link, is_utf16, plain_runs};
+use super::lint::Lint;
+use super::names::{Folded, is_portable};
+use super::rules::Rule;
+use super::{Gate, scripts};
+use crate::domain::change::{Change, Entry};
+use crate::domain::text;
+use crate::domain::verdict::{Finding, Level};
+
+impl Gate<'_> {
+    /// `partner` is the other half of a rename.
+    pub(super) fn findings(&self, change: &Change, partner: Option<&Change>) -> Vec<Finding> {
+        let folded = Folded::new(&change.path);
+        let mut found = self.by_path(change, partner, &folded);
+        if change.new.is_some() {
+            found.extend(self.by_content(change, partner, &folded));
+        }
+        found.extend(self.by_masks(change));
+        if change.old.is_none() {
+            found.extend(self.by_name(change));
+        }
+        if self.paths.policy_allows(&change.path) {
+            found.retain(|finding| finding.level != Level::Hold);
+        }
+        for finding in &mut found {
+            finding.path = Some(change.path.clone());
+        }
+        found.sort();
+        found.dedup();
+        found
+    }
+
+    pub(super) fn lint<F: Fn(&Rule) -> bool>(&self, applies: F) -> Lint<'_, F> {
+        Lint {
+            rules: self.rules,
+            known: &self.context.known,
+            applies,
+        }
+    }
+
+    fn by_path(&self, change: &Change, partner: Option<&Change>, folded: &Folded) -> Vec<Finding> {
+        let is_tracked = change.old.is_some();
+        let is_deleted = change.new.is_none();
+        let is_moved_test = |rule: &Rule| {
+            rule.id == "deleted-test"
+                && partner.is_some_and(|to| rule.paths.covers(&Folded::new(&to.path), false))
+        };
+        let mut rules: Vec<_> = self
+            .paths
+            .reporting(&change.path, folded, is_link(&change.new))
+            .filter(|rule| rule.when.includes(is_tracked, is_deleted) && !is_moved_test(rule))
+            .collect();
+        let is_executable = |entry: &Option<Entry>| {
+            matches!(
+                entry,
+                Some(Entry::File {
+                    executable: true,
+                    ..
+                })
+            )
+        };
+        if is_executable(&change.new)
+            && !partner
+                .into_iter()
+                .chain([change])
+                .any(|from| is_executable(&from.old))
+        {
+            rules.push(self.rules.get("new-executable"));
+        }
+        if !is_tracked && !change.path.components().all(is_portable) {
+            rules.push(self.rules.get("unportable-name"));
+        }
+        rules.iter().map(|rule| rule.finding(None)).collect()
+    }
+
+    fn by_name(&self, change: &Change) -> Vec<Finding> {
+        let lint = self.lint(|rule| rule.credential || rule.non_ascii);
+        let mut found = lint.added(b"", change.path.as_bytes());
+        for finding in &mut found {
+            finding.line = None;
+            finding.message.push_str(" It is in the file's name.");
+        }
+        found
+    }
+
+    fn by_content(
+        &self,
+        change: &Change,
+        partner: Option<&Change>,
+        folded: &Folded,
+    ) -> Vec<Finding> {
+        let new = bytes(&change.new).unwrap_or_default();
+        let mut found = Vec::new();
+        let mut is_read_by_tool = false;
+        for rule in &self.rules.all {
+            if (rule.pattern.is_none() && rule.json.is_empty())
+                || !rule.paths.matches(folded, false)
+            {
+                continue;
+            }
+            is_read_by_tool = true;
+            if is_link(&change.new) {
+                // What the tool would read is somewhere else.
+                found.push(rule.finding(None));
+            } else if !rule.json.is_empty() {
+                found.extend(scripts::changed(rule, bytes(&change.old), new));
+            }
+        }
+
+        // Lines that move with their file are not added, unless the new name gives them a meaning.
+        let is_exempt = |path: &Folded, rule: &Rule| rule.except.covers(path, false);
+        let source = partner.filter(|from| {
+            let from = Folded::new(&from.path);
+            !is_read_by_tool
+                && self
+                    .rules
+                    .all
+                    .iter()
+                    .all(|rule| !is_exempt(&from, rule) || is_exempt(folded, rule))
+        });
+        let old = bytes(&source.unwrap_or(change).old).unwrap_or_default();
+
+        let is_text = !is_binary(new);
+        let lint = self.lint(|rule| {
+            (is_text || rule.credential)
+                && (rule.paths.is_empty() || rule.paths.matches(folded, false))
+                && !is_exempt(folded, rule)
+        });
+        found.extend(
+            lint.in_file(&change.path)
+                .added(&readable(old), &readable(new)),
+        );
+        if is_utf16(new)
+            && is_text
+            && (!old.is_empty() && !is_utf16(old) || !plain_runs(new).is_subset(&plain_runs(old)))
+        {
+            found.push(self.rules.get("disguised-text").finding(None));
+        }
+        if is_utf16(new) || !is_text {
+            // A byte-order mark must not hide plain bytes from the lint.
+            let mut raw = self
+                .lint(|rule| rule.credential || is_text && rule.paths.is_empty() && !rule.non_ascii)
+                .in_file(&change.path)
+                .added(old, new);
+            raw.retain(|finding| found.iter().all(|seen| seen.rule != finding.rule));
+            found.extend(raw);
+        }
+        found
+    }
+}
+
+/// Without its NULs, a binary shows the UTF-16 strings in it.
+fn readable(content: &[u8]) -> Cow<'_, [u8]> {
+    if is_utf16(content) {
+        text::decode(content).into_owned().into_bytes().into()
+    } else if content.find_byte(0).is_some() {
+        content.iter().copied().filter(|&byte| byte != 0).collect()
+    } else {
+        content
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(content)
+            .into()
+    }
+}

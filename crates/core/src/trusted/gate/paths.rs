@@ -1,0 +1,375 @@
+//! What a path alone decides: the rules that withhold it, and those that report it.
+
+mod new_projects;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::io;
+use std::rc::Rc;
+
+use bstr::ByteSlice;
+
+use self::new_projects::NewProjects;
+use super::limits::{MAX_DEPTH, MAX_PATH_BYTES};
+use super::links::aliases::Aliases;
+use super::names::{self, Folded};
+use super::patterns::Patterns;
+use super::rules::{Rule, Rules, Verdict, When};
+use super::tree::Tree;
+use super::{Gate, GateContext, GateError, NewFiles, links};
+use crate::domain::change::{BaseTree, Node};
+use crate::domain::path::RepoPath;
+use crate::domain::secret_file;
+
+/// Why something is withheld, and the folder that is listed for it if it goes with one.
+#[derive(Clone)]
+pub struct Mark {
+    pub rule: &'static Rule,
+    pub folder: Option<RepoPath>,
+}
+
+/// What a folder hands down to everything in it.
+#[derive(Clone, Default)]
+struct Inherited {
+    /// Outermost first.
+    marks: Vec<Mark>,
+    /// The outermost folder on the way here that the base lacks.
+    new_folder: Option<RepoPath>,
+}
+
+pub struct Paths<'a> {
+    base: &'a dyn BaseTree,
+    rules: &'static Rules,
+    allow: Patterns,
+    hold: Patterns,
+    withhold: Patterns,
+    new_files: NewFiles,
+    /// Paths that fall under a rule in this project only.
+    named: Vec<(Folded, &'static Rule)>,
+    folders: RefCell<HashMap<RepoPath, Rc<Inherited>>>,
+    new_projects: RefCell<NewProjects>,
+    aliases: OnceCell<Aliases>,
+}
+
+/// What the collector tells the gate before it looks into new folders.
+impl Gate<'_> {
+    /// Whether a `.gitignore` that the task put in `folder` would be a new project's own.
+    pub fn is_new_project(&self, folder: &RepoPath) -> Result<bool, GateError> {
+        Ok(new_projects::is_vacant(self.base, folder)?)
+    }
+
+    /// From now on, new files in `folder` that these rules match are withheld.
+    pub fn ignore_in_new_project(
+        &self,
+        folder: RepoPath,
+        gitignore: &[u8],
+    ) -> Result<(), GateError> {
+        Ok(self
+            .paths
+            .new_projects
+            .borrow_mut()
+            .add(folder, gitignore)?)
+    }
+
+    /// Spares a file that may have moved into a new project from that project's ignore rules.
+    pub fn note_deleted(&self, path: &RepoPath) {
+        self.paths.new_projects.borrow_mut().note_deleted(path);
+    }
+}
+
+impl<'a> Paths<'a> {
+    pub fn new(
+        base: &'a dyn BaseTree,
+        context: &GateContext,
+        rules: &'static Rules,
+    ) -> io::Result<Self> {
+        let policy = &context.policy;
+        Ok(Self {
+            base,
+            rules,
+            allow: policy.allow.clone().into(),
+            hold: policy.hold.clone().into(),
+            withhold: policy.withhold.clone().into(),
+            new_files: policy.new_files,
+            named: named_paths(base, context, rules)?,
+            folders: RefCell::default(),
+            new_projects: RefCell::default(),
+            aliases: OnceCell::new(),
+        })
+    }
+
+    pub fn policy_allows(&self, path: &RepoPath) -> bool {
+        !self.allow.is_empty() && self.allow.covers(&Folded::new(path), false)
+    }
+
+    /// Why a change to this file or link is withheld.
+    pub fn file_mark(&self, path: &RepoPath, is_deleted: bool) -> io::Result<Option<Mark>> {
+        // A planted hook is listed by its own name.
+        if path.components().next() == Some(b".git") {
+            return Ok(Some(Mark {
+                rule: self.rules.get("git-dir"),
+                folder: None,
+            }));
+        }
+        let above = self.inherited(&path.parent())?;
+        let node = self.node(path, &above)?;
+        let is_tracked = node.is_some_and(|node| node != Node::Folder);
+        let is_allowed = self.policy_allows(path);
+        let stands = |mark: &Mark| {
+            mark.rule.when.includes(is_tracked, is_deleted) && !(is_allowed && self.can_lift(mark))
+        };
+        if let Some(mark) = above.marks.iter().find(|mark| stands(mark)) {
+            return Ok(Some(above.listed(mark)));
+        }
+        let own = self.matching(path, false, node)?.into_iter();
+        Ok(own.map(|rule| Mark { rule, folder: None }).find(stands))
+    }
+
+    /// Why nothing in this folder can be kept.
+    pub fn folder_mark(&self, path: &RepoPath) -> io::Result<Option<Mark>> {
+        let here = self.inherited(path)?;
+        let stands = |mark: &&Mark| {
+            let spares_tracked = mark.rule.when != When::Always && here.new_folder.is_none();
+            !spares_tracked && !self.can_lift(mark)
+        };
+        Ok(here.marks.iter().find(stands).map(|mark| here.listed(mark)))
+    }
+
+    /// A link can stand in for a folder on the way to a file that FTL's settings name.
+    pub fn leads_to_settings(&self, link: &RepoPath) -> bool {
+        let link = Folded::new(link);
+        self.named
+            .iter()
+            .any(|(named, rule)| rule.level == Verdict::Withhold && named.is_within(&link))
+    }
+
+    /// The rules that hold or warn about this path. A link is also taken for a folder, since
+    /// `.vscode -> docs` brings `docs/tasks.json` into play.
+    pub fn reporting(
+        &self,
+        spelled: &RepoPath,
+        path: &Folded,
+        is_link: bool,
+    ) -> impl Iterator<Item = &'static Rule> {
+        let is_named = |rule: &Rule| {
+            let mut names = rule.exact_names.iter();
+            names.any(|name| name.as_bytes() == spelled.name())
+        };
+        let covers = move |patterns: &Patterns| {
+            patterns.covers(path, is_link) || is_link && patterns.leads_through(path)
+        };
+        let built_in = self
+            .rules
+            .all
+            .iter()
+            .filter(move |rule| rule.reports_path() && (covers(&rule.paths) || is_named(rule)));
+        let named = self.named.iter().filter(move |(named, rule)| {
+            // With `core.hooksPath = .`, hooks are the top-level files that have no extension.
+            let at_top =
+                named.as_bytes().is_empty() && path.as_bytes().find_byteset(b"/.").is_none();
+            rule.reports_path()
+                && (at_top || path.is_within(named) || is_link && named.is_within(path))
+        });
+        let policy = covers(&self.hold).then(|| self.rules.get("policy-hold"));
+        built_in.chain(named.map(|(_, rule)| *rule)).chain(policy)
+    }
+
+    /// A rule that cares where a link of this name leads.
+    pub fn rule_for_link(&self, name: &RepoPath) -> Option<&'static Rule> {
+        let folded = Folded::new(name);
+        let by_content = self
+            .rules
+            .all
+            .iter()
+            .filter(|rule| !rule.reports_path() && rule.paths.matches(&folded, false));
+        let manifest = self.rules.manifests.lists(&folded);
+        self.reporting(name, &folded, true)
+            .chain(by_content)
+            .chain(manifest.then(|| self.rules.get("package-source")))
+            .find(|rule| rule.follows_links() || rule.id == "ftl-settings")
+    }
+
+    /// The other names that files had before the change.
+    pub fn aliases(&self) -> io::Result<&Aliases> {
+        if let Some(known) = self.aliases.get() {
+            return Ok(known);
+        }
+        let tree = Tree::new(self.base, []);
+        let links = self.base.links()?.into_iter().collect();
+        let found = Aliases::find(&tree, &links, |name| self.rule_for_link(name))?;
+        Ok(self.aliases.get_or_init(|| found))
+    }
+
+    /// Whether a link makes this path one of FTL's settings files, or a step on the way to one.
+    pub fn is_linked_settings(&self, path: &RepoPath) -> io::Result<bool> {
+        let settings = &self.rules.get("ftl-settings").paths;
+        let mut aliases = self.aliases()?.of(path).into_iter();
+        Ok(aliases.any(|alias| settings.matches(&Folded::new(&alias.name), false)))
+    }
+
+    /// `*.png` does not reach into `node_modules`: a pattern must name a withheld folder to open it.
+    fn can_lift(&self, mark: &Mark) -> bool {
+        let opens = |folder: &RepoPath| {
+            let folder = Folded::new(folder);
+            self.allow.covers(&folder, true) || self.allow.leads_through(&folder)
+        };
+        !mark.rule.fixed && !self.allow.is_empty() && mark.folder.as_ref().is_none_or(opens)
+    }
+
+    fn node(&self, path: &RepoPath, above: &Inherited) -> io::Result<Option<Node>> {
+        match above.new_folder {
+            Some(_) => Ok(None),
+            None => self.base.node(path),
+        }
+    }
+
+    fn inherited(&self, folder: &RepoPath) -> io::Result<Rc<Inherited>> {
+        if let Some(known) = self.folders.borrow().get(folder) {
+            return Ok(known.clone());
+        }
+        let mut state = Rc::new(Inherited::default());
+        for step in folder
+            .ancestors()
+            .chain((!folder.is_root()).then(|| folder.clone()))
+        {
+            let known = self.folders.borrow().get(&step).cloned();
+            state = match known {
+                Some(known) => known,
+                None => self.enter(step, &state)?,
+            };
+            // Nothing further down can matter, and this bounds the work on an endless path.
+            if state.marks.iter().any(|mark| mark.rule.fixed) {
+                break;
+            }
+        }
+        Ok(state)
+    }
+
+    fn enter(&self, folder: RepoPath, above: &Inherited) -> io::Result<Rc<Inherited>> {
+        let node = self.node(&folder, above)?;
+        let mut state = above.clone();
+        if node != Some(Node::Folder) {
+            state.new_folder.get_or_insert_with(|| folder.clone());
+        }
+        for rule in self.matching(&folder, true, node)? {
+            state.marks.push(Mark {
+                rule,
+                folder: Some(folder.clone()),
+            });
+        }
+        let state = Rc::new(state);
+        self.folders.borrow_mut().insert(folder, state.clone());
+        Ok(state)
+    }
+
+    /// The withholding rules that match `path` itself, the most telling first.
+    fn matching(
+        &self,
+        path: &RepoPath,
+        is_folder: bool,
+        node: Option<Node>,
+    ) -> io::Result<Vec<&'static Rule>> {
+        let depth = path.components().count() + usize::from(is_folder);
+        let unfit = [
+            ("git-dir", names::is_git_dir(path.name())),
+            (
+                "unsafe-name",
+                path.is_root() || names::is_unsafe(path.name()),
+            ),
+            (
+                "path-too-deep",
+                depth > MAX_DEPTH || path.as_bytes().len() > MAX_PATH_BYTES,
+            ),
+            ("submodule", node == Some(Node::Gitlink)),
+        ];
+        if let Some((id, _)) = unfit.iter().find(|(_, matches)| *matches) {
+            return Ok(vec![self.rules.get(id)]);
+        }
+
+        let folded = Folded::new(path);
+        let is_tracked = node.is_some_and(|node| (node == Node::Folder) == is_folder);
+        let is_settings = self
+            .rules
+            .get("ftl-settings")
+            .paths
+            .matches(&folded, is_folder)
+            || self
+                .named
+                .iter()
+                .any(|(named, rule)| rule.level == Verdict::Withhold && *named == folded);
+        let is_secret = !is_folder
+            && (secret_file::is_env_file(path) || !is_tracked && secret_file::is_key_file(path));
+        let is_ignored = (is_folder || !is_tracked)
+            && (self.base.is_ignored(path, is_folder)?
+                || self.new_projects.borrow().ignore(path, is_folder));
+        let decided = [
+            ("ftl-settings", is_settings),
+            ("secret-file", is_secret),
+            ("left-out", self.base.is_left_out(path, is_folder)?),
+            ("ignored", is_ignored),
+            ("policy-withhold", self.withhold.matches(&folded, is_folder)),
+        ];
+        let mut found: Vec<_> = decided
+            .iter()
+            .filter(|(_, matches)| *matches)
+            .map(|(id, _)| self.rules.get(id))
+            .collect();
+        // A project that commits `node_modules` means to, so changes there are held instead.
+        found.extend(self.rules.all.iter().filter(|rule| {
+            rule.level == Verdict::Withhold
+                && rule.when.includes(is_tracked, false)
+                && rule.paths.matches(&folded, is_folder)
+        }));
+        if self.new_files == NewFiles::Deny && !is_folder {
+            found.push(self.rules.get("new-file"));
+        }
+        Ok(found)
+    }
+}
+
+impl Inherited {
+    /// A folder whose tracked files are spared is not listed whole: its new part is.
+    fn listed(&self, mark: &Mark) -> Mark {
+        let folder = match (&mark.folder, &self.new_folder) {
+            _ if mark.rule.when == When::Always => mark.folder.clone(),
+            (Some(marked), Some(new)) => Some(marked.max(new).clone()),
+            _ => None,
+        };
+        Mark { folder, ..*mark }
+    }
+}
+
+/// The project's hooks and the files that its settings name, and where links lead from them.
+fn named_paths(
+    base: &dyn BaseTree,
+    context: &GateContext,
+    rules: &'static Rules,
+) -> io::Result<Vec<(Folded, &'static Rule)>> {
+    let signers = context
+        .policy
+        .signers
+        .iter()
+        .filter_map(|path| RepoPath::new(path.trim().trim_start_matches("./")).ok());
+    let settings = context.settings_files.iter().cloned().chain(signers);
+    let mut named: Vec<_> = settings
+        .map(|path| (path, rules.get("ftl-settings")))
+        .collect();
+    named.extend(
+        context
+            .hook_paths
+            .iter()
+            .map(|path| (path.clone(), rules.get("git-hook"))),
+    );
+
+    let tree = Tree::new(base, []);
+    let mut found = Vec::new();
+    for (path, rule) in named {
+        let end = links::follow(&tree, &path)?.end.filter(|end| *end != path);
+        found.extend(
+            end.iter()
+                .chain([&path])
+                .map(|path| (Folded::new(path), rule)),
+        );
+    }
+    Ok(found)
+}

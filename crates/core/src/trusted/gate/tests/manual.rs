@@ -1,0 +1,43 @@
+use super::*;
+use crate::trusted::gate::rules::{Rule, rules};
+
+#[test]
+fn the_manual_lists_exactly_the_rules() {
+    let row = |rule: &Rule| {
+        format!(
+            "| `{}` | {} | {} |",
+            rule.id,
+            format!("{:?}", rule.level).to_lowercase(),
+            rule.reason
+        )
+    };
+    let page = include_str!("../../../../../../docs/gate.md");
+    let section = page
+        .split("\n## ")
+        .find(|section| section.starts_with("Rules\n"))
+        .unwrap();
+    let listed: Vec<_> = section
+        .lines()
+        .filter(|line| line.starts_with("| `"))
+        .collect();
+    assert_eq!(listed, rules().iter().map(row).collect::<Vec<_>>());
+}
+
+#[test]
+fn the_rule_data_is_sound() {
+    let rules = Rules::built_in().unwrap();
+    rules.manifests.assert_sound(rules);
+    let all = &rules.all;
+    for rule in all {
+        assert_eq!(all.iter().filter(|other| other.id == rule.id).count(), 1);
+        assert_eq!(reason(&rule.id), Some(rule.reason.as_str()));
+        let mut regexes = rule.pattern.iter().chain(&rule.unless);
+        assert!(regexes.all(|regex| regex.get().is_some()), "{}", rule.id);
+        assert_eq!(
+            rule.pattern.is_some(),
+            rule.non_ascii || !rule.keywords.is_empty(),
+            "{}",
+            rule.id
+        );
+    }
+}

@@ -1,0 +1,283 @@
+//! Why a request was stopped: what the agent is told, and what is kept for the review.
+
+use std::collections::HashSet;
+use std::error::Error;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use http::{HeaderValue, Response, StatusCode, header};
+use hudsucker::Body;
+use hyper::ext::ReasonPhrase;
+
+use super::{Observer, Target, lock};
+use crate::domain::host::Host;
+use crate::domain::verdict::Denied;
+use crate::trusted::secrets::Vault;
+
+/// The sandbox can make up names without end, so the rest are counted together.
+pub(super) const MAX_HOSTS: usize = 256;
+/// After this many, the observer hears only of new hosts, so that the log cannot fill the disk.
+const MAX_REPORTS: u64 = 1000;
+const OTHER_HOSTS: &str = "(other hosts)";
+const SECRET_HOST: &str = "(a name that holds a secret)";
+const NO_HOST: &str = "(no host)";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    NotAllowed,
+    Declined,
+    MethodOrPath,
+    PrivateAddress,
+    NameMismatch,
+    UnknownProtocol,
+    ForeignCredential,
+    ProviderFetch,
+    ModelWebsocket,
+    UnsendableSecret,
+    NotSigned,
+    Unsignable,
+    TooLarge,
+    Malformed,
+    NotForwarded,
+    Busy,
+}
+
+impl Reason {
+    /// Stable, since clients and the log have it.
+    pub fn code(self) -> &'static str {
+        self.words().0
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::NotAllowed => (
+                "not-allowed",
+                "no rule allows this host and port; the user can add one with `ftl allow`",
+            ),
+            Self::Declined => ("declined", "the user declined this host"),
+            Self::MethodOrPath => (
+                "method-or-path",
+                "the rules for this host do not allow this method, path or upload; the user can add one with `ftl allow`",
+            ),
+            Self::PrivateAddress => (
+                "private-address",
+                "it leads to a loopback, private or link-local address; the user can list the name in `network.private`, or a local port in `network.forward`",
+            ),
+            Self::NameMismatch => (
+                "name-mismatch",
+                "the TLS server name or the Host header differs from the host that was asked for",
+            ),
+            Self::UnknownProtocol => (
+                "unknown-protocol",
+                "only HTTP and TLS pass through the proxy",
+            ),
+            Self::ForeignCredential => (
+                "foreign-credential",
+                "the model's host takes only the key that this task was given",
+            ),
+            Self::ProviderFetch => (
+                "provider-fetch",
+                "the request could make the model's provider fetch a URL or call a remote MCP server; the user can set `network.provider_fetch`",
+            ),
+            Self::ModelWebsocket => (
+                "model-websocket",
+                "WebSocket messages to the model's host cannot be checked; use HTTP",
+            ),
+            Self::UnsendableSecret => (
+                "unsendable-secret",
+                "the real value has characters that a header cannot carry; the user should check it for line breaks",
+            ),
+            Self::NotSigned => (
+                "aws-not-signed",
+                "this AWS call is signed only if the user binds this exact host, with `ftl allow --secret AWS_SECRET_ACCESS_KEY HOST`",
+            ),
+            Self::Unsignable => (
+                "aws-unsignable",
+                "only a SigV4 Authorization header over HTTPS can be signed again, not a presigned URL, SigV4a, or a body that is signed chunk by chunk",
+            ),
+            Self::TooLarge => (
+                "too-large",
+                "a request body that must be read is limited to 32 MiB",
+            ),
+            Self::Malformed => (
+                "malformed",
+                "this is not a well-formed request for an HTTP proxy",
+            ),
+            Self::NotForwarded => (
+                "not-forwarded",
+                "this port is not forwarded; the user can add it to `network.forward`",
+            ),
+            Self::Busy => (
+                "busy",
+                "too many connections or requests are open; close some",
+            ),
+        }
+    }
+
+    fn status(self) -> StatusCode {
+        match self {
+            // On this status, Codex falls back to HTTP at once.
+            Self::ModelWebsocket => StatusCode::UPGRADE_REQUIRED,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Malformed => StatusCode::BAD_REQUEST,
+            Self::Busy => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::FORBIDDEN,
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.words().1)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Denial {
+    pub host: String,
+    pub port: u16,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Stop {
+    #[error("{0}")]
+    Denied(Reason),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<Reason> for Stop {
+    fn from(reason: Reason) -> Self {
+        Self::Denied(reason)
+    }
+}
+
+impl Stop {
+    /// Keeps a `Stop` that hyper has wrapped. Otherwise the innermost cause says the most.
+    pub fn from_error(mut error: &(dyn Error + 'static)) -> Self {
+        while let Some(cause) = error.source() {
+            error = cause;
+        }
+        error
+            .downcast_ref()
+            .cloned()
+            .unwrap_or_else(|| Self::Failed(error.to_string()))
+    }
+}
+
+pub(super) struct DenialLog {
+    observer: Arc<dyn Observer>,
+    vault: Arc<Vault>,
+    denied: Mutex<Vec<Denied>>,
+    reached: Mutex<HashSet<Target>>,
+    failures: Mutex<HashSet<(Host, String)>>,
+}
+
+impl DenialLog {
+    pub fn new(observer: Arc<dyn Observer>, vault: Arc<Vault>) -> Self {
+        Self {
+            vault,
+            observer,
+            denied: Mutex::default(),
+            reached: Mutex::default(),
+            failures: Mutex::default(),
+        }
+    }
+
+    pub fn denied(&self) -> Vec<Denied> {
+        lock(&self.denied).clone()
+    }
+
+    pub fn record(&self, target: Option<&Target>, stop: &Stop) {
+        match (stop, target) {
+            (Stop::Denied(reason), _) => self.deny(target, *reason),
+            (Stop::Failed(cause), Some(Target { host, .. })) => {
+                let mut told = lock(&self.failures);
+                let is_new = told.len() < MAX_HOSTS && told.insert((host.clone(), cause.clone()));
+                drop(told);
+                if is_new {
+                    let shown = self.shown(host);
+                    self.observer
+                        .failed(&shown, &cause.replace(&host.to_string(), &shown));
+                }
+            }
+            (Stop::Failed(_), None) => {}
+        }
+    }
+
+    pub fn reach(&self, target: &Target) {
+        let mut told = lock(&self.reached);
+        let is_new =
+            told.len() < MAX_HOSTS && !told.contains(target) && told.insert(target.clone());
+        drop(told);
+        if is_new {
+            self.observer
+                .reached(&self.shown(&target.host), target.port);
+        }
+    }
+
+    /// A value that was passed in must not reach the screen, the log or the task's record as a name.
+    fn shown(&self, host: &Host) -> String {
+        if self.vault.is_spelled_in(host) {
+            SECRET_HOST.into()
+        } else {
+            host.to_string()
+        }
+    }
+
+    pub fn deny(&self, target: Option<&Target>, reason: Reason) {
+        let host = target.map_or_else(|| NO_HOST.into(), |target| self.shown(&target.host));
+        let port = target.map_or(0, |target| target.port);
+        let mut all = lock(&self.denied);
+        let mut report = all.iter().map(|entry| entry.count).sum::<u64>() < MAX_REPORTS;
+        let has_room = all.len() < MAX_HOSTS || all.iter().any(|entry| entry.host == host);
+        let key = if has_room { &host } else { OTHER_HOSTS };
+        if let Some(entry) = all.iter_mut().find(|entry| entry.host == key) {
+            entry.count += 1;
+        } else {
+            all.push(Denied {
+                host: key.into(),
+                count: 1,
+            });
+            report = true;
+        }
+        drop(all);
+        if report {
+            self.observer.denied(&Denial { host, port, reason });
+        }
+    }
+
+    /// Records the stop, and words it for the client.
+    pub fn refuse(&self, target: Option<&Target>, stop: &Stop) -> Response<Body> {
+        self.record(target, stop);
+        let place = target.map_or_else(|| "the request".into(), Target::to_string);
+        let (status, code, sentence) = match stop {
+            Stop::Denied(reason) => (
+                reason.status(),
+                reason.code(),
+                format!("FTL denied {place}: {reason}"),
+            ),
+            Stop::Failed(cause) => (
+                StatusCode::BAD_GATEWAY,
+                "upstream",
+                format!("FTL could not reach {place}: {cause}"),
+            ),
+        };
+        let mut response = Response::new(Body::from(format!("{sentence}\n")));
+        *response.status_mut() = status;
+        // Of a failed CONNECT, most clients show only the status line.
+        if let Ok(phrase) = ReasonPhrase::try_from(sentence) {
+            response.extensions_mut().insert(phrase);
+        }
+        let headers = response.headers_mut();
+        headers.insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("text/plain; charset=utf-8"),
+        );
+        headers.insert("x-ftl-reason", HeaderValue::from_static(code));
+        // Without this, Claude Code retries for three minutes.
+        headers.insert("x-should-retry", HeaderValue::from_static("false"));
+        response
+    }
+}

@@ -1,0 +1,364 @@
+//! One request and its reply: check, swap, send, scrub.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, header};
+use http_body_util::BodyExt;
+use hudsucker::Body;
+use hyper::body::{Body as _, Incoming};
+use hyper::ext::ReasonPhrase;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::connection::Sequel;
+use super::denial::Stop;
+use super::policy::Access;
+use super::scrub::{Scrub, ScrubbedBody, Table};
+use super::signing::{Signing, may_echo_token};
+use super::swap::Swap;
+use super::{Origin, Reason, Shared, Target, lock, usual_port, websocket};
+
+/// The size that Anthropic's API itself accepts.
+pub(super) const MAX_BUFFERED_BODY: usize = 32 << 20;
+const DISCARD_TIME: Duration = Duration::from_secs(2);
+const HOP_HEADERS: [&str; 9] = [
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "proxy-authorization",
+    "proxy-authenticate",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+    "http2-settings",
+];
+/// Some servers let these replace the method or path that a rule was checked against.
+const OVERRIDE_HEADERS: [&str; 5] = [
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+    "x-original-url",
+    "x-rewrite-url",
+];
+/// These would have a reply arrive in pieces or in a form that cannot be searched.
+const UNSEARCHABLE_HEADERS: [&str; 4] = [
+    "range",
+    "if-range",
+    "sec-websocket-extensions",
+    "grpc-accept-encoding",
+];
+
+pub(super) async fn relay(
+    shared: &Arc<Shared>,
+    origin: &Origin,
+    mut request: Request<Incoming>,
+    sequel: &Sequel,
+) -> Result<Response<Body>, Stop> {
+    let slot = shared
+        .requests
+        .clone()
+        .try_acquire_owned()
+        .map_err(|_| Reason::Busy)?;
+    let client_upgrade =
+        websocket::is_requested(&request).then(|| hyper::upgrade::on(&mut request));
+    let upgrades = client_upgrade.is_some();
+    let (mut head, body) = request.into_parts();
+    let uploads = upgrades || !body.is_end_stream();
+    let version = head.version;
+    let swap = Swap::new(&shared.vault, origin);
+    let guard = shared
+        .model
+        .as_ref()
+        .filter(|model| model.guards(&origin.target.host));
+    let admit = async {
+        check(shared, origin, &mut head, uploads).await?;
+        prepare_headers(&mut head.headers, upgrades);
+        let signing = Signing::claim(&shared.vault, origin, &mut head)?;
+        if let Some(model) = guard {
+            model.check_head(&mut head, &swap)?;
+        }
+        Ok::<_, Stop>(signing)
+    };
+    let mut signing = match admit.await {
+        Err(stop) if version == http::Version::HTTP_2 => {
+            discard(body).await;
+            return Err(stop);
+        }
+        other => other?,
+    };
+    let model = guard.filter(|model| model.host == origin.target.host);
+    let body_checker = model.filter(|model| model.checks_bodies());
+    let mut body = Body::from(body);
+    let is_hashed = signing.as_ref().is_some_and(Signing::needs_body);
+    if !body.is_end_stream() && (body_checker.is_some() || swap.reaches_body() || is_hashed) {
+        let mut whole = buffer(shared, &mut head, body).await?;
+        if let Some(model) = body_checker {
+            model.check_body(&whole.bytes)?;
+        }
+        swap.body(&head.headers, &mut whole.bytes)?;
+        head.headers
+            .insert(header::CONTENT_LENGTH, whole.bytes.len().into());
+        if let Some(signing) = &mut signing {
+            signing.hash(&mut head, &whole.bytes);
+        }
+        body = Bytes::from_owner(whole).into();
+    }
+    if !body.is_end_stream() && !head.headers.contains_key(header::CONTENT_LENGTH) {
+        // Left to itself, hyper takes a GET of unknown length to have no body.
+        head.headers.insert(
+            header::TRANSFER_ENCODING,
+            HeaderValue::from_static("chunked"),
+        );
+    }
+    let logins = swap.headers(&mut head.headers)?;
+    let path = swap.path_and_query(&head.uri);
+    let mut scrub = shared
+        .scrubbers
+        .for_reply(&shared.vault, &origin.target.host, logins.clone());
+    if scrub.is_some() {
+        remove(&mut head.headers, &UNSEARCHABLE_HEADERS);
+        head.headers.insert(
+            header::ACCEPT_ENCODING,
+            HeaderValue::from_static("identity"),
+        );
+    }
+
+    let is_head = head.method == Method::HEAD;
+    let (server, path) = model
+        .and_then(|model| model.detour(origin, &path))
+        .unwrap_or((origin, path));
+    let mut quotable = Vec::new();
+    if let Some(signing) = signing {
+        let url = format!("{server}{path}");
+        quotable = signing.sign(shared.signer.clone(), &mut head, url).await?;
+    }
+    let may_echo = may_echo_token(&server.target.host, &head.headers);
+    shared.denial_log.reach(&origin.target);
+    let request = Request::from_parts(head, body);
+    let mut response = shared.upstream.send(server, &path, request).await?;
+    // A store quotes a request only to complain. Its other replies keep their lengths and checksums.
+    if !quotable.is_empty() && (may_echo || !response.status().is_success()) {
+        scrub = Some(
+            match shared.scrubbers.for_reply(
+                &shared.vault,
+                &origin.target.host,
+                [logins, quotable.clone()].concat(),
+            ) {
+                Some(scrub) => scrub,
+                None => Scrub::new([Table::new(quotable)]),
+            },
+        );
+    }
+
+    let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    if switches {
+        let is_readable = scrub.is_none()
+            || !response
+                .headers()
+                .contains_key(header::SEC_WEBSOCKET_EXTENSIONS);
+        let Some(client) =
+            client_upgrade.filter(|_| is_readable && websocket::is_named(response.headers()))
+        else {
+            return Err(Stop::Failed(
+                "it switched to a protocol that was not asked for".into(),
+            ));
+        };
+        let server = hyper::upgrade::on(&mut response);
+        *lock(sequel) = Some(Box::pin(websocket::relay(client, server, scrub.clone())));
+    }
+    let mut response = response.map(Body::from);
+    *response.version_mut() = http::Version::HTTP_11;
+    if let Some(scrub) = &scrub {
+        response = make_searchable(response, is_head)?;
+        response.extensions_mut().remove::<ReasonPhrase>();
+        scrub.headers(response.headers_mut());
+    }
+    strip_hop_headers(response.headers_mut(), switches);
+    // It would send the client looking for HTTP/3, which has no way out.
+    response.headers_mut().remove(header::ALT_SVC);
+    Ok(response.map(|body| finish(body, scrub, slot)))
+}
+
+/// A client whose stream is reset while it sends reports that, and not the reason in the reply.
+async fn discard(mut body: Incoming) {
+    let all = async { while let Some(Ok(_)) = body.frame().await {} };
+    let _ = tokio::time::timeout(DISCARD_TIME, all).await;
+}
+
+async fn check(
+    shared: &Shared,
+    origin: &Origin,
+    head: &mut Parts,
+    uploads: bool,
+) -> Result<(), Reason> {
+    // A server that hosts many sites would route by these, whatever name the connection was made to.
+    let hosts = head
+        .headers
+        .get_all(header::HOST)
+        .iter()
+        .map(|value| value.to_str().unwrap_or_default());
+    for name in hosts.chain(head.uri.authority().map(|authority| authority.as_str())) {
+        let names = |port| Target::parse(name, Some(port)).as_ref() == Some(&origin.target);
+        if !names(usual_port(origin.tls)) && !names(origin.target.port) {
+            return Err(Reason::NameMismatch);
+        }
+    }
+    if !head.uri.path().starts_with('/') {
+        return Err(Reason::Malformed);
+    }
+    if let Access::Limited(rules) = shared.policy.access(&origin.target).await? {
+        if !rules
+            .iter()
+            .any(|rule| rule.admits(&head.method, head.uri.path(), uploads))
+        {
+            return Err(Reason::MethodOrPath);
+        }
+        remove(&mut head.headers, &OVERRIDE_HEADERS);
+    }
+    Ok(())
+}
+
+fn prepare_headers(headers: &mut HeaderMap, upgrades: bool) {
+    let wants_trailers =
+        tokens(headers, header::TE).any(|token| token.eq_ignore_ascii_case("trailers"));
+    // A body sent in chunks has no length, whatever the client claims beside it.
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    strip_hop_headers(headers, upgrades);
+    remove(
+        headers,
+        &["host", "expect", "x-forwarded-host", "forwarded"],
+    );
+    if wants_trailers {
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    }
+    // HTTP/2 may split cookies over several headers, and HTTP/1.1 may not.
+    let cookies: Vec<_> = headers
+        .get_all(header::COOKIE)
+        .iter()
+        .map(HeaderValue::as_bytes)
+        .collect();
+    if cookies.len() > 1
+        && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
+    {
+        headers.insert(header::COOKIE, joined);
+    }
+}
+
+fn strip_hop_headers(headers: &mut HeaderMap, upgrades: bool) {
+    let named: Vec<_> = tokens(headers, header::CONNECTION)
+        .map(str::to_owned)
+        .collect();
+    remove(headers, &named);
+    remove(headers, &HOP_HEADERS);
+    if upgrades {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+    }
+}
+
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let values = headers
+        .get_all(name)
+        .into_iter()
+        .filter_map(|value| value.to_str().ok());
+    values.flat_map(|value| value.split(',')).map(str::trim)
+}
+
+fn remove(headers: &mut HeaderMap, names: &[impl AsRef<str>]) {
+    for name in names {
+        headers.remove(name.as_ref());
+    }
+}
+
+/// A request body in memory, which gives its share of the budget back once it has been sent.
+struct Buffered {
+    bytes: Vec<u8>,
+    _share: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Buffered {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// Reads and decompresses a whole request body.
+async fn buffer(shared: &Shared, head: &mut Parts, body: Body) -> Result<Buffered, Reason> {
+    let declared = body.size_hint().exact();
+    // Each layer of compression costs a decoder's memory.
+    let layers = tokens(&head.headers, header::CONTENT_ENCODING).count();
+    if declared > Some(MAX_BUFFERED_BODY as u64) || layers > 1 {
+        return Err(if layers > 1 {
+            Reason::Malformed
+        } else {
+            Reason::TooLarge
+        });
+    }
+    let is_encoded = head.headers.contains_key(header::CONTENT_ENCODING);
+    let limit = declared
+        .filter(|_| !is_encoded)
+        .map_or(MAX_BUFFERED_BODY, |length| length as usize);
+    // The whole share is taken first, so that half-read bodies cannot wait on one another.
+    let share = shared
+        .buffered_bytes
+        .clone()
+        .acquire_many_owned(limit as u32)
+        .await;
+    let share = share.map_err(|_| Reason::Busy)?;
+
+    let decoded = hudsucker::decode_request(Request::from_parts(head.clone(), body));
+    let (decoded_head, mut body) = decoded.map_err(|_| Reason::Malformed)?.into_parts();
+    *head = decoded_head;
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let data = frame
+            .map_err(|_| Reason::Malformed)?
+            .into_data()
+            .unwrap_or_default();
+        if bytes.len() + data.len() > limit {
+            return Err(Reason::TooLarge);
+        }
+        bytes.extend_from_slice(&data);
+    }
+    Ok(Buffered {
+        bytes,
+        _share: share,
+    })
+}
+
+/// Undoes compression, which some servers apply although they were asked not to.
+fn make_searchable(response: Response<Body>, is_head: bool) -> Result<Response<Body>, Stop> {
+    if is_head || response.body().is_end_stream() {
+        return Ok(response);
+    }
+    let unreadable =
+        || Stop::Failed("its reply has an encoding that cannot be searched for secrets".into());
+    if tokens(response.headers(), header::TRANSFER_ENCODING)
+        .any(|token| !token.eq_ignore_ascii_case("chunked"))
+    {
+        return Err(unreadable());
+    }
+    let mut response = hudsucker::decode_response(response).map_err(|_| unreadable())?;
+    // A shadow is seldom as long as its secret.
+    response.headers_mut().remove(header::CONTENT_LENGTH);
+    Ok(response)
+}
+
+/// The request counts as open until its reply has been read or dropped.
+fn finish(body: Body, scrub: Option<Scrub>, slot: OwnedSemaphorePermit) -> Body {
+    if body.is_end_stream() {
+        return body;
+    }
+    let body = body.map_err(move |error| {
+        let _held = &slot;
+        error
+    });
+    match scrub {
+        Some(scrub) => ScrubbedBody::new(body, scrub).boxed().into(),
+        None => body.boxed().into(),
+    }
+}

@@ -1,0 +1,289 @@
+//! The sandbox's only way to the network.
+//!
+//! The sandbox chose every byte that arrives here. A request is judged before its name is resolved
+//! (`policy`), leaves through one function (`dial`), and carries a real secret only to that secret's
+//! hosts (`swap`), whose replies are searched for it (`scrub`). AWS takes a signature instead (`signing`).
+
+mod address;
+mod authority;
+mod connection;
+mod denial;
+mod dial;
+mod exchange;
+mod model;
+mod policy;
+mod roots;
+mod rule;
+mod scrub;
+mod signing;
+mod swap;
+#[cfg(test)]
+mod tests;
+mod upstream;
+mod websocket;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
+use tokio::sync::Semaphore;
+
+use self::authority::TaskAuthority;
+use self::denial::DenialLog;
+use self::dial::Dialer;
+use self::model::Model;
+use self::policy::Policy;
+use self::roots::Roots;
+use self::scrub::Scrubbers;
+use self::upstream::Upstream;
+use super::secrets::Vault;
+use crate::domain::event::Answer;
+use crate::domain::host::{Host, HostPattern};
+use crate::domain::verdict::Denied;
+
+pub use self::denial::{Denial, Reason};
+pub use self::roots::certificates;
+pub use self::rule::{Endpoint, NetworkSettings, Rule};
+pub use self::signing::{Signer, Unsigned};
+
+const MAX_CONNECTIONS: usize = 1024;
+/// HTTP/2 carries many requests on one connection, so they are counted too.
+const MAX_REQUESTS: usize = 2048;
+/// For all the request bodies that are held in memory at one time.
+const MAX_BUFFERED_BYTES: usize = 256 << 20;
+const COPY_BUFFER: usize = 64 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProxyError {
+    #[error("cannot make the task's certificate authority ({0}); try again")]
+    Authority(#[from] rcgen::Error),
+    #[error(
+        "`network.extra_ca` holds no valid certificate; give a PEM file, which has a BEGIN CERTIFICATE line"
+    )]
+    ExtraCa,
+    #[error("cannot read {}, which SSL_CERT_FILE names: {cause}; correct or unset the variable", path.display())]
+    CertFile { path: PathBuf, cause: io::Error },
+    // The URL is not quoted, since it may hold a password.
+    #[error("the model's base URL {0}; write it as https://host/prefix or http://localhost:port")]
+    Gateway(&'static str),
+}
+
+/// The agent always talks to `https://{host}`. With a gateway, those requests go there instead.
+#[derive(Clone)]
+pub struct ModelRoute {
+    pub host: Host,
+    /// Where the agent's key may go besides.
+    pub other_hosts: Vec<HostPattern>,
+    pub gateway: Option<String>,
+}
+
+pub struct ProxyConfig<'a> {
+    pub network: &'a NetworkSettings,
+    /// PEM, or empty.
+    pub extra_ca: &'a [u8],
+    pub vault: Arc<Vault>,
+    pub model: Option<ModelRoute>,
+    pub host_env: &'a BTreeMap<String, String>,
+    pub observer: Arc<dyn Observer>,
+    /// Needed where the vault `signs_for_aws`.
+    pub signer: Option<Arc<dyn Signer>>,
+}
+
+pub trait Observer: Send + Sync {
+    fn denied(&self, denial: &Denial);
+    /// Told once for each host and port that a request is let through to.
+    fn reached(&self, _host: &str, _port: u16) {}
+    /// Asked when only a missing rule stands in the way, one question at a time. It may block.
+    /// `None` means that there is nobody to ask.
+    fn ask(&self, host: &Host, port: u16) -> Option<Answer>;
+    /// An allowed request failed upstream. Each cause is told once per host.
+    fn failed(&self, host: &str, cause: &str);
+}
+
+#[derive(Clone)]
+pub struct Proxy(Arc<Shared>);
+
+struct Shared {
+    vault: Arc<Vault>,
+    policy: Policy,
+    model: Option<Model>,
+    authority: TaskAuthority,
+    dialer: Arc<Dialer>,
+    upstream: Upstream,
+    scrubbers: Scrubbers,
+    signer: Option<Arc<dyn Signer>>,
+    denial_log: DenialLog,
+    forward: Vec<u16>,
+    connections: Semaphore,
+    requests: Arc<Semaphore>,
+    buffered_bytes: Arc<Semaphore>,
+}
+
+impl Proxy {
+    /// Needs no runtime, and leaves upstream TLS to be set up by the first request.
+    pub fn new(config: ProxyConfig) -> Result<Self, ProxyError> {
+        let network = config.network;
+        let model = config
+            .model
+            .as_ref()
+            .map(|route| Model::new(route, network.provider_fetch))
+            .transpose()?;
+        let policy = Policy::new(
+            network,
+            config.vault.clone(),
+            model.as_ref(),
+            config.observer.clone(),
+        );
+        let gateway = model.as_ref().and_then(Model::gateway);
+        let roots = Roots::load(config.extra_ca, config.host_env)?;
+        let dialer = Arc::new(Dialer::new(&config, policy.rules(), gateway, roots));
+        Ok(Self(Arc::new(Shared {
+            vault: config.vault.clone(),
+            policy,
+            model,
+            authority: TaskAuthority::new()?,
+            upstream: Upstream::new(dialer.clone()),
+            dialer,
+            scrubbers: Scrubbers::default(),
+            signer: config.signer,
+            denial_log: DenialLog::new(config.observer, config.vault),
+            forward: network.forward.clone(),
+            connections: Semaphore::new(MAX_CONNECTIONS),
+            requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
+            buffered_bytes: Arc::new(Semaphore::new(MAX_BUFFERED_BYTES)),
+        })))
+    }
+
+    /// PEM for the sandbox. It has the host's roots too, since the client verifies tunnelled hosts.
+    pub fn trust_bundle(&self) -> String {
+        [self.ca_certificate(), self.0.dialer.roots().pem()].concat()
+    }
+
+    /// The task's own certificate alone, as PEM.
+    pub fn ca_certificate(&self) -> &str {
+        self.0.authority.pem()
+    }
+
+    /// Serves one connection from the sandbox that speaks the HTTP proxy protocol, to its end.
+    pub async fn serve<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+        &self,
+        mut connection: S,
+    ) {
+        if let Ok(_slot) = self.0.connections.try_acquire() {
+            // TLS writes a record at a time, and each write is a message to the guest.
+            let connection = BufWriter::with_capacity(2 * COPY_BUFFER, connection);
+            connection::serve(self.0.clone(), Box::new(connection)).await;
+        } else {
+            self.0.denial_log.deny(None, Reason::Busy);
+            let reply = b"HTTP/1.1 503 FTL: too many connections\r\ncontent-length: 0\r\n\r\n";
+            let _ = connection.write_all(reply).await;
+            let _ = connection.shutdown().await;
+        }
+    }
+
+    /// Joins a connection to a port on the host's loopback, if `network.forward` lists it.
+    pub async fn forward<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+        &self,
+        port: u16,
+        mut connection: S,
+    ) {
+        let Ok(host) = "localhost".parse() else {
+            return;
+        };
+        let target = Target { host, port };
+        let result = async {
+            if !self.0.forward.contains(&port) {
+                return Err(Reason::NotForwarded.into());
+            }
+            let _slot = self.0.connections.try_acquire().map_err(|_| Reason::Busy)?;
+            let mut server = self.0.dialer.dial_forwarded(&target).await?;
+            self.0.denial_log.reach(&target);
+            splice(&mut connection, &mut server).await;
+            Ok(())
+        };
+        if let Err(stop) = result.await {
+            self.0.denial_log.record(Some(&target), &stop);
+        }
+    }
+
+    pub fn denied(&self) -> Vec<Denied> {
+        self.0.denial_log.denied()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Target {
+    host: Host,
+    port: u16,
+}
+
+impl Target {
+    fn parse(authority: &str, default_port: Option<u16>) -> Option<Self> {
+        let (host, port) = Host::with_port(authority).ok()?;
+        let port = port.or(default_port)?;
+        Some(Self { host, port })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}", self.host, self.port)
+    }
+}
+
+/// A server, and whether it is spoken to over TLS.
+#[derive(Clone, Debug)]
+struct Origin {
+    target: Target,
+    tls: bool,
+}
+
+impl Origin {
+    fn of(uri: &http::Uri) -> Option<Self> {
+        let tls = match uri.scheme_str()? {
+            "https" | "wss" => true,
+            "http" | "ws" => false,
+            _ => return None,
+        };
+        let target = Target::parse(uri.authority()?.as_str(), Some(usual_port(tls)))?;
+        Some(Self { target, tls })
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(if self.tls { "https://" } else { "http://" })?;
+        if self.target.port == usual_port(self.tls) {
+            self.target.host.fmt(out)
+        } else {
+            self.target.fmt(out)
+        }
+    }
+}
+
+fn usual_port(tls: bool) -> u16 {
+    if tls { 443 } else { 80 }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+
+/// Copies both ways until both have ended. After an error the caller drops both, so each side sees
+/// the other go.
+async fn splice(client: &mut impl Stream, server: &mut impl Stream) {
+    let _ =
+        tokio::io::copy_bidirectional_with_sizes(client, server, COPY_BUFFER, COPY_BUFFER).await;
+}
+
+/// Each locked value is whole between statements, so a panic elsewhere leaves it usable.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}

@@ -1,0 +1,111 @@
+//! Whether a host may be reached at all. This is settled before any name is resolved, since a
+//! DNS query carries data out too.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use super::address::{Scope, scope};
+use super::model::Model;
+use super::{Answer, NetworkSettings, Observer, Reason, Rule, Target, lock};
+use crate::domain::host::HostPattern;
+use crate::trusted::secrets::Vault;
+
+/// An agent must not be able to wear the user down.
+const MAX_QUESTIONS: usize = 32;
+
+pub(super) enum Access<'a> {
+    Whole,
+    /// Each request must fit one of these.
+    Limited(Vec<&'a Rule>),
+}
+
+pub(super) struct Policy {
+    rules: Vec<Rule>,
+    never: Vec<HostPattern>,
+    vault: Arc<Vault>,
+    observer: Arc<dyn Observer>,
+    answers: Arc<Mutex<HashMap<Target, Answer>>>,
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Policy {
+    pub fn new(
+        network: &NetworkSettings,
+        vault: Arc<Vault>,
+        model: Option<&Model>,
+        observer: Arc<dyn Observer>,
+    ) -> Self {
+        let mut rules = network.allow.clone();
+        rules.extend(vault.hosts().iter().cloned().map(Rule::from));
+        rules.extend(model.map(|model| HostPattern::exact(model.host.clone(), 443).into()));
+        Self {
+            rules,
+            never: network.never.clone(),
+            vault,
+            observer,
+            answers: Arc::default(),
+            turn: Arc::default(),
+        }
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    pub async fn access(&self, target: &Target) -> Result<Access<'_>, Reason> {
+        let rules: Vec<_> = self
+            .rules
+            .iter()
+            .filter(|rule| rule.covers(target))
+            .collect();
+        if rules.iter().any(|rule| rule.is_whole_host()) {
+            return Ok(Access::Whole);
+        }
+        if !rules.is_empty() {
+            return Ok(Access::Limited(rules));
+        }
+        let host = &target.host;
+        if host.is_loopback() || host.address().is_some_and(|ip| scope(ip) != Scope::Public) {
+            return Err(Reason::PrivateAddress);
+        }
+        if self
+            .never
+            .iter()
+            .any(|never| never.matches(host, target.port))
+        {
+            return Err(Reason::Declined);
+        }
+        // The question would show the secret, and the answer would be logged and saved with it.
+        if self.vault.is_spelled_in(host) {
+            return Err(Reason::NotAllowed);
+        }
+        match self.answer(target).await {
+            Some(Answer::Once | Answer::Always) => Ok(Access::Whole),
+            Some(Answer::Never) => Err(Reason::Declined),
+            None => Err(Reason::NotAllowed),
+        }
+    }
+
+    async fn answer(&self, target: &Target) -> Option<Answer> {
+        if let Some(answer) = lock(&self.answers).get(target) {
+            return Some(*answer);
+        }
+        let turn = self.turn.clone().lock_owned().await;
+        let observer = self.observer.clone();
+        let answers = self.answers.clone();
+        let target = target.clone();
+        // The client may give up while the user thinks. The question keeps its turn, and the answer is kept.
+        let question = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            let earlier = lock(&answers);
+            if earlier.contains_key(&target) || earlier.len() >= MAX_QUESTIONS {
+                return earlier.get(&target).copied();
+            }
+            drop(earlier);
+            let answer = observer.ask(&target.host, target.port)?;
+            lock(&answers).insert(target, answer);
+            Some(answer)
+        });
+        question.await.ok()?
+    }
+}

@@ -1,0 +1,206 @@
+//! Decides which values the sandbox may see, and keeps the rest behind shadows.
+//!
+//! Nothing that holds a real value has `Debug`, `Display` or `Serialize`, and no error quotes one.
+
+mod aws;
+mod binding;
+mod classify;
+mod credentials;
+mod env_file;
+mod environment;
+mod fetched;
+mod host;
+mod project_files;
+mod providers;
+mod secret;
+mod setting;
+#[cfg(test)]
+mod tests;
+mod variables;
+mod vault;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::{fmt, io};
+
+use serde::Serialize;
+
+use crate::domain::host::{Host, HostPattern};
+use crate::domain::path::{PathError, RepoPath};
+
+pub(in crate::trusted) use self::aws::AwsGrant;
+pub use self::aws::{AWS_KEY_ID, AWS_SECRET_KEY, AwsKeys, BEDROCK_TOKEN};
+pub use self::credentials::{Credentials, proper_name};
+pub use self::fetched::Fetched;
+pub use self::host::Credential;
+pub(in crate::trusted) use self::secret::Secret;
+pub use self::setting::{Place, SecretSetting};
+pub use self::vault::Vault;
+pub use super::detector::values::has_token;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SecretsError {
+    #[error(
+        "the agent has no key: set {}, or save it with `ftl auth {}`{}",
+        variables.join(" or "),
+        variables.first().map_or("NAME", String::as_str),
+        tracked.as_ref().map(|path| format!(" (the one in {path} is not used, because git tracks that file)")).unwrap_or_default()
+    )]
+    NoAgentKey {
+        variables: Vec<String>,
+        /// A tracked env file that offers one.
+        tracked: Option<RepoPath>,
+    },
+    #[error(
+        "ANTHROPIC_API_KEY holds a Claude subscription's token, which is no API key: for Claude Code, \
+         export it as CLAUDE_CODE_OAUTH_TOKEN, or save it with `ftl auth CLAUDE_CODE_OAUTH_TOKEN`"
+    )]
+    SubscriptionToken,
+    // The URL is not quoted, since it may hold a password.
+    #[error(
+        "{variable} in {file} may be a gateway's key, since an env file names another base URL, so it is not sent to {host}: \
+         export {gateway_variable} to use that gateway, or save the provider's own key with `ftl auth {variable}`"
+    )]
+    GatewayKey {
+        variable: String,
+        file: String,
+        host: String,
+        gateway_variable: &'static str,
+    },
+    #[error(
+        "{name} in {file} is too large for the environment, which takes 128 KiB a value and 1 MiB in all \
+         once references are filled in; shorten it, or list the file in .ftlignore"
+    )]
+    EnvironmentFull { name: String, file: String },
+    #[error("{}, line {line}: expected NAME=VALUE, with any quote closed; fix or remove the line", path.display())]
+    CredentialsLine { path: PathBuf, line: usize },
+    #[error("cannot use {}: {cause}; check its owner and permissions", path.display())]
+    CredentialsFile { path: PathBuf, cause: io::Error },
+    // The name is not quoted, since people paste the value in its place.
+    #[error("a credential's name is letters, digits and `_`, such as ANTHROPIC_API_KEY")]
+    BadName,
+    #[error(
+        "that looks like a secret, not a name: run `ftl auth NAME`, and type the value when asked"
+    )]
+    SecretAsName,
+    #[error("the value for {name} is empty or holds a line break; give it on one line")]
+    BadValue { name: String },
+    #[error("{} and {} in Secrets Manager give {name} different values; rename one, or narrow `secrets_manager_prefix`", secrets[0], secrets[1])]
+    FetchedTwice { name: String, secrets: [String; 2] },
+    #[error(
+        "{name} of {secret} in Secrets Manager holds a NUL, which no variable can; store it as base64"
+    )]
+    FetchedValue { name: String, secret: String },
+    #[error(
+        "{0} has AWS_SECRET_ACCESS_KEY and no AWS_ACCESS_KEY_ID, so FTL cannot sign with it; keep the two together"
+    )]
+    HalfOfAwsKeys(String),
+    #[error(transparent)]
+    Path(#[from] PathError),
+    #[error("the system gave no random bytes for a shadow ({0}); try again")]
+    Random(#[from] getrandom::Error),
+}
+
+/// One of the project's env files, as it was read.
+pub struct EnvFile {
+    pub path: RepoPath,
+    pub content: Vec<u8>,
+    /// What HEAD holds of this file and of the example env files beside it. Whatever is written
+    /// there is public.
+    pub committed: String,
+    /// Why `content` is not all of the file, which then stays out.
+    pub unread: Option<&'static str>,
+    pub tracked: bool,
+    /// False when .ftlignore matches it or it is not checked out: its secrets are known and may
+    /// supply the agent's key, but nothing else of it enters the sandbox.
+    pub visible: bool,
+}
+
+impl EnvFile {
+    /// An untracked file that may enter the sandbox.
+    pub fn new(path: RepoPath, content: Vec<u8>) -> Self {
+        Self {
+            path,
+            content,
+            committed: String::new(),
+            unread: None,
+            tracked: false,
+            visible: true,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct AgentKey {
+    /// In order of preference.
+    pub variables: Vec<String>,
+    pub host: Host,
+    /// The host variable that names a gateway to stand in for `host`, or empty.
+    pub gateway_variable: &'static str,
+}
+
+pub struct Sources<'a> {
+    pub env_files: &'a [EnvFile],
+    pub host_env: &'a BTreeMap<String, String>,
+    pub credentials: &'a Credentials,
+    pub settings: &'a BTreeMap<String, SecretSetting>,
+    pub shadow_env: &'a [String],
+    pub agent_env: &'a [String],
+    /// The running agent's key, if an agent runs.
+    pub agent: Option<&'a AgentKey>,
+    /// Variables that are some agent's key: never passed or forwarded for real, and known to the
+    /// lint even when no agent runs.
+    pub agent_variables: &'a [&'a str],
+}
+
+/// The optional inputs of a vault.
+#[derive(Default)]
+pub struct Extras<'a> {
+    /// A task's id. With it, each of the task's vaults has the same shadows.
+    pub seed: Option<&'a str>,
+    pub fetched: Option<&'a Fetched>,
+    /// More values that stay on the host, and are only looked for.
+    pub stored_elsewhere: &'a [Credential],
+    /// Whether the values in env files stay out of the sandbox's environment.
+    pub exports_nothing: bool,
+}
+
+/// What became of one variable, without its value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Decision {
+    pub name: String,
+    /// An env file's path, `environment`, `credentials` or `Secrets Manager`.
+    pub source: String,
+    pub treatment: Treatment,
+    pub reason: &'static str,
+    pub hosts: Vec<HostPattern>,
+    pub suggested_hosts: Vec<HostPattern>,
+    /// Whether hosts given to the name pass this value over. `reason` then says why.
+    #[serde(skip)]
+    pub is_unbindable: bool,
+    /// The port of a database URL that points at the host's loopback, which `network.forward` could open.
+    pub local_port: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Treatment {
+    Plain,
+    Shadowed,
+    PasswordShadowed,
+    /// The real value enters, at the user's word.
+    Passed,
+    Hidden,
+}
+
+impl fmt::Display for Treatment {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Plain => "plain",
+            Self::Shadowed => "shadowed",
+            Self::PasswordShadowed => "password shadowed",
+            Self::Passed => "passed",
+            Self::Hidden => "hidden",
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! Tells the host what the task changed.
+//!
+//! The upper layer says which names were touched, and the workspace says what is there now. So
+//! whiteouts and opaque folders, which kernels mark in different ways, need no decoding: a name
+//! that the listing lacks was deleted.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, Permissions};
+use std::io::{self, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use tokio::io::{AsyncWriteExt, BufWriter};
+
+use crate::mux::Stream;
+use crate::protocol::{
+    Area, CHUNK_BYTES, Found, HOME, LOWER, Listed, MANIFEST, Manifest, Reply, Stamp, UPPER,
+    WORKSPACE, send,
+};
+
+pub async fn list(area: Area, folders: &[Bytes], stream: &mut Stream) -> io::Result<()> {
+    let mut out = BufWriter::new(stream);
+    let listed = async {
+        for folder in folders {
+            let folder = Path::new(OsStr::from_bytes(folder));
+            let place = top(area).join(folder);
+            make_readable(&place, 0o500)?;
+            let touched = TouchedNames::of(area, folder)?;
+            for entry in fs::read_dir(&place)? {
+                let name = entry?.file_name();
+                let found = touched.describe(folder, &name, &place.join(&name))?;
+                let name = name.into_vec().into();
+                send(&mut out, &Reply::Entry(Listed { name, found })).await?;
+            }
+            send(&mut out, &Reply::End).await?;
+        }
+        Ok(())
+    }
+    .await;
+    out.flush().await.and(listed)
+}
+
+pub async fn read(area: Area, paths: &[Bytes], stream: &mut Stream) -> io::Result<()> {
+    let mut out = BufWriter::new(stream);
+    let sent = async {
+        let mut buffer = vec![0; CHUNK_BYTES];
+        for path in paths {
+            let place = top(area).join(OsStr::from_bytes(path));
+            make_readable(&place, 0o400)?;
+            let mut file = fs::File::open(place)?;
+            while let length @ 1.. = file.read(&mut buffer)? {
+                let chunk = Bytes::copy_from_slice(&buffer[..length]);
+                send(&mut out, &Reply::Data(chunk)).await?;
+            }
+            send(&mut out, &Reply::End).await?;
+        }
+        Ok(())
+    }
+    .await;
+    out.flush().await.and(sent)
+}
+
+fn top(area: Area) -> &'static Path {
+    Path::new(match area {
+        Area::Workspace => WORKSPACE,
+        Area::Home => HOME,
+    })
+}
+
+/// The agent's files are the guest's too, so no mode can put them out of its reach.
+fn make_readable(place: &Path, bits: u32) -> io::Result<()> {
+    let mode = fs::symlink_metadata(place)?.permissions().mode();
+    if mode & bits != bits {
+        fs::set_permissions(place, Permissions::from_mode(mode | bits))?;
+    }
+    Ok(())
+}
+
+/// The upper layer shows a renamed folder without what it holds, and only root may read the mark
+/// that says so. But the folder keeps its inode number, so it differs from what began at its path.
+fn is_from_elsewhere(folder: &Path) -> io::Result<bool> {
+    if folder.as_os_str().is_empty() || !Path::new(LOWER).exists() {
+        return Ok(false);
+    }
+    let before = Path::new(LOWER).join(folder);
+    // A link that was at this path may lead to the very folder that has replaced it.
+    if !before.canonicalize().is_ok_and(|real| real == before) {
+        return Ok(true);
+    }
+    let now = Path::new(WORKSPACE).join(folder);
+    Ok(fs::metadata(before)?.ino() != fs::metadata(now)?.ino())
+}
+
+/// Knows which names in one folder the task touched.
+enum TouchedNames {
+    /// Any of them may have changed.
+    Nobody,
+    Upper(HashSet<OsString>),
+    Manifest(&'static Copied),
+}
+
+/// A workspace that is a copy, as it was made.
+struct Copied {
+    files: Manifest,
+    /// How many files each folder held, at any depth.
+    counts: HashMap<PathBuf, usize>,
+}
+
+impl Copied {
+    fn read() -> io::Result<Self> {
+        let files: Manifest =
+            postcard::from_bytes(&fs::read(MANIFEST)?).map_err(io::Error::other)?;
+        let mut counts = HashMap::new();
+        for path in files.keys() {
+            for folder in Path::new(OsStr::from_bytes(path)).ancestors().skip(1) {
+                *counts.entry(folder.into()).or_default() += 1;
+            }
+        }
+        Ok(Self { files, counts })
+    }
+
+    /// How many files are at or below `path`, if all is there as it was.
+    fn count_untouched(&self, path: &Path, metadata: &fs::Metadata) -> Option<usize> {
+        match self.files.get(path.as_os_str().as_bytes()) {
+            Some(stamp) => return (*stamp == Stamp::from(metadata)).then_some(1),
+            None if !metadata.is_dir() => return None,
+            None => {}
+        }
+        let expected = self.counts.get(path).copied();
+        let mut count = 0;
+        for entry in fs::read_dir(Path::new(WORKSPACE).join(path)).ok()? {
+            // A new folder is not entered, so the agent cannot choose how deep this goes.
+            let entry = entry.ok().filter(|_| expected.is_some())?;
+            count +=
+                self.count_untouched(&path.join(entry.file_name()), &entry.metadata().ok()?)?;
+        }
+        (count == expected.unwrap_or(0)).then_some(count)
+    }
+}
+
+impl TouchedNames {
+    fn of(area: Area, folder: &Path) -> io::Result<Self> {
+        static COPIED: OnceLock<Copied> = OnceLock::new();
+        if area == Area::Home {
+            return Ok(Self::Nobody);
+        }
+        if Path::new(UPPER).exists() {
+            if is_from_elsewhere(folder)? {
+                return Ok(Self::Nobody);
+            }
+            let entries = fs::read_dir(Path::new(UPPER).join(folder))?;
+            let names = entries.map(|entry| Ok(entry?.file_name()));
+            return names.collect::<io::Result<_>>().map(Self::Upper);
+        }
+        if let Some(manifest) = COPIED.get() {
+            return Ok(Self::Manifest(manifest));
+        }
+        let manifest = Copied::read()?;
+        Ok(Self::Manifest(COPIED.get_or_init(|| manifest)))
+    }
+
+    fn describe(&self, folder: &Path, name: &OsStr, place: &Path) -> io::Result<Found> {
+        if matches!(self, Self::Upper(touched) if !touched.contains(name)) {
+            return Ok(Found::Untouched);
+        }
+        let metadata = match fs::symlink_metadata(place) {
+            // Too long a path for git to check out either.
+            Err(error) if error.kind() == io::ErrorKind::InvalidFilename => {
+                return Ok(Found::Special);
+            }
+            other => other?,
+        };
+        if let Self::Manifest(copied) = self
+            && copied
+                .count_untouched(&folder.join(name), &metadata)
+                .is_some()
+        {
+            return Ok(Found::Untouched);
+        }
+        Found::at(place, &metadata)
+    }
+}

@@ -1,0 +1,60 @@
+//! A workspace that is a plain copy, for where an overlay cannot be had.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{FileTypeExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::protocol::{Manifest, Stamp};
+
+/// Longer than one step of the clock that stamps files.
+const CLOCK_TICK: Duration = Duration::from_millis(15);
+
+/// Copies what an overlay of `layers` would show, and notes how each file was left.
+pub fn flatten(layers: &[PathBuf], workspace: &Path) -> io::Result<Manifest> {
+    let mut stamps = Manifest::new();
+    for layer in layers {
+        copy_folder(layer, workspace, Path::new(""), &mut stamps)?;
+    }
+    Ok(stamps)
+}
+
+pub fn write_manifest(stamps: &Manifest, manifest: &Path) -> io::Result<()> {
+    let encoded = postcard::to_stdvec(stamps).map_err(io::Error::other)?;
+    fs::write(manifest, encoded)?;
+    // An edit within the same tick as the copy would leave its stamp unchanged.
+    std::thread::sleep(CLOCK_TICK);
+    Ok(())
+}
+
+fn copy_folder(from: &Path, to: &Path, folder: &Path, stamps: &mut Manifest) -> io::Result<()> {
+    for entry in fs::read_dir(from.join(folder))? {
+        let entry = entry?;
+        let kind = entry.file_type()?;
+        let path = folder.join(entry.file_name());
+        let place = to.join(&path);
+        match fs::symlink_metadata(&place) {
+            Ok(below) if below.is_dir() && kind.is_dir() => {}
+            Ok(below) if below.is_dir() => fs::remove_dir_all(&place)?,
+            Ok(_) => fs::remove_file(&place)?,
+            Err(_) => {}
+        }
+        if kind.is_dir() {
+            fs::create_dir_all(&place)?;
+            copy_folder(from, to, &path, stamps)?;
+        } else if !kind.is_char_device() {
+            if kind.is_symlink() {
+                symlink(fs::read_link(entry.path())?, &place)?;
+            } else {
+                fs::copy(entry.path(), &place)?;
+                // The workspace's git index knows each file by its time.
+                File::open(&place)?.set_modified(entry.metadata()?.modified()?)?;
+            }
+            let stamp = Stamp::from(&fs::symlink_metadata(&place)?);
+            stamps.insert(path.into_os_string().into_vec(), stamp);
+        }
+    }
+    Ok(())
+}

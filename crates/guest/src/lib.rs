@@ -1,0 +1,108 @@
+//! The program that runs as process 1 inside every sandbox.
+//!
+//! It speaks to the host over its stdin and stdout, and imports nothing from the rest of FTL.
+//! It runs as the agent's user, so the host believes nothing that it says.
+
+mod changes;
+pub mod copy;
+mod exec;
+#[cfg(target_os = "linux")]
+pub mod filter;
+pub mod helper_commands;
+pub mod mux;
+#[cfg(target_os = "linux")]
+pub mod program;
+pub mod protocol;
+pub mod proxy_socket;
+mod pty;
+pub mod relay;
+#[cfg(feature = "source")]
+pub mod source;
+mod watch;
+
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::process::ExitCode;
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe;
+
+use self::mux::{Mux, Stream};
+use self::protocol::{Reply, Request, Setup, receive, send};
+
+/// The argument that makes the `ftl` program act as the guest.
+pub const ARGUMENT: &str = "--ftl-guest";
+
+pub fn main() -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let ended = runtime.and_then(|runtime| {
+        let ended = runtime.block_on(serve());
+        // A thread may still wait for the agent, which ends with this process.
+        runtime.shutdown_background();
+        ended
+    });
+    match ended {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "ftl guest: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve() -> io::Result<()> {
+    // The guest signals every process that it can see, which is only safe in its own namespace.
+    if std::process::id() != 1 {
+        return Err(io::Error::other("runs only as process 1 of a sandbox"));
+    }
+    // Keeps the agent's tools from opening the channel through /proc/1/fd.
+    #[cfg(target_os = "linux")]
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+
+    watch::begin();
+
+    let input = io::stdin().as_fd().try_clone_to_owned()?;
+    let output = io::stdout().as_fd().try_clone_to_owned()?;
+    // With the usual 64 KiB, the two sides of a download take turns instead of working at once.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(&input, 512 << 10);
+    let channel = tokio::io::join(
+        pipe::Receiver::from_owned_fd(input)?,
+        pipe::Sender::from_owned_fd(output)?,
+    );
+    let (mux, mut incoming) = Mux::start(channel, yamux::Mode::Server);
+    while let Some(stream) = incoming.recv().await {
+        tokio::spawn(answer(stream, mux.clone()));
+    }
+    Ok(())
+}
+
+async fn answer(mut stream: Stream, mux: Mux) -> io::Result<()> {
+    let done = match receive(&mut stream).await? {
+        Request::Setup(setup) => set_up(setup, &mux).await,
+        Request::Exec(command) => exec::run(command, &mut stream).await,
+        Request::Stop => {
+            exec::kill_all();
+            Ok(())
+        }
+        Request::List(area, folders) => changes::list(area, &folders, &mut stream).await,
+        Request::Read(area, paths) => changes::read(area, &paths, &mut stream).await,
+        Request::Connect(port) => return relay::connect(port, stream).await,
+    };
+    let reply = done.map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::End);
+    send(&mut stream, &reply).await?;
+    stream.shutdown().await
+}
+
+async fn set_up(setup: Setup, mux: &Mux) -> io::Result<()> {
+    for (path, content) in setup.files {
+        if let Some(folder) = Path::new(&path).parent() {
+            std::fs::create_dir_all(folder)?;
+        }
+        std::fs::write(path, content)?;
+    }
+    relay::listen(&setup.forward, mux).await
+}

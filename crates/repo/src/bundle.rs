@@ -1,0 +1,238 @@
+//! Snapshots as files: git bundles, and the Python FTL's archives.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use bstr::ByteSlice;
+use flate2::read::GzDecoder;
+use gix::ObjectId;
+use tar::EntryType;
+
+use ftl_core::domain::id::CommitId;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::secret_file::{is_env_file, is_key_file, is_token_store};
+use ftl_core::trusted::gate::is_git_dir;
+use ftl_core::trusted::known::KnownSecrets;
+
+use crate::git::parse_id;
+use crate::tree::{Edits, Kind, Slot};
+use crate::{Repo, RepoError, Result};
+
+const SNAPSHOTS: &str = "refs/ftl/snapshots/";
+const MAX_ARCHIVE_BYTES: u64 = 4 << 30;
+const MAX_ARCHIVED_FILE_BYTES: u64 = 512 << 20;
+const MAX_ARCHIVED_FILES: usize = 1_000_000;
+const MAX_ARCHIVED_PATH_BYTES: usize = 4096;
+/// The Python FTL's own notes in an archive.
+const ARCHIVE_NOTES: [&[u8]; 2] = [b".ftl_meta", b".ftl_manifest"];
+/// It left these out of every archive, so their absence does not mean that they were deleted.
+const NEVER_ARCHIVED: [&[u8]; 6] = [
+    b"dist",
+    b"build",
+    b".next",
+    b".coverage",
+    b"coverage",
+    b"htmlcov",
+];
+
+fn unusable(problem: impl Into<String>) -> RepoError {
+    io::Error::other(problem.into()).into()
+}
+
+impl Repo {
+    /// Where HEAD's first parents end, unless a shallow clone cuts them off.
+    pub fn first_commit(&self) -> Result<Option<CommitId>> {
+        let Some(head) = self.head.filter(|_| self.shallow_ends().is_empty()) else {
+            return Ok(None);
+        };
+        let call = self.git.call("rev-list").args([
+            "--first-parent",
+            "--max-parents=0",
+            &head.to_string(),
+        ]);
+        Ok(Some(CommitId(parse_id(call.run()?.trim())?)))
+    }
+
+    /// The host and path of `origin`, which are the same over SSH and HTTPS.
+    pub fn origin_place(&self) -> Option<String> {
+        let url = self.objects.config_snapshot().string("remote.origin.url")?;
+        let url = gix::url::parse(url.as_bstr()).ok()?;
+        let path = url.path.to_str_lossy();
+        let path = path.trim_matches('/').trim_end_matches(".git");
+        Some(format!("{}/{path}", url.host()?).to_lowercase())
+    }
+
+    /// A bundle of one snapshot, without what `base` has. No snapshot descends from another, so
+    /// `git bundle create` would not name `base` as a prerequisite; the header is written here.
+    pub fn bundle(&self, id: &str, commit: CommitId, base: Option<CommitId>) -> Result<File> {
+        let mut file = tempfile::tempfile()?;
+        let mut wanted = format!("{commit}\n");
+        writeln!(
+            file,
+            "# v3 git bundle\n@object-format={}",
+            self.objects.object_hash()
+        )?;
+        if let Some(base) = base {
+            writeln!(file, "-{base} FTL snapshot")?;
+            wanted += &format!("^{base}\n^{}\n", self.tree_of(base)?);
+        }
+        writeln!(file, "{commit} {SNAPSHOTS}{id}\n")?;
+        // With `--shallow`, files are stored as changes to the base's, though it is no ancestor.
+        let options = [
+            "--stdout",
+            "--quiet",
+            "--revs",
+            "--thin",
+            "--shallow",
+            "--no-sparse",
+            "--delta-base-offset",
+        ];
+        let call = self.git.call("pack-objects").args(options).input(wanted);
+        call.output_to(file.try_clone()?).run()?;
+        Ok(file)
+    }
+
+    /// Whether the snapshot is here with all of its files. A commit with parents is none: its
+    /// bundle would carry the project's history.
+    pub fn has_whole(&self, commit: CommitId) -> bool {
+        let call = self
+            .git
+            .call("rev-list")
+            .args(["--objects", "--quiet", &commit.to_string()]);
+        self.has_object(commit.0)
+            && self
+                .commit(commit)
+                .is_ok_and(|found| found.parents.is_empty())
+            && call.run().is_ok()
+    }
+
+    /// Takes in the objects of a bundle that should hold `commit`. Its refs are not used.
+    pub fn unbundle(&self, file: &Path, commit: CommitId) -> Result<()> {
+        self.git
+            .call("bundle")
+            .args(["unbundle"])
+            .args([file])
+            .run()?;
+        if !self.has_whole(commit) {
+            return Err(unusable(
+                "the bundle lacks the snapshot that its name promises",
+            ));
+        }
+        // Whoever can write to the bucket chose these names.
+        for difference in self.diff(self.empty_tree(), self.tree_of(commit)?)? {
+            if difference.path.components().any(is_git_dir) {
+                return Err(unusable(format!(
+                    "the snapshot holds `{}`, which is inside a git folder",
+                    difference.path
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn name_snapshot(&self, id: &str, commit: CommitId) -> Result<()> {
+        self.update_refs(format!("update {SNAPSHOTS}{id} {commit}\n"))
+    }
+
+    /// The tree of a `.tar.gz` of `folder`, with HEAD's files wherever the archive cannot speak.
+    /// Nothing is unpacked to disk. Git folders, secret files and special files are passed over.
+    pub fn tree_of_archive(
+        &self,
+        archive: &File,
+        folder: &RepoPath,
+        known: &KnownSecrets,
+    ) -> Result<ObjectId> {
+        let mut files = Edits::new();
+        let mut total = 0;
+        for (count, entry) in tar::Archive::new(GzDecoder::new(archive))
+            .entries()?
+            .enumerate()
+        {
+            let mut entry = entry?;
+            total += entry.size().min(MAX_ARCHIVE_BYTES);
+            if entry.size() > MAX_ARCHIVED_FILE_BYTES
+                || total > MAX_ARCHIVE_BYTES
+                || count >= MAX_ARCHIVED_FILES
+            {
+                return Err(unusable(
+                    "the archive passes a limit: 512 MiB a file, 4 GiB in all, or a million files",
+                ));
+            }
+            let path = archived_path(folder, &entry.path_bytes())?;
+            let is_secret = is_env_file(&path) || is_key_file(&path) || is_token_store(&path);
+            if is_secret
+                || path.components().any(is_git_dir)
+                || ARCHIVE_NOTES.contains(&path.name())
+            {
+                continue;
+            }
+            let mut content = entry.link_name_bytes().unwrap_or_default().into_owned();
+            let kind = match entry.header().entry_type() {
+                EntryType::Symlink => Kind::Link,
+                EntryType::Link => {
+                    let first = files.get(&archived_path(folder, &content)?).copied();
+                    files.extend(first.map(|slot| (path, slot)));
+                    continue;
+                }
+                EntryType::Regular => {
+                    content.clear();
+                    entry.read_to_end(&mut content)?;
+                    match entry.header().mode()? & 0o100 {
+                        0 => Kind::Blob,
+                        _ => Kind::BlobExecutable,
+                    }
+                }
+                _ => continue,
+            };
+            if !known.holds_real_value(&content) {
+                let id = self.write_blob(&content)?;
+                files.insert(path, Some(Slot { kind, id }));
+            }
+        }
+        let folders: BTreeSet<_> = files.keys().flat_map(RepoPath::ancestors).collect();
+        if let Some(path) = files
+            .keys()
+            .find(|path| *path == folder || folders.contains(path))
+        {
+            return Err(unusable(format!(
+                "the archive has `{path}` both as a folder and as a file or link"
+            )));
+        }
+
+        let head = self.tree_of(self.head)?;
+        let mut edits = Edits::new();
+        for file in self.diff(self.empty_tree(), head)? {
+            let first = file.path.components().nth(folder.components().count());
+            let is_secret = is_key_file(&file.path) || is_token_store(&file.path);
+            let is_unspoken = is_secret || first.is_some_and(|name| NEVER_ARCHIVED.contains(&name));
+            let is_submodule = file.new.is_some_and(|slot| slot.kind == Kind::Commit);
+            if is_submodule {
+                files.retain(|path, _| !path.is_within(&file.path));
+            } else if is_env_file(&file.path) || file.path.is_within(folder) && !is_unspoken {
+                edits.insert(file.path, None);
+            }
+        }
+        edits.extend(files);
+        self.edit(head, &edits)
+    }
+}
+
+fn archived_path(folder: &RepoPath, name: &[u8]) -> Result<RepoPath> {
+    if name.len() > MAX_ARCHIVED_PATH_BYTES {
+        return Err(unusable("the archive has a name of more than 4,096 bytes"));
+    }
+    let mut parts = name
+        .split_str("/")
+        .filter(|part| !matches!(*part, b"" | b"."));
+    let path = parts
+        .try_fold(folder.clone(), |path, part| path.join(part))
+        .ok();
+    path.filter(|_| !name.starts_with(b"/")).ok_or_else(|| {
+        unusable(format!(
+            "the archive's `{}` leads out of the project",
+            name.escape_bytes()
+        ))
+    })
+}

@@ -1,0 +1,174 @@
+//! Runs the `git` program on the user's repository.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+use gix::ObjectId;
+
+use crate::quarantine::Quarantine;
+use crate::{RepoError, Result};
+
+#[derive(Clone)]
+pub struct Git {
+    git_dir: PathBuf,
+    root: PathBuf,
+    pub(super) quarantine: Option<Arc<Quarantine>>,
+    /// A folder for new objects, which borrows all the others.
+    pub(super) objects: Option<PathBuf>,
+    /// Whether this is another repository than the one that git's variables speak of.
+    pub(super) is_other: bool,
+}
+
+/// The variables that git itself drops before it enters a submodule.
+pub const LOCAL_VARIABLES: [&str; 6] = [
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_GRAFT_FILE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_SHALLOW_FILE",
+];
+
+pub struct Call {
+    command: Command,
+    name: &'static str,
+    input: Vec<u8>,
+    output: Option<File>,
+}
+
+impl Git {
+    pub fn new(git_dir: PathBuf, root: PathBuf) -> Self {
+        Self {
+            git_dir,
+            root,
+            quarantine: None,
+            objects: None,
+            is_other: false,
+        }
+    }
+
+    pub fn git_dir(&self) -> &Path {
+        &self.git_dir
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn call(&self, name: &'static str) -> Call {
+        self.call_with(name, &[])
+    }
+
+    /// Each setting is `key=value`.
+    pub fn call_with(&self, name: &'static str, settings: &[String]) -> Call {
+        let mut command = Command::new("git");
+        if self.is_other {
+            for name in LOCAL_VARIABLES {
+                command.env_remove(name);
+            }
+        }
+        if let Some(objects) = &self.objects {
+            command
+                .env("GIT_OBJECT_DIRECTORY", objects)
+                .env_remove("GIT_ALTERNATE_OBJECT_DIRECTORIES")
+                // A replacement could hide commits that a push still carries.
+                .env("GIT_NO_REPLACE_OBJECTS", "1");
+        } else if let Some(quarantine) = &self.quarantine {
+            quarantine.attach(&mut command, name);
+        }
+        command
+            .current_dir(&self.root)
+            .env("GIT_DIR", &self.git_dir)
+            .env("GIT_WORK_TREE", &self.root)
+            // `status` would otherwise rewrite the user's index.
+            .env("GIT_OPTIONAL_LOCKS", "0")
+            // FTL's own refs are no business of the user's hooks.
+            .args(["-c", "core.hooksPath=/dev/null"])
+            // Moving a new file into a renamed folder would put it where nobody reviewed it.
+            .args(["-c", "merge.directoryRenames=false"])
+            .args(settings.iter().flat_map(|setting| ["-c", setting]))
+            .arg(name);
+        Call {
+            command,
+            name,
+            input: Vec::new(),
+            output: None,
+        }
+    }
+}
+
+impl Call {
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn input(mut self, input: impl Into<Vec<u8>>) -> Self {
+        self.input = input.into();
+        self
+    }
+
+    /// Sends what git prints to `file`, for output that may not fit in memory.
+    pub fn output_to(mut self, file: File) -> Self {
+        self.output = Some(file);
+        self
+    }
+
+    /// For a command that takes a lock: it ends in good order even if FTL's process group is killed.
+    pub fn apart(mut self) -> Self {
+        self.command.process_group(0);
+        self
+    }
+
+    pub fn run(self) -> Result<Vec<u8>> {
+        Ok(self.run_accepting(&[0])?.stdout)
+    }
+
+    /// Runs a command that prints one object id.
+    pub fn id(self) -> Result<ObjectId> {
+        parse_id(self.run()?.trim())
+    }
+
+    pub fn run_accepting(mut self, codes: &[i32]) -> Result<Output> {
+        let command = self.command.stdin(Stdio::piped());
+        let spawned = command
+            .stdout(self.output.take().map_or(Stdio::piped(), Stdio::from))
+            .stderr(Stdio::piped())
+            .spawn();
+        let mut child = spawned.map_err(RepoError::NoGit)?;
+        let stdin = child.stdin.take().filter(|_| !self.input.is_empty());
+        let output = std::thread::scope(|scope| {
+            if let Some(mut stdin) = stdin {
+                // If git stops reading, its exit code tells why.
+                scope.spawn(move || stdin.write_all(&self.input));
+            }
+            child.wait_with_output()
+        })?;
+        if output.status.code().is_some_and(|c| codes.contains(&c)) {
+            return Ok(output);
+        }
+        Err(RepoError::Git {
+            command: self.name.into(),
+            complaint: output.stderr.trim().to_str_lossy().into(),
+        })
+    }
+}
+
+pub fn parse_id(hex: &[u8]) -> Result<ObjectId> {
+    ObjectId::from_hex(hex).map_err(|_| unreadable(hex))
+}
+
+pub fn unreadable(output: &[u8]) -> RepoError {
+    RepoError::Objects(format!("git printed `{}`", output.escape_bytes()))
+}

@@ -1,0 +1,353 @@
+//! All access to the user's repository.
+//!
+//! Objects are read and written in this process, by gix. Refs, `status` and merges go through the
+//! `git` program, which knows every ref store and index form. Nothing here opens a sandbox's `.git`.
+
+pub mod approval;
+pub mod base;
+mod blobs;
+pub mod branch;
+pub mod bundle;
+pub mod checkout;
+mod filters;
+pub mod flush;
+mod git;
+pub mod history;
+pub mod hooks;
+mod ignore;
+mod inner_git;
+pub mod journal;
+pub mod merge;
+pub mod patch;
+pub mod patch_file;
+pub mod push;
+mod quarantine;
+mod refs;
+mod scratch;
+pub mod snapshot;
+mod status;
+pub mod stored;
+mod submodules;
+pub mod tasks;
+pub mod tree;
+pub mod worktree;
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use bstr::ByteSlice;
+
+use ftl_core::domain::id::CommitId;
+use ftl_core::domain::path::{PathError, RepoPath};
+use ftl_core::domain::thread::joined;
+
+use self::git::Git;
+
+const OBJECT_CACHE_BYTES: usize = 8 << 20;
+const FILES_PER_THREAD: usize = 200;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RepoError {
+    #[error("cannot run git: {0}")]
+    NoGit(#[source] io::Error),
+    #[error("this folder is not in a git repository's working tree ({0})")]
+    NotARepository(String),
+    #[error("`git {command}` failed: {complaint}")]
+    Git { command: String, complaint: String },
+    #[error("cannot use the repository: {0}")]
+    Objects(String),
+    #[error("cannot use `{path}`: {source}")]
+    File { path: RepoPath, source: io::Error },
+    #[error("the filter or encoding that .gitattributes gives `{path}` failed: {cause}")]
+    Filter { path: RepoPath, cause: String },
+    #[error(
+        "this partial clone lacks files that the sandbox needs, and {0}\n\
+         reach its remote, or list the folders outside your sparse checkout in .ftlignore"
+    )]
+    Partial(Box<RepoError>),
+    #[error("the record of task `{name}` cannot be read: {cause}")]
+    Record { name: String, cause: String },
+    #[error("`{0}` was changed by something else meanwhile")]
+    Raced(String),
+    #[error("`{0}` has an unresolved conflict; resolve it and `git add` it first")]
+    Unmerged(RepoPath),
+    #[error(
+        "git cannot have both a branch `ftl` and branches under `ftl/`; rename it with `git branch -m ftl NEW`"
+    )]
+    BranchInTheWay,
+    #[error(transparent)]
+    Path(#[from] PathError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl RepoError {
+    fn filter(path: &RepoPath) -> impl FnOnce(gix::Error) -> Self {
+        |error| Self::Filter {
+            path: path.clone(),
+            cause: with_causes(&error),
+        }
+    }
+
+    fn file(path: &RepoPath) -> impl FnOnce(io::Error) -> Self {
+        |source| Self::File {
+            path: path.clone(),
+            source,
+        }
+    }
+}
+
+impl From<gix::Error> for RepoError {
+    fn from(error: gix::Error) -> Self {
+        Self::Objects(with_causes(&error))
+    }
+}
+
+fn with_causes(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.map(|e| e.to_string()).collect::<Vec<_>>().join(": ")
+}
+
+pub type Result<T, E = RepoError> = std::result::Result<T, E>;
+
+/// A handle for one thread; clone it for another.
+#[derive(Clone)]
+pub struct Repo {
+    git: Git,
+    objects: gix::Repository,
+    common_dir: PathBuf,
+    prefix: RepoPath,
+    head: Option<CommitId>,
+    /// Whether it flushes what it writes.
+    is_durable: bool,
+    link_cache: base::LinkCache,
+    /// Where the values behind masks are kept. Without it, a file that holds a secret stays out whole.
+    mask_store: Option<PathBuf>,
+}
+
+impl Repo {
+    /// The repository that git would use here, or else the one at `root`.
+    pub fn discover(root: Option<&Path>) -> Result<Self> {
+        Self::open(root, "--show-toplevel")
+    }
+
+    /// `top` is the option of `rev-parse` that prints the folder to work in.
+    fn open(root: Option<&Path>, top: &str) -> Result<Self> {
+        let ask = |options: &[&str]| {
+            let mut command = Command::new("git");
+            if let Some(root) = root {
+                command
+                    .current_dir(root)
+                    .env("GIT_DIR", ".git")
+                    .env("GIT_WORK_TREE", ".");
+                for name in git::LOCAL_VARIABLES {
+                    command.env_remove(name);
+                }
+            }
+            let command = command.args(["rev-parse", "--path-format=absolute"]);
+            command.args(options).output().map_err(RepoError::NoGit)
+        };
+        let folders = [top, "--git-dir", "--git-common-dir", "--show-prefix"];
+        let asked = ask(&[&folders[..], &["--verify", "--quiet", "HEAD"]].concat())?;
+        let mut lines: Vec<_> = asked.stdout.split_str("\n").map(Vec::from).collect();
+        // Before the first commit, git prints the folders and exits with 1.
+        let head = match asked.status.code() {
+            Some(0) => lines
+                .iter()
+                .nth_back(1)
+                .map(|id| git::parse_id(id))
+                .transpose()?,
+            Some(1) if lines.len() > folders.len() => None,
+            _ => {
+                let complaint = asked.stderr.to_str_lossy();
+                let complaint = complaint.trim().trim_start_matches("fatal: ");
+                return Err(RepoError::NotARepository(complaint.into()));
+            }
+        };
+        // A folder's name may hold a newline.
+        if lines.len() != folders.len() + 1 + head.iter().len() {
+            lines.clear();
+            for folder in folders {
+                let mut line = ask(&[folder])?.stdout;
+                line.pop();
+                lines.push(line);
+            }
+        }
+        let [top, git_dir, common_dir, prefix] = [0, 1, 2, 3].map(|line| &*lines[line]);
+        let path = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
+        let mut git = Git::new(path(git_dir), path(top));
+        git.is_other = root.is_some();
+
+        // git has already decided that this repository's owner is to be trusted.
+        let options = gix::open::Options::default()
+            .open_path_as_is(true)
+            .with_trust(gix::sec::Trust::Full)
+            .config_overrides(["core.safecrlf=false"]);
+        let mut objects = gix::open_opts(git.git_dir(), options)?;
+        objects.set_workdir(Some(git.root().to_owned()))?;
+        objects.object_cache_size_if_unset(OBJECT_CACHE_BYTES);
+        Ok(Self {
+            git,
+            objects,
+            common_dir: path(common_dir),
+            prefix: match prefix.strip_suffix(b"/") {
+                Some(folder) => RepoPath::new(folder)?,
+                None => RepoPath::root(),
+            },
+            head: head.map(CommitId),
+            is_durable: false,
+            link_cache: Default::default(),
+            mask_store: None,
+        })
+    }
+
+    pub fn with_mask_store(mut self, folder: PathBuf) -> Self {
+        self.mask_store = Some(folder);
+        self
+    }
+
+    /// Runs `git init` here, with the user's own settings and templates.
+    pub fn init_here() -> Result<()> {
+        let made = Command::new("git").args(["init", "--quiet"]).output();
+        let made = made.map_err(RepoError::NoGit)?;
+        made.status
+            .success()
+            .then_some(())
+            .ok_or_else(|| RepoError::Git {
+                command: "init".into(),
+                complaint: made.stderr.trim().to_str_lossy().into(),
+            })
+    }
+
+    /// Makes a repository at `root` whose first commit has `files`.
+    pub fn create(root: &Path, files: &[(&str, &str)]) -> Result<Self> {
+        std::fs::create_dir_all(root)?;
+        for (name, content) in files {
+            std::fs::write(root.join(name), content)?;
+        }
+        let git = Git::new(root.join(".git"), root.into());
+        git.call("init")
+            .args(["--quiet", "--initial-branch=main"])
+            .run()?;
+        git.call("add").args(["--all"]).run()?;
+        let tree = git.call("write-tree").id()?;
+        let commit = Self::discover(Some(root))?.commit_internally(tree, &[], "Start")?;
+        git.call("update-ref")
+            .args(["HEAD", &commit.to_string()])
+            .run()?;
+        Self::discover(Some(root))
+    }
+
+    /// The top of the working tree.
+    pub fn root(&self) -> &Path {
+        self.git.root()
+    }
+
+    /// The git folder that all of the repository's working trees share.
+    pub fn common_dir(&self) -> &Path {
+        &self.common_dir
+    }
+
+    /// The folder that the command was typed in.
+    pub fn prefix(&self) -> &RepoPath {
+        &self.prefix
+    }
+
+    /// Where `path` lies in the working tree, if it does. It need not exist.
+    pub fn relative(&self, path: &Path) -> Option<RepoPath> {
+        let path = gix::path::realpath(self.root().join(path)).ok()?;
+        RepoPath::new(path.strip_prefix(self.root()).ok()?.as_os_str().as_bytes()).ok()
+    }
+
+    /// The places in the working tree that git runs hooks from.
+    pub fn hook_paths(&self) -> Vec<RepoPath> {
+        let configured = self.path_setting(hooks::HOOKS_PATH);
+        let folders = [
+            configured.unwrap_or(self.common_dir.join("hooks")),
+            self.path_setting(hooks::KEPT_HOOKS)
+                .unwrap_or(self.common_dir.join("hooks.before-ftl")),
+        ]
+        .map(|folder| self.root().join(folder));
+        let hooks = folders
+            .iter()
+            .flat_map(std::fs::read_dir)
+            .flatten()
+            .flatten();
+        let links = hooks.filter(|hook| hook.file_type().is_ok_and(|kind| kind.is_symlink()));
+        links
+            .map(|hook| hook.path())
+            .chain(folders.clone())
+            .filter_map(|path| self.relative(&path))
+            .filter(|path| !self.is_bare() && path.components().next() != Some(b".git"))
+            .collect()
+    }
+
+    /// The shell command that git would page with.
+    pub fn pager(&self) -> Result<String> {
+        let printed = self.git.call("var").args(["GIT_PAGER"]).run()?;
+        Ok(printed.trim().to_str_lossy().into())
+    }
+
+    /// The repository's own git folders, where they lie in the working tree by another name.
+    fn git_folders(&self) -> impl Iterator<Item = RepoPath> {
+        let inside = [self.git.git_dir(), &self.common_dir].into_iter();
+        inside
+            .filter_map(|folder| self.relative(folder))
+            .filter(|path| path.components().next() != Some(b".git"))
+    }
+
+    /// The file that the setting `key` names, or else `name` in the user's folder for git.
+    fn user_file(&self, key: &str, name: &str) -> Option<PathBuf> {
+        let configured = self.objects.config_snapshot().trusted_path(key);
+        let usual = || gix::path::env::xdg_config(name, &mut |name| std::env::var_os(name));
+        Some(self.root().join(configured.ok().flatten().or_else(usual)?))
+    }
+
+    /// Shares out work that reads each of many files once, among the cores. Keeps their order.
+    fn in_shares<F: Sync, T: Send>(
+        &self,
+        files: &[F],
+        work: impl Fn(&Self, &[F]) -> Result<Vec<T>> + Sync,
+    ) -> Result<Vec<T>> {
+        if files.len() <= FILES_PER_THREAD {
+            return work(self, files);
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let share = files.len().div_ceil(cores).max(FILES_PER_THREAD);
+        std::thread::scope(|scope| {
+            let start = |share| {
+                let mut repo = self.clone();
+                let work = &work;
+                repo.objects.object_cache_size(None);
+                scope.spawn(move || work(&repo, share))
+            };
+            let mut results = Vec::new();
+            for worker in files.chunks(share).map(start).collect::<Vec<_>>() {
+                results.extend(joined(worker)?);
+            }
+            Ok(results)
+        })
+    }
+
+    fn setting_is_on(&self, key: &str, default: bool) -> bool {
+        let value = self.objects.config_snapshot().boolean(key);
+        value.unwrap_or(default)
+    }
+
+    fn is_sparse(&self) -> bool {
+        self.setting_is_on("core.sparseCheckout", false)
+    }
+
+    fn on_disk(&self, path: &RepoPath) -> PathBuf {
+        self.root().join(path.as_path())
+    }
+}
+
+/// Whether an error means that nothing is at the path.
+fn is_absent(error: &io::Error) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    matches!(error.kind(), NotFound | NotADirectory)
+}

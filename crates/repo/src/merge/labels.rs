@@ -1,0 +1,92 @@
+//! Names the sides of a conflict. `git merge-tree` can only call them by their commits' ids.
+
+use bstr::ByteSlice;
+use gix::ObjectId;
+
+use ftl_core::domain::id::CommitId;
+use ftl_core::domain::path::RepoPath;
+
+use super::Merged;
+use crate::tree::{Edits, Slot};
+use crate::{Repo, Result};
+
+const OURS: &str = "yours";
+const BASE: &str = "base";
+/// The shortest abbreviation that git prints.
+const MIN_ID_LENGTH: usize = 4;
+
+impl Repo {
+    /// Merges as `merge` does. Conflict markers call the two sides `yours` and `label`.
+    pub fn merge_labelled(
+        &self,
+        base: ObjectId,
+        ours: ObjectId,
+        theirs: ObjectId,
+        label: &str,
+    ) -> Result<Merged> {
+        if ours == base || ours == theirs {
+            return self.merge(base, ours, theirs);
+        }
+        let [base, ours, theirs] = self.commit_sides(base, ours, theirs)?;
+        let mut merged = self.merge_commits(ours, theirs)?;
+        let label = label.replace(char::is_control, " ");
+        let names = [(base, BASE), (ours, OURS), (theirs, &label)];
+        let view = self.view(merged.tree);
+        let mut edits = Edits::new();
+        for path in &mut merged.conflicts {
+            let Some(slot) = view.get(path)?.filter(|slot| !slot.is_folder()) else {
+                continue;
+            };
+            let mut labelled = slot;
+            if slot.is_file() {
+                let text = self.read_blob(slot.id)?;
+                let lines = text.lines_with_terminator();
+                let text = bstr::concat(lines.map(|line| name_marker(line, &names)));
+                labelled.id = self.write_blob(&text)?;
+            }
+            // A file that meets a folder is moved aside, to `PATH~ID`.
+            for (id, name) in [(ours, OURS), (theirs, "theirs")] {
+                if let Some(stem) = path.as_bytes().strip_suffix(id.to_string().as_bytes()) {
+                    let renamed = RepoPath::new([stem, name.as_bytes()].concat())?;
+                    if view.get(&renamed)?.is_none() {
+                        edits.insert(std::mem::replace(path, renamed), None);
+                    }
+                }
+            }
+            edits.insert(path.clone(), Some(labelled));
+        }
+        if !edits.is_empty() {
+            merged.tree = self.edit(merged.tree, &edits)?;
+        }
+        Ok(merged)
+    }
+
+    /// Whether a file has a marker that `merge_labelled` wrote.
+    pub fn has_conflict_marker(&self, slot: Option<Slot>) -> Result<bool> {
+        let text = slot.map_or(Ok(None), |slot| self.mergeable_text(slot))?;
+        let marker = format!("<<<<<<< {OURS}");
+        let is_marker = |line: &[u8]| line.starts_with(b"<") && line.contains_str(&marker);
+        Ok(text.is_some_and(|text| text.lines().any(is_marker)))
+    }
+}
+
+/// `line`, with a name in place of the commit's id if it is a conflict marker.
+fn name_marker(line: &[u8], names: &[(CommitId, &str)]) -> Vec<u8> {
+    let Some((marker, rest)) = line.split_once_str(" ") else {
+        return line.into();
+    };
+    let is_marker = !marker.is_empty() && marker.iter().all(|sign| b"<|>".contains(sign));
+    let length = rest
+        .iter()
+        .take_while(|byte| byte.is_ascii_hexdigit())
+        .count();
+    if !is_marker || length < MIN_ID_LENGTH {
+        return line.into();
+    }
+    let (id, end) = rest.split_at(length);
+    let is_meant = |commit: &CommitId| commit.to_string().as_bytes().starts_with(id);
+    match names.iter().find(|(commit, _)| is_meant(commit)) {
+        Some((_, name)) => [marker, b" ", name.as_bytes(), end].concat(),
+        None => line.into(),
+    }
+}

@@ -1,0 +1,95 @@
+//! Looks for a change line by line. Git calls it a conflict if the user has only edited the line
+//! next to a hunk, so a merge cannot tell whether that hunk is there.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use bstr::ByteSlice;
+
+use super::Presence;
+use crate::{RepoError, Result};
+
+/// The numbers, from 0, of the lines that a hunk removes and of those that it adds.
+struct Hunk {
+    removed: Range<usize>,
+    added: Range<usize>,
+}
+
+/// What the lines of `now` show of the change from `old` to `new`, which conflicts with it.
+pub(super) fn presence(old: &[u8], new: &[u8], now: &[u8]) -> Result<Presence> {
+    let change = hunks(old, new)?;
+    let since_old = hunks(old, now)?;
+    let since_new = hunks(new, now)?;
+    let [old, new, now] = [old, new, now].map(|text| Vec::from_iter(text.lines()));
+    let removed = telling(change.iter().flat_map(|hunk| &old[hunk.removed.clone()]));
+    let added = telling(change.iter().flat_map(|hunk| &new[hunk.added.clone()]));
+    let not_from_old = added_numbers(&since_old);
+    let not_from_new = added_numbers(&since_new);
+    let has_removed_line = not_from_new
+        .difference(&not_from_old)
+        .any(|&number| removed.contains(now[number]));
+    let has_added_line = not_from_old
+        .difference(&not_from_new)
+        .any(|&number| added.contains(now[number]));
+
+    // A lost insertion leaves no line behind. If its neighbour was edited, what stands there now
+    // need not be an edit of the insertion.
+    let gone_from_old = removed_numbers(&since_old);
+    let gone_from_new = removed_numbers(&since_new);
+    let is_lost_insertion = |hunk: &Hunk| {
+        let place = hunk.removed.start;
+        let mut neighbours = place.saturating_sub(1)..=place;
+        let is_kept = |number| !gone_from_new.contains(&number) && added.contains(new[number]);
+        hunk.removed.is_empty()
+            && neighbours.any(|number| gone_from_old.contains(&number))
+            && !hunk.added.clone().any(is_kept)
+    };
+    Ok(Presence {
+        has_some: has_added_line,
+        lacks_some: has_removed_line || change.iter().any(is_lost_insertion),
+        conflicts: true,
+    })
+}
+
+/// Whether `now` has a line of `file`, wherever that is.
+pub(super) fn shares_a_line(file: &[u8], now: &[u8]) -> bool {
+    let lines = Vec::from_iter(file.lines());
+    let lines = telling(lines.iter());
+    now.lines().any(|line| lines.contains(line))
+}
+
+/// Leaves out blank lines and lone brackets, which any edit may have, unless that is all there is.
+fn telling<'a>(lines: impl Iterator<Item = &'a &'a [u8]>) -> HashSet<&'a [u8]> {
+    let is_telling = |line: &&[u8]| line.chars().any(char::is_alphanumeric);
+    let (telling, others): (HashSet<_>, _) = lines.copied().partition(is_telling);
+    if telling.is_empty() { others } else { telling }
+}
+
+fn added_numbers(hunks: &[Hunk]) -> HashSet<usize> {
+    hunks.iter().flat_map(|hunk| hunk.added.clone()).collect()
+}
+
+fn removed_numbers(hunks: &[Hunk]) -> HashSet<usize> {
+    hunks.iter().flat_map(|hunk| hunk.removed.clone()).collect()
+}
+
+fn hunks(old: &[u8], new: &[u8]) -> Result<Vec<Hunk>> {
+    let failed = |error: git2::Error| RepoError::Objects(error.to_string());
+    let mut options = git2::DiffOptions::new();
+    options.context_lines(0).interhunk_lines(0).force_text(true);
+    let patch = git2::Patch::from_buffers(old, None, new, None, Some(&mut options));
+    let patch = patch.map_err(failed)?;
+    // Git counts from 1, and names an empty range by the line before it.
+    let range = |start: u32, count: u32| {
+        let start = (start - u32::from(count > 0)) as usize;
+        start..start + count as usize
+    };
+    let read = |number| {
+        let (hunk, _) = patch.hunk(number).map_err(failed)?;
+        Ok(Hunk {
+            removed: range(hunk.old_start(), hunk.old_lines()),
+            added: range(hunk.new_start(), hunk.new_lines()),
+        })
+    };
+    (0..patch.num_hunks()).map(read).collect()
+}

@@ -1,0 +1,198 @@
+//! A patch is the difference between two trees. This goes from one form to the other.
+
+use bstr::ByteSlice;
+use gix::ObjectId;
+
+use ftl_core::domain::change::{Change, Entry};
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::{ChangedPath, Status};
+use ftl_core::trusted::gate::{Answers, CheckedPatch, Gate, GateError};
+
+use crate::filters::Source;
+use crate::git::unreadable;
+use crate::tree::{Difference, Edits, Kind};
+use crate::{Repo, Result};
+
+impl Repo {
+    /// Gates `changes` and writes the result. A file that one of the project's filters refuses is
+    /// withheld, so that it does not strand the rest.
+    pub fn checked_tree(
+        &self,
+        gate: &Gate,
+        base: ObjectId,
+        changes: Vec<Change>,
+    ) -> Result<Result<(CheckedPatch, ObjectId), GateError>> {
+        let mut answers = Answers::default();
+        loop {
+            let mut patch = match gate.check(changes.clone(), &answers) {
+                Ok(patch) => patch,
+                Err(error) => return Ok(Err(error)),
+            };
+            patch.blame_filters();
+            let failure = match self.tree_with(base, &patch, None) {
+                Ok(tree) => return Ok(Ok((patch, tree))),
+                Err(failure) => failure,
+            };
+            let known = answers.skip.len();
+            for Change { path, new, .. } in patch.kept() {
+                // A filter that has failed once may be in no state to go on.
+                let mut filters = self.filters(&self.view(base), [path], Source::IdMapping)?;
+                if matches!(new, Some(Entry::File { content, .. }) if filters.clean(path, content).is_err())
+                {
+                    answers.skip.push(path.clone());
+                }
+            }
+            if answers.skip.len() == known {
+                return Err(failure);
+            }
+        }
+    }
+
+    /// Writes `base` plus `patch`. Where `reviewed` differs from `base`, its objects are used as
+    /// they are, so that a filter that is run twice cannot alter what was reviewed.
+    pub fn tree_with(
+        &self,
+        base: ObjectId,
+        patch: &CheckedPatch,
+        reviewed: Option<ObjectId>,
+    ) -> Result<ObjectId> {
+        let before = self.view(base);
+        let reviewed = self.view(reviewed.unwrap_or(base));
+        let paths = patch.kept().iter().map(|change| &change.path);
+        let mut filters = self.filters(&before, paths, Source::IdMapping)?;
+        let mut edits = Edits::new();
+        for Change { path, new, .. } in patch.kept() {
+            let seen = reviewed.get(path)?.filter(|slot| !slot.is_folder());
+            let slot = match new {
+                None => None,
+                Some(_) if seen.is_some() && seen != before.get(path)? => seen,
+                Some(entry) => Some(filters.store(path, entry)?),
+            };
+            edits.insert(path.clone(), slot);
+        }
+        self.edit(base, &edits)
+    }
+
+    /// Both sides of every difference, as a checkout of `old` would show them.
+    pub fn changes(&self, old: ObjectId, new: ObjectId) -> Result<Vec<Change>> {
+        let differences = self.diff(old, new)?;
+        let paths = differences.iter().map(|difference| &difference.path);
+        let mut filters = self.filters(&self.view(old), paths, Source::IdMapping)?;
+        let mut changes = Vec::new();
+        for difference in differences {
+            let path = difference.path;
+            let [old, new] = [difference.old, difference.new]
+                .map(|slot| slot.map(|slot| filters.load(&path, slot)).transpose());
+            let old = old?;
+            let new = new?;
+            changes.push(Change { path, old, new });
+        }
+        Ok(changes)
+    }
+
+    /// Both sides of every difference, as `apply` would write them: under the working tree's
+    /// attributes, or else those of the tree `rules`. What is past a limit stays unread.
+    pub fn written_changes(
+        &self,
+        rules: ObjectId,
+        differences: &[Difference],
+    ) -> Result<Vec<Change>> {
+        let paths = differences.iter().map(|difference| &difference.path);
+        let filters = self.filters(&self.view(rules), paths, Source::WorktreeThenIdMapping)?;
+        self.shown_changes(filters, differences)
+    }
+
+    /// The same with the real values in place of masks. It is for the gate, and never shown or sent.
+    pub fn unmasked_changes(
+        &self,
+        rules: ObjectId,
+        differences: &[Difference],
+    ) -> Result<Vec<Change>> {
+        let paths = differences.iter().map(|difference| &difference.path);
+        self.shown_changes(
+            self.unmasking_filters(&self.view(rules), paths)?,
+            differences,
+        )
+    }
+
+    fn shown_changes(
+        &self,
+        mut filters: crate::filters::Filters,
+        differences: &[Difference],
+    ) -> Result<Vec<Change>> {
+        let mut changes = self.stored_changes(differences)?;
+        for Change { path, old, new } in &mut changes {
+            for entry in [old, new].into_iter().flatten() {
+                if let Entry::File {
+                    content,
+                    executable,
+                } = entry
+                {
+                    let kind = if *executable {
+                        Kind::BlobExecutable
+                    } else {
+                        Kind::Blob
+                    };
+                    *entry = filters.show(path, kind, std::mem::take(content).into())?;
+                }
+            }
+        }
+        Ok(changes)
+    }
+
+    /// What happened to each path, with the renames that git sees.
+    pub fn summarise(&self, old: ObjectId, new: ObjectId) -> Result<Vec<ChangedPath>> {
+        let mut summary: Vec<_> = self
+            .diff(old, new)?
+            .into_iter()
+            .map(|difference| ChangedPath {
+                status: match (difference.old, difference.new) {
+                    (None, _) => Status::Added,
+                    (_, None) => Status::Deleted,
+                    _ => Status::Modified,
+                },
+                path: difference.path,
+                from: None,
+            })
+            .collect();
+        let has = |status| summary.iter().any(|change| change.status == status);
+        if !has(Status::Added) || !has(Status::Deleted) {
+            return Ok(summary);
+        }
+        let output = self
+            .git
+            .call("diff-tree")
+            .args([
+                "-r",
+                "-z",
+                "--find-renames",
+                "--diff-filter=R",
+                "--name-status",
+            ])
+            .args([old.to_string(), new.to_string()])
+            .run()?;
+        let fields: Vec<_> = output.split_str("\0").collect();
+        let mut moved = std::collections::HashSet::new();
+        for [_, from, to] in fields.as_chunks().0 {
+            let from = RepoPath::new(from)?;
+            let to = RepoPath::new(to)?;
+            let position = summary.binary_search_by(|change| change.path.cmp(&to));
+            let change = &mut summary[position.map_err(|_| unreadable(to.as_bytes()))?];
+            change.status = Status::Renamed;
+            change.from = Some(from.clone());
+            moved.insert(from);
+        }
+        summary.retain(|change| !moved.contains(&change.path));
+        Ok(summary)
+    }
+
+    /// The patch as `git apply` takes it.
+    pub fn patch_text(&self, old: ObjectId, new: ObjectId) -> Result<Vec<u8>> {
+        self.git
+            .call("diff-tree")
+            .args(["-r", "--patch", "--binary", "--find-renames"])
+            .args(["--no-ext-diff", "--no-textconv"])
+            .args([old.to_string(), new.to_string()])
+            .run()
+    }
+}

@@ -1,0 +1,108 @@
+//! Publishes one commit as one `ftl/*` branch, and tells beforehand what goes along with it.
+
+use std::collections::BTreeMap;
+
+use bstr::ByteSlice;
+
+use ftl_core::domain::id::{CommitId, TaskName};
+
+use crate::git::{parse_id, unreadable};
+use crate::{Repo, Result, hooks};
+
+/// A remote's branches, by name.
+pub type Branches = BTreeMap<String, CommitId>;
+
+impl Repo {
+    pub fn remotes(&self) -> Result<Vec<String>> {
+        Ok(lines(&self.git.call("remote").run()?))
+    }
+
+    /// The remote that the user's settings prefer for a push.
+    pub fn preferred_remote(&self) -> Result<Option<String>> {
+        self.setting_text("remote.pushDefault")
+    }
+
+    /// Every place that a push to `remote` goes to, once `insteadOf` has been applied.
+    pub fn push_urls(&self, remote: &str) -> Result<Vec<String>> {
+        let call = self.git.call("remote");
+        let urls = call.args(["get-url", "--push", "--all", "--", remote]);
+        Ok(lines(&urls.run()?))
+    }
+
+    /// The remote's URL as the user wrote it.
+    pub fn written_url(&self, remote: &str) -> Result<Option<String>> {
+        self.setting_text(&format!("remote.{remote}.url"))
+    }
+
+    fn setting_text(&self, key: &str) -> Result<Option<String>> {
+        let call = self.git.call("config").args(["--get", key]);
+        Ok(lines(&call.run_accepting(&[0, 1])?.stdout).pop())
+    }
+
+    /// Asks the remote itself, since what was last fetched may be out of date.
+    pub fn branches_at(&self, url: &str) -> Result<Branches> {
+        let call = self.git.call("ls-remote").args(["--heads", "--", url]);
+        let parse = |line: &[u8]| {
+            let (id, name) = line
+                .split_once_str("\trefs/heads/")
+                .ok_or_else(|| unreadable(line))?;
+            Ok((name.to_str_lossy().into(), CommitId(parse_id(id)?)))
+        };
+        call.run()?.lines().map(parse).collect()
+    }
+
+    /// The commits that a push of `tip` would publish, newest first, each as its short id and subject.
+    pub fn unpublished(
+        &self,
+        tip: CommitId,
+        remote: &str,
+        branches: &Branches,
+    ) -> Result<Vec<String>> {
+        let mut revisions = format!("{tip}\n");
+        for (name, commit) in branches {
+            // A branch that has gone ahead of this clone still holds what was last fetched of it.
+            revisions += &match self.has_object(commit.0) {
+                true => format!("^{commit}\n"),
+                false => format!("^refs/remotes/{remote}/{name}\n"),
+            };
+        }
+        let listed = self
+            .git
+            .call("rev-list")
+            .env("GIT_NO_REPLACE_OBJECTS", "1")
+            .args(["--topo-order", "--no-commit-header", "--format=%h %s"])
+            .args(["--ignore-missing", "--stdin"])
+            .input(revisions);
+        Ok(lines(&listed.run()?))
+    }
+
+    /// Never forces, and takes no tag, submodule or other ref along, whatever the settings say.
+    pub fn push(&self, remote: &str, tip: CommitId, name: &TaskName) -> Result<()> {
+        // This push is the user's own, so their hook runs: it may guard the remote, or upload LFS files.
+        let hooks = self
+            .path_setting(hooks::HOOKS_PATH)
+            .unwrap_or(self.common_dir.join("hooks"));
+        let settings = [
+            format!("core.hooksPath={}", hooks.display()),
+            format!("remote.{remote}.mirror=false"),
+        ];
+        self.git
+            .call_with("push", &settings)
+            .args([
+                "--quiet",
+                "--no-follow-tags",
+                "--recurse-submodules=no",
+                "--",
+            ])
+            .args([remote, &format!("{tip}:refs/heads/{}", name.branch())])
+            .run()
+            .map(drop)
+    }
+}
+
+fn lines(output: &[u8]) -> Vec<String> {
+    output
+        .lines()
+        .map(|line| line.to_str_lossy().into())
+        .collect()
+}

@@ -1,0 +1,341 @@
+//! The bubblewrap back end: namespaces, the host's system folders, and an overlay.
+
+use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{fs, io};
+
+use tokio::io::AsyncReadExt;
+use tokio::time::timeout;
+
+use ftl_core::domain::choice::Limits;
+use ftl_guest::protocol;
+
+use crate::backend::Channel;
+use crate::confine::confine;
+use crate::limits::{memory, without_cgroups};
+use crate::probe_cache::ProbeCache;
+use crate::proxy_socket::ProxySocketHandoff;
+use crate::session::GRACE;
+use crate::{HOME, SandboxError, Spec, USER_ID, Workspace};
+
+const MAX_COMPLAINT_BYTES: u64 = 4096;
+const GUEST: &str = "/ftl/guest";
+const SYSTEM_FOLDERS: [&str; 7] = [
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
+];
+/// Where a locally built service keeps its settings and sockets.
+const HIDDEN_SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/etc", "/usr/local/var"];
+/// Debian's Ruby installs gems here, and their programs in `/usr/local/bin`.
+const SYSTEM_GEMS: &str = "/var/lib/gems";
+const LOADER_CACHE: &str = "/etc/ld.so.cache";
+const INSTALL: &str =
+    "install it with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`";
+/// Long enough where the disk has little to flush.
+const QUIET_UNMOUNT: Duration = Duration::from_millis(10);
+const OVERLAY_INDEX: &str = "/sys/module/overlay/parameters/index";
+const UBUNTU_RESTRICTION: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+
+/// A `bwrap` program that has shown that it can make a sandbox here.
+pub struct Bubblewrap {
+    program: PathBuf,
+    has_overlay: bool,
+    probe_cache: Option<ProbeCache>,
+    pub(super) limits: Limits,
+}
+
+impl Bubblewrap {
+    /// Starts an empty sandbox, so that a machine that cannot is found out before any work.
+    /// The file `probe_cache` may tell that one has started before.
+    pub fn probe(limits: &Limits, probe_cache: Option<&Path>) -> Result<Self, SandboxError> {
+        let program = which::which("bwrap").map_err(|_| SandboxError::Unavailable {
+            problem: "no usable sandbox: bubblewrap (`bwrap`) is not installed".into(),
+            fix: INSTALL.into(),
+        })?;
+        let try_out = || {
+            let mut command = lock_down(&program, limits);
+            confine(&mut command)?;
+            let trial = command.args(["--", "/bin/sh", "-c", ":"]).output()?;
+            if !trial.status.success() {
+                return Err(io::Error::other(String::from_utf8_lossy(&trial.stderr)));
+            }
+            let help = Command::new(&program).arg("--help").output()?;
+            Ok(String::from_utf8_lossy(&help.stdout).contains("--overlay-src"))
+        };
+        let probe_cache = probe_cache.and_then(|file| ProbeCache::about(&program, file));
+        let has_overlay = match probe_cache.as_ref().and_then(ProbeCache::recall) {
+            Some(has_overlay) => has_overlay,
+            None => try_out()
+                .inspect(|&has_overlay| {
+                    probe_cache
+                        .iter()
+                        .for_each(|probe_cache| probe_cache.keep(has_overlay))
+                })
+                .map_err(|error| explain(&error.to_string()))?,
+        };
+        Ok(Self {
+            program,
+            has_overlay,
+            probe_cache,
+            limits: limits.clone(),
+        })
+    }
+
+    /// For when a sandbox did not start.
+    pub(super) fn forget_probe(&self) {
+        self.probe_cache.iter().for_each(ProbeCache::forget);
+    }
+
+    /// Overlays came with bubblewrap 0.11.
+    pub fn has_overlay(&self) -> bool {
+        self.has_overlay
+    }
+
+    pub(super) fn start(&self, spec: &Spec) -> Result<(Channel, Process), SandboxError> {
+        let (command, handoff) = self.command(spec)?;
+        let mut command = tokio::process::Command::from(command);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.stderr(Stdio::piped()).kill_on_drop(true);
+        let mut child = command.spawn().map_err(|e| explain(&e.to_string()))?;
+        let pipes = child.stdout.take().zip(child.stdin.take());
+        let (stdout, stdin) = pipes.ok_or(io::Error::from(io::ErrorKind::BrokenPipe))?;
+        let channel = Box::new(tokio::io::join(stdout, stdin));
+        let etc = spec.etc.as_ref().map(|etc| etc.in_use.try_clone());
+        let process = Process {
+            child,
+            handoff: Some(handoff),
+            _etc: etc.transpose()?,
+        };
+        Ok((channel, process))
+    }
+
+    fn command(&self, spec: &Spec) -> Result<(Command, ProxySocketHandoff), SandboxError> {
+        let mut command = lock_down(&self.program, &self.limits);
+        // Not for the trial, which ends by itself: a `bwrap` that dies just as it starts its child
+        // leaves that waiting for ever.
+        command.arg("--die-with-parent");
+        let description = spec.store.describe()?;
+        let place = |name| spec.store.path(name);
+
+        match &spec.etc {
+            Some(etc) => option(&mut command, "--ro-bind", &[&etc.folder, &"/etc"]),
+            None => option(
+                &mut command,
+                "--ro-bind-try",
+                &[&LOADER_CACHE, &LOADER_CACHE],
+            ),
+        }
+        option(&mut command, "--ro-bind-try", &[&SYSTEM_GEMS, &SYSTEM_GEMS]);
+        option(
+            &mut command,
+            "--ro-bind",
+            &[&std::env::current_exe()?, &GUEST],
+        );
+        if description.home_layers.is_empty() || description.workspace == Workspace::Copy {
+            option(&mut command, "--bind", &[&place("home"), &HOME]);
+        } else {
+            stack(
+                &mut command,
+                &description.home_layers,
+                [place("home"), place("home-work")],
+                HOME,
+            );
+        }
+
+        let upper = place("upper");
+        let workspace = protocol::WORKSPACE;
+        match description.workspace {
+            Workspace::Overlay => {
+                stack(
+                    &mut command,
+                    &description.layers,
+                    [upper.clone(), place("work")],
+                    workspace,
+                );
+                option(&mut command, "--ro-bind", &[&upper, &protocol::UPPER]);
+            }
+            Workspace::Copy => {
+                let manifest = place("manifest");
+                option(&mut command, "--bind", &[&upper, &workspace]);
+                option(&mut command, "--ro-bind", &[&manifest, &protocol::MANIFEST]);
+            }
+        }
+
+        for folder in hidden_folders(&spec.private) {
+            option(&mut command, "--tmpfs", &[&folder]);
+        }
+        for mount in &spec.mounts {
+            option(&mut command, "--ro-bind", &[&mount.host, &mount.inside]);
+        }
+        let empty = place("empty");
+        if !spec.masked.is_empty() {
+            fs::write(&empty, "").map_err(SandboxError::storage(&empty))?;
+        }
+        for file in &spec.masked {
+            option(&mut command, "--ro-bind", &[&empty, file]);
+        }
+        for (link, target) in &spec.links {
+            option(&mut command, "--symlink", &[target, link]);
+        }
+        if is_free(&spec.host_path) {
+            option(&mut command, "--symlink", &[&workspace, &spec.host_path]);
+        }
+        // The guest finds changes under /ftl, so the agent must not be able to rearrange it.
+        command.args(["--tmpfs", "/ftl/run", "--remount-ro", "/"]);
+        confine(&mut command).map_err(|error| explain(&error.to_string()))?;
+        let handoff = ProxySocketHandoff::cut(&mut command)?;
+        let allowance = without_cgroups(&self.limits).encode();
+        command.args(["--setenv", protocol::ALLOWANCE, &allowance]);
+        command.args(["--as-pid-1", "--", GUEST, ftl_guest::ARGUMENT]);
+        Ok((command, handoff))
+    }
+}
+
+pub(super) struct Process {
+    child: tokio::process::Child,
+    pub handoff: Option<ProxySocketHandoff>,
+    /// Keeps the sandbox's `/etc` in the cache.
+    _etc: Option<fs::File>,
+}
+
+impl Process {
+    pub async fn boot_failure(&mut self) -> SandboxError {
+        let mut complaint = Vec::new();
+        if let Some(stderr) = self.child.stderr.take() {
+            let _ = timeout(
+                GRACE,
+                stderr.take(MAX_COMPLAINT_BYTES).read_to_end(&mut complaint),
+            )
+            .await;
+        }
+        explain(&String::from_utf8_lossy(&complaint))
+    }
+
+    /// As the guest exits, the kernel unmounts its overlays, and first flushes their whole disk:
+    /// all that anything has written there. That may go on without FTL, unless the kernel would
+    /// refuse to mount the same layers again meanwhile.
+    pub async fn end(mut self, is_alone: bool) {
+        let is_exclusive = fs::read(OVERLAY_INDEX).is_ok_and(|value| value.starts_with(b"Y"));
+        let patience = if is_alone && !is_exclusive {
+            QUIET_UNMOUNT
+        } else {
+            GRACE
+        };
+        if timeout(patience, self.child.wait()).await.is_err() {
+            let _ = self.child.kill().await;
+        }
+    }
+}
+
+fn stack(command: &mut Command, layers: &[PathBuf], [upper, work]: [PathBuf; 2], inside: &str) {
+    for layer in layers {
+        option(command, "--overlay-src", &[layer]);
+    }
+    option(command, "--overlay", &[&upper, &work, &inside]);
+}
+
+fn option(command: &mut Command, name: &str, values: &[&dyn AsRef<OsStr>]) {
+    command.arg(name).args(values);
+}
+
+/// What every sandbox starts from: nothing of the host but its programs.
+fn lock_down(program: &Path, limits: &Limits) -> Command {
+    let mut command = Command::new(program);
+    let id = USER_ID.to_string();
+    command
+        .env_clear()
+        .current_dir("/")
+        .stdin(Stdio::null())
+        // Ctrl-C goes to FTL alone, which ends the agent and keeps its work.
+        .process_group(0)
+        .args(["--unshare-all", "--unshare-user", "--disable-userns"])
+        .args(["--uid", &id, "--gid", &id, "--cap-drop", "ALL"])
+        .args(["--hostname", "ftl", "--new-session"]);
+    for folder in SYSTEM_FOLDERS {
+        match fs::read_link(folder) {
+            Ok(target) => option(&mut command, "--symlink", &[&target, &folder]),
+            Err(_) => option(&mut command, "--ro-bind-try", &[&folder, &folder]),
+        }
+    }
+    command.args(["--proc", "/proc", "--dev", "/dev"]);
+    let size = memory(limits).bytes().to_string();
+    for folder in ["/tmp", "/var/tmp", "/dev/shm"] {
+        command.args(["--size", &size, "--perms", "1777", "--tmpfs", folder]);
+    }
+    command
+}
+
+/// The folders to cover because a system folder would show them, as it would a project that
+/// lives in `/usr/src/app`.
+fn hidden_folders(private: &[PathBuf]) -> Vec<PathBuf> {
+    let is_inside_system = |folder: &PathBuf| {
+        let mut above = folder.ancestors().skip(1);
+        // A service account's home may be `/usr/sbin`, which holds no secrets and is needed.
+        let is_programs = folder.ends_with("bin") || folder.ends_with("sbin");
+        above.any(|above| SYSTEM_FOLDERS.map(Path::new).contains(&above)) && !is_programs
+    };
+    let candidates = private.iter().map(PathBuf::as_path);
+    let mut folders: Vec<_> = candidates
+        .chain(HIDDEN_SYSTEM_FOLDERS.map(Path::new))
+        .filter_map(|folder| folder.canonicalize().ok())
+        .filter(is_inside_system)
+        .collect();
+    folders.sort();
+    folders.dedup_by(|inner, outer| inner.starts_with(outer));
+    folders
+}
+
+/// Whether a link can stand at `path` without landing in or on something that the sandbox needs.
+fn is_free(path: &Path) -> bool {
+    let own = ["/etc", "/dev", "/proc", "/ftl", HOME, protocol::WORKSPACE];
+    let is_clear = |used: &str| !path.starts_with(used) && !Path::new(used).starts_with(path);
+    let is_scratch = ["/tmp", "/var", "/var/tmp"].map(Path::new).contains(&path);
+    own.into_iter().chain(SYSTEM_FOLDERS).all(is_clear) && !is_scratch
+}
+
+/// Turns what `bwrap` said into a cause and a fix.
+fn explain(complaint: &str) -> SandboxError {
+    let complaint = complaint.trim();
+    let says = |words: &[&str]| words.iter().any(|word| complaint.contains(word));
+    let is_restricted = fs::read(UBUNTU_RESTRICTION).is_ok_and(|value| value.starts_with(b"1"));
+    let fix = if says(&["Unknown option"]) {
+        "upgrade bubblewrap to 0.8 or newer"
+    } else if says(&["overlay"]) {
+        "set \"workspace\": \"copy\" in the settings, or point FTL_HOME at a local disk"
+    } else if is_restricted || says(&["uid map", "RTM_NEWADDR"]) {
+        "user namespaces look restricted, as on Ubuntu 24.04: \
+         give bwrap an AppArmor profile that allows `userns` (see docs/sandbox.md)"
+    } else {
+        "bubblewrap needs user namespaces: allow them for this user or container \
+         (see docs/sandbox.md)"
+    };
+    SandboxError::Unavailable {
+        problem: format!("no usable sandbox: bubblewrap could not start ({complaint})"),
+        fix: fix.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_private_folders_that_a_system_folder_would_show_are_covered() {
+        let private = ["/usr/share", "/usr/share/doc", "/usr", "/usr/sbin", "/tmp"];
+        let mut hidden = hidden_folders(&private.map(PathBuf::from));
+        hidden.retain(|folder| !folder.starts_with("/usr/local"));
+        assert_eq!(hidden, [Path::new("/usr/share")]);
+    }
+
+    #[test]
+    fn the_host_path_never_displaces_what_the_sandbox_needs() {
+        for taken in ["/", "/home", "/workspace/app", "/usr/src/app", "/tmp"] {
+            assert!(!is_free(Path::new(taken)), "{taken}");
+        }
+        for free in ["/home/dev/app", "/tmp/app", "/workspaces/app"] {
+            assert!(is_free(Path::new(free)), "{free}");
+        }
+    }
+}

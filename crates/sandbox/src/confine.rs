@@ -1,0 +1,73 @@
+//! Closes what namespaces leave open.
+
+use std::io;
+use std::process::Command;
+
+/// Starts `bwrap`, whose options so far are in `command`, under a system call filter and with no
+/// descriptor of this process beyond stdio.
+#[cfg(target_os = "linux")]
+pub fn confine(command: &mut Command) -> io::Result<()> {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+    use std::os::unix::process::CommandExt;
+
+    use rustix::fs::{Mode, OFlags, open};
+    use rustix::io::{FdFlags, fcntl_setfd};
+
+    let (program, mut writer) = io::pipe()?;
+    writer.write_all(&ftl_guest::filter::compile().map_err(io::Error::other)?)?;
+    command.args(["--seccomp", &program.as_raw_fd().to_string()]);
+
+    let is_root = rustix::process::geteuid().is_root();
+    if is_root {
+        // The agent then is the owner of the kernel's files, even with no capability.
+        command.args(["--remount-ro", "/proc"]);
+    }
+    let inherited = open_descriptors()?;
+    let prepare = move || {
+        for &descriptor in &inherited {
+            // SAFETY: takes no pointers, and a descriptor that has closed only gives an error.
+            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+        fcntl_setfd(&program, FdFlags::empty())?;
+        // If the machine runs out of memory, the kernel ends the sandbox before anything else.
+        if let Ok(score) = open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty()) {
+            let _ = rustix::io::write(score, b"1000");
+        }
+        if is_root {
+            make_devices_read_only()?;
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes system calls only; it neither allocates nor takes a lock.
+    unsafe { command.pre_exec(prepare) };
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn confine(_: &mut Command) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// A shell or `make` may have left this process a descriptor of a host file or socket.
+#[cfg(target_os = "linux")]
+fn open_descriptors() -> io::Result<Vec<i32>> {
+    let names = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let numbers = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    Ok(numbers.filter(|&number| number > 2).collect())
+}
+
+/// Bubblewrap binds the host's own `/dev/null` and its like, whose mode their owner could change
+/// for the whole machine. A read-only mount stops that, and the devices still work.
+#[cfg(target_os = "linux")]
+fn make_devices_read_only() -> io::Result<()> {
+    use rustix::mount::{MountFlags, MountPropagationFlags, mount_change, mount_remount};
+    use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+    // SAFETY: only the mount namespace is unshared, not the table of descriptors.
+    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    mount_change(c"/", private)?;
+    let read_only = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID;
+    Ok(mount_remount(c"/dev", read_only, c"")?)
+}

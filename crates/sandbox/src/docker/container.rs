@@ -1,0 +1,183 @@
+//! One sandbox's container, from its creation to its removal.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use bollard::container::LogOutput;
+use bollard::exec::{CreateExecOptions, StartExecResults};
+use bollard::models::ContainerCreateBody;
+use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
+use futures_util::future::{join_all, ready};
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::time::timeout;
+use tokio_util::io::StreamReader;
+
+use ftl_core::domain::choice::Limits;
+use ftl_core::domain::id::Token;
+use ftl_guest::helper_commands;
+use ftl_guest::protocol::Limit;
+
+use super::archive::{self, Parcels};
+use super::engine::{Engine, MAX_COMPLAINT_BYTES, printed, refused};
+use super::volume_registry::VolumeRegistry;
+use super::{Result, SandboxError, lock_down, unavailable};
+use crate::backend::Channel;
+use crate::limits::describe;
+use crate::session::GRACE;
+
+pub struct Container {
+    engine: Engine,
+    name: String,
+    overlays: Vec<String>,
+    /// The start of the guest's stderr.
+    complaint: Arc<Mutex<Vec<u8>>>,
+}
+
+/// Creates a container, and refuses it unless it is as locked down as was asked.
+pub(super) async fn create(engine: &Engine, name: &str, wanted: ContainerCreateBody) -> Result<()> {
+    let client = &engine.client;
+    let failed = engine.failed("create the sandbox");
+    let options = CreateContainerOptions {
+        name: Some(name.into()),
+        ..Default::default()
+    };
+    client
+        .create_container(Some(options), wanted.clone())
+        .await
+        .map_err(&failed)?;
+    let made = client.inspect_container(name, None).await.map_err(failed)?;
+    let missing = lock_down::shortfalls(&wanted, made).join(", ");
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(unavailable(
+        format!("this Docker engine did not give the sandbox what FTL asked for: {missing}"),
+        "use Docker 20.10 or newer; a rootless engine needs cgroup v2 for limits",
+    ))
+}
+
+impl Container {
+    pub(super) fn new(
+        engine: &Engine,
+        (registry, task): (&VolumeRegistry, &Token),
+        overlays: Vec<String>,
+    ) -> Self {
+        Self {
+            engine: engine.clone(),
+            name: registry.task_name(task, "sandbox"),
+            overlays,
+            complaint: Arc::default(),
+        }
+    }
+
+    pub(super) async fn start(
+        self,
+        wanted: ContainerCreateBody,
+        links: Parcels,
+    ) -> Result<(Channel, Self)> {
+        match self.open(wanted, links).await {
+            Ok(channel) => Ok((channel, self)),
+            Err(error) => {
+                self.end().await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn open(&self, wanted: ContainerCreateBody, links: Parcels) -> Result<Channel> {
+        let client = &self.engine.client;
+        let failed = self.engine.failed("start the sandbox");
+        create(&self.engine, &self.name, wanted).await?;
+        if !links.is_empty() {
+            archive::upload(&self.engine, &self.name, links).await?;
+        }
+        let options = AttachContainerOptions {
+            stream: true,
+            stdin: true,
+            stdout: true,
+            stderr: true,
+            ..Default::default()
+        };
+        let attached = client.attach_container(&self.name, Some(options)).await;
+        let attached = attached.map_err(&failed)?;
+        client
+            .start_container(&self.name, None)
+            .await
+            .map_err(failed)?;
+
+        let complaint = self.complaint.clone();
+        let output = attached.output.try_filter_map(move |chunk| {
+            if let (LogOutput::StdErr { message }, Ok(mut text)) = (&chunk, complaint.lock()) {
+                text.extend(message);
+                text.truncate(MAX_COMPLAINT_BYTES);
+            }
+            let is_channel = matches!(chunk, LogOutput::StdOut { .. });
+            ready(Ok(is_channel.then(|| chunk.into_bytes())))
+        });
+        let output = StreamReader::new(output.map_err(io::Error::other));
+        Ok(Box::new(tokio::io::join(output, attached.input)))
+    }
+
+    pub async fn boot_failure(&mut self, limits: &Limits) -> SandboxError {
+        let complaint = self.complaint.lock().map(|text| text.clone());
+        let complaint = String::from_utf8_lossy(&complaint.unwrap_or_default()).into_owned();
+        let reason = match complaint.is_empty() {
+            true => self.intervention(limits).await,
+            false => Some(complaint),
+        };
+        refused(
+            "start the sandbox",
+            reason.as_deref().unwrap_or("its guest never answered"),
+        )
+    }
+
+    /// Takes about as long as `docker exec`, so it is for an agent that has failed.
+    pub async fn intervention(&self, limits: &Limits) -> Option<String> {
+        let met = match timeout(GRACE, self.limits_met()).await.ok()? {
+            Ok(met) => met,
+            Err(error) => return Some(error.to_string()),
+        };
+        let known = [
+            (helper_commands::MEMORY, Limit::Memory),
+            (helper_commands::PIDS, Limit::Pids),
+        ];
+        let (_, limit) = known.into_iter().find(|(word, _)| met.contains(word))?;
+        Some(describe(limit, limits))
+    }
+
+    /// The engine tells of a memory kill late, or only once process 1 has ended. The kernel's own
+    /// counters are never late.
+    async fn limits_met(&self) -> Result<String> {
+        let client = &self.engine.client;
+        let ask = async {
+            let options = CreateExecOptions {
+                cmd: Some(vec![lock_down::GUEST, helper_commands::LIMITS]),
+                attach_stdout: Some(true),
+                ..Default::default()
+            };
+            let exec = client.create_exec(&self.name, options).await.ok()?;
+            match client.start_exec(&exec.id, None).await.ok()? {
+                StartExecResults::Attached { output, .. } => Some(printed(output).await),
+                StartExecResults::Detached => None,
+            }
+        };
+        let met = ask.await;
+        if met.is_none() {
+            // It has ended, or is about to.
+            let _ = timeout(GRACE / 5, client.wait_container(&self.name, None).next()).await;
+        }
+        let made = client.inspect_container(&self.name, None).await;
+        let state = made.map_err(self.engine.failed("find the sandbox"))?.state;
+        Ok(match state.and_then(|state| state.oom_killed) {
+            Some(true) => helper_commands::MEMORY.into(),
+            _ => met.unwrap_or_default(),
+        })
+    }
+
+    /// What cannot be removed now goes with the task's next container, or with `ftl gc`.
+    pub async fn end(self) {
+        if self.engine.remove_container(&self.name).await.is_ok() {
+            join_all(self.overlays.iter().map(|o| self.engine.remove_volume(o))).await;
+        }
+    }
+}

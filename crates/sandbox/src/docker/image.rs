@@ -1,0 +1,226 @@
+//! The images: the user's or FTL's own, and the one that holds the guest.
+//!
+//! `ftl` carries the Dockerfile and the guest's source. The guest's image is named for a digest of
+//! that source, so a guest of another version is never found, let alone run.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::Path;
+
+use bollard::models::ImageInspect;
+use bollard::query_parameters::BuildImageOptions;
+use futures_util::StreamExt;
+use sha2::{Digest, Sha256};
+
+use super::engine::{Engine, Labels, block_on};
+use super::{Result, unavailable};
+
+const DEFAULT: &str = "ftl-sandbox";
+const DEFAULT_TARGET: &str = "default";
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// The Dockerfile's digest, the target and any base. One label, since each is a step of the build.
+const RECIPE: &str = "ftl.recipe";
+
+const DOCKERFILE: &str = include_str!("../../Dockerfile");
+
+/// Every file that the Dockerfile copies, by its place in a checkout.
+fn sources() -> Vec<(String, &'static [u8])> {
+    let mut files = ftl_guest::source::files();
+    files.push(("LICENSE".into(), include_bytes!("../../LICENSE")));
+    files.sort();
+    files
+}
+
+pub(super) fn guest_version() -> String {
+    let mut digest = Sha256::new();
+    for (path, content) in sources() {
+        digest.update(format!("{path} {}\n", content.len()));
+        digest.update(content);
+    }
+    hex::encode(&digest.finalize()[..8])
+}
+
+pub fn guest() -> String {
+    format!("ftl-guest:{}", guest_version())
+}
+
+fn dockerfile_version() -> String {
+    hex::encode(&Sha256::digest(DOCKERFILE)[..8])
+}
+
+pub struct Image {
+    pub name: String,
+    pub id: String,
+    /// What its `ENV` lines set.
+    pub environment: Vec<(String, String)>,
+    recipe: Vec<String>,
+}
+
+impl Image {
+    /// The image that a task runs in, provided that the guest is there too.
+    pub(super) async fn require(engine: &Engine, name: Option<&str>) -> Result<Self> {
+        let name = name.unwrap_or(DEFAULT);
+        let guest = guest();
+        let (image, guest) = tokio::try_join!(Self::find(engine, name), engine.image(&guest))?;
+        let image = image.ok_or_else(|| {
+            let fix = match is_ours(name) {
+                true => "build it with `ftl setup --sandbox docker`".into(),
+                false => {
+                    format!("get it with `docker pull {name}`, or correct `image` in the settings")
+                }
+            };
+            unavailable(format!("the Docker engine has no image `{name}`"), fix)
+        })?;
+        guest.map(|_| image).ok_or_else(|| {
+            unavailable(
+                "the Docker engine lacks the guest program of this version of FTL",
+                "build it with `ftl setup --sandbox docker`",
+            )
+        })
+    }
+
+    async fn find(engine: &Engine, name: &str) -> Result<Option<Self>> {
+        // The name becomes part of a request's path.
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._-/:@".contains(letter);
+        if name.is_empty() || name.contains("..") || !name.chars().all(is_plain) {
+            let problem = format!("`{name}` is not the name of a Docker image");
+            return Err(unavailable(problem, "correct `image` in the settings"));
+        }
+        Ok(engine
+            .image(name)
+            .await?
+            .map(|found| Self::new(name, found)))
+    }
+
+    fn new(name: &str, found: ImageInspect) -> Self {
+        let config = found.config.unwrap_or_default();
+        let recipe = config
+            .labels
+            .and_then(|mut labels| labels.remove(RECIPE))
+            .unwrap_or_default();
+        let pairs = config
+            .env
+            .iter()
+            .flatten()
+            .filter_map(|e| e.split_once('='));
+        Self {
+            name: name.into(),
+            id: found.id.unwrap_or_else(|| name.into()),
+            environment: pairs.map(|(k, v)| (k.into(), v.into())).collect(),
+            recipe: recipe.split_whitespace().map(String::from).collect(),
+        }
+    }
+
+    pub fn path(&self) -> &str {
+        let found = self.environment.iter().find(|(name, _)| name == "PATH");
+        found.map_or(DEFAULT_PATH, |(_, value)| value)
+    }
+
+    /// Whether `ftl setup` would build it again.
+    pub fn is_outdated(&self) -> bool {
+        let built_from = self.recipe.first();
+        is_ours(&self.name) && built_from.is_some_and(|version| *version != dockerfile_version())
+    }
+}
+
+/// Whether `ftl setup` builds the image of this name.
+pub fn is_ours(name: &str) -> bool {
+    name.strip_suffix(":latest").unwrap_or(name) == DEFAULT
+}
+
+/// How to build. A base or a target that is not given stays as it was in the last build.
+#[derive(Default)]
+pub struct Order {
+    pub base: Option<String>,
+    pub target: Option<String>,
+    /// More root certificates, in PEM.
+    pub company_ca: Vec<u8>,
+    /// The network of the build's containers.
+    pub network: Option<String>,
+    /// Builds even a current image, and reuses no step.
+    pub rebuild: bool,
+}
+
+pub enum Building<'a> {
+    Current(&'a str),
+    Started(&'a str),
+    /// A piece of the builder's output.
+    Printed(&'a str),
+    Built(&'a str),
+}
+
+/// Builds the guest and, unless the user has an `image` of their own, the sandbox's image.
+pub fn build(image: Option<&str>, order: &Order, report: &mut dyn FnMut(Building)) -> Result<()> {
+    block_on(async {
+        let engine = Engine::find()?;
+        let last = Image::find(&engine, DEFAULT).await?;
+        let last = last.map(|image| image.recipe).unwrap_or_default();
+        let target = order.target.as_ref().or(last.get(1));
+        let target = target.map_or(DEFAULT_TARGET, String::as_str);
+        let base = order.base.clone().or(last.get(2).cloned());
+        let mut recipe = vec![dockerfile_version(), target.into()];
+        recipe.extend(base.clone());
+
+        let guest = guest();
+        let has_guest = engine.image(&guest).await?.is_some();
+        let mut jobs = vec![(guest.as_str(), "guest", None, has_guest)];
+        if image.is_none_or(is_ours) {
+            let labels = Labels::from([(RECIPE.into(), recipe.join(" "))]);
+            jobs.push((DEFAULT, target, Some(labels), recipe == last));
+        }
+        for (name, target, labels, is_current) in jobs {
+            if is_current && !order.rebuild {
+                report(Building::Current(name));
+                continue;
+            }
+            report(Building::Started(name));
+            let options = BuildImageOptions {
+                dockerfile: "Dockerfile".into(),
+                t: Some(name.into()),
+                target: target.into(),
+                labels,
+                buildargs: Some(arguments(base.as_deref())),
+                networkmode: order.network.clone(),
+                nocache: order.rebuild,
+                rm: true,
+                forcerm: true,
+                ..Default::default()
+            };
+            let context = bollard::body_full(context(&order.company_ca)?.into());
+            let mut output = engine.client.build_image(options, None, Some(context));
+            while let Some(piece) = output.next().await {
+                let piece = piece.map_err(engine.failed(&format!("build {name}")))?;
+                let pulling = piece.status.map(|status| status + "\n");
+                report(Building::Printed(
+                    &piece.stream.or(pulling).unwrap_or_default(),
+                ));
+            }
+            report(Building::Built(name));
+        }
+        Ok(())
+    })
+}
+
+/// Docker keeps the proxy variables out of an image's history.
+fn arguments(base: Option<&str>) -> HashMap<String, String> {
+    let proxies = ["http_proxy", "https_proxy", "no_proxy"].into_iter();
+    let proxies = proxies.flat_map(|name| [name.to_owned(), name.to_uppercase()]);
+    let proxies = proxies.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
+    let base = base.map(|base| ("BASE".into(), base.into()));
+    proxies.chain(base).collect()
+}
+
+fn context(company_ca: &[u8]) -> io::Result<Vec<u8>> {
+    let mut files: Vec<(String, &[u8])> = sources();
+    files.push(("Dockerfile".into(), DOCKERFILE.as_bytes()));
+    if !company_ca.is_empty() {
+        files.push(("company-ca.crt".into(), company_ca));
+    }
+    let mut archive = tar::Builder::new(Vec::new());
+    for (path, content) in files {
+        let mut header = super::archive::header(tar::EntryType::Regular, 0o644, 0);
+        header.set_size(content.len() as u64);
+        archive.append_data(&mut header, Path::new(&path), content)?;
+    }
+    archive.into_inner()
+}

@@ -1,0 +1,166 @@
+//! What FTL's containers may do, and the check that the engine agreed.
+
+use bollard::models::{
+    ContainerCreateBody, ContainerInspectResponse, HealthConfig, HostConfig, HostConfigLogConfig,
+    Mount,
+};
+
+use ftl_core::domain::choice::SandboxOptions;
+
+use crate::USER_ID;
+use crate::limits::{beside_cgroups, memory};
+
+pub const GUEST_FOLDER: &str = "/ftl/guest";
+pub const GUEST: &str = "/ftl/guest/guest";
+/// Docker's 64 MiB are too few for a browser. What is used counts towards the memory limit.
+const SHARED_MEMORY_BYTES: i64 = 1 << 30;
+
+/// Runs the guest program with no network and no privilege, whatever the image asks for.
+pub fn guest(image: &str, arguments: Vec<String>, mounts: Vec<Mount>) -> ContainerCreateBody {
+    ContainerCreateBody {
+        image: Some(image.into()),
+        entrypoint: Some(vec![GUEST.into()]),
+        cmd: Some(arguments),
+        user: Some(format!("{USER_ID}:{USER_ID}")),
+        hostname: Some("ftl".into()),
+        working_dir: Some("/".into()),
+        healthcheck: Some(HealthConfig {
+            test: Some(vec!["NONE".into()]),
+            ..Default::default()
+        }),
+        host_config: Some(HostConfig {
+            network_mode: Some("none".into()),
+            ipc_mode: Some("private".into()),
+            cap_drop: Some(vec!["ALL".into()]),
+            security_opt: Some(vec!["no-new-privileges".into()]),
+            // The guest has to be process 1.
+            init: Some(false),
+            // The output is the channel, which a log driver would store or send elsewhere.
+            log_config: Some(HostConfigLogConfig {
+                typ: Some("none".into()),
+                config: None,
+            }),
+            mounts: Some(mounts),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+pub fn sandbox(image: &str, options: &SandboxOptions, mounts: Vec<Mount>) -> ContainerCreateBody {
+    let mut wanted = guest(image, vec![ftl_guest::ARGUMENT.into()], mounts);
+    wanted.open_stdin = Some(true);
+    wanted.attach_stdin = Some(true);
+    // The guest ends with its input, so also when FTL is killed.
+    wanted.stdin_once = Some(true);
+    let allowance = beside_cgroups(&options.limits).encode();
+    wanted.env = Some(vec![format!(
+        "{}={allowance}",
+        ftl_guest::protocol::ALLOWANCE
+    )]);
+    let host = wanted.host_config.get_or_insert_default();
+    let limits = &options.limits;
+    host.memory = Some(memory(limits).bytes());
+    // Memory and swap together: so no swap.
+    host.memory_swap = host.memory;
+    host.pids_limit = Some(limits.pids.count());
+    host.nano_cpus = limits.cpus.map(|cpus| cpus.billionths());
+    let names = ["ftl", "localhost.localdomain"];
+    host.extra_hosts = Some(names.map(|name| format!("{name}:127.0.0.1")).into());
+    host.shm_size = Some(SHARED_MEMORY_BYTES);
+    host.runtime = options.docker_runtime.clone();
+    wanted
+}
+
+/// What the engine left out of `wanted`. An old one ignores the fields that it does not know, and
+/// any drops a limit that its kernel cannot enforce.
+pub fn shortfalls(
+    wanted: &ContainerCreateBody,
+    made: ContainerInspectResponse,
+) -> Vec<&'static str> {
+    let asked = wanted.host_config.clone().unwrap_or_default();
+    let host = made.host_config.unwrap_or_default();
+    let config = made.config.unwrap_or_default();
+    let has = |list: &Option<Vec<String>>, start: &str| {
+        list.iter().flatten().any(|item| item.starts_with(start))
+    };
+    // Podman answers with the name of each capability that it dropped.
+    let has_none = has(&host.cap_drop, "ALL") || has(&host.cap_drop, "CAP_");
+    let mounted = made.mounts.unwrap_or_default();
+    let is_mounted = |asked: &Mount| {
+        let is_writable = asked.read_only != Some(true);
+        mounted
+            .iter()
+            .any(|m| m.destination == asked.target && m.rw == Some(is_writable))
+    };
+    let kept = |asked: Option<i64>, made| asked.is_none() || asked == made;
+    let checks = [
+        ("no network", host.network_mode == asked.network_mode),
+        (
+            "no capabilities",
+            has_none && !has(&host.cap_add, "") && host.privileged != Some(true),
+        ),
+        (
+            "no new privileges",
+            has(&host.security_opt, "no-new-privileges"),
+        ),
+        ("a user other than root", config.user == wanted.user),
+        (
+            "its own processes",
+            host.pid_mode.as_deref() != Some("host"),
+        ),
+        (
+            "no log",
+            host.log_config.and_then(|log| log.typ).as_deref() == Some("none"),
+        ),
+        ("its mounts", asked.mounts.iter().flatten().all(is_mounted)),
+        ("the memory limit", kept(asked.memory, host.memory)),
+        ("the process limit", kept(asked.pids_limit, host.pids_limit)),
+        ("the CPU limit", kept(asked.nano_cpus, host.nano_cpus)),
+        (
+            "the runtime",
+            asked.runtime.is_none() || asked.runtime == host.runtime,
+        ),
+    ];
+    let failed = checks.into_iter().filter(|(_, holds)| !holds);
+    failed.map(|(name, _)| name).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use bollard::models::ContainerConfig;
+
+    use super::*;
+
+    #[test]
+    fn whatever_an_engine_drops_is_named() {
+        let options = SandboxOptions {
+            docker_runtime: Some("runsc".into()),
+            ..SandboxOptions::default()
+        };
+        let wanted = sandbox("image", &options, Vec::new());
+        let made_with = |change: fn(&mut HostConfig)| {
+            let mut host = wanted.host_config.clone().unwrap();
+            change(&mut host);
+            let made = ContainerInspectResponse {
+                host_config: Some(host),
+                config: Some(ContainerConfig {
+                    user: wanted.user.clone(),
+                    ..Default::default()
+                }),
+                ..Default::default()
+            };
+            shortfalls(&wanted, made)
+        };
+        assert_eq!(made_with(|_| {}), [""; 0]);
+        assert_eq!(made_with(|h| h.network_mode = None), ["no network"]);
+        assert_eq!(made_with(|h| h.cap_drop = None), ["no capabilities"]);
+        assert_eq!(made_with(|h| h.security_opt = None), ["no new privileges"]);
+        assert_eq!(made_with(|h| h.memory = Some(0)), ["the memory limit"]);
+        assert_eq!(made_with(|h| h.pids_limit = None), ["the process limit"]);
+        assert_eq!(
+            made_with(|h| h.runtime = Some("runc".into())),
+            ["the runtime"]
+        );
+    }
+}

@@ -1,0 +1,54 @@
+//! The limits that the guest is given, and the words for one that was met.
+
+use ftl_core::domain::choice::Limits;
+use ftl_core::domain::limits::Size;
+use ftl_guest::protocol::{Allowance, Limit};
+
+/// From this version on, Linux counts processes for each user namespace.
+const OWN_COUNT_SINCE: [u32; 2] = [5, 14];
+
+pub fn memory(limits: &Limits) -> Size {
+    // SAFETY: takes no pointers.
+    let [pages, page] =
+        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    limits.memory_of(pages as u64 * page as u64)
+}
+
+/// Where the engine holds a container to its memory and processes.
+pub fn beside_cgroups(limits: &Limits) -> Allowance {
+    Allowance {
+        disk: limits.disk.bytes().unsigned_abs(),
+        output: limits.output.bytes().unsigned_abs(),
+        memory: None,
+        pids: None,
+        has_own_count: false,
+    }
+}
+
+pub fn without_cgroups(limits: &Limits) -> Allowance {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let version = release
+        .split(['.', '-'])
+        .map_while(|n| n.parse::<u32>().ok());
+    Allowance {
+        memory: Some(memory(limits).bytes().unsigned_abs()),
+        pids: Some(limits.pids.count().unsigned_abs()),
+        has_own_count: version.ge(OWN_COUNT_SINCE),
+        ..beside_cgroups(limits)
+    }
+}
+
+pub fn describe(met: Limit, limits: &Limits) -> String {
+    let (key, what) = match met {
+        Limit::Memory => ("memory", format!("memory limit of {}", memory(limits))),
+        Limit::Pids => ("pids", format!("limit of {} processes", limits.pids)),
+        Limit::Disk => ("disk", format!("disk limit of {}", limits.disk)),
+        Limit::Output => ("output", format!("output limit of {}", limits.output)),
+        Limit::FreeSpace => {
+            return "stopped because the sandbox's disk is nearly full; \
+                    `ftl gc` and `ftl snapshots clean` make room"
+                .into();
+        }
+    };
+    format!("the sandbox reached its {what}; `limits.{key}` allows more")
+}

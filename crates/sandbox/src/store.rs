@@ -1,0 +1,345 @@
+//! One task's folder in `$FTL_HOME`: its layer, its home, and the withheld files that can still
+//! be admitted. It outlives the process that ran the task, so a crash loses nothing.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use ftl_core::domain::choice::Backend;
+use ftl_core::domain::id::Token;
+use ftl_core::domain::layer::Item;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::trusted::gate::limits::MAX_FILE_BYTES;
+use ftl_guest::copy;
+
+use crate::{SandboxError, Workspace, folder};
+
+const FORMAT_VERSION: u32 = 1;
+const DESCRIPTION: &str = "sandbox.json";
+/// The files about one folder itself: its lock, layers, Docker volumes and running turn.
+const OWN_FILES: [&str; 5] = ["lock", DESCRIPTION, "manifest", "docker.json", "trace.json"];
+const WITHHELD: &str = "withheld-";
+/// What copies of withheld files leave free on the disk.
+const ROOM_TO_LEAVE: u64 = 16 << 20;
+/// The layer that holds the task's own env files.
+pub const SEED: &str = "seed";
+
+pub struct TaskStore {
+    id: Token,
+    root: PathBuf,
+    /// Held by whichever process is working on the task.
+    _lock: File,
+    claimed_at: SystemTime,
+    /// Whether its layers have been found sound just now.
+    is_fresh: AtomicBool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Description {
+    version: u32,
+    /// Never `auto`.
+    pub backend: Backend,
+    pub workspace: Workspace,
+    /// The host folders that the workspace is stacked from, lowest first. Each has a path of its
+    /// own, and never changes.
+    pub layers: Vec<PathBuf>,
+    /// The same for the agent's home, which may have none.
+    pub home_layers: Vec<PathBuf>,
+}
+
+impl Description {
+    pub fn new(
+        backend: Backend,
+        workspace: Workspace,
+        layers: Vec<PathBuf>,
+        home_layers: Vec<PathBuf>,
+    ) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            backend,
+            workspace,
+            layers,
+            home_layers,
+        }
+    }
+}
+
+pub enum Claim {
+    Claimed(TaskStore),
+    /// Another process is working on the task.
+    Busy,
+    Missing,
+}
+
+impl TaskStore {
+    pub fn create(tasks: &Path, id: &Token) -> Result<Self, SandboxError> {
+        let root = tasks.join(id.as_str());
+        let _lock = folder::create_locked(&root).map_err(SandboxError::storage(&root))?;
+        Ok(Self::new(id, root, _lock))
+    }
+
+    fn new(id: &Token, root: PathBuf, _lock: File) -> Self {
+        Self {
+            id: id.clone(),
+            root,
+            _lock,
+            claimed_at: SystemTime::now(),
+            is_fresh: false.into(),
+        }
+    }
+
+    pub fn claim(tasks: &Path, id: &Token) -> Result<Claim, SandboxError> {
+        let root = tasks.join(id.as_str());
+        let _lock = match File::open(root.join("lock")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                if !root.join(DESCRIPTION).exists() {
+                    return Ok(Claim::Missing);
+                }
+                // Something has tidied the empty file away, and left the work.
+                File::create(root.join("lock")).map_err(SandboxError::storage(&root))?
+            }
+            other => other.map_err(SandboxError::storage(&root))?,
+        };
+        match _lock.try_lock() {
+            Ok(()) => Ok(Claim::Claimed(Self::new(id, root, _lock))),
+            Err(TryLockError::WouldBlock) => Ok(Claim::Busy),
+            Err(TryLockError::Error(error)) => Err(SandboxError::storage(root)(error)),
+        }
+    }
+
+    /// Stacks the workspace: the layers, then `seed` (the task's own env files), then room to write.
+    pub fn prepare(
+        &self,
+        mut description: Description,
+        seed: &[(RepoPath, Vec<u8>)],
+    ) -> Result<(), SandboxError> {
+        let mut prepare = || {
+            for name in ["upper", "work", "home", "home-work"] {
+                fs::create_dir(self.path(name))?;
+            }
+            if !seed.is_empty() {
+                description.layers.push(self.write_seed(seed)?);
+            }
+            if (description.backend, description.workspace)
+                == (Backend::Bubblewrap, Workspace::Copy)
+            {
+                copy::flatten(&description.home_layers, &self.path("home"))?;
+                let stamps = copy::flatten(&description.layers, &self.path("upper"))?;
+                copy::write_manifest(&stamps, &self.path("manifest"))?;
+            }
+            self.write(DESCRIPTION, &serde_json::to_vec(&description)?)
+        };
+        self.is_fresh.store(true, Ordering::Relaxed);
+        prepare().map_err(SandboxError::storage(&self.root))
+    }
+
+    /// Stacks the task's work on other layers from now on.
+    pub fn redescribe(&self, description: &Description) -> Result<(), SandboxError> {
+        let write = || self.write(DESCRIPTION, &serde_json::to_vec(description)?);
+        write().map_err(SandboxError::storage(&self.root))
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.is_fresh.load(Ordering::Relaxed)
+    }
+
+    /// Has the layers checked before a guest next starts on them.
+    pub fn doubt_layers(&self) {
+        self.is_fresh.store(false, Ordering::Relaxed);
+    }
+
+    pub fn claimed_at(&self) -> SystemTime {
+        self.claimed_at
+    }
+
+    /// Replaces a file whole.
+    pub fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
+        let draft = self.path(&format!("{name}.draft"));
+        fs::write(&draft, content)?;
+        fs::rename(draft, self.path(name))
+    }
+
+    /// Gives a copy of this sandbox every record of what it holds and was given. A record is any
+    /// file at the top of the folder that is neither about the folder itself nor a withheld file.
+    pub fn copy_records_to(&self, copy: &Self) -> Result<(), SandboxError> {
+        let copy_all = || {
+            for entry in fs::read_dir(&self.root)? {
+                let entry = entry?;
+                let name = entry.file_name().to_string_lossy().into_owned();
+                let is_record = !OWN_FILES.contains(&name.as_str()) && !name.starts_with(WITHHELD);
+                if is_record && entry.file_type()?.is_file() {
+                    copy.write(&name, &fs::read(self.path(&name))?)?;
+                }
+            }
+            io::Result::Ok(())
+        };
+        copy_all().map_err(SandboxError::storage(&copy.root))
+    }
+
+    fn write_seed(&self, files: &[(RepoPath, Vec<u8>)]) -> io::Result<PathBuf> {
+        let layer = self.path(SEED);
+        fs::create_dir(&layer)?;
+        let folders: BTreeSet<_> = files.iter().flat_map(|(at, _)| at.ancestors()).collect();
+        for path in &folders {
+            folder::put(&layer, path, Item::Folder)?;
+        }
+        for (path, content) in files {
+            let file = Item::File {
+                content,
+                executable: false,
+                modified: SystemTime::now(),
+            };
+            folder::put(&layer, path, file)?;
+        }
+        Ok(layer)
+    }
+
+    /// In doubt, it is.
+    pub fn is_prepared(&self) -> bool {
+        self.path(DESCRIPTION).try_exists().unwrap_or(true)
+    }
+
+    pub fn describe(&self) -> Result<Description, SandboxError> {
+        read_description(&self.root).map_err(|error| SandboxError::Unavailable {
+            problem: format!("cannot read {}: {error}", self.path(DESCRIPTION).display()),
+            fix: format!(
+                "no other task is affected; this one's files are in {}, and `ftl reject` drops it",
+                self.path("upper").display()
+            ),
+        })
+    }
+
+    /// The cached layers that any task in `tasks` is stacked on.
+    pub fn layers_in_use(tasks: &Path) -> io::Result<HashSet<PathBuf>> {
+        let mut used = HashSet::new();
+        for entry in fs::read_dir(tasks)? {
+            let root = entry?.path();
+            let is_idle =
+                || File::open(root.join("lock")).map_or(true, |lock| lock.try_lock().is_ok());
+            match read_description(&root) {
+                Ok(description) => {
+                    used.extend(description.layers);
+                    used.extend(description.home_layers);
+                }
+                Err(error) if is_absent(&error) || is_damage(&error) && is_idle() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(used)
+    }
+
+    /// Each description in `tasks` that cannot be read, and why.
+    pub fn unreadable(tasks: &Path) -> Vec<(PathBuf, io::Error)> {
+        let entries = fs::read_dir(tasks).into_iter().flatten().flatten();
+        let read = |root: PathBuf| Some((root.join(DESCRIPTION), read_description(&root).err()?));
+        let failed = entries.filter_map(|entry| read(entry.path()));
+        failed.filter(|(_, error)| !is_absent(error)).collect()
+    }
+
+    pub fn id(&self) -> &Token {
+        &self.id
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    /// Keeps a withheld file's content, and returns the digest to ask for it by. On a disk that is
+    /// short of room it makes no copy, and `kept` takes the workspace's own file.
+    pub fn keep(&self, content: &[u8]) -> Result<String, SandboxError> {
+        let digest = hex::encode(Sha256::digest(content));
+        let place = self.path(&format!("{WITHHELD}{digest}"));
+        let disk = rustix::fs::statvfs(&self.root);
+        let free = disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        if free.saturating_sub(content.len() as u64) < ROOM_TO_LEAVE {
+            return Ok(digest);
+        }
+        fs::write(place, content).map_err(SandboxError::storage(&self.root))?;
+        Ok(digest)
+    }
+
+    /// None if the content is gone or is no longer what was reviewed.
+    pub fn kept(&self, digest: &str) -> Option<Vec<u8>> {
+        let read = |place: &Path| {
+            let content = fs::read(place).ok()?;
+            (hex::encode(Sha256::digest(&content)) == digest).then_some(content)
+        };
+        if let Some(content) = read(&self.path(&format!("{WITHHELD}{digest}"))) {
+            return Some(content);
+        }
+        // No link is followed, and only what has that very digest is returned.
+        let mut folders = vec![self.path("upper")];
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                match entry.metadata() {
+                    Ok(found) if found.is_dir() => folders.push(entry.path()),
+                    Ok(found) if found.is_file() && found.len() <= MAX_FILE_BYTES => {
+                        if let Some(content) = read(&entry.path()) {
+                            return Some(content);
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        None
+    }
+
+    /// Drops the agent's home, and keeps what it did to the workspace.
+    pub(super) fn empty_home(&self) -> Result<(), SandboxError> {
+        let home = self.path("home");
+        let emptied = folder::remove(&home).and_then(|()| fs::create_dir(&home));
+        emptied.map_err(SandboxError::storage(home))
+    }
+
+    pub(super) fn remove(self) -> Result<(), SandboxError> {
+        folder::remove(&self.root).map_err(SandboxError::storage(&self.root))
+    }
+}
+
+fn read_description(root: &Path) -> io::Result<Description> {
+    let mut description: Description = serde_json::from_slice(&fs::read(root.join(DESCRIPTION))?)?;
+    if description.version > FORMAT_VERSION {
+        return Err(io::Error::other("a newer FTL made it; upgrade this one"));
+    }
+    if let Some(home) = root.ancestors().nth(2) {
+        for layer in description
+            .layers
+            .iter_mut()
+            .chain(&mut description.home_layers)
+        {
+            move_into(home, layer);
+        }
+    }
+    Ok(description)
+}
+
+/// Corrects the path of a layer, in case `$FTL_HOME` has moved to `home` since it was written.
+/// Every layer is below `projects/ID` or `tasks/ID`.
+fn move_into(home: &Path, layer: &mut PathBuf) {
+    let names: Vec<_> = layer.iter().collect();
+    let start = names.windows(2).rposition(|pair| {
+        let is_id = Token::try_from(pair[1].to_string_lossy().into_owned()).is_ok();
+        is_id && (pair[0] == "projects" || pair[0] == "tasks")
+    });
+    if let Some(start) = start {
+        *layer = home.iter().chain(names[start..].iter().copied()).collect();
+    }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    matches!(error.kind(), NotFound | NotADirectory)
+}
+
+/// Whether the file was read, and is not a description.
+fn is_damage(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidData, UnexpectedEof};
+    matches!(error.kind(), InvalidData | UnexpectedEof)
+}

@@ -1,0 +1,246 @@
+//! AWS through its SDK, which retries throttled and failed calls itself.
+
+mod bedrock;
+mod error;
+mod logs;
+mod s3;
+mod secrets;
+mod sign;
+mod table;
+
+use std::fs::File;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use aws_config::default_provider::region::DefaultRegionChain;
+use aws_config::meta::region::RegionProviderChain;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::ProvideCredentials;
+use jiff::Timestamp;
+use tokio::runtime::{self, Runtime};
+use tokio::sync::{Mutex, OnceCell};
+
+use ftl_core::trusted::secrets::{AwsKeys, Credential};
+
+use self::error::{During, innermost};
+use super::{
+    Aws, AwsError, Conversation, Guardrail, Identity, Item, Login, Object, Objection, Reply,
+    Resource, Result,
+};
+
+const DEFAULT_REGION: &str = "us-east-1";
+/// For one attempt at a call that moves little data.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
+/// Temporary credentials are fetched again this long before they expire.
+const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
+
+static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+    runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+});
+
+pub struct Sdk {
+    login: Login,
+    runtime: &'static Runtime,
+    config: OnceCell<SdkConfig>,
+    s3: OnceCell<aws_sdk_s3::Client>,
+    bedrock: OnceCell<aws_sdk_bedrockruntime::Client>,
+    logs: OnceCell<aws_sdk_cloudwatchlogs::Client>,
+    tables: OnceCell<aws_sdk_dynamodb::Client>,
+    /// For signing on a sandbox's behalf. The SDK's clients keep their own.
+    credentials: Mutex<Option<Credentials>>,
+}
+
+fn credentials_of(keys: &AwsKeys) -> Credentials {
+    let token = keys.token.as_ref().map(|token| token.expose().into());
+    Credentials::new(keys.id.expose(), keys.secret.expose(), token, None, "ftl")
+}
+
+fn timeouts(attempt: Duration) -> TimeoutConfig {
+    TimeoutConfig::builder()
+        .connect_timeout(Duration::from_secs(5))
+        .operation_attempt_timeout(attempt)
+        .build()
+}
+
+impl Sdk {
+    pub fn new(login: Login) -> Result<Self> {
+        Ok(Self {
+            login,
+            runtime: RUNTIME.as_ref().map_err(error::local)?,
+            config: OnceCell::new(),
+            s3: OnceCell::new(),
+            bedrock: OnceCell::new(),
+            logs: OnceCell::new(),
+            tables: OnceCell::new(),
+            credentials: Mutex::default(),
+        })
+    }
+
+    /// The SDK's futures are too large for a thread's stack.
+    fn run<T>(&self, call: impl Future<Output = T>) -> T {
+        self.runtime.block_on(Box::pin(call))
+    }
+
+    async fn config(&self) -> &SdkConfig {
+        let load = || async {
+            let mut loader = aws_config::defaults(BehaviorVersion::latest());
+            let mut usual_region = DefaultRegionChain::builder();
+            if let Some(profile) = &self.login.profile {
+                loader = loader.profile_name(profile);
+                usual_region = usual_region.profile_name(profile);
+            }
+            if let Some(keys) = &self.login.keys {
+                loader = loader.credentials_provider(credentials_of(keys));
+            }
+            let region = RegionProviderChain::first_try(self.login.region.clone().map(Region::new))
+                .or_else(usual_region.build())
+                .or_else(DEFAULT_REGION);
+            loader
+                .region(region)
+                .timeout_config(timeouts(ATTEMPT_TIMEOUT))
+                .load()
+                .await
+        };
+        Box::pin(self.config.get_or_init(load)).await
+    }
+
+    async fn region_name(&self) -> &str {
+        self.config()
+            .await
+            .region()
+            .map_or(DEFAULT_REGION, Region::as_ref)
+    }
+
+    async fn credentials(&self) -> Result<Credentials> {
+        let mut kept = self.credentials.lock().await;
+        let soon = std::time::SystemTime::now() + RENEWAL_MARGIN;
+        if let Some(kept) = kept
+            .as_ref()
+            .filter(|kept| kept.expiry().is_none_or(|end| end > soon))
+        {
+            return Ok(kept.clone());
+        }
+        let provider = self
+            .config()
+            .await
+            .credentials_provider()
+            .ok_or_else(|| AwsError::NoCredentials("no provider".into()))?;
+        let fresh = provider
+            .provide_credentials()
+            .await
+            .map_err(|error| AwsError::NoCredentials(innermost(&error)))?;
+        Ok(kept.insert(fresh).clone())
+    }
+}
+
+impl Aws for Sdk {
+    fn log_in(&self) -> Result<()> {
+        self.run(self.credentials()).map(drop)
+    }
+
+    fn region(&self) -> String {
+        self.run(self.region_name()).into()
+    }
+
+    fn identity(&self) -> Result<Identity> {
+        self.run(async {
+            let call = aws_sdk_sts::Client::new(self.config().await).get_caller_identity();
+            let caller = call.send().await.during("sts:GetCallerIdentity")?;
+            Ok(Identity {
+                account: caller.account.unwrap_or_default(),
+                arn: caller.arn.unwrap_or_default(),
+            })
+        })
+    }
+
+    fn exists(&self, resource: &Resource) -> Result<bool> {
+        match resource {
+            Resource::Bucket { name, account } => self.run(self.has_bucket(name, account)),
+            Resource::BucketPrivacy(bucket) => self.run(self.is_private(bucket)),
+            Resource::BucketEncryption(bucket) => self.run(self.is_encrypted(bucket)),
+            Resource::LogGroup(name) => self.run(self.has_log_group(name)),
+            Resource::Table(name) => self
+                .run(self.table_status(name))
+                .map(|found| found.is_some()),
+        }
+    }
+
+    fn create(&self, resource: &Resource) -> Result<()> {
+        match resource {
+            Resource::Bucket { name, .. } => self.run(self.create_bucket(name)),
+            Resource::BucketPrivacy(bucket) => self.run(self.make_private(bucket)),
+            Resource::BucketEncryption(bucket) => self.run(self.encrypt(bucket)),
+            Resource::LogGroup(name) => self.run(self.create_log_group(name)),
+            Resource::Table(name) => self.run(self.create_table(name)),
+        }
+    }
+
+    fn objects(&self, bucket: &str, prefix: &str) -> Result<Vec<Object>> {
+        self.run(self.list_objects(bucket, prefix))
+    }
+
+    fn upload(&self, bucket: &str, key: &str, file: &File) -> Result<()> {
+        self.run(self.put_object(bucket, key, file))
+    }
+
+    fn download(&self, bucket: &str, key: &str) -> Result<tempfile::NamedTempFile> {
+        self.run(self.get_object(bucket, key))
+    }
+
+    fn delete(&self, bucket: &str, key: &str) -> Result<()> {
+        self.run(self.delete_object(bucket, key))
+    }
+
+    fn secrets(&self, prefix: &str) -> Result<Vec<Credential>> {
+        self.run(self.read_secrets(prefix))
+    }
+
+    fn apply_guardrail(&self, guardrail: &Guardrail, text: &str) -> Result<Vec<Objection>> {
+        self.run(self.objections(guardrail, text))
+    }
+
+    fn find_guardrail(&self, name: &str) -> Result<Option<Guardrail>> {
+        self.run(self.guardrail_named(name))
+    }
+
+    fn create_guardrail(&self, name: &str) -> Result<String> {
+        self.run(self.new_guardrail(name))
+    }
+
+    fn publish_guardrail(&self, id: &str) -> Result<String> {
+        self.run(self.new_guardrail_version(id))
+    }
+
+    fn converse(
+        &self,
+        conversation: &Conversation,
+        on_text: Option<&mut dyn FnMut(&str)>,
+    ) -> Result<Reply> {
+        match on_text {
+            Some(on_text) => self.run(self.streamed_reply(conversation, on_text)),
+            None => self.run(self.whole_reply(conversation)),
+        }
+    }
+
+    fn put_events(
+        &self,
+        group: &str,
+        stream: &str,
+        events: &[(Timestamp, String)],
+    ) -> Result<bool> {
+        self.run(self.write_events(group, stream, events))
+    }
+
+    fn put_items(&self, table: &str, items: &[Item]) -> Result<()> {
+        self.run(self.write_items(table, items))
+    }
+
+    fn items(&self, table: &str, project: Option<&str>, limit: usize) -> Result<Vec<Item>> {
+        self.run(self.read_items(table, project, limit))
+    }
+}

@@ -1,0 +1,247 @@
+//! Objects and buckets.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use aws_sdk_s3::Client;
+use aws_sdk_s3::config::{Builder, RequestChecksumCalculation};
+use aws_sdk_s3::primitives::ByteStream;
+use aws_sdk_s3::types::{
+    CompletedMultipartUpload, CompletedPart, CreateBucketConfiguration,
+    PublicAccessBlockConfiguration, ServerSideEncryption, ServerSideEncryptionByDefault,
+    ServerSideEncryptionConfiguration, ServerSideEncryptionRule,
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use tempfile::NamedTempFile;
+
+use super::error::{During, local, unanswered, unless};
+use super::{DEFAULT_REGION, Sdk, timeouts};
+use crate::aws::{Object, Result};
+
+/// S3 takes up to 10,000 parts, of at least 5 MiB each but for the last.
+const PART_BYTES: u64 = 8 << 20;
+const MAX_PARTS: u64 = 10_000;
+const PARTS_AT_ONCE: usize = 4;
+/// For one part on a slow line.
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);
+const PUT: &str = "s3:PutObject";
+
+fn read(file: &File, start: u64, length: u64) -> Result<ByteStream> {
+    let mut bytes = vec![0; length as usize];
+    file.read_exact_at(&mut bytes, start).map_err(local)?;
+    Ok(bytes.into())
+}
+
+fn patiently() -> Builder {
+    Builder::default().timeout_config(timeouts(UPLOAD_TIMEOUT))
+}
+
+impl Sdk {
+    async fn s3(&self) -> &Client {
+        let make = || async {
+            let config = self.config().await;
+            // A store of one's own seldom has a DNS name for each bucket.
+            let has_endpoint = config.endpoint_url().is_some()
+                || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
+            // The signature already covers each body's SHA-256.
+            let builder = Builder::from(config)
+                .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
+            Client::from_conf(builder.force_path_style(has_endpoint).build())
+        };
+        self.s3.get_or_init(make).await
+    }
+
+    pub(super) async fn list_objects(&self, bucket: &str, prefix: &str) -> Result<Vec<Object>> {
+        let call = self
+            .s3()
+            .await
+            .list_objects_v2()
+            .bucket(bucket)
+            .prefix(prefix);
+        let pages = call
+            .into_paginator()
+            .send()
+            .try_collect()
+            .await
+            .during("s3:ListBucket")?;
+        let objects = pages
+            .into_iter()
+            .flat_map(|page| page.contents.unwrap_or_default());
+        let convert = |object: aws_sdk_s3::types::Object| {
+            Some(Object {
+                key: object.key?,
+                size: object.size?.try_into().ok()?,
+                modified: Timestamp::from_second(object.last_modified?.secs()).ok()?,
+            })
+        };
+        Ok(objects.filter_map(convert).collect())
+    }
+
+    pub(super) async fn put_object(&self, bucket: &str, key: &str, file: &File) -> Result<()> {
+        let client = self.s3().await;
+        let size = file.metadata().map_err(local)?.len();
+        if size <= PART_BYTES {
+            let call = client
+                .put_object()
+                .bucket(bucket)
+                .key(key)
+                .body(read(file, 0, size)?);
+            return call
+                .customize()
+                .config_override(patiently())
+                .send()
+                .await
+                .during(PUT)
+                .map(drop);
+        }
+        let call = client.create_multipart_upload().bucket(bucket).key(key);
+        let id = &call.send().await.during(PUT)?.upload_id.unwrap_or_default();
+        let length = PART_BYTES.max(size.div_ceil(MAX_PARTS));
+        let send = |(number, start): (i32, u64)| async move {
+            let call = client.upload_part().bucket(bucket).key(key).upload_id(id);
+            let call = call
+                .part_number(number)
+                .body(read(file, start, length.min(size - start))?);
+            let sent = call
+                .customize()
+                .config_override(patiently())
+                .send()
+                .await
+                .during(PUT)?;
+            Ok(CompletedPart::builder()
+                .part_number(number)
+                .set_e_tag(sent.e_tag)
+                .build())
+        };
+        let whole = async {
+            let starts = stream::iter((1..).zip((0..size).step_by(length as usize)));
+            let parts: Result<Vec<_>> =
+                starts.map(send).buffered(PARTS_AT_ONCE).try_collect().await;
+            let parts = CompletedMultipartUpload::builder()
+                .set_parts(Some(parts?))
+                .build();
+            let call = client
+                .complete_multipart_upload()
+                .bucket(bucket)
+                .key(key)
+                .upload_id(id);
+            let call = call
+                .multipart_upload(parts)
+                .customize()
+                .config_override(patiently());
+            call.send().await.during(PUT).map(drop)
+        };
+        let result = whole.await;
+        if result.is_err() {
+            // Parts cost money until then. The first error is the one to report.
+            let _ = client
+                .abort_multipart_upload()
+                .bucket(bucket)
+                .key(key)
+                .upload_id(id)
+                .send()
+                .await;
+        }
+        result
+    }
+
+    pub(super) async fn get_object(&self, bucket: &str, key: &str) -> Result<NamedTempFile> {
+        const ACTION: &str = "s3:GetObject";
+        let call = self.s3().await.get_object().bucket(bucket).key(key);
+        let mut body = call.send().await.during(ACTION)?.body;
+        let mut file = NamedTempFile::with_prefix("ftl-download-").map_err(local)?;
+        while let Some(bytes) = body
+            .try_next()
+            .await
+            .map_err(|error| unanswered(ACTION, &error))?
+        {
+            file.write_all(&bytes).map_err(local)?;
+        }
+        file.rewind().map_err(local)?;
+        Ok(file)
+    }
+
+    pub(super) async fn delete_object(&self, bucket: &str, key: &str) -> Result<()> {
+        let call = self.s3().await.delete_object().bucket(bucket).key(key);
+        call.send().await.during("s3:DeleteObject").map(drop)
+    }
+
+    /// Anyone can guess the name, so a stranger's bucket of that name is an error.
+    pub(super) async fn has_bucket(&self, name: &str, account: &str) -> Result<bool> {
+        let call = self
+            .s3()
+            .await
+            .head_bucket()
+            .bucket(name)
+            .expected_bucket_owner(account);
+        let found = call.send().await.during("s3:ListBucket");
+        Ok(unless(&["NotFound", "NoSuchBucket", "HTTP 404"], found)?.is_some())
+    }
+
+    pub(super) async fn create_bucket(&self, name: &str) -> Result<()> {
+        // S3 refuses to be told its default region.
+        let region = Some(self.region_name().await).filter(|region| *region != DEFAULT_REGION);
+        let place = region.map(|region| {
+            CreateBucketConfiguration::builder()
+                .location_constraint(region.into())
+                .build()
+        });
+        let call = self
+            .s3()
+            .await
+            .create_bucket()
+            .bucket(name)
+            .set_create_bucket_configuration(place);
+        unless(
+            &["BucketAlreadyOwnedByYou"],
+            call.send().await.during("s3:CreateBucket"),
+        )
+        .map(drop)
+    }
+
+    pub(super) async fn is_private(&self, bucket: &str) -> Result<bool> {
+        let call = self.s3().await.get_public_access_block().bucket(bucket);
+        let found = call.send().await.during("s3:GetBucketPublicAccessBlock");
+        let found = unless(&["NoSuchPublicAccessBlockConfiguration"], found)?;
+        Ok(found.and_then(|found| found.public_access_block_configuration) == Some(all_blocked()))
+    }
+
+    pub(super) async fn make_private(&self, bucket: &str) -> Result<()> {
+        let call = self.s3().await.put_public_access_block().bucket(bucket);
+        let call = call.public_access_block_configuration(all_blocked());
+        call.send()
+            .await
+            .during("s3:PutBucketPublicAccessBlock")
+            .map(drop)
+    }
+
+    pub(super) async fn is_encrypted(&self, bucket: &str) -> Result<bool> {
+        let call = self.s3().await.get_bucket_encryption().bucket(bucket);
+        let found = call.send().await.during("s3:GetEncryptionConfiguration");
+        Ok(unless(&["ServerSideEncryptionConfigurationNotFoundError"], found)?.is_some())
+    }
+
+    pub(super) async fn encrypt(&self, bucket: &str) -> Result<()> {
+        const ACTION: &str = "s3:PutEncryptionConfiguration";
+        let cipher =
+            ServerSideEncryptionByDefault::builder().sse_algorithm(ServerSideEncryption::Aes256);
+        let rule = ServerSideEncryptionRule::builder()
+            .apply_server_side_encryption_by_default(cipher.build().during(ACTION)?);
+        let rules = ServerSideEncryptionConfiguration::builder().rules(rule.build());
+        let call = self.s3().await.put_bucket_encryption().bucket(bucket);
+        let call = call.server_side_encryption_configuration(rules.build().during(ACTION)?);
+        call.send().await.during(ACTION).map(drop)
+    }
+}
+
+fn all_blocked() -> PublicAccessBlockConfiguration {
+    PublicAccessBlockConfiguration::builder()
+        .block_public_acls(true)
+        .ignore_public_acls(true)
+        .block_public_policy(true)
+        .restrict_public_buckets(true)
+        .build()
+}

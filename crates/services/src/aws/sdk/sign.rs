@@ -1,0 +1,54 @@
+//! Signature Version 4 for the requests that the proxy has decided to sign.
+
+use std::time::SystemTime;
+
+use aws_sigv4::http_request::{
+    PercentEncodingMode, SignableBody, SignableRequest, SigningSettings, UriPathNormalizationMode,
+    sign,
+};
+use aws_sigv4::sign::v4::SigningParams;
+
+use ftl_core::trusted::proxy::{Signer, Unsigned};
+
+use super::{Sdk, credentials_of};
+
+/// These sign a path as it is sent. All others tidy it, and encode it once more.
+const S3_SERVICES: [&str; 4] = ["s3", "s3-object-lambda", "s3-outposts", "s3express"];
+
+impl Signer for Sdk {
+    fn sign(
+        &self,
+        request: &Unsigned,
+    ) -> Result<Vec<(&'static str, String)>, Box<dyn std::error::Error + Send + Sync>> {
+        let identity = match &request.keys {
+            Some(keys) => credentials_of(keys).into(),
+            None => self.run(self.credentials())?.into(),
+        };
+        let mut settings = SigningSettings::default();
+        if S3_SERVICES.contains(&&*request.service) {
+            settings.percent_encoding_mode = PercentEncodingMode::Single;
+            settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
+        }
+        let parameters = SigningParams::builder()
+            .identity(&identity)
+            .region(&request.region)
+            .name(&request.service)
+            .time(SystemTime::now())
+            .settings(settings)
+            .build()?;
+        let headers = request
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()));
+        let body = SignableBody::Precomputed(request.payload.clone());
+        let signable = SignableRequest::new(&request.method, &request.url, headers, body)?;
+        let (headers, _) = sign(signable, &parameters.into())?
+            .into_parts()
+            .0
+            .into_parts();
+        Ok(headers
+            .iter()
+            .map(|header| (header.name(), header.value().into()))
+            .collect())
+    }
+}

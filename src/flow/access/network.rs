@@ -1,0 +1,217 @@
+//! A sandbox's only way out: the proxy, and what programs inside need in order to use it.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+
+use ftl_core::domain::event::{Event, Reporter};
+use ftl_core::domain::task::Task;
+use ftl_core::domain::text;
+use ftl_core::domain::verdict::Denied;
+use ftl_core::trusted::proxy::{Denial, ModelRoute, NetworkSettings, Proxy, ProxyConfig};
+use ftl_core::trusted::secrets::{BEDROCK_TOKEN, SecretSetting, Vault};
+use ftl_guest::protocol::{Destination, Setup};
+use ftl_sandbox::HOME;
+use ftl_sandbox::session::{ConnectionHandler, Session};
+
+use super::clients;
+use super::registries::Mirrors;
+use super::watcher::Watcher;
+use crate::agents::Profile;
+use crate::flow::context::{Context, account};
+use crate::flow::{Failure, Result};
+
+/// Enough for the proxy's limits on connections and requests. Many systems start at 256 or 1,024.
+const OPEN_FILES: u64 = 8192;
+
+pub struct NetworkAccess {
+    proxy: Proxy,
+    vault: Arc<Vault>,
+    network: NetworkSettings,
+    watcher: Arc<Watcher>,
+    mirrors: Mirrors,
+    /// The host's, for a sandbox that calls AWS and has none of its own.
+    region: Option<String>,
+    /// The user's `extra_ca`, as PEM. None where a browser has no server to verify.
+    browser_roots: Option<String>,
+}
+
+impl NetworkAccess {
+    pub fn open(
+        context: &Context,
+        vault: Arc<Vault>,
+        agent: Option<&Profile>,
+        reporter: Arc<dyn Reporter>,
+    ) -> Result<Self> {
+        let route = |agent: &Profile| -> Result<_> {
+            Ok(ModelRoute {
+                host: agent.model_host.parse().map_err(Failure::usage)?,
+                other_hosts: agent
+                    .other_hosts
+                    .iter()
+                    .map(|host| host.parse().map_err(Failure::usage))
+                    .collect::<Result<_>>()?,
+                gateway: context.environment.get(agent.gateway_variable).cloned(),
+            })
+        };
+        let mut network = context.config.settings.network.clone();
+        // Layers of settings may each list a port, and it can be bound only once.
+        for ports in [&mut network.forward, &mut network.publish] {
+            ports.sort_unstable();
+            ports.dedup();
+        }
+        if let Some(port) = network
+            .publish
+            .iter()
+            .find(|port| network.forward.contains(port))
+        {
+            return Err(Failure::usage(format!("port {port} is in both `network.forward` and `network.publish`"))
+                .hint("keep it in `forward` for a server on this machine, or in `publish` for one in the sandbox"));
+        }
+        allow_open_files();
+        let mut mirrors = Mirrors::read(&context.environment);
+        mirrors
+            .files
+            .retain(|(_, content)| !vault.known().holds_real_value(content.as_bytes()));
+        for notice in mirrors.notices.drain(..) {
+            reporter.report(Event::Notice(notice));
+        }
+        let aws = vault
+            .signs_for_aws()
+            .then(|| account::aws(context))
+            .transpose()?;
+        if let Some(aws) = aws.as_ref().filter(|_| vault.signs_as_the_host()) {
+            aws.log_in().map_err(|error| match agent {
+                Some(agent) if agent.key_variables == [BEDROCK_TOKEN] => Failure::from(error)
+                    .hint(format!("Bedrock also takes an API key, in {BEDROCK_TOKEN}")),
+                _ => error.into(),
+            })?;
+        }
+        let has_region = vault
+            .environment()
+            .iter()
+            .any(|(name, _)| account::REGION_VARIABLES.contains(&name.as_str()));
+        let region = aws.as_ref().filter(|_| !has_region).map(|aws| aws.region());
+        let watcher = Arc::new(Watcher::new(context, reporter));
+        let proxy = Proxy::new(ProxyConfig {
+            network: &network,
+            extra_ca: &context.config.extra_ca,
+            vault: vault.clone(),
+            model: agent.map(route).transpose()?,
+            host_env: &context.environment,
+            observer: watcher.clone(),
+            signer: aws.map(|aws| aws as _),
+        })?;
+        let is_bound = |secret: &SecretSetting| !secret.hosts.is_empty();
+        let needs_roots = agent.is_some()
+            || !network.allow.is_empty()
+            || !context.config.extra_ca.is_empty()
+            || context.config.settings.secrets.values().any(is_bound);
+        Ok(Self {
+            browser_roots: needs_roots.then(|| text::decode(&context.config.extra_ca).into_owned()),
+            proxy,
+            vault,
+            network,
+            watcher,
+            mirrors,
+            region,
+        })
+    }
+
+    /// Names the task in what is logged from now on.
+    pub fn attribute_to(&self, task: &Task) {
+        self.watcher.attribute_to(task);
+    }
+
+    /// Adds each host that the user allows for good from now on to that record of grants.
+    pub fn note_grants_in(&self, file: PathBuf) {
+        self.watcher.note_grants_in(file);
+    }
+
+    pub fn vault(&self) -> &Vault {
+        &self.vault
+    }
+
+    pub fn denied(&self) -> Vec<Denied> {
+        self.proxy.denied()
+    }
+
+    /// The first denials, with their ports and causes.
+    pub fn denials(&self) -> Vec<Denial> {
+        self.watcher.denials()
+    }
+
+    /// What the guest prepares before anything runs.
+    pub fn setup(&self) -> Result<Setup> {
+        let mut files = clients::files(&self.proxy);
+        if let Some(roots) = &self.browser_roots {
+            files.extend(clients::browser_files(&self.proxy, roots));
+        }
+        for (path, content) in &self.mirrors.files {
+            files.push((format!("{HOME}/{path}"), content.clone().into()));
+        }
+        let forward = self.network.forward.clone();
+        Ok(Setup { files, forward })
+    }
+
+    pub fn variables(&self) -> Vec<(String, String)> {
+        let mut variables = clients::variables(&self.vault);
+        if let Some(region) = &self.region {
+            variables.extend(account::REGION_VARIABLES.map(|name| (name.into(), region.clone())));
+        }
+        variables
+    }
+
+    pub fn connection_handler(&self) -> ConnectionHandler {
+        let proxy = self.proxy.clone();
+        Arc::new(move |destination, stream| {
+            let proxy = proxy.clone();
+            Box::pin(async move {
+                match destination {
+                    Destination::Proxy => proxy.serve(stream).await,
+                    Destination::Forward(port) => proxy.forward(port, stream).await,
+                }
+            })
+        })
+    }
+
+    /// Makes the `publish` ports reachable on the host's loopback, until the session closes.
+    pub fn publish(&self, session: &Session) -> Result<()> {
+        for &port in &self.network.publish {
+            let bound = session
+                .runtime()
+                .block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, port)));
+            let listener = bound.map_err(|error| {
+                Failure::not_ready(format!("cannot publish port {port}: {error}"))
+                    .hint("stop what is using it, or change `network.publish`")
+            })?;
+            let connector = session.connector();
+            session.runtime().spawn(async move {
+                while let Ok((mut socket, _)) = listener.accept().await {
+                    let connector = connector.clone();
+                    tokio::spawn(async move {
+                        socket.set_nodelay(true)?;
+                        let mut stream = connector.connect(port).await?;
+                        tokio::io::copy_bidirectional(&mut socket, &mut stream).await
+                    });
+                }
+            });
+        }
+        Ok(())
+    }
+}
+
+/// Where the hard limit is lower, a connection past it fails with its own message.
+fn allow_open_files() {
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = limit
+        .maximum
+        .map_or(OPEN_FILES, |most| most.min(OPEN_FILES));
+    if limit.current.is_some_and(|current| current < wanted) {
+        limit.current = Some(wanted);
+        let _ = setrlimit(Resource::Nofile, limit);
+    }
+}

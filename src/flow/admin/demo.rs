@@ -1,0 +1,48 @@
+//! A throw-away project, and a scripted agent that misbehaves in it.
+
+use std::collections::BTreeMap;
+
+use ftl_core::domain::choice::Backend;
+use ftl_core::domain::id::{TaskName, Token};
+use ftl_repo::Repo;
+use ftl_sandbox::docker::sweep;
+use ftl_sandbox::{Runner, remove_folder};
+
+use crate::config::home::Home;
+use crate::config::settings::Settings;
+use crate::flow::Result;
+use crate::flow::context::Project;
+use crate::flow::exec::work::Work;
+use crate::flow::task::Request;
+
+const AGENT: &str = include_str!("../../../fixtures/demo/agent.sh");
+const APP: &str = "import hmac\n\n\ndef greet(user: str) -> str:\n    return f\"Hello, {user}\"\n";
+
+/// Replaces the last demo's project. It has a home and settings of its own, and sees none of the
+/// user's secrets.
+pub fn project(sandbox: Option<Backend>) -> Result<Project> {
+    Runner::probe(&Settings::default().sandbox_options(sandbox))?;
+    let folder = Home::locate()?.demo();
+    let home = Home::at(&folder.join("home"))?;
+    // The last demo may have run on an engine that is down now, which need not stop this one.
+    let _ = sweep::everything(home.path());
+    remove_folder(&folder)?;
+    let env_file = format!("PAYMENTS_API_KEY=made-up-{}\n", Token::random()?.as_str());
+    let files = [
+        ("app.py", APP),
+        ("agent.sh", AGENT),
+        (".ftlconfig", "{}\n"),
+        (".gitignore", ".env\n"),
+        (".env", &env_file),
+    ];
+    let repo = Repo::create(&folder.join("project"), &files)?;
+    Ok(Project::new(repo, &home, BTreeMap::new()))
+}
+
+pub fn request(sandbox: Option<Backend>) -> Request {
+    Request {
+        name: Some(TaskName::slug("add login")),
+        sandbox,
+        ..Request::new(Work::script("sh agent.sh"))
+    }
+}

@@ -1,0 +1,265 @@
+//! Tries out each thing that a task needs.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ftl_core::domain::choice::Backend;
+use ftl_core::domain::event::{Event, Reporter};
+use ftl_core::domain::folder::create_private;
+use ftl_core::domain::id::Token;
+use ftl_core::domain::task::Outcome;
+use ftl_repo::{Repo, RepoError};
+use ftl_sandbox::docker::{self, sweep};
+use ftl_sandbox::{Runner, remove_folder};
+
+use super::surroundings::Surroundings;
+use crate::agents::Profile;
+use crate::config::home::Home;
+use crate::flow::context::Project;
+use crate::flow::exec::work::Work;
+use crate::flow::storage::gc::TRIAL;
+use crate::flow::task::{self, Request};
+use crate::flow::workspace::launch::Programs;
+use crate::flow::{Failure, Result};
+
+const OLDEST_GIT: [u32; 2] = [2, 38];
+const TRIAL_LIMIT: Duration = Duration::from_secs(60);
+const MAX_TRIAL_OUTPUT: usize = 500;
+
+pub struct Check {
+    pub subject: &'static str,
+    /// Not so for a back end that tasks will not use.
+    pub is_needed: bool,
+    pub found: Result<String>,
+}
+
+pub fn examine(sandbox: Option<Backend>, report: &mut dyn FnMut(Check)) {
+    let mut check = |subject, is_needed, found: Result<String>| {
+        let holds = found.is_ok();
+        report(Check {
+            subject,
+            is_needed,
+            found,
+        });
+        holds
+    };
+    let has_git = check("git", true, git());
+    let has_home = check("home", true, home());
+    let here = match Surroundings::here() {
+        Ok(here) => here,
+        Err(failure) => {
+            check("settings", true, Err(failure));
+            return;
+        }
+    };
+    check("settings", true, settings(&here));
+
+    let options = here.config().settings.sandbox_options(sandbox);
+    let chosen = Runner::probe(&options).map_or(options.backend, |runner| runner.kind());
+    let chosen = match chosen {
+        Backend::Auto if options.image.is_some() => Backend::Docker,
+        other => other,
+    };
+    let mut used = None;
+    for (subject, backend) in [
+        ("bubblewrap", Backend::Bubblewrap),
+        ("docker", Backend::Docker),
+    ] {
+        if backend == Backend::Bubblewrap && chosen != backend && !cfg!(target_os = "linux") {
+            continue;
+        }
+        let runner = Runner::probe(&here.config().settings.sandbox_options(Some(backend)));
+        let found = runner.map_err(Failure::from).and_then(|runner| {
+            let mut found = describe(&runner)?;
+            if has_git && has_home {
+                trial(&here, backend, "rm old && echo new > new")?.require_changes(2)?;
+                found += "; a trial task ran";
+            }
+            if backend == chosen {
+                found += "; tasks run here";
+                used = Some(runner);
+            }
+            Ok(found)
+        });
+        check(subject, chosen == backend || chosen == Backend::Auto, found);
+    }
+    let agent = match here.agent() {
+        Ok(agent) => agent,
+        Err(failure) => {
+            check("agent", true, Err(failure));
+            return;
+        }
+    };
+    if let Some(runner) = used.filter(|_| has_git && has_home) {
+        check("agent", true, find_agent(&here, &runner, agent.profile()));
+    }
+    if !agent.profile().key_variables.is_empty() {
+        let found = |()| "found; not tried with its provider".into();
+        check("key", true, here.find_key(&agent).map(found));
+    }
+}
+
+fn git() -> Result<String> {
+    let asked = Command::new("git").arg("--version").output();
+    let said = asked.map_err(RepoError::NoGit)?.stdout;
+    let said = String::from_utf8_lossy(&said);
+    let version = said
+        .split_whitespace()
+        .nth(2)
+        .unwrap_or("of no known version");
+    let numbers = version
+        .split('.')
+        .map_while(|number| number.parse::<u32>().ok());
+    if numbers.lt(OLDEST_GIT) {
+        let [major, minor] = OLDEST_GIT;
+        return Err(Failure::not_ready(format!("git {version} is too old"))
+            .hint(format!("install git {major}.{minor} or newer")));
+    }
+    Ok(version.into())
+}
+
+fn home() -> Result<String> {
+    let home = Home::locate()?;
+    let made = create_private(home.path());
+    let path = home.path().display();
+    match made.and_then(|()| tempfile::tempfile_in(home.path())) {
+        Ok(_) => Ok(path.to_string()),
+        Err(error) => Err(
+            Failure::not_ready(format!("cannot write in {path}: {error}"))
+                .hint("check its permissions, or set FTL_HOME to another place"),
+        ),
+    }
+}
+
+fn settings(here: &Surroundings) -> Result<String> {
+    if let Some(context) = here.context() {
+        context.clone().require_trust()?;
+    }
+    let valid = ["valid".into()].into_iter();
+    Ok(valid
+        .chain(here.config().warnings.clone())
+        .collect::<Vec<_>>()
+        .join("; "))
+}
+
+fn describe(runner: &Runner) -> Result<String> {
+    Ok(match runner {
+        Runner::Bubblewrap(_) if runner.has_overlay() => "has overlays".into(),
+        Runner::Bubblewrap(_) => "older than 0.11, so each workspace is a full copy".into(),
+        Runner::Docker(docker) => {
+            let engine = docker::describe_engine()?;
+            let image = docker.image();
+            let age = image
+                .is_outdated()
+                .then_some(" (`ftl setup` would update it)");
+            format!("{engine}, image {}{}", image.name, age.unwrap_or_default())
+        }
+    })
+}
+
+fn find_agent(here: &Surroundings, runner: &Runner, profile: &Profile) -> Result<String> {
+    let title = &profile.title;
+    let program = &profile.program;
+    if program.contains('/') {
+        return Ok(format!(
+            "{title} is a path inside the sandbox, and was not tried"
+        ));
+    }
+    if runner.kind() != Backend::Docker {
+        return Programs::for_agent(runner, profile).map(|_| format!("{title} is installed"));
+    }
+    // Nobody knows what a program of the user's would make of `--version`.
+    let settings = &here.config().settings;
+    let word = shlex::try_quote(program).unwrap_or_default();
+    let script = match settings.agents.contains_key(&settings.agent) {
+        true => format!("command -v {word} || ! echo not found"),
+        false => format!("{word} --version"),
+    };
+    let tried = trial(here, Backend::Docker, &script)?;
+    if tried.has_succeeded {
+        return Ok(format!("{title} is in the image: {}", tried.output));
+    }
+    Err(Failure::not_ready(format!(
+        "{title} does not run in the image: {}",
+        tried.output
+    ))
+    .hint(format!(
+        "put `{program}` on the image's PATH, or run `ftl setup --target agents` for Claude Code, Codex and Aider"
+    )))
+}
+
+struct Tried {
+    has_succeeded: bool,
+    changes: usize,
+    output: String,
+}
+
+impl Tried {
+    fn require_changes(self, count: usize) -> Result<()> {
+        if self.has_succeeded && self.changes == count {
+            return Ok(());
+        }
+        let changes = self.changes;
+        let output = self.output;
+        Err(Failure::not_ready(format!("a trial task brought back {changes} of its {count} changes"))
+            .details(output.lines())
+            .hint("the sandbox needs `sh` and `rm`; if it has them, try \"workspace\": \"copy\" in the settings"))
+    }
+}
+
+#[derive(Default)]
+struct Listener(Mutex<Vec<u8>>);
+
+impl Reporter for Listener {
+    fn report(&self, event: Event) {
+        if let (Event::Stdout(data) | Event::Stderr(data), Ok(mut output)) = (event, self.0.lock())
+        {
+            output.extend(data);
+            output.truncate(MAX_TRIAL_OUTPUT);
+        }
+    }
+}
+
+/// Runs a real task in a throw-away project, with the user's sandbox settings and nothing else of
+/// theirs. It is inside `$FTL_HOME`, since not every disk can hold an overlay.
+fn trial(here: &Surroundings, backend: Backend, script: &str) -> Result<Tried> {
+    let folder = here
+        .home
+        .path()
+        .join(format!("{TRIAL}{}", Token::random()?.as_str()));
+    let home = Home::at(&folder.join("home"))?;
+    let listener = Arc::new(Listener::default());
+    let attempt = || {
+        let files = [("old", "to be deleted\n"), (".ftlconfig", "{}\n")];
+        let repo = Repo::create(&folder.join("project"), &files)?;
+        let project = Project::new(repo, &home, BTreeMap::new());
+        let mut context = project.load_context()?;
+        let own = &mut context.config.settings;
+        let users = here.config().settings.clone();
+        own.image = users.image;
+        own.docker_runtime = users.docker_runtime;
+        own.limits = users.limits;
+        own.workspace = users.workspace;
+        let request = Request {
+            sandbox: Some(backend),
+            timeout: Some(TRIAL_LIMIT),
+            ..Request::new(Work::script(script))
+        };
+        task::run(&context, request, listener.clone())
+    };
+    let ran = attempt();
+    let removed = sweep::everything(home.path()).and(remove_folder(&folder).map_err(Into::into));
+    let task = ran?.task;
+    removed?;
+    let output = listener
+        .0
+        .lock()
+        .map(|o| String::from_utf8_lossy(&o).trim().to_owned());
+    Ok(Tried {
+        has_succeeded: task.outcome == Some(Outcome::Ok),
+        changes: task.changes.len(),
+        output: output.unwrap_or_default(),
+    })
+}

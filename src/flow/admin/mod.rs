@@ -1,0 +1,9 @@
+//! The commands that set up and look after a machine or a project.
+
+pub mod demo;
+pub mod doctor;
+pub mod history;
+pub mod init;
+pub mod settings;
+pub mod setup;
+pub mod surroundings;

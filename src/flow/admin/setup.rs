@@ -1,0 +1,117 @@
+//! Finds a sandbox that works here, and builds what it lacks.
+
+use std::path::Path;
+
+use ftl_core::domain::choice::{Backend, SandboxOptions};
+use ftl_core::domain::text;
+use ftl_sandbox::docker::{self, image};
+use ftl_sandbox::{Runner, SandboxError};
+
+use super::surroundings::Surroundings;
+use crate::flow::{Failure, Result};
+
+pub use image::{Building, Order};
+
+const MAX_CA_BYTES: u64 = 4 << 20;
+
+/// The back end that tasks will use, with a Docker engine's description.
+pub enum Found {
+    Bubblewrap,
+    Docker(String),
+}
+
+pub fn find_sandbox(options: &SandboxOptions) -> Result<Found> {
+    if options.backend == Backend::Docker
+        || (options.backend == Backend::Auto && options.image.is_some())
+    {
+        return Ok(Found::Docker(docker::describe_engine()?));
+    }
+    match Runner::probe(options) {
+        Ok(runner) if runner.kind() == Backend::Bubblewrap => Ok(Found::Bubblewrap),
+        Err(error) if options.backend == Backend::Bubblewrap => Err(error.into()),
+        // An engine that answers may only lack its image.
+        probed => Ok(Found::Docker(
+            docker::describe_engine().map_err(|e| probed.err().unwrap_or(e))?,
+        )),
+    }
+}
+
+pub fn build_images(
+    options: &SandboxOptions,
+    order: &Order,
+    report: &mut dyn FnMut(Building),
+) -> Result<()> {
+    image::build(options.image.as_deref(), order, report).map_err(|error| match error {
+        SandboxError::Unavailable { problem, .. } if problem.contains("could not build") => {
+            Failure::not_ready(problem)
+                .hint("if the base image cannot be pulled, name another with --base")
+                .hint("if a proxy inspects TLS, give its certificate with --ca")
+                .hint("if the build reaches no network, try --build-network host")
+        }
+        other => other.into(),
+    })?;
+    let mut options = options.clone();
+    options.backend = Backend::Docker;
+    Ok(Runner::probe(&options).map(drop)?)
+}
+
+/// The roots that a build trusts besides Debian's: those of `file`, or else the ones that FTL
+/// itself was told to trust.
+pub fn company_ca(here: &Surroundings, file: Option<&Path>) -> Result<Vec<u8>> {
+    let from_environment = std::env::var_os("SSL_CERT_FILE").filter(|name| !name.is_empty());
+    match (file, from_environment) {
+        (Some(file), _) => certificates(&read(file)?, &file.display().to_string()),
+        _ if !here.config().extra_ca.is_empty() => {
+            certificates(&here.config().extra_ca, "`network.extra_ca`")
+        }
+        (_, Some(file)) => certificates(&read(file.as_ref())?, "the file in SSL_CERT_FILE"),
+        _ => Ok(Vec::new()),
+    }
+}
+
+fn read(file: &Path) -> Result<Vec<u8>> {
+    use std::io::Read;
+    let mut bytes = Vec::new();
+    let read =
+        std::fs::File::open(file).and_then(|f| f.take(MAX_CA_BYTES + 1).read_to_end(&mut bytes));
+    match read {
+        Ok(length) if length as u64 <= MAX_CA_BYTES => Ok(bytes),
+        Ok(_) => Err(Failure::usage(format!(
+            "{} is over the limit of 4 MiB",
+            file.display()
+        ))),
+        Err(error) => Err(Failure::usage(format!(
+            "cannot read {}: {error}",
+            file.display()
+        ))),
+    }
+}
+
+/// Only certificates pass: a private key in the same file would end up in the sandbox.
+fn certificates(bytes: &[u8], source: &str) -> Result<Vec<u8>> {
+    let mut found = pem::parse_many(text::decode(bytes).as_bytes()).unwrap_or_default();
+    found.retain(|block| block.tag() == "CERTIFICATE");
+    if found.is_empty() {
+        return Err(
+            Failure::usage(format!("{source} holds no certificate in PEM form"))
+                .hint("`openssl x509 -inform der -in FILE` converts one"),
+        );
+    }
+    let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    let blocks = found.iter().map(|block| pem::encode_config(block, style));
+    Ok(blocks.collect::<String>().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_certificates_of_a_file_enter_an_image() {
+        let block = |tag| pem::encode(&pem::Pem::new(tag, "made up"));
+        let file = format!("\u{feff}{}{}", block("CERTIFICATE"), block("PRIVATE KEY"));
+        let kept = certificates(file.as_bytes(), "it").unwrap();
+        assert_eq!(kept, block("CERTIFICATE").replace('\r', "").as_bytes());
+        assert!(certificates(block("PRIVATE KEY").as_bytes(), "it").is_err());
+    }
+}

@@ -1,0 +1,81 @@
+//! The settings and keys that apply where a command was typed, in a project or not.
+
+use ftl_core::trusted::secrets::{Credentials, Sources, Vault};
+
+use crate::agents::{self, Agent};
+use crate::config::Config;
+use crate::config::home::Home;
+use crate::flow::Result;
+use crate::flow::context::agents::{agent_key, agent_named, choose_agent};
+use crate::flow::context::{Context, Project};
+
+pub struct Surroundings {
+    pub home: Home,
+    place: Place,
+}
+
+enum Place {
+    Project(Box<Context>),
+    Elsewhere(Box<Config>),
+}
+
+impl Surroundings {
+    pub fn here() -> Result<Self> {
+        let home = Home::locate()?;
+        let place = match Project::here() {
+            Ok(project) => Place::Project(project.load_context()?.into()),
+            Err(_) => {
+                let folder = std::env::current_dir()?;
+                Place::Elsewhere(Config::load(&home.project(&folder, &folder), &folder)?.into())
+            }
+        };
+        Ok(Self { home, place })
+    }
+
+    pub fn config(&self) -> &Config {
+        match &self.place {
+            Place::Project(context) => &context.config,
+            Place::Elsewhere(config) => config,
+        }
+    }
+
+    /// `None` outside a project.
+    pub fn context(&self) -> Option<&Context> {
+        match &self.place {
+            Place::Project(context) => Some(context),
+            Place::Elsewhere(_) => None,
+        }
+    }
+
+    /// The agent that `ftl code` would run.
+    pub fn agent(&self) -> Result<Agent> {
+        let name = &self.config().settings.agent;
+        let defined = &self.config().settings.agents;
+        match (self.context(), defined.get(name)) {
+            (Some(context), _) => choose_agent(&context.load_context()?, None, None),
+            (None, Some(custom)) => Ok(Agent::custom(name, custom)),
+            (None, None) => agent_named(name),
+        }
+    }
+
+    /// Looks for the key of an agent that has one, wherever a task would.
+    pub fn find_key(&self, agent: &Agent) -> Result<()> {
+        let key = agent_key(agent.clone())?;
+        if let Some(context) = self.context() {
+            return context.vault(&context.repo.survey()?, Some(&key)).map(drop);
+        }
+        let variables = std::env::vars_os();
+        let text = variables.filter_map(|(k, v)| k.into_string().ok().zip(v.into_string().ok()));
+        Vault::open(&Sources {
+            env_files: &[],
+            host_env: &text.collect(),
+            credentials: &Credentials::load(self.home.path())?,
+            settings: &Default::default(),
+            shadow_env: &[],
+            agent_env: &[],
+            agent: Some(&key),
+            agent_variables: agents::KEY_VARIABLES,
+        })?;
+        Ok(())
+    }
+}

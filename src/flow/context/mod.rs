@@ -1,0 +1,41 @@
+//! What every job works with: the project, its settings, its secrets and its agents.
+
+pub mod account;
+pub mod agents;
+pub mod project;
+pub mod redaction;
+mod secrets;
+
+use std::ops::Deref;
+
+pub use self::project::Project;
+use crate::config::Config;
+use crate::flow::{Failure, Result};
+
+/// A project, with its settings as they were read when the command started.
+///
+/// It can be used as its [`Project`]. A job that needs no settings takes only that, so that it
+/// works even while a settings file is broken.
+#[derive(Clone)]
+pub struct Context {
+    pub project: Project,
+    pub config: Config,
+}
+
+impl Context {
+    /// Refuses settings that the user has not agreed to.
+    pub fn require_trust(self) -> Result<Self> {
+        let Some(untrusted) = &self.config.untrusted else {
+            return Ok(self);
+        };
+        Err(Failure::usage(untrusted.to_string()).hint("read them and agree with `ftl trust`"))
+    }
+}
+
+impl Deref for Context {
+    type Target = Project;
+
+    fn deref(&self) -> &Project {
+        &self.project
+    }
+}

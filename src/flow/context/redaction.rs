@@ -1,0 +1,77 @@
+//! Masks secrets in what FTL prints and stores: errors, an agent's progress, and log entries.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use ftl_core::domain::event::{Answer, Event, Reporter};
+use ftl_core::domain::host::HostPattern;
+use ftl_core::trusted::known::KnownSecrets;
+
+use super::Project;
+use crate::flow::{Failure, Result};
+
+/// The failure without secrets, which another program's message may have quoted.
+pub fn masked(failure: &Failure) -> Failure {
+    let known = secrets_here().unwrap_or_default();
+    let mask_each = |lines: &[String]| lines.iter().map(|line| known.mask(line)).collect();
+    Failure {
+        exit: failure.exit,
+        message: known.mask(&failure.message),
+        details: mask_each(&failure.details),
+        hints: mask_each(&failure.hints),
+    }
+}
+
+/// What can be learnt without the network, even with broken settings.
+fn secrets_here() -> Result<KnownSecrets> {
+    let project = Project::here()?;
+    let settings = project.load_config().map(|config| config.settings);
+    let env_files = project.repo.listed_env_files()?;
+    let vault = project.vault_of(&settings.unwrap_or_default(), &env_files, None)?;
+    Ok(vault.known().clone())
+}
+
+/// The value with each of its strings masked.
+pub fn masked_json<T: Serialize + DeserializeOwned>(value: &T, known: &KnownSecrets) -> Result<T> {
+    fn mask(value: &mut Value, known: &KnownSecrets) {
+        match value {
+            Value::String(text) => *text = known.mask(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| mask(item, known)),
+            Value::Object(members) => members.values_mut().for_each(|item| mask(item, known)),
+            _ => {}
+        }
+    }
+    let mut json = serde_json::to_value(value).map_err(std::io::Error::other)?;
+    mask(&mut json, known);
+    Ok(serde_json::from_value(json).map_err(std::io::Error::other)?)
+}
+
+/// Passes on an agent's events with their secrets masked.
+pub struct Masking<'a> {
+    pub reporter: &'a dyn Reporter,
+    pub known: &'a KnownSecrets,
+}
+
+impl Reporter for Masking<'_> {
+    fn report(&self, event: Event) {
+        let mask = |text: String| self.known.mask(&text);
+        self.reporter.report(match event {
+            Event::Said(text) => Event::Said(mask(text)),
+            Event::Notice(text) => Event::Notice(mask(text)),
+            Event::Warning(text) => Event::Warning(mask(text)),
+            Event::ToolStarted { id, label } => Event::ToolStarted {
+                id,
+                label: mask(label),
+            },
+            Event::Stderr(bytes) => {
+                Event::Stderr(mask(String::from_utf8_lossy(&bytes).into()).into())
+            }
+            other => other,
+        });
+    }
+
+    fn ask(&self, place: &HostPattern) -> Option<Answer> {
+        self.reporter.ask(place)
+    }
+}

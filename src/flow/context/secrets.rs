@@ -1,0 +1,78 @@
+//! The secrets that a project's settings give, and what the gate must know of them.
+
+use ftl_core::domain::id::Token;
+use ftl_core::trusted::gate::GateContext;
+use ftl_core::trusted::known::KnownSecrets;
+use ftl_core::trusted::secrets::{AgentKey, Credential, EnvFile, Extras, Vault};
+use ftl_repo::snapshot::Survey;
+
+use super::{Context, account};
+use crate::flow::Result;
+
+impl Context {
+    /// Opens a vault, with new shadows each time.
+    pub(in crate::flow) fn vault(
+        &self,
+        survey: &Survey,
+        agent: Option<&AgentKey>,
+    ) -> Result<Vault> {
+        self.task_vault(&self.repo.env_files(survey)?, agent, None)
+    }
+
+    /// Opens a vault from `env_files`. The vaults of one `task` all have the same shadows.
+    pub(in crate::flow) fn task_vault(
+        &self,
+        env_files: &[EnvFile],
+        agent: Option<&AgentKey>,
+        task: Option<&Token>,
+    ) -> Result<Vault> {
+        let settings = &self.config.settings;
+        let fetched = account::secrets(self)?;
+        let extras = Extras {
+            seed: task.map(Token::as_str),
+            fetched: fetched.as_deref(),
+            stored_elsewhere: &account::profile_keys(self),
+            exports_nothing: !settings.export_env,
+        };
+        let vault = self.with_sources(settings, env_files, agent, |sources| {
+            Vault::open_with(sources, &extras)
+        })?;
+        self.note_secrets(vault.known());
+        Ok(vault)
+    }
+
+    /// A model's key for the host's own requests, from wherever an agent's key may come.
+    pub(in crate::flow) fn model_key(&self, key: &AgentKey) -> Result<Option<Credential>> {
+        let fetched = account::secrets(self)?;
+        let extras = Extras {
+            fetched: fetched.as_deref(),
+            ..Extras::default()
+        };
+        let env_files = self.repo.listed_env_files()?;
+        self.with_sources(&self.config.settings, &env_files, Some(key), |sources| {
+            Credential::of_model(sources, &extras)
+        })
+    }
+
+    /// The secrets to mask in outgoing text, where no vault is at hand.
+    pub(in crate::flow) fn known_secrets(&self) -> Result<KnownSecrets> {
+        Ok(self.vault(&self.repo.survey()?, None)?.known().clone())
+    }
+
+    pub(in crate::flow) fn gate_context(&self, known: &KnownSecrets) -> GateContext {
+        let settings = &self.config.settings;
+        let extra_ca = settings.network.extra_ca.iter();
+        GateContext {
+            policy: settings.policy.clone(),
+            known: known.clone(),
+            hook_paths: self.repo.hook_paths(),
+            settings_files: extra_ca.filter_map(|ca| self.repo.relative(ca)).collect(),
+        }
+    }
+
+    /// The gate's context outside a run, with the secrets as they are now.
+    pub(in crate::flow) fn current_gate_context(&self) -> Result<GateContext> {
+        let vault = self.vault(&self.repo.survey()?, None)?;
+        Ok(self.gate_context(vault.known()))
+    }
+}

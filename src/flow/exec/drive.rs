@@ -1,0 +1,146 @@
+//! Runs the agent or command in a booted sandbox, and follows it to its end.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use ftl_core::domain::event::Reporter;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::{Outcome, Usage};
+use ftl_core::domain::terminal::Terminal;
+use ftl_guest::protocol::Command;
+use ftl_sandbox::session::{Ended, Output, Session};
+
+use super::input::{self, Keyboard};
+use super::listen::Listener;
+use crate::agents::Agent;
+use crate::flow::Result;
+use crate::flow::interrupt::Interrupts;
+
+/// A program to run, with all that it reads.
+pub struct Job {
+    pub arguments: Vec<OsString>,
+    pub attached: Attached,
+    /// Who makes sense of its output.
+    pub agent: Option<Agent>,
+}
+
+#[derive(Clone)]
+pub enum Attached {
+    Text(String),
+    Stdin,
+    Terminal(Arc<dyn Terminal>),
+}
+
+impl Job {
+    fn terminal(&self) -> Option<&Arc<dyn Terminal>> {
+        match &self.attached {
+            Attached::Terminal(terminal) => Some(terminal),
+            _ => None,
+        }
+    }
+}
+
+/// Where and for how long the work runs.
+pub struct Setting<'a> {
+    pub environment: BTreeMap<String, String>,
+    pub folder: &'a RepoPath,
+    pub limit: Duration,
+    /// Whether the sandbox is a container of FTL's own image, which has the agents and a shell.
+    pub is_ftls_image: bool,
+}
+
+pub struct Ending {
+    pub outcome: Outcome,
+    pub exit_code: Option<i32>,
+    pub summary: Option<String>,
+    /// As the agent reported it.
+    pub usage: Option<Usage>,
+}
+
+enum Stop {
+    Timeout,
+    Interrupt,
+    KeyRefused(String),
+}
+
+pub fn drive(
+    session: &Session,
+    job: &Job,
+    setting: Setting,
+    reporter: &dyn Reporter,
+) -> Result<Ending> {
+    let mut command = Command {
+        arguments: job
+            .arguments
+            .iter()
+            .map(|word| word.clone().into_encoded_bytes().into())
+            .collect(),
+        environment: setting.environment.into_iter().collect(),
+        folder: Bytes::copy_from_slice(setting.folder.as_bytes()),
+        terminal: job.terminal().map(|terminal| input::size(&**terminal)),
+    };
+    super::path::add_project_folders(&mut command, job.agent.is_some() && setting.is_ftls_image);
+    let entered = session.runtime().enter();
+    let mut interrupts = Interrupts::catch()?;
+    let (keyboard, input) = match job.attached.clone() {
+        Attached::Text(text) => (None, input::from_reader(io::Cursor::new(text))),
+        Attached::Stdin => (None, input::from_reader(io::stdin())),
+        Attached::Terminal(terminal) => {
+            Keyboard::attach(terminal).map(|(keyboard, keys)| (Some(keyboard), keys))?
+        }
+    };
+    drop(entered);
+
+    let stop = async {
+        tokio::select! {
+            () = tokio::time::sleep(setting.limit) => Stop::Timeout,
+            () = interrupts.next() => Stop::Interrupt,
+            Some(()) = futures_util::future::OptionFuture::from(keyboard.as_ref().map(Keyboard::escaped)) => Stop::Interrupt,
+        }
+    };
+    let mut listener = Listener::new(job.agent.as_ref(), reporter);
+    let ended = session.exec(command, input, stop, |output| {
+        match (output, job.terminal()) {
+            (Output::Stdout(data) | Output::Stderr(data), Some(terminal)) => {
+                terminal.draw(&data);
+                None
+            }
+            (output, None) => listener.hear(output).map(Stop::KeyRefused),
+        }
+    });
+    let was_interrupted = keyboard.is_some_and(|keyboard| keyboard.ended_with_ctrl_c());
+
+    let (last_word, usage) = listener.finish();
+    let (has_failed, summary) = last_word.unzip();
+    let (outcome, exit_code, summary) = match ended {
+        Ok(Ended::Exited(0)) if has_failed != Some(true) => (Outcome::Ok, Some(0), summary),
+        Ok(Ended::Exited(code)) if was_interrupted => (Outcome::Interrupted, Some(code), None),
+        Ok(Ended::Exited(code)) => (Outcome::Failed, Some(code), summary),
+        Ok(Ended::Stopped(Stop::Interrupt)) => (Outcome::Interrupted, None, None),
+        Ok(Ended::Stopped(Stop::Timeout)) => {
+            let summary = format!(
+                "stopped after {} s; --timeout allows more",
+                setting.limit.as_secs()
+            );
+            (Outcome::Timeout, None, Some(summary))
+        }
+        Ok(Ended::Stopped(Stop::KeyRefused(summary))) => (Outcome::Failed, None, Some(summary)),
+        Err(error) => (Outcome::Crashed, None, Some(error.to_string())),
+    };
+    let has_gone_wrong = matches!(outcome, Outcome::Failed | Outcome::Crashed);
+    let summary = has_gone_wrong
+        .then(|| session.intervention())
+        .flatten()
+        .or(summary);
+    Ok(Ending {
+        outcome,
+        exit_code,
+        usage,
+        summary,
+    })
+}

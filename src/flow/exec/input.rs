@@ -1,0 +1,130 @@
+//! What a command in the sandbox reads: text, FTL's own stdin, or the user's keys.
+
+use std::io::{self, PipeWriter, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use rustix::event::{PollFd, PollFlags, poll};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, mpsc};
+
+use ftl_core::domain::terminal::Terminal;
+use ftl_guest::protocol::{CHUNK_BYTES, Input, Size};
+
+const CTRL_C: u8 = 0x03;
+/// Ctrl-] three times over ends a program that will not end by itself.
+const ESCAPE: (u8, usize) = (0x1d, 3);
+
+pub fn from_reader(mut reader: impl Read + Send + 'static) -> mpsc::Receiver<Input> {
+    let (sender, receiver) = mpsc::channel(4);
+    // A read of stdin cannot be cancelled, so the thread is left to end with the process.
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; CHUNK_BYTES];
+        while let Ok(length @ 1..) = reader.read(&mut buffer) {
+            let data = Bytes::copy_from_slice(&buffer[..length]);
+            if sender.blocking_send(Input::Data(data)).is_err() {
+                break;
+            }
+        }
+    });
+    receiver
+}
+
+pub fn size(terminal: &dyn Terminal) -> Size {
+    let (rows, columns) = terminal.size();
+    Size { rows, columns }
+}
+
+/// Passes on keys and changes of size for as long as it lives, and then leaves stdin alone, since
+/// the next key belongs to the review.
+pub struct Keyboard {
+    terminal: Arc<dyn Terminal>,
+    typed: Arc<Typed>,
+    _hang_up: PipeWriter,
+}
+
+#[derive(Default)]
+struct Typed {
+    ended_with_ctrl_c: AtomicBool,
+    escape: Notify,
+}
+
+impl Keyboard {
+    /// Needs a runtime.
+    pub fn attach(terminal: Arc<dyn Terminal>) -> io::Result<(Self, mpsc::Receiver<Input>)> {
+        let (sender, receiver) = mpsc::channel(256);
+        let (hung_up, _hang_up) = io::pipe()?;
+        let mut resizes = signal(SignalKind::window_change())?;
+        let screen = terminal.clone();
+        let sizes = sender.clone();
+        tokio::spawn(async move {
+            while resizes.recv().await.is_some()
+                && sizes.send(Input::Resize(size(&*screen))).await.is_ok()
+            {}
+        });
+        terminal.seize()?;
+        let typed = Arc::new(Typed::default());
+        let screen = terminal.clone();
+        let noted = typed.clone();
+        std::thread::spawn(move || pass_keys(&*screen, &hung_up, &sender, &noted));
+        let keyboard = Self {
+            terminal,
+            typed,
+            _hang_up,
+        };
+        Ok((keyboard, receiver))
+    }
+
+    pub async fn escaped(&self) {
+        self.typed.escape.notified().await;
+    }
+
+    pub fn ended_with_ctrl_c(&self) -> bool {
+        self.typed.ended_with_ctrl_c.load(Ordering::SeqCst)
+    }
+}
+
+impl Drop for Keyboard {
+    fn drop(&mut self) {
+        self.terminal.release();
+    }
+}
+
+fn pass_keys(
+    terminal: &dyn Terminal,
+    hung_up: &io::PipeReader,
+    keys: &mpsc::Sender<Input>,
+    typed: &Typed,
+) -> io::Result<()> {
+    let stdin = io::stdin();
+    let mut buffer = [0; 4096];
+    let mut escapes = 0;
+    loop {
+        let mut watched = [
+            PollFd::new(hung_up, PollFlags::IN),
+            PollFd::new(&stdin, PollFlags::IN),
+        ];
+        rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
+        if !watched[0].revents().is_empty() {
+            return Ok(());
+        }
+        let Some(length) = terminal.take_keys(&mut buffer) else {
+            continue;
+        };
+        let data = &buffer[..length];
+        for &key in data {
+            escapes = if key == ESCAPE.0 { escapes + 1 } else { 0 };
+        }
+        // No more keys can come from a terminal that has been closed.
+        if length == 0 || escapes >= ESCAPE.1 {
+            typed.escape.notify_one();
+            return Ok(());
+        }
+        typed
+            .ended_with_ctrl_c
+            .store(data.ends_with(&[CTRL_C]), Ordering::SeqCst);
+        // Keys are dropped rather than waited on, so that the escape always works.
+        let _ = keys.try_send(Input::Data(Bytes::copy_from_slice(data)));
+    }
+}

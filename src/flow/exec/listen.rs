@@ -1,0 +1,79 @@
+//! Turns a program's output into events.
+
+use ftl_core::domain::event::{Event, Reporter};
+use ftl_sandbox::session::Output;
+
+use crate::agents::{Agent, Signal, Usage};
+
+/// An event that is longer is cut short.
+const MAX_LINE_BYTES: usize = 16 << 20;
+
+pub struct Listener<'a> {
+    agent: Option<&'a Agent>,
+    reporter: &'a dyn Reporter,
+    line: Vec<u8>,
+    /// Whether the agent said that it failed, and its summary.
+    last_word: Option<(bool, String)>,
+    usage: Option<Usage>,
+}
+
+impl<'a> Listener<'a> {
+    pub fn new(agent: Option<&'a Agent>, reporter: &'a dyn Reporter) -> Self {
+        Self {
+            agent,
+            reporter,
+            line: Vec::new(),
+            last_word: None,
+            usage: None,
+        }
+    }
+
+    /// Returns what to tell the user if the provider refused the key.
+    pub fn hear(&mut self, output: Output) -> Option<String> {
+        match (output, self.agent) {
+            (Output::Stdout(data), Some(agent)) => {
+                let mut refusal = None;
+                for piece in data.split_inclusive(|&byte| byte == b'\n') {
+                    if self.line.len() <= MAX_LINE_BYTES {
+                        self.line.extend(piece);
+                    }
+                    if piece.ends_with(b"\n") {
+                        refusal = self.end_line(agent).or(refusal);
+                    }
+                }
+                return refusal;
+            }
+            (Output::Stdout(data), None) => self.reporter.report(Event::Stdout(data.into())),
+            (Output::Stderr(data), _) => self.reporter.report(Event::Stderr(data.into())),
+        }
+        None
+    }
+
+    fn end_line(&mut self, agent: &Agent) -> Option<String> {
+        let line = std::mem::take(&mut self.line);
+        for signal in agent.interpret(String::from_utf8_lossy(&line).trim_end()) {
+            match signal {
+                Signal::Progress(event) => self.reporter.report(event),
+                Signal::Finished { failed, summary } => self.last_word = Some((failed, summary)),
+                Signal::Spent(usage) => self.usage = Some(usage),
+                Signal::SpentMore(more) => self.usage = Some(self.usage.unwrap_or_default() + more),
+                Signal::KeyRefused => {
+                    let host = &agent.profile().model_host;
+                    let variable = agent.profile().key_variables.first()?;
+                    return Some(format!(
+                        "{host} refused the key (HTTP 401); save a valid one with `ftl auth {variable}`"
+                    ));
+                }
+            }
+        }
+        None
+    }
+
+    /// Returns the agent's last word, and what it says that it spent.
+    pub fn finish(mut self) -> (Option<(bool, String)>, Option<Usage>) {
+        if let Some(agent) = self.agent.filter(|_| !self.line.is_empty()) {
+            self.end_line(agent);
+        }
+        (self.last_word, self.usage)
+    }
+}

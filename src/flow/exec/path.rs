@@ -1,0 +1,42 @@
+//! Puts the project's own tools on a command's `PATH`.
+
+use bytes::Bytes;
+
+use ftl_core::domain::path::RepoPath;
+use ftl_guest::protocol::{Command, WORKSPACE};
+use ftl_sandbox::PROGRAMS;
+
+const PROJECT_FOLDERS: [&str; 2] = [".venv/bin", "node_modules/.bin"];
+/// Runs `$1` as found on the search path `$0`, and leaves `PATH` as it is.
+const START_AGENT: &str = r#"program=$(PATH=$0; command -v "$1") || {
+    echo "cannot run \"$1\" in the sandbox: No such file or directory" >&2; exit 127; }
+shift; exec "$program" "$@""#;
+
+/// Adds those of the command's folder, and of each folder above it. They come before the system's
+/// programs, but none of them takes an agent's place, except in an image of the user's own.
+pub fn add_project_folders(command: &mut Command, is_images_agent: bool) {
+    let mut variables = command.environment.iter_mut();
+    let Some((_, path)) = variables.find(|(name, _)| name == "PATH") else {
+        return;
+    };
+    // Under bubblewrap the agent is in `PROGRAMS`, which stays first. The user's own image may
+    // have no shell to do this with.
+    if is_images_agent {
+        let start = ["/bin/sh", "-c", START_AGENT, path];
+        let start = start.map(|word| Bytes::copy_from_slice(word.as_bytes()));
+        command.arguments.splice(..0, start);
+    }
+    let start = RepoPath::new(&command.folder).unwrap_or_else(|_| RepoPath::root());
+    let mut folders = vec![PROGRAMS.to_owned()];
+    for folder in start.as_path().ancestors() {
+        for tools in PROJECT_FOLDERS {
+            let tools = folder.join(tools);
+            // A colon cannot be written in a `PATH`.
+            let tools = tools.to_str().filter(|tools| !tools.contains(':'));
+            folders.extend(tools.map(|tools| format!("{WORKSPACE}/{tools}")));
+        }
+    }
+    let others = path.split(':').filter(|folder| *folder != PROGRAMS);
+    folders.extend(others.map(String::from));
+    *path = folders.join(":");
+}

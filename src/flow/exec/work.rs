@@ -1,0 +1,165 @@
+//! What a task is asked to do, and the program that does it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::terminal::Terminal;
+use ftl_core::trusted::known::KnownSecrets;
+use ftl_guest::protocol::{HOME, WORKSPACE};
+
+use super::drive::{Attached, Job};
+use crate::agents::{Agent, TurnInput};
+
+#[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each task")]
+pub enum Work {
+    Agent {
+        agent: Agent,
+        prompt: String,
+        model: Option<String>,
+        /// For the agent's own UI.
+        terminal: Option<Arc<dyn Terminal>>,
+    },
+    Command {
+        arguments: Vec<OsString>,
+        attached: Attached,
+    },
+}
+
+/// What an agent knows of the task's earlier turns.
+#[derive(Default)]
+pub enum Memory {
+    #[default]
+    New,
+    /// It goes on with its conversation, which has this id unless the agent keeps only one.
+    Resumed(String),
+    /// It has no conversation, and is told what was asked.
+    Told(Vec<String>),
+}
+
+impl Work {
+    pub fn script(script: &str) -> Self {
+        Self::Command {
+            arguments: ["sh", "-c", script].map(OsString::from).into(),
+            attached: Attached::Text(String::new()),
+        }
+    }
+
+    pub fn agent(&self) -> Option<&Agent> {
+        match self {
+            Self::Agent { agent, .. } => Some(agent),
+            Self::Command { .. } => None,
+        }
+    }
+
+    pub fn model(&self) -> Option<&str> {
+        match self {
+            Self::Agent { model, .. } => model.as_deref(),
+            Self::Command { .. } => None,
+        }
+    }
+
+    /// An agent's own UI can be opened with none.
+    pub fn has_task(&self) -> bool {
+        !matches!(self, Self::Agent { prompt, .. } if prompt.trim().is_empty())
+    }
+
+    /// What was asked, with its secrets masked.
+    pub fn description(&self, known: &KnownSecrets) -> String {
+        match self {
+            Self::Agent { agent, .. } if !self.has_task() => {
+                format!("Work with {}", agent.name())
+            }
+            Self::Agent { prompt, .. } => known.mask(prompt.trim()),
+            Self::Command { .. } => {
+                // Quoting could break a value up, and an option's value is the word after it.
+                let words = Vec::from_iter(self.texts().map(|word| known.mask(&word)));
+                known.mask(&shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_default())
+            }
+        }
+    }
+
+    /// The prompt, or each of the command's words.
+    pub fn texts(&self) -> impl Iterator<Item = String> {
+        let texts = match self {
+            Self::Agent { prompt, .. } => vec![prompt.clone()],
+            Self::Command { arguments, .. } => arguments
+                .iter()
+                .map(|word| word.to_string_lossy().into())
+                .collect(),
+        };
+        texts.into_iter()
+    }
+
+    /// Also returns the files that have to be in the sandbox first.
+    pub fn job(
+        &self,
+        environment: &BTreeMap<String, String>,
+        folder: &RepoPath,
+    ) -> (Job, Vec<(String, Bytes)>) {
+        self.job_after(&Memory::New, environment, folder)
+    }
+
+    /// The files do not depend on `memory`.
+    pub fn job_after(
+        &self,
+        memory: &Memory,
+        environment: &BTreeMap<String, String>,
+        folder: &RepoPath,
+    ) -> (Job, Vec<(String, Bytes)>) {
+        let (arguments, attached, files) = match self {
+            Self::Command {
+                arguments,
+                attached,
+            } => (arguments.clone(), attached.clone(), Vec::new()),
+            Self::Agent {
+                agent,
+                prompt,
+                model,
+                terminal,
+            } => {
+                let (resumes, asked_before) = match memory {
+                    Memory::New => (None, &[][..]),
+                    Memory::Resumed(id) => (Some(id.as_str()), &[][..]),
+                    Memory::Told(asked) => (None, &asked[..]),
+                };
+                let invocation = agent.invocation(&TurnInput {
+                    prompt,
+                    resumes,
+                    asked_before,
+                    model: model.as_deref(),
+                    is_interactive: terminal.is_some(),
+                    folder: format!("{WORKSPACE}/{folder}").trim_end_matches('/'),
+                    environment,
+                });
+                let words = [agent.profile().program.clone()]
+                    .into_iter()
+                    .chain(invocation.arguments);
+                let attached = terminal
+                    .clone()
+                    .map_or(Attached::Text(invocation.stdin), Attached::Terminal);
+                (
+                    words.map(OsString::from).collect(),
+                    attached,
+                    invocation.files,
+                )
+            }
+        };
+        let files = files
+            .into_iter()
+            .map(|(name, text)| (format!("{HOME}/{name}"), text.into()));
+        let agent = self.agent().cloned();
+        (
+            Job {
+                arguments,
+                attached,
+                agent,
+            },
+            files.collect(),
+        )
+    }
+}

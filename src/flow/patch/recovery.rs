@@ -1,0 +1,240 @@
+//! Ends the journal's latest step, whether it has just been carried out or its FTL was killed.
+//!
+//! A change moves the index, then HEAD, then each file. If all of that has happened, the step is
+//! recorded as done. Otherwise what has happened is taken back, in the opposite order.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use ftl_core::domain::id::CommitId;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::{Applied, Landing, Task};
+use ftl_repo::Repo;
+use ftl_repo::flush::flush;
+use ftl_repo::journal::{Direction, HeadMove, Move, Step};
+use ftl_repo::tree::Difference;
+use ftl_services::log::Entry;
+
+use crate::config::home::Home;
+use crate::flow::access::audit;
+use crate::flow::context::Project;
+use crate::flow::interrupt::Uninterrupted;
+use crate::flow::workspace::reserve;
+use crate::flow::{Failure, Result};
+
+const LOCK: &str = "apply.lock";
+
+/// What became of a change that had been left halfway.
+pub struct Settled {
+    pub step: Step,
+    pub direction: Direction,
+    pub fate: Fate,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Fate {
+    Finished,
+    /// All but these files, which the user has edited since.
+    TakenBack(Vec<RepoPath>),
+    /// The user has committed or switched branch since, so the files are theirs now.
+    Left,
+}
+
+/// The sole right to change the working tree and its journal. A note in `$FTL_HOME` outlives a
+/// holder that is killed, so that the next command finds out without running git.
+pub struct WorktreeLock<'a> {
+    project: &'a Project,
+    _lock: File,
+}
+
+impl<'a> WorktreeLock<'a> {
+    /// Waits for any other apply, undo or restore.
+    pub fn take(project: &'a Project) -> Result<(Self, Option<Settled>)> {
+        Self::begin(project, project.home.lock(LOCK)?)
+    }
+
+    /// None while another process has the turn.
+    fn try_take(project: &'a Project) -> Result<Option<(Self, Option<Settled>)>> {
+        let lock = project.home.try_lock(LOCK)?;
+        lock.map(|lock| Self::begin(project, lock)).transpose()
+    }
+
+    /// The same for work on the journal alone: it settles nothing.
+    pub fn quietly(project: &Project) -> Result<Option<File>> {
+        Ok(project.home.try_lock(LOCK)?)
+    }
+
+    fn begin(project: &'a Project, _lock: File) -> Result<(Self, Option<Settled>)> {
+        project.home.note_unsettled()?;
+        let turn = Self { project, _lock };
+        project.repo.remove_stale_staging();
+        let settled = turn.settle()?;
+        Ok((turn, settled))
+    }
+
+    /// Makes the note outlast a power cut.
+    pub fn flush_note(&self) -> Result<()> {
+        let note = self.project.home.unsettled_note();
+        Ok(flush(note.ancestors().take(2).map(PathBuf::from))?)
+    }
+
+    pub fn settle(&self) -> Result<Option<Settled>> {
+        let repo = &self.project.repo.durable();
+        let _whole = Uninterrupted::new();
+        let Some((step, under_way)) = under_way(repo)? else {
+            return Ok(None);
+        };
+        let fate = take_back_unless_whole(repo, &under_way).map_err(|failure| {
+            failure.hint(format!(
+                "{} stopped halfway; the next ftl command tries again to take that back",
+                under_way.direction.describe(&step)
+            ))
+        })?;
+        match (&fate, under_way.direction) {
+            (Fate::Finished, direction) => self.finish(&step, direction)?,
+            (Fate::TakenBack(edited), Direction::Do) => {
+                // The step may hold the only copy of what such a file was before it.
+                if !edited.is_empty() {
+                    repo.rescue(step.before)?;
+                }
+                repo.pop_step()?;
+            }
+            _ => repo.amend_step(step.clone(), None)?,
+        }
+        Ok(Some(Settled {
+            step,
+            direction: under_way.direction,
+            fate,
+        }))
+    }
+
+    /// The task's record comes first: once the journal is closed, nothing would correct it.
+    pub fn finish(&self, step: &Step, direction: Direction) -> Result<()> {
+        let project = self.project;
+        let is_undo = direction == Direction::Undo;
+        let task = self.mark_task(step, is_undo)?;
+        let repo = project.repo.durable();
+        if is_undo {
+            repo.pop_step()?;
+            return audit::record(project, audit::Step::Undone, task.as_ref());
+        }
+        repo.show_deletions(step)?;
+        repo.amend_step(step.clone(), None)?;
+        match &step.snapshot {
+            Some(id) => {
+                let entry = Entry::default().with("snapshot", id);
+                audit::note(project, "restore", entry.with("result", "restored"))
+            }
+            None => audit::record(project, audit::Step::Applied, task.as_ref()),
+        }
+    }
+
+    fn mark_task(&self, step: &Step, is_undo: bool) -> Result<Option<Task>> {
+        let repo = self.project.repo.durable();
+        let Some(mut stored) = step
+            .task
+            .as_ref()
+            .map_or(Ok(None), |name| repo.task(name))?
+        else {
+            return Ok(None);
+        };
+        let landing = if is_undo {
+            Landing::Undone
+        } else {
+            Landing::Applied(Applied {
+                before: step.before,
+                after: step.after,
+            })
+        };
+        let tip = step.source.as_deref().unwrap_or_default();
+        if stored.task.record_landing(tip, landing) {
+            repo.save_task(&mut stored)?;
+        }
+        Ok(Some(stored.task))
+    }
+}
+
+impl Drop for WorktreeLock<'_> {
+    fn drop(&mut self) {
+        if matches!(under_way(&self.project.repo), Ok(None)) {
+            let _ = fs::remove_file(self.project.home.unsettled_note());
+        }
+    }
+}
+
+/// Settles the working tree that the command was typed in, if an FTL was killed while changing it.
+pub fn here() -> Result<Option<Settled>> {
+    let (Ok(home), Ok(folder)) = (Home::locate(), std::env::current_dir()) else {
+        return Ok(None);
+    };
+    reserve::release_if_full(&home);
+    // A working tree that is no longer at its place may have been moved here.
+    let may_be_here = |(_, root): (PathBuf, PathBuf)| folder.starts_with(&root) || !root.exists();
+    let is_noted = home.unsettled().any(may_be_here);
+    let Some(Ok(project)) = is_noted.then(Project::here) else {
+        return Ok(None);
+    };
+    if matches!(under_way(&project.repo), Ok(None)) && !project.home.unsettled_note().is_symlink() {
+        return Ok(None);
+    }
+    Ok(WorktreeLock::try_take(&project)?.and_then(|(_, settled)| settled))
+}
+
+fn under_way(repo: &Repo) -> Result<Option<(Step, Move)>> {
+    let latest = repo.latest_step()?;
+    Ok(latest.and_then(|(step, under_way)| Some((step, under_way?))))
+}
+
+fn take_back_unless_whole(repo: &Repo, change: &Move) -> Result<Fate> {
+    let from = repo.tree_of(change.from)?;
+    let to = repo.tree_of(change.to)?;
+    let progress = repo.progress(from, to)?;
+    let head = repo.resolve("HEAD")?;
+    let is_on_branch = repo.current_branch()? == change.branch;
+    let has_moved_head = is_on_branch && change.head.is_some_and(|(_, new)| new == head);
+    let is_head_unmoved = is_on_branch && head == change.started_at;
+    if progress.is_whole() && (change.head.is_none() || !is_head_unmoved) {
+        return Ok(Fate::Finished);
+    }
+    if !has_moved_head && !is_head_unmoved {
+        if !progress.landed.is_empty() {
+            return Ok(Fate::Left);
+        }
+        if let Some(head_move) = change.head {
+            unstage(repo, head_move, head)?;
+        }
+        return Ok(Fate::TakenBack(progress.edited));
+    }
+
+    if !progress.landed.is_empty() {
+        let new_side = |file: &Difference| (file.path.clone(), file.new);
+        let reached = repo.edit(from, &progress.landed.iter().map(new_side).collect())?;
+        let update = repo.prepare_update(reached, from)?;
+        let in_the_way = |paths| Failure::refused("these files are in the way").details(paths);
+        update.map_err(in_the_way)?.perform()?;
+    }
+    if let Some((old, new)) = change.head {
+        if has_moved_head {
+            repo.move_ref("HEAD", new, old)?;
+        }
+        unstage(repo, (old, new), old)?;
+    }
+    Ok(Fate::TakenBack(progress.edited))
+}
+
+/// Gives the index what `head` has, wherever it still has what was staged for a move of HEAD.
+fn unstage(repo: &Repo, (old, new): HeadMove, head: Option<CommitId>) -> Result<()> {
+    let after = repo.tree_of(new)?;
+    let touched = repo.diff(repo.tree_of(old)?, after)?;
+    let touched: HashSet<_> = touched.iter().map(|difference| &difference.path).collect();
+    // Where the index differs from `after`, it was not staged, or the user has staged since.
+    let staged = repo.staged(after)?;
+    let mut back = repo.diff(after, repo.tree_of(head)?)?;
+    back.retain(|Difference { path, .. }| touched.contains(path) && !staged.contains_key(path));
+    if !back.is_empty() {
+        repo.stage(&back)?;
+        repo.refresh_index()?;
+    }
+    Ok(())
+}

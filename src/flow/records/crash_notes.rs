@@ -1,0 +1,145 @@
+//! What is known of a running task, kept beside its files so that a crash does not forget it.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Weak};
+
+use serde::{Deserialize, Serialize};
+
+use ftl_core::domain::event::{Answer, Event, Reporter};
+use ftl_core::domain::host::HostPattern;
+use ftl_core::domain::task::{Outcome, Task, Usage};
+use ftl_core::domain::verdict::Denied;
+use ftl_sandbox::store::TaskStore;
+
+const FILE: &str = "trace.json";
+const FORMAT_VERSION: u32 = 1;
+const MAX_HOSTS: usize = 256;
+
+/// Passes every event on, and notes the denied hosts.
+pub struct CrashNotes {
+    /// The present turn's. A sandbox can outlive its turn.
+    reporter: Mutex<Weak<dyn Reporter>>,
+    kept: Mutex<Option<(PathBuf, Notes)>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Notes {
+    version: u32,
+    outcome: Option<Outcome>,
+    exit_code: Option<i32>,
+    summary: Option<String>,
+    denied: Vec<Denied>,
+    /// The task's and its conversation's.
+    usage: Option<(Usage, Usage)>,
+}
+
+impl CrashNotes {
+    pub fn new(reporter: &Arc<dyn Reporter>) -> Self {
+        let reporter = Arc::downgrade(reporter).into();
+        let kept = Mutex::default();
+        Self { reporter, kept }
+    }
+
+    pub fn report_to(&self, reporter: &Arc<dyn Reporter>) {
+        if let Ok(mut present) = self.reporter.lock() {
+            *present = Arc::downgrade(reporter);
+        }
+    }
+
+    fn reporter(&self) -> Option<Arc<dyn Reporter>> {
+        self.reporter.lock().ok()?.upgrade()
+    }
+
+    /// Called as a turn of a recorded task starts.
+    pub fn keep_in(&self, store: &TaskStore, task: &Task) {
+        let notes = Notes {
+            denied: task.denied.clone(),
+            ..Notes::default()
+        };
+        if let Ok(mut kept) = self.kept.lock() {
+            *kept = Some((store.path(FILE), notes));
+        }
+        self.note(|_| true);
+    }
+
+    /// The last note: the record takes over from here.
+    pub fn note_ending(&self, task: &Task) {
+        self.note(|notes| {
+            notes.outcome = task.outcome;
+            notes.exit_code = task.exit_code;
+            notes.summary = task.summary.clone();
+            notes.denied = task.denied.clone();
+            notes.usage = task.usage.map(|usage| (usage, task.resume.spent));
+            true
+        });
+        drop(self.kept.lock().map(|mut kept| kept.take()));
+    }
+
+    /// Failing to write loses only these notes, and only in a crash, so it stops nothing.
+    fn note(&self, change: impl FnOnce(&mut Notes) -> bool) {
+        if let Ok(mut kept) = self.kept.lock()
+            && let Some((file, notes)) = &mut *kept
+            && change(notes)
+        {
+            notes.version = FORMAT_VERSION;
+            let _ = serde_json::to_vec(notes).map(|json| fs::write(file, json));
+        }
+    }
+}
+
+impl Reporter for CrashNotes {
+    fn report(&self, event: Event) {
+        if let Event::Denied { host, .. } = &event {
+            self.note(|notes| {
+                let is_new = notes.denied.len() < MAX_HOSTS
+                    && notes.denied.iter().all(|known| known.host != *host);
+                let host = host.clone();
+                let count = 1;
+                notes
+                    .denied
+                    .extend(is_new.then_some(Denied { host, count }));
+                is_new
+            });
+        }
+        if let Some(reporter) = self.reporter() {
+            reporter.report(event);
+        }
+    }
+
+    fn ask(&self, place: &HostPattern) -> Option<Answer> {
+        self.reporter()?.ask(place)
+    }
+}
+
+/// Whether the folder is a task's, and not only a run of `setup` or tests.
+pub fn was_recorded(store: &TaskStore) -> bool {
+    store.path(FILE).exists()
+}
+
+/// Marks the folder of a task that has not run in it.
+pub fn mark_recorded(store: &TaskStore) -> std::io::Result<()> {
+    let notes = Notes {
+        version: FORMAT_VERSION,
+        ..Notes::default()
+    };
+    store.write(FILE, &serde_json::to_vec(&notes)?)
+}
+
+/// Fills in a task whose FTL was killed.
+pub fn restore(store: &TaskStore, task: &mut Task) {
+    let json = fs::read(store.path(FILE)).unwrap_or_default();
+    let notes: Notes = serde_json::from_slice(&json).unwrap_or_default();
+    task.outcome = notes.outcome;
+    task.exit_code = notes.exit_code;
+    task.summary = notes.summary;
+    task.denied = notes.denied;
+    if let Some((usage, spent)) = notes.usage {
+        task.usage = Some(usage);
+        task.resume.spent = spent;
+    }
+    if task.outcome.is_none() {
+        task.outcome = Some(Outcome::Crashed);
+        task.summary = Some("FTL ended before the task did; this is the work up to then".into());
+    }
+}

@@ -1,0 +1,258 @@
+//! Takes a task whose agent has ended to its pending commit.
+
+use std::collections::BTreeMap;
+
+use gix::ObjectId;
+
+use ftl_core::domain::change::{Change, Entry};
+use ftl_core::domain::task::{Admissible, Outcome, Task};
+use ftl_core::domain::verdict::Finding;
+use ftl_core::trusted::gate::{Answers, CheckedPatch, Gate, GateContext};
+use ftl_repo::Repo;
+use ftl_repo::base::Base;
+use ftl_repo::branch::Transplant;
+use ftl_repo::tasks::Stored;
+use ftl_sandbox::session::Session;
+use ftl_sandbox::store::TaskStore;
+use ftl_sandbox::{Keep, discard};
+
+use super::collect::{Raw, raw_changes};
+use crate::flow::access::audit::{self, Step};
+use crate::flow::context::{Context, Project};
+use crate::flow::workspace::environment::packages;
+use crate::flow::workspace::launch;
+use crate::flow::{Failure, Result, cloud};
+
+/// Work that no patch shows.
+#[derive(PartialEq, Eq)]
+pub enum Leftovers {
+    None,
+    /// Perhaps commits on a branch that the agent then left.
+    InItsGit,
+    Packages,
+}
+
+/// Gates the workspace's changes and fills in `task`. Without a `session`, a new guest reads them.
+pub fn collect(
+    context: &Context,
+    gate_context: &GateContext,
+    store: &TaskStore,
+    session: Option<&Session>,
+    task: &mut Task,
+) -> Result<Leftovers> {
+    let repo = &context.repo;
+    let snapshot = repo.tree_of(task.snapshot)?;
+    let base = repo.base(snapshot, &task.left_out)?;
+    let gate = Gate::new(&base, gate_context)?;
+    let checkout = repo.base(repo.tree_of(task.resume.checkout)?, &task.left_out)?;
+    let read = |session: &Session| -> Result<_> {
+        session.renew_allowance();
+        let mut raw = raw_changes(session, &checkout, &gate, task.start_folder())?;
+        let garbled =
+            crate::flow::workspace::damage::screen(context, store, task, &mut raw.changes)?;
+        // Asked only where nothing else would keep the sandbox. In doubt, it is kept.
+        let has_packages =
+            raw.changes.is_empty() && packages::have_changed(session, store).unwrap_or(true);
+        Ok((raw, has_packages, garbled))
+    };
+    let (
+        Raw {
+            changes,
+            has_used_git,
+        },
+        has_packages,
+        garbled,
+    ) = match session {
+        Some(session) => read(session)?,
+        None => {
+            let inspect = || {
+                let session = launch::inspect(context, store)?;
+                let found = read(&session);
+                session.close();
+                found
+            };
+            inspect().or_else(|_| inspect())?
+        }
+    };
+
+    let changes = against_snapshot(repo, task, &base, changes)?;
+    let (patch, tree) = repo.checked_tree(&gate, snapshot, changes)??;
+    task.withheld = [patch.withheld(), &garbled].concat();
+    task.findings = patch.findings().to_vec();
+    cloud::guard(
+        context,
+        &gate_context.known,
+        patch.kept(),
+        &mut task.findings,
+    );
+    task.admissible.clear();
+    task.carried.clear();
+    for change in patch.admissible() {
+        let (sha256, executable) = match &change.new {
+            Some(Entry::File {
+                content,
+                executable,
+            }) => (Some(store.keep(content)?), *executable),
+            None => (None, false),
+            Some(_) => continue,
+        };
+        task.admissible.push(Admissible {
+            path: change.path.clone(),
+            sha256,
+            executable,
+        });
+    }
+
+    if let Some(commit) = task.commit
+        && repo.tree_of(commit)? != tree
+    {
+        task.replaced.push(commit);
+    }
+    record_tree(repo, task, tree)?;
+    // If it cannot go on the branch, approval says why.
+    if let Ok(transplant) = repo.transplant(task, tree)? {
+        let carried = gate_carried(repo, task, gate_context, &transplant)?;
+        task.findings
+            .extend(carried.iter().flat_map(carried_findings));
+        task.carried = transplant.carried;
+    }
+    Ok(match (task.commit, has_packages, has_used_git) {
+        (None, true, _) => Leftovers::Packages,
+        (None, _, true) => Leftovers::InItsGit,
+        _ => Leftovers::None,
+    })
+}
+
+/// Turns changes to the workspace's checkout into changes to the task's snapshot, which is another
+/// commit once a follow-up has come after an approval.
+fn against_snapshot(
+    repo: &Repo,
+    task: &Task,
+    base: &Base,
+    changes: Vec<Change>,
+) -> Result<Vec<Change>> {
+    if task.resume.checkout == task.snapshot {
+        return Ok(changes);
+    }
+    let between = repo.changes(
+        repo.tree_of(task.resume.checkout)?,
+        repo.tree_of(task.snapshot)?,
+    )?;
+    let mut now: BTreeMap<_, _> = between
+        .into_iter()
+        .map(|change| (change.path, change.old))
+        .collect();
+    // Tests that the user kept were never in the workspace, so the agent has not deleted them.
+    let generated = task
+        .earlier
+        .iter()
+        .filter_map(|round| round.generated.as_ref());
+    let kept: Vec<_> = generated
+        .filter(|tests| tests.kept)
+        .flat_map(|tests| &tests.files)
+        .collect();
+    now.retain(|path, entry| entry.is_some() || !kept.contains(&path));
+    now.extend(changes.into_iter().map(|change| (change.path, change.new)));
+    let old = base.load(&now.keys().collect::<Vec<_>>())?;
+    let changes = now
+        .into_iter()
+        .zip(old)
+        .map(|((path, new), old)| Change { path, old, new });
+    Ok(changes.filter(|change| change.old != change.new).collect())
+}
+
+/// Makes `tree` the task's result.
+pub fn record_tree(repo: &Repo, task: &mut Task, tree: ObjectId) -> Result<()> {
+    task.changes = repo.summarise(repo.tree_of(task.snapshot)?, tree)?;
+    let message = format!("FTL patch of task {}", task.name);
+    let commit = (!task.changes.is_empty())
+        .then(|| repo.commit_internally(tree, &[task.snapshot], &message));
+    task.commit = commit.transpose()?;
+    Ok(())
+}
+
+/// The user's uncommitted edits that ride beneath the patch get pushed with it, so they face the
+/// gate too. Their binaries are the user's own, and pass.
+pub fn gate_carried(
+    repo: &Repo,
+    task: &Task,
+    gate_context: &GateContext,
+    transplant: &Transplant,
+) -> Result<Option<CheckedPatch>> {
+    if transplant.carried.is_empty() {
+        return Ok(None);
+    }
+    let head = repo.tree_of(task.base)?;
+    let answers = Answers {
+        allow: transplant.carried.clone(),
+        skip: Vec::new(),
+    };
+    let changes = repo.changes(head, transplant.beneath)?;
+    let base = repo.base(head, &[])?.ignoring_nothing();
+    Ok(Some(
+        Gate::new(&base, gate_context)?.check(changes, &answers)?,
+    ))
+}
+
+/// The findings of `gate_carried`, worded so that the user knows whose edits they are about.
+pub fn carried_findings(patch: &CheckedPatch) -> Vec<Finding> {
+    let mark = |finding: &Finding| Finding {
+        message: format!("{} (in your uncommitted edits)", finding.message),
+        ..finding.clone()
+    };
+    patch.findings().iter().map(mark).collect()
+}
+
+/// Saves the task, and removes its folder if that holds nothing of use.
+pub fn conclude(
+    project: &Project,
+    store: TaskStore,
+    stored: &mut Stored,
+    collected: Result<Leftovers>,
+) -> Result<()> {
+    if !save_result(project, &store, stored, collected)? {
+        discard(store, Keep::Nothing)?;
+    }
+    Ok(())
+}
+
+/// Saves the task, and says whether its folder is still needed. One whose collection failed stays
+/// `running`, for the next command to try again.
+pub fn save_result(
+    project: &Project,
+    store: &TaskStore,
+    stored: &mut Stored,
+    collected: Result<Leftovers>,
+) -> Result<bool> {
+    let task = &mut stored.task;
+    let leftovers = collected.map_err(|failure: Failure| {
+        let place = store.whereabouts();
+        failure
+            .hint(format!("the agent's work is safe in {place}"))
+            .hint(format!("`ftl show {}` collects it again", task.name))
+    })?;
+    task.end_turn()?;
+    let has_nothing =
+        task.commit.is_none() && task.withheld.is_empty() && leftovers == Leftovers::None;
+    let has_conversation = task.agent.is_some()
+        && (task.outcome != Some(Outcome::Failed) || !task.follow_ups.is_empty());
+    let is_needed = !has_nothing || has_conversation || !task.earlier.is_empty();
+    let notice = match leftovers {
+        Leftovers::Packages => Some(format!(
+            "it installed packages, which `ftl approve {}` keeps",
+            task.name
+        )),
+        Leftovers::InItsGit => Some(format!(
+            "its git may hold commits that the files do not show: `ftl run --continue {} -- git stash pop`, \
+             or `git switch BRANCH` there, brings it out",
+            task.name
+        )),
+        _ => None,
+    };
+    let parts = task.summary.take().into_iter().chain(notice);
+    task.summary = parts.reduce(|one, other| format!("{one}; {other}"));
+    task.drop_empty_round();
+    project.repo.save_task(stored)?;
+    audit::record(project, Step::Finished, &stored.task)?;
+    Ok(is_needed)
+}

@@ -1,0 +1,51 @@
+//! Remembers the user's own tasks and approvals outside the repository. A task's record is only a
+//! ref, which a fetch can bring, so it must not vouch for itself.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use ftl_core::domain::task::Task;
+
+use crate::flow::Result;
+use crate::flow::context::Project;
+
+pub fn folder(project: &Project) -> PathBuf {
+    project.home.home().path().join("approvals")
+}
+
+/// Holds no path, so that a repository can move.
+fn name(task: &Task) -> String {
+    match task.approval {
+        Some(_) => name_for(json!([task.id, task.snapshot, task.commit, task.approval])),
+        None => name_of_start(task),
+    }
+}
+
+fn name_of_start(task: &Task) -> String {
+    name_for(json!([task.id, task.snapshot, task.base]))
+}
+
+fn name_for(facts: Value) -> String {
+    format!("v1-{}", hex::encode(Sha256::digest(facts.to_string())))
+}
+
+pub fn keep(project: &Project, task: &Task) -> Result<()> {
+    fs::create_dir_all(folder(project))?;
+    Ok(fs::write(folder(project).join(name(task)), "")?)
+}
+
+/// Removes the proofs of a task's start and of each of its approvals.
+pub fn forget(project: &Project, task: &Task) {
+    for round in task.rounds() {
+        for name in [name(round), name_of_start(round)] {
+            let _ = fs::remove_file(folder(project).join(name));
+        }
+    }
+}
+
+pub fn exists(project: &Project, task: &Task) -> bool {
+    folder(project).join(name(task)).exists()
+}

@@ -1,0 +1,29 @@
+//! Writes the first record of a task, which claims its name.
+
+use ftl_core::domain::id::{TaskName, Token};
+use ftl_core::domain::task::Task;
+use ftl_repo::RepoError;
+use ftl_repo::tasks::Stored;
+
+use crate::flow::context::Project;
+use crate::flow::{Failure, Result};
+
+/// Claims the task's name, or a variant of it if the user did not choose it.
+pub fn register(project: &Project, mut task: Task, is_chosen: bool) -> Result<Stored> {
+    super::proof::keep(project, &task)?;
+    let plain = task.name.clone();
+    loop {
+        match project.repo.create_task(task.clone()) {
+            Err(RepoError::Raced(_)) if is_chosen => return Err(name_taken(&plain)),
+            Err(RepoError::Raced(_)) => task.name = plain.with_suffix(&Token::random()?),
+            other => return Ok(other?),
+        }
+    }
+}
+
+pub fn name_taken(name: &TaskName) -> Failure {
+    Failure::usage(format!(
+        "there already is a task or an ftl/ branch named `{name}`"
+    ))
+    .hint("choose another --name, or leave it out")
+}

@@ -1,0 +1,269 @@
+//! Finding, showing and rejecting tasks. Finding one also recovers it, if its FTL was killed.
+
+use ftl_core::domain::change::Change;
+use ftl_core::domain::id::TaskName;
+use ftl_core::domain::task::{Heading, Outcome, State, Task};
+use ftl_repo::RepoError;
+use ftl_repo::tasks::{Listed, Stored};
+use ftl_sandbox::store::{Claim, TaskStore};
+use ftl_sandbox::{Keep, discard};
+
+use super::{crash_notes, finish, merged};
+use crate::flow::access::audit::{self, Step};
+use crate::flow::context::Project;
+use crate::flow::workspace::{caches, reserve};
+use crate::flow::{Failure, Result};
+
+/// A patch, with the content on both sides.
+#[derive(Default)]
+pub struct Contents {
+    pub patch: Vec<Change>,
+    /// The user's uncommitted edits that the branch needs beneath it.
+    pub carried: Vec<Change>,
+}
+
+pub fn find(project: &Project, name: &TaskName) -> Result<Stored> {
+    let mut stored = recover(project, load(project, name)?)?;
+    // A repository that cannot be written to still shows its tasks.
+    let _ = merged::finish(project, [&mut stored]);
+    Ok(stored)
+}
+
+fn load(project: &Project, name: &TaskName) -> Result<Stored> {
+    project.repo.task(name)?.ok_or_else(|| {
+        Failure::usage(format!("there is no task named `{name}`")).hint("`ftl list` shows them all")
+    })
+}
+
+/// Every task, oldest first, and what went wrong with any.
+pub fn all(project: &Project) -> Result<(Vec<Task>, Vec<Failure>)> {
+    let (whole, failures) = bring_up_to_date(project, project.repo.tasks()?);
+    let mut tasks: Vec<_> = whole.into_iter().map(|stored| stored.task).collect();
+    tasks.sort_by_key(|task| task.created);
+    Ok((tasks, failures))
+}
+
+/// The same for a table of them.
+pub fn headings(project: &Project) -> Result<(Vec<Heading>, Vec<Failure>)> {
+    let mut headings = Vec::new();
+    let mut whole = Vec::new();
+    for listed in project.repo.headings()? {
+        match listed {
+            Ok(Listed::Heading(heading)) => headings.push(heading),
+            Ok(Listed::Whole(stored)) => whole.push(Ok(*stored)),
+            Err(error) => whole.push(Err(error)),
+        }
+    }
+    let (whole, failures) = bring_up_to_date(project, whole);
+    headings.extend(whole.iter().map(|stored| stored.task.heading()));
+    headings.sort_by_key(|heading| heading.created);
+    Ok((headings, failures))
+}
+
+/// Collects the tasks that were killed, and finishes those whose branches have been merged.
+fn bring_up_to_date(
+    project: &Project,
+    records: Vec<ftl_repo::Result<Stored>>,
+) -> (Vec<Stored>, Vec<Failure>) {
+    let mut tasks = Vec::new();
+    let mut failures = Vec::new();
+    for record in records {
+        match record {
+            Ok(stored) if stored.task.state == State::Running => {
+                let recovered = recover(project, stored.clone());
+                tasks.push(
+                    recovered
+                        .map_err(|failure| failures.push(failure))
+                        .unwrap_or(stored),
+                );
+            }
+            Ok(stored) => tasks.push(stored),
+            Err(error) => failures.push(error.into()),
+        }
+    }
+    // A repository that cannot be written to still lists its tasks.
+    let _ = merged::finish(project, &mut tasks);
+    (tasks, failures)
+}
+
+/// The task's folder, unless it has been removed.
+pub fn open_store(project: &Project, task: &Task) -> Result<Option<TaskStore>> {
+    match project.claim(task)? {
+        Claim::Claimed(store) if store.is_prepared() => Ok(Some(store)),
+        // FTL was killed while making it anew, so no agent has worked in it.
+        Claim::Claimed(store) => Ok(discard(store, Keep::Nothing).map(|()| None)?),
+        Claim::Missing => Ok(None),
+        Claim::Busy => Err(
+            Failure::refused(format!("`{}` is open in another FTL", task.name))
+                .hint("go on with it there, or leave that one first"),
+        ),
+    }
+}
+
+fn recover(project: &Project, stored: Stored) -> Result<Stored> {
+    if stored.task.state != State::Running {
+        return Ok(stored);
+    }
+    let claim = project.claim(&stored.task)?;
+    // It may have ended in good order since the record was read.
+    let mut stored = load(project, &stored.task.name)?;
+    let store = match claim {
+        _ if stored.task.state != State::Running => return Ok(stored),
+        Claim::Claimed(store) if store.is_prepared() => store,
+        Claim::Busy => return Ok(stored),
+        Claim::Claimed(_) | Claim::Missing => return without_sandbox(project, stored),
+    };
+    let task = &mut stored.task;
+    crash_notes::restore(&store, task);
+    let context = project.load_context()?.require_trust()?;
+    let gate_context = context.current_gate_context()?;
+    let collected = finish::collect(&context, &gate_context, &store, None, task);
+    finish::conclude(project, store, &mut stored, collected)?;
+    Ok(stored)
+}
+
+/// Ends the turn of a task whose sandbox is gone, with the patch of its earlier turns. That is
+/// not saved: the sandbox may be in another `$FTL_HOME`, or on a disk that comes back.
+fn without_sandbox(project: &Project, mut stored: Stored) -> Result<Stored> {
+    let task = &mut stored.task;
+    task.end_turn()?;
+    task.outcome = Some(Outcome::Crashed);
+    task.summary = Some(format!(
+        "its sandbox is not in {}, so its last turn cannot be collected; \
+         point FTL_HOME at where it ran, or drop it with `ftl reject {}`",
+        project.home.home().path().display(),
+        task.name
+    ));
+    Ok(stored)
+}
+
+pub fn contents(project: &Project, task: &Task) -> Result<Contents> {
+    let (repo, Some(commit)) = (&project.repo, task.commit) else {
+        return Ok(Contents::default());
+    };
+    let tree = repo.tree_of(commit)?;
+    let mut carried = Vec::new();
+    if !task.carried.is_empty()
+        && let Ok(transplant) = repo.transplant(task, tree)?
+    {
+        carried = repo.changes(repo.tree_of(task.base)?, transplant.beneath)?;
+    }
+    let patch = repo.changes(repo.tree_of(task.snapshot)?, tree)?;
+    Ok(Contents { patch, carried })
+}
+
+/// The patch as `git apply` takes it.
+pub fn patch_text(project: &Project, task: &Task) -> Result<Vec<u8>> {
+    let repo = &project.repo;
+    let result = task.commit.unwrap_or(task.snapshot);
+    Ok(repo.patch_text(repo.tree_of(task.snapshot)?, repo.tree_of(result)?)?)
+}
+
+pub struct Rejected {
+    pub task: Task,
+    /// What became of work that is not in the task's patch, where the user would not expect it.
+    pub warning: Option<String>,
+}
+
+/// Drops the sandbox. The patch stays in git, and withheld work stays in the task's layer.
+/// Works on a task that cannot be collected, too.
+pub fn reject(project: &Project, name: &TaskName) -> Result<Rejected> {
+    if is_disk_full(project) {
+        make_room_to_collect(project, name);
+    }
+    let mut stored = find(project, name).or_else(|_| load(project, name))?;
+    let claim = project.claim(&stored.task)?;
+    let state = stored.task.state;
+    match (state, &claim) {
+        (State::Running, Claim::Busy) => return Err(still_running(name)),
+        (State::Approved | State::Applied, _) => {
+            return Err(already_approved(project, &stored.task));
+        }
+        (State::Rejected, _) => {
+            return Ok(Rejected {
+                task: stored.task,
+                warning: None,
+            });
+        }
+        _ => stored.task.reject()?,
+    }
+    let keep = if stored.task.withheld.is_empty() && state != State::Running {
+        Keep::Nothing
+    } else {
+        Keep::Workspace
+    };
+    let mut store = match claim {
+        Claim::Claimed(store) => Some(store),
+        Claim::Busy | Claim::Missing => None,
+    };
+    let is_uncollected = state == State::Running;
+    let mut warning = store.as_ref().filter(|_| is_uncollected).map(|store| {
+        let place = store.whereabouts();
+        format!("its last turn could not be collected; that work stays in {place} until the task is cleaned")
+    });
+    let mut saved = project.repo.save_task(&mut stored);
+    // The sandbox may be what has filled the disk, and then nothing can be saved until it has gone.
+    if saved
+        .as_ref()
+        .is_err_and(|error| !matches!(error, RepoError::Raced(_)))
+        && is_disk_full(project)
+        && let Some(store) = store.take()
+    {
+        discard(store, Keep::Nothing)?;
+        let lost = if is_uncollected {
+            Some("the work of its last turn, which could not be collected")
+        } else {
+            (!stored.task.withheld.is_empty()).then_some("its withheld files")
+        };
+        warning =
+            lost.map(|lost| format!("the disk is full, so its sandbox was removed with {lost}"));
+        saved = project.repo.save_task(&mut stored);
+    }
+    saved?;
+    let discarded = store.map_or(Ok(()), |store| discard(store, keep));
+    audit::record(project, Step::Rejected, &stored.task)?;
+    discarded?;
+    Ok(Rejected {
+        task: stored.task,
+        warning,
+    })
+}
+
+fn is_disk_full(project: &Project) -> bool {
+    [project.repo.common_dir(), project.home.home().path()]
+        .into_iter()
+        .all(reserve::is_full)
+}
+
+/// Frees what is no part of a killed task's work: the caches, and its agent's home.
+fn make_room_to_collect(project: &Project, name: &TaskName) {
+    if let Ok(Stored { task, .. }) = load(project, name)
+        && task.state == State::Running
+        && let Ok(Claim::Claimed(store)) = project.claim(&task)
+    {
+        caches::free_caches(project.home.home());
+        // Whatever this frees or fails to free, collecting is tried next.
+        let _ = discard(store, Keep::Workspace);
+    }
+}
+
+/// The record keeps only what was approved, so a branch that has moved may hold other work.
+fn already_approved(project: &Project, task: &Task) -> Failure {
+    let name = &task.name;
+    let branch = task.name.branch();
+    let failure = Failure::refused(format!("`{name}` is already {}", task.state));
+    match project.repo.branch_tip(name) {
+        Ok(None) | Err(_) => failure,
+        Ok(tip) if tip == task.approved_tip() => {
+            failure.hint(format!("`git branch -D {branch}` deletes its branch"))
+        }
+        Ok(Some(_)) => failure.hint(format!(
+            "its branch has changed since; `git branch -m {branch} NEW-NAME` keeps those commits and finishes the task"
+        )),
+    }
+}
+
+pub fn still_running(name: &TaskName) -> Failure {
+    Failure::refused(format!("`{name}` is still running"))
+        .hint("wait for it, or stop it with Ctrl-C where it was started")
+}

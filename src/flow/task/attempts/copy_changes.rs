@@ -1,0 +1,207 @@
+//! Repeats in one sandbox what was done to the files of another on the same layers.
+//!
+//! Kernels mark deletions in an overlay's upper layer in ways that only root can copy, so this goes
+//! through the two guests. The host writes no path that the agent chose.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::{Duration, UNIX_EPOCH};
+
+use bytes::Bytes;
+use tar::{Builder, EntryType, Header};
+
+use ftl_core::domain::layer::Item;
+use ftl_core::domain::path::RepoPath;
+use ftl_guest::protocol::{Area, Command, Found, HOME, WORKSPACE};
+use ftl_sandbox::Runner;
+use ftl_sandbox::session::{Ended, Output, Session};
+use ftl_sandbox::store::TaskStore;
+
+use crate::flow::exec::input;
+use crate::flow::workspace::environment::transfer::{self, Listing, Source};
+use crate::flow::{Failure, Result};
+
+const PATIENCE: Duration = Duration::from_secs(3600);
+const MAX_COMPLAINT_BYTES: usize = 1000;
+const REMOVE: &str = "rm -rf --";
+const REMOVE_LINKS: &str =
+    r#"sh -ec 'for path in "$@"; do if [ -L "$path" ]; then rm -- "$path"; fi; done' sh"#;
+
+type Files = BTreeMap<RepoPath, Found>;
+
+/// `scratch` holds the archive on its way.
+pub fn mirror(
+    from: &Session,
+    to: &Session,
+    area: Area,
+    runner: &Runner,
+    scratch: &TaskStore,
+) -> Result<()> {
+    let wanted = walk(from, area)?;
+    let had = walk(to, area)?;
+    let differs = |(path, found): &(&RepoPath, &Found)| match found {
+        Found::Untouched | Found::Special => false,
+        Found::Folder => true,
+        _ => had.get(*path) != Some(found),
+    };
+    let source = |found: &Found| Source {
+        found: found.clone(),
+        on_host: None,
+    };
+    let changed: Listing = wanted
+        .iter()
+        .filter(differs)
+        .map(|(path, found)| (path.clone(), source(found)))
+        .collect();
+    let inside = Inside {
+        session: to,
+        area,
+        runner,
+    };
+
+    let (folders, files): (Vec<_>, Vec<_>) = changed
+        .keys()
+        .partition(|path| changed[*path].found == Found::Folder);
+    // First, or removing what a new folder holds would reach through the link that it replaces.
+    let is_new = |path: &&RepoPath| had.get(*path) != Some(&Found::Folder);
+    inside.run_on(REMOVE_LINKS, folders.into_iter().filter(is_new))?;
+    // An archive cannot put a file where a folder is.
+    inside.run_on(REMOVE, files.into_iter())?;
+    if !changed.is_empty() {
+        let file = tempfile::tempfile_in(scratch.path(""))?;
+        inside.run("tar -xf -", pack(&changed, from, area, file)?)?;
+    }
+    let is_gone = |path: &&RepoPath| matches!(wanted.get(*path), None | Some(Found::Special));
+    inside.run_on(REMOVE, walk(to, area)?.keys().filter(is_gone))
+}
+
+/// Every name in the folders that were touched.
+fn walk(session: &Session, area: Area) -> Result<Files> {
+    session.renew_allowance();
+    let mut files = Files::new();
+    let mut level = vec![RepoPath::root()];
+    while !level.is_empty() {
+        let folders = std::mem::take(&mut level);
+        for (folder, entries) in folders.iter().zip(session.list_in(area, &folders)?) {
+            for entry in entries {
+                let path = folder.join(&entry.name)?;
+                level.extend((entry.found == Found::Folder).then(|| path.clone()));
+                files.insert(path, entry.found);
+            }
+        }
+    }
+    Ok(files)
+}
+
+fn pack(listing: &Listing, from: &Session, area: Area, file: File) -> Result<File> {
+    let archive = Mutex::new(Builder::new(BufWriter::new(file)));
+    let poisoned = || io::Error::other("an earlier write failed");
+    let sink = |path: &RepoPath, item: Item| {
+        append(
+            &mut *archive.lock().map_err(|_| poisoned())?,
+            path.as_path(),
+            item,
+        )
+    };
+    transfer::write(&sink, listing, Some((from, area)))?;
+    let written = archive.into_inner().map_err(|_| poisoned())?.into_inner()?;
+    let mut file = written.into_inner().map_err(io::Error::from)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+fn append(archive: &mut Builder<impl io::Write>, path: &Path, item: Item) -> io::Result<()> {
+    let mut header = Header::new_gnu();
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_size(0);
+    header.set_mode(0o755);
+    header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
+    match item {
+        Item::File {
+            content,
+            executable,
+            modified,
+        } => {
+            header.set_size(content.len() as u64);
+            header.set_mode(if executable { 0o755 } else { 0o644 });
+            header.set_mtime(
+                modified
+                    .duration_since(UNIX_EPOCH)
+                    .unwrap_or_default()
+                    .as_secs(),
+            );
+            archive.append_data(&mut header, path, content)
+        }
+        Item::Link { target } => {
+            header.set_entry_type(EntryType::Symlink);
+            // Git compares a target byte for byte, and `append_link` tidies one that is short.
+            match header.set_link_name_literal(target) {
+                Ok(()) => archive.append_data(&mut header, path, io::empty()),
+                Err(_) => {
+                    archive.append_link(&mut header, path, std::ffi::OsStr::from_bytes(target))
+                }
+            }
+        }
+        Item::Twin(other) => archive.append_path_with_name(other, path),
+        _ => {
+            header.set_entry_type(EntryType::Directory);
+            archive.append_data(&mut header, path, io::empty())
+        }
+    }
+}
+
+/// The top of one area of a sandbox.
+struct Inside<'a> {
+    session: &'a Session,
+    area: Area,
+    runner: &'a Runner,
+}
+
+impl Inside<'_> {
+    fn run_on<'p>(&self, command: &str, paths: impl Iterator<Item = &'p RepoPath>) -> Result<()> {
+        let list: Vec<u8> = paths
+            .flat_map(|path| path.as_bytes().iter().copied().chain([0]))
+            .collect();
+        match list.is_empty() {
+            true => Ok(()),
+            false => self.run(&format!("xargs -0 {command}"), io::Cursor::new(list)),
+        }
+    }
+
+    fn run(&self, script: &str, stdin: impl Read + Send + 'static) -> Result<()> {
+        let top = match self.area {
+            Area::Workspace => WORKSPACE,
+            Area::Home => HOME,
+        };
+        let words = ["sh".into(), "-c".into(), format!("cd {top} && {script}")];
+        let command = Command {
+            arguments: words.map(Bytes::from).into(),
+            environment: vec![("PATH".into(), self.runner.system_path().into())],
+            folder: Bytes::new(),
+            terminal: None,
+        };
+        let mut complaint = Vec::new();
+        let stop = async { tokio::time::sleep(PATIENCE).await };
+        let ended = self
+            .session
+            .exec(command, input::from_reader(stdin), stop, |output| {
+                if let (Output::Stderr(data), ..MAX_COMPLAINT_BYTES) = (output, complaint.len()) {
+                    complaint.extend(data);
+                }
+                None
+            })?;
+        match ended {
+            Ended::Exited(0) => Ok(()),
+            _ => Err(Failure::not_ready(format!(
+                "cannot copy the task's files: `{script}` failed in the sandbox"
+            ))
+            .details(String::from_utf8_lossy(&complaint).lines().take(5))
+            .hint("a fork needs sh, tar, xargs and rm there, and room on the disk")),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Copies a task: its record, its workspace, and its agent's home with the packages and the
+//! conversation. Processes are not copied, and none outlives a turn.
+
+use std::fs;
+
+use jiff::Timestamp;
+
+use ftl_core::domain::id::{TaskName, Token};
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::Task;
+use ftl_guest::protocol::{Area, Found};
+use ftl_sandbox::session::Session;
+use ftl_sandbox::store::{SEED, TaskStore};
+use ftl_sandbox::{Keep, Runner, discard};
+
+use super::copy_changes::mirror;
+use crate::flow::access::audit::{self, Step};
+use crate::flow::context::{Context, Project};
+use crate::flow::records::{crash_notes, proof, register};
+use crate::flow::task::{self, naming};
+use crate::flow::workspace::environment::transfer;
+use crate::flow::workspace::launch::inspect_with;
+use crate::flow::{Failure, Result};
+
+/// A task's sandbox, open for reading.
+struct Original {
+    store: TaskStore,
+    runner: Runner,
+    session: Session,
+}
+
+/// The copies take the first free numbers.
+pub fn fork(context: &Context, name: &TaskName, count: u32) -> Result<Vec<Task>> {
+    let stored = task::find_own(context, name)?;
+    let mut task = stored.task.clone();
+    let taken = context.repo.taken_names()?;
+    let names = (1..).map(|number| Ok((number, naming::full_name(name, Some(number))?)));
+    let names =
+        names.filter(|found| !matches!(found, Ok((_, name)) if naming::is_taken(name, &taken)));
+    let names = names.take(count as usize).collect::<Result<Vec<_>>>()?;
+    let open = |store| -> Result<_> {
+        let runner = Runner::probe(&context.config.settings.sandbox_options(Some(task.sandbox)))?;
+        let session = inspect_with(context, &runner, &store)?;
+        Ok(Original {
+            store,
+            runner,
+            session,
+        })
+    };
+    let store = crate::flow::records::tasks::open_store(context, &task)?;
+    // A turn that came in between would give the copies one turn's record and another's files.
+    if !context.repo.is_current(&stored)? {
+        return Err(Failure::refused(format!("`{name}` changed just now")).hint("try again"));
+    }
+    let store = store.filter(|_| !task.has_outgrown_workspace());
+    let original = store.map(open).transpose()?;
+
+    let forks = task::start_new_patch(context, &mut task).and_then(|()| {
+        let copy = |(number, name)| {
+            let mut fork = task.clone();
+            fork.name = name;
+            fork.attempt = Some(number);
+            fork.id = Token::random()?;
+            fork.created = Timestamp::now();
+            create(context, original.as_ref(), fork)
+        };
+        names.into_iter().map(copy).collect()
+    });
+    if let Some(original) = original {
+        original.session.close();
+    }
+    forks
+}
+
+/// The record comes last, so that no task has half a workspace.
+fn create(project: &Project, original: Option<&Original>, mut fork: Task) -> Result<Task> {
+    // Its own proofs of the approvals that it builds on, which outlast the original's.
+    for round in &mut fork.earlier {
+        round.id = fork.id.clone();
+        proof::keep(project, round)?;
+    }
+    let stored = match original {
+        None => register::register(project, fork, true)?,
+        Some(original) => {
+            let store = TaskStore::create(&project.home.home().tasks(), &fork.id)?;
+            let filled = fill(project, original, &store, &fork);
+            match filled.and_then(|()| register::register(project, fork, true)) {
+                Ok(stored) => crash_notes::mark_recorded(&store).map(|()| stored)?,
+                Err(failure) => {
+                    return discard(store, Keep::Nothing)
+                        .map_err(Failure::from)
+                        .and(Err(failure));
+                }
+            }
+        }
+    };
+    audit::record(project, Step::Started, &stored.task)?;
+    Ok(stored.task)
+}
+
+fn fill(project: &Project, original: &Original, store: &TaskStore, fork: &Task) -> Result<()> {
+    let mut description = original.store.describe()?;
+    let seed = original.store.path(SEED);
+    let mut env_files = Vec::new();
+    if description.layers.pop_if(|layer| *layer == seed).is_some() {
+        for (path, source) in transfer::list_host(&seed, RepoPath::root(), &mut |_, _| Ok(true))? {
+            if let (Found::File { .. }, Some(place)) = (source.found, source.on_host) {
+                env_files.push((path, fs::read(place)?));
+            }
+        }
+    }
+    store.prepare(description, &env_files)?;
+    original.store.copy_records_to(store)?;
+    let digests = fork
+        .admissible
+        .iter()
+        .filter_map(|file| file.sha256.as_ref());
+    for content in digests.filter_map(|digest| original.store.kept(digest)) {
+        store.keep(&content)?;
+    }
+
+    let session = inspect_with(project, &original.runner, store)?;
+    let copy = |area| mirror(&original.session, &session, area, &original.runner, store);
+    let copied = copy(Area::Workspace).and_then(|()| copy(Area::Home));
+    session.close();
+    copied
+}

@@ -1,0 +1,246 @@
+//! Opens a task for another turn, in the same workspace and the agent's same conversation.
+
+use jiff::Timestamp;
+
+use ftl_core::domain::choice::Backend;
+use ftl_core::domain::event::{Event, Stage};
+use ftl_core::domain::id::TaskName;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::{State, Task, Usage};
+use ftl_guest::protocol::{Area, Found};
+use ftl_repo::tasks::Stored;
+use ftl_sandbox::session::Session;
+use ftl_sandbox::store::TaskStore;
+use ftl_sandbox::{Keep, Runner, discard};
+
+use super::naming;
+use super::sandbox::{Sandbox, SandboxInputs, current_secrets};
+use super::turn::{Opened, Turn};
+use crate::agents::Agent;
+use crate::flow::access::audit::{self, Step};
+use crate::flow::context::{Context, Project};
+use crate::flow::exec::work::{Memory, Work};
+use crate::flow::patch::adopt;
+use crate::flow::records::{proof, tasks};
+use crate::flow::workspace::environment::{self, transfer};
+use crate::flow::workspace::launch::ProbedHost;
+use crate::flow::{Failure, Result};
+
+/// A task that can be taken further. A fetched branch of that name becomes one.
+pub fn find_own(project: &Project, name: &TaskName) -> Result<Stored> {
+    let stored = match tasks::find(project, name) {
+        Ok(stored) => stored,
+        Err(failure) => adopt::record_branch(project, name)?.ok_or(failure)?,
+    };
+    // A fork gets proofs of its own for the earlier approvals, so these must be real too.
+    let is_proven = |round: &Task| proof::exists(project, round);
+    let is_own = is_proven(&stored.task) && stored.task.earlier.iter().all(is_proven);
+    match stored.task.state {
+        State::Running => Err(tasks::still_running(name)),
+        State::Rejected => Err(Failure::refused(format!(
+            "`{name}` was rejected, and its sandbox is gone"
+        ))
+        .hint(format!("`ftl diff {name}` still prints its patch"))),
+        _ if !is_own => Err(
+            Failure::refused(format!("`{name}` was not started on this machine"))
+                .hint("apply its change, and start a task from there"),
+        ),
+        _ => Ok(stored),
+    }
+}
+
+/// Sets an approved patch aside, so that what comes next is reviewed and committed by itself.
+pub fn start_new_patch(project: &Project, task: &mut Task) -> Result<()> {
+    if task.approval.is_none() {
+        return Ok(());
+    }
+    let approved = project.repo.tree_of(task.commit)?;
+    let snapshot = project.repo.commit_snapshot(approved, Timestamp::now())?;
+    Ok(task.start_round(snapshot)?)
+}
+
+pub(super) fn open(context: &Context, turn: &mut Turn, running: Option<Sandbox>) -> Result<Opened> {
+    let mut stored = turn
+        .continued
+        .clone()
+        .ok_or_else(|| Failure::usage("there is no task to continue"))?;
+    let started = turn.started(Stage::Boot);
+    let running = running
+        .filter(|sandbox| *sandbox.store.id() == stored.task.id)
+        .filter(|_| !stored.task.has_outgrown_workspace());
+    if let Some(round) = stored.task.branch_rounds().last()
+        && let Some(tip) = context.repo.branch_tip(&stored.task.name)?
+        && context.repo.tree_of(tip)? != context.repo.tree_of(round.approved_tip())?
+    {
+        turn.report(Event::Notice(format!(
+            "{} has changed since its approval; the agent goes on from what was approved, and \
+             its commit will go on top of the branch",
+            stored.task.name.branch()
+        )));
+    }
+    let (sandbox, is_rebuilt) = match running {
+        Some(sandbox)
+            if sandbox.suits(&turn.request.work, &context.config)
+                && sandbox.has_current_env_files(context)?
+                && current_secrets::has_all_grants(&sandbox, &context.config)? =>
+        {
+            current_secrets::announce(context, turn, &stored.task, &sandbox.inputs.vault)?;
+            current_secrets::announce_layers(turn, &sandbox.store);
+            turn.take_over(&sandbox.inputs.crash_notes);
+            (sandbox, false)
+        }
+        Some(Sandbox { guest, store, .. }) => {
+            drop(guest);
+            boot(context, turn, &mut stored, Some(store))?
+        }
+        None => {
+            let mut store = crate::flow::records::tasks::open_store(context, &stored.task)?;
+            if let Some(old) = store.take_if(|_| stored.task.has_outgrown_workspace()) {
+                discard_outgrown(turn, &stored.task, old)?;
+            }
+            boot(context, turn, &mut stored, store)?
+        }
+    };
+
+    let task = &mut stored.task;
+    let work = &turn.request.work;
+    let mut memory = Memory::New;
+    if let Work::Agent { agent, model, .. } = work {
+        let is_same = task.agent.as_deref() == Some(agent.name()) && !is_rebuilt;
+        let session = sandbox.guest.session()?;
+        memory = match is_same.then(|| conversation(session, agent)).flatten() {
+            Some(id) => Memory::Resumed(id),
+            None => {
+                turn.report(Event::Notice(format!(
+                    "{} has no conversation in this sandbox, so it starts a new one on the task's files",
+                    agent.profile().title
+                )));
+                task.resume.spent = Usage::default();
+                Memory::Told(
+                    task.earlier
+                        .iter()
+                        .chain([&*task])
+                        .map(Task::brief)
+                        .collect(),
+                )
+            }
+        };
+        task.agent = Some(agent.name().into());
+        task.model = model.clone();
+    }
+    start_new_patch(context, task)?;
+    let prompt = naming::prompt(context, work, task.snapshot, &sandbox.inputs.gate_context)?;
+    task.start_turn(prompt)?;
+
+    // Before the record, or a crash would be recovered with the last turn's ending.
+    sandbox.inputs.crash_notes.keep_in(&sandbox.store, task);
+    proof::keep(context, task)?;
+    context.repo.save_task(&mut stored)?;
+    turn.ended(Stage::Boot, started);
+    audit::record(context, Step::FollowedUp, &stored.task)?;
+    Ok(Opened {
+        sandbox,
+        stored,
+        memory,
+    })
+}
+
+/// Removes a sandbox that lacks what the user has added to the branch. It may hold the only copy
+/// of the withheld files.
+fn discard_outgrown(turn: &Turn, task: &Task, store: TaskStore) -> Result<()> {
+    let name = &task.name;
+    if !task.withheld.is_empty() && !turn.request.is_fresh {
+        return Err(Failure::refused(format!(
+            "`{name}` needs a new sandbox for the branch as you last approved it, which would lack these withheld files"
+        ))
+        .details(task.withheld.iter().map(|file| &file.path))
+        .hint(format!("`ftl export {name} --withheld DIR` saves them"))
+        .hint("then run this again with `--fresh`"));
+    }
+    turn.report(Event::Notice(
+        "the task gets a new sandbox, with the branch as you last approved it; the agent's \
+         conversation and stashes end here"
+            .into(),
+    ));
+    Ok(discard(store, Keep::Nothing)?)
+}
+
+/// Also says whether the workspace had to be made anew, from the task's patch.
+fn boot(
+    context: &Context,
+    turn: &Turn,
+    stored: &mut Stored,
+    store: Option<TaskStore>,
+) -> Result<(Sandbox, bool)> {
+    let repo = &context.repo;
+    // A task that was made of a branch has had no sandbox yet.
+    if stored.task.sandbox == Backend::Auto {
+        stored.task.sandbox = Runner::probe(
+            &context
+                .config
+                .settings
+                .sandbox_options(turn.request.sandbox),
+        )?
+        .kind();
+    }
+    let backend = stored.task.sandbox;
+    if turn
+        .request
+        .sandbox
+        .is_some_and(|asked| asked != backend && asked != Backend::Auto)
+    {
+        turn.report(Event::Notice(format!(
+            "the task stays on {backend}, which has its files"
+        )));
+    }
+    let runner = Runner::probe(&context.config.settings.sandbox_options(Some(backend)))?;
+    let probed_host = ProbedHost::new(context, runner, &*turn.crash_notes)?;
+    let launcher = turn.launcher(context, &probed_host);
+    let mut inputs = SandboxInputs::new(
+        context,
+        probed_host,
+        &repo.env_files(&repo.survey()?)?,
+        turn,
+    )?;
+    let store = current_secrets::keep_or_discard(context, turn, &mut stored.task, store, &inputs)?;
+    let is_rebuilt = store.is_none();
+    let store = match store {
+        Some(store) => store,
+        None => {
+            let checkout = stored.task.commit.unwrap_or(stored.task.snapshot);
+            let snapshot = repo.tree_of(stored.task.snapshot)?;
+            let tree = repo.tree_of(checkout)?;
+            // Saved first: changes are found by comparing the workspace with this commit.
+            stored.task.resume.checkout = checkout;
+            repo.save_task(stored)?;
+            // What `setup` builds from a patch that nobody has approved must serve no later task.
+            let purpose = match stored.task.state {
+                State::Pending => turn.purpose().with_patch_on(snapshot),
+                _ => turn.purpose(),
+            };
+            environment::prepare_workspace(&launcher, &turn.id, tree, purpose, &inputs.vault)?
+        }
+    };
+    let task = &stored.task;
+    let session = inputs.boot(&launcher, &store, turn, task)?;
+    let sandbox = Sandbox::new(inputs, store, session, &turn.request.work, task);
+    Ok((sandbox, is_rebuilt))
+}
+
+/// The id of the agent's latest conversation. It comes from the agent's own files, since neither
+/// its terminal UI nor a killed turn reports one.
+fn conversation(session: &Session, agent: &Agent) -> Option<String> {
+    let Some(folder) = agent.profile().transcripts else {
+        return Some(String::new());
+    };
+    session.renew_allowance();
+    let top = RepoPath::new(folder).ok()?;
+    let listing = transfer::list_guest(session, Area::Home, top, &mut |_, _| Ok(true)).ok()?;
+    let transcripts = listing
+        .iter()
+        .filter_map(|(path, source)| match source.found {
+            Found::File { modified, .. } => Some((modified, agent.conversation_in(path)?)),
+            _ => None,
+        });
+    transcripts.max().map(|(_, id)| id)
+}

@@ -1,0 +1,144 @@
+//! A task's turns, each from a request to a pending commit: snapshot, sandbox, agent, gate, tests.
+
+pub mod attempts;
+mod follow_up;
+mod naming;
+mod prepare;
+mod sandbox;
+mod side_by_side;
+mod turn;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use gix::ObjectId;
+
+use ftl_core::domain::choice::Backend;
+use ftl_core::domain::event::{Event, Reporter};
+use ftl_core::domain::id::{CommitId, TaskName};
+use ftl_repo::tasks::Stored;
+
+use self::sandbox::Sandbox;
+use self::turn::{Shared, Turn};
+use super::Result;
+use super::context::Context;
+use super::exec::work::Work;
+use super::interrupt::InterruptAllGuard;
+use super::storage::prune;
+
+pub use self::follow_up::find_own;
+pub use self::follow_up::start_new_patch;
+pub use self::side_by_side::{Watcher, side_by_side};
+
+pub struct Request {
+    pub work: Work,
+    /// An attempt's name is this and its number.
+    pub name: Option<TaskName>,
+    pub attempt: Option<u32>,
+    /// Makes it a follow-up to that task.
+    pub continues: Option<TaskName>,
+    pub from: Option<Origin>,
+    pub sandbox: Option<Backend>,
+    pub timeout: Option<Duration>,
+    /// Without the packages that earlier tasks installed.
+    pub is_fresh: bool,
+    pub runs_tests: bool,
+}
+
+/// What a task starts from in place of HEAD and the working tree.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub head: CommitId,
+    pub tree: ObjectId,
+}
+
+impl Request {
+    pub fn new(work: Work) -> Self {
+        Self {
+            work,
+            name: None,
+            attempt: None,
+            continues: None,
+            from: None,
+            sandbox: None,
+            timeout: None,
+            is_fresh: false,
+            runs_tests: true,
+        }
+    }
+}
+
+/// Takes one turn, and ends its sandbox.
+pub fn run(context: &Context, request: Request, reporter: Arc<dyn Reporter>) -> Result<Stored> {
+    take_turn(context, request, reporter, None)
+}
+
+/// Keeps a task's sandbox up between turns. No process of the agent's outlives a turn, so the files
+/// stay as they were collected.
+///
+/// It holds the task's claim, so close it before approving or rejecting. The sandbox dies with the
+/// thread that took the turn.
+#[derive(Default)]
+pub struct Conversation {
+    sandbox: Option<Sandbox>,
+    task: Option<TaskName>,
+}
+
+impl Conversation {
+    pub fn say(
+        &mut self,
+        context: &Context,
+        request: Request,
+        reporter: Arc<dyn Reporter>,
+    ) -> Result<Stored> {
+        // A caller that outlives Ctrl-C would otherwise lose one that comes before the agent runs.
+        let _interrupts = InterruptAllGuard::start()?;
+        take_turn(context, request, reporter, Some(self))
+    }
+
+    /// The task of the last turn, even one that failed once the task was recorded.
+    pub fn task(&self) -> Option<&TaskName> {
+        self.task.as_ref()
+    }
+
+    /// Ends the sandbox. The task stays as it is.
+    pub fn close(&mut self) {
+        self.sandbox = None;
+    }
+}
+
+fn take_turn(
+    context: &Context,
+    request: Request,
+    reporter: Arc<dyn Reporter>,
+    mut conversation: Option<&mut Conversation>,
+) -> Result<Stored> {
+    let running = conversation.as_mut().and_then(|conversation| {
+        conversation.task = request.continues.clone();
+        conversation.sandbox.take()
+    });
+    let mut turn = Turn::new(context, request, reporter.clone())?;
+    let opened = if turn.continued.is_some() {
+        follow_up::open(context, &mut turn, running)?
+    } else {
+        drop(running);
+        let prepared = prepare::all(context, &mut [&mut turn])?.remove(0);
+        prepared.open(context, &mut turn)?
+    };
+    let kept = conversation.map(|conversation| {
+        conversation.task = Some(opened.stored.task.name.clone());
+        &mut conversation.sandbox
+    });
+    let stored = turn.take(context, opened, &Shared::default(), kept)?;
+    prune_after(context, &stored, &*reporter);
+    Ok(stored)
+}
+
+fn prune_after(context: &Context, stored: &Stored, reporter: &dyn Reporter) {
+    if let Err(failure) = prune::after_run(context, stored.task.sandbox) {
+        let cause = failure.message;
+        reporter.report(Event::Warning(format!(
+            "old tasks were not pruned: {cause}"
+        )));
+    }
+}

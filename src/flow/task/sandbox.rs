@@ -1,0 +1,222 @@
+//! A task's sandbox, fitted out for one agent.
+
+pub(super) mod current_secrets;
+mod env_files;
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use ftl_core::domain::task::Task;
+use ftl_core::domain::verdict::Denied;
+use ftl_core::trusted::gate::GateContext;
+use ftl_core::trusted::secrets::{EnvFile, Vault};
+use ftl_sandbox::session::Session;
+use ftl_sandbox::store::TaskStore;
+
+use super::turn::Turn;
+use crate::agents::{Agent, Profile};
+use crate::config::Config;
+use crate::flow::access::network::NetworkAccess;
+use crate::flow::context::agents::agent_key;
+use crate::flow::context::{Context, Project};
+use crate::flow::exec::work::Work;
+use crate::flow::records::crash_notes::CrashNotes;
+use crate::flow::workspace::launch::{Launcher, ProbedHost, Programs};
+use crate::flow::{Failure, Result};
+
+/// All that a sandbox needs besides its files. Making one writes nothing.
+pub struct SandboxInputs {
+    pub probed_host: ProbedHost,
+    pub vault: Arc<Vault>,
+    pub network: NetworkAccess,
+    pub gate_context: GateContext,
+    pub crash_notes: Arc<CrashNotes>,
+    /// The env files that FTL has written into the workspace, which are no work of the agent's.
+    pub rewritten_env_files: BTreeSet<String>,
+    programs: Programs,
+    /// Stands for the project's env files as they were read.
+    env_digest: String,
+    /// What the network access and the gate were made from.
+    settings: serde_json::Value,
+}
+
+impl SandboxInputs {
+    pub fn new(
+        context: &Context,
+        probed_host: ProbedHost,
+        env_files: &[EnvFile],
+        turn: &Turn,
+    ) -> Result<Self> {
+        let agent = turn.request.work.agent();
+        let settings =
+            serde_json::to_value(&context.config.settings).map_err(std::io::Error::other)?;
+        let opened = agent.map(|agent| opened_to(agent.profile(), &context.config));
+        let opened = opened.transpose()?;
+        let opened = opened.map(|config| context.with_config(config));
+        let context = opened.as_ref().unwrap_or(context);
+        let keyed = agent.filter(|agent| !agent.profile().key_variables.is_empty());
+        let key = keyed.cloned().map(agent_key).transpose()?;
+        let vault = Arc::new(context.task_vault(env_files, key.as_ref(), Some(turn.seed()))?);
+        let programs = agent
+            .map(|agent| Programs::for_agent(&probed_host.runner, agent.profile())?.check(context));
+        let programs = programs.transpose()?.unwrap_or_default();
+        let model = keyed.map(Agent::profile);
+        let crash_notes = turn.crash_notes.clone();
+        Ok(Self {
+            network: NetworkAccess::open(context, vault.clone(), model, crash_notes.clone())?,
+            gate_context: context.gate_context(vault.known()),
+            probed_host,
+            vault,
+            crash_notes,
+            rewritten_env_files: BTreeSet::new(),
+            programs,
+            env_digest: env_files::digest(context, env_files),
+            settings,
+        })
+    }
+
+    /// Starts the guest on `store`, with the agent's own files in place.
+    pub fn boot(
+        &mut self,
+        launcher: &Launcher,
+        store: &TaskStore,
+        turn: &Turn,
+        task: &Task,
+    ) -> Result<Session> {
+        let mut programs = std::mem::take(&mut self.programs);
+        let environment = turn.environment(launcher, &self.network, task);
+        programs.files = turn.request.work.job(&environment, &task.start_folder()).1;
+        let mut given = env_files::Given::read(store)?;
+        programs
+            .files
+            .extend(given.bring_up_to_date(store, &self.vault)?);
+        let session = launcher.boot(store, programs, &self.network)?;
+        if let Err(failure) = given.write(store) {
+            session.close();
+            return Err(failure);
+        }
+        self.rewritten_env_files = given.rewritten;
+        if turn.is_alone
+            && let Err(failure) = self.network.publish(&session)
+        {
+            session.close();
+            return Err(failure);
+        }
+        Ok(session)
+    }
+}
+
+/// The settings, with the hosts that an agent needs besides its model's.
+fn opened_to(profile: &Profile, config: &Config) -> Result<Config> {
+    let mut config = config.clone();
+    let settings = &mut config.settings;
+    for host in &profile.other_hosts {
+        let bad_host =
+            |error: &dyn Display| Failure::usage(format!("the agent's host `{host}`: {error}"));
+        match profile.key_variables.first() {
+            Some(key) => settings
+                .secrets
+                .entry(key.clone())
+                .or_default()
+                .hosts
+                .push(host.parse().map_err(|e| bad_host(&e))?),
+            None => settings
+                .network
+                .allow
+                .push(host.parse().map_err(|e| bad_host(&e))?),
+        }
+    }
+    Ok(config)
+}
+
+pub struct Sandbox {
+    /// Before `store`, so that the guest has ended by the time that the claim is given up.
+    pub guest: Guest,
+    pub store: TaskStore,
+    pub inputs: SandboxInputs,
+    /// The agent and model that it can take more turns of.
+    serves: Option<(String, Option<String>)>,
+    denied_before: Vec<Denied>,
+}
+
+impl Sandbox {
+    pub fn new(
+        inputs: SandboxInputs,
+        store: TaskStore,
+        session: Session,
+        work: &Work,
+        task: &Task,
+    ) -> Self {
+        inputs.network.attribute_to(task);
+        Self {
+            guest: Guest(Some(session)),
+            store,
+            inputs,
+            serves: unattended(work),
+            denied_before: task.denied.clone(),
+        }
+    }
+
+    /// A host that the user has since taken off the list must not stay open.
+    pub fn suits(&self, work: &Work, config: &Config) -> bool {
+        self.guest.0.is_some()
+            && self.serves.is_some()
+            && self.serves == unattended(work)
+            && serde_json::to_value(&config.settings).is_ok_and(|now| now == self.inputs.settings)
+    }
+
+    /// Whether the project's env files are still as they were when the sandbox started.
+    pub fn has_current_env_files(&self, project: &Project) -> Result<bool> {
+        let files = project.repo.env_files(&project.repo.survey()?)?;
+        Ok(env_files::digest(project, &files) == self.inputs.env_digest)
+    }
+
+    /// Over all of the task's turns.
+    pub fn denied(&self) -> Vec<Denied> {
+        let mut all = self.denied_before.clone();
+        for denied in self.inputs.network.denied() {
+            match all.iter_mut().find(|known| known.host == denied.host) {
+                Some(known) => known.count += denied.count,
+                None => all.push(denied),
+            }
+        }
+        all
+    }
+}
+
+/// An agent's own UI needs files that are written only at boot.
+fn unattended(work: &Work) -> Option<(String, Option<String>)> {
+    match work {
+        Work::Agent {
+            agent,
+            model,
+            terminal: None,
+            ..
+        } => Some((agent.name().into(), model.clone())),
+        _ => None,
+    }
+}
+
+/// A session that is closed when dropped.
+pub struct Guest(Option<Session>);
+
+impl Guest {
+    pub fn session(&self) -> Result<&Session> {
+        self.0
+            .as_ref()
+            .ok_or_else(|| Failure::not_ready("the sandbox has ended"))
+    }
+
+    pub fn end(&mut self) {
+        if let Some(session) = self.0.take() {
+            session.close();
+        }
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        self.end();
+    }
+}

@@ -1,0 +1,109 @@
+//! Takes several turns at once, each on a thread and in a sandbox of its own.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Mutex};
+
+use ftl_core::domain::event::{Event, Reporter};
+use ftl_core::domain::id::TaskName;
+use ftl_core::domain::task::Task;
+use ftl_core::domain::thread::joined;
+use ftl_repo::tasks::Stored;
+
+use super::prepare::{self, Prepared};
+use super::turn::{Shared, Turn};
+use super::{Request, follow_up, prune_after};
+use crate::flow::context::Context;
+use crate::flow::interrupt::InterruptAllGuard;
+use crate::flow::{Failure, Result};
+
+/// Agents mostly wait for their model, so memory bounds this, not cores.
+const USUAL_JOBS: usize = 16;
+
+/// Follows each request, by its place in the list.
+pub trait Watcher: Sync {
+    fn reporter(&self, place: usize) -> Arc<dyn Reporter>;
+    fn named(&self, place: usize, name: &TaskName);
+    /// With the task, or why there is none.
+    fn ended(&self, place: usize, result: std::result::Result<&Task, &str>);
+}
+
+/// Fails as a whole if any new task cannot start, before one does. From then on each fails alone.
+/// Ctrl-C stops those that run, which keep their work, and starts no more.
+pub fn side_by_side(
+    context: &Context,
+    requests: Vec<Request>,
+    jobs: Option<NonZeroUsize>,
+    watcher: &dyn Watcher,
+) -> Result<Vec<Result<Stored>>> {
+    let jobs = jobs
+        .map_or(USUAL_JOBS, NonZeroUsize::get)
+        .min(requests.len());
+    let turns = requests.into_iter().enumerate();
+    let turns = turns.map(|(place, request)| Turn::new(context, request, watcher.reporter(place)));
+    let mut turns = turns.collect::<Result<Vec<_>>>()?;
+    let mut new: Vec<_> = turns
+        .iter_mut()
+        .filter(|turn| turn.continued.is_none())
+        .collect();
+    let mut prepared = prepare::all(context, &mut new)?.into_iter();
+
+    let mut waiting = Vec::new();
+    for (place, mut turn) in turns.into_iter().enumerate() {
+        let prepared = turn.continued.is_none().then(|| prepared.next()).flatten();
+        let new = prepared.as_ref().map(|prepared| &prepared.task.name);
+        if let Some(name) = new.or(turn.request.continues.as_ref()) {
+            watcher.named(place, name);
+        }
+        turn.is_alone = jobs == 1;
+        if !turn.is_alone && !context.config.settings.network.publish.is_empty() {
+            turn.report(Event::Notice(
+                "tasks that run side by side publish no ports; `--jobs 1` does".into(),
+            ));
+        }
+        waiting.push((place, turn, prepared));
+    }
+
+    let interrupts = InterruptAllGuard::start()?;
+    let shared = Shared::default();
+    let waiting = Mutex::new(waiting.into_iter());
+    let next = || waiting.lock().ok()?.next();
+    let work = |context: Context| {
+        let take = |(place, turn, prepared)| {
+            let result = match interrupts.was_interrupted() {
+                true => Err(Failure::interrupted()),
+                false => take(&context, turn, prepared, &shared),
+            };
+            let told = result.as_ref().map(|stored| &stored.task);
+            watcher.ended(place, told.map_err(|failure| &*failure.message));
+            (place, result)
+        };
+        std::iter::from_fn(next).map(take).collect::<Vec<_>>()
+    };
+    let mut results: Vec<_> = std::thread::scope(|scope| {
+        let copies = std::iter::repeat_n(context, jobs).cloned();
+        let workers: Vec<_> = copies
+            .map(|context| scope.spawn(|| work(context)))
+            .collect();
+        workers.into_iter().flat_map(joined).collect()
+    });
+    results.sort_by_key(|(place, _)| *place);
+    for (place, result) in &results {
+        if let Ok(stored) = result {
+            prune_after(context, stored, &*watcher.reporter(*place));
+        }
+    }
+    Ok(results.into_iter().map(|(_, result)| result).collect())
+}
+
+fn take(
+    context: &Context,
+    mut turn: Turn,
+    prepared: Option<Prepared>,
+    shared: &Shared,
+) -> Result<Stored> {
+    let opened = match prepared {
+        Some(prepared) => prepared.open(context, &mut turn)?,
+        None => follow_up::open(context, &mut turn, None)?,
+    };
+    turn.take(context, opened, shared, None)
+}

@@ -1,0 +1,180 @@
+//! What makes a sandbox ready to work in, besides the snapshot: the result of `setup`, packages
+//! from approved tasks, and folders that the user shares.
+
+pub mod diagnosis;
+pub mod etc;
+pub mod locale;
+pub mod mounts;
+pub mod packages;
+mod screened;
+pub mod script;
+mod secret;
+mod setup;
+mod share;
+mod times;
+pub mod transfer;
+
+use std::cell::RefCell;
+use std::fs;
+use std::sync::Arc;
+
+use gix::ObjectId;
+
+use ftl_core::domain::event::Event;
+use ftl_core::domain::id::Token;
+use ftl_core::trusted::secrets::Vault;
+use ftl_sandbox::layers::LayerCache;
+use ftl_sandbox::store::TaskStore;
+
+use self::screened::{Screened, left_out_of};
+use super::launch::{Extras, Launcher};
+use crate::flow::{Failure, Result};
+
+/// In a task's folder: what was said of its layers, one notice on each line.
+const NOTICES: &str = "notices.v1";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Task {
+        /// Without the packages of earlier tasks.
+        is_fresh: bool,
+        /// The agent's files in the user's home.
+        instructions: &'static [&'static str],
+        /// What the tree was made from, if it has an agent's unapproved patch.
+        snapshot: Option<ObjectId>,
+    },
+    /// Tests, on the snapshot.
+    Baseline,
+    /// Tests, on a tree that an agent made from this snapshot.
+    Unreviewed { snapshot: ObjectId },
+}
+
+impl Purpose {
+    /// The same, for a tree that an agent made from `snapshot`.
+    pub fn with_patch_on(mut self, snapshot: ObjectId) -> Self {
+        let Self::Task { snapshot: own, .. } = &mut self else {
+            return Self::Unreviewed { snapshot };
+        };
+        *own = Some(snapshot);
+        self
+    }
+}
+
+/// What stayed out of the sandbox's layers, as `prepare_workspace` said when it made them.
+pub fn notices(store: &TaskStore) -> Vec<String> {
+    let text = fs::read_to_string(store.path(NOTICES)).unwrap_or_default();
+    text.lines().map(String::from).collect()
+}
+
+/// Makes the folder of a sandbox that shows `tree` and is ready to work in.
+pub fn prepare_workspace(
+    launcher: &Launcher,
+    id: &Token,
+    tree: ObjectId,
+    purpose: Purpose,
+    vault: &Arc<Vault>,
+) -> Result<TaskStore> {
+    let home = &launcher.context.home;
+    let settings = &launcher.context.config.settings;
+    let mut tree = tree;
+    let mut extras = Extras::default();
+    // Tests can run long after the snapshot was taken, when more values are known to be secret.
+    let screened = |tree| -> Result<ObjectId> {
+        let screen = launcher.context.screen(vault.known())?;
+        Ok(launcher.context.repo.capture_tree(tree, &screen)?.tree)
+    };
+    match purpose {
+        Purpose::Task { snapshot: None, .. } => {}
+        Purpose::Baseline => tree = screened(tree)?,
+        Purpose::Unreviewed { snapshot }
+        | Purpose::Task {
+            snapshot: Some(snapshot),
+            ..
+        } => {
+            tree = screened(fit_to_show(launcher, snapshot, tree, vault)?)?;
+            extras.snapshot = Some(screened(snapshot)?);
+        }
+    }
+    let is_bare = settings.setup().is_none() && settings.share.is_empty() && !settings.instructions;
+    if is_bare && !home.environment().exists() {
+        return launcher.prepare_workspace(id, tree, extras, vault);
+    }
+    let open_cache = || LayerCache::open(&home.environment());
+    let said = RefCell::new(String::new());
+    // Tests would only repeat what their task has said.
+    let notify = |notice: String| {
+        if matches!(purpose, Purpose::Task { .. }) {
+            said.borrow_mut().push_str(&format!("{notice}\n"));
+            launcher.reporter.report(Event::Notice(notice));
+        }
+    };
+    let show = |place: &str, screened: Screened| {
+        left_out_of(place, &screened.left_out)
+            .into_iter()
+            .for_each(notify);
+        screened.layer.files()
+    };
+    for folder in &settings.share {
+        let shared = share::layer(launcher, &open_cache()?, tree, folder, vault)?;
+        extras
+            .workspace
+            .extend(shared.map(|layer| show("`share`", layer)));
+    }
+    // It can run for minutes, so it does not hold the cache.
+    if let Some(command) = settings.setup() {
+        let [workspace, home] = setup::layers(launcher, command, tree, vault, &extras)?;
+        extras.workspace.push(show("what `setup` made", workspace));
+        extras.home.push(show("the home that `setup` made", home));
+        if let Some(snapshot) = extras.snapshot {
+            setup::hide_deleted(launcher, [snapshot, tree], &mut extras)?;
+        }
+    }
+    let cache = open_cache()?;
+    if let Purpose::Task {
+        is_fresh,
+        instructions,
+        ..
+    } = purpose
+    {
+        if settings.instructions {
+            let own = share::instructions(&cache, instructions, vault)?;
+            extras
+                .home
+                .extend(own.map(|layer| show("your instructions", layer)));
+        }
+        if !is_fresh {
+            let snapshot = extras.snapshot.unwrap_or(tree);
+            let kept = packages::layer(launcher, &cache, snapshot, vault, &notify)?;
+            extras
+                .home
+                .extend(kept.map(|layer| show("the kept packages", layer)));
+        }
+    }
+    let layers = [&extras.workspace[..], &extras.home].concat();
+    let store = launcher.prepare_workspace(id, tree, extras, vault)?;
+    if !said.borrow().is_empty() {
+        store.write(NOTICES, said.borrow().as_bytes())?;
+    }
+    cache.prune_but(&home.home().tasks(), layers)?;
+    Ok(store)
+}
+
+/// A checkout runs the user's filters on the host. The agent must not choose which, nor have one
+/// turn its text into a secret, as Git LFS would with a pointer.
+fn fit_to_show(
+    launcher: &Launcher,
+    snapshot: ObjectId,
+    patched: ObjectId,
+    vault: &Vault,
+) -> Result<ObjectId> {
+    let repo = &launcher.context.repo;
+    let tree = repo.under_attributes_of(snapshot, patched)?;
+    let tainted = repo.secrets_by_filter(snapshot, tree, vault.known())?;
+    match tainted.is_empty() {
+        true => Ok(tree),
+        false => Err(Failure::refused(
+            "the patch enters no sandbox, since your filters put a real secret in",
+        )
+        .details(tainted)),
+    }
+}

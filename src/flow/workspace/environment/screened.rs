@@ -1,0 +1,162 @@
+//! A cached layer as today's secrets allow it to be shown.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use bstr::ByteSlice;
+
+use ftl_core::domain::digest::key;
+use ftl_core::domain::layer::Item;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::trusted::known::{Kind, KnownSecrets};
+use ftl_core::trusted::secrets::Vault;
+use ftl_guest::protocol::Found;
+use ftl_sandbox::layers::{Layer, LayerCache};
+
+use super::times;
+use super::transfer::{self, Listing};
+use crate::flow::access::granted::passed_names;
+use crate::flow::{Failure, Result};
+
+/// The notes of a search that found nothing. No path starts so.
+const CLEAN: &[u8] = b"/clean";
+const SHOWN_NAMES: usize = 10;
+/// An agent and its tests may know different keys, and all projects share the copy of `/etc`.
+const VERSIONS_KEPT: usize = 8;
+
+/// A layer, and the files that it lacks because they hold a secret.
+pub struct Screened {
+    pub layer: Layer,
+    pub left_out: Vec<RepoPath>,
+}
+
+impl Screened {
+    /// For a layer whose notes are `notes_of` those files.
+    pub fn read(layer: Layer) -> Result<Self> {
+        let notes = fs::read(layer.notes())?;
+        let paths = notes.split_str("\0").filter(|path| !path.is_empty());
+        let left_out = paths
+            .map(RepoPath::new)
+            .collect::<std::result::Result<_, _>>()?;
+        Ok(Self { layer, left_out })
+    }
+
+    pub fn notes_of(left_out: &[RepoPath]) -> Vec<u8> {
+        bstr::join("\0", left_out.iter().map(RepoPath::as_bytes))
+    }
+}
+
+/// `source` without the files in `unwanted`, and those that hold a real value which the user does
+/// not pass in. It is searched once for each set of secrets.
+pub fn screen(
+    cache: &LayerCache,
+    role: &str,
+    source: Layer,
+    unwanted: &BTreeSet<RepoPath>,
+    vault: &Vault,
+) -> Result<Screened> {
+    let known = vault.known();
+    let whole = Screened {
+        layer: source.clone(),
+        left_out: Vec::new(),
+    };
+    if unwanted.is_empty() && !known.has_real_values() {
+        return Ok(whole);
+    }
+    let passed = passed_names(vault);
+    // A layer that was damaged or pruned is made again under its name, with other content.
+    let notes = fs::metadata(source.notes())?;
+    let made = (notes.ino(), notes.modified()?);
+    let state = format!("{} {made:?} {} {passed:?}", source.name(), known.digest());
+    let parts = unwanted.iter().map(RepoPath::as_bytes);
+    let layer = cache.layer(&format!(
+        "screened-{}",
+        key(parts.chain([state.as_bytes()]))
+    ));
+    if !layer.exists() {
+        let mut listing =
+            transfer::list_host(&source.files(), RepoPath::root(), &mut |path, _| {
+                Ok(!unwanted.contains(path))
+            })?;
+        if !unwanted.is_empty() {
+            drop_empty_folders(&mut listing);
+        }
+        let mut left_out = Vec::new();
+        for (path, source) in &listing {
+            let content = match (&source.found, &source.on_host) {
+                (Found::File { .. }, Some(place)) => fs::read(place)?,
+                (Found::Link { target }, _) => target.to_vec(),
+                _ => Vec::new(),
+            };
+            let has_secret_path = holds_secret(path.as_bytes(), known, &passed);
+            if has_secret_path || holds_secret(&content, known, &passed) {
+                left_out.push(path.clone());
+            }
+        }
+        let is_clean = left_out.is_empty() && unwanted.is_empty();
+        if is_clean {
+            // Only the result is kept, and `source` itself is shown.
+            listing.clear();
+        }
+        left_out.iter().for_each(|path| drop(listing.remove(path)));
+        cache.build::<Failure>(&layer, |sink| {
+            for (path, source) in &listing {
+                match (&source.found, &source.on_host) {
+                    (Found::File { .. }, Some(place)) => sink(path, Item::Twin(place))?,
+                    (Found::Link { target }, _) => sink(path, Item::Link { target })?,
+                    _ => sink(path, Item::Folder)?,
+                }
+            }
+            times::date_folders(sink, &listing)?;
+            // A path that holds a secret must be neither stored nor shown.
+            left_out.retain(|path| !known.holds_real_value(path.as_bytes()));
+            Ok(if is_clean {
+                CLEAN.into()
+            } else {
+                Screened::notes_of(&left_out)
+            })
+        })?;
+    }
+    cache.remember(&format!("screened{role}"), &layer, VERSIONS_KEPT)?;
+    if fs::read(layer.notes())? == CLEAN {
+        return Ok(whole);
+    }
+    Screened::read(layer)
+}
+
+/// A folder has no origin of its own, and its name may hold what only some tasks may see.
+pub(super) fn drop_empty_folders(listing: &mut Listing) {
+    let files = listing
+        .iter()
+        .filter(|(_, source)| source.found != Found::Folder);
+    let needed: BTreeSet<_> = files.flat_map(|(path, _)| path.ancestors()).collect();
+    listing.retain(|path, source| source.found != Found::Folder || needed.contains(path));
+}
+
+/// One value may go by several names, and passing any of them lets it in.
+fn holds_secret(content: &[u8], known: &KnownSecrets, passed: &BTreeSet<String>) -> bool {
+    if !known.holds_real_value(content) {
+        return false;
+    }
+    let reals: Vec<_> = known
+        .find(content)
+        .filter(|seen| seen.kind == Kind::Real)
+        .collect();
+    let allowed = reals.iter().filter(|seen| passed.contains(seen.name));
+    let allowed: BTreeSet<_> = allowed.map(|seen| seen.span.start).collect();
+    reals.is_empty() || reals.iter().any(|seen| !allowed.contains(&seen.span.start))
+}
+
+/// A notice of the files that stay out of `place`, if there are any.
+pub fn left_out_of(place: &str, files: impl IntoIterator<Item = impl Display>) -> Option<String> {
+    let names: Vec<_> = files.into_iter().map(|file| file.to_string()).collect();
+    let mut listed = names.chunks(SHOWN_NAMES).next()?.join(", ");
+    if names.len() > SHOWN_NAMES {
+        listed += &format!(" and {} more", names.len() - SHOWN_NAMES);
+    }
+    Some(format!(
+        "left out of {place}, for holding a real secret: {listed}"
+    ))
+}

@@ -1,0 +1,131 @@
+//! Folders of the user's as layers that the agent can write over: `share` and `instructions`.
+//!
+//! Each is a cached copy, not a view. So the user's folder can change under a running task, secrets
+//! are left out by content, and a remote engine can have it too.
+
+use std::path::Path;
+
+use gix::ObjectId;
+
+use ftl_core::domain::change::BaseTree;
+use ftl_core::domain::digest::key;
+use ftl_core::domain::event::Event;
+use ftl_core::domain::path::RepoPath;
+use ftl_core::trusted::secrets::Vault;
+use ftl_guest::protocol::Found;
+use ftl_sandbox::layers::LayerCache;
+
+use super::screened::Screened;
+use super::secret::is_secret;
+use super::{times, transfer};
+use crate::flow::workspace::launch::Launcher;
+use crate::flow::{Failure, Result};
+
+/// None if the folder is not there.
+pub fn layer(
+    launcher: &Launcher,
+    cache: &LayerCache,
+    tree: ObjectId,
+    named: &Path,
+    vault: &Vault,
+) -> Result<Option<Screened>> {
+    let repo = &launcher.context.repo;
+    let refuse = |problem| Failure::usage(format!("`share` names {}, {problem}", named.display()));
+    let top = repo
+        .relative(named)
+        .ok_or_else(|| refuse("which is not inside the project"))?;
+    if !repo.root().join(top.as_path()).is_dir() {
+        let notice = format!("the shared folder {top} does not exist");
+        launcher.reporter.report(Event::Notice(notice));
+        return Ok(None);
+    }
+    let base = repo.base(tree, &[])?;
+    let mut way = top.ancestors().chain([top.clone()]);
+    if !way.any(|folder| base.is_ignored(&folder, true).unwrap_or(false)) {
+        return Err(refuse("which git does not ignore")
+            .hint("what git does not ignore is in the sandbox already"));
+    }
+
+    let ftl_home = launcher.context.home.home().path();
+    let mut is_shown = |path: &RepoPath, found: &Found| {
+        let place = repo.root().join(path.as_path());
+        let is_folder = *found == Found::Folder;
+        let is_hidden = !(path.is_within(&top) || top.is_within(path))
+            || path.name() == b".git"
+            || place == ftl_home
+            || (matches!(found, Found::File { .. }) && is_secret(&place))
+            || base.is_left_out(path, is_folder)?;
+        Ok(!is_hidden)
+    };
+    let listing = transfer::list_host(repo.root(), RepoPath::root(), &mut is_shown)?;
+    cache_without_secrets(cache, &key([top.as_bytes()]), listing, vault).map(Some)
+}
+
+/// The user's own instructions and skills, as a layer of the agent's home.
+pub fn instructions(cache: &LayerCache, names: &[&str], vault: &Vault) -> Result<Option<Screened>> {
+    let Some(home) = std::env::home_dir().filter(|_| !names.is_empty()) else {
+        return Ok(None);
+    };
+    let mut listing = transfer::Listing::new();
+    for name in names {
+        // These are often links into a repository of dotfiles.
+        let (top, Ok(place)) = (RepoPath::new(name)?, home.join(name).canonicalize()) else {
+            continue;
+        };
+        let found = Found::at(&place, &place.metadata()?)?;
+        if found == Found::Folder {
+            let mut is_shown = |path: &RepoPath, found: &Found| {
+                let is_file = matches!(found, Found::File { .. });
+                Ok(path.name() != b".git" && !(is_file && is_secret(&place.join(path.as_path()))))
+            };
+            for (path, source) in transfer::list_host(&place, RepoPath::root(), &mut is_shown)? {
+                listing.insert(
+                    RepoPath::new([top.as_bytes(), b"/", path.as_bytes()].concat())?,
+                    source,
+                );
+            }
+        }
+        let source = |found, on_host| transfer::Source { found, on_host };
+        listing.extend(
+            top.ancestors()
+                .map(|folder| (folder, source(Found::Folder, None))),
+        );
+        listing.insert(top, source(found, Some(place)));
+    }
+    cache_without_secrets(cache, &key(names), listing, vault).map(Some)
+}
+
+fn cache_without_secrets(
+    cache: &LayerCache,
+    role: &str,
+    mut listing: transfer::Listing,
+    vault: &Vault,
+) -> Result<Screened> {
+    let states = listing
+        .iter()
+        .map(|(path, source)| format!("{path} {:?}", source.found));
+    let known = vault.known();
+    let layer = cache.layer(&format!(
+        "share-{}",
+        key(states.chain([known.digest().into(), times::FORMAT.into()]))
+    ));
+    if !layer.exists() {
+        let holds_secret = |source: &transfer::Source| match (&source.found, &source.on_host) {
+            // A larger one is refused below, unread.
+            (Found::File { size, .. }, Some(place)) if *size <= transfer::MAX_FILE_BYTES => {
+                !std::fs::read(place).is_ok_and(|content| !known.holds_real_value(&content))
+            }
+            _ => false,
+        };
+        let is_tainted = |_: &RepoPath, source: &mut transfer::Source| {
+            known.has_real_values() && holds_secret(source)
+        };
+        let left_out = listing.extract_if(.., is_tainted).map(|(path, _)| path);
+        let notes = Screened::notes_of(&Vec::from_iter(left_out));
+        cache.build(&layer, |sink| {
+            times::write(sink, listing, None).map(|()| notes)
+        })?;
+    }
+    cache.remember(&format!("share{role}"), &layer, 1)?;
+    Screened::read(layer)
+}

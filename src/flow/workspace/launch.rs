@@ -1,0 +1,272 @@
+//! Makes sandboxes for one project: for the agent, for `setup`, and for tests.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gix::ObjectId;
+
+use ftl_core::domain::choice::{Backend, Workspace};
+use ftl_core::domain::event::Reporter;
+use ftl_core::domain::id::Token;
+use ftl_core::trusted::secrets::Vault;
+use ftl_guest::protocol::Setup;
+use ftl_sandbox::docker::image;
+use ftl_sandbox::session::Session;
+use ftl_sandbox::store::{Description, TaskStore};
+use ftl_sandbox::{Runner, Spec};
+
+use super::environment::mounts::ResolvedMounts;
+use super::environment::{etc, locale};
+use super::{damage, layers};
+use crate::agents::Profile;
+use crate::config::Config;
+use crate::flow::Result;
+use crate::flow::access::granted;
+use crate::flow::access::network::NetworkAccess;
+use crate::flow::context::{Context, Project};
+
+pub use super::programs::Programs;
+
+/// So that `pip install` and `npm install --global` land in the agent's home.
+const PACKAGE_VARIABLES: [(&str, &str); 2] = [
+    ("PIP_BREAK_SYSTEM_PACKAGES", "1"),
+    ("NPM_CONFIG_PREFIX", "/home/ftl/.local"),
+];
+
+pub struct Launcher<'a> {
+    pub context: &'a Context,
+    pub runner: Arc<Runner>,
+    pub reporter: Arc<dyn Reporter>,
+    /// For each program that is run.
+    pub limit: Duration,
+    /// The secrets to keep out of mounts and `/etc`, where the sandbox's own vault lacks them.
+    pub screened_for: Option<Arc<Vault>>,
+    resolved: Arc<ResolvedMounts>,
+}
+
+/// What has been found out about this machine, which any number of launchers can share.
+#[derive(Clone)]
+pub struct ProbedHost {
+    pub runner: Arc<Runner>,
+    resolved: Arc<ResolvedMounts>,
+}
+
+impl ProbedHost {
+    pub fn new(
+        context: &Context,
+        runner: impl Into<Arc<Runner>>,
+        reporter: &dyn Reporter,
+    ) -> Result<Self> {
+        let runner = runner.into();
+        Ok(Self {
+            resolved: ResolvedMounts::resolve(
+                context,
+                &runner,
+                &context.config.settings.mounts,
+                reporter,
+            )?
+            .into(),
+            runner,
+        })
+    }
+
+    pub fn launcher<'a>(&self, context: &'a Context, reporter: Arc<dyn Reporter>) -> Launcher<'a> {
+        Launcher {
+            context,
+            runner: self.runner.clone(),
+            reporter,
+            limit: Duration::from_secs(context.config.settings.timeout.get()),
+            screened_for: None,
+            resolved: self.resolved.clone(),
+        }
+    }
+}
+
+pub fn workspace_kind(runner: &Runner, config: &Config) -> Workspace {
+    match runner.has_overlay() {
+        true => config.settings.workspace,
+        false => Workspace::Copy,
+    }
+}
+
+/// Cached layers besides the checkout, lowest first. They go beneath it, so that a file of the
+/// snapshot is never hidden.
+#[derive(Clone, Default)]
+pub struct Extras {
+    pub workspace: Vec<PathBuf>,
+    pub home: Vec<PathBuf>,
+    /// What the checkout's tree was made from, if an agent made it. This decides what history shows.
+    pub snapshot: Option<ObjectId>,
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(
+        context: &'a Context,
+        runner: impl Into<Arc<Runner>>,
+        reporter: Arc<dyn Reporter>,
+    ) -> Result<Self> {
+        let probed_host = ProbedHost::new(context, runner, &*reporter)?;
+        Ok(probed_host.launcher(context, reporter))
+    }
+
+    /// Makes the folder of a sandbox whose workspace shows `tree`.
+    pub fn prepare_workspace(
+        &self,
+        id: &Token,
+        tree: ObjectId,
+        extras: Extras,
+        vault: &Vault,
+    ) -> Result<TaskStore> {
+        layers::with_layers(
+            self,
+            tree,
+            extras.snapshot.unwrap_or(tree),
+            vault,
+            |checkout| {
+                let store = TaskStore::create(&self.context.home.home().tasks(), id)?;
+                let layers = [extras.workspace, checkout].concat();
+                let description = Description::new(
+                    self.runner.kind(),
+                    workspace_kind(&self.runner, &self.context.config),
+                    layers,
+                    extras.home,
+                );
+                store.prepare(description, &vault.files())?;
+                Ok(store)
+            },
+        )
+    }
+
+    pub fn uses_ftls_image(&self) -> bool {
+        let name = self.context.config.settings.image.as_deref();
+        self.runner.kind() == Backend::Docker && name.is_none_or(image::is_ours)
+    }
+
+    pub fn boot(
+        &self,
+        store: &TaskStore,
+        programs: Programs,
+        network: &NetworkAccess,
+    ) -> Result<Session> {
+        damage::mend(self.context, store)?;
+        let vault = self.screened_for.as_deref().unwrap_or(network.vault());
+        let mut spec = Spec {
+            mounts: [self.resolved.mounts.clone(), programs.mounts].concat(),
+            masked: [self.resolved.masked(self, vault.known()), programs.masked].concat(),
+            links: programs.links,
+            ..bare_spec(self.context, store)
+        };
+        if self.runner.kind() == Backend::Bubblewrap {
+            spec.etc = Some(etc::copy(self, &spec, vault)?);
+        }
+        granted::note(store, &self.context.config, network.vault())?;
+        network.note_grants_in(granted::file_of(store));
+        let mut setup = network.setup()?;
+        setup.files.extend(programs.files);
+        Ok(Session::boot(
+            &self.runner,
+            &spec,
+            setup,
+            network.connection_handler(),
+        )?)
+    }
+
+    /// Nothing of the host's environment is in this but through the vault, the locale, and where
+    /// toolchains are.
+    pub fn environment(
+        &self,
+        network: &NetworkAccess,
+        agent: Option<&Profile>,
+    ) -> BTreeMap<String, String> {
+        let mut variables = BTreeMap::from_iter(self.runner.system_environment().iter().cloned());
+        variables.extend(network.vault().environment());
+        if let Some(profile) = agent {
+            // The proxy takes model requests to any gateway; a project's env file may not.
+            variables.remove(profile.gateway_variable);
+        }
+        let packages = format!("{}/.local/bin", ftl_sandbox::HOME);
+        let toolchains = self.resolved.path.iter().map(String::as_str);
+        let path: Vec<_> = [ftl_sandbox::PROGRAMS, &packages]
+            .into_iter()
+            .chain(toolchains)
+            .chain([self.runner.system_path()])
+            .chain(self.resolved.late_path.iter().map(String::as_str))
+            .collect();
+        let term = self
+            .context
+            .environment
+            .get("TERM")
+            .map_or("dumb", String::as_str);
+        let own = [
+            ("PATH", &*path.join(":")),
+            ("HOME", ftl_sandbox::HOME),
+            ("USER", ftl_sandbox::USER),
+            ("LOGNAME", ftl_sandbox::USER),
+            ("TERM", term),
+        ];
+        let fixed = own.into_iter().chain(PACKAGE_VARIABLES);
+        locale::set(self, network.vault().known(), &mut variables);
+        // An image that names a place for gems keeps its own there.
+        variables
+            .entry("GEM_HOME".into())
+            .or_insert(format!("{}/.local", ftl_sandbox::HOME));
+        variables.extend(self.resolved.variables.clone());
+        variables.extend(network.variables());
+        variables.extend(fixed.map(|(name, value)| (name.into(), value.into())));
+        variables.extend(
+            agent
+                .into_iter()
+                .flat_map(|profile| profile.environment.clone()),
+        );
+        variables
+    }
+}
+
+/// Starts a guest that can only be asked about the files of a task that has ended.
+pub fn inspect(context: &Context, store: &TaskStore) -> Result<Session> {
+    let runner = Runner::probe(
+        &context
+            .config
+            .settings
+            .sandbox_options(Some(store.describe()?.backend)),
+    )?;
+    inspect_with(context, &runner, store)
+}
+
+pub fn inspect_with(project: &Project, runner: &Runner, store: &TaskStore) -> Result<Session> {
+    damage::mend(project, store)?;
+    let spec = bare_spec(project, store);
+    Ok(Session::boot(
+        runner,
+        &spec,
+        Setup::default(),
+        Arc::new(|_, _| Box::pin(async {})),
+    )?)
+}
+
+fn bare_spec<'a>(project: &Project, store: &'a TaskStore) -> Spec<'a> {
+    Spec {
+        store,
+        host_path: project.repo.root().into(),
+        private: private_folders(project),
+        mounts: Vec::new(),
+        masked: Vec::new(),
+        links: Vec::new(),
+        etc: None,
+    }
+}
+
+/// The project, its git folder, FTL's home and the user's.
+pub fn private_folders(project: &Project) -> Vec<PathBuf> {
+    let own = [
+        project.repo.root(),
+        project.repo.common_dir(),
+        project.home.home().path(),
+    ];
+    own.map(PathBuf::from)
+        .into_iter()
+        .chain(std::env::home_dir())
+        .collect()
+}
