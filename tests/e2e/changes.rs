@@ -10,12 +10,12 @@ const EVERY_KIND: &str = "
     rm deleted.txt
     mv renamed.txt moved.txt
     chmod +x script.sh
-    rm was-file && mkdir was-file && echo inner > was-file/inner.txt
-    rm -r was-folder && echo flat > was-folder
-    rm -r remade && mkdir remade && echo fresh > remade/fresh.txt
+    rm was-file; mkdir was-file; echo inner > was-file/inner.txt
+    rm -r was-folder; echo flat > was-folder
+    rm -r remade; mkdir remade; echo fresh > remade/fresh.txt
     mv folder elsewhere
     ln -s added.txt link
-    touch same.txt && : >> same.txt
+    touch same.txt; : >> same.txt
     mkdir empty
 ";
 

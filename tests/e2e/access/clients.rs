@@ -78,11 +78,10 @@ http.get('http://open.example.test/hello', (reply) => reply.pipe(process.stdout)
 #[test]
 fn each_task_has_an_authority_of_its_own_whose_key_is_on_no_disk() {
     let world = World::new();
-    let authority = || {
-        world.inside(
-            "touch x; ! grep -rs 'PRIVATE.KEY' /ftl/run && cat /ftl/run/python/authority.pem",
-        )
-    };
-    assert_ne!(authority(), authority());
-    world.shell("! grep -rs 'PRIVATE KEY' ~/.ftl");
+    // Without `-q`, one unreadable folder makes grep fail even when it has found a key.
+    let script = "touch x
+        if grep -rqs 'PRIVATE.KEY' /ftl/run; then exit 1; fi
+        cat /ftl/run/python/authority.pem";
+    assert_ne!(world.inside(script), world.inside(script));
+    world.shell("if grep -rqs 'PRIVATE KEY' ~/.ftl; then exit 1; fi");
 }

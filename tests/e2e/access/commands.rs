@@ -117,7 +117,7 @@ fn the_log_follows_a_task_from_its_start_to_the_working_tree() {
     let world = World::new();
     let task = world.task(
         "t",
-        "! curl -sf http://paste.example.test/a?b; echo > new.txt",
+        "if curl -sf http://paste.example.test/a?b; then exit 1; fi; echo > new.txt",
     );
     world.approve_and_apply("t");
     let entries = world.log(&[]);

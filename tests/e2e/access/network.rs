@@ -46,7 +46,9 @@ fn everything_is_denied_by_default_and_counted() {
     let (world, server) = set_up();
     world.configure(json!({"network": server.network()}));
     let script = format!(
-        "for n in 1 2; do ! curl -sf https://{HOST}/hello; done; ! curl -sf http://paste.example.test/"
+        "for url in https://{HOST}/hello https://{HOST}/hello http://paste.example.test/; do
+            if curl -sf $url; then exit 1; fi
+        done"
     );
     let task = world.task("t", &script);
     assert_eq!(
