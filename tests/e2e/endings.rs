@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::terminal::Terminal;
-use crate::support::{World, changes};
+use crate::support::{World, changes, process};
 
 /// Leaves a child behind that can be found by `marker`, then waits.
 fn lingering(marker: &str) -> String {
@@ -11,9 +11,7 @@ fn lingering(marker: &str) -> String {
 }
 
 fn is_running(marker: &str) -> bool {
-    let processes = std::fs::read_dir("/proc").unwrap().flatten();
-    let mut commands = processes.filter_map(|p| std::fs::read(p.path().join("cmdline")).ok());
-    commands.any(|command| command == format!("sleep\0{marker}\0").as_bytes())
+    process::is_running(&["sleep", marker])
 }
 
 #[test]

@@ -52,9 +52,8 @@ fn never_is_saved_until_a_rule_overrides_it() {
 #[test]
 fn an_arrow_key_is_no_answer_and_ctrl_c_keeps_the_work() {
     let web = Web::start();
-    let mut terminal = start(&web, &format!("echo work > new.txt; {TWICE}; sleep 100"));
-    terminal.expect(QUESTION).press("\x1b[A");
-    std::thread::sleep(std::time::Duration::from_millis(1000));
+    let mut terminal = start(&web, &format!("echo work > new.txt; {TWICE}; sleep 600"));
+    terminal.expect(QUESTION).press_ignored("\x1b[A");
     assert!(terminal.press("\x03").exits(130).contains("new.txt"));
     assert!(rows(&web.requests(), &[]).is_empty());
 }
@@ -62,12 +61,15 @@ fn an_arrow_key_is_no_answer_and_ctrl_c_keeps_the_work() {
 #[test]
 fn output_waits_behind_a_question_which_ends_with_the_agent() {
     let web = Web::start();
-    let script = "curl -sm 3 https://other.example.test/; echo waited";
-    start(&web, script)
-        .expect(QUESTION)
-        .expect("too late")
-        .expect("waited")
-        .exits(0);
+    // The agent gives up on its request and ends once the test serves `/go`.
+    let script = "curl -s https://other.example.test/ &
+        until curl -sf https://open.example.test/go; do sleep 0.1; done
+        kill $!
+        echo waited";
+    let mut terminal = start(&web, script);
+    terminal.expect(QUESTION);
+    web.serve("go", "");
+    terminal.expect("too late").expect("waited").exits(0);
     assert_eq!(web.world.ftl(&["allow"]).stdout, "open.example.test\n");
 }
 
@@ -76,8 +78,7 @@ fn a_letter_among_others_answers_no_prompt() {
     let web = Web::start();
     web.world.write(".ftlconfig", r#"{"agent_env": ["A"]}"#);
     let mut terminal = Terminal::start(&web.world, &["trust"]);
-    terminal.expect("[y/n]").press("yarn history");
-    std::thread::sleep(std::time::Duration::from_millis(1000));
+    terminal.expect("[y/n]").press_ignored("yarn history");
     terminal.press("\x03").exits(130);
     web.world
         .ftl(&["run", "--", "true"])

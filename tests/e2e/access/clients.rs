@@ -54,11 +54,18 @@ fn a_get_keeps_its_chunked_body() {
 
 #[test]
 fn a_stream_that_breaks_is_an_error_inside() {
-    let script = "for version in --http1.1 --http2; do if curl -s $version https://api.example.test/events?0.2,drop; then exit 1; fi; done";
-    assert_eq!(
-        Web::start().world.inside(script).matches("data: 0").count(),
-        2
-    );
+    // The server breaks each stream only after its first event has arrived.
+    let script = r#"for version in --http1.1 --http2; do
+            { curl -sN $version 'https://api.example.test/events?wait,drop' || echo broken; } | {
+                read -r first
+                echo "$first"
+                curl -sf https://open.example.test/resume
+                cat
+            }
+        done"#;
+    let shown = Web::start().world.inside(script);
+    assert_eq!(shown.matches("data: 0").count(), 2, "{shown}");
+    assert_eq!(shown.matches("broken").count(), 2, "{shown}");
 }
 
 #[test]

@@ -20,6 +20,7 @@ from urllib.parse import unquote, urlsplit
 
 FOLDER = Path(sys.argv[1])
 LOCK = threading.Lock()
+RESUMED = threading.Semaphore(0)
 
 
 class Site(BaseHTTPRequestHandler):
@@ -68,6 +69,9 @@ class Site(BaseHTTPRequestHandler):
             self.reply(200, json.dumps(seen).encode())
         elif url.path == "/events":
             self.stream(url.query.split(","), seen["credential"])
+        elif url.path == "/resume":
+            RESUMED.release()
+            self.reply(200, b"")
         elif url.path.startswith("/private/") and not seen["credential"]:
             self.reply(401, b"")
         elif url.path.startswith("/moved/"):
@@ -85,7 +89,11 @@ class Site(BaseHTTPRequestHandler):
     do_POST = do_PUT = do_GET
 
     def stream(self, pauses, text):
-        """An event, and one more after each pause. `drop` breaks the connection."""
+        """An event, and one more after each pause.
+
+        A pause is a number of seconds, or `wait`, which lasts until a request for /resume.
+        `drop` breaks the connection.
+        """
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
@@ -94,7 +102,10 @@ class Site(BaseHTTPRequestHandler):
             if pause == "drop":
                 self.close_connection = True
                 return
-            time.sleep(float(pause))
+            if pause == "wait":
+                RESUMED.acquire()
+            else:
+                time.sleep(float(pause))
             event = f"data: {number} {text}\n\n".encode()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
         self.wfile.write(b"0\r\n\r\n")

@@ -1,7 +1,12 @@
 //! Work and facts that the files alone would not show.
 
+use std::io::Read;
+use std::process::Stdio;
+
+use crate::support::process::is_running;
 use crate::support::terminal::Terminal;
-use crate::support::{World, rows, withheld};
+use crate::support::wait::wait_until;
+use crate::support::{FTL, Ran, World, rows, withheld};
 
 #[test]
 fn work_in_the_agents_stash_or_on_another_branch_is_not_thrown_away() {
@@ -41,10 +46,21 @@ fn denied_hosts_outlive_a_crash() {
 #[test]
 fn a_reader_that_does_not_read_cannot_hold_up_the_timeout() {
     let world = World::new();
-    let agent = "yes & sleep 4; touch late; sleep 600";
-    world.shell(&format!(
-        "ftl run --name t --timeout 1 -- sh -c '{agent}' | (sleep 8; cat >/dev/null)"
-    ));
+    // The world's path makes the agent's command line unique on this machine.
+    let agent = ["yes", world.cwd.to_str().unwrap()];
+    let mut ftl = world
+        .command(FTL)
+        .args(["run", "--name", "t", "--timeout", "1", "--"])
+        .args(agent)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    // One byte shows that the agent has started, and the end of output that it has been stopped
+    // already. The rest stays unread for as long as the agent runs.
+    let _ = ftl.stdout.as_mut().unwrap().read_exact(&mut [0]);
+    wait_until("the timeout stops the agent", || !is_running(&agent));
+    Ran::from(ftl.wait_with_output().unwrap()).exits(3);
     let task = world.show("t");
     assert_eq!(
         rows(&serde_json::json!([task]), &["outcome", "state"]),

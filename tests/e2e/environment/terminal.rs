@@ -85,6 +85,7 @@ fn keys_meant_for_a_program_that_ends_under_them_do_not_answer_the_review() {
     let script = "touch x; stty raw; echo ready; head -c1 >/dev/null";
     let mut terminal = Terminal::start(&world, &["run", "--name", "t", "--", "sh", "-c", script]);
     terminal.expect("ready").press("c").expect("goes to FTL");
+    // Someone keeps typing, at a person's pace. The pause is part of the input and awaits nothing.
     for key in ["a", "a", "a", "a"] {
         terminal.press(key);
         std::thread::sleep(std::time::Duration::from_millis(100));

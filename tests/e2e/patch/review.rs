@@ -40,15 +40,11 @@ fn each_key_does_what_it_says_and_enter_does_nothing() {
 #[test]
 fn a_key_typed_before_the_question_is_no_answer_and_ctrl_c_leaves_it_pending() {
     let world = World::new();
-    let arguments = [
-        "run",
-        "--name",
-        "t",
-        "--",
-        "sh",
-        "-c",
-        "echo working; sleep 2; touch x",
-    ];
+    // The agent ends once a line has been typed, and leaves that line unread.
+    let script = "echo working
+        python3 -c 'import select; select.select([0], [], [])'
+        touch x";
+    let arguments = ["run", "--name", "t", "--", "sh", "-ec", script];
     let mut terminal = Terminal::start(&world, &arguments);
     terminal
         .expect("working")

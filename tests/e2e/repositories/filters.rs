@@ -197,6 +197,15 @@ fn a_file_is_searched_again_once_its_filter_is_unlocked() {
     world.shell("tr a-z n-za-m < .env > a.rot; touch -d '1 minute ago' a.rot");
     world.commit(&[]);
     world.inside("test -e a.rot");
-    world.shell("for way in clean smudge; do git config filter.rot.$way 'tr a-z n-za-m'; done; rm a.rot; git checkout -q a.rot; sleep 1; git status");
+    // Git trusts its index only for a file that is older than it. With the file dated back, the
+    // second snapshot sees no edit, and only the new filter can cause another search.
+    world.shell(
+        "git config filter.rot.clean 'tr a-z n-za-m'
+        git config filter.rot.smudge 'tr a-z n-za-m'
+        rm a.rot
+        git checkout -q a.rot
+        touch -d '1 minute ago' a.rot
+        git status",
+    );
     assert!(world.inside("cat a.rot").starts_with("# FTL keeps"));
 }

@@ -4,6 +4,19 @@ use serde_json::{Value, json};
 
 use crate::support::{World, changes};
 
+/// Python that ends once the guest has added up the workspace's files and judged the sum. The guest
+/// opens each folder once for each count, so a second opening shows that the first count is over.
+const AWAIT_DISK_COUNT: &str = "
+import ctypes, os
+IN_OPEN = 0x20
+libc = ctypes.CDLL(None)
+os.mkdir('watched')
+events = libc.inotify_init1(0)
+assert libc.inotify_add_watch(events, b'watched', IN_OPEN) >= 0
+for _ in range(2):
+    os.read(events, 16)
+";
+
 /// Returns the bytes that were passed on.
 #[track_caller]
 fn is_stopped(world: &World, limits: Value, greed: &str, message: &str) -> usize {
@@ -62,10 +75,12 @@ fn at_the_memory_limit() {
 #[test]
 fn but_not_for_what_the_project_already_holds() {
     let world = World::with(&[("large", &"x".repeat(3 << 20))]);
-    world.configure(json!({"workspace": "copy", "limits": {"disk": "1m", "pids": 50}}));
-    // Long enough for the guest to add up the files.
-    world.task(
-        "t",
-        "for _ in $(seq 20); do sleep 1 & done; wait; echo x > x",
+    let limits = json!({"disk": "1m", "pids": 50});
+    world.configure(json!({"workspace": "copy", "limits": limits, "timeout": 300}));
+    let script = format!(
+        r#"for _ in $(seq 20); do sleep 600 & done
+        python3 -c "{AWAIT_DISK_COUNT}"
+        echo x > x"#
     );
+    world.task("t", &script);
 }

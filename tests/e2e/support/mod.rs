@@ -1,8 +1,10 @@
 //! A sealed world for each test: its own repository, home and environment.
 
 pub mod docker;
+pub mod process;
 pub mod server;
 pub mod terminal;
+pub mod wait;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

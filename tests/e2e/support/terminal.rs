@@ -5,15 +5,13 @@ use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Child;
 use std::sync::mpsc::{Receiver, channel};
-use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
+use super::process::Reads;
+use super::wait::{PATIENCE, wait_for, wait_until};
 use super::{FTL, World};
-
-/// Only a hung test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Terminal {
     child: Child,
@@ -87,15 +85,38 @@ impl Terminal {
                 .unwrap()
                 .local_modes
         };
-        let pause = Duration::from_millis(10);
-        let mut polls =
-            (0..PATIENCE.as_millis() / pause.as_millis()).map(|_| std::thread::sleep(pause));
-        assert!(polls.any(|()| !modes().contains(rustix::termios::LocalModes::ECHO)));
+        wait_until("echo is off", || {
+            !modes().contains(rustix::termios::LocalModes::ECHO)
+        });
         self
     }
 
     pub fn press(&mut self, keys: &str) -> &mut Self {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    /// Presses keys that a question must ignore, and waits until it has done so.
+    ///
+    /// Nothing on the screen shows that, so this counts the reads of the thread that took the keys.
+    /// Its next read returns empty, which ends the burst of keys. The read after that one shows that
+    /// the question has judged the burst and is still open.
+    #[track_caller]
+    pub fn press_ignored(&mut self, keys: &str) -> &mut Self {
+        let process = self.child.id();
+        let before = Reads::of_each_thread(process);
+        self.press(keys);
+        let (reader, with_keys) = wait_for("FTL reads the keys", || {
+            let mut threads = Reads::of_each_thread(process).into_iter();
+            threads.find(|(thread, now)| {
+                before
+                    .get(thread)
+                    .is_some_and(|then| now.bytes == then.bytes + keys.len())
+            })
+        });
+        wait_until("the question reads on after the keys", || {
+            Reads::of(&reader).is_some_and(|now| now.calls >= with_keys.calls + 2)
+        });
         self
     }
 
