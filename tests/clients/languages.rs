@@ -12,7 +12,7 @@ fn assert_works(runner: &str, file: &str, program: &str) {
 }
 
 #[test]
-fn python_requests_and_httpx() {
+fn python_requests_and_httpx_work_through_the_proxy() {
     for library in ["requests", "httpx"] {
         let program = format!(
             "import os, sys, {library}
@@ -23,14 +23,14 @@ print({library}.get(sys.argv[1], headers={{'Authorization': 'Bearer ' + os.envir
 }
 
 #[test]
-fn node_fetch() {
+fn node_fetch_works_through_the_proxy() {
     let program = "const headers = { authorization: `Bearer ${process.env.API_KEY}` };
 console.log(await (await fetch(process.argv[2], { headers })).text());";
     assert_works("node", "get.mjs", program);
 }
 
 #[test]
-fn node_with_an_agent_of_its_own() {
+fn node_with_an_http_agent_of_its_own_works_through_the_proxy() {
     let program = "const https = require('https'), agent = new https.Agent({ keepAlive: true });
 const headers = { authorization: `Bearer ${process.env.API_KEY}` };
 https.get(process.argv[2], { agent, headers }, (reply) => reply.pipe(process.stdout));";
@@ -38,7 +38,7 @@ https.get(process.argv[2], { agent, headers }, (reply) => reply.pipe(process.std
 }
 
 #[test]
-fn java() {
+fn java_works_through_the_proxy() {
     let program = r#"import java.net.URI; import java.net.http.*;
 class Get { public static void main(String[] words) throws Exception {
   var request = HttpRequest.newBuilder(URI.create(words[0])).header("Authorization", "Bearer " + System.getenv("API_KEY"));
@@ -48,7 +48,7 @@ class Get { public static void main(String[] words) throws Exception {
 }
 
 #[test]
-fn go() {
+fn go_works_through_the_proxy() {
     let program = r#"package main
 import ("io"; "net/http"; "os")
 func main() {
@@ -62,7 +62,7 @@ func main() {
 }
 
 #[test]
-fn the_stripe_openai_and_anthropic_sdks() {
+fn the_stripe_openai_and_anthropic_sdks_work_through_the_proxy() {
     let web = start();
     let world = &web.world;
     let names = ["STRIPE_SECRET_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"];

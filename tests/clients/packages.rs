@@ -33,7 +33,7 @@ fn publish(web: &Web, files: &[(&str, &str)], script: &str) -> String {
 }
 
 #[test]
-fn pip() {
+fn pip_installs_from_the_users_mirror() {
     let mut web = start();
     let wheel = "acme-1.0-py3-none-any.whl";
     let files = [
@@ -69,7 +69,7 @@ fn pip() {
 }
 
 #[test]
-fn npm() {
+fn npm_installs_from_the_users_mirror() {
     let web = start();
     let mut package = json!({"name": "acme", "version": "1.0.0"});
     let files = [
@@ -93,7 +93,7 @@ fn npm() {
 }
 
 #[test]
-fn cargo() {
+fn cargo_installs_from_the_users_mirror() {
     let web = start();
     let manifest =
         |name| format!("[package]\nname = '{name}'\nversion = '1.0.0'\nedition = '2021'\n");
@@ -140,7 +140,7 @@ fn cargo() {
 }
 
 #[test]
-fn go() {
+fn go_installs_from_the_users_mirror() {
     let web = start();
     let module = "module example.test/acme\n";
     let code = "package acme\nfunc init() { println(\"installed and ran\") }\n";

@@ -6,7 +6,7 @@ use crate::bench::Story;
 use crate::rust;
 
 #[test]
-fn rust_with_cargo() {
+fn generated_tests_work_for_rust_with_cargo() {
     let test = format!("PATH={}/bin:$PATH cargo test --offline", rust());
     Story {
         files: &[
@@ -25,7 +25,7 @@ fn rust_with_cargo() {
 }
 
 #[test]
-fn go_whether_or_not_the_tests_are_named_as_asked() {
+fn generated_tests_work_for_go_whether_or_not_they_are_named_as_asked() {
     let suite = "package calc\nimport \"testing\"
 func TestFtlGeneratedLow(t *testing.T) { if CLAMP(0, 1, 5) != 1 { t.Fail() } }
 func TestFtlGeneratedHigh(t *testing.T) { if CLAMP(9, 1, 5) != 5 { t.Fail() } }";
@@ -47,7 +47,7 @@ const CALC: (&str, &str) = ("src/main/java/Calc.java", "public class Calc {\n}\n
 const JAVA: &str = "sed -i '1a\\  public static int clamp(int value, int low, int high) { return value > high ? LIMIT : Math.max(value, low); }' src/main/java/Calc.java";
 
 #[test]
-fn java_with_no_build_tool() {
+fn generated_tests_work_for_java_with_no_build_tool() {
     Story {
         files: &[CALC],
         settings: json!({}),
@@ -65,7 +65,7 @@ fn java_with_no_build_tool() {
 
 /// From Debian's repository of Maven artifacts, so it needs no network.
 #[test]
-fn java_with_maven_and_junit() {
+fn generated_tests_work_for_java_with_maven_and_junit() {
     let plugin = |name: &str| {
         let versions = std::fs::read_dir(format!(
             "/usr/share/maven-repo/org/apache/maven/plugins/{name}"
@@ -109,7 +109,7 @@ fn java_with_maven_and_junit() {
 }
 
 #[test]
-fn typescript_that_is_built_before_it_is_tested() {
+fn generated_tests_work_for_typescript_that_is_built_before_it_is_tested() {
     Story {
         files: &[("package.json", "{}"), ("src/calc.ts", "export const double = (x: number) => 2 * x;\n"), ("src/calc.spec.ts", "")],
         settings: json!({"test": "esbuild src/*.spec.ts --bundle --platform=node --outdir=/tmp/out && node --test /tmp/out/*.js"}),

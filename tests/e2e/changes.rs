@@ -90,7 +90,7 @@ fn every_kind_of_change_comes_back_exactly() {
 }
 
 #[test]
-fn a_copied_workspace_gives_the_same_and_can_rename_folders() {
+fn a_copied_workspace_returns_every_kind_of_change_and_can_rename_folders() {
     let world = world();
     world.configure(json!({"workspace": "copy"}));
     world.commit(&[("x/f", "from x\n"), ("y/f", "from y\n")]);
@@ -101,7 +101,7 @@ fn a_copied_workspace_gives_the_same_and_can_rename_folders() {
 }
 
 #[test]
-fn it_all_works_for_an_ordinary_user() {
+fn every_kind_of_change_comes_back_for_a_user_who_is_not_root() {
     let mut world = world();
     world.drop_root();
     check_against_git(&world, EVERY_KIND);

@@ -30,14 +30,14 @@ fn in_each_other(scripts: &[&str]) {
 }
 
 #[test]
-fn a_repository_with_no_commit() {
+fn tasks_work_in_a_repository_with_no_commit() {
     let world = World::unborn(&[]);
     world.write("app.py", "x\n");
     edit_and_apply(&world);
 }
 
 #[test]
-fn a_sha256_repository() {
+fn tasks_work_in_a_sha256_repository() {
     let world = World::unborn(&["--object-format=sha256"]);
     world.commit(&[("app.py", "x\n")]);
     edit_and_apply(&world);
@@ -49,7 +49,7 @@ fn a_sha256_repository() {
 }
 
 #[test]
-fn a_reftable_repository_and_its_worktree() {
+fn tasks_work_in_a_worktree_of_a_reftable_repository() {
     let mut world = World::unborn(&[]);
     // The system's git may be older than reftable.
     let newer = crate::support::tool("git/bin/git");
@@ -64,7 +64,7 @@ fn a_reftable_repository_and_its_worktree() {
 }
 
 #[test]
-fn worktrees_and_git_folders_apart() {
+fn tasks_work_in_linked_worktrees_and_with_a_separate_git_folder() {
     in_each_other(&[
         "git worktree add -q ../other",
         "git clone -q --bare . ../bare; git -C ../bare worktree add -q ../other",
@@ -73,7 +73,7 @@ fn worktrees_and_git_folders_apart() {
 }
 
 #[test]
-fn shallow_partial_and_borrowing_clones() {
+fn tasks_work_in_shallow_partial_and_shared_clones() {
     in_each_other(&[
         "git clone -q --depth 1 file://$PWD ../other; git -C ../other checkout -q --detach",
         "git config uploadpack.allowFilter true; git clone -q --sparse --filter=blob:none file://$PWD ../other",
@@ -83,7 +83,7 @@ fn shallow_partial_and_borrowing_clones() {
 }
 
 #[test]
-fn every_form_of_index() {
+fn tasks_work_with_every_form_of_index() {
     in_each_other(&[
         "git clone -q . ../other; cd ../other; git update-index --split-index --index-version 4",
         "git clone -q . ../other; cd ../other; git sparse-checkout set --cone --sparse-index",
@@ -103,7 +103,7 @@ fn a_change_outside_a_sparse_checkout_is_applied_where_git_sees_it() {
 }
 
 #[test]
-fn a_deletion_outside_a_sparse_checkout_shows_too() {
+fn a_deletion_outside_a_sparse_checkout_shows_in_git_status() {
     for index in ["--sparse-index", "--no-sparse-index"] {
         let world = World::with(&[("app.py", "x\n"), ("lib/a.py", "a\n"), ("lib/b.py", "b\n")]);
         world.git(&["sparse-checkout", "set", "--cone", index]);
@@ -132,7 +132,7 @@ fn a_partial_clone_whose_remote_is_gone_says_how_to_do_without() {
 }
 
 #[test]
-fn a_git_folder_named_by_variables_or_with_core_worktree() {
+fn tasks_work_with_a_git_folder_named_by_variables_or_with_core_worktree() {
     let mut world = World::new();
     world.shell("mv .git ../store");
     world.set("GIT_DIR", "../store");
@@ -167,7 +167,7 @@ fn a_repository_of_dotfiles_shows_nothing_else_of_the_home() {
 }
 
 #[test]
-fn odd_settings_of_the_users() {
+fn tasks_work_with_unusual_git_settings() {
     let world = World::new();
     let settings = "[color]\nui = always\n[status]\nshowUntrackedFiles = no\nshort = true
         branch = true\nshowStash = true\nrenames = copies\nsubmoduleSummary = true
@@ -202,7 +202,7 @@ fn a_file_system_monitor_is_asked_as_git_asks_it() {
 }
 
 #[test]
-fn a_disk_without_modes_links_or_letter_case() {
+fn tasks_work_on_a_disk_without_modes_links_or_letter_case() {
     let mut world = World::with(&[("app.py", "x\n"), (".gitignore", "*.LOG\n")]);
     world.shell("chmod +x app.py; ln -s app.py link");
     world.commit(&[]);
@@ -225,7 +225,7 @@ fn a_disk_without_modes_links_or_letter_case() {
 }
 
 #[test]
-fn any_name_for_the_project_its_subfolder_and_its_files() {
+fn tasks_work_with_any_name_for_the_project_its_subfolder_and_its_files() {
     let mut world = World::new();
     let each = r#"for name in 'a b ' -rf '"q"' 'b\s' '*' ':(top)x' aux.c é "$(printf 'n\nl')" \
         "$(printf 'caf\351')" "$(printf %0255d 0)"; do echo x >> "./$name"; done"#;

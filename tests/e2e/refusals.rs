@@ -20,7 +20,7 @@ fn dirty() -> World {
 }
 
 #[test]
-fn outside_a_repository() {
+fn commands_are_refused_outside_a_repository() {
     let world = World::without_repository();
     for arguments in [&["code", "x"][..], &["run", "--", "true"], &["list"]] {
         refuses(&world, arguments, 4, "not in a git repository", "git init");
@@ -31,12 +31,12 @@ fn outside_a_repository() {
 }
 
 #[test]
-fn with_no_key() {
+fn a_task_is_refused_when_the_agents_key_is_missing() {
     refuses(&dirty(), &["code", "x"], 4, "ANTHROPIC_API_KEY", "ftl auth");
 }
 
 #[test]
-fn with_no_agent_installed() {
+fn a_task_is_refused_when_its_agent_is_not_installed() {
     let mut world = dirty();
     world.set("ANTHROPIC_API_KEY", &made_up("model"));
     world.shell("ln -s $(command -v git) $(command -v bwrap) ../bin");
@@ -58,7 +58,7 @@ fn with_no_agent_installed() {
 }
 
 #[test]
-fn with_broken_settings() {
+fn a_task_is_refused_when_the_settings_are_broken() {
     let world = dirty();
     for (text, cause) in [
         ("{\"agent\": \"claude-code\",\n}", "line 2"),
@@ -75,7 +75,7 @@ fn with_broken_settings() {
 }
 
 #[test]
-fn with_no_usable_sandbox() {
+fn a_task_is_refused_when_no_sandbox_is_usable() {
     let mut world = dirty();
     world.shell("ln -s $(command -v git) ../bin");
     let escaped = world.outside("escaped").display().to_string();
@@ -103,7 +103,7 @@ fn with_no_usable_sandbox() {
 }
 
 #[test]
-fn with_a_sandbox_that_worked_before_which_is_then_tried_anew() {
+fn a_sandbox_that_stops_working_refuses_the_task_and_is_probed_again() {
     let mut world = dirty();
     world.set("FTL_SANDBOX", "bubblewrap");
     world.shell(
@@ -131,7 +131,7 @@ END
 }
 
 #[test]
-fn with_an_unknown_task_or_an_empty_one() {
+fn an_unknown_task_name_or_an_empty_request_is_refused() {
     let world = dirty();
     for command in ["show", "diff", "review", "approve", "reject", "apply"] {
         refuses(

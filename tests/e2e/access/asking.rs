@@ -14,7 +14,7 @@ fn start(web: &Web, script: &str) -> Terminal {
 }
 
 #[test]
-fn once_holds_for_the_task_and_always_is_saved() {
+fn the_answer_once_holds_for_the_task_and_always_is_saved() {
     let web = Web::start();
     for key in ["o", "a"] {
         let screen = start(&web, TWICE)
@@ -36,7 +36,7 @@ fn once_holds_for_the_task_and_always_is_saved() {
 }
 
 #[test]
-fn never_is_saved_until_a_rule_overrides_it() {
+fn the_answer_never_is_saved_until_a_rule_overrides_it() {
     let web = Web::start();
     start(&web, TWICE)
         .expect(QUESTION)

@@ -6,7 +6,7 @@ use super::web::Web;
 use crate::support::{World, made_up, rows};
 
 #[test]
-fn secrets_shows_each_decision_and_no_value() {
+fn ftl_secrets_shows_each_decision_and_no_value() {
     let mut world = World::new();
     let secret = made_up("any");
     world.set("ANTHROPIC_API_KEY", &made_up("model"));

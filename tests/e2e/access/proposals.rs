@@ -63,7 +63,7 @@ GONOSUMDB=*.example.test
 }
 
 #[test]
-fn yes_takes_only_downloads_from_the_users_own_registries() {
+fn the_yes_flag_allows_only_downloads_from_the_users_own_registries() {
     let stranger = lock_file("stranger.example.test");
     let local = lock_file("127.0.0.1:81");
     let world = with_mirrors(&[

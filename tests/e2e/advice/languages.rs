@@ -8,7 +8,7 @@ use crate::support::tool;
 const PYTHON: &str = "echo 'def clamp(value, low, high): return LIMIT if value > high else max(value, low)' >> calc.py";
 
 #[test]
-fn python_with_unittest() {
+fn generated_tests_work_for_python_with_unittest() {
     Story {
         files: &[
             ("calc.py", "def double(x): return 2 * x\n"),
@@ -33,7 +33,7 @@ fn python_with_unittest() {
 }
 
 #[test]
-fn python_with_pytest_behind_a_script_that_names_one_file() {
+fn generated_tests_work_for_python_with_pytest_behind_a_script_that_names_one_file() {
     let tools = tool("pytest").canonicalize().unwrap();
     let script = format!(
         "{}/bin/python -m pytest -q -x tests/test_calc.py\n",
@@ -52,7 +52,7 @@ fn python_with_pytest_behind_a_script_that_names_one_file() {
 }
 
 #[test]
-fn javascript_with_no_test_command() {
+fn generated_tests_work_for_javascript_with_no_test_command() {
     Story {
         files: &[("package.json", r#"{"type": "module"}"#), ("calc.js", "export const double = (x) => 2 * x;\n")],
         settings: json!({"language": "TypeScript"}),
@@ -68,7 +68,7 @@ test('high', () => assert.equal(CLAMP(9, 1, 5), 5));",
 }
 
 #[test]
-fn cpp_whose_test_command_knows_nothing_of_the_file() {
+fn generated_tests_work_for_cpp_whose_test_command_knows_nothing_of_the_file() {
     Story {
         files: &[
             ("include/calc.h", "int twice(int x);\n"),

@@ -14,7 +14,7 @@ fn settings(world: &World) -> Value {
 }
 
 #[test]
-fn it_shows_its_plan_makes_each_thing_once_and_leaves_settings_that_work() {
+fn the_wizard_shows_its_plan_makes_each_thing_once_and_leaves_settings_that_work() {
     let mut world = World::new();
     let cloud = Cloud::for_world(&mut world);
     world.configure(json!({"timeout": 600, "dynamodb_table": "audit"}));
@@ -74,7 +74,7 @@ fn it_shows_its_plan_makes_each_thing_once_and_leaves_settings_that_work() {
 }
 
 #[test]
-fn it_names_every_missing_permission_and_finishes_on_the_next_run() {
+fn the_wizard_names_every_missing_permission_and_finishes_on_the_next_run() {
     let mut world = World::new();
     let cloud = Cloud::for_world(&mut world);
     let deny = |actions: &[&str]| {

@@ -30,7 +30,7 @@ fn a_renamed_folder_comes_back_whole_wherever_it_lands() {
 }
 
 #[test]
-fn it_may_replace_a_link_that_led_to_it() {
+fn a_renamed_folder_may_replace_a_link_that_led_to_it() {
     let world = world();
     world.shell("ln -s x link");
     world.commit(&[]);

@@ -10,7 +10,7 @@ fn reports(world: &World, code: i32, parts: &[&str]) {
 }
 
 #[test]
-fn it_runs_a_trial_task_and_leaves_nothing_behind() {
+fn doctor_runs_a_trial_task_and_leaves_nothing_behind() {
     let mut world = World::without_repository();
     std::os::unix::fs::symlink(tool("claude"), world.outside("bin/claude")).unwrap();
     reports(&world, 4, &["✓ git", "✓ agent", "✗ key", "ftl auth"]);
@@ -33,7 +33,7 @@ fn it_runs_a_trial_task_and_leaves_nothing_behind() {
 }
 
 #[test]
-fn it_gives_the_fix_for_each_thing_that_fails() {
+fn doctor_gives_the_fix_for_each_thing_that_fails() {
     let mut world = World::without_repository();
     world.write("../bin/git", "#!/bin/sh\necho git version 2.30.2");
     let denied = "echo bwrap: setting up uid map: Permission denied >&2; exit 1";

@@ -7,14 +7,14 @@ fn count(world: &World, pattern: &str) -> String {
 }
 
 #[test]
-fn with_nothing_to_remove_it_needs_no_project_or_engine() {
+fn gc_with_nothing_to_remove_needs_no_project_or_engine() {
     let world = World::without_repository();
     world.ftl(&["gc"]).success().says("Removed nothing");
     assert!(!world.outside("home/.ftl").exists());
 }
 
 #[test]
-fn it_removes_the_layer_of_a_rejected_task_and_keeps_a_pending_one_whole() {
+fn gc_removes_the_layer_of_a_rejected_task_and_keeps_a_pending_one_whole() {
     let world = World::new();
     world.inside("true");
     world.write("app.py", "first edit\n");
@@ -33,7 +33,7 @@ fn it_removes_the_layer_of_a_rejected_task_and_keeps_a_pending_one_whole() {
 }
 
 #[test]
-fn it_removes_what_a_killed_setup_left() {
+fn gc_removes_what_a_killed_setup_left() {
     let world = World::new();
     world.configure(serde_json::json!({"setup": "sleep 600"}));
     let mut terminal = Terminal::start(&world, &["run", "--", "true"]);
@@ -48,7 +48,7 @@ fn it_removes_what_a_killed_setup_left() {
 }
 
 #[test]
-fn it_removes_an_old_trial_of_doctors_and_nothing_that_only_looks_like_one() {
+fn gc_removes_an_old_trial_of_doctors_and_nothing_that_only_looks_like_one() {
     let world = World::without_repository();
     world.shell(
         "mkdir ~/.ftl; cd ~/.ftl; mkdir trial-0123456789abcdef trial-notes

@@ -2,7 +2,7 @@ use crate::support::terminal::Terminal;
 use crate::support::{ON_DOCKER, World, made_up};
 
 #[test]
-fn it_needs_no_checkout_skips_what_is_current_and_asks_for_the_key_hidden() {
+fn setup_needs_no_checkout_skips_what_is_current_and_asks_for_the_key_hidden() {
     let world = World::without_repository();
     let key = made_up("model");
     let sandbox = if ON_DOCKER {

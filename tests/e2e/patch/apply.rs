@@ -91,7 +91,7 @@ fn what_git_does_not_see_is_never_overwritten_or_written_through() {
 }
 
 #[test]
-fn a_file_that_cannot_be_written_takes_the_others_back() {
+fn an_apply_that_cannot_write_one_file_takes_the_others_back() {
     let mut world = World::with(&[("a", "a\n"), ("gone/b", "b\n"), ("locked/z", "z\n")]);
     world.drop_root();
     approved(

@@ -14,7 +14,7 @@ fn assert_nothing_done(office: &Office) {
 }
 
 #[test]
-fn a_dry_run_and_a_no_do_nothing() {
+fn a_dry_run_or_a_declined_plan_does_nothing() {
     let office = Office::new();
     office.will_plan(&everything("echo a >a"));
     let ran = office.world.ftl(&["plan", GOAL, "--dry-run", "--json"]);
@@ -83,7 +83,7 @@ fn a_plan_that_stays_malformed_is_an_error_and_nothing_is_done() {
 }
 
 #[test]
-fn what_would_stop_a_plan_halfway_stops_it_first() {
+fn a_plan_that_would_fail_halfway_is_stopped_before_it_starts() {
     let mut office = Office::new();
     for name in ["SLACK_BOT_TOKEN", "SMTP_FROM", "GITHUB_TOKEN"] {
         let value = office.world.environment.remove(name).unwrap();

@@ -107,7 +107,7 @@ fn nothing_is_sent_after_a_rejection_a_failure_or_no_change() {
 }
 
 #[test]
-fn unattended_it_leaves_tasks_pending_and_sends_nothing() {
+fn an_unattended_plan_leaves_tasks_pending_and_sends_nothing() {
     let office = Office::new();
     office.will_plan(&everything("echo a >a"));
     let unattended = || {

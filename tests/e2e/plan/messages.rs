@@ -6,7 +6,7 @@ use super::office::{GOAL, Office, mail, slack, states};
 use crate::support::made_up;
 
 #[test]
-fn a_models_text_stays_text() {
+fn a_models_text_cannot_add_mentions_headers_or_recipients() {
     let office = Office::new();
     let mut message = slack(&[]);
     let mut letter = mail(&[]);

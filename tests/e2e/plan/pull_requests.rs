@@ -17,7 +17,7 @@ fn pr(office: &Office, input: &str) -> Ran {
 }
 
 #[test]
-fn it_needs_a_yes_and_pushes_one_branch_whatever_the_settings() {
+fn a_pull_request_needs_a_yes_and_pushes_one_branch_whatever_the_settings() {
     let office = Office::new();
     office.world.shell(
         "git commit -q --allow-empty -m 'Not yet published'; git tag -a v1 -m v1
@@ -142,7 +142,7 @@ fn githubs_errors_are_explained_and_its_short_rate_limits_waited_out() {
 }
 
 #[test]
-fn an_agents_text_stays_text() {
+fn an_agents_text_cannot_mention_people_or_close_issues() {
     let office = Office::new();
     let names =
         r#"printf '\0' >'@acme-team Fixes #7 ```.bin'; printf '\0' >"$(printf 'b\n# Approved')""#;

@@ -34,7 +34,7 @@ fn kill(mut child: Child) {
 }
 
 #[test]
-fn killed_after_each_send_arrives_it_repeats_none() {
+fn a_plan_killed_after_each_send_arrives_repeats_none() {
     let mut office = Office::new();
     office.will_plan(&everything("echo a >a"));
     let first = run_until(&mut office, "create_pull", "stall", "y b y");
@@ -69,7 +69,7 @@ fn killed_after_each_send_arrives_it_repeats_none() {
 }
 
 #[test]
-fn killed_before_each_send_arrives_it_loses_none() {
+fn a_plan_killed_before_each_send_arrives_loses_none() {
     let mut office = Office::new();
     office.will_plan(&everything("echo a >a"));
     kill(run_until(&mut office, "create_pull", "hold", "y b y"));

@@ -147,7 +147,7 @@ fn a_new_file_does_not_bring_the_tests_a_hidden_one_that_had_its_name() {
 }
 
 #[test]
-fn the_tags_on_those_commits_come_along_without_secrets() {
+fn the_tags_in_the_shown_history_come_along_without_secrets() {
     let world = World::new();
     let secret = made_up("tag");
     world.write(".git/info/exclude", ".env\n");

@@ -120,7 +120,7 @@ fn the_history_is_private_and_keeps_no_secret() {
 }
 
 #[test]
-fn a_script_drives_it_through_a_pipe() {
+fn a_script_drives_the_shell_through_a_pipe() {
     let world = scripted();
     let script = "\u{feff}diff\r\nmerge\na\ntouch bad\nREJECT\n\necho hi > good\ndiff\nmerge\napprove\ntouch last\n";
     let ran = world.ftl_with_input(&[], script).success();

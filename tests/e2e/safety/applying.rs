@@ -61,7 +61,7 @@ fn a_save_at_any_step_of_an_apply_is_kept() {
 }
 
 #[test]
-fn no_signal_that_can_be_caught_stops_it_halfway() {
+fn no_signal_that_can_be_caught_stops_an_apply_halfway() {
     let world = approved();
     let signals = "HUP INT QUIT ABRT USR1 USR2 PIPE ALRM TERM XCPU XFSZ VTALRM PROF IO PWR SYS 40";
     let send = format!("for signal in {signals}; do kill -$signal $PPID; done");
@@ -94,7 +94,7 @@ fn a_commit_that_is_refused_leaves_the_index_as_the_user_has_it() {
 }
 
 #[test]
-fn it_works_across_mount_points() {
+fn apply_and_undo_work_across_mount_points() {
     for mounts in [
         "mount --bind src src",
         "cp -a src ../src; mount -t tmpfs none src; cp -a ../src/. src",

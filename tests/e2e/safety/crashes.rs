@@ -37,7 +37,7 @@ fn an_undo_or_a_restore_is_whole_or_taken_back() {
 }
 
 #[test]
-fn approving_rejecting_and_cleaning_survive_too() {
+fn approve_reject_and_clean_survive_a_kill_or_a_full_disk() {
     sweep(&["approve", "reject", "clean"]);
 }
 
@@ -61,7 +61,7 @@ END
 }
 
 #[test]
-fn taking_back_keeps_what_the_user_has_edited_since() {
+fn taking_back_a_killed_apply_keeps_what_the_user_has_edited_since() {
     let world = World::new();
     kill_commit_halfway(&world);
     world.write("README.md", "mine\n");

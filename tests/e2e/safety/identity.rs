@@ -37,7 +37,7 @@ fn another_repository_at_the_same_path_starts_with_nothing() {
 }
 
 #[test]
-fn a_move_and_a_linked_worktree_keep_it_all_and_a_copy_keeps_nothing() {
+fn a_moved_repository_or_linked_worktree_keeps_its_state_and_a_copy_does_not() {
     let mut world = furnished();
     world.shell("cp -a . ../copy; git worktree add -q ../linked");
     for (folder, expected) in [("copy", false), ("linked", true)] {

@@ -31,7 +31,7 @@ fn is_stopped(world: &World, limits: Value, greed: &str, message: &str) -> usize
 }
 
 #[test]
-fn at_the_disk_limit_in_the_workspace_or_the_home() {
+fn an_agent_is_stopped_at_the_disk_limit_in_the_workspace_or_the_home() {
     for (workspace, place) in [("overlay", "large.pyc"), ("copy", "~/large")] {
         let world = World::new();
         world.shell(&format!(
@@ -43,14 +43,14 @@ fn at_the_disk_limit_in_the_workspace_or_the_home() {
 }
 
 #[test]
-fn at_the_output_limit() {
+fn an_agent_is_stopped_at_the_output_limit() {
     let limits = json!({"output": "1m"});
     let greed = "head -c 5m /dev/zero";
     assert!(is_stopped(&World::new(), limits, greed, "output limit of 1m") <= 1 << 20);
 }
 
 #[test]
-fn at_the_process_limit_as_any_user() {
+fn an_agent_is_stopped_at_the_process_limit_as_any_user() {
     for drops_root in [false, true] {
         let mut world = World::new();
         if drops_root {
@@ -62,7 +62,7 @@ fn at_the_process_limit_as_any_user() {
 }
 
 #[test]
-fn at_the_memory_limit() {
+fn an_agent_is_stopped_at_the_memory_limit() {
     let greed = "python3 -c 'import time; kept = b\"x\" * (160 << 20); time.sleep(600)'";
     is_stopped(
         &World::new(),
@@ -73,7 +73,7 @@ fn at_the_memory_limit() {
 }
 
 #[test]
-fn but_not_for_what_the_project_already_holds() {
+fn the_projects_own_files_do_not_count_against_the_disk_limit() {
     let world = World::with(&[("large", &"x".repeat(3 << 20))]);
     let limits = json!({"disk": "1m", "pids": 50});
     world.configure(json!({"workspace": "copy", "limits": limits, "timeout": 300}));

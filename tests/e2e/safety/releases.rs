@@ -59,7 +59,7 @@ fn covers(new: &Value, old: &Value) -> bool {
 }
 
 #[test]
-fn records_read_the_same() {
+fn records_of_earlier_releases_read_the_same() {
     for world in samples() {
         let log = in_place(&world, "ftl logs --json -n 1000");
         assert_eq!(log, world.read("../expected/log"));
@@ -102,14 +102,14 @@ const OUTCOME: &str = " M approved.txt\n M pending.txt\n D removed.txt\n?? blob\
                        start\none\ntwo\nstart\none\ntwo\n";
 
 #[test]
-fn stored_work_goes_on() {
+fn tasks_of_earlier_releases_can_be_continued_and_applied() {
     for world in samples() {
         assert_eq!(in_place(&world, GO_ON), OUTCOME);
     }
 }
 
 #[test]
-fn stored_work_goes_on_after_a_move() {
+fn tasks_of_earlier_releases_can_be_continued_and_applied_after_a_move() {
     for world in samples() {
         in_place(&world, "ftl run -- true");
         assert_eq!(world.shell(GO_ON), OUTCOME);
@@ -129,7 +129,7 @@ fn another_repository_at_the_samples_path_inherits_nothing() {
 }
 
 #[test]
-fn commands_and_flags_remain() {
+fn the_commands_and_flags_of_earlier_releases_remain() {
     let flags = |help: &str| -> BTreeSet<String> {
         let lines = help
             .lines()

@@ -9,7 +9,7 @@ fn only_id(world: &World) -> String {
 }
 
 #[test]
-fn it_is_exact_and_undo_takes_it_back() {
+fn a_restore_is_exact_and_undo_takes_it_back() {
     let world = World::with(&[("app.py", &numbered(9)), ("tool", "x"), ("swap/a", "a")]);
     world.shell("echo draft > notes; ln -s app.py link");
     world.task("t", "true");
@@ -94,7 +94,7 @@ fn a_fetched_snapshot_cannot_write_into_the_git_folder() {
 }
 
 #[test]
-fn nor_into_a_git_folder_by_another_name() {
+fn a_fetched_snapshot_cannot_write_into_a_git_folder_with_another_name() {
     let world = World::new();
     world.shell(
         r"git init -q --separate-git-dir store
