@@ -64,7 +64,9 @@ fn pip_installs_from_the_users_mirror() {
     web.world.write("requirements.txt", "acme\n");
     assert_installs(
         &web,
-        "python3 -m venv /tmp/v; /tmp/v/bin/pip install -r requirements.txt; /tmp/v/bin/python -m acme",
+        "python3 -m venv /tmp/v
+        /tmp/v/bin/pip install -r requirements.txt
+        /tmp/v/bin/python -m acme",
     );
 }
 

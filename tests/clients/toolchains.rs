@@ -94,10 +94,14 @@ puts URI.open(ARGV[0], 'Authorization' => "Bearer #{ENV['API_KEY']}").read"#;
 fn the_hosts_languages_answer_inside_as_outside() {
     let mut world = World::new();
     world.set("LANG", "C.UTF-8");
-    let script = r#"php -m; php -r 'echo ini_get("memory_limit"), ini_get("short_open_tag");'
-        ruby -ropenssl -e 'puts Gem::Specification.map(&:full_name).sort'; go version; node -p 'process.version'
+    let script = r#"php -m
+        php -r 'echo ini_get("memory_limit"), ini_get("short_open_tag");'
+        ruby -ropenssl -e 'puts Gem::Specification.map(&:full_name).sort'
+        go version
+        node -p 'process.version'
         python3 -c 'import mimetypes, sysconfig; print(mimetypes.guess_type("a.odt"), sysconfig.get_path("purelib"))'
-        mvn --version 2>/dev/null; cd "$(mktemp -d)"
+        mvn --version 2>/dev/null
+        cd "$(mktemp -d)"
         echo 'class A { public static void main(String[] a) { for (var key : new String[] {"jdk.tls.disabledAlgorithms", "keystore.type", "security.provider.1"}) System.out.println(java.security.Security.getProperty(key)); } }' > A.java
         java A.java 2>/dev/null"#;
     assert_eq!(world.inside(script), world.shell(script));

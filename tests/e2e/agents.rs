@@ -143,7 +143,9 @@ fn a_subscription_token_and_a_bedrock_token_are_swapped_like_keys() {
 fn a_custom_agent_gets_the_task_as_text_and_its_key_as_a_shadow() {
     let mut world = World::new();
     let server = Server::start(&world, "second.example.test", "unused");
-    let script = r#"printf %s "$1" > task.txt; echo "key $MINE_KEY"; curl -sf https://second.example.test/hello -H "x-api-key: $MINE_KEY""#;
+    let script = r#"printf %s "$1" > task.txt
+        echo "key $MINE_KEY"
+        curl -sf https://second.example.test/hello -H "x-api-key: $MINE_KEY""#;
     let mine = json!({"command": ["sh", "-ec", script, "sh", "{task}"], "key": "MINE_KEY", "hosts": ["api.example.test", "second.example.test"]});
     let keyless = json!({"command": ["sh", "-ec", "cat > stdin.txt; curl -sf https://second.example.test/hello"], "hosts": ["second.example.test"]});
     world.configure(json!({"agent": "mine", "agents": {"mine": mine, "keyless": keyless}, "network": server.network()}));
@@ -170,7 +172,10 @@ fn a_custom_agent_gets_the_task_as_text_and_its_key_as_a_shadow() {
 #[test]
 fn kiro_is_started_as_documented() {
     let mut world = World::new();
-    world.shell(r#"printf '#!/bin/sh\necho "$* / $(cat) / $KIRO_API_KEY"' > ../bin/kiro-cli; chmod +x ../bin/kiro-cli"#);
+    world.shell(
+        r#"printf '#!/bin/sh\necho "$* / $(cat) / $KIRO_API_KEY"' > ../bin/kiro-cli
+        chmod +x ../bin/kiro-cli"#,
+    );
     world.set("KIRO_API_KEY", &made_up("kiro"));
     let ran = world.ftl(&["code", "--agent", "kiro", "hello"]).success();
     ran.says("chat --trust-all-tools --no-interactive / hello / ftl_shadow_kiro_api_key_");
@@ -179,8 +184,15 @@ fn kiro_is_started_as_documented() {
 #[test]
 fn an_agents_package_comes_without_its_secret_files() {
     let world = World::new();
-    world.shell(r#"mkdir -p ~/node_modules/mine; cd ~/node_modules/mine; echo TOKEN=made-up > .env; echo shown > data
-        printf '#!/bin/sh\ncd /ftl/programs/mine; cat .env data' > cli; chmod +x cli; ln -s $PWD/cli ~/../bin/mine"#);
+    world.shell(
+        r#"mkdir -p ~/node_modules/mine
+        cd ~/node_modules/mine
+        echo TOKEN=made-up > .env
+        echo shown > data
+        printf '#!/bin/sh\ncd /ftl/programs/mine; cat .env data' > cli
+        chmod +x cli
+        ln -s $PWD/cli ~/../bin/mine"#,
+    );
     world.configure(json!({"agents": {"mine": {"command": ["mine"]}}}));
     let ran = world
         .ftl(&["code", "--agent", "mine", "x"])

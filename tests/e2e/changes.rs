@@ -119,8 +119,15 @@ fn every_kind_of_change_comes_back_for_a_user_who_is_not_root() {
 
 #[test]
 fn what_the_agent_committed_comes_back_with_what_it_did_not() {
-    let script = "echo a > a; git add a; git commit -qm one; git checkout -qb side
-        git rm -q deleted.txt; git commit -qm two; echo b >> edited.txt; git stash -q; git stash pop -q";
+    let script = "echo a > a
+        git add a
+        git commit -qm one
+        git checkout -qb side
+        git rm -q deleted.txt
+        git commit -qm two
+        echo b >> edited.txt
+        git stash -q
+        git stash pop -q";
     let task = check_against_git(&world(), script);
     assert_eq!(
         changes(&task),
@@ -166,7 +173,10 @@ fn seeded_random_edits_come_back_exactly() {
 
 #[test]
 fn odd_names_survive_and_are_quoted_as_git_quotes_them() {
-    let script = r#"echo x > "$(printf 'caf\351')"; echo y > "$(printf 'a\tb')"; echo z > -- ; echo w > 'é [1]'"#;
+    let script = r#"echo x > "$(printf 'caf\351')"
+        echo y > "$(printf 'a\tb')"
+        echo z > --
+        echo w > 'é [1]'"#;
     let task = check_against_git(&World::new(), script);
     assert_eq!(
         changes(&task),

@@ -45,7 +45,10 @@ fn the_only_interface_is_loopback_and_the_agent_has_no_privilege() {
         let script = r#"tail -n +3 /proc/net/dev | cut -d: -f1 | tr -d ' '
             grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status | tr -d '\t' | tr -s 0
             unshare --user true 2>/dev/null || echo no nested namespace
-            for folder in / /usr /etc /ftl /ftl/upper; do test -w $folder && echo $folder; done; true"#;
+            for folder in / /usr /etc /ftl /ftl/upper; do
+                test -w $folder && echo $folder
+            done
+            true"#;
         let expected = "lo\nCapEff:0\nCapBnd:0\nNoNewPrivs:1\nSeccomp:2\nno nested namespace\n";
         assert_eq!(world.inside(script), expected);
     });

@@ -76,7 +76,8 @@ fn tasks_work_in_linked_worktrees_and_with_a_separate_git_folder() {
 fn tasks_work_in_shallow_partial_and_shared_clones() {
     in_each_other(&[
         "git clone -q --depth 1 file://$PWD ../other; git -C ../other checkout -q --detach",
-        "git config uploadpack.allowFilter true; git clone -q --sparse --filter=blob:none file://$PWD ../other",
+        "git config uploadpack.allowFilter true
+        git clone -q --sparse --filter=blob:none file://$PWD ../other",
         "git config uploadpack.allowFilter true; git clone -q --filter=tree:0 file://$PWD ../other",
         "git clone -q --shared . ../other",
     ]);

@@ -216,7 +216,8 @@ fn config_set_does_not_trust_what_a_stranger_wrote_beside_it() {
 #[test]
 fn completions_and_man_pages_cover_the_commands() {
     let world = World::without_repository();
-    let script = "ftl completions bash > c; bash -c '. ./c; COMP_WORDS=(ftl appr); COMP_CWORD=1; _ftl ftl appr ftl; echo $COMPREPLY'";
+    let script = "ftl completions bash > c
+        bash -c '. ./c; COMP_WORDS=(ftl appr); COMP_CWORD=1; _ftl ftl appr ftl; echo $COMPREPLY'";
     assert_eq!(world.shell(script), "approve\n");
     world.ftl(&["man", "man1"]).success();
     assert!(world.read("man1/git-ftl.1").contains("ftl\\-approve(1)"));

@@ -18,7 +18,10 @@ fn a_snapshot_is_what_the_user_sees_under_a_hidden_ref() {
         ("private/plan.md", "x"),
         ("deleted.txt", "x"),
     ]);
-    world.shell("rm deleted.txt; touch new.py debug.log keep.csv new.csv deep/local.txt local.txt private/new.md");
+    world.shell(
+        "rm deleted.txt
+        touch new.py debug.log keep.csv new.csv deep/local.txt local.txt private/new.md",
+    );
     world.shell("touch forced.log; git add --force forced.log");
     let task = world.task("t", "true");
     let expected = [

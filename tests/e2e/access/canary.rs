@@ -74,9 +74,16 @@ fn no_real_value_is_anywhere_but_where_the_user_put_it() {
     ftl.stderr.take().unwrap().read_to_end(&mut seen).unwrap();
     assert!(ftl.wait().unwrap().success());
 
-    let reports = "exec 2>&1; ftl show t --json; ftl diff t; ftl secrets; ftl logs --json
+    let reports = "exec 2>&1
+        ftl show t --json
+        ftl diff t
+        ftl secrets
+        ftl logs --json
         find ../home/.ftl -type f ! -name credentials -exec cat {} + || true
-        for ending in '\"' '\" x'; do printf 'A=\"%s\n' \"$EXPORTED$ending\"x > .env.bad; ftl run -- true; done";
+        for ending in '\"' '\" x'; do
+            printf 'A=\"%s\n' \"$EXPORTED$ending\"x > .env.bad
+            ftl run -- true
+        done";
     let seen = String::from_utf8_lossy(&seen).into_owned() + &world.shell(reports);
     for sign in [
         "ftl_shadow_saved_",

@@ -35,9 +35,11 @@ fn a_projects_own_python_path_and_sitecustomize_still_work() {
 fn git_clones_with_basic_authentication() {
     let web = Web::start();
     web.world.shell(
-        "git clone -q --bare . ../web/files/private/app.git; git -C ../web/files/private/app.git update-server-info",
+        "git clone -q --bare . ../web/files/private/app.git
+        git -C ../web/files/private/app.git update-server-info",
     );
-    let script = r#"git clone -q "https://me:$API_KEY@api.example.test/private/app.git" /tmp/app; cat /tmp/app/.gitignore"#;
+    let script = r#"git clone -q "https://me:$API_KEY@api.example.test/private/app.git" /tmp/app
+        cat /tmp/app/.gitignore"#;
     assert_eq!(web.world.inside(script), ".env*\n");
     assert_eq!(
         rows(&web.requests(), &["credential"]).pop().unwrap(),

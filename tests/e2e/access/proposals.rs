@@ -193,10 +193,15 @@ fn init_learns_where_the_users_registry_keeps_its_files_and_takes_no_other_host(
         format!("<!DOCTYPE html><a href='https://other.example.test/{wheel}'>{wheel}</a>"),
     );
     web.world.shell(&format!(
-        r"mkdir -p ../wheel/acme-1.0.dist-info; cd ../wheel; echo 'print(42)' > acme.py
-        cd acme-1.0.dist-info; : > RECORD; printf 'Metadata-Version: 2.1\nName: acme\nVersion: 1.0\n' > METADATA
+        r"mkdir -p ../wheel/acme-1.0.dist-info
+        cd ../wheel
+        echo 'print(42)' > acme.py
+        cd acme-1.0.dist-info
+        : > RECORD
+        printf 'Metadata-Version: 2.1\nName: acme\nVersion: 1.0\n' > METADATA
         printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' > WHEEL
-        cd ..; python3 -m zipfile -c ../web/files/{wheel} *"
+        cd ..
+        python3 -m zipfile -c ../web/files/{wheel} *"
     ));
     web.world
         .set("PIP_INDEX_URL", "https://mirror.example.test/simple");

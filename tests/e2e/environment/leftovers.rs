@@ -13,7 +13,11 @@ fn work_in_the_agents_stash_or_on_another_branch_is_not_thrown_away() {
     let world = World::new();
     let stashed = world.task("stash", "echo x >> app.py; git stash -q; git gc -q");
     assert_eq!(withheld(&stashed), [".git/refs/stash git-dir"]);
-    let script = "git checkout -q --detach; echo x >> app.py; git commit -qam work; git checkout -q main; exit 1";
+    let script = "git checkout -q --detach
+        echo x >> app.py
+        git commit -qam work
+        git checkout -q main
+        exit 1";
     let branched = world
         .ftl(&["run", "--json", "--", "sh", "-c", script])
         .exits(3)

@@ -2,7 +2,10 @@ use crate::support::World;
 
 fn install(name: &str) -> String {
     format!(
-        "mkdir -p ~/.local/bin; echo 'echo {name}' > ~/.local/bin/{name}; chmod +x ~/.local/bin/{name}; echo x > {name}.txt"
+        "mkdir -p ~/.local/bin
+        echo 'echo {name}' > ~/.local/bin/{name}
+        chmod +x ~/.local/bin/{name}
+        echo x > {name}.txt"
     )
 }
 

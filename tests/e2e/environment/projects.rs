@@ -81,13 +81,21 @@ fn a_python_project_installs_once_and_runs_its_tests() {
         ),
     ]);
     world.shell(&format!(
-        r#"mkdir -p ../registry/doubler ../wheel/doubler-1.0.dist-info; cd ../wheel
-        echo 'def double(n): return 2 * n' > doubler.py; cd doubler-1.0.dist-info; : > RECORD
+        r#"mkdir -p ../registry/doubler ../wheel/doubler-1.0.dist-info
+        cd ../wheel
+        echo 'def double(n): return 2 * n' > doubler.py
+        cd doubler-1.0.dist-info
+        : > RECORD
         printf 'Metadata-Version: 2.1\nName: doubler\nVersion: 1.0\n' > METADATA
         printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' > WHEEL
-        cd ..; python3 -m zipfile -c ../registry/doubler/doubler-1.0-py3-none-any.whl *
-        for wheel in {}/*.whl; do name=$(basename $wheel); folder=../registry/$(echo ${{name%%-*}} | tr A-Z_ a-z-)
-            mkdir -p $folder; cp $wheel $folder; done"#,
+        cd ..
+        python3 -m zipfile -c ../registry/doubler/doubler-1.0-py3-none-any.whl *
+        for wheel in {}/*.whl; do
+            name=$(basename $wheel)
+            folder=../registry/$(echo ${{name%%-*}} | tr A-Z_ a-z-)
+            mkdir -p $folder
+            cp $wheel $folder
+        done"#,
         crate::support::tool("wheels").display()
     ));
     let _registry = Registry::start(&world);

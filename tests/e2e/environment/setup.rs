@@ -2,9 +2,13 @@ use serde_json::json;
 
 use crate::support::{World, changes, made_up, withheld};
 
-const INSTALL: &str = "mkdir -p node_modules/.bin ~/.cache; cat /proc/sys/kernel/random/uuid > node_modules/stamp
-    echo 'echo tool ran' > node_modules/tool; chmod +x node_modules/tool; ln -s ../tool node_modules/.bin/tool
-    echo cached > ~/.cache/file; echo rewritten > package-lock.json";
+const INSTALL: &str = "mkdir -p node_modules/.bin ~/.cache
+    cat /proc/sys/kernel/random/uuid > node_modules/stamp
+    echo 'echo tool ran' > node_modules/tool
+    chmod +x node_modules/tool
+    ln -s ../tool node_modules/.bin/tool
+    echo cached > ~/.cache/file
+    echo rewritten > package-lock.json";
 
 fn world(setup: &str) -> World {
     let settings = json!({"setup": setup}).to_string();

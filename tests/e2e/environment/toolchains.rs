@@ -16,7 +16,9 @@ fn the_time_zone_and_locale_come_along() {
 #[test]
 fn etc_has_each_programs_settings_and_nothing_that_is_closed_to_others() {
     let world = World::new();
-    let script = "for file in /etc/gai.conf /etc/ld.so.conf /etc/services; do test ! -e $file || cat $file; done";
+    let script = "for file in /etc/gai.conf /etc/ld.so.conf /etc/services; do
+            test ! -e $file || cat $file
+        done";
     assert!(!world.inside(script).is_empty());
     if !ON_DOCKER {
         assert_eq!(world.inside(script), world.shell(script));

@@ -57,7 +57,12 @@ fn rules_come_from_the_base_and_no_filter_runs() {
         ("new/a", "x\n"),
     ]);
     world.commit(&[("new/.gitignore", "a\n")]);
-    world.shell("touch db/1.sql; for side in clean smudge; do git config filter.spy.$side 'touch ran; cat'; done");
+    world.shell(
+        "touch db/1.sql
+        for side in clean smudge; do
+            git config filter.spy.$side 'touch ran; cat'
+        done",
+    );
     let before = world.fingerprint(&[]);
     let report = world
         .ftl(&["check", "HEAD~2..HEAD", "--format=json"])
@@ -174,16 +179,30 @@ fn a_shallow_clone_gets_the_fetch_command() {
 fn what_gits_own_merge_produces_is_found() {
     let world = World::with(&[("ci.yml", &numbered(30))]);
     world.shell(
-        "git branch w; mkdir -p .github/workflows; git mv ci.yml .github/workflows; git commit -qm move
-        git switch -q w; echo x >> ci.yml; git commit -qam edit; git merge -q --no-edit main",
+        "git branch w
+        mkdir -p .github/workflows
+        git mv ci.yml .github/workflows
+        git commit -qm move
+        git switch -q w
+        echo x >> ci.yml
+        git commit -qam edit
+        git merge -q --no-edit main",
     );
     assert_eq!(
         findings(&world, &["main..w"], 1),
         ["ci-config .github/workflows/ci.yml"]
     );
     world.shell(
-        "git switch -qc p main; mkdir d; ln -s .. d/up; git add -A; git commit -qm p
-        git switch -qc q main; ln -s d/up/../x out; git add -A; git commit -qm q; git merge -q --no-edit p",
+        "git switch -qc p main
+        mkdir d
+        ln -s .. d/up
+        git add -A
+        git commit -qm p
+        git switch -qc q main
+        ln -s d/up/../x out
+        git add -A
+        git commit -qm q
+        git merge -q --no-edit p",
     );
     let report = world
         .ftl(&["check", "main..q", "--format=json"])

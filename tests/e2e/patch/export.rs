@@ -11,7 +11,12 @@ fn git_am_takes_an_export_with_its_approval() {
         "t",
         "echo x >> app.py\ncat <<END\n---\nEND\nmv README.md moved.md",
     );
-    world.shell("ftl export t > ../pending; ftl approve t; ftl export t > ../approved; ftl check --patch ../approved");
+    world.shell(
+        "ftl export t > ../pending
+        ftl approve t
+        ftl export t > ../approved
+        ftl check --patch ../approved",
+    );
     for (file, code) in [("pending", 1), ("approved", 0)] {
         world.shell(&format!(
             "git switch -q --detach main; git am ../{file}; git diff --exit-code ftl/t"
@@ -42,7 +47,12 @@ fn withheld_files_come_out_inert() {
 fn a_pending_worktree_has_no_held_file() {
     let world = World::new();
     world.task("t", "echo x > x; echo x > .envrc");
-    world.shell("cd $(ftl worktree t); test -e x; test ! -e .envrc; test -z \"$(git branch --show-current)\"");
+    world.shell(
+        "cd $(ftl worktree t)
+        test -e x
+        test ! -e .envrc
+        test -z \"$(git branch --show-current)\"",
+    );
     world.shell("ftl approve t --allow .envrc; ftl worktree t ../w; test -e ../w/.envrc");
     assert_eq!(
         world.git(&["-C", "../w", "branch", "--show-current"]),

@@ -28,7 +28,8 @@ fn a_commit_beneath_an_approved_one_is_shown_and_gated() {
     let printed = world.ftl(&check).exits(1).stdout;
     assert!(printed.contains("approval-missing"), "{printed}");
     world.shell(
-        "git clone -q --bare --single-branch . ../server; (cd ../server; ftl hooks install; git config ftl.requireApproval true)
+        "git clone -q --bare --single-branch . ../server
+        (cd ../server; ftl hooks install; git config ftl.requireApproval true)
         git push ../server ftl/p 2>&1 | grep approval-missing",
     );
     become_teammate(&mut world);

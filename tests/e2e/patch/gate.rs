@@ -95,7 +95,12 @@ fn a_shadow_in_added_text_blocks_approval_until_it_is_skipped() {
 #[test]
 fn a_held_file_and_a_binary_each_need_a_yes() {
     let world = World::new();
-    world.task("t", "echo 'export A=1' > .envrc; printf '\\211PNG\\0' | tee logo.png > other.png; echo >> other.png");
+    world.task(
+        "t",
+        "echo 'export A=1' > .envrc
+        printf '\\211PNG\\0' | tee logo.png > other.png
+        echo >> other.png",
+    );
     world.ftl(&["approve", "t"]).exits(1).says("--allow");
     world
         .ftl(&["approve", "t", "--allow", ".envrc", "--allow", "logo.png"])

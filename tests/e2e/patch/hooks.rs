@@ -86,7 +86,12 @@ fn pushes_and_merges_of_a_tasks_work_face_the_whole_gate() {
 fn hooks_run_in_linked_worktrees_and_after_a_move() {
     let world = World::new();
     world.write("../leak", shadow());
-    world.shell("git config core.hooksPath tools; ftl hooks install; cp -a . ../copy; git worktree add -q ../linked");
+    world.shell(
+        "git config core.hooksPath tools
+        ftl hooks install
+        cp -a . ../copy
+        git worktree add -q ../linked",
+    );
     for step in ["cd ../linked", "rm -r .git/ftl-hooks; cd ../copy"] {
         try_shell(
             &world,
@@ -105,7 +110,12 @@ fn linked_and_edited_hooks_are_not_lost() {
         "#!/bin/sh\nbasename \"$0\" >> ../ran\n",
     );
     world.shell("chmod +x .git/hooks/pre-commit; ln -s pre-commit .git/hooks/commit-msg");
-    world.shell("ftl hooks install; ftl hooks install; git commit -q --allow-empty -m x; echo '# added' >> .git/hooks/pre-push");
+    world.shell(
+        "ftl hooks install
+        ftl hooks install
+        git commit -q --allow-empty -m x
+        echo '# added' >> .git/hooks/pre-push",
+    );
     assert_eq!(world.read("../ran"), "pre-commit\ncommit-msg\n");
     world
         .ftl(&["hooks", "uninstall"])
@@ -121,6 +131,11 @@ fn linked_and_edited_hooks_are_not_lost() {
         "pre-commit\n"
     );
 
-    world.shell("git config core.hooksPath tools; ftl hooks install; echo mine > .git/ftl-hooks/post-commit; ftl hooks install");
+    world.shell(
+        "git config core.hooksPath tools
+        ftl hooks install
+        echo mine > .git/ftl-hooks/post-commit
+        ftl hooks install",
+    );
     assert_eq!(world.read(".git/hooks.saved-by-ftl/post-commit"), "mine\n");
 }

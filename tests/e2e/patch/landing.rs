@@ -59,9 +59,16 @@ fn a_patch_file_passes_the_gate_first() {
         ("old name", "same\n"),
         ("gone", "bye"),
     ]);
-    world.shell("sed -i 's/line 10/theirs/' app.py; printf end >> app.py; git mv 'old name' 'new é'; rm gone
-        echo x > .envrc; printf '\\0\\1' > logo.png; ln -s app.py link; git add -A
-        git diff --cached --binary | sed 's/^index 0*[1-9a-f][0-9a-f]*\\.\\./index 1234567../' > ../p.diff; git reset -q --hard
+    world.shell("sed -i 's/line 10/theirs/' app.py
+        printf end >> app.py
+        git mv 'old name' 'new é'
+        rm gone
+        echo x > .envrc
+        printf '\\0\\1' > logo.png
+        ln -s app.py link
+        git add -A
+        git diff --cached --binary | sed 's/^index 0*[1-9a-f][0-9a-f]*\\.\\./index 1234567../' > ../p.diff
+        git reset -q --hard
         printf 'diff --git a/.git/hooks/x b/.git/hooks/x\\nnew file mode 100755\\n--- /dev/null\\n+++ b/.git/hooks/x\\n@@ -0,0 +1 @@\\n+x\\n' >> ../p.diff
         sed -i '1i moved down' app.py");
     let before = world.users_things();

@@ -17,8 +17,12 @@ fn an_edit_saved_while_the_commit_is_signed_survives() {
         "#!/bin/sh\necho mine >> app.py\nexec ssh-keygen \"$@\"\n",
     );
     world.shell(
-        "chmod +x ../sign; ssh-keygen -qt ed25519 -N '' -f ../key; git config gpg.format ssh
-        git config gpg.ssh.program $PWD/../sign; git config user.signingKey $PWD/../key; git config commit.gpgSign true",
+        "chmod +x ../sign
+        ssh-keygen -qt ed25519 -N '' -f ../key
+        git config gpg.format ssh
+        git config gpg.ssh.program $PWD/../sign
+        git config user.signingKey $PWD/../key
+        git config commit.gpgSign true",
     );
     world
         .ftl(&["apply", "../p.diff", "--commit"])
@@ -39,7 +43,13 @@ fn an_edit_saved_just_before_the_rename_survives() {
         "../editor",
         "t=$(cat); echo \"$t\"; case $t in *new*) echo mine >> a;; esac\n",
     );
-    world.shell("echo new >> a; echo new >> z; git diff > ../p.diff; git checkout -q .; git config filter.editor.smudge \"sh $PWD/../editor\"");
+    world.shell(
+        "echo new >> a
+        echo new >> z
+        git diff > ../p.diff
+        git checkout -q .
+        git config filter.editor.smudge \"sh $PWD/../editor\"",
+    );
     let ran = world.ftl(&["apply", "../p.diff"]);
     assert!(world.read("a").contains("mine"));
     ran.says("saved just now");
@@ -49,7 +59,13 @@ fn an_edit_saved_just_before_the_rename_survives() {
 #[test]
 fn a_repeated_apply_brings_the_whole_patch_or_its_conflict() {
     let world = with_patch();
-    world.shell("git branch other; echo x >> app.py; ftl apply ../p.diff; git reset -q --hard; ftl apply ../p.diff");
+    world.shell(
+        "git branch other
+        echo x >> app.py
+        ftl apply ../p.diff
+        git reset -q --hard
+        ftl apply ../p.diff",
+    );
     assert_eq!(world.paths_changed("HEAD"), ["README.md", "app.py"]);
     world.shell("git commit -qam done; git switch -q other; echo z >> app.py; git commit -qam z");
     world.ftl(&["apply", "../p.diff"]).exits(1).says("conflict");
@@ -64,8 +80,14 @@ fn a_repeated_apply_brings_the_whole_patch_or_its_conflict() {
 fn undo_removes_a_file_that_the_patch_also_ignored() {
     let world = World::new();
     world.shell(
-        "echo made > .gitignore; echo x > made; git add -f .; git diff --cached > ../p.diff; git reset -q --hard
-        ftl apply ../p.diff; test -e made; ftl undo",
+        "echo made > .gitignore
+        echo x > made
+        git add -f .
+        git diff --cached > ../p.diff
+        git reset -q --hard
+        ftl apply ../p.diff
+        test -e made
+        ftl undo",
     );
     assert_eq!(world.git(&["status", "--short", "--ignored"]), "");
 }

@@ -53,7 +53,10 @@ fn only_the_approved_commit_is_pushed_and_never_by_force() {
         .says("moved after you approved it");
     world.git(&["branch", "--force", "ftl/work", tip.trim()]);
 
-    world.shell("printf '#!/bin/sh\\necho not today >&2; exit 1' >.git/hooks/pre-push; chmod +x .git/hooks/pre-push");
+    world.shell(
+        "printf '#!/bin/sh\\necho not today >&2; exit 1' >.git/hooks/pre-push
+        chmod +x .git/hooks/pre-push",
+    );
     pr(&office, "y\n").exits(1).says("not today");
     office.assert_nothing_left();
 

@@ -37,7 +37,13 @@ fn the_users_filters_run_and_the_agent_cannot_choose_others() {
         (".gitattributes", "*.rot filter=rot\n"),
         ("a.rot", "hello\n"),
     ]);
-    world.task("t", "grep -q hello a.rot; echo again >> a.rot; echo '*.txt filter=rot' >> .gitattributes; echo plain > b.txt");
+    world.task(
+        "t",
+        "grep -q hello a.rot
+        echo again >> a.rot
+        echo '*.txt filter=rot' >> .gitattributes
+        echo plain > b.txt",
+    );
     world
         .ftl(&["approve", "t", "--skip", ".gitattributes"])
         .success();

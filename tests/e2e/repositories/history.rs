@@ -164,7 +164,9 @@ fn the_tags_in_the_shown_history_come_along_without_secrets() {
     );
 
     world.shell(&format!(
-        "git commit -qm 'use {secret}' --allow-empty; git tag -am 'with {secret}' v2.0; git tag {secret}"
+        "git commit -qm 'use {secret}' --allow-empty
+        git tag -am 'with {secret}' v2.0
+        git tag {secret}"
     ));
     let seen = world.inside(&format!(
         "{IS_SOUND}; git describe; {ALL_THAT_SHOWS}; git tag"

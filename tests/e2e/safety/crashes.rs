@@ -87,7 +87,8 @@ fn a_lock_that_a_killed_git_left_on_ftls_refs_is_broken() {
     let world = World::new();
     world.task("t", "echo x > x");
     world.shell(
-        "mkdir -p .git/refs/heads/ftl; touch -d '1 minute ago' .git/refs/ftl/tasks/t.lock .git/refs/heads/ftl/t.lock",
+        "mkdir -p .git/refs/heads/ftl
+        touch -d '1 minute ago' .git/refs/ftl/tasks/t.lock .git/refs/heads/ftl/t.lock",
     );
     world.approve_and_apply("t");
     assert_eq!(world.shell("find .git -name '*.lock'"), "");

@@ -242,15 +242,25 @@ fn a_task_whose_sandbox_is_elsewhere_is_not_running_and_is_collected_when_it_is_
 #[test]
 fn work_on_a_disk_with_no_byte_free_is_collected_and_then_cleared_away() {
     let world = World::new();
-    let script = r#"mkdir ../disk; mount -t tmpfs -o size=24m none ../disk
-        cp -r . ../disk/project; cd ../disk/project; export FTL_HOME=$PWD/../home
+    let script = r#"mkdir ../disk
+        mount -t tmpfs -o size=24m none ../disk
+        cp -r . ../disk/project
+        cd ../disk/project
+        export FTL_HOME=$PWD/../home
         fill() { cat /dev/zero >> ../filler || :; }
         ftl run --name t -- sh -c 'echo work > work.txt; printf "\0" > icon; cat /dev/zero > large.pyc' && exit 1
         ftl show t --json
-        ftl approve t --allow icon; git show ftl/t:icon ftl/t:work.txt > /dev/null; git branch -qD ftl/t
-        fill; ftl snapshots clean --all -y >&2; ftl gc
+        ftl approve t --allow icon
+        git show ftl/t:icon ftl/t:work.txt > /dev/null
+        git branch -qD ftl/t
+        fill
+        ftl snapshots clean --all -y >&2
+        ftl gc
         ftl run --name u -- sh -c 'echo x > x; head -c 9m /dev/zero > large.pyc' >&2
-        rm -f ../home/reserve; fill; ftl reject u; ftl gc
+        rm -f ../home/reserve
+        fill
+        ftl reject u
+        ftl gc
         test "$(du -sm ../home | cut -f1)" -le 1"#;
     let task = with_mounts(&world, script).success().json();
     assert_eq!(task["state"], "pending");

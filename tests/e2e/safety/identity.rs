@@ -27,7 +27,11 @@ fn another_repository_at_the_same_path_starts_with_nothing() {
     for replace in [
         "rm -rf .git; git init -q",
         "git clone -q . ../clone; rm -rf .git; mv ../clone/.git .",
-        "git clone -q --mirror . ../clone; rm -rf .git; mv ../clone .git; git config core.bare false; git reset -q",
+        "git clone -q --mirror . ../clone
+        rm -rf .git
+        mv ../clone .git
+        git config core.bare false
+        git reset -q",
     ] {
         let world = furnished();
         assert_eq!(inherited(&world), [true, true]);

@@ -16,8 +16,15 @@ fn a_restore_is_exact_and_undo_takes_it_back() {
     let id = only_id(&world);
     let then = world.fingerprint(&[".git"]);
     world.shell(
-        "echo more >> app.py; chmod +x tool; rm -r notes link swap; echo b > swap
-        mkdir -p new/deep; echo x > new/deep/file; git add -A; git commit -qm later; echo y > loose",
+        "echo more >> app.py
+        chmod +x tool
+        rm -r notes link swap
+        echo b > swap
+        mkdir -p new/deep
+        echo x > new/deep/file
+        git add -A
+        git commit -qm later
+        echo y > loose",
     );
     let now = world.users_things();
     let head = world.git(&["rev-parse", "HEAD"]);

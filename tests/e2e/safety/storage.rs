@@ -105,15 +105,20 @@ fn the_journal_keeps_a_hundred_steps_and_none_of_a_removed_worktree() {
     let world = World::new();
     world.task("t", "true");
     world.shell(
-        r#"echo x > x; ftl snapshots restore t -y
-        ref=$(git for-each-ref --format='%(refname)' refs/ftl/undo); first=$(git rev-parse $ref); top=$first
+        r#"echo x > x
+        ftl snapshots restore t -y
+        ref=$(git for-each-ref --format='%(refname)' refs/ftl/undo)
+        first=$(git rev-parse $ref)
+        top=$first
         for _ in $(seq 104); do
             top=$(git log -1 --format=%B $first | sed "s/\"previous\":null/\"previous\":\"$top\"/" |
                 git commit-tree -p $top $first^{tree})
         done
         git update-ref $ref $top
-        git worktree add -q ../linked; (cd ../linked; echo y > y; ftl snapshots restore t -y)
-        git worktree remove ../linked; ftl gc"#,
+        git worktree add -q ../linked
+        (cd ../linked; echo y > y; ftl snapshots restore t -y)
+        git worktree remove ../linked
+        ftl gc"#,
     );
     assert_eq!(count(&world, "git for-each-ref refs/ftl/undo"), 1);
     let steps = "git log --glob=refs/ftl/undo --oneline --grep=previous";

@@ -224,8 +224,13 @@ fn the_real_value_survives_whatever_changes_while_the_task_waits() {
     for meanwhile in [
         "git add compose.yml; git commit --quiet --message=mine",
         "ftl config set secrets.api_key.secret false",
-        "ftl approve t; git worktree add --quiet ../side ftl/t; cd ../side; touch more; git add more; \
-         git commit --quiet --message=more; git switch --quiet --detach",
+        "ftl approve t
+        git worktree add --quiet ../side ftl/t
+        cd ../side
+        touch more
+        git add more
+        git commit --quiet --message=more
+        git switch --quiet --detach",
     ] {
         let world = with_untracked_file();
         world.task("t", EDIT_NEIGHBOURS);
@@ -352,10 +357,19 @@ fn a_private_key_in_wrapped_base64_is_masked_whole() {
 fn copy_a_redacted_line(world: &World) {
     world.task(
         "t",
-        "line=$(sed -n s/ftl_shadow_masked/REDACTED/p compose.yml); sed -i 's/^api/ api/' compose.yml; echo \"$line\" >> compose.yml",
+        "line=$(sed -n s/ftl_shadow_masked/REDACTED/p compose.yml)
+        sed -i 's/^api/ api/' compose.yml
+        echo \"$line\" >> compose.yml",
     );
-    world.shell("ftl approve t; git worktree add --quiet ../side ftl/t; cd ../side; touch more; git add more; \
-        git commit --quiet --message=more; git switch --quiet --detach");
+    world.shell(
+        "ftl approve t
+        git worktree add --quiet ../side ftl/t
+        cd ../side
+        touch more
+        git add more
+        git commit --quiet --message=more
+        git switch --quiet --detach",
+    );
     world.ftl(&["approve", "t"]).success();
 }
 

@@ -27,7 +27,11 @@ fn project() -> World {
 #[track_caller]
 fn lands_alike(world: &World, git: &str, edit: &str) {
     let expected = world.shell(&format!(
-        "{edit}; git add -A; git {git} --cached --binary > ../x.patch; git write-tree; git reset -q --hard"
+        "{edit}
+        git add -A
+        git {git} --cached --binary > ../x.patch
+        git write-tree
+        git reset -q --hard"
     ));
     world.ftl(&["apply", "../x.patch"]).success();
     let landed = world.shell("git add -A; git write-tree; git reset -q --hard");
