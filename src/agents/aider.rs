@@ -4,7 +4,7 @@ use ftl_core::domain::event::Event;
 use ftl_guest::protocol::HOME;
 
 use super::provider::{self, ANTHROPIC_KEYS};
-use super::{Adapter, Invocation, Profile, Signal, TurnInput, Usage};
+use super::{Adapter, AgentCall, Profile, Signal, TurnInput, Usage};
 
 pub const TAGS_CACHE: &str = ".aider.tags.cache.";
 const PROMPT_FILE: &str = ".aider/prompt";
@@ -74,7 +74,7 @@ impl Aider {
 }
 
 impl Adapter for Aider {
-    fn invocation(&self, turn: &TurnInput) -> Invocation {
+    fn call(&self, turn: &TurnInput) -> AgentCall {
         // Left to itself, it would pick by whichever key the project's `.env` has.
         let usual = match self {
             Self::Anthropic => "sonnet",
@@ -99,7 +99,7 @@ impl Adapter for Aider {
             ".aider/caches/model_prices_and_context_window.json",
             r#"{"none": {}}"#.into(),
         ));
-        Invocation {
+        AgentCall {
             arguments,
             stdin: turn.message(),
             files,

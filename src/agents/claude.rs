@@ -9,7 +9,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_guest::protocol::WORKSPACE;
 
 use super::provider::{self, ANTHROPIC_KEYS, BEDROCK_KEY};
-use super::{Adapter, Invocation, Profile, Signal, TurnInput, Usage, in_project, text, uuid_of};
+use super::{Adapter, AgentCall, Profile, Signal, TurnInput, Usage, in_project, text, uuid_of};
 
 /// Without these it asks for hosts other than the model's.
 const SWITCHES: [&str; 3] = [
@@ -75,7 +75,7 @@ pub fn profile(host: &BTreeMap<String, String>) -> Profile {
 }
 
 impl Adapter for Claude {
-    fn invocation(&self, turn: &TurnInput) -> Invocation {
+    fn call(&self, turn: &TurnInput) -> AgentCall {
         // The sandbox and the gate stand in for its permission prompts.
         let mut arguments = turn.arguments(&["--dangerously-skip-permissions"]);
         arguments.extend(turn.resumes.map(|id| format!("--resume={id}")));

@@ -7,7 +7,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_guest::protocol::WORKSPACE;
 
 use super::provider::{self, OPENAI_KEY};
-use super::{Adapter, Invocation, Profile, Signal, TurnInput, Usage, in_project, text, uuid_of};
+use super::{Adapter, AgentCall, Profile, Signal, TurnInput, Usage, in_project, text, uuid_of};
 
 pub struct Codex;
 
@@ -44,7 +44,7 @@ wire_api = "responses"
 }
 
 impl Adapter for Codex {
-    fn invocation(&self, turn: &TurnInput) -> Invocation {
+    fn call(&self, turn: &TurnInput) -> AgentCall {
         const UNATTENDED: &str = "--dangerously-bypass-approvals-and-sandbox";
         let resume = turn
             .resumes

@@ -2,7 +2,7 @@
 
 use ftl_core::domain::choice::CustomAgent;
 
-use super::{Adapter, Invocation, Profile, TurnInput};
+use super::{Adapter, AgentCall, Profile, TurnInput};
 
 const TASK: &str = "{task}";
 const MODEL: &str = "{model}";
@@ -29,7 +29,7 @@ impl Custom {
 }
 
 impl Adapter for Custom {
-    fn invocation(&self, turn: &TurnInput) -> Invocation {
+    fn call(&self, turn: &TurnInput) -> AgentCall {
         let CustomAgent {
             command, resume, ..
         } = &self.0;
@@ -41,7 +41,7 @@ impl Adapter for Custom {
             word.replace(MODEL, turn.model.unwrap_or_default())
                 .replace(TASK, turn.prompt)
         };
-        Invocation {
+        AgentCall {
             arguments: words.map(fill).collect(),
             stdin: if takes_argument { "" } else { turn.prompt }.into(),
             files: Vec::new(),

@@ -1,7 +1,7 @@
 //! Kiro CLI, built from its documentation. It has not been run.
 
 use super::provider::{self, KIRO_KEY};
-use super::{Adapter, Invocation, Profile, TurnInput};
+use super::{Adapter, AgentCall, Profile, TurnInput};
 
 pub struct Kiro;
 
@@ -19,7 +19,7 @@ pub fn profile() -> Profile {
 }
 
 impl Adapter for Kiro {
-    fn invocation(&self, turn: &TurnInput) -> Invocation {
+    fn call(&self, turn: &TurnInput) -> AgentCall {
         let mut arguments = turn.arguments(&["chat", "--trust-all-tools"]);
         arguments.extend((!turn.is_interactive).then(|| "--no-interactive".into()));
         arguments.extend(turn.resumes.map(|_| "--resume".into()));

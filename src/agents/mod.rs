@@ -66,8 +66,9 @@ pub struct TurnInput<'a> {
     pub environment: &'a BTreeMap<String, String>,
 }
 
+/// How to start an agent's program for one turn.
 #[derive(Default)]
-pub struct Invocation {
+pub struct AgentCall {
     /// What follows the program's name.
     pub arguments: Vec<String>,
     pub stdin: String,
@@ -92,7 +93,7 @@ pub enum Signal {
 }
 
 trait Adapter: Send + Sync {
-    fn invocation(&self, turn: &TurnInput) -> Invocation;
+    fn call(&self, turn: &TurnInput) -> AgentCall;
 
     /// The id of the conversation that a file among its transcripts holds.
     fn conversation_in(&self, _file: &RepoPath) -> Option<String> {
@@ -158,8 +159,8 @@ impl Agent {
         &self.profile
     }
 
-    pub fn invocation(&self, turn: &TurnInput) -> Invocation {
-        self.adapter.invocation(turn)
+    pub fn call(&self, turn: &TurnInput) -> AgentCall {
+        self.adapter.call(turn)
     }
 
     pub fn interpret(&self, line: &str) -> Vec<Signal> {
@@ -199,12 +200,12 @@ impl TurnInput<'_> {
         &self,
         mut arguments: Vec<String>,
         files: Vec<(&'static str, String)>,
-    ) -> Invocation {
+    ) -> AgentCall {
         if self.is_interactive && !self.prompt.is_empty() {
             arguments.extend(["--".into(), self.message()]);
         }
         let stdin = self.message();
-        Invocation {
+        AgentCall {
             arguments,
             stdin,
             files,

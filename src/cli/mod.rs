@@ -15,9 +15,9 @@ use clap::{Parser, Subcommand};
 
 use ftl_guest::proxy_socket;
 
-use crate::flow::context::redaction;
+use crate::flow::context::{Invocation, redaction};
 use crate::flow::failure::Exit;
-use crate::flow::{Failure, Result, cloud, interrupt};
+use crate::flow::{Failure, Result, interrupt};
 use crate::ui;
 
 /// Runs coding agents in a sandbox, and brings back only a patch that you have reviewed.
@@ -60,7 +60,8 @@ pub fn main() -> ExitCode {
         }
         return ftl_guest::main();
     }
-    let exit = dispatch(parse().command).unwrap_or_else(|failure| {
+    let invocation = Invocation::default();
+    let exit = dispatch(&invocation, parse().command).unwrap_or_else(|failure| {
         let failure = redaction::masked(&failure);
         if failure.exit != Exit::Interrupted {
             ui::error(&failure.message);
@@ -68,7 +69,7 @@ pub fn main() -> ExitCode {
         explain(&failure);
         failure.exit
     });
-    cloud::flush().iter().for_each(warn_of);
+    invocation.flush().iter().for_each(warn_of);
     ExitCode::from(exit as u8)
 }
 
@@ -95,24 +96,24 @@ fn parse() -> Arguments {
     Arguments::parse_from(words)
 }
 
-fn dispatch(command: Option<Command>) -> Result<Exit> {
+fn dispatch(invocation: &Invocation, command: Option<Command>) -> Result<Exit> {
     interrupt::install()?;
     // `undo` does this itself, and `check` runs in git's hooks, where no file may change.
     use patch::Command::{Check, Undo};
     if !matches!(command, Some(Command::Patch(Undo | Check(_)))) {
-        patch::undo::settle_first();
+        patch::undo::settle_first(invocation);
     }
     let Some(command) = command else {
-        return shell::run();
+        return shell::run(invocation);
     };
     match command {
-        Command::Task(command) => task::run(command),
-        Command::Patch(command) => patch::run(command),
-        Command::Attempts(command) => attempts::run(command),
-        Command::Plan(command) => plan::run(command),
-        Command::Access(command) => access::run(command),
-        Command::Settings(command) => settings::run(command),
-        Command::Machine(command) => machine::run(command),
+        Command::Task(command) => task::run(invocation, command),
+        Command::Patch(command) => patch::run(invocation, command),
+        Command::Attempts(command) => attempts::run(invocation, command),
+        Command::Plan(command) => plan::run(invocation, command),
+        Command::Access(command) => access::run(invocation, command),
+        Command::Settings(command) => settings::run(invocation, command),
+        Command::Machine(command) => machine::run(invocation, command),
     }
 }
 

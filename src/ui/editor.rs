@@ -18,10 +18,12 @@ const TERMINATED: i32 = 130;
 pub struct Editor(rustyline::Editor<Completions, FileHistory>);
 
 /// Lists the whole lines that may be meant by the start of one.
-struct Completions(fn(&str) -> Vec<String>);
+struct Completions(Box<Complete>);
+
+type Complete = dyn Fn(&str) -> Vec<String>;
 
 impl Editor {
-    pub fn new(completions: fn(&str) -> Vec<String>) -> io::Result<Self> {
+    pub fn new(completions: impl Fn(&str) -> Vec<String> + 'static) -> io::Result<Self> {
         let config = Config::builder()
             .behavior(Behavior::PreferTerm)
             .completion_type(CompletionType::List)
@@ -29,7 +31,7 @@ impl Editor {
             .max_history_size(HISTORY_LINES);
         let editor = config.and_then(|config| rustyline::Editor::with_config(config.build()));
         let mut editor = editor.map_err(io::Error::other)?;
-        editor.set_helper(Some(Completions(completions)));
+        editor.set_helper(Some(Completions(Box::new(completions))));
         Ok(Self(editor))
     }
 

@@ -22,14 +22,23 @@ use crate::protocol::{
     WORKSPACE, send,
 };
 
-pub async fn list(area: Area, folders: &[Bytes], stream: &mut Stream) -> io::Result<()> {
+/// The manifest of a workspace that is a copy. It is read when a listing first needs it.
+#[derive(Default)]
+pub struct ManifestCache(OnceLock<Copied>);
+
+pub async fn list(
+    area: Area,
+    folders: &[Bytes],
+    cache: &ManifestCache,
+    stream: &mut Stream,
+) -> io::Result<()> {
     let mut out = BufWriter::new(stream);
     let listed = async {
         for folder in folders {
             let folder = Path::new(OsStr::from_bytes(folder));
             let place = top(area).join(folder);
             make_readable(&place, 0o500)?;
-            let touched = TouchedNames::of(area, folder)?;
+            let touched = TouchedNames::of(area, folder, cache)?;
             for entry in fs::read_dir(&place)? {
                 let name = entry?.file_name();
                 let found = touched.describe(folder, &name, &place.join(&name))?;
@@ -96,11 +105,11 @@ fn is_from_elsewhere(folder: &Path) -> io::Result<bool> {
 }
 
 /// Knows which names in one folder the task touched.
-enum TouchedNames {
+enum TouchedNames<'a> {
     /// Any of them may have changed.
     Nobody,
     Upper(HashSet<OsString>),
-    Manifest(&'static Copied),
+    Manifest(&'a Copied),
 }
 
 /// A workspace that is a copy, as it was made.
@@ -142,9 +151,8 @@ impl Copied {
     }
 }
 
-impl TouchedNames {
-    fn of(area: Area, folder: &Path) -> io::Result<Self> {
-        static COPIED: OnceLock<Copied> = OnceLock::new();
+impl<'a> TouchedNames<'a> {
+    fn of(area: Area, folder: &Path, cache: &'a ManifestCache) -> io::Result<Self> {
         if area == Area::Home {
             return Ok(Self::Nobody);
         }
@@ -156,11 +164,11 @@ impl TouchedNames {
             let names = entries.map(|entry| Ok(entry?.file_name()));
             return names.collect::<io::Result<_>>().map(Self::Upper);
         }
-        if let Some(manifest) = COPIED.get() {
+        if let Some(manifest) = cache.0.get() {
             return Ok(Self::Manifest(manifest));
         }
         let manifest = Copied::read()?;
-        Ok(Self::Manifest(COPIED.get_or_init(|| manifest)))
+        Ok(Self::Manifest(cache.0.get_or_init(|| manifest)))
     }
 
     fn describe(&self, folder: &Path, name: &OsStr, place: &Path) -> io::Result<Found> {

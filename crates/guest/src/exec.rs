@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 use crate::mux::Stream;
 use crate::protocol::{CHUNK_BYTES, Command, Input, Reply, WORKSPACE, receive, send};
 use crate::pty::Pty;
-use crate::watch::Watch;
+use crate::watch::{Terms, Watch};
 
 /// What a shell answers for a program that it cannot find or cannot start.
 const NOT_FOUND: i32 = 127;
@@ -26,9 +26,9 @@ const KILLED: i32 = 128 + libc::SIGKILL;
 type Reader = Box<dyn AsyncRead + Unpin + Send>;
 type Writer = Box<dyn AsyncWrite + Unpin + Send>;
 
-pub async fn run(command: Command, stream: &mut Stream) -> io::Result<()> {
+pub async fn run(command: Command, terms: Option<Terms>, stream: &mut Stream) -> io::Result<()> {
     let pty = command.terminal.map(Pty::open).transpose()?;
-    let (watch, duty) = Watch::start()?;
+    let (watch, duty) = Watch::start(terms)?;
     let mut child = match spawn(&command, pty.as_ref(), &watch) {
         Ok(child) => child,
         Err(error) => {

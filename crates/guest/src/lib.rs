@@ -24,12 +24,15 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 
+use self::changes::ManifestCache;
 use self::mux::{Mux, Stream};
 use self::protocol::{Reply, Request, Setup, receive, send};
+use self::watch::Terms;
 
 /// The argument that makes the `ftl` program act as the guest.
 pub const ARGUMENT: &str = "--ftl-guest";
@@ -62,7 +65,8 @@ async fn serve() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
 
-    watch::begin();
+    let terms = Terms::begin();
+    let manifest = Arc::new(ManifestCache::default());
 
     let input = io::stdin().as_fd().try_clone_to_owned()?;
     let output = io::stdout().as_fd().try_clone_to_owned()?;
@@ -75,20 +79,25 @@ async fn serve() -> io::Result<()> {
     );
     let (mux, mut incoming) = Mux::start(channel, yamux::Mode::Server);
     while let Some(stream) = incoming.recv().await {
-        tokio::spawn(answer(stream, mux.clone()));
+        tokio::spawn(answer(stream, mux.clone(), terms, manifest.clone()));
     }
     Ok(())
 }
 
-async fn answer(mut stream: Stream, mux: Mux) -> io::Result<()> {
+async fn answer(
+    mut stream: Stream,
+    mux: Mux,
+    terms: Option<Terms>,
+    manifest: Arc<ManifestCache>,
+) -> io::Result<()> {
     let done = match receive(&mut stream).await? {
         Request::Setup(setup) => set_up(setup, &mux).await,
-        Request::Exec(command) => exec::run(command, &mut stream).await,
+        Request::Exec(command) => exec::run(command, terms, &mut stream).await,
         Request::Stop => {
             exec::kill_all();
             Ok(())
         }
-        Request::List(area, folders) => changes::list(area, &folders, &mut stream).await,
+        Request::List(area, folders) => changes::list(area, &folders, &manifest, &mut stream).await,
         Request::Read(area, paths) => changes::read(area, &paths, &mut stream).await,
         Request::Connect(port) => return relay::connect(port, stream).await,
     };

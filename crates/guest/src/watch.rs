@@ -29,13 +29,20 @@ const SCRATCH: [&str; 5] = ["/tmp", "/var/tmp", "/dev", "/dev/shm", "/ftl/run"];
 /// The clock that stamps files lags by up to this.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
-static TERMS: OnceLock<(Allowance, SystemTime)> = OnceLock::new();
+/// The sandbox's limits, and the time from which they count.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    allowance: Allowance,
+    since: SystemTime,
+}
 
-/// Reads the limits. What is in the sandbox by now is not the agent's doing.
-pub fn begin() {
-    let text = std::env::var(ALLOWANCE).unwrap_or_default();
-    if let Some(allowance) = Allowance::decode(&text) {
-        TERMS.get_or_init(|| (allowance, SystemTime::now() - CLOCK_TICK));
+impl Terms {
+    /// Reads the limits, if there are any. What is in the sandbox by now is not the agent's doing.
+    pub fn begin() -> Option<Self> {
+        Some(Self {
+            allowance: Allowance::decode(&std::env::var(ALLOWANCE).unwrap_or_default())?,
+            since: SystemTime::now() - CLOCK_TICK,
+        })
     }
 }
 
@@ -52,10 +59,8 @@ pub struct Watch {
 pub type Duty = [mpsc::Sender<()>; 2];
 
 impl Watch {
-    pub fn start() -> io::Result<(Arc<Self>, Duty)> {
-        let &(allowance, since) = TERMS
-            .get()
-            .ok_or(io::Error::other("it was given no limits"))?;
+    pub fn start(terms: Option<Terms>) -> io::Result<(Arc<Self>, Duty)> {
+        let Terms { allowance, since } = terms.ok_or(io::Error::other("it was given no limits"))?;
         let (free, size) = space(WORKSPACE).unwrap_or_default();
         let reserve = RESERVE_BYTES.min(size / 20);
         let watch = Arc::new(Self {

@@ -3,7 +3,7 @@ use ftl_core::trusted::proxy::Rule;
 
 use super::trust;
 use crate::flow::access::grants::{self, listed};
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::{Failure, Result};
 use crate::ui;
 
@@ -21,13 +21,14 @@ pub struct Arguments {
 }
 
 pub fn run(
+    invocation: &Invocation,
     Arguments {
         rule,
         secret,
         remove,
     }: Arguments,
 ) -> Result<()> {
-    let context = trust::load(&Project::here()?)?;
+    let context = trust::load(&Project::here(invocation)?)?;
     if let Some(name) = secret {
         let hosts = rule.iter().map(|host| host.parse());
         let hosts: Vec<HostPattern> = hosts

@@ -2,6 +2,7 @@ use ftl_services::log::Entry;
 
 use crate::flow::Result;
 use crate::flow::access::audit;
+use crate::flow::context::Invocation;
 use crate::ui::{self, escape, table};
 
 const TASK_WIDTH: usize = 50;
@@ -24,8 +25,8 @@ pub struct Arguments {
     local: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
-    let (tail, table) = audit::read(arguments.limit, arguments.all, arguments.local)?;
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
+    let (tail, table) = audit::read(invocation, arguments.limit, arguments.all, arguments.local)?;
     if tail.damaged > 0 {
         ui::warn(format!(
             "damaged lines in the log were passed over: {}",

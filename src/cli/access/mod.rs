@@ -7,6 +7,7 @@ mod secrets;
 pub mod trust;
 
 use crate::flow::Result;
+use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 
 #[derive(clap::Subcommand)]
@@ -18,13 +19,13 @@ pub enum Command {
     Logs(logs::Arguments),
 }
 
-pub fn run(command: Command) -> Result<Exit> {
+pub fn run(invocation: &Invocation, command: Command) -> Result<Exit> {
     match command {
-        Command::Trust(arguments) => trust::run(arguments),
+        Command::Trust(arguments) => trust::run(invocation, arguments),
         Command::Auth(arguments) => auth::run(arguments),
-        Command::Secrets(arguments) => secrets::run(arguments),
-        Command::Allow(arguments) => allow::run(arguments),
-        Command::Logs(arguments) => logs::run(arguments),
+        Command::Secrets(arguments) => secrets::run(invocation, arguments),
+        Command::Allow(arguments) => allow::run(invocation, arguments),
+        Command::Logs(arguments) => logs::run(invocation, arguments),
     }
     .map(|()| Exit::Done)
 }

@@ -5,7 +5,7 @@ use ftl_core::trusted::secrets::{Decision, Treatment};
 use super::trust;
 use crate::flow::Result;
 use crate::flow::access::grants::{self, listed};
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::ui::{self, table};
 
 /// Show what the sandbox gets in place of each variable, never its value
@@ -16,8 +16,8 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
-    let context = trust::load(&Project::here()?)?;
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
+    let context = trust::load(&Project::here(invocation)?)?;
     let vault = grants::vault(&context)?;
     if let Err(untrusted) = context.require_trust() {
         crate::cli::warn_of(&untrusted);

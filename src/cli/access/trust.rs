@@ -1,5 +1,5 @@
 use crate::config::Untrusted;
-use crate::flow::context::{Context, Project};
+use crate::flow::context::{Context, Invocation, Project};
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
@@ -11,8 +11,8 @@ pub struct Arguments {
     yes: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
-    let project = Project::here()?;
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
+    let project = Project::here(invocation)?;
     let mut config = load(&project)?.config;
     if config.untrusted.is_none() {
         config.trust(&project.home)?;
@@ -45,8 +45,8 @@ pub fn load(project: &Project) -> Result<Context> {
 }
 
 /// The project around the current folder, as [`load_trusted`] gives it.
-pub fn trusted_context() -> Result<Context> {
-    load_trusted(&Project::here()?)
+pub fn trusted_context(invocation: &Invocation) -> Result<Context> {
+    load_trusted(&Project::here(invocation)?)
 }
 
 /// The project with its settings in full. Asks for trust if that is needed and someone is there.

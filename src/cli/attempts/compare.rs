@@ -9,7 +9,7 @@ use crate::cli::access::trust::load_trusted;
 use crate::cli::patch::review;
 use crate::cli::task::start::After;
 use crate::flow::Result;
-use crate::flow::context::{Context, Project};
+use crate::flow::context::{Context, Invocation, Project};
 use crate::flow::records::tasks;
 use crate::flow::task::attempts::{self, Ranked};
 use crate::ui::review::{Origin, ReviewDocument};
@@ -27,8 +27,8 @@ pub struct Arguments {
     after: After,
 }
 
-pub fn run(Arguments { names, after }: Arguments) -> Result<()> {
-    let project = Project::here()?;
+pub fn run(invocation: &Invocation, Arguments { names, after }: Arguments) -> Result<()> {
+    let project = Project::here(invocation)?;
     let ranked = attempts::rank(&project, &names)?;
     if after.json {
         return Ok(ui::json(&ranked)?);

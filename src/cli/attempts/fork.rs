@@ -7,6 +7,7 @@ use super::try_all;
 use crate::cli::access::trust::trusted_context;
 use crate::cli::task::start::{After, Running, agent_work, count, task_text};
 use crate::flow::Result;
+use crate::flow::context::Invocation;
 use crate::flow::exec::drive::Attached;
 use crate::flow::exec::work::Work;
 use crate::flow::failure::Exit;
@@ -38,8 +39,8 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit> {
-    let context = trusted_context()?;
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
+    let context = trusted_context(invocation)?;
     let name = &arguments.name;
     let work = match arguments.task {
         Some(task) => {

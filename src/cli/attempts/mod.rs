@@ -12,7 +12,7 @@ use ftl_core::domain::task::Task;
 
 use super::task::start::{After, exit_of};
 use crate::flow::Result;
-use crate::flow::context::Context;
+use crate::flow::context::{Context, Invocation};
 use crate::flow::failure::Exit;
 use crate::flow::task::{self, Request, Watcher};
 use crate::ui;
@@ -24,10 +24,10 @@ pub enum Command {
     Compare(compare::Arguments),
 }
 
-pub fn run(command: Command) -> Result<Exit> {
+pub fn run(invocation: &Invocation, command: Command) -> Result<Exit> {
     match command {
-        Command::Fork(arguments) => fork::run(arguments),
-        Command::Compare(arguments) => compare::run(arguments).map(|()| Exit::Done),
+        Command::Fork(arguments) => fork::run(invocation, arguments),
+        Command::Compare(arguments) => compare::run(invocation, arguments).map(|()| Exit::Done),
     }
 }
 

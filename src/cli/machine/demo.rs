@@ -5,6 +5,7 @@ use crate::cli::patch::{approve, review};
 use crate::cli::task::start;
 use crate::flow::Result;
 use crate::flow::admin::demo;
+use crate::flow::context::Invocation;
 use crate::flow::patch::approve::Answers;
 use crate::ui::{self, To};
 
@@ -16,8 +17,8 @@ pub struct Arguments {
     sandbox: Option<Backend>,
 }
 
-pub fn run(Arguments { sandbox }: Arguments) -> Result<()> {
-    let context = demo::project(sandbox)?.load_context()?;
+pub fn run(invocation: &Invocation, Arguments { sandbox }: Arguments) -> Result<()> {
+    let context = demo::project(invocation, sandbox)?.load_context()?;
     let root = context.repo.root().display();
     ui::heading("1. A scripted agent (a shell script, not a model) runs in the real sandbox");
     ui::say(format!(

@@ -1,6 +1,7 @@
 use ftl_core::domain::choice::Backend;
 
 use crate::flow::admin::doctor::{self, Check};
+use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 use crate::ui::{self, To, escape};
 
@@ -14,9 +15,9 @@ pub struct Arguments {
     sandbox: Option<Backend>,
 }
 
-pub fn run(Arguments { sandbox }: Arguments) -> Exit {
+pub fn run(invocation: &Invocation, Arguments { sandbox }: Arguments) -> Exit {
     let mut failed = Vec::new();
-    doctor::examine(sandbox, &mut |check| {
+    doctor::examine(invocation, sandbox, &mut |check| {
         failed.extend((check.is_needed && check.found.is_err()).then_some(check.subject));
         To::Stdout.write(lines(check));
     });

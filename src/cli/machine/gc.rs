@@ -1,4 +1,5 @@
 use crate::flow::Result;
+use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 use crate::flow::storage::gc;
 use crate::ui;
@@ -11,8 +12,8 @@ pub struct Arguments {
     orphans: bool,
 }
 
-pub fn run(Arguments { orphans }: Arguments) -> Result<Exit> {
-    let collected = gc::collect(orphans)?;
+pub fn run(invocation: &Invocation, Arguments { orphans }: Arguments) -> Result<Exit> {
+    let collected = gc::collect(invocation, orphans)?;
     let counts = [
         (collected.tasks, "finished task"),
         (collected.docker.containers, "container"),

@@ -6,6 +6,7 @@ mod gc;
 mod setup;
 
 use crate::flow::Result;
+use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 
 #[derive(clap::Subcommand)]
@@ -16,11 +17,11 @@ pub enum Command {
     Gc(gc::Arguments),
 }
 
-pub fn run(command: Command) -> Result<Exit> {
+pub fn run(invocation: &Invocation, command: Command) -> Result<Exit> {
     match command {
-        Command::Setup(arguments) => setup::run(arguments).map(|()| Exit::Done),
-        Command::Doctor(arguments) => Ok(doctor::run(arguments)),
-        Command::Demo(arguments) => demo::run(arguments).map(|()| Exit::Done),
-        Command::Gc(arguments) => gc::run(arguments),
+        Command::Setup(arguments) => setup::run(invocation, arguments).map(|()| Exit::Done),
+        Command::Doctor(arguments) => Ok(doctor::run(invocation, arguments)),
+        Command::Demo(arguments) => demo::run(invocation, arguments).map(|()| Exit::Done),
+        Command::Gc(arguments) => gc::run(invocation, arguments),
     }
 }

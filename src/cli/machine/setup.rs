@@ -5,6 +5,7 @@ use ftl_core::domain::choice::{Backend, SandboxOptions};
 use crate::flow::Result;
 use crate::flow::admin::setup::{self, Building, Found, Order};
 use crate::flow::admin::surroundings::Surroundings;
+use crate::flow::context::Invocation;
 use crate::flow::context::agents::save_credential;
 use crate::flow::failure::Exit;
 use crate::ui::building::BuildView;
@@ -33,8 +34,8 @@ pub struct Arguments {
     rebuild: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
-    let here = Surroundings::here()?;
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
+    let here = Surroundings::here(invocation)?;
     here.config().warnings.iter().for_each(ui::warn);
     if let Some(untrusted) = &here.config().untrusted {
         let file = untrusted.file.display();

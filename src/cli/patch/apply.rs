@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use crate::cli::access::trust::trusted_context;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::patch::apply::{self, How, Landed};
 use crate::flow::patch::approve::{answers_among, paths};
 use crate::flow::patch::fetched::{self, Found, Named};
@@ -35,6 +35,7 @@ pub struct Arguments {
 }
 
 pub fn run(
+    invocation: &Invocation,
     Arguments {
         source,
         commit,
@@ -43,7 +44,7 @@ pub fn run(
         skip,
     }: Arguments,
 ) -> Result<()> {
-    let context = trusted_context()?;
+    let context = trusted_context(invocation)?;
     let how = How { commit, merge };
     let label = source.display().to_string();
     let named = label.parse::<Named>().ok();

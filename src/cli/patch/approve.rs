@@ -5,7 +5,7 @@ use ftl_core::domain::task::{State, Task};
 use ftl_repo::tasks::Stored;
 
 use crate::cli::access::trust::trusted_context;
-use crate::flow::context::Context;
+use crate::flow::context::{Context, Invocation};
 use crate::flow::patch::approve::Answers;
 use crate::flow::patch::fetched::{self, Fetched, Found, Named};
 use crate::flow::patch::moved::Moved;
@@ -28,14 +28,14 @@ pub struct Arguments {
     keep_tests: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     let Arguments {
         name,
         allow,
         skip,
         keep_tests,
     } = arguments;
-    let context = trusted_context()?;
+    let context = trusted_context(invocation)?;
     let mut stored = match fetched::find(&context, &name)? {
         Found::Task(stored) => stored,
         Found::Branch(branch) if keep_tests => {

@@ -5,6 +5,7 @@ use ftl_core::domain::verdict::Level;
 
 use crate::cli::access::trust::trusted_context;
 use crate::flow::Result;
+use crate::flow::context::Invocation;
 use crate::flow::patch::fetched::{self, Found, Named};
 use crate::flow::patch::{export, withheld};
 use crate::flow::records::tasks;
@@ -19,8 +20,8 @@ pub struct Arguments {
     withheld: Option<PathBuf>,
 }
 
-pub fn run(Arguments { name, withheld }: Arguments) -> Result<()> {
-    let context = trusted_context()?;
+pub fn run(invocation: &Invocation, Arguments { name, withheld }: Arguments) -> Result<()> {
+    let context = trusted_context(invocation)?;
     if let Some(folder) = withheld {
         let task = tasks::find(&context, &name.name)?.task;
         let recovered = withheld::recover(&context, &task, &folder)?;

@@ -11,6 +11,7 @@ pub mod undo;
 mod worktree;
 
 use crate::flow::Result;
+use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 
 #[derive(clap::Subcommand)]
@@ -28,15 +29,15 @@ pub enum Command {
     Hooks(hooks::Command),
 }
 
-pub fn run(command: Command) -> Result<Exit> {
+pub fn run(invocation: &Invocation, command: Command) -> Result<Exit> {
     match command {
-        Command::Review(arguments) => review::run(arguments),
-        Command::Approve(arguments) => approve::run(arguments),
-        Command::Reject(arguments) => reject::run(arguments),
-        Command::Apply(arguments) => apply::run(arguments),
-        Command::Undo => undo::run(),
-        Command::Worktree(arguments) => worktree::run(arguments),
-        Command::Export(arguments) => export::run(arguments),
+        Command::Review(arguments) => review::run(invocation, arguments),
+        Command::Approve(arguments) => approve::run(invocation, arguments),
+        Command::Reject(arguments) => reject::run(invocation, arguments),
+        Command::Apply(arguments) => apply::run(invocation, arguments),
+        Command::Undo => undo::run(invocation),
+        Command::Worktree(arguments) => worktree::run(invocation, arguments),
+        Command::Export(arguments) => export::run(invocation, arguments),
         Command::Check(arguments) => return check::run(arguments),
         Command::Hooks(command) => hooks::run(command),
     }

@@ -1,7 +1,7 @@
 use ftl_core::domain::id::TaskName;
 
 use crate::flow::Result;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::records::tasks;
 use crate::ui;
 
@@ -13,8 +13,8 @@ pub struct Arguments {
 }
 
 /// One that cannot be rejected does not spare the rest.
-pub fn run(Arguments { names }: Arguments) -> Result<()> {
-    let project = Project::here()?;
+pub fn run(invocation: &Invocation, Arguments { names }: Arguments) -> Result<()> {
+    let project = Project::here(invocation)?;
     let mut failures: Vec<_> = names
         .iter()
         .filter_map(|name| reject(&project, name).err())

@@ -12,7 +12,7 @@ use super::{apply, approve, reject};
 use crate::cli::access::trust::{load_trusted, trusted_context};
 use crate::cli::task::start;
 use crate::flow::advice::{self, Asker};
-use crate::flow::context::{Context, Project};
+use crate::flow::context::{Context, Invocation, Project};
 use crate::flow::failure::Exit;
 use crate::flow::interrupt::Deferred;
 use crate::flow::patch::apply::{self as applying, How};
@@ -35,8 +35,8 @@ pub struct Arguments {
     name: Named,
 }
 
-pub fn run(Arguments { name }: Arguments) -> Result<()> {
-    let context = trusted_context()?;
+pub fn run(invocation: &Invocation, Arguments { name }: Arguments) -> Result<()> {
+    let context = trusted_context(invocation)?;
     let mut stored = match fetched::find(&context, &name)? {
         Found::Task(stored) => stored,
         Found::Branch(branch) => return review_fetched(&context, &branch),

@@ -2,13 +2,13 @@ use ftl_repo::journal::Direction;
 
 use crate::cli::access::trust::load_trusted;
 use crate::flow::Result;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::patch::land;
 use crate::flow::patch::recovery::{self, Fate, Settled};
 use crate::ui;
 
-pub fn run() -> Result<()> {
-    let project = Project::here()?;
+pub fn run(invocation: &Invocation) -> Result<()> {
+    let project = Project::here(invocation)?;
     // Going on from a change that was left halfway would take back one more than was meant.
     let (_, settled) = recovery::WorktreeLock::take(&project)?;
     if let Some(settled) = settled {
@@ -33,8 +33,8 @@ pub fn run() -> Result<()> {
 }
 
 /// For the start of a command. What fails here is tried again by the next.
-pub fn settle_first() {
-    match recovery::here() {
+pub fn settle_first(invocation: &Invocation) {
+    match recovery::here(invocation) {
         Ok(settled) => settled.iter().for_each(report),
         Err(failure) => crate::cli::warn_of(&failure),
     }

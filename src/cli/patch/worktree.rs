@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use crate::cli::access::trust::trusted_context;
 use crate::flow::Result;
+use crate::flow::context::Invocation;
 use crate::flow::patch::export;
 use crate::flow::patch::fetched::{self, Named};
 use crate::ui::{self, escape};
@@ -15,8 +16,8 @@ pub struct Arguments {
     folder: Option<PathBuf>,
 }
 
-pub fn run(Arguments { name, folder }: Arguments) -> Result<()> {
-    let context = trusted_context()?;
+pub fn run(invocation: &Invocation, Arguments { name, folder }: Arguments) -> Result<()> {
+    let context = trusted_context(invocation)?;
     let found = fetched::find(&context, &name)?;
     let mut beside = context.repo.root().as_os_str().to_owned();
     beside.push(format!("-{}", name.name));

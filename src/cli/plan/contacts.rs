@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use crate::cli::access::trust::load_trusted;
 use crate::flow::Result;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::plan::contacts::{self, Changed, Contact};
 use crate::ui::{self, table};
 
@@ -53,7 +53,7 @@ struct Details {
     alias: Vec<String>,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     let changed = match arguments.command {
         None => return list(arguments.json),
         Some(Command::Add(Add { name, details })) => {
@@ -67,7 +67,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
                 handle: None,
             })?
         }
-        Some(Command::Import { sources }) => import(&sources)?,
+        Some(Command::Import { sources }) => import(invocation, &sources)?,
     };
     ui::say(format!(
         "Added {}, updated {}.",
@@ -108,11 +108,13 @@ fn list(json: bool) -> Result<()> {
 }
 
 /// Reads every source before it saves any.
-fn import(sources: &[PathBuf]) -> Result<Changed> {
+fn import(invocation: &Invocation, sources: &[PathBuf]) -> Result<Changed> {
     let mut found = Vec::new();
     for source in sources {
         if source.as_os_str().eq_ignore_ascii_case("slack") {
-            let context = Project::here().ok().map(|project| load_trusted(&project));
+            let context = Project::here(invocation)
+                .ok()
+                .map(|project| load_trusted(&project));
             let config = context.transpose()?.map(|context| context.config);
             found.extend(contacts::slack_members(config.as_ref(), ui::say)?);
         } else {

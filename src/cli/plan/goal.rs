@@ -5,6 +5,7 @@ use super::pr::Destination;
 use super::steps::Steps;
 use super::{recipients, show};
 use crate::cli::access::trust::trusted_context;
+use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 use crate::flow::plan::draft;
 use crate::flow::plan::journal::{Claim, Journal};
@@ -41,8 +42,8 @@ pub struct Arguments {
     destination: Destination,
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit> {
-    let context = &trusted_context()?;
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
+    let context = &trusted_context(invocation)?;
     let goal = match arguments.goal.clone() {
         Some(goal) => goal,
         None => Journal::latest(context)?

@@ -8,6 +8,7 @@ mod show;
 mod steps;
 
 use crate::flow::Result;
+use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 
 #[derive(clap::Subcommand)]
@@ -17,10 +18,10 @@ pub enum Command {
     Contacts(contacts::Arguments),
 }
 
-pub fn run(command: Command) -> Result<Exit> {
+pub fn run(invocation: &Invocation, command: Command) -> Result<Exit> {
     match command {
-        Command::Plan(arguments) => goal::run(arguments),
-        Command::Pr(arguments) => pr::run(arguments).map(|()| Exit::Done),
-        Command::Contacts(arguments) => contacts::run(arguments).map(|()| Exit::Done),
+        Command::Plan(arguments) => goal::run(invocation, arguments),
+        Command::Pr(arguments) => pr::run(invocation, arguments).map(|()| Exit::Done),
+        Command::Contacts(arguments) => contacts::run(invocation, arguments).map(|()| Exit::Done),
     }
 }

@@ -2,7 +2,7 @@ use ftl_core::domain::id::TaskName;
 
 use super::show;
 use crate::cli::access::trust::trusted_context;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::plan::pull_request::{Offer, Target};
 use crate::flow::plan::tools::{Call, Tools};
 use crate::flow::{Failure, Result};
@@ -46,8 +46,8 @@ impl Destination {
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
-    let context = &trusted_context()?;
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
+    let context = &trusted_context(invocation)?;
     let notify = ui::say;
     let tools = Tools { context, notify };
     let target = arguments.destination.find(context)?;

@@ -3,6 +3,7 @@ use std::io;
 use crate::cli::access::trust;
 use crate::flow::admin::settings;
 use crate::flow::cloud::wizard;
+use crate::flow::context::Invocation;
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
@@ -22,8 +23,8 @@ pub struct Arguments {
     secrets_prefix: Option<String>,
 }
 
-pub fn run(arguments: Arguments, is_global: bool) -> Result<()> {
-    let context = trust::trusted_context()?;
+pub fn run(invocation: &Invocation, arguments: Arguments, is_global: bool) -> Result<()> {
+    let context = trust::trusted_context(invocation)?;
     let plan = wizard::plan(&context)?;
     let mut prefix = arguments.secrets_prefix;
     if prefix.is_none()

@@ -4,7 +4,7 @@ use super::aws;
 use crate::cli::access::trust;
 use crate::config::Config;
 use crate::flow::admin::settings;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::{Failure, Result};
 use crate::ui::{self, escape, table};
 
@@ -41,10 +41,10 @@ enum Action {
     Map { prefix: String, language: String },
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     if arguments.aws.aws {
         return match arguments.action {
-            None => aws::run(arguments.aws, arguments.global),
+            None => aws::run(invocation, arguments.aws, arguments.global),
             Some(_) => Err(Failure::usage(
                 "`ftl config --aws` takes no further command",
             )),
@@ -56,8 +56,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Ok(())
     };
     match arguments.action.unwrap_or(Action::Show) {
-        Action::Show => show(&load()?, arguments.json),
-        Action::Get { key } => match settings::get(&load()?, &key)? {
+        Action::Show => show(&load(invocation)?, arguments.json),
+        Action::Get { key } => match settings::get(&load(invocation)?, &key)? {
             Value::String(text) if !arguments.json => Ok(ui::output(escape::lines(&text) + "\n")?),
             value => Ok(ui::json(&value)?),
         },
@@ -80,8 +80,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
 }
 
-fn load() -> Result<Config> {
-    let config = trust::load(&Project::here()?)?.config;
+fn load(invocation: &Invocation) -> Result<Config> {
+    let config = trust::load(&Project::here(invocation)?)?.config;
     if let Some(untrusted) = &config.untrusted {
         let file = untrusted.file.display();
         ui::warn(format!(

@@ -5,6 +5,7 @@ mod config;
 mod help;
 
 use crate::flow::Result;
+use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 
 #[derive(clap::Subcommand)]
@@ -14,9 +15,9 @@ pub enum Command {
     Man(help::Man),
 }
 
-pub fn run(command: Command) -> Result<Exit> {
+pub fn run(invocation: &Invocation, command: Command) -> Result<Exit> {
     match command {
-        Command::Config(arguments) => config::run(arguments),
+        Command::Config(arguments) => config::run(invocation, arguments),
         Command::Completions(arguments) => help::completions(arguments),
         Command::Man(arguments) => help::man(arguments),
     }

@@ -1,5 +1,6 @@
 //! What a line of the shell means.
 
+use crate::flow::context::Invocation;
 use crate::flow::storage::snapshots;
 
 pub const HELP: &str = "\
@@ -61,11 +62,11 @@ impl<'a> Command<'a> {
     }
 }
 
-pub fn completions(start: &str) -> Vec<String> {
+pub fn completions(invocation: &Invocation, start: &str) -> Vec<String> {
     if !start.starts_with("restore ") {
         return WORDS.map(String::from).into();
     }
-    let (snapshots, _) = snapshots::list(false).unwrap_or_default();
+    let (snapshots, _) = snapshots::list(invocation, false).unwrap_or_default();
     let line = |id| format!("restore {id}");
     snapshots
         .into_iter()

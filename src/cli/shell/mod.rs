@@ -15,7 +15,7 @@ use super::access::trust::load_trusted;
 use super::patch::{reject, review};
 use super::task::{diff, snapshots, start, test};
 use crate::flow::admin::history;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::failure::Exit;
 use crate::flow::interrupt::Deferred;
 use crate::flow::records::tasks;
@@ -40,13 +40,13 @@ struct Typist {
     _deferred: Deferred,
 }
 
-pub fn run() -> Result<Exit> {
-    let project = Project::here()?;
+pub fn run(invocation: &Invocation) -> Result<Exit> {
+    let project = Project::here(invocation)?;
     let mut typist = prompt::has_terminal()
         .then(|| Typist::greet(&project))
         .transpose()?;
     let mut shell = Shell::default();
-    let exit = shell.converse(typist.as_mut());
+    let exit = shell.converse(invocation, typist.as_mut());
     shell.conversation.close();
     if let Some(Stored { task, .. }) = shell.task(&project).ok().flatten()
         && task.state == State::Pending
@@ -59,7 +59,11 @@ pub fn run() -> Result<Exit> {
 
 impl Shell {
     /// A script's exit code is that of its first failure.
-    fn converse(&mut self, mut typist: Option<&mut Typist>) -> Result<Exit> {
+    fn converse(
+        &mut self,
+        invocation: &Invocation,
+        mut typist: Option<&mut Typist>,
+    ) -> Result<Exit> {
         let termination = Watch::new(SIGTERM)?;
         let mut exit = Exit::Done;
         loop {
@@ -80,7 +84,7 @@ impl Shell {
             }
             let interrupt = Watch::new(SIGINT)?;
             // Anew for each line, as HEAD and the settings may have changed.
-            let project = Project::here()?;
+            let project = Project::here(invocation)?;
             if let (Some(typist), Some(line)) = (&mut typist, &line) {
                 typist.remember(&project, line).unwrap_or_else(|failure| {
                     ui::warn(format!(
@@ -137,8 +141,8 @@ impl Shell {
             (Command::Nothing | Command::Exit, _) => {}
             (Command::Help, _) => ui::output(command::HELP)?,
             (Command::Stray, _) => ui::say("No review is open. `merge` opens one."),
-            (Command::List { all }, _) => snapshots::list(all, false)?,
-            (Command::Restore(Some(id)), _) => snapshots::restore(id, false)?,
+            (Command::List { all }, _) => snapshots::list(&project.invocation, all, false)?,
+            (Command::Restore(Some(id)), _) => snapshots::restore(&project.invocation, id, false)?,
             (Command::Restore(None), _) => {
                 return Err(Failure::usage("`restore` needs an ID").hint("`list` shows them"));
             }
@@ -191,7 +195,8 @@ impl Shell {
 
 impl Typist {
     fn greet(project: &Project) -> Result<Self> {
-        let mut editor = Editor::new(command::completions)?;
+        let invocation = project.invocation.clone();
+        let mut editor = Editor::new(move |start| command::completions(&invocation, start))?;
         let history = history::file(project)?;
         if let Err(error) = editor.recall(&history) {
             ui::warn(format!("{} could not be read: {error}", history.display()));

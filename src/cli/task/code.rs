@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use super::start::{Flags, agent_work, start, start_attempts, task_text};
 use crate::cli::access::trust::trusted_context;
+use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 use crate::flow::{Failure, Result, task};
 use crate::ui::prompt;
@@ -27,8 +28,8 @@ pub struct Arguments {
     flags: Flags,
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit> {
-    let context = trusted_context()?;
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
+    let context = trusted_context(invocation)?;
     let flags = &arguments.flags;
     let continued = flags
         .continues

@@ -3,7 +3,7 @@ use std::io::{self, IsTerminal};
 use ftl_core::domain::task::{State, Task};
 
 use crate::flow::Result;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::interrupt::Deferred;
 use crate::flow::patch::fetched::Named;
 use crate::flow::records::tasks;
@@ -20,8 +20,8 @@ pub struct Arguments {
     no_pager: bool,
 }
 
-pub fn run(Arguments { name, no_pager }: Arguments) -> Result<()> {
-    let project = Project::here()?;
+pub fn run(invocation: &Invocation, Arguments { name, no_pager }: Arguments) -> Result<()> {
+    let project = Project::here(invocation)?;
     show(&project, &super::show::find(&project, &name)?, !no_pager)
 }
 

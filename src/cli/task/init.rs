@@ -6,7 +6,7 @@ use ftl_core::domain::proposal::Proposal;
 use crate::cli::access::trust;
 use crate::flow::Result;
 use crate::flow::admin::init::{self, Adopted, trial};
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::ui::progress::Progress;
 use crate::ui::{self, To, prompt};
 
@@ -24,12 +24,12 @@ pub struct Arguments {
     no_tests: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     let question = "This folder is not in a git repository. Run `git init` here?";
     if init::lacks_repository() && arguments.confirm(question)? {
         init::create_repository()?;
     }
-    let context = trust::load(&Project::here()?)?;
+    let context = trust::load(&Project::here(invocation)?)?;
     let agreed = arguments.choose(init::proposals(&context)?)?;
     let has_agreed = !agreed.is_empty();
     ui::say(match init::adopt(&context, agreed)? {

@@ -1,7 +1,7 @@
 use ftl_core::domain::task::Heading;
 
 use crate::flow::Result;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::records::tasks;
 use crate::ui::{self, table};
 
@@ -15,8 +15,8 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
-    let project = Project::here()?;
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
+    let project = Project::here(invocation)?;
     if arguments.json {
         let (tasks, failures) = tasks::all(&project)?;
         failures.iter().for_each(crate::cli::warn_of);

@@ -11,6 +11,7 @@ pub mod start;
 pub mod test;
 
 use crate::flow::Result;
+use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 
 #[derive(clap::Subcommand)]
@@ -25,16 +26,16 @@ pub enum Command {
     Init(init::Arguments),
 }
 
-pub fn run(command: Command) -> Result<Exit> {
+pub fn run(invocation: &Invocation, command: Command) -> Result<Exit> {
     match command {
-        Command::Code(arguments) => return code::run(arguments),
-        Command::Run(arguments) => return run::run(arguments),
-        Command::Test(arguments) => return test::run(arguments),
-        Command::List(arguments) => list::run(arguments),
-        Command::Show(arguments) => show::run(arguments),
-        Command::Diff(arguments) => diff::run(arguments),
-        Command::Snapshots(arguments) => snapshots::run(arguments),
-        Command::Init(arguments) => init::run(arguments),
+        Command::Code(arguments) => return code::run(invocation, arguments),
+        Command::Run(arguments) => return run::run(invocation, arguments),
+        Command::Test(arguments) => return test::run(invocation, arguments),
+        Command::List(arguments) => list::run(invocation, arguments),
+        Command::Show(arguments) => show::run(invocation, arguments),
+        Command::Diff(arguments) => diff::run(invocation, arguments),
+        Command::Snapshots(arguments) => snapshots::run(invocation, arguments),
+        Command::Init(arguments) => init::run(invocation, arguments),
     }
     .map(|()| Exit::Done)
 }

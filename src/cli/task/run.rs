@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::start::{Flags, start, start_attempts};
 use crate::cli::access::trust::trusted_context;
 use crate::flow::Result;
+use crate::flow::context::Invocation;
 use crate::flow::exec::drive::Attached;
 use crate::flow::exec::work::Work;
 use crate::flow::failure::Exit;
@@ -21,8 +22,8 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit> {
-    let context = trusted_context()?;
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
+    let context = trusted_context(invocation)?;
     let flags = &arguments.flags;
     let after = &arguments.flags.after;
     let is_alone = flags.count.is_none();

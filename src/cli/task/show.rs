@@ -2,7 +2,7 @@ use ftl_core::domain::task::Task;
 
 use crate::cli::access::trust::load_trusted;
 use crate::flow::Result;
-use crate::flow::context::{Context, Project};
+use crate::flow::context::{Context, Invocation, Project};
 use crate::flow::patch::adopt::{self, Use};
 use crate::flow::patch::fetched::{self, Fetched, Found, Named};
 use crate::flow::patch::{earlier, shown};
@@ -50,8 +50,8 @@ fn warn_of_taken_back(context: &Context, branch: &Fetched) -> Result<()> {
     Ok(())
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
-    let task = find(&Project::here()?, &arguments.name)?;
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
+    let task = find(&Project::here(invocation)?, &arguments.name)?;
     if arguments.json {
         return Ok(ui::json(&task)?);
     }

@@ -1,6 +1,7 @@
 use ftl_repo::tree::Difference;
 
 use crate::cli::access::trust::trusted_context;
+use crate::flow::context::Invocation;
 use crate::flow::storage::clean::{self, Chosen};
 use crate::flow::storage::prune::Need;
 use crate::flow::storage::{restore, snapshots};
@@ -61,16 +62,16 @@ struct Clean {
     all_projects: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     match arguments.action {
-        None => list(arguments.all, arguments.json),
-        Some(Action::Restore { id, yes }) => restore(&id, yes),
-        Some(Action::Clean(arguments)) => clean(arguments),
+        None => list(invocation, arguments.all, arguments.json),
+        Some(Action::Restore { id, yes }) => restore(invocation, &id, yes),
+        Some(Action::Clean(arguments)) => clean(invocation, arguments),
     }
 }
 
-pub fn list(all: bool, json: bool) -> Result<()> {
-    let (snapshots, failure) = snapshots::list(all)?;
+pub fn list(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
+    let (snapshots, failure) = snapshots::list(invocation, all)?;
     if json {
         let objects = snapshots.iter().map(|snapshot| {
             serde_json::json!({
@@ -92,8 +93,8 @@ pub fn list(all: bool, json: bool) -> Result<()> {
     failure.map_or(Ok(()), Err)
 }
 
-pub fn restore(id: &str, yes: bool) -> Result<()> {
-    let context = trusted_context()?;
+pub fn restore(invocation: &Invocation, id: &str, yes: bool) -> Result<()> {
+    let context = trusted_context(invocation)?;
     let restoration = restore::prepare(&context, id)?;
     let id = restoration.id.clone();
     let differences = &restoration.differences;
@@ -128,8 +129,8 @@ pub fn restore(id: &str, yes: bool) -> Result<()> {
     Ok(())
 }
 
-fn clean(arguments: Clean) -> Result<()> {
-    let cleaning = clean::plan(arguments.last, arguments.all_projects)?;
+fn clean(invocation: &Invocation, arguments: Clean) -> Result<()> {
+    let cleaning = clean::plan(invocation, arguments.last, arguments.all_projects)?;
     cleaning.skipped.iter().for_each(crate::cli::warn_of);
     let (going, staying): (Vec<_>, Vec<_>) =
         cleaning.chosen.iter().partition(|item| item.need.is_none());

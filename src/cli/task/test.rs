@@ -7,7 +7,7 @@ use ftl_repo::tasks::Stored;
 use crate::cli::access::trust::trusted_context;
 use crate::flow::Result;
 use crate::flow::advice::testing;
-use crate::flow::context::Context;
+use crate::flow::context::{Context, Invocation};
 use crate::flow::failure::Exit;
 use crate::flow::patch::adopt::{self, Use};
 use crate::flow::patch::fetched::{self, Found, Named};
@@ -28,8 +28,8 @@ pub struct Arguments {
     regenerate: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit> {
-    let context = trusted_context()?;
+pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
+    let context = trusted_context(invocation)?;
     let found = if arguments.name.is_branch_alone(&context)? {
         fetched::find(&context, &arguments.name)?
     } else {

@@ -15,8 +15,9 @@ use ftl_repo::{Repo, RepoError};
 use ftl_services::log::{Entry, Log, Tail};
 
 use crate::config::home::Home;
-use crate::flow::cloud::{self, Outbox, Tracer};
-use crate::flow::context::{Context, Project, redaction};
+use crate::flow::cloud::{self, Tracer};
+use crate::flow::context::outbox::Outbox;
+use crate::flow::context::{Context, Invocation, Project, redaction};
 use crate::flow::{Failure, Result};
 
 const MAX_TASK_CHARACTERS: usize = 200;
@@ -240,7 +241,12 @@ fn first<T: Serialize>(all: &[T]) -> &[T] {
 
 /// This project's last entries, or everyone's outside a project, with those that other machines
 /// put in its table. Also returns whether the table could be read.
-pub fn read(limit: usize, all_projects: bool, is_local: bool) -> Result<(Tail, Result<()>)> {
+pub fn read(
+    invocation: &Invocation,
+    limit: usize,
+    all_projects: bool,
+    is_local: bool,
+) -> Result<(Tail, Result<()>)> {
     let repo = match Repo::discover(None) {
         Err(error) if all_projects || matches!(error, RepoError::NotARepository(_)) => None,
         repo => Some(repo?),
@@ -261,7 +267,7 @@ pub fn read(limit: usize, all_projects: bool, is_local: bool) -> Result<(Tail, R
     })?;
     let Some(project) = repo
         .filter(|_| !is_local)
-        .map(|repo| Project::around(repo, &home))
+        .map(|repo| Project::around(repo, &home, invocation))
     else {
         return Ok((tail, Ok(())));
     };

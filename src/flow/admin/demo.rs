@@ -11,7 +11,7 @@ use ftl_sandbox::{Runner, remove_folder};
 use crate::config::home::Home;
 use crate::config::settings::Settings;
 use crate::flow::Result;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::exec::work::Work;
 use crate::flow::task::Request;
 
@@ -20,7 +20,7 @@ const APP: &str = "import hmac\n\n\ndef greet(user: str) -> str:\n    return f\"
 
 /// Replaces the last demo's project. It has a home and settings of its own, and sees none of the
 /// user's secrets.
-pub fn project(sandbox: Option<Backend>) -> Result<Project> {
+pub fn project(invocation: &Invocation, sandbox: Option<Backend>) -> Result<Project> {
     Runner::probe(&Settings::default().sandbox_options(sandbox))?;
     let folder = Home::locate()?.demo();
     let home = Home::at(&folder.join("home"))?;
@@ -36,7 +36,7 @@ pub fn project(sandbox: Option<Backend>) -> Result<Project> {
         (".env", &env_file),
     ];
     let repo = Repo::create(&folder.join("project"), &files)?;
-    Ok(Project::new(repo, &home, BTreeMap::new()))
+    Ok(Project::new(repo, &home, BTreeMap::new(), invocation))
 }
 
 pub fn request(sandbox: Option<Backend>) -> Request {

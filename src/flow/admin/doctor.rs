@@ -17,7 +17,7 @@ use ftl_sandbox::{Runner, remove_folder};
 use super::surroundings::Surroundings;
 use crate::agents::Profile;
 use crate::config::home::Home;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::exec::work::Work;
 use crate::flow::storage::gc::TRIAL;
 use crate::flow::task::{self, Request};
@@ -35,7 +35,7 @@ pub struct Check {
     pub found: Result<String>,
 }
 
-pub fn examine(sandbox: Option<Backend>, report: &mut dyn FnMut(Check)) {
+pub fn examine(invocation: &Invocation, sandbox: Option<Backend>, report: &mut dyn FnMut(Check)) {
     let mut check = |subject, is_needed, found: Result<String>| {
         let holds = found.is_ok();
         report(Check {
@@ -47,7 +47,7 @@ pub fn examine(sandbox: Option<Backend>, report: &mut dyn FnMut(Check)) {
     };
     let has_git = check("git", true, git());
     let has_home = check("home", true, home());
-    let here = match Surroundings::here() {
+    let here = match Surroundings::here(invocation) {
         Ok(here) => here,
         Err(failure) => {
             check("settings", true, Err(failure));
@@ -234,7 +234,8 @@ fn trial(here: &Surroundings, backend: Backend, script: &str) -> Result<Tried> {
     let attempt = || {
         let files = [("old", "to be deleted\n"), (".ftlconfig", "{}\n")];
         let repo = Repo::create(&folder.join("project"), &files)?;
-        let project = Project::new(repo, &home, BTreeMap::new());
+        // Nothing here reaches a service, so there is nothing to share or to flush.
+        let project = Project::new(repo, &home, BTreeMap::new(), &Invocation::default());
         let mut context = project.load_context()?;
         let own = &mut context.config.settings;
         let users = here.config().settings.clone();

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::config::home::Home;
 use crate::config::{Config, PROJECT_FILE, edit};
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::{Failure, Result};
 
 pub struct Origin {
@@ -62,7 +62,8 @@ pub fn set(keys: &[&str], value: Value, is_global: bool) -> Result<PathBuf> {
         edit::set(&path, keys, value)?;
         return Ok(path);
     }
-    let project = Project::here()?;
+    // Nothing here reaches a service, so there is nothing to share or to flush.
+    let project = Project::here(&Invocation::default())?;
     let root = project.repo.root();
     let here = project.repo.prefix().as_path();
     let path = Config::nearest_file(&root.join(here)).unwrap_or_else(|| root.join(PROJECT_FILE));

@@ -7,7 +7,7 @@ use crate::config::Config;
 use crate::config::home::Home;
 use crate::flow::Result;
 use crate::flow::context::agents::{agent_key, agent_named, choose_agent};
-use crate::flow::context::{Context, Project};
+use crate::flow::context::{Context, Invocation, Project};
 
 pub struct Surroundings {
     pub home: Home,
@@ -20,9 +20,9 @@ enum Place {
 }
 
 impl Surroundings {
-    pub fn here() -> Result<Self> {
+    pub fn here(invocation: &Invocation) -> Result<Self> {
         let home = Home::locate()?;
-        let place = match Project::here() {
+        let place = match Project::here(invocation) {
             Ok(project) => Place::Project(project.load_context()?.into()),
             Err(_) => {
                 let folder = std::env::current_dir()?;

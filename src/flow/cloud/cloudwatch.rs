@@ -5,11 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::outbox::Outbox;
-use super::warn_at_exit;
 use crate::flow::Failure;
 use crate::flow::context::Context;
 use crate::flow::context::account::{aws, given};
+use crate::flow::context::outbox::Outbox;
 
 #[derive(Clone)]
 pub struct CloudWatch(Outbox);
@@ -31,7 +30,7 @@ impl CloudWatch {
                 if !aws(&context)?.put_events(&group, stream, &events)? {
                     let problem =
                         "CloudWatch dropped events that were too old for it, or ahead of its clock";
-                    warn_at_exit(
+                    context.invocation.warnings.add(
                         Failure::not_ready(problem)
                             .hint("`ftl logs` has the audit log's; check this machine's clock"),
                     );

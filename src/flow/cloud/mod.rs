@@ -3,25 +3,21 @@
 mod cloudwatch;
 mod guardrail;
 mod identity;
-mod outbox;
+
 pub mod snapshots;
 pub mod table;
 mod tracer;
 pub mod wizard;
 
-use std::sync::Mutex;
-
 use super::context::Context;
-use super::context::account::{aws, given, lock};
+use super::context::account::{aws, given};
 use super::{Failure, Result};
 use crate::config::settings::{Settings, SnapshotBackend};
 
 pub use self::guardrail::guard;
-pub use self::outbox::Outbox;
+
 pub use self::snapshots::Upload;
 pub use self::tracer::{ModelCall, Tracer};
-
-static WARNINGS: Mutex<Vec<Failure>> = Mutex::new(Vec::new());
 
 /// Refuses AWS settings that cannot work, without using the network.
 pub fn check(context: &Context) -> Result<()> {
@@ -49,20 +45,4 @@ fn bucket_name(settings: &Settings) -> Result<Option<&str>> {
 
 fn bare_bucket(name: &str) -> &str {
     name.trim_start_matches("s3://").trim_end_matches('/')
-}
-
-/// Delivers what is still queued, and says what went wrong out of the user's sight.
-pub fn flush() -> Vec<Failure> {
-    let undelivered = outbox::flush();
-    lock(&WARNINGS).drain(..).chain(undelivered).collect()
-}
-
-fn warn_at_exit(failure: Failure) {
-    let mut warnings = lock(&WARNINGS);
-    if warnings
-        .iter()
-        .all(|other| other.message != failure.message)
-    {
-        warnings.push(failure);
-    }
 }

@@ -9,10 +9,10 @@ use ftl_services::aws::{Item, PARTITION_KEY, SORT_KEY};
 use ftl_services::log::Entry;
 
 use super::identity::Identity;
-use super::outbox::Outbox;
 use crate::flow::Result;
 use crate::flow::context::Context;
 use crate::flow::context::account::{aws, given};
+use crate::flow::context::outbox::Outbox;
 
 /// The log's line, whole.
 const ENTRY: &str = "entry";

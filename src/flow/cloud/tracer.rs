@@ -19,18 +19,14 @@ use ftl_services::langfuse::{self, Langfuse, LangfuseError, Place, Span};
 use ftl_services::log::Entry;
 
 use super::cloudwatch::CloudWatch;
-use super::outbox::Outbox;
-use super::warn_at_exit;
 use crate::flow::context::Context;
 use crate::flow::context::account::lock;
+use crate::flow::context::outbox::Outbox;
 use crate::flow::{Failure, Result};
 
 /// The agent decides how many tools it reports, and how long their labels are.
 const MAX_TOOLS: usize = 5000;
 const MAX_LABEL_CHARACTERS: usize = 200;
-
-/// When each follow-up that this process runs began, by its task's id.
-static FOLLOW_UPS: Mutex<BTreeMap<String, Timestamp>> = Mutex::new(BTreeMap::new());
 
 /// Nothing here waits for the network.
 #[derive(Clone)]
@@ -39,6 +35,8 @@ pub struct Tracer {
     cloudwatch: Option<CloudWatch>,
     langfuse: Option<Outbox>,
     known: Arc<OnceLock<KnownSecrets>>,
+    /// When each running follow-up began. All the tracers of an invocation share it.
+    follow_ups: Arc<Mutex<BTreeMap<String, Timestamp>>>,
 }
 
 pub struct ModelCall<'a> {
@@ -77,11 +75,12 @@ fn langfuse_outbox(context: &Context) -> Result<Option<Outbox>> {
         public.clone().expose(),
         || {
             let http = Http::new(&context.config.settings.network, &context.config.extra_ca);
+            let warnings = context.invocation.warnings.clone();
             let langfuse = Langfuse::new(http, host, public, secret);
             move |_: &str, spans: &[Value]| match langfuse.send(spans) {
                 // Sending these again would only hold up all that follow.
                 Err(error @ LangfuseError::Rejected(_)) => {
-                    warn_at_exit(Failure::not_ready(error));
+                    warnings.add(Failure::not_ready(error));
                     Ok(())
                 }
                 sent => sent.map_err(Failure::not_ready),
@@ -96,10 +95,11 @@ impl Tracer {
             task: task.cloned(),
             cloudwatch: CloudWatch::open(context),
             langfuse: langfuse_outbox(context)
-                .map_err(warn_at_exit)
+                .map_err(|failure| context.invocation.warnings.add(failure))
                 .ok()
                 .flatten(),
             known: Arc::default(),
+            follow_ups: context.invocation.follow_ups.clone(),
         }
     }
 
@@ -162,14 +162,14 @@ impl Tracer {
     }
 
     pub fn follow_up_began(&self, task: &Task) {
-        lock(&FOLLOW_UPS).insert(task.id.as_str().into(), Timestamp::now());
+        lock(&self.follow_ups).insert(task.id.as_str().into(), Timestamp::now());
     }
 
     /// A task's first turn is the root of its trace, and each follow-up is a span below that.
     pub fn turn_ended(&self, task: &Task) {
         let name = task.name.as_str();
         let asked = task.follow_ups.last().unwrap_or(&task.prompt);
-        let span = match lock(&FOLLOW_UPS).remove(task.id.as_str()) {
+        let span = match lock(&self.follow_ups).remove(task.id.as_str()) {
             Some(began) => Span::new("agent", "follow-up", began),
             // It was recovered after a crash.
             None if !task.follow_ups.is_empty() || !task.earlier.is_empty() => {

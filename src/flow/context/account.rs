@@ -28,10 +28,17 @@ impl From<AwsError> for Failure {
     }
 }
 
-/// One for the whole process, so that credentials are looked for once. It uses no network yet.
+/// What has been fetched from AWS so far.
+#[derive(Default)]
+pub(super) struct Account {
+    client: Mutex<Option<Arc<dyn Aws>>>,
+    /// The secrets under each prefix, and when they were read.
+    secrets: Mutex<BTreeMap<String, (Instant, Arc<Fetched>)>>,
+}
+
+/// The invocation's one client, so that credentials are looked for once. It uses no network yet.
 pub fn aws(project: &Project) -> Result<Arc<dyn Aws>> {
-    static SHARED: Mutex<Option<Arc<dyn Aws>>> = Mutex::new(None);
-    let mut shared = lock(&SHARED);
+    let mut shared = lock(&project.invocation.account.client);
     if let Some(aws) = &*shared {
         return Ok(aws.clone());
     }
@@ -89,11 +96,10 @@ pub fn profile_keys(project: &Project) -> Vec<Credential> {
 
 /// What takes the place of `.env`, if `secrets_manager_prefix` is set.
 pub fn secrets(context: &Context) -> Result<Option<Arc<Fetched>>> {
-    static KEPT: Mutex<BTreeMap<String, (Instant, Arc<Fetched>)>> = Mutex::new(BTreeMap::new());
     let Some(prefix) = given(&context.config.settings.secrets_manager_prefix) else {
         return Ok(None);
     };
-    let mut kept = lock(&KEPT);
+    let mut kept = lock(&context.invocation.account.secrets);
     if let Some((since, fetched)) = kept.get(prefix)
         && since.elapsed() < SECRETS_LIFETIME
     {

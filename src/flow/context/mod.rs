@@ -2,12 +2,15 @@
 
 pub mod account;
 pub mod agents;
+mod invocation;
+pub mod outbox;
 pub mod project;
 pub mod redaction;
 mod secrets;
 
 use std::ops::Deref;
 
+pub use self::invocation::Invocation;
 pub use self::project::Project;
 use crate::config::Config;
 use crate::flow::{Failure, Result};

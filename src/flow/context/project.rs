@@ -15,8 +15,8 @@ use ftl_repo::Repo;
 use ftl_repo::snapshot::Screen;
 use ftl_sandbox::store::{Claim, TaskStore};
 
-use super::Context;
 use super::account::lock;
+use super::{Context, Invocation};
 use crate::agents;
 use crate::config::home::{Home, ProjectHome};
 use crate::config::settings::Settings;
@@ -29,25 +29,31 @@ pub struct Project {
     pub home: ProjectHome,
     /// The host's variables. Only shadows of them enter a sandbox.
     pub environment: BTreeMap<String, String>,
-    /// The secrets of the latest vault that this process has opened.
+    pub invocation: Invocation,
+    /// The secrets of the latest vault that was opened for this project.
     latest_secrets: Arc<Mutex<KnownSecrets>>,
 }
 
 impl Project {
-    pub fn here() -> Result<Self> {
-        Ok(Self::around(Repo::discover(None)?, &Home::locate()?))
+    pub fn here(invocation: &Invocation) -> Result<Self> {
+        Ok(Self::around(
+            Repo::discover(None)?,
+            &Home::locate()?,
+            invocation,
+        ))
     }
 
-    pub(in crate::flow) fn around(repo: Repo, home: &Home) -> Self {
+    pub(in crate::flow) fn around(repo: Repo, home: &Home, invocation: &Invocation) -> Self {
         let variables = std::env::vars_os();
         let text = variables.filter_map(|(k, v)| k.into_string().ok().zip(v.into_string().ok()));
-        Self::new(repo, home, text.collect())
+        Self::new(repo, home, text.collect(), invocation)
     }
 
     pub(in crate::flow) fn new(
         repo: Repo,
         home: &Home,
         environment: BTreeMap<String, String>,
+        invocation: &Invocation,
     ) -> Self {
         let own_home = home.project(repo.root(), repo.common_dir());
         let repo = repo.quarantined().with_mask_store(own_home.masks());
@@ -55,6 +61,7 @@ impl Project {
             repo: repo.caching_links_in(own_home.link_cache()),
             home: own_home,
             environment,
+            invocation: invocation.clone(),
             latest_secrets: Arc::default(),
         }
     }

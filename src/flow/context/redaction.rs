@@ -8,7 +8,7 @@ use ftl_core::domain::event::{Answer, Event, Reporter};
 use ftl_core::domain::host::HostPattern;
 use ftl_core::trusted::known::KnownSecrets;
 
-use super::Project;
+use super::{Invocation, Project};
 use crate::flow::{Failure, Result};
 
 /// The failure without secrets, which another program's message may have quoted.
@@ -25,7 +25,8 @@ pub fn masked(failure: &Failure) -> Failure {
 
 /// What can be learnt without the network, even with broken settings.
 fn secrets_here() -> Result<KnownSecrets> {
-    let project = Project::here()?;
+    // Nothing here reaches a service, so there is nothing to share or to flush.
+    let project = Project::here(&Invocation::default())?;
     let settings = project.load_config().map(|config| config.settings);
     let env_files = project.repo.listed_env_files()?;
     let vault = project.vault_of(&settings.unwrap_or_default(), &env_files, None)?;

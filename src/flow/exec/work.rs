@@ -127,7 +127,7 @@ impl Work {
                     Memory::Resumed(id) => (Some(id.as_str()), &[][..]),
                     Memory::Told(asked) => (None, &asked[..]),
                 };
-                let invocation = agent.invocation(&TurnInput {
+                let call = agent.call(&TurnInput {
                     prompt,
                     resumes,
                     asked_before,
@@ -138,15 +138,11 @@ impl Work {
                 });
                 let words = [agent.profile().program.clone()]
                     .into_iter()
-                    .chain(invocation.arguments);
+                    .chain(call.arguments);
                 let attached = terminal
                     .clone()
-                    .map_or(Attached::Text(invocation.stdin), Attached::Terminal);
-                (
-                    words.map(OsString::from).collect(),
-                    attached,
-                    invocation.files,
-                )
+                    .map_or(Attached::Text(call.stdin), Attached::Terminal);
+                (words.map(OsString::from).collect(), attached, call.files)
             }
         };
         let files = files

@@ -18,7 +18,7 @@ use ftl_services::log::Entry;
 
 use crate::config::home::Home;
 use crate::flow::access::audit;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::interrupt::Uninterrupted;
 use crate::flow::workspace::reserve;
 use crate::flow::{Failure, Result};
@@ -164,7 +164,7 @@ impl Drop for WorktreeLock<'_> {
 }
 
 /// Settles the working tree that the command was typed in, if an FTL was killed while changing it.
-pub fn here() -> Result<Option<Settled>> {
+pub fn here(invocation: &Invocation) -> Result<Option<Settled>> {
     let (Ok(home), Ok(folder)) = (Home::locate(), std::env::current_dir()) else {
         return Ok(None);
     };
@@ -172,7 +172,7 @@ pub fn here() -> Result<Option<Settled>> {
     // A working tree that is no longer at its place may have been moved here.
     let may_be_here = |(_, root): (PathBuf, PathBuf)| folder.starts_with(&root) || !root.exists();
     let is_noted = home.unsettled().any(may_be_here);
-    let Some(Ok(project)) = is_noted.then(Project::here) else {
+    let Some(Ok(project)) = is_noted.then(|| Project::here(invocation)) else {
         return Ok(None);
     };
     if matches!(under_way(&project.repo), Ok(None)) && !project.home.unsettled_note().is_symlink() {

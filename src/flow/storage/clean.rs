@@ -10,7 +10,7 @@ use super::snapshots::{self, Listed};
 use crate::config::home::Home;
 use crate::flow::access::audit;
 use crate::flow::cloud::snapshots as bucket;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::records::merged;
 use crate::flow::{Failure, Result};
 
@@ -31,18 +31,18 @@ pub struct Chosen {
 }
 
 /// Chooses the `newest` few, or all.
-pub fn plan(newest: Option<usize>, everywhere: bool) -> Result<Cleaning> {
+pub fn plan(invocation: &Invocation, newest: Option<usize>, everywhere: bool) -> Result<Cleaning> {
     let mut projects = Vec::new();
     let mut skipped = Vec::new();
     if everywhere {
-        for known in snapshots::known_projects(&Home::locate()?) {
+        for known in snapshots::known_projects(invocation, &Home::locate()?) {
             match known {
                 Ok(project) => projects.push(project),
                 Err(failure) => skipped.push(failure),
             }
         }
     } else {
-        projects.push(Project::here()?);
+        projects.push(Project::here(invocation)?);
     }
     let mut chosen = Vec::new();
     for (number, project) in projects.iter().enumerate() {

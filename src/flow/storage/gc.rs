@@ -13,9 +13,9 @@ use ftl_sandbox::store::{Claim, TaskStore};
 use ftl_sandbox::{DISCARDED, Keep, discard, remove_folder};
 
 use super::prune::prune;
-use super::snapshots::known_projects;
+use super::snapshots::{known_projects, known_repos};
 use crate::config::home::{Home, ProjectHome};
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::records::crash_notes;
 use crate::flow::workspace::caches::{give_up_layers, open_if_idle, remove_spare_copies_of_etc};
 use crate::flow::workspace::reserve;
@@ -40,11 +40,11 @@ pub struct Collected {
 }
 
 /// Prunes each project by its `keep` setting, and then removes the leftovers.
-pub fn collect(removes_orphans: bool) -> Result<Collected> {
+pub fn collect(invocation: &Invocation, removes_orphans: bool) -> Result<Collected> {
     let home = Home::locate()?;
     let prune = |project: Project| prune(&project, project.load_config()?.settings.keep);
     // One that cannot be opened is reported below.
-    let pruned: Vec<_> = known_projects(&home)
+    let pruned: Vec<_> = known_projects(invocation, &home)
         .into_iter()
         .flatten()
         .map(prune)
@@ -171,8 +171,7 @@ fn remove_trials(home: &Home, collected: &mut Collected) -> Result<()> {
 
 /// The ids of the tasks of every project that can be found, and what could not be read.
 fn recorded_tasks(home: &Home) -> (HashSet<String>, Vec<Failure>) {
-    let known = known_projects(home).into_iter();
-    let repos = known.map(|project| Ok(project?.repo));
+    let repos = known_repos(home).into_iter();
     let mut seen = HashSet::new();
     let mut ids = HashSet::new();
     let mut failures = Vec::new();

@@ -10,7 +10,7 @@ use ftl_repo::tasks::{Snapshot, snapshots_in};
 
 use crate::config::home::{Home, ProjectHome};
 use crate::flow::cloud::snapshots::{self as bucket, Remote};
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::{Failure, Result};
 
 pub struct Listed {
@@ -37,8 +37,8 @@ impl Listed {
 }
 
 /// This project's or every known one's, oldest first, and why the bucket's are missing.
-pub fn list(everywhere: bool) -> Result<(Vec<Listed>, Option<Failure>)> {
-    let here = Project::here();
+pub fn list(invocation: &Invocation, everywhere: bool) -> Result<(Vec<Listed>, Option<Failure>)> {
+    let here = Project::here(invocation);
     let mut listed = Vec::new();
     let here = if everywhere {
         for known in Home::locate()?.all_projects().into_iter().flatten() {
@@ -90,7 +90,13 @@ pub(super) fn add_bucket(
 }
 
 /// Every project that FTL has run in and that still exists.
-pub fn known_projects(home: &Home) -> Vec<Result<Project>> {
+pub fn known_projects(invocation: &Invocation, home: &Home) -> Vec<Result<Project>> {
+    let open = |repo: Result<Repo>| Ok(Project::around(repo?, home, invocation));
+    known_repos(home).into_iter().map(open).collect()
+}
+
+/// The repositories of [`known_projects`].
+pub(super) fn known_repos(home: &Home) -> Vec<Result<Repo>> {
     let open = |known: ProjectHome| {
         let git_dir = known.git_dir();
         // The working tree that was used last may have been a linked one, since removed.
@@ -99,7 +105,7 @@ pub fn known_projects(home: &Home) -> Vec<Result<Project>> {
             let repo = Repo::discover(Some(root?)).ok()?;
             (repo.common_dir() == git_dir).then_some(repo)
         });
-        repo.map(|repo| Project::around(repo, home)).ok_or_else(|| {
+        repo.ok_or_else(|| {
             Failure::refused(format!("cannot read the tasks of {}", git_dir.display()))
                 .hint("run a task in one of its working trees, then this command again")
         })

@@ -14,7 +14,7 @@ use ftl_repo::Repo;
 use crate::config::PROJECT_FILE;
 use crate::config::home::Home;
 use crate::config::settings::Settings;
-use crate::flow::context::Project;
+use crate::flow::context::{Invocation, Project};
 use crate::flow::{Failure, Result};
 
 /// The keys that matter here. The others may be from a newer FTL.
@@ -90,7 +90,8 @@ fn known_secrets(
     let Some(home) = Home::locate().ok().filter(|_| !repo.is_bare()) else {
         return Ok(KnownSecrets::default());
     };
-    let project = Project::around(repo.clone(), &home);
+    // Nothing here reaches a service, so there is nothing to share or to flush.
+    let project = Project::around(repo.clone(), &home, &Invocation::default());
     // The working tree's settings may be the very thing that is being checked, so the variables
     // that the base names count too.
     let mut settings = match project.load_config() {

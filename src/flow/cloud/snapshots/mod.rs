@@ -14,8 +14,8 @@ use ftl_repo::tasks::Snapshot;
 
 use self::bucket::Bucket;
 use self::key::TOP;
+use super::bucket_name;
 use super::identity::{self, Identity};
-use super::{bucket_name, warn_at_exit};
 use crate::flow::context::account::aws;
 use crate::flow::context::{Context, Project};
 use crate::flow::{Failure, Result};
@@ -101,7 +101,7 @@ pub fn list(context: &Context, all_projects: bool) -> Result<Vec<Remote>> {
         true => shelf.bucket.list(None)?.snapshots,
         false => shelf.own(context)?,
     };
-    sent.unwrap_or_else(|failure| warn_at_exit(upload::not_sent(&failure)));
+    sent.unwrap_or_else(|failure| context.invocation.warnings.add(upload::not_sent(&failure)));
     let folders = shelf.folders(context);
     for one in all.iter_mut().filter(|one| folders.contains(&one.folder)) {
         one.project = context.repo.root().display().to_string();

@@ -17,9 +17,9 @@ use sha2::{Digest, Sha256};
 use ftl_core::domain::folder::create_private;
 use ftl_core::domain::id::Token;
 
-use super::warn_at_exit;
-use crate::flow::context::Project;
-use crate::flow::context::account::lock;
+use super::Project;
+use super::account::lock;
+use super::invocation::Warnings;
 use crate::flow::{Failure, Result};
 
 /// The format's version is in the name, so a newer FTL's files are left for it.
@@ -31,13 +31,17 @@ const GATHERING: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 const FLUSH_LIMIT: Duration = Duration::from_secs(20);
 
-static OPEN: Mutex<BTreeMap<PathBuf, Outbox>> = Mutex::new(BTreeMap::new());
+/// The outboxes that an invocation has opened, by their folders.
+#[derive(Default)]
+pub(super) struct Outboxes(Mutex<BTreeMap<PathBuf, Outbox>>);
 
+/// The queue of events for one destination.
 #[derive(Clone)]
 pub struct Outbox {
     title: &'static str,
     folder: PathBuf,
     signals: Sender<Signal>,
+    warnings: Warnings,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,8 +57,8 @@ enum Signal {
 }
 
 impl Outbox {
-    /// `address` tells one destination of the service from another. `courier` is called once in a
-    /// process, and makes the function that delivers a group's events.
+    /// `address` tells one destination of the service from another. `courier` is called once in an
+    /// invocation, and makes the function that delivers a group's events.
     pub fn open<D>(
         project: &Project,
         title: &'static str,
@@ -80,9 +84,13 @@ impl Outbox {
                 title,
                 folder,
                 signals,
+                warnings: project.invocation.warnings.clone(),
             }
         };
-        lock(&OPEN).entry(folder).or_insert_with_key(start).clone()
+        lock(&project.invocation.outboxes.0)
+            .entry(folder)
+            .or_insert_with_key(start)
+            .clone()
     }
 
     pub fn post(&self, group: &str, event: Value) {
@@ -100,7 +108,7 @@ impl Outbox {
         };
         match write() {
             Ok(()) => drop(self.signals.send(Signal::Posted)),
-            Err(error) => warn_at_exit(Failure::not_ready(format!(
+            Err(error) => self.warnings.add(Failure::not_ready(format!(
                 "cannot queue events for {} in {}: {error}",
                 self.title,
                 self.folder.display()
@@ -109,33 +117,36 @@ impl Outbox {
     }
 }
 
-/// Sends what waits in every outbox that this process has opened, and closes them.
-pub fn flush() -> Vec<Failure> {
-    let deadline = Instant::now() + FLUSH_LIMIT;
-    let ask = |outbox: &Outbox| {
-        let (reply, answer) = mpsc::channel();
-        let _ = outbox.signals.send(Signal::Flush(reply));
-        (outbox.clone(), answer)
-    };
-    let asked: Vec<_> = std::mem::take(&mut *lock(&OPEN))
-        .values()
-        .map(ask)
-        .collect();
-    let wait = |(outbox, answer): (Outbox, Receiver<Result<()>>)| {
-        let cause = match answer.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-            Ok(result) => result.err()?.message,
-            Err(_) => "it is taking too long".into(),
+impl Outboxes {
+    /// Sends what waits in every outbox, and closes them.
+    pub fn flush(&self) -> Vec<Failure> {
+        let deadline = Instant::now() + FLUSH_LIMIT;
+        let ask = |outbox: &Outbox| {
+            let (reply, answer) = mpsc::channel();
+            let _ = outbox.signals.send(Signal::Flush(reply));
+            (outbox.clone(), answer)
         };
-        let failure = Failure::not_ready(format!(
-            "some events have not reached {}: {cause}",
-            outbox.title
-        ));
-        Some(failure.hint(format!(
-            "they wait in {}, and go with the next event",
-            outbox.folder.display()
-        )))
-    };
-    asked.into_iter().filter_map(wait).collect()
+        let asked: Vec<_> = std::mem::take(&mut *lock(&self.0))
+            .values()
+            .map(ask)
+            .collect();
+        let wait = |(outbox, answer): (Outbox, Receiver<Result<()>>)| {
+            let cause =
+                match answer.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                    Ok(result) => result.err()?.message,
+                    Err(_) => "it is taking too long".into(),
+                };
+            let failure = Failure::not_ready(format!(
+                "some events have not reached {}: {cause}",
+                outbox.title
+            ));
+            Some(failure.hint(format!(
+                "they wait in {}, and go with the next event",
+                outbox.folder.display()
+            )))
+        };
+        asked.into_iter().filter_map(wait).collect()
+    }
 }
 
 fn serve(
@@ -217,6 +228,7 @@ mod tests {
             title: "a service",
             folder: folder.path().into(),
             signals: mpsc::channel().0,
+            warnings: Warnings::default(),
         };
         (0..25).for_each(|number| outbox.post("group", json!([number, "x".repeat(100_000)])));
         let mut seen = Vec::new();

@@ -1,0 +1,50 @@
+//! The state that lasts for one run of `ftl`, whichever projects it opens.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use jiff::Timestamp;
+
+use super::account::{Account, lock};
+use super::outbox::Outboxes;
+use crate::flow::Failure;
+
+/// What all the projects of one run of `ftl` share. Clones share it too.
+///
+/// The command line makes one, hands it to each project that it opens, and flushes it at exit.
+#[derive(Clone, Default)]
+pub struct Invocation {
+    pub(super) account: Arc<Account>,
+    pub(super) outboxes: Arc<Outboxes>,
+    pub(in crate::flow) warnings: Warnings,
+    /// When each running follow-up began, by its task's id.
+    pub(in crate::flow) follow_ups: Arc<Mutex<BTreeMap<String, Timestamp>>>,
+}
+
+impl Invocation {
+    /// Delivers the events that are still queued, and returns what went wrong in the background.
+    pub fn flush(self) -> Vec<Failure> {
+        let undelivered = self.outboxes.flush();
+        lock(&self.warnings.0)
+            .drain(..)
+            .chain(undelivered)
+            .collect()
+    }
+}
+
+/// Failures of background work, which are shown at exit.
+#[derive(Clone, Default)]
+pub struct Warnings(Arc<Mutex<Vec<Failure>>>);
+
+impl Warnings {
+    /// Keeps `failure`, unless one with the same message is kept already.
+    pub fn add(&self, failure: Failure) {
+        let mut warnings = lock(&self.0);
+        if warnings
+            .iter()
+            .all(|other| other.message != failure.message)
+        {
+            warnings.push(failure);
+        }
+    }
+}
