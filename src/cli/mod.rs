@@ -70,6 +70,7 @@ pub fn main() -> ExitCode {
         failure.exit
     });
     invocation.flush().iter().for_each(warn_of);
+    ftl_core::runtime::let_tasks_finish();
     ExitCode::from(exit as u8)
 }
 

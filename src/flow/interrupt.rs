@@ -88,7 +88,7 @@ impl Drop for Uninterrupted {
     }
 }
 
-/// Whether the tasks that run `InterruptAllGuard` have had their signal.
+/// Whether the tasks under an `InterruptAllGuard` have had their signal.
 static STOPS_ALL: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// While one lives, a signal stops every task, even one whose agent starts only later. A second
@@ -132,7 +132,7 @@ impl Drop for InterruptAllGuard {
     }
 }
 
-/// Takes the signals for as long as it lives. Needs a runtime.
+/// Takes the signals for as long as it lives.
 pub struct Interrupts {
     signals: [Signal; 2],
     _deferred: Deferred,
@@ -140,6 +140,7 @@ pub struct Interrupts {
 
 impl Interrupts {
     pub fn catch() -> io::Result<Self> {
+        let _entered = ftl_core::runtime::shared()?.enter();
         let signals = [
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,

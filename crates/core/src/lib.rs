@@ -3,4 +3,5 @@
 //! Nothing here reads settings, runs git, starts a sandbox or prints.
 
 pub mod domain;
+pub mod runtime;
 pub mod trusted;

@@ -44,6 +44,20 @@ impl Mux {
         channel: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         mode: yamux::Mode,
     ) -> (Self, mpsc::UnboundedReceiver<Stream>) {
+        let (mux, incoming, driver) = Self::with_driver(channel, mode);
+        tokio::spawn(driver);
+        (mux, incoming)
+    }
+
+    /// Like [`Self::start`], but nothing moves until the caller runs the returned future.
+    pub fn with_driver(
+        channel: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        mode: yamux::Mode,
+    ) -> (
+        Self,
+        mpsc::UnboundedReceiver<Stream>,
+        impl Future<Output = ()> + Send + 'static,
+    ) {
         let mut config = yamux::Config::default();
         config
             .set_split_send_size(MAX_FRAME_BYTES)
@@ -57,7 +71,7 @@ impl Mux {
         let mut waiting = None;
 
         // Polling for inbound streams is what moves every byte, in both directions.
-        tokio::spawn(poll_fn(move |context| {
+        let driver = poll_fn(move |context| {
             loop {
                 if waiting.is_none() {
                     match openings.poll_recv(context) {
@@ -81,8 +95,8 @@ impl Mux {
                 };
                 let _ = accepted.send(stream.compat());
             }
-        }));
-        (Self(opener), incoming)
+        });
+        (Self(opener), incoming, driver)
     }
 
     pub async fn open(&self) -> io::Result<Stream> {

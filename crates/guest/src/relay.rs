@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::io::copy_bidirectional_with_sizes;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::mux::{MAX_STREAMS, Mux, Stream};
 use crate::protocol::{CHUNK_BYTES, Destination, HANDOFF_VARIABLE, PROXY_PORT, send};
@@ -30,22 +30,24 @@ pub async fn listen(forward: &[u16], mux: &Mux) -> io::Result<()> {
             .await
             .map_err(|error| io::Error::other(format!("cannot listen on port {port}: {error}")))?;
         let mux = mux.clone();
-        tokio::spawn(accept(listener, turns.clone(), move |socket| {
+        tokio::spawn(accept(listener, turns.clone(), move |socket, turn| {
             let mux = mux.clone();
-            async move {
+            tokio::spawn(async move {
+                let _turn = turn;
                 let mut stream = mux.open().await?;
                 send(&mut stream, &destination).await?;
                 join(socket, stream).await
-            }
+            });
         }));
     }
     Ok(())
 }
 
-pub async fn accept<Served: Future + Send + 'static>(
+/// Passes each connection to `serve`, which keeps the permit for as long as the connection lasts.
+pub async fn accept(
     listener: TcpListener,
     turns: Arc<Semaphore>,
-    serve: impl Fn(TcpStream) -> Served,
+    serve: impl Fn(TcpStream, OwnedSemaphorePermit),
 ) {
     while let Ok(turn) = turns.clone().acquire_owned().await {
         let Ok((socket, _)) = listener.accept().await else {
@@ -54,11 +56,7 @@ pub async fn accept<Served: Future + Send + 'static>(
             continue;
         };
         let _ = socket.set_nodelay(true);
-        let served = serve(socket);
-        tokio::spawn(async move {
-            let _turn = turn;
-            served.await;
-        });
+        serve(socket, turn);
     }
 }
 

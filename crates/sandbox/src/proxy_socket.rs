@@ -15,6 +15,7 @@ use std::sync::Arc;
 use rustix::io::{FdFlags, fcntl_setfd};
 use uds::UnixDatagramExt;
 
+use ftl_core::runtime;
 use ftl_guest::protocol::{Destination, HANDOFF_VARIABLE};
 use ftl_guest::relay;
 
@@ -47,11 +48,14 @@ impl ProxySocketHandoff {
         let listener = unsafe { TcpListener::from_raw_fd(descriptors[0]) };
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
-        tokio::spawn(relay::accept(
-            listener,
-            Arc::new(relay::turns()),
-            move |socket| connection_handler(Destination::Proxy, Box::new(socket)),
-        ));
+        let serve = move |socket: tokio::net::TcpStream, turn| {
+            let served = connection_handler(Destination::Proxy, Box::new(socket));
+            runtime::spawn(async move {
+                let _turn = turn;
+                served.await;
+            });
+        };
+        runtime::spawn(relay::accept(listener, Arc::new(relay::turns()), serve));
         Ok(())
     }
 }

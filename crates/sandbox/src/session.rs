@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncReadExt, BufReader};
-use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use ftl_core::domain::path::RepoPath;
+use ftl_core::runtime::{self, Scope};
 use ftl_guest::mux::{Mux, Stream, WeakMux};
 use ftl_guest::protocol::{
     Area, Command, Destination, Input, Listed, Reply, Request, Setup, receive, send,
@@ -43,7 +43,8 @@ pub type ConnectionHandler =
 pub struct Session {
     mux: Mux,
     running: Running,
-    runtime: Runtime,
+    /// The tasks that serve the channel and the sandbox's connections.
+    scope: Scope,
     listed_bytes: AtomicUsize,
     first_question: Mutex<Option<Instant>>,
 }
@@ -77,23 +78,21 @@ impl Session {
         setup: Setup,
         connection_handler: ConnectionHandler,
     ) -> Result<Self, SandboxError> {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(2)
-            .enable_all()
-            .build()?;
-        let (mux, running) = runtime.block_on(async {
+        let scope = Scope::new()?;
+        let (mux, running) = scope.block_on(async {
             let (channel, running) = runner
                 .start(spec)
                 .await
                 .inspect_err(|_| runner.forget_probe())?;
-            let (mux, incoming) = Mux::start(channel, yamux::Mode::Client);
-            tokio::spawn(admit(incoming, connection_handler.clone()));
+            let (mux, incoming, driver) = Mux::with_driver(channel, yamux::Mode::Client);
+            scope.spawn(driver);
+            scope.spawn(admit(incoming, connection_handler.clone()));
             Ok::<_, SandboxError>((mux, running))
         })?;
         let mut session = Self {
             mux,
             running,
-            runtime,
+            scope,
             listed_bytes: AtomicUsize::default(),
             first_question: Mutex::default(),
         };
@@ -104,9 +103,7 @@ impl Session {
         };
         let failure = match session.within(PATIENCE, set_up) {
             Ok(()) => return Ok(session),
-            Err(SandboxError::Channel(_)) => {
-                session.runtime.block_on(session.running.boot_failure())
-            }
+            Err(SandboxError::Channel(_)) => session.scope.block_on(session.running.boot_failure()),
             Err(other) => other,
         };
         runner.forget_probe();
@@ -116,7 +113,7 @@ impl Session {
 
     /// What the back end did to the agent, such as ending it at a memory limit.
     pub fn intervention(&self) -> Option<String> {
-        self.runtime.block_on(self.running.intervention())
+        self.scope.block_on(self.running.intervention())
     }
 
     /// Opens streams to ports on the sandbox's loopback.
@@ -145,7 +142,7 @@ impl Session {
                     drop(output(next).map(|reason| object.try_send(reason)));
                 }
             });
-            self.runtime
+            self.scope
                 .block_on(self.follow(command, input, stop, outputs))
         })
         .map(|ended| match (ended, objections.try_recv()) {
@@ -296,18 +293,18 @@ impl Session {
         self.within(PATIENCE_FOR_FILES.saturating_sub(started.elapsed()), work)
     }
 
-    /// Gives work to the runtime that serves this sandbox's connections.
-    pub fn runtime(&self) -> &Runtime {
-        &self.runtime
+    /// For tasks that must end when this sandbox does.
+    pub fn scope(&self) -> &Scope {
+        &self.scope
     }
 
-    /// Ends the sandbox, and returns once nothing runs in it.
+    /// Ends the sandbox, and returns once nothing runs in it and its ports are free.
     pub fn close(self) {
         let is_alone = self.within(MOMENT, self.call(Request::Stop)).is_ok();
         // The guest exits when its channel closes, and the kernel then ends the rest.
         drop(self.mux);
-        self.runtime.block_on(self.running.end(is_alone));
-        self.runtime.shutdown_background();
+        self.scope.block_on(self.running.end(is_alone));
+        drop(self.scope);
     }
 
     async fn ask(&self, request: Request) -> Result<Stream, SandboxError> {
@@ -328,7 +325,7 @@ impl Session {
         limit: Duration,
         work: impl Future<Output = Result<T, SandboxError>>,
     ) -> Result<T, SandboxError> {
-        self.runtime
+        self.scope
             .block_on(async { timeout(limit, work).await.map_err(timed_out)? })
     }
 }
@@ -339,7 +336,7 @@ async fn admit(
 ) {
     while let Some(mut stream) = incoming.recv().await {
         let connection_handler = connection_handler.clone();
-        tokio::spawn(async move {
+        runtime::spawn(async move {
             // A destination is a few bytes; anything longer is not one.
             let mut header = (&mut stream).take(16);
             if let Ok(Ok(destination)) = timeout(GRACE, receive(&mut header)).await {

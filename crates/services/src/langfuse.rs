@@ -205,12 +205,8 @@ impl Langfuse {
                 }
             }
         };
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build();
-        runtime
+        ftl_core::runtime::block_on(exchange)
             .map_err(|error| LangfuseError::Unreachable(error.to_string()))?
-            .block_on(exchange)
     }
 }
 

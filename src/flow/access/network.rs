@@ -11,6 +11,7 @@ use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::task::Task;
 use ftl_core::domain::text;
 use ftl_core::domain::verdict::Denied;
+use ftl_core::runtime;
 use ftl_core::trusted::proxy::{Denial, ModelRoute, NetworkSettings, Proxy, ProxyConfig};
 use ftl_core::trusted::secrets::{BEDROCK_TOKEN, SecretSetting, Vault};
 use ftl_guest::protocol::{Destination, Setup};
@@ -182,17 +183,17 @@ impl NetworkAccess {
     pub fn publish(&self, session: &Session) -> Result<()> {
         for &port in &self.network.publish {
             let bound = session
-                .runtime()
+                .scope()
                 .block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, port)));
             let listener = bound.map_err(|error| {
                 Failure::not_ready(format!("cannot publish port {port}: {error}"))
                     .hint("stop what is using it, or change `network.publish`")
             })?;
             let connector = session.connector();
-            session.runtime().spawn(async move {
+            session.scope().spawn(async move {
                 while let Ok((mut socket, _)) = listener.accept().await {
                     let connector = connector.clone();
-                    tokio::spawn(async move {
+                    runtime::spawn(async move {
                         socket.set_nodelay(true)?;
                         let mut stream = connector.connect(port).await?;
                         tokio::io::copy_bidirectional(&mut socket, &mut stream).await

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::json;
+use tokio::task::block_in_place;
 
 use ftl_core::domain::event::{Answer, Event, Reporter};
 use ftl_core::domain::host::{Host, HostPattern};
@@ -73,6 +74,8 @@ impl Watcher {
     }
 }
 
+/// The proxy calls these on the threads that serve every sandbox. A slow disk or a stopped terminal
+/// blocks them, so each hands the thread's other work on with `block_in_place`.
 impl Observer for Watcher {
     fn denied(&self, denial: &Denial) {
         if let Ok(mut denials) = self.denials.lock()
@@ -81,15 +84,17 @@ impl Observer for Watcher {
         {
             denials.push(denial.clone());
         }
-        self.record("denied", &denial.host, denial.port, denial.reason.code());
-        self.reporter.report(Event::Denied {
-            host: denial.host.clone(),
-            reason: denial.reason.to_string(),
+        block_in_place(|| {
+            self.record("denied", &denial.host, denial.port, denial.reason.code());
+            self.reporter.report(Event::Denied {
+                host: denial.host.clone(),
+                reason: denial.reason.to_string(),
+            });
         });
     }
 
     fn reached(&self, host: &str, port: u16) {
-        self.record("network", host, port, "allowed");
+        block_in_place(|| self.record("network", host, port, "allowed"));
     }
 
     fn ask(&self, host: &Host, port: u16) -> Option<Answer> {
@@ -116,7 +121,7 @@ impl Observer for Watcher {
     }
 
     fn failed(&self, host: &str, cause: &str) {
-        self.reporter
-            .report(Event::Warning(format!("cannot reach {host}: {cause}")));
+        let warning = Event::Warning(format!("cannot reach {host}: {cause}"));
+        block_in_place(|| self.reporter.report(warning));
     }
 }

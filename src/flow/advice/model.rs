@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
+use ftl_core::runtime;
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_services::models::{Connection, OnText, Reply};
 
@@ -88,11 +89,6 @@ impl Model {
 
 /// Blocks on `work`, unless `stop` comes first.
 pub(super) fn wait_for<T>(work: impl Future<Output = T>, stop: &CancellationToken) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let result = runtime.block_on(stop.run_until_cancelled(work));
-    // Dropping it would wait for a name that is still being resolved.
-    runtime.shutdown_background();
+    let result = runtime::block_on(stop.run_until_cancelled(work))?;
     result.ok_or_else(Failure::interrupted)
 }

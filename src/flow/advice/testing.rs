@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gix::ObjectId;
-use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 
 use ftl_core::domain::choice::Backend;
@@ -16,6 +15,7 @@ use ftl_core::domain::id::Token;
 use ftl_core::domain::task::{Outcome, State, Task};
 use ftl_core::domain::test_run::{TestKind, TestResult, TestRun};
 use ftl_core::domain::thread::joined;
+use ftl_core::runtime::Scope;
 use ftl_repo::RepoError;
 use ftl_repo::tasks::Stored;
 use ftl_sandbox::Runner;
@@ -167,20 +167,17 @@ pub fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -> Resul
 }
 
 /// Takes Ctrl-C for as long as the result lives, so that one press ends every thread's wait.
-fn cancel_on_interrupt(stop: &CancellationToken) -> Result<Runtime> {
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(1)
-        .enable_all()
-        .build()?;
-    let mut interrupts = runtime.block_on(async { Interrupts::catch() })?;
+fn cancel_on_interrupt(stop: &CancellationToken) -> Result<Scope> {
+    let scope = Scope::new()?;
+    let mut interrupts = Interrupts::catch()?;
     let stop = stop.clone();
-    runtime.spawn(async move {
-        loop {
-            interrupts.next().await;
-            stop.cancel();
-        }
+    scope.spawn(async move {
+        interrupts.next().await;
+        stop.cancel();
+        // Holds on to `interrupts`, so that a second press does not end FTL.
+        std::future::pending::<()>().await;
     });
-    Ok(runtime)
+    Ok(scope)
 }
 
 /// For the second of two sandboxes, whose stages and notices would only repeat the first's.

@@ -85,7 +85,7 @@ pub fn drive(
         terminal: job.terminal().map(|terminal| input::size(&**terminal)),
     };
     super::path::add_project_folders(&mut command, job.agent.is_some() && setting.is_ftls_image);
-    let entered = session.runtime().enter();
+
     let mut interrupts = Interrupts::catch()?;
     let (keyboard, input) = match job.attached.clone() {
         Attached::Text(text) => (None, input::from_reader(io::Cursor::new(text))),
@@ -94,7 +94,6 @@ pub fn drive(
             Keyboard::attach(terminal).map(|(keyboard, keys)| (Some(keyboard), keys))?
         }
     };
-    drop(entered);
 
     let stop = async {
         tokio::select! {

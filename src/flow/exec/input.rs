@@ -10,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 
 use ftl_core::domain::terminal::Terminal;
+use ftl_core::runtime::Scope;
 use ftl_guest::protocol::{CHUNK_BYTES, Input, Size};
 
 const CTRL_C: u8 = 0x03;
@@ -42,6 +43,8 @@ pub struct Keyboard {
     terminal: Arc<dyn Terminal>,
     typed: Arc<Typed>,
     _hang_up: PipeWriter,
+    /// Holds the task that passes on changes of size.
+    _scope: Scope,
 }
 
 #[derive(Default)]
@@ -51,14 +54,14 @@ struct Typed {
 }
 
 impl Keyboard {
-    /// Needs a runtime.
     pub fn attach(terminal: Arc<dyn Terminal>) -> io::Result<(Self, mpsc::Receiver<Input>)> {
         let (sender, receiver) = mpsc::channel(256);
         let (hung_up, _hang_up) = io::pipe()?;
-        let mut resizes = signal(SignalKind::window_change())?;
+        let scope = Scope::new()?;
+        let mut resizes = scope.block_on(async { signal(SignalKind::window_change()) })?;
         let screen = terminal.clone();
         let sizes = sender.clone();
-        tokio::spawn(async move {
+        scope.spawn(async move {
             while resizes.recv().await.is_some()
                 && sizes.send(Input::Resize(size(&*screen))).await.is_ok()
             {}
@@ -72,6 +75,7 @@ impl Keyboard {
             terminal,
             typed,
             _hang_up,
+            _scope: scope,
         };
         Ok((keyboard, receiver))
     }

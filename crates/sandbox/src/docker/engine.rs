@@ -26,7 +26,7 @@ pub const MAX_COMPLAINT_BYTES: usize = 4096;
 pub type Labels = HashMap<String, String>;
 pub type Filters = HashMap<String, Vec<String>>;
 
-/// Belongs to the runtime that it was made in.
+/// A client of one Docker engine.
 #[derive(Clone)]
 pub struct Engine {
     pub client: Docker,
@@ -34,8 +34,7 @@ pub struct Engine {
 }
 
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.enable_all().build()?.block_on(work)
+    ftl_core::runtime::block_on(work)?
 }
 
 /// What an engine's overlays can do.

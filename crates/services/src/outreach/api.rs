@@ -31,7 +31,7 @@ pub(super) struct Api {
     base: Url,
     client: Client,
     access: Access,
-    runtime: tokio::runtime::Runtime,
+    runtime: &'static tokio::runtime::Runtime,
 }
 
 pub(super) struct Reply {
@@ -56,11 +56,9 @@ impl Api {
                 name.to_uppercase()
             ))
         })?;
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.worker_threads(1).enable_all().build();
         let unusable = |error: &dyn ToString| OutreachError::Setting(error.to_string());
         Ok(Self {
-            runtime: runtime.map_err(|error| unusable(&error))?,
+            runtime: ftl_core::runtime::shared().map_err(|error| unusable(&error))?,
             client: access
                 .http
                 .client(&base)

@@ -17,7 +17,7 @@ use hudsucker::Body;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
@@ -25,6 +25,7 @@ use tokio_rustls::TlsAcceptor;
 use super::denial::Stop;
 use super::policy::Access;
 use super::{Origin, Reason, Shared, Stream, Target, exchange, lock, splice};
+use crate::runtime::Executor;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 1000;
@@ -59,7 +60,7 @@ fn serve_http(
         });
         let stream = TokioIo::new(stream);
         let ending = if is_h2 {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
+            let mut builder = http2::Builder::new(Executor);
             builder
                 .max_concurrent_streams(MAX_STREAMS)
                 .max_header_list_size(MAX_HEAD_BYTES as u32);

@@ -22,6 +22,7 @@ use super::denial::Stop;
 use super::roots::Roots;
 use super::{COPY_BUFFER, Endpoint, Origin, ProxyConfig, Reason, Rule, Stream, Target, crypto};
 use crate::domain::host::{Host, HostPattern};
+use crate::runtime;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The head start of each address over the next, so that a dead IPv6 route costs little.
@@ -187,7 +188,7 @@ impl Dialer {
             .title_case_headers(true)
             .handshake(TokioIo::new(stream));
         let (mut sender, connection) = handshake.await.map_err(|error| failed(&error))?;
-        tokio::spawn(connection.with_upgrades());
+        runtime::spawn(connection.with_upgrades());
         let response = sender
             .send_request(request)
             .await

@@ -132,7 +132,7 @@ pub(super) async fn relay(
     let mut quotable = Vec::new();
     if let Some(signing) = signing {
         let url = format!("{server}{path}");
-        quotable = signing.sign(shared.signer.clone(), &mut head, url).await?;
+        quotable = signing.sign(shared.signer.as_ref(), &mut head, url).await?;
     }
     let may_echo = may_echo_token(&server.target.host, &head.headers);
     shared.denial_log.reach(&origin.target);

@@ -37,6 +37,7 @@ use self::model::Model;
 use self::policy::Policy;
 use self::roots::Roots;
 use self::scrub::Scrubbers;
+use self::signing::SignerQueue;
 use self::upstream::Upstream;
 use super::secrets::Vault;
 use crate::domain::event::Answer;
@@ -113,7 +114,7 @@ struct Shared {
     dialer: Arc<Dialer>,
     upstream: Upstream,
     scrubbers: Scrubbers,
-    signer: Option<Arc<dyn Signer>>,
+    signer: Option<SignerQueue>,
     denial_log: DenialLog,
     forward: Vec<u16>,
     connections: Semaphore,
@@ -147,7 +148,7 @@ impl Proxy {
             upstream: Upstream::new(dialer.clone()),
             dialer,
             scrubbers: Scrubbers::default(),
-            signer: config.signer,
+            signer: config.signer.map(SignerQueue::new),
             denial_log: DenialLog::new(config.observer, config.vault),
             forward: network.forward.clone(),
             connections: Semaphore::new(MAX_CONNECTIONS),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, header};
 use sha2::{Digest, Sha256};
+use tokio::sync::Semaphore;
 
 use super::denial::Stop;
 use super::scrub::{Pair, spellings};
@@ -16,6 +17,8 @@ use super::{Origin, Reason, Target};
 use crate::domain::host::{Host, HostPattern};
 use crate::trusted::secrets::{AwsGrant, AwsKeys, Vault};
 
+/// How many requests of one sandbox are signed at a time.
+const MAX_SIGNINGS: usize = 16;
 const ALGORITHM: &str = "AWS4-HMAC-SHA256 ";
 const PAYLOAD: &str = "x-amz-content-sha256";
 const TOKEN: &str = "x-amz-security-token";
@@ -49,6 +52,33 @@ pub trait Signer: Send + Sync {
         &self,
         request: &Unsigned,
     ) -> Result<Vec<(&'static str, String)>, Box<dyn Error + Send + Sync>>;
+}
+
+/// Runs a signer, which blocks, on a few threads. Renewing credentials needs a thread of the same
+/// pool, so the requests that wait for the renewal must not take them all.
+pub(super) struct SignerQueue {
+    signer: Arc<dyn Signer>,
+    slots: Arc<Semaphore>,
+}
+
+impl SignerQueue {
+    pub fn new(signer: Arc<dyn Signer>) -> Self {
+        Self {
+            signer,
+            slots: Arc::new(Semaphore::new(MAX_SIGNINGS)),
+        }
+    }
+
+    async fn sign(&self, request: Unsigned) -> Result<Vec<(&'static str, String)>, Stop> {
+        let slot = self.slots.clone().acquire_owned().await;
+        let signer = self.signer.clone();
+        let signing = tokio::task::spawn_blocking(move || {
+            let _slot = slot;
+            signer.sign(&request)
+        });
+        let signed = signing.await.map_err(|error| Stop::from_error(&error))?;
+        signed.map_err(|error| Stop::Failed(error.to_string()))
+    }
 }
 
 pub struct Unsigned {
@@ -165,7 +195,7 @@ impl<'a> Signing<'a> {
     /// Returns what a reply may quote of the real credentials, each with its stand-in.
     pub async fn sign(
         self,
-        signer: Option<Arc<dyn Signer>>,
+        signer: Option<&SignerQueue>,
         head: &mut Parts,
         url: String,
     ) -> Result<Vec<Pair>, Stop> {
@@ -193,10 +223,9 @@ impl<'a> Signing<'a> {
             keys: self.grant.keys.clone(),
         };
         let signer = signer.ok_or(Reason::NotSigned)?;
-        let added = tokio::task::spawn_blocking(move || signer.sign(&request)).await;
-        let added = added.map_err(|error| Stop::from_error(&error))?;
+        let added = signer.sign(request).await?;
         let mut quotable = Vec::new();
-        for (name, text) in added.map_err(|error| Stop::Failed(error.to_string()))? {
+        for (name, text) in added {
             let mut value = HeaderValue::from_str(&text).map_err(|_| Reason::UnsendableSecret)?;
             value.set_sensitive(true);
             head.headers.insert(name, value);

@@ -13,11 +13,12 @@ use hyper::body::Incoming;
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 
 use super::denial::Stop;
 use super::dial::Dialer;
 use super::{Origin, Reason, Stream};
+use crate::runtime::Executor;
 
 pub(super) struct Upstream {
     dialer: Arc<Dialer>,
@@ -29,7 +30,7 @@ pub(super) struct Upstream {
 impl Upstream {
     pub fn new(dialer: Arc<Dialer>) -> Self {
         let client = |protocols| {
-            Client::builder(TokioExecutor::new())
+            Client::builder(Executor)
                 .pool_timer(TokioTimer::new())
                 .pool_idle_timeout(Duration::from_secs(30))
                 .pool_max_idle_per_host(64)

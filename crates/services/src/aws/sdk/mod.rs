@@ -9,7 +9,7 @@ mod sign;
 mod table;
 
 use std::fs::File;
-use std::sync::LazyLock;
+
 use std::time::Duration;
 
 use aws_config::default_provider::region::DefaultRegionChain;
@@ -19,7 +19,7 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
 use jiff::Timestamp;
-use tokio::runtime::{self, Runtime};
+use tokio::runtime::Runtime;
 use tokio::sync::{Mutex, OnceCell};
 
 use ftl_core::trusted::secrets::{AwsKeys, Credential};
@@ -35,13 +35,6 @@ const DEFAULT_REGION: &str = "us-east-1";
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Temporary credentials are fetched again this long before they expire.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
-
-static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-    runtime::Builder::new_multi_thread()
-        .worker_threads(1)
-        .enable_all()
-        .build()
-});
 
 pub struct Sdk {
     login: Login,
@@ -71,7 +64,7 @@ impl Sdk {
     pub fn new(login: Login) -> Result<Self> {
         Ok(Self {
             login,
-            runtime: RUNTIME.as_ref().map_err(error::local)?,
+            runtime: ftl_core::runtime::shared().map_err(error::local)?,
             config: OnceCell::new(),
             s3: OnceCell::new(),
             bedrock: OnceCell::new(),
