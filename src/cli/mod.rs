@@ -13,6 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_guest::proxy_socket;
 
 use crate::flow::context::{Invocation, redaction};
@@ -98,7 +99,7 @@ fn parse() -> Arguments {
 }
 
 fn dispatch(invocation: &Invocation, command: Option<Command>) -> Result<Exit> {
-    interrupt::install()?;
+    interrupt::install().doing("handle signals")?;
     // `undo` does this itself, and `check` runs in git's hooks, where no file may change.
     use patch::Command::{Check, Undo};
     if !matches!(command, Some(Command::Patch(Undo | Check(_)))) {

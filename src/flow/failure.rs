@@ -1,5 +1,9 @@
 //! Why a command stopped, what to do next, and the exit code that says so.
 
+use std::error::Error;
+use std::io;
+
+use ftl_core::domain::io_error::IoError;
 use ftl_core::domain::path::PathError;
 use ftl_core::trusted::gate::GateError;
 use ftl_core::trusted::proxy::ProxyError;
@@ -19,6 +23,10 @@ pub enum Exit {
     Interrupted = 130,
 }
 
+/// An error as the user reads it.
+///
+/// An `io::Error` does not convert into one, since it names no file: see
+/// [`IoContext`](ftl_core::domain::io_error::IoContext).
 #[derive(Debug)]
 pub struct Failure {
     pub exit: Exit,
@@ -26,6 +34,8 @@ pub struct Failure {
     /// One line for each thing that is wrong.
     pub details: Vec<String>,
     pub hints: Vec<String>,
+    /// The error that this was made from. Its text is not masked.
+    pub cause: Option<Box<dyn Error + Send + Sync>>,
 }
 
 impl Failure {
@@ -35,6 +45,7 @@ impl Failure {
             message: message.to_string(),
             details: Vec::new(),
             hints: Vec::new(),
+            cause: None,
         }
     }
 
@@ -64,79 +75,131 @@ impl Failure {
         self.hints.push(hint.to_string());
         self
     }
+
+    pub fn caused_by(mut self, error: impl Error + Send + Sync + 'static) -> Self {
+        self.cause = Some(Box::new(error));
+        self
+    }
+
+    /// The text of each error that led to this, outermost first. It is not masked.
+    pub fn causes(&self) -> impl Iterator<Item = String> {
+        let first = self
+            .cause
+            .as_deref()
+            .map(|cause| cause as &(dyn Error + 'static));
+        std::iter::successors(first, |&cause| cause.source()).map(ToString::to_string)
+    }
 }
 
 impl From<RepoError> for Failure {
     fn from(error: RepoError) -> Self {
-        match error {
-            RepoError::NoGit(_) => Self::not_ready(error).hint("install git 2.38 or newer"),
+        let failure = match &error {
+            RepoError::NoGit(_) => Self::not_ready(&error).hint("install git 2.38 or newer"),
             RepoError::NotARepository(_) => {
-                Self::not_ready(error).hint("change to your project, or start one with `git init`")
+                Self::not_ready(&error).hint("change to your project, or start one with `git init`")
             }
-            RepoError::Raced(_) => Self::refused(error).hint("run the command again"),
-            _ => Self::refused(error),
-        }
+            RepoError::Raced(_) => Self::refused(&error).hint("run the command again"),
+            _ => Self::refused(&error),
+        };
+        failure.caused_by(error)
     }
 }
 
 impl From<SandboxError> for Failure {
     fn from(error: SandboxError) -> Self {
-        match error {
+        let failure = match &error {
             SandboxError::Unavailable { problem, fix } => Self::not_ready(problem).hint(fix),
-            SandboxError::Storage { .. } => Self::not_ready(error)
+            SandboxError::Storage { .. } => Self::not_ready(&error)
                 .hint("check that disk's space and permissions, or set FTL_HOME to another place"),
-            _ => Self::not_ready(error),
-        }
+            _ => Self::not_ready(&error),
+        };
+        failure.caused_by(error)
     }
 }
 
 impl From<ConfigError> for Failure {
     fn from(error: ConfigError) -> Self {
-        match error {
-            ConfigError::NoHome => Self::not_ready(error).hint("set FTL_HOME to a folder for FTL"),
-            ConfigError::Refused(_) => Self::usage(error),
-            ConfigError::Io { .. } => Self::not_ready(error),
+        let failure = match &error {
+            ConfigError::NoHome => Self::not_ready(&error).hint("set FTL_HOME to a folder for FTL"),
+            ConfigError::Refused(_) => Self::usage(&error),
+            ConfigError::Io { .. } => Self::not_ready(&error),
             ConfigError::Invalid { .. } => {
-                Self::usage(error).hint("correct that file, then run the command again")
+                Self::usage(&error).hint("correct that file, then run the command again")
             }
-        }
+        };
+        failure.caused_by(error)
     }
 }
 
 impl From<SecretsError> for Failure {
     fn from(error: SecretsError) -> Self {
-        match error {
+        let failure = match &error {
             SecretsError::NoAgentKey { .. } | SecretsError::SubscriptionToken => {
-                Self::not_ready(error)
+                Self::not_ready(&error)
             }
-            _ => Self::usage(error),
-        }
+            _ => Self::usage(&error),
+        };
+        failure.caused_by(error)
     }
 }
 
 impl From<ProxyError> for Failure {
     fn from(error: ProxyError) -> Self {
-        Self::usage(error)
+        Self::usage(&error).caused_by(error)
     }
 }
 
 impl From<GateError> for Failure {
     fn from(error: GateError) -> Self {
-        Self::refused(error)
+        Self::refused(&error).caused_by(error)
     }
 }
 
 impl From<PathError> for Failure {
     fn from(error: PathError) -> Self {
-        Self::refused(error)
+        Self::refused(&error).caused_by(error)
     }
 }
 
-impl From<std::io::Error> for Failure {
-    fn from(error: std::io::Error) -> Self {
-        match error.kind() {
-            std::io::ErrorKind::Interrupted => Self::interrupted(),
-            _ => Self::refused(error),
-        }
+impl From<serde_json::Error> for Failure {
+    fn from(error: serde_json::Error) -> Self {
+        Self::refused(&error).caused_by(error)
+    }
+}
+
+impl From<IoError> for Failure {
+    fn from(error: IoError) -> Self {
+        let failure = match error.kind() {
+            io::ErrorKind::Interrupted => Self::interrupted(),
+            _ => Self::refused(&error),
+        };
+        failure.caused_by(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use ftl_core::domain::io_error::IoContext;
+
+    use super::*;
+
+    fn failure_of(error: io::Error) -> Failure {
+        Err::<(), _>(error).at(Path::new("a/b")).unwrap_err().into()
+    }
+
+    #[test]
+    fn an_io_error_keeps_its_path_and_its_cause() {
+        let failure = failure_of(io::Error::other("the disk is full"));
+        assert_eq!(failure.exit, Exit::Refused);
+        assert_eq!(failure.message, "cannot use a/b: the disk is full");
+        assert_eq!(failure.causes().last().unwrap(), "the disk is full");
+    }
+
+    #[test]
+    fn an_interrupted_call_is_an_interruption() {
+        let failure = failure_of(io::ErrorKind::Interrupted.into());
+        assert_eq!(failure.exit, Exit::Interrupted);
     }
 }

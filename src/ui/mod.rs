@@ -25,6 +25,8 @@ use std::time::Duration;
 
 use console::{Style, StyledObject};
 
+use ftl_core::domain::io_error::{IoContext, IoError};
+
 /// Which stream some text is for, since only one of the two may be a terminal.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum To {
@@ -73,15 +75,16 @@ impl To {
 }
 
 /// Writes a command's result to stdout. A full disk must not pass for an empty patch.
-pub fn output(bytes: impl AsRef<[u8]>) -> io::Result<()> {
+pub fn output(bytes: impl AsRef<[u8]>) -> Result<(), IoError> {
     match To::Stdout.try_write(bytes.as_ref()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        other => other,
+        other => other.doing("write to stdout"),
     }
 }
 
-pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
-    output(escape::json(&serde_json::to_string_pretty(value)?) + "\n")
+pub fn json(value: &impl serde::Serialize) -> Result<(), IoError> {
+    let text = serde_json::to_string_pretty(value).doing("write JSON")?;
+    output(escape::json(&text) + "\n")
 }
 
 pub fn say(text: impl Display) {

@@ -11,6 +11,7 @@ use gix::ObjectId;
 use tar::EntryType;
 
 use ftl_core::domain::id::CommitId;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::secret_file::{is_env_file, is_key_file, is_token_store};
 use ftl_core::trusted::gate::is_git_dir;
@@ -67,7 +68,7 @@ impl Repo {
     /// A bundle of one snapshot, without what `base` has. No snapshot descends from another, so
     /// `git bundle create` would not name `base` as a prerequisite; the header is written here.
     pub fn bundle(&self, id: &str, commit: CommitId, base: Option<CommitId>) -> Result<File> {
-        let mut file = tempfile::tempfile()?;
+        let mut file = tempfile::tempfile().at(&std::env::temp_dir())?;
         let mut wanted = format!("{commit}\n");
         writeln!(
             file,

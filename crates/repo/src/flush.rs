@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use gix::ObjectId;
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 
 use crate::quarantine::loose;
@@ -29,7 +30,7 @@ pub fn flush(places: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {
     for place in all.iter().rev() {
         let found = match place.symlink_metadata() {
             Err(error) if is_absent(&error) => continue,
-            other => other?,
+            other => other.at(place)?,
         };
         // A link cannot be opened, and is flushed with its folder.
         if !(found.is_file() || found.is_dir()) || by_disk && disks.contains(&found.dev()) {
@@ -39,7 +40,7 @@ pub fn flush(places: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {
         match flushed {
             Ok(()) => drop(disks.insert(found.dev())),
             Err(error) if cannot_be_flushed(&error) => {}
-            Err(error) => return Err(error),
+            failed => failed.at(place)?,
         }
     }
     Ok(())

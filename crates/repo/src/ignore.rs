@@ -9,6 +9,7 @@ use bstr::ByteSlice;
 use gix::glob::pattern::Case;
 use gix::ignore::Search;
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::text;
 
@@ -78,7 +79,7 @@ impl Repo {
                 .find(|(path, _)| self.relative(&file).as_ref() == Some(path));
             let content = match replacement {
                 Some((_, content)) => content.clone(),
-                None if file.is_file() => std::fs::read(&file)?,
+                None if file.is_file() => std::fs::read(&file).at(&file)?,
                 None => continue,
             };
             lists.add_patterns_buffer(&content, file, None, Default::default())?;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use ftl_core::domain::id::{CommitId, TaskName};
+use ftl_core::domain::io_error::IoContext;
 
 use crate::git::Call;
 use crate::tree::Difference;
@@ -167,9 +168,10 @@ impl Repo {
     /// Drops the oldest steps of each working tree, and all those of one that is gone.
     pub fn trim_journals(&self) -> Result<()> {
         let journals = self.refs_below(JOURNALS)?;
-        let linked = match std::fs::read_dir(self.common_dir.join("worktrees")) {
+        let folder = self.common_dir.join("worktrees");
+        let linked = match std::fs::read_dir(&folder) {
             Err(error) if crate::is_absent(&error) => Vec::new(),
-            listed => listed?.collect::<std::io::Result<_>>()?,
+            listed => listed.and_then(Iterator::collect).at(&folder)?,
         };
         let places = linked
             .iter()

@@ -41,6 +41,7 @@ use std::process::Command;
 use bstr::ByteSlice;
 
 use ftl_core::domain::id::CommitId;
+use ftl_core::domain::io_error::{IoContext, IoError};
 use ftl_core::domain::path::{PathError, RepoPath};
 use ftl_core::domain::thread::joined;
 
@@ -82,6 +83,12 @@ pub enum RepoError {
     Path(#[from] PathError),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+impl From<IoError> for RepoError {
+    fn from(error: IoError) -> Self {
+        Self::Io(error.into())
+    }
 }
 
 impl RepoError {
@@ -224,9 +231,10 @@ impl Repo {
 
     /// Makes a repository at `root` whose first commit has `files`.
     pub fn create(root: &Path, files: &[(&str, &str)]) -> Result<Self> {
-        std::fs::create_dir_all(root)?;
+        std::fs::create_dir_all(root).at(root)?;
         for (name, content) in files {
-            std::fs::write(root.join(name), content)?;
+            let file = root.join(name);
+            std::fs::write(&file, content).at(&file)?;
         }
         let git = Git::new(root.join(".git"), root.into());
         git.call("init")

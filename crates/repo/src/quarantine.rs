@@ -20,6 +20,8 @@ use gix::objs::{CommitRefIter, Kind, TreeRefIter, Write};
 use gix::odb::pack::cache::lru;
 use tempfile::TempDir;
 
+use ftl_core::domain::io_error::IoContext;
+
 use crate::blobs::Blob;
 use crate::{OBJECT_CACHE_BYTES, Repo, Result};
 
@@ -197,7 +199,7 @@ impl Repo {
         let Some(quarantine) = quarantine.filter(|q| commits.iter().any(|&id| q.has(id))) else {
             return refer();
         };
-        let ids = self.reached(commits, quarantine.held()?)?;
+        let ids = self.reached(commits, quarantine.held().at(quarantine.folder.path())?)?;
         // A ref that outlasts a power cut without its objects would stop git itself.
         let refer = || self.flush_objects(&ids).and_then(|()| refer());
         let is_collecting = || self.common_dir.join("gc.pid").exists();
@@ -252,12 +254,13 @@ impl Repo {
         let call = self.git.call_with("pack-objects", &whole).args(["--quiet"]);
         let name = call.args([from.join("pack")]).input(list).id()?;
         let file = |ending| format!("pack-{name}.{ending}");
-        fs::create_dir_all(&to)?;
+        fs::create_dir_all(&to).at(&to)?;
         let kept = Kept(to.join(file("keep")));
-        fs::write(&kept.0, KEPT_BY)?;
+        fs::write(&kept.0, KEPT_BY).at(&kept.0)?;
         // The index makes a pack visible, so it comes last.
         for ending in ["pack", "idx"] {
-            fs::rename(from.join(file(ending)), to.join(file(ending)))?;
+            let place = to.join(file(ending));
+            fs::rename(from.join(file(ending)), &place).at(&place)?;
         }
         Ok(kept)
     }

@@ -19,6 +19,7 @@ use bstr::ByteSlice;
 use gix::ObjectId;
 
 use ftl_core::domain::change::Entry;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 
 use self::staging::Staging;
@@ -73,7 +74,8 @@ impl Repo {
             .filter(|difference| difference.new.is_none())
             .map(|difference| &difference.path)
             .collect();
-        let mut staging = Staging::create(self.git.git_dir(), self.root())?;
+        let git_dir = self.git.git_dir();
+        let mut staging = Staging::create(git_dir, self.root()).at(git_dir)?;
 
         let mut steps = Vec::new();
         let mut in_the_way = Vec::new();
@@ -240,11 +242,14 @@ impl Repo {
     /// Whether all that is at or below `path` is about to be deleted.
     fn will_be_vacated(&self, path: &RepoPath, leaving: &HashSet<&RepoPath>) -> Result<bool> {
         let place = self.on_disk(path);
-        if !fs::symlink_metadata(&place)?.is_dir() {
+        if !fs::symlink_metadata(&place).at(&place)?.is_dir() {
             return Ok(leaving.contains(path));
         }
-        for entry in fs::read_dir(place)? {
-            if !self.will_be_vacated(&path.join(entry?.file_name().as_bytes())?, leaving)? {
+        for entry in fs::read_dir(&place).at(&place)? {
+            if !self.will_be_vacated(
+                &path.join(entry.at(&place)?.file_name().as_bytes())?,
+                leaving,
+            )? {
                 return Ok(false);
             }
         }

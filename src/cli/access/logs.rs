@@ -35,7 +35,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     }
     if arguments.json {
         for entry in &tail.entries {
-            let line = serde_json::to_string(entry).map_err(std::io::Error::from)?;
+            let line = serde_json::to_string(entry)?;
             ui::output(escape::json(&line) + "\n")?;
         }
     } else if tail.entries.is_empty() {

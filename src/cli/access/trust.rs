@@ -85,6 +85,6 @@ fn show(untrusted: &Untrusted) {
     }
 }
 
-fn ask() -> std::io::Result<Option<bool>> {
-    prompt::confirm("Trust these settings?")
+fn ask() -> Result<Option<bool>> {
+    Ok(prompt::confirm("Trust these settings?")?)
 }

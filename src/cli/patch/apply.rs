@@ -3,6 +3,8 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
+use ftl_core::domain::io_error::IoContext;
+
 use crate::cli::access::trust::trusted_context;
 use crate::flow::context::{Invocation, Project};
 use crate::flow::patch::apply::{self, How, Landed};
@@ -118,9 +120,11 @@ fn refuse_ambiguous(project: &Project, named: &Named, file: &Path) -> Result<()>
 
 fn holds_patch(file: &Path) -> Result<bool> {
     let mut start = Vec::new();
-    std::fs::File::open(file)?
+    std::fs::File::open(file)
+        .at(file)?
         .take(SNIFFED_BYTES)
-        .read_to_end(&mut start)?;
+        .read_to_end(&mut start)
+        .at(file)?;
     // PowerShell's `>` writes UTF-16, which has a zero byte after each of these letters.
     Ok(start.replace("\0", "").contains_str("diff --git "))
 }

@@ -4,6 +4,7 @@ use signal_hook::consts::SIGTERM;
 
 use ftl_core::domain::change::Change;
 use ftl_core::domain::id::Token;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::{State, Task};
 use ftl_core::domain::verdict::{Finding, Level};
 use ftl_repo::tasks::Stored;
@@ -96,7 +97,7 @@ pub fn review_in(
             Decision::Leave => return Ok(()),
             Decision::FollowUp(text) => {
                 ui::heading(&format!("Follow-up: {text}"));
-                let termination = Watch::new(SIGTERM)?;
+                let termination = Watch::new(SIGTERM).doing("handle signals")?;
                 // An answer to a network question may have added a rule since.
                 let said = load_trusted(context)
                     .and_then(|reloaded| start::say(&reloaded, conversation, Some(&name), text));
@@ -198,12 +199,12 @@ fn hold(
         replies
     };
     if !ui::review::has_screen() {
-        return Ok(ui::review::by_lines(document, &ask)?);
+        return Ok(ui::review::by_lines(document, &ask).doing("show the review")?);
     }
     // The screen takes the signals itself, to put the terminal back.
     let pager = context.repo.pager()?;
     let _deferred = Deferred::new();
-    Ok(ui::review::on_screen(document, &pager, &ask)?)
+    Ok(ui::review::on_screen(document, &pager, &ask).doing("show the review")?)
 }
 
 /// Shows a branch and asks. Returns the decision and the sheet's answers, if the user approves.

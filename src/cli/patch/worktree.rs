@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use ftl_core::domain::io_error::IoContext;
+
 use crate::cli::access::trust::trusted_context;
 use crate::flow::Result;
 use crate::flow::context::Invocation;
@@ -21,7 +23,8 @@ pub fn run(invocation: &Invocation, Arguments { name, folder }: Arguments) -> Re
     let found = fetched::find(&context, &name)?;
     let mut beside = context.repo.root().as_os_str().to_owned();
     beside.push(format!("-{}", name.name));
-    let folder = std::path::absolute(folder.unwrap_or(beside.into()))?;
+    let folder =
+        std::path::absolute(folder.unwrap_or(beside.into())).doing("find the current folder")?;
     match export::worktree(&context, &found, &folder)? {
         None => ui::say(format!("Checked out {}.", name.name.branch())),
         Some(without) => {

@@ -1,9 +1,9 @@
 //! A plan, a tool call and an outcome, as the user reads them.
 
-use std::io;
 
 use serde_json::{Value, json};
 
+use ftl_core::domain::io_error::IoError;
 use ftl_core::domain::plan::Action;
 use ftl_core::domain::task::{Outcome, State, Task};
 
@@ -143,7 +143,7 @@ pub fn fulfilled(offer: &Offer, pull: &PullRequest) {
     ));
 }
 
-pub fn confirm(what: &Call) -> io::Result<Option<bool>> {
+pub fn confirm(what: &Call) -> std::result::Result<Option<bool>, IoError> {
     call(what);
     prompt::confirm(match what {
         Call::PullRequest(offer) if offer.existing.is_some() => "Push them?",

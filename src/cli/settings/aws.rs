@@ -1,5 +1,7 @@
 use std::io;
 
+use ftl_core::domain::io_error::IoContext;
+
 use crate::cli::access::trust;
 use crate::flow::admin::settings;
 use crate::flow::cloud::wizard;
@@ -34,7 +36,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments, is_global: bool) -> Re
     {
         ui::To::Stderr
             .write("A prefix in Secrets Manager to use in place of .env (Enter for none): ");
-        prefix = io::stdin().lines().next().transpose()?;
+        prefix = io::stdin().lines().next().transpose().doing("read stdin")?;
     }
     let prefix = prefix
         .map(|text| text.trim().to_owned())

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use ftl_core::domain::id::TaskName;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::State;
 use ftl_repo::tasks::Stored;
 
@@ -64,7 +65,7 @@ impl Shell {
         invocation: &Invocation,
         mut typist: Option<&mut Typist>,
     ) -> Result<Exit> {
-        let termination = Watch::new(SIGTERM)?;
+        let termination = Watch::new(SIGTERM).doing("handle signals")?;
         let mut exit = Exit::Done;
         loop {
             let prompt = if self.active.is_some() {
@@ -73,7 +74,10 @@ impl Shell {
                 "ftl>"
             };
             let line = match &mut typist {
-                Some(typist) => typist.editor.read(&format!("{prompt} "))?,
+                Some(typist) => typist
+                    .editor
+                    .read(&format!("{prompt} "))
+                    .doing("read a command")?,
                 None => prompt::line(prompt)?,
             };
             let command = line.as_deref().map_or(Command::Exit, Command::parse);
@@ -82,7 +86,7 @@ impl Shell {
                 Command::Nothing => continue,
                 _ => {}
             }
-            let interrupt = Watch::new(SIGINT)?;
+            let interrupt = Watch::new(SIGINT).doing("handle signals")?;
             // Anew for each line, as HEAD and the settings may have changed.
             let project = Project::here(invocation)?;
             if let (Some(typist), Some(line)) = (&mut typist, &line) {
@@ -196,7 +200,8 @@ impl Shell {
 impl Typist {
     fn greet(project: &Project) -> Result<Self> {
         let invocation = project.invocation.clone();
-        let mut editor = Editor::new(move |start| command::completions(&invocation, start))?;
+        let mut editor = Editor::new(move |start| command::completions(&invocation, start))
+            .doing("use the terminal")?;
         let history = history::file(project)?;
         if let Err(error) = editor.recall(&history) {
             ui::warn(format!("{} could not be read: {error}", history.display()));
@@ -214,6 +219,9 @@ impl Typist {
         if is_free_text && history::holds_secret(project, line)? {
             return Err(Failure::refused("it holds a secret"));
         }
-        Ok(self.editor.remember(line, &self.history)?)
+        Ok(self
+            .editor
+            .remember(line, &self.history)
+            .at(&self.history)?)
     }
 }

@@ -1,5 +1,6 @@
 use std::io::{self, IsTerminal};
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::{State, Task};
 
 use crate::flow::Result;
@@ -42,5 +43,5 @@ pub fn show(project: &Project, task: &Task, is_paged: bool) -> Result<()> {
     // Ctrl-C is the pager's to take.
     let pager = project.repo.pager()?;
     let _deferred = Deferred::new();
-    Ok(pager::show(&pager, pager::LIKE_GIT, &text, To::Stdout)?)
+    Ok(pager::show(&pager, pager::LIKE_GIT, &text, To::Stdout).doing("show the diff")?)
 }

@@ -9,6 +9,7 @@ use clap::builder::RangedI64ValueParser;
 use ftl_core::domain::choice::Backend;
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::id::TaskName;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::{Outcome, State, Task};
 use ftl_core::domain::terminal::Terminal;
 use ftl_repo::tasks::Stored;
@@ -211,7 +212,7 @@ pub fn start(
     if is_pending && flags.after.wants_review() && exit != Exit::Interrupted {
         if let Some(lent) = lent.filter(|lent| lent.was_typed_to()) {
             ui::heading("The sandbox has ended. What you type from here on goes to FTL.");
-            lent.await_silence()?;
+            lent.await_silence().doing("use the terminal")?;
         }
         review::review(context, &mut stored)?;
         // A follow-up may have made up for a turn that failed.

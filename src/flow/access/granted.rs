@@ -8,6 +8,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use ftl_core::domain::digest::key;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::trusted::known::Kind;
 use ftl_core::trusted::proxy::Rule;
 use ftl_core::trusted::secrets::{Treatment, Vault};
@@ -87,7 +88,7 @@ impl Granted {
     fn read(file: &Path) -> Result<Self> {
         match fs::read(file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
-            read => Ok(serde_json::from_slice(&read?).map_err(io::Error::other)?),
+            read => Ok(serde_json::from_slice(&read.at(file)?).at(file)?),
         }
     }
 
@@ -99,8 +100,8 @@ impl Granted {
     fn add_to(mut self, file: &Path) -> Result<()> {
         self.add(Self::read(file)?);
         let draft = file.with_extension("draft");
-        fs::write(&draft, serde_json::to_vec(&self).map_err(io::Error::other)?)?;
-        Ok(fs::rename(draft, file)?)
+        fs::write(&draft, serde_json::to_vec(&self)?).at(&draft)?;
+        Ok(fs::rename(draft, file).at(file)?)
     }
 
     /// Those of these grants that `now` lacks.

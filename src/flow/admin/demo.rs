@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ftl_core::domain::choice::Backend;
 use ftl_core::domain::id::{TaskName, Token};
+use ftl_core::domain::io_error::IoContext;
 use ftl_repo::Repo;
 use ftl_sandbox::docker::sweep;
 use ftl_sandbox::{Runner, remove_folder};
@@ -26,7 +27,7 @@ pub fn project(invocation: &Invocation, sandbox: Option<Backend>) -> Result<Proj
     let home = Home::at(&folder.join("home"))?;
     // The last demo may have run on an engine that is down now, which need not stop this one.
     let _ = sweep::everything(home.path());
-    remove_folder(&folder)?;
+    remove_folder(&folder).at(&folder)?;
     let env_file = format!("PAYMENTS_API_KEY=made-up-{}\n", Token::random()?.as_str());
     let files = [
         ("app.py", APP),

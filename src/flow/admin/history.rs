@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use ftl_core::domain::folder::create_private;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::trusted::gate::Gate;
 
 use crate::flow::Result;
@@ -10,7 +11,7 @@ use crate::flow::context::Project;
 
 pub fn file(project: &Project) -> Result<PathBuf> {
     let home = project.home.home().path();
-    create_private(home)?;
+    create_private(home).at(home)?;
     Ok(home.join("history"))
 }
 

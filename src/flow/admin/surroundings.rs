@@ -1,5 +1,6 @@
 //! The settings and keys that apply where a command was typed, in a project or not.
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::trusted::secrets::{Credentials, Sources, Vault};
 
 use crate::agents::{self, Agent};
@@ -25,7 +26,7 @@ impl Surroundings {
         let place = match Project::here(invocation) {
             Ok(project) => Place::Project(project.load_context()?.into()),
             Err(_) => {
-                let folder = std::env::current_dir()?;
+                let folder = std::env::current_dir().doing("find the current folder")?;
                 Place::Elsewhere(Config::load(&home.project(&folder, &folder), &folder)?.into())
             }
         };

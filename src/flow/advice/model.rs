@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::runtime;
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_services::models::{Connection, OnText, Reply};
@@ -89,6 +90,7 @@ impl Model {
 
 /// Blocks on `work`, unless `stop` comes first.
 pub(super) fn wait_for<T>(work: impl Future<Output = T>, stop: &CancellationToken) -> Result<T> {
-    let result = runtime::block_on(stop.run_until_cancelled(work))?;
+    let result =
+        runtime::block_on(stop.run_until_cancelled(work)).doing("start the async runtime")?;
     result.ok_or_else(Failure::interrupted)
 }

@@ -12,6 +12,7 @@ use ftl_core::domain::choice::Backend;
 use ftl_core::domain::event::{Answer, Event, Reporter};
 use ftl_core::domain::host::HostPattern;
 use ftl_core::domain::id::Token;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::{Outcome, State, Task};
 use ftl_core::domain::test_run::{TestKind, TestResult, TestRun};
 use ftl_core::domain::thread::joined;
@@ -168,8 +169,8 @@ pub fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -> Resul
 
 /// Takes Ctrl-C for as long as the result lives, so that one press ends every thread's wait.
 fn cancel_on_interrupt(stop: &CancellationToken) -> Result<Scope> {
-    let scope = Scope::new()?;
-    let mut interrupts = Interrupts::catch()?;
+    let scope = Scope::new().doing("start the async runtime")?;
+    let mut interrupts = Interrupts::catch().doing("handle signals")?;
     let stop = stop.clone();
     scope.spawn(async move {
         interrupts.next().await;

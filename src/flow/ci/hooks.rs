@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_repo::Repo;
 use ftl_repo::hooks::{HOOKS_PATH, KEPT_HOOKS};
 
@@ -79,15 +80,15 @@ pub type Backups = Vec<PathBuf>;
 /// Frees `path`, losing nothing.
 fn clear(repo: &Repo, path: &Path, backups: &mut Backups) -> Result<()> {
     if is_untouched(path) {
-        fs::remove_file(path)?;
+        fs::remove_file(path).at(path)?;
     } else if exists(path) {
         let folder = repo.common_dir().join("hooks.saved-by-ftl");
-        fs::create_dir_all(&folder)?;
+        fs::create_dir_all(&folder).at(&folder)?;
         let mut place = folder.join(path.file_name().unwrap_or_default());
         while exists(&place) {
             place.as_mut_os_string().push("~");
         }
-        fs::rename(path, &place)?;
+        fs::rename(path, &place).at(path)?;
         backups.push(place);
     }
     Ok(())
@@ -160,15 +161,12 @@ pub fn install(all: bool, backups: &mut Backups) -> Result<(PathBuf, Vec<&'stati
         configured => configured,
     };
     let folder = if elsewhere.is_some() { &own } else { &usual };
-    fs::create_dir_all(folder)?;
+    fs::create_dir_all(folder).at(folder)?;
 
     let mut write = |path: &Path, script: &str| -> Result<()> {
         clear(&repo, path, backups)?;
-        fs::write(path, script)?;
-        Ok(fs::set_permissions(
-            path,
-            fs::Permissions::from_mode(0o755),
-        )?)
+        fs::write(path, script).at(path)?;
+        Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755)).at(path)?)
     };
 
     // A link to a hook that moves goes with it, or it would run FTL's hook under another name.
@@ -192,8 +190,8 @@ pub fn install(all: bool, backups: &mut Backups) -> Result<(PathBuf, Vec<&'stati
             ))
             .hint("remove the one that you no longer use, then run this again"));
         }
-        fs::create_dir_all(&kept)?;
-        fs::rename(hook, place)?;
+        fs::create_dir_all(&kept).at(&kept)?;
+        fs::rename(&hook, place).at(&hook)?;
     }
     for name in &moving {
         write(&folder.join(name), PASS_ON)?;
@@ -203,11 +201,14 @@ pub fn install(all: bool, backups: &mut Backups) -> Result<(PathBuf, Vec<&'stati
         names_in(folder).filter(|name| is_in_place && kept.exists() && !is_ours(&folder.join(name)))
     {
         if !exists(&kept.join(&name)) {
-            symlink(Path::new("../hooks").join(&name), kept.join(&name))?;
+            symlink(Path::new("../hooks").join(&name), kept.join(&name)).at(&kept.join(&name))?;
         }
     }
 
-    let program = std::env::current_exe()?.display().to_string();
+    let program = std::env::current_exe()
+        .doing("find the path of this program")?
+        .display()
+        .to_string();
     let program = shlex::try_quote(&program).unwrap_or("ftl".into());
     let common = COMMON
         .1
@@ -276,9 +277,9 @@ pub fn uninstall(backups: &mut Backups) -> Result<bool> {
     for name in names_in(&kept) {
         let place = kept.join(&name);
         if fs::read_link(&place).is_ok_and(|target| target == Path::new("../hooks").join(&name)) {
-            fs::remove_file(place)?;
+            fs::remove_file(&place).at(&place)?;
         } else if !exists(&usual.join(&name)) {
-            fs::rename(place, usual.join(&name))?;
+            fs::rename(&place, usual.join(&name)).at(&place)?;
         }
     }
     // A folder stays if it holds something of the user's.

@@ -21,10 +21,11 @@ const SECRETS_LIFETIME: Duration = Duration::from_secs(300);
 
 impl From<AwsError> for Failure {
     fn from(error: AwsError) -> Self {
-        match error {
-            AwsError::NotBuilt => Self::usage(error),
-            _ => Self::not_ready(error),
-        }
+        let failure = match &error {
+            AwsError::NotBuilt => Self::usage(&error),
+            _ => Self::not_ready(&error),
+        };
+        failure.caused_by(error)
     }
 }
 
@@ -109,6 +110,7 @@ pub fn secrets(context: &Context) -> Result<Option<Arc<Fetched>>> {
         Failure::not_ready(format!(
             "cannot read the secrets under {prefix} in Secrets Manager: {error}"
         ))
+        .caused_by(error)
     })?;
     let fetched = Arc::new(Fetched::new(&secrets)?);
     kept.insert(prefix.into(), (Instant::now(), fetched.clone()));

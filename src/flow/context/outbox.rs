@@ -16,6 +16,7 @@ use sha2::{Digest, Sha256};
 
 use ftl_core::domain::folder::create_private;
 use ftl_core::domain::id::Token;
+use ftl_core::domain::io_error::IoContext;
 
 use super::Project;
 use super::account::lock;
@@ -180,13 +181,15 @@ fn serve(
 fn drain(folder: &Path, deliver: &mut impl FnMut(&str, &[Value]) -> Result<()>) -> Result<()> {
     let turn = match File::open(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        other => other?,
+        other => other.at(folder)?,
     };
     // Another process would send the same files.
-    turn.lock()?;
-    let mut files = fs::read_dir(folder)?
+    turn.lock().at(folder)?;
+    let mut files = fs::read_dir(folder)
+        .at(folder)?
         .map(|file| Ok(file?.path()))
-        .collect::<io::Result<Vec<_>>>()?;
+        .collect::<io::Result<Vec<_>>>()
+        .at(folder)?;
     files.retain(|file| file.to_string_lossy().ends_with(SUFFIX));
     files.sort();
     let mut files = files.into_iter().peekable();
@@ -194,14 +197,14 @@ fn drain(folder: &Path, deliver: &mut impl FnMut(&str, &[Value]) -> Result<()>) 
         let mut groups = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
         let mut bytes = 0;
         for file in files.by_ref().take(BATCH_EVENTS) {
-            let content = fs::read(&file)?;
+            let content = fs::read(&file).at(&file)?;
             bytes += content.len() as u64;
             match serde_json::from_slice(&content) {
                 Ok(Parcel { group, event }) => {
                     groups.entry(group).or_default().extend([(file, event)])
                 }
                 // A power cut can leave a file empty.
-                Err(_) => fs::remove_file(file)?,
+                Err(_) => fs::remove_file(&file).at(&file)?,
             }
             if bytes > BATCH_BYTES {
                 break;
@@ -209,7 +212,7 @@ fn drain(folder: &Path, deliver: &mut impl FnMut(&str, &[Value]) -> Result<()>) 
         }
         for (group, (files, events)) in groups {
             deliver(&group, &events)?;
-            files.iter().try_for_each(fs::remove_file)?;
+            files.iter().try_for_each(fs::remove_file).at(folder)?;
         }
     }
     Ok(())

@@ -20,6 +20,7 @@ pub fn masked(failure: &Failure) -> Failure {
         message: known.mask(&failure.message),
         details: mask_each(&failure.details),
         hints: mask_each(&failure.hints),
+        cause: None,
     }
 }
 
@@ -43,9 +44,9 @@ pub fn masked_json<T: Serialize + DeserializeOwned>(value: &T, known: &KnownSecr
             _ => {}
         }
     }
-    let mut json = serde_json::to_value(value).map_err(std::io::Error::other)?;
+    let mut json = serde_json::to_value(value)?;
     mask(&mut json, known);
-    Ok(serde_json::from_value(json).map_err(std::io::Error::other)?)
+    Ok(serde_json::from_value(json)?)
 }
 
 /// Passes on an agent's events with their secrets masked.

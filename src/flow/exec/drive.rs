@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use ftl_core::domain::event::Reporter;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{Outcome, Usage};
 use ftl_core::domain::terminal::Terminal;
@@ -86,13 +87,13 @@ pub fn drive(
     };
     super::path::add_project_folders(&mut command, job.agent.is_some() && setting.is_ftls_image);
 
-    let mut interrupts = Interrupts::catch()?;
+    let mut interrupts = Interrupts::catch().doing("handle signals")?;
     let (keyboard, input) = match job.attached.clone() {
         Attached::Text(text) => (None, input::from_reader(io::Cursor::new(text))),
         Attached::Stdin => (None, input::from_reader(io::stdin())),
-        Attached::Terminal(terminal) => {
-            Keyboard::attach(terminal).map(|(keyboard, keys)| (Some(keyboard), keys))?
-        }
+        Attached::Terminal(terminal) => Keyboard::attach(terminal)
+            .map(|(keyboard, keys)| (Some(keyboard), keys))
+            .doing("use the terminal")?,
     };
 
     let stop = async {

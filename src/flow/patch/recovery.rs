@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 
 use ftl_core::domain::id::CommitId;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{Applied, Landing, Task};
 use ftl_repo::Repo;
@@ -76,7 +77,7 @@ impl<'a> WorktreeLock<'a> {
     /// Makes the note outlast a power cut.
     pub fn flush_note(&self) -> Result<()> {
         let note = self.project.home.unsettled_note();
-        Ok(flush(note.ancestors().take(2).map(PathBuf::from))?)
+        Ok(flush(note.ancestors().take(2).map(PathBuf::from)).at(&note)?)
     }
 
     pub fn settle(&self) -> Result<Option<Settled>> {

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use sha2::{Digest, Sha256};
 
 use ftl_core::domain::id::TaskName;
+use ftl_core::domain::io_error::IoContext;
 
 use super::fetched::Fetched;
 use crate::flow::context::Project;
@@ -21,11 +22,11 @@ fn file(project: &Project, name: &TaskName) -> PathBuf {
 }
 
 pub fn note(project: &Project, branch: &Fetched) -> Result<()> {
-    fs::create_dir_all(proof::folder(project))?;
-    Ok(fs::write(
-        file(project, &branch.name),
-        branch.tip.to_string(),
-    )?)
+    fs::create_dir_all(proof::folder(project)).at(&proof::folder(project))?;
+    Ok(
+        fs::write(file(project, &branch.name), branch.tip.to_string())
+            .at(&file(project, &branch.name))?,
+    )
 }
 
 /// For when the user has decided on what they were shown.
@@ -37,7 +38,7 @@ pub(super) fn forget(project: &Project, name: &TaskName) {
 pub fn require_unmoved(project: &Project, branch: &Fetched) -> Result<()> {
     let shown = match fs::read_to_string(file(project, &branch.name)) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
-        read => read?,
+        read => read.at(&file(project, &branch.name))?,
     };
     let tip = branch.tip.to_string();
     if shown == tip {

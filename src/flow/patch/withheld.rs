@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{State, Task};
 use ftl_core::domain::verdict::Withheld;
@@ -60,7 +61,7 @@ pub fn recover(context: &Context, task: &Task, folder: &Path) -> Result<Recovere
             )));
         }
     };
-    fs::create_dir_all(folder)?;
+    fs::create_dir_all(folder).at(folder)?;
     let session = launch::inspect(context, &store)?;
     let wanted = task
         .withheld
@@ -105,9 +106,9 @@ fn copy_out(session: &Session, wanted: &HashSet<RepoPath>, folder: &Path) -> Res
                         "{path} is over the limit of 1 GiB a file or 16 GiB in all"
                     ));
                 }
-                Found::Link { target } if is_wanted => {
-                    recovered.write(folder, &path, LINK_ENDING, &target)?
-                }
+                Found::Link { target } if is_wanted => recovered
+                    .write(folder, &path, LINK_ENDING, &target)
+                    .at(&folder.join(path.as_path()))?,
                 Found::Special if is_wanted => recovered
                     .notes
                     .push(format!("{path} is a special file, with no content")),
@@ -122,7 +123,9 @@ fn copy_out(session: &Session, wanted: &HashSet<RepoPath>, folder: &Path) -> Res
     };
     for batch in files.split_inclusive(ends_batch) {
         for ((path, _), content) in batch.iter().zip(session.read(batch)?) {
-            recovered.write(folder, path, ENDING, &content)?;
+            recovered
+                .write(folder, path, ENDING, &content)
+                .at(&folder.join(path.as_path()))?;
         }
     }
     Ok(recovered)

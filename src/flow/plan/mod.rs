@@ -21,10 +21,11 @@ use super::Failure;
 
 impl From<OutreachError> for Failure {
     fn from(error: OutreachError) -> Self {
-        match error {
-            OutreachError::Setting(_) => Self::usage(error),
-            OutreachError::Refused(_) | OutreachError::Unknown(_) => Self::refused(error),
-        }
+        let failure = match &error {
+            OutreachError::Setting(_) => Self::usage(&error),
+            OutreachError::Refused(_) | OutreachError::Unknown(_) => Self::refused(&error),
+        };
+        failure.caused_by(error)
     }
 }
 

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use ftl_core::domain::change::{BaseTree, Change, Entry, Node, Shape};
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::gate::Gate;
 use ftl_core::trusted::gate::limits::{MAX_FILE_BYTES, MAX_PATCH_BYTES};
@@ -72,7 +73,7 @@ pub fn raw_changes(session: &Session, base: &Base, gate: &Gate, start: RepoPath)
     let mut new_folders = Vec::new();
     while !level.is_empty() {
         for folder in collector.enter(&std::mem::take(&mut level))? {
-            if base.node(&folder)? == Some(Node::Folder) {
+            if base.node(&folder).at(folder.as_path())? == Some(Node::Folder) {
                 level.push(folder);
             } else {
                 new_folders.push(folder);
@@ -141,7 +142,7 @@ impl Collector<'_> {
     }
 
     fn note_deletions(&mut self, folder: &RepoPath, now: &BTreeMap<RepoPath, Found>) -> Result<()> {
-        for (name, node) in self.base.list(folder)? {
+        for (name, node) in self.base.list(folder).at(folder.as_path())? {
             let path = folder.join(name)?;
             let is_gone = match (now.get(&path), node) {
                 (None, _) => true,
@@ -172,8 +173,8 @@ impl Collector<'_> {
             .keys()
             .map(|path| path.as_bytes().len() + ENTRY_BYTES)
             .sum();
-        let overflows =
-            self.bytes_noted + bytes > MAX_NOTED_BYTES && self.base.node(folder)?.is_none();
+        let overflows = self.bytes_noted + bytes > MAX_NOTED_BYTES
+            && self.base.node(folder).at(folder.as_path())?.is_none();
         if overflows {
             self.found
                 .insert(folder.clone(), Some(Entry::Unread(Shape::Folder)));
@@ -185,7 +186,7 @@ impl Collector<'_> {
     fn note(&mut self, path: RepoPath, found: Found) -> Result<Option<RepoPath>> {
         let is_litter = |start: &&str| path.as_bytes().starts_with(start.as_bytes());
         if found == Found::Untouched
-            || (LITTER.iter().any(is_litter) && self.base.node(&path)?.is_none())
+            || (LITTER.iter().any(is_litter) && self.base.node(&path).at(path.as_path())?.is_none())
         {
             return Ok(None);
         }
@@ -193,7 +194,8 @@ impl Collector<'_> {
             return self.note_git_folder(&path).map(|()| None);
         }
         self.bytes_noted += path.as_bytes().len() + ENTRY_BYTES;
-        let has_room = self.bytes_noted <= MAX_NOTED_BYTES || self.base.node(&path)?.is_some();
+        let has_room = self.bytes_noted <= MAX_NOTED_BYTES
+            || self.base.node(&path).at(path.as_path())?.is_some();
         let entry = match found {
             Found::Folder if has_room && self.gate.wants(&path, Shape::Folder)? => {
                 return Ok(Some(path));
@@ -279,7 +281,7 @@ impl Collector<'_> {
     fn fetch(&mut self, budget: u64) -> Result<()> {
         let mut queue = Vec::new();
         for (path, size) in std::mem::take(&mut self.wanted) {
-            let is_new = self.base.node(&path)?.is_none();
+            let is_new = self.base.node(&path).at(path.as_path())?.is_none();
             queue.push(Claim { is_new, size, path });
         }
         let wanted = within_budget(queue, budget);
@@ -308,7 +310,7 @@ impl Collector<'_> {
             // The workspace's git has none of the user's filters, so it restores a file as it is
             // stored. To pass that through a filter again could garble it.
             let is_restored = matches!(change.new, Some(Entry::File { .. }))
-                && self.base.read(&change.path)? == change.new;
+                && self.base.read(&change.path).at(change.path.as_path())? == change.new;
             differing.extend((!is_restored).then_some(change));
         }
         Ok(differing)

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::Task;
 
 use crate::flow::Result;
@@ -33,8 +34,8 @@ fn name_for(facts: Value) -> String {
 }
 
 pub fn keep(project: &Project, task: &Task) -> Result<()> {
-    fs::create_dir_all(folder(project))?;
-    Ok(fs::write(folder(project).join(name(task)), "")?)
+    fs::create_dir_all(folder(project)).at(&folder(project))?;
+    Ok(fs::write(folder(project).join(name(task)), "").at(&folder(project).join(name(task)))?)
 }
 
 /// Removes the proofs of a task's start and of each of its approvals.

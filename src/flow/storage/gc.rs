@@ -7,6 +7,7 @@ use std::fs;
 use std::time::Duration;
 
 use ftl_core::domain::id::Token;
+use ftl_core::domain::io_error::IoContext;
 use ftl_repo::Repo;
 use ftl_sandbox::docker::sweep::{self, Needs, Swept};
 use ftl_sandbox::store::{Claim, TaskStore};
@@ -113,7 +114,7 @@ fn remove_folders(home: &Home, removes_orphans: bool, collected: &mut Collected)
     for entry in fs::read_dir(home.tasks()).into_iter().flatten().flatten() {
         let path = entry.path();
         if path.extension().is_some_and(|ending| ending == DISCARDED) {
-            remove_folder(&path)?;
+            remove_folder(&path).at(&path)?;
             collected.folders += 1;
         } else if let Ok(id) = Token::try_from(entry.file_name().to_string_lossy().into_owned())
             && !recorded.contains(id.as_str())
@@ -162,7 +163,7 @@ fn remove_trials(home: &Home, collected: &mut Collected) -> Result<()> {
             .map(|id| Token::try_from(id.to_owned()));
         if matches!(id, Some(Ok(_))) && is_settled(&entry) {
             sweep::everything(&entry.path().join("home"))?;
-            remove_folder(&entry.path())?;
+            remove_folder(&entry.path()).at(&entry.path())?;
             collected.folders += 1;
         }
     }
@@ -213,7 +214,7 @@ pub fn prune_layers(own: &ProjectHome, is_gone: bool, removes_orphans: bool) -> 
             used.is_ok_and(|used| !used.iter().any(|layer| layer.starts_with(&folder)))
         };
         if is_expendable && is_gone && is_unused() {
-            remove_folder(&folder)?;
+            remove_folder(&folder).at(&folder)?;
         }
         removed += before.saturating_sub(count());
     }

@@ -7,6 +7,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use ftl_core::domain::choice::Backend;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::limits::Retention;
 use ftl_core::domain::task::{State, Task};
 use ftl_repo::tasks::Stored;
@@ -62,18 +63,20 @@ pub fn after_run(context: &Context, backend: Backend) -> Result<()> {
     let mut tally = options
         .append(true)
         .create(true)
-        .open(context.home.tally())?;
-    tally.write_all(b".")?;
-    if tally.metadata()?.len() < RUNS_BETWEEN || tally.try_lock().is_err() {
+        .open(context.home.tally())
+        .at(&context.home.tally())?;
+    tally.write_all(b".").at(&context.home.tally())?;
+    if tally.metadata().at(&context.home.tally())?.len() < RUNS_BETWEEN || tally.try_lock().is_err()
+    {
         return Ok(());
     }
-    tally.set_len(0)?;
+    tally.set_len(0).at(&context.home.tally())?;
     prune(context, context.config.settings.keep)?;
 
     let stamp = context.home.home().last_sweep();
     let age = || fs::metadata(&stamp).ok()?.modified().ok()?.elapsed().ok();
     if age().is_none_or(|age| age > BETWEEN_SWEEPS) {
-        fs::write(&stamp, jiff::Timestamp::now().to_string())?;
+        fs::write(&stamp, jiff::Timestamp::now().to_string()).at(&stamp)?;
         let swept = gc::leftovers(context.home.home(), false, backend == Backend::Docker)?;
         return swept.failures.into_iter().next().map_or(Ok(()), Err);
     }

@@ -9,6 +9,7 @@ use gix::validate::path::component::{self, Mode};
 
 use ftl_core::domain::change::BaseTree;
 use ftl_core::domain::id::{CommitId, TaskName};
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::secret_file::is_env_file;
 use ftl_repo::base::Base;
@@ -103,8 +104,8 @@ impl Restoration<'_> {
 fn is_spared(then: &Base, path: &RepoPath, is_removal: bool) -> Result<bool> {
     let folders = path.ancestors().map(|folder| (folder, true));
     for (place, is_folder) in folders.chain([(path.clone(), false)]) {
-        if is_removal && then.is_ignored(&place, is_folder)?
-            || then.is_left_out(&place, is_folder)?
+        if is_removal && then.is_ignored(&place, is_folder).at(place.as_path())?
+            || then.is_left_out(&place, is_folder).at(place.as_path())?
         {
             return Ok(true);
         }

@@ -16,6 +16,7 @@ use gix::ObjectId;
 use ftl_core::domain::choice::Backend;
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::id::{CommitId, TaskName};
+use ftl_core::domain::io_error::IoContext;
 use ftl_repo::tasks::Stored;
 
 use self::sandbox::Sandbox;
@@ -92,7 +93,7 @@ impl Conversation {
         reporter: Arc<dyn Reporter>,
     ) -> Result<Stored> {
         // A caller that outlives Ctrl-C would otherwise lose one that comes before the agent runs.
-        let _interrupts = InterruptAllGuard::start()?;
+        let _interrupts = InterruptAllGuard::start().doing("handle signals")?;
         take_turn(context, request, reporter, Some(self))
     }
 

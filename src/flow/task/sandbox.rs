@@ -49,8 +49,7 @@ impl SandboxInputs {
         turn: &Turn,
     ) -> Result<Self> {
         let agent = turn.request.work.agent();
-        let settings =
-            serde_json::to_value(&context.config.settings).map_err(std::io::Error::other)?;
+        let settings = serde_json::to_value(&context.config.settings)?;
         let opened = agent.map(|agent| opened_to(agent.profile(), &context.config));
         let opened = opened.transpose()?;
         let opened = opened.map(|config| context.with_config(config));

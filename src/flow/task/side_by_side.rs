@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::id::TaskName;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::Task;
 use ftl_core::domain::thread::joined;
 use ftl_repo::tasks::Stored;
@@ -63,7 +64,7 @@ pub fn side_by_side(
         waiting.push((place, turn, prepared));
     }
 
-    let interrupts = InterruptAllGuard::start()?;
+    let interrupts = InterruptAllGuard::start().doing("handle signals")?;
     let shared = Shared::default();
     let waiting = Mutex::new(waiting.into_iter());
     let next = || waiting.lock().ok()?.next();

@@ -16,6 +16,7 @@ use std::time::{Duration, SystemTime};
 
 use ftl_core::domain::change::{Change, Entry};
 use ftl_core::domain::choice::{Backend, Workspace};
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Task;
 use ftl_core::domain::verdict::Withheld;
@@ -103,7 +104,7 @@ pub fn screen(
                     garbled.note(change, copy.as_deref());
                 }
             }
-            garbled.write(store)?;
+            garbled.write(store).at(&store.path(""))?;
             layers.iter().for_each(Layer::mark_damaged);
             store.doubt_layers();
             return Err(
@@ -114,7 +115,7 @@ pub fn screen(
     }
     if !garbled.is_empty() {
         garbled.update(changes);
-        garbled.write(store)?;
+        garbled.write(store).at(&store.path(""))?;
     }
     let withheld = changes.extract_if(.., |change| garbled.covers(change));
     let listed = withheld.map(|change| Withheld {

@@ -16,6 +16,7 @@ use gix::ObjectId;
 
 use ftl_core::domain::choice::Workspace;
 use ftl_core::domain::event::Event;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::LeftOut;
 use ftl_core::trusted::secrets::Vault;
@@ -76,11 +77,12 @@ pub fn with_layers<T>(
         if !layer.exists() {
             cache.build::<Failure>(&layer, |sink| {
                 let screened = submodules.check_out(&screen, sink)?;
-                Ok(serde_json::to_vec(&screened).map_err(std::io::Error::other)?)
+                Ok(serde_json::to_vec(&screened)?)
             })?;
         }
         let (left_out, masked): (Vec<LeftOut>, Vec<RepoPath>) =
-            serde_json::from_slice(&fs::read(layer.notes())?).unwrap_or_default();
+            serde_json::from_slice(&fs::read(layer.notes()).at(&layer.notes())?)
+                .unwrap_or_default();
         for file in left_out {
             launcher.reporter.report(Event::LeftOut(file));
         }
@@ -243,7 +245,9 @@ pub(super) fn tree_of(layer: &Layer) -> Option<ObjectId> {
 }
 
 fn submodules_of(checkout: &[Layer]) -> Result<Vec<RepoPath>> {
-    let notes = checkout.last().map(|top| fs::read(top.notes()));
+    let notes = checkout
+        .last()
+        .map(|top| fs::read(top.notes()).at(&top.notes()));
     let notes = notes.transpose()?.unwrap_or_default();
     let paths = notes.split_str("\0").filter(|path| !path.is_empty());
     paths.map(|path| Ok(RepoPath::new(path)?)).collect()

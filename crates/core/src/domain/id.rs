@@ -7,6 +7,8 @@ use gix::ObjectId;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
+use super::io_error::{IoContext, IoError};
+
 const MAX_NAME_LENGTH: usize = 80;
 const MAX_SLUG_LENGTH: usize = 40;
 
@@ -101,8 +103,10 @@ impl fmt::Display for TaskName {
 pub struct Token(String);
 
 impl Token {
-    pub fn random() -> io::Result<Self> {
-        let number = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+    pub fn random() -> Result<Self, IoError> {
+        let number = getrandom::u64()
+            .map_err(|error| io::Error::other(error.to_string()))
+            .doing("get a random number")?;
         Ok(Self(format!("{number:016x}")))
     }
 

@@ -8,6 +8,7 @@ pub mod event;
 pub mod folder;
 pub mod host;
 pub mod id;
+pub mod io_error;
 pub mod language;
 pub mod layer;
 pub mod limits;

@@ -17,6 +17,7 @@ use gix::objs::Kind;
 use gix::odb::pack;
 use gix::odb::pack::data::entry::Header;
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::layer::{Item, Sink};
 
 use super::{Beneath, Ids, file, put};
@@ -180,7 +181,8 @@ fn copy_without<'a>(
     place: &Path,
     sink: Sink<'a>,
 ) -> Result<ObjectWriter<'a>> {
-    let data = fs::read(place.with_extension("pack"))?;
+    let pack = place.with_extension("pack");
+    let data = fs::read(&pack).at(&pack)?;
     let mut entries: Vec<_> = index.iter().collect();
     entries.sort_by_key(|entry| entry.pack_offset);
     let starts = entries.iter().map(|entry| entry.pack_offset as usize);
@@ -203,8 +205,9 @@ fn copy_without<'a>(
 fn packs(layers: &[PathBuf]) -> io::Result<BTreeMap<String, PathBuf>> {
     let mut packs = BTreeMap::new();
     for layer in layers {
-        for entry in fs::read_dir(layer.join(PACKS))? {
-            let entry = entry?;
+        let folder = layer.join(PACKS);
+        for entry in fs::read_dir(&folder).at(&folder)? {
+            let entry = entry.at(&folder)?;
             if let Some(name) = entry.file_name().to_string_lossy().strip_suffix(".idx") {
                 match entry.file_type()?.is_file() {
                     true => packs.insert(name.into(), entry.path()),

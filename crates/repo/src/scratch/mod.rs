@@ -11,6 +11,8 @@ use std::sync::Arc;
 use gix::odb::pack::cache::lru;
 use tempfile::TempDir;
 
+use ftl_core::domain::io_error::IoContext;
+
 use self::packs::{Packs, Reader};
 use crate::{Repo, RepoError, Result};
 
@@ -54,8 +56,8 @@ impl Repo {
             .iter()
             .map(|store| store.as_os_str().as_bytes())
             .collect();
-        fs::create_dir(scratch.path().join("info"))?;
-        fs::write(scratch.path().join("info/alternates"), lines.join(&b'\n'))?;
+        fs::create_dir(scratch.path().join("info")).at(scratch.path())?;
+        fs::write(scratch.path().join("info/alternates"), lines.join(&b'\n')).at(scratch.path())?;
 
         let options = gix::odb::store::init::Options {
             loose_compression: gix::zlib::Compression::NONE,

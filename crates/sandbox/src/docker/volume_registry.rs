@@ -118,7 +118,10 @@ impl VolumeRegistry {
 
     pub fn shared_labels(&self, source: Option<&Path>) -> Result<Labels> {
         let source = source.map(|path| (SOURCE, path.to_string_lossy().into()));
-        let nonce = (NONCE, Token::random()?.as_str().into());
+        let nonce = (
+            NONCE,
+            Token::random().map_err(io::Error::from)?.as_str().into(),
+        );
         Ok(self.labels(source.into_iter().chain([nonce])))
     }
 

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use ftl_core::domain::id::CommitId;
+use ftl_core::domain::io_error::IoContext;
 use ftl_repo::Repo;
 use ftl_repo::tasks::Snapshot;
 use ftl_services::aws::Aws;
@@ -56,7 +57,11 @@ impl Bucket {
 
     /// Writes an object that says all in its key.
     pub fn touch(&self, key: &str) -> Result<()> {
-        Ok(self.aws.upload(&self.name, key, &tempfile::tempfile()?)?)
+        Ok(self.aws.upload(
+            &self.name,
+            key,
+            &tempfile::tempfile().doing("make a temporary file")?,
+        )?)
     }
 
     /// Returns the key that it wrote.
@@ -77,7 +82,8 @@ impl Bucket {
         };
         if let Some(base) = listing.bases().find(is_here) {
             let file = repo.bundle(id, *commit, base.commit)?;
-            if file.metadata()?.len() <= SMALL_BYTES.max(base.size / 2) {
+            if file.metadata().doing("measure the bundle")?.len() <= SMALL_BYTES.max(base.size / 2)
+            {
                 let key = key(base.commit);
                 self.aws.upload(&self.name, &key, &file)?;
                 if self

@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use ftl_core::domain::event::{Event, Reporter};
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::Task;
 use ftl_repo::tasks::{snapshot_id, snapshots_in};
 
@@ -33,7 +34,7 @@ impl Upload {
         let context = context.clone();
         let bucket = bucket.to_owned();
         Self(Some(std::thread::spawn(move || {
-            noted?;
+            noted.at(&self::folder(&context))?;
             send_waiting(&context, &ProjectBucket::open(&context, &bucket)?)
         })))
     }
@@ -74,14 +75,16 @@ pub(super) fn send_waiting(project: &Project, shelf: &ProjectBucket) -> Result<(
     let folder = folder(project);
     let turn = match File::open(&folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        other => other?,
+        other => other.at(&folder)?,
     };
     // Tasks that start together take turns, so that all but the first can build on a whole bundle.
-    turn.lock()?;
+    turn.lock().at(&folder)?;
     // A note is written after its ref, so one that is listed first and has no ref was cleaned.
-    let notes = fs::read_dir(&folder)?
+    let notes = fs::read_dir(&folder)
+        .at(&folder)?
         .map(|note| Ok(note?.path()))
-        .collect::<io::Result<Vec<_>>>()?;
+        .collect::<io::Result<Vec<_>>>()
+        .at(&folder)?;
     let local = snapshots_in(project.repo.common_dir())?;
     let mut waiting = Vec::new();
     for note in notes {
@@ -93,13 +96,13 @@ pub(super) fn send_waiting(project: &Project, shelf: &ProjectBucket) -> Result<(
         };
         match local.iter().find(|snapshot| snapshot.id == id) {
             Some(snapshot) => waiting.push((snapshot, note)),
-            None => fs::remove_file(note)?,
+            None => fs::remove_file(&note).at(&note)?,
         }
     }
     waiting.sort_by_key(|(snapshot, _)| snapshot.created);
     for (snapshot, note) in waiting {
         shelf.store(&project.repo, snapshot)?;
-        fs::remove_file(note)?;
+        fs::remove_file(&note).at(&note)?;
     }
     Ok(())
 }

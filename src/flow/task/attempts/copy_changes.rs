@@ -14,6 +14,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::Bytes;
 use tar::{Builder, EntryType, Header};
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::layer::Item;
 use ftl_core::domain::path::RepoPath;
 use ftl_guest::protocol::{Area, Command, Found, HOME, WORKSPACE};
@@ -72,7 +73,7 @@ pub fn mirror(
     // An archive cannot put a file where a folder is.
     inside.run_on(REMOVE, files.into_iter())?;
     if !changed.is_empty() {
-        let file = tempfile::tempfile_in(scratch.path(""))?;
+        let file = tempfile::tempfile_in(scratch.path("")).at(&scratch.path(""))?;
         inside.run("tar -xf -", pack(&changed, from, area, file)?)?;
     }
     let is_gone = |path: &&RepoPath| matches!(wanted.get(*path), None | Some(Found::Special));
@@ -108,9 +109,14 @@ fn pack(listing: &Listing, from: &Session, area: Area, file: File) -> Result<Fil
         )
     };
     transfer::write(&sink, listing, Some((from, area)))?;
-    let written = archive.into_inner().map_err(|_| poisoned())?.into_inner()?;
-    let mut file = written.into_inner().map_err(io::Error::from)?;
-    file.rewind()?;
+    let written = archive
+        .into_inner()
+        .map_err(|_| poisoned())
+        .doing("pack the changes")?
+        .into_inner()
+        .doing("pack the changes")?;
+    let mut file = written.into_inner().doing("pack the changes")?;
+    file.rewind().doing("pack the changes")?;
     Ok(file)
 }
 

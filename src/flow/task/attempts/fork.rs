@@ -6,6 +6,7 @@ use std::fs;
 use jiff::Timestamp;
 
 use ftl_core::domain::id::{TaskName, Token};
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Task;
 use ftl_guest::protocol::{Area, Found};
@@ -85,7 +86,9 @@ fn create(project: &Project, original: Option<&Original>, mut fork: Task) -> Res
             let store = TaskStore::create(&project.home.home().tasks(), &fork.id)?;
             let filled = fill(project, original, &store, &fork);
             match filled.and_then(|()| register::register(project, fork, true)) {
-                Ok(stored) => crash_notes::mark_recorded(&store).map(|()| stored)?,
+                Ok(stored) => crash_notes::mark_recorded(&store)
+                    .map(|()| stored)
+                    .at(&store.path(""))?,
                 Err(failure) => {
                     return discard(store, Keep::Nothing)
                         .map_err(Failure::from)
@@ -105,7 +108,7 @@ fn fill(project: &Project, original: &Original, store: &TaskStore, fork: &Task) 
     if description.layers.pop_if(|layer| *layer == seed).is_some() {
         for (path, source) in transfer::list_host(&seed, RepoPath::root(), &mut |_, _| Ok(true))? {
             if let (Found::File { .. }, Some(place)) = (source.found, source.on_host) {
-                env_files.push((path, fs::read(place)?));
+                env_files.push((path, fs::read(&place).at(&place)?));
             }
         }
     }

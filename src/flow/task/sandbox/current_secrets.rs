@@ -12,6 +12,7 @@ use gix::ObjectId;
 use jiff::Timestamp;
 
 use ftl_core::domain::event::Event;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{LeftOut, Omission, State, Task};
 use ftl_core::trusted::known::{Kind, KnownSecrets, how_to_call_plain};
@@ -214,7 +215,7 @@ fn holds_secret(layer: &Path, known: &KnownSecrets) -> Result<bool> {
     for source in transfer::list_host(layer, RepoPath::root(), &mut |_, _| Ok(true))?.into_values()
     {
         if let (Found::File { .. }, Some(place)) = (source.found, source.on_host)
-            && known.holds_real_value(&fs::read(place)?)
+            && known.holds_real_value(&fs::read(&place).at(&place)?)
         {
             return Ok(true);
         }

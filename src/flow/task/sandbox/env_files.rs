@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::secrets::{EnvFile, Vault};
 use ftl_guest::protocol::{Found, WORKSPACE};
@@ -39,7 +40,7 @@ impl Given {
     pub fn read(store: &TaskStore) -> Result<Self> {
         let given: Self = match fs::read(store.path(FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Self::default(),
-            read => serde_json::from_slice(&read?).map_err(io::Error::other)?,
+            read => serde_json::from_slice(&read.at(&store.path(FILE))?).at(&store.path(FILE))?,
         };
         if given.version > FORMAT_VERSION {
             return Err(
@@ -50,8 +51,8 @@ impl Given {
     }
 
     pub fn write(&self, store: &TaskStore) -> Result<()> {
-        let json = serde_json::to_vec(self).map_err(io::Error::other)?;
-        Ok(store.write(FILE, &json)?)
+        let json = serde_json::to_vec(self)?;
+        Ok(store.write(FILE, &json).at(&store.path(FILE))?)
     }
 
     /// Notes that the sandbox gets what `vault` holds. Returns the files to write into its workspace.
@@ -103,7 +104,7 @@ pub fn first_versions(store: &TaskStore) -> Result<Vec<(RepoPath, Vec<u8>)>> {
         for (path, source) in transfer::list_host(&folder, RepoPath::root(), &mut |_, _| Ok(true))?
         {
             if let (Found::File { .. }, Some(place)) = (source.found, source.on_host) {
-                files.push((path, fs::read(place)?));
+                files.push((path, fs::read(&place).at(&place)?));
             }
         }
     }

@@ -21,6 +21,7 @@ use bstr::ByteSlice;
 
 use ftl_core::domain::digest::key;
 use ftl_core::domain::event::Event;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::layer::{Item, Sink};
 use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::secrets::Vault;
@@ -117,8 +118,8 @@ impl Rule<'_> {
         }
         cache.remember(ROLE, &layer, COPIES_KEPT)?;
         let shown = screened::screen(&cache, ROLE, layer, &BTreeSet::new(), vault)?;
-        let in_use = File::open(shown.layer.notes())?;
-        in_use.lock_shared()?;
+        let in_use = File::open(shown.layer.notes()).at(&shown.layer.notes())?;
+        in_use.lock_shared().at(&shown.layer.notes())?;
         if cache.has_grown() {
             let is_in_use = |layer: &Layer| {
                 File::open(layer.notes()).is_ok_and(|notes| notes.try_lock().is_err())
@@ -216,23 +217,23 @@ impl Rule<'_> {
         let mut written = HashSet::new();
         for (path, metadata) in found.iter().filter(|(_, found)| is_public(found)) {
             if metadata.is_dir() {
-                sink(path, Item::Folder)?;
+                sink(path, Item::Folder).at(path.as_path())?;
                 folders.insert(path.clone());
             } else if SYSTEM_ROOTS.iter().any(|roots| path.as_bstr() == roots) {
                 let target = TRUST_BUNDLE.as_bytes();
-                sink(path, Item::Link { target })?;
+                sink(path, Item::Link { target }).at(path.as_path())?;
             } else if metadata.is_symlink()
                 && let Ok(target) = fs::read_link(self.place(path.as_bytes()))
             {
                 let target = target.as_os_str().as_bytes();
-                sink(path, Item::Link { target })?;
+                sink(path, Item::Link { target }).at(path.as_path())?;
             } else if let Some(content) = self.content(path, metadata, &shipped) {
                 let item = Item::File {
                     content: &content,
                     executable: metadata.mode() & 0o001 != 0,
-                    modified: metadata.modified()?,
+                    modified: metadata.modified().at(path.as_path())?,
                 };
-                sink(path, item)?;
+                sink(path, item).at(path.as_path())?;
             } else {
                 continue;
             }
@@ -242,7 +243,7 @@ impl Rule<'_> {
         let libraries = fs::read(self.place(b"ld.so.cache")).unwrap_or_default();
         for (name, content) in generated(&hosts, &libraries) {
             let path = RepoPath::new(name)?;
-            sink(&path, new_file(content.as_bytes()))?;
+            sink(&path, new_file(content.as_bytes())).at(path.as_path())?;
             written.insert(path);
         }
         for mount in &self.mounts {
@@ -256,9 +257,9 @@ impl Rule<'_> {
                     continue;
                 }
                 if path == place && !mount.host.is_dir() {
-                    sink(&path, new_file(b""))?;
+                    sink(&path, new_file(b"")).at(path.as_path())?;
                 } else {
-                    sink(&path, Item::Folder)?;
+                    sink(&path, Item::Folder).at(path.as_path())?;
                     folders.insert(path);
                 }
             }

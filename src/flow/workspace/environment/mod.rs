@@ -22,6 +22,7 @@ use gix::ObjectId;
 
 use ftl_core::domain::event::Event;
 use ftl_core::domain::id::Token;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::trusted::secrets::Vault;
 use ftl_sandbox::layers::LayerCache;
 use ftl_sandbox::store::TaskStore;
@@ -153,7 +154,9 @@ pub fn prepare_workspace(
     let layers = [&extras.workspace[..], &extras.home].concat();
     let store = launcher.prepare_workspace(id, tree, extras, vault)?;
     if !said.borrow().is_empty() {
-        store.write(NOTICES, said.borrow().as_bytes())?;
+        store
+            .write(NOTICES, said.borrow().as_bytes())
+            .at(&store.path(NOTICES))?;
     }
     cache.prune_but(&home.home().tasks(), layers)?;
     Ok(store)

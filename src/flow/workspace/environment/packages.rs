@@ -4,13 +4,14 @@ mod checker;
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
-use std::{fs, io};
+use std::fs;
 
 use gix::ObjectId;
 use serde::{Deserialize, Serialize};
 
 use ftl_core::domain::digest::key;
 use ftl_core::domain::id::Token;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Task;
 use ftl_core::trusted::secrets::Vault;
@@ -53,7 +54,7 @@ struct Origin {
 /// Version 0.2 kept no notes. Its layer gets one origin: what is `now` in force when it is first
 /// seen, which is then kept beside it.
 fn origins(project: &Project, layer: &Layer, now: (ObjectId, &Granted)) -> Result<Vec<Origin>> {
-    let mut notes = fs::read(layer.notes())?;
+    let mut notes = fs::read(layer.notes()).at(&layer.notes())?;
     if notes.is_empty() {
         let file = project
             .home
@@ -69,13 +70,10 @@ fn origins(project: &Project, layer: &Layer, now: (ObjectId, &Granted)) -> Resul
                 files: files.into_keys().collect(),
             };
             let draft = file.with_extension("draft");
-            fs::write(
-                &draft,
-                serde_json::to_vec(&[origin]).map_err(io::Error::other)?,
-            )?;
-            fs::rename(draft, &file)?;
+            fs::write(&draft, serde_json::to_vec(&[origin])?).at(&draft)?;
+            fs::rename(draft, &file).at(&file)?;
         }
-        notes = fs::read(file)?;
+        notes = fs::read(&file).at(&file)?;
     }
     serde_json::from_slice(&notes).map_err(|error| {
         Failure::not_ready(format!(
@@ -247,7 +245,7 @@ pub fn keep(context: &Context, task: &Task) -> Result<bool> {
             !origin.files.is_empty()
         });
         all.push(own);
-        let notes = serde_json::to_vec(&all).map_err(io::Error::other)?;
+        let notes = serde_json::to_vec(&all)?;
 
         let layer = cache.layer(&format!("packages-{}", Token::random()?.as_str()));
         cache.build(&layer, |sink| {

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use bstr::ByteSlice;
 
 use ftl_core::domain::digest::key;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::layer::Item;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::known::{Kind, KnownSecrets};
@@ -35,7 +36,7 @@ pub struct Screened {
 impl Screened {
     /// For a layer whose notes are `notes_of` those files.
     pub fn read(layer: Layer) -> Result<Self> {
-        let notes = fs::read(layer.notes())?;
+        let notes = fs::read(layer.notes()).at(&layer.notes())?;
         let paths = notes.split_str("\0").filter(|path| !path.is_empty());
         let left_out = paths
             .map(RepoPath::new)
@@ -67,8 +68,8 @@ pub fn screen(
     }
     let passed = passed_names(vault);
     // A layer that was damaged or pruned is made again under its name, with other content.
-    let notes = fs::metadata(source.notes())?;
-    let made = (notes.ino(), notes.modified()?);
+    let notes = fs::metadata(source.notes()).at(&source.notes())?;
+    let made = (notes.ino(), notes.modified().at(&source.notes())?);
     let state = format!("{} {made:?} {} {passed:?}", source.name(), known.digest());
     let parts = unwanted.iter().map(RepoPath::as_bytes);
     let layer = cache.layer(&format!(
@@ -86,7 +87,7 @@ pub fn screen(
         let mut left_out = Vec::new();
         for (path, source) in &listing {
             let content = match (&source.found, &source.on_host) {
-                (Found::File { .. }, Some(place)) => fs::read(place)?,
+                (Found::File { .. }, Some(place)) => fs::read(place).at(place)?,
                 (Found::Link { target }, _) => target.to_vec(),
                 _ => Vec::new(),
             };
@@ -104,9 +105,13 @@ pub fn screen(
         cache.build::<Failure>(&layer, |sink| {
             for (path, source) in &listing {
                 match (&source.found, &source.on_host) {
-                    (Found::File { .. }, Some(place)) => sink(path, Item::Twin(place))?,
-                    (Found::Link { target }, _) => sink(path, Item::Link { target })?,
-                    _ => sink(path, Item::Folder)?,
+                    (Found::File { .. }, Some(place)) => {
+                        sink(path, Item::Twin(place)).at(path.as_path())?
+                    }
+                    (Found::Link { target }, _) => {
+                        sink(path, Item::Link { target }).at(path.as_path())?
+                    }
+                    _ => sink(path, Item::Folder).at(path.as_path())?,
                 }
             }
             times::date_folders(sink, &listing)?;
@@ -120,7 +125,7 @@ pub fn screen(
         })?;
     }
     cache.remember(&format!("screened{role}"), &layer, VERSIONS_KEPT)?;
-    if fs::read(layer.notes())? == CLEAN {
+    if fs::read(layer.notes()).at(&layer.notes())? == CLEAN {
         return Ok(whole);
     }
     Screened::read(layer)

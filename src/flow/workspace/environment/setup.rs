@@ -11,6 +11,7 @@ use ftl_core::domain::change::{BaseTree, Node};
 use ftl_core::domain::digest::key;
 use ftl_core::domain::event::{Event, Stage};
 use ftl_core::domain::id::Token;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::layer::Item;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Outcome;
@@ -227,10 +228,12 @@ pub fn hide_deleted(
             let folders: BTreeSet<_> = deleted.iter().flat_map(RepoPath::ancestors).collect();
             folders
                 .iter()
-                .try_for_each(|folder| sink(folder, Item::Folder))?;
+                .try_for_each(|folder| sink(folder, Item::Folder))
+                .doing("write a cached layer")?;
             deleted
                 .iter()
-                .try_for_each(|path| sink(path, Item::Whiteout))?;
+                .try_for_each(|path| sink(path, Item::Whiteout))
+                .doing("write a cached layer")?;
             Ok(Vec::new())
         })?;
     }
@@ -260,16 +263,17 @@ fn build(
             granted.add(Granted::by_settings(&config));
         }
         let tree = tree.to_string();
-        let notes = serde_json::to_vec(&Seen { tree, granted }).map_err(std::io::Error::other)?;
+        let notes = serde_json::to_vec(&Seen { tree, granted })?;
         let mut unignored = Vec::new();
         // Only what is new: the snapshot's own files come from the checkout.
         let mut is_new = |path: &RepoPath, found: &Found| {
-            let old = base.node(path)?;
+            let old = base.node(path).at(path.as_path())?;
             let is_folder = *found == Found::Folder;
-            let is_outermost = old.is_none() && base.node(&path.parent())?.is_some();
+            let is_outermost =
+                old.is_none() && base.node(&path.parent()).at(path.as_path())?.is_some();
             if path.as_bytes() == b".git" {
                 return Ok(false);
-            } else if is_outermost && !base.is_ignored(path, is_folder)? {
+            } else if is_outermost && !base.is_ignored(path, is_folder).at(path.as_path())? {
                 unignored.push(path.to_string());
             }
             Ok(old.is_none() || (old == Some(Node::Folder) && is_folder))

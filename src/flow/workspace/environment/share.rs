@@ -10,6 +10,7 @@ use gix::ObjectId;
 use ftl_core::domain::change::BaseTree;
 use ftl_core::domain::digest::key;
 use ftl_core::domain::event::Event;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::secrets::Vault;
 use ftl_guest::protocol::Found;
@@ -54,7 +55,7 @@ pub fn layer(
             || path.name() == b".git"
             || place == ftl_home
             || (matches!(found, Found::File { .. }) && is_secret(&place))
-            || base.is_left_out(path, is_folder)?;
+            || base.is_left_out(path, is_folder).at(path.as_path())?;
         Ok(!is_hidden)
     };
     let listing = transfer::list_host(repo.root(), RepoPath::root(), &mut is_shown)?;
@@ -72,7 +73,7 @@ pub fn instructions(cache: &LayerCache, names: &[&str], vault: &Vault) -> Result
         let (top, Ok(place)) = (RepoPath::new(name)?, home.join(name).canonicalize()) else {
             continue;
         };
-        let found = Found::at(&place, &place.metadata()?)?;
+        let found = Found::at(&place, &place.metadata().at(&place)?).at(&place)?;
         if found == Found::Folder {
             let mut is_shown = |path: &RepoPath, found: &Found| {
                 let is_file = matches!(found, Found::File { .. });

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use bstr::ByteSlice;
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::layer::{Item, Sink};
 use ftl_core::domain::path::RepoPath;
 use ftl_guest::protocol::{Area, Found};
@@ -35,7 +36,7 @@ pub fn date_folders(sink: Sink, listing: &Listing) -> Result<()> {
     let time = SystemTime::now() - SHIFT;
     for (path, source) in listing {
         if source.found == Found::Folder {
-            sink(path, Item::FolderTime(time))?;
+            sink(path, Item::FolderTime(time)).at(path.as_path())?;
         }
     }
     Ok(())

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::layer::{Item, Sink};
 use ftl_core::domain::path::RepoPath;
 use ftl_guest::protocol::{Area, Found};
@@ -131,7 +132,7 @@ pub fn write(sink: Sink, listing: &Listing, guest: Option<(&Session, Area)>) -> 
     };
     for (path, source) in listing {
         match (&source.found, &source.on_host) {
-            (Found::File { .. }, Some(place)) => put(path, &fs::read(place)?)?,
+            (Found::File { .. }, Some(place)) => put(path, &fs::read(place).at(place)?)?,
             (Found::File { size, .. }, None) => {
                 batch.push((path.clone(), *size));
                 batch_bytes += size;
