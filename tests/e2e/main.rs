@@ -23,3 +23,4 @@ mod settings;
 mod snapshot;
 mod support;
 mod turns;
+mod tutorial;
