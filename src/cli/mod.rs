@@ -63,11 +63,7 @@ pub fn main() -> ExitCode {
     }
     let invocation = Invocation::default();
     let exit = dispatch(&invocation, parse().command).unwrap_or_else(|failure| {
-        let failure = redaction::masked(&failure);
-        if failure.exit != Exit::Interrupted {
-            ui::error(&failure.message);
-        }
-        explain(&failure);
+        show_error(&failure);
         failure.exit
     });
     invocation.flush().iter().for_each(warn_of);
@@ -99,6 +95,7 @@ fn parse() -> Arguments {
 }
 
 fn dispatch(invocation: &Invocation, command: Option<Command>) -> Result<Exit> {
+    start_debug_log()?;
     interrupt::install().doing("handle signals")?;
     // `undo` does this itself, and `check` runs in git's hooks, where no file may change.
     use patch::Command::{Check, Undo};
@@ -117,6 +114,26 @@ fn dispatch(invocation: &Invocation, command: Option<Command>) -> Result<Exit> {
         Command::Settings(command) => settings::run(invocation, command),
         Command::Machine(command) => machine::run(invocation, command),
     }
+}
+
+fn start_debug_log() -> Result<()> {
+    let level = std::env::var_os("FTL_LOG").unwrap_or_default();
+    if level.eq_ignore_ascii_case("debug") {
+        ui::debug_log::start();
+    } else if !level.is_empty() {
+        return Err(Failure::usage("FTL_LOG has a value that FTL does not know")
+            .hint("set FTL_LOG=debug for a diagnostic log on stderr, or unset it"));
+    }
+    Ok(())
+}
+
+/// For a failure that ends the command.
+fn show_error(failure: &Failure) {
+    let failure = redaction::masked(failure);
+    if failure.exit != Exit::Interrupted {
+        ui::error(&failure.message);
+    }
+    explain(&failure);
 }
 
 /// For a failure that does not end the command.

@@ -4,6 +4,7 @@
 pub mod annotations;
 pub mod attempts;
 pub mod building;
+pub mod debug_log;
 pub mod diff;
 pub mod editor;
 pub mod escape;

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
+use std::time::Instant;
 
 use bstr::ByteSlice;
 use gix::ObjectId;
@@ -141,6 +142,7 @@ impl Call {
     }
 
     pub fn run_accepting(mut self, codes: &[i32]) -> Result<Output> {
+        let started = Instant::now();
         let command = self.command.stdin(Stdio::piped());
         let spawned = command
             .stdout(self.output.take().map_or(Stdio::piped(), Stdio::from))
@@ -155,6 +157,7 @@ impl Call {
             }
             child.wait_with_output()
         })?;
+        log_ending(self.name, started, &output);
         if output.status.code().is_some_and(|c| codes.contains(&c)) {
             return Ok(output);
         }
@@ -163,6 +166,16 @@ impl Call {
             complaint: output.stderr.trim().to_str_lossy().into(),
         })
     }
+}
+
+/// Writes a git command to the debug log, without its arguments, which may hold a secret.
+pub fn log_ending(command: &'static str, started: Instant, output: &Output) {
+    tracing::debug!(
+        command,
+        code = output.status.code(),
+        ms = started.elapsed().as_millis(),
+        "git ended"
+    );
 }
 
 pub fn parse_id(hex: &[u8]) -> Result<ObjectId> {

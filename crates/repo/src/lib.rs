@@ -155,7 +155,9 @@ impl Repo {
                 }
             }
             let command = command.args(["rev-parse", "--path-format=absolute"]);
-            command.args(options).output().map_err(RepoError::NoGit)
+            let started = std::time::Instant::now();
+            let output = command.args(options).output().map_err(RepoError::NoGit);
+            output.inspect(|output| git::log_ending("rev-parse", started, output))
         };
         let folders = [top, "--git-dir", "--git-common-dir", "--show-prefix"];
         let asked = ask(&[&folders[..], &["--verify", "--quiet", "HEAD"]].concat())?;

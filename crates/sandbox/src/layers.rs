@@ -123,6 +123,8 @@ impl LayerCache {
 
     /// The layer of this name. It does not exist unless it is sound.
     pub fn layer(&self, name: &str) -> Layer {
+        // The rest of a name is a digest, to which secrets may have contributed.
+        let kind = name.split_once('-').map_or("", |(kind, _)| kind);
         let mut folder = name.to_owned();
         let mut free = None;
         loop {
@@ -130,10 +132,12 @@ impl LayerCache {
             if !layer.exists() {
                 // A damaged one may have been pruned from before its successor.
                 if let Some(free) = free {
+                    tracing::debug!(kind, "layer cache miss");
                     return free;
                 }
                 free = Some(layer);
             } else if self.is_sound(&layer) {
+                tracing::debug!(kind, "layer cache hit");
                 return layer;
             }
             folder.push(AGAIN);

@@ -78,6 +78,7 @@ impl Session {
         setup: Setup,
         connection_handler: ConnectionHandler,
     ) -> Result<Self, SandboxError> {
+        tracing::debug!(backend = %runner.kind(), "starting a sandbox");
         let scope = Scope::new()?;
         let (mux, running) = scope.block_on(async {
             let (channel, running) = runner

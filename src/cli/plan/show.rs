@@ -1,6 +1,5 @@
 //! A plan, a tool call and an outcome, as the user reads them.
 
-
 use serde_json::{Value, json};
 
 use ftl_core::domain::io_error::IoError;

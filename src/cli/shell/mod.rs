@@ -101,10 +101,7 @@ impl Shell {
             let task = self.task(&project);
             let done = done.and_then(|ending| task.map(|_| ending));
             let ending = done.unwrap_or_else(|failure| {
-                if failure.exit != Exit::Interrupted {
-                    ui::error(&failure.message);
-                }
-                super::explain(&failure);
+                super::show_error(&failure);
                 failure.exit
             });
             if typist.is_none() && exit == Exit::Done {

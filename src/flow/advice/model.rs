@@ -67,6 +67,13 @@ impl Model {
         )?;
         let result = result.map_err(|error| self.known.mask(&error.to_string()));
         let reply = result.as_ref().ok();
+        tracing::debug!(
+            role = self.role.name(),
+            provider = self.connection.name().provider.facts().prefix,
+            ms = Timestamp::now().duration_since(started).as_millis(),
+            answered = reply.is_some(),
+            "model call ended"
+        );
         self.tracer.model_call(&ModelCall {
             role: self.role.name(),
             model: &self.name(),

@@ -11,9 +11,13 @@ use ftl_core::trusted::known::KnownSecrets;
 use super::{Invocation, Project};
 use crate::flow::{Failure, Result};
 
-/// The failure without secrets, which another program's message may have quoted.
+/// The failure without secrets, which another program's message may have quoted. Its causes go to
+/// the debug log, masked in the same way.
 pub fn masked(failure: &Failure) -> Failure {
     let known = secrets_here().unwrap_or_default();
+    for cause in failure.causes() {
+        tracing::debug!("caused by: {}", known.mask(&cause));
+    }
     let mask_each = |lines: &[String]| lines.iter().map(|line| known.mask(line)).collect();
     Failure {
         exit: failure.exit,

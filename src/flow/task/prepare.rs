@@ -42,7 +42,7 @@ pub fn all(context: &Context, turns: &mut [&mut Turn]) -> Result<Vec<Prepared>> 
     let started = Instant::now();
     turns
         .iter()
-        .for_each(|turn| turn.report(Event::StageStarted(Stage::Snapshot)));
+        .for_each(|turn| turn.report(Stage::Snapshot.started()));
     let options = context
         .config
         .settings

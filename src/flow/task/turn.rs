@@ -98,7 +98,7 @@ impl Turn {
     }
 
     pub fn started(&self, stage: Stage) -> Instant {
-        self.report(Event::StageStarted(stage));
+        self.report(stage.started());
         Instant::now()
     }
 
@@ -106,7 +106,7 @@ impl Turn {
         let elapsed = started.elapsed();
         self.timings_ms
             .insert(stage.name().into(), elapsed.as_millis() as u64);
-        self.report(Event::StageEnded(stage, elapsed));
+        self.report(stage.ended(elapsed));
     }
 
     pub fn launcher<'a>(&self, context: &'a Context, probed_host: &ProbedHost) -> Launcher<'a> {

@@ -4,6 +4,7 @@ mod asking;
 mod canary;
 mod clients;
 mod commands;
+mod debug_log;
 mod network;
 mod proposals;
 mod routes;

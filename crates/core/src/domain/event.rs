@@ -16,6 +16,18 @@ pub enum Stage {
 }
 
 impl Stage {
+    /// The event that starts this stage. It goes to the debug log too.
+    pub fn started(self) -> Event {
+        tracing::debug!(stage = self.name(), "stage started");
+        Event::StageStarted(self)
+    }
+
+    /// The event that ends this stage. It goes to the debug log too.
+    pub fn ended(self, elapsed: Duration) -> Event {
+        tracing::debug!(stage = self.name(), ms = elapsed.as_millis(), "stage ended");
+        Event::StageEnded(self, elapsed)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Snapshot => "snapshot",

@@ -3,8 +3,8 @@
 mod checker;
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::PathBuf;
 use std::fs;
+use std::path::PathBuf;
 
 use gix::ObjectId;
 use serde::{Deserialize, Serialize};

@@ -173,7 +173,7 @@ pub fn layers(
             // The command can run for minutes, and other tasks need the cache meanwhile.
             drop(cache);
             let started = Instant::now();
-            launcher.reporter.report(Event::StageStarted(Stage::Setup));
+            launcher.reporter.report(Stage::Setup.started());
             // Tasks that start together wait for one run of it.
             let _turn = launcher.context.home.lock(&format!("{}.lock", pair.role))?;
             let granted = Granted::now(&launcher.context.config, vault);
@@ -181,7 +181,7 @@ pub fn layers(
             let layers = built.map_or_else(|| build(&pair, command, tree, extras, granted), Ok)?;
             launcher
                 .reporter
-                .report(Event::StageEnded(Stage::Setup, started.elapsed()));
+                .report(Stage::Setup.ended(started.elapsed()));
             cache = pair.open_cache()?;
             layers
         }

@@ -9,6 +9,7 @@ use http::{HeaderValue, Response, StatusCode, header};
 use hudsucker::Body;
 use hyper::ext::ReasonPhrase;
 
+use super::tally::Tally;
 use super::{Observer, Target, lock};
 use crate::domain::host::Host;
 use crate::domain::verdict::Denied;
@@ -170,6 +171,7 @@ pub(super) struct DenialLog {
     observer: Arc<dyn Observer>,
     vault: Arc<Vault>,
     denied: Mutex<Vec<Denied>>,
+    tally: Tally,
     reached: Mutex<HashSet<Target>>,
     failures: Mutex<HashSet<(Host, String)>>,
 }
@@ -180,6 +182,7 @@ impl DenialLog {
             vault,
             observer,
             denied: Mutex::default(),
+            tally: Tally::new("deny"),
             reached: Mutex::default(),
             failures: Mutex::default(),
         }
@@ -227,6 +230,7 @@ impl DenialLog {
     }
 
     pub fn deny(&self, target: Option<&Target>, reason: Reason) {
+        self.tally.add(reason.code());
         let host = target.map_or_else(|| NO_HOST.into(), |target| self.shown(&target.host));
         let port = target.map_or(0, |target| target.port);
         let mut all = lock(&self.denied);

@@ -17,6 +17,7 @@ mod rule;
 mod scrub;
 mod signing;
 mod swap;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod upstream;
@@ -198,6 +199,7 @@ impl Proxy {
             if !self.0.forward.contains(&port) {
                 return Err(Reason::NotForwarded.into());
             }
+            self.0.policy.allowed.add("forwarded-port");
             let _slot = self.0.connections.try_acquire().map_err(|_| Reason::Busy)?;
             let mut server = self.0.dialer.dial_forwarded(&target).await?;
             self.0.denial_log.reach(&target);

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::address::{Scope, scope};
 use super::model::Model;
+use super::tally::Tally;
 use super::{Answer, NetworkSettings, Observer, Reason, Rule, Target, lock};
 use crate::domain::host::HostPattern;
 use crate::trusted::secrets::Vault;
@@ -26,6 +27,7 @@ pub(super) struct Policy {
     observer: Arc<dyn Observer>,
     answers: Arc<Mutex<HashMap<Target, Answer>>>,
     turn: Arc<tokio::sync::Mutex<()>>,
+    pub allowed: Tally,
 }
 
 impl Policy {
@@ -45,6 +47,7 @@ impl Policy {
             observer,
             answers: Arc::default(),
             turn: Arc::default(),
+            allowed: Tally::new("allow"),
         }
     }
 
@@ -59,9 +62,11 @@ impl Policy {
             .filter(|rule| rule.covers(target))
             .collect();
         if rules.iter().any(|rule| rule.is_whole_host()) {
+            self.allowed.add("whole-host");
             return Ok(Access::Whole);
         }
         if !rules.is_empty() {
+            self.allowed.add("some-requests");
             return Ok(Access::Limited(rules));
         }
         let host = &target.host;
@@ -80,7 +85,10 @@ impl Policy {
             return Err(Reason::NotAllowed);
         }
         match self.answer(target).await {
-            Some(Answer::Once | Answer::Always) => Ok(Access::Whole),
+            Some(Answer::Once | Answer::Always) => {
+                self.allowed.add("answer");
+                Ok(Access::Whole)
+            }
             Some(Answer::Never) => Err(Reason::Declined),
             None => Err(Reason::NotAllowed),
         }

@@ -1,0 +1,41 @@
+//! The diagnostic log on stderr, which `FTL_LOG=debug` turns on.
+//!
+//! Nothing is masked here, so an event may hold only what cannot be a secret: FTL's own words,
+//! numbers, and text that has been masked. It never holds arguments, hosts, paths or content.
+
+use std::io::{self, Write};
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt;
+use tracing_subscriber::layer::SubscriberExt;
+
+use super::{To, escape};
+
+/// How the names of FTL's crates begin. A dependency's events could hold a request's headers.
+const OWN_CRATES: &str = "ftl";
+
+pub fn start() {
+    let lines = fmt::layer()
+        .with_timer(fmt::time::uptime())
+        .with_writer(|| EscapedLines);
+    let subscriber = tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target(OWN_CRATES, Level::DEBUG));
+    // This fails only if the log has been started already.
+    let _ = tracing::subscriber::set_global_default(subscriber);
+}
+
+/// Takes one event in each write, and keeps it to one line that cannot act on the terminal.
+struct EscapedLines;
+
+impl Write for EscapedLines {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        To::Stderr.write(escape::line(String::from_utf8_lossy(event).trim()) + "\n");
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
