@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use ftl_core::domain::change::{Change, Entry};
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::task::{Approval, Task};
 use ftl_core::domain::trailers::Trailers;
 use ftl_core::domain::verdict::{Finding, Level, Withheld};
@@ -154,7 +155,7 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
         .filter(|finding| finding.level != Level::Warn);
     // A guardrail that could not be asked has seen none of the files.
     let stands = |block: &&Finding| {
-        block.rule == "guardrail-error" || block.path.as_ref().is_some_and(is_kept)
+        block.rule == RuleId::GUARDRAIL_ERROR || block.path.as_ref().is_some_and(is_kept)
     };
     findings.extend(blocks.filter(stands).cloned());
     cloud::guard(context, &gate_context.known, patch.kept(), &mut findings);

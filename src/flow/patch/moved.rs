@@ -1,29 +1,20 @@
 //! A task's branch after the user has reworded, squashed, rebased or added to it.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+mod renew;
 
-use bstr::ByteSlice;
+use std::collections::HashSet;
+
 use gix::ObjectId;
 
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
-use ftl_core::domain::task::{Approval, State, Task};
-use ftl_core::domain::trailers::Trailers;
-use ftl_core::domain::verdict::{Level, Withheld};
-use ftl_core::trusted::gate::{Gate, GateContext};
-use ftl_repo::Repo;
-use ftl_repo::approval::{ApprovalStatus, Approved};
-use ftl_repo::tasks::Stored;
-use ftl_repo::tree::Edits;
+use ftl_core::domain::task::{State, Task};
+use ftl_core::domain::verdict::Level;
 
-use super::adopt::snapshot_of;
-use super::apply;
-use super::approve::{self, Answers};
+use super::approve;
 use super::fetched::{Fetched, Reading};
 use super::span::Span;
-use crate::flow::access::audit;
 use crate::flow::context::Context;
-use crate::flow::records::{finish, proof};
 use crate::flow::{Failure, Result};
 
 /// A task's branch that is not where approval left it.
@@ -38,15 +29,6 @@ pub struct Moved {
     conflicts: Vec<RepoPath>,
     /// Every path that an approval of the task has allowed.
     allowed_before: Vec<RepoPath>,
-}
-
-/// What renewing an approval did to the branch.
-pub struct Renewed {
-    /// The old tip, if its commits could not be kept and became one.
-    pub squashed: Option<CommitId>,
-    pub withheld: Vec<Withheld>,
-    /// Skipped files, which are as the approval before left them.
-    pub as_approved: Vec<RepoPath>,
 }
 
 impl Moved {
@@ -180,254 +162,6 @@ impl Moved {
         });
         Ok(reading)
     }
-
-    /// Approves the branch as it was read. Its commits stay, with new trailers where those are
-    /// missing or stale, unless a file is skipped or a commit on the way fails the gate.
-    pub fn renew(
-        &self,
-        context: &Context,
-        stored: &mut Stored,
-        mut answers: Answers,
-    ) -> Result<Renewed> {
-        let repo = &context.repo;
-        let branch = &self.branch;
-        answers.allow.extend_from_slice(&branch.vouched);
-        let gate_context = context.current_gate_context()?;
-        let start = repo.tree_of(branch.base)?;
-        let whole = repo.tree_of(branch.tip)?;
-        let asked_to_skip = answers.skip.clone();
-        let as_approved = self.take_skipped_differences(repo, &mut answers)?;
-        refuse_skips_of_uncommitted_work(repo, &stored.task, &asked_to_skip, &as_approved)?;
-        let end = repo.edit(whole, &as_approved)?;
-        let changes = if as_approved.is_empty() {
-            branch.changes.clone()
-        } else {
-            repo.written_changes(repo.tree_of(repo.head())?, &repo.diff(start, end)?)?
-        };
-        let base = repo.base(start, &[])?;
-        let patch = apply::admit(context, &gate_context, &base, changes, &answers)?;
-        // These files may be the user's own work, so none goes unless they say so.
-        let is_skipped = |file: &&Withheld| {
-            file.repo_path()
-                .is_some_and(|path| approve::covers(&answers.skip, &path))
-        };
-        let unwanted: Vec<_> = patch
-            .withheld()
-            .iter()
-            .filter(|file| !is_skipped(file))
-            .collect();
-        if !unwanted.is_empty() {
-            return Err(Failure::refused(format!("`{}` has files that the gate withholds", branch.label))
-                .details(unwanted.iter().map(|file| format!("{} [{}]", file.path, file.rule)))
-                .hint(format!(
-                    "admit a binary with `ftl approve {} --allow PATH`, or move the others to another branch",
-                    branch.name
-                )));
-        }
-        let result = repo.gated_tree(start, &patch, end)?;
-        let mut tip = None;
-        if result.id() == whole {
-            tip = self.with_new_trailers(repo, &gate_context, &answers)?;
-        } else if repo.is_checked_out(&branch.label)? {
-            return Err(approve::checked_out(&branch.name));
-        }
-        let squashed = tip.is_none().then_some(branch.tip);
-        let tip = match tip {
-            Some(tip) => tip,
-            None => {
-                let trailers = branch.trailers(answers.allow.clone());
-                repo.commit_approved(Approved::new(result, branch.base, &branch.text, trailers))?
-            }
-        };
-
-        let task = &mut stored.task;
-        task.replaced.extend(squashed);
-        if result.id() != self.expected {
-            let snapshot = snapshot_of(context, start)?;
-            let commit = repo.commit_snapshot(snapshot.tree, jiff::Timestamp::now())?;
-            let prompt = task
-                .branch_rounds()
-                .iter()
-                .map(|round| round.brief())
-                .collect::<Vec<_>>();
-            task.start_branch_round(branch.base, commit, tip)?;
-            task.prompt = prompt.join("\n\n");
-            task.left_out = snapshot.left_out;
-            task.findings = patch.findings().to_vec();
-            finish::record_tree(repo, task, snapshot_of(context, result.id())?.tree)?;
-            task.approve(Approval {
-                tip,
-                proposed: task.commit,
-                allowed: answers.allow,
-                skipped: answers.skip,
-            })?;
-            proof::keep(context, task)?;
-        }
-        repo.save_task_moving_branch(stored, Some(branch.tip), tip)?;
-        audit::record(context, audit::Step::Approved, &stored.task)?;
-        Ok(Renewed {
-            squashed,
-            withheld: patch.withheld().to_vec(),
-            as_approved: as_approved.into_keys().collect(),
-        })
-    }
-
-    /// A review shows only what differs from the approved change, so that is all that a skip of
-    /// such a file drops. Takes those skips out of `answers`, and returns the approved files.
-    fn take_skipped_differences(&self, repo: &Repo, answers: &mut Answers) -> Result<Edits> {
-        let now = repo.tree_of(self.branch.tip)?;
-        // A review shows a rename as one file, so a skip of either name takes back both.
-        for change in repo.summarise(self.expected, now)? {
-            let Some(from) = change.from else { continue };
-            let names = [from, change.path];
-            if names
-                .iter()
-                .any(|name| approve::covers(&answers.skip, name))
-            {
-                answers.skip.extend(names);
-            }
-        }
-        let mut edits = Edits::new();
-        for file in repo.diff(now, self.expected)? {
-            if !approve::covers(&answers.skip, &file.path) {
-                continue;
-            }
-            if self.conflicts.contains(&file.path) {
-                return Err(Failure::refused(format!(
-                    "`{}` cannot be skipped: as you approved it, it conflicts with the branch's new base",
-                    file.path
-                ))
-                .hint(format!("edit it on `{}`, and approve again", self.branch.label)));
-            }
-            if approve::covers(&self.allowed_before, &file.path) {
-                answers.allow.push(file.path.clone());
-            }
-            edits.insert(file.path, file.new);
-        }
-        // A skipped folder's other files still go.
-        let changed = self.branch.changes.iter().map(|change| &change.path);
-        let skipped = changed
-            .filter(|path| approve::covers(&answers.skip, path) && !edits.contains_key(path));
-        answers.skip = skipped.cloned().collect();
-        Ok(edits)
-    }
-
-    /// Rewrites the branch so that each commit has a valid approval, and returns the new tip. None
-    /// if a commit fails the gate, as one does whose secret a later commit removed.
-    fn with_new_trailers(
-        &self,
-        repo: &Repo,
-        gate_context: &GateContext,
-        answers: &Answers,
-    ) -> Result<Option<CommitId>> {
-        let answers = Answers {
-            allow: [&answers.allow[..], &self.allowed_before].concat(),
-            skip: Vec::new(),
-        };
-        let rules = repo.tree_of(repo.head())?;
-        let mut rewritten = BTreeMap::new();
-        for &id in &self.branch.commits {
-            let commit = repo.commit(id)?;
-            let before = repo.remerge(&commit.parents)?;
-            let differences = repo.diff(before, commit.tree)?;
-            let base = repo.base(before, &[])?;
-            let gate = Gate::new(&base, gate_context)?;
-            let patch = gate.check(repo.written_changes(rules, &differences)?, &answers)?;
-            let is_whole = patch.withheld().is_empty();
-            let Some(patch) = patch.clear(Vec::new()).ok().filter(|_| is_whole) else {
-                return Ok(None);
-            };
-            let new_parent = |old: &CommitId| *rewritten.get(old).unwrap_or(old);
-            let parents: Vec<_> = commit.parents.iter().map(new_parent).collect();
-            if parents == commit.parents && !self.branch.unapproved.contains(&id) {
-                continue;
-            }
-            let mut trailers = match repo.approval_status(&commit, &differences, None)? {
-                ApprovalStatus::Valid(trailers) => trailers,
-                _ => Trailers::parse(&commit.message).unwrap_or_default().0,
-            };
-            if trailers.task.is_empty() {
-                trailers.task = self.branch.name.to_string();
-                trailers.agent = "none".into();
-            }
-            trailers.allowed = answers.allow.clone();
-            let mut text = approve::defuse(&Trailers::strip(&commit.message.to_str_lossy()));
-            if approve::holds_credential(&commit.message, &gate) {
-                text = format!("Task {}", self.branch.name);
-            }
-            let tree = repo.gated_tree(before, &patch, commit.tree)?;
-            let approved = Approved {
-                parents,
-                replaces: Some(id),
-                branch_start: Some(repo.tree_of(self.branch.base)?)
-                    .filter(|_| id == self.branch.tip),
-                ..Approved::new(tree, None, &text, trailers)
-            };
-            rewritten.insert(id, repo.commit_approved(approved)?);
-        }
-        Ok(Some(
-            *rewritten.get(&self.branch.tip).unwrap_or(&self.branch.tip),
-        ))
-    }
-}
-
-/// The branch does not tell the user's uncommitted work from the agent's change to it, so dropping
-/// a file's whole change from the branch could drop that work too.
-fn refuse_skips_of_uncommitted_work(
-    repo: &Repo,
-    task: &Task,
-    skip: &[RepoPath],
-    as_approved: &Edits,
-) -> Result<()> {
-    let mut paths = BTreeSet::new();
-    let mut former_names = BTreeSet::<RepoPath>::new();
-    let rounds = Vec::from_iter(task.rounds().filter(|round| round.approval.is_some()));
-    for (number, round) in rounds.iter().enumerate().rev() {
-        // A renewed round's changes start from the branch's base, so they do not show the rename of
-        // a file that an earlier round added.
-        let mut changes = round.changes.clone();
-        if let Some(previous) = rounds[..number].last()
-            && round.from_branch.is_some()
-            && !skip.is_empty()
-        {
-            let old = repo.tree_of(previous.approved_tip())?;
-            changes.extend(repo.summarise(old, repo.tree_of(round.approved_tip())?)?);
-        }
-        let is_dropped = |path: &RepoPath| {
-            former_names.contains(path)
-                || approve::covers(skip, path) && !as_approved.contains_key(path)
-        };
-        paths.extend(
-            round
-                .carried
-                .iter()
-                .filter(|path| is_dropped(path))
-                .cloned(),
-        );
-        let dropped = changes.iter().filter_map(|change| {
-            let old_name = change.from.as_ref().unwrap_or(&change.path);
-            (is_dropped(&change.path) || is_dropped(old_name)).then_some(old_name)
-        });
-        let dropped = Vec::from_iter(dropped.cloned());
-        if round.from_branch.is_none() && !dropped.is_empty() {
-            let base = repo.tree_of(round.base)?;
-            let sides = [repo.tree_of(round.snapshot)?, repo.tree_of(round.commit)?];
-            let [snapshot, _] = repo.without_masks(&[base], sides)?;
-            let uncommitted = repo.diff(base, snapshot)?;
-            let is_uncommitted =
-                |path: &&RepoPath| uncommitted.iter().any(|file| file.path == **path);
-            paths.extend(dropped.iter().filter(is_uncommitted).cloned());
-        }
-        former_names.extend(dropped);
-    }
-    if paths.is_empty() {
-        return Ok(());
-    }
-    Err(
-        Failure::refused("nothing was approved: the skip could drop your own uncommitted work in")
-            .details(paths)
-            .hint("approve without that skip, and put the file right by hand after `ftl apply`"),
-    )
 }
 
 /// The tip of an approved task's branch, for a command that passes its commits on. `approved` is

@@ -37,8 +37,10 @@ impl Sequence {
             );
             return self.count("apply refused: not approved");
         }
-        if model.branch > Branch::Approved && ran.stderr.contains("moved after you approved it") {
+        if ran.stderr.contains("moved after you approved it") {
+            assert!(model.branch > Branch::Approved || self.has_merged_side(&model));
             assert!(ran.code == 1 && after == before);
+            self.tasks[task].branch = model.branch.max(Branch::Rewritten);
             return self.count("apply refused: the branch moved");
         }
 
@@ -95,6 +97,18 @@ impl Sequence {
         self.count(outcome);
     }
 
+    /// Whether the task's branch has merged `side`, which was a main line only while it was checked
+    /// out. Its commits then count as changes to the branch.
+    fn has_merged_side(&self, model: &Task) -> bool {
+        let merges = format!("HEAD..ftl/{}", model.name);
+        model.branch == Branch::Approved
+            && self.world.read(".git/HEAD").contains("main")
+            && !self
+                .world
+                .git(&["rev-list", "--merges", &merges])
+                .is_empty()
+    }
+
     /// A fork and its original share their first approvals.
     fn note_landed(&mut self, task: usize) {
         let applied = self.tasks[task].clone();
@@ -134,8 +148,10 @@ impl Sequence {
             // Each half of a rename is looked for by itself.
             let is_renamed = model.renames(path) && !is_known;
             // A fetched branch's own commits are no evidence of what the user was given.
-            let is_replaced =
-                (model.fetched.as_ref()).is_some_and(|branch| branch.replaces_applied);
+            let is_replaced = model
+                .fetched
+                .as_ref()
+                .is_some_and(|branch| branch.replaces_applied);
             is_renamed
                 || !is_known
                     && (is_replaced || model.overlaps_other_work(path, now))

@@ -270,3 +270,13 @@ fn a_branch_that_was_rebased_renewed_and_merged_still_has_a_worktree() {
     world.shell("ftl approve t; git merge -q ftl/t; ftl worktree t ../tree");
     assert!(world.read("../tree/app.py").contains("three"));
 }
+
+#[test]
+fn a_renewal_counts_where_main_has_deleted_the_file_that_the_branch_brings_back() {
+    let world = approved("rm app.py");
+    world.shell("git rm -q app.py; git commit -qm gone");
+    follow_up(&world, "seq 9 > app.py");
+    on_branch(&world, "git rebase -q main");
+    world.approve_and_apply("t");
+    assert_eq!(world.read("app.py"), world.shell("seq 9"));
+}
