@@ -1,9 +1,9 @@
 //! Aider, which prints plain text, and exits with 0 whatever went wrong.
 
 use ftl_core::domain::event::Event;
+use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_API_KEY, OPENAI};
 use ftl_guest::protocol::HOME;
 
-use super::provider::{self, ANTHROPIC_KEYS};
 use super::{Adapter, AgentCall, Profile, Signal, TurnInput, Usage};
 
 pub const TAGS_CACHE: &str = ".aider.tags.cache.";
@@ -30,6 +30,7 @@ const HEADLESS: [&str; 5] = [
     "--no-suggest-shell-commands",
 ];
 
+/// Aider, with the provider that it calls.
 #[derive(Clone, Copy)]
 pub enum Aider {
     Anthropic,
@@ -41,22 +42,26 @@ pub fn variants(model: Option<&str>) -> Vec<Aider> {
     let Some(model) = model.map(str::to_ascii_lowercase) else {
         return vec![Aider::Anthropic, Aider::OpenAi];
     };
-    let is_claude = ["claude", "sonnet", "opus", "haiku"]
-        .iter()
-        .any(|name| model.starts_with(name));
+    let is_alias = |alias: &&str| model.starts_with(*alias);
+    let is_claude = ANTHROPIC.serves(&model) || ANTHROPIC.agent_aliases.iter().any(is_alias);
     match model.split_once('/') {
-        Some(("anthropic", _)) => vec![Aider::Anthropic],
-        None if is_claude => vec![Aider::Anthropic],
-        Some(("openai", _)) | None => vec![Aider::OpenAi],
+        Some((prefix, _)) if prefix == ANTHROPIC.prefix => vec![Aider::Anthropic],
+        Some((prefix, _)) if prefix == OPENAI.prefix => vec![Aider::OpenAi],
         Some(_) => Vec::new(),
+        None if is_claude => vec![Aider::Anthropic],
+        None => vec![Aider::OpenAi],
     }
 }
 
 impl Aider {
     pub fn profile(self) -> Profile {
         let provider = match self {
-            Self::Anthropic => provider::anthropic(&ANTHROPIC_KEYS[..1]),
-            Self::OpenAi => provider::openai(),
+            // Aider reads only this one of Anthropic's variables.
+            Self::Anthropic => Profile {
+                key_variables: vec![ANTHROPIC_API_KEY.into()],
+                ..Profile::served_by(&ANTHROPIC)
+            },
+            Self::OpenAi => Profile::served_by(&OPENAI),
         };
         let environment = [
             ("LITELLM_LOCAL_MODEL_COST_MAP", "True"),
@@ -77,8 +82,8 @@ impl Adapter for Aider {
     fn call(&self, turn: &TurnInput) -> AgentCall {
         // Left to itself, it would pick by whichever key the project's `.env` has.
         let usual = match self {
-            Self::Anthropic => "sonnet",
-            Self::OpenAi => "gpt-4o",
+            Self::Anthropic => ANTHROPIC.agent_model,
+            Self::OpenAi => OPENAI.agent_model,
         };
         let model = Some(turn.model.unwrap_or(usual));
         let mut arguments = TurnInput { model, ..*turn }.arguments(&QUIET);

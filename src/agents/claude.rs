@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use ftl_core::domain::event::Event;
 use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_API_KEY, BEDROCK, DEFAULT_REGION};
 use ftl_guest::protocol::WORKSPACE;
 
-use super::provider::{self, ANTHROPIC_KEYS, BEDROCK_KEY};
 use super::{Adapter, AgentCall, Profile, Signal, TurnInput, Usage, in_project, text, uuid_of};
 
 /// Without these it asks for hosts other than the model's.
@@ -36,7 +36,7 @@ pub struct Claude;
 
 pub fn profile(host: &BTreeMap<String, String>) -> Profile {
     let mut environment = Vec::from(SWITCHES.map(|name| (name.into(), "1".into())));
-    let mut provider = provider::anthropic(&ANTHROPIC_KEYS);
+    let mut provider = Profile::served_by(&ANTHROPIC);
     if host
         .get(USE_BEDROCK)
         .is_some_and(|value| matches!(value.as_str(), "1" | "true"))
@@ -44,15 +44,12 @@ pub fn profile(host: &BTreeMap<String, String>) -> Profile {
         let region = host
             .get("AWS_REGION")
             .or(host.get("AWS_DEFAULT_REGION"))
-            .map_or("us-east-1", String::as_str);
-        provider = provider::served_by(
-            &format!("bedrock-runtime.{region}.amazonaws.com"),
-            &[BEDROCK_KEY],
-        );
-        provider.gateway_variable = "ANTHROPIC_BEDROCK_BASE_URL";
-        provider
-            .other_hosts
-            .push(format!("bedrock.{region}.amazonaws.com"));
+            .map_or(DEFAULT_REGION, String::as_str);
+        provider = Profile::served_by(&BEDROCK);
+        let others = provider.other_hosts.iter_mut();
+        for name in others.chain([&mut provider.model_host]) {
+            *name = name.replace(DEFAULT_REGION, region);
+        }
         environment.extend([
             (USE_BEDROCK.into(), "1".into()),
             ("AWS_REGION".into(), region.into()),
@@ -145,7 +142,7 @@ impl Adapter for Claude {
 
 /// Its terminal UI would ask about the theme, the key, the folder and the skipped permissions.
 fn first_run_answers(turn: &TurnInput) -> Vec<(&'static str, String)> {
-    let shadow = turn.environment.get(ANTHROPIC_KEYS[0]);
+    let shadow = turn.environment.get(ANTHROPIC_API_KEY);
     let tail = shadow.and_then(|key| key.get(key.len().saturating_sub(KEY_TAIL)..));
     let trusted = json!({"hasTrustDialogAccepted": true});
     let state = json!({

@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use ftl_core::domain::event::Event;
 use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::provider::{OPENAI, OPENAI_API_KEY};
 use ftl_guest::protocol::WORKSPACE;
 
-use super::provider::{self, OPENAI_KEY};
 use super::{Adapter, AgentCall, Profile, Signal, TurnInput, Usage, in_project, text, uuid_of};
 
 pub struct Codex;
@@ -19,13 +19,14 @@ pub fn profile() -> Profile {
         companions: &["codex-code-mode-host"],
         instructions: &[".codex/AGENTS.md", ".codex/prompts", ".codex/skills"],
         transcripts: Some(".codex/sessions"),
-        ..provider::openai()
+        ..Profile::served_by(&OPENAI)
     }
 }
 
 /// Its built-in provider ignores the key's variable, tries a WebSocket first, and also sends the
 /// key to chatgpt.com. A provider of our own does none of that.
 fn settings() -> String {
+    let url = OPENAI.url;
     format!(
         r#"model_provider = "ftl"
 check_for_update_on_startup = false
@@ -36,8 +37,8 @@ projects."{WORKSPACE}".trust_level = "trusted"
 
 [model_providers.ftl]
 name = "OpenAI via FTL"
-base_url = "https://api.openai.com/v1"
-env_key = "{OPENAI_KEY}"
+base_url = "{url}"
+env_key = "{OPENAI_API_KEY}"
 wire_api = "responses"
 "#
     )

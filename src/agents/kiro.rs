@@ -1,6 +1,7 @@
 //! Kiro CLI, built from its documentation. It has not been run.
 
-use super::provider::{self, KIRO_KEY};
+use ftl_core::domain::provider::KIRO;
+
 use super::{Adapter, AgentCall, Profile, TurnInput};
 
 pub struct Kiro;
@@ -10,11 +11,8 @@ pub fn profile() -> Profile {
         title: "Kiro CLI".into(),
         program: "kiro-cli".into(),
         companions: &["kiro-cli-chat"],
-        other_hosts: ["management.us-east-1.kiro.dev", "q.us-east-1.amazonaws.com"]
-            .map(String::from)
-            .into(),
         instructions: &[".kiro/steering", ".kiro/skills"],
-        ..provider::served_by("runtime.us-east-1.kiro.dev", &[KIRO_KEY])
+        ..Profile::served_by(&KIRO)
     }
 }
 

@@ -6,7 +6,6 @@ mod codex;
 mod custom;
 pub mod install;
 mod kiro;
-mod provider;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,9 +13,9 @@ use std::sync::Arc;
 use ftl_core::domain::choice::CustomAgent;
 use ftl_core::domain::event::Event;
 use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::provider::Facts;
 
 pub use ftl_core::domain::task::Usage;
-pub use provider::KEY_VARIABLES;
 
 pub const NAMES: [&str; 4] = ["claude-code", "codex", "aider", "kiro"];
 /// What agents leave at the top of a workspace for their own use, by the start of its name.
@@ -48,6 +47,20 @@ pub struct Profile {
     pub instructions: &'static [&'static str],
     /// Where it keeps a file for each conversation, below its home. None if it needs no id to resume.
     pub transcripts: Option<&'static str>,
+}
+
+impl Profile {
+    /// The keys and hosts of an agent that calls `provider`. The other fields are empty.
+    fn served_by(provider: &Facts) -> Self {
+        let owned = |names: &[&str]| Vec::from_iter(names.iter().map(|&name| name.to_owned()));
+        Self {
+            key_variables: owned(provider.agent_keys),
+            model_host: provider.host.into(),
+            other_hosts: owned(provider.agent_hosts),
+            gateway_variable: provider.gateway_variable,
+            ..Self::default()
+        }
+    }
 }
 
 /// One run of an agent.

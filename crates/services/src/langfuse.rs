@@ -163,6 +163,7 @@ impl Langfuse {
 
     /// Blocks. It tries again on the statuses for which OTLP says to.
     pub fn send(&self, spans: &[Value]) -> Result<(), LangfuseError> {
+        #[expect(clippy::disallowed_methods, reason = "this is Langfuse's address")]
         let host = self.host.as_ref().map_or(DEFAULT_HOST, Credential::expose);
         let url = format!("{}/api/public/otel/v1/traces", host.trim_end_matches('/'));
         let url = Url::parse(&url)
@@ -178,6 +179,7 @@ impl Langfuse {
             let mut attempt = 0;
             loop {
                 attempt += 1;
+                #[expect(clippy::disallowed_methods, reason = "the keys go to Langfuse")]
                 let request = client
                     .post(url.clone())
                     .json(&body)

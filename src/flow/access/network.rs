@@ -8,12 +8,13 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
 use ftl_core::domain::event::{Event, Reporter};
+use ftl_core::domain::provider::BEDROCK_TOKEN;
 use ftl_core::domain::task::Task;
 use ftl_core::domain::text;
 use ftl_core::domain::verdict::Denied;
 use ftl_core::runtime;
 use ftl_core::trusted::proxy::{Denial, ModelRoute, NetworkSettings, Proxy, ProxyConfig};
-use ftl_core::trusted::secrets::{BEDROCK_TOKEN, SecretSetting, Vault};
+use ftl_core::trusted::secrets::{SecretSetting, Vault};
 use ftl_guest::protocol::{Destination, Setup};
 use ftl_sandbox::HOME;
 use ftl_sandbox::session::{ConnectionHandler, Session};

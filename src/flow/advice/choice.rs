@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use ftl_core::domain::host::{Host, HostPattern};
 use ftl_core::domain::id::Token;
+use ftl_core::domain::provider::Provider;
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_core::trusted::secrets::{AgentKey, Credential};
 use ftl_services::http::Http;
-use ftl_services::models::{Connection, ModelName, Provider, TIMEOUT_VARIABLE};
+use ftl_services::models::{Connection, ModelName, TIMEOUT_VARIABLE};
 
 use super::Model;
 use crate::agents;
@@ -114,8 +115,11 @@ impl<'a> Models<'a> {
             "codex" => Some(Provider::OpenAi),
             _ => None,
         };
-        let by_host =
-            agents_host.and_then(|host| Provider::ALL.into_iter().find(|one| one.is_at(host)));
+        let by_host = agents_host.and_then(|host| {
+            Provider::ALL
+                .into_iter()
+                .find(|one| one.facts().is_at(host))
+        });
         Self {
             context,
             known,
@@ -149,7 +153,7 @@ impl<'a> Models<'a> {
         let name = match role.wish(&self.context.config) {
             Wish::Off => None,
             Wish::Named(name) => Some(name.parse().map_err(Failure::usage)?),
-            Wish::Any => self.provider_by_keys()?.map(Provider::small_model),
+            Wish::Any => self.provider_by_keys()?.map(ModelName::small),
         };
         let model = |name| {
             Ok(Model {
@@ -169,8 +173,8 @@ impl<'a> Models<'a> {
             return Ok(Connection::bedrock(name, account::aws(self.context)?));
         }
         let key = self.key(&[provider])?;
-        if let (None, Some(variable)) = (&key, provider.facts().keys.first()) {
-            let host = provider.host();
+        if let (None, Some(variable)) = (&key, provider.facts().own_keys.first()) {
+            let host = provider.facts().host;
             return Err(Failure::not_ready(
                 match self.is_for_others(provider, variable) {
                     true => format!(
@@ -201,7 +205,7 @@ impl<'a> Models<'a> {
         let key = favourites.map_or_else(|| self.key(&Provider::ALL), |key| Ok(Some(key)))?;
         let owns = |provider: &Provider| {
             key.as_ref()
-                .is_some_and(|key| provider.facts().keys.contains(&key.name()))
+                .is_some_and(|key| provider.facts().own_keys.contains(&key.name()))
         };
         Ok(*self
             .by_keys
@@ -228,7 +232,7 @@ impl<'a> Models<'a> {
         let gateway_variable = facts.url_variables.first().filter(|_| providers.len() == 1);
         let key = AgentKey {
             variables,
-            host: first.host().parse().map_err(Failure::usage)?,
+            host: facts.host.parse().map_err(Failure::usage)?,
             gateway_variable: gateway_variable.copied().unwrap_or_default(),
         };
         self.context.model_key(&key)
@@ -263,7 +267,7 @@ impl<'a> Models<'a> {
             }
         }
         let is_listed = |own: Host| hosts.iter().any(|pattern| pattern.matches_host(&own));
-        !hosts.is_empty() && !provider.host().parse().is_ok_and(is_listed)
+        !hosts.is_empty() && !provider.facts().host.parse().is_ok_and(is_listed)
     }
 
     fn limit(&self) -> Result<Duration> {
@@ -283,6 +287,8 @@ impl<'a> Models<'a> {
 }
 
 fn key_names(providers: &[Provider]) -> Vec<String> {
-    let names = providers.iter().flat_map(|provider| provider.facts().keys);
+    let names = providers
+        .iter()
+        .flat_map(|provider| provider.facts().own_keys);
     names.map(|&name| name.into()).collect()
 }

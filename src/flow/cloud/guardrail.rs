@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use ftl_core::domain::change::{Change, Entry};
 use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::text;
 use ftl_core::domain::verdict::{Finding, Level};
 use ftl_core::trusted::gate::is_binary;
@@ -16,8 +17,6 @@ use crate::flow::context::Context;
 use crate::flow::context::account::{aws, given};
 use crate::flow::{Failure, Result};
 
-const RULE: &str = "guardrail";
-const ERROR_RULE: &str = "guardrail-error";
 /// The smallest quota of any region is 25 units of 1,000 characters, a request and a second.
 const PIECE_BYTES: usize = 24_000;
 /// The pieces of one file share this much, so that nothing hides on a seam.
@@ -51,7 +50,7 @@ pub fn guard(
     let Some(id) = given(&context.config.settings.guardrail_id) else {
         return;
     };
-    findings.retain(|finding| finding.rule != ERROR_RULE);
+    findings.retain(|finding| finding.rule != RuleId::GUARDRAIL_ERROR);
     let guardrail = Guardrail {
         id: id.into(),
         version: given(&context.config.settings.guardrail_version)
@@ -66,13 +65,13 @@ pub fn guard(
             "The guardrail could not check the patch, and approval asks it again: {}.",
             failure.message
         );
-        findings.push(block(ERROR_RULE, path, None, message));
+        findings.push(block(RuleId::GUARDRAIL_ERROR, path, None, message));
     }
     for (path, lines) in objections {
         for (line, kinds) in lines.into_iter().take(MAX_FINDINGS_IN_A_FILE) {
             let kinds = Vec::from_iter(kinds).join(", ");
             findings.push(block(
-                RULE,
+                RuleId::GUARDRAIL,
                 path,
                 line,
                 format!("The guardrail objects to {kinds}."),
@@ -82,10 +81,10 @@ pub fn guard(
     findings.sort();
 }
 
-fn block(rule: &str, path: &RepoPath, line: Option<u32>, message: String) -> Finding {
+fn block(rule: RuleId, path: &RepoPath, line: Option<u32>, message: String) -> Finding {
     Finding {
         level: Level::Block,
-        rule: rule.into(),
+        rule,
         path: Some(path.clone()),
         line,
         message,

@@ -69,24 +69,24 @@ fn langfuse_outbox(context: &Context) -> Result<Option<Outbox>> {
     let host = context
         .credential(host)?
         .or(context.credential(newer_name)?);
-    Ok(Some(Outbox::open(
-        context,
-        "Langfuse",
-        public.clone().expose(),
-        || {
-            let http = Http::new(&context.config.settings.network, &context.config.extra_ca);
-            let warnings = context.invocation.warnings.clone();
-            let langfuse = Langfuse::new(http, host, public, secret);
-            move |_: &str, spans: &[Value]| match langfuse.send(spans) {
-                // Sending these again would only hold up all that follow.
-                Err(error @ LangfuseError::Rejected(_)) => {
-                    warnings.add(Failure::not_ready(error));
-                    Ok(())
-                }
-                sent => sent.map_err(Failure::not_ready),
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the public key only tells outboxes apart"
+    )]
+    let account = public.expose().to_owned();
+    Ok(Some(Outbox::open(context, "Langfuse", &account, || {
+        let http = Http::new(&context.config.settings.network, &context.config.extra_ca);
+        let warnings = context.invocation.warnings.clone();
+        let langfuse = Langfuse::new(http, host, public, secret);
+        move |_: &str, spans: &[Value]| match langfuse.send(spans) {
+            // Sending these again would only hold up all that follow.
+            Err(error @ LangfuseError::Rejected(_)) => {
+                warnings.add(Failure::not_ready(error));
+                Ok(())
             }
-        },
-    )))
+            sent => sent.map_err(Failure::not_ready),
+        }
+    })))
 }
 
 impl Tracer {

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use configparser::ini::Ini;
 
+use ftl_core::domain::provider::BEDROCK_TOKEN;
 use ftl_core::domain::text;
-use ftl_core::trusted::secrets::{AWS_KEY_ID, BEDROCK_TOKEN, Credential, Credentials, Fetched};
+use ftl_core::trusted::secrets::{AWS_KEY_ID, Credential, Credentials, Fetched};
 use ftl_services::aws::{self, Aws, AwsError, Login};
 
 use super::{Context, Project};
@@ -51,6 +52,10 @@ pub fn aws(project: &Project) -> Result<Arc<dyn Aws>> {
             .get(name)
             .is_some_and(|value| !value.trim().is_empty())
     };
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "a profile and a region are not secret"
+    )]
     let plain = |found: Credential| found.expose().to_owned();
     let region = REGION_VARIABLES
         .into_iter()

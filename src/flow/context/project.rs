@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use ftl_core::domain::choice::Backend;
 use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::provider;
 use ftl_core::domain::task::Task;
+use ftl_core::domain::unprintable::Unprintable;
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_core::trusted::secrets::{
     AgentKey, Credential, Credentials, EnvFile, SecretsError, Sources, Vault,
@@ -17,7 +19,6 @@ use ftl_sandbox::store::{Claim, TaskStore};
 
 use super::account::lock;
 use super::{Context, Invocation};
-use crate::agents;
 use crate::config::home::{Home, ProjectHome};
 use crate::config::settings::Settings;
 use crate::config::{Config, ConfigError};
@@ -27,8 +28,8 @@ use crate::flow::{Failure, Result};
 pub struct Project {
     pub repo: Repo,
     pub home: ProjectHome,
-    /// The host's variables. Only shadows of them enter a sandbox.
-    pub environment: BTreeMap<String, String>,
+    /// The host's variables, exported keys included. Only shadows of them enter a sandbox.
+    pub environment: Unprintable<BTreeMap<String, String>>,
     pub invocation: Invocation,
     /// The secrets of the latest vault that was opened for this project.
     latest_secrets: Arc<Mutex<KnownSecrets>>,
@@ -60,7 +61,7 @@ impl Project {
         Self {
             repo: repo.caching_links_in(own_home.link_cache()),
             home: own_home,
-            environment,
+            environment: environment.into(),
             invocation: invocation.clone(),
             latest_secrets: Arc::default(),
         }
@@ -145,7 +146,7 @@ impl Project {
             shadow_env: &settings.shadow_env,
             agent_env: &settings.agent_env,
             agent,
-            agent_variables: agents::KEY_VARIABLES,
+            agent_variables: &provider::agent_keys(),
         })?)
     }
 

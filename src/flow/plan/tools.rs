@@ -194,6 +194,10 @@ impl Tools<'_> {
         Ok(Slack::new(self.access("SLACK_API_URL", &SLACK_TOKENS)?)?)
     }
 
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the login goes to the mail server"
+    )]
     fn mailer(&self) -> Result<Mailer> {
         let url = self.credential(&["SMTP_URL"])?;
         let from = self.credential(&["SMTP_FROM"])?;

@@ -3,13 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::path::RepoPath;
+use super::rule::RuleId;
 
 /// Work that is left out of the commit.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Withheld {
     /// As `RepoPath` displays it. A folder ends in `/`.
     pub path: String,
-    pub rule: String,
+    pub rule: RuleId,
 }
 
 impl Withheld {
@@ -31,7 +32,7 @@ pub enum Level {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Finding {
     pub level: Level,
-    pub rule: String,
+    pub rule: RuleId,
     /// None for a finding in a commit message.
     pub path: Option<RepoPath>,
     pub line: Option<u32>,

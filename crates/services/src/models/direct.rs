@@ -10,12 +10,10 @@ use genai::{Client, ModelIden, ServiceTarget, webc};
 use http::{HeaderMap, StatusCode, header};
 use url::Url;
 
+use ftl_core::domain::provider::{ANTHROPIC_AUTH_TOKEN, Provider};
 use ftl_core::trusted::secrets::Credential;
 
-use super::provider::ANTHROPIC_TOKEN;
-use super::{
-    MAX_REPLY_BYTES, MAX_TOKENS, Message, ModelError, ModelName, OnText, Provider, Reply, too_long,
-};
+use super::{MAX_REPLY_BYTES, MAX_TOKENS, Message, ModelError, ModelName, OnText, Reply, too_long};
 use crate::http::{Http, causes};
 
 /// The wait before each retry, unless the server names its own.
@@ -126,6 +124,7 @@ impl Direct {
     }
 
     /// Leaves nothing for genai to look up in the environment.
+    #[expect(clippy::disallowed_methods, reason = "the key goes to its provider")]
     fn target(&self, name: &ModelName) -> ServiceTarget {
         let kind = match name.provider {
             Provider::Anthropic => AdapterKind::Anthropic,
@@ -142,12 +141,13 @@ impl Direct {
         }
     }
 
+    #[expect(clippy::disallowed_methods, reason = "the token goes to its provider")]
     fn options(&self) -> ChatOptions {
         let options = ChatOptions::default().with_max_tokens(MAX_TOKENS);
         match self
             .key
             .as_ref()
-            .filter(|key| key.name() == ANTHROPIC_TOKEN)
+            .filter(|key| key.name() == ANTHROPIC_AUTH_TOKEN)
         {
             Some(token) => {
                 options.with_extra_headers(("authorization", format!("Bearer {}", token.expose())))
@@ -197,7 +197,12 @@ impl Direct {
             .find_map(|place| body.pointer(place)?.as_str());
         let mut detail = detail.unwrap_or_default().to_owned();
         if let Some(key) = &self.key {
-            detail = detail.replace(key.expose(), key.name());
+            #[expect(
+                clippy::disallowed_methods,
+                reason = "the key is removed from the message"
+            )]
+            let value = key.expose();
+            detail = detail.replace(value, key.name());
         }
         detail = detail.chars().take(MAX_DETAIL_CHARACTERS).collect();
         if let (Some(key), 401 | 403) = (&self.key, status.as_u16()) {

@@ -14,7 +14,7 @@ use ftl_core::trusted::secrets::Credential;
 use crate::aws::{Aws, Conversation};
 use crate::http::{Http, HttpError};
 
-pub use self::provider::{ModelName, Provider};
+pub use self::provider::ModelName;
 
 const MAX_TOKENS: u32 = 8192;
 /// Far more than `MAX_TOKENS` can spell.
@@ -85,7 +85,7 @@ impl Connection {
         http: Http,
         host_env: &BTreeMap<String, String>,
     ) -> Result<Self, ModelError> {
-        let url: Url = name.provider.address(host_env)?;
+        let url: Url = provider::address(name.provider, host_env)?;
         let route = Route::Direct(direct::Direct { url, key, http });
         Ok(Self { name, route })
     }

@@ -6,154 +6,45 @@ use std::str::FromStr;
 
 use url::Url;
 
+use ftl_core::domain::provider::Provider;
+
 use super::ModelError;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Provider {
-    Anthropic,
-    OpenAi,
-    Gemini,
-    OpenRouter,
-    Bedrock,
-    Ollama,
+/// Where requests to `provider` go, ending in `/`. Only the host's own variables have a say.
+pub(super) fn address(
+    provider: Provider,
+    host_env: &BTreeMap<String, String>,
+) -> Result<Url, ModelError> {
+    let facts = provider.facts();
+    let set = |&name: &&'static str| {
+        Some((name, host_env.get(name)?.trim())).filter(|(_, url)| !url.is_empty())
+    };
+    let (variable, text) = facts
+        .url_variables
+        .iter()
+        .find_map(set)
+        .unwrap_or(("", facts.url));
+    let text = text.trim_end_matches('/');
+    let text = match provider {
+        Provider::Anthropic if !text.ends_with("/v1") => format!("{text}/v1/"),
+        Provider::Ollama if !text.contains(':') => format!("http://{text}:11434/"),
+        Provider::Ollama if !text.contains("://") => format!("http://{text}/"),
+        _ => format!("{text}/"),
+    };
+    let url = Url::parse(&text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or(ModelError::BadAddress(variable))
 }
 
-pub struct Facts {
-    pub prefix: &'static str,
-    /// In order of preference.
-    pub keys: &'static [&'static str],
-    /// Host variables that name another address, in order of preference.
-    pub url_variables: &'static [&'static str],
-    pub url: &'static str,
-    /// The model that FTL takes when the settings name none.
-    pub small: &'static str,
+fn provider_of_bare_name(id: &str) -> Option<Provider> {
+    let id = id.to_ascii_lowercase();
+    Provider::ALL
+        .into_iter()
+        .find(|one| one.facts().serves(&id))
 }
 
-/// Sent as a bearer token, as gateways expect.
-pub(super) const ANTHROPIC_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
-
-impl Provider {
-    /// In the order in which their keys are tried.
-    pub const ALL: [Self; 6] = [
-        Self::Anthropic,
-        Self::OpenAi,
-        Self::Gemini,
-        Self::OpenRouter,
-        Self::Bedrock,
-        Self::Ollama,
-    ];
-
-    pub fn facts(self) -> Facts {
-        match self {
-            Self::Anthropic => Facts {
-                prefix: "anthropic",
-                keys: &["ANTHROPIC_API_KEY", ANTHROPIC_TOKEN],
-                url_variables: &["ANTHROPIC_BASE_URL"],
-                url: "https://api.anthropic.com",
-                small: "claude-haiku-4-5-20251001",
-            },
-            Self::OpenAi => Facts {
-                prefix: "openai",
-                keys: &["OPENAI_API_KEY"],
-                url_variables: &["OPENAI_BASE_URL", "OPENAI_API_BASE"],
-                url: "https://api.openai.com/v1",
-                small: "gpt-4o-mini",
-            },
-            Self::Gemini => Facts {
-                prefix: "gemini",
-                keys: &["GEMINI_API_KEY"],
-                url_variables: &["GEMINI_API_BASE"],
-                url: "https://generativelanguage.googleapis.com/v1beta",
-                small: "gemini-flash-latest",
-            },
-            Self::OpenRouter => Facts {
-                prefix: "openrouter",
-                keys: &["OPENROUTER_API_KEY"],
-                url_variables: &["OPENROUTER_API_BASE"],
-                url: "https://openrouter.ai/api/v1",
-                small: "anthropic/claude-haiku-4.5",
-            },
-            // The SDK chooses the address, and may sign requests in place of a key.
-            Self::Bedrock => Facts {
-                prefix: "bedrock",
-                keys: &["AWS_BEARER_TOKEN_BEDROCK"],
-                url_variables: &[],
-                url: "https://bedrock-runtime.us-east-1.amazonaws.com",
-                small: "global.anthropic.claude-haiku-4-5-20251001-v1:0",
-            },
-            // It has no key, so it is never chosen unasked.
-            Self::Ollama => Facts {
-                prefix: "ollama",
-                keys: &[],
-                url_variables: &["OLLAMA_API_BASE", "OLLAMA_HOST"],
-                url: "http://localhost:11434",
-                small: "",
-            },
-        }
-    }
-
-    pub fn small_model(self) -> ModelName {
-        ModelName {
-            provider: self,
-            id: self.facts().small.into(),
-        }
-    }
-
-    /// Where it is, unless a variable names another address.
-    pub fn host(self) -> &'static str {
-        self.facts().url.split('/').nth(2).unwrap_or_default()
-    }
-
-    /// Whether `host` is the provider's own.
-    pub fn is_at(self, host: &str) -> bool {
-        match self {
-            Self::Bedrock => host.starts_with("bedrock-runtime."),
-            _ => self.host() == host,
-        }
-    }
-
-    /// Where requests go, ending in `/`. Only the host's own variables have a say.
-    pub(super) fn address(self, host_env: &BTreeMap<String, String>) -> Result<Url, ModelError> {
-        let facts = self.facts();
-        let set = |&name: &&'static str| {
-            Some((name, host_env.get(name)?.trim())).filter(|(_, url)| !url.is_empty())
-        };
-        let (variable, text) = facts
-            .url_variables
-            .iter()
-            .find_map(set)
-            .unwrap_or(("", facts.url));
-        let text = text.trim_end_matches('/');
-        let text = match self {
-            Self::Anthropic if !text.ends_with("/v1") => format!("{text}/v1/"),
-            Self::Ollama if !text.contains(':') => format!("http://{text}:11434/"),
-            Self::Ollama if !text.contains("://") => format!("http://{text}/"),
-            _ => format!("{text}/"),
-        };
-        let url = Url::parse(&text)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.ok_or(ModelError::BadAddress(variable))
-    }
-
-    fn of_bare_name(id: &str) -> Option<Self> {
-        let id = id.to_ascii_lowercase();
-        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| id.starts_with(prefix));
-        let vendors = ["anthropic", "amazon", "meta", "mistral"];
-        if starts(&["claude"]) {
-            Some(Self::Anthropic)
-        } else if starts(&["gpt-", "chatgpt", "o1", "o3", "o4"]) {
-            Some(Self::OpenAi)
-        } else if starts(&["gemini"]) {
-            Some(Self::Gemini)
-        } else {
-            let is_bedrocks =
-                id.contains('.') && id.split('.').take(2).any(|part| vendors.contains(&part));
-            is_bedrocks.then_some(Self::Bedrock)
-        }
-    }
-}
-
+/// A model, by its provider and that provider's id for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ModelName {
     pub provider: Provider,
@@ -161,6 +52,14 @@ pub struct ModelName {
 }
 
 impl ModelName {
+    /// The model that FTL asks when the settings name none.
+    pub fn small(provider: Provider) -> Self {
+        Self {
+            provider,
+            id: provider.facts().small_model.into(),
+        }
+    }
+
     /// Whether an agent's `--model` means this model, by an alias or through another provider.
     pub fn is_same_as(&self, other: &str) -> bool {
         let words = |name: &str| {
@@ -192,7 +91,7 @@ impl FromStr for ModelName {
     fn from_str(text: &str) -> Result<Self, ModelError> {
         let text = text.trim();
         let named = match text.split_once('/') {
-            None => Provider::of_bare_name(text).zip(Some(text)),
+            None => provider_of_bare_name(text).zip(Some(text)),
             Some((prefix, id)) => {
                 let prefix = prefix.to_ascii_lowercase();
                 let prefix = prefix
@@ -253,6 +152,14 @@ mod tests {
     }
 
     #[test]
+    fn a_bad_name_is_answered_with_every_prefix() {
+        let message = ModelError::BadName(String::new()).to_string();
+        for provider in Provider::ALL {
+            assert!(message.contains(provider.facts().prefix), "{provider:?}");
+        }
+    }
+
+    #[test]
     fn a_name_cannot_steer_the_request() {
         for name in [
             "llama3",
@@ -269,16 +176,16 @@ mod tests {
 
     #[test]
     fn the_same_model_is_known_by_its_other_names() {
-        let haiku = Provider::Anthropic.small_model();
+        let haiku = ModelName::small(Provider::Anthropic);
         for name in [
             "haiku",
             "claude-haiku-4-5",
             "openrouter/anthropic/claude-haiku-4.5",
-            Provider::Bedrock.facts().small,
+            Provider::Bedrock.facts().small_model,
         ] {
             assert!(haiku.is_same_as(name), "{name}");
         }
         assert!(!haiku.is_same_as("sonnet"));
-        assert!(!Provider::OpenAi.small_model().is_same_as("gpt-4o"));
+        assert!(!ModelName::small(Provider::OpenAi).is_same_as("gpt-4o"));
     }
 }

@@ -69,6 +69,10 @@ impl Api {
         })
     }
 
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the token goes to its own service"
+    )]
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let url = format!("{}/{path}", self.base.as_str().trim_end_matches('/'));
         self.client

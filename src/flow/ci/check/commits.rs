@@ -207,7 +207,6 @@ impl Judge<'_> {
             } else {
                 Level::Warn
             };
-            let rule = rule.into();
             let message = message.into();
             report.note(
                 Finding {

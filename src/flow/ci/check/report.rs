@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::verdict::{Finding, Level, Withheld};
 use ftl_core::trusted::gate::{Audit, Gate, is_credential_rule};
 
@@ -66,8 +67,8 @@ impl Report {
         for item in withheld {
             // An approval admits only what `approve --allow` can.
             let admitted = item.repo_path().is_some_and(|path| {
-                item.rule != "git-dir" && covers(terms.allowed, &path)
-                    || item.rule == "binary" && covers(terms.approved, &path)
+                item.rule != RuleId::GIT_DIR && covers(terms.allowed, &path)
+                    || item.rule == RuleId::BINARY && covers(terms.approved, &path)
             });
             self.passed &= admitted;
             self.withheld.push(Noted {

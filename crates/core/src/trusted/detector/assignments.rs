@@ -17,9 +17,9 @@ use super::names::{Meaning, Name, is_listed};
 use super::references::without_references;
 use super::{Suspect, is_published, values};
 use crate::domain::path::RepoPath;
+use crate::domain::rule::RuleId;
 use crate::trusted::known::SHADOW_PREFIX;
 
-const RULE: &str = "assigned-secret";
 /// Every name that is worth a look holds one of these.
 const KEYWORDS: &str = "secret token pass pw psk key auth cred salt pepper bearer webhook jwt hmac \
     signer signed encrypt mnemonic cookie _pat login connect bind pdo client";
@@ -69,7 +69,7 @@ pub(super) fn find(file: Option<&RepoPath>, text: &[u8]) -> Vec<Suspect> {
     assignments.sort_by_key(|one| (one.span.end, one.span.start));
     assignments.dedup_by_key(|one| one.span.clone());
     let suspect = |one: Assignment| Suspect {
-        rule: RULE,
+        rule: RuleId::ASSIGNED_SECRET,
         name: Some(one.name.into()),
         span: one.span,
     };

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::references::without_references;
 use super::{Suspect, values};
+use crate::domain::rule::RuleId;
 use crate::trusted::known::SHADOW_PREFIX;
 
 const SOURCE: &str = include_str!("../../../hooks-policy/credential-formats.toml");
@@ -32,7 +33,7 @@ pub(super) struct Formats {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Format {
-    pub(super) rule: String,
+    pub(super) rule: RuleId,
     keywords: Vec<String>,
     pattern: String,
     until: Option<String>,
@@ -80,7 +81,7 @@ pub(super) fn find(text: &[u8]) -> Vec<Suspect> {
         span,
     };
     let Some(formats) = formats() else {
-        return vec![suspect("unknown", 0..text.len())];
+        return vec![suspect(RuleId::UNKNOWN, 0..text.len())];
     };
     let mut is_prompted = vec![false; formats.format.len()];
     if let Some(finder) = &formats.keywords {
@@ -92,7 +93,7 @@ pub(super) fn find(text: &[u8]) -> Vec<Suspect> {
     let mut found = Vec::new();
     for (format, _) in prompted {
         let spans = format.find(text).into_iter();
-        found.extend(spans.map(|span| suspect(format.rule.as_str(), span)));
+        found.extend(spans.map(|span| suspect(format.rule.clone(), span)));
     }
     found
 }

@@ -21,6 +21,7 @@ pub mod values;
 use std::ops::Range;
 
 use crate::domain::path::RepoPath;
+use crate::domain::rule::RuleId;
 
 pub use self::formats::is_published;
 
@@ -28,7 +29,7 @@ pub use self::formats::is_published;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Suspect {
     /// The id of the gate's rule for it.
-    pub rule: &'static str,
+    pub rule: RuleId,
     /// The variable or key that it is assigned to, if there is one.
     pub name: Option<String>,
     pub span: Range<usize>,

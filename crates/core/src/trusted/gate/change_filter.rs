@@ -18,6 +18,7 @@ use super::tree::Tree;
 use super::{Answers, Gate};
 use crate::domain::change::{Change, Entry, Node, Shape};
 use crate::domain::path::RepoPath;
+use crate::domain::rule::RuleId;
 use crate::domain::secret_file::{is_env_file, is_key_file, is_token_store};
 use crate::domain::verdict::Withheld;
 use crate::trusted::known::SHADOW_PREFIX;
@@ -56,13 +57,17 @@ impl<'a> ChangeFilter<'a> {
                 Some(Entry::Unread(Shape::Folder)) => gate.paths.folder_mark(&change.path)?,
                 _ => gate.paths.file_mark(&change.path, change.new.is_none())?,
             };
-            let by_entry = || filter.entry_rule(change, answers).map(|id| filter.mark(id));
+            let by_entry = || {
+                filter
+                    .entry_rule(change, answers)
+                    .map(|id| filter.mark(&id))
+            };
             let mut mark = by_path.or_else(by_entry);
             if mark.is_none()
                 && gate.paths.is_linked_settings(&change.path)?
                 && !gate.paths.policy_allows(&change.path)
             {
-                mark = Some(filter.mark("ftl-settings"));
+                mark = Some(filter.mark(&RuleId::FTL_SETTINGS));
             }
             filter.marks.push(mark);
         }
@@ -76,8 +81,8 @@ impl<'a> ChangeFilter<'a> {
     }
 
     /// The id of the rule that withholds a change.
-    pub fn rule(&self, index: usize) -> Option<&str> {
-        self.marks[index].as_ref().map(|mark| mark.rule.id.as_str())
+    pub fn rule(&self, index: usize) -> Option<&RuleId> {
+        self.marks[index].as_ref().map(|mark| &mark.rule.id)
     }
 
     pub fn kept(&self) -> impl Iterator<Item = (usize, &'a Change)> {
@@ -87,7 +92,7 @@ impl<'a> ChangeFilter<'a> {
             .filter(|&(index, _)| self.keeps(index))
     }
 
-    fn mark(&self, id: &str) -> Mark {
+    fn mark(&self, id: &RuleId) -> Mark {
         Mark {
             rule: self.gate.rules.get(id),
             folder: None,
@@ -101,32 +106,28 @@ impl<'a> ChangeFilter<'a> {
         }
     }
 
-    fn entry_rule(
-        &self,
-        Change { path, old, new }: &Change,
-        answers: &Answers,
-    ) -> Option<&'static str> {
+    fn entry_rule(&self, Change { path, old, new }: &Change, answers: &Answers) -> Option<RuleId> {
         let paths = &self.gate.paths;
         let unfit = [new, old]
             .into_iter()
             .flatten()
             .find_map(|entry| match entry {
-                Entry::Special => Some("special-file"),
-                Entry::Gitlink { .. } => Some("submodule"),
+                Entry::Special => Some(RuleId::SPECIAL_FILE),
+                Entry::Gitlink { .. } => Some(RuleId::SUBMODULE),
                 Entry::Unread(Shape::File { size }) if *size > MAX_FILE_BYTES => {
-                    Some("file-too-large")
+                    Some(RuleId::FILE_TOO_LARGE)
                 }
-                Entry::Unread(_) => Some("patch-too-large"),
+                Entry::Unread(_) => Some(RuleId::PATCH_TOO_LARGE),
                 Entry::File { .. } | Entry::Link { .. } => None,
             });
         unfit.or(if size(new) > MAX_FILE_BYTES {
-            Some("file-too-large")
+            Some(RuleId::FILE_TOO_LARGE)
         } else if is_link(new) && names::is_unsafe_for_link(path.name()) {
-            Some("unsafe-name")
+            Some(RuleId::UNSAFE_NAME)
         } else if is_link(new) && paths.leads_to_settings(path) && !paths.policy_allows(path) {
-            Some("ftl-settings")
+            Some(RuleId::FTL_SETTINGS)
         } else {
-            answers.skips(path).then_some("skipped")
+            answers.skips(path).then_some(RuleId::SKIPPED)
         })
     }
 
@@ -183,7 +184,7 @@ impl<'a> ChangeFilter<'a> {
                 files += 1;
                 total += size;
             } else {
-                self.marks[index] = Some(self.mark("patch-too-large"));
+                self.marks[index] = Some(self.mark(&RuleId::PATCH_TOO_LARGE));
             }
         }
     }
@@ -207,7 +208,7 @@ impl<'a> ChangeFilter<'a> {
         let found: Vec<_> = self
             .kept()
             .filter(is_unreviewable)
-            .map(|(index, _)| (index, self.mark("binary")))
+            .map(|(index, _)| (index, self.mark(&RuleId::BINARY)))
             .collect();
         let any = !found.is_empty();
         self.withhold(found);
@@ -231,7 +232,7 @@ impl<'a> ChangeFilter<'a> {
                 let tangled = self
                     .kept()
                     .filter(|(_, change)| change.new.is_none() || touches_link(change));
-                found.extend(tangled.map(|(index, _)| (index, self.mark("path-conflict"))));
+                found.extend(tangled.map(|(index, _)| (index, self.mark(&RuleId::PATH_CONFLICT))));
             }
             self.withhold(found);
         }
@@ -255,17 +256,21 @@ impl<'a> ChangeFilter<'a> {
             .filter(|&index| !self.keeps(index))
             .collect();
         while let Some(index) = queue.pop() {
-            let mut lost = Vec::from_iter(renames.partner(index).map(|half| (half, "rename-half")));
+            let mut lost = Vec::from_iter(
+                renames
+                    .partner(index)
+                    .map(|half| (half, RuleId::RENAME_HALF)),
+            );
             for &other in &ties[index] {
                 // An addition needs all of its deletions; a deletion needs one of its additions.
                 replacements[other] -= 1;
                 if self.changes[other].new.is_some() || replacements[other] == 0 {
-                    lost.push((other, "replacement-half"));
+                    lost.push((other, RuleId::REPLACEMENT_HALF));
                 }
             }
             for (other, id) in lost {
                 if self.keeps(other) {
-                    self.marks[other] = Some(self.mark(id));
+                    self.marks[other] = Some(self.mark(&id));
                     queue.push(other);
                 }
             }
@@ -278,13 +283,13 @@ impl<'a> ChangeFilter<'a> {
         for (index, Change { path, new, .. }) in self.kept() {
             let is_tracked = matches!(self.gate.base.node(path)?, Some(Node::File | Node::Link));
             if !is_tracked && (new.is_none() || tree.is_obstructed(path)?) {
-                found.push((index, self.mark("path-conflict")));
+                found.push((index, self.mark(&RuleId::PATH_CONFLICT)));
             }
             for step in steps(path).filter(|_| new.is_some()) {
                 if REPOSITORY_PARTS.contains(&&fold(step.name())[..])
                     && tree.is_repository(&step.parent())?
                 {
-                    let mark = self.mark("bare-repository");
+                    let mark = self.mark(&RuleId::BARE_REPOSITORY);
                     let folder = step.parent();
                     if !self.is_new_folder(&folder)? {
                         found.push((index, mark));
@@ -302,7 +307,7 @@ impl<'a> ChangeFilter<'a> {
                         index,
                         Mark {
                             folder,
-                            ..self.mark("name-collision")
+                            ..self.mark(&RuleId::NAME_COLLISION)
                         },
                     ));
                 }
@@ -321,7 +326,7 @@ impl<'a> ChangeFilter<'a> {
             }
             let route = links::follow(tree, &change.path)?;
             let fault = self.link_fault(tree, &change.path, &route)?;
-            found.extend(fault.map(|id| (index, self.mark(id))));
+            found.extend(fault.map(|id| (index, self.mark(&id))));
         }
         if changed.is_empty() || !found.is_empty() {
             return Ok(found);
@@ -344,7 +349,7 @@ impl<'a> ChangeFilter<'a> {
             if let Some(id) = self.link_fault(tree, &link, &route)?
                 && earlier.end != route.end
             {
-                found.extend(culprits.into_iter().map(|&index| (index, self.mark(id))));
+                found.extend(culprits.into_iter().map(|&index| (index, self.mark(&id))));
             }
         }
         Ok(found)
@@ -356,9 +361,9 @@ impl<'a> ChangeFilter<'a> {
         tree: &Tree,
         link: &RepoPath,
         route: &Route,
-    ) -> io::Result<Option<&'static str>> {
+    ) -> io::Result<Option<RuleId>> {
         let Some(end) = &route.end else {
-            return Ok(Some("escaping-link"));
+            return Ok(Some(RuleId::ESCAPING_LINK));
         };
         if self.gate.paths.policy_allows(link) {
             return Ok(None);
@@ -367,7 +372,7 @@ impl<'a> ChangeFilter<'a> {
         for step in &route.through {
             is_private = is_private || self.is_unseen(tree, step)?;
         }
-        Ok(is_private.then_some("secret-link"))
+        Ok(is_private.then_some(RuleId::SECRET_LINK))
     }
 
     fn is_secret(&self, path: &RepoPath) -> io::Result<bool> {

@@ -16,6 +16,7 @@ use super::names::{Folded, is_portable};
 use super::rules::Rule;
 use super::{Gate, scripts};
 use crate::domain::change::{Change, Entry};
+use crate::domain::rule::RuleId;
 use crate::domain::text;
 use crate::domain::verdict::{Finding, Level};
 
@@ -54,7 +55,7 @@ impl Gate<'_> {
         let is_tracked = change.old.is_some();
         let is_deleted = change.new.is_none();
         let is_moved_test = |rule: &Rule| {
-            rule.id == "deleted-test"
+            rule.id == RuleId::DELETED_TEST
                 && partner.is_some_and(|to| rule.paths.covers(&Folded::new(&to.path), false))
         };
         let mut rules: Vec<_> = self
@@ -77,10 +78,10 @@ impl Gate<'_> {
                 .chain([change])
                 .any(|from| is_executable(&from.old))
         {
-            rules.push(self.rules.get("new-executable"));
+            rules.push(self.rules.get(&RuleId::NEW_EXECUTABLE));
         }
         if !is_tracked && !change.path.components().all(is_portable) {
-            rules.push(self.rules.get("unportable-name"));
+            rules.push(self.rules.get(&RuleId::UNPORTABLE_NAME));
         }
         rules.iter().map(|rule| rule.finding(None)).collect()
     }
@@ -146,7 +147,7 @@ impl Gate<'_> {
             && is_text
             && (!old.is_empty() && !is_utf16(old) || !plain_runs(new).is_subset(&plain_runs(old)))
         {
-            found.push(self.rules.get("disguised-text").finding(None));
+            found.push(self.rules.get(&RuleId::DISGUISED_TEXT).finding(None));
         }
         if is_utf16(new) || !is_text {
             // A byte-order mark must not hide plain bytes from the lint.

@@ -12,6 +12,7 @@ use super::encoded;
 use super::rules::{LazyRegex, Rule, Rules, Verdict};
 use super::windows::{self, line_end, line_start};
 use crate::domain::path::RepoPath;
+use crate::domain::rule::RuleId;
 use crate::domain::verdict::Finding;
 use crate::trusted::known::{Kind, KnownSecrets, MASK_LENGTH, MASK_PREFIX, how_to_call_plain};
 
@@ -100,7 +101,7 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
         let mut hits = self.known_values(text);
         for suspect in self.known.suspects(file, text) {
             hits.push(Hit {
-                rule: self.rules.get(suspect.rule),
+                rule: self.rules.get(&suspect.rule),
                 span: suspect.span,
                 variable: suspect.name,
             });
@@ -152,8 +153,8 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
     /// The project's real values and their shadows, and any other shadow.
     fn known_values(&self, text: &[u8]) -> Vec<Hit> {
         let rule = |kind| match kind {
-            Kind::Real => self.rules.get("real-credential"),
-            Kind::Shadow => self.rules.get("shadow-credential"),
+            Kind::Real => self.rules.get(&RuleId::REAL_CREDENTIAL),
+            Kind::Shadow => self.rules.get(&RuleId::SHADOW_CREDENTIAL),
         };
         let known = self.known.find(text).map(|seen| Hit {
             rule: rule(seen.kind),
@@ -195,7 +196,7 @@ fn findings(hits: Vec<Hit>, text: &[u8]) -> Vec<Finding> {
             if !is_guess {
                 finding.message += &format!(" It belongs to {name}.");
             }
-            if hit.rule.id != "shadow-credential" {
+            if hit.rule.id != RuleId::SHADOW_CREDENTIAL {
                 finding.message += &format!(" {}", how_to_call_plain(&name));
             }
         }

@@ -37,6 +37,7 @@ use self::rules::Rules;
 use super::known::KnownSecrets;
 use crate::domain::change::{BaseTree, Change, Entry, Shape};
 use crate::domain::path::RepoPath;
+use crate::domain::rule::RuleId;
 use crate::domain::verdict::{Finding, Level, Withheld};
 
 pub use self::cleared::ClearedPatch;
@@ -186,13 +187,13 @@ impl<'a> Gate<'a> {
         filter.settle(&renames)?;
         let mut withheld = filter.withheld();
         let mut findings = self.check_message(message);
-        withheld.retain(|file| !file.rule.ends_with("-half"));
+        withheld.retain(|file| !file.rule.is_other_half());
         for (index, change) in changes.iter().enumerate() {
             let partner = renames.partner(index).map(|other| &changes[other]);
             // An approval admits a binary, which is then held like any other file.
             let is_judged = filter
                 .rule(index)
-                .is_none_or(|id| id.ends_with("-half") || id == "binary");
+                .is_none_or(|id| id.is_other_half() || *id == RuleId::BINARY);
             let found = self.findings(change, partner).into_iter();
             findings.extend(found.filter(|finding| is_judged || is_credential_rule(&finding.rule)));
         }
@@ -203,9 +204,10 @@ impl<'a> Gate<'a> {
             {
                 Some(Withheld {
                     path: change.path.to_string(),
-                    rule: match size > limits::MAX_FILE_BYTES {
-                        true => "file-too-large".into(),
-                        false => "patch-too-large".into(),
+                    rule: if size > limits::MAX_FILE_BYTES {
+                        RuleId::FILE_TOO_LARGE
+                    } else {
+                        RuleId::PATCH_TOO_LARGE
                     },
                 })
             }
@@ -275,8 +277,8 @@ impl CheckedPatch {
         let skipped = self
             .withheld
             .iter_mut()
-            .filter(|file| file.rule == "skipped");
-        skipped.for_each(|file| file.rule = "filter-failed".into());
+            .filter(|file| file.rule == RuleId::SKIPPED);
+        skipped.for_each(|file| file.rule = RuleId::FILTER_FAILED);
     }
 
     /// On kept changes only. A hold that the answers allow stays listed.

@@ -19,6 +19,7 @@ use super::tree::Tree;
 use super::{Gate, GateContext, GateError, NewFiles, links};
 use crate::domain::change::{BaseTree, Node};
 use crate::domain::path::RepoPath;
+use crate::domain::rule::RuleId;
 use crate::domain::secret_file;
 
 /// Why something is withheld, and the folder that is listed for it if it goes with one.
@@ -107,7 +108,7 @@ impl<'a> Paths<'a> {
         // A planted hook is listed by its own name.
         if path.components().next() == Some(b".git") {
             return Ok(Some(Mark {
-                rule: self.rules.get("git-dir"),
+                rule: self.rules.get(&RuleId::GIT_DIR),
                 folder: None,
             }));
         }
@@ -170,7 +171,7 @@ impl<'a> Paths<'a> {
             rule.reports_path()
                 && (at_top || path.is_within(named) || is_link && named.is_within(path))
         });
-        let policy = covers(&self.hold).then(|| self.rules.get("policy-hold"));
+        let policy = covers(&self.hold).then(|| self.rules.get(&RuleId::POLICY_HOLD));
         built_in.chain(named.map(|(_, rule)| *rule)).chain(policy)
     }
 
@@ -185,8 +186,8 @@ impl<'a> Paths<'a> {
         let manifest = self.rules.manifests.lists(&folded);
         self.reporting(name, &folded, true)
             .chain(by_content)
-            .chain(manifest.then(|| self.rules.get("package-source")))
-            .find(|rule| rule.follows_links() || rule.id == "ftl-settings")
+            .chain(manifest.then(|| self.rules.get(&RuleId::PACKAGE_SOURCE)))
+            .find(|rule| rule.follows_links() || rule.id == RuleId::FTL_SETTINGS)
     }
 
     /// The other names that files had before the change.
@@ -202,7 +203,7 @@ impl<'a> Paths<'a> {
 
     /// Whether a link makes this path one of FTL's settings files, or a step on the way to one.
     pub fn is_linked_settings(&self, path: &RepoPath) -> io::Result<bool> {
-        let settings = &self.rules.get("ftl-settings").paths;
+        let settings = &self.rules.get(&RuleId::FTL_SETTINGS).paths;
         let mut aliases = self.aliases()?.of(path).into_iter();
         Ok(aliases.any(|alias| settings.matches(&Folded::new(&alias.name), false)))
     }
@@ -271,16 +272,16 @@ impl<'a> Paths<'a> {
     ) -> io::Result<Vec<&'static Rule>> {
         let depth = path.components().count() + usize::from(is_folder);
         let unfit = [
-            ("git-dir", names::is_git_dir(path.name())),
+            (RuleId::GIT_DIR, names::is_git_dir(path.name())),
             (
-                "unsafe-name",
+                RuleId::UNSAFE_NAME,
                 path.is_root() || names::is_unsafe(path.name()),
             ),
             (
-                "path-too-deep",
+                RuleId::PATH_TOO_DEEP,
                 depth > MAX_DEPTH || path.as_bytes().len() > MAX_PATH_BYTES,
             ),
-            ("submodule", node == Some(Node::Gitlink)),
+            (RuleId::SUBMODULE, node == Some(Node::Gitlink)),
         ];
         if let Some((id, _)) = unfit.iter().find(|(_, matches)| *matches) {
             return Ok(vec![self.rules.get(id)]);
@@ -290,7 +291,7 @@ impl<'a> Paths<'a> {
         let is_tracked = node.is_some_and(|node| (node == Node::Folder) == is_folder);
         let is_settings = self
             .rules
-            .get("ftl-settings")
+            .get(&RuleId::FTL_SETTINGS)
             .paths
             .matches(&folded, is_folder)
             || self
@@ -303,11 +304,14 @@ impl<'a> Paths<'a> {
             && (self.base.is_ignored(path, is_folder)?
                 || self.new_projects.borrow().ignore(path, is_folder));
         let decided = [
-            ("ftl-settings", is_settings),
-            ("secret-file", is_secret),
-            ("left-out", self.base.is_left_out(path, is_folder)?),
-            ("ignored", is_ignored),
-            ("policy-withhold", self.withhold.matches(&folded, is_folder)),
+            (RuleId::FTL_SETTINGS, is_settings),
+            (RuleId::SECRET_FILE, is_secret),
+            (RuleId::LEFT_OUT, self.base.is_left_out(path, is_folder)?),
+            (RuleId::IGNORED, is_ignored),
+            (
+                RuleId::POLICY_WITHHOLD,
+                self.withhold.matches(&folded, is_folder),
+            ),
         ];
         let mut found: Vec<_> = decided
             .iter()
@@ -321,7 +325,7 @@ impl<'a> Paths<'a> {
                 && rule.paths.matches(&folded, is_folder)
         }));
         if self.new_files == NewFiles::Deny && !is_folder {
-            found.push(self.rules.get("new-file"));
+            found.push(self.rules.get(&RuleId::NEW_FILE));
         }
         Ok(found)
     }
@@ -352,13 +356,13 @@ fn named_paths(
         .filter_map(|path| RepoPath::new(path.trim().trim_start_matches("./")).ok());
     let settings = context.settings_files.iter().cloned().chain(signers);
     let mut named: Vec<_> = settings
-        .map(|path| (path, rules.get("ftl-settings")))
+        .map(|path| (path, rules.get(&RuleId::FTL_SETTINGS)))
         .collect();
     named.extend(
         context
             .hook_paths
             .iter()
-            .map(|path| (path.clone(), rules.get("git-hook"))),
+            .map(|path| (path.clone(), rules.get(&RuleId::GIT_HOOK))),
     );
 
     let tree = Tree::new(base, []);

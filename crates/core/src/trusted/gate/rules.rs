@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::findings::manifests::Manifests;
 use super::patterns::Patterns;
 use crate::domain::path::RepoPath;
+use crate::domain::rule::RuleId;
 use crate::domain::verdict::{Finding, Level};
 
 const SOURCES: [&str; 4] = [
@@ -54,7 +55,7 @@ impl When {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
-    pub id: String,
+    pub id: RuleId,
     pub level: Verdict,
     pub reason: String,
     #[serde(default)]
@@ -93,7 +94,9 @@ impl Rule {
     /// Whether this hold also covers what a link at one of its paths leads to. A workspace links
     /// its own packages into `node_modules`, and they are not dependencies for that.
     pub(super) fn follows_links(&self) -> bool {
-        self.level == Verdict::Hold && self.when != When::New && self.id != "committed-dependency"
+        self.level == Verdict::Hold
+            && self.when != When::New
+            && self.id != RuleId::COMMITTED_DEPENDENCY
     }
 
     pub(super) fn finding(&self, path: Option<&RepoPath>) -> Finding {
@@ -179,10 +182,10 @@ impl Rules {
         })
     }
 
-    pub fn get(&self, id: &str) -> &Rule {
+    pub fn get(&self, id: &RuleId) -> &Rule {
         self.all
             .iter()
-            .find(|rule| rule.id == id)
+            .find(|rule| rule.id == *id)
             .unwrap_or(&self.unknown)
     }
 
@@ -206,16 +209,16 @@ pub(super) fn rules() -> &'static [Rule] {
 }
 
 /// The one-line reason of a rule id.
-pub fn reason(rule: &str) -> Option<&'static str> {
+pub fn reason(rule: &RuleId) -> Option<&'static str> {
     rules()
         .iter()
-        .find(|known| known.id == rule)
+        .find(|known| known.id == *rule)
         .map(|known| known.reason.as_str())
 }
 
 /// Whether a rule is part of the credential lint, which is all that `--secrets-only` reports.
-pub fn is_credential_rule(rule: &str) -> bool {
+pub fn is_credential_rule(rule: &RuleId) -> bool {
     rules()
         .iter()
-        .any(|known| known.id == rule && known.credential)
+        .any(|known| known.id == *rule && known.credential)
 }

@@ -14,6 +14,7 @@ use super::rule::climbs;
 use super::swap::{Swap, is_authentication};
 use super::{ModelRoute, Origin, ProxyError, Reason};
 use crate::domain::host::{Host, HostPattern};
+use crate::domain::provider::OPENAI;
 
 const CREDENTIAL_PARAMETERS: [&str; 10] = [
     "key",
@@ -81,8 +82,9 @@ impl Model {
     pub fn detour(&self, origin: &Origin, path: &str) -> Option<(&Origin, String)> {
         let (gateway, prefix) = self.gateway.as_ref()?;
         // OpenAI's base URL includes the version, and Anthropic's does not.
-        let path = match (self.host.name(), path.strip_prefix("/v1")) {
-            (Some("api.openai.com"), Some(rest)) if rest.starts_with('/') => rest,
+        let is_openai = self.host.name() == Some(OPENAI.host);
+        let path = match path.strip_prefix("/v1") {
+            Some(rest) if is_openai && rest.starts_with('/') => rest,
             _ => path,
         };
         (origin.tls && origin.target.port == 443).then(|| (gateway, format!("{prefix}{path}")))

@@ -6,11 +6,11 @@ use super::secret::plain_shadow;
 use super::variables::{Role, Variable};
 use super::{Credential, SecretsError, Sources, binding};
 use crate::domain::host::{Host, HostPattern};
+use crate::domain::provider::BEDROCK_TOKEN;
 
 pub const AWS_KEY_ID: &str = "AWS_ACCESS_KEY_ID";
 pub const AWS_SECRET_KEY: &str = "AWS_SECRET_ACCESS_KEY";
 const AWS_SESSION_TOKEN: &str = "AWS_SESSION_TOKEN";
-pub const BEDROCK_TOKEN: &str = "AWS_BEARER_TOKEN_BEDROCK";
 
 #[derive(Clone)]
 pub struct AwsKeys {

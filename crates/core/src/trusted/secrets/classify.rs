@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::providers;
+use super::issuers;
 use crate::trusted::detector::blanks::is_blank;
 use crate::trusted::detector::names::{Meaning, Name, is_listed};
 use crate::trusted::detector::references::without_references;
@@ -44,7 +44,7 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
     if literal.is_empty() || is_listed(SWITCHES, &literal.to_ascii_uppercase()) {
         return (Class::Plain, "empty or a switch");
     }
-    if providers::prefix(&literal).is_some() && values::has_token(&literal) {
+    if issuers::prefix(&literal).is_some() && values::has_token(&literal) {
         return (Class::Secret, "has a provider's token prefix");
     }
     let name = Name::new(name);

@@ -8,7 +8,10 @@ use std::path::Path;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{AwsKeys, SecretsError, has_token, providers};
+use super::{AwsKeys, SecretsError, has_token, issuers};
+use crate::domain::provider::{
+    ANTHROPIC_API_KEY, CLAUDE_CODE_OAUTH_TOKEN, SUBSCRIPTION_TOKEN_PREFIX,
+};
 use crate::domain::text;
 
 const FILE_NAME: &str = "credentials";
@@ -18,9 +21,10 @@ pub struct Credentials(BTreeMap<String, SecretString>);
 
 /// The variable that a value works in, which may not be the one that it was given for.
 pub fn proper_name<'a>(name: &'a str, value: &str) -> &'a str {
-    match name == "ANTHROPIC_API_KEY" && value.trim().starts_with("sk-ant-oat") {
-        true => "CLAUDE_CODE_OAUTH_TOKEN",
-        false => name,
+    if name == ANTHROPIC_API_KEY && value.trim().starts_with(SUBSCRIPTION_TOKEN_PREFIX) {
+        CLAUDE_CODE_OAUTH_TOKEN
+    } else {
+        name
     }
 }
 
@@ -51,7 +55,7 @@ impl Credentials {
     pub fn check_name(name: &str) -> Result<(), SecretsError> {
         let name = name.trim();
         let is_conventional = name.contains('_') && !name.contains(char::is_lowercase);
-        if providers::prefix(name).is_some() || (has_token(name) && !is_conventional) {
+        if issuers::prefix(name).is_some() || (has_token(name) && !is_conventional) {
             Err(SecretsError::SecretAsName)
         } else if is_name(name) {
             Ok(())

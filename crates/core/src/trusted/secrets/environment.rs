@@ -7,13 +7,14 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::variables::{Role, Variable, precedence};
 use super::{Extras, SecretsError, Sources};
+use crate::domain::provider;
 use crate::domain::secret_file::is_backup;
 use crate::trusted::detector::references::without_references;
 
 /// An env file sets these for its own program. In the environment they would redirect the agent
-/// or cut the sandbox off from the proxy.
+/// or cut the sandbox off from the proxy. The base URLs of model providers are reserved too.
 const RESERVED: &str = "PATH HOME LD_PRELOAD LD_LIBRARY_PATH HTTP_PROXY HTTPS_PROXY ALL_PROXY \
-    NO_PROXY SSL_CERT_FILE SSL_CERT_DIR ANTHROPIC_BASE_URL OPENAI_BASE_URL OPENAI_API_BASE";
+    NO_PROXY SSL_CERT_FILE SSL_CERT_DIR";
 
 /// Linux starts no program with a longer variable.
 const MAX_VALUE_BYTES: usize = 128 << 10;
@@ -112,6 +113,7 @@ fn rank_in_files(variable: &Variable, seen: &str) -> Option<u8> {
     };
     let is_reserved = RESERVED
         .split(' ')
+        .chain(provider::agent_url_variables())
         .any(|own| own.eq_ignore_ascii_case(&variable.name));
     match precedence(file).filter(|_| is_in_use(variable) && !is_reserved)? {
         // Programs load a file such as `.env.production` only when told to.

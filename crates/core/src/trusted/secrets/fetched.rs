@@ -29,6 +29,10 @@ impl Fetched {
     pub fn new(secrets: &[Credential]) -> Result<Self, SecretsError> {
         let mut variables = BTreeMap::<String, Entry>::new();
         for secret in secrets {
+            #[expect(
+                clippy::disallowed_methods,
+                reason = "the parts are stored as secrets again"
+            )]
             let text = secret.expose().trim_start_matches('\u{feff}');
             let (pairs, is_whole) = match serde_json::from_str(text) {
                 Ok(Value::Object(members)) => (members.into_iter().map(member).collect(), false),

@@ -6,17 +6,14 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::variables::{Role, gather};
 use super::{Credentials, Extras, SecretsError, Sources, project_files};
+use crate::domain::provider;
 
-/// Once one of these is exported or saved, its value is searched for and never enters a sandbox.
-pub(super) const HOST_CREDENTIALS: [&str; 16] = [
+/// The credentials of the services that FTL uses, apart from model providers.
+const SERVICE_CREDENTIALS: [&str; 12] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
     "AWS_CONTAINER_AUTHORIZATION_TOKEN",
-    "GEMINI_API_KEY",
-    "GOOGLE_API_KEY",
-    "OPENROUTER_API_KEY",
-    "OLLAMA_API_KEY",
     "LANGFUSE_SECRET_KEY",
     "GITHUB_TOKEN",
     "GH_TOKEN",
@@ -26,6 +23,17 @@ pub(super) const HOST_CREDENTIALS: [&str; 16] = [
     "SMTP_PASSWORD",
     "SMTP_URL",
 ];
+
+/// Once one of these is exported or saved, its value is searched for and never enters a sandbox.
+pub(super) fn host_credentials() -> impl Iterator<Item = &'static str> {
+    SERVICE_CREDENTIALS
+        .into_iter()
+        .chain(provider::host_only_keys())
+}
+
+pub(super) fn is_host_credential(name: &str) -> bool {
+    host_credentials().any(|own| own == name)
+}
 
 /// A real value for a request that the host makes. It cannot be printed or serialised.
 #[derive(Clone)]
@@ -71,6 +79,8 @@ impl Credential {
         &self.name
     }
 
+    /// The real value. `clippy.toml` disallows this method, so that each call has to say where
+    /// the value goes.
     pub fn expose(&self) -> &str {
         self.value.expose_secret()
     }

@@ -10,8 +10,8 @@ mod env_file;
 mod environment;
 mod fetched;
 mod host;
+mod issuers;
 mod project_files;
-mod providers;
 mod secret;
 mod setting;
 #[cfg(test)]
@@ -27,9 +27,10 @@ use serde::Serialize;
 
 use crate::domain::host::{Host, HostPattern};
 use crate::domain::path::{PathError, RepoPath};
+use crate::domain::unprintable::Unprintable;
 
 pub(in crate::trusted) use self::aws::AwsGrant;
-pub use self::aws::{AWS_KEY_ID, AWS_SECRET_KEY, AwsKeys, BEDROCK_TOKEN};
+pub use self::aws::{AWS_KEY_ID, AWS_SECRET_KEY, AwsKeys};
 pub use self::credentials::{Credentials, proper_name};
 pub use self::fetched::Fetched;
 pub use self::host::Credential;
@@ -104,7 +105,7 @@ pub enum SecretsError {
 /// One of the project's env files, as it was read.
 pub struct EnvFile {
     pub path: RepoPath,
-    pub content: Vec<u8>,
+    pub content: Unprintable<Vec<u8>>,
     /// What HEAD holds of this file and of the example env files beside it. Whatever is written
     /// there is public.
     pub committed: String,
@@ -121,7 +122,7 @@ impl EnvFile {
     pub fn new(path: RepoPath, content: Vec<u8>) -> Self {
         Self {
             path,
-            content,
+            content: content.into(),
             committed: String::new(),
             unread: None,
             tracked: false,

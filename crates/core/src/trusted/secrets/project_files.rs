@@ -118,7 +118,7 @@ impl ProjectFile<'_> {
             .iter()
             .all(|(variable, value)| variable.value == *value);
         if is_unchanged && self.is_harmless_as_text(known) {
-            return self.file.content.clone();
+            return self.file.content.to_vec();
         }
         let mut entries = self.contents.entries.iter().zip(seen);
         let mut text = String::new();

@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 
-use super::{Place, providers};
+use super::{Place, issuers};
 use crate::domain::host::{Host, HostPattern};
 use crate::trusted::known::MIN_KNOWN_LENGTH;
 
@@ -71,7 +71,7 @@ pub(super) fn shaped_shadow(name: &str, real: &str, ordinal: usize) -> Option<St
     if real.len() < MIN_KNOWN_LENGTH {
         return None;
     }
-    let prefix = providers::prefix(real).unwrap_or_else(|| generic_prefix(real));
+    let prefix = issuers::prefix(real).unwrap_or_else(|| generic_prefix(real));
     let prefix = if real.len() - prefix.len() < MIN_MADE_UP {
         ""
     } else {

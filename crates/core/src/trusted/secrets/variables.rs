@@ -2,7 +2,7 @@
 
 use super::classify::{self, Class};
 use super::credentials::proper_name;
-use super::host::HOST_CREDENTIALS;
+use super::host::is_host_credential;
 use super::project_files::ProjectFile;
 use super::{AgentKey, EnvFile, Extras, SecretsError, Sources, fetched};
 use crate::trusted::detector::references::without_references;
@@ -210,7 +210,7 @@ pub(super) fn gather<'a>(
     let keys = sources
         .host_env
         .keys()
-        .filter(|name| is_agent_key(name, sources) || HOST_CREDENTIALS.contains(&name.as_str()));
+        .filter(|name| is_agent_key(name, sources) || is_host_credential(name));
     all.extend(keys.filter_map(|name| exported(name, Role::Unused)));
     all.extend(
         sources
@@ -218,12 +218,19 @@ pub(super) fn gather<'a>(
             .iter()
             .map(|(name, value)| variable(name, value, "credentials", Role::Unused)),
     );
-    all.extend(
-        extras
-            .stored_elsewhere
-            .iter()
-            .map(|one| variable(one.name(), one.expose(), "credentials", Role::Unused)),
-    );
+    for credential in extras.stored_elsewhere {
+        #[expect(
+            clippy::disallowed_methods,
+            reason = "the vault only searches for this value"
+        )]
+        let value = credential.expose();
+        all.push(variable(
+            credential.name(),
+            value,
+            "credentials",
+            Role::Unused,
+        ));
+    }
     Ok(all)
 }
 
@@ -281,8 +288,8 @@ pub(super) fn judge(
     };
     let setting = sources.settings.get(name);
     let said_secret = setting.and_then(|setting| setting.secret);
-    let is_ftls_own = is_agent_key(name, sources)
-        || variable.is_the_hosts() && HOST_CREDENTIALS.contains(&name.as_str());
+    let is_ftls_own =
+        is_agent_key(name, sources) || variable.is_the_hosts() && is_host_credential(name);
     let has_hosts = setting.is_some_and(|setting| !setting.hosts.is_empty());
     let is_forced = setting.is_some_and(|setting| setting.pass == Some(false));
     match class {

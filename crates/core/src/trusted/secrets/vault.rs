@@ -6,17 +6,18 @@ use std::ops::Range;
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 
-use super::aws::{self, AWS_SECRET_KEY, AwsGrant, BEDROCK_TOKEN, is_signing_key};
+use super::aws::{self, AWS_SECRET_KEY, AwsGrant, is_signing_key};
 use super::classify::{self, Class};
-use super::host::HOST_CREDENTIALS;
+use super::host::host_credentials;
 use super::secret::{self, Secret};
 use super::variables::{Role, Variable, gather, is_agent_key, judge, unescape};
 use super::{
     Decision, Extras, Place, SecretsError, Sources, Treatment, binding, env_file, environment,
-    project_files, providers,
+    issuers, project_files,
 };
 use crate::domain::host::{Host, HostPattern};
 use crate::domain::path::RepoPath;
+use crate::domain::provider::BEDROCK_TOKEN;
 use crate::trusted::known::{Kind, KnownSecrets, MIN_KNOWN_LENGTH, is_distinctive};
 
 /// All the variables of a vault, with what is looked up for each of them.
@@ -300,9 +301,7 @@ impl Vault {
                     .any(|seen| is_agent_key(seen.name, sources))
         };
         let holds_host_credential = || {
-            let named = HOST_CREDENTIALS
-                .iter()
-                .filter_map(|name| lookup.by_name.get(name));
+            let named = host_credentials().filter_map(|name| lookup.by_name.get(name));
             named.flatten().any(|one| {
                 matches!(one.role, Role::Unused)
                     && one.is_the_hosts()
@@ -400,7 +399,7 @@ impl Vault {
                     .iter()
                     .filter(|other| other.source == variable.source);
                 let neighbours = neighbours.map(|other| other.value.as_str());
-                decision.suggested_hosts = providers::suggest(name, value, neighbours);
+                decision.suggested_hosts = issuers::suggest(name, value, neighbours);
             }
         }
         self.decisions.push(decision);

@@ -52,6 +52,7 @@ const CREDENTIAL_PATTERNS: [(&str, &str); 9] = [
 ];
 
 impl Sdk {
+    #[expect(clippy::disallowed_methods, reason = "the token goes to Bedrock")]
     async fn bedrock(&self) -> &Client {
         let make = || async {
             let mut builder =

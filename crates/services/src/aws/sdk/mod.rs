@@ -48,6 +48,7 @@ pub struct Sdk {
     credentials: Mutex<Option<Credentials>>,
 }
 
+#[expect(clippy::disallowed_methods, reason = "the AWS SDK signs with the keys")]
 fn credentials_of(keys: &AwsKeys) -> Credentials {
     let token = keys.token.as_ref().map(|token| token.expose().into());
     Credentials::new(keys.id.expose(), keys.secret.expose(), token, None, "ftl")

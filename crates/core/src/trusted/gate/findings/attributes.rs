@@ -10,6 +10,7 @@ use bstr::ByteSlice;
 
 use crate::domain::change::Change;
 use crate::domain::path::RepoPath;
+use crate::domain::rule::RuleId;
 use crate::domain::verdict::Finding;
 use crate::trusted::gate::content::bytes;
 use crate::trusted::gate::names::fold;
@@ -57,7 +58,9 @@ pub fn changed(rules: &Rules, tree: &Tree, change: &Change) -> io::Result<Option
     let added = new.iter().find(|(_, added)| !known.contains(added));
     Ok(Some(Finding {
         line: added.map(|&&(line, _)| line),
-        ..rules.get("git-conversion").finding(Some(&change.path))
+        ..rules
+            .get(&RuleId::GIT_CONVERSION)
+            .finding(Some(&change.path))
     }))
 }
 

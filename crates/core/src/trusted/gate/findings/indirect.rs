@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::{attributes, called};
 use crate::domain::change::{Change, Entry, Unignored};
+use crate::domain::rule::RuleId;
 use crate::domain::verdict::{Finding, Level};
 use crate::trusted::gate::Gate;
 use crate::trusted::gate::change_filter::ChangeFilter;
@@ -105,7 +106,10 @@ impl Gate<'_> {
     }
 
     fn unignored_finding(&self, Unignored { ignore_file, names }: &Unignored) -> Finding {
-        let mut finding = self.rules.get("unignored-file").finding(Some(ignore_file));
+        let mut finding = self
+            .rules
+            .get(&RuleId::UNIGNORED_FILE)
+            .finding(Some(ignore_file));
         let (named, others) = names.split_at(names.len().min(MAX_NAMES));
         finding.message += &format!(" They are: {}", named.join(", "));
         if !others.is_empty() {

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use crate::domain::change::{Change, Entry};
 use crate::domain::path::RepoPath;
+use crate::domain::rule::RuleId;
 use crate::domain::text::decode;
 use crate::domain::verdict::Finding;
 use crate::trusted::gate::content::{bytes, is_link};
@@ -59,7 +60,7 @@ enum Format {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Watch {
-    rule: String,
+    rule: RuleId,
     #[serde(default)]
     keys: Vec<String>,
     pattern: Option<LazyRegex>,
@@ -137,7 +138,9 @@ impl Manifests {
             let mut beside = listing.get(other.as_bytes()).into_iter().flatten();
             if beside.any(|(path, _)| is_script || !tree.changes(path)) {
                 return Ok(Some(
-                    rules.get("new-build-script").finding(Some(&change.path)),
+                    rules
+                        .get(&RuleId::NEW_BUILD_SCRIPT)
+                        .finding(Some(&change.path)),
                 ));
             }
         }

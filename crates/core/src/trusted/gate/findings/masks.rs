@@ -3,6 +3,7 @@
 use bstr::ByteSlice;
 
 use crate::domain::change::Change;
+use crate::domain::rule::RuleId;
 use crate::domain::verdict::Finding;
 use crate::trusted::gate::Gate;
 use crate::trusted::gate::content::bytes;
@@ -19,7 +20,7 @@ impl Gate<'_> {
         let first = (0..old.len().max(new.len())).find(differs)?;
         Some(Finding {
             line: new.get(first).map(|(_, line)| *line),
-            ..self.rules.get("masked-secret").finding(None)
+            ..self.rules.get(&RuleId::MASKED_SECRET).finding(None)
         })
     }
 }

@@ -174,9 +174,9 @@ fn token_formats_are_held_and_placeholders_are_not() {
 fn an_installation_token_in_the_form_of_a_jwt_is_held() {
     let token = format!("{}_1234_{}", "ghs", ["Zq7Lm2Vt9Rk4Pw8N"; 3].join("."));
     let found = |text: &str| case().gate().check_message(text.as_bytes());
-    assert_eq!(found(&token)[0].rule, "github-token");
+    assert_eq!(found(&token)[0].rule.as_str(), "github-token");
     let bare = format!("{}_{}", "ghs", ["Zq7Lm2Vt9Rk4Pw8N-c5Hd"; 3].join("."));
-    assert_eq!(found(&bare)[0].rule, "github-token");
+    assert_eq!(found(&bare)[0].rule.as_str(), "github-token");
     assert!(found("ghs_installation_token_for_the_current_repository").is_empty());
 }
 

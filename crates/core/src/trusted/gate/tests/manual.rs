@@ -41,3 +41,36 @@ fn the_rule_data_is_sound() {
         );
     }
 }
+
+#[test]
+fn each_id_that_code_names_is_in_the_rule_data() {
+    let made_elsewhere = [
+        RuleId::GUARDRAIL,
+        RuleId::GUARDRAIL_ERROR,
+        RuleId::APPROVAL_MISSING,
+        RuleId::APPROVAL_MISMATCH,
+        RuleId::APPROVAL_UNSIGNED,
+        RuleId::UNKNOWN,
+    ];
+    for (_, id) in RuleId::CONSTANTS {
+        assert_eq!(reason(id).is_none(), made_elsewhere.contains(id), "{id}");
+    }
+    let stand_in = Rules::built_in().unwrap().get(&"no-such-rule".into());
+    assert_eq!(stand_in.id, RuleId::UNKNOWN);
+}
+
+#[test]
+fn only_caches_and_ignored_files_are_routine() {
+    let ids = rules().iter().map(|rule| &rule.id);
+    let routine = ids.filter(|id| id.is_routine_cache()).map(RuleId::as_str);
+    assert_eq!(
+        Vec::from_iter(routine),
+        [
+            "ignored",
+            "bytecode",
+            "virtual-env",
+            "dependency-folder",
+            "tool-cache"
+        ]
+    );
+}

@@ -411,7 +411,7 @@ fn past_a_limit_the_rest_is_kept() {
         withheld,
         [Withheld {
             path: "7".into(),
-            rule: "patch-too-large".into()
+            rule: RuleId::PATCH_TOO_LARGE
         }]
     );
 }
@@ -432,7 +432,7 @@ fn files_past_the_count_are_withheld() {
         withheld,
         [Withheld {
             path: "100000".into(),
-            rule: "patch-too-large".into()
+            rule: RuleId::PATCH_TOO_LARGE
         }]
     );
 }

@@ -1,16 +1,16 @@
-//! Well-known services. The table only suggests hosts; it never binds a secret to one.
+//! Well-known services that issue keys. The table only suggests hosts; it never binds a secret to one.
 
 use crate::domain::host::{Host, HostPattern};
+use crate::domain::provider::{ANTHROPIC, Facts, GEMINI, OPENAI, OPENROUTER};
 
 /// Words in a variable's name, prefixes of its value, and the hosts that take it.
-const PROVIDERS: [(&str, &str, &[&str]); 24] = [
-    (
-        "ANTHROPIC CLAUDE",
-        "sk-ant-api03- sk-ant-oat01- sk-ant-",
-        &["api.anthropic.com"],
-    ),
-    ("OPENROUTER", "sk-or-v1-", &["openrouter.ai"]),
-    ("OPENAI", "sk-proj- sk-svcacct-", &["api.openai.com"]),
+type Issuer = (&'static str, &'static str, &'static [&'static str]);
+
+/// The first that matches counts, so `OPENROUTER_OPENAI_KEY` is OpenRouter's.
+const ISSUERS: [Issuer; 24] = [
+    model_provider(&ANTHROPIC),
+    model_provider(&OPENROUTER),
+    model_provider(&OPENAI),
     (
         "STRIPE",
         "sk_live_ sk_test_ rk_live_ rk_test_",
@@ -24,7 +24,7 @@ const PROVIDERS: [(&str, &str, &[&str]); 24] = [
     ),
     ("GITLAB", "glpat-", &["gitlab.com"]),
     ("SLACK", "xoxb- xoxp- xapp-", &["slack.com"]),
-    ("GEMINI", "AIza", &["generativelanguage.googleapis.com"]),
+    model_provider(&GEMINI),
     ("GROQ", "gsk_", &["api.groq.com"]),
     ("MISTRAL", "", &["api.mistral.ai"]),
     ("DEEPSEEK", "", &["api.deepseek.com"]),
@@ -42,15 +42,20 @@ const PROVIDERS: [(&str, &str, &[&str]); 24] = [
     ("VERCEL", "", &["api.vercel.com"]),
 ];
 
-/// The public start of a provider's token.
+const fn model_provider(facts: &'static Facts) -> Issuer {
+    let hosts = std::slice::from_ref(&facts.host);
+    (facts.name_words, facts.key_prefixes, hosts)
+}
+
+/// The public start of a well-known service's token.
 pub(super) fn prefix(value: &str) -> Option<&'static str> {
-    PROVIDERS
+    ISSUERS
         .iter()
         .flat_map(|(_, prefixes, _)| prefixes.split_whitespace())
         .find(|prefix| value.starts_with(prefix))
 }
 
-/// Anyone can rent a name below a provider's wildcard, so only one that a neighbouring value names
+/// Anyone can rent a name below a service's wildcard, so only one that a neighbouring value names
 /// is suggested.
 pub(super) fn suggest<'a>(
     name: &str,
@@ -84,12 +89,12 @@ fn hosts(name: &str, value: &str) -> &'static [&'static str] {
     if name.contains("WEBHOOK") || name.contains("SIGNING") || name.contains("JWT") {
         return &[];
     }
-    let by_name = PROVIDERS.iter().find(|(words, ..)| {
+    let by_name = ISSUERS.iter().find(|(words, ..)| {
         words
             .split(' ')
             .any(|word| name.split('_').any(|own| own == word))
     });
-    let by_value = PROVIDERS.iter().find(|(_, prefixes, _)| {
+    let by_value = ISSUERS.iter().find(|(_, prefixes, _)| {
         prefixes
             .split_whitespace()
             .any(|start| value.starts_with(start))
