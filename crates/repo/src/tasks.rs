@@ -8,11 +8,10 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 use jiff::Timestamp;
-use serde::Deserialize;
 
 use ftl_core::domain::id::{CommitId, TaskName, Token};
 use ftl_core::domain::path::RepoPath;
-use ftl_core::domain::task::{FORMAT_VERSION, Heading, State, Task};
+use ftl_core::domain::task::{Heading, RecordError, State, Task, TaskRecord};
 
 use crate::git::{Git, parse_id, unreadable};
 use crate::tree::{Edits, Kind, Slot};
@@ -22,9 +21,6 @@ const SNAPSHOTS: &str = "refs/ftl/snapshots/";
 const TASKS: &str = "refs/ftl/tasks/";
 const BRANCHES: &str = "refs/heads/ftl/";
 const RECORD: &str = "task.json";
-/// The format of a record in which a round has `from_branch`. An FTL that knows only the first
-/// format would add up the rounds that such a round replaces. `--json` keeps its own version.
-const BRANCH_ROUND_FORMAT: u32 = 2;
 const SNAPSHOT_FORMAT: u32 = 1;
 const SNAPSHOT_ID_LENGTH: usize = 8;
 
@@ -35,11 +31,13 @@ pub struct Stored {
     record: CommitId,
 }
 
+/// A task in a list: its heading where that is enough, and otherwise its whole record.
 pub enum Listed {
     Heading(Heading),
     Whole(Box<Stored>),
 }
 
+/// A snapshot that a ref under `refs/ftl/snapshots/` keeps.
 pub struct Snapshot {
     pub id: String,
     pub commit: CommitId,
@@ -240,10 +238,9 @@ impl Repo {
 
     /// The same at a third of the reading, for each task whose heading tells all that a list needs.
     pub fn headings(&self) -> Result<Vec<Result<Listed>>> {
-        let read = |found: &Ref| match serde_json::from_str::<Heading>(&found.extra) {
-            Ok(heading)
-                if heading.version <= BRANCH_ROUND_FORMAT
-                    && heading.name.as_str() == found.name
+        let read = |found: &Ref| match Heading::parse(&found.extra) {
+            Some(heading)
+                if heading.name.as_str() == found.name
                     && !matches!(heading.state, State::Running | State::Approved) =>
             {
                 Ok(Listed::Heading(heading))
@@ -307,15 +304,12 @@ impl Repo {
     }
 
     fn write_record(&self, task: &Task) -> Result<CommitId> {
-        let mut task = task.clone();
-        if task.rounds().any(|round| round.from_branch.is_some()) {
-            task.version = BRANCH_ROUND_FORMAT;
-        }
-        let json = serde_json::to_vec_pretty(&task).map_err(std::io::Error::other)?;
+        let record = TaskRecord::from(task.clone());
+        let json = serde_json::to_vec_pretty(&record).map_err(std::io::Error::other)?;
         let kind = Kind::Blob;
         let id = self.write_blob(&json)?;
         let edits = Edits::from([(RepoPath::new(RECORD)?, Some(Slot { kind, id }))]);
-        let heading = serde_json::to_string(&task.heading()).map_err(std::io::Error::other)?;
+        let heading = serde_json::to_string(&Heading::of(task)).map_err(std::io::Error::other)?;
         let message = format!("FTL task {}: {}\n\n{heading}", task.name, task.state);
         self.commit_internally(
             self.edit(self.empty_tree(), &edits)?,
@@ -325,11 +319,6 @@ impl Repo {
     }
 
     fn read_record(&self, found: &Ref) -> Result<Stored> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-
         let unreadable = |cause: &dyn ToString| RepoError::Record {
             name: found.name.clone(),
             cause: cause.to_string(),
@@ -344,17 +333,11 @@ impl Repo {
         let read = || self.stored_file(self.tree_of(found.commit)?, &RepoPath::new(RECORD)?);
         let json = read().map_err(|error| damaged(&error))?;
         let json = json.ok_or_else(|| damaged(&"it has no task.json"))?;
-        let task = serde_json::from_slice::<Task>(&json);
-        let version = match &task {
-            Ok(task) => task.version,
-            Err(_) => serde_json::from_slice(&json).map_or(0, |Versioned { version }| version),
+        let task = match TaskRecord::parse(&json) {
+            Ok(record) => Task::from(record),
+            Err(error @ RecordError::Newer(_)) => return Err(unreadable(&error)),
+            Err(error @ RecordError::Damaged(_)) => return Err(damaged(&error)),
         };
-        if version > BRANCH_ROUND_FORMAT {
-            let cause = format!("it has format {version}, from a newer FTL; upgrade this one");
-            return Err(unreadable(&cause));
-        }
-        let mut task = task.map_err(|error| damaged(&error))?;
-        task.version = FORMAT_VERSION;
         if task.name.as_str() != found.name {
             return Err(damaged(&"it describes another task"));
         }

@@ -10,6 +10,7 @@ use crate::flow::Result;
 use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 
+/// The commands about what a sandbox may reach.
 #[derive(clap::Subcommand)]
 pub enum Command {
     Trust(trust::Arguments),

@@ -1,7 +1,9 @@
 use std::io::{self, IsTerminal};
 
+use serde::Serialize;
+
 use ftl_core::domain::id::TaskName;
-use ftl_core::domain::task::{State, Task};
+use ftl_core::domain::task::{State, Task, TaskJson};
 use ftl_core::domain::test_run::{TestKind, TestResult};
 use ftl_core::domain::verdict::Level;
 
@@ -27,11 +29,39 @@ pub struct Arguments {
     after: After,
 }
 
+/// What `--json` prints for an attempt: the task's keys, and then those of its ranking.
+#[derive(Serialize)]
+struct RankedJson<'a> {
+    #[serde(flatten)]
+    task: TaskJson<'a>,
+    rank: usize,
+    lines_changed: usize,
+    reason: &'a str,
+}
+
+impl<'a> RankedJson<'a> {
+    fn of(ranked: &'a Ranked) -> Self {
+        let Ranked {
+            task,
+            rank,
+            lines_changed,
+            reason,
+        } = ranked;
+        Self {
+            task: TaskJson::of(task),
+            rank: *rank,
+            lines_changed: *lines_changed,
+            reason,
+        }
+    }
+}
+
 pub fn run(invocation: &Invocation, Arguments { names, after }: Arguments) -> Result<()> {
     let project = Project::here(invocation)?;
     let ranked = attempts::rank(&project, &names)?;
     if after.json {
-        return Ok(ui::json(&ranked)?);
+        let printed: Vec<_> = ranked.iter().map(RankedJson::of).collect();
+        return Ok(ui::json(&printed)?);
     }
     ui::output(render(&ranked, To::Stdout))?;
     let named = |name: &TaskName| {

@@ -2,6 +2,7 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 
 use ftl_core::domain::id::TaskName;
+use ftl_core::domain::task::TaskJson;
 
 use super::try_all;
 use crate::cli::access::trust::trusted_context;
@@ -73,7 +74,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
             names[0]
         ));
         if arguments.after.json {
-            ui::json(&forks)?;
+            ui::json(&TaskJson::of_each(&forks))?;
         }
         return Ok(Exit::Done);
     };

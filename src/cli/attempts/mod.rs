@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use ftl_core::domain::event::Reporter;
 use ftl_core::domain::id::TaskName;
-use ftl_core::domain::task::Task;
+use ftl_core::domain::task::{Task, TaskJson};
 
 use super::task::start::{After, exit_of};
 use crate::flow::Result;
@@ -18,6 +18,7 @@ use crate::flow::task::{self, Request, Watcher};
 use crate::ui;
 use crate::ui::attempts::Board;
 
+/// The commands that fork tasks and compare attempts.
 #[derive(clap::Subcommand)]
 pub enum Command {
     Fork(fork::Arguments),
@@ -76,7 +77,7 @@ pub fn try_all(
         .max_by_key(|&exit| exit as u8)
         .unwrap_or(Exit::Done);
     if after.json {
-        ui::json(&tasks)?;
+        ui::json(&TaskJson::of_each(&tasks))?;
     }
     let names: Vec<_> = tasks.into_iter().map(|task| task.name).collect();
     let asks = after.wants_review() && exit != Exit::Interrupted;

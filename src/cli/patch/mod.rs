@@ -14,6 +14,7 @@ use crate::flow::Result;
 use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 
+/// The commands that review, approve and apply a patch.
 #[derive(clap::Subcommand)]
 pub enum Command {
     Review(review::Arguments),

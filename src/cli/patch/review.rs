@@ -5,6 +5,7 @@ use signal_hook::consts::SIGTERM;
 use ftl_core::domain::change::Change;
 use ftl_core::domain::id::Token;
 use ftl_core::domain::io_error::IoContext;
+use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::task::{State, Task};
 use ftl_core::domain::verdict::{Finding, Level};
 use ftl_repo::tasks::Stored;
@@ -260,7 +261,10 @@ fn review_fetched(context: &Context, branch: &Fetched) -> Result<()> {
         return Ok(());
     };
     // A yes to a file is none to the binaries in a folder that replaces it.
-    let withheld = reading.withheld.iter().filter(|file| file.rule == "binary");
+    let withheld = reading
+        .withheld
+        .iter()
+        .filter(|file| file.rule == RuleId::BINARY);
     answers
         .skip
         .extend(withheld.filter_map(|file| file.repo_path()));

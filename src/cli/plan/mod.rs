@@ -11,6 +11,7 @@ use crate::flow::Result;
 use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 
+/// The commands for plans, pull requests and contacts.
 #[derive(clap::Subcommand)]
 pub enum Command {
     Plan(goal::Arguments),

@@ -19,6 +19,7 @@ pub struct Arguments {
     destination: Destination,
 }
 
+/// The flags that say where a pull request goes.
 #[derive(clap::Args)]
 pub struct Destination {
     /// The remote to push to [default: origin]

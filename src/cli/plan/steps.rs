@@ -20,6 +20,7 @@ use crate::ui::{self, prompt};
 
 const UNKNOWN: &str = "[d] it was delivered  [s] send it again  [q] decide later:";
 
+/// Carries out the steps of a plan, and asks the user where one needs an answer.
 pub struct Steps<'a> {
     pub tools: &'a Tools<'a>,
     pub claim: &'a Claim,

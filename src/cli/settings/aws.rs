@@ -11,6 +11,7 @@ use crate::ui::{self, prompt};
 
 const PREFIX: &str = "secrets_manager_prefix";
 
+/// The flags of `ftl config --aws`.
 #[derive(clap::Args)]
 #[group(id = "aws-arguments")]
 pub struct Arguments {

@@ -8,6 +8,7 @@ use crate::flow::Result;
 use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 
+/// The commands for settings, shell completions and the man page.
 #[derive(clap::Subcommand)]
 pub enum Command {
     Config(config::Arguments),

@@ -23,6 +23,7 @@ const WORDS: [&str; 11] = [
     "quit",
 ];
 
+/// What a line typed at the interactive shell asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command<'a> {
     Nothing,

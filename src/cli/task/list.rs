@@ -1,4 +1,4 @@
-use ftl_core::domain::task::Heading;
+use ftl_core::domain::task::{Heading, TaskJson};
 
 use crate::flow::Result;
 use crate::flow::context::{Invocation, Project};
@@ -20,7 +20,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     if arguments.json {
         let (tasks, failures) = tasks::all(&project)?;
         failures.iter().for_each(crate::cli::warn_of);
-        return Ok(ui::json(&tasks)?);
+        return Ok(ui::json(&TaskJson::of_each(&tasks))?);
     }
     let (tasks, failures) = tasks::headings(&project)?;
     failures.iter().for_each(crate::cli::warn_of);

@@ -14,6 +14,7 @@ use crate::flow::Result;
 use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 
+/// The commands that start and show tasks.
 #[derive(clap::Subcommand)]
 pub enum Command {
     Code(code::Arguments),

@@ -1,4 +1,4 @@
-use ftl_core::domain::task::Task;
+use ftl_core::domain::task::{Task, TaskJson};
 
 use crate::cli::access::trust::load_trusted;
 use crate::flow::Result;
@@ -53,7 +53,7 @@ fn warn_of_taken_back(context: &Context, branch: &Fetched) -> Result<()> {
 pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     let task = find(&Project::here(invocation)?, &arguments.name)?;
     if arguments.json {
-        return Ok(ui::json(&task)?);
+        return Ok(ui::json(&TaskJson::of(&task))?);
     }
     Ok(ui::output(summary::render(
         &task,

@@ -10,7 +10,7 @@ use ftl_core::domain::choice::Backend;
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::io_error::IoContext;
-use ftl_core::domain::task::{Outcome, State, Task};
+use ftl_core::domain::task::{Outcome, State, Task, TaskJson};
 use ftl_core::domain::terminal::Terminal;
 use ftl_repo::tasks::Stored;
 
@@ -33,6 +33,7 @@ use crate::ui::{self, To, prompt};
 /// A year, which keeps deadlines far from overflowing.
 const MAX_TIMEOUT: u64 = 365 * 24 * 3600;
 
+/// The flags that `code` and `run` share.
 #[derive(clap::Args)]
 pub struct Flags {
     /// The task's name [default: a slug of the task]
@@ -59,6 +60,7 @@ pub struct Flags {
     pub after: After,
 }
 
+/// The flags that govern a turn.
 #[derive(clap::Args)]
 pub struct Running {
     /// Stop the agent after this long, and keep its work [default: 3600]
@@ -69,6 +71,7 @@ pub struct Running {
     no_tests: bool,
 }
 
+/// The flags that say what happens once the work is pending.
 #[derive(clap::Args)]
 pub struct After {
     /// Leave the work pending, even in a terminal
@@ -229,7 +232,7 @@ pub fn start(
         ui::say("The follow-up changed nothing.");
     }
     if flags.after.json {
-        ui::json(task)?;
+        ui::json(&TaskJson::of(task))?;
     }
     Ok(exit)
 }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use ftl_core::domain::task::Task;
+use ftl_core::domain::task::{Task, TaskJson};
 use ftl_core::domain::test_run::TestResult;
 use ftl_repo::tasks::Stored;
 
@@ -55,7 +55,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
         }
     };
     if arguments.json {
-        ui::json(&task)?;
+        ui::json(&TaskJson::of(&task))?;
     }
     Ok(if have_passed {
         Exit::Done

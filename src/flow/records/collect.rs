@@ -49,6 +49,7 @@ struct Claim {
     path: RepoPath,
 }
 
+/// What changed in the workspace, before the gate has checked it.
 pub struct Raw {
     pub changes: Vec<Change>,
     /// Whether the agent moved a ref of its own, and so may have work that the files do not show.

@@ -55,7 +55,7 @@ pub fn headings(project: &Project) -> Result<(Vec<Heading>, Vec<Failure>)> {
         }
     }
     let (whole, failures) = bring_up_to_date(project, whole);
-    headings.extend(whole.iter().map(|stored| stored.task.heading()));
+    headings.extend(whole.iter().map(|stored| Heading::of(&stored.task)));
     headings.sort_by_key(|heading| heading.created);
     Ok((headings, failures))
 }
@@ -159,6 +159,7 @@ pub fn patch_text(project: &Project, task: &Task) -> Result<Vec<u8>> {
     Ok(repo.patch_text(repo.tree_of(task.snapshot)?, repo.tree_of(result)?)?)
 }
 
+/// A task after `reject`.
 pub struct Rejected {
     pub task: Task,
     /// What became of work that is not in the task's patch, where the user would not expect it.

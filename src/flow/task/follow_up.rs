@@ -1,9 +1,9 @@
-//! Opens a task for another turn, in the same workspace and the agent's same conversation.
+//! Readies a task for another turn, in the same workspace and the agent's same conversation.
 
 use jiff::Timestamp;
 
 use ftl_core::domain::choice::Backend;
-use ftl_core::domain::event::{Event, Stage};
+use ftl_core::domain::event::Event;
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{State, Task, Usage};
@@ -13,11 +13,9 @@ use ftl_sandbox::session::Session;
 use ftl_sandbox::store::TaskStore;
 use ftl_sandbox::{Keep, Runner, discard};
 
-use super::naming;
 use super::sandbox::{Sandbox, SandboxInputs, current_secrets};
-use super::turn::{Opened, Turn};
+use super::turn::Turn;
 use crate::agents::Agent;
-use crate::flow::access::audit::{self, Step};
 use crate::flow::context::{Context, Project};
 use crate::flow::exec::work::{Memory, Work};
 use crate::flow::patch::adopt;
@@ -59,12 +57,14 @@ pub fn start_new_patch(project: &Project, task: &mut Task) -> Result<()> {
     Ok(task.start_round(snapshot)?)
 }
 
-pub(super) fn open(context: &Context, turn: &mut Turn, running: Option<Sandbox>) -> Result<Opened> {
-    let mut stored = turn
-        .continued
-        .clone()
-        .ok_or_else(|| Failure::usage("there is no task to continue"))?;
-    let started = turn.started(Stage::Boot);
+/// Returns a sandbox for the follow-up, and whether its workspace had to be made anew. `running` is
+/// one that a conversation has kept up. It serves only if what it was started with still holds.
+pub(super) fn reuse_or_boot(
+    context: &Context,
+    turn: &mut Turn,
+    stored: &mut Stored,
+    running: Option<Sandbox>,
+) -> Result<(Sandbox, bool)> {
     let running = running
         .filter(|sandbox| *sandbox.store.id() == stored.task.id)
         .filter(|_| !stored.task.has_outgrown_workspace());
@@ -78,7 +78,7 @@ pub(super) fn open(context: &Context, turn: &mut Turn, running: Option<Sandbox>)
             stored.task.name.branch()
         )));
     }
-    let (sandbox, is_rebuilt) = match running {
+    match running {
         Some(sandbox)
             if sandbox.suits(&turn.request.work, &context.config)
                 && sandbox.has_current_env_files(context)?
@@ -87,62 +87,49 @@ pub(super) fn open(context: &Context, turn: &mut Turn, running: Option<Sandbox>)
             current_secrets::announce(context, turn, &stored.task, &sandbox.inputs.vault)?;
             current_secrets::announce_layers(turn, &sandbox.store);
             turn.take_over(&sandbox.inputs.crash_notes);
-            (sandbox, false)
+            Ok((sandbox, false))
         }
         Some(Sandbox { guest, store, .. }) => {
             drop(guest);
-            boot(context, turn, &mut stored, Some(store))?
+            boot(context, turn, stored, Some(store))
         }
         None => {
-            let mut store = crate::flow::records::tasks::open_store(context, &stored.task)?;
+            let mut store = tasks::open_store(context, &stored.task)?;
             if let Some(old) = store.take_if(|_| stored.task.has_outgrown_workspace()) {
                 discard_outgrown(turn, &stored.task, old)?;
             }
-            boot(context, turn, &mut stored, store)?
+            boot(context, turn, stored, store)
+        }
+    }
+}
+
+/// Makes the turn's agent the task's, and returns what it will know of the earlier turns. A plain
+/// command leaves the task's agent as it is.
+pub(super) fn hand_to_agent(
+    turn: &Turn,
+    sandbox: &Sandbox,
+    task: &mut Task,
+    is_rebuilt: bool,
+) -> Result<Memory> {
+    let Work::Agent { agent, model, .. } = &turn.request.work else {
+        return Ok(Memory::New);
+    };
+    let is_same = task.agent.as_deref() == Some(agent.name()) && !is_rebuilt;
+    let session = sandbox.guest.session()?;
+    let memory = match is_same.then(|| conversation(session, agent)).flatten() {
+        Some(id) => Memory::Resumed(id),
+        None => {
+            turn.report(Event::Notice(format!(
+                "{} has no conversation in this sandbox, so it starts a new one on the task's files",
+                agent.profile().title
+            )));
+            task.resume.spent = Usage::default();
+            Memory::Told(task.rounds().map(Task::brief).collect())
         }
     };
-
-    let task = &mut stored.task;
-    let work = &turn.request.work;
-    let mut memory = Memory::New;
-    if let Work::Agent { agent, model, .. } = work {
-        let is_same = task.agent.as_deref() == Some(agent.name()) && !is_rebuilt;
-        let session = sandbox.guest.session()?;
-        memory = match is_same.then(|| conversation(session, agent)).flatten() {
-            Some(id) => Memory::Resumed(id),
-            None => {
-                turn.report(Event::Notice(format!(
-                    "{} has no conversation in this sandbox, so it starts a new one on the task's files",
-                    agent.profile().title
-                )));
-                task.resume.spent = Usage::default();
-                Memory::Told(
-                    task.earlier
-                        .iter()
-                        .chain([&*task])
-                        .map(Task::brief)
-                        .collect(),
-                )
-            }
-        };
-        task.agent = Some(agent.name().into());
-        task.model = model.clone();
-    }
-    start_new_patch(context, task)?;
-    let prompt = naming::prompt(context, work, task.snapshot, &sandbox.inputs.gate_context)?;
-    task.start_turn(prompt)?;
-
-    // Before the record, or a crash would be recovered with the last turn's ending.
-    sandbox.inputs.crash_notes.keep_in(&sandbox.store, task);
-    proof::keep(context, task)?;
-    context.repo.save_task(&mut stored)?;
-    turn.ended(Stage::Boot, started);
-    audit::record(context, Step::FollowedUp, &stored.task)?;
-    Ok(Opened {
-        sandbox,
-        stored,
-        memory,
-    })
+    task.agent = Some(agent.name().into());
+    task.model = model.clone();
+    Ok(memory)
 }
 
 /// Removes a sandbox that lacks what the user has added to the branch. It may hold the only copy
@@ -165,7 +152,8 @@ fn discard_outgrown(turn: &Turn, task: &Task, store: TaskStore) -> Result<()> {
     Ok(discard(store, Keep::Nothing)?)
 }
 
-/// Also says whether the workspace had to be made anew, from the task's patch.
+/// Starts a new guest for the task. Also says whether the workspace had to be made anew, from the
+/// task's patch.
 fn boot(
     context: &Context,
     turn: &Turn,

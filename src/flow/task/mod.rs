@@ -1,11 +1,16 @@
-//! A task's turns, each from a request to a pending commit: snapshot, sandbox, agent, gate, tests.
+//! The ways to run a task: once, in a conversation, or side by side with others.
+//!
+//! Each of them goes through `steps.rs`, which follows one turn from request to pending commit.
 
+mod advisers;
+mod agent;
 pub mod attempts;
 mod follow_up;
 mod naming;
 mod prepare;
 mod sandbox;
 mod side_by_side;
+mod steps;
 mod turn;
 
 use std::sync::Arc;
@@ -17,20 +22,23 @@ use ftl_core::domain::choice::Backend;
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::id::{CommitId, TaskName};
 use ftl_core::domain::io_error::IoContext;
+use ftl_core::domain::task::Task;
 use ftl_repo::tasks::Stored;
 
+use self::advisers::SharedAdvisers;
 use self::sandbox::Sandbox;
-use self::turn::{Shared, Turn};
+use self::steps::HeadStart;
+use self::turn::Turn;
 use super::Result;
 use super::context::Context;
 use super::exec::work::Work;
 use super::interrupt::InterruptAllGuard;
 use super::storage::prune;
 
-pub use self::follow_up::find_own;
-pub use self::follow_up::start_new_patch;
+pub use self::follow_up::{find_own, start_new_patch};
 pub use self::side_by_side::{Watcher, side_by_side};
 
+/// What the user asks of one turn.
 pub struct Request {
     pub work: Work,
     /// An attempt's name is this and its number.
@@ -71,7 +79,7 @@ impl Request {
 
 /// Takes one turn, and ends its sandbox.
 pub fn run(context: &Context, request: Request, reporter: Arc<dyn Reporter>) -> Result<Stored> {
-    take_turn(context, request, reporter, None)
+    run_alone(context, request, reporter, None)
 }
 
 /// Keeps a task's sandbox up between turns. No process of the agent's outlives a turn, so the files
@@ -94,7 +102,7 @@ impl Conversation {
     ) -> Result<Stored> {
         // A caller that outlives Ctrl-C would otherwise lose one that comes before the agent runs.
         let _interrupts = InterruptAllGuard::start().doing("handle signals")?;
-        take_turn(context, request, reporter, Some(self))
+        run_alone(context, request, reporter, Some(self))
     }
 
     /// The task of the last turn, even one that failed once the task was recorded.
@@ -106,31 +114,37 @@ impl Conversation {
     pub fn close(&mut self) {
         self.sandbox = None;
     }
+
+    /// Makes `task` the one that this conversation is about.
+    fn turn_to(&mut self, task: &Task) -> &mut Self {
+        self.task = Some(task.name.clone());
+        self
+    }
 }
 
-fn take_turn(
+/// Takes a turn that has no other beside it, and then prunes old tasks.
+fn run_alone(
     context: &Context,
     request: Request,
     reporter: Arc<dyn Reporter>,
     mut conversation: Option<&mut Conversation>,
 ) -> Result<Stored> {
-    let running = conversation.as_mut().and_then(|conversation| {
+    let sandbox = conversation.as_mut().and_then(|conversation| {
         conversation.task = request.continues.clone();
         conversation.sandbox.take()
     });
-    let mut turn = Turn::new(context, request, reporter.clone())?;
-    let opened = if turn.continued.is_some() {
-        follow_up::open(context, &mut turn, running)?
-    } else {
-        drop(running);
-        let prepared = prepare::all(context, &mut [&mut turn])?.remove(0);
-        prepared.open(context, &mut turn)?
+    let turn = Turn::new(context, request, reporter.clone())?;
+    let head_start = HeadStart {
+        prepared: None,
+        sandbox,
     };
-    let kept = conversation.map(|conversation| {
-        conversation.task = Some(opened.stored.task.name.clone());
-        &mut conversation.sandbox
-    });
-    let stored = turn.take(context, opened, &Shared::default(), kept)?;
+    let stored = steps::take_turn(
+        context,
+        turn,
+        head_start,
+        &SharedAdvisers::default(),
+        conversation,
+    )?;
     prune_after(context, &stored, &*reporter);
     Ok(stored)
 }

@@ -18,6 +18,7 @@ use crate::flow::exec::work::Work;
 use crate::flow::records::register::name_taken;
 use crate::flow::{Failure, Result};
 
+/// What a new task's first record holds besides the request and the captured files.
 pub struct Draft {
     pub id: Token,
     pub sandbox: Backend,
@@ -38,12 +39,10 @@ pub fn prompt(
     let base = repo.base(repo.tree_of(snapshot)?, &[])?;
     // The real values have been masked, so what is left to find is a shadow.
     let findings = Gate::new(&base, gate_context)?.check_message(prompt.as_bytes());
-    Ok(
-        match findings.iter().any(|finding| finding.level != Level::Warn) {
-            true => "Task whose text holds a credential".into(),
-            false => prompt,
-        },
-    )
+    if findings.iter().any(|finding| finding.level != Level::Warn) {
+        return Ok("Task whose text holds a credential".into());
+    }
+    Ok(prompt)
 }
 
 pub fn new_task(project: &Project, request: &Request, draft: Draft, captured: &Captured) -> Task {

@@ -1,35 +1,32 @@
-//! Starts new tasks. Those that start together share one survey, one probe and one snapshot.
+//! Takes the snapshot for new tasks, and names them.
+//!
+//! Tasks that start together share one survey, one probe and one snapshot.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
 
-use ftl_core::domain::choice::Backend;
 use ftl_core::domain::event::{Event, Stage};
 use ftl_core::domain::task::Task;
 use ftl_core::domain::thread::joined;
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_repo::snapshot::{Captured, Survey};
-use ftl_sandbox::{Keep, Runner, discard};
+use ftl_sandbox::Runner;
 
 use super::naming;
-use super::sandbox::{Sandbox, SandboxInputs, current_secrets};
-use super::turn::{Opened, Turn};
+use super::sandbox::{SandboxInputs, current_secrets};
+use super::turn::Turn;
 use crate::config::Config;
 use crate::config::state::Scanned;
-use crate::flow::access::audit::{self, Step};
+use crate::flow::Result;
 use crate::flow::context::{Context, Project};
-use crate::flow::records::register;
-use crate::flow::workspace::environment;
-use crate::flow::workspace::launch::{ProbedHost, workspace_kind};
-use crate::flow::{Failure, Result};
+use crate::flow::workspace::launch::ProbedHost;
 
 /// A task that has a snapshot and a name, but no sandbox or record yet.
 pub struct Prepared {
     pub task: Task,
-    inputs: SandboxInputs,
+    pub inputs: SandboxInputs,
 }
 
 /// Finds out whatever would stop any of the tasks before it writes anything, then takes the
@@ -40,9 +37,9 @@ pub fn all(context: &Context, turns: &mut [&mut Turn]) -> Result<Vec<Prepared>> 
     };
     let repo = &context.repo;
     let started = Instant::now();
-    turns
-        .iter()
-        .for_each(|turn| turn.report(Stage::Snapshot.started()));
+    for turn in turns.iter() {
+        turn.report(Stage::Snapshot.started());
+    }
     let options = context
         .config
         .settings
@@ -132,6 +129,7 @@ fn capture(project: &Project, survey: Survey, knowledge: &[&KnownSecrets]) -> Re
     Ok(snapshot)
 }
 
+/// Tells the user what the sandbox will lack, and which settings its back end cannot follow.
 fn announce(config: &Config, turn: &Turn, inputs: &SandboxInputs, snapshot: &Captured) {
     let settings = &config.settings;
     let runner = &inputs.probed_host.runner;
@@ -143,63 +141,13 @@ fn announce(config: &Config, turn: &Turn, inputs: &SandboxInputs, snapshot: &Cap
              `git submodule update --init --recursive` fetches it"
         )
     }));
-    if workspace_kind(runner, config) != settings.workspace {
-        notices.push(
-            "this bubblewrap has no overlays (0.11 has), so the workspace is a full copy".into(),
-        );
-    }
+    notices.extend(runner.workspace_notice(settings.workspace));
     let left_out = snapshot.left_out.iter().cloned().map(Event::LeftOut);
-    left_out
-        .chain(notices.into_iter().map(Event::Notice))
-        .for_each(|event| turn.report(event));
-    let needs_docker = settings.limits.cpus.is_some() || settings.docker_runtime.is_some();
-    if needs_docker && runner.kind() != Backend::Docker {
-        turn.report(Event::Warning(
-            "`limits.cpus` and `docker_runtime` apply only under Docker, not to this task".into(),
-        ));
+    for event in left_out.chain(notices.into_iter().map(Event::Notice)) {
+        turn.report(event);
     }
-}
-
-impl Prepared {
-    /// The task is recorded only once it has a sandbox.
-    pub fn open(self, context: &Context, turn: &mut Turn) -> Result<Opened> {
-        let Self { task, mut inputs } = self;
-        let started = turn.started(Stage::Boot);
-        let launcher = turn.launcher(context, &inputs.probed_host);
-        let tree = context.repo.tree_of(task.snapshot)?;
-        let store = environment::prepare_workspace(
-            &launcher,
-            &turn.id,
-            tree,
-            turn.purpose(),
-            &inputs.vault,
-        )?;
-        let booted =
-            inputs.boot(&launcher, &store, turn, &task).and_then(
-                |session| match register::register(context, task, turn.request.name.is_some()) {
-                    Ok(stored) => Ok((session, stored)),
-                    Err(failure) => {
-                        session.close();
-                        Err(failure)
-                    }
-                },
-            );
-        let (session, stored) = match booted {
-            Ok(booted) => booted,
-            Err(failure) => {
-                let discarded = discard(store, Keep::Nothing);
-                return discarded.map_err(Failure::from).and(Err(failure));
-            }
-        };
-        let crash_notes = Arc::clone(&inputs.crash_notes);
-        let sandbox = Sandbox::new(inputs, store, session, &turn.request.work, &stored.task);
-        crash_notes.keep_in(&sandbox.store, &stored.task);
-        turn.ended(Stage::Boot, started);
-        audit::record(context, Step::Started, &stored.task)?;
-        Ok(Opened {
-            sandbox,
-            stored,
-            memory: Default::default(),
-        })
+    let options = settings.sandbox_options(turn.request.sandbox);
+    if let Some(warning) = runner.ignored_settings_warning(&options) {
+        turn.report(Event::Warning(warning));
     }
 }

@@ -1,4 +1,4 @@
-//! A task's sandbox, fitted out for one agent.
+//! A task's sandbox: what it is started with, and the running guest.
 
 pub(super) mod current_secrets;
 mod env_files;
@@ -7,12 +7,13 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use ftl_core::domain::task::Task;
+use ftl_core::domain::task::{Outcome, Task};
 use ftl_core::domain::verdict::Denied;
 use ftl_core::trusted::gate::GateContext;
 use ftl_core::trusted::secrets::{EnvFile, Vault};
 use ftl_sandbox::session::Session;
 use ftl_sandbox::store::TaskStore;
+use ftl_sandbox::{Keep, discard};
 
 use super::turn::Turn;
 use crate::agents::{Agent, Profile};
@@ -22,6 +23,7 @@ use crate::flow::context::agents::agent_key;
 use crate::flow::context::{Context, Project};
 use crate::flow::exec::work::Work;
 use crate::flow::records::crash_notes::CrashNotes;
+use crate::flow::records::finish::{self, Leftovers};
 use crate::flow::workspace::launch::{Launcher, ProbedHost, Programs};
 use crate::flow::{Failure, Result};
 
@@ -129,6 +131,16 @@ fn opened_to(profile: &Profile, config: &Config) -> Result<Config> {
     Ok(config)
 }
 
+/// Removes the files of a sandbox whose task was never recorded, because of `failure`. Returns the
+/// failure to report, which is the removal's own if that fails too.
+pub fn discard_after(failure: Failure, store: TaskStore) -> Failure {
+    match discard(store, Keep::Nothing) {
+        Ok(()) => failure,
+        Err(error) => Failure::from(error),
+    }
+}
+
+/// A task's sandbox, with its guest up until `guest.end()`.
 pub struct Sandbox {
     /// Before `store`, so that the guest has ended by the time that the claim is given up.
     pub guest: Guest,
@@ -171,7 +183,22 @@ impl Sandbox {
         Ok(env_files::digest(project, &files) == self.inputs.env_digest)
     }
 
-    /// Over all of the task's turns.
+    /// Gates the workspace's changes and fills in `task`. The work is on disk, so if the guest is
+    /// gone or broken, a new one reads it.
+    pub fn collect(&mut self, context: &Context, task: &mut Task) -> Result<Leftovers> {
+        let gate_context = &self.inputs.gate_context;
+        let store = &self.store;
+        if task.outcome != Some(Outcome::Crashed) {
+            let session = Some(self.guest.session()?);
+            if let Ok(leftovers) = finish::collect(context, gate_context, store, session, task) {
+                return Ok(leftovers);
+            }
+        }
+        self.guest.end();
+        finish::collect(context, gate_context, store, None, task)
+    }
+
+    /// The hosts that the proxy refused, over all of the task's turns.
     pub fn denied(&self) -> Vec<Denied> {
         let mut all = self.denied_before.clone();
         for denied in self.inputs.network.denied() {

@@ -10,9 +10,10 @@ use ftl_core::domain::task::Task;
 use ftl_core::domain::thread::joined;
 use ftl_repo::tasks::Stored;
 
-use super::prepare::{self, Prepared};
-use super::turn::{Shared, Turn};
-use super::{Request, follow_up, prune_after};
+use super::advisers::SharedAdvisers;
+use super::steps::{self, HeadStart};
+use super::turn::Turn;
+use super::{Request, prepare, prune_after};
 use crate::flow::context::Context;
 use crate::flow::interrupt::InterruptAllGuard;
 use crate::flow::{Failure, Result};
@@ -61,18 +62,23 @@ pub fn side_by_side(
                 "tasks that run side by side publish no ports; `--jobs 1` does".into(),
             ));
         }
-        waiting.push((place, turn, prepared));
+        let head_start = HeadStart {
+            prepared,
+            sandbox: None,
+        };
+        waiting.push((place, turn, head_start));
     }
 
     let interrupts = InterruptAllGuard::start().doing("handle signals")?;
-    let shared = Shared::default();
+    let shared = SharedAdvisers::default();
     let waiting = Mutex::new(waiting.into_iter());
     let next = || waiting.lock().ok()?.next();
     let work = |context: Context| {
-        let take = |(place, turn, prepared)| {
-            let result = match interrupts.was_interrupted() {
-                true => Err(Failure::interrupted()),
-                false => take(&context, turn, prepared, &shared),
+        let take = |(place, turn, head_start)| {
+            let result = if interrupts.was_interrupted() {
+                Err(Failure::interrupted())
+            } else {
+                steps::take_turn(&context, turn, head_start, &shared, None)
             };
             let told = result.as_ref().map(|stored| &stored.task);
             watcher.ended(place, told.map_err(|failure| &*failure.message));
@@ -94,17 +100,4 @@ pub fn side_by_side(
         }
     }
     Ok(results.into_iter().map(|(_, result)| result).collect())
-}
-
-fn take(
-    context: &Context,
-    mut turn: Turn,
-    prepared: Option<Prepared>,
-    shared: &Shared,
-) -> Result<Stored> {
-    let opened = match prepared {
-        Some(prepared) => prepared.open(context, &mut turn)?,
-        None => follow_up::open(context, &mut turn, None)?,
-    };
-    turn.take(context, opened, shared, None)
 }

@@ -1,6 +1,19 @@
-//! The record of a task: what `--json` prints and what `refs/ftl/tasks/` stores.
+//! A task as FTL works with it.
+//!
+//! A task has three forms, so that changing one cannot change another by accident:
+//!
+//! - [`Task`] is the working state. It cannot be serialised.
+//! - [`TaskRecord`] is what `refs/ftl/tasks/` stores.
+//! - [`TaskJson`] is what `--json` prints.
+//!
+//! The small values in this file, such as [`Approval`], appear in all three. Their keys are part of
+//! both formats.
 
+#[cfg(test)]
+mod format_tests;
+mod json;
 mod life;
+mod record;
 mod round;
 
 use std::collections::BTreeMap;
@@ -15,19 +28,15 @@ use super::id::{CommitId, TaskName, Token};
 use super::path::RepoPath;
 use super::verdict::{Denied, Withheld};
 
+pub use self::json::TaskJson;
 pub use self::life::{Landing, NewTask, WrongState};
+pub use self::record::{Heading, RecordError, TaskRecord};
 pub use self::round::Round;
 
-pub const FORMAT_VERSION: u32 = 1;
-const MAX_TITLE_LETTERS: usize = 120;
-
-/// A task and its present round, whose fields read as the task's own, in code and in JSON.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A task and its present round, whose fields read as the task's own.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Task {
-    pub version: u32,
-    #[serde(rename = "task")]
     pub name: TaskName,
-    #[serde(flatten)]
     round: Round,
     pub sandbox: Backend,
     /// None while the task runs.
@@ -55,7 +64,6 @@ pub struct Task {
     /// Where the agent starts.
     pub folder: Option<RepoPath>,
     /// Each `commit` that a follow-up replaced, oldest first: an agent can undo its own work.
-    #[serde(default)]
     pub replaced: Vec<CommitId>,
     /// The task as it stood at each approval that a follow-up came after, oldest first. Such a
     /// follow-up starts a new patch: its `snapshot` is the approved `commit`, its `base` the
@@ -63,7 +71,6 @@ pub struct Task {
     pub earlier: Vec<Task>,
     /// Its number among several attempts or forks.
     pub attempt: Option<u32>,
-    #[serde(rename = "sitting")]
     pub resume: ResumeState,
 }
 
@@ -81,19 +88,6 @@ impl DerefMut for Task {
     }
 }
 
-/// What a list of tasks shows of one.
-#[derive(Serialize, Deserialize)]
-pub struct Heading {
-    pub version: u32,
-    #[serde(rename = "task")]
-    pub name: TaskName,
-    pub state: State,
-    pub files: usize,
-    pub created: Timestamp,
-    /// How the prompt starts.
-    pub title: String,
-}
-
 /// What a follow-up has to know of the task's sandbox.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ResumeState {
@@ -105,6 +99,7 @@ pub struct ResumeState {
     pub spent: Usage,
 }
 
+/// The tokens and money that an agent reported having spent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub input_tokens: u64,
@@ -137,6 +132,7 @@ impl std::fmt::Display for Usage {
     }
 }
 
+/// Where a round stands. `life.rs` has the transitions between these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -148,6 +144,7 @@ pub enum State {
     Rejected,
 }
 
+/// How the agent or command ended in the last turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
@@ -158,6 +155,7 @@ pub enum Outcome {
     Crashed,
 }
 
+/// One file of a patch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChangedPath {
     pub path: RepoPath,
@@ -166,6 +164,7 @@ pub struct ChangedPath {
     pub from: Option<RepoPath>,
 }
 
+/// What a patch does to a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -175,12 +174,14 @@ pub enum Status {
     Renamed,
 }
 
+/// A file of the user's that the snapshot lacks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LeftOut {
     pub path: RepoPath,
     pub reason: Omission,
 }
 
+/// Why a file was left out of the snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Omission {
@@ -201,6 +202,7 @@ pub struct Admissible {
     pub executable: bool,
 }
 
+/// What the user approved in one round.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approval {
     /// Where approval left the branch.
@@ -219,18 +221,6 @@ pub struct Applied {
 }
 
 impl Task {
-    pub fn heading(&self) -> Heading {
-        let first_line = self.prompt.lines().next().unwrap_or_default();
-        Heading {
-            version: self.version,
-            name: self.name.clone(),
-            state: self.state,
-            files: self.changes.len(),
-            created: self.created,
-            title: first_line.chars().take(MAX_TITLE_LETTERS).collect(),
-        }
-    }
-
     /// All that the present patch was asked to do.
     pub fn brief(&self) -> String {
         let asked = [&self.prompt].into_iter().chain(&self.follow_ups);

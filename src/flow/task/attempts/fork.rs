@@ -10,14 +10,15 @@ use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Task;
 use ftl_guest::protocol::{Area, Found};
+use ftl_sandbox::Runner;
 use ftl_sandbox::session::Session;
 use ftl_sandbox::store::{SEED, TaskStore};
-use ftl_sandbox::{Keep, Runner, discard};
 
 use super::copy_changes::mirror;
 use crate::flow::access::audit::{self, Step};
 use crate::flow::context::{Context, Project};
-use crate::flow::records::{crash_notes, proof, register};
+use crate::flow::records::{crash_notes, proof, register, tasks};
+use crate::flow::task::sandbox::discard_after;
 use crate::flow::task::{self, naming};
 use crate::flow::workspace::environment::transfer;
 use crate::flow::workspace::launch::inspect_with;
@@ -48,7 +49,7 @@ pub fn fork(context: &Context, name: &TaskName, count: u32) -> Result<Vec<Task>>
             session,
         })
     };
-    let store = crate::flow::records::tasks::open_store(context, &task)?;
+    let store = tasks::open_store(context, &task)?;
     // A turn that came in between would give the copies one turn's record and another's files.
     if !context.repo.is_current(&stored)? {
         return Err(Failure::refused(format!("`{name}` changed just now")).hint("try again"));
@@ -89,11 +90,7 @@ fn create(project: &Project, original: Option<&Original>, mut fork: Task) -> Res
                 Ok(stored) => crash_notes::mark_recorded(&store)
                     .map(|()| stored)
                     .at(&store.path(""))?,
-                Err(failure) => {
-                    return discard(store, Keep::Nothing)
-                        .map_err(Failure::from)
-                        .and(Err(failure));
-                }
+                Err(failure) => return Err(discard_after(failure, store)),
             }
         }
     };

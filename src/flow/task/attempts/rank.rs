@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
-use serde::Serialize;
 
 use ftl_core::domain::change::Change;
 use ftl_core::domain::id::TaskName;
@@ -15,9 +14,8 @@ use crate::flow::Result;
 use crate::flow::context::Project;
 use crate::flow::records::tasks;
 
-#[derive(Serialize)]
+/// An attempt, with its place among the others.
 pub struct Ranked {
-    #[serde(flatten)]
     pub task: Task,
     pub rank: usize,
     pub lines_changed: usize,

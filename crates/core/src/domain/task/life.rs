@@ -11,11 +11,14 @@
 //! A round is one patch with its review. A follow-up to an approved task starts a new round, and
 //! the finished one moves to `Task::earlier`.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Applied, Approval, FORMAT_VERSION, LeftOut, ResumeState, Round, State, Task, Usage};
+use super::{Applied, Approval, LeftOut, ResumeState, Round, State, Task, Usage};
 use crate::domain::choice::Backend;
 use crate::domain::id::{CommitId, TaskName, Token};
 use crate::domain::path::RepoPath;
@@ -85,7 +88,6 @@ impl Task {
     /// A task whose first turn is running.
     pub fn new(new: NewTask) -> Self {
         Self {
-            version: FORMAT_VERSION,
             name: new.name,
             round: Round {
                 prompt: new.prompt,

@@ -2,8 +2,6 @@
 
 use std::ops::Deref;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Applied, Approval, ChangedPath, State};
 use crate::domain::advice::{Advice, Generated};
 use crate::domain::id::CommitId;
@@ -12,9 +10,8 @@ use crate::domain::test_run::TestRun;
 use crate::domain::verdict::Finding;
 
 /// All that starts afresh when a follow-up comes after an approval.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Round {
-    #[serde(flatten)]
     pub(super) decision: Decision,
     /// HEAD when the task started, or the last approved commit for a later round. None before a
     /// repository's first commit.
@@ -35,12 +32,11 @@ pub struct Round {
     pub generated: Option<Generated>,
     /// The tip of the branch that the patch was read from, if no agent of this task made it. Such
     /// a round holds the branch's whole change, so it replaces the rounds before it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from_branch: Option<CommitId>,
 }
 
 /// Where a round stands. Anything may read it, and only the transitions in `life` change it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
     pub state: State,
     pub branch: Option<String>,

@@ -1,0 +1,77 @@
+//! Runs a turn's agent or command, and notes in the task how it ended and what it spent.
+
+use jiff::Timestamp;
+
+use ftl_core::domain::event::{Event, Reporter};
+use ftl_core::domain::task::{Task, Usage};
+
+use super::sandbox::Sandbox;
+use super::turn::Turn;
+use crate::flow::context::redaction::Masking;
+use crate::flow::exec::drive::{self, Job, Setting};
+use crate::flow::{Result, cloud};
+
+const MAX_SUMMARY_CHARACTERS: usize = 4000;
+
+/// The agent gets the request as it was typed, so a secret in it is not shadowed.
+pub fn warn_of_secret_in_request(turn: &Turn, sandbox: &Sandbox) {
+    let known = sandbox.inputs.vault.known();
+    let mut texts = turn.request.work.texts();
+    if texts.any(|text| known.holds_real_value(text.as_bytes())) {
+        turn.report(Event::Warning(
+            "the task's text holds a real secret, which enters the sandbox with it".into(),
+        ));
+    }
+}
+
+/// Runs `job` to its end, and fills in the task's outcome, summary, denied hosts and usage.
+pub fn run(
+    turn: &Turn,
+    sandbox: &Sandbox,
+    job: &Job,
+    setting: Setting,
+    task: &mut Task,
+) -> Result<()> {
+    let began = Timestamp::now();
+    let known = sandbox.inputs.vault.known();
+    let masking = Masking {
+        reporter: &*turn.reporter,
+        known,
+    };
+    // A command's output is the user's own, and may be data that a script reads.
+    let reporter: &dyn Reporter = if job.agent.is_some() {
+        &masking
+    } else {
+        &*turn.reporter
+    };
+    let ending = drive::drive(sandbox.guest.session()?, job, setting, reporter)?;
+    task.outcome = Some(ending.outcome);
+    task.exit_code = ending.exit_code;
+    // Masked first, or the cut could leave the start of a secret.
+    let summary = ending.summary.map(|text| known.mask(&text));
+    task.summary = summary.map(|text| text.chars().take(MAX_SUMMARY_CHARACTERS).collect());
+    task.denied = sandbox.denied();
+    if let Some((agent, reported)) = turn.request.work.agent().zip(ending.usage) {
+        let spent = agent.share_of_turn(reported, task.resume.spent);
+        add_usage(turn, spent, began, task);
+    }
+    Ok(())
+}
+
+/// Adds what this turn spent to the task's totals, and tells the user and the tracer.
+fn add_usage(turn: &Turn, spent: Usage, started: Timestamp, task: &mut Task) {
+    turn.report(Event::Notice(format!("the agent reports {spent}")));
+    task.resume.spent = task.resume.spent + spent;
+    task.usage = Some(task.usage.unwrap_or_default() + spent);
+    let model = task.model.as_deref().or(task.agent.as_deref());
+    turn.tracer.model_call(&cloud::ModelCall {
+        role: "agent",
+        model: model.unwrap_or_default(),
+        started,
+        input: task.follow_ups.last().unwrap_or(&task.prompt),
+        output: Ok(task.summary.as_deref().unwrap_or_default()),
+        input_tokens: Some(spent.input_tokens),
+        output_tokens: Some(spent.output_tokens),
+        dollars: spent.dollars,
+    });
+}

@@ -1,0 +1,345 @@
+//! One turn of a task, from the request to the pending commit. Start reading at [`take_turn`].
+//!
+//! Single runs, follow-ups, conversations and tasks that run side by side all come through here.
+//!
+//! The order of the steps matters, because FTL can be killed between any two of them. A task is
+//! recorded as `running` only once its sandbox is up, and stays so until its pending commit is
+//! saved. If a later command finds a `running` task that no FTL holds, it collects the work and
+//! saves the commit itself: see `recover` in `records/tasks.rs`.
+
+use std::time::Instant;
+
+use ftl_core::domain::event::Stage;
+use ftl_core::domain::task::{Outcome, State, Task};
+use ftl_repo::tasks::Stored;
+use ftl_sandbox::session::Session;
+use ftl_sandbox::store::TaskStore;
+use ftl_sandbox::{Keep, discard};
+
+use super::advisers::SharedAdvisers;
+use super::prepare::{self, Prepared};
+use super::sandbox::{Sandbox, SandboxInputs, discard_after};
+use super::turn::Turn;
+use super::{Conversation, agent, follow_up, naming};
+use crate::flow::access::audit::{self, Step};
+use crate::flow::advice::{Advisers, testing};
+use crate::flow::context::Context;
+use crate::flow::exec::drive::Setting;
+use crate::flow::exec::work::Memory;
+use crate::flow::failure::Exit;
+use crate::flow::records::finish::{self, Leftovers};
+use crate::flow::records::{proof, register};
+use crate::flow::workspace::environment;
+use crate::flow::workspace::launch::Launcher;
+use crate::flow::{Result, cloud};
+
+/// Takes one turn, and returns the task as it was saved. In a `conversation` the sandbox stays up
+/// for the next turn.
+pub(super) fn take_turn(
+    context: &Context,
+    mut turn: Turn,
+    head_start: HeadStart,
+    shared: &SharedAdvisers,
+    conversation: Option<&mut Conversation>,
+) -> Result<Stored> {
+    let mut running = match turn.continued.clone() {
+        None => {
+            let prepared = take_snapshot(context, &mut turn, head_start)?;
+            let booted = start_sandbox(context, &turn, prepared)?;
+            record_task(context, &mut turn, booted)?
+        }
+        Some(stored) => {
+            let resumed = resume_sandbox(context, &mut turn, stored, head_start)?;
+            record_follow_up(context, &mut turn, resumed)?
+        }
+    };
+    let conversation = conversation.map(|conversation| conversation.turn_to(&running.stored.task));
+    let launcher = turn.launcher(context, &running.sandbox.inputs.probed_host);
+
+    let (advisers, upload) = start_background_work(context, &turn, &running, shared)?;
+    run_agent(&mut turn, &launcher, &mut running)?;
+    let collected = collect_and_gate(context, &mut turn, &mut running);
+    let is_needed = save_pending_commit(context, &mut running, collected, conversation.is_some())?;
+    let mut stored = release_sandbox(running, is_needed, conversation)?;
+    let tested = run_tests_and_reviewer(&mut turn, &launcher, &advisers, &mut stored);
+    finish_upload(&turn, upload);
+    tested.map(|()| stored)
+}
+
+/// What was done before a turn, so that the turn need not do it.
+pub(super) struct HeadStart {
+    /// The new task, if its snapshot was taken together with those of other tasks.
+    pub prepared: Option<Prepared>,
+    /// The sandbox that a conversation has kept up since its last turn.
+    pub sandbox: Option<Sandbox>,
+}
+
+/// A new task whose sandbox is up, but which is not recorded yet.
+struct Booted {
+    task: Task,
+    inputs: SandboxInputs,
+    store: TaskStore,
+    session: Session,
+    started: Instant,
+}
+
+/// A task whose sandbox is up again, but whose follow-up is not recorded yet.
+struct Resumed {
+    sandbox: Sandbox,
+    stored: Stored,
+    /// Whether the workspace was made anew from the task's patch, and so has no conversation.
+    is_rebuilt: bool,
+    started: Instant,
+}
+
+/// A task that is recorded as running, with its sandbox up.
+struct Running {
+    sandbox: Sandbox,
+    stored: Stored,
+    memory: Memory,
+}
+
+/// Takes a snapshot of the working tree with its secrets kept out, and names the task.
+fn take_snapshot(context: &Context, turn: &mut Turn, head_start: HeadStart) -> Result<Prepared> {
+    // A conversation's sandbox belongs to its previous task.
+    drop(head_start.sandbox);
+    match head_start.prepared {
+        Some(prepared) => Ok(prepared),
+        None => Ok(prepare::all(context, &mut [turn])?.remove(0)),
+    }
+}
+
+/// Builds the workspace from the snapshot and the cached layers, and starts the guest on it.
+fn start_sandbox(context: &Context, turn: &Turn, prepared: Prepared) -> Result<Booted> {
+    let Prepared { task, mut inputs } = prepared;
+    let started = turn.started(Stage::Boot);
+    let launcher = turn.launcher(context, &inputs.probed_host);
+    let tree = context.repo.tree_of(task.snapshot)?;
+    let store =
+        environment::prepare_workspace(&launcher, &turn.id, tree, turn.purpose(), &inputs.vault)?;
+    match inputs.boot(&launcher, &store, turn, &task) {
+        Ok(session) => Ok(Booted {
+            task,
+            inputs,
+            store,
+            session,
+            started,
+        }),
+        Err(failure) => Err(discard_after(failure, store)),
+    }
+}
+
+/// Writes the task's first record, which claims its name. From here on the task survives a crash.
+fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Running> {
+    let Booted {
+        task,
+        inputs,
+        store,
+        session,
+        started,
+    } = booted;
+    let is_name_chosen = turn.request.name.is_some();
+    let stored = match register::register(context, task, is_name_chosen) {
+        Ok(stored) => stored,
+        Err(failure) => {
+            session.close();
+            return Err(discard_after(failure, store));
+        }
+    };
+    let task = &stored.task;
+    let sandbox = Sandbox::new(inputs, store, session, &turn.request.work, task);
+    sandbox.inputs.crash_notes.keep_in(&sandbox.store, task);
+    turn.ended(Stage::Boot, started);
+    audit::record(context, Step::Started, task)?;
+    Ok(Running {
+        sandbox,
+        stored,
+        memory: Memory::New,
+    })
+}
+
+/// Goes on in the task's own sandbox, and starts or rebuilds it where it has to.
+fn resume_sandbox(
+    context: &Context,
+    turn: &mut Turn,
+    mut stored: Stored,
+    head_start: HeadStart,
+) -> Result<Resumed> {
+    let started = turn.started(Stage::Boot);
+    let (sandbox, is_rebuilt) =
+        follow_up::reuse_or_boot(context, turn, &mut stored, head_start.sandbox)?;
+    Ok(Resumed {
+        sandbox,
+        stored,
+        is_rebuilt,
+        started,
+    })
+}
+
+/// Records the task as running again, in a new round if the last one was approved.
+fn record_follow_up(context: &Context, turn: &mut Turn, resumed: Resumed) -> Result<Running> {
+    let Resumed {
+        sandbox,
+        mut stored,
+        is_rebuilt,
+        started,
+    } = resumed;
+    let task = &mut stored.task;
+    let memory = follow_up::hand_to_agent(turn, &sandbox, task, is_rebuilt)?;
+    follow_up::start_new_patch(context, task)?;
+    let work = &turn.request.work;
+    let prompt = naming::prompt(context, work, task.snapshot, &sandbox.inputs.gate_context)?;
+    task.start_turn(prompt)?;
+
+    // Before the record, or a crash would be recovered with the last turn's ending.
+    sandbox.inputs.crash_notes.keep_in(&sandbox.store, task);
+    proof::keep(context, task)?;
+    context.repo.save_task(&mut stored)?;
+    turn.ended(Stage::Boot, started);
+    audit::record(context, Step::FollowedUp, &stored.task)?;
+    Ok(Running {
+        sandbox,
+        stored,
+        memory,
+    })
+}
+
+/// Starts what runs beside the agent: the tester, which writes tests from the request, and the
+/// upload of a new task's snapshot. Each does nothing unless the settings ask for it.
+fn start_background_work(
+    context: &Context,
+    turn: &Turn,
+    running: &Running,
+    shared: &SharedAdvisers,
+) -> Result<(Advisers, Option<cloud::Upload>)> {
+    let task = &running.stored.task;
+    let known = running.sandbox.inputs.vault.known();
+    turn.tracer.mask_with(known);
+    let advisers = shared.start_or_join(context, turn, task, known)?;
+    let is_new = turn.continued.is_none();
+    let upload = is_new.then(|| cloud::Upload::start(context, task));
+    Ok((advisers, upload))
+}
+
+/// Runs the agent or command to its end. How it ended goes into the crash notes at once, since the
+/// record is not saved until the work has been collected.
+fn run_agent(turn: &mut Turn, launcher: &Launcher, running: &mut Running) -> Result<()> {
+    let sandbox = &running.sandbox;
+    let task = &mut running.stored.task;
+    agent::warn_of_secret_in_request(turn, sandbox);
+    let folder = task.start_folder();
+    let environment = turn.environment(launcher, &sandbox.inputs.network, task);
+    let work = &turn.request.work;
+    let (job, _) = work.job_after(&running.memory, &environment, &folder);
+    let setting = Setting {
+        environment,
+        folder: &folder,
+        limit: launcher.limit,
+        is_ftls_image: launcher.uses_ftls_image(),
+    };
+    let started = turn.started(Stage::Agent);
+    agent::run(turn, sandbox, &job, setting, task)?;
+    turn.crash_notes.note_ending(task);
+    turn.ended(Stage::Agent, started);
+    Ok(())
+}
+
+/// Reads what changed in the workspace, puts it through the gate, and commits what passed on top of
+/// the snapshot. No ref points to that commit until the next step.
+fn collect_and_gate(
+    context: &Context,
+    turn: &mut Turn,
+    running: &mut Running,
+) -> Result<Leftovers> {
+    let task = &mut running.stored.task;
+    let started = turn.started(Stage::Collect);
+    let collected = running.sandbox.collect(context, task);
+    let rewritten = &running.sandbox.inputs.rewritten_env_files;
+    task.withheld.retain(|file| !rewritten.contains(&file.path));
+    turn.ended(Stage::Collect, started);
+    task.timings_ms = turn.timings_ms.clone();
+    collected
+}
+
+/// Saves the task as pending or empty, and says whether its sandbox's files are still needed.
+/// Outside a conversation the guest is ended at the same time, so that neither waits for the other.
+fn save_pending_commit(
+    context: &Context,
+    running: &mut Running,
+    collected: Result<Leftovers>,
+    is_conversation: bool,
+) -> Result<bool> {
+    let Running {
+        sandbox, stored, ..
+    } = running;
+    let Sandbox { guest, store, .. } = sandbox;
+    std::thread::scope(|scope| {
+        if !is_conversation {
+            scope.spawn(|| guest.end());
+        }
+        finish::save_result(context, store, stored, collected)
+    })
+}
+
+/// Hands the sandbox to the conversation, or ends it. Its files stay for as long as they are needed.
+fn release_sandbox(
+    running: Running,
+    is_needed: bool,
+    conversation: Option<&mut Conversation>,
+) -> Result<Stored> {
+    let Running {
+        mut sandbox,
+        stored,
+        ..
+    } = running;
+    // The cause of a failure may be the agent's key, which only a new sandbox reads again.
+    let has_failed = stored.task.outcome == Some(Outcome::Failed);
+    match conversation {
+        Some(conversation) if is_needed && !has_failed => conversation.sandbox = Some(sandbox),
+        _ if is_needed => drop(sandbox),
+        _ => {
+            sandbox.guest.end();
+            discard(sandbox.store, Keep::Nothing)?;
+        }
+    }
+    Ok(stored)
+}
+
+/// Runs the tests in a fresh sandbox and asks the reviewer, then adds their results to the record.
+/// The task is pending already, so a failure here loses none of its work.
+fn run_tests_and_reviewer(
+    turn: &mut Turn,
+    launcher: &Launcher,
+    advisers: &Advisers,
+    stored: &mut Stored,
+) -> Result<()> {
+    let context = launcher.context;
+    let task = &mut stored.task;
+    let is_whole = task.state == State::Pending && task.outcome != Some(Outcome::Interrupted);
+    if !is_whole || !advisers.have_work(&context.config, task) {
+        return Ok(());
+    }
+    let started = turn.started(Stage::Tests);
+    let checked = testing::check(launcher, advisers, task);
+    turn.ended(Stage::Tests, started);
+    task.timings_ms = turn.timings_ms.clone();
+    testing::save_results(context, stored)?;
+    let task = &stored.task;
+    checked.map_err(|failure| match failure.exit {
+        Exit::Interrupted => {
+            failure.hint(format!("the task is pending: `ftl review {}`", task.name))
+        }
+        _ => failure,
+    })?;
+    if task.tests.is_empty() {
+        return Ok(());
+    }
+    audit::record(context, Step::Tested, task)
+}
+
+/// Waits for the snapshot's upload, if this turn started one. A failed upload is only a warning.
+fn finish_upload(turn: &Turn, upload: Option<cloud::Upload>) {
+    if let Some(upload) = upload {
+        upload.finish(&*turn.reporter);
+    }
+}
