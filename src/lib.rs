@@ -8,4 +8,4 @@ mod flow;
 mod ui;
 
 /// For the tests, which build an image on top of this one.
-pub use ftl_sandbox::docker::image::guest as guest_image;
+pub use ftl_sandbox::guest_image;

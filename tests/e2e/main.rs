@@ -1,17 +1,11 @@
 //! Runs the real programs: `ftl`, git, bubblewrap and Claude Code. `scripts/test` installs them.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
-mod access;
 mod advice;
 mod agents;
-mod changes;
-mod claude;
 mod cloud;
-mod endings;
-mod environment;
-mod isolation;
+mod conformance;
 mod layouts;
-mod machine;
 mod patch;
 mod plan;
 mod refusals;
@@ -24,3 +18,5 @@ mod snapshot;
 mod support;
 mod turns;
 mod tutorial;
+
+const BACKEND: support::TestedBackend = support::BUBBLEWRAP;

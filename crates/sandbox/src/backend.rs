@@ -1,232 +1,248 @@
-//! The back ends, behind the one thing that they do.
+//! What a back end must provide, and the one table of the back ends that there are.
+//!
+//! A back end has three stages. [`SandboxBackend`] is what is known of it before it is tried,
+//! [`ProbedBackend`] has shown that it works on this machine, and [`Instance`] is one running
+//! sandbox. To add one, implement these and [`Storage`], give it a name in [`Backend`], and list
+//! it in [`named`].
 
+use std::future::ready;
 use std::path::Path;
-use std::sync::Mutex;
 
+use futures_util::future::LocalBoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use ftl_core::domain::choice::{Backend, Limits, SandboxOptions};
-use ftl_guest::protocol::Limit;
+use ftl_core::domain::choice::{Backend, SandboxOptions};
 
-use crate::bubblewrap::{Bubblewrap, Process};
-use crate::docker::{self, Container, Docker};
+use crate::bubblewrap::Bubblewrap;
+use crate::docker::Docker;
 use crate::proxy_socket::ProxySocketHandoff;
-use crate::store::TaskStore;
-use crate::{SandboxError, Spec, limits};
+use crate::storage::Storage;
+use crate::{BuildOptions, BuildProgress, Capabilities, SandboxError, Spec};
 
-/// The ending of a task's folder while it is being removed.
-pub const DISCARDED: &str = "discarded";
-
+/// A stream of bytes in both directions.
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
 /// The guest's stdout and stdin.
 pub type Channel = Box<dyn Duplex>;
 
-/// A back end that has shown that it works here.
-pub enum Runner {
-    Bubblewrap(Bubblewrap),
-    Docker(Box<Docker>),
-}
+/// A sandbox that has just started, and the channel to its guest.
+pub type Started = (Channel, Box<dyn Instance>);
 
-pub(super) struct Running {
-    sandbox: Sandbox,
-    limits: Limits,
-    /// As the guest reported it for the last command.
-    met: Mutex<Option<Limit>>,
-}
+/// One way to make sandboxes, which may or may not work on this machine.
+pub trait SandboxBackend: Sync {
+    /// Its name in settings, flags and records.
+    fn name(&self) -> Backend;
 
-enum Sandbox {
-    Bubblewrap(Process),
-    Docker(Box<Container>),
-}
+    /// Its name in a sentence.
+    fn title(&self) -> &'static str;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Keep {
-    Nothing,
-    /// What the agent did to the workspace, but not its home.
-    Workspace,
-}
+    /// What it can do on a machine that lacks nothing.
+    fn capabilities(&self) -> Capabilities;
 
-impl Runner {
-    pub fn probe(options: &SandboxOptions) -> Result<Self, SandboxError> {
-        Self::probe_with(options, None)
+    fn storage(&self) -> &'static dyn Storage;
+
+    /// Whether it can ever work on this operating system.
+    fn suits_this_system(&self) -> bool {
+        true
     }
 
-    /// Takes the word of the file `probe_cache` that bubblewrap works, and keeps that up to date.
-    pub fn probe_with(
+    /// Checks that it can start a sandbox now. It may keep the answer in the file `probe_cache`.
+    fn probe(
+        &self,
         options: &SandboxOptions,
         probe_cache: Option<&Path>,
-    ) -> Result<Self, SandboxError> {
-        let bubblewrap = || Bubblewrap::probe(&options.limits, probe_cache).map(Self::Bubblewrap);
-        let docker = || Docker::probe(options).map(Box::new).map(Self::Docker);
-        match options.backend {
-            Backend::Docker => docker(),
-            Backend::Auto if options.image.is_some() => docker(),
-            Backend::Bubblewrap => bubblewrap(),
-            Backend::Auto if !cfg!(target_os = "linux") => docker(),
-            Backend::Auto => {
-                bubblewrap().or_else(|first| docker().map_err(|second| neither(first, second)))
-            }
-        }
-    }
+    ) -> Result<Box<dyn ProbedBackend>, SandboxError>;
 
-    /// For when a sandbox did not start.
-    pub(super) fn forget_probe(&self) {
-        if let Self::Bubblewrap(bubblewrap) = self {
-            bubblewrap.forget_probe();
-        }
-    }
+    /// For `ftl setup`: checks that it lacks nothing but its images, and says what was found.
+    fn check_installed(&self, options: &SandboxOptions) -> Result<String, SandboxError>;
 
-    pub fn kind(&self) -> Backend {
-        match self {
-            Self::Bubblewrap(_) => Backend::Bubblewrap,
-            Self::Docker(_) => Backend::Docker,
-        }
-    }
-
-    pub fn has_overlay(&self) -> bool {
-        match self {
-            Self::Bubblewrap(bubblewrap) => bubblewrap.has_overlay(),
-            Self::Docker(_) => true,
-        }
-    }
-
-    /// Stands for the programs inside: what was built with one set may not run with another.
-    pub fn system_id(&self) -> String {
-        match self {
-            Self::Bubblewrap(_) => std::fs::read_to_string("/etc/os-release").unwrap_or_default(),
-            Self::Docker(docker) => docker.image().id.clone(),
-        }
-    }
-
-    /// The folders that programs are looked for in.
-    pub fn system_path(&self) -> &str {
-        match self {
-            Self::Bubblewrap(_) => "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-            Self::Docker(docker) => docker.image().path(),
-        }
-    }
-
-    /// What the programs inside expect to be set, such as an image's `JAVA_HOME`.
-    pub fn system_environment(&self) -> &[(String, String)] {
-        match self {
-            Self::Bubblewrap(_) => &[],
-            Self::Docker(docker) => &docker.image().environment,
-        }
-    }
-
-    pub(super) async fn start(&self, spec: &Spec<'_>) -> Result<(Channel, Running), SandboxError> {
-        let (channel, sandbox, limits) = match self {
-            Self::Bubblewrap(bubblewrap) => {
-                let (channel, process) = bubblewrap.start(spec)?;
-                (channel, Sandbox::Bubblewrap(process), &bubblewrap.limits)
-            }
-            Self::Docker(docker) => {
-                let (channel, container) = docker.start(spec).await?;
-                (
-                    channel,
-                    Sandbox::Docker(Box::new(container)),
-                    docker.limits(),
-                )
-            }
-        };
-        let running = Running {
-            sandbox,
-            limits: limits.clone(),
-            met: Mutex::default(),
-        };
-        Ok((channel, running))
+    /// For `ftl setup`: builds each of its images that is missing or out of date.
+    fn build_images(
+        &self,
+        _options: &SandboxOptions,
+        _build: &BuildOptions,
+        _report: &mut dyn FnMut(BuildProgress),
+    ) -> Result<(), SandboxError> {
+        Ok(())
     }
 }
 
-/// One message for two back ends that both failed.
-fn neither(bubblewrap: SandboxError, docker: SandboxError) -> SandboxError {
-    use SandboxError::Unavailable;
-    match (bubblewrap, docker) {
-        (
-            Unavailable { problem, fix },
-            Unavailable {
-                problem: other,
-                fix: other_fix,
-            },
-        ) => Unavailable {
-            problem: format!("{problem},\nand {other}"),
-            fix: format!("for bubblewrap, {fix}\nfor Docker, {other_fix}"),
-        },
-        (Unavailable { .. }, other) | (other, _) => other,
+/// A back end that has shown that it works here, with the options that it was probed with.
+pub trait ProbedBackend: Send + Sync {
+    /// What it can do on this machine, which may be less than [`SandboxBackend::capabilities`].
+    fn capabilities(&self) -> Capabilities;
+
+    /// The start of the notice that a user gets where it has no overlays.
+    fn why_no_overlay(&self) -> &str {
+        "this sandbox has no overlays"
     }
+
+    /// For `ftl doctor`: what was found, such as a version, an address and an image.
+    fn diagnose(&self) -> Result<String, SandboxError>;
+
+    /// Identifies the programs inside, since what was built with one set may not run with another.
+    fn system_id(&self) -> String;
+
+    /// The `PATH` that the programs inside expect.
+    fn system_path(&self) -> &str;
+
+    /// The variables that the programs inside expect, such as an image's `JAVA_HOME`.
+    fn system_environment(&self) -> &[(String, String)] {
+        &[]
+    }
+
+    /// Whether the programs inside come from the image that `ftl setup` builds.
+    fn uses_ftls_image(&self) -> bool {
+        false
+    }
+
+    /// Starts the guest as process 1 of a new sandbox, with no way out but its channel.
+    fn start<'a>(&'a self, spec: &'a Spec<'a>)
+    -> LocalBoxFuture<'a, Result<Started, SandboxError>>;
+
+    /// Drops any cached result of the probe, because a sandbox did not start.
+    fn forget_probe(&self) {}
 }
 
-impl Running {
+/// One running sandbox.
+pub trait Instance: Send + Sync {
     /// Why the guest never answered.
-    pub async fn boot_failure(&mut self) -> SandboxError {
-        match &mut self.sandbox {
-            Sandbox::Bubblewrap(process) => process.boot_failure().await,
-            Sandbox::Docker(container) => container.boot_failure(&self.limits).await,
-        }
+    fn boot_failure(&mut self) -> LocalBoxFuture<'_, SandboxError>;
+
+    /// A faster route to the proxy than the channel, for a sandbox that shares the host's kernel.
+    fn take_handoff(&mut self) -> Option<ProxySocketHandoff> {
+        None
     }
 
-    pub fn take_handoff(&mut self) -> Option<ProxySocketHandoff> {
-        match &mut self.sandbox {
-            Sandbox::Bubblewrap(process) => process.handoff.take(),
-            Sandbox::Docker(_) => None,
-        }
-    }
-
-    pub fn note(&self, limit: Limit) {
-        drop(self.met.lock().map(|mut met| met.replace(limit)));
-    }
-
-    pub async fn intervention(&self) -> Option<String> {
-        let met = self.met.lock().ok().and_then(|mut met| met.take());
-        match (met, &self.sandbox) {
-            (Some(limit), _) => Some(limits::describe(limit, &self.limits)),
-            (None, Sandbox::Bubblewrap(_)) => None,
-            (None, Sandbox::Docker(container)) => container.intervention(&self.limits).await,
-        }
+    /// What the back end itself did to the agent, such as ending it at a memory limit.
+    fn intervention(&self) -> LocalBoxFuture<'_, Option<String>> {
+        Box::pin(ready(None))
     }
 
     /// Returns once nothing of the sandbox runs. The channel has been closed. The guest
     /// `is_alone` if it has said that it ended every other process.
-    pub async fn end(self, is_alone: bool) {
-        match self.sandbox {
-            Sandbox::Bubblewrap(process) => process.end(is_alone).await,
-            Sandbox::Docker(container) => container.end().await,
+    fn end(self: Box<Self>, is_alone: bool) -> LocalBoxFuture<'static, ()>;
+}
+
+/// The back end that has this name. `auto` names none.
+pub fn named(name: Backend) -> Option<&'static dyn SandboxBackend> {
+    match name {
+        Backend::Auto => None,
+        Backend::Bubblewrap => Some(&Bubblewrap),
+        Backend::Docker => Some(&Docker),
+    }
+}
+
+pub fn all() -> impl Iterator<Item = &'static dyn SandboxBackend> {
+    Backend::all().filter_map(named)
+}
+
+/// The back end that a wish for an image means: `wanted` if it uses images, and otherwise Docker.
+pub fn for_image(wanted: Backend) -> &'static dyn SandboxBackend {
+    named(wanted)
+        .filter(|backend| backend.capabilities().uses_image)
+        .unwrap_or(&Docker)
+}
+
+/// The back ends that `options` allow, in the order in which they are tried.
+pub fn candidates(options: &SandboxOptions) -> Vec<&'static dyn SandboxBackend> {
+    if let Some(backend) = named(options.backend) {
+        return vec![backend];
+    }
+    if options.image.is_some() {
+        return vec![for_image(options.backend)];
+    }
+    // Any other back end is used only when it is named.
+    let mut automatic: Vec<&'static dyn SandboxBackend> = vec![&Bubblewrap, &Docker];
+    automatic.retain(|backend| backend.suits_this_system());
+    automatic
+}
+
+/// Tries each of the [`candidates`] until `attempt` succeeds. If it never does, the error gives
+/// each back end's problem and fix.
+pub fn first_that_works<T>(
+    options: &SandboxOptions,
+    attempt: impl Fn(&'static dyn SandboxBackend) -> Result<T, SandboxError>,
+) -> Result<T, SandboxError> {
+    let mut failures = Vec::new();
+    for backend in candidates(options) {
+        match attempt(backend) {
+            Ok(found) => return Ok(found),
+            Err(error) => failures.push((backend.title(), error)),
         }
     }
-}
-
-impl TaskStore {
-    /// Where a person can find what the task wrote in its workspace.
-    pub fn whereabouts(&self) -> String {
-        let task = self.describe().ok();
-        let in_docker = task.filter(|task| task.backend == Backend::Docker);
-        in_docker
-            .and_then(|_| docker::whereabouts(self).ok())
-            .unwrap_or_else(|| self.path("upper").display().to_string())
-    }
-}
-
-/// Removes what a task that is not running has stored.
-pub fn discard(store: TaskStore, keep: Keep) -> Result<(), SandboxError> {
-    if store
-        .describe()
-        .is_ok_and(|task| task.backend == Backend::Docker)
-    {
-        docker::discard(&store, keep)?;
-    }
-    match keep {
-        Keep::Nothing => {
-            // Renamed first, so that a crash leaves no half of a sandbox under its task's name.
-            let own: std::path::PathBuf = store.path("").components().collect();
-            let doomed = own.with_extension(DISCARDED);
-            match std::fs::rename(&own, &doomed) {
-                Ok(()) => crate::folder::remove(&doomed).map_err(SandboxError::storage(doomed)),
-                // On a full disk even a new name may not fit.
-                Err(_) => store.remove(),
+    let is_only_one = failures.len() == 1;
+    let mut problems = Vec::new();
+    let mut fixes = Vec::new();
+    for (title, error) in failures {
+        match error {
+            SandboxError::Unavailable { problem, fix } if !is_only_one => {
+                problems.push(problem);
+                fixes.push(format!("for {title}, {fix}"));
             }
+            other => return Err(other),
         }
-        Keep::Workspace => store.empty_home(),
+    }
+    Err(SandboxError::Unavailable {
+        problem: problems.join(",\nand "),
+        fix: fixes.join("\n"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn options(backend: Backend, image: Option<&str>) -> SandboxOptions {
+        SandboxOptions {
+            backend,
+            image: image.map(String::from),
+            ..SandboxOptions::default()
+        }
+    }
+
+    fn tried(backend: Backend, image: Option<&str>) -> Vec<Backend> {
+        let found = candidates(&options(backend, image));
+        found.iter().map(|backend| backend.name()).collect()
+    }
+
+    #[test]
+    fn a_named_back_end_is_the_only_one_tried_even_with_an_image() {
+        for name in Backend::all().filter(|&name| name != Backend::Auto) {
+            assert_eq!(tried(name, None), [name]);
+            assert_eq!(tried(name, Some("mine")), [name]);
+        }
+    }
+
+    #[test]
+    fn an_image_means_docker() {
+        assert_eq!(tried(Backend::Auto, Some("mine")), [Backend::Docker]);
+        assert_eq!(for_image(Backend::Bubblewrap).name(), Backend::Docker);
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_refusal_gives_the_problem_and_fix_of_each_back_end_that_was_tried() {
+        let refusal = |backend| {
+            let found = first_that_works::<()>(&options(backend, None), |tried| {
+                Err(SandboxError::Unavailable {
+                    problem: format!("no {}", tried.name()),
+                    fix: "install it".into(),
+                })
+            });
+            match found {
+                Err(SandboxError::Unavailable { problem, fix }) => [problem, fix],
+                other => panic!("{other:?}"),
+            }
+        };
+        assert_eq!(refusal(Backend::Docker), ["no docker", "install it"]);
+        assert_eq!(
+            refusal(Backend::Auto),
+            [
+                "no bubblewrap,\nand no docker",
+                "for bubblewrap, install it\nfor Docker, install it"
+            ]
+        );
     }
 }

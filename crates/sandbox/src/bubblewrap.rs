@@ -7,25 +7,28 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, io};
 
+use futures_util::future::LocalBoxFuture;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
-use ftl_core::domain::choice::Limits;
+use ftl_core::domain::choice::{Backend, Limits, SandboxOptions};
 use ftl_guest::protocol;
 
-use crate::backend::Channel;
+use crate::backend::{Channel, Instance, ProbedBackend, SandboxBackend, Started};
 use crate::confine::confine;
 use crate::limits::{memory, without_cgroups};
 use crate::probe_cache::ProbeCache;
 use crate::proxy_socket::ProxySocketHandoff;
 use crate::session::GRACE;
-use crate::{HOME, SandboxError, Spec, USER_ID, Workspace};
+use crate::storage::{Storage, TaskFolder};
+use crate::{Capabilities, HOME, SandboxError, Spec, USER_ID, Workspace};
 
 const MAX_COMPLAINT_BYTES: u64 = 4096;
 const GUEST: &str = "/ftl/guest";
 const SYSTEM_FOLDERS: [&str; 7] = [
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
 ];
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Where a locally built service keeps its settings and sockets.
 const HIDDEN_SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/etc", "/usr/local/var"];
 /// Debian's Ruby installs gems here, and their programs in `/usr/local/bin`.
@@ -38,18 +41,106 @@ const QUIET_UNMOUNT: Duration = Duration::from_millis(10);
 const OVERLAY_INDEX: &str = "/sys/module/overlay/parameters/index";
 const UBUNTU_RESTRICTION: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 
-/// A `bwrap` program that has shown that it can make a sandbox here.
-pub struct Bubblewrap {
-    program: PathBuf,
-    has_overlay: bool,
-    probe_cache: Option<ProbeCache>,
-    pub(super) limits: Limits,
+/// The back end that runs each sandbox under `bwrap`.
+pub struct Bubblewrap;
+
+impl SandboxBackend for Bubblewrap {
+    fn name(&self) -> Backend {
+        Backend::Bubblewrap
+    }
+
+    fn title(&self) -> &'static str {
+        "bubblewrap"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            uses_image: false,
+            has_overlay: true,
+            has_host_mounts: true,
+            has_cpu_limit: false,
+            has_runtime_choice: false,
+            stores_on_host: true,
+        }
+    }
+
+    fn storage(&self) -> &'static dyn Storage {
+        &TaskFolder
+    }
+
+    fn suits_this_system(&self) -> bool {
+        cfg!(target_os = "linux")
+    }
+
+    fn probe(
+        &self,
+        options: &SandboxOptions,
+        probe_cache: Option<&Path>,
+    ) -> Result<Box<dyn ProbedBackend>, SandboxError> {
+        let probed = ProbedBubblewrap::probe(&options.limits, probe_cache)?;
+        Ok(Box::new(probed))
+    }
+
+    fn check_installed(&self, options: &SandboxOptions) -> Result<String, SandboxError> {
+        ProbedBubblewrap::probe(&options.limits, None)?;
+        Ok("bubblewrap, which needs no image".into())
+    }
 }
 
-impl Bubblewrap {
+/// A `bwrap` program that has shown that it can make a sandbox here.
+struct ProbedBubblewrap {
+    program: PathBuf,
+    /// Overlays came with bubblewrap 0.11.
+    has_overlay: bool,
+    probe_cache: Option<ProbeCache>,
+    limits: Limits,
+}
+
+impl ProbedBackend for ProbedBubblewrap {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            has_overlay: self.has_overlay,
+            ..Bubblewrap.capabilities()
+        }
+    }
+
+    fn why_no_overlay(&self) -> &str {
+        "this bubblewrap has no overlays (0.11 has)"
+    }
+
+    fn diagnose(&self) -> Result<String, SandboxError> {
+        let found = if self.has_overlay {
+            "has overlays"
+        } else {
+            "older than 0.11, so each workspace is a full copy"
+        };
+        Ok(found.into())
+    }
+
+    fn system_id(&self) -> String {
+        fs::read_to_string("/etc/os-release").unwrap_or_default()
+    }
+
+    fn system_path(&self) -> &str {
+        SYSTEM_PATH
+    }
+
+    fn start<'a>(
+        &'a self,
+        spec: &'a Spec<'a>,
+    ) -> LocalBoxFuture<'a, Result<Started, SandboxError>> {
+        Box::pin(async move { self.spawn(spec) })
+    }
+
+    fn forget_probe(&self) {
+        self.probe_cache.iter().for_each(ProbeCache::forget);
+    }
+}
+
+impl ProbedBubblewrap {
     /// Starts an empty sandbox, so that a machine that cannot is found out before any work.
     /// The file `probe_cache` may tell that one has started before.
-    pub fn probe(limits: &Limits, probe_cache: Option<&Path>) -> Result<Self, SandboxError> {
+    fn probe(limits: &Limits, probe_cache: Option<&Path>) -> Result<Self, SandboxError> {
         let program = which::which("bwrap").map_err(|_| SandboxError::Unavailable {
             problem: "no usable sandbox: bubblewrap (`bwrap`) is not installed".into(),
             fix: INSTALL.into(),
@@ -83,17 +174,7 @@ impl Bubblewrap {
         })
     }
 
-    /// For when a sandbox did not start.
-    pub(super) fn forget_probe(&self) {
-        self.probe_cache.iter().for_each(ProbeCache::forget);
-    }
-
-    /// Overlays came with bubblewrap 0.11.
-    pub fn has_overlay(&self) -> bool {
-        self.has_overlay
-    }
-
-    pub(super) fn start(&self, spec: &Spec) -> Result<(Channel, Process), SandboxError> {
+    fn spawn(&self, spec: &Spec) -> Result<Started, SandboxError> {
         let (command, handoff) = self.command(spec)?;
         let mut command = tokio::process::Command::from(command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
@@ -101,14 +182,14 @@ impl Bubblewrap {
         let mut child = command.spawn().map_err(|e| explain(&e.to_string()))?;
         let pipes = child.stdout.take().zip(child.stdin.take());
         let (stdout, stdin) = pipes.ok_or(io::Error::from(io::ErrorKind::BrokenPipe))?;
-        let channel = Box::new(tokio::io::join(stdout, stdin));
+        let channel: Channel = Box::new(tokio::io::join(stdout, stdin));
         let etc = spec.etc.as_ref().map(|etc| etc.in_use.try_clone());
         let process = Process {
             child,
             handoff: Some(handoff),
             _etc: etc.transpose()?,
         };
-        Ok((channel, process))
+        Ok((channel, Box::new(process)))
     }
 
     fn command(&self, spec: &Spec) -> Result<(Command, ProxySocketHandoff), SandboxError> {
@@ -193,39 +274,45 @@ impl Bubblewrap {
     }
 }
 
-pub(super) struct Process {
+/// The `bwrap` process of one sandbox.
+struct Process {
     child: tokio::process::Child,
-    pub handoff: Option<ProxySocketHandoff>,
+    handoff: Option<ProxySocketHandoff>,
     /// Keeps the sandbox's `/etc` in the cache.
     _etc: Option<fs::File>,
 }
 
-impl Process {
-    pub async fn boot_failure(&mut self) -> SandboxError {
-        let mut complaint = Vec::new();
-        if let Some(stderr) = self.child.stderr.take() {
-            let _ = timeout(
-                GRACE,
-                stderr.take(MAX_COMPLAINT_BYTES).read_to_end(&mut complaint),
-            )
-            .await;
-        }
-        explain(&String::from_utf8_lossy(&complaint))
+impl Instance for Process {
+    fn boot_failure(&mut self) -> LocalBoxFuture<'_, SandboxError> {
+        Box::pin(async move {
+            let mut complaint = Vec::new();
+            if let Some(stderr) = self.child.stderr.take() {
+                let mut start = stderr.take(MAX_COMPLAINT_BYTES);
+                let _ = timeout(GRACE, start.read_to_end(&mut complaint)).await;
+            }
+            explain(&String::from_utf8_lossy(&complaint))
+        })
+    }
+
+    fn take_handoff(&mut self) -> Option<ProxySocketHandoff> {
+        self.handoff.take()
     }
 
     /// As the guest exits, the kernel unmounts its overlays, and first flushes their whole disk:
     /// all that anything has written there. That may go on without FTL, unless the kernel would
     /// refuse to mount the same layers again meanwhile.
-    pub async fn end(mut self, is_alone: bool) {
+    fn end(mut self: Box<Self>, is_alone: bool) -> LocalBoxFuture<'static, ()> {
         let is_exclusive = fs::read(OVERLAY_INDEX).is_ok_and(|value| value.starts_with(b"Y"));
         let patience = if is_alone && !is_exclusive {
             QUIET_UNMOUNT
         } else {
             GRACE
         };
-        if timeout(patience, self.child.wait()).await.is_err() {
-            let _ = self.child.kill().await;
-        }
+        Box::pin(async move {
+            if timeout(patience, self.child.wait()).await.is_err() {
+                let _ = self.child.kill().await;
+            }
+        })
     }
 }
 

@@ -1,18 +1,22 @@
 //! Starts the guest in a box, and talks to it.
 //!
-//! A back end does one thing: it turns a `Spec` into a running guest and hands back its stdio.
-//! Only shadows come this way; nothing here can name a real secret.
+//! A back end turns a `Spec` into a running guest and hands back its stdio; [`backend`] says how to
+//! add one. Only shadows come this way; nothing here can name a real secret.
 
-mod backend;
+pub mod backend;
 mod bubblewrap;
+mod capabilities;
 mod confine;
-pub mod docker;
+mod docker;
 mod folder;
+mod image_build;
 pub mod layers;
 mod limits;
 mod probe_cache;
 mod proxy_socket;
+mod runner;
 pub mod session;
+mod storage;
 pub mod store;
 
 use std::io;
@@ -20,8 +24,12 @@ use std::path::PathBuf;
 
 use ftl_core::domain::choice::Workspace;
 
-pub use self::backend::{DISCARDED, Keep, Runner, discard};
+pub use self::capabilities::Capabilities;
+pub use self::docker::guest_image;
 pub use self::folder::remove as remove_folder;
+pub use self::image_build::{BuildOptions, BuildProgress};
+pub use self::runner::Runner;
+pub use self::storage::{DISCARDED, Keep, Storage, Swept, discard, discard_outside};
 
 /// The agent's user and home, the same under every back end.
 pub const USER: &str = "ftl";
@@ -31,6 +39,7 @@ pub const HOME: &str = ftl_guest::protocol::HOME;
 pub const PROGRAMS: &str = "/ftl/bin";
 pub const TRUST_BUNDLE: &str = "/ftl/run/ca.pem";
 
+/// Why a sandbox could not be made, reached or removed.
 #[derive(Debug, thiserror::Error)]
 pub enum SandboxError {
     #[error("{problem}")]

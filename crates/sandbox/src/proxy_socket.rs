@@ -21,7 +21,8 @@ use ftl_guest::relay;
 
 use crate::session::ConnectionHandler;
 
-pub(super) struct ProxySocketHandoff(UnixDatagram);
+/// The host's end of the socket pair over which the guest hands out its listening socket.
+pub struct ProxySocketHandoff(UnixDatagram);
 
 impl ProxySocketHandoff {
     /// `command` holds the options of `bwrap` so far, and has been confined.

@@ -23,7 +23,8 @@ use ftl_guest::protocol::{
     Area, Command, Destination, Input, Listed, Reply, Request, Setup, receive, send,
 };
 
-use crate::backend::{Channel, Running};
+use crate::backend::Channel;
+use crate::runner::Running;
 use crate::{Runner, SandboxError, Spec};
 
 /// How long a guest may take to start, and to hand over all the files that it is asked for.

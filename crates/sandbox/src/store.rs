@@ -18,7 +18,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::gate::limits::MAX_FILE_BYTES;
 use ftl_guest::copy;
 
-use crate::{SandboxError, Workspace, folder};
+use crate::{SandboxError, Workspace, backend, folder};
 
 const FORMAT_VERSION: u32 = 1;
 const DESCRIPTION: &str = "sandbox.json";
@@ -67,6 +67,13 @@ impl Description {
             layers,
             home_layers,
         }
+    }
+
+    /// Whether the task works on a full copy in its own folder, and so needs its layers only once.
+    pub fn is_copy_on_host(&self) -> bool {
+        let backend = backend::named(self.backend);
+        self.workspace == Workspace::Copy
+            && backend.is_some_and(|backend| backend.capabilities().stores_on_host)
     }
 }
 
@@ -126,9 +133,7 @@ impl TaskStore {
             if !seed.is_empty() {
                 description.layers.push(self.write_seed(seed)?);
             }
-            if (description.backend, description.workspace)
-                == (Backend::Bubblewrap, Workspace::Copy)
-            {
+            if description.is_copy_on_host() {
                 copy::flatten(&description.home_layers, &self.path("home"))?;
                 let stamps = copy::flatten(&description.layers, &self.path("upper"))?;
                 copy::write_manifest(&stamps, &self.path("manifest"))?;

@@ -18,7 +18,9 @@ pub struct Arguments {
 pub fn run(invocation: &Invocation, Arguments { sandbox }: Arguments) -> Exit {
     let mut failed = Vec::new();
     doctor::examine(invocation, sandbox, &mut |check| {
-        failed.extend((check.is_needed && check.found.is_err()).then_some(check.subject));
+        if check.is_needed && check.found.is_err() {
+            failed.push(check.subject.clone());
+        }
         To::Stdout.write(lines(check));
     });
     if failed.is_empty() {

@@ -14,21 +14,21 @@ pub struct Arguments {
 
 pub fn run(invocation: &Invocation, Arguments { orphans }: Arguments) -> Result<Exit> {
     let collected = gc::collect(invocation, orphans)?;
-    let counts = [
-        (collected.tasks, "finished task"),
-        (collected.docker.containers, "container"),
-        (collected.docker.volumes, "volume"),
-        (collected.layers, "layer"),
-        (collected.folders, "sandbox folder"),
-    ];
+    let mut counts = vec![(collected.tasks, "finished task")];
+    for swept in &collected.outside {
+        counts.push((swept.count, swept.thing));
+    }
+    counts.push((collected.layers, "layer"));
+    counts.push((collected.folders, "sandbox folder"));
     let removed: Vec<_> = counts
         .into_iter()
         .filter(|(count, _)| *count > 0)
         .map(counted)
         .collect();
-    match removed.is_empty() {
-        true => ui::say("Removed nothing."),
-        false => ui::say(format!("Removed {}.", removed.join(", "))),
+    if removed.is_empty() {
+        ui::say("Removed nothing.");
+    } else {
+        ui::say(format!("Removed {}.", removed.join(", ")));
     }
     if collected.orphans > 0 {
         let tasks = counted((collected.orphans, "task"));

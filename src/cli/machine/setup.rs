@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
-use ftl_core::domain::choice::{Backend, SandboxOptions};
+use ftl_core::domain::choice::Backend;
 
 use crate::flow::Result;
-use crate::flow::admin::setup::{self, Building, Found, Order};
+use crate::flow::admin::setup::{self, BuildOptions, BuildProgress, Found};
 use crate::flow::admin::surroundings::Surroundings;
 use crate::flow::context::Invocation;
 use crate::flow::context::agents::save_credential;
@@ -51,37 +51,34 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
         rebuild,
         sandbox,
     } = arguments;
-    let is_for_docker = rebuild || ca.is_some() || [&target, &base, &build_network] != [&None; 3];
-    let sandbox = is_for_docker.then_some(Backend::Docker).or(sandbox);
+    let wants_image = rebuild || ca.is_some() || [&target, &base, &build_network] != [&None; 3];
     let options = here.config().settings.sandbox_options(sandbox);
-    match setup::find_sandbox(&options)? {
-        Found::Bubblewrap => ui::say("Sandbox: bubblewrap, which needs no image."),
-        Found::Docker(engine) => {
-            let company_ca = setup::company_ca(&here, ca.as_deref())?;
-            ui::say(format!("Sandbox: Docker {engine}."));
-            let network = build_network;
-            build(
-                &options,
-                &Order {
-                    base,
-                    target,
-                    company_ca,
-                    network,
-                    rebuild,
-                },
-            )?;
-        }
+    let found = setup::find_sandbox(options, wants_image)?;
+    let company_ca = found
+        .uses_image()
+        .then(|| setup::company_ca(&here, ca.as_deref()))
+        .transpose()?;
+    ui::say(format!("Sandbox: {}.", found.description));
+    if let Some(company_ca) = company_ca {
+        let wanted = BuildOptions {
+            base,
+            target,
+            company_ca,
+            network: build_network,
+            rebuild,
+        };
+        build(&found, &wanted)?;
     }
     ask_for_key(&here)
 }
 
-fn build(options: &SandboxOptions, order: &Order) -> Result<()> {
+fn build(found: &Found, wanted: &BuildOptions) -> Result<()> {
     let mut view = None;
-    let built = setup::build_images(options, order, &mut |event| match event {
-        Building::Current(image) => ui::say(format!("The image {image} is current.")),
-        Building::Started(image) => view = Some(BuildView::start(image)),
-        Building::Printed(piece) => view.iter_mut().for_each(|view| view.show(piece)),
-        Building::Built(image) => view.take().into_iter().for_each(|view| view.finish(image)),
+    let built = found.build_images(wanted, &mut |event| match event {
+        BuildProgress::Current(image) => ui::say(format!("The image {image} is current.")),
+        BuildProgress::Started(image) => view = Some(BuildView::start(image)),
+        BuildProgress::Printed(piece) => view.iter_mut().for_each(|view| view.show(piece)),
+        BuildProgress::Built(image) => view.take().into_iter().for_each(|view| view.finish(image)),
     });
     built.map_err(|failure| failure.details(view.map(BuildView::abandon).unwrap_or_default()))
 }

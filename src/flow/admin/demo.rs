@@ -6,8 +6,7 @@ use ftl_core::domain::choice::Backend;
 use ftl_core::domain::id::{TaskName, Token};
 use ftl_core::domain::io_error::IoContext;
 use ftl_repo::Repo;
-use ftl_sandbox::docker::sweep;
-use ftl_sandbox::{Runner, remove_folder};
+use ftl_sandbox::{Runner, discard_outside, remove_folder};
 
 use crate::config::home::Home;
 use crate::config::settings::Settings;
@@ -26,7 +25,7 @@ pub fn project(invocation: &Invocation, sandbox: Option<Backend>) -> Result<Proj
     let folder = Home::locate()?.demo();
     let home = Home::at(&folder.join("home"))?;
     // The last demo may have run on an engine that is down now, which need not stop this one.
-    let _ = sweep::everything(home.path());
+    let _ = discard_outside(home.path());
     remove_folder(&folder).at(&folder)?;
     let env_file = format!("PAYMENTS_API_KEY=made-up-{}\n", Token::random()?.as_str());
     let files = [

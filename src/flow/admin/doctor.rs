@@ -11,8 +11,7 @@ use ftl_core::domain::folder::create_private;
 use ftl_core::domain::id::Token;
 use ftl_core::domain::task::Outcome;
 use ftl_repo::{Repo, RepoError};
-use ftl_sandbox::docker::{self, sweep};
-use ftl_sandbox::{Runner, remove_folder};
+use ftl_sandbox::{Runner, backend, discard_outside, remove_folder};
 
 use super::surroundings::Surroundings;
 use crate::agents::Profile;
@@ -28,18 +27,19 @@ const OLDEST_GIT: [u32; 2] = [2, 38];
 const TRIAL_LIMIT: Duration = Duration::from_secs(60);
 const MAX_TRIAL_OUTPUT: usize = 500;
 
+/// One line of the report: something that was tried, and what came of it.
 pub struct Check {
-    pub subject: &'static str,
+    pub subject: String,
     /// Not so for a back end that tasks will not use.
     pub is_needed: bool,
     pub found: Result<String>,
 }
 
 pub fn examine(invocation: &Invocation, sandbox: Option<Backend>, report: &mut dyn FnMut(Check)) {
-    let mut check = |subject, is_needed, found: Result<String>| {
+    let mut check = |subject: &str, is_needed, found: Result<String>| {
         let holds = found.is_ok();
         report(Check {
-            subject,
+            subject: subject.into(),
             is_needed,
             found,
         });
@@ -57,33 +57,35 @@ pub fn examine(invocation: &Invocation, sandbox: Option<Backend>, report: &mut d
     check("settings", true, settings(&here));
 
     let options = here.config().settings.sandbox_options(sandbox);
-    let chosen = Runner::probe(&options).map_or(options.backend, |runner| runner.kind());
-    let chosen = match chosen {
-        Backend::Auto if options.image.is_some() => Backend::Docker,
-        other => other,
+    // If none works, any that the settings allow would do.
+    let needed: Vec<_> = match Runner::probe(&options) {
+        Ok(runner) => vec![runner.kind()],
+        Err(_) => {
+            let allowed = backend::candidates(&options);
+            allowed.iter().map(|backend| backend.name()).collect()
+        }
     };
     let mut used = None;
-    for (subject, backend) in [
-        ("bubblewrap", Backend::Bubblewrap),
-        ("docker", Backend::Docker),
-    ] {
-        if backend == Backend::Bubblewrap && chosen != backend && !cfg!(target_os = "linux") {
+    for backend in backend::all() {
+        let name = backend.name();
+        let is_needed = needed.contains(&name);
+        if !is_needed && !backend.suits_this_system() {
             continue;
         }
-        let runner = Runner::probe(&here.config().settings.sandbox_options(Some(backend)));
+        let runner = Runner::probe(&here.config().settings.sandbox_options(Some(name)));
         let found = runner.map_err(Failure::from).and_then(|runner| {
-            let mut found = describe(&runner)?;
+            let mut found = runner.diagnose()?;
             if has_git && has_home {
-                trial(&here, backend, "rm old && echo new > new")?.require_changes(2)?;
+                trial(&here, name, "rm old && echo new > new")?.require_changes(2)?;
                 found += "; a trial task ran";
             }
-            if backend == chosen {
+            if needed == [name] {
                 found += "; tasks run here";
                 used = Some(runner);
             }
             Ok(found)
         });
-        check(subject, chosen == backend || chosen == Backend::Auto, found);
+        check(&name.to_string(), is_needed, found);
     }
     let agent = match here.agent() {
         Ok(agent) => agent,
@@ -144,21 +146,6 @@ fn settings(here: &Surroundings) -> Result<String> {
         .join("; "))
 }
 
-fn describe(runner: &Runner) -> Result<String> {
-    Ok(match runner {
-        Runner::Bubblewrap(_) if runner.has_overlay() => "has overlays".into(),
-        Runner::Bubblewrap(_) => "older than 0.11, so each workspace is a full copy".into(),
-        Runner::Docker(docker) => {
-            let engine = docker::describe_engine()?;
-            let image = docker.image();
-            let age = image
-                .is_outdated()
-                .then_some(" (`ftl setup` would update it)");
-            format!("{engine}, image {}{}", image.name, age.unwrap_or_default())
-        }
-    })
-}
-
 fn find_agent(here: &Surroundings, runner: &Runner, profile: &Profile) -> Result<String> {
     let title = &profile.title;
     let program = &profile.program;
@@ -167,17 +154,18 @@ fn find_agent(here: &Surroundings, runner: &Runner, profile: &Profile) -> Result
             "{title} is a path inside the sandbox, and was not tried"
         ));
     }
-    if runner.kind() != Backend::Docker {
+    if !runner.capabilities().uses_image {
         return Programs::for_agent(runner, profile).map(|_| format!("{title} is installed"));
     }
     // Nobody knows what a program of the user's would make of `--version`.
     let settings = &here.config().settings;
     let word = shlex::try_quote(program).unwrap_or_default();
-    let script = match settings.agents.contains_key(&settings.agent) {
-        true => format!("command -v {word} || ! echo not found"),
-        false => format!("{word} --version"),
+    let script = if settings.agents.contains_key(&settings.agent) {
+        format!("command -v {word} || ! echo not found")
+    } else {
+        format!("{word} --version")
     };
-    let tried = trial(here, Backend::Docker, &script)?;
+    let tried = trial(here, runner.kind(), &script)?;
     if tried.has_succeeded {
         return Ok(format!("{title} is in the image: {}", tried.output));
     }
@@ -251,7 +239,7 @@ fn trial(here: &Surroundings, backend: Backend, script: &str) -> Result<Tried> {
         task::run(&context, request, listener.clone())
     };
     let ran = attempt();
-    let removed = sweep::everything(home.path()).and(remove_folder(&folder).map_err(Into::into));
+    let removed = discard_outside(home.path()).and(remove_folder(&folder).map_err(Into::into));
     let task = ran?.task;
     removed?;
     let output = listener

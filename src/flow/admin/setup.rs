@@ -2,57 +2,65 @@
 
 use std::path::Path;
 
-use ftl_core::domain::choice::{Backend, SandboxOptions};
+use ftl_core::domain::choice::SandboxOptions;
 use ftl_core::domain::text;
-use ftl_sandbox::docker::{self, image};
-use ftl_sandbox::{Runner, SandboxError};
+use ftl_sandbox::SandboxError;
+use ftl_sandbox::backend::{self, SandboxBackend};
 
 use super::surroundings::Surroundings;
 use crate::flow::{Failure, Result};
 
-pub use image::{Building, Order};
+pub use ftl_sandbox::{BuildOptions, BuildProgress};
 
 const MAX_CA_BYTES: u64 = 4 << 20;
 
-/// The back end that tasks will use, with a Docker engine's description.
-pub enum Found {
-    Bubblewrap,
-    Docker(String),
+/// The back end that tasks will use. It may still lack its images.
+pub struct Found {
+    /// Completes "Sandbox:".
+    pub description: String,
+    backend: &'static dyn SandboxBackend,
+    options: SandboxOptions,
 }
 
-pub fn find_sandbox(options: &SandboxOptions) -> Result<Found> {
-    if options.backend == Backend::Docker
-        || (options.backend == Backend::Auto && options.image.is_some())
-    {
-        return Ok(Found::Docker(docker::describe_engine()?));
+/// A user who `wants_image` has given a flag that only a back end with images can follow.
+pub fn find_sandbox(mut options: SandboxOptions, wants_image: bool) -> Result<Found> {
+    if wants_image {
+        options.backend = backend::for_image(options.backend).name();
     }
-    match Runner::probe(options) {
-        Ok(runner) if runner.kind() == Backend::Bubblewrap => Ok(Found::Bubblewrap),
-        Err(error) if options.backend == Backend::Bubblewrap => Err(error.into()),
-        // An engine that answers may only lack its image.
-        probed => Ok(Found::Docker(
-            docker::describe_engine().map_err(|e| probed.err().unwrap_or(e))?,
-        )),
-    }
+    let found = backend::first_that_works(&options, |candidate| {
+        Ok(Found {
+            description: candidate.check_installed(&options)?,
+            backend: candidate,
+            options: options.clone(),
+        })
+    });
+    Ok(found?)
 }
 
-pub fn build_images(
-    options: &SandboxOptions,
-    order: &Order,
-    report: &mut dyn FnMut(Building),
-) -> Result<()> {
-    image::build(options.image.as_deref(), order, report).map_err(|error| match error {
-        SandboxError::Unavailable { problem, .. } if problem.contains("could not build") => {
-            Failure::not_ready(problem)
-                .hint("if the base image cannot be pulled, name another with --base")
-                .hint("if a proxy inspects TLS, give its certificate with --ca")
-                .hint("if the build reaches no network, try --build-network host")
-        }
-        other => other.into(),
-    })?;
-    let mut options = options.clone();
-    options.backend = Backend::Docker;
-    Ok(Runner::probe(&options).map(drop)?)
+impl Found {
+    pub fn uses_image(&self) -> bool {
+        self.backend.capabilities().uses_image
+    }
+
+    /// Builds what is missing or out of date, and then checks that tasks can start.
+    pub fn build_images(
+        &self,
+        build: &BuildOptions,
+        report: &mut dyn FnMut(BuildProgress),
+    ) -> Result<()> {
+        let built = self.backend.build_images(&self.options, build, report);
+        built.map_err(|error| match error {
+            SandboxError::Unavailable { problem, .. } if problem.contains("could not build") => {
+                Failure::not_ready(problem)
+                    .hint("if the base image cannot be pulled, name another with --base")
+                    .hint("if a proxy inspects TLS, give its certificate with --ca")
+                    .hint("if the build reaches no network, try --build-network host")
+            }
+            other => other.into(),
+        })?;
+        self.backend.probe(&self.options, None)?;
+        Ok(())
+    }
 }
 
 /// The roots that a build trusts besides Debian's: those of `file`, or else the ones that FTL

@@ -19,7 +19,7 @@ pub fn add_project_folders(command: &mut Command, is_images_agent: bool) {
     let Some((_, path)) = variables.find(|(name, _)| name == "PATH") else {
         return;
     };
-    // Under bubblewrap the agent is in `PROGRAMS`, which stays first. The user's own image may
+    // Without an image the agent is in `PROGRAMS`, which stays first. The user's own image may
     // have no shell to do this with.
     if is_images_agent {
         let start = ["/bin/sh", "-c", START_AGENT, path];

@@ -1,4 +1,4 @@
-//! Removes what nothing needs any more, from one `$FTL_HOME` and its Docker engine.
+//! Removes what nothing needs any more, from one `$FTL_HOME` and from its back ends.
 //!
 //! Whatever is in doubt stays.
 
@@ -9,9 +9,9 @@ use std::time::Duration;
 use ftl_core::domain::id::Token;
 use ftl_core::domain::io_error::IoContext;
 use ftl_repo::Repo;
-use ftl_sandbox::docker::sweep::{self, Needs, Swept};
+use ftl_sandbox::backend::{self, SandboxBackend};
 use ftl_sandbox::store::{Claim, TaskStore};
-use ftl_sandbox::{DISCARDED, Keep, discard, remove_folder};
+use ftl_sandbox::{DISCARDED, Keep, Swept, discard, discard_outside, remove_folder};
 
 use super::prune::prune;
 use super::snapshots::{known_projects, known_repos};
@@ -28,12 +28,14 @@ const SETTLING: Duration = Duration::from_secs(600);
 pub const TRIAL: &str = "trial-";
 const DESCRIPTION: &str = "sandbox.json";
 
+/// What one collection removed, and what it had to leave.
 #[derive(Default)]
 pub struct Collected {
     pub tasks: usize,
     pub folders: usize,
     pub layers: usize,
-    pub docker: Swept,
+    /// What back ends kept outside `$FTL_HOME`.
+    pub outside: Vec<Swept>,
     /// Folders that stay because their task's repository may only have moved.
     pub orphans: usize,
     /// What could not be looked at.
@@ -56,7 +58,7 @@ pub fn collect(invocation: &Invocation, removes_orphans: bool) -> Result<Collect
     if reserve::is_short(home.path()) {
         remove_spare_copies_of_etc(&home);
     }
-    let mut collected = leftovers(&home, removes_orphans, true)?;
+    let mut collected = leftovers(&home, removes_orphans, backend::all())?;
     for pruned in pruned {
         match pruned {
             Ok(pruned) => {
@@ -69,7 +71,12 @@ pub fn collect(invocation: &Invocation, removes_orphans: bool) -> Result<Collect
     Ok(collected)
 }
 
-pub fn leftovers(home: &Home, removes_orphans: bool, asks_docker: bool) -> Result<Collected> {
+/// Of what is stored outside `home`, it sweeps only what `backends` have.
+pub fn leftovers(
+    home: &Home,
+    removes_orphans: bool,
+    backends: impl IntoIterator<Item = &'static dyn SandboxBackend>,
+) -> Result<Collected> {
     let mut collected = Collected::default();
     let mut results = vec![remove_folders(home, removes_orphans, &mut collected)];
     for own in home.all_projects().into_iter().flatten() {
@@ -77,8 +84,11 @@ pub fn leftovers(home: &Home, removes_orphans: bool, asks_docker: bool) -> Resul
         results.push(pruned.map(|count| collected.layers += count));
     }
     results.push(remove_trials(home, &mut collected));
-    if asks_docker {
-        results.push(sweep_docker(home).map(|swept| collected.docker = swept));
+    for backend in backends {
+        match backend.storage().sweep(home.path(), &home.tasks()) {
+            Ok(swept) => collected.outside.extend(swept),
+            Err(error) => results.push(Err(error.into())),
+        }
     }
     for (note, _) in home.unsettled().filter(|(_, root)| !root.exists()) {
         let _ = fs::remove_file(note);
@@ -92,19 +102,6 @@ pub fn leftovers(home: &Home, removes_orphans: bool, asks_docker: bool) -> Resul
         collected.failures.push(failure.hint(hint));
     }
     Ok(collected)
-}
-
-fn sweep_docker(home: &Home) -> Result<Swept> {
-    let swept = sweep::leftovers(home.path(), |task| {
-        let claim = TaskStore::claim(&home.tasks(), task);
-        let needs = match claim {
-            Ok(Claim::Missing) => Needs::Nothing,
-            Ok(Claim::Claimed(_)) => Needs::Volumes,
-            Ok(Claim::Busy) | Err(_) => Needs::Everything,
-        };
-        (needs, claim)
-    });
-    Ok(swept?)
 }
 
 fn remove_folders(home: &Home, removes_orphans: bool, collected: &mut Collected) -> Result<()> {
@@ -162,7 +159,7 @@ fn remove_trials(home: &Home, collected: &mut Collected) -> Result<()> {
             .strip_prefix(TRIAL)
             .map(|id| Token::try_from(id.to_owned()));
         if matches!(id, Some(Ok(_))) && is_settled(&entry) {
-            sweep::everything(&entry.path().join("home"))?;
+            discard_outside(&entry.path().join("home"))?;
             remove_folder(&entry.path()).at(&entry.path())?;
             collected.folders += 1;
         }

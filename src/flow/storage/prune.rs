@@ -12,7 +12,7 @@ use ftl_core::domain::limits::Retention;
 use ftl_core::domain::task::{State, Task};
 use ftl_repo::tasks::Stored;
 use ftl_sandbox::store::Claim;
-use ftl_sandbox::{Keep, discard};
+use ftl_sandbox::{Keep, backend, discard};
 
 use super::gc;
 use crate::flow::Result;
@@ -77,7 +77,7 @@ pub fn after_run(context: &Context, backend: Backend) -> Result<()> {
     let age = || fs::metadata(&stamp).ok()?.modified().ok()?.elapsed().ok();
     if age().is_none_or(|age| age > BETWEEN_SWEEPS) {
         fs::write(&stamp, jiff::Timestamp::now().to_string()).at(&stamp)?;
-        let swept = gc::leftovers(context.home.home(), false, backend == Backend::Docker)?;
+        let swept = gc::leftovers(context.home.home(), false, backend::named(backend))?;
         return swept.failures.into_iter().next().map_or(Ok(()), Err);
     }
     Ok(())

@@ -15,9 +15,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use ftl_core::domain::change::{Change, Entry};
-use ftl_core::domain::choice::{Backend, Workspace};
+use ftl_core::domain::choice::Workspace;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::task::Task;
 use ftl_core::domain::verdict::Withheld;
 use ftl_sandbox::layers::{Layer, LayerCache};
@@ -28,8 +29,6 @@ use super::layers::{build_checkout, tree_of, whole_checkout};
 use super::reserve;
 use crate::flow::context::Project;
 use crate::flow::{Failure, Result};
-
-const RULE: &str = "damaged-cache";
 
 /// Readies the layers of a task that has been at rest. A checkout that is damaged or gone is made
 /// again. Any other such layer is left out, and the task goes on without it.
@@ -46,9 +45,7 @@ pub fn mend(project: &Project, store: &TaskStore) -> Result<()> {
     };
     let all = description.layers.iter().chain(&description.home_layers);
     let unsound: Vec<_> = all.filter(|files| !is_sound(files)).cloned().collect();
-    let needs_layers =
-        description.workspace == Workspace::Overlay || description.backend == Backend::Docker;
-    if unsound.is_empty() || !needs_layers {
+    if unsound.is_empty() || description.is_copy_on_host() {
         return Ok(());
     }
 
@@ -120,7 +117,7 @@ pub fn screen(
     let withheld = changes.extract_if(.., |change| garbled.covers(change));
     let listed = withheld.map(|change| Withheld {
         path: change.path.to_string(),
-        rule: RULE.into(),
+        rule: RuleId::DAMAGED_CACHE,
     });
     Ok(listed.collect())
 }
@@ -199,7 +196,7 @@ fn was_edited_damaged(layers: &[Layer], store: &TaskStore, task: &Task, path: &R
         let age = Duration::new(found.ctime().unsigned_abs(), found.ctime_nsec() as u32);
         Some(SystemTime::UNIX_EPOCH + age)
     };
-    // Docker works on a copy of the cache, which later damage does not reach.
+    // A back end that stores elsewhere has a copy of the cache, which later damage does not reach.
     let edited = store.path("upper").join(path.as_path()).symlink_metadata();
     let edited = edited
         .and_then(|file| file.created())

@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use gix::ObjectId;
 
-use ftl_core::domain::choice::{Backend, Workspace};
+use ftl_core::domain::choice::Workspace;
 use ftl_core::domain::event::Reporter;
 use ftl_core::domain::id::Token;
 use ftl_core::trusted::secrets::Vault;
 use ftl_guest::protocol::Setup;
-use ftl_sandbox::docker::image;
 use ftl_sandbox::session::Session;
 use ftl_sandbox::store::{Description, TaskStore};
 use ftl_sandbox::{Runner, Spec};
@@ -85,10 +84,7 @@ impl ProbedHost {
 }
 
 pub fn workspace_kind(runner: &Runner, config: &Config) -> Workspace {
-    match runner.has_overlay() {
-        true => config.settings.workspace,
-        false => Workspace::Copy,
-    }
+    runner.workspace(config.settings.workspace)
 }
 
 /// Cached layers besides the checkout, lowest first. They go beneath it, so that a file of the
@@ -140,8 +136,7 @@ impl<'a> Launcher<'a> {
     }
 
     pub fn uses_ftls_image(&self) -> bool {
-        let name = self.context.config.settings.image.as_deref();
-        self.runner.kind() == Backend::Docker && name.is_none_or(image::is_ours)
+        self.runner.uses_ftls_image()
     }
 
     pub fn boot(
@@ -158,7 +153,7 @@ impl<'a> Launcher<'a> {
             links: programs.links,
             ..bare_spec(self.context, store)
         };
-        if self.runner.kind() == Backend::Bubblewrap {
+        if !self.runner.capabilities().uses_image {
             spec.etc = Some(etc::copy(self, &spec, vault)?);
         }
         granted::note(store, &self.context.config, network.vault())?;

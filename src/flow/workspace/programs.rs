@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use ftl_core::domain::choice::Backend;
 use ftl_sandbox::{Mount, Runner};
 
 use super::environment::mounts::{is_forbidden, mask};
@@ -28,7 +27,7 @@ impl Programs {
     pub fn for_agent(runner: &Runner, profile: &Profile) -> Result<Self> {
         let mut programs = Self::default();
         let name = &profile.program;
-        if runner.kind() == Backend::Docker || name.contains('/') {
+        if runner.capabilities().uses_image || name.contains('/') {
             return Ok(programs);
         }
         let found = install::locate(name).ok_or_else(|| {

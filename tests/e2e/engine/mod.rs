@@ -1,8 +1,6 @@
 //! What only the Docker back end has.
 
 mod images;
-#[path = "../safety/limits.rs"]
-mod limits;
 mod lock_down;
 mod relay;
 mod remote;

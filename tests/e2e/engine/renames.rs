@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::start_with;
-use crate::changes::check_against_git;
+use crate::conformance::changes::check_against_git;
 use crate::support::{World, changes, made_up};
 
 fn world() -> World {

@@ -5,7 +5,6 @@ mod branch;
 mod check;
 mod export;
 mod foreign;
-mod gate;
 mod hooks;
 mod landing;
 mod model;

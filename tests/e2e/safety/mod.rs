@@ -6,7 +6,6 @@ mod crowd;
 mod damage;
 mod identity;
 mod large;
-mod limits;
 mod releases;
 mod restore;
 mod storage;

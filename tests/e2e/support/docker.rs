@@ -1,10 +1,25 @@
 //! This machine's Docker engine, and what a test has in it.
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use super::{FTL, Ran};
+use super::{FTL, Ran, TestedBackend};
+
+pub const DOCKER: TestedBackend = TestedBackend {
+    name: "docker",
+    ready_message: "ftl-sandbox is current",
+    connect: |world| {
+        world.set("DOCKER_HOST", &format!("unix://{}", socket()));
+        world.set("FTL_SANDBOX", "docker");
+    },
+    group: || Some(fs::metadata(socket()).unwrap().gid()),
+    stored: |folder| [owned("container", folder), owned("volume", folder)].concat(),
+    never_collected: &["-guest-"],
+    clean_up,
+};
 
 /// The engine's socket, once the images are current.
 static SOCKET: LazyLock<String> = LazyLock::new(|| {
@@ -45,7 +60,7 @@ pub fn owned(kind: &str, folder: &Path) -> Vec<String> {
     names
 }
 
-pub fn clean_up(folder: &Path) {
+fn clean_up(folder: &Path) {
     for kind in ["container", "volume"] {
         let names = owned(kind, folder);
         if !names.is_empty() {

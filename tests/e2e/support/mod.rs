@@ -1,5 +1,6 @@
 //! A sealed world for each test: its own repository, home and environment.
 
+mod backend;
 pub mod docker;
 pub mod process;
 pub mod server;
@@ -10,7 +11,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -18,9 +19,9 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use self::backend::{BUBBLEWRAP, TestedBackend};
+
 pub const FTL: &str = env!("CARGO_BIN_EXE_ftl");
-/// Whether these tests are the `docker` target, where every world starts on that back end.
-pub const ON_DOCKER: bool = matches!(env!("CARGO_CRATE_NAME").as_bytes(), b"docker");
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// Something that `scripts/test` installed.
@@ -43,7 +44,7 @@ pub struct World {
     pub environment: BTreeMap<String, String>,
     /// A user and a group to run as.
     user: Option<(u32, u32)>,
-    uses_docker: bool,
+    backend: TestedBackend,
 }
 
 pub struct Ran {
@@ -98,20 +99,26 @@ impl World {
             cwd: place("project").into(),
             environment: environment.map(|(name, value)| (name.into(), value)).into(),
             user: None,
-            uses_docker: false,
+            backend: BUBBLEWRAP,
             folder,
         };
-        if ON_DOCKER {
-            world.use_docker();
-        }
+        world.use_backend(crate::BACKEND);
         world
     }
 
-    /// Runs this world's tasks on Docker. What they leave there goes with the world.
+    /// Runs this world's tasks on `backend`. What they leave there goes with the world.
+    fn use_backend(&mut self, backend: TestedBackend) {
+        self.backend = backend;
+        (backend.connect)(self);
+    }
+
     pub fn use_docker(&mut self) {
-        self.set("DOCKER_HOST", &format!("unix://{}", docker::socket()));
-        self.set("FTL_SANDBOX", "docker");
-        self.uses_docker = true;
+        self.use_backend(docker::DOCKER);
+    }
+
+    /// The names of what the back end keeps for this world, outside the world's folder.
+    pub fn stored_outside(&self) -> Vec<String> {
+        (self.backend.stored)(self.folder.path())
     }
 
     /// Hands the world to an ordinary user, if the tests are not run by one already.
@@ -119,8 +126,8 @@ impl World {
         if rustix::process::geteuid().is_root() {
             // By another process: a file that this one has open for writing cannot be run.
             self.shell(&format!("cp '{FTL}' ../bin/ftl && chown -R 1234:1234 .."));
-            let engine = self.uses_docker.then(|| fs::metadata(docker::socket()));
-            self.user = Some((1234, engine.map_or(1234, |socket| socket.unwrap().gid())));
+            let group = (self.backend.group)();
+            self.user = Some((1234, group.unwrap_or(1234)));
         }
     }
 
@@ -260,9 +267,7 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
-        if self.uses_docker {
-            docker::clean_up(self.folder.path());
-        }
+        (self.backend.clean_up)(self.folder.path());
         // An overlay's work folder has no permissions.
         let mut chmod = Command::new("chmod");
         let _ = chmod.args(["-R", "u+rwX"]).arg(self.folder.path()).output();

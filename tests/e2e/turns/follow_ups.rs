@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::sandboxes::follow_up;
+use crate::conformance::turns::follow_up;
 use crate::support::{World, changes, numbered, rows, withheld};
 
 fn subjects(world: &World, name: &str) -> Vec<String> {

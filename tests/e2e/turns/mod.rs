@@ -3,4 +3,3 @@
 mod attempts;
 mod conversations;
 mod follow_ups;
-mod sandboxes;

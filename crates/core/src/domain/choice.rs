@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 pub use super::limits::Limits;
 
+/// The name of a sandbox back end. What each can do is stated in `ftl-sandbox`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Backend {
@@ -13,6 +14,14 @@ pub enum Backend {
     Docker,
 }
 
+impl Backend {
+    /// Every name, `auto` among them.
+    pub fn all() -> impl Iterator<Item = Self> {
+        <Self as clap::ValueEnum>::value_variants().iter().copied()
+    }
+}
+
+/// How a sandbox gets the project's files: stacked from shared layers, or copied in full.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Workspace {

@@ -7,28 +7,28 @@ use bollard::container::LogOutput;
 use bollard::exec::{CreateExecOptions, StartExecResults};
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
-use futures_util::future::{join_all, ready};
+use futures_util::future::{LocalBoxFuture, join_all, ready};
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 
 use ftl_core::domain::choice::Limits;
-use ftl_core::domain::id::Token;
 use ftl_guest::helper_commands;
 use ftl_guest::protocol::Limit;
 
 use super::archive::{self, Parcels};
 use super::engine::{Engine, MAX_COMPLAINT_BYTES, printed, refused};
-use super::volume_registry::VolumeRegistry;
 use super::{Result, SandboxError, lock_down, unavailable};
-use crate::backend::Channel;
+use crate::backend::{Channel, Instance, Started};
 use crate::limits::describe;
 use crate::session::GRACE;
 
+/// The container of one sandbox.
 pub struct Container {
     engine: Engine,
     name: String,
     overlays: Vec<String>,
+    limits: Limits,
     /// The start of the guest's stderr.
     complaint: Arc<Mutex<Vec<u8>>>,
 }
@@ -56,16 +56,32 @@ pub(super) async fn create(engine: &Engine, name: &str, wanted: ContainerCreateB
     ))
 }
 
+impl Instance for Container {
+    fn boot_failure(&mut self) -> LocalBoxFuture<'_, SandboxError> {
+        Box::pin(self.explain_silence())
+    }
+
+    fn intervention(&self) -> LocalBoxFuture<'_, Option<String>> {
+        Box::pin(self.describe_limit_met())
+    }
+
+    fn end(self: Box<Self>, _is_alone: bool) -> LocalBoxFuture<'static, ()> {
+        Box::pin(async move { self.remove().await })
+    }
+}
+
 impl Container {
     pub(super) fn new(
         engine: &Engine,
-        (registry, task): (&VolumeRegistry, &Token),
+        name: String,
         overlays: Vec<String>,
+        limits: &Limits,
     ) -> Self {
         Self {
             engine: engine.clone(),
-            name: registry.task_name(task, "sandbox"),
+            name,
             overlays,
+            limits: limits.clone(),
             complaint: Arc::default(),
         }
     }
@@ -74,11 +90,14 @@ impl Container {
         self,
         wanted: ContainerCreateBody,
         links: Parcels,
-    ) -> Result<(Channel, Self)> {
+    ) -> Result<Started> {
         match self.open(wanted, links).await {
-            Ok(channel) => Ok((channel, self)),
+            Ok(channel) => {
+                let instance: Box<dyn Instance> = Box::new(self);
+                Ok((channel, instance))
+            }
             Err(error) => {
-                self.end().await;
+                self.remove().await;
                 Err(error)
             }
         }
@@ -118,12 +137,14 @@ impl Container {
         Ok(Box::new(tokio::io::join(output, attached.input)))
     }
 
-    pub async fn boot_failure(&mut self, limits: &Limits) -> SandboxError {
+    /// Why the guest never answered.
+    async fn explain_silence(&self) -> SandboxError {
         let complaint = self.complaint.lock().map(|text| text.clone());
         let complaint = String::from_utf8_lossy(&complaint.unwrap_or_default()).into_owned();
-        let reason = match complaint.is_empty() {
-            true => self.intervention(limits).await,
-            false => Some(complaint),
+        let reason = if complaint.is_empty() {
+            self.describe_limit_met().await
+        } else {
+            Some(complaint)
         };
         refused(
             "start the sandbox",
@@ -132,7 +153,7 @@ impl Container {
     }
 
     /// Takes about as long as `docker exec`, so it is for an agent that has failed.
-    pub async fn intervention(&self, limits: &Limits) -> Option<String> {
+    async fn describe_limit_met(&self) -> Option<String> {
         let met = match timeout(GRACE, self.limits_met()).await.ok()? {
             Ok(met) => met,
             Err(error) => return Some(error.to_string()),
@@ -142,7 +163,7 @@ impl Container {
             (helper_commands::PIDS, Limit::Pids),
         ];
         let (_, limit) = known.into_iter().find(|(word, _)| met.contains(word))?;
-        Some(describe(limit, limits))
+        Some(describe(limit, &self.limits))
     }
 
     /// The engine tells of a memory kill late, or only once process 1 has ended. The kernel's own
@@ -175,7 +196,7 @@ impl Container {
     }
 
     /// What cannot be removed now goes with the task's next container, or with `ftl gc`.
-    pub async fn end(self) {
+    async fn remove(&self) {
         if self.engine.remove_container(&self.name).await.is_ok() {
             join_all(self.overlays.iter().map(|o| self.engine.remove_volume(o))).await;
         }

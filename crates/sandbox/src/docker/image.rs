@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 
 use super::engine::{Engine, Labels, block_on};
 use super::{Result, unavailable};
+use crate::{BuildOptions, BuildProgress};
 
 const DEFAULT: &str = "ftl-sandbox";
 const DEFAULT_TARGET: &str = "default";
@@ -40,6 +41,7 @@ pub(super) fn guest_version() -> String {
     hex::encode(&digest.finalize()[..8])
 }
 
+/// The name of the image that holds this version's guest.
 pub fn guest() -> String {
     format!("ftl-guest:{}", guest_version())
 }
@@ -48,6 +50,7 @@ fn dockerfile_version() -> String {
     hex::encode(&Sha256::digest(DOCKERFILE)[..8])
 }
 
+/// An image that the engine has.
 pub struct Image {
     pub name: String,
     pub id: String,
@@ -128,36 +131,19 @@ pub fn is_ours(name: &str) -> bool {
     name.strip_suffix(":latest").unwrap_or(name) == DEFAULT
 }
 
-/// How to build. A base or a target that is not given stays as it was in the last build.
-#[derive(Default)]
-pub struct Order {
-    pub base: Option<String>,
-    pub target: Option<String>,
-    /// More root certificates, in PEM.
-    pub company_ca: Vec<u8>,
-    /// The network of the build's containers.
-    pub network: Option<String>,
-    /// Builds even a current image, and reuses no step.
-    pub rebuild: bool,
-}
-
-pub enum Building<'a> {
-    Current(&'a str),
-    Started(&'a str),
-    /// A piece of the builder's output.
-    Printed(&'a str),
-    Built(&'a str),
-}
-
 /// Builds the guest and, unless the user has an `image` of their own, the sandbox's image.
-pub fn build(image: Option<&str>, order: &Order, report: &mut dyn FnMut(Building)) -> Result<()> {
+pub fn build(
+    image: Option<&str>,
+    wanted: &BuildOptions,
+    report: &mut dyn FnMut(BuildProgress),
+) -> Result<()> {
     block_on(async {
         let engine = Engine::find()?;
         let last = Image::find(&engine, DEFAULT).await?;
         let last = last.map(|image| image.recipe).unwrap_or_default();
-        let target = order.target.as_ref().or(last.get(1));
+        let target = wanted.target.as_ref().or(last.get(1));
         let target = target.map_or(DEFAULT_TARGET, String::as_str);
-        let base = order.base.clone().or(last.get(2).cloned());
+        let base = wanted.base.clone().or(last.get(2).cloned());
         let mut recipe = vec![dockerfile_version(), target.into()];
         recipe.extend(base.clone());
 
@@ -169,33 +155,33 @@ pub fn build(image: Option<&str>, order: &Order, report: &mut dyn FnMut(Building
             jobs.push((DEFAULT, target, Some(labels), recipe == last));
         }
         for (name, target, labels, is_current) in jobs {
-            if is_current && !order.rebuild {
-                report(Building::Current(name));
+            if is_current && !wanted.rebuild {
+                report(BuildProgress::Current(name));
                 continue;
             }
-            report(Building::Started(name));
+            report(BuildProgress::Started(name));
             let options = BuildImageOptions {
                 dockerfile: "Dockerfile".into(),
                 t: Some(name.into()),
                 target: target.into(),
                 labels,
                 buildargs: Some(arguments(base.as_deref())),
-                networkmode: order.network.clone(),
-                nocache: order.rebuild,
+                networkmode: wanted.network.clone(),
+                nocache: wanted.rebuild,
                 rm: true,
                 forcerm: true,
                 ..Default::default()
             };
-            let context = bollard::body_full(context(&order.company_ca)?.into());
+            let context = bollard::body_full(context(&wanted.company_ca)?.into());
             let mut output = engine.client.build_image(options, None, Some(context));
             while let Some(piece) = output.next().await {
                 let piece = piece.map_err(engine.failed(&format!("build {name}")))?;
                 let pulling = piece.status.map(|status| status + "\n");
-                report(Building::Printed(
+                report(BuildProgress::Printed(
                     &piece.stream.or(pulling).unwrap_or_default(),
                 ));
             }
-            report(Building::Built(name));
+            report(BuildProgress::Built(name));
         }
         Ok(())
     })

@@ -8,70 +8,136 @@ mod archive;
 mod container;
 mod endpoint;
 mod engine;
-pub mod image;
+mod image;
 mod lock_down;
 mod mounts;
-pub mod sweep;
+mod sweep;
 mod volume_loader;
 mod volume_registry;
 mod volumes;
 
-use ftl_core::domain::choice::{Limits, SandboxOptions};
+use std::path::Path;
 
+use futures_util::future::LocalBoxFuture;
+
+use ftl_core::domain::choice::{Backend, SandboxOptions};
+
+use self::container::Container;
 use self::endpoint::Endpoint;
 use self::engine::{Engine, block_on};
 use self::image::Image;
+use self::sweep::EngineStorage;
 use self::volume_registry::VolumeRegistry;
-use crate::backend::Channel;
-use crate::{SandboxError, Spec};
+use crate::backend::{ProbedBackend, SandboxBackend, Started};
+use crate::storage::Storage;
+use crate::{BuildOptions, BuildProgress, Capabilities, SandboxError, Spec};
 
-pub(super) use self::container::Container;
-pub(super) use self::sweep::discard;
-pub(super) use self::volumes::whereabouts;
+pub use self::image::guest as guest_image;
 
 type Result<T> = std::result::Result<T, SandboxError>;
 
+/// The back end that runs each sandbox as a container.
+pub struct Docker;
+
+impl SandboxBackend for Docker {
+    fn name(&self) -> Backend {
+        Backend::Docker
+    }
+
+    fn title(&self) -> &'static str {
+        "Docker"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            uses_image: true,
+            has_overlay: true,
+            has_host_mounts: true,
+            has_cpu_limit: true,
+            has_runtime_choice: true,
+            stores_on_host: false,
+        }
+    }
+
+    fn storage(&self) -> &'static dyn Storage {
+        &EngineStorage
+    }
+
+    fn probe(&self, options: &SandboxOptions, _: Option<&Path>) -> Result<Box<dyn ProbedBackend>> {
+        let probed = block_on(async {
+            let engine = Engine::find()?;
+            Ok(ProbedDocker {
+                image: Image::require(&engine, options.image.as_deref()).await?,
+                endpoint: engine.endpoint,
+                options: options.clone(),
+            })
+        })?;
+        Ok(Box::new(probed))
+    }
+
+    fn check_installed(&self, _: &SandboxOptions) -> Result<String> {
+        Ok(format!("Docker {}", describe_engine()?))
+    }
+
+    fn build_images(
+        &self,
+        options: &SandboxOptions,
+        build: &BuildOptions,
+        report: &mut dyn FnMut(BuildProgress),
+    ) -> Result<()> {
+        image::build(options.image.as_deref(), build, report)
+    }
+}
+
 /// An engine that has answered, and has the image and this version's guest.
-pub struct Docker {
+struct ProbedDocker {
     endpoint: Endpoint,
     image: Image,
     options: SandboxOptions,
 }
 
-fn unavailable(problem: impl Into<String>, fix: impl Into<String>) -> SandboxError {
-    SandboxError::Unavailable {
-        problem: problem.into(),
-        fix: fix.into(),
+impl ProbedBackend for ProbedDocker {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            has_host_mounts: self.endpoint.is_local(),
+            ..Docker.capabilities()
+        }
+    }
+
+    fn diagnose(&self) -> Result<String> {
+        let mut found = format!("{}, image {}", describe_engine()?, self.image.name);
+        if self.image.is_outdated() {
+            found += " (`ftl setup` would update it)";
+        }
+        Ok(found)
+    }
+
+    fn system_id(&self) -> String {
+        self.image.id.clone()
+    }
+
+    fn system_path(&self) -> &str {
+        self.image.path()
+    }
+
+    fn system_environment(&self) -> &[(String, String)] {
+        &self.image.environment
+    }
+
+    fn uses_ftls_image(&self) -> bool {
+        image::is_ours(&self.image.name)
+    }
+
+    fn start<'a>(&'a self, spec: &'a Spec<'a>) -> LocalBoxFuture<'a, Result<Started>> {
+        Box::pin(self.start_container(spec))
     }
 }
 
-/// The engine's name, version and address, once it has answered.
-pub fn describe_engine() -> Result<String> {
-    block_on(async { Engine::find()?.describe().await })
-}
-
-impl Docker {
-    pub fn probe(options: &SandboxOptions) -> Result<Self> {
-        block_on(async {
-            let engine = Engine::find()?;
-            Ok(Self {
-                image: Image::require(&engine, options.image.as_deref()).await?,
-                endpoint: engine.endpoint,
-                options: options.clone(),
-            })
-        })
-    }
-
-    pub fn image(&self) -> &Image {
-        &self.image
-    }
-
-    pub(super) fn limits(&self) -> &Limits {
-        &self.options.limits
-    }
-
-    pub(super) async fn start(&self, spec: &Spec<'_>) -> Result<(Channel, Container)> {
-        if let Some(mount) = spec.mounts.first().filter(|_| !self.endpoint.is_local()) {
+impl ProbedDocker {
+    async fn start_container(&self, spec: &Spec<'_>) -> Result<Started> {
+        if !self.capabilities().has_host_mounts
+            && let Some(mount) = spec.mounts.first()
+        {
             let path = mount.host.display();
             let host = &self.endpoint.host;
             return Err(unavailable(
@@ -90,11 +156,24 @@ impl Docker {
             if let Some(host) = &mut wanted.host_config {
                 host.tmpfs = Some(layout.scratch);
             }
-            let container = Container::new(&engine, (&registry, spec.store.id()), layout.overlays);
+            let name = registry.task_name(spec.store.id(), "sandbox");
+            let container = Container::new(&engine, name, layout.overlays, &self.options.limits);
             container.start(wanted, layout.links).await
         };
-        // The task need not wait for the porter to leave.
+        // The task need not wait for the loader's container to be removed.
         let (started, ()) = tokio::join!(start, loader.dismiss());
         started
     }
+}
+
+fn unavailable(problem: impl Into<String>, fix: impl Into<String>) -> SandboxError {
+    SandboxError::Unavailable {
+        problem: problem.into(),
+        fix: fix.into(),
+    }
+}
+
+/// The engine's version and address, once it has answered.
+fn describe_engine() -> Result<String> {
+    block_on(async { Engine::find()?.describe().await })
 }

@@ -9,84 +9,105 @@ use futures_util::future::try_join_all;
 
 use ftl_core::domain::id::Token;
 
-use super::engine::{Engine, Filters, block_on};
+use super::engine::{Engine, Filters, Labels, block_on};
 use super::volume_registry::{Record, SOURCE, TASK, VolumeRegistry};
 use super::{Result, mounts, unavailable, volumes};
-use crate::Keep;
+use crate::storage::{Keep, Needs, Storage, Swept};
 use crate::store::TaskStore;
 
-#[derive(Default)]
-pub struct Swept {
-    pub containers: usize,
-    pub volumes: usize,
-}
+/// The containers and volumes that tasks have in a Docker engine.
+pub struct EngineStorage;
 
-/// What a task still needs in the engine.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Needs {
-    /// It is running.
-    Everything,
-    Volumes,
-    Nothing,
-}
+impl Storage for EngineStorage {
+    fn locate(&self, store: &TaskStore) -> Result<String> {
+        let volume = VolumeRegistry::beside(store)?.task_name(store.id(), volumes::UPPER);
+        Ok(format!("the Docker volume {volume}"))
+    }
 
-/// Removes what the tasks of `home` no longer need, and the mirrors of layers that are gone.
-/// What `needs` returns beside its answer is held while that task's things are removed.
-pub fn leftovers<Guard>(home: &Path, needs: impl Fn(&Token) -> (Needs, Guard)) -> Result<Swept> {
-    let Some(registry) = VolumeRegistry::existing(home)? else {
-        return Ok(Swept::default());
-    };
-    let task =
-        |labels: Option<&super::engine::Labels>| Token::try_from(labels?.get(TASK)?.clone()).ok();
-    block_on(async {
-        let engine = Engine::find()?;
-        let mut swept = Swept::default();
-        for container in containers(&engine, registry.everything()).await? {
-            if let (Some(id), Some(task)) = (&container.id, task(container.labels.as_ref()))
-                && let (Needs::Volumes | Needs::Nothing, _guard) = needs(&task)
-            {
-                engine.remove_container(id).await?;
-                swept.containers += 1;
-            }
-        }
-        let _lock = registry.lock().await?;
-        let volumes = engine.volumes(registry.everything()).await?;
-        for volume in &volumes {
-            let (is_needed, _guard) = match task(Some(&volume.labels)).map(|task| needs(&task)) {
-                Some((Needs::Volumes, guard)) => (volume.options.is_empty(), Some(guard)),
-                Some((needs, guard)) => (needs == Needs::Everything, Some(guard)),
-                None => (is_current(&registry, volume), None),
+    /// An engine that is down must not stop a rejection: what stays behind is `ftl gc`'s to remove.
+    fn discard(&self, store: &TaskStore, keep: Keep) -> Result<()> {
+        let Some(record) = Record::read(store)? else {
+            return Ok(());
+        };
+        let registry = VolumeRegistry::beside(store)?;
+        let home = registry.task_name(store.id(), volumes::HOME);
+        let is_doomed = |volume: &Volume| {
+            keep == Keep::Nothing || volume.name == home || !volume.options.is_empty()
+        };
+        let _ = block_on(async {
+            let engine = Engine::connect(record.endpoint)?;
+            remove(&engine, registry.everything_of(store.id()), is_doomed).await
+        });
+        Ok(())
+    }
+
+    fn sweep(&self, home: &Path, tasks: &Path) -> Result<Vec<Swept>> {
+        let Some(registry) = VolumeRegistry::existing(home)? else {
+            return Ok(Vec::new());
+        };
+        block_on(async {
+            let engine = Engine::find()?;
+            let containers = Swept {
+                count: sweep_containers(&engine, &registry, tasks).await?,
+                thing: "container",
             };
-            if !is_needed && engine.remove_volume(&volume.name).await? {
-                registry.forget(volume);
-                swept.volumes += 1;
-            }
+            let volumes = Swept {
+                count: sweep_volumes(&engine, &registry, tasks).await?,
+                thing: "volume",
+            };
+            Ok(vec![containers, volumes])
+        })
+    }
+
+    fn discard_all(&self, home: &Path) -> Result<()> {
+        let Some(registry) = VolumeRegistry::existing(home)? else {
+            return Ok(());
+        };
+        block_on(async { remove(&Engine::find()?, registry.everything(), |_| true).await })
+    }
+}
+
+fn task_of(labels: &Labels) -> Option<Token> {
+    Token::try_from(labels.get(TASK)?.clone()).ok()
+}
+
+/// Removes the containers of tasks that are not running, and returns how many.
+async fn sweep_containers(
+    engine: &Engine,
+    registry: &VolumeRegistry,
+    tasks: &Path,
+) -> Result<usize> {
+    let mut removed = 0;
+    for container in containers(engine, registry.everything()).await? {
+        if let Some(id) = &container.id
+            && let Some(task) = container.labels.as_ref().and_then(task_of)
+            && let (Needs::Files | Needs::Nothing, _guard) = Needs::of(tasks, &task)
+        {
+            engine.remove_container(id).await?;
+            removed += 1;
         }
-        Ok(swept)
-    })
+    }
+    Ok(removed)
 }
 
-/// Removes all that `home` has in the engine, for when the home itself is about to go.
-pub fn everything(home: &Path) -> Result<()> {
-    let Some(registry) = VolumeRegistry::existing(home)? else {
-        return Ok(());
-    };
-    block_on(async { remove(&Engine::find()?, registry.everything(), |_| true).await })
-}
-
-/// An engine that is down must not stop a rejection: what stays behind is `ftl gc`'s to remove.
-pub fn discard(store: &TaskStore, keep: Keep) -> Result<()> {
-    let Some(record) = Record::read(store)? else {
-        return Ok(());
-    };
-    let registry = VolumeRegistry::beside(store)?;
-    let home = registry.task_name(store.id(), volumes::HOME);
-    let is_doomed = |v: &Volume| keep == Keep::Nothing || v.name == home || !v.options.is_empty();
-    let _ = block_on(async {
-        let engine = Engine::connect(record.endpoint)?;
-        remove(&engine, registry.everything_of(store.id()), is_doomed).await
-    });
-    Ok(())
+/// Removes the volumes that no task needs and the mirrors of layers that are gone, and returns how
+/// many.
+async fn sweep_volumes(engine: &Engine, registry: &VolumeRegistry, tasks: &Path) -> Result<usize> {
+    let _lock = registry.lock().await?;
+    let mut removed = 0;
+    for volume in &engine.volumes(registry.everything()).await? {
+        let needs = task_of(&volume.labels).map(|task| Needs::of(tasks, &task));
+        let (is_needed, _guard) = match needs {
+            Some((Needs::Files, guard)) => (volume.options.is_empty(), guard),
+            Some((needs, guard)) => (needs == Needs::Everything, guard),
+            None => (is_current(registry, volume), None),
+        };
+        if !is_needed && engine.remove_volume(&volume.name).await? {
+            registry.forget(volume);
+            removed += 1;
+        }
+    }
+    Ok(removed)
 }
 
 async fn remove(
@@ -112,7 +133,7 @@ pub(super) async fn end_containers(
     remove(engine, registry.everything_of(task), is_overlay).await
 }
 
-/// Removes a shared volume whose upload was cut short, and the porter that was left holding it.
+/// Removes a shared volume whose upload was cut short, and the loader that was left holding it.
 pub(super) async fn remove_incomplete(
     engine: &Engine,
     registry: &VolumeRegistry,
@@ -132,7 +153,7 @@ pub(super) async fn remove_incomplete(
     ))
 }
 
-/// Removes the mirrors of layers that the host has pruned. The ledger is locked.
+/// Removes the mirrors of layers that the host has pruned. The registry is locked.
 pub(super) async fn prune_mirrors(
     engine: &Engine,
     registry: &VolumeRegistry,

@@ -24,7 +24,7 @@ pub struct VolumeLoader {
     is_present: bool,
 }
 
-/// Where the porter has a volume.
+/// Where the loader has a volume.
 pub fn place(volume: &str) -> PathBuf {
     Path::new("/volumes").join(volume)
 }

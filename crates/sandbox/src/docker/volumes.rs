@@ -71,12 +71,12 @@ impl Place {
         path
     }
 
-    fn in_porter(&self) -> PathBuf {
+    fn in_loader(&self) -> PathBuf {
         self.below(volume_loader::place(&self.volume))
     }
 }
 
-/// Makes what the task lacks in this engine. The porter is the caller's to dismiss.
+/// Makes what the task lacks in this engine. The caller must dismiss the loader.
 pub async fn prepare(
     engine: &Engine,
     registry: &VolumeRegistry,
@@ -99,12 +99,6 @@ pub async fn prepare(
             Err(error)
         }
     }
-}
-
-/// Where a person can find what the task wrote in its workspace.
-pub fn whereabouts(store: &TaskStore) -> Result<String> {
-    let volume = VolumeRegistry::beside(store)?.task_name(store.id(), UPPER);
-    Ok(format!("the Docker volume {volume}"))
 }
 
 impl Volumes {
@@ -186,16 +180,16 @@ impl Volumes {
                 record.write(store)?;
                 let folders = [WORKSPACE_WORK, HOME_WORK].map(|name| self.own.join(name));
                 let folders = [&self.upper, &self.own].into_iter().chain(&folders);
-                parcels.extend(folders.map(|place| (place.in_porter(), Parcel::Folder)));
-                parcels.push((self.own.join(HELD).in_porter(), Parcel::Shut));
-                parcels.extend(self.held().map(|(_, at)| (at.in_porter(), Parcel::Shut)));
+                parcels.extend(folders.map(|place| (place.in_loader(), Parcel::Folder)));
+                parcels.push((self.own.join(HELD).in_loader(), Parcel::Shut));
+                parcels.extend(self.held().map(|(_, at)| (at.in_loader(), Parcel::Shut)));
                 let layers = self.private.iter().cloned();
-                parcels.extend(layers.map(|(to, from)| (to.in_porter(), Parcel::Layer(from))));
+                parcels.extend(layers.map(|(to, from)| (to.in_loader(), Parcel::Layer(from))));
             }
         }
         // A rejected task has lost its home, and may still be asked for its files.
         if prepared.is_none() || !self.existing.contains_key(&self.home.volume) {
-            parcels.push((self.home.in_porter(), Parcel::Folder));
+            parcels.push((self.home.in_loader(), Parcel::Folder));
         }
 
         let mut _lock = None;
@@ -219,7 +213,7 @@ impl Volumes {
             parcels.extend(source.map(|layer| (volume_loader::place(name), Parcel::Layer(layer))));
         }
         for place in [&self.upper, &self.home, &self.own] {
-            loader.hold(mounts::volume(&place.volume, place.in_porter()));
+            loader.hold(mounts::volume(&place.volume, place.in_loader()));
         }
         loader.deliver(parcels).await?;
         for volume in lacking.iter().filter_map(|name| self.existing.get(name)) {
@@ -236,12 +230,12 @@ impl Volumes {
                     [into]
                         .into_iter()
                         .chain(layers)
-                        .map(Place::in_porter)
+                        .map(Place::in_loader)
                         .collect()
                 };
                 let workspace = copy(&self.upper, &self.layers);
                 let home = copy(&self.home, &self.home_layers);
-                let manifest = self.own.join(MANIFEST).in_porter();
+                let manifest = self.own.join(MANIFEST).in_loader();
                 loader.flatten(manifest, workspace, home).await?;
             }
             record.is_prepared = true;

@@ -1,4 +1,4 @@
-//! Finds toolchains outside `/usr`, which bubblewrap would otherwise hide.
+//! Finds toolchains outside `/usr`, which a sandbox would otherwise hide.
 
 use std::path::{Path, PathBuf};
 
@@ -6,6 +6,7 @@ use serde_json::json;
 
 use ftl_core::domain::choice::Backend;
 use ftl_core::domain::proposal::Proposal;
+use ftl_sandbox::backend::candidates;
 
 use super::commands::Top;
 use crate::agents::install::{self, Install, Kind};
@@ -58,7 +59,9 @@ pub fn proposals(
     top: &Top,
     commands: &str,
 ) -> Vec<Proposal> {
-    if backend == Backend::Docker || settings.image.is_some() || !cfg!(target_os = "linux") {
+    let allowed = candidates(&settings.sandbox_options(Some(backend)));
+    // An image brings its own toolchains.
+    if allowed.iter().all(|one| one.capabilities().uses_image) {
         return Vec::new();
     }
     let [rustup, pyenv, uv_pythons, go, java, .., browsers] =

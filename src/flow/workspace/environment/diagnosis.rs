@@ -2,7 +2,6 @@
 
 use regex::Regex;
 
-use ftl_core::domain::choice::Backend;
 use ftl_core::domain::host::{Host, HostPattern};
 use ftl_core::domain::task::Outcome;
 use ftl_core::trusted::proxy::{Denial, Reason};
@@ -68,7 +67,7 @@ fn missing_program(ran: &Ran) -> Option<&str> {
 }
 
 fn install(launcher: &Launcher, name: &str) -> String {
-    if launcher.runner.kind() == Backend::Docker {
+    if launcher.runner.capabilities().uses_image {
         return format!(
             "the sandbox's image has no `{name}`: set `image` to one that does (see docs/docker.md)"
         );

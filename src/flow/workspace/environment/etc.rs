@@ -1,4 +1,4 @@
-//! The `/etc` of a bubblewrap sandbox: a cached copy of the host's, without what is private.
+//! The `/etc` of a sandbox with no image: a cached copy of the host's, without what is private.
 //!
 //! A file enters if it is still as its package shipped it. One that was written on this machine
 //! enters only if a toolchain needs it. Both kinds are searched for secrets.

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use ftl_core::domain::choice::Backend;
 use ftl_core::trusted::known::KnownSecrets;
 
 use crate::flow::workspace::launch::Launcher;
@@ -30,13 +29,13 @@ const LOCALE_VARIABLES: [&str; 15] = [
 
 /// As on the host, the user's own variables outrank those of the project's env files.
 pub fn set(launcher: &Launcher, known: &KnownSecrets, variables: &mut BTreeMap<String, String>) {
-    let is_image = launcher.runner.kind() == Backend::Docker;
+    let is_image = launcher.runner.capabilities().uses_image;
     let of_host = |name: &str| {
         let value = launcher.context.environment.get(name)?;
         (!value.is_empty() && !known.holds_real_value(value.as_bytes())).then_some(value)
     };
 
-    // Bubblewrap shows the machine's own `/etc/localtime`.
+    // A sandbox without an image shows the machine's own `/etc/localtime`.
     if is_image && let Some(zone) = machines_zone() {
         variables.entry("TZ".into()).or_insert(zone);
     }

@@ -6,7 +6,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use ftl_core::domain::choice::Backend;
 use ftl_core::domain::digest::key;
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::folder::create_private;
@@ -105,7 +104,7 @@ impl ResolvedMounts {
         // Such as `/usr/local/go/bin`. The system's usual folders keep their own order.
         let is_in_usr = |path: &Path| {
             let mut usual = runner.system_path().split(':');
-            runner.kind() == Backend::Bubblewrap
+            !runner.capabilities().uses_image
                 && path.starts_with("/usr")
                 && !usual.any(|folder| path == Path::new(folder))
         };

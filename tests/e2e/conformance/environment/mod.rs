@@ -1,4 +1,4 @@
-//! What a sandbox has besides the snapshot. These run on every back end.
+//! What a sandbox has besides the snapshot.
 
 mod grants;
 mod init;

@@ -1,19 +1,15 @@
+use crate::BACKEND;
 use crate::support::terminal::Terminal;
-use crate::support::{ON_DOCKER, World, made_up};
+use crate::support::{World, made_up};
 
 #[test]
 fn setup_needs_no_checkout_skips_what_is_current_and_asks_for_the_key_hidden() {
     let world = World::without_repository();
     let key = made_up("model");
-    let sandbox = if ON_DOCKER {
-        "ftl-sandbox is current"
-    } else {
-        "bubblewrap"
-    };
     world
         .ftl(&["setup"])
         .success()
-        .says(sandbox)
+        .says(BACKEND.ready_message)
         .says("ftl auth ANTHROPIC_API_KEY");
 
     let mut terminal = Terminal::start(&world, &["setup"]);

@@ -1,6 +1,6 @@
-use crate::support::docker::owned;
+use crate::BACKEND;
 use crate::support::terminal::Terminal;
-use crate::support::{ON_DOCKER, World, changes};
+use crate::support::{World, changes};
 
 fn count(world: &World, pattern: &str) -> String {
     world.shell(&format!("ls -d ~/.ftl/{pattern} 2>/dev/null | wc -l"))
@@ -88,8 +88,9 @@ fn a_moved_repository_keeps_its_work_and_a_deleted_one_loses_it_only_when_told()
     world.ftl(&["gc", "--orphans"]).success();
     assert_eq!(count(&world, "tasks/*"), "0\n");
     assert_eq!(count(&world, "projects/*/layers/*/files"), "0\n");
-    if ON_DOCKER {
-        let [left] = owned("volume", &world.outside("")).try_into().unwrap();
-        assert!(left.contains("-guest-"));
+    let left = world.stored_outside();
+    assert_eq!(left.len(), BACKEND.never_collected.len(), "{left:?}");
+    for part in BACKEND.never_collected {
+        assert!(left.iter().any(|name| name.contains(part)), "{left:?}");
     }
 }

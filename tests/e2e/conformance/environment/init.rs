@@ -3,8 +3,9 @@
 use serde_json::json;
 
 use super::toolchains::with_own_etc;
-use crate::access::web::Web;
-use crate::support::{ON_DOCKER, World};
+use crate::BACKEND;
+use crate::conformance::access::web::Web;
+use crate::support::World;
 
 #[test]
 fn init_tries_the_test_command_and_leaves_no_task() {
@@ -52,7 +53,7 @@ fn a_missing_toolchain_is_named_and_init_brings_it_in() {
     let world = World::with(&[(".ftlconfig", r#"{"setup": "just prepare"}"#)]);
     let run = || world.ftl(&["run", "--", "true"]);
     world.shell(r"printf '#!/bin/sh\n' > ../bin/just; chmod +x ../bin/just");
-    if ON_DOCKER {
+    if BACKEND.capabilities().uses_image {
         run().exits(4).says("the sandbox's image has no `just`");
     } else {
         run().exits(4).says("your `just` is at").says("ftl init");

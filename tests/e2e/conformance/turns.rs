@@ -1,4 +1,4 @@
-//! What a follow-up and a fork find in their sandbox. Both back ends run these.
+//! What a follow-up and a fork find in their sandbox.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;

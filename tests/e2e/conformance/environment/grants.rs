@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::access::web::Web;
+use crate::conformance::access::web::Web;
 use crate::support::terminal::Terminal;
 use crate::support::{World, made_up};
 

@@ -5,7 +5,8 @@ use std::process::{Child, Stdio};
 
 use serde_json::json;
 
-use crate::support::{ON_DOCKER, World, rows};
+use crate::BACKEND;
+use crate::support::{World, rows};
 
 const HOST: &str = "packages.example.test";
 
@@ -154,7 +155,7 @@ fn a_rust_project_builds_with_the_users_own_toolchain() {
         folder
     });
     let _registry = Registry::start(&world);
-    let ran = if ON_DOCKER {
+    let ran = if BACKEND.capabilities().uses_image {
         // There `init` leaves toolchains to the image.
         let mounts = json!([rustup, format!("{cargo}/bin")]).to_string();
         world

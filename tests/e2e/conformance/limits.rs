@@ -1,4 +1,4 @@
-//! An agent that takes too much is stopped, on either back end, and its work is kept.
+//! An agent that takes too much is stopped, and its work is kept.
 
 use serde_json::{Value, json};
 

@@ -1,9 +1,6 @@
 //! The gate, on a real sandbox's changes. Its rules have their own tests beside them.
 
-// The Docker suite includes this file by its path, which changes where its modules are looked for.
-#[path = "gate/ignore_rules.rs"]
 mod ignore_rules;
-#[path = "gate/prefixes.rs"]
 mod prefixes;
 
 use serde_json::json;

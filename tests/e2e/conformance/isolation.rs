@@ -1,6 +1,7 @@
 //! What the sandbox has, and what it lacks.
 
-use crate::support::{ON_DOCKER, World, made_up};
+use crate::BACKEND;
+use crate::support::{World, made_up};
 
 fn as_each_user(check: impl Fn(&mut World)) {
     check(&mut World::new());
@@ -25,9 +26,10 @@ fn nothing_of_the_hosts_home_environment_or_processes_shows() {
         world.set("HOST_ONLY", &made_up("host"));
         world.shell("echo private > ~/diary; git remote add origin https://git.example.test/app");
         // An image has system folders of its own.
-        let system = match ON_DOCKER {
-            true => "test ! -r /etc/shadow; test ! -r /root; test ! -e /run/docker.sock",
-            false => "test ! -e /etc/shadow; test ! -e /root; test ! -e /run; test ! -e /sys",
+        let system = if BACKEND.capabilities().uses_image {
+            "test ! -r /etc/shadow; test ! -r /root; test ! -e /run/docker.sock"
+        } else {
+            "test ! -e /etc/shadow; test ! -e /root; test ! -e /run; test ! -e /sys"
         };
         let script = format!(
             "test ! -e {}; {system}

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::{FTL, ON_DOCKER, Ran, World, made_up, rows};
+use crate::BACKEND;
+use crate::support::{FTL, Ran, World, made_up, rows};
 
 #[test]
 fn the_time_zone_and_locale_come_along() {
@@ -20,7 +21,7 @@ fn etc_has_each_programs_settings_and_nothing_that_is_closed_to_others() {
             test ! -e $file || cat $file
         done";
     assert!(!world.inside(script).is_empty());
-    if !ON_DOCKER {
+    if !BACKEND.capabilities().uses_image {
         assert_eq!(world.inside(script), world.shell(script));
         let closed = world.shell("find /etc ! -perm -o=r -prune 2>/dev/null");
         assert!(closed.contains("/etc/shadow"));
@@ -116,7 +117,8 @@ fn folders_in_usr_keep_their_side_of_the_systems_on_the_path() {
     world.set("PATH", &path);
     let script = "echo $PATH | tr : '\\n' | grep -xE '/usr(/early|/late)?/bin'";
     let order = ["/usr/early/bin\n/usr/bin\n/usr/late/bin\n", "/usr/bin\n"];
-    assert_eq!(world.inside(script), order[usize::from(ON_DOCKER)]);
+    let uses_image = BACKEND.capabilities().uses_image;
+    assert_eq!(world.inside(script), order[usize::from(uses_image)]);
 }
 
 #[test]

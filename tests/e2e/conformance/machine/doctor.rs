@@ -1,5 +1,5 @@
-use crate::support::docker::owned;
-use crate::support::{ON_DOCKER, World, made_up, tool};
+use crate::BACKEND;
+use crate::support::{World, made_up, tool};
 
 #[track_caller]
 fn reports(world: &World, code: i32, parts: &[&str]) {
@@ -16,7 +16,9 @@ fn doctor_runs_a_trial_task_and_leaves_nothing_behind() {
     reports(&world, 4, &["✓ git", "✓ agent", "✗ key", "ftl auth"]);
 
     world.set("ANTHROPIC_API_KEY", &made_up("model"));
-    let docker = if ON_DOCKER {
+    let tested = format!("✓ {}", BACKEND.name);
+    // No other world reaches an engine.
+    let docker = if BACKEND.name == "docker" {
         "✓ docker"
     } else {
         "- docker     not needed"
@@ -24,12 +26,15 @@ fn doctor_runs_a_trial_task_and_leaves_nothing_behind() {
     reports(
         &world,
         0,
-        &["✓ bubblewrap", docker, "a trial task ran; tasks run here"],
+        &[
+            "✓ bubblewrap",
+            docker,
+            &tested,
+            "a trial task ran; tasks run here",
+        ],
     );
     assert_eq!(world.shell("ls -A ~/.ftl"), "");
-    if ON_DOCKER {
-        assert_eq!(owned("volume", &world.outside("")), [""; 0]);
-    }
+    assert_eq!(world.stored_outside(), [""; 0]);
 }
 
 #[test]

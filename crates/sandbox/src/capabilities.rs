@@ -1,0 +1,21 @@
+//! The ways in which back ends differ.
+
+/// What a back end can do. Code outside this crate asks these, and never which back end it has.
+/// `tests/e2e/conformance/capabilities.rs` checks each of them on a real sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    /// The programs inside, the agent among them, come from an image. Otherwise the sandbox shows
+    /// the host's `/usr` and a copy of its `/etc`, and FTL mounts the host's agent.
+    pub uses_image: bool,
+    /// The workspace can be an overlay. Otherwise each task gets a full copy.
+    pub has_overlay: bool,
+    /// It can show the host folders of the `mounts` setting. Otherwise it refuses such a task.
+    pub has_host_mounts: bool,
+    /// It enforces `limits.cpus`. Every back end enforces the other limits.
+    pub has_cpu_limit: bool,
+    /// It runs the sandbox under the container runtime that `docker_runtime` names.
+    pub has_runtime_choice: bool,
+    /// What a task writes is in the task's folder in `$FTL_HOME`. Otherwise the back end keeps it
+    /// somewhere else, with copies of the layers.
+    pub stores_on_host: bool,
+}

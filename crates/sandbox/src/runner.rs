@@ -1,0 +1,147 @@
+//! The handles by which the rest of FTL uses a back end and a sandbox, whichever they are.
+
+use std::path::Path;
+use std::sync::Mutex;
+
+use ftl_core::domain::choice::{Backend, Limits, SandboxOptions, Workspace};
+use ftl_guest::protocol::Limit;
+
+use crate::backend::{self, Channel, Instance, ProbedBackend};
+use crate::proxy_socket::ProxySocketHandoff;
+use crate::{Capabilities, SandboxError, Spec, limits};
+
+/// The back end that was chosen for a task, and has shown that it works here.
+pub struct Runner {
+    name: Backend,
+    backend: Box<dyn ProbedBackend>,
+    limits: Limits,
+}
+
+impl Runner {
+    pub fn probe(options: &SandboxOptions) -> Result<Self, SandboxError> {
+        Self::probe_with(options, None)
+    }
+
+    /// The file `probe_cache` remembers that a back end works, which spares the next task a trial.
+    pub fn probe_with(
+        options: &SandboxOptions,
+        probe_cache: Option<&Path>,
+    ) -> Result<Self, SandboxError> {
+        backend::first_that_works(options, |candidate| {
+            Ok(Self {
+                name: candidate.name(),
+                backend: candidate.probe(options, probe_cache)?,
+                limits: options.limits.clone(),
+            })
+        })
+    }
+
+    /// The back end's name, for records and cache keys. Decisions go by [`Self::capabilities`].
+    pub fn kind(&self) -> Backend {
+        self.name
+    }
+
+    /// What the back end can do on this machine.
+    pub fn capabilities(&self) -> Capabilities {
+        self.backend.capabilities()
+    }
+
+    /// The kind of workspace that a task gets when the settings ask for `wanted`.
+    pub fn workspace(&self, wanted: Workspace) -> Workspace {
+        if self.capabilities().has_overlay {
+            wanted
+        } else {
+            Workspace::Copy
+        }
+    }
+
+    /// What to tell a user who will not get the workspace that they `wanted`.
+    pub fn workspace_notice(&self, wanted: Workspace) -> Option<String> {
+        let reason = self.backend.why_no_overlay();
+        let is_replaced = self.workspace(wanted) != wanted;
+        is_replaced.then(|| format!("{reason}, so the workspace is a full copy"))
+    }
+
+    /// What to tell a user whose `options` ask for something that this back end cannot do.
+    pub fn ignored_settings_warning(&self, options: &SandboxOptions) -> Option<String> {
+        let capabilities = self.capabilities();
+        let ignores_cpus = options.limits.cpus.is_some() && !capabilities.has_cpu_limit;
+        let ignores_runtime = options.docker_runtime.is_some() && !capabilities.has_runtime_choice;
+        (ignores_cpus || ignores_runtime).then(|| {
+            "`limits.cpus` and `docker_runtime` apply only under Docker, not to this task".into()
+        })
+    }
+
+    /// For `ftl doctor`: what was found, such as a version, an address and an image.
+    pub fn diagnose(&self) -> Result<String, SandboxError> {
+        self.backend.diagnose()
+    }
+
+    /// Identifies the programs inside, since what was built with one set may not run with another.
+    pub fn system_id(&self) -> String {
+        self.backend.system_id()
+    }
+
+    /// The `PATH` that the programs inside expect.
+    pub fn system_path(&self) -> &str {
+        self.backend.system_path()
+    }
+
+    /// The variables that the programs inside expect, such as an image's `JAVA_HOME`.
+    pub fn system_environment(&self) -> &[(String, String)] {
+        self.backend.system_environment()
+    }
+
+    /// Whether the programs inside come from the image that `ftl setup` builds.
+    pub fn uses_ftls_image(&self) -> bool {
+        self.backend.uses_ftls_image()
+    }
+
+    pub(super) async fn start(&self, spec: &Spec<'_>) -> Result<(Channel, Running), SandboxError> {
+        let (channel, instance) = self.backend.start(spec).await?;
+        let running = Running {
+            instance,
+            limits: self.limits.clone(),
+            met: Mutex::default(),
+        };
+        Ok((channel, running))
+    }
+
+    pub(super) fn forget_probe(&self) {
+        self.backend.forget_probe();
+    }
+}
+
+/// A running sandbox, with what its guest has said about its limits.
+pub(super) struct Running {
+    instance: Box<dyn Instance>,
+    limits: Limits,
+    /// The limit that the last command reached, as the guest reported it.
+    met: Mutex<Option<Limit>>,
+}
+
+impl Running {
+    pub async fn boot_failure(&mut self) -> SandboxError {
+        self.instance.boot_failure().await
+    }
+
+    pub fn take_handoff(&mut self) -> Option<ProxySocketHandoff> {
+        self.instance.take_handoff()
+    }
+
+    pub fn note(&self, limit: Limit) {
+        drop(self.met.lock().map(|mut met| met.replace(limit)));
+    }
+
+    pub async fn intervention(&self) -> Option<String> {
+        let met = self.met.lock().ok().and_then(|mut met| met.take());
+        match met {
+            Some(limit) => Some(limits::describe(limit, &self.limits)),
+            None => self.instance.intervention().await,
+        }
+    }
+
+    pub async fn end(self, is_alone: bool) {
+        self.instance.end(is_alone).await;
+    }
+}
