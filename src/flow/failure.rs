@@ -1,4 +1,4 @@
-//! Why a command stopped, what to do next, and the exit code that says so.
+//! The error that a command ends with: what went wrong, what to do next, and the exit code.
 
 use std::error::Error;
 use std::io;
@@ -13,6 +13,7 @@ use ftl_sandbox::SandboxError;
 
 use crate::config::ConfigError;
 
+/// FTL's exit codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Done = 0,
@@ -25,16 +26,17 @@ pub enum Exit {
 
 /// An error as the user reads it.
 ///
-/// An `io::Error` does not convert into one, since it names no file: see
-/// [`IoContext`](ftl_core::domain::io_error::IoContext).
+/// An `io::Error` does not convert into a `Failure`, because it names no file. Add the path first,
+/// with [`IoContext`](ftl_core::domain::io_error::IoContext).
 #[derive(Debug)]
 pub struct Failure {
     pub exit: Exit,
     pub message: String,
     /// One line for each thing that is wrong.
     pub details: Vec<String>,
+    /// Suggestions for what the user can do next.
     pub hints: Vec<String>,
-    /// The error that this was made from. Its text is not masked.
+    /// The error that led to this one. Secrets in its text are not masked.
     pub cause: Option<Box<dyn Error + Send + Sync>>,
 }
 
@@ -49,14 +51,17 @@ impl Failure {
         }
     }
 
+    /// FTL understood the request, and would not or could not carry it out.
     pub fn refused(message: impl ToString) -> Self {
         Self::new(Exit::Refused, message)
     }
 
+    /// The command line or a setting is wrong.
     pub fn usage(message: impl ToString) -> Self {
         Self::new(Exit::Usage, message)
     }
 
+    /// The machine or the project lacks something that FTL needs.
     pub fn not_ready(message: impl ToString) -> Self {
         Self::new(Exit::NotReady, message)
     }
@@ -81,7 +86,8 @@ impl Failure {
         self
     }
 
-    /// The text of each error that led to this, outermost first. It is not masked.
+    /// Returns the text of each error that led to this one, outermost first. Secrets in it are not
+    /// masked.
     pub fn causes(&self) -> impl Iterator<Item = String> {
         let first = self
             .cause

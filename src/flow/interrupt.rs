@@ -1,5 +1,7 @@
-//! Ctrl-C ends FTL at once, except while an agent runs: then it ends the agent, and FTL goes on to
-//! collect the work.
+//! Handles Ctrl-C and SIGTERM.
+//!
+//! By default they end FTL at once. The guards here change that for as long as they live. While an
+//! agent runs, for example, Ctrl-C ends the agent, and FTL goes on to collect its work.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,8 +13,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::failure::Exit;
 
+/// Whether a signal ends FTL. It is false while any guard is alive.
 static EXITS_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
 
+/// Installs the handlers that end FTL on Ctrl-C and SIGTERM.
 pub fn install() -> io::Result<()> {
     for number in [SIGINT, SIGTERM] {
         let code = Exit::Interrupted as i32;
@@ -21,40 +25,41 @@ pub fn install() -> io::Result<()> {
     Ok(())
 }
 
-/// While one lives, Ctrl-C and SIGTERM do not end FTL: its holder deals with them.
+/// A guard that keeps Ctrl-C and SIGTERM from ending FTL. Its holder must deal with them.
 pub struct Deferred(());
 
 impl Deferred {
     pub fn new() -> Self {
-        Self::count(1);
+        Self::add_guards(1);
         Self(())
     }
 
-    fn count(change: isize) {
-        static HOLDERS: Mutex<isize> = Mutex::new(0);
-        let mut holders = HOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
-        *holders += change;
-        EXITS_AT_ONCE.store(*holders == 0, Ordering::SeqCst);
+    fn add_guards(change: isize) {
+        static GUARDS: Mutex<isize> = Mutex::new(0);
+        let mut guards = GUARDS.lock().unwrap_or_else(PoisonError::into_inner);
+        *guards += change;
+        EXITS_AT_ONCE.store(*guards == 0, Ordering::SeqCst);
     }
 }
 
 impl Drop for Deferred {
     fn drop(&mut self) {
-        Self::count(-1);
+        Self::add_guards(-1);
     }
 }
 
-/// While one lives, FTL and the programs that it starts ignore every signal that would end them
-/// and can be caught. For a short step that must not stop halfway.
-pub struct Uninterrupted {
+/// A guard that makes FTL, and the programs that it starts, ignore every catchable signal that
+/// would end them. Use it for a short step that must not stop halfway.
+pub struct IgnoreSignalsGuard {
+    /// Each ignored signal, with the action to restore.
     previous: Vec<(libc::c_int, libc::sigaction)>,
     _deferred: Deferred,
 }
 
-impl Uninterrupted {
+impl IgnoreSignalsGuard {
     pub fn new() -> Self {
         use libc::{SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
-        const HARMLESS: [libc::c_int; 7] = [
+        const NOT_FATAL: [libc::c_int; 7] = [
             SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
         ];
         const LAST_SIGNAL: libc::c_int = 64;
@@ -71,7 +76,7 @@ impl Uninterrupted {
                 (code == 0).then_some((number, previous))
             }
         };
-        let numbers = (1..=LAST_SIGNAL).filter(|number| !HARMLESS.contains(number));
+        let numbers = (1..=LAST_SIGNAL).filter(|number| !NOT_FATAL.contains(number));
         Self {
             previous: numbers.filter_map(ignore).collect(),
             _deferred,
@@ -79,20 +84,20 @@ impl Uninterrupted {
     }
 }
 
-impl Drop for Uninterrupted {
+impl Drop for IgnoreSignalsGuard {
     fn drop(&mut self) {
         for (number, previous) in &self.previous {
-            // SAFETY: puts back what the same call returned.
+            // SAFETY: `previous` is an action that `sigaction` returned for this signal.
             unsafe { libc::sigaction(*number, previous, std::ptr::null_mut()) };
         }
     }
 }
 
-/// Whether the tasks under an `InterruptAllGuard` have had their signal.
-static STOPS_ALL: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+/// Whether a signal has arrived while an `InterruptAllGuard` is alive.
+static ALL_INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// While one lives, a signal stops every task, even one whose agent starts only later. A second
-/// signal ends FTL at once.
+/// A guard that makes one signal stop every task, even a task whose agent has not started yet. A
+/// second signal ends FTL at once.
 pub struct InterruptAllGuard {
     handlers: Vec<SigId>,
     _deferred: Deferred,
@@ -104,13 +109,14 @@ impl InterruptAllGuard {
         let mut handlers = Vec::new();
         let code = Exit::Interrupted as i32;
         for number in [SIGINT, SIGTERM] {
-            // Handlers run in this order.
+            // Handlers run in the order of registration, so the first signal finds the flag unset
+            // and only sets it.
             handlers.push(register_conditional_shutdown(
                 number,
                 code,
-                STOPS_ALL.clone(),
+                ALL_INTERRUPTED.clone(),
             )?);
-            handlers.push(register(number, STOPS_ALL.clone())?);
+            handlers.push(register(number, ALL_INTERRUPTED.clone())?);
         }
         Ok(Self {
             handlers,
@@ -119,7 +125,7 @@ impl InterruptAllGuard {
     }
 
     pub fn was_interrupted(&self) -> bool {
-        STOPS_ALL.load(Ordering::SeqCst)
+        ALL_INTERRUPTED.load(Ordering::SeqCst)
     }
 }
 
@@ -128,11 +134,11 @@ impl Drop for InterruptAllGuard {
         for &handler in &self.handlers {
             signal_hook::low_level::unregister(handler);
         }
-        STOPS_ALL.store(false, Ordering::SeqCst);
+        ALL_INTERRUPTED.store(false, Ordering::SeqCst);
     }
 }
 
-/// Takes the signals for as long as it lives.
+/// Receives Ctrl-C and SIGTERM, and keeps them from ending FTL for as long as it lives.
 pub struct Interrupts {
     signals: [Signal; 2],
     _deferred: Deferred,
@@ -151,8 +157,9 @@ impl Interrupts {
         })
     }
 
+    /// Waits for the next signal. Returns at once if a signal has already stopped every task.
     pub async fn next(&mut self) {
-        if STOPS_ALL.load(Ordering::SeqCst) {
+        if ALL_INTERRUPTED.load(Ordering::SeqCst) {
             return;
         }
         let [interrupt, terminate] = &mut self.signals;

@@ -1,4 +1,22 @@
-//! Puts the steps of each job in order. It reports events and prints nothing.
+//! Carries out FTL's commands, step by step. This code reports events and prints nothing.
+//!
+//! Each module may import only those above it in this list:
+//!
+//! 1. `failure`: the error that a command ends with, and its exit code.
+//! 2. `interrupt`: what Ctrl-C and other signals do.
+//! 3. `context`: the project, with its settings, secrets and agents.
+//! 4. `exec`: runs an agent or a command in a sandbox that has started.
+//! 5. `cloud`: what FTL keeps in AWS and sends to Langfuse.
+//! 6. `access`: the secrets and hosts that an agent may reach, and the audit log.
+//! 7. `workspace`: builds a sandbox's files from cached layers, and starts the sandbox.
+//! 8. `records`: writes, finds and recovers a task's stored record.
+//! 9. `advice`: runs tests, and asks other models for tests, reviews and answers.
+//! 10. `patch`: approves a patch, applies it to the working tree, and undoes that.
+//! 11. `storage`: restores snapshots, and removes old tasks and caches.
+//! 12. `ci`: runs the gate outside a task, for `ftl check` and the git hooks.
+//! 13. `task`: runs a task's turns, each from a request to a pending patch.
+//! 14. `plan`: turns a goal into tasks, pull requests and messages, and runs them.
+//! 15. `admin`: sets up and looks after a machine or a project.
 
 pub mod access;
 pub mod admin;
@@ -18,4 +36,5 @@ pub mod workspace;
 
 pub use failure::Failure;
 
+/// The result of a step that can end the command with a [`Failure`].
 pub type Result<T> = std::result::Result<T, Failure>;

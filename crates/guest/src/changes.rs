@@ -1,8 +1,8 @@
 //! Tells the host what the task changed.
 //!
-//! The upper layer says which names were touched, and the workspace says what is there now. So
-//! whiteouts and opaque folders, which kernels mark in different ways, need no decoding: a name
-//! that the listing lacks was deleted.
+//! The overlay's upper layer says which names were touched, and the workspace says what is there
+//! now. A name that the listing lacks was deleted. So there is no need to decode whiteouts and
+//! opaque folders, which kernels mark in different ways.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -24,8 +24,9 @@ use crate::protocol::{
 
 /// The manifest of a workspace that is a copy. It is read when a listing first needs it.
 #[derive(Default)]
-pub struct ManifestCache(OnceLock<Copied>);
+pub struct ManifestCache(OnceLock<InitialCopy>);
 
+/// Sends the entries of each folder, followed by `End`.
 pub async fn list(
     area: Area,
     folders: &[Bytes],
@@ -36,12 +37,12 @@ pub async fn list(
     let listed = async {
         for folder in folders {
             let folder = Path::new(OsStr::from_bytes(folder));
-            let place = top(area).join(folder);
-            make_readable(&place, 0o500)?;
+            let full_path = root_of(area).join(folder);
+            make_readable(&full_path, 0o500)?;
             let touched = TouchedNames::of(area, folder, cache)?;
-            for entry in fs::read_dir(&place)? {
+            for entry in fs::read_dir(&full_path)? {
                 let name = entry?.file_name();
-                let found = touched.describe(folder, &name, &place.join(&name))?;
+                let found = touched.describe(folder, &name, &full_path.join(&name))?;
                 let name = name.into_vec().into();
                 send(&mut out, &Reply::Entry(Listed { name, found })).await?;
             }
@@ -53,14 +54,15 @@ pub async fn list(
     out.flush().await.and(listed)
 }
 
+/// Sends the content of each file, followed by `End`.
 pub async fn read(area: Area, paths: &[Bytes], stream: &mut Stream) -> io::Result<()> {
     let mut out = BufWriter::new(stream);
     let sent = async {
         let mut buffer = vec![0; CHUNK_BYTES];
         for path in paths {
-            let place = top(area).join(OsStr::from_bytes(path));
-            make_readable(&place, 0o400)?;
-            let mut file = fs::File::open(place)?;
+            let full_path = root_of(area).join(OsStr::from_bytes(path));
+            make_readable(&full_path, 0o400)?;
+            let mut file = fs::File::open(full_path)?;
             while let length @ 1.. = file.read(&mut buffer)? {
                 let chunk = Bytes::copy_from_slice(&buffer[..length]);
                 send(&mut out, &Reply::Data(chunk)).await?;
@@ -73,25 +75,29 @@ pub async fn read(area: Area, paths: &[Bytes], stream: &mut Stream) -> io::Resul
     out.flush().await.and(sent)
 }
 
-fn top(area: Area) -> &'static Path {
+fn root_of(area: Area) -> &'static Path {
     Path::new(match area {
         Area::Workspace => WORKSPACE,
         Area::Home => HOME,
     })
 }
 
-/// The agent's files are the guest's too, so no mode can put them out of its reach.
-fn make_readable(place: &Path, bits: u32) -> io::Result<()> {
-    let mode = fs::symlink_metadata(place)?.permissions().mode();
+/// Adds the permission `bits` if they are missing. The guest owns the agent's files too, so the
+/// agent cannot hide one by changing its mode.
+fn make_readable(full_path: &Path, bits: u32) -> io::Result<()> {
+    let mode = fs::symlink_metadata(full_path)?.permissions().mode();
     if mode & bits != bits {
-        fs::set_permissions(place, Permissions::from_mode(mode | bits))?;
+        fs::set_permissions(full_path, Permissions::from_mode(mode | bits))?;
     }
     Ok(())
 }
 
-/// The upper layer shows a renamed folder without what it holds, and only root may read the mark
-/// that says so. But the folder keeps its inode number, so it differs from what began at its path.
-fn is_from_elsewhere(folder: &Path) -> io::Result<bool> {
+/// Whether the folder at this path was moved here from another.
+///
+/// The upper layer shows a renamed folder without its contents, and only root may read the mark
+/// that says so. But the folder keeps its inode number, which differs from that of whatever was
+/// first at its new path.
+fn is_moved_folder(folder: &Path) -> io::Result<bool> {
     if folder.as_os_str().is_empty() || !Path::new(LOWER).exists() {
         return Ok(false);
     }
@@ -104,22 +110,24 @@ fn is_from_elsewhere(folder: &Path) -> io::Result<bool> {
     Ok(fs::metadata(before)?.ino() != fs::metadata(now)?.ino())
 }
 
-/// Knows which names in one folder the task touched.
+/// What is known about which names in one folder the task touched.
 enum TouchedNames<'a> {
     /// Any of them may have changed.
-    Nobody,
+    Unknown,
+    /// These are the names in the overlay's upper layer.
     Upper(HashSet<OsString>),
-    Manifest(&'a Copied),
+    /// The workspace is a copy, so each name must be compared with the manifest.
+    Manifest(&'a InitialCopy),
 }
 
-/// A workspace that is a copy, as it was made.
-struct Copied {
+/// The files that a copied workspace started with.
+struct InitialCopy {
     files: Manifest,
     /// How many files each folder held, at any depth.
     counts: HashMap<PathBuf, usize>,
 }
 
-impl Copied {
+impl InitialCopy {
     fn read() -> io::Result<Self> {
         let files: Manifest =
             postcard::from_bytes(&fs::read(MANIFEST)?).map_err(io::Error::other)?;
@@ -132,7 +140,7 @@ impl Copied {
         Ok(Self { files, counts })
     }
 
-    /// How many files are at or below `path`, if all is there as it was.
+    /// Returns how many files are at or below `path`, or None if anything there has changed.
     fn count_untouched(&self, path: &Path, metadata: &fs::Metadata) -> Option<usize> {
         match self.files.get(path.as_os_str().as_bytes()) {
             Some(stamp) => return (*stamp == Stamp::from(metadata)).then_some(1),
@@ -144,8 +152,8 @@ impl Copied {
         for entry in fs::read_dir(Path::new(WORKSPACE).join(path)).ok()? {
             // A new folder is not entered, so the agent cannot choose how deep this goes.
             let entry = entry.ok().filter(|_| expected.is_some())?;
-            count +=
-                self.count_untouched(&path.join(entry.file_name()), &entry.metadata().ok()?)?;
+            let child = path.join(entry.file_name());
+            count += self.count_untouched(&child, &entry.metadata().ok()?)?;
         }
         (count == expected.unwrap_or(0)).then_some(count)
     }
@@ -154,11 +162,11 @@ impl Copied {
 impl<'a> TouchedNames<'a> {
     fn of(area: Area, folder: &Path, cache: &'a ManifestCache) -> io::Result<Self> {
         if area == Area::Home {
-            return Ok(Self::Nobody);
+            return Ok(Self::Unknown);
         }
         if Path::new(UPPER).exists() {
-            if is_from_elsewhere(folder)? {
-                return Ok(Self::Nobody);
+            if is_moved_folder(folder)? {
+                return Ok(Self::Unknown);
             }
             let entries = fs::read_dir(Path::new(UPPER).join(folder))?;
             let names = entries.map(|entry| Ok(entry?.file_name()));
@@ -167,28 +175,28 @@ impl<'a> TouchedNames<'a> {
         if let Some(manifest) = cache.0.get() {
             return Ok(Self::Manifest(manifest));
         }
-        let manifest = Copied::read()?;
+        let manifest = InitialCopy::read()?;
         Ok(Self::Manifest(cache.0.get_or_init(|| manifest)))
     }
 
-    fn describe(&self, folder: &Path, name: &OsStr, place: &Path) -> io::Result<Found> {
+    fn describe(&self, folder: &Path, name: &OsStr, full_path: &Path) -> io::Result<Found> {
         if matches!(self, Self::Upper(touched) if !touched.contains(name)) {
             return Ok(Found::Untouched);
         }
-        let metadata = match fs::symlink_metadata(place) {
-            // Too long a path for git to check out either.
+        let metadata = match fs::symlink_metadata(full_path) {
+            // Git could not check out a path this long either.
             Err(error) if error.kind() == io::ErrorKind::InvalidFilename => {
                 return Ok(Found::Special);
             }
             other => other?,
         };
-        if let Self::Manifest(copied) = self
-            && copied
+        if let Self::Manifest(initial) = self
+            && initial
                 .count_untouched(&folder.join(name), &metadata)
                 .is_some()
         {
             return Ok(Found::Untouched);
         }
-        Found::at(place, &metadata)
+        Found::at(full_path, &metadata)
     }
 }

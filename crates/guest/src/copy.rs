@@ -1,4 +1,4 @@
-//! A workspace that is a plain copy, for where an overlay cannot be had.
+//! Makes a workspace as a plain copy of its layers, where an overlay is not available.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use crate::protocol::{Manifest, Stamp};
 
-/// Longer than one step of the clock that stamps files.
+/// A little longer than one tick of the clock that stamps files.
 const CLOCK_TICK: Duration = Duration::from_millis(15);
 
-/// Copies what an overlay of `layers` would show, and notes how each file was left.
+/// Copies what an overlay of `layers` would show into `workspace`. Returns a stamp of each file, by
+/// which later changes are found.
 pub fn flatten(layers: &[PathBuf], workspace: &Path) -> io::Result<Manifest> {
     let mut stamps = Manifest::new();
     for layer in layers {
@@ -21,6 +22,7 @@ pub fn flatten(layers: &[PathBuf], workspace: &Path) -> io::Result<Manifest> {
     Ok(stamps)
 }
 
+/// Saves the stamps, and waits until any edit would get a different one.
 pub fn write_manifest(stamps: &Manifest, manifest: &Path) -> io::Result<()> {
     let encoded = postcard::to_stdvec(stamps).map_err(io::Error::other)?;
     fs::write(manifest, encoded)?;
@@ -34,25 +36,26 @@ fn copy_folder(from: &Path, to: &Path, folder: &Path, stamps: &mut Manifest) -> 
         let entry = entry?;
         let kind = entry.file_type()?;
         let path = folder.join(entry.file_name());
-        let place = to.join(&path);
-        match fs::symlink_metadata(&place) {
-            Ok(below) if below.is_dir() && kind.is_dir() => {}
-            Ok(below) if below.is_dir() => fs::remove_dir_all(&place)?,
-            Ok(_) => fs::remove_file(&place)?,
+        let destination = to.join(&path);
+        match fs::symlink_metadata(&destination) {
+            Ok(existing) if existing.is_dir() && kind.is_dir() => {}
+            Ok(existing) if existing.is_dir() => fs::remove_dir_all(&destination)?,
+            Ok(_) => fs::remove_file(&destination)?,
             Err(_) => {}
         }
         if kind.is_dir() {
-            fs::create_dir_all(&place)?;
+            fs::create_dir_all(&destination)?;
             copy_folder(from, to, &path, stamps)?;
         } else if !kind.is_char_device() {
+            // A character device is a whiteout, which only removes what was there.
             if kind.is_symlink() {
-                symlink(fs::read_link(entry.path())?, &place)?;
+                symlink(fs::read_link(entry.path())?, &destination)?;
             } else {
-                fs::copy(entry.path(), &place)?;
+                fs::copy(entry.path(), &destination)?;
                 // The workspace's git index knows each file by its time.
-                File::open(&place)?.set_modified(entry.metadata()?.modified()?)?;
+                File::open(&destination)?.set_modified(entry.metadata()?.modified()?)?;
             }
-            let stamp = Stamp::from(&fs::symlink_metadata(&place)?);
+            let stamp = Stamp::from(&fs::symlink_metadata(&destination)?);
             stamps.insert(path.into_os_string().into_vec(), stamp);
         }
     }

@@ -1,4 +1,4 @@
-//! Runs one command, and ends whatever it leaves behind.
+//! Runs one command, and kills every process that it leaves behind.
 
 use std::ffi::OsStr;
 use std::io;
@@ -13,12 +13,12 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::Mutex;
 
+use crate::monitor::{Budget, Monitor};
 use crate::mux::Stream;
 use crate::protocol::{CHUNK_BYTES, Command, Input, Reply, WORKSPACE, receive, send};
 use crate::pty::Pty;
-use crate::watch::{Terms, Watch};
 
-/// What a shell answers for a program that it cannot find or cannot start.
+/// The exit codes that a shell gives for a program that is missing, cannot start, or was killed.
 const NOT_FOUND: i32 = 127;
 const NOT_STARTED: i32 = 126;
 const KILLED: i32 = 128 + libc::SIGKILL;
@@ -26,10 +26,11 @@ const KILLED: i32 = 128 + libc::SIGKILL;
 type Reader = Box<dyn AsyncRead + Unpin + Send>;
 type Writer = Box<dyn AsyncWrite + Unpin + Send>;
 
-pub async fn run(command: Command, terms: Option<Terms>, stream: &mut Stream) -> io::Result<()> {
+/// Runs `command`, relays its input and output over `stream`, and sends its exit code.
+pub async fn run(command: Command, budget: Option<Budget>, stream: &mut Stream) -> io::Result<()> {
     let pty = command.terminal.map(Pty::open).transpose()?;
-    let (watch, duty) = Watch::start(terms)?;
-    let mut child = match spawn(&command, pty.as_ref(), &watch) {
+    let (monitor, sampling) = Monitor::start(budget)?;
+    let mut child = match spawn(&command, pty.as_ref(), &monitor) {
         Ok(child) => child,
         Err(error) => {
             let program = command
@@ -45,10 +46,10 @@ pub async fn run(command: Command, terms: Option<Terms>, stream: &mut Stream) ->
         }
     };
     let main = Pid::from_child(&child);
-    let watching = watch.clone();
+    let reaper_monitor = monitor.clone();
     let reaper = tokio::task::spawn_blocking(move || {
-        let _duty = duty;
-        reap(main, &watching)
+        let _sampling = sampling;
+        reap(main, &reaper_monitor)
     });
     let (stdin, stdout, stderr): (Writer, Reader, Reader) = match &pty {
         Some(pty) => (
@@ -63,18 +64,18 @@ pub async fn run(command: Command, terms: Option<Terms>, stream: &mut Stream) ->
     let to_host = Mutex::new(to_host);
     let output = async {
         tokio::try_join!(
-            pass_on(stdout, Reply::Data, &watch, &to_host),
-            pass_on(stderr, Reply::Stderr, &watch, &to_host),
+            forward_output(stdout, Reply::Data, &monitor, &to_host),
+            forward_output(stderr, Reply::Stderr, &monitor, &to_host),
         )?;
         reaper.await.map_err(io::Error::other)
     };
     let input = async {
         // A command is free to leave its input unread.
-        let _ = feed(from_host, stdin, pty.as_ref()).await;
+        let _ = forward_input(from_host, stdin, pty.as_ref()).await;
         std::future::pending().await
     };
     let mut code = tokio::select! { code = output => code, never = input => never }?;
-    if let Some(limit) = watch.met() {
+    if let Some(limit) = monitor.limit_reached() {
         send(stream, &Reply::Overstepped(limit)).await?;
         // It may have ended by itself just before it was stopped.
         code = if code == 0 { KILLED } else { code };
@@ -82,8 +83,11 @@ pub async fn run(command: Command, terms: Option<Terms>, stream: &mut Stream) ->
     send(stream, &Reply::Exited(code)).await
 }
 
-fn spawn(command: &Command, pty: Option<&Pty>, watch: &Watch) -> io::Result<Child> {
-    let mut arguments = command.arguments.iter().map(|a| OsStr::from_bytes(a));
+fn spawn(command: &Command, pty: Option<&Pty>, monitor: &Monitor) -> io::Result<Child> {
+    let mut arguments = command
+        .arguments
+        .iter()
+        .map(|argument| OsStr::from_bytes(argument));
     let mut process = std::process::Command::new(arguments.next().unwrap_or_default());
     let folder = Path::new(WORKSPACE).join(OsStr::from_bytes(&command.folder));
     // The user may have started in a folder that is empty or ignored.
@@ -99,7 +103,7 @@ fn spawn(command: &Command, pty: Option<&Pty>, watch: &Watch) -> io::Result<Chil
             process.stdout(Stdio::piped()).stderr(Stdio::piped());
         }
     }
-    watch.restrain(&mut process);
+    monitor.limit_processes(&mut process);
     process.spawn()
 }
 
@@ -116,7 +120,7 @@ fn pipes(child: &mut Child) -> io::Result<(Writer, Reader, Reader)> {
     ))
 }
 
-async fn feed(
+async fn forward_input(
     mut from_host: impl AsyncRead + Unpin,
     mut stdin: Writer,
     pty: Option<&Pty>,
@@ -130,25 +134,26 @@ async fn feed(
     }
 }
 
-async fn pass_on(
+async fn forward_output(
     mut output: Reader,
     reply: fn(Bytes) -> Reply,
-    watch: &Watch,
+    monitor: &Monitor,
     to_host: &Mutex<impl AsyncWrite + Unpin>,
 ) -> io::Result<()> {
     loop {
         let mut chunk = BytesMut::with_capacity(CHUNK_BYTES);
-        // A terminal whose last user has gone ends in an error, where a pipe just ends.
-        if output.read_buf(&mut chunk).await.unwrap_or(0) == 0 || !watch.admits(chunk.len()) {
+        // Reading a terminal fails once its last user has gone, whereas a pipe just ends.
+        let length = output.read_buf(&mut chunk).await.unwrap_or(0);
+        if length == 0 || !monitor.allows_output(chunk.len()) {
             return Ok(());
         }
         send(&mut *to_host.lock().await, &reply(chunk.freeze())).await?;
     }
 }
 
-/// Does the work of an init process until no process is left, so that nothing can write to the
-/// workspace while its changes are read. Returns the exit code of `main`.
-fn reap(main: Pid, watch: &Watch) -> i32 {
+/// Waits for `main`, kills every other process, and returns the exit code of `main` once none is
+/// left. Nothing can then write to the workspace while its changes are read.
+fn reap(main: Pid, monitor: &Monitor) -> i32 {
     let mut code = NOT_STARTED;
     loop {
         match wait(WaitOptions::empty()) {
@@ -156,7 +161,7 @@ fn reap(main: Pid, watch: &Watch) -> i32 {
                 let signalled = status.terminating_signal().map(|signal| 128 + signal);
                 code = status.exit_status().or(signalled).unwrap_or(code);
                 if code != 0 {
-                    watch.look_for_cause();
+                    monitor.find_limit_behind_failure();
                 }
                 kill_all();
             }
@@ -166,6 +171,7 @@ fn reap(main: Pid, watch: &Watch) -> i32 {
     }
 }
 
+/// Kills every process in the sandbox except the guest.
 pub fn kill_all() {
     // SAFETY: `kill` takes no pointers. The guest runs only as process 1 of its own namespace,
     // where -1 means the sandbox's other processes.

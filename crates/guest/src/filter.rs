@@ -1,13 +1,13 @@
 //! The system call filter of every sandbox.
 
-/// The filter as classic BPF.
+/// Compiles the filter to classic BPF.
 pub fn compile() -> Result<Vec<u8>, seccompiler::BackendError> {
     use seccompiler::{
         BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
         SeccompRule,
     };
 
-    /// x86-64 has a second number for each call.
+    /// On x86-64 each call has a second number, for the x32 ABI, which has this bit set.
     const X32: i64 = 0x4000_0000;
 
     // A network namespace does not cover vsock, which reaches the machine's hypervisor.
@@ -15,13 +15,14 @@ pub fn compile() -> Result<Vec<u8>, seccompiler::BackendError> {
     let vsock = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, family)?;
     let denied = [
         (libc::SYS_socket, vec![SeccompRule::new(vec![vsock])?]),
-        // Would open such a socket without the call above.
+        // io_uring could open such a socket without the call above.
         (libc::SYS_io_uring_setup, vec![]),
         // The user's session keyring is inherited, with any tickets in it.
         (libc::SYS_add_key, vec![]),
         (libc::SYS_keyctl, vec![]),
         (libc::SYS_request_key, vec![]),
-        // The host's kernel log, and interfaces that serve exploits more than builds.
+        // These are the host's kernel log, and interfaces that exploits need more often than builds
+        // do.
         (libc::SYS_syslog, vec![]),
         (libc::SYS_bpf, vec![]),
         (libc::SYS_perf_event_open, vec![]),
@@ -38,10 +39,10 @@ pub fn compile() -> Result<Vec<u8>, seccompiler::BackendError> {
     )?
     .try_into()?;
     let mut bytes = Vec::new();
-    for step in program {
-        bytes.extend(step.code.to_ne_bytes());
-        bytes.extend([step.jt, step.jf]);
-        bytes.extend(step.k.to_ne_bytes());
+    for instruction in program {
+        bytes.extend(instruction.code.to_ne_bytes());
+        bytes.extend([instruction.jt, instruction.jf]);
+        bytes.extend(instruction.k.to_ne_bytes());
     }
     Ok(bytes)
 }

@@ -1,13 +1,17 @@
-//! What the host may ask of the static guest program besides being the guest: work that has to be
-//! done on the engine's side. The host compiles this file too.
+//! The arguments that make the static guest program run a helper command instead of the guest. The
+//! host uses them for work that must be done on the Docker engine's side.
 
-/// `MANIFEST WORKSPACE LAYER… AND HOME LAYER…`: copies each stack of layers into its folder.
+/// `--flatten MANIFEST WORKSPACE LAYER… --and HOME LAYER…` copies each stack of layers into its
+/// folder.
 pub const FLATTEN: &str = "--flatten";
+/// Separates the two stacks of `--flatten`.
 pub const AND: &str = "--and";
-/// `LIST`: makes a whiteout at each path in that file, where a zero byte ends each.
+/// `--whiteouts LIST` makes a whiteout at each path in the file `LIST`. A zero byte ends each path.
 pub const WHITEOUTS: &str = "--whiteouts";
-/// Prints a line for each limit that the container has met.
+/// `--limits` prints a line for each limit that the container has reached.
 pub const LIMITS: &str = "--limits";
 
+/// The line that `--limits` prints for the memory limit.
 pub const MEMORY: &str = "memory";
+/// The line that `--limits` prints for the limit on processes.
 pub const PIDS: &str = "pids";

@@ -1,7 +1,8 @@
-//! The program that runs as process 1 inside every sandbox.
+//! The guest: the program that runs as process 1 inside every sandbox.
 //!
-//! It speaks to the host over its stdin and stdout, and imports nothing from the rest of FTL.
-//! It runs as the agent's user, so the host believes nothing that it says.
+//! It talks to the host over its stdin and stdout, which together are the channel, and imports
+//! nothing from the rest of FTL. It runs as the agent's user, so the host trusts nothing that it
+//! says.
 
 mod changes;
 pub mod copy;
@@ -9,6 +10,7 @@ mod exec;
 #[cfg(target_os = "linux")]
 pub mod filter;
 pub mod helper_commands;
+mod monitor;
 pub mod mux;
 #[cfg(target_os = "linux")]
 pub mod program;
@@ -18,7 +20,6 @@ mod pty;
 pub mod relay;
 #[cfg(feature = "source")]
 pub mod source;
-mod watch;
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -30,24 +31,25 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 
 use self::changes::ManifestCache;
+use self::monitor::Budget;
 use self::mux::{Mux, Stream};
 use self::protocol::{Reply, Request, Setup, receive, send};
-use self::watch::Terms;
 
 /// The argument that makes the `ftl` program act as the guest.
 pub const ARGUMENT: &str = "--ftl-guest";
 
+/// Runs the guest until the host closes the channel.
 pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
-    let ended = runtime.and_then(|runtime| {
-        let ended = runtime.block_on(serve());
+    let result = runtime.and_then(|runtime| {
+        let result = runtime.block_on(serve());
         // A thread may still wait for the agent, which ends with this process.
         runtime.shutdown_background();
-        ended
+        result
     });
-    match ended {
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "ftl guest: {error}");
@@ -65,7 +67,7 @@ async fn serve() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
 
-    let terms = Terms::begin();
+    let budget = Budget::from_environment();
     let manifest = Arc::new(ManifestCache::default());
 
     let input = io::stdin().as_fd().try_clone_to_owned()?;
@@ -79,20 +81,21 @@ async fn serve() -> io::Result<()> {
     );
     let (mux, mut incoming) = Mux::start(channel, yamux::Mode::Server);
     while let Some(stream) = incoming.recv().await {
-        tokio::spawn(answer(stream, mux.clone(), terms, manifest.clone()));
+        tokio::spawn(answer(stream, mux.clone(), budget, manifest.clone()));
     }
     Ok(())
 }
 
+/// Reads one request from `stream`, and answers it.
 async fn answer(
     mut stream: Stream,
     mux: Mux,
-    terms: Option<Terms>,
+    budget: Option<Budget>,
     manifest: Arc<ManifestCache>,
 ) -> io::Result<()> {
-    let done = match receive(&mut stream).await? {
+    let result = match receive(&mut stream).await? {
         Request::Setup(setup) => set_up(setup, &mux).await,
-        Request::Exec(command) => exec::run(command, terms, &mut stream).await,
+        Request::Exec(command) => exec::run(command, budget, &mut stream).await,
         Request::Stop => {
             exec::kill_all();
             Ok(())
@@ -101,7 +104,7 @@ async fn answer(
         Request::Read(area, paths) => changes::read(area, &paths, &mut stream).await,
         Request::Connect(port) => return relay::connect(port, stream).await,
     };
-    let reply = done.map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::End);
+    let reply = result.map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::End);
     send(&mut stream, &reply).await?;
     stream.shutdown().await
 }

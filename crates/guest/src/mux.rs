@@ -1,4 +1,4 @@
-//! Many streams over the one channel, by yamux.
+//! Carries many streams over the one channel, using yamux.
 
 use std::future::poll_fn;
 use std::io;
@@ -8,29 +8,31 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 
-/// A peer that opens more loses the channel. With `MAX_BUFFERED_BYTES`, this bounds the memory
-/// that a hostile guest can make the host spend.
+/// The most streams that may be open at once. A peer that opens more loses the channel. With
+/// `MAX_BUFFERED_BYTES`, this bounds the memory that a hostile guest can make the host spend.
 pub const MAX_STREAMS: usize = 1280;
 const MAX_BUFFERED_BYTES: usize = MAX_STREAMS * yamux::DEFAULT_CREDIT as usize + (16 << 20);
 
-/// Each frame costs system calls and a wake-up on both sides.
+/// Frames are large, because each costs system calls and a wake-up on both sides.
 const MAX_FRAME_BYTES: usize = 128 << 10;
 
+/// One two-way stream within the channel.
 pub type Stream = Compat<yamux::Stream>;
-type Opening = oneshot::Sender<yamux::Result<yamux::Stream>>;
+/// Asks the driver for a new stream, which it sends back through this.
+type OpenRequest = oneshot::Sender<yamux::Result<yamux::Stream>>;
 
+/// A handle for opening streams. The channel closes when the last one is dropped.
 #[derive(Clone)]
-pub struct Mux(mpsc::UnboundedSender<Opening>);
+pub struct Mux(mpsc::UnboundedSender<OpenRequest>);
 
-/// Does not keep the channel open.
+/// A handle for opening streams that does not keep the channel open.
 #[derive(Clone)]
-pub struct WeakMux(mpsc::WeakUnboundedSender<Opening>);
+pub struct WeakMux(mpsc::WeakUnboundedSender<OpenRequest>);
 
 impl WeakMux {
     pub async fn open(&self) -> io::Result<Stream> {
-        Mux(self.0.upgrade().ok_or(io::ErrorKind::BrokenPipe)?)
-            .open()
-            .await
+        let opener = self.0.upgrade().ok_or(io::ErrorKind::BrokenPipe)?;
+        Mux(opener).open().await
     }
 }
 
@@ -39,7 +41,8 @@ impl Mux {
         WeakMux(self.0.downgrade())
     }
 
-    /// Also returns the streams that the peer opens, which end when the channel does.
+    /// Starts multiplexing `channel`. Also returns a queue of the streams that the peer opens,
+    /// which ends when the channel does.
     pub fn start(
         channel: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         mode: yamux::Mode,
@@ -66,7 +69,7 @@ impl Mux {
         // yamux reads and writes a frame's header and body separately.
         let channel = tokio::io::BufStream::new(channel);
         let mut connection = yamux::Connection::new(channel.compat(), config, mode);
-        let (opener, mut openings) = mpsc::unbounded_channel::<Opening>();
+        let (opener, mut requests) = mpsc::unbounded_channel::<OpenRequest>();
         let (accepted, incoming) = mpsc::unbounded_channel();
         let mut waiting = None;
 
@@ -74,19 +77,19 @@ impl Mux {
         let driver = poll_fn(move |context| {
             loop {
                 if waiting.is_none() {
-                    match openings.poll_recv(context) {
+                    match requests.poll_recv(context) {
                         Poll::Ready(None) => return Poll::Ready(()),
-                        Poll::Ready(opening) => waiting = opening,
+                        Poll::Ready(request) => waiting = request,
                         Poll::Pending => {}
                     }
                 }
-                if let Some(opening) = waiting.take() {
+                if let Some(request) = waiting.take() {
                     match connection.poll_new_outbound(context) {
                         Poll::Ready(stream) => {
-                            let _ = opening.send(stream);
+                            let _ = request.send(stream);
                             continue;
                         }
-                        Poll::Pending => waiting = Some(opening),
+                        Poll::Pending => waiting = Some(request),
                     }
                 }
                 let Some(Ok(stream)) = std::task::ready!(connection.poll_next_inbound(context))
@@ -100,8 +103,8 @@ impl Mux {
     }
 
     pub async fn open(&self) -> io::Result<Stream> {
-        let (opening, opened) = oneshot::channel();
-        let _ = self.0.send(opening);
+        let (request, opened) = oneshot::channel();
+        let _ = self.0.send(request);
         let stream = opened.await.map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(stream.map_err(io::Error::other)?.compat())
     }

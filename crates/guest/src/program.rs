@@ -11,7 +11,8 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use crate::{copy, filter, helper_commands};
 
-/// Where each version of cgroups counts the times that a limit was met.
+/// Where cgroups v2 and v1 count how often a limit was reached: the limit, the file, and the key in
+/// that file.
 const COUNTERS: [(&str, &str, &str); 4] = [
     (helper_commands::MEMORY, "memory.events", "oom_kill "),
     (
@@ -27,34 +28,34 @@ pub fn main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
     let first = arguments.next().unwrap_or_default();
     let paths: Vec<_> = arguments.map(PathBuf::from).collect();
-    let done = match (first.to_str(), paths.as_slice()) {
+    let result = match (first.to_str(), paths.as_slice()) {
         (Some(crate::ARGUMENT), []) => match filter_system_calls() {
             Ok(()) => return crate::main(),
             failed => failed,
         },
         (Some(helper_commands::FLATTEN), [manifest, stacks @ ..]) => flatten(manifest, stacks),
         (Some(helper_commands::WHITEOUTS), [list]) => make_whiteouts(list),
-        (Some(helper_commands::LIMITS), []) => print_limits_met(),
+        (Some(helper_commands::LIMITS), []) => print_limits_reached(),
         _ => Err(io::Error::other("only FTL runs this program")),
     };
-    if let Err(error) = done {
+    if let Err(error) = result {
         let _ = writeln!(io::stderr(), "ftl guest: {error}");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
 }
 
-/// Adds bubblewrap's filter to the engine's own, which in an older engine lets vsock and io_uring
-/// through.
+/// Adds FTL's system call filter to the engine's own, which in an older engine lets vsock and
+/// io_uring through.
 fn filter_system_calls() -> io::Result<()> {
     let bytes = filter::compile().map_err(io::Error::other)?;
-    let step = |&[c0, c1, jt, jf, k0, k1, k2, k3]: &[u8; 8]| seccompiler::sock_filter {
+    let instruction = |&[c0, c1, jt, jf, k0, k1, k2, k3]: &[u8; 8]| seccompiler::sock_filter {
         code: u16::from_ne_bytes([c0, c1]),
         jt,
         jf,
         k: u32::from_ne_bytes([k0, k1, k2, k3]),
     };
-    let program: Vec<_> = bytes.as_chunks().0.iter().map(step).collect();
+    let program: Vec<_> = bytes.as_chunks().0.iter().map(instruction).collect();
     seccompiler::apply_filter(&program).map_err(io::Error::other)
 }
 
@@ -69,7 +70,8 @@ fn flatten(manifest: &Path, stacks: &[PathBuf]) -> io::Result<()> {
 
 fn make_whiteouts(list: &Path) -> io::Result<()> {
     let list = fs::read(list)?;
-    for path in list.split(|&byte| byte == 0).filter(|p| !p.is_empty()) {
+    let paths = list.split(|&byte| byte == 0);
+    for path in paths.filter(|path| !path.is_empty()) {
         let path = OsStr::from_bytes(path);
         match mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0) {
             Ok(()) | Err(rustix::io::Errno::EXIST) => {}
@@ -79,7 +81,7 @@ fn make_whiteouts(list: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn print_limits_met() -> io::Result<()> {
+fn print_limits_reached() -> io::Result<()> {
     for (limit, file, key) in COUNTERS {
         let text = fs::read_to_string(Path::new("/sys/fs/cgroup").join(file)).unwrap_or_default();
         let mut counts = text.lines().filter_map(|line| line.strip_prefix(key));

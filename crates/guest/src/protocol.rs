@@ -1,7 +1,8 @@
-//! What the host and the guest say to each other.
+//! The messages between the host and the guest.
 //!
 //! Each stream starts with one message that says what it is for: a `Request` from the host, or a
 //! `Destination` from the guest. A message is a 32-bit length and that many bytes of postcard.
+//! Postcard encodes variants and fields by position, so their order is part of the protocol.
 
 use std::io;
 
@@ -14,65 +15,76 @@ pub const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/ftl";
 /// A read-only view of the overlay's upper layer.
 pub const UPPER: &str = "/ftl/upper";
-/// Where the overlay can rename folders: a read-only view of the workspace as it started.
+/// A read-only view of the workspace as it started. It exists only where the overlay can rename
+/// folders.
 pub const LOWER: &str = "/ftl/lower";
-/// Stands in for `UPPER` where the workspace is a copy: a `Manifest` of it as it was made.
+/// Where the workspace is a copy, this file replaces `UPPER`. It holds the `Manifest` of the files
+/// that the workspace started with.
 pub const MANIFEST: &str = "/ftl/manifest";
-/// The guest's variable that holds its `Allowance`.
+/// The environment variable in which the host gives the guest its limits.
 pub const ALLOWANCE: &str = "FTL_ALLOWANCE";
+/// The proxy's port on the sandbox's loopback.
 pub const PROXY_PORT: u16 = 28_117;
-/// This variable is set where the host listens on that port itself.
+/// The environment variable that is set if the host listens on the proxy's port itself. It holds
+/// the descriptor over which the guest sends it the listening socket.
 pub const HANDOFF_VARIABLE: &str = "FTL_HATCH";
 
 pub const MAX_MESSAGE_BYTES: usize = 8 << 20;
 pub const CHUNK_BYTES: usize = 64 << 10;
 
+/// What the host asks of the guest.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
+    /// Prepares the sandbox for its commands.
     Setup(Setup),
-    /// Answered by output and `Exited`, while the host sends `Input`.
+    /// Runs a command. The guest sends its output and then `Exited`, while the host sends `Input`.
     Exec(Command),
     /// Ends every process but the guest.
     Stop,
-    /// Answered, for each folder, by its entries and `End`.
+    /// Lists folders. For each, the guest sends its entries and then `End`.
     List(Area, Vec<Bytes>),
-    /// Answered, for each file, by its data and `End`.
+    /// Reads files. For each, the guest sends its data and then `End`.
     Read(Area, Vec<Bytes>),
     /// Joins the stream to a port on the sandbox's loopback.
     Connect(u16),
 }
 
+/// The files and ports that the guest sets up before any command runs.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Setup {
-    /// Written outside the workspace, by absolute path.
+    /// Files to write outside the workspace, each with its absolute path.
     pub files: Vec<(String, Bytes)>,
     /// Ports to listen on for the host, besides the proxy's.
     pub forward: Vec<u16>,
 }
 
+/// A command to run in the sandbox.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Command {
     pub arguments: Vec<Bytes>,
     pub environment: Vec<(String, String)>,
-    /// Relative to the workspace.
+    /// The working directory, relative to the workspace.
     pub folder: Bytes,
-    /// Without one, the command gets pipes.
+    /// The size of the command's terminal. If None, the command gets pipes instead.
     pub terminal: Option<Size>,
 }
 
+/// The size of a terminal.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Size {
     pub rows: u16,
     pub columns: u16,
 }
 
+/// The folder that the paths in a request are relative to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Area {
     Workspace,
-    /// Here nothing is `Untouched`.
+    /// The sandbox's home. Changes to it are not tracked, so no entry is listed as `Untouched`.
     Home,
 }
 
+/// What the host sends to a running command.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Input {
     Data(Bytes),
@@ -80,7 +92,7 @@ pub enum Input {
     End,
 }
 
-/// The answer to any request closes with `End` or `Failed`.
+/// One message of the guest's answer. Every answer closes with `End` or `Failed`.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Data(Bytes),
@@ -90,20 +102,24 @@ pub enum Reply {
     Entry(Listed),
     End,
     Failed(String),
-    /// Comes just before `Exited`.
+    /// The command reached a limit. This comes just before `Exited`.
     Overstepped(Limit),
 }
 
+/// A limit that can stop a command.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Limit {
     Memory,
     Pids,
+    /// The bytes that the sandbox has written.
     Disk,
+    /// The space that must stay free on the workspace's disk.
     FreeSpace,
     Output,
 }
 
-/// What the guest holds each command to. None is a limit that the back end enforces itself.
+/// The limits that the guest enforces on each command. A field is None if the back end enforces
+/// that limit itself.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Allowance {
     pub disk: u64,
@@ -115,6 +131,7 @@ pub struct Allowance {
 }
 
 impl Allowance {
+    /// Encodes the limits as text for an environment variable.
     pub fn encode(&self) -> String {
         let bytes = postcard::to_stdvec(self).unwrap_or_default();
         let numbers: Vec<_> = bytes.iter().map(u8::to_string).collect();
@@ -127,6 +144,7 @@ impl Allowance {
     }
 }
 
+/// One entry of a folder.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Listed {
     pub name: Bytes,
@@ -134,7 +152,7 @@ pub struct Listed {
 }
 
 impl Listed {
-    /// The memory that this takes.
+    /// Returns how many bytes of memory this entry takes.
     pub fn weight(&self) -> usize {
         let target = match &self.found {
             Found::Link { target } => target.len(),
@@ -144,26 +162,29 @@ impl Listed {
     }
 }
 
+/// What kind of thing an entry of a folder is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Found {
-    /// As the task received it, with all that is below it.
+    /// The entry, and all that is below it, is as the task received it.
     Untouched,
     Folder,
     File {
         size: u64,
         executable: bool,
-        /// In nanoseconds since 1970.
+        /// The modification time, in nanoseconds since 1970.
         modified: u64,
     },
     Link {
         target: Bytes,
     },
+    /// A device, a socket, a pipe, or a path that is too long to use.
     Special,
 }
 
 impl Found {
-    /// `metadata` is that of `place` itself, not of what it links to.
-    pub fn at(place: &std::path::Path, metadata: &std::fs::Metadata) -> io::Result<Self> {
+    /// Describes what is at `path`. `metadata` must be that of `path` itself, not of what it links
+    /// to.
+    pub fn at(path: &std::path::Path, metadata: &std::fs::Metadata) -> io::Result<Self> {
         use std::os::unix::fs::PermissionsExt;
         Ok(if metadata.is_dir() {
             Self::Folder
@@ -175,7 +196,7 @@ impl Found {
                 modified: age.unwrap_or_default().as_nanos() as u64,
             }
         } else if metadata.is_symlink() {
-            let target = std::fs::read_link(place)?.into_os_string();
+            let target = std::fs::read_link(path)?.into_os_string();
             let target = target.into_encoded_bytes().into();
             Self::Link { target }
         } else {
@@ -184,15 +205,17 @@ impl Found {
     }
 }
 
+/// Where the host should send a connection that was made inside the sandbox.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Destination {
     Proxy,
     Forward(u16),
 }
 
-/// For each path, what any write, move or change of mode would alter.
+/// The stamp of each file that a copied workspace started with, by path.
 pub type Manifest = std::collections::HashMap<Vec<u8>, Stamp>;
 
+/// A file's inode number and change time. Any write, move or change of mode alters it.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp(u64, i64, i64);
 
@@ -203,6 +226,7 @@ impl From<&std::fs::Metadata> for Stamp {
     }
 }
 
+/// Writes one message.
 pub async fn send(
     stream: &mut (impl AsyncWrite + Unpin),
     message: &impl Serialize,

@@ -1,4 +1,5 @@
-//! A terminal inside the sandbox. The user's own never enters, so nothing can type into it.
+//! A pseudo-terminal inside the sandbox. The user's own terminal never enters the sandbox, so
+//! nothing there can type into it.
 
 use std::fs::File;
 use std::io;
@@ -13,6 +14,7 @@ use crate::protocol::Size;
 
 const FLAGS: OFlags = OFlags::RDWR.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
+/// The master end of a pseudo-terminal.
 pub struct Pty(File);
 
 impl Pty {
@@ -36,11 +38,11 @@ impl Pty {
 
     /// Makes this the command's controlling terminal, so that Ctrl-C and job control work.
     pub fn attach(&self, command: &mut Command) -> io::Result<()> {
-        let side = rustix::fs::open(ptsname(&self.0, Vec::new())?, FLAGS, Mode::empty())?;
+        let command_end = rustix::fs::open(ptsname(&self.0, Vec::new())?, FLAGS, Mode::empty())?;
         command
-            .stdin(side.try_clone()?)
-            .stdout(side.try_clone()?)
-            .stderr(side);
+            .stdin(command_end.try_clone()?)
+            .stdout(command_end.try_clone()?)
+            .stderr(command_end);
         let take_terminal = || {
             rustix::process::setsid()?;
             Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)

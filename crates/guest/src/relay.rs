@@ -12,16 +12,22 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::mux::{MAX_STREAMS, Mux, Stream};
 use crate::protocol::{CHUNK_BYTES, Destination, HANDOFF_VARIABLE, PROXY_PORT, send};
 
-/// Further connections wait their turn, which leaves streams for the host's own requests.
+/// The most connections that are relayed at once. Further ones wait, which leaves streams for the
+/// host's own requests.
 const MAX_CONNECTIONS: usize = MAX_STREAMS * 3 / 4;
 
+/// Returns a semaphore with one permit for each connection that may be open at once.
 pub fn turns() -> Semaphore {
     Semaphore::new(MAX_CONNECTIONS)
 }
 
+/// Listens on the `forward` ports and the proxy's, and relays each connection to the host. It
+/// leaves out the proxy's port if the host listens there itself.
 pub async fn listen(forward: &[u16], mux: &Mux) -> io::Result<()> {
-    let turns = Arc::new(turns());
-    let forwarded = forward.iter().map(|&p| (p, Destination::Forward(p)));
+    let permits = Arc::new(turns());
+    let forwarded = forward
+        .iter()
+        .map(|&port| (port, Destination::Forward(port)));
     let proxy = std::env::var_os(HANDOFF_VARIABLE)
         .is_none()
         .then_some((PROXY_PORT, Destination::Proxy));
@@ -30,13 +36,13 @@ pub async fn listen(forward: &[u16], mux: &Mux) -> io::Result<()> {
             .await
             .map_err(|error| io::Error::other(format!("cannot listen on port {port}: {error}")))?;
         let mux = mux.clone();
-        tokio::spawn(accept(listener, turns.clone(), move |socket, turn| {
+        tokio::spawn(accept(listener, permits.clone(), move |socket, permit| {
             let mux = mux.clone();
             tokio::spawn(async move {
-                let _turn = turn;
+                let _permit = permit;
                 let mut stream = mux.open().await?;
                 send(&mut stream, &destination).await?;
-                join(socket, stream).await
+                copy_both_ways(socket, stream).await
             });
         }));
     }
@@ -46,27 +52,28 @@ pub async fn listen(forward: &[u16], mux: &Mux) -> io::Result<()> {
 /// Passes each connection to `serve`, which keeps the permit for as long as the connection lasts.
 pub async fn accept(
     listener: TcpListener,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     serve: impl Fn(TcpStream, OwnedSemaphorePermit),
 ) {
-    while let Ok(turn) = turns.clone().acquire_owned().await {
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((socket, _)) = listener.accept().await else {
-            // Out of descriptors, until a connection closes.
+            // The process is out of descriptors, so wait for a connection to close.
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
         let _ = socket.set_nodelay(true);
-        serve(socket, turn);
+        serve(socket, permit);
     }
 }
 
+/// Connects `stream` to a port on the sandbox's loopback.
 pub async fn connect(port: u16, stream: Stream) -> io::Result<()> {
     let socket = TcpStream::connect(("localhost", port)).await?;
     socket.set_nodelay(true)?;
-    join(socket, stream).await
+    copy_both_ways(socket, stream).await
 }
 
-async fn join(mut socket: TcpStream, mut stream: Stream) -> io::Result<()> {
+async fn copy_both_ways(mut socket: TcpStream, mut stream: Stream) -> io::Result<()> {
     copy_bidirectional_with_sizes(&mut socket, &mut stream, CHUNK_BYTES / 4, CHUNK_BYTES * 2)
         .await?;
     Ok(())

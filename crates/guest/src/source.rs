@@ -4,9 +4,9 @@ use include_dir::{Dir, include_dir};
 
 static SOURCE: Dir = include_dir!("$CARGO_MANIFEST_DIR/src");
 
-/// Each file's path in a checkout of FTL, and its content.
+/// Returns each file's path in a checkout of FTL, and its content.
 ///
-/// The lock file is the workspace's, through a link. In a package, Cargo puts its own there.
+/// The lock file is a link to the workspace's. In a package, Cargo puts its own there.
 pub fn files() -> Vec<(String, &'static [u8])> {
     let mut files: Vec<(String, &[u8])> = vec![
         ("Cargo.lock".into(), include_bytes!("../Cargo.lock")),

@@ -1,4 +1,4 @@
-//! Makes a task of a branch, for the commands that work on tasks.
+//! Turns a branch into a task, for the commands that work on tasks.
 
 use gix::ObjectId;
 use jiff::Timestamp;
@@ -15,17 +15,17 @@ use crate::flow::Result;
 use crate::flow::context::{Context, Project};
 use crate::flow::records::{finish, register};
 
-/// What a task made of a branch is for.
+/// What a task that is made from a branch will be used for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
-    /// Its trees are the branch's own.
+    /// It will only be shown, so its trees are the branch's own.
     Reading,
-    /// Its trees are fit for a sandbox, as a snapshot is.
+    /// Its files will enter a sandbox, so secrets are kept out of its trees, as for a snapshot.
     Sandbox,
 }
 
-/// A task whose patch is what the gate keeps of `branch`. It is approved if `ftl apply` would take
-/// the branch as it is, and otherwise pending. Nothing is recorded.
+/// Returns a task whose patch is what the gate keeps of `branch`. The task is approved if `ftl
+/// apply` would take the branch as it is, and otherwise pending. Nothing is stored.
 pub fn task_of(context: &Context, branch: &Fetched, purpose: Use) -> Result<Task> {
     let repo = &context.repo;
     let reading = branch.reading(context)?;
@@ -76,7 +76,8 @@ pub fn task_of(context: &Context, branch: &Fetched, purpose: Use) -> Result<Task
     Ok(task)
 }
 
-/// Records the branch `name` as a task of the user's, if there is such a branch and no such task.
+/// Stores the branch `name` as a task of the user's. Returns None if there is no such branch, or if
+/// a task already has that name.
 pub fn record_branch(project: &Project, name: &TaskName) -> Result<Option<Stored>> {
     if project.repo.task(name)?.is_some() {
         return Ok(None);
@@ -91,7 +92,7 @@ pub fn record_branch(project: &Project, name: &TaskName) -> Result<Option<Stored
     register::register(project, task, true).map(Some)
 }
 
-/// A committed tree as a snapshot would have it, without the secrets.
+/// Returns a committed tree as a snapshot would have it, without the secrets.
 pub(super) fn snapshot_of(context: &Context, tree: ObjectId) -> Result<Captured> {
     let known = context.known_secrets()?;
     Ok(context.repo.capture_tree(tree, &context.screen(&known)?)?)

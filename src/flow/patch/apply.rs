@@ -1,4 +1,5 @@
-//! Gates a task, a fetched branch or a patch file, and hands it to `incoming` to merge.
+//! The three forms of `ftl apply`: for a task, a fetched branch and a patch file. Each gates its
+//! change, and passes it to `incoming` to be merged.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -19,12 +20,12 @@ use ftl_repo::journal::{KEPT_STEPS, Step};
 use ftl_repo::tasks::Stored;
 
 use super::approve::{self, Answers};
-use super::earlier::{Earlier, source_of};
+use super::earlier::{EarlierApplies, source_of};
 use super::fetched::Fetched;
-use super::incoming::{Incoming, NOTHING};
+use super::incoming::{Incoming, NOTHING_APPLIED};
 use super::land::LockedWorktree;
 use super::moved::Moved;
-use super::rounds::Rounds;
+use super::rounds::TaskVersions;
 use super::versions::{Version, Versions};
 use super::{file, shown};
 use crate::flow::access::audit;
@@ -42,18 +43,19 @@ pub struct How {
 /// What an apply did.
 #[derive(Default)]
 pub struct Landed {
-    /// None if it was there already.
+    /// The working tree before and after. None if it already had the change.
     pub applied: Option<Applied>,
+    /// The commit that HEAD moved to, for `--commit`.
     pub commit: Option<CommitId>,
     /// Files left with conflict markers.
     pub conflicts: Vec<RepoPath>,
-    /// Files that the patch does not name, but that its changes followed a rename into.
+    /// Files that the patch does not name, but that changed because the merge followed a rename.
     pub followed: Vec<RepoPath>,
-    /// Files that had lost what an earlier apply wrote, and have it again.
+    /// Files that had lost what an earlier apply wrote, and were given it again.
     pub restored: Vec<RepoPath>,
-    /// If it was there already: the files in which the user has edited it since.
+    /// If the working tree already had the change: the files in which the user has edited it since.
     pub edited: Vec<RepoPath>,
-    /// Files that lose what a fetched branch brought before, and has dropped since.
+    /// Files that lost lines which a fetched branch brought earlier and has since dropped.
     pub taken_back: Vec<RepoPath>,
     /// Files that keep a committed change from an earlier branch of the same name.
     pub kept: Vec<RepoPath>,
@@ -66,16 +68,17 @@ pub fn task(
     context: &Context,
     stored: &mut Stored,
     allow: &[RepoPath],
-    how: How,
+    options: How,
 ) -> Result<Landed> {
     let repo = &context.repo;
     let task = &stored.task;
     let name = task.name.clone();
     let branch = name.branch();
     let rounds = task.branch_rounds();
-    let is_open = matches!(task.state, State::Running | State::Pending);
-    let last = rounds.last().filter(|_| !is_open);
-    let Some((&last, tip)) = last.and_then(|last| Some((last, last.approved_tip()?))) else {
+    let is_undecided = matches!(task.state, State::Running | State::Pending);
+    let last = rounds.last().copied().filter(|_| !is_undecided);
+    let tip = last.and_then(|round| round.approved_tip());
+    let (Some(last), Some(tip)) = (last, tip) else {
         return Err(
             Failure::refused(format!("`{name}` is {}, not approved", task.state)).hint(format!(
                 "`ftl review {name}` shows it and lets you approve it"
@@ -93,35 +96,30 @@ pub fn task(
     let branch_tip = match Moved::find(context, task)? {
         None => Some(tip),
         Some(moved) if !moved.is_same_change => return Err(moved.refusal()),
-        Some(moved) => Some(moved.branch.tip).filter(|_| !moved.needs_approval()),
+        Some(moved) if moved.needs_approval() => None,
+        Some(moved) => Some(moved.branch.tip),
     };
 
     let mut worktree = LockedWorktree::enter(context)?;
-    if task.rounds().any(|round| round.from_branch.is_some()) {
-        for round in task
-            .rounds()
-            .filter(|round| round.from_branch.is_none() && round.approval.is_some())
-        {
-            let sides = [repo.tree_of(round.snapshot)?, repo.tree_of(round.commit)?];
-            worktree.aligner.learn_redactions(sides, worktree.now)?;
-        }
-    }
-    let Rounds {
+    learn_redactions(&mut worktree, task)?;
+    let TaskVersions {
         start,
         versions,
         in_base,
-    } = Rounds::of(&worktree, task)?;
+    } = TaskVersions::of(&worktree, task)?;
     let positions = Versions::new(&worktree, start, &versions)?.locate(worktree.now)?;
-    let missing = (versions.len() - positions.in_place()).clamp(1, rounds.len());
+    // Gate every round that some file still lacks, and always the last one.
+    let missing = (versions.len() - positions.common_count()).clamp(1, rounds.len());
     let mut allowed = allow.to_vec();
     for round in in_base {
-        clear_round(&worktree, round, &mut allowed, allow)?;
+        gate_round(&worktree, round, &mut allowed, allow)?;
     }
     let mut texts = Vec::new();
     for round in &rounds[rounds.len() - missing..rounds.len() - 1] {
-        texts.push(clear_round(&worktree, round, &mut allowed, allow)?.1);
+        let (_, text) = gate_round(&worktree, round, &mut allowed, allow)?;
+        texts.push(text);
     }
-    let (result, text) = clear_round(&worktree, last, &mut allowed, allow)?;
+    let (result, text) = gate_round(&worktree, last, &mut allowed, allow)?;
     texts.push(text);
     let incoming = Incoming {
         label: name.to_string(),
@@ -137,12 +135,12 @@ pub fn task(
         trailers: approve::trailers(last, allowed),
     };
     let landed = incoming
-        .land(&worktree, how)
+        .apply(&worktree, options)
         .map_err(|failure| failure.hint(format!("the approved change is safe on `{branch}`")))?;
     if let Some(saved) = repo.task(&name)? {
         *stored = saved;
     }
-    // The user's files had the change already, so no step in the journal has marked the task.
+    // If the user's files already had the change, no journal step has marked the task as applied.
     let is_unmarked =
         |round: &Task| round.approved_tip() == Some(tip) && round.state == State::Approved;
     if stored.task.rounds().any(is_unmarked) {
@@ -155,13 +153,29 @@ pub fn task(
     Ok(landed)
 }
 
-/// Gates an approved round again, under today's policy and secrets, and adds what its approval
-/// allowed to `allowed`. Returns its result and its commit's text.
-fn clear_round(
+/// A round that was read from the task's branch has secrets in redacted form. If there is such a
+/// round, this tells the aligner which masks they stand for, from the rounds that an agent made.
+fn learn_redactions(worktree: &mut LockedWorktree, task: &Task) -> Result<()> {
+    if task.rounds().all(|round| round.from_branch.is_none()) {
+        return Ok(());
+    }
+    let repo = &worktree.project.repo;
+    for round in task.rounds() {
+        if round.from_branch.is_none() && round.approval.is_some() {
+            let sides = [repo.tree_of(round.snapshot)?, repo.tree_of(round.commit)?];
+            worktree.aligner.learn_redactions(sides, worktree.now)?;
+        }
+    }
+    Ok(())
+}
+
+/// Gates an approved round again, under today's policy and secrets. Returns the round's tree and
+/// its commit message, and adds the paths that its approval allowed to `allowed`.
+fn gate_round(
     worktree: &LockedWorktree,
     round: &Task,
     allowed: &mut Vec<RepoPath>,
-    allow_now: &[RepoPath],
+    allowed_now: &[RepoPath],
 ) -> Result<(GatedTree, String)> {
     let repo = &worktree.project.repo;
     let snapshot = repo.tree_of(round.snapshot)?;
@@ -169,38 +183,41 @@ fn clear_round(
     let allowed_then = round.approval.iter().flat_map(|approval| &approval.allowed);
     allowed.extend(allowed_then.clone().cloned());
     let answers = Answers {
-        allow: allowed_then.chain(allow_now).cloned().collect(),
+        allow: allowed_then.chain(allowed_now).cloned().collect(),
         skip: Vec::new(),
     };
     let base = repo.base(snapshot, &round.left_out)?;
     let gate = Gate::new(&base, &worktree.gate_context)?;
     let patch = gate.check(repo.changes(snapshot, reviewed)?, &answers)?;
     let objections = objections(&patch);
-    let Some(patch) = patch
-        .clear(Vec::new())
-        .ok()
-        .filter(|_| objections.is_empty())
-    else {
+    let cleared = patch.clear(Vec::new()).ok();
+    let Some(patch) = cleared.filter(|_| objections.is_empty()) else {
         let name = &round.name;
-        return Err(
-            Failure::refused(format!("{NOTHING}: `{name}` no longer passes the gate"))
-                .details(objections)
-                .hint(format!(
-                    "`ftl diff {name}` shows the patch; `--allow PATH` admits a held file"
-                )),
-        );
+        return Err(Failure::refused(format!(
+            "{NOTHING_APPLIED}: `{name}` no longer passes the gate"
+        ))
+        .details(objections)
+        .hint(format!(
+            "`ftl diff {name}` shows the patch; `--allow PATH` admits a held file"
+        )));
     };
     let result = repo.gated_tree(snapshot, &patch, reviewed)?;
     Ok((result, approve::commit_text(round, &gate)))
 }
 
-/// Applies somebody else's branch, which the caller has found approved or has had reviewed.
-pub fn branch(context: &Context, fetched: &Fetched, answers: Answers, how: How) -> Result<Landed> {
+/// Applies somebody else's branch. The caller must have checked that it is approved, or have had
+/// the user review it.
+pub fn branch(
+    context: &Context,
+    fetched: &Fetched,
+    answers: Answers,
+    options: How,
+) -> Result<Landed> {
     let repo = &context.repo;
     let worktree = LockedWorktree::enter(context)?;
     let start = repo.tree_of(fetched.base)?;
     let base = repo.base(start, &[])?;
-    let patch = admit(
+    let patch = gate_change(
         context,
         &worktree.gate_context,
         &base,
@@ -209,54 +226,60 @@ pub fn branch(context: &Context, fetched: &Fetched, answers: Answers, how: How) 
     )?;
     let result = repo.gated_tree(start, &patch, repo.tree_of(fetched.tip)?)?;
     let sides = [start, result.id()];
-    let earlier = Earlier::find(&worktree, fetched, sides, patch.withheld(), &answers.skip)?;
-    earlier.require_nothing_in_doubt(fetched)?;
-    let change = Foreign {
+    let earlier = EarlierApplies::find(&worktree, fetched, sides, patch.withheld(), &answers.skip)?;
+    earlier.require_no_stale_changes(fetched)?;
+    let change = ExternalChange {
         label: fetched.label.clone(),
         earlier,
         source: source_of(sides),
         start,
         result,
-        tip: Some(fetched.tip).filter(|_| fetched.objections.is_empty()),
+        tip: fetched.objections.is_empty().then_some(fetched.tip),
         fetched_tip: Some(fetched.tip),
         text: fetched.text.clone(),
         trailers: fetched.trailers(answers.allow),
     };
-    let landed = change.land(&worktree, &patch, how)?;
+    let landed = change.apply(&worktree, &patch, options)?;
     shown::forget(context, &fetched.name);
     Ok(landed)
 }
 
+/// Applies the patch file at `path`, or the patch on stdin if that is `-`.
 pub fn patch_file(
     context: &Context,
     path: &Path,
     [allow, skip]: [&[PathBuf]; 2],
-    how: How,
+    options: How,
 ) -> Result<Landed> {
     let repo = &context.repo;
     let text = file::read(path)?;
     let worktree = LockedWorktree::enter(context)?;
     let source = Sha256::new_with_prefix(format!("{skip:?} {allow:?}")).chain_update(&text);
     let source = hex::encode(source.finalize());
-    // A hunk can fit a second time, so a patch is read against what it met the first time.
-    let earlier = earlier_step(&worktree, &source)?.map(|step| repo.tree_of(step.before));
-    let target = earlier.transpose()?.unwrap_or(worktree.now);
-    let changes = file::squash(file::parse(repo, path, &text, target, true)?.steps);
+    // A hunk can fit a second time. So a patch that was applied before is read against the files
+    // as they were the first time.
+    let target = match earlier_step(&worktree, &source)? {
+        Some(step) => repo.tree_of(step.before)?,
+        None => worktree.now,
+    };
+    let parsed = file::parse(repo, path, &text, target, true)?;
+    let changes = file::squash(parsed.steps);
     let answers = approve::answers_among(context, &changes, allow, skip)?;
 
-    // A submodule is withheld whatever it was.
-    let is_plain = |change: &&Change| !matches!(change.old, Some(Entry::Gitlink { .. }));
-    let plain: Vec<_> = changes.iter().filter(is_plain).cloned().collect();
-    let start = repo.tree_with_side(target, &plain, |change| &change.old)?;
+    // The gate withholds a change to a submodule whatever its old commit was, so the base need not
+    // have that commit.
+    let is_not_submodule = |change: &&Change| !matches!(change.old, Some(Entry::Gitlink { .. }));
+    let without_submodules: Vec<_> = changes.iter().filter(is_not_submodule).cloned().collect();
+    let start = repo.tree_with_side(target, &without_submodules, |change| &change.old)?;
     let base = repo.base(start, &worktree.left_out)?;
-    let patch = admit(context, &worktree.gate_context, &base, changes, &answers)?;
+    let patch = gate_change(context, &worktree.gate_context, &base, changes, &answers)?;
     let name = TaskName::slug(&path.file_stem().unwrap_or_default().to_string_lossy());
-    let change = Foreign {
+    let change = ExternalChange {
         label: path.display().to_string(),
         source,
         start,
         result: repo.gated_stored_tree(start, &patch)?,
-        earlier: Earlier::default(),
+        earlier: EarlierApplies::default(),
         tip: None,
         fetched_tip: None,
         text: format!("Apply the patch {name}"),
@@ -267,30 +290,38 @@ pub fn patch_file(
             ..Trailers::default()
         },
     };
-    change.land(&worktree, &patch, how)
+    change.apply(&worktree, &patch, options)
 }
 
-/// A change that no task of the user's made. Its fields are those of `Incoming`.
-struct Foreign {
+/// A change from a fetched branch or a patch file, rather than from a task of the user's.
+/// `Incoming` describes the fields that the two share.
+struct ExternalChange {
     label: String,
     source: String,
     start: ObjectId,
     result: GatedTree,
-    earlier: Earlier,
+    earlier: EarlierApplies,
     tip: Option<CommitId>,
     fetched_tip: Option<CommitId>,
     text: String,
     trailers: Trailers,
 }
 
-impl Foreign {
-    fn land(self, worktree: &LockedWorktree, patch: &CheckedPatch, how: How) -> Result<Landed> {
+impl ExternalChange {
+    fn apply(
+        self,
+        worktree: &LockedWorktree,
+        patch: &CheckedPatch,
+        options: How,
+    ) -> Result<Landed> {
         let repo = &worktree.project.repo;
         let start = self.start;
         let result = self.result;
-        let is_this = |(step, _): &mut (Step, ObjectId)| step.source.as_ref() == Some(&self.source);
+        // Each earlier apply is a version. The latest may be an apply of this very change.
+        let is_same_change =
+            |(step, _): &mut (Step, ObjectId)| step.source.as_ref() == Some(&self.source);
         let mut earlier = self.earlier.versions;
-        let mut step = earlier.pop_if(is_this).map(|(step, _)| step);
+        let mut step = earlier.pop_if(is_same_change).map(|(step, _)| step);
         if step.is_none() && earlier.is_empty() {
             step = earlier_step(worktree, &self.source)?;
         }
@@ -312,7 +343,7 @@ impl Foreign {
             text: self.text,
             trailers: self.trailers,
         };
-        let mut landed = incoming.land(worktree, how)?;
+        let mut landed = incoming.apply(worktree, options)?;
         landed.withheld = patch.withheld().to_vec();
         landed.kept = self.earlier.kept;
         if let Some(applied) = &landed.applied {
@@ -326,13 +357,15 @@ impl Foreign {
     }
 }
 
+/// Returns the latest journal step that applied the change named `source`, if there is one.
 fn earlier_step(worktree: &LockedWorktree, source: &str) -> Result<Option<Step>> {
     let mut steps = worktree.project.repo.steps(KEPT_STEPS)?.into_iter();
     Ok(steps.find(|step| step.source.as_deref() == Some(source)))
 }
 
-/// Gates a change that comes with no answers of the user's but these.
-pub(super) fn admit(
+/// Runs the gate, and then the guardrail, on a change that has no recorded answers. Fails if the
+/// gate keeps nothing, or if a block or an unanswered hold remains.
+pub(super) fn gate_change(
     context: &Context,
     gate_context: &GateContext,
     base: &Base,
@@ -353,14 +386,14 @@ pub(super) fn admit(
         cloud::guard(context, &gate_context.known, patch.kept(), &mut blocks);
     }
     patch.clear(blocks).map_err(|obstacles| {
-        let judge = if passes_gate { "guardrail" } else { "gate" };
-        Failure::refused(format!("the patch does not pass the {judge}, so nothing was changed"))
+        let checker = if passes_gate { "guardrail" } else { "gate" };
+        Failure::refused(format!("the patch does not pass the {checker}, so nothing was changed"))
             .details(obstacles)
             .hint("leave a file out with `--skip PATH`; once you have read a held one, admit it with `--allow PATH`")
     })
 }
 
-/// A line for each withheld file, block and unanswered hold.
+/// Returns a line for each withheld file, block and unanswered hold.
 pub(super) fn objections(patch: &CheckedPatch) -> Vec<String> {
     let withheld = patch
         .withheld()

@@ -1,4 +1,4 @@
-//! Puts a reviewed patch on its `ftl/*` branch.
+//! Approves a task: gates its reviewed patch again, and commits it to the task's `ftl/*` branch.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use ftl_repo::RepoError;
 use ftl_repo::base::Base;
 use ftl_repo::tasks::Stored;
 
-use super::commits::{Planned, commit_round};
+use super::commits::{Committed, PlannedCommit, commit_round};
 use crate::flow::access::audit;
 use crate::flow::context::project::readings_of;
 use crate::flow::context::{Context, Project};
@@ -27,8 +27,10 @@ pub use ftl_core::trusted::gate::Answers;
 
 const MAX_SUBJECT_CHARACTERS: usize = 72;
 
-/// Reads `--allow` and `--skip`. A path that matches nothing is a mistake: a mistyped `--skip`
-/// would otherwise approve the very file that it meant.
+/// Resolves the paths given to `--allow` and `--skip` for a task.
+///
+/// Fails if a path matches none of the task's changes. A mistyped `--skip` would otherwise approve
+/// the very file that it was meant to drop.
 pub fn answers(
     project: &Project,
     task: &Task,
@@ -39,26 +41,27 @@ pub fn answers(
         .changes
         .iter()
         .flat_map(|change| change.from.iter().chain([&change.path]));
-    let open: Vec<_> = changed
+    let answerable: Vec<_> = changed
         .chain(&task.carried)
         .chain(task.admissible.iter().map(|file| &file.path))
         .collect();
+    let unmatched = |typed: &PathBuf| {
+        let contains_typed = |file: &&Withheld| typed.starts_with(&file.path);
+        let typed = typed.display();
+        let failure = match task.withheld.iter().find(contains_typed) {
+            Some(file) => Failure::refused(format!(
+                "`{typed}` is withheld by the rule {}, and no flag can change that",
+                file.rule
+            )),
+            None => Failure::usage(format!("`{typed}` is not among the task's changes")),
+        };
+        failure.hint(format!("`ftl show {}` lists them", task.name))
+    };
     let resolve = |typed: &PathBuf| {
-        let is_open = |path: &RepoPath| open.iter().any(|open| open.is_within(path));
+        let has_match = |path: &RepoPath| answerable.iter().any(|file| file.is_within(path));
         readings_of(&project.repo, typed)
-            .find(is_open)
-            .ok_or_else(|| {
-                let is_meant = |file: &&Withheld| typed.starts_with(&file.path);
-                let typed = typed.display();
-                match task.withheld.iter().find(is_meant) {
-                    Some(file) => Failure::refused(format!(
-                        "`{typed}` is withheld by the rule {}, which no flag lifts",
-                        file.rule
-                    )),
-                    None => Failure::usage(format!("`{typed}` is not among the task's changes")),
-                }
-                .hint(format!("`ftl show {}` lists them", task.name))
-            })
+            .find(has_match)
+            .ok_or_else(|| unmatched(typed))
     };
     Ok(Answers {
         allow: allow.iter().map(resolve).collect::<Result<_>>()?,
@@ -66,13 +69,15 @@ pub fn answers(
     })
 }
 
-/// Reads `--allow` for an apply, where a hold may be on any path that the merge reaches.
+/// Resolves the paths given to `--allow` for an apply. They need not match the patch, because the
+/// merge can follow a rename to any path, and that path may be held.
 pub fn paths(project: &Project, typed: &[PathBuf]) -> Vec<RepoPath> {
     let first = |typed: &PathBuf| readings_of(&project.repo, typed).next();
     typed.iter().filter_map(first).collect()
 }
 
-/// Reads `--allow` and `--skip` for a patch file or a fetched branch.
+/// Resolves the paths given to `--allow` and `--skip` for a patch file or a fetched branch. Fails
+/// if a path matches none of `changes`.
 pub fn answers_among(
     project: &Project,
     changes: &[Change],
@@ -80,9 +85,9 @@ pub fn answers_among(
     skip: &[PathBuf],
 ) -> Result<Answers> {
     let resolve = |typed: &PathBuf| {
-        let is_open = |path: &RepoPath| changes.iter().any(|change| change.path.is_within(path));
+        let has_match = |path: &RepoPath| changes.iter().any(|change| change.path.is_within(path));
         readings_of(&project.repo, typed)
-            .find(is_open)
+            .find(has_match)
             .ok_or_else(|| {
                 Failure::usage(format!(
                     "`{}` is not among the patch's changes",
@@ -96,7 +101,8 @@ pub fn answers_among(
     })
 }
 
-/// Approves `stored` exactly as it was read: if its patch has changed since, nothing happens.
+/// Approves `stored` exactly as it was read. If its patch has changed since, this fails and
+/// approves nothing.
 pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Result<()> {
     let repo = &context.repo;
     let name = stored.task.name.clone();
@@ -109,7 +115,7 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
     let gate = Gate::new(&base, &gate_context)?;
 
     let mut changes = repo.changes(snapshot, reviewed)?;
-    let admitted = admitted(context, &task, &base, &answers)?;
+    let admitted = admitted_changes(context, &task, &base, &answers)?;
     let shown: HashSet<_> = changes.iter().map(|change| change.path.clone()).collect();
     changes.retain(|change| admitted.iter().all(|other| other.path != change.path));
     changes.extend(admitted);
@@ -148,18 +154,9 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
         return Err(cannot_carry(withheld));
     }
     let mut findings: Vec<_> = carried.iter().flat_map(carried_findings).collect();
-    // The run knew shadows, secrets and a policy that this process may not.
-    let blocks = task
-        .findings
-        .iter()
-        .filter(|finding| finding.level != Level::Warn);
-    // A guardrail that could not be asked has seen none of the files.
-    let stands = |block: &&Finding| {
-        block.rule == RuleId::GUARDRAIL_ERROR || block.path.as_ref().is_some_and(is_kept)
-    };
-    findings.extend(blocks.filter(stands).cloned());
+    findings.extend(recorded_obstacles(&task, &kept));
     cloud::guard(context, &gate_context.known, patch.kept(), &mut findings);
-    let refuse = |open| refusal(context, &task, open);
+    let refuse = |obstacles| refusal(context, &task, obstacles);
     let patch = patch.clear(findings).map_err(refuse)?;
     let carried = carried.map(|patch| patch.clear(Vec::new()).map_err(refuse));
     let carried = carried.transpose()?;
@@ -179,13 +176,14 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
     let mut planned = Vec::new();
     if let Some(carried) = &carried {
         let beneath = repo.gated_tree(repo.tree_of(task.base)?, carried, transplant.beneath)?;
-        planned.push(Planned::carried(&task, beneath));
+        planned.push(PlannedCommit::carried(&task, beneath));
     }
     let result = repo
         .gated_tree(snapshot, &patch, tree)?
         .transplanted(&transplant)?;
     let text = commit_text(&task, &gate);
-    planned.push(Planned::patch(&task, result, text, answers.allow.clone()));
+    let allowed = answers.allow.clone();
+    planned.push(PlannedCommit::patch(&task, result, text, allowed));
     let committed = commit_round(repo, &task, &planned)?;
     task.approve(Approval {
         tip: committed.approved,
@@ -194,12 +192,42 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
         skipped: answers.skip,
     })?;
     proof::keep(context, &task)?;
+    save_approval(context, stored, task, &committed)
+}
+
+/// Returns the blocks and holds that the task's run recorded, and that still apply to the `kept`
+/// files. The run knew shadows, secrets and a policy that this process may not know.
+fn recorded_obstacles(task: &Task, kept: &HashSet<RepoPath>) -> Vec<Finding> {
+    let mut obstacles = Vec::new();
+    for finding in &task.findings {
+        let is_on_kept_file = finding
+            .path
+            .as_ref()
+            .is_some_and(|path| kept.contains(path));
+        // A guardrail that could not be asked has seen none of the files.
+        let still_applies = finding.rule == RuleId::GUARDRAIL_ERROR || is_on_kept_file;
+        if finding.level != Level::Warn && still_applies {
+            obstacles.push(finding.clone());
+        }
+    }
+    obstacles
+}
+
+/// Saves the approved `task` in place of `stored`, moves its branch, and logs the approval.
+fn save_approval(
+    context: &Context,
+    stored: &mut Stored,
+    mut task: Task,
+    committed: &Committed,
+) -> Result<()> {
+    let repo = &context.repo;
     loop {
         let mut seen = std::mem::replace(&mut stored.task, task.clone());
         let saved = repo.save_task_moving_branch(stored, committed.old_tip, committed.new_tip);
-        // Tests that ended during the review have saved their results, and changed nothing else.
+        // Tests that ended during the review have saved their results. If nothing else in the
+        // record has changed, take those results and try again.
         if let Err(RepoError::Raced(_)) = saved
-            && let Some(current) = repo.task(&name)?
+            && let Some(current) = repo.task(&task.name)?
             && seen.take_results_of(&current.task)
             && seen == current.task
         {
@@ -212,8 +240,9 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
     }
 }
 
-/// Moving a branch that is checked out would leave that working tree behind.
-pub(super) fn checked_out(name: &TaskName) -> Failure {
+/// The refusal to move a branch that is checked out. Moving it would leave that working tree out of
+/// step with its HEAD.
+pub(super) fn checked_out_refusal(name: &TaskName) -> Failure {
     let branch = name.branch();
     Failure::refused(format!(
         "`{branch}` is checked out, so it cannot take another commit"
@@ -221,8 +250,14 @@ pub(super) fn checked_out(name: &TaskName) -> Failure {
     .hint("run `git switch --detach` in that working tree, then approve again")
 }
 
-/// The withheld changes that the answers ask for.
-fn admitted(project: &Project, task: &Task, base: &Base, answers: &Answers) -> Result<Vec<Change>> {
+/// Returns all of the task's admissible withheld changes if `--allow` names any of them, and
+/// otherwise none.
+fn admitted_changes(
+    project: &Project,
+    task: &Task,
+    base: &Base,
+    answers: &Answers,
+) -> Result<Vec<Change>> {
     if !task
         .admissible
         .iter()
@@ -250,8 +285,10 @@ fn admitted(project: &Project, task: &Task, base: &Base, answers: &Answers) -> R
     Ok(changes)
 }
 
-/// A binary can bring along files that were withheld with it, and that no review has shown. A yes
-/// to a file that was shown is no yes to a folder of the same name.
+/// Refuses if the patch would gain a file that no review has shown and `--allow` does not name.
+///
+/// Admitting a binary can bring along files that were withheld with it. Allowing a file that was
+/// shown does not allow a folder of the same name.
 fn refuse_unseen(
     name: &TaskName,
     shown: &HashSet<RepoPath>,
@@ -280,22 +317,23 @@ fn refuse_unseen(
         .hint(format!("read them with `ftl export {name} --withheld DIR`, then give each to `--allow` or `--skip`")))
 }
 
+/// Whether `path` is one of the `answered` paths, or lies below one.
 pub(super) fn covers(answered: &[RepoPath], path: &RepoPath) -> bool {
     answered.iter().any(|answer| path.is_within(answer))
 }
 
-/// Logs and explains the blocks and holds that stand in the way.
-fn refusal(project: &Project, task: &Task, open: Vec<Finding>) -> Failure {
-    if let Err(failure) = audit::refusal(project, task, &Vec::from_iter(&open)) {
+/// Logs the blocks and holds that prevent the approval, and returns the error that explains them.
+fn refusal(project: &Project, task: &Task, obstacles: Vec<Finding>) -> Failure {
+    if let Err(failure) = audit::refusal(project, task, &Vec::from_iter(&obstacles)) {
         return failure;
     }
     let name = &task.name;
     let mut failure = Failure::refused(format!("`{name}` cannot be approved as it is"))
-        .details(&open)
+        .details(&obstacles)
         .hint(format!(
             "leave a file out with `ftl approve {name} --skip PATH`"
         ));
-    if open.iter().any(|finding| finding.level == Level::Hold) {
+    if obstacles.iter().any(|finding| finding.level == Level::Hold) {
         failure = failure.hint("once you have read a held file, admit it with `--allow PATH`");
     }
     failure
@@ -311,6 +349,7 @@ pub(super) fn trailers(task: &Task, allowed: Vec<RepoPath>) -> Trailers {
     }
 }
 
+/// The message of the commit that carries the user's uncommitted edits.
 pub(super) fn carried_text(name: &TaskName) -> String {
     format!(
         "Uncommitted work that task {name} builds on\n\n\
@@ -319,27 +358,31 @@ pub(super) fn carried_text(name: &TaskName) -> String {
     )
 }
 
+/// The message of the task's commit, without trailers. A branch gets pushed, so the message only
+/// names the task if the request holds a credential.
 pub(super) fn commit_text(task: &Task, gate: &Gate) -> String {
-    match holds_credential(task.brief().as_bytes(), gate) {
-        true => format!("Task {}", task.name),
-        false => defuse(&describe(task)),
+    if holds_credential(task.brief().as_bytes(), gate) {
+        format!("Task {}", task.name)
+    } else {
+        sanitise_message(&describe(task))
     }
 }
 
-/// A branch gets pushed, so such a text stays off it.
+/// Whether the gate finds a credential in `text`. A mere warning does not count.
 pub fn holds_credential(text: &[u8], gate: &Gate) -> bool {
     gate.check_message(text)
         .iter()
         .any(|finding| finding.level != Level::Warn)
 }
 
-fn is_text(letter: &char) -> bool {
+fn is_message_character(letter: &char) -> bool {
     !letter.is_control() || "\n\t".contains(*letter)
 }
 
-/// Indents the lines that `git am` would take for the start of a patch, or of another mail.
-pub(super) fn defuse(text: &str) -> String {
-    let text: String = text.chars().filter(is_text).collect();
+/// Removes control characters, and indents the lines that `git am` would take for the start of a
+/// patch or of another mail.
+pub(super) fn sanitise_message(text: &str) -> String {
+    let text: String = text.chars().filter(is_message_character).collect();
     let indent = |(number, line): (usize, &str)| {
         let starts = ["---", "diff -", "Index: ", "@@ -"];
         let is_start = starts.iter().any(|start| line.starts_with(start))
@@ -349,18 +392,53 @@ pub(super) fn defuse(text: &str) -> String {
     text.split_inclusive('\n').enumerate().map(indent).collect()
 }
 
-/// The task's text as a commit's subject and body.
+/// Turns the task's request into a commit's subject and body.
 fn describe(task: &Task) -> String {
     let verb = if task.agent.is_some() { "" } else { "Run " };
     let text: String = verb
         .chars()
-        .chain(task.brief().chars().filter(is_text))
+        .chain(task.brief().chars().filter(is_message_character))
         .collect();
-    let first_line = text.lines().next().unwrap_or_default();
+    subject_and_body(&text)
+}
+
+/// Makes the first line of `text` the subject, and the rest the body. If that line is too long,
+/// the subject is its start, and the body is the whole text.
+fn subject_and_body(text: &str) -> String {
+    let (first_line, rest) = text.split_once('\n').unwrap_or((text, ""));
     let subject = console::truncate_str(first_line, MAX_SUBJECT_CHARACTERS, "...");
-    if subject == text {
-        text
+    let body = if subject == first_line {
+        rest.trim_start_matches('\n')
     } else {
-        format!("{subject}\n\n{text}")
+        text
+    };
+    if body.is_empty() {
+        subject.into_owned()
+    } else {
+        format!("{subject}\n\n{body}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_body_does_not_repeat_a_subject_that_fits() {
+        for (text, message) in [
+            ("Run one", "Run one"),
+            ("Run one\n", "Run one"),
+            ("Run one\ntwo", "Run one\n\ntwo"),
+            ("Run one\n\ntwo\n\nthree", "Run one\n\ntwo\n\nthree"),
+        ] {
+            assert_eq!(subject_and_body(text), message);
+        }
+    }
+
+    #[test]
+    fn the_body_has_the_whole_of_a_subject_that_was_cut() {
+        let text = format!("{}\n\ntwo", "x".repeat(73));
+        let subject = format!("{}...", "x".repeat(69));
+        assert_eq!(subject_and_body(&text), format!("{subject}\n\n{text}"));
     }
 }

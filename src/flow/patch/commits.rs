@@ -1,4 +1,4 @@
-//! The commits that approving a round puts on the task's branch.
+//! Makes the commits that approving a round puts on the task's branch.
 
 use std::collections::HashSet;
 
@@ -9,17 +9,18 @@ use ftl_core::domain::trailers::Trailers;
 use ftl_repo::Repo;
 use ftl_repo::approval::{Approved, GatedTree};
 
-use super::approve::{carried_text, checked_out, trailers};
+use super::approve::{carried_text, checked_out_refusal, trailers};
 use crate::flow::{Failure, Result};
 
-/// One commit that is yet to be made.
-pub(super) struct Planned {
+/// A commit that is yet to be made.
+pub(super) struct PlannedCommit {
     tree: GatedTree,
     text: String,
     trailers: Trailers,
 }
 
-impl Planned {
+impl PlannedCommit {
+    /// The commit that holds the round's patch.
     pub fn patch(task: &Task, tree: GatedTree, text: String, allowed: Vec<RepoPath>) -> Self {
         let trailers = trailers(task, allowed);
         Self {
@@ -29,8 +30,8 @@ impl Planned {
         }
     }
 
-    /// The user's uncommitted edits. Their holds have been answered, and their binaries are the
-    /// user's own.
+    /// The commit that holds the user's uncommitted edits. It allows all of its files, because
+    /// their holds have been answered and any binary is the user's own.
     pub fn carried(task: &Task, tree: GatedTree) -> Self {
         let mut planned = Self::patch(task, tree, carried_text(&task.name), task.carried.clone());
         planned.trailers.agent = "none".into();
@@ -38,27 +39,30 @@ impl Planned {
     }
 }
 
-/// Where a round's commits went.
+/// The result of committing a round.
 pub(super) struct Committed {
-    /// The last of them, on top of what was approved before.
+    /// The round's last commit, made on top of what was approved before.
     pub approved: CommitId,
-    /// The branch's tip before, and what it is to become. That is `approved`, unless the user has
-    /// moved the branch: then the same commits are made again on top of theirs.
+    /// The branch's present tip, or None if there is no branch.
     pub old_tip: Option<CommitId>,
+    /// Where the branch must move to. That is `approved`, unless the user has moved the branch. In
+    /// that case the same commits are made again on top of the user's.
     pub new_tip: CommitId,
 }
 
-/// Makes the commits, and moves no ref.
-pub(super) fn commit_round(repo: &Repo, task: &Task, planned: &[Planned]) -> Result<Committed> {
+/// Makes the planned commits. It moves no ref.
+pub(super) fn commit_round(
+    repo: &Repo,
+    task: &Task,
+    planned: &[PlannedCommit],
+) -> Result<Committed> {
     let parent = task.from_branch.or(task.base);
-    let first = task
-        .branch_rounds()
-        .first()
-        .map_or(task.base, |round| round.base);
-    let start = repo.tree_of(first)?;
-    let commit = |plan: &Planned, tree: GatedTree, parent| {
+    let rounds = task.branch_rounds();
+    let branch_base = rounds.first().map_or(task.base, |round| round.base);
+    let start = repo.tree_of(branch_base)?;
+    let commit = |plan: &PlannedCommit, tree: GatedTree, parent| {
         repo.commit_approved(Approved {
-            branch_start: Some(start).filter(|_| tree.id() == plan.tree.id()),
+            branch_start: (tree.id() == plan.tree.id()).then_some(start),
             ..Approved::new(tree, parent, &plan.text, plan.trailers.clone())
         })
     };
@@ -77,30 +81,31 @@ pub(super) fn commit_round(repo: &Repo, task: &Task, planned: &[Planned]) -> Res
     let Some(old_tip) = old_tip else {
         return Ok(committed);
     };
-    // An approval that was cut short may have got as far as the branch.
-    if is_twin(repo, old_tip, approved)? {
+    // An interrupted approval may already have moved the branch.
+    if has_same_content(repo, old_tip, approved)? {
         return Ok(committed);
     }
     let branch = task.name.branch();
-    let rename = format!("rename it with `git branch -m {branch} NEW`, and approve again");
-    let is_own = task.from_branch.is_some()
+    let rename_hint = format!("rename it with `git branch -m {branch} NEW`, and approve again");
+    let is_tasks_branch = task.from_branch.is_some()
         || task
             .earlier
             .last()
             .is_some_and(|round| round.name == task.name);
-    if !is_own {
+    if !is_tasks_branch {
         return Err(
             Failure::refused(format!("`{branch}` already exists, and holds other work"))
-                .hint(rename),
+                .hint(rename_hint),
         );
     }
     if repo.is_checked_out(&branch)? {
-        return Err(checked_out(&task.name));
+        return Err(checked_out_refusal(&task.name));
     }
     if Some(old_tip) == parent {
         return Ok(committed);
     }
 
+    // The user has moved the branch, so make the commits again on top of it.
     committed.new_tip = old_tip;
     let mut before = repo.tree_of(parent)?;
     for plan in planned {
@@ -120,7 +125,9 @@ pub(super) fn commit_round(repo: &Repo, task: &Task, planned: &[Planned]) -> Res
                 "`{branch}` moved after you approved it, and the follow-up conflicts with that in"
             ))
             .details(conflicts)
-            .hint(format!("{rename}; then merge the two branches with git")));
+            .hint(format!(
+                "{rename_hint}; then merge the two branches with git"
+            )));
         }
         committed.new_tip = commit(plan, merged.tree, Some(committed.new_tip))?;
         before = plan.tree.id();
@@ -128,8 +135,8 @@ pub(super) fn commit_round(repo: &Repo, task: &Task, planned: &[Planned]) -> Res
     Ok(committed)
 }
 
-/// Whether two commits have the same files and the same words.
-fn is_twin(repo: &Repo, one: CommitId, other: CommitId) -> Result<bool> {
+/// Whether two commits have the same tree and the same message.
+fn has_same_content(repo: &Repo, one: CommitId, other: CommitId) -> Result<bool> {
     let one = repo.commit(one)?;
     let other = repo.commit(other)?;
     Ok(one.tree == other.tree && one.message == other.message)

@@ -1,7 +1,9 @@
-//! What this working tree was given under a fetched branch's name, before the branch moved.
+//! Finds what was applied to this working tree under a fetched branch's name, before the branch
+//! moved.
 //!
-//! The journal says what was applied. The branch's commits alone are no evidence: a stranger could
-//! pass off the user's lines as ones that it takes back. Nor is the name alone, since names recur.
+//! The journal says what was applied. The branch's commits alone are no evidence, because a
+//! stranger could pass off the user's lines as ones that the branch takes back. The name alone is
+//! no evidence either, because names get reused.
 
 use std::collections::HashMap;
 
@@ -15,45 +17,48 @@ use ftl_repo::journal::{KEPT_STEPS, Step};
 use ftl_repo::tree::Difference;
 
 use super::fetched::Fetched;
-use super::incoming::NOTHING;
+use super::incoming::NOTHING_APPLIED;
 use super::land::LockedWorktree;
 use crate::flow::context::Context;
 use crate::flow::{Failure, Result};
 
 /// The earlier applies under one branch's name.
 #[derive(Default)]
-pub(super) struct Earlier {
-    /// The forms of this branch that were applied, oldest first, as changes to its present base.
+pub(super) struct EarlierApplies {
+    /// Each form of this branch that was applied, oldest first: its journal step, and the branch's
+    /// present base with that change.
     pub versions: Vec<(Step, ObjectId)>,
-    /// The parts of those that the branch has dropped, each as the change that removes it.
+    /// The parts of those versions that the branch has dropped, each as the change that removes it.
     pub taken_back: Vec<Difference>,
-    /// Files with a committed change from another branch of this name, which stays.
+    /// Files with a committed change from another branch of this name. That change stays.
     pub kept: Vec<RepoPath>,
     /// Files with an uncommitted change from another branch of this name.
     uncommitted: Vec<RepoPath>,
 }
 
-/// What an apply of `fetched` would remove from the user's files, besides what its patch shows.
+/// Returns what an apply of `fetched` would remove from the user's files, besides what its patch
+/// shows.
 pub fn taken_back(context: &Context, fetched: &Fetched) -> Result<Vec<Change>> {
     let repo = &context.repo;
     let steps = repo.steps(KEPT_STEPS)?;
-    if !steps.iter().any(|step| is_named(step, fetched)) {
+    if !steps.iter().any(|step| has_branch_name(step, fetched)) {
         return Ok(Vec::new());
     }
     let reading = fetched.reading(context)?;
     let worktree = LockedWorktree::enter(context)?;
     let sides = [repo.tree_of(fetched.base)?, reading.tree];
-    let earlier = Earlier::find(&worktree, fetched, sides, &reading.withheld, &[])?;
+    let earlier = EarlierApplies::find(&worktree, fetched, sides, &reading.withheld, &[])?;
     Ok(repo.written_changes(repo.tree_of(worktree.head)?, &earlier.taken_back)?)
 }
 
-/// What the journal calls a branch's change.
+/// Returns the text that identifies a branch's change in the journal.
 pub(super) fn source_of([start, result]: [ObjectId; 2]) -> String {
     format!("{start} {result}")
 }
 
-impl Earlier {
-    /// The branch's change goes from `start` to `result`.
+impl EarlierApplies {
+    /// Reads the earlier applies from the journal. The branch's present change goes from `start` to
+    /// `result`.
     pub fn find(
         worktree: &LockedWorktree,
         fetched: &Fetched,
@@ -63,20 +68,20 @@ impl Earlier {
     ) -> Result<Self> {
         let repo = &worktree.project.repo;
         let source = Some(source_of([start, result]));
-        let mut left_out: Vec<_> = withheld.iter().filter_map(Withheld::repo_path).collect();
-        left_out.extend_from_slice(skipped);
+        let mut excluded: Vec<_> = withheld.iter().filter_map(Withheld::repo_path).collect();
+        excluded.extend_from_slice(skipped);
         let start = worktree.aligner.align(start)?;
         let result = worktree.aligner.align(result)?;
         let mut earlier = Self::default();
         for step in repo.steps(KEPT_STEPS)? {
-            if !is_named(&step, fetched) {
+            if !has_branch_name(&step, fetched) {
                 continue;
             }
             let Some(whole) = applied_tree(worktree, &step, start)? else {
                 continue;
             };
-            let tree = without_left_out(worktree, whole, start, &left_out)?;
-            let dropped = dropped(worktree, [start, tree, result])?;
+            let tree = without_excluded(worktree, whole, start, &excluded)?;
+            let dropped = dropped_parts(worktree, [start, tree, result])?;
             if step.source == source || is_on_branch(worktree, fetched, &step, whole)? {
                 for file in dropped {
                     if !earlier.taken_back.contains(&file) && !only_adds(worktree, &file, start)? {
@@ -87,7 +92,7 @@ impl Earlier {
             } else if earlier.versions.is_empty() {
                 let head = worktree.aligner.align(repo.tree_of(worktree.head)?)?;
                 for Difference { path, .. } in dropped {
-                    if has_some(worktree, &path, [start, tree, head])? {
+                    if has_part_of(worktree, &path, [start, tree, head])? {
                         earlier.kept.push(path);
                     } else {
                         earlier.uncommitted.push(path);
@@ -104,14 +109,14 @@ impl Earlier {
         Ok(earlier)
     }
 
-    /// Refuses if a branch that this one has replaced left uncommitted changes: only the user
-    /// knows whether those were rewritten away, or are other work.
-    pub fn require_nothing_in_doubt(&self, fetched: &Fetched) -> Result<()> {
+    /// Refuses if an earlier branch of this name left uncommitted changes that this one lacks. Only
+    /// the user knows whether those were dropped on purpose, or are other work.
+    pub fn require_no_stale_changes(&self, fetched: &Fetched) -> Result<()> {
         if self.uncommitted.is_empty() {
             return Ok(());
         }
         Err(Failure::refused(format!(
-            "{NOTHING}: `{}` was rewritten or replaced, and lacks what you applied from it to",
+            "{NOTHING_APPLIED}: `{}` was rewritten or replaced, and lacks what you applied from it to",
             fetched.label
         ))
         .details(&self.uncommitted)
@@ -121,8 +126,9 @@ impl Earlier {
     }
 }
 
-/// A local branch may be a copy of any remote's.
-fn is_named(step: &Step, fetched: &Fetched) -> bool {
+/// Whether `step` applied a branch with this one's name. A local branch may be a copy of any
+/// remote's, so it matches them all.
+fn has_branch_name(step: &Step, fetched: &Fetched) -> bool {
     let local = fetched.name.branch();
     let Some(label) = step.label.strip_prefix("the apply of ") else {
         return false;
@@ -132,7 +138,7 @@ fn is_named(step: &Step, fetched: &Fetched) -> bool {
         || fetched.label == local && label.ends_with(&format!("/{local}"))
 }
 
-/// What a step applied of a branch, as a change to `start`.
+/// Returns `start` with the change that `step` applied, or None if the step did not apply a branch.
 fn applied_tree(
     worktree: &LockedWorktree,
     step: &Step,
@@ -140,9 +146,10 @@ fn applied_tree(
 ) -> Result<Option<ObjectId>> {
     let repo = &worktree.project.repo;
     let source = step.source.as_deref().unwrap_or_default();
-    let sides = source.split_once(' ');
-    let Some((Ok(mut old), Ok(mut new))) = sides.map(|(old, new)| (old.parse(), new.parse()))
-    else {
+    let Some((old, new)) = source.split_once(' ') else {
+        return Ok(None);
+    };
+    let (Ok(mut old), Ok(mut new)) = (old.parse::<ObjectId>(), new.parse::<ObjectId>()) else {
         return Ok(None);
     };
     // No ref keeps those trees from `git gc`, but the journal keeps what was written.
@@ -153,16 +160,17 @@ fn applied_tree(
     worktree.replay(old, new, start).map(Some)
 }
 
-/// A file that is left out now stays as the user has it.
-fn without_left_out(
+/// Returns `tree` with the `excluded` paths as `start` has them. A file that is withheld or skipped
+/// this time thus stays as the user has it.
+fn without_excluded(
     worktree: &LockedWorktree,
     tree: ObjectId,
     start: ObjectId,
-    left_out: &[RepoPath],
+    excluded: &[RepoPath],
 ) -> Result<ObjectId> {
     let repo = &worktree.project.repo;
     let mut unwanted = repo.diff(tree, start)?;
-    unwanted.retain(|file| left_out.iter().any(|path| file.path.is_within(path)));
+    unwanted.retain(|file| excluded.iter().any(|path| file.path.is_within(path)));
     let edits = unwanted.into_iter().map(|file| (file.path, file.new));
     Ok(repo.edit(tree, &edits.collect())?)
 }
@@ -174,29 +182,26 @@ fn is_on_branch(
     step: &Step,
     applied: ObjectId,
 ) -> Result<bool> {
+    let repo = &worktree.project.repo;
     for &commit in &fetched.commits {
-        if step.tip == Some(commit)
-            || worktree
-                .aligner
-                .align(worktree.project.repo.tree_of(commit)?)?
-                == applied
-        {
+        if step.tip == Some(commit) || worktree.aligner.align(repo.tree_of(commit)?)? == applied {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-/// The parts of the change to `applied` that the user's files have and `result` lacks.
-fn dropped(
+/// Returns the parts of the change from `start` to `applied` that the user's files have and
+/// `result` lacks.
+fn dropped_parts(
     worktree: &LockedWorktree,
     [start, applied, result]: [ObjectId; 3],
 ) -> Result<Vec<Difference>> {
     let both = worktree.replay(start, applied, result)?;
     let mut files = Vec::new();
     for file in worktree.project.repo.diff(both, result)? {
-        if has_some(worktree, &file.path, [result, both, worktree.now])?
-            && has_some(worktree, &file.path, [start, applied, worktree.now])?
+        if has_part_of(worktree, &file.path, [result, both, worktree.now])?
+            && has_part_of(worktree, &file.path, [start, applied, worktree.now])?
         {
             files.push(file);
         }
@@ -204,26 +209,30 @@ fn dropped(
     Ok(files)
 }
 
-/// Whether `file` keeps all its lines, and gets none back that it has lost since `start`.
+/// Whether the difference only adds new lines: it removes none, and brings back none that the file
+/// has lost since `start`.
 fn only_adds(worktree: &LockedWorktree, file: &Difference, start: ObjectId) -> Result<bool> {
     let repo = &worktree.project.repo;
-    let [first, old, new] = [repo.view(start).get(&file.path)?, file.old, file.new];
-    if old.zip(new).is_none_or(|(old, new)| old.kind != new.kind) {
+    let at_start = repo.view(start).get(&file.path)?;
+    let keeps_kind = file
+        .old
+        .zip(file.new)
+        .is_some_and(|(old, new)| old.kind == new.kind);
+    if !keeps_kind {
         return Ok(false);
     }
-    let texts = [first, old, new].map(|slot| repo.small_file(slot));
-    let [first_text, old, new] = texts;
-    let first_text = first_text?;
-    let old = old?;
-    let new = new?;
+    let start_text = repo.small_file(at_start)?;
+    let old = repo.small_file(file.old)?;
+    let new = repo.small_file(file.new)?;
     // A large file is read as an empty one.
-    if old.is_empty() || first.is_some() && first_text.is_empty() {
+    if old.is_empty() || at_start.is_some() && start_text.is_empty() {
         return Ok(false);
     }
+    // For each line, how many more copies the file had at the start than in `old`.
     let mut lost = HashMap::<_, isize>::new();
-    for (text, step) in [(&first_text, 1), (&old, -1)] {
+    for (text, sign) in [(&start_text, 1), (&old, -1)] {
         for line in text.lines_with_terminator() {
-            *lost.entry(line).or_default() += step;
+            *lost.entry(line).or_default() += sign;
         }
     }
     let mut kept = old.lines_with_terminator().peekable();
@@ -237,7 +246,7 @@ fn only_adds(worktree: &LockedWorktree, file: &Difference, start: ObjectId) -> R
 }
 
 /// Whether `path` in the last tree has a part of the change from the first tree to the second.
-fn has_some(worktree: &LockedWorktree, path: &RepoPath, trees: [ObjectId; 3]) -> Result<bool> {
+fn has_part_of(worktree: &LockedWorktree, path: &RepoPath, trees: [ObjectId; 3]) -> Result<bool> {
     let repo = &worktree.project.repo;
     let [old, new, now] = trees.map(|tree| {
         let slot = repo.view(tree).get(path);

@@ -1,4 +1,4 @@
-//! Ways to take a task's work elsewhere: as mail for `git am`, or as a git worktree.
+//! Exports a task's work, as mail for `git am` or as a git worktree.
 
 use std::path::Path;
 
@@ -20,40 +20,44 @@ use crate::flow::context::Context;
 use crate::flow::records::tasks;
 use crate::flow::{Failure, Result};
 
-fn result_of(task: &Task) -> Result<CommitId> {
-    match task.commit {
-        _ if task.state == State::Running => Err(tasks::still_running(&task.name)),
-        Some(commit) => Ok(commit),
-        None => Err(Failure::refused(format!("`{}` has no changes", task.name))
-            .hint(format!("`ftl show {}` lists what was withheld", task.name))),
+/// Returns the commit that holds the task's patch. Fails if the task is running or has no patch.
+fn patch_commit(task: &Task) -> Result<CommitId> {
+    if task.state == State::Running {
+        return Err(tasks::still_running(&task.name));
     }
+    task.commit.ok_or_else(|| {
+        Failure::refused(format!("`{}` has no changes", task.name))
+            .hint(format!("`ftl show {}` lists what was withheld", task.name))
+    })
 }
 
+/// Returns the commits of a task or a branch in the form that `git am` takes.
 pub fn mail(context: &Context, found: &Found) -> Result<Vec<u8>> {
     let repo = &context.repo;
     let commits = match found {
         Found::Branch(fetched)
-            if fetched.objections.is_empty() && is_straight(repo, &fetched.commits)? =>
+            if fetched.objections.is_empty() && is_linear(repo, &fetched.commits)? =>
         {
             fetched.commits.clone()
         }
-        // Exactly what a review shows, under a message that hides nothing.
+        // Any other branch becomes one commit with exactly what a review shows, under a message
+        // that cannot hide a patch.
         Found::Branch(fetched) => vec![repo.commit_internally(
             repo.tree_of(fetched.tip)?,
             &Vec::from_iter(fetched.base),
             &format!("{}\n\n{TASK}{}", fetched.text, fetched.name),
         )?],
         Found::Task(stored) => match &stored.task.approval {
-            Some(approval) => approved(context, &stored.task, approval.tip)?,
-            None => unapproved(context, &stored.task)?,
+            Some(approval) => approved_commits(context, &stored.task, approval.tip)?,
+            None => unapproved_commits(context, &stored.task)?,
         },
     };
     let mails = commits.into_iter().map(|commit| Ok(repo.as_mail(commit)?));
     Ok(mails.collect::<Result<Vec<_>>>()?.join(&b'\n'))
 }
 
-/// A mail cannot hold a merge.
-fn is_straight(repo: &Repo, commits: &[CommitId]) -> Result<bool> {
+/// Whether none of the commits is a merge. A mail cannot hold a merge.
+fn is_linear(repo: &Repo, commits: &[CommitId]) -> Result<bool> {
     for &commit in commits {
         if repo.commit(commit)?.parents.len() > 1 {
             return Ok(false);
@@ -62,34 +66,32 @@ fn is_straight(repo: &Repo, commits: &[CommitId]) -> Result<bool> {
     Ok(true)
 }
 
-/// The branch's commits if their approval stands, or else those that approval made.
-fn approved(context: &Context, task: &Task, tip: CommitId) -> Result<Vec<CommitId>> {
+/// Returns the branch's commits if their approval still counts, or else those that the approval
+/// made. If these include a merge, they become one commit.
+fn approved_commits(context: &Context, task: &Task, tip: CommitId) -> Result<Vec<CommitId>> {
     let repo = &context.repo;
     if let Some(moved) = Moved::find(context, task)?
         && !moved.needs_approval()
-        && is_straight(repo, &moved.branch.commits)?
+        && is_linear(repo, &moved.branch.commits)?
     {
         return Ok(moved.branch.commits);
     }
     let base = task.branch_rounds().first().and_then(|round| round.base);
     let commits = repo.commits(tip, &Vec::from_iter(base), &[])?;
     let commits: Vec<_> = commits.iter().map(|commit| commit.id).collect();
-    if is_straight(repo, &commits)? {
+    if is_linear(repo, &commits)? {
         return Ok(commits);
     }
     let text = format!("Task {0}\n\n{TASK}{0}", task.name);
-    Ok(vec![repo.commit_internally(
-        repo.tree_of(tip)?,
-        &Vec::from_iter(base),
-        &text,
-    )?])
+    let squashed = repo.commit_internally(repo.tree_of(tip)?, &Vec::from_iter(base), &text)?;
+    Ok(vec![squashed])
 }
 
-/// The commits that approval would make, without the approval.
-fn unapproved(context: &Context, task: &Task) -> Result<Vec<CommitId>> {
+/// Returns the commits that approving the task would make, but with no approval in their trailers.
+fn unapproved_commits(context: &Context, task: &Task) -> Result<Vec<CommitId>> {
     let repo = &context.repo;
     let name = &task.name;
-    let tree = repo.tree_of(result_of(task)?)?;
+    let tree = repo.tree_of(patch_commit(task)?)?;
     let gate_context = context.current_gate_context()?;
     let text = approve::commit_text(task, &Gate::new(&repo.base(tree, &[])?, &gate_context)?);
     let commit = |tree, parent: Option<_>, text: &str| {
@@ -104,24 +106,22 @@ fn unapproved(context: &Context, task: &Task) -> Result<Vec<CommitId>> {
     };
     let mut commits = Vec::new();
     if !transplant.carried.is_empty() {
-        commits.push(commit(
-            transplant.beneath,
-            task.base,
-            &approve::carried_text(name),
-        )?);
+        let carried_text = approve::carried_text(name);
+        commits.push(commit(transplant.beneath, task.base, &carried_text)?);
     }
-    commits.push(commit(
-        transplant.tree_for(tree).unwrap_or(tree),
-        commits.last().copied().or(task.base),
-        &text,
-    )?);
+    let patched = transplant.tree_for(tree).unwrap_or(tree);
+    let parent = commits.last().copied().or(task.base);
+    commits.push(commit(patched, parent, &text)?);
     Ok(commits)
 }
 
-/// Returns what a detached worktree was made without, or none for a worktree of the branch.
+/// Makes a git worktree in `folder`.
+///
+/// An approved change is checked out on its branch, and this returns None. Any other change gets a
+/// detached worktree without its held files, and this returns the files that were left out.
 pub fn worktree(context: &Context, found: &Found, folder: &Path) -> Result<Option<Vec<Withheld>>> {
     let repo = &context.repo;
-    let on_branch = |name, tip| {
+    let add_on_branch = |name, tip| {
         let branch = TaskName::branch(name);
         match repo.branch_tip(name)? {
             None => repo.move_ref(&format!("refs/heads/{branch}"), None, Some(tip))?,
@@ -141,40 +141,33 @@ pub fn worktree(context: &Context, found: &Found, folder: &Path) -> Result<Optio
         Found::Task(stored) => {
             let task = &stored.task;
             if let Some(approval) = &task.approval {
-                return on_branch(
-                    &task.name,
-                    moved::approved_tip(context, task, approval.tip)?,
-                );
+                let tip = moved::approved_tip(context, task, approval.tip)?;
+                return add_on_branch(&task.name, tip);
             }
             let snapshot = repo.tree_of(task.snapshot)?;
-            let result = repo.tree_of(result_of(task)?)?;
+            let result = repo.tree_of(patch_commit(task)?)?;
             let base = repo.base(snapshot, &task.left_out)?;
             let changes = repo.changes(snapshot, result)?;
             let patch = without_held(context, &base, changes, &task.findings)?;
-            (
-                Some(task.snapshot),
-                repo.tree_with(snapshot, &patch, Some(result))?,
-                patch,
-            )
+            let tree = repo.tree_with(snapshot, &patch, Some(result))?;
+            (Some(task.snapshot), tree, patch)
         }
         Found::Branch(fetched) => {
-            let fork = repo.tree_of(fetched.base)?;
+            let start = repo.tree_of(fetched.base)?;
             let changes = fetched.changes.clone();
-            let patch = without_held(context, &repo.base(fork, &[])?, changes, &[])?;
-            if patch.withheld().is_empty()
+            let patch = without_held(context, &repo.base(start, &[])?, changes, &[])?;
+            let is_approved = patch.withheld().is_empty()
                 && patch.obstacles().is_empty()
-                && fetched.objections.is_empty()
+                && fetched.objections.is_empty();
+            if is_approved
                 && repo
                     .branch_tip(&fetched.name)?
                     .is_none_or(|tip| tip == fetched.tip)
             {
-                return on_branch(&fetched.name, fetched.tip);
+                return add_on_branch(&fetched.name, fetched.tip);
             }
-            (
-                fetched.base,
-                repo.tree_with(fork, &patch, Some(repo.tree_of(fetched.tip)?))?,
-                patch,
-            )
+            let tree = repo.tree_with(start, &patch, Some(repo.tree_of(fetched.tip)?))?;
+            (fetched.base, tree, patch)
         }
     };
     let commit = repo.commit_internally(
@@ -188,7 +181,8 @@ pub fn worktree(context: &Context, found: &Found, folder: &Path) -> Result<Optio
     Ok(Some(patch.withheld().to_vec()))
 }
 
-/// Editors and shells run held files as soon as the folder is opened.
+/// Gates `changes`, and skips each file that is held now or in the `recorded` findings. Editors and
+/// shells run such files as soon as the folder is opened.
 fn without_held(
     context: &Context,
     base: &Base,
@@ -197,18 +191,16 @@ fn without_held(
 ) -> Result<CheckedPatch> {
     let gate_context = context.current_gate_context()?;
     let gate = Gate::new(base, &gate_context)?;
-    let whole = gate.check(changes.clone(), &Answers::default())?;
-    let held = whole
+    let unskipped = gate.check(changes.clone(), &Answers::default())?;
+    let held = unskipped
         .findings()
         .iter()
         .chain(recorded)
         .filter(|finding| finding.level == Level::Hold);
     let skip = held.filter_map(|finding| finding.path.clone()).collect();
-    Ok(gate.check(
-        changes,
-        &Answers {
-            allow: Vec::new(),
-            skip,
-        },
-    )?)
+    let answers = Answers {
+        allow: Vec::new(),
+        skip,
+    };
+    Ok(gate.check(changes, &answers)?)
 }

@@ -1,7 +1,7 @@
-//! An `ftl/*` branch that has no task here, such as a teammate's.
+//! Reads an `ftl/*` branch that has no task here, such as a teammate's.
 //!
-//! Anybody can write trailers. They admit a held file only under a signature that
-//! `policy.signers` accepts; otherwise the user answers for it again.
+//! Anybody can write trailers. They therefore admit a held file only under a signature that
+//! `policy.signers` accepts. Otherwise the user must allow the file again.
 
 use std::str::FromStr;
 
@@ -18,15 +18,15 @@ use ftl_core::trusted::gate::Gate;
 use ftl_repo::approval::{ApprovalStatus, Approved};
 use ftl_repo::tasks::Stored;
 
-use super::approve::{Answers, defuse, holds_credential};
-use super::span::Span;
+use super::approve::{Answers, holds_credential, sanitise_message};
+use super::span::BranchCommits;
 use super::{apply, shown, signers};
 use crate::flow::access::audit;
 use crate::flow::context::{Context, Project};
 use crate::flow::records::{proof, tasks};
 use crate::flow::{Failure, Result};
 
-/// `NAME`, `ftl/NAME` or `REMOTE/ftl/NAME`.
+/// A task or a branch as the user typed it: `NAME`, `ftl/NAME` or `REMOTE/ftl/NAME`.
 #[derive(Clone)]
 pub struct Named {
     pub name: TaskName,
@@ -37,9 +37,10 @@ impl FromStr for Named {
     type Err = IdError;
 
     fn from_str(text: &str) -> std::result::Result<Self, IdError> {
-        let (remote, name) = text
-            .rsplit_once("/ftl/")
-            .map_or((None, text), |(r, n)| (Some(r.into()), n));
+        let (remote, name) = match text.rsplit_once("/ftl/") {
+            Some((remote, name)) => (Some(remote.to_owned()), name),
+            None => (None, text),
+        };
         Ok(Self {
             name: name.parse()?,
             remote,
@@ -47,47 +48,49 @@ impl FromStr for Named {
     }
 }
 
-/// What a name stands for.
+/// What a typed name refers to: a task of the user's, or somebody else's branch.
 pub enum Found {
     Task(Box<Stored>),
     Branch(Box<Fetched>),
 }
 
-/// A branch's change as git has it now.
+/// An `ftl/*` branch and its change, as read from git.
 pub struct Fetched {
     pub name: TaskName,
-    /// The branch, as git names it.
+    /// The branch's name in git, such as `origin/ftl/NAME`.
     pub label: String,
     pub tip: CommitId,
-    /// What the branch has of a main line, and its own commits, parents first.
+    /// The latest main-line commit that the branch contains.
     pub base: Option<CommitId>,
+    /// The branch's own commits, parents first.
     pub commits: Vec<CommitId>,
-    /// In the form that `apply` writes, after the user's filters.
+    /// The branch's change as `apply` would write it, after the user's filters.
     pub changes: Vec<Change>,
-    /// Fit for a commit of the user's.
+    /// The message of the last commit that is not a merge, made safe for a commit of the user's.
     pub text: String,
+    /// The trailers of that message, which may be forged.
     pub claimed: Trailers,
-    /// Why its approval does not stand.
+    /// The reasons why the branch does not count as approved. Empty if it does.
     pub objections: Vec<String>,
-    /// The commits that those are about.
+    /// The commits that have an objection.
     pub unapproved: Vec<CommitId>,
-    /// What a verified signer allowed.
+    /// Paths that need no `--allow`, because a verified signer or an earlier approval allowed them.
     pub vouched: Vec<RepoPath>,
 }
 
-/// What the gate makes of a branch, for a review.
+/// The gate's result for a branch, as a review shows it.
 pub struct Reading {
     pub patch: Vec<Change>,
     pub summary: Vec<ChangedPath>,
     pub withheld: Vec<Withheld>,
     pub findings: Vec<Finding>,
-    /// The base with `patch`.
+    /// The branch's base with `patch` applied.
     pub tree: ObjectId,
-    /// Whether no block or unanswered hold stands in the way.
+    /// Whether there is no block and no unanswered hold.
     pub is_clear: bool,
 }
 
-/// The user's own task of that name, or else the branch.
+/// Finds the user's own task of that name, or else the branch.
 pub fn find(context: &Context, Named { name, remote }: &Named) -> Result<Found> {
     let stored = context.repo.task(name)?;
     let is_own = stored.map(|stored| proof::exists(context, &stored.task));
@@ -110,14 +113,12 @@ pub fn find(context: &Context, Named { name, remote }: &Named) -> Result<Found> 
 }
 
 impl Named {
-    /// The branches that this may mean, by the names that git gives them. A local one comes before
-    /// any remote's.
+    /// Returns the name and tip of each branch that this may mean. If there is a local branch and
+    /// no remote was named, that is the only one.
     pub fn branches(&self, project: &Project) -> Result<Vec<(String, CommitId)>> {
         let repo = &project.repo;
-        let mut branches = match repo
-            .branch_tip(&self.name)?
-            .filter(|_| self.remote.is_none())
-        {
+        let local_tip = repo.branch_tip(&self.name)?;
+        let mut branches = match local_tip.filter(|_| self.remote.is_none()) {
             Some(tip) => vec![(self.name.branch(), tip)],
             None => repo.fetched_branches(&self.name, self.remote.as_deref())?,
         };
@@ -137,7 +138,7 @@ impl Named {
     }
 }
 
-/// The branch `ftl/NAME`, here or on a remote.
+/// Reads the branch `ftl/NAME`, local or fetched. Returns None if there is no such branch.
 pub(super) fn branch(
     context: &Context,
     name: &TaskName,
@@ -150,8 +151,8 @@ pub(super) fn branch(
     match &named.branches(context)?[..] {
         [] => Ok(None),
         [(label, tip)] => {
-            let span = Span::of_fetched(&context.repo, name, *tip)?;
-            Fetched::read(context, name, label, span).map(Some)
+            let own = BranchCommits::of_fetched(&context.repo, name, *tip)?;
+            Fetched::read(context, name, label, own).map(Some)
         }
         several => Err(Failure::usage(format!(
             "several remotes have an `ftl/{name}`; name one of"
@@ -161,18 +162,19 @@ pub(super) fn branch(
 }
 
 impl Fetched {
+    /// Reads a branch's change, and checks the approval and the message of each of its commits.
     pub(super) fn read(
         context: &Context,
         name: &TaskName,
         label: &str,
-        span: Span,
+        own: BranchCommits,
     ) -> Result<Self> {
         let repo = &context.repo;
-        let Span {
+        let BranchCommits {
             base,
             other_bases,
             commits,
-        } = span;
+        } = own;
         let Some(tip) = commits.last() else {
             return Err(Failure::refused(format!(
                 "`{label}` has no commit of its own"
@@ -189,7 +191,7 @@ impl Fetched {
         let mut unapproved = Vec::new();
         let mut allowed = Vec::new();
         for commit in &commits {
-            // A merge answers only for what it adds to git's own result.
+            // A merge needs approval only for what it adds to git's own result.
             let differences = repo.diff(repo.remerge(&commit.parents)?, commit.tree)?;
             let mut reasons = Vec::new();
             match repo.approval_status(commit, &differences, signers.as_deref())? {
@@ -200,12 +202,14 @@ impl Fetched {
             let message = commit.message.to_str_lossy();
             if holds_credential(&commit.message, &gate) {
                 reasons.push("The message holds a credential.");
-            } else if defuse(&message) != message {
+            } else if sanitise_message(&message) != message {
                 reasons.push(
                     "The message holds control characters, or what `git am` would take for a patch.",
                 );
             }
-            unapproved.extend(reasons.first().map(|_| commit.id));
+            if !reasons.is_empty() {
+                unapproved.push(commit.id);
+            }
             let id = commit.id.to_string();
             objections.extend(reasons.iter().map(|why| format!("{id:.12}: {why}")));
         }
@@ -220,7 +224,8 @@ impl Fetched {
         if holds_credential(&message, &gate) {
             message = format!("Task {name}").into();
         }
-        let is_vouched = signers.is_some() && objections.is_empty();
+        let last_block = Block::all(&message).into_iter().next();
+        let is_signed = signers.is_some() && objections.is_empty();
         Ok(Self {
             name: name.clone(),
             label: label.into(),
@@ -228,18 +233,15 @@ impl Fetched {
             base,
             commits: commits.iter().map(|commit| commit.id).collect(),
             changes: repo.written_changes(head, &repo.diff(start, tip.tree)?)?,
-            text: defuse(&Trailers::strip(&message.to_str_lossy())),
-            claimed: Block::all(&message)
-                .into_iter()
-                .next()
-                .map(|block| block.trailers)
-                .unwrap_or_default(),
-            vouched: if is_vouched { allowed } else { Vec::new() },
+            text: sanitise_message(&Trailers::strip(&message.to_str_lossy())),
+            claimed: last_block.map(|block| block.trailers).unwrap_or_default(),
+            vouched: if is_signed { allowed } else { Vec::new() },
             objections,
             unapproved,
         })
     }
 
+    /// Returns the trailers for a commit in which the user approves this branch.
     pub(super) fn trailers(&self, allowed: Vec<RepoPath>) -> Trailers {
         Trailers {
             task: self.name.to_string(),
@@ -248,6 +250,7 @@ impl Fetched {
         }
     }
 
+    /// Runs the gate on the branch's change.
     pub fn reading(&self, context: &Context) -> Result<Reading> {
         let repo = &context.repo;
         let gate_context = context.current_gate_context()?;
@@ -269,15 +272,17 @@ impl Fetched {
         })
     }
 
-    /// Puts what the gate keeps on the local branch: the same commits if they are approved and
-    /// whole, or else one commit under the user's own approval. Returns the tip that it replaced.
+    /// Puts what the gate keeps of the change on the local branch.
+    ///
+    /// The commits stay as they are if they are approved and nothing is withheld. Otherwise they
+    /// become one commit with the user's own approval, and this returns the tip that it replaced.
     pub fn approve(&self, context: &Context, answers: Answers) -> Result<Option<CommitId>> {
         let repo = &context.repo;
         let gate_context = context.current_gate_context()?;
         let start = repo.tree_of(self.base)?;
         let old = repo.branch_tip(&self.name)?;
         let base = repo.base(start, &[])?;
-        let patch = apply::admit(
+        let patch = apply::gate_change(
             context,
             &gate_context,
             &base,
@@ -304,6 +309,6 @@ impl Fetched {
         }
         shown::forget(context, &self.name);
         audit::record(context, audit::Step::Approved, None)?;
-        Ok(Some(self.tip).filter(|&old| old != tip))
+        Ok((self.tip != tip).then_some(self.tip))
     }
 }

@@ -20,32 +20,36 @@ use super::land::LockedWorktree;
 use super::versions::{Positions, Record, Version, Versions};
 use crate::flow::{Failure, Result};
 
-pub(super) const NOTHING: &str = "nothing was applied";
+/// The start of the message when an apply is refused.
+pub(super) const NOTHING_APPLIED: &str = "nothing was applied";
 
 /// A change on its way to the working tree: the difference from `start` to `result`.
 pub(super) struct Incoming {
-    /// What messages and conflict markers call it.
+    /// The name that messages and conflict markers give the change.
     pub label: String,
-    /// Names it in the journal, and is the same for the same change.
+    /// Identifies the change in the journal. The same change always has the same value.
     pub source: String,
     pub start: ObjectId,
     pub result: GatedTree,
-    /// Each form in which it was approved, oldest first. The last is `result`.
+    /// Each form in which the change was approved, oldest first. The last is `result`.
     pub versions: Vec<Version>,
+    /// Which of those versions each of the user's files is at.
     pub positions: Positions,
-    /// A task of the user's own.
+    /// The task that made the change, if that is one of the user's own.
     pub task: Option<TaskName>,
-    /// The approved commit, which `--commit` takes as it is if it can.
+    /// The approved commit. `--commit` reuses it if it sits on HEAD and has the right tree.
     pub tip: Option<CommitId>,
-    /// The tip of the fetched branch that it was read from, approved or not.
+    /// The tip of the fetched branch that the change was read from, approved or not.
     pub fetched_tip: Option<CommitId>,
+    /// The message for `--commit`, without the trailers.
     pub text: String,
     pub trailers: Trailers,
 }
 
 impl Incoming {
-    /// Either the working tree holds the change afterwards, or nothing has changed.
-    pub fn land(self, worktree: &LockedWorktree, how: How) -> Result<Landed> {
+    /// Merges the change into the working tree. Afterwards, either the working tree holds the
+    /// change or nothing has changed.
+    pub fn apply(self, worktree: &LockedWorktree, options: How) -> Result<Landed> {
         let repo = &worktree.project.repo;
         let label = &self.label;
         if !self.positions.unresolved.is_empty() {
@@ -57,9 +61,9 @@ impl Incoming {
         }
         let merged = self.merge(worktree)?;
         let changes_nothing = merged.tree.id() == worktree.now;
-        if !merged.is_clean && (!how.merge || changes_nothing) {
+        if !merged.is_clean && (!options.merge || changes_nothing) {
             return Err(Failure::refused(format!(
-                "{NOTHING}: your edits conflict with `{label}` in"
+                "{NOTHING_APPLIED}: your edits conflict with `{label}` in"
             ))
             .details(merged.conflicts)
             .hint("`--merge` applies it with conflict markers, and `ftl undo` takes that back"));
@@ -78,25 +82,29 @@ impl Incoming {
         let touched = repo.diff(worktree.now, merged.tree.id())?;
         let redacted = repo.redacted_over_masks(&touched)?;
         if !redacted.is_empty() {
-            return Err(Failure::refused(format!("{NOTHING}: `{label}` has REDACTED in place of your secret in"))
+            return Err(Failure::refused(format!("{NOTHING_APPLIED}: `{label}` has REDACTED in place of your secret in"))
                 .details(redacted)
                 .hint("on the branch, put that line back as FTL wrote it; or merge the branch with git, and type the value in again"));
         }
-        let named: HashSet<_> = self.positions.paths().chain(&merged.conflicts).collect();
+        let explained: HashSet<_> = self.positions.paths().chain(&merged.conflicts).collect();
         let paths = touched.iter().map(|file| &file.path);
         let followed: Vec<_> = paths
-            .filter(|path| !named.contains(path))
+            .filter(|path| !explained.contains(path))
             .cloned()
             .collect();
-        // The merge follows renames, and a stranger chose the base, so what lands is gated too.
-        let known: HashSet<_> = self.positions.paths().collect();
-        if self.task.is_none() || touched.iter().any(|file| !known.contains(&file.path)) {
+        // The merge can follow a rename to a path that the gate has not seen, and a stranger may
+        // have chosen the base. In either case, gate the merged result too.
+        let in_patch: HashSet<_> = self.positions.paths().collect();
+        if self.task.is_none() || touched.iter().any(|file| !in_patch.contains(&file.path)) {
             self.check_merged(worktree, &touched)?;
         }
-        // Signing can wait for a passphrase, so the files are looked at afterwards.
-        let commit = (how.commit && merged.is_clean)
-            .then(|| self.commit(worktree, merged.tree))
-            .transpose()?;
+        // Commit first: signing can wait for a passphrase, and `write` must check the files after
+        // that wait.
+        let commit = if options.commit && merged.is_clean {
+            Some(self.commit(worktree, merged.tree)?)
+        } else {
+            None
+        };
         let step = self.write(worktree, &merged, commit)?;
         let is_touched =
             |path: &RepoPath| touched.binary_search_by(|file| file.path.cmp(path)).is_ok();
@@ -113,6 +121,7 @@ impl Incoming {
         })
     }
 
+    /// Merges the change with the user's files, in git's object store only.
     fn merge(&self, worktree: &LockedWorktree) -> Result<Merged<GatedTree>> {
         let repo = &worktree.project.repo;
         let versions = Versions::new(worktree, self.start, &self.versions)?;
@@ -120,13 +129,14 @@ impl Incoming {
         let base = versions.base(&self.positions)?;
         let merged = repo.merge_gated(base, worktree.now, result, &self.label)?;
         if merged.is_clean
-            && let Some(base) = versions.leftovers(&self.positions, merged.tree.id())?
+            && let Some(base) = versions.cleanup_base(&self.positions, merged.tree.id())?
         {
             return Ok(repo.merge_gated(base, merged.tree.id(), result, &self.label)?);
         }
         Ok(merged)
     }
 
+    /// Runs the gate on the difference that the merge would make to the user's files.
     fn check_merged(&self, worktree: &LockedWorktree, touched: &[Difference]) -> Result<()> {
         let repo = &worktree.project.repo;
         let answers = Answers {
@@ -141,13 +151,14 @@ impl Incoming {
             return Ok(());
         }
         Err(Failure::refused(format!(
-            "{NOTHING}: merged with your files, `{}` does not pass the gate",
+            "{NOTHING_APPLIED}: merged with your files, `{}` does not pass the gate",
             self.label
         ))
         .details(objections)
         .hint("once you have read a held file, admit it with `--allow PATH`"))
     }
 
+    /// Returns a commit of the merged change on top of HEAD. It moves no ref.
     fn commit(&self, worktree: &LockedWorktree, merged: GatedTree) -> Result<CommitId> {
         let repo = &worktree.project.repo;
         let (tree, touched) = repo.copy_gated(
@@ -167,14 +178,17 @@ impl Incoming {
         let commit = repo.commit_approved(approved)?;
         // The user may have gone on working while git waited for a passphrase.
         if repo.resolve("HEAD")? != worktree.head || repo.current_branch()? != worktree.branch {
-            return Err(Failure::refused(format!("{NOTHING}: HEAD moved meanwhile"))
-                .hint("run the command again"));
+            return Err(
+                Failure::refused(format!("{NOTHING_APPLIED}: HEAD moved meanwhile"))
+                    .hint("run the command again"),
+            );
         }
         refuse_uncommitted(worktree, &touched)?;
         Ok(commit)
     }
 
-    /// The only call in `apply` that changes the user's files.
+    /// Writes the merge to the working tree, and returns its journal step. Nothing else in an apply
+    /// changes the user's files.
     fn write(
         &self,
         worktree: &LockedWorktree,
@@ -182,10 +196,10 @@ impl Incoming {
         commit: Option<CommitId>,
     ) -> Result<Step> {
         let repo = &worktree.project.repo;
-        let update = worktree.prepare(merged.tree.id(), NOTHING)?;
+        let update = worktree.prepare(merged.tree.id(), NOTHING_APPLIED)?;
         let head = commit.map(|new| (worktree.head, Some(new)));
-        // Making the latest step whole again is no new step. A merge with conflicts needs its own,
-        // so that `undo` can give back the user's side.
+        // Restoring what the latest journal step wrote reuses that step. A merge with conflicts
+        // needs a step of its own, so that `undo` can give back the user's side.
         if let Some(version) = self.versions.last()
             && version.record == Record::Here
             && commit.is_none()
@@ -210,17 +224,20 @@ impl Incoming {
     }
 }
 
+/// Refuses `--commit` during a merge, or if a `touched` file has uncommitted edits.
 fn refuse_uncommitted(worktree: &LockedWorktree, touched: &[Difference]) -> Result<()> {
     if !worktree.project.repo.merge_heads().is_empty() {
-        return Err(Failure::refused(format!("{NOTHING}: a merge is under way"))
-            .hint("finish it, or apply without `--commit`"));
+        return Err(
+            Failure::refused(format!("{NOTHING_APPLIED}: a merge is under way"))
+                .hint("finish it, or apply without `--commit`"),
+        );
     }
     let uncommitted = worktree.uncommitted(touched)?;
     if uncommitted.is_empty() {
         return Ok(());
     }
     Err(Failure::refused(format!(
-        "{NOTHING}: the commit would take in your uncommitted edits to"
+        "{NOTHING_APPLIED}: the commit would include your uncommitted edits to"
     ))
     .details(uncommitted)
     .hint("commit or stash them, or apply without `--commit`"))

@@ -1,4 +1,5 @@
-//! Changes the working tree, and perhaps HEAD, in a way that `undo` can take back.
+//! Writes a change to the working tree, and perhaps moves HEAD, in a way that `undo` can take back.
+//! Each change is a step in the journal, which is written before any file is.
 
 use gix::ObjectId;
 
@@ -14,26 +15,30 @@ use ftl_repo::worktree::Update;
 
 use super::recovery::{Fate, Settled, WorktreeLock};
 use crate::flow::context::{Context, Project};
-use crate::flow::interrupt::Uninterrupted;
+use crate::flow::interrupt::IgnoreSignalsGuard;
 use crate::flow::{Failure, Result};
 
 /// The working tree as it stands, with no other apply, undo or restore under way.
 pub struct LockedWorktree<'a> {
     pub project: &'a Project,
     pub gate_context: GateContext,
+    /// A snapshot of the user's files, taken once the lock was held.
     pub now: ObjectId,
     pub head: Option<CommitId>,
+    /// The branch that is checked out, or None if HEAD is detached.
     pub branch: Option<String>,
+    /// The user's files that `now` lacks.
     pub left_out: Vec<LeftOut>,
-    /// Every tree that is merged with `now` goes through this first.
+    /// Masks secrets as `now` does. Every tree that is merged with `now` must go through it first.
     pub aligner: Aligner<'a>,
-    turn: WorktreeLock<'a>,
+    lock: WorktreeLock<'a>,
 }
 
 impl<'a> LockedWorktree<'a> {
+    /// Waits for the lock, recovers any interrupted change, and takes a snapshot of the files.
     pub fn enter(context: &'a Context) -> Result<Self> {
         let repo = &context.repo;
-        let (turn, _) = WorktreeLock::take(context)?;
+        let (lock, _) = WorktreeLock::take(context)?;
         let survey = repo.survey()?;
         let vault = context.vault(&survey, None)?;
         let captured = repo.capture_for_merge(&survey, &context.screen(vault.known())?)?;
@@ -46,31 +51,34 @@ impl<'a> LockedWorktree<'a> {
             left_out: captured.left_out,
             aligner,
             branch: repo.current_branch()?,
-            turn,
+            lock,
         })
     }
 
-    /// `nothing` starts the message of a refusal.
-    pub fn prepare(&self, target: ObjectId, nothing: &str) -> Result<Update<'a>> {
+    /// Prepares the update from `now` to `target`, without changing any of the user's files. If it
+    /// refuses, its message begins with `refusal_start`.
+    pub fn prepare(&self, target: ObjectId, refusal_start: &str) -> Result<Update<'a>> {
         let repo = &self.project.repo;
         let change = repo.diff(self.now, target)?;
         let lost = repo.with_lost_masks(&change, repo.tree_of(self.head)?)?;
         if !lost.is_empty() {
             return Err(Failure::refused(format!(
-                "{nothing}: FTL no longer has the secrets that it masked in"
+                "{refusal_start}: FTL no longer has the secrets that it masked in"
             ))
             .details(lost)
-            .hint("do this in the repository, and with the FTL_HOME, in which they were masked"));
+            .hint(
+                "run the command in the repository where they were masked, with the same FTL_HOME",
+            ));
         }
         repo.prepare_update(self.now, target)?.map_err(|paths| {
-            Failure::refused(format!("{nothing}: it would overwrite what git does not know of in"))
+            Failure::refused(format!("{refusal_start}: it would overwrite content that git cannot see in"))
                 .details(paths)
-                .hint("git does not see ignored files, what a clean filter strips, or an edit saved just now")
-                .hint("move that away or let git see it, then run the command again")
+                .hint("that content is an ignored file, text that a clean filter strips, or an edit saved just now")
+                .hint("move it away or make it visible to git, then run the command again")
         })
     }
 
-    /// The paths of `touched` that have uncommitted edits, staged or not.
+    /// Returns the paths of `touched` that have uncommitted edits, staged or not.
     pub fn uncommitted(&self, touched: &[Difference]) -> Result<Vec<RepoPath>> {
         let repo = &self.project.repo;
         let head = repo.view(repo.tree_of(self.head)?);
@@ -85,9 +93,9 @@ impl<'a> LockedWorktree<'a> {
         Ok(paths)
     }
 
-    /// A new entry for the journal.
+    /// Makes the journal step for `update`. `perform` records it.
     pub fn step(&self, label: String, update: &Update) -> Result<Step> {
-        let (before, after) = self.sides(update)?;
+        let (before, after) = self.commit_before_and_after(update)?;
         Ok(Step {
             label,
             task: None,
@@ -102,14 +110,17 @@ impl<'a> LockedWorktree<'a> {
         })
     }
 
-    fn sides(&self, update: &Update) -> Result<(CommitId, CommitId)> {
+    /// Commits the working tree as it is, and as `update` would leave it.
+    fn commit_before_and_after(&self, update: &Update) -> Result<(CommitId, CommitId)> {
         let repo = &self.project.repo;
         let before = repo.commit_internally(self.now, &[], "FTL: your files before a change")?;
         let after = repo.commit_internally(update.target, &[before], "FTL: and after it")?;
         Ok((before, after))
     }
 
-    /// All or nothing. The index follows HEAD, for the files that differ.
+    /// Records `step` in the journal, and carries out `update` and the move of HEAD, if any. If
+    /// part of that fails, the rest is taken back. When HEAD moves, the index follows it for the
+    /// files that differ.
     pub fn perform(
         &self,
         update: Update,
@@ -118,11 +129,11 @@ impl<'a> LockedWorktree<'a> {
         head: Option<HeadMove>,
     ) -> Result<()> {
         let repo = &self.project.repo.durable();
-        let _whole = Uninterrupted::new();
+        let _ignore_signals = IgnoreSignalsGuard::new();
         let staging = head.map(|head| self.plan_staging(head)).transpose()?;
         let (from, to) = match direction {
             Direction::Do => (step.before, step.after),
-            Direction::Redo | Direction::Undo => self.sides(&update)?,
+            Direction::Redo | Direction::Undo => self.commit_before_and_after(&update)?,
         };
         let under_way = Move {
             direction,
@@ -132,39 +143,50 @@ impl<'a> LockedWorktree<'a> {
             branch: self.branch.clone(),
             started_at: self.head,
         };
-        // Recorded and flushed first, so that the user's version of every file outlives a crash.
-        self.turn.flush_note()?;
+        // Record and flush first, so that the user's version of every file survives a crash.
+        self.lock.flush_note()?;
         repo.flush_difference(self.now, update.target)?;
         match direction {
             Direction::Do => repo.push_step(step.clone(), under_way)?,
             Direction::Redo | Direction::Undo => repo.amend_step(step.clone(), Some(under_way))?,
         }
-        if let Err(failure) = change(repo, update, head.zip(staging)) {
-            return Err(match self.turn.settle() {
-                Ok(Some(Settled {
-                    fate: Fate::TakenBack(saved),
-                    ..
-                })) if !saved.is_empty() => {
-                    let note = |path| format!("{path} stays as you saved it");
-                    failure.details(saved.iter().map(note)).hint(format!(
-                        "the other files are as they were; `git diff {from} -- PATH` shows whether one of these holds the change too"
-                    ))
-                }
-                Ok(_) => failure,
-                Err(_) => failure.hint("the next ftl command takes back whatever it changed"),
-            });
+        if let Err(failure) = write_change(repo, update, head.zip(staging)) {
+            return Err(self.roll_back(failure, from));
         }
-        let finished = self
-            .turn
-            .finish(step, direction)
-            .and_then(|()| Ok(head.map_or(Ok(()), |_| repo.refresh_index())?));
-        finished.map_err(|failure| {
+        let finish = || -> Result<()> {
+            self.lock.finish(step, direction)?;
+            if head.is_some() {
+                repo.refresh_index()?;
+            }
+            Ok(())
+        };
+        finish().map_err(|failure| {
             failure.hint("your files are changed, and the next ftl command records that")
         })
     }
 
-    /// What the index needs to follow HEAD. Signing a commit can take minutes, so this looks
-    /// again for what the user has done since the site was entered.
+    /// Takes back a change that failed halfway, and adds the outcome to `failure`. `from` holds the
+    /// user's files as they were before the change.
+    fn roll_back(&self, failure: Failure, from: CommitId) -> Failure {
+        match self.lock.recover() {
+            Ok(Some(Settled {
+                fate: Fate::TakenBack(saved),
+                ..
+            })) if !saved.is_empty() => {
+                let note = |path| format!("{path} stays as you saved it");
+                failure.details(saved.iter().map(note)).hint(format!(
+                    "the other files are as they were; `git diff {from} -- PATH` shows whether one of these holds the change too"
+                ))
+            }
+            Ok(_) => failure,
+            Err(_) => failure.hint("the next ftl command takes back whatever it changed"),
+        }
+    }
+
+    /// Returns the changes that the index needs in order to follow HEAD.
+    ///
+    /// Signing a commit can take minutes. So this refuses if the user has moved HEAD since the lock
+    /// was taken, or has staged one of the same files.
     fn plan_staging(&self, (old, new): HeadMove) -> Result<Vec<Difference>> {
         let repo = &self.project.repo;
         if repo.resolve("HEAD")? != old || repo.current_branch()? != self.branch {
@@ -188,7 +210,12 @@ impl<'a> LockedWorktree<'a> {
     }
 }
 
-fn change(repo: &Repo, update: Update, head: Option<(HeadMove, Vec<Difference>)>) -> Result<()> {
+/// Updates the index, then HEAD, then the files. `recovery` relies on that order.
+fn write_change(
+    repo: &Repo,
+    update: Update,
+    head: Option<(HeadMove, Vec<Difference>)>,
+) -> Result<()> {
     if let Some(((old, new), differences)) = head {
         repo.stage(&differences)?;
         repo.move_ref("HEAD", old, new)?;
@@ -196,7 +223,8 @@ fn change(repo: &Repo, update: Update, head: Option<(HeadMove, Vec<Difference>)>
     Ok(update.perform()?)
 }
 
-/// Takes back the latest step, keeping edits made since. Also says whether its commit went too.
+/// Takes back the latest journal step, and keeps the edits made since. Returns that step, and
+/// whether HEAD moved back too.
 pub fn undo(context: &Context) -> Result<(Step, bool)> {
     let repo = &context.repo;
     let mut worktree = LockedWorktree::enter(context)?;
@@ -207,16 +235,16 @@ pub fn undo(context: &Context) -> Result<(Step, bool)> {
     // A file that the step added may be ignored by now, and so missing from the snapshot. If it
     // has been edited, `prepare` refuses.
     let now = repo.view(worktree.now);
-    let mut unseen = Edits::new();
+    let mut ignored = Edits::new();
     let before = worktree.aligner.align(repo.tree_of(step.before)?)?;
     let after = worktree.aligner.align(repo.tree_of(step.after)?)?;
     for Difference { path, old, new } in repo.diff(before, after)? {
         if old.is_none() && now.get(&path)?.is_none() && repo.root().join(path.as_path()).is_file()
         {
-            unseen.insert(path, new);
+            ignored.insert(path, new);
         }
     }
-    worktree.now = repo.edit(worktree.now, &unseen)?;
+    worktree.now = repo.edit(worktree.now, &ignored)?;
     let merged = repo.merge(after, worktree.now, before)?;
     if !merged.is_clean {
         return Err(Failure::refused(format!(

@@ -1,4 +1,12 @@
-//! From a pending patch to a branch, and on to the working tree.
+//! Takes a pending patch to its branch, and from there to the working tree.
+//!
+//! - Approving: `approve` gates the patch, and `commits` commits it. `moved` deals with a branch
+//!   that the user has changed since.
+//! - Applying: `apply` gates the change again. `rounds`, `earlier` and `versions` find the base of
+//!   the merge, `incoming` merges, and `land` writes the files or undoes that. `recovery` cleans up
+//!   after a crash.
+//! - Other people's changes: `fetched` reads a branch, and `file` reads a patch file.
+//! - Other ways out: `export` makes mails and worktrees, and `withheld` recovers withheld files.
 
 pub mod adopt;
 pub mod apply;

@@ -1,4 +1,5 @@
-//! A task's branch after the user has reworded, squashed, rebased or added to it.
+//! Reads a task's branch after the user has reworded, squashed, rebased or added to it, and decides
+//! whether its approval still counts.
 
 mod renew;
 
@@ -13,27 +14,31 @@ use ftl_core::domain::verdict::Level;
 
 use super::approve;
 use super::fetched::{Fetched, Reading};
-use super::span::Span;
+use super::span::BranchCommits;
 use crate::flow::context::Context;
 use crate::flow::{Failure, Result};
 
 /// A task's branch that is not where approval left it.
 pub struct Moved {
-    /// What was allowed before is `vouched`, in each file that is still as it was approved.
+    /// The branch as it is. A file that was allowed before needs no new answer, as long as it is
+    /// still as it was approved.
     pub branch: Fetched,
     /// Whether the approval still counts, because the branch makes the change that was approved.
     pub is_same_change: bool,
     /// The approved change, made to the branch's present base. It may hold conflict markers.
     expected: ObjectId,
-    /// The files of `expected` that do.
+    /// The files of `expected` that hold conflict markers.
     conflicts: Vec<RepoPath>,
     /// Every path that an approval of the task has allowed.
     allowed_before: Vec<RepoPath>,
 }
 
 impl Moved {
-    /// None if the task has no approval, or its branch is unmoved or gone. Also if a main line has
-    /// merged it in another form, since a new approval would rewrite that line's commits.
+    /// Reads the task's branch, if the user has moved it.
+    ///
+    /// Returns None if the task has no approval, or its branch is unmoved or gone. It also returns
+    /// None if a main line has merged the branch in another form, because a new approval would
+    /// rewrite that line's commits.
     pub fn find(context: &Context, task: &Task) -> Result<Option<Self>> {
         let repo = &context.repo;
         let rounds = task.branch_rounds();
@@ -44,48 +49,45 @@ impl Moved {
             return Ok(None);
         };
         let mut start = rounds[0].base;
-        let Some(span) = Span::of_task(repo, task, start, tip)? else {
+        let Some(own) = BranchCommits::of_task(repo, task, start, tip)? else {
             return Ok(None);
         };
         // Approvals that the base has merged, and has kept as they are, are not the branch's own.
-        let [new_start, new_end] = [repo.tree_of(span.base)?, repo.tree_of(tip)?];
+        let new_start = repo.tree_of(own.base)?;
+        let new_end = repo.tree_of(tip)?;
         for merged in rounds.iter().filter_map(|round| round.approved_tip()) {
-            if repo.descends(span.base, Some(merged))? {
-                let again = repo.merge(repo.tree_of(start)?, new_start, repo.tree_of(merged)?)?;
-                if again.is_clean && again.tree == new_start {
+            if repo.descends(own.base, Some(merged))? {
+                let remerged =
+                    repo.merge(repo.tree_of(start)?, new_start, repo.tree_of(merged)?)?;
+                if remerged.is_clean && remerged.tree == new_start {
                     start = Some(merged);
                 }
             }
         }
-        let own_commits = span
-            .commits
-            .iter()
-            .filter(|commit| commit.parents.len() < 2);
-        let has_grown =
-            own_commits.count() > repo.commits(approved, &Vec::from_iter(start), &[])?.len();
-        let mut branch = Fetched::read(context, &task.name, &task.name.branch(), span)?;
+        let non_merges = own.commits.iter().filter(|commit| commit.parents.len() < 2);
+        let approved_commits = repo.commits(approved, &Vec::from_iter(start), &[])?;
+        let has_more_commits = non_merges.count() > approved_commits.len();
+        let mut branch = Fetched::read(context, &task.name, &task.name.branch(), own)?;
 
-        let [old_start, old_end] = [repo.tree_of(start)?, repo.tree_of(approved)?];
+        let old_start = repo.tree_of(start)?;
+        let old_end = repo.tree_of(approved)?;
         let expected = repo.merge_labelled(old_start, new_start, old_end, "approved")?;
         let is_identical = repo.diff(old_start, old_end)? == repo.diff(new_start, new_end)?;
         let is_replayed = expected.is_clean && expected.tree == new_end;
         let is_same_change =
-            is_identical && !has_grown || is_replayed && branch.objections.is_empty();
+            (is_identical && !has_more_commits) || (is_replayed && branch.objections.is_empty());
 
         let mut allowed_before = Vec::new();
         for round in &rounds {
-            allowed_before.extend(
-                round
-                    .approval
-                    .iter()
-                    .flat_map(|given| &given.allowed)
-                    .cloned(),
-            );
+            if let Some(approval) = &round.approval {
+                allowed_before.extend_from_slice(&approval.allowed);
+            }
             allowed_before.extend_from_slice(&round.carried);
         }
         let differing = repo.diff(expected.tree, new_end)?.into_iter();
         let differing: HashSet<_> = differing.map(|file| file.path).collect();
-        // A yes to a path covers what is below it, so a file that became a folder gets none.
+        // Allowing a path allows all that is below it, so a file that became a folder is not
+        // allowed again.
         let files = branch.changes.iter().map(|change| &change.path);
         let is_as_approved =
             |path: &&RepoPath| !differing.iter().any(|other| other.is_within(path));
@@ -104,14 +106,17 @@ impl Moved {
         for line in repo.main_lines()? {
             if repo.descends(Some(line), Some(tip))? {
                 let undone = repo.merge(new_end, old_end, new_start)?;
-                let is_whole = is_identical || undone.is_clean && undone.tree == old_start;
-                return Ok(Some(moved).filter(|moved| is_whole && !moved.needs_approval()));
+                let has_whole_change =
+                    is_identical || (undone.is_clean && undone.tree == old_start);
+                let is_still_approved = has_whole_change && !moved.needs_approval();
+                return Ok(is_still_approved.then_some(moved));
             }
         }
         Ok(Some(moved))
     }
 
-    /// The same, if the branch waits for the user's approval and no follow-up comes first.
+    /// Returns the moved branch only if it needs a new approval, and the task has no running or
+    /// pending follow-up.
     pub fn lapsed(context: &Context, task: &Task) -> Result<Option<Self>> {
         if matches!(task.state, State::Running | State::Pending) {
             return Ok(None);
@@ -119,11 +124,13 @@ impl Moved {
         Ok(Self::find(context, task)?.filter(Self::needs_approval))
     }
 
-    /// Whether the change differs, or a commit lacks the trailers that `ftl check` asks for.
+    /// Whether the change differs from the approved one, or a commit lacks the trailers that `ftl
+    /// check` asks for.
     pub fn needs_approval(&self) -> bool {
         !self.is_same_change || !self.branch.objections.is_empty()
     }
 
+    /// The error for a command that cannot go on until the branch is approved again.
     pub fn refusal(&self) -> Failure {
         let name = &self.branch.name;
         Failure::refused(format!(
@@ -138,8 +145,8 @@ impl Moved {
         ))
     }
 
-    /// What a review shows: the difference from the approved change, with the gate's verdicts on
-    /// it. None if there is no difference.
+    /// Returns what a review shows: the difference from the approved change, with the gate's
+    /// verdicts on the branch. Returns None if there is no difference.
     pub fn difference(&self, context: &Context) -> Result<Option<Reading>> {
         let repo = &context.repo;
         let now = repo.tree_of(self.branch.tip)?;
@@ -153,7 +160,7 @@ impl Moved {
         Ok(Some(reading))
     }
 
-    /// The branch's whole change, without the holds that the user has answered already.
+    /// Returns the branch's whole change, without the holds that the user has already answered.
     pub fn reading(&self, context: &Context) -> Result<Reading> {
         let mut reading = self.branch.reading(context)?;
         let is_answered = |path: &RepoPath| self.branch.vouched.contains(path);
@@ -164,8 +171,8 @@ impl Moved {
     }
 }
 
-/// The tip of an approved task's branch, for a command that passes its commits on. `approved` is
-/// where approval left it.
+/// Returns the tip of an approved task's branch, for a command that passes its commits on. Fails if
+/// the branch needs a new approval. `approved` is where the approval left the branch.
 pub fn approved_tip(context: &Context, task: &Task, approved: CommitId) -> Result<CommitId> {
     match Moved::find(context, task)? {
         None => Ok(approved),

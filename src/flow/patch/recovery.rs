@@ -1,6 +1,7 @@
-//! Ends the journal's latest step, whether it has just been carried out or its FTL was killed.
+//! Locks the working tree, and closes the journal's latest step, whether that has just been carried
+//! out or was interrupted.
 //!
-//! A change moves the index, then HEAD, then each file. If all of that has happened, the step is
+//! A change updates the index, then HEAD, then each file. If all of that has happened, the step is
 //! recorded as done. Otherwise what has happened is taken back, in the opposite order.
 
 use std::collections::HashSet;
@@ -20,73 +21,81 @@ use ftl_services::log::Entry;
 use crate::config::home::Home;
 use crate::flow::access::audit;
 use crate::flow::context::{Invocation, Project};
-use crate::flow::interrupt::Uninterrupted;
+use crate::flow::interrupt::IgnoreSignalsGuard;
 use crate::flow::workspace::reserve;
 use crate::flow::{Failure, Result};
 
 const LOCK: &str = "apply.lock";
 
-/// What became of a change that had been left halfway.
+/// A change that had stopped halfway, and what recovery did about it.
 pub struct Settled {
     pub step: Step,
     pub direction: Direction,
     pub fate: Fate,
 }
 
+/// What recovery did about a change that had stopped halfway.
 #[derive(PartialEq, Eq)]
 pub enum Fate {
+    /// The whole change had been made, so it was recorded as done.
     Finished,
-    /// All but these files, which the user has edited since.
+    /// The change was taken back, except in these files, which the user has edited since.
     TakenBack(Vec<RepoPath>),
-    /// The user has committed or switched branch since, so the files are theirs now.
+    /// The files were left alone, because the user has committed or switched branch since.
     Left,
 }
 
-/// The sole right to change the working tree and its journal. A note in `$FTL_HOME` outlives a
-/// holder that is killed, so that the next command finds out without running git.
+/// The sole right to change the working tree and its journal.
+///
+/// The holder leaves a note in `$FTL_HOME`, which stays if it is killed. The next command can
+/// therefore tell that recovery is needed without running git.
 pub struct WorktreeLock<'a> {
     project: &'a Project,
     _lock: File,
 }
 
 impl<'a> WorktreeLock<'a> {
-    /// Waits for any other apply, undo or restore.
+    /// Waits for any other apply, undo or restore, and then recovers an interrupted change, if
+    /// there is one.
     pub fn take(project: &'a Project) -> Result<(Self, Option<Settled>)> {
         Self::begin(project, project.home.lock(LOCK)?)
     }
 
-    /// None while another process has the turn.
+    /// Like `take`, but returns None if another process holds the lock.
     fn try_take(project: &'a Project) -> Result<Option<(Self, Option<Settled>)>> {
         let lock = project.home.try_lock(LOCK)?;
         lock.map(|lock| Self::begin(project, lock)).transpose()
     }
 
-    /// The same for work on the journal alone: it settles nothing.
+    /// Takes the lock for work on the journal alone, and recovers nothing. Returns None if another
+    /// process holds the lock.
     pub fn quietly(project: &Project) -> Result<Option<File>> {
         Ok(project.home.try_lock(LOCK)?)
     }
 
     fn begin(project: &'a Project, _lock: File) -> Result<(Self, Option<Settled>)> {
         project.home.note_unsettled()?;
-        let turn = Self { project, _lock };
+        let lock = Self { project, _lock };
         project.repo.remove_stale_staging();
-        let settled = turn.settle()?;
-        Ok((turn, settled))
+        let recovered = lock.recover()?;
+        Ok((lock, recovered))
     }
 
-    /// Makes the note outlast a power cut.
+    /// Flushes the note to disk, so that it survives a power cut.
     pub fn flush_note(&self) -> Result<()> {
         let note = self.project.home.unsettled_note();
         Ok(flush(note.ancestors().take(2).map(PathBuf::from)).at(&note)?)
     }
 
-    pub fn settle(&self) -> Result<Option<Settled>> {
+    /// Finishes or takes back the change that the journal shows as under way. Returns None if there
+    /// is no such change.
+    pub fn recover(&self) -> Result<Option<Settled>> {
         let repo = &self.project.repo.durable();
-        let _whole = Uninterrupted::new();
-        let Some((step, under_way)) = under_way(repo)? else {
+        let _ignore_signals = IgnoreSignalsGuard::new();
+        let Some((step, under_way)) = unfinished_step(repo)? else {
             return Ok(None);
         };
-        let fate = take_back_unless_whole(repo, &under_way).map_err(|failure| {
+        let fate = roll_back_if_incomplete(repo, &under_way).map_err(|failure| {
             failure.hint(format!(
                 "{} stopped halfway; the next ftl command tries again to take that back",
                 under_way.direction.describe(&step)
@@ -110,7 +119,8 @@ impl<'a> WorktreeLock<'a> {
         }))
     }
 
-    /// The task's record comes first: once the journal is closed, nothing would correct it.
+    /// Records that a step was carried out or undone. It updates the task's record first, because
+    /// nothing would correct that once the journal is closed.
     pub fn finish(&self, step: &Step, direction: Direction) -> Result<()> {
         let project = self.project;
         let is_undo = direction == Direction::Undo;
@@ -131,13 +141,14 @@ impl<'a> WorktreeLock<'a> {
         }
     }
 
+    /// Records the apply or the undo in the step's task, and returns the task. Returns None if the
+    /// step has no task, or the task is gone.
     fn mark_task(&self, step: &Step, is_undo: bool) -> Result<Option<Task>> {
         let repo = self.project.repo.durable();
-        let Some(mut stored) = step
-            .task
-            .as_ref()
-            .map_or(Ok(None), |name| repo.task(name))?
-        else {
+        let Some(name) = &step.task else {
+            return Ok(None);
+        };
+        let Some(mut stored) = repo.task(name)? else {
             return Ok(None);
         };
         let landing = if is_undo {
@@ -158,13 +169,13 @@ impl<'a> WorktreeLock<'a> {
 
 impl Drop for WorktreeLock<'_> {
     fn drop(&mut self) {
-        if matches!(under_way(&self.project.repo), Ok(None)) {
+        if matches!(unfinished_step(&self.project.repo), Ok(None)) {
             let _ = fs::remove_file(self.project.home.unsettled_note());
         }
     }
 }
 
-/// Settles the working tree that the command was typed in, if an FTL was killed while changing it.
+/// Recovers the working tree that the command was typed in, if FTL was killed while changing it.
 pub fn here(invocation: &Invocation) -> Result<Option<Settled>> {
     let (Ok(home), Ok(folder)) = (Home::locate(), std::env::current_dir()) else {
         return Ok(None);
@@ -173,21 +184,29 @@ pub fn here(invocation: &Invocation) -> Result<Option<Settled>> {
     // A working tree that is no longer at its place may have been moved here.
     let may_be_here = |(_, root): (PathBuf, PathBuf)| folder.starts_with(&root) || !root.exists();
     let is_noted = home.unsettled().any(may_be_here);
-    let Some(Ok(project)) = is_noted.then(|| Project::here(invocation)) else {
-        return Ok(None);
-    };
-    if matches!(under_way(&project.repo), Ok(None)) && !project.home.unsettled_note().is_symlink() {
+    if !is_noted {
         return Ok(None);
     }
-    Ok(WorktreeLock::try_take(&project)?.and_then(|(_, settled)| settled))
+    let Ok(project) = Project::here(invocation) else {
+        return Ok(None);
+    };
+    if matches!(unfinished_step(&project.repo), Ok(None))
+        && !project.home.unsettled_note().is_symlink()
+    {
+        return Ok(None);
+    }
+    Ok(WorktreeLock::try_take(&project)?.and_then(|(_, recovered)| recovered))
 }
 
-fn under_way(repo: &Repo) -> Result<Option<(Step, Move)>> {
+/// Returns the journal's latest step and its move, if that move has begun and not ended.
+fn unfinished_step(repo: &Repo) -> Result<Option<(Step, Move)>> {
     let latest = repo.latest_step()?;
     Ok(latest.and_then(|(step, under_way)| Some((step, under_way?))))
 }
 
-fn take_back_unless_whole(repo: &Repo, change: &Move) -> Result<Fate> {
+/// Finds out how far `change` got, and takes it back if it is incomplete and the user has not moved
+/// HEAD since.
+fn roll_back_if_incomplete(repo: &Repo, change: &Move) -> Result<Fate> {
     let from = repo.tree_of(change.from)?;
     let to = repo.tree_of(change.to)?;
     let progress = repo.progress(from, to)?;
@@ -224,17 +243,19 @@ fn take_back_unless_whole(repo: &Repo, change: &Move) -> Result<Fate> {
     Ok(Fate::TakenBack(progress.edited))
 }
 
-/// Gives the index what `head` has, wherever it still has what was staged for a move of HEAD.
+/// Takes back what was staged for a move of HEAD. Each file that the index still has as it was
+/// staged is reset to its version in `head`.
 fn unstage(repo: &Repo, (old, new): HeadMove, head: Option<CommitId>) -> Result<()> {
     let after = repo.tree_of(new)?;
     let touched = repo.diff(repo.tree_of(old)?, after)?;
     let touched: HashSet<_> = touched.iter().map(|difference| &difference.path).collect();
     // Where the index differs from `after`, it was not staged, or the user has staged since.
     let staged = repo.staged(after)?;
-    let mut back = repo.diff(after, repo.tree_of(head)?)?;
-    back.retain(|Difference { path, .. }| touched.contains(path) && !staged.contains_key(path));
-    if !back.is_empty() {
-        repo.stage(&back)?;
+    let mut to_unstage = repo.diff(after, repo.tree_of(head)?)?;
+    to_unstage
+        .retain(|Difference { path, .. }| touched.contains(path) && !staged.contains_key(path));
+    if !to_unstage.is_empty() {
+        repo.stage(&to_unstage)?;
         repo.refresh_index()?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Restates a committed change as a change to another tree.
+//! Makes a committed change to another tree, or takes it out of one.
 
 use gix::ObjectId;
 
@@ -9,16 +9,19 @@ use super::land::LockedWorktree;
 use crate::flow::Result;
 
 impl LockedWorktree<'_> {
-    /// The change from `old` to `new`, made to `onto`. A file that conflicts is as `new` has it.
+    /// Returns `onto` with the change from `old` to `new`. A file that conflicts is taken from
+    /// `new`.
     pub(super) fn replay(&self, old: ObjectId, new: ObjectId, onto: ObjectId) -> Result<ObjectId> {
         Ok(self.merge_favouring([old, onto, new], new)?.tree)
     }
 
-    /// `tree` without what it has of the change from `old` to `new`. A file that conflicts stays.
+    /// Returns `tree` without the change from `old` to `new`. A file that conflicts stays as it is.
     pub(super) fn revert(&self, old: ObjectId, new: ObjectId, tree: ObjectId) -> Result<Merged> {
         self.merge_favouring([new, tree, old], tree)
     }
 
+    /// Merges `sides`, which are the base, ours and theirs. Each file that conflicts is taken from
+    /// `favoured`, and is still listed as a conflict.
     fn merge_favouring(&self, sides: [ObjectId; 3], favoured: ObjectId) -> Result<Merged> {
         let repo = &self.project.repo;
         let [base, ours, theirs] = sides.map(|tree| self.aligner.align(tree));

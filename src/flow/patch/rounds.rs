@@ -1,9 +1,9 @@
-//! A task's approved rounds as the versions of one change.
+//! Turns a task's approved rounds into the versions of one change.
 //!
 //! A renewed approval holds the branch's change since its base, and supersedes the rounds before
-//! it. That base may have merged some of those rounds. They stay part of the task's change, since
-//! the user's own branch need not have them. So does a round's removal of uncommitted work, which
-//! the branch never showed.
+//! it. That base may have merged some of those rounds. They stay part of the task's change, because
+//! the user's own branch need not have them. A round's removal of uncommitted work stays part of it
+//! too, because the branch never showed that removal.
 
 use std::collections::BTreeSet;
 
@@ -16,41 +16,44 @@ use ftl_core::domain::trailers::Trailers;
 use ftl_repo::Repo;
 use ftl_repo::journal::KEPT_STEPS;
 
-use super::incoming::NOTHING;
+use super::incoming::NOTHING_APPLIED;
 use super::land::LockedWorktree;
 use super::versions::{Record, Version};
 use crate::flow::{Failure, Result};
 
 /// The whole change of a task that has an approval.
-pub(super) struct Rounds<'t> {
+pub(super) struct TaskVersions<'t> {
+    /// The tree that every version starts from.
     pub start: ObjectId,
     /// Every approved form of the change, oldest first.
     pub versions: Vec<Version>,
-    /// The superseded rounds that the branch has from its base, oldest first.
+    /// The superseded rounds that are part of the change though the branch does not show them,
+    /// oldest first.
     pub in_base: Vec<&'t Task>,
 }
 
-/// A round that a renewed approval came after.
+/// An approved round that a renewed approval has replaced.
 struct Superseded<'t> {
     round: &'t Task,
     tip: CommitId,
     /// Where the branch's change started at the time.
     branch_start: ObjectId,
-    /// The same, with the user's uncommitted edits that the branch carried.
+    /// `branch_start` with the user's uncommitted edits that the branch carried.
     patch_start: ObjectId,
-    /// The working tree that the task started from, and what this round made of it. None if a
-    /// renewal came first.
+    /// The snapshot that the task started from, and what this round made of it. None if this round
+    /// is a renewal, or comes after one.
     in_snapshot: Option<[ObjectId; 2]>,
 }
 
-impl<'t> Rounds<'t> {
+impl<'t> TaskVersions<'t> {
     pub fn of(worktree: &LockedWorktree, task: &'t Task) -> Result<Self> {
         let repo = &worktree.project.repo;
         let first = task.branch_rounds()[0];
-        let superseded = superseded(worktree, task)?;
+        let superseded = superseded_rounds(worktree, task)?;
         let mut start = repo.tree_of(first.snapshot)?;
         let mut in_base = Vec::new();
         let mut restored = BTreeSet::new();
+        // Move the start back past each superseded round that it contains, latest first.
         for old in superseded.iter().rev() {
             let reverted = worktree.revert(old.patch_start, repo.tree_of(old.tip)?, start)?;
             if !reverted.is_clean
@@ -58,7 +61,7 @@ impl<'t> Rounds<'t> {
                 && !old.is_in(repo, worktree.head)?
             {
                 return Err(Failure::refused(format!(
-                    "{NOTHING}: `{}` builds on commits that you lack, which merged part of it and then edited",
+                    "{NOTHING_APPLIED}: `{}` builds on commits that you lack; they merged part of its change and then edited",
                     task.name
                 ))
                 .details(reverted.conflicts)
@@ -74,14 +77,14 @@ impl<'t> Rounds<'t> {
         }
         Ok(Self {
             start,
-            versions: versions(worktree, task, &superseded, start, &restored)?,
+            versions: build_versions(worktree, task, &superseded, start, &restored)?,
             in_base,
         })
     }
 }
 
 impl Superseded<'_> {
-    /// `tree` with the uncommitted work that the round removed.
+    /// Returns `tree` with the uncommitted work that this round removed.
     fn restore_removed_work(&self, worktree: &LockedWorktree, tree: ObjectId) -> Result<ObjectId> {
         match self.in_snapshot {
             Some([old, new]) => Ok(worktree.revert(old, new, tree)?.tree),
@@ -89,7 +92,7 @@ impl Superseded<'_> {
         }
     }
 
-    /// Whether the history of `line` has merged or copied the round.
+    /// Whether the history of `line` has merged or copied this round.
     fn is_in(&self, repo: &Repo, line: Option<CommitId>) -> Result<bool> {
         let digests = repo.digests_since(&Vec::from_iter(line), self.round.created)?;
         let is_copied = digest_of(repo, self.tip)?.is_some_and(|own| digests.contains(&own));
@@ -97,16 +100,17 @@ impl Superseded<'_> {
     }
 }
 
-/// The approved rounds and the commit that approval made of each, oldest first.
-fn approved(task: &Task) -> Vec<(&Task, CommitId)> {
+/// Returns each approved round with the commit that its approval made, oldest first.
+fn approved_rounds(task: &Task) -> Vec<(&Task, CommitId)> {
     task.rounds()
         .filter_map(|round| Some((round, round.approved_tip()?)))
         .collect()
 }
 
-fn superseded<'t>(worktree: &LockedWorktree, task: &'t Task) -> Result<Vec<Superseded<'t>>> {
+/// Returns the approved rounds that came before the latest renewal, oldest first.
+fn superseded_rounds<'t>(worktree: &LockedWorktree, task: &'t Task) -> Result<Vec<Superseded<'t>>> {
     let repo = &worktree.project.repo;
-    let mut rounds = approved(task);
+    let mut rounds = approved_rounds(task);
     rounds.truncate(rounds.len() - task.branch_rounds().len());
     let mut superseded = Vec::<Superseded>::new();
     for (round, tip) in rounds {
@@ -139,7 +143,7 @@ fn superseded<'t>(worktree: &LockedWorktree, task: &'t Task) -> Result<Vec<Super
     Ok(superseded)
 }
 
-/// `tree` with the uncommitted work that `rounds` removed from the files in `paths`.
+/// Returns `tree` with the uncommitted work that `rounds` removed from the files in `paths`.
 fn with_removed_work(
     worktree: &LockedWorktree,
     tree: ObjectId,
@@ -160,8 +164,9 @@ fn with_removed_work(
     Ok(repo.edit(tree, &edits.collect())?)
 }
 
-/// `restored` names the files in which `start` has got back uncommitted work.
-fn versions(
+/// Returns the approved rounds as versions of a change to `start`, oldest first. `restored` names
+/// the files in which uncommitted work was put back into `start`.
+fn build_versions(
     worktree: &LockedWorktree,
     task: &Task,
     superseded: &[Superseded],
@@ -170,12 +175,13 @@ fn versions(
 ) -> Result<Vec<Version>> {
     let repo = &worktree.project.repo;
     let steps = repo.steps(KEPT_STEPS)?;
-    let rounds = approved(task);
+    let rounds = approved_rounds(task);
     let digests = repo.digests_since(&Vec::from_iter(worktree.head), rounds[0].0.created)?;
     let mut versions = Vec::new();
-    let mut has_earlier = true;
+    // A round's digest in HEAD's history counts only if the rounds that it builds on are here too.
+    let mut has_earlier_rounds = true;
     for (number, (round, tip)) in rounds.into_iter().enumerate() {
-        has_earlier |= round.from_branch.is_some();
+        has_earlier_rounds |= round.from_branch.is_some();
         let mut tree = repo.tree_of(round.commit)?;
         // The branch has been rewritten since, perhaps on another base.
         if let Some(old) = superseded.get(number) {
@@ -194,18 +200,19 @@ fn versions(
             .iter()
             .find(|step| step.source.as_ref() == Some(&source));
         let mut version = Version::new(worktree, tree, step)?;
-        if has_earlier && digest_of(repo, tip)?.is_some_and(|own| digests.contains(&own)) {
+        if has_earlier_rounds && digest_of(repo, tip)?.is_some_and(|own| digests.contains(&own)) {
             version.record = Record::Here;
         } else if round.applied.is_some() {
             version.record = version.record.max(Record::Elsewhere);
         }
-        has_earlier = version.record == Record::Here;
+        has_earlier_rounds = version.record == Record::Here;
         versions.push(version);
     }
     Ok(versions)
 }
 
-/// A rebase, a cherry-pick and a plain squash keep an approval's digest, as a merge does.
+/// Returns the digest in a commit's trailers. It identifies the approval after a merge, a rebase, a
+/// cherry-pick or a plain squash.
 fn digest_of(repo: &Repo, tip: CommitId) -> Result<Option<String>> {
     Ok(Trailers::parse(&repo.commit(tip)?.message).and_then(|(_, digest)| digest))
 }

@@ -15,30 +15,32 @@ use crate::flow::context::Project;
 use crate::flow::records::proof;
 use crate::flow::{Failure, Result};
 
-fn file(project: &Project, name: &TaskName) -> PathBuf {
+/// The file that holds the commit last shown, for this repository and branch.
+fn record_path(project: &Project, name: &TaskName) -> PathBuf {
     let repository = project.repo.common_dir().as_os_str().as_bytes();
     let digest = Sha256::digest([repository, name.as_str().as_bytes()].join(&0));
     proof::folder(project).join(format!("shown-v1-{}", hex::encode(digest)))
 }
 
+/// Records that the user has been shown the branch at its present tip.
 pub fn note(project: &Project, branch: &Fetched) -> Result<()> {
-    fs::create_dir_all(proof::folder(project)).at(&proof::folder(project))?;
-    Ok(
-        fs::write(file(project, &branch.name), branch.tip.to_string())
-            .at(&file(project, &branch.name))?,
-    )
+    let folder = proof::folder(project);
+    fs::create_dir_all(&folder).at(&folder)?;
+    let path = record_path(project, &branch.name);
+    Ok(fs::write(&path, branch.tip.to_string()).at(&path)?)
 }
 
-/// For when the user has decided on what they were shown.
+/// Removes the record, once the user has decided on what they were shown.
 pub(super) fn forget(project: &Project, name: &TaskName) {
-    let _ = fs::remove_file(file(project, name));
+    let _ = fs::remove_file(record_path(project, name));
 }
 
 /// Refuses a branch that has moved since the user was shown it.
 pub fn require_unmoved(project: &Project, branch: &Fetched) -> Result<()> {
-    let shown = match fs::read_to_string(file(project, &branch.name)) {
+    let path = record_path(project, &branch.name);
+    let shown = match fs::read_to_string(&path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
-        read => read.at(&file(project, &branch.name))?,
+        read => read.at(&path)?,
     };
     let tip = branch.tip.to_string();
     if shown == tip {

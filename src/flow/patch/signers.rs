@@ -1,4 +1,4 @@
-//! The keys whose signature makes an approval count.
+//! Reads the keys that `policy.signers` trusts to sign an approval.
 
 use gix::ObjectId;
 
@@ -9,7 +9,8 @@ use ftl_repo::Repo;
 
 use crate::flow::{Failure, Result};
 
-/// The text of the allowed-signers file, if the policy names one.
+/// Returns the text of the allowed-signers file in the tree `base`, or None if the policy names no
+/// such file.
 pub fn allowed(repo: &Repo, base: ObjectId, policy: &Policy) -> Result<Option<String>> {
     let Some(named) = &policy.signers else {
         return Ok(None);

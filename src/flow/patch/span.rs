@@ -1,4 +1,4 @@
-//! Which commits of a branch are its own, and which it has from a main line.
+//! Separates a branch's own commits from those that it has from a main line.
 
 use std::collections::BTreeSet;
 
@@ -11,42 +11,41 @@ use ftl_repo::history::Commit;
 use crate::flow::Result;
 
 /// A branch's own commits. Its change is the difference from `base` to the last of them.
-pub(super) struct Span {
-    /// The latest commit of a main line that the branch has, by its start or by a merge.
+pub(super) struct BranchCommits {
+    /// The latest main-line commit that the branch contains, because it started there or merged it.
     pub base: Option<CommitId>,
-    /// For a fetched branch: the tips of other main lines that it has merged, and `base` lacks. What
-    /// those bring is part of its change, though no commit of its own answers for that.
+    /// For a fetched branch: the tips of other main lines that it has merged, and that `base`
+    /// lacks. What those bring is part of the branch's change, though no approval covers it.
     pub other_bases: Vec<CommitId>,
-    /// Parents first, and never empty.
+    /// The commits, parents first. There is always at least one.
     pub commits: Vec<Commit>,
 }
 
-impl Span {
-    /// For a branch with no task here.
+impl BranchCommits {
+    /// Finds the commits of a branch that has no task here.
     pub fn of_fetched(repo: &Repo, name: &TaskName, tip: CommitId) -> Result<Self> {
-        let is_marked = |commit: &Commit| is_of(commit, &[name]);
-        let main_lines = repo.main_lines()?;
-        let lacking = repo.commits(tip, &Vec::from_iter(repo.head()), &[])?;
-        let mut known = main_lines;
-        known.extend(repo.head().filter(|_| !lacking.is_empty()));
+        let has_task_trailer = |commit: &Commit| names_task(commit, &[name]);
+        let mut known = repo.main_lines()?;
+        let not_in_head = repo.commits(tip, &Vec::from_iter(repo.head()), &[])?;
+        known.extend(repo.head().filter(|_| !not_in_head.is_empty()));
         let mut commits = Vec::new();
         if !known.is_empty() {
             commits = repo.commits(tip, &known, &[])?;
         }
         // A main line that HEAD lags behind may have merged some of the branch already.
         let own: BTreeSet<_> = commits.iter().map(|commit| commit.id).collect();
-        let is_lost = |commit: &Commit| !own.contains(&commit.id) && is_marked(commit);
-        if commits.is_empty() || lacking.iter().any(is_lost) {
-            commits = lacking;
+        let is_missed = |commit: &Commit| !own.contains(&commit.id) && has_task_trailer(commit);
+        if commits.is_empty() || not_in_head.iter().any(is_missed) {
+            commits = not_in_head;
         }
         if commits.is_empty() {
-            commits = merged_commits(repo, tip, is_marked)?;
+            commits = merged_commits(repo, tip, has_task_trailer)?;
         }
         Self::new(repo, commits)
     }
 
-    /// For the branch of a task that started from `start`. None if the branch has nothing of its
-    /// own, as after a reset to main.
+    /// Finds the commits on the branch of a task that started from `start`. Returns None if the
+    /// branch has no commit of its own, as after a reset to main.
     pub fn of_task(
         repo: &Repo,
         task: &Task,
@@ -56,30 +55,31 @@ impl Span {
         let names: Vec<_> = task.rounds().map(|round| &round.name).collect();
         let mut known = Vec::from_iter(start);
         let since_start = repo.commits(tip, &known, &[])?;
-        let first_marked = since_start.iter().find(|commit| is_of(commit, &names));
+        let first_with_trailer = since_start.iter().find(|commit| names_task(commit, &names));
         for line in repo.main_lines()? {
             if !repo.descends(Some(line), Some(tip))? {
                 known.push(line);
-            } else if let Some(first) = first_marked {
+            } else if let Some(first) = first_with_trailer {
                 // The line has merged the branch, so only the trailers show where that began.
                 known.extend(first.parents.first());
             } else {
                 return Ok(None);
             }
         }
-        // The user may have rebased it onto any branch of theirs. One that they merge into it is
-        // part of its change.
-        if let Some(first) = first_marked
-            && let Some(&beneath) = first.parents.first()
-            && repo.has_branch_between(beneath, first.id)?
+        // The user may have rebased the task's branch onto another of their branches, whose commits
+        // are then not part of the change. A branch that they merged into it is part of the change.
+        if let Some(first) = first_with_trailer
+            && let Some(&parent) = first.parents.first()
+            && repo.has_branch_between(parent, first.id)?
         {
-            known.push(beneath);
+            known.push(parent);
         }
         let commits = repo.commits(tip, &known, &[])?;
         if commits.is_empty() {
             return Ok(None);
         }
-        // A task's whole change is compared with what the user approved.
+        // Other bases need no objection here, because a task's whole change is compared with what
+        // the user approved.
         Ok(Some(Self {
             other_bases: Vec::new(),
             ..Self::new(repo, commits)?
@@ -100,7 +100,7 @@ impl Span {
 }
 
 /// Whether the commit's trailers name one of these tasks.
-fn is_of(commit: &Commit, names: &[&TaskName]) -> bool {
+fn names_task(commit: &Commit, names: &[&TaskName]) -> bool {
     let is_named = |block: &Block| {
         names
             .iter()
@@ -109,28 +109,26 @@ fn is_of(commit: &Commit, names: &[&TaskName]) -> bool {
     Block::all(&commit.message).iter().any(is_named)
 }
 
-/// The commits of a branch that HEAD has merged: its last, and the marked ones just before that.
+/// Returns the commits of a branch that HEAD has merged: its last commit, and those just before it
+/// whose trailers name the task.
 fn merged_commits(
     repo: &Repo,
     tip: CommitId,
-    is_marked: impl Fn(&Commit) -> bool,
+    has_task_trailer: impl Fn(&Commit) -> bool,
 ) -> Result<Vec<Commit>> {
     let is_merge = |commit: &Commit| commit.parents.len() > 1;
     let mut commits: Vec<Commit> = Vec::new();
     let mut next = Some(tip);
     while let Some(id) = next {
         let commit = repo.commit(id)?;
-        if !is_marked(&commit) && !is_merge(&commit) && !commits.iter().all(is_merge) {
+        if !has_task_trailer(&commit) && !is_merge(&commit) && !commits.iter().all(is_merge) {
             break;
         }
-        next = commit
-            .parents
-            .first()
-            .copied()
-            .filter(|id| repo.has_object(id.0));
+        let first_parent = commit.parents.first().copied();
+        next = first_parent.filter(|id| repo.has_object(id.0));
         commits.push(commit);
     }
-    // Merges beneath the branch's first commit are main's.
+    // Merges beneath the branch's first commit belong to the main line.
     while commits.len() > 1 && commits.last().is_some_and(is_merge) {
         commits.pop();
     }

@@ -1,9 +1,13 @@
-//! Finds which version of an approved change each of the user's files is at, so that `apply`
-//! merges from the right base.
+//! Finds which version of an approved change each of the user's files is at, so that `apply` merges
+//! from the right base.
 //!
-//! A change has a version for each time that it was approved. The record says which of them were
-//! applied. Git lets the user throw any of that away, file by file, so each file is checked
-//! against the record: one that has lost a version gets it again.
+//! A change has a version for each time that it was approved. Versions are numbered from 1, and 0
+//! stands for the tree that they all start from. A file's *count* is the number of the latest
+//! version that it has.
+//!
+//! The journal and git's history record which versions were applied. But git lets the user throw
+//! any of that away, file by file, so each file is checked against the record. A file that has lost
+//! a version gets it again.
 
 mod renames;
 
@@ -21,10 +25,11 @@ use self::renames::Renames;
 use super::land::LockedWorktree;
 use crate::flow::Result;
 
-/// What is on record about one version reaching this working tree.
+/// What is on record about one version being applied to this working tree.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Record {
-    /// Nothing. A file counts as having it only if it has every part, unedited.
+    /// Nothing is on record. A file counts as having the version only if it has every part,
+    /// unedited.
     None,
     /// It was applied on another branch, or before history was rewritten. A file counts as having
     /// it if no part is missing and some part is unedited.
@@ -38,7 +43,7 @@ pub(super) enum Record {
 pub(super) struct Version {
     pub tree: ObjectId,
     pub record: Record,
-    /// The latest apply that wrote it.
+    /// The journal step of the latest apply that wrote this version.
     pub step: Option<Step>,
 }
 
@@ -56,13 +61,14 @@ impl Version {
     }
 }
 
-/// Where the user's files stand among the versions.
+/// Which version each of the user's files is at.
 #[derive(Default)]
 pub(super) struct Positions {
-    /// For each file that a version changes, how many versions it has.
+    /// The count of each file that some version changes.
     counts: BTreeMap<RepoPath, usize>,
-    /// Files that may have a version beyond their count, with the user's edits in it.
-    perhaps: BTreeSet<(RepoPath, usize)>,
+    /// Pairs of a file and a version that it may have, with the user's edits, even if its count is
+    /// lower.
+    possible_versions: BTreeSet<(RepoPath, usize)>,
     /// Files that were given a version and have lost some of it.
     pub lost: Vec<RepoPath>,
     /// Files in which the user has edited what was applied.
@@ -76,8 +82,8 @@ impl Positions {
         self.counts.keys()
     }
 
-    /// How many versions every file has.
-    pub fn in_place(&self) -> usize {
+    /// Returns how many versions all of the files have, which is the lowest count.
+    pub fn common_count(&self) -> usize {
         self.counts.values().copied().min().unwrap_or_default()
     }
 }
@@ -92,22 +98,23 @@ pub(super) struct Versions<'a> {
     steps: Vec<Option<[TreeView<'a>; 2]>>,
 }
 
-/// One file in each of `Versions::trees`, and as the user has it now.
-struct File {
+/// One file as it is in each version, around each apply, and in the working tree.
+struct FileHistory {
     path: RepoPath,
+    /// The file in each of `Versions::trees`.
     slots: Vec<Option<Slot>>,
     /// For each version, the user's file before and after its apply.
     steps: Vec<Option<[Option<Slot>; 2]>>,
     now: Option<Slot>,
-    /// Where the user has renamed it to.
-    moved_to: Option<RepoPath>,
+    /// The file's new path, if the user has renamed it.
+    renamed_to: Option<RepoPath>,
     /// How many versions had arrived when the working tree was last known to have this name.
     last_had: usize,
 }
 
-impl File {
+impl FileHistory {
     /// Takes over the history of `former`, which is the same file before the change renamed it.
-    fn succeed(&mut self, former: &mut Self) {
+    fn inherit_from(&mut self, former: &mut Self) {
         for (slot, earlier) in self.slots.iter_mut().zip(&former.slots) {
             *slot = slot.or(*earlier);
         }
@@ -148,50 +155,55 @@ impl<'a> Versions<'a> {
         })
     }
 
-    /// Places each file of the working tree `now`.
+    /// Finds the count of each file in the working tree `now`.
     pub fn locate(&self, now: ObjectId) -> Result<Positions> {
-        let files = self.files(now)?;
+        let files = self.file_histories(now)?;
         let mut positions = self.locate_files(&files, true)?;
         if !positions.lost.is_empty() {
-            // Part of the change was thrown away, so the record cannot vouch for the rest.
+            // Part of the change was thrown away, so the record is no evidence for the rest.
             positions = self.locate_files(&files, false)?;
         }
         self.join_renames(&mut positions.counts)?;
         for count in 1..self.versions.len() {
             let mut parts = Vec::new();
-            for File { slots, now, .. } in &files {
+            for FileHistory { slots, now, .. } in &files {
                 parts.push(self.repo.presence(slots[0], slots[count], *now)?);
             }
             let has_arrived = self.versions[count - 1].record != Record::None
                 || parts.iter().any(|part| part.has_some);
             for (file, part) in files.iter().zip(parts) {
                 if has_arrived && !part.is_absent() {
-                    positions.perhaps.insert((file.path.clone(), count));
+                    positions
+                        .possible_versions
+                        .insert((file.path.clone(), count));
                 }
             }
         }
         Ok(positions)
     }
 
-    /// The names of a file that the change renames are placed one by one. If the user has deleted
-    /// or renamed it too, that leaves it out of the base, and the merge would add it as a new file.
+    /// Corrects the counts of a file that the change renames, so that one of its names is in the
+    /// base.
+    ///
+    /// Each name gets its count separately. If the user has also deleted or renamed the file, that
+    /// can leave every name out of the base, and the merge would add the file as a new one.
     fn join_renames(&self, counts: &mut BTreeMap<RepoPath, usize>) -> Result<()> {
-        // A missing file looks the same in every version that lacks it, given or not.
-        let given = self.latest(|record| record != Record::None);
+        // A missing file looks the same in every version that lacks it, applied or not.
+        let last_recorded = self.latest(|record| record != Record::None);
         for (name, former) in renames::former_names(self.repo, &self.trees)? {
             let mut is_in_base = false;
             for path in former.iter().chain([&name]) {
                 is_in_base |= file_in(&self.trees[counts[path]], path)?.is_some();
             }
             if !is_in_base {
-                let count = counts[&name].min(given);
+                let count = counts[&name].min(last_recorded);
                 counts.extend(former.into_iter().map(|path| (path, count)));
             }
         }
         Ok(())
     }
 
-    /// The base of the merge: each file at the version that the user has.
+    /// Returns the base of the merge, which has each file at the version that the user has.
     pub fn base(&self, positions: &Positions) -> Result<ObjectId> {
         let mut edits = Edits::new();
         for (path, &count) in positions.counts.iter().filter(|(_, count)| **count > 0) {
@@ -200,10 +212,16 @@ impl<'a> Versions<'a> {
         Ok(self.repo.edit(self.trees[0].id(), &edits)?)
     }
 
+    /// Returns the base of a second merge, or None if `merged` needs none.
+    ///
     /// A file can have part of a version that is not on record, and so keep a line that a later
-    /// version removed. Returns the base of a second merge that removes such lines from `merged`,
-    /// and conflicts where the user may have edited one.
-    pub fn leftovers(&self, positions: &Positions, merged: ObjectId) -> Result<Option<ObjectId>> {
+    /// version removed. The second merge removes such lines from `merged`, and conflicts where the
+    /// user may have edited one.
+    pub fn cleanup_base(
+        &self,
+        positions: &Positions,
+        merged: ObjectId,
+    ) -> Result<Option<ObjectId>> {
         let last = self.versions.len();
         let merged = self.repo.view(merged);
         let paths = positions.paths().cloned().collect();
@@ -216,9 +234,11 @@ impl<'a> Versions<'a> {
                 let name = renames.follow(path, &self.trees[last], &merged)?;
                 let now = file_in(&merged, &name)?;
                 let later = self.repo.presence(old, new, now)?;
+                let possible = &positions.possible_versions;
+                let is_recorded = self.versions[between - 1].record == Record::Here;
                 // An edited insertion looks lost if its neighbour was edited too.
-                let may_have_it = positions.perhaps.contains(&(path.clone(), between))
-                    || later.is_unclear() && self.versions[between - 1].record == Record::Here;
+                let may_have_it = possible.contains(&(path.clone(), between))
+                    || (later.is_unclear() && is_recorded);
                 let is_edited = later.conflicts && may_have_it;
                 if now.is_some() && (later.lacks_some || is_edited) {
                     edits.insert(path.clone(), old);
@@ -232,7 +252,8 @@ impl<'a> Versions<'a> {
         Ok(Some(self.repo.edit(self.trees[last].id(), &edits)?))
     }
 
-    fn files(&self, now: ObjectId) -> Result<Vec<File>> {
+    /// Returns the history of each file that some version changes.
+    fn file_histories(&self, now: ObjectId) -> Result<Vec<FileHistory>> {
         let mut paths = BTreeSet::new();
         for pair in self.trees.windows(2) {
             let differences = self.repo.diff(pair[0].id(), pair[1].id())?;
@@ -240,19 +261,22 @@ impl<'a> Versions<'a> {
         }
         let mut renames = Renames::new(self.repo, &paths);
         let now = self.repo.view(now);
-        let files = paths.iter().map(|path| self.file(path, &now, &mut renames));
+        let files = paths
+            .iter()
+            .map(|path| self.file_history(path, &now, &mut renames));
         let mut files = files.collect::<Result<Vec<_>>>()?;
-        // If the change renames a file and the user renames it again, both names lead there.
-        // The name that the user had last stands for it, even if a later version goes back.
-        let mut moved = Vec::from_iter(files.iter_mut().filter(|file| file.moved_to.is_some()));
-        moved.sort_by_key(|file| {
+        // If the change renames a file and the user renames it again, both of the change's names
+        // lead to the user's. The name that the user had last stands for the file, even if a later
+        // version renames it back.
+        let mut renamed = Vec::from_iter(files.iter_mut().filter(|file| file.renamed_to.is_some()));
+        renamed.sort_by_key(|file| {
             let last_version = file.slots.iter().rposition(Option::is_some);
-            (file.moved_to.clone(), file.last_had, last_version)
+            (file.renamed_to.clone(), file.last_had, last_version)
         });
-        for names in moved.chunk_by_mut(|one, other| one.moved_to == other.moved_to) {
-            if let Some((latest, formers)) = names.split_last_mut() {
-                for former in formers.iter_mut().rev() {
-                    latest.succeed(former);
+        for names in renamed.chunk_by_mut(|one, other| one.renamed_to == other.renamed_to) {
+            if let Some((latest, former_names)) = names.split_last_mut() {
+                for former in former_names.iter_mut().rev() {
+                    latest.inherit_from(former);
                 }
             }
         }
@@ -260,7 +284,13 @@ impl<'a> Versions<'a> {
     }
 
     /// Finds one file in every tree. The user may have renamed it before an apply, or after.
-    fn file(&self, path: &RepoPath, now: &TreeView, renames: &mut Renames) -> Result<File> {
+    fn file_history(
+        &self,
+        path: &RepoPath,
+        now: &TreeView,
+        renames: &mut Renames,
+    ) -> Result<FileHistory> {
+        // The last tree known to have the file, its name there, and how many versions had arrived.
         let mut last_seen = (&self.trees[0], path.clone(), 0);
         let mut steps = Vec::new();
         for (number, version) in self.versions.iter().enumerate() {
@@ -282,27 +312,29 @@ impl<'a> Versions<'a> {
             steps.push(Some(sides));
         }
         let mut present = file_in(now, path)?;
-        let mut moved_to = None;
-        let (then, name, last_had) = last_seen;
+        let mut renamed_to = None;
+        let (last_tree, name, last_had) = last_seen;
         if present.is_none() {
-            let name = renames.follow(&name, then, now)?;
+            let name = renames.follow(&name, last_tree, now)?;
             present = file_in(now, &name)?;
-            moved_to = present.map(|_| name);
+            renamed_to = present.map(|_| name);
         }
         let slots = self.trees.iter().map(|tree| file_in(tree, path));
-        Ok(File {
+        Ok(FileHistory {
             path: path.clone(),
             slots: slots.collect::<Result<_>>()?,
             steps,
             now: present,
-            moved_to,
+            renamed_to,
             last_had,
         })
     }
 
-    fn locate_files(&self, files: &[File], trusts_record: bool) -> Result<Positions> {
+    /// Finds each file's count. Unless `trusts_record` is set, a file in which the user has edited
+    /// every part of a version does not count as having that version.
+    fn locate_files(&self, files: &[FileHistory], trusts_record: bool) -> Result<Positions> {
         let recorded = self.latest(|record| record == Record::Here);
-        let has_step = self.steps.iter().any(Option::is_some);
+        let was_applied = self.steps.iter().any(Option::is_some);
         let mut positions = Positions::default();
         for file in files {
             let count = self.count(file, trusts_record)?;
@@ -315,7 +347,7 @@ impl<'a> Versions<'a> {
             if applied.conflicts || applied.lacks_some {
                 positions.edited.push(file.path.clone());
             }
-            if has_step && self.is_unresolved(file)? {
+            if was_applied && self.is_unresolved(file)? {
                 positions.unresolved.push(file.path.clone());
             }
             positions.counts.insert(file.path.clone(), count);
@@ -323,13 +355,14 @@ impl<'a> Versions<'a> {
         Ok(positions)
     }
 
-    /// The number of the latest version with such a record, or else 0.
-    fn latest(&self, is_such: impl Fn(Record) -> bool) -> usize {
+    /// Returns the number of the latest version whose record `is_wanted`, or 0 if there is none.
+    fn latest(&self, is_wanted: impl Fn(Record) -> bool) -> usize {
         let mut records = self.versions.iter().map(|version| version.record);
-        records.rposition(is_such).map_or(0, |at| at + 1)
+        records.rposition(is_wanted).map_or(0, |at| at + 1)
     }
 
-    fn is_unresolved(&self, file: &File) -> Result<bool> {
+    /// Whether the file still has the conflict markers of an earlier `--merge`.
+    fn is_unresolved(&self, file: &FileHistory) -> Result<bool> {
         if file.slots.contains(&file.now) || !self.repo.has_conflict_marker(file.now)? {
             return Ok(false);
         }
@@ -338,12 +371,14 @@ impl<'a> Versions<'a> {
         Ok(!self.repo.has_conflict_marker(approved)?)
     }
 
-    /// How many versions the file has.
-    fn count(&self, file: &File, trusts_record: bool) -> Result<usize> {
+    /// Returns the number of the latest version that the file has, or 0 if it has none.
+    fn count(&self, file: &FileHistory, trusts_record: bool) -> Result<usize> {
         let last = self.versions.len();
         // Applying the same version again brings back any hunk that its apply wrote.
-        let makes_whole = self.versions[last - 1].record == Record::Here
-            && self.written(file, last)?.is_none_or(|part| part.lacks_some);
+        let restores_hunks = self.versions[last - 1].record == Record::Here
+            && self
+                .presence_of_apply(file, last)?
+                .is_none_or(|part| part.lacks_some);
         for count in (1..=last).rev() {
             if let Some([_, after]) = file.steps[count - 1]
                 && self.versions[count - 1].record == Record::Here
@@ -351,23 +386,28 @@ impl<'a> Versions<'a> {
             {
                 return Ok(count);
             }
+            // The record does not count for a file that has lost all that the apply wrote.
             let mut record = self.versions[count - 1].record;
-            if self.written(file, count)?.is_some_and(Presence::is_absent) {
+            let written = self.presence_of_apply(file, count)?;
+            if written.is_some_and(Presence::is_absent) {
                 record = Record::None;
             }
-            let is_met = |part: Presence| match record {
+            let counts_as_present = |part: Presence| match record {
                 Record::None => !part.lacks_some && !part.conflicts,
                 Record::Elsewhere => !part.lacks_some && !part.is_unclear(),
                 Record::Here if part.is_unclear() && !trusts_record => false,
-                Record::Here if makes_whole => !part.lacks_some,
+                Record::Here if restores_hunks => !part.lacks_some,
                 Record::Here => !part.is_absent(),
             };
-            // Against every earlier version: a line that one round added and the next removed
+            // Compare with every earlier version. A line that one round added and the next removed
             // does not show in a comparison with the start.
             let mut has_it = true;
             for &earlier in &file.slots[..count] {
-                has_it =
-                    has_it && is_met(self.repo.presence(earlier, file.slots[count], file.now)?);
+                let part = self.repo.presence(earlier, file.slots[count], file.now)?;
+                if !counts_as_present(part) {
+                    has_it = false;
+                    break;
+                }
             }
             if has_it {
                 return Ok(count);
@@ -376,8 +416,9 @@ impl<'a> Versions<'a> {
         Ok(0)
     }
 
-    /// How much the file has of what the apply of version `count` wrote, if there was one.
-    fn written(&self, file: &File, count: usize) -> Result<Option<Presence>> {
+    /// Returns how much the file still has of what the apply of version `count` wrote, or None if
+    /// the journal has no such apply.
+    fn presence_of_apply(&self, file: &FileHistory, count: usize) -> Result<Option<Presence>> {
         let Some([before, after]) = file.steps[count - 1] else {
             return Ok(None);
         };
@@ -385,6 +426,7 @@ impl<'a> Versions<'a> {
     }
 }
 
+/// Returns what `tree` has at `path`, unless that is a folder.
 fn file_in(tree: &TreeView, path: &RepoPath) -> Result<Option<Slot>> {
     Ok(tree.get(path)?.filter(|slot| !slot.is_folder()))
 }

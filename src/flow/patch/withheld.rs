@@ -1,6 +1,6 @@
-//! Recovers withheld files from a task's layer, in a form that nothing runs.
+//! Recovers withheld files from a task's layer, in a form that no tool will run.
 //!
-//! Tools know their files by name, so every name gets an ending. Nothing is executable, a link
+//! Tools recognise their files by name, so every name gets an ending. No file is executable, a link
 //! becomes a file that holds its target, and no folder is named `.git`.
 
 use std::collections::HashSet;
@@ -31,13 +31,15 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 const MAX_TOTAL_BYTES: u64 = 16 << 30;
 const BATCH_BYTES: u64 = 64 << 20;
 
+/// What `recover` wrote.
 #[derive(Default)]
 pub struct Recovered {
     pub files: usize,
-    /// What was left behind or renamed, and why.
+    /// A line for each file that was left behind or renamed, with the reason.
     pub notes: Vec<String>,
 }
 
+/// Copies the task's withheld files into `folder`, which must be new or empty.
 pub fn recover(context: &Context, task: &Task, folder: &Path) -> Result<Recovered> {
     if task.state == State::Running {
         return Err(tasks::still_running(&task.name));
@@ -73,26 +75,27 @@ pub fn recover(context: &Context, task: &Task, folder: &Path) -> Result<Recovere
     recovered
 }
 
+/// Copies the `wanted` files, and all that is in the `wanted` folders, out of the sandbox.
 fn copy_out(session: &Session, wanted: &HashSet<RepoPath>, folder: &Path) -> Result<Recovered> {
-    let on_the_way: HashSet<_> = wanted.iter().flat_map(RepoPath::ancestors).collect();
+    let parent_folders: HashSet<_> = wanted.iter().flat_map(RepoPath::ancestors).collect();
     let mut recovered = Recovered::default();
     let mut files = Vec::new();
     let mut total = 0;
     let mut waiting = vec![(RepoPath::root(), false)];
-    while let Some((parent, is_inside)) = waiting.pop() {
-        let listing = session
-            .list(std::slice::from_ref(&parent))
-            .unwrap_or_else(|error| {
-                recovered
-                    .notes
-                    .push(format!("{parent}/ cannot be listed: {error}"));
-                Vec::new()
-            });
+    while let Some((parent, is_parent_wanted)) = waiting.pop() {
+        let listing = match session.list(std::slice::from_ref(&parent)) {
+            Ok(listing) => listing,
+            Err(error) => {
+                let note = format!("{parent}/ cannot be listed: {error}");
+                recovered.notes.push(note);
+                continue;
+            }
+        };
         for entry in listing.into_iter().flatten() {
             let path = parent.join(&entry.name)?;
-            let is_wanted = is_inside || wanted.contains(&path);
+            let is_wanted = is_parent_wanted || wanted.contains(&path);
             match entry.found {
-                Found::Folder if is_wanted || on_the_way.contains(&path) => {
+                Found::Folder if is_wanted || parent_folders.contains(&path) => {
                     waiting.push((path, is_wanted))
                 }
                 Found::File { size, .. }
@@ -116,10 +119,14 @@ fn copy_out(session: &Session, wanted: &HashSet<RepoPath>, folder: &Path) -> Res
             }
         }
     }
-    let mut bytes = 0;
+    let mut batch_bytes = 0;
     let ends_batch = |(_, size): &(RepoPath, u64)| {
-        bytes += size;
-        bytes > BATCH_BYTES && std::mem::take(&mut bytes) > 0
+        batch_bytes += size;
+        let is_full = batch_bytes > BATCH_BYTES;
+        if is_full {
+            batch_bytes = 0;
+        }
+        is_full
     };
     for batch in files.split_inclusive(ends_batch) {
         for ((path, _), content) in batch.iter().zip(session.read(batch)?) {
@@ -132,6 +139,7 @@ fn copy_out(session: &Session, wanted: &HashSet<RepoPath>, folder: &Path) -> Res
 }
 
 impl Recovered {
+    /// Writes one file below `folder`, with `ending` added to its name.
     fn write(
         &mut self,
         folder: &Path,
@@ -139,26 +147,26 @@ impl Recovered {
         ending: &str,
         content: &[u8],
     ) -> io::Result<()> {
-        let mut place = folder.to_owned();
+        let mut destination = folder.to_owned();
         for name in path.parent().components() {
             let ending = if is_git_dir(name) { ENDING } else { "" };
-            place.push(OsStr::from_bytes(&[name, ending.as_bytes()].concat()));
+            destination.push(OsStr::from_bytes(&[name, ending.as_bytes()].concat()));
         }
         let name = [path.name(), ending.as_bytes()].concat();
-        let create = |place: &Path| {
+        let create = |destination: &Path| {
             OpenOptions::new()
                 .write(true)
                 .create_new(true)
                 .mode(0o600)
-                .open(place)
+                .open(destination)
         };
         self.files += 1;
-        let created =
-            fs::create_dir_all(&place).and_then(|()| create(&place.join(OsStr::from_bytes(&name))));
-        // This disk may find the name too long, or take it for another.
+        let created = fs::create_dir_all(&destination)
+            .and_then(|()| create(&destination.join(OsStr::from_bytes(&name))));
+        // This file system may find the name too long, or treat it as the same as another name.
         let mut file = created.or_else(|_| {
             let name = format!("{}{ending}-renamed", self.files);
-            self.notes.push(format!("{path} is in {name}"));
+            self.notes.push(format!("{path} was saved as {name}"));
             create(&folder.join(name))
         })?;
         file.write_all(content)

@@ -1,4 +1,4 @@
-//! What models other than the agent make of a task. A model chose all of this text, after reading
+//! What the reviewer and the tester add to a task. A model chose all of this text after reading
 //! what the agent wrote, so it is shown escaped and decides nothing.
 
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ pub struct Advice {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     pub summary: String,
-    /// The gravest first.
+    /// The reviewer's concerns, the most severe first.
     pub security_findings: Vec<Concern>,
     pub prompt_adherence: Option<Adherence>,
     /// Files that the reviewer did not see in full, because the patch is too long.
@@ -23,14 +23,16 @@ pub struct Advice {
     pub unread: Vec<RepoPath>,
 }
 
+/// A security problem that the reviewer sees in the patch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Concern {
     pub severity: Severity,
-    /// As the model spelled it. It may be empty, or name no file of the patch.
+    /// The file as the model spelled it. It may be empty, or name no file of the patch.
     pub file: String,
     pub issue: String,
 }
 
+/// How serious the reviewer thinks a concern is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -52,7 +54,7 @@ pub struct Adherence {
     pub notes: String,
 }
 
-/// The tester's tests. Their result is among the task's `tests`.
+/// The tests that the tester wrote. Their result is among the task's `tests`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Generated {
     pub model: String,
@@ -60,14 +62,14 @@ pub struct Generated {
     /// A commit with no parent, whose tree holds `files` and nothing else.
     pub commit: CommitId,
     pub files: Vec<RepoPath>,
-    /// Whether they have had their one repair.
+    /// Whether the tester has used its one chance to repair them.
     pub repaired: bool,
     /// Whether the user made them part of the patch.
     pub kept: bool,
 }
 
 impl Generated {
-    /// What the task's ref must keep from `git gc`.
+    /// Returns the commits that the task's ref must keep from `git gc`.
     pub fn commits(&self) -> Vec<CommitId> {
         vec![self.commit]
     }

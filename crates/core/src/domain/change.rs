@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::path::RepoPath;
 
-/// What stands at one path.
+/// The content at one path, on either side of a change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
     File {
@@ -45,6 +45,7 @@ pub struct Change {
     pub new: Option<Entry>,
 }
 
+/// The kind of thing at a path, without its content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Node {
     File,
@@ -57,19 +58,19 @@ pub enum Node {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unignored {
     pub ignore_file: RepoPath,
-    /// As `RepoPath` displays them. A folder ends in `/`.
+    /// The files, as `RepoPath` displays them. A folder ends in `/`.
     pub names: Vec<String>,
 }
 
 /// A read-only view of the project as it was before a change.
 pub trait BaseTree {
-    /// The names in a folder; none if `folder` is not one.
+    /// Returns the names in `folder`, or none if it is not a folder.
     fn list(&self, folder: &RepoPath) -> io::Result<Vec<(BString, Node)>>;
 
-    /// What kind of thing is at `path`. Links are never followed.
+    /// Returns the kind of thing at `path`. Links are never followed.
     fn node(&self, path: &RepoPath) -> io::Result<Option<Node>>;
 
-    /// The file, link or gitlink at `path`.
+    /// Returns the file, link or gitlink at `path`.
     fn read(&self, path: &RepoPath) -> io::Result<Option<Entry>>;
 
     /// Whether git's ignore rules match `path` itself. Tracked paths can match too.
@@ -82,9 +83,9 @@ pub trait BaseTree {
     /// Whether a file of the user's somewhere in `folder` was kept out of the snapshot.
     fn has_left_out_below(&self, folder: &RepoPath) -> bool;
 
-    /// Every link in the tree.
+    /// Returns the path of every link in the tree.
     fn links(&self) -> io::Result<Vec<RepoPath>>;
 
-    /// The ignored files in the user's working tree that these changes would show to git.
+    /// Returns the ignored files in the user's working tree that these changes would show to git.
     fn unignored_by(&self, changes: &[&Change]) -> io::Result<Vec<Unignored>>;
 }

@@ -2,7 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
-/// A short name for a list of things.
+/// Hashes `parts` into 24 hexadecimal digits. Each part's length is hashed too, so it matters where
+/// one ends and the next begins.
 pub fn key<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
     let mut digest = Sha256::new();
     for part in parts {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::host::HostPattern;
 use super::task::LeftOut;
 
+/// A part of a turn that FTL shows and times separately.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Snapshot,
@@ -16,13 +17,13 @@ pub enum Stage {
 }
 
 impl Stage {
-    /// The event that starts this stage. It goes to the debug log too.
+    /// Logs the start of this stage for debugging, and returns the event to report.
     pub fn started(self) -> Event {
         tracing::debug!(stage = self.name(), "stage started");
         Event::StageStarted(self)
     }
 
-    /// The event that ends this stage. It goes to the debug log too.
+    /// Logs the end of this stage for debugging, and returns the event to report.
     pub fn ended(self, elapsed: Duration) -> Event {
         tracing::debug!(stage = self.name(), ms = elapsed.as_millis(), "stage ended");
         Event::StageEnded(self, elapsed)
@@ -40,23 +41,36 @@ impl Stage {
     }
 }
 
-/// Any text in an event may have been chosen by the agent.
+/// Something that a running task reports. The agent may have chosen any text in it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     StageStarted(Stage),
     StageEnded(Stage, Duration),
     Notice(String),
     Warning(String),
+    /// A file of the user's was kept out of the snapshot.
     LeftOut(LeftOut),
     Stdout(Vec<u8>),
     Stderr(Vec<u8>),
+    /// A message from the agent.
     Said(String),
-    ToolStarted { id: String, label: String },
-    ToolEnded { id: String, failed: bool },
-    Denied { host: String, reason: String },
+    ToolStarted {
+        id: String,
+        label: String,
+    },
+    ToolEnded {
+        id: String,
+        failed: bool,
+    },
+    /// The proxy denied a connection.
+    Denied {
+        host: String,
+        reason: String,
+    },
 }
 
-/// Whether a sandbox may reach a host. Each holds for the rest of the task; all but `Once` are saved.
+/// The user's answer to whether a sandbox may reach a host. Every answer holds for the rest of the
+/// task, and all but `Once` are saved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
     Once,
@@ -68,8 +82,9 @@ pub enum Answer {
 pub trait Reporter: Send + Sync {
     fn report(&self, event: Event);
 
-    /// Blocks until the user answers. `None` means that nobody did.
-    fn ask(&self, _place: &HostPattern) -> Option<Answer> {
+    /// Asks whether the sandbox may reach a host, and blocks until the user answers. Returns None
+    /// if nobody does.
+    fn ask(&self, _host: &HostPattern) -> Option<Answer> {
         None
     }
 }

@@ -1,4 +1,4 @@
-//! Host names and addresses, each in one spelling, so that comparing them is safe.
+//! Host names and addresses. Each is normalised to one spelling, so that comparing them is safe.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 const MAX_NAME_LENGTH: usize = 253;
 
+/// Why a text is not a valid host or port.
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum HostError {
     #[error("`{0}` is not a host: write a name such as `api.example.com`, with no scheme or path")]
@@ -22,6 +23,7 @@ pub enum HostError {
 pub struct Host(url::Host);
 
 impl Host {
+    /// Returns the DNS name, or None for an IP address.
     pub fn name(&self) -> Option<&str> {
         match &self.0 {
             url::Host::Domain(name) => Some(name),
@@ -29,6 +31,7 @@ impl Host {
         }
     }
 
+    /// Returns the IP address, or None for a DNS name.
     pub fn address(&self) -> Option<IpAddr> {
         match self.0 {
             url::Host::Domain(_) => None,
@@ -37,7 +40,8 @@ impl Host {
         }
     }
 
-    /// The form that resolvers and certificates take.
+    /// Returns the host with no brackets around an IPv6 address, as resolvers and certificates take
+    /// it.
     pub fn unbracketed(&self) -> String {
         self.address()
             .map_or_else(|| self.to_string(), |address| address.to_string())
@@ -95,12 +99,13 @@ impl fmt::Display for Host {
     }
 }
 
-/// `host[:port]`, or `*.host[:port]` for the names below it. No port means 443 and 80.
+/// A pattern in a network rule: `host[:port]`, or `*.host[:port]` for the names below `host`.
+/// Without a port, it matches 443 and 80.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct HostPattern {
     host: Host,
-    below: bool,
+    is_wildcard: bool,
     port: Option<u16>,
 }
 
@@ -108,26 +113,28 @@ impl HostPattern {
     pub fn exact(host: Host, port: u16) -> Self {
         Self {
             host,
-            below: false,
+            is_wildcard: false,
             port: Some(port),
         }
     }
 
     pub fn matches(&self, host: &Host, port: u16) -> bool {
-        self.matches_host(host)
-            && self
-                .port
-                .map_or(matches!(port, 80 | 443), |own| own == port)
+        let matches_port = match self.port {
+            Some(own) => own == port,
+            None => matches!(port, 80 | 443),
+        };
+        self.matches_host(host) && matches_port
     }
 
     pub fn matches_host(&self, host: &Host) -> bool {
-        match (self.below, self.host.name(), host.name()) {
-            (true, Some(parent), Some(name)) => name
-                .strip_suffix(parent)
-                .is_some_and(|start| start.ends_with('.')),
-            (true, ..) => false,
-            (false, ..) => self.host == *host,
+        if !self.is_wildcard {
+            return self.host == *host;
         }
+        let (Some(parent), Some(name)) = (self.host.name(), host.name()) else {
+            return false;
+        };
+        name.strip_suffix(parent)
+            .is_some_and(|start| start.ends_with('.'))
     }
 }
 
@@ -138,22 +145,27 @@ impl FromStr for HostPattern {
         let text = text.trim();
         let parent = text.strip_prefix("*.");
         let (host, port) = Host::with_port(parent.unwrap_or(text))?;
-        let below = parent.is_some();
-        if below && host.name().is_none() {
+        let is_wildcard = parent.is_some();
+        if is_wildcard && host.name().is_none() {
             return Err(HostError::Name(text.into()));
         }
-        Ok(Self { host, below, port })
+        Ok(Self {
+            host,
+            is_wildcard,
+            port,
+        })
     }
 }
 
 impl fmt::Display for HostPattern {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}{}", if self.below { "*." } else { "" }, self.host)?;
+        let wildcard = if self.is_wildcard { "*." } else { "" };
+        write!(out, "{wildcard}{}", self.host)?;
         self.port.map_or(Ok(()), |port| write!(out, ":{port}"))
     }
 }
 
-/// The conversions that `#[serde(try_from = "String", into = "String")]` asks for.
+/// Implements the conversions that `#[serde(try_from = "String", into = "String")]` needs.
 macro_rules! stored_as_text {
     ($type:ty) => {
         impl TryFrom<String> for $type {

@@ -1,4 +1,4 @@
-//! Names and identifiers, each checked where it enters.
+//! Names and identifiers. Each is checked when it is parsed.
 
 use std::str::FromStr;
 use std::{fmt, io};
@@ -12,6 +12,7 @@ use super::io_error::{IoContext, IoError};
 const MAX_NAME_LENGTH: usize = 80;
 const MAX_SLUG_LENGTH: usize = 40;
 
+/// Why a text is not a valid name or id.
 #[derive(Debug, thiserror::Error)]
 pub enum IdError {
     #[error(
@@ -23,13 +24,13 @@ pub enum IdError {
     Hexadecimal,
 }
 
-/// Safe as it stands in a ref, a file name and a shell command.
+/// A task's name. It is safe to use unquoted in a ref, a file name and a shell command.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct TaskName(String);
 
 impl TaskName {
-    /// The first words of `text`.
+    /// Makes a name from the first words of `text`.
     pub fn slug(text: &str) -> Self {
         let plain: String = text
             .nfkd()
@@ -49,13 +50,13 @@ impl TaskName {
         Self(if slug.is_empty() { "task".into() } else { slug })
     }
 
-    /// A variant for when the name is taken. The suffix starts with a letter, unlike the number
-    /// of an attempt.
+    /// Returns a variant of this name, for when it is taken. The suffix starts with a letter, so
+    /// that it cannot be mistaken for the number of an attempt.
     pub fn with_suffix(&self, token: &Token) -> Self {
         Self(format!("{}-x{}", self.0, &token.0[..4]))
     }
 
-    /// The name of an attempt or a fork.
+    /// Returns the name of an attempt or a fork of this task.
     pub fn numbered(&self, number: u32) -> Result<Self, IdError> {
         Self::try_from(format!("{self}-{number}"))
     }
@@ -64,6 +65,7 @@ impl TaskName {
         &self.0
     }
 
+    /// Returns the name of the task's branch.
     pub fn branch(&self) -> String {
         format!("ftl/{self}")
     }
@@ -82,7 +84,7 @@ impl TryFrom<String> for TaskName {
     }
 }
 
-/// Also takes the task's branch, `ftl/NAME`.
+/// Also accepts the name of the task's branch, `ftl/NAME`.
 impl FromStr for TaskName {
     type Err = IdError;
 
@@ -97,7 +99,7 @@ impl fmt::Display for TaskName {
     }
 }
 
-/// Sixteen random hexadecimal digits.
+/// A random id of sixteen hexadecimal digits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Token(String);
@@ -124,6 +126,7 @@ impl TryFrom<String> for Token {
     }
 }
 
+/// The id of a git commit. It is stored in hexadecimal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct CommitId(pub ObjectId);

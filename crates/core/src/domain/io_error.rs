@@ -23,11 +23,13 @@ impl From<IoError> for io::Error {
     }
 }
 
+/// Adds the file or the action to an `io::Error`.
 pub trait IoContext<T> {
     /// Names the file or folder that the error is about.
     fn at(self, path: &Path) -> Result<T, IoError>;
 
-    /// For an error that is about no named file. `action` follows "cannot", as in "read stdin".
+    /// Names the action that failed, where there is no file to name. `action` follows "cannot", as
+    /// in "read stdin".
     fn doing(self, action: &str) -> Result<T, IoError>;
 }
 

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+/// A language that the tester can write tests in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Language {
@@ -17,18 +18,20 @@ pub enum Language {
     Cpp,
 }
 
+/// The error for a name that is not one of those languages.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("`{0}` is not one of python, typescript, javascript, rust, go, java and cpp")]
 pub struct UnknownLanguage(String);
 
 impl Language {
-    /// TypeScript and JavaScript share their projects and runners.
+    /// Whether the two languages share their projects and test runners. Of different languages,
+    /// only TypeScript and JavaScript do.
     pub fn is_akin_to(self, other: Self) -> bool {
         let is_node = |language| matches!(language, Self::TypeScript | Self::JavaScript);
         self == other || (is_node(self) && is_node(other))
     }
 
-    /// By the extension of a source file's name.
+    /// Returns a source file's language, going by its extension.
     pub fn of_file(name: &str) -> Option<Self> {
         let (_, extension) = name.rsplit_once('.')?;
         Some(match extension.to_ascii_lowercase().as_str() {

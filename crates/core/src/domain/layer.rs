@@ -6,10 +6,12 @@ use std::time::SystemTime;
 
 use super::path::RepoPath;
 
+/// One thing to write into a layer.
 pub enum Item<'a> {
-    /// Comes before anything inside it.
+    /// A folder. It must come before anything inside it.
     Folder,
-    /// Dates a folder that was put earlier, once all that it holds is there.
+    /// Sets the modification time of a folder that was written earlier. It must come after all that
+    /// the folder holds.
     FolderTime(SystemTime),
     File {
         content: &'a [u8],
@@ -25,11 +27,11 @@ pub enum Item<'a> {
     Link {
         target: &'a [u8],
     },
-    /// The same as this file of another layer, with which it may share its place on the disk.
+    /// A file that is the same as this one in another layer. The two may be hard links.
     Twin(&'a Path),
     /// Hides what the layers below have at this path.
     Whiteout,
 }
 
-/// Takes a layer's items, from several threads at once.
+/// A function that writes a layer's items. Several threads may call it at once.
 pub type Sink<'a> = &'a (dyn Fn(&RepoPath, Item<'_>) -> io::Result<()> + Sync);

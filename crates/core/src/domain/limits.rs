@@ -7,29 +7,33 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-/// Below these not even the guest and a shell start.
+/// With less memory than this, not even the guest and a shell start.
 const MIN_MEMORY_BYTES: i64 = 16 << 20;
+/// The default memory limit is rounded down to a multiple of this.
 const MEMORY_STEP_BYTES: i64 = 256 << 20;
+/// With fewer processes than this, not even the guest and a shell start.
 const MIN_PIDS: u64 = 16;
-/// The most that Linux can count.
+/// The most processes that Linux supports.
 const MAX_PIDS: u64 = 1 << 22;
-/// A smaller number is more likely to lack its unit.
+/// The smallest size. A smaller number probably lacks its unit.
 const MIN_BYTES: f64 = (64 << 10) as f64;
 const MAX_BYTES: f64 = (1u64 << 50) as f64;
+/// Each unit's suffix, and its power of two.
 const UNITS: [(&str, u32); 4] = [("t", 40), ("g", 30), ("m", 20), ("k", 10)];
 
+/// The `limits` setting: the resources that one sandbox may use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Limits {
-    /// None follows the machine's memory.
-    #[serde(deserialize_with = "enough_memory")]
+    /// If None, the limit depends on the machine's memory.
+    #[serde(deserialize_with = "deserialize_memory")]
     pub memory: Option<Size>,
-    /// None is all that the engine has.
+    /// If None, the sandbox may use all of the engine's CPUs.
     pub cpus: Option<Cpus>,
     pub pids: Pids,
-    /// What it may write to its workspace and its home.
+    /// How much the sandbox may write to its workspace and its home.
     pub disk: Size,
-    /// What one command may print.
+    /// How much one command may print.
     pub output: Size,
 }
 
@@ -37,9 +41,9 @@ pub struct Limits {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Retention {
-    /// With their record, patch and snapshot.
+    /// How many keep their record, patch and snapshot.
     pub tasks: usize,
-    /// With their sandbox's files too.
+    /// How many also keep their sandbox's files.
     pub sandboxes: usize,
 }
 
@@ -52,15 +56,17 @@ impl Default for Retention {
     }
 }
 
+/// A number of bytes, written as in `"512m"` or `"4g"`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "String")]
 pub struct Size(i64);
 
+/// A number of CPUs, which may be a fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Cpus(f64);
 
-/// Threads count as processes.
+/// A number of processes. Threads count as processes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Pids(i64);
@@ -78,7 +84,8 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// On a machine with `total` bytes. A quarter stays for everything else, unless it is set.
+    /// Returns the memory limit on a machine with `total` bytes. The default leaves a quarter for
+    /// everything else.
     pub fn memory_of(&self, total: u64) -> Size {
         let steps = ((total / 4 * 3) as i64 / MEMORY_STEP_BYTES).max(1);
         self.memory.unwrap_or(Size(steps * MEMORY_STEP_BYTES))
@@ -103,8 +110,8 @@ impl Pids {
     }
 }
 
-/// A number may have been written in quotes.
-fn as_typed(value: &Value) -> String {
+/// Returns a setting as lower-case text, so that a number reads the same with or without quotes.
+fn setting_text(value: &Value) -> String {
     value
         .as_str()
         .map_or(value.to_string(), |text| text.trim().to_lowercase())
@@ -114,7 +121,7 @@ impl TryFrom<Value> for Size {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        let text = as_typed(&value);
+        let text = setting_text(&value);
         let text = text
             .strip_suffix("ib")
             .or(text.strip_suffix('b'))
@@ -135,7 +142,7 @@ impl TryFrom<Value> for Size {
     }
 }
 
-fn enough_memory<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Size>, D::Error> {
+fn deserialize_memory<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Size>, D::Error> {
     let Some(value) = Option::<Value>::deserialize(input)? else {
         return Ok(None);
     };
@@ -153,7 +160,7 @@ impl TryFrom<Value> for Cpus {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        match as_typed(&value).parse() {
+        match setting_text(&value).parse() {
             Ok(cpus @ 0.01..=4096.0) => Ok(Self(cpus)),
             _ => Err(format!("{value} is not a number of CPUs from 0.01 to 4096")),
         }
@@ -164,7 +171,7 @@ impl TryFrom<Value> for Pids {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        match as_typed(&value).parse() {
+        match setting_text(&value).parse() {
             Ok(pids @ MIN_PIDS..=MAX_PIDS) => Ok(Self(pids as i64)),
             _ => Err(format!(
                 "{value} is not a number of processes from {MIN_PIDS} to {MAX_PIDS}"
@@ -175,8 +182,8 @@ impl TryFrom<Value> for Pids {
 
 impl fmt::Display for Size {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let whole = UNITS.iter().find(|(_, shift)| self.0 % (1 << shift) == 0);
-        let (unit, shift) = whole.unwrap_or(&("", 0));
+        let largest_exact = UNITS.iter().find(|(_, shift)| self.0 % (1 << shift) == 0);
+        let (unit, shift) = largest_exact.unwrap_or(&("", 0));
         write!(out, "{}{unit}", self.0 >> shift)
     }
 }

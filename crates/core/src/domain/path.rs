@@ -8,6 +8,7 @@ use std::path::Path;
 use bstr::{BStr, BString, ByteSlice};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// The error for a path that is absolute, has a NUL, or has an empty, `.` or `..` component.
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 #[error("`{}` is not a path inside the repository", .0.escape_bytes())]
 pub struct PathError(BString);
@@ -56,7 +57,7 @@ impl RepoPath {
         Self(bstr::join("/", parts.map(Self::as_bytes)).into())
     }
 
-    /// What is left of this path without `folder`, if it lies below that.
+    /// Returns this path relative to `folder`, or None if it does not lie below that.
     pub fn below(&self, folder: &Self) -> Option<Self> {
         let rest = self.0.strip_prefix(folder.as_bytes())?;
         let separator: &[u8] = if folder.is_root() { b"" } else { b"/" };
@@ -86,7 +87,8 @@ impl RepoPath {
 
     /// The folder that holds this path. The root is its own parent.
     pub fn parent(&self) -> Self {
-        Self(self.0[..self.0.rfind_byte(b'/').unwrap_or(0)].into())
+        let end = self.0.rfind_byte(b'/').unwrap_or(0);
+        Self(self.0[..end].into())
     }
 
     pub fn components(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
@@ -111,8 +113,8 @@ fn is_name(name: &[u8]) -> bool {
     !matches!(name, b"" | b"." | b"..") && name.find_byteset(b"/\0").is_none()
 }
 
-/// UTF-8 stands as it is, control characters too: escaping for a terminal is the job of `ui`.
-/// Anything else, and a name that could be taken for a quotation, is quoted as git quotes it.
+/// Writes UTF-8 unchanged, even control characters, because escaping for a terminal is the job of
+/// `ui`. A path that is not UTF-8, or that starts with a quote, is quoted as git quotes it.
 impl fmt::Display for RepoPath {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.to_str() {

@@ -1,6 +1,7 @@
-//! A plan: the typed steps that a model makes of a goal, and what makes them acceptable.
+//! A plan: the typed steps that a model makes of a goal, and the checks that they must pass.
 //!
-//! The comments on these types are the descriptions in the schema that the model reads.
+//! The doc comments on fields and variants become descriptions in the schema that the model reads.
+//! Those on the types are kept out of it.
 
 use std::collections::BTreeSet;
 
@@ -17,15 +18,19 @@ const MAX_LINE_CHARACTERS: usize = 200;
 const MAX_MESSAGE_CHARACTERS: usize = 3000;
 const MAX_TASK_CHARACTERS: usize = 8000;
 
+/// The steps towards a goal.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(description = "")]
 pub struct Plan {
     #[schemars(length(min = 1, max = MAX_STEPS))]
     pub steps: Vec<Step>,
 }
 
+/// One action of a plan, with the steps that it depends on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(description = "")]
 pub struct Step {
     /// A short, telling name in lower-case letters, digits and `-`. A coding task's branch is named after it.
     #[schemars(length(min = 1, max = MAX_ID_CHARACTERS))]
@@ -36,8 +41,10 @@ pub struct Step {
     pub action: Action,
 }
 
+/// What a step does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+#[schemars(description = "")]
 pub enum Action {
     /// A coding agent changes the repository, and the user reviews the change.
     Code {
@@ -70,6 +77,7 @@ pub enum Action {
     },
 }
 
+/// How a message is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {
     Slack,
@@ -81,7 +89,8 @@ impl Action {
         matches!(self, Self::Code { .. })
     }
 
-    /// Whom a message is for, as the user named them.
+    /// Returns how a message is sent and to whom, as the user named them. Returns None for any
+    /// other action.
     pub fn addressee(&self) -> Option<(Medium, &str)> {
         match self {
             Self::Slack { to, .. } => Some((Medium::Slack, to)),
@@ -92,12 +101,13 @@ impl Action {
 }
 
 impl Plan {
+    /// Returns the JSON schema that the model must follow.
     pub fn schema() -> String {
         schemars::schema_for!(Self).as_value().to_string()
     }
 
-    /// Each step of the result comes after those that it depends on.
-    /// The error has a line for each thing that is wrong.
+    /// Parses and checks a model's plan, and sorts it so that each step comes after those that it
+    /// depends on. The error has a line for each thing that is wrong.
     pub fn read(json: Value, goal: &str) -> Result<Self, Vec<String>> {
         let mut plan: Self =
             serde_path_to_error::deserialize(json).map_err(|error| vec![error.to_string()])?;
@@ -108,10 +118,11 @@ impl Plan {
                 after.push(of.clone());
             }
         }
-        match plan.problems(goal) {
-            problems if problems.is_empty() => plan.in_order(),
-            problems => Err(problems),
+        let problems = plan.problems(goal);
+        if !problems.is_empty() {
+            return Err(problems);
         }
+        plan.sorted_by_dependencies()
     }
 
     fn problems(&self, goal: &str) -> Vec<String> {
@@ -159,31 +170,36 @@ impl Plan {
             problems.push(format!("it repeats step `{}`", other.id));
         }
         match &step.action {
-            Action::Code { task } => problems.extend(bad_text("task", task, MAX_TASK_CHARACTERS)),
+            Action::Code { task } => {
+                problems.extend(text_problem("task", task, MAX_TASK_CHARACTERS))
+            }
             Action::PullRequest { of, title } => {
                 if find(of).is_some_and(|other| !other.action.is_code()) {
                     problems.push(format!("`{of}` is not a coding task"));
                 }
-                problems.extend(bad_line("title", title));
+                problems.extend(line_problem("title", title));
             }
             Action::Slack { text, .. } => {
-                problems.extend(bad_text("text", text, MAX_MESSAGE_CHARACTERS));
+                problems.extend(text_problem("text", text, MAX_MESSAGE_CHARACTERS));
             }
             Action::Mail { subject, text, .. } => {
-                problems.extend(bad_line("subject", subject));
-                problems.extend(bad_text("text", text, MAX_MESSAGE_CHARACTERS));
+                problems.extend(line_problem("subject", subject));
+                problems.extend(text_problem("text", text, MAX_MESSAGE_CHARACTERS));
             }
         }
         if let Some((_, to)) = step.action.addressee() {
-            problems.extend(bad_line("to", to).or_else(|| {
-                (!was_typed(to, goal))
-                    .then(|| format!("the goal does not name `{to}`; use the goal's own words"))
-            }));
+            if let Some(problem) = line_problem("to", to) {
+                problems.push(problem);
+            } else if !is_named_in(to, goal) {
+                problems.push(format!(
+                    "the goal does not name `{to}`; use the goal's own words"
+                ));
+            }
         }
         problems
     }
 
-    fn in_order(self) -> Result<Self, Vec<String>> {
+    fn sorted_by_dependencies(self) -> Result<Self, Vec<String>> {
         let mut waiting = self.steps;
         let mut steps = Vec::new();
         let mut placed = BTreeSet::new();
@@ -201,21 +217,22 @@ impl Plan {
     }
 }
 
-fn bad_text(field: &str, text: &str, limit: usize) -> Option<String> {
+fn text_problem(field: &str, text: &str, limit: usize) -> Option<String> {
     (text.trim().is_empty() || text.chars().count() > limit)
         .then(|| format!("`{field}` must have 1 to {limit} characters"))
 }
 
-fn bad_line(field: &str, text: &str) -> Option<String> {
-    match text.contains(char::is_control) {
-        true => Some(format!("`{field}` must be one line")),
-        false => bad_text(field, text, MAX_LINE_CHARACTERS),
+fn line_problem(field: &str, text: &str) -> Option<String> {
+    if text.contains(char::is_control) {
+        return Some(format!("`{field}` must be one line"));
     }
+    text_problem(field, text, MAX_LINE_CHARACTERS)
 }
 
-/// Whether the goal has `name` whole: `ian@a.test` is not in `br.ian@a.test`, nor in `ian@a.test.uk`.
-fn was_typed(name: &str, goal: &str) -> bool {
-    fn goes_on(mut letters: impl Iterator<Item = char>) -> bool {
+/// Whether the goal contains `name` as a whole name. For example, `ian@a.test` is not in
+/// `br.ian@a.test`, nor in `ian@a.test.uk`.
+fn is_named_in(name: &str, goal: &str) -> bool {
+    fn continues_name(mut letters: impl Iterator<Item = char>) -> bool {
         let next = match letters.next() {
             Some('.' | '_' | '+' | '-' | '@') => letters.next(),
             next => next,
@@ -225,7 +242,8 @@ fn was_typed(name: &str, goal: &str) -> bool {
     let name = name.trim().to_lowercase();
     let goal = goal.to_lowercase();
     goal.match_indices(&name).any(|(start, _)| {
-        !goes_on(goal[..start].chars().rev()) && !goes_on(goal[start + name.len()..].chars())
+        !continues_name(goal[..start].chars().rev())
+            && !continues_name(goal[start + name.len()..].chars())
     })
 }
 
@@ -295,10 +313,10 @@ mod tests {
     fn a_recipient_is_typed_whole_or_not_at_all() {
         let goal = "Mail br.ian@shop.test. Slack @Ann, #dev-ops and Brian's boss; 告诉小明";
         for name in ["BR.IAN@shop.test", "ann", "#dev-ops", "Brian", "小明"] {
-            assert!(was_typed(name, goal), "{name}");
+            assert!(is_named_in(name, goal), "{name}");
         }
         for name in ["ian@shop.test", "br.ian@shop", "#dev", "Bri", "shop.test"] {
-            assert!(!was_typed(name, goal), "{name}");
+            assert!(!is_named_in(name, goal), "{name}");
         }
     }
 }

@@ -1,4 +1,5 @@
-//! File names that mean "this holds secrets". They only add to what the detector finds by content.
+//! Recognises files that hold secrets by their names. This only adds to what the detector finds by
+//! content.
 
 use bstr::ByteSlice;
 
@@ -31,8 +32,9 @@ const KEY_NAMES: [&str; 15] = [
 ];
 const KEY_ENDINGS: &str = "pem key p8 p12 pfx jks keystore ppk kdbx keytab";
 
-/// `.env`, `.env.*`, `.env-*`, `.env_*`, `*.env` and `.dev.vars*`, in any letter case, and copies of
-/// them. Examples, templates and source files with such names are ordinary files.
+/// Whether this is an env file: `.env`, `.env.*`, `.env-*`, `.env_*`, `*.env` or `.dev.vars*`, in
+/// any letter case, or a copy of one. Examples, templates and source files with such names are
+/// ordinary files.
 pub fn is_env_file(path: &RepoPath) -> bool {
     if !mentions_env(path.name()) {
         return false;
@@ -43,26 +45,28 @@ pub fn is_env_file(path: &RepoPath) -> bool {
     has_env_name(original) && !is_template(original) && !is_listed(OTHER_FORMATS, ending)
 }
 
-/// A file with an env file's name that is not one, such as `.env.yaml`.
+/// Whether the file is named like an env file but is not one, such as `.env.yaml`.
 pub fn is_env_in_other_format(path: &RepoPath) -> bool {
     mentions_env(path.name())
         && has_env_name(&path.name().to_ascii_lowercase())
         && !is_env_file(path)
 }
 
-/// An env file's example or template, such as `.env.example` or `env.sample`.
+/// Whether this is an example or a template of an env file, such as `.env.example` or `env.sample`.
 pub fn is_example_env_file(name: &[u8]) -> bool {
     let name = name.to_ascii_lowercase();
     is_template(&name) && words(&name).any(|word| word == b"env" || word == b"vars")
 }
 
-/// A copy that an editor or a person has made of another file, such as `.env~` or `.env.bak`.
+/// Whether this is a copy that an editor or a person has made of another file, such as `.env~` or
+/// `.env.bak`.
 pub fn is_backup(path: &RepoPath) -> bool {
     let name = path.name().to_ascii_lowercase();
     without_backup_marks(&name) != name
 }
 
-/// A quick test, since every name in a snapshot is asked about.
+/// Whether the name contains `.env` or `.dev`. This cheap test comes first, because every name in a
+/// snapshot is checked.
 fn mentions_env(name: &[u8]) -> bool {
     let is_start =
         |part: &[u8]| part.eq_ignore_ascii_case(b".env") || part.eq_ignore_ascii_case(b".dev");
@@ -81,7 +85,7 @@ fn is_template(name: &[u8]) -> bool {
     words(name).any(|word| is_listed(TEMPLATE_WORDS, word))
 }
 
-/// Takes off `~`, `#…#`, `.bak`, ` copy`, ` (2)`, a date and the like. `name` is in lower case.
+/// Removes `~`, `#…#`, `.bak`, ` copy`, ` (2)`, a date and the like. `name` must be in lower case.
 fn without_backup_marks(mut name: &[u8]) -> &[u8] {
     loop {
         let bare = name.trim_with(|c| "#~ ".contains(c));
@@ -107,12 +111,13 @@ fn words(name: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     name.split(|byte| SEPARATORS.contains(byte))
 }
 
+/// Whether `word` is in the space-separated `list`.
 fn is_listed(list: &str, word: &[u8]) -> bool {
     list.split(' ').any(|entry| entry.as_bytes() == word)
 }
 
-/// Private keys and password stores. Tracked ones are taken for test fixtures, so callers ask
-/// only about untracked and new files.
+/// Whether this is named like a private key or a password store. Tracked ones are taken for test
+/// fixtures, so callers ask only about untracked and new files.
 pub fn is_key_file(path: &RepoPath) -> bool {
     let name = path.name().to_ascii_lowercase();
     let name = without_backup_marks(&name);
@@ -120,7 +125,7 @@ pub fn is_key_file(path: &RepoPath) -> bool {
     KEY_NAMES.iter().any(|known| name == known.as_bytes()) || is_listed(KEY_ENDINGS, ending)
 }
 
-/// Settings files that people keep a token in, when they do not commit them.
+/// Whether this is a settings file that often holds a token when it is not committed.
 pub fn is_token_store(path: &RepoPath) -> bool {
     let mut names = [".npmrc", ".envrc"].iter();
     names.any(|name| path.name().eq_ignore_ascii_case(name.as_bytes()))

@@ -2,17 +2,21 @@
 
 use std::io;
 
+/// Connects a command in a sandbox to the user's keyboard and screen.
 pub trait Terminal: Send + Sync {
-    /// Rows and columns.
+    /// Returns the number of rows and of columns.
     fn size(&self) -> (u16, u16);
 
-    /// From now until `release`, every key arrives on stdin as it is typed.
+    /// Switches to raw mode, in which every key arrives on stdin as it is typed.
     fn seize(&self) -> io::Result<()>;
 
-    /// Reads keys that are waiting on stdin. None if a question of FTL's took them first.
+    /// Reads the keys that are waiting on stdin, and returns how many bytes they take. Returns None
+    /// if a question from FTL read them first.
     fn take_keys(&self, buffer: &mut [u8]) -> Option<usize>;
 
+    /// Shows the command's output.
     fn draw(&self, output: &[u8]);
 
+    /// Leaves raw mode.
     fn release(&self);
 }

@@ -4,14 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use super::id::CommitId;
 
+/// One run of the project's tests or of the generated tests.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TestRun {
     pub kind: TestKind,
     pub result: TestResult,
-    /// The task's `commit` when they ran. Approval can make another, with more files or fewer.
+    /// The task's `commit` when the tests ran. Approval can make another, with more files or fewer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<CommitId>,
-    /// For a failure: whether the snapshot fails too.
+    /// If the tests failed: whether they also fail on the snapshot, without the patch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_before: Option<bool>,
     /// The tests that the runner named as failing, as far as FTL can read its output.
@@ -22,15 +23,17 @@ pub struct TestRun {
     pub output: String,
 }
 
+/// One test that failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FailedTest {
-    /// The agent may have chosen it.
+    /// The test's name, which the agent may have chosen.
     pub name: String,
-    /// None if the tests could not run on the snapshot.
+    /// Whether it also fails on the snapshot. None if the tests could not run there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_before: Option<bool>,
 }
 
+/// Which tests ran: the project's own, or those that the tester wrote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TestKind {
@@ -38,6 +41,7 @@ pub enum TestKind {
     Generated,
 }
 
+/// How a test run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TestResult {

@@ -1,4 +1,4 @@
-//! Bytes as text.
+//! Decodes bytes as text.
 
 use std::borrow::Cow;
 

@@ -1,6 +1,6 @@
 //! Waiting for scoped threads.
 
-/// The result of a scoped thread; its panic becomes this thread's.
+/// Waits for a scoped thread, and returns its result. If it panicked, this thread panics too.
 pub fn joined<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
     thread
         .join()

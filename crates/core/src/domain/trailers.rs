@@ -8,17 +8,20 @@ use super::path::RepoPath;
 
 pub const TASK: &str = "FTL-Task: ";
 pub const DIGEST: &str = "FTL-Digest: ";
-/// Covers the whole branch up to this commit, so that a squash of it is approved too.
+/// This digest covers the whole branch up to its commit, so that a squash of the branch is approved
+/// too.
 pub const SQUASH_DIGEST: &str = "FTL-Squash-Digest: ";
 const AGENT: &str = "FTL-Agent: ";
 const APPROVER: &str = "FTL-Approved-By: ";
 const ALLOWED: &str = "FTL-Allowed: ";
 
+/// What a commit's `FTL-…` lines say about its approval, apart from the digests.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trailers {
     pub task: String,
     pub agent: String,
     pub approver: String,
+    /// The held files and binaries that the approver allowed.
     pub allowed: Vec<RepoPath>,
 }
 
@@ -30,8 +33,9 @@ pub struct Block {
 }
 
 impl Trailers {
-    /// With the digest that the message claims. Only the last block counts: the text above it is
-    /// the task's, and may say anything.
+    /// Reads a message's trailers, and the digest that they claim. Returns None if it has none.
+    ///
+    /// Only the last block counts, because the text above it is the task's, and may say anything.
     pub fn parse(message: &[u8]) -> Option<(Self, Option<String>)> {
         let message = message.to_str_lossy();
         let start = message.rfind(&format!("\n{TASK}"))?;
@@ -39,7 +43,7 @@ impl Trailers {
         Some((block.trailers, block.digest))
     }
 
-    /// `message` without any line of FTL's trailers.
+    /// Returns `message` without any line of FTL's trailers.
     pub fn strip(message: &str) -> String {
         let keys = [TASK, AGENT, APPROVER, ALLOWED, DIGEST, SQUASH_DIGEST];
         let is_trailer = |line: &str| keys.iter().any(|key| line.trim_start().starts_with(key));
@@ -49,8 +53,8 @@ impl Trailers {
 }
 
 impl Block {
-    /// Every block of a message, last first. A squash has the messages of all of its commits, which
-    /// `git merge --squash` indents.
+    /// Returns every block of a message, last first. A squashed commit has the messages of all of
+    /// its commits, which `git merge --squash` indents.
     pub fn all(message: &[u8]) -> Vec<Self> {
         let message = message.to_str_lossy();
         let lines: Vec<_> = message.lines().map(str::trim_start).collect();
@@ -83,7 +87,7 @@ impl Block {
     }
 }
 
-/// Every line but the digest, which covers these.
+/// Writes every trailer except the digests, which are computed over these lines.
 impl fmt::Display for Trailers {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (key, value) in [

@@ -26,10 +26,10 @@ use crate::flow::{Failure, Result};
 
 /// What renewing an approval did to the branch.
 pub struct Renewed {
-    /// The old tip, if its commits could not be kept and became one.
+    /// The old tip, if the branch's commits could not be kept and were squashed into one.
     pub squashed: Option<CommitId>,
     pub withheld: Vec<Withheld>,
-    /// Skipped files, which are as the approval before left them.
+    /// Skipped files, which went back to what the previous approval made of them.
     pub as_approved: Vec<RepoPath>,
 }
 
@@ -47,31 +47,31 @@ impl Moved {
         answers.allow.extend_from_slice(&branch.vouched);
         let gate_context = context.current_gate_context()?;
         let start = repo.tree_of(branch.base)?;
-        let whole = repo.tree_of(branch.tip)?;
+        let tip_tree = repo.tree_of(branch.tip)?;
         let asked_to_skip = answers.skip.clone();
         let as_approved = self.take_skipped_differences(repo, &mut answers)?;
         refuse_skips_of_uncommitted_work(repo, &stored.task, &asked_to_skip, &as_approved)?;
-        let end = repo.edit(whole, &as_approved)?;
+        let end = repo.edit(tip_tree, &as_approved)?;
         let changes = if as_approved.is_empty() {
             branch.changes.clone()
         } else {
             repo.written_changes(repo.tree_of(repo.head())?, &repo.diff(start, end)?)?
         };
         let base = repo.base(start, &[])?;
-        let patch = apply::admit(context, &gate_context, &base, changes, &answers)?;
-        // These files may be the user's own work, so none goes unless they say so.
+        let patch = apply::gate_change(context, &gate_context, &base, changes, &answers)?;
+        // A withheld file may be the user's own work, so it is dropped only if they skip it.
         let is_skipped = |file: &&Withheld| {
             file.repo_path()
                 .is_some_and(|path| approve::covers(&answers.skip, &path))
         };
-        let unwanted: Vec<_> = patch
+        let not_skipped: Vec<_> = patch
             .withheld()
             .iter()
             .filter(|file| !is_skipped(file))
             .collect();
-        if !unwanted.is_empty() {
+        if !not_skipped.is_empty() {
             return Err(Failure::refused(format!("`{}` has files that the gate withholds", branch.label))
-                .details(unwanted.iter().map(|file| format!("{} [{}]", file.path, file.rule)))
+                .details(not_skipped.iter().map(|file| format!("{} [{}]", file.path, file.rule)))
                 .hint(format!(
                     "admit a binary with `ftl approve {} --allow PATH`, or move the others to another branch",
                     branch.name
@@ -79,10 +79,10 @@ impl Moved {
         }
         let result = repo.gated_tree(start, &patch, end)?;
         let mut tip = None;
-        if result.id() == whole {
+        if result.id() == tip_tree {
             tip = self.with_new_trailers(repo, &gate_context, &answers)?;
         } else if repo.is_checked_out(&branch.label)? {
-            return Err(approve::checked_out(&branch.name));
+            return Err(approve::checked_out_refusal(&branch.name));
         }
         let squashed = tip.is_none().then_some(branch.tip);
         let tip = match tip {
@@ -95,17 +95,16 @@ impl Moved {
 
         let task = &mut stored.task;
         task.replaced.extend(squashed);
-        // A conflict can leave the very tree that the branch has, as when one side deleted the file.
+        // Record a new round if the change differs from the approved one. A conflict counts as a
+        // difference even if it leaves the very tree that the branch has, as when one side deleted
+        // the file.
         if result.id() != self.expected || !self.conflicts.is_empty() {
             let snapshot = snapshot_of(context, start)?;
             let commit = repo.commit_snapshot(snapshot.tree, jiff::Timestamp::now())?;
-            let prompt = task
-                .branch_rounds()
-                .iter()
-                .map(|round| round.brief())
-                .collect::<Vec<_>>();
+            let rounds = task.branch_rounds();
+            let prompts: Vec<_> = rounds.iter().map(|round| round.brief()).collect();
             task.start_branch_round(branch.base, commit, tip)?;
-            task.prompt = prompt.join("\n\n");
+            task.prompt = prompts.join("\n\n");
             task.left_out = snapshot.left_out;
             task.findings = patch.findings().to_vec();
             finish::record_tree(repo, task, snapshot_of(context, result.id())?.tree)?;
@@ -126,8 +125,10 @@ impl Moved {
         })
     }
 
-    /// A review shows only what differs from the approved change, so that is all that a skip of
-    /// such a file drops. Takes those skips out of `answers`, and returns the approved files.
+    /// Handles skips of files that differ from the approved change. It removes those skips from
+    /// `answers`, and returns the approved versions of the files.
+    ///
+    /// A review shows only the difference from the approved change, so such a skip drops only that.
     fn take_skipped_differences(&self, repo: &Repo, answers: &mut Answers) -> Result<Edits> {
         let now = repo.tree_of(self.branch.tip)?;
         // A review shows a rename as one file, so a skip of either name takes back both.
@@ -158,7 +159,7 @@ impl Moved {
             }
             edits.insert(file.path, file.new);
         }
-        // A skipped folder's other files still go.
+        // In a skipped folder, the files that do not differ still lose their whole change.
         let changed = self.branch.changes.iter().map(|change| &change.path);
         let skipped = changed
             .filter(|path| approve::covers(&answers.skip, path) && !edits.contains_key(path));
@@ -166,8 +167,9 @@ impl Moved {
         Ok(edits)
     }
 
-    /// Rewrites the branch so that each commit has a valid approval, and returns the new tip. None
-    /// if a commit fails the gate, as one does whose secret a later commit removed.
+    /// Rewrites the branch so that each commit has a valid approval, and returns the new tip.
+    /// Returns None if a commit fails the gate, for example because it adds a secret that a later
+    /// commit removes.
     fn with_new_trailers(
         &self,
         repo: &Repo,
@@ -187,8 +189,8 @@ impl Moved {
             let base = repo.base(before, &[])?;
             let gate = Gate::new(&base, gate_context)?;
             let patch = gate.check(repo.written_changes(rules, &differences)?, &answers)?;
-            let is_whole = patch.withheld().is_empty();
-            let Some(patch) = patch.clear(Vec::new()).ok().filter(|_| is_whole) else {
+            let withholds_nothing = patch.withheld().is_empty();
+            let Some(patch) = patch.clear(Vec::new()).ok().filter(|_| withholds_nothing) else {
                 return Ok(None);
             };
             let new_parent = |old: &CommitId| *rewritten.get(old).unwrap_or(old);
@@ -205,28 +207,28 @@ impl Moved {
                 trailers.agent = "none".into();
             }
             trailers.allowed = answers.allow.clone();
-            let mut text = approve::defuse(&Trailers::strip(&commit.message.to_str_lossy()));
+            let mut text =
+                approve::sanitise_message(&Trailers::strip(&commit.message.to_str_lossy()));
             if approve::holds_credential(&commit.message, &gate) {
                 text = format!("Task {}", self.branch.name);
             }
             let tree = repo.gated_tree(before, &patch, commit.tree)?;
+            let branch_start = repo.tree_of(self.branch.base)?;
             let approved = Approved {
                 parents,
                 replaces: Some(id),
-                branch_start: Some(repo.tree_of(self.branch.base)?)
-                    .filter(|_| id == self.branch.tip),
+                branch_start: (id == self.branch.tip).then_some(branch_start),
                 ..Approved::new(tree, None, &text, trailers)
             };
             rewritten.insert(id, repo.commit_approved(approved)?);
         }
-        Ok(Some(
-            *rewritten.get(&self.branch.tip).unwrap_or(&self.branch.tip),
-        ))
+        let old_tip = self.branch.tip;
+        Ok(Some(rewritten.get(&old_tip).copied().unwrap_or(old_tip)))
     }
 }
 
-/// The branch does not tell the user's uncommitted work from the agent's change to it, so dropping
-/// a file's whole change from the branch could drop that work too.
+/// Refuses to skip the whole change to a file that had uncommitted work of the user's. The branch
+/// does not separate that work from the agent's change to it, so the skip could drop the work too.
 fn refuse_skips_of_uncommitted_work(
     repo: &Repo,
     task: &Task,
@@ -248,16 +250,11 @@ fn refuse_skips_of_uncommitted_work(
             changes.extend(repo.summarise(old, repo.tree_of(round.approved_tip())?)?);
         }
         let is_dropped = |path: &RepoPath| {
-            former_names.contains(path)
-                || approve::covers(skip, path) && !as_approved.contains_key(path)
+            let is_skipped_whole = approve::covers(skip, path) && !as_approved.contains_key(path);
+            is_skipped_whole || former_names.contains(path)
         };
-        paths.extend(
-            round
-                .carried
-                .iter()
-                .filter(|path| is_dropped(path))
-                .cloned(),
-        );
+        let carried = round.carried.iter().filter(|path| is_dropped(path));
+        paths.extend(carried.cloned());
         let dropped = changes.iter().filter_map(|change| {
             let old_name = change.from.as_ref().unwrap_or(&change.path);
             (is_dropped(&change.path) || is_dropped(old_name)).then_some(old_name)
@@ -280,7 +277,6 @@ fn refuse_skips_of_uncommitted_work(
     Err(
         Failure::refused("nothing was approved: the skip could drop your own uncommitted work in")
             .details(paths)
-            .hint("approve without that skip, and put the file right by hand after `ftl apply`"),
+            .hint("approve without that skip, and correct the file by hand after `ftl apply`"),
     )
 }
-

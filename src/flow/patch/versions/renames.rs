@@ -1,4 +1,4 @@
-//! Follows the files of a change through renames, the user's and its own.
+//! Follows the files of a change through renames, whether the user or the change made them.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -12,26 +12,28 @@ use ftl_repo::tree::TreeView;
 use super::file_in;
 use crate::flow::Result;
 
-/// Asks git for the renames between two trees once, and only if a file is missing.
+/// Finds the user's renames. It asks git only when a file is missing, and only once for each pair
+/// of trees.
 pub(super) struct Renames<'a> {
     repo: &'a Repo,
-    /// The paths that the change names. A move to one of them is a rename of the change's own.
+    /// The paths that the change touches. A rename to one of them is the change's, not the user's.
     paths: &'a BTreeSet<RepoPath>,
-    found: HashMap<[ObjectId; 2], BTreeMap<RepoPath, RepoPath>>,
+    cache: HashMap<[ObjectId; 2], BTreeMap<RepoPath, RepoPath>>,
 }
 
 impl<'a> Renames<'a> {
     pub fn new(repo: &'a Repo, paths: &'a BTreeSet<RepoPath>) -> Self {
-        let found = HashMap::new();
-        Self { repo, paths, found }
+        let cache = HashMap::new();
+        Self { repo, paths, cache }
     }
 
-    /// The name in `new` of the file that `old` has at `path`. That is `path`, unless it has moved.
+    /// Returns the name in `new` of the file that `old` has at `path`. That is `path`, unless the
+    /// file was renamed.
     pub fn follow(&mut self, path: &RepoPath, old: &TreeView, new: &TreeView) -> Result<RepoPath> {
         if file_in(new, path)?.is_some() || file_in(old, path)?.is_none() {
             return Ok(path.clone());
         }
-        let moves = match self.found.entry([old.id(), new.id()]) {
+        let moves = match self.cache.entry([old.id(), new.id()]) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let changes = self.repo.summarise(old.id(), new.id())?.into_iter();
@@ -45,7 +47,7 @@ impl<'a> Renames<'a> {
     }
 }
 
-/// For each file that is renamed from one of `trees` to the next: its last name, and those before.
+/// Maps the last name of each file that is renamed between `trees` to its earlier names.
 pub(super) fn former_names(
     repo: &Repo,
     trees: &[TreeView],

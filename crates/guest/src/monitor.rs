@@ -1,0 +1,291 @@
+//! Stops a command that exceeds the sandbox's limits.
+//!
+//! This runs in process 1, which the agent cannot stop, and it sees the same files under every back
+//! end. It works by sampling, so a command can exceed a limit in the time between two samples.
+
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
+use std::{fs, io};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::exec::kill_all;
+use crate::protocol::{ALLOWANCE, Allowance, HOME, Limit, UPPER, WORKSPACE};
+
+/// The time between the cheap checks, which count processes and read the disk's free space.
+const FAST_INTERVAL: Duration = Duration::from_millis(100);
+/// After a slow check, which adds up files and memory, the monitor waits this many times as long as
+/// the check took. The wait is also at most this many times the shortest one.
+const INTERVAL_FACTOR: u32 = 20;
+/// The shortest time between two slow checks.
+const MIN_SLOW_INTERVAL: Duration = Duration::from_millis(500);
+/// How much of the disk must stay free. On a small disk, a twentieth is enough.
+const RESERVE_BYTES: u64 = 1 << 30;
+/// The folders whose files are kept in memory, and so count towards the memory limit.
+const MEMORY_FOLDERS: [&str; 5] = ["/tmp", "/var/tmp", "/dev", "/dev/shm", "/ftl/run"];
+/// How far the clock that stamps files can lag behind the system's.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
+
+/// The sandbox's limits, and the time from which they count.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    allowance: Allowance,
+    since: SystemTime,
+}
+
+impl Budget {
+    /// Reads the limits that the host has set, or returns None if it set none. Files that are
+    /// already in the sandbox are not the agent's, so they do not count.
+    pub fn from_environment() -> Option<Self> {
+        Some(Self {
+            allowance: Allowance::decode(&std::env::var(ALLOWANCE).unwrap_or_default())?,
+            since: SystemTime::now() - CLOCK_TICK,
+        })
+    }
+}
+
+/// Checks one command against the sandbox's limits.
+pub struct Monitor {
+    allowance: Allowance,
+    since: SystemTime,
+    /// The command is stopped if less than this is free.
+    min_free: u64,
+    /// How many bytes the command has printed.
+    printed: AtomicU64,
+    /// The first limit that the command reached.
+    limit_reached: OnceLock<Limit>,
+}
+
+/// Keeps the two sampling threads running. They end when this is dropped.
+pub type SamplingGuard = [mpsc::Sender<()>; 2];
+
+impl Monitor {
+    /// Starts sampling. Fails if there is no `budget`, so that no command runs without limits.
+    pub fn start(budget: Option<Budget>) -> io::Result<(Arc<Self>, SamplingGuard)> {
+        let Budget { allowance, since } =
+            budget.ok_or(io::Error::other("the guest was given no limits"))?;
+        let (free, size) = disk_space(WORKSPACE).unwrap_or_default();
+        let reserve = RESERVE_BYTES.min(size / 20);
+        let monitor = Arc::new(Self {
+            allowance,
+            since,
+            // On a disk that is that full already, a task may take half of what is left.
+            min_free: reserve.min(free / 2),
+            printed: AtomicU64::default(),
+            limit_reached: OnceLock::new(),
+        });
+        // Each check has its own thread, so that a long count of files does not hide a burst of
+        // processes.
+        let guard = [
+            monitor.sample(FAST_INTERVAL, Self::check_fast)?,
+            monitor.sample(MIN_SLOW_INTERVAL, Self::check_slow)?,
+        ];
+        Ok((monitor, guard))
+    }
+
+    /// Runs `check` again and again on a new thread, until the returned sender is dropped. Stops
+    /// the command if a check reports a limit.
+    fn sample(
+        self: &Arc<Self>,
+        min_interval: Duration,
+        check: fn(&Self) -> Option<Limit>,
+    ) -> io::Result<mpsc::Sender<()>> {
+        let monitor = self.clone();
+        let (guard, ended) = mpsc::channel();
+        std::thread::Builder::new().spawn(move || {
+            let mut interval = min_interval;
+            while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                let started = Instant::now();
+                // By the end of a long check, another command may be running.
+                if let Some(limit) = check(&monitor)
+                    && ended.try_recv() == Err(mpsc::TryRecvError::Empty)
+                {
+                    monitor.stop(limit);
+                }
+                if min_interval > FAST_INTERVAL {
+                    let wanted = started.elapsed() * INTERVAL_FACTOR;
+                    interval = wanted.clamp(min_interval, min_interval * INTERVAL_FACTOR);
+                }
+            }
+        })?;
+        Ok(guard)
+    }
+
+    /// Makes the kernel enforce the limit on processes, if it counts the sandbox's separately.
+    pub fn limit_processes(&self, command: &mut std::process::Command) {
+        let Some(max) = self.allowance.pids.filter(|_| self.allowance.has_own_count) else {
+            return;
+        };
+        let max = Some(max.min(getrlimit(Resource::Nproc).maximum.unwrap_or(max)));
+        let limit = Rlimit {
+            current: max,
+            maximum: max,
+        };
+        // SAFETY: the closure makes one system call and nothing else.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nproc, limit)?)) };
+    }
+
+    fn stop(&self, limit: Limit) {
+        self.limit_reached.get_or_init(|| limit);
+        kill_all();
+    }
+
+    /// Counts `bytes` more of output. If that exceeds the limit, it stops the command and returns
+    /// false.
+    pub fn allows_output(&self, bytes: usize) -> bool {
+        let printed = self.printed.fetch_add(bytes as u64, Ordering::Relaxed);
+        let is_within = printed + bytes as u64 <= self.allowance.output;
+        if !is_within {
+            self.stop(Limit::Output);
+        }
+        is_within
+    }
+
+    /// Records the limit, if any, that explains why a command has just failed. The kernel may have
+    /// refused it something between two samples.
+    pub fn find_limit_behind_failure(&self) {
+        // The process that was refused has gone by now.
+        let is_near_limit = |max: u64| has_more_processes(max.saturating_sub(2));
+        let lacks_pids = self.allowance.pids.is_some_and(is_near_limit);
+        if let Some(limit) = lacks_pids
+            .then_some(Limit::Pids)
+            .or_else(|| self.check_fast())
+            .or_else(|| self.check_memory())
+        {
+            self.limit_reached.get_or_init(|| limit);
+        }
+    }
+
+    pub fn limit_reached(&self) -> Option<Limit> {
+        self.limit_reached.get().copied()
+    }
+
+    /// Checks the number of processes and the disk's free space.
+    fn check_fast(&self) -> Option<Limit> {
+        let is_at_limit = |max: u64| has_more_processes(max.saturating_sub(1));
+        if self.allowance.pids.is_some_and(is_at_limit) {
+            return Some(Limit::Pids);
+        }
+        let is_low = |(free, _)| free < self.min_free;
+        disk_space(WORKSPACE)
+            .is_some_and(is_low)
+            .then_some(Limit::FreeSpace)
+    }
+
+    /// Checks the memory in use and the bytes written to disk.
+    fn check_slow(&self) -> Option<Limit> {
+        let is_over = || has_written_more(self.allowance.disk, self.since);
+        self.check_memory()
+            .or_else(|| is_over().then_some(Limit::Disk))
+    }
+
+    fn check_memory(&self) -> Option<Limit> {
+        let max = self.allowance.memory?;
+        let mut devices = Vec::new();
+        let mut in_files = 0;
+        for folder in MEMORY_FOLDERS {
+            if let (Ok(metadata), Some((free, size))) = (fs::metadata(folder), disk_space(folder))
+                && !devices.contains(&metadata.dev())
+            {
+                devices.push(metadata.dev());
+                in_files += size - free;
+            }
+        }
+        let total = |measure: &dyn Fn(&Path) -> Option<(u64, u64)>| {
+            let mut private = 0;
+            let mut shared = 0;
+            for (its_private, its_shared) in processes().filter_map(|process| measure(&process)) {
+                private += its_private;
+                shared += its_shared;
+            }
+            // A mapped file in memory counts as shared memory too, so take the larger of the two.
+            private + in_files.max(shared)
+        };
+        // The rough measure is quick, but counts a page once for each process that has it.
+        let rough = |process: &Path| read_sizes(&process.join("status"), ["RssAnon:", "RssShmem:"]);
+        let exact = |process: &Path| {
+            read_sizes(&process.join("smaps_rollup"), ["Pss_Anon:", "Pss_Shmem:"])
+                .or(rough(process))
+        };
+        let is_over = total(&rough) >= max && total(&exact) >= max;
+        is_over.then_some(Limit::Memory)
+    }
+}
+
+/// Returns the free and the total bytes of the disk that `folder` is on.
+fn disk_space(folder: &str) -> Option<(u64, u64)> {
+    let disk = rustix::fs::statvfs(folder).ok()?;
+    Some((disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize))
+}
+
+fn processes() -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let is_process =
+        |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit();
+    entries.filter(is_process).map(|entry| entry.path())
+}
+
+/// Whether the sandbox has more than `max` processes. Threads count, as they do for the kernel's
+/// limits.
+fn has_more_processes(max: u64) -> bool {
+    // The folder of a process's threads has two links, and one more for each of them.
+    let threads = |path: PathBuf| fs::metadata(path.join("task")).map_or(0, |task| task.nlink());
+    let mut count = 0;
+    processes().any(|path| {
+        count += threads(path).saturating_sub(2);
+        count > max
+    })
+}
+
+/// Reads the two sizes that `keys` name from a file in `/proc`, in bytes.
+fn read_sizes(file: &Path, keys: [&str; 2]) -> Option<(u64, u64)> {
+    let text = fs::read_to_string(file).ok()?;
+    let [one, other] = keys.map(|key| {
+        let rest = text.lines().find_map(|line| line.strip_prefix(key))?;
+        Some(rest.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+    });
+    one.zip(other)
+}
+
+/// Whether the files made or changed after `since` take more than `max` bytes on disk.
+fn has_written_more(max: u64, since: SystemTime) -> bool {
+    let since = since.duration_since(SystemTime::UNIX_EPOCH);
+    let since = since.map_or((0, 0), |age| {
+        (age.as_secs() as i64, age.subsec_nanos().into())
+    });
+    let workspace = if Path::new(UPPER).exists() {
+        UPPER
+    } else {
+        WORKSPACE
+    };
+    let mut waiting = [workspace, HOME].map(PathBuf::from).to_vec();
+    let mut bytes = 0;
+    while let Some(folder) = waiting.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let Ok(metadata) = entry.metadata() else {
+                continue;
+            };
+            if metadata.is_dir() {
+                waiting.push(entry.path());
+            }
+            if (metadata.ctime(), metadata.ctime_nsec()) >= since {
+                // A file with several hard links counts once in all.
+                let links = if metadata.is_dir() {
+                    1
+                } else {
+                    metadata.nlink().max(1)
+                };
+                bytes += metadata.blocks() * 512 / links;
+            }
+            if bytes > max {
+                return true;
+            }
+        }
+    }
+    false
+}
