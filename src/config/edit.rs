@@ -1,4 +1,4 @@
-//! Changes a settings file at the user's word.
+//! Changes a settings file when the user asks for it.
 
 use std::io::Write;
 use std::path::Path;
@@ -7,69 +7,70 @@ use serde_json::{Map, Value};
 
 use super::file::{self, SettingsFile};
 use super::home::ProjectHome;
-use super::restriction::CHOICES;
+use super::restriction::CHOICE_KEYS;
 use super::{Config, ConfigError};
 
-/// Sets the value at `keys` in the file at `path`, which need not exist. Nothing is written that
-/// would not load, or that has an unknown key that the file did not have.
+/// Sets the value at `keys` in the file at `path`, which need not exist. Refuses a change after
+/// which the file would not load, or that adds an unknown key.
 pub fn set(path: &Path, keys: &[&str], value: Value) -> Result<(), ConfigError> {
     let before = file::read_keys(path)?.unwrap_or_default();
     let mut after = Value::Object(before.clone());
-    let mut place = &mut after;
+    let mut slot = &mut after;
     for key in keys {
-        if !place.is_object() {
-            *place = Value::Object(Map::new());
+        if !slot.is_object() {
+            *slot = Value::Object(Map::new());
         }
-        place = &mut place[key];
+        slot = &mut slot[key];
     }
-    *place = value;
+    *slot = value;
 
-    let known = SettingsFile::new(path, before)
-        .map(|file| file.unknown)
+    let unknown_before = SettingsFile::new(path, before)
+        .map(|file| file.unknown_keys)
         .unwrap_or_default();
     let checked = SettingsFile::new(path, after.as_object().cloned().unwrap_or_default());
     let problem = match checked {
         Ok(file) => file
-            .unknown
+            .unknown_keys
             .into_iter()
-            .find(|unknown| !known.contains(unknown)),
+            .find(|unknown| !unknown_before.contains(unknown)),
         Err(ConfigError::Invalid { problem, .. }) => Some(problem),
         Err(other) => return Err(other),
     };
     if let Some(problem) = problem {
         return Err(ConfigError::Refused(problem));
     }
-    write(path, &after)
+    write_file(path, &after)
 }
 
-/// The same for a `.ftlconfig`. What is written is trusted, unless the rest of the file is not.
+/// Sets a value in a `.ftlconfig`. The result is trusted, unless the file was untrusted before.
 pub fn set_shared(
     project: &ProjectHome,
     path: &Path,
     keys: &[&str],
     value: Value,
 ) -> Result<(), ConfigError> {
-    super::refuse_stray_link(project, path)?;
+    super::refuse_escaping_link(project, path)?;
     write_trusted(project, path, || {
         set(path, keys, value.clone())?;
         match keys {
-            [key] if CHOICES.contains(key) => {
-                project.update(|state| state.trust.choose(project, path, key, value))
+            [key] if CHOICE_KEYS.contains(key) => {
+                project.update(|state| state.trust.record_choice(project, path, key, value))
             }
             _ => Ok(()),
         }
     })
 }
 
+/// Writes a new `.ftlconfig`. It is trusted, unless other settings were waiting for trust.
 pub fn create_shared(
     project: &ProjectHome,
     path: &Path,
     keys: Map<String, Value>,
 ) -> Result<(), ConfigError> {
-    write_trusted(project, path, || write(path, &Value::Object(keys)))
+    write_trusted(project, path, || write_file(path, &Value::Object(keys)))
 }
 
-/// Trusts the file at `path` as `write` leaves it, if nothing was waiting for trust before.
+/// Calls `write`, and then trusts the file at `path` if nothing was waiting for trust before.
 fn write_trusted(
     project: &ProjectHome,
     path: &Path,
@@ -84,19 +85,21 @@ fn write_trusted(
     Ok(())
 }
 
-/// Replaces the file whole, and keeps its mode and any link to it.
-fn write(path: &Path, settings: &Value) -> Result<(), ConfigError> {
+/// Replaces the file atomically. It keeps its mode, and a link to it stays a link.
+fn write_file(path: &Path, settings: &Value) -> Result<(), ConfigError> {
     let write = || {
         let path = &path.canonicalize().unwrap_or(path.into());
         let folder = path.parent().unwrap_or(path);
         std::fs::create_dir_all(folder)?;
-        let usual = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-        let mode = path.metadata().map_or(usual, |file| file.permissions());
-        let mut draft = tempfile::Builder::new()
+        let default_mode = std::os::unix::fs::PermissionsExt::from_mode(0o666);
+        let mode = path
+            .metadata()
+            .map_or(default_mode, |file| file.permissions());
+        let mut temporary = tempfile::Builder::new()
             .permissions(mode)
             .tempfile_in(folder)?;
-        writeln!(draft, "{settings:#}")?;
-        draft.persist(path)?;
+        writeln!(temporary, "{settings:#}")?;
+        temporary.persist(path)?;
         Ok(())
     };
     write().map_err(ConfigError::io(path))

@@ -1,4 +1,4 @@
-//! Reads and checks one layer of settings, so that a complaint can name its file.
+//! Reads and checks one settings file on its own, so that an error can name the file.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -12,19 +12,23 @@ use super::home::expand_home;
 use super::settings::Settings;
 use super::{ConfigError, keys};
 
-const OBJECTS: [&str; 6] = ["agents", "keep", "limits", "network", "policy", "secrets"];
+/// The top-level keys whose values must be objects.
+const OBJECT_KEYS: [&str; 6] = ["agents", "keep", "limits", "network", "policy", "secrets"];
 const MAX_BYTES: u64 = 1 << 20;
 
+/// One layer of settings, which has been checked.
 pub struct SettingsFile {
     pub path: PathBuf,
-    /// Only the known ones.
+    /// The top-level keys that FTL knows, with their values.
     pub keys: Map<String, Value>,
+    /// The content of the file that `network.extra_ca` names, or empty.
     pub extra_ca: Vec<u8>,
-    /// A complaint about each key that FTL does not know.
-    pub unknown: Vec<String>,
+    /// A warning for each key that FTL does not know.
+    pub unknown_keys: Vec<String>,
 }
 
 impl SettingsFile {
+    /// Returns `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>, ConfigError> {
         read_keys(path)?
             .map(|keys| Self::new(path, keys))
@@ -32,7 +36,7 @@ impl SettingsFile {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.unknown
+        self.unknown_keys
             .iter()
             .map(|text| format!("{}: {text}", self.path.display()))
             .collect()
@@ -40,7 +44,7 @@ impl SettingsFile {
 
     pub fn new(path: &Path, mut keys: Map<String, Value>) -> Result<Self, ConfigError> {
         let mut unknown_keys = Vec::new();
-        // Null is a key left unset, but for these the Python FTL took it to mean "off".
+        // Null means that a key is not set. For these two it means "off", as in the Python FTL.
         for model in ["tester", "reviewer"] {
             if let Some(value @ Value::Null) = keys.get_mut(model) {
                 *value = "".into();
@@ -48,30 +52,7 @@ impl SettingsFile {
         }
         keys.retain(|_, value| !value.is_null());
 
-        // serde would also take a list for an object, which hides its keys from whoever trusts it.
-        let secrets = keys
-            .get("secrets")
-            .and_then(Value::as_object)
-            .into_iter()
-            .flatten();
-        let objects = keys
-            .iter()
-            .filter(|(key, _)| OBJECTS.contains(&key.as_str()));
-        let agents = keys
-            .get("agents")
-            .and_then(Value::as_object)
-            .into_iter()
-            .flatten();
-        if let Some((key, _)) = objects
-            .chain(secrets)
-            .chain(agents)
-            .find(|(_, value)| !value.is_object())
-        {
-            return Err(ConfigError::invalid(
-                path,
-                format!("`{key}` must be a JSON object"),
-            ));
-        }
+        require_objects(path, &keys)?;
 
         let mut track = serde_path_to_error::Track::new();
         let whole = Value::Object(keys.clone());
@@ -81,7 +62,7 @@ impl SettingsFile {
             if !keys::is_known(&unknown) {
                 unknown_keys.push(format!(
                     "unknown key `{unknown}`; did you mean `{}`?",
-                    nearest(&unknown)
+                    most_similar_key(&unknown)
                 ));
             }
         });
@@ -91,33 +72,61 @@ impl SettingsFile {
 
         let mut extra_ca = Vec::new();
         if let Some(named) = &settings.network.extra_ca {
-            let place = resolve(path, named);
-            extra_ca = read_small(&place).map_err(|error| {
+            let resolved = resolve(path, named);
+            extra_ca = read_small(&resolved).map_err(|error| {
                 let problem = format!(
                     "`network.extra_ca`: cannot read {}: {error}",
-                    place.display()
+                    resolved.display()
                 );
                 ConfigError::invalid(path, problem)
             })?;
-            keys["network"]["extra_ca"] = place.to_string_lossy().into();
+            keys["network"]["extra_ca"] = resolved.to_string_lossy().into();
         }
         Ok(Self {
             path: path.into(),
             keys,
             extra_ca,
-            unknown: unknown_keys,
+            unknown_keys,
         })
     }
 }
 
-/// A file's keys, unchecked. An empty file has none.
+/// Checks that each value that should be an object is one. serde would also accept a list there,
+/// which would hide the names of the keys from the user who is asked to trust them.
+fn require_objects(path: &Path, keys: &Map<String, Value>) -> Result<(), ConfigError> {
+    let entries_of = |key: &str| {
+        keys.get(key)
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten()
+    };
+    let top_level = keys
+        .iter()
+        .filter(|(key, _)| OBJECT_KEYS.contains(&key.as_str()));
+    let mut expected = top_level
+        .chain(entries_of("secrets"))
+        .chain(entries_of("agents"));
+    match expected.find(|(_, value)| !value.is_object()) {
+        Some((key, _)) => {
+            let problem = format!("`{key}` must be a JSON object");
+            Err(ConfigError::invalid(path, problem))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Reads a file's keys without checking them. A missing file gives `None`, and an empty one no
+/// keys.
 pub fn read_keys(path: &Path) -> Result<Option<Map<String, Value>>, ConfigError> {
     let bytes = match read_small(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         other => other.map_err(ConfigError::io(path))?,
     };
     let text = text::decode(&bytes);
-    match serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text }) {
+    if text.trim().is_empty() {
+        return Ok(Some(Map::new()));
+    }
+    match serde_json::from_str(&text) {
         Ok(Value::Object(keys)) => Ok(Some(keys)),
         Ok(_) => Err(ConfigError::invalid(
             path,
@@ -130,12 +139,13 @@ pub fn read_keys(path: &Path) -> Result<Option<Map<String, Value>>, ConfigError>
     }
 }
 
-/// A path in a settings file is relative to that file, or starts with `~`.
+/// Resolves a path from a settings file. It is relative to that file, unless it starts with `~`.
 fn resolve(file: &Path, named: &Path) -> PathBuf {
     file.parent().unwrap_or(file).join(expand_home(named))
 }
 
-/// A cloned repository can point these names at a device or at something huge.
+/// Reads a regular file of limited size. A cloned repository could otherwise point FTL at a device
+/// or at something huge.
 fn read_small(path: &Path) -> io::Result<Vec<u8>> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() || metadata.len() > MAX_BYTES {
@@ -145,7 +155,7 @@ fn read_small(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// The known key that is spelled most like `unknown`, a dotted path.
-fn nearest(unknown: &str) -> String {
+fn most_similar_key(unknown: &str) -> String {
     let (parent, last) = unknown.rsplit_once('.').unwrap_or(("", unknown));
     let example = match parent.split('.').next() {
         Some("secrets") => serde_json::to_value(SecretSetting::default()),

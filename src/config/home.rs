@@ -16,11 +16,12 @@ use ftl_core::domain::id::Token;
 
 use super::ConfigError;
 
-const MARKER: &str = "ftl-id";
-const MARKER_FORMAT: &str = "v1 ";
-/// In a project folder that is not named for its repository's id, the file that holds that id.
-const OWNER: &str = "repository";
+const ID_FILE: &str = "ftl-id";
+const ID_PREFIX: &str = "v1 ";
+/// The file that holds the repository's id, in a project folder that is not named after that id.
+const OWNER_FILE: &str = "repository";
 
+/// FTL's own folder: `$FTL_HOME`, or else `~/.ftl`.
 #[derive(Clone)]
 pub struct Home(PathBuf);
 
@@ -31,11 +32,12 @@ pub struct ProjectHome {
     pub(super) folder: PathBuf,
     pub(super) root: PathBuf,
     pub(super) git_dir: PathBuf,
-    /// The id of the repository. None where the folder was listed, and not found from there.
+    /// The repository's id. It is `None` if this came from listing all projects, and not from
+    /// opening the repository.
     id: Option<String>,
 }
 
-/// A path from the settings, with a leading `~` as the user's home.
+/// Replaces a leading `~` in a path from the settings with the user's home folder.
 pub fn expand_home(path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest).components().collect(),
@@ -43,7 +45,7 @@ pub fn expand_home(path: &Path) -> PathBuf {
     }
 }
 
-fn key(path: &Path) -> String {
+fn path_digest(path: &Path) -> String {
     hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..8])
 }
 
@@ -57,7 +59,8 @@ impl Home {
         Self::at(&path)
     }
 
-    /// Links are resolved, so that a layer goes by one name however the folder was reached.
+    /// Uses `path` as FTL's folder. Links are resolved, so that a cached layer has the same path
+    /// however the folder was reached.
     pub fn at(path: &Path) -> Result<Self, ConfigError> {
         let resolved = gix::path::realpath(path).map_err(std::io::Error::other);
         resolved.map(Self).map_err(ConfigError::io(path))
@@ -71,17 +74,19 @@ impl Home {
         self.0.join("config.json")
     }
 
-    /// Not per project, so that moving a repository does not lose its tasks' work.
+    /// The folder of all tasks. It is shared by all projects, so that moving a repository does not
+    /// lose its tasks' work.
     pub fn tasks(&self) -> PathBuf {
         self.0.join("tasks")
     }
 
-    /// Holds a link to each working tree that FTL is changing, or was when it was killed.
-    pub(super) fn unsettled_notes(&self) -> PathBuf {
+    /// The folder with a link to each working tree that FTL is changing, or was changing when it
+    /// was killed.
+    pub(super) fn recovery_marker_folder(&self) -> PathBuf {
         self.0.join("unsettled")
     }
 
-    /// Its time is that of the last automatic `gc`.
+    /// A file whose modification time is that of the last automatic `gc`.
     pub fn last_sweep(&self) -> PathBuf {
         self.0.join("last-sweep")
     }
@@ -90,7 +95,7 @@ impl Home {
         self.0.join("bubblewrap-works")
     }
 
-    /// A file that only takes up room.
+    /// A file that only takes up space, so that FTL can delete it when the disk is full.
     pub fn reserve(&self) -> PathBuf {
         self.0.join("reserve")
     }
@@ -103,9 +108,11 @@ impl Home {
         self.0.join("projects")
     }
 
-    /// The working trees of one repository share its git folder, and so this. It follows a
-    /// repository that is moved. A clone, a copy and a new repository at the same path each get
-    /// their own. Nothing is written until `ProjectHome::create`.
+    /// Finds the part of FTL's folder that belongs to a repository. Nothing is written until
+    /// `ProjectHome::create`.
+    ///
+    /// All working trees of a repository get the same part, which follows the repository if it is
+    /// moved. A clone, a copy and a new repository at the same path each get their own.
     pub fn project(&self, root: &Path, git_dir: &Path) -> ProjectHome {
         let with_id = |id: String| ProjectHome {
             home: self.clone(),
@@ -114,23 +121,24 @@ impl Home {
             git_dir: git_dir.into(),
             id: Some(id),
         };
-        if let Some(id) = marked_id(git_dir) {
+        if let Some(id) = stored_id(git_dir) {
             let project = with_id(id.clone());
-            let last_place = project.state().unwrap_or_default().git_dir;
-            if last_place.is_empty() || !is_copy(git_dir, last_place.as_ref(), &id) {
+            let last_git_dir = project.state().unwrap_or_default().git_dir;
+            if last_git_dir.is_empty() || !is_copy(git_dir, last_git_dir.as_ref(), &id) {
                 return project;
             }
         }
         with_id(derived_id(git_dir))
     }
 
-    /// A folder is named for its repository's id, unless FTL 0.2 made it and named it for the path.
+    /// Finds a repository's folder. It is named after the repository's id, unless FTL 0.2 made it
+    /// and named it after the path.
     fn project_folder(&self, id: &str, git_dir: &Path) -> PathBuf {
         let by_id = self.projects().join(id);
         if by_id.exists() {
             return by_id;
         }
-        let by_path = self.projects().join(key(git_dir));
+        let by_path = self.projects().join(path_digest(git_dir));
         let is_own = match owner(&by_path) {
             Some(owner) => owner == id,
             None => was_known_by_path(git_dir, &by_path),
@@ -149,8 +157,8 @@ impl Home {
         paths.filter(|path| path.is_dir())
     }
 
-    /// Every project that FTL has run in, at the place where it was last used. One whose state is
-    /// damaged does not hide the others.
+    /// Lists every project that FTL has run in, with the path where it was last used. A project
+    /// whose state is damaged gives an error, and does not hide the others.
     pub fn all_projects(&self) -> Vec<Result<ProjectHome, ConfigError>> {
         let open = |folder: PathBuf| {
             let mut project = ProjectHome {
@@ -161,7 +169,7 @@ impl Home {
                 id: None,
             };
             let state = project.state()?;
-            if state.is_stand_in {
+            if state.is_from_backup {
                 let problem = "it is damaged; `ftl config` in that project restores it";
                 return Err(ConfigError::invalid(&project.state_file(), problem));
             }
@@ -174,28 +182,28 @@ impl Home {
 }
 
 fn owner(folder: &Path) -> Option<String> {
-    let id = fs::read_to_string(folder.join(OWNER)).ok()?;
+    let id = fs::read_to_string(folder.join(OWNER_FILE)).ok()?;
     (!id.is_empty()).then_some(id)
 }
 
 impl ProjectHome {
-    /// Makes the folder, and ties it and the repository to each other.
+    /// Creates the project's folder, and stores the id that links it to the repository.
     pub fn create(&self) -> io::Result<()> {
         create_private(&self.folder)?;
         let Some(id) = &self.id else {
             return Ok(());
         };
         if !self.folder.ends_with(id) && owner(&self.folder).is_none() {
-            fs::write(self.folder.join(OWNER), id)?;
+            fs::write(self.folder.join(OWNER_FILE), id)?;
         }
-        if marked_id(&self.git_dir).as_ref() != Some(id) && self.has_git_dir() {
+        if stored_id(&self.git_dir).as_ref() != Some(id) && self.has_git_dir() {
             // A repository that cannot be written to keeps its derived id, until it moves.
-            let _ = mark(&self.git_dir, id);
+            let _ = store_id(&self.git_dir, id);
         }
         Ok(())
     }
 
-    /// In doubt, it has.
+    /// Whether the git folder still exists. If that cannot be checked, it is assumed to.
     fn has_git_dir(&self) -> bool {
         self.git_dir.is_absolute() && self.git_dir.join("HEAD").try_exists().unwrap_or(true)
     }
@@ -221,16 +229,20 @@ impl ProjectHome {
         self.folder.join("state.json")
     }
 
+    /// The link that marks this working tree as being changed, and so as needing recovery if FTL is
+    /// killed.
     pub fn unsettled_note(&self) -> PathBuf {
-        self.home.unsettled_notes().join(key(&self.root))
+        self.home
+            .recovery_marker_folder()
+            .join(path_digest(&self.root))
     }
 
-    /// Has a byte for each run since the project was last pruned.
+    /// A file that counts the runs since the project was last pruned, with one byte for each.
     pub fn tally(&self) -> PathBuf {
         self.folder.join("runs")
     }
 
-    /// The layers that `setup`, `share` and installed packages make.
+    /// The cache of the layers that `setup`, `share` and installed packages make.
     pub fn environment(&self) -> PathBuf {
         self.folder.join("environment")
     }
@@ -244,45 +256,47 @@ impl ProjectHome {
     }
 }
 
-/// The id that `git_dir` has been marked with, if any.
-fn marked_id(git_dir: &Path) -> Option<String> {
-    let text = fs::read_to_string(git_dir.join(MARKER)).ok()?;
-    // It becomes the name of a folder.
-    let id = Token::try_from(text.strip_prefix(MARKER_FORMAT)?.trim().to_owned()).ok()?;
+/// The id that is stored in `git_dir`, if any.
+fn stored_id(git_dir: &Path) -> Option<String> {
+    let text = fs::read_to_string(git_dir.join(ID_FILE)).ok()?;
+    // The id becomes a folder's name, so check its form.
+    let id = Token::try_from(text.strip_prefix(ID_PREFIX)?.trim().to_owned()).ok()?;
     Some(id.as_str().into())
 }
 
-fn mark(git_dir: &Path, id: &str) -> io::Result<()> {
-    let mut draft = tempfile::Builder::new()
+fn store_id(git_dir: &Path, id: &str) -> io::Result<()> {
+    let mut temporary = tempfile::Builder::new()
         .permissions(fs::Permissions::from_mode(0o666))
         .tempfile_in(git_dir)?;
-    writeln!(draft, "{MARKER_FORMAT}{id}")?;
-    draft.persist(git_dir.join(MARKER))?;
+    writeln!(temporary, "{ID_PREFIX}{id}")?;
+    temporary.persist(git_dir.join(ID_FILE))?;
     Ok(())
 }
 
-/// The id of a repository with no mark. Processes that start together agree on it, and a new
-/// repository at the same path gets another.
+/// Computes an id for a repository that has none stored. Processes that start together get the same
+/// id, and a new repository at the same path gets another.
 fn derived_id(git_dir: &Path) -> String {
     let folder = fs::metadata(git_dir).ok();
     let inode = folder.as_ref().map(MetadataExt::ino);
-    // Inodes are used again. Where the disk keeps no time of birth, that of the settings will do.
+    // Inode numbers are reused, so the creation time is included too. If the file system records
+    // none, the modification time of git's `config` serves instead.
     let born = folder.and_then(|folder| folder.created().ok());
     let born = born.or_else(|| fs::metadata(git_dir.join("config")).ok()?.modified().ok());
     let digest = Sha256::digest(format!("{git_dir:?} {inode:?} {born:?}"));
     hex::encode(&digest[..8])
 }
 
-/// Whether `git_dir` was copied from `original`, which still has the same mark.
+/// Whether `git_dir` is a copy of `original`, which still exists and has the same id.
 fn is_copy(git_dir: &Path, original: &Path, id: &str) -> bool {
-    let place = |path| fs::metadata(path).map(|found| (found.dev(), found.ino()));
+    let identity = |path| fs::metadata(path).map(|found| (found.dev(), found.ino()));
     git_dir != original
-        && marked_id(original).as_deref() == Some(id)
-        && place(git_dir).ok() != place(original).ok()
+        && stored_id(original).as_deref() == Some(id)
+        && identity(git_dir).ok() != identity(original).ok()
 }
 
-/// Whether `git_dir` is the repository that FTL 0.2 made the project folder `folder` for. That
-/// version knew a repository by its path alone. Only what a backup preserves is compared.
+/// Whether FTL 0.2 made the project folder `folder` for the repository at `git_dir`. That version
+/// identified a repository by its path alone. The test uses only facts that survive a restore from
+/// backup.
 fn was_known_by_path(git_dir: &Path, folder: &Path) -> bool {
     let Ok(saved) = fs::metadata(folder.join("state.json")).and_then(|file| file.modified()) else {
         return false;
@@ -291,7 +305,7 @@ fn was_known_by_path(git_dir: &Path, folder: &Path) -> bool {
     let written = entries.filter_map(|entry| entry.metadata().ok()?.modified().ok());
     let born = fs::metadata(git_dir).and_then(|found| found.created());
     let existed_then = written.chain(born).any(|time| time <= saved);
-    // Git leaves this folder when the last ref in it goes. A reftable has no folders.
+    // Git keeps `refs/ftl` after its last ref is deleted. A reftable has no such folder to check.
     let has_had_tasks = ["refs/ftl", "reftable"].map(|name| git_dir.join(name).is_dir());
     existed_then && (has_had_tasks.contains(&true) || !folder.join("runs").exists())
 }

@@ -1,7 +1,7 @@
-//! What FTL knows about each settings key by its name.
+//! The top-level keys of the settings, and which of them need trust.
 
-/// These need no trust.
-const HARMLESS: &[&str] = &[
+/// The keys that cannot widen an agent's access.
+const NEED_NO_TRUST: &[&str] = &[
     "agent",
     "language",
     "language_overrides",
@@ -12,7 +12,8 @@ const HARMLESS: &[&str] = &[
     "timeout",
 ];
 
-const WIDENING: &[&str] = &[
+/// The keys that could widen access. In a `.ftlconfig` they apply only once the user trusts them.
+const NEED_TRUST: &[&str] = &[
     "agent_env",
     "agents",
     "cloudwatch_log_group",
@@ -46,9 +47,9 @@ pub fn is_known(key: &str) -> bool {
 }
 
 pub fn needs_trust(key: &str) -> bool {
-    WIDENING.contains(&key)
+    NEED_TRUST.contains(&key)
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    HARMLESS.iter().chain(WIDENING).copied()
+    NEED_NO_TRUST.iter().chain(NEED_TRUST).copied()
 }

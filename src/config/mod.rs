@@ -1,4 +1,8 @@
-//! Settings: their layers, and which of them the user has trusted.
+//! Loads the settings, and leaves out those that the user has not trusted.
+//!
+//! Settings come in layers, and each overrides those before it: the user's `config.json`, the
+//! restrictions that stay in force from other `.ftlconfig` files or earlier versions, the nearest
+//! `.ftlconfig`, and the user's own settings for the project.
 
 pub mod edit;
 mod file;
@@ -23,6 +27,7 @@ pub use trust::Untrusted;
 
 pub const PROJECT_FILE: &str = ".ftlconfig";
 
+/// Why settings or a project's state could not be read or changed.
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot find your home folder")]
@@ -51,21 +56,27 @@ impl ConfigError {
     }
 }
 
+/// The settings that apply in one folder, and where they came from.
 #[derive(Clone)]
 pub struct Config {
-    /// Holds none of the `untrusted` keys.
+    /// The merged settings. They have none of the `untrusted` keys, so no caller needs to check.
     pub settings: Settings,
+    /// The nearest `.ftlconfig`.
     pub project_file: Option<PathBuf>,
+    /// What a `.ftlconfig` asks for that the user has not agreed to yet.
     pub untrusted: Option<Untrusted>,
-    /// What `network.extra_ca` holds, read once so that what was trusted is what is used.
+    /// The content of the file that `network.extra_ca` names. It is read once, so that the content
+    /// that was trusted is the content that is used.
     pub extra_ca: Vec<u8>,
     pub warnings: Vec<String>,
-    /// The keys in force from each file, lowest first.
+    /// The keys in force from each file, from the lowest priority to the highest.
     pub layers: Vec<(PathBuf, Map<String, Value>)>,
+    /// What `trust` adds to the project's record.
     agreement: TrustRecord,
 }
 
 impl Config {
+    /// The `.ftlconfig` in `folder`, or else the closest one above it.
     pub fn nearest_file(folder: &Path) -> Option<PathBuf> {
         let mut candidates = folder.ancestors().map(|above| above.join(PROJECT_FILE));
         candidates.find(|candidate| candidate.symlink_metadata().is_ok())
@@ -75,35 +86,34 @@ impl Config {
     pub fn load(project: &ProjectHome, folder: &Path) -> Result<Self, ConfigError> {
         let state = project.state()?;
         let project_file = Self::nearest_file(folder);
-        project_file
-            .iter()
-            .try_for_each(|file| refuse_stray_link(project, file))?;
+        if let Some(file) = &project_file {
+            refuse_escaping_link(project, file)?;
+        }
         let global = SettingsFile::read(&project.home().settings_file())?;
-        let mut shared = project_file
-            .as_deref()
-            .map(SettingsFile::read)
-            .transpose()?
-            .flatten();
+        let mut nearest = match &project_file {
+            Some(file) => SettingsFile::read(file)?,
+            None => None,
+        };
         let own = SettingsFile::new(&project.state_file(), state.settings.clone())?;
 
         let no_keys = Map::new();
         let global_keys = global.as_ref().map_or(&no_keys, |file| &file.keys);
-        let outcome = trust::judge(project, &state, folder, global_keys, shared.as_mut());
-        let beneath = outcome
-            .beneath
+        let evaluation = trust::evaluate(project, &state, folder, global_keys, nearest.as_mut());
+        let kept = evaluation
+            .kept_restrictions
             .into_iter()
             .map(|(path, keys)| SettingsFile {
                 path,
                 keys,
                 extra_ca: Vec::new(),
-                unknown: Vec::new(),
+                unknown_keys: Vec::new(),
             });
 
         let mut merged = Map::new();
         let mut extra_ca = Vec::new();
-        let mut warnings = Vec::from_iter(project.mend_state(&state));
+        let mut warnings = Vec::from_iter(project.repair_state(&state));
         let mut layers = Vec::new();
-        for layer in global.into_iter().chain(beneath).chain(shared).chain([own]) {
+        for layer in global.into_iter().chain(kept).chain(nearest).chain([own]) {
             warnings.extend(layer.warnings());
             merge(&mut merged, layer.keys.clone());
             layers.push((layer.path, layer.keys));
@@ -115,8 +125,8 @@ impl Config {
         Ok(Self {
             settings: settings.map_err(|e| ConfigError::invalid(&project.state_file(), e))?,
             project_file,
-            untrusted: outcome.untrusted,
-            agreement: outcome.agreement,
+            untrusted: evaluation.untrusted,
+            agreement: evaluation.agreement,
             extra_ca,
             warnings,
             layers,
@@ -129,10 +139,12 @@ impl Config {
     }
 }
 
-/// A cloned repository could otherwise have a file of the user's read, and saved, as its settings.
-fn refuse_stray_link(project: &ProjectHome, file: &Path) -> Result<(), ConfigError> {
-    let leads_out =
-        |end: PathBuf| !end.starts_with(&project.root) || end.starts_with(&project.git_dir);
+/// Refuses a `.ftlconfig` that is a link out of the project or into its git folder. A cloned
+/// repository could otherwise make FTL read, and write, one of the user's files as its settings.
+fn refuse_escaping_link(project: &ProjectHome, file: &Path) -> Result<(), ConfigError> {
+    let leads_out = |target: PathBuf| {
+        !target.starts_with(&project.root) || target.starts_with(&project.git_dir)
+    };
     if file.starts_with(&project.root)
         && file.is_symlink()
         && file.canonicalize().is_ok_and(leads_out)
@@ -145,14 +157,16 @@ fn refuse_stray_link(project: &ProjectHome, file: &Path) -> Result<(), ConfigErr
     Ok(())
 }
 
-/// Objects merge by key and lists append.
+/// Puts `layer` on top of `into`. Objects merge by key, lists append, and other values replace.
 pub fn merge(into: &mut Map<String, Value>, layer: Map<String, Value>) {
     for (key, value) in layer {
         match (into.get_mut(&key), value) {
             (Some(Value::Object(old)), Value::Object(new)) => merge(old, new),
             // An agent's command line is one value, though it is written as a list.
             (Some(Value::Array(old)), Value::Array(new)) if key != "command" => old.extend(new),
-            (_, value) => drop(into.insert(key, value)),
+            (_, value) => {
+                into.insert(key, value);
+            }
         }
     }
 }

@@ -1,14 +1,17 @@
-//! The settings that take something away from an agent, or keep code from a model.
+//! Restrictions: the settings that take something away from an agent, or that keep code from being
+//! sent to a model.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use ftl_core::domain::limits::Size;
 
-/// These need no trust, so a cloned file could otherwise undo the user's own choice.
-pub const CHOICES: [&str; 3] = ["timeout", "tester", "reviewer"];
+/// The keys that need no trust but can still be restrictions, which this module calls choices.
+/// Without a check, a cloned file could undo the user's short timeout or turn a model back on.
+pub const CHOICE_KEYS: [&str; 3] = ["timeout", "tester", "reviewer"];
 
-/// One restricting value. Each item of a list is one restriction, kept as a list of that item.
+/// A key and a value that restricts. Each item of a list is a restriction of its own, whose value
+/// is a list of only that item.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Restriction {
     pub key: Vec<String>,
@@ -23,9 +26,10 @@ pub struct Override {
 }
 
 impl Override {
+    /// Removes the overriding key from `layer`.
     pub fn remove_from(&self, layer: &mut Map<String, Value>) {
-        if let Some((last, above)) = self.key.split_last()
-            && let Some(object) = above
+        if let Some((last, parents)) = self.key.split_last()
+            && let Some(object) = parents
                 .iter()
                 .try_fold(layer, |object, name| object.get_mut(name)?.as_object_mut())
         {
@@ -35,32 +39,36 @@ impl Override {
 }
 
 impl Restriction {
-    /// All that one layer of settings has.
+    /// Finds every restriction in one layer of settings.
     pub fn all_in(layer: &Map<String, Value>) -> Vec<Self> {
         let mut found = Vec::new();
-        collect(&mut Vec::new(), layer, &mut found);
+        collect_restrictions(&mut Vec::new(), layer, &mut found);
         found
     }
 
+    /// Whether its key is one of `CHOICE_KEYS`.
     pub fn is_choice(&self) -> bool {
-        CHOICES.contains(&self.name().as_str())
+        CHOICE_KEYS.contains(&self.name().as_str())
     }
 
-    /// The key, with dots.
+    /// The key as a dotted path, such as `policy.hold`.
     pub fn name(&self) -> String {
         self.key.join(".")
     }
 
-    /// What `layer` sets the same key to.
+    /// The value that `layer` gives to this restriction's key.
     pub fn value_in<'a>(&self, layer: &'a Map<String, Value>) -> Option<&'a Value> {
         value_at(&self.key, layer)
     }
 
-    /// What would undo this if `layer` went on top of it.
+    /// The setting in `layer` that would undo this restriction, if `layer` were merged on top of
+    /// it.
     pub fn override_in(&self, layer: &Map<String, Value>) -> Option<Override> {
-        let own = self.value_in(layer);
         // Lists append, so a later list takes nothing away.
-        if let Some(value) = own.filter(|value| !value.is_array() && !self.is_kept_by(own)) {
+        if let Some(value) = self.value_in(layer)
+            && !value.is_array()
+            && !self.is_kept_by(Some(value))
+        {
             return Some(Override {
                 key: self.key.clone(),
                 value: value.clone(),
@@ -73,7 +81,7 @@ impl Restriction {
         })
     }
 
-    /// The other keys that can lift this restriction.
+    /// The other keys that can undo this restriction, as `policy.allow` undoes `policy.hold`.
     fn lifting_keys(&self) -> Vec<Vec<String>> {
         let owned = |key: &[&str]| key.iter().copied().map(String::from).collect();
         let of_secret =
@@ -87,11 +95,12 @@ impl Restriction {
         }
     }
 
-    /// Whether the setting restricts as much when it is `value`.
+    /// Whether setting the key to `value` restricts at least as much as this does.
     pub fn is_kept_by(&self, value: Option<&Value>) -> bool {
         let bytes = |size: &Value| Some(Size::deserialize(size).ok()?.bytes());
         if self.key.first().is_some_and(|name| name == "limits")
-            && let (Some(own), Some(new)) = (bytes(&self.value), value.and_then(bytes))
+            && let Some(own) = bytes(&self.value)
+            && let Some(new) = value.and_then(bytes)
         {
             return new <= own;
         }
@@ -105,7 +114,7 @@ impl Restriction {
         }
     }
 
-    /// A layer of settings with this alone.
+    /// A layer of settings that has only this restriction.
     pub fn as_layer(&self) -> Map<String, Value> {
         let nest = |inner: Value, name: &String| json!({ name: inner });
         match self.key.iter().rev().fold(self.value.clone(), nest) {
@@ -121,12 +130,16 @@ fn value_at<'a>(key: &[String], layer: &'a Map<String, Value>) -> Option<&'a Val
         .try_fold(layer.get(first)?, |value, name| value.get(name))
 }
 
-fn collect(key: &mut Vec<String>, object: &Map<String, Value>, found: &mut Vec<Restriction>) {
+fn collect_restrictions(
+    key: &mut Vec<String>,
+    object: &Map<String, Value>,
+    found: &mut Vec<Restriction>,
+) {
     for (name, value) in object {
         key.push(name.clone());
         let values = match value {
             Value::Object(inner) => {
-                collect(key, inner, found);
+                collect_restrictions(key, inner, found);
                 Vec::new()
             }
             Value::Array(list) => list.iter().map(|item| json!([item])).collect(),
@@ -140,6 +153,7 @@ fn collect(key: &mut Vec<String>, object: &Map<String, Value>, found: &mut Vec<R
     }
 }
 
+/// Whether `value` at `key` is a restriction.
 fn restricts(key: &[String], value: &Value) -> bool {
     let key: Vec<_> = key.iter().map(String::as_str).collect();
     match key[..] {

@@ -14,14 +14,15 @@ use ftl_core::trusted::secrets::SecretSetting;
 
 const DEFAULT_TIMEOUT: NonZeroU64 = NonZeroU64::new(3600).unwrap();
 
+/// Every setting, under its key in the settings files. `docs/settings.md` describes each.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     pub agent: String,
     pub agents: BTreeMap<String, CustomAgent>,
-    /// Whether the user's own instructions and skills for the agent come along.
+    /// Whether the sandbox gets the user's own instructions and skills for the agent.
     pub instructions: bool,
-    /// In seconds.
+    /// The agent's time limit, in seconds.
     pub timeout: NonZeroU64,
     pub sandbox: Backend,
     pub workspace: Workspace,
@@ -40,14 +41,15 @@ pub struct Settings {
     pub secrets: BTreeMap<String, SecretSetting>,
     pub network: NetworkSettings,
     pub policy: Policy,
-    /// Unset picks a model by the keys at hand; empty turns it off. So for `reviewer`.
+    /// The tester's model. If unset, FTL picks one by the API keys that it has. Empty turns it off.
     pub tester: Option<String>,
+    /// The reviewer's model. Unset and empty mean the same as for `tester`.
     pub reviewer: Option<String>,
     pub planner: Option<String>,
-    /// The model for questions, by its name in the Python FTL.
+    /// The model that answers questions in a review. The key's name comes from the Python FTL.
     pub planner_model: Option<String>,
     pub language: Option<String>,
-    /// From a folder to its language.
+    /// The language of each folder that differs from the project's.
     pub language_overrides: BTreeMap<String, String>,
     /// How many commits of the current branch the sandbox gets.
     pub history: u32,
@@ -60,6 +62,7 @@ pub struct Settings {
     pub dynamodb_table: Option<String>,
 }
 
+/// Where snapshots are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SnapshotBackend {
@@ -69,16 +72,18 @@ pub enum SnapshotBackend {
 }
 
 impl Settings {
-    /// An empty command turns off one from an earlier layer.
+    /// The `setup` command, if any. An empty one turns off the command from an earlier layer.
     pub fn setup(&self) -> Option<&str> {
         Some(self.setup.trim()).filter(|command| !command.is_empty())
     }
 
+    /// The `test` command, if any. An empty one turns off the command from an earlier layer.
     pub fn test(&self) -> Option<&str> {
         Some(self.test.trim()).filter(|command| !command.is_empty())
     }
 
-    /// `flag` is `--sandbox`, or the back end that a task already has.
+    /// The options for a sandbox. `flag` overrides the `sandbox` setting: it is `--sandbox`, or the
+    /// back end that a task already has.
     pub fn sandbox_options(&self, flag: Option<Backend>) -> SandboxOptions {
         SandboxOptions {
             backend: flag.unwrap_or(self.sandbox),

@@ -1,7 +1,8 @@
-//! What FTL remembers about one project for one user, out of any repository's reach.
+//! What FTL remembers about one project for one user. It is kept in `$FTL_HOME`, where no
+//! repository can change it.
 //!
-//! Most runs rewrite the state, and flush nothing. So what the user has decided also goes to a
-//! backup, which is flushed, and which stands in for a state that is damaged.
+//! Most runs rewrite the state file, and for speed do not flush it to disk. So the user's decisions
+//! also go to a backup, which is flushed, and which is used if the state file is damaged.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -21,36 +22,43 @@ use super::trust::TrustRecord;
 
 const FORMAT_VERSION: u32 = 1;
 const BACKUP: &str = "state.backup.json";
-/// An empty file that takes the backup's place until the user decides something. It needs no flush.
+/// An empty file that takes the backup's place until the user decides something. Being empty, it
+/// needs no flush.
 const NOTHING_DECIDED: &str = "state.nothing-decided";
-/// Where a damaged state is moved, in case the user wants something from it.
+/// Where a damaged state file is kept, in case the user wants something from it.
 const DAMAGED: &str = "state.damaged.json";
 
+/// The content of a project's `state.json`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct State {
     version: u32,
+    /// The working tree in which the project was last used.
     pub root: String,
     pub git_dir: String,
-    /// As release 0.2.0 stored trust: for each `.ftlconfig`, a digest of its keys. Only read now.
+    /// Trust as release 0.2.0 stored it: a digest of the keys of each `.ftlconfig`. FTL reads this,
+    /// and never adds to it.
     pub trusted: BTreeMap<PathBuf, String>,
     pub trust: TrustRecord,
-    /// The user's own layer of settings.
+    /// The user's own settings for this project.
     pub settings: Map<String, Value>,
     pub scanned: Option<Scanned>,
-    /// Whether the file is damaged, and this is its backup or else empty.
+    /// Whether the state file is damaged, so that this came from its backup. If the user had
+    /// decided nothing, it is empty.
     #[serde(skip)]
-    pub(super) is_stand_in: bool,
+    pub(super) is_from_backup: bool,
 }
 
-/// A tree that holds none of the secrets whose digest this is.
+/// The last tree that was searched for secrets, and that holds none of them.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Scanned {
+    /// A digest of the secrets that were searched for.
     pub secrets: String,
     pub tree: String,
 }
 
 impl ProjectHome {
+    /// Reads the project's state, or its backup if the state file is damaged.
     pub fn state(&self) -> Result<State, ConfigError> {
         if let Some(state) = read(&self.state_file())? {
             return Ok(state);
@@ -60,7 +68,7 @@ impl ProjectHome {
             return Err(ConfigError::invalid(&self.state_file(), problem));
         };
         Ok(State {
-            is_stand_in: true,
+            is_from_backup: true,
             ..state
         })
     }
@@ -69,16 +77,17 @@ impl ProjectHome {
         self.folder.join(BACKUP).exists() || self.folder.join(NOTHING_DECIDED).exists()
     }
 
-    /// Replaces a damaged state, and says so for as long as the damaged file is kept.
-    pub(super) fn mend_state(&self, state: &State) -> Option<String> {
-        if state.is_stand_in {
+    /// Rewrites a damaged state file from its backup. Returns a warning for as long as the copy of
+    /// the damaged file exists.
+    pub(super) fn repair_state(&self, state: &State) -> Option<String> {
+        if state.is_from_backup {
             // If it cannot be written, the next command tries again.
             let _ = self.update(|_| {});
         }
         let kept = self.folder.join(DAMAGED);
-        (state.is_stand_in || kept.exists()).then(|| {
+        (state.is_from_backup || kept.exists()).then(|| {
             format!(
-                "{} was damaged, so FTL went back to what it had last saved of your trust and settings. Check them with `ftl config`; deleting {} ends this warning",
+                "{} was damaged, so FTL restored your trust and settings from its backup. Check them with `ftl config`, and delete {} to stop this warning",
                 self.state_file().display(),
                 kept.display()
             )
@@ -90,11 +99,12 @@ impl ProjectHome {
         self.folder.join("links-v1.json")
     }
 
-    /// The values behind masks.
+    /// Where the real values behind masks are kept.
     pub fn masks(&self) -> PathBuf {
         self.folder.join("masks")
     }
 
+    /// Changes the state under a lock, and saves it if it differs.
     pub fn update(&self, change: impl FnOnce(&mut State)) -> Result<(), ConfigError> {
         let _lock = self.lock("state.lock")?;
         let before = self.state()?;
@@ -102,7 +112,7 @@ impl ProjectHome {
             version: FORMAT_VERSION,
             root: self.root.to_string_lossy().into(),
             git_dir: self.git_dir.to_string_lossy().into(),
-            is_stand_in: false,
+            is_from_backup: false,
             ..before.clone()
         };
         change(&mut state);
@@ -112,36 +122,38 @@ impl ProjectHome {
         let has_new_decisions = state.trust != before.trust || state.settings != before.settings;
         let write = || {
             let text = serde_json::to_vec_pretty(&state)?;
-            let draft = || {
-                let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
-                draft.write_all(&text).map(|()| draft)
+            let write_temporary = || {
+                let mut temporary = tempfile::NamedTempFile::new_in(&self.folder)?;
+                temporary.write_all(&text).map(|()| temporary)
             };
             if !has_new_decisions && !self.state_file().exists() {
                 File::create(self.folder.join(NOTHING_DECIDED))?;
             } else if has_new_decisions || !self.has_backup() {
-                let backup = draft()?;
+                let backup = write_temporary()?;
                 backup.as_file().sync_all()?;
                 backup.persist(self.folder.join(BACKUP))?;
-                // The backup outranks it, should it stay.
+                // If this fails it does no harm, because the backup takes precedence.
                 let _ = fs::remove_file(self.folder.join(NOTHING_DECIDED));
             }
-            if before.is_stand_in {
+            if before.is_from_backup {
                 fs::copy(self.state_file(), self.folder.join(DAMAGED))?;
             }
-            draft()?.persist(self.state_file())?;
+            write_temporary()?.persist(self.state_file())?;
             Ok(())
         };
         write().map_err(ConfigError::io(&self.state_file()))
     }
 
-    /// Waits for other FTL processes that hold the lock of this name.
+    /// Takes the project's lock of this name, and waits if another process has it.
     pub fn lock(&self, name: &str) -> Result<File, ConfigError> {
-        let lock = self.lock_file(name);
-        lock.and_then(|file| file.lock().map(|()| file))
-            .map_err(ConfigError::io(&self.folder))
+        let file = self
+            .lock_file(name)
+            .map_err(ConfigError::io(&self.folder))?;
+        file.lock().map_err(ConfigError::io(&self.folder))?;
+        Ok(file)
     }
 
-    /// None if another process holds it.
+    /// Takes the project's lock of this name, or returns `None` if another process has it.
     pub fn try_lock(&self, name: &str) -> Result<Option<File>, ConfigError> {
         let file = self
             .lock_file(name)
@@ -154,8 +166,10 @@ impl ProjectHome {
         File::create(self.folder.join(name))
     }
 
+    /// Records that FTL is about to change this working tree, so that a later command can recover
+    /// if FTL is killed.
     pub fn note_unsettled(&self) -> Result<(), ConfigError> {
-        let folder = self.home().unsettled_notes();
+        let folder = self.home().recovery_marker_folder();
         match create_private(&folder).and_then(|()| symlink(&self.root, self.unsettled_note())) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             other => other.map_err(ConfigError::io(&folder)),
@@ -164,16 +178,18 @@ impl ProjectHome {
 }
 
 impl Home {
-    /// Each note, with the working tree that it is about.
+    /// Lists the markers of working trees that may need recovery: each marker's path, and its tree.
     pub fn unsettled(&self) -> impl Iterator<Item = (PathBuf, PathBuf)> {
-        let notes = fs::read_dir(self.unsettled_notes()).into_iter().flatten();
-        notes
+        let markers = fs::read_dir(self.recovery_marker_folder())
+            .into_iter()
+            .flatten();
+        markers
             .flatten()
-            .filter_map(|note| Some((note.path(), fs::read_link(note.path()).ok()?)))
+            .filter_map(|marker| Some((marker.path(), fs::read_link(marker.path()).ok()?)))
     }
 }
 
-/// None if the file is damaged. A missing file is an empty state.
+/// Reads a state file. A damaged file gives `None`, and a missing one gives an empty state.
 fn read(path: &Path) -> Result<Option<State>, ConfigError> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Some(State::default())),

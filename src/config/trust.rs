@@ -1,12 +1,13 @@
 //! Decides how much of a project's `.ftlconfig` files is in force, and what to ask the user.
 //!
-//! 1. Keys that widen access work once the user has agreed to exactly that content, on any branch
+//! 1. Keys that widen access apply once the user has agreed to exactly that content, on any branch
 //!    and in any worktree.
-//! 2. The restrictions in trusted content are remembered for the file's place. One that the file
+//! 2. The restrictions in trusted content are remembered for the file's path. One that the file
 //!    loses stays in force until the user agrees to the loss.
 //! 3. The restrictions of the files further up stay in force beneath the nearest file, which may
 //!    override one only once the user agrees.
-//! 4. A file may raise the user's own timeout, or name a model that they turned off, once they agree.
+//! 4. A file may raise the user's own timeout, or name a model that they turned off, once they
+//!    agree.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -23,7 +24,7 @@ use super::settings::Settings;
 use super::state::State;
 use super::{ConfigError, PROJECT_FILE, keys, merge};
 
-/// Set to `off`, it is the user's choice of no tester and no reviewer.
+/// The environment variable that, set to `off`, turns off the tester and the reviewer.
 const MODELS_VARIABLE: &str = "FTL_MODELS";
 
 /// What the user has agreed to in one repository.
@@ -32,7 +33,8 @@ const MODELS_VARIABLE: &str = "FTL_MODELS";
 pub struct TrustRecord {
     /// Digests of trusted content, and of the loosenings that the user accepted.
     agreed: BTreeSet<String>,
-    /// By the path of a `.ftlconfig`, from the top of the working tree if it is inside.
+    /// The remembered restrictions of each `.ftlconfig`, under the name that `record_name` gives
+    /// it.
     restrictions: BTreeMap<String, Vec<Restriction>>,
 }
 
@@ -48,50 +50,50 @@ pub struct Loosening {
 #[derive(Clone)]
 pub struct Untrusted {
     pub file: PathBuf,
-    /// Those that widen access.
+    /// The keys that could widen access.
     pub keys: Map<String, Value>,
     pub loosenings: Vec<Loosening>,
     agreement: TrustRecord,
 }
 
-/// What the `.ftlconfig` files in and above one folder amount to.
+/// The result of checking the `.ftlconfig` files in and above one folder.
 #[derive(Default)]
-pub(super) struct Outcome {
-    /// Layers of restrictions that go beneath the nearest file, outermost first.
-    pub beneath: Vec<(PathBuf, Map<String, Value>)>,
+pub(super) struct Evaluation {
+    /// Layers of restrictions that stay in force beneath the nearest file, outermost first.
+    pub kept_restrictions: Vec<(PathBuf, Map<String, Value>)>,
     pub untrusted: Option<Untrusted>,
-    /// What trusting the settings as they stand adds to the record.
+    /// What trusting the current settings would add to the record.
     pub agreement: TrustRecord,
 }
 
-/// One place for a `.ftlconfig`, measured against the record.
-struct Place<'a> {
+/// The `.ftlconfig` at one path, compared with the trust record. The file need not exist.
+struct ProjectFile<'a> {
     path: PathBuf,
-    /// Its key in the record.
+    /// Its name in the record.
     name: String,
     keys: Map<String, Value>,
     /// The keys that need trust, if the user has not agreed to them.
     untrusted: Map<String, Value>,
-    /// Of all the keys that need trust, if there are any.
+    /// The digest of all its keys that need trust, if it has any.
     digest: Option<String>,
+    /// The restrictions that the record has for this path.
     remembered: &'a [Restriction],
 }
 
 impl TrustRecord {
-    /// Records the user's own yes. A restriction that it brings back needs a new yes to be loosened.
+    /// Records that the user agreed. If that restores a restriction, any earlier agreement to
+    /// loosen it is forgotten, so that loosening it again needs a new one.
     pub(super) fn agree(&mut self, agreement: Self) {
-        for (place, restrictions) in &agreement.restrictions {
-            for start in restrictions
-                .iter()
-                .map(|restriction| loosening_start(place, restriction))
-            {
-                self.agreed.retain(|digest| !digest.starts_with(&start));
+        for (name, restrictions) in &agreement.restrictions {
+            for restriction in restrictions {
+                let prefix = loosening_prefix(name, restriction);
+                self.agreed.retain(|digest| !digest.starts_with(&prefix));
             }
         }
-        self.absorb(agreement);
+        self.merge_from(agreement);
     }
 
-    fn absorb(&mut self, other: Self) {
+    fn merge_from(&mut self, other: Self) {
         self.agreed.extend(other.agreed);
         for (name, restrictions) in other.restrictions {
             let known = self.restrictions.entry(name).or_default();
@@ -103,11 +105,17 @@ impl TrustRecord {
         }
     }
 
-    /// Notes that the user set `key` in `file` themselves, which replaces their earlier choice.
-    pub(super) fn choose(&mut self, project: &ProjectHome, file: &Path, key: &str, value: Value) {
+    /// Records that the user set `key` in `file` themselves, which replaces their earlier choice.
+    pub(super) fn record_choice(
+        &mut self,
+        project: &ProjectHome,
+        file: &Path,
+        key: &str,
+        value: Value,
+    ) {
         let known = self
             .restrictions
-            .entry(place_name(project, file))
+            .entry(record_name(project, file))
             .or_default();
         known.retain(|restriction| restriction.name() != key);
         known.extend(Restriction::all_in(&Map::from_iter([(key.into(), value)])));
@@ -115,6 +123,7 @@ impl TrustRecord {
 }
 
 impl Untrusted {
+    /// Records that the user agrees to all of this.
     pub fn trust(&self, project: &ProjectHome) -> Result<(), ConfigError> {
         project.update(|state| state.trust.agree(self.agreement.clone()))
     }
@@ -141,15 +150,16 @@ impl fmt::Display for Untrusted {
 }
 
 impl Loosening {
-    fn digest(&self, place: &str) -> String {
+    fn digest(&self, name: &str) -> String {
         let instead = Sha256::digest(json!(self.instead).to_string());
-        loosening_start(place, &self.restriction) + &hex::encode(instead)
+        loosening_prefix(name, &self.restriction) + &hex::encode(instead)
     }
 }
 
-/// How the digest of each loosening of one restriction starts.
-fn loosening_start(place: &str, restriction: &Restriction) -> String {
-    let text = json!(["loosening", place, restriction]).to_string();
+/// The prefix that the digests of all loosenings of one restriction share. `name` is the file's
+/// name in the record.
+fn loosening_prefix(name: &str, restriction: &Restriction) -> String {
+    let text = json!(["loosening", name, restriction]).to_string();
     hex::encode(Sha256::digest(text)) + ":"
 }
 
@@ -177,24 +187,25 @@ fn list(items: &[impl ToString]) -> String {
     items.join("; ")
 }
 
-/// Judges the files in and above `folder`, and removes from `nearest` what is not in force.
-pub(super) fn judge(
+/// Checks the files in and above `folder` against the trust record, and removes from `nearest` the
+/// keys that are not in force.
+pub(super) fn evaluate(
     project: &ProjectHome,
     state: &State,
     folder: &Path,
     global: &Map<String, Value>,
     mut nearest: Option<&mut SettingsFile>,
-) -> Outcome {
-    let mut judge = Judge {
+) -> Evaluation {
+    let mut evaluator = Evaluator {
         project,
         state,
         timeout: global
             .get("timeout")
             .cloned()
             .unwrap_or_else(|| json!(Settings::default().timeout)),
-        beneath: own_choices(global),
-        outcome: Outcome::default(),
-        in_use: TrustRecord::default(),
+        inherited: user_choices(global),
+        evaluation: Evaluation::default(),
+        seen: TrustRecord::default(),
     };
     let paths: Vec<_> = folder
         .ancestors()
@@ -205,24 +216,24 @@ pub(super) fn judge(
         let own = nearest.as_deref_mut().filter(|file| file.path == path);
         is_above_nearest &= own.is_none();
         if is_above_nearest {
-            judge.inherit(path);
+            evaluator.inherit(path);
         } else {
-            judge.question(path, own);
+            evaluator.check_nearest(path, own);
         }
     }
 
-    // Content that was trusted elsewhere, or by a release that kept only digests, has its
-    // restrictions noted at first sight. If that cannot be written, the next command tries again.
+    // Content may have been trusted at another path, or by a release that kept only digests. Its
+    // restrictions are recorded the first time it is seen. If that fails, the next command retries.
     let mut record = state.trust.clone();
-    record.absorb(judge.in_use.clone());
+    record.merge_from(evaluator.seen.clone());
     if record != state.trust {
-        let _ = project.update(|state| state.trust.absorb(judge.in_use));
+        let _ = project.update(|state| state.trust.merge_from(evaluator.seen));
     }
-    judge.outcome
+    evaluator.evaluation
 }
 
 /// The user's timeout, and the models that they turned off.
-fn own_choices(global: &Map<String, Value>) -> Vec<Restriction> {
+fn user_choices(global: &Map<String, Value>) -> Vec<Restriction> {
     let mut layer = Map::new();
     if std::env::var(MODELS_VARIABLE).is_ok_and(|value| value.trim().eq_ignore_ascii_case("off")) {
         layer.extend(["tester", "reviewer"].map(|role| (role.into(), "".into())));
@@ -232,115 +243,116 @@ fn own_choices(global: &Map<String, Value>) -> Vec<Restriction> {
     all.filter(Restriction::is_choice).collect()
 }
 
-struct Judge<'a> {
+/// Works through the possible `.ftlconfig` files, from the outermost folder inwards.
+struct Evaluator<'a> {
     project: &'a ProjectHome,
     state: &'a State,
-    /// The timeout where no project file sets one.
+    /// The timeout that applies if no project file sets one.
     timeout: Value,
-    /// The user's own choices and the restrictions of the files further up. The nearest file may
-    /// not override them unasked, even with content that is trusted or needs no trust.
-    beneath: Vec<Restriction>,
-    outcome: Outcome,
-    /// The trusted content that was met, and its restrictions.
-    in_use: TrustRecord,
+    /// The user's own choices, and the restrictions of the files further up. The nearest file needs
+    /// the user's agreement to override one, even if its content is trusted or needs no trust.
+    inherited: Vec<Restriction>,
+    evaluation: Evaluation,
+    /// The trusted content that has been seen, and its restrictions.
+    seen: TrustRecord,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Evaluator<'a> {
     /// Keeps the restrictions of a file above the nearest one in force.
     fn inherit(&mut self, path: PathBuf) {
-        // What was remembered of a file stands in for it if it cannot be read.
+        // If the file cannot be read, its remembered restrictions still apply.
         let file = SettingsFile::read(&path).ok().flatten();
-        let place = self.place(path, file.as_ref());
-        let lost = self.lost(&place).into_iter();
-        let mut approval_status: Vec<_> = lost.map(|loosening| loosening.restriction).collect();
-        let is_kept = |known: &&Restriction| known.is_kept_by(known.value_in(&place.keys));
-        approval_status.extend(place.remembered.iter().filter(is_kept).cloned());
-        approval_status.extend(
-            place
+        let project_file = self.inspect(path, file.as_ref());
+        let lost = self.lost_restrictions(&project_file).into_iter();
+        let mut in_force: Vec<_> = lost.map(|loosening| loosening.restriction).collect();
+        let is_kept = |known: &&Restriction| known.is_kept_by(known.value_in(&project_file.keys));
+        in_force.extend(project_file.remembered.iter().filter(is_kept).cloned());
+        in_force.extend(
+            project_file
                 .restrictions_to_trust()
-                .filter(|own| own.is_choice() || place.is_trusted()),
+                .filter(|own| own.is_choice() || project_file.is_trusted()),
         );
-        self.beneath.extend(approval_status.iter().cloned());
-        self.keep_in_force(place.path, approval_status);
+        self.inherited.extend(in_force.iter().cloned());
+        self.keep_in_force(project_file.path, in_force);
     }
 
-    /// Asks about the nearest file, or about a nearer one that is gone.
-    fn question(&mut self, path: PathBuf, file: Option<&mut SettingsFile>) {
-        let place = self.place(path, file.as_deref());
-        let mut loosenings = self.lost(&place);
-        loosenings.extend(self.forgotten(&place));
-        // An earlier yes to one of these stands for as long as the file goes on lifting it.
+    /// Finds what the user must agree to in the nearest file, and removes that from `file`. It is
+    /// also called for each path nearer still, where a file with restrictions may have been
+    /// deleted.
+    fn check_nearest(&mut self, path: PathBuf, file: Option<&mut SettingsFile>) {
+        let project_file = self.inspect(path, file.as_deref());
+        let mut loosenings = self.lost_restrictions(&project_file);
+        loosenings.extend(self.lost_legacy_keys(&project_file));
+        // This includes the overrides that the user has already agreed to, so that their agreement
+        // lasts for as long as the file keeps the override.
         let mut lifted = Vec::new();
-        for restriction in &self.beneath {
-            lifted.extend(
-                restriction
-                    .override_in(&place.keys)
-                    .map(|instead| Loosening {
-                        restriction: restriction.clone(),
-                        instead: Some(instead),
-                    }),
-            );
+        for restriction in &self.inherited {
+            let Some(instead) = restriction.override_in(&project_file.keys) else {
+                continue;
+            };
+            lifted.push(Loosening {
+                restriction: restriction.clone(),
+                instead: Some(instead.clone()),
+            });
             let is_listed = loosenings
                 .iter()
                 .any(|listed| listed.restriction == *restriction);
-            if !is_listed && let Some(instead) = restriction.override_in(&place.keys) {
-                loosenings.extend(self.unless_agreed(&place, restriction, Some(instead)));
+            if !is_listed {
+                loosenings.extend(self.unless_agreed(&project_file, restriction, Some(instead)));
             }
         }
-        let agreement = place.agreement(&[&loosenings[..], &lifted].concat());
-        self.outcome.agreement.absorb(agreement.clone());
-        if place.untrusted.is_empty() && loosenings.is_empty() {
+        let agreement = project_file.agreement(&[&loosenings[..], &lifted].concat());
+        self.evaluation.agreement.merge_from(agreement.clone());
+        if project_file.untrusted.is_empty() && loosenings.is_empty() {
             return;
         }
 
-        let mut approval_status: Vec<_> = loosenings
+        let mut in_force: Vec<_> = loosenings
             .iter()
             .map(|lost| lost.restriction.clone())
             .collect();
         if let Some(file) = file {
             file.keys
-                .retain(|key, _| !place.untrusted.contains_key(key));
+                .retain(|key, _| !project_file.untrusted.contains_key(key));
             for instead in loosenings.iter().filter_map(|lost| lost.instead.as_ref()) {
                 instead.remove_from(&mut file.keys);
             }
-            if !place.untrusted.is_empty() {
+            if !project_file.untrusted.is_empty() {
                 file.extra_ca.clear();
-                let is_kept =
-                    |known: &&Restriction| known.is_kept_by(known.value_in(&place.untrusted));
-                approval_status.extend(place.remembered.iter().filter(is_kept).cloned());
+                let is_kept = |known: &&Restriction| {
+                    known.is_kept_by(known.value_in(&project_file.untrusted))
+                };
+                in_force.extend(project_file.remembered.iter().filter(is_kept).cloned());
             }
         }
-        self.keep_in_force(place.path.clone(), approval_status);
-        self.outcome.untrusted.get_or_insert(Untrusted {
-            file: place.path,
-            keys: place.untrusted,
+        self.keep_in_force(project_file.path.clone(), in_force);
+        self.evaluation.untrusted.get_or_insert(Untrusted {
+            file: project_file.path,
+            keys: project_file.untrusted,
             loosenings,
             agreement,
         });
     }
 
-    fn place(&mut self, path: PathBuf, file: Option<&SettingsFile>) -> Place<'a> {
-        let name = place_name(self.project, &path);
+    /// Compares the file at `path` with the record. If it is trusted, adds it to `seen`.
+    fn inspect(&mut self, path: PathBuf, file: Option<&SettingsFile>) -> ProjectFile<'a> {
+        let name = record_name(self.project, &path);
         let keys = file.map(|file| file.keys.clone()).unwrap_or_default();
         let mut widening = keys.clone();
         widening.retain(|key, _| keys::needs_trust(key));
         let mut digest = None;
         if let Some(file) = file.filter(|_| !widening.is_empty()) {
-            let portable = content_digest(self.portable(&widening), &file.extra_ca);
-            let as_released = content_digest(widening.clone(), &file.extra_ca);
-            if self.state.trust.agreed.contains(&portable)
-                || self
-                    .state
-                    .trusted
-                    .values()
-                    .any(|known| *known == as_released)
-            {
+            let portable = content_digest(self.with_relative_path(&widening), &file.extra_ca);
+            // Release 0.2.0 made its digests from the keys with their absolute paths.
+            let legacy = content_digest(widening.clone(), &file.extra_ca);
+            let has_legacy_trust = self.state.trusted.values().any(|known| *known == legacy);
+            if self.state.trust.agreed.contains(&portable) || has_legacy_trust {
                 widening.clear();
             }
             digest = Some(portable);
         }
         let remembered = self.state.trust.restrictions.get(&name);
-        let place = Place {
+        let project_file = ProjectFile {
             path,
             name,
             keys,
@@ -348,56 +360,67 @@ impl<'a> Judge<'a> {
             digest,
             remembered: remembered.map_or(&[], Vec::as_slice),
         };
-        if place.is_trusted() {
-            let mut record = place.agreement(&[]);
-            // Only a command of the user's makes a choice theirs.
-            record
-                .restrictions
-                .values_mut()
-                .for_each(|all| all.retain(|one| !one.is_choice()));
-            self.in_use.absorb(record);
+        if project_file.is_trusted() {
+            let mut record = project_file.agreement(&[]);
+            // A choice is recorded only by a command that the user runs, never by reading a file.
+            for restrictions in record.restrictions.values_mut() {
+                restrictions.retain(|restriction| !restriction.is_choice());
+            }
+            self.seen.merge_from(record);
         }
-        place
+        project_file
     }
 
-    /// The keys, with the one path that FTL resolves made the same in every worktree.
-    fn portable(&self, keys: &Map<String, Value>) -> Map<String, Value> {
+    /// Returns `keys` with `network.extra_ca` made relative to the working tree, so that their
+    /// digest is the same in every worktree. That is the only path that FTL has resolved by this
+    /// point.
+    fn with_relative_path(&self, keys: &Map<String, Value>) -> Map<String, Value> {
         let mut keys = keys.clone();
         let network = keys.get_mut("network");
         if let Some(Value::String(path)) = network.and_then(|network| network.get_mut("extra_ca")) {
-            *path = place_name(self.project, Path::new(path));
+            *path = record_name(self.project, Path::new(path));
         }
         keys
     }
 
-    /// The remembered restrictions that the place no longer has.
-    fn lost(&self, place: &Place) -> Vec<Loosening> {
+    /// The remembered restrictions that the file lacks or weakens, unless the user agreed to that.
+    fn lost_restrictions(&self, project_file: &ProjectFile) -> Vec<Loosening> {
         let mut lost = Vec::new();
-        for known in place.remembered {
-            let instead = known.value_in(&place.keys);
+        for known in project_file.remembered {
+            let instead = known.value_in(&project_file.keys);
             let fallback = (known.name() == "timeout").then_some(&self.timeout);
             if !known.is_kept_by(instead.or(fallback)) {
-                lost.extend(self.unless_agreed(place, known, known.override_in(&place.keys)));
+                lost.extend(self.unless_agreed(
+                    project_file,
+                    known,
+                    known.override_in(&project_file.keys),
+                ));
             }
         }
         lost
     }
 
-    /// An earlier release kept only a digest, so keys that vanished since may have been restrictions.
-    fn forgotten(&self, place: &Place) -> Option<Loosening> {
-        let is_forgotten = place.digest.is_none()
-            && self.state.trusted.contains_key(&place.path)
-            && !self.state.trust.restrictions.contains_key(&place.name);
+    /// Reports a file that was trusted under release 0.2.0 and has since lost all its keys that
+    /// need trust. That release kept only a digest, so the lost keys may have been restrictions.
+    fn lost_legacy_keys(&self, project_file: &ProjectFile) -> Option<Loosening> {
+        let is_forgotten = project_file.digest.is_none()
+            && self.state.trusted.contains_key(&project_file.path)
+            && !self
+                .state
+                .trust
+                .restrictions
+                .contains_key(&project_file.name);
         let unknown = is_forgotten.then(|| Restriction {
             key: vec![PROJECT_FILE.into()],
             value: json!(["the keys that you trusted"]),
         })?;
-        self.unless_agreed(place, &unknown, None)
+        self.unless_agreed(project_file, &unknown, None)
     }
 
+    /// Returns the loosening, unless the user has already agreed to it.
     fn unless_agreed(
         &self,
-        place: &Place,
+        project_file: &ProjectFile,
         restriction: &Restriction,
         instead: Option<Override>,
     ) -> Option<Loosening> {
@@ -409,10 +432,11 @@ impl<'a> Judge<'a> {
             .state
             .trust
             .agreed
-            .contains(&loosening.digest(&place.name));
+            .contains(&loosening.digest(&project_file.name));
         (!is_agreed).then_some(loosening)
     }
 
+    /// Adds a layer with these restrictions beneath the nearest file.
     fn keep_in_force(&mut self, path: PathBuf, restrictions: Vec<Restriction>) {
         let mut layer = Map::new();
         for (index, restriction) in restrictions.iter().enumerate() {
@@ -422,18 +446,19 @@ impl<'a> Judge<'a> {
         }
         layer.retain(|key, _| keys::is_known(key));
         if !layer.is_empty() {
-            self.outcome.beneath.push((path, layer));
+            self.evaluation.kept_restrictions.push((path, layer));
         }
     }
 }
 
-impl Place<'_> {
+impl ProjectFile<'_> {
     /// Whether it has keys that need trust, and the user has agreed to them.
     fn is_trusted(&self) -> bool {
         self.digest.is_some() && self.untrusted.is_empty()
     }
 
-    /// A timeout needs no trust to change, so it counts only where `ftl config` wrote it.
+    /// The restrictions to remember when the file is trusted. A timeout is not among them: changing
+    /// it needs no trust, so it is remembered only if `ftl config` wrote it.
     fn restrictions_to_trust(&self) -> impl Iterator<Item = Restriction> {
         let all = Restriction::all_in(&self.keys).into_iter();
         all.filter(|restriction| restriction.name() != "timeout")
@@ -456,13 +481,15 @@ impl Place<'_> {
     }
 }
 
-/// The same for a file in every worktree, and after the repository has moved.
-fn place_name(project: &ProjectHome, path: &Path) -> String {
+/// A path's name in the trust record. Inside the working tree it is relative, so that it is the
+/// same in every worktree and after the repository has moved.
+fn record_name(project: &ProjectHome, path: &Path) -> String {
     let inside = path.strip_prefix(&project.root);
     inside.unwrap_or(path).to_string_lossy().into()
 }
 
-/// Layout and key order do not count. A swapped certificate does, as it changes who is believed.
+/// The digest that trust is recorded under. Layout and key order do not affect it. The content of
+/// the extra certificates does, because it decides which servers are believed.
 fn content_digest(keys: Map<String, Value>, extra_ca: &[u8]) -> String {
     let mut keys = Value::Object(keys);
     keys.sort_all_objects();
