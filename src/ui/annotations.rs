@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::verdict::{Finding, Withheld};
 use ftl_core::trusted::gate;
 
@@ -18,14 +19,17 @@ const UNSAFE_IN_URI: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'_');
 
+/// One withheld file or finding, in a form that each output format can print.
 pub struct Annotation {
+    /// One of `withheld`, `block`, `hold` and `warn`.
     pub verdict: String,
-    rule: String,
+    rule: RuleId,
     path: Option<RepoPath>,
     line: Option<u32>,
-    /// Says where, under which rule and why.
+    /// The location, the rule and the reason.
     description: String,
     commit: Option<CommitId>,
+    /// Whether the user has allowed it, so that it does not fail the check.
     admitted: bool,
 }
 
@@ -55,16 +59,20 @@ impl Annotation {
         }
     }
 
+    /// Whether this makes `ftl check` fail.
     pub fn fails(&self) -> bool {
         !self.admitted && self.verdict != "warn"
     }
 
-    /// `mild` is the format's word for what has been admitted.
-    fn severity(&self, mild: &'static str) -> &'static str {
-        match (self.admitted, self.fails()) {
-            (true, _) => mild,
-            (_, true) => "error",
-            _ => "warning",
+    /// The level to report. GitHub and SARIF differ only in their word for something allowed, which
+    /// is `when_admitted`.
+    fn severity(&self, when_admitted: &'static str) -> &'static str {
+        if self.admitted {
+            when_admitted
+        } else if self.fails() {
+            "error"
+        } else {
+            "warning"
         }
     }
 
@@ -86,41 +94,39 @@ pub fn text(notes: &[Annotation]) -> String {
 }
 
 pub fn github(notes: &[Annotation]) -> String {
-    let data = |text: &str| text.replace('%', "%25");
+    let encode = |text: &str| text.replace('%', "%25");
     let command = |note: &Annotation| {
-        let path = note
-            .path
-            .as_ref()
-            .map(|path| data(&escape::line(&path.to_string())));
-        let file =
-            path.map(|path| format!("file={},", path.replace(':', "%3A").replace(',', "%2C")));
-        let line = note
-            .line
-            .filter(|_| file.is_some())
-            .map(|line| format!("line={line},"));
-        let place = file.unwrap_or_default() + &line.unwrap_or_default();
+        let mut location = String::new();
+        if let Some(path) = &note.path {
+            let path = encode(&escape::line(&path.to_string()));
+            location += &format!("file={},", path.replace(':', "%3A").replace(',', "%2C"));
+            if let Some(line) = note.line {
+                location += &format!("line={line},");
+            }
+        }
         format!(
-            "::{} {place}title=FTL {}::{}\n",
+            "::{} {location}title=FTL {}::{}\n",
             note.severity("notice"),
             note.rule,
-            data(&note.sentence())
+            encode(&note.sentence())
         )
     };
     notes.iter().map(command).collect()
 }
 
 pub fn sarif(notes: &[Annotation]) -> Value {
-    let ids: BTreeSet<_> = notes.iter().map(|note| note.rule.as_str()).collect();
-    let rule = |id: &&str| {
+    let ids: BTreeSet<&RuleId> = notes.iter().map(|note| &note.rule).collect();
+    let rule = |id: &RuleId| {
         let reason =
             gate::reason(id).unwrap_or("A commit needs an approval that matches its content.");
         json!({"id": id, "shortDescription": {"text": reason}})
     };
     let result = |note: &Annotation| {
-        // Code scanning refuses a result with no place, so a commit's own goes on the top folder.
+        // GitHub's code scanning refuses a result with no location, so a finding about a commit
+        // itself is put on the top folder.
         let path = note.path.as_ref().map_or(&b"."[..], RepoPath::as_bytes);
         let line = note.line.filter(|_| note.path.is_some());
-        // Brackets would make a link of a file's name.
+        // SARIF reads brackets as a link, and a file's name can contain them.
         let text = note
             .sentence()
             .replace('\\', "\\\\")
@@ -141,7 +147,7 @@ pub fn sarif(notes: &[Annotation]) -> Value {
         "$schema": "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json",
         "version": "2.1.0",
         "runs": [{
-            "tool": {"driver": {"name": "FTL", "version": env!("CARGO_PKG_VERSION"), "rules": Vec::from_iter(ids.iter().map(rule))}},
+            "tool": {"driver": {"name": "FTL", "version": env!("CARGO_PKG_VERSION"), "rules": Vec::from_iter(ids.into_iter().map(rule))}},
             "results": Vec::from_iter(notes.iter().map(result)),
         }],
     })

@@ -1,4 +1,5 @@
-//! The live view of tasks that run side by side: a line each in a terminal, and a log elsewhere.
+//! The live view of tasks that run side by side. In a terminal each task has one line that updates.
+//! Elsewhere the view is a log.
 
 use std::collections::HashSet;
 use std::io::{self, IsTerminal};
@@ -11,34 +12,36 @@ use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::task::{Outcome, Task};
 use ftl_core::domain::test_run::TestResult;
 
-use super::progress::{left_out, tool_label};
+use super::progress::{left_out_notice, tool_label};
 use super::{To, duration, escape};
 
-const TALK: To = To::Stderr;
-/// An agent can repeat a denied request without end.
-const MAX_REMEMBERED: usize = 500;
-/// A longer line of output is broken.
+/// How many distinct notes, warnings and denials are printed. An agent can cause any number of
+/// them.
+const MAX_MESSAGES: usize = 500;
+/// A line of output longer than this is split.
 const MAX_LINE_BYTES: usize = 8 << 10;
 
+/// Shows the progress of several tasks at once. Each is identified by its index.
 #[derive(Clone)]
 pub struct Board(Arc<Mutex<View>>);
 
 struct View {
-    /// None without a terminal.
+    /// The live lines, or `None` without a terminal.
     bars: Option<MultiProgress>,
-    rows: Vec<Row>,
+    rows: Vec<TaskRow>,
     /// Where the commands' own stdout goes.
     output: To,
-    told: HashSet<String>,
+    /// The messages that have been printed, so that none is repeated.
+    printed: HashSet<String>,
 }
 
 #[derive(Default)]
-struct Row {
+struct TaskRow {
     name: String,
     bar: Option<ProgressBar>,
     started: Option<Instant>,
     /// What stdout and stderr have written since their last line break.
-    unfinished: [Vec<u8>; 2],
+    partial_lines: [Vec<u8>; 2],
 }
 
 impl Board {
@@ -47,17 +50,21 @@ impl Board {
         let is_live = io::stderr().is_terminal() && !target.is_hidden();
         Self(Arc::new(Mutex::new(View {
             bars: is_live.then(|| MultiProgress::with_draw_target(target)),
-            rows: (0..count).map(|_| Row::default()).collect(),
+            rows: (0..count).map(|_| TaskRow::default()).collect(),
             output,
-            told: HashSet::new(),
+            printed: HashSet::new(),
         })))
     }
 
-    pub fn reporter_of(&self, place: usize) -> Arc<dyn Reporter> {
-        Arc::new(RowReporter(self.clone(), place))
+    pub fn reporter_of(&self, index: usize) -> Arc<dyn Reporter> {
+        Arc::new(RowReporter {
+            view: self.0.clone(),
+            index,
+        })
     }
 
-    pub fn name(&self, place: usize, name: &str) {
+    /// Gives a task its name, and its live line.
+    pub fn name(&self, index: usize, name: &str) {
         let mut view = self.view();
         let bar = view.bars.as_ref().map(|bars| {
             let style = ProgressStyle::with_template(
@@ -69,16 +76,16 @@ impl Board {
             bar.set_message("waiting");
             bar
         });
-        let row = &mut view.rows[place];
+        let row = &mut view.rows[index];
         row.name = name.into();
         row.bar = bar;
     }
 
     /// Replaces a task's live line with how it ended.
-    pub fn end(&self, place: usize, result: Result<&Task, &str>) {
+    pub fn end(&self, index: usize, result: Result<&Task, &str>) {
         let mut view = self.view();
-        view.flush(place);
-        if let Some(bar) = view.rows[place].bar.take() {
+        view.flush(index);
+        if let Some(bar) = view.rows[index].bar.take() {
             bar.finish_and_clear();
         }
         let passes = |task: &Task| {
@@ -87,21 +94,21 @@ impl Board {
                 .all(|run| run.result == TestResult::Passed)
         };
         let mark = match result.map(|task| (task.outcome, passes(task))) {
-            Ok((Some(Outcome::Ok), true)) => TALK.paint("✓").green(),
-            Ok((Some(Outcome::Ok), false)) => TALK.paint("!").yellow(),
-            _ => TALK.paint("✗").red(),
+            Ok((Some(Outcome::Ok), true)) => To::Stderr.paint("✓").green(),
+            Ok((Some(Outcome::Ok), false)) => To::Stderr.paint("!").yellow(),
+            _ => To::Stderr.paint("✗").red(),
         };
-        let row = &view.rows[place];
+        let row = &view.rows[index];
         let elapsed = row
             .started
             .map(|started| format!("  {}", duration(started.elapsed())));
         let line = format!(
             "{mark} {} {}{}\n",
-            TALK.paint(&row.name).bold(),
-            escape::line(&result.map_or_else(String::from, ending)),
-            TALK.paint(elapsed.unwrap_or_default()).dim()
+            To::Stderr.paint(&row.name).bold(),
+            escape::line(&result.map_or_else(String::from, describe_result)),
+            To::Stderr.paint(elapsed.unwrap_or_default()).dim()
         );
-        view.write(TALK, &line);
+        view.write(To::Stderr, &line);
     }
 
     fn view(&self) -> MutexGuard<'_, View> {
@@ -109,7 +116,7 @@ impl Board {
     }
 }
 
-fn ending(task: &Task) -> String {
+fn describe_result(task: &Task) -> String {
     let mut parts = vec![match task.changes.len() {
         0 => "changed nothing".into(),
         1 => "changed 1 file".into(),
@@ -128,70 +135,82 @@ fn ending(task: &Task) -> String {
     parts.join("; ")
 }
 
-/// It asks nothing: a question could not say which task a key was meant for.
-struct RowReporter(Board, usize);
+/// Reports one task's events. It asks no questions, because there would be no telling which task a
+/// key was meant for.
+struct RowReporter {
+    view: Arc<Mutex<View>>,
+    index: usize,
+}
 
 impl Reporter for RowReporter {
     fn report(&self, event: Event) {
-        self.0.view().show(self.1, event);
+        let mut view = self.view.lock().unwrap_or_else(PoisonError::into_inner);
+        view.show(self.index, event);
     }
 }
 
 impl View {
-    fn show(&mut self, place: usize, event: Event) {
-        let row = &mut self.rows[place];
+    fn show(&mut self, index: usize, event: Event) {
+        let row = &mut self.rows[index];
         match event {
-            // Before it has a name, it shares the snapshot with the rest.
+            // A task has no name until the shared snapshot is taken, and that stage is not shown.
             Event::StageStarted(stage) if !row.name.is_empty() => {
                 if row.started.is_none() {
                     row.started = Some(Instant::now());
-                    row.bar.iter().for_each(|bar| {
+                    if let Some(bar) = &row.bar {
                         bar.reset_elapsed();
                         bar.enable_steady_tick(Duration::from_millis(100));
-                    });
+                    }
                 }
-                row.bar.iter().for_each(|bar| bar.set_message(stage.name()));
+                if let Some(bar) = &row.bar {
+                    bar.set_message(stage.name());
+                }
             }
-            Event::StageEnded(..) => self.flush(place),
+            Event::StageEnded(..) => self.flush(index),
             Event::StageStarted(_) | Event::ToolEnded { .. } => {}
-            Event::LeftOut(file) => self.tell(place, "note:", &left_out(&file)),
-            Event::Notice(text) => self.tell(place, "note:", &text),
-            Event::Warning(text) => self.tell(place, "warning:", &text),
+            Event::LeftOut(file) => self.print_once(index, "note:", &left_out_notice(&file)),
+            Event::Notice(text) => self.print_once(index, "note:", &text),
+            Event::Warning(text) => self.print_once(index, "warning:", &text),
             Event::Denied { host, reason } => {
-                self.tell(place, "denied:", &format!("{host}: {reason}"))
+                self.print_once(index, "denied:", &format!("{host}: {reason}"))
             }
-            Event::Stdout(data) => self.pass_on(place, 0, &data),
-            Event::Stderr(data) => self.pass_on(place, 1, &data),
+            Event::Stdout(data) => self.forward_output(index, 0, &data),
+            Event::Stderr(data) => self.forward_output(index, 1, &data),
             Event::Said(text) => {
-                let lines = text.lines().filter(|line| !line.trim().is_empty());
-                lines.for_each(|line| self.doing(place, format!("│ {}", escape::line(line))));
+                for line in text.lines().filter(|line| !line.trim().is_empty()) {
+                    self.show_activity(index, format!("│ {}", escape::line(line)));
+                }
             }
             Event::ToolStarted { label, .. } => {
-                self.doing(place, format!("▸ {}", tool_label(&label)))
+                self.show_activity(index, format!("▸ {}", tool_label(&label)))
             }
         }
     }
 
-    fn doing(&self, place: usize, text: String) {
-        match &self.rows[place] {
-            Row { bar: Some(bar), .. } => bar.set_message(text),
-            Row { name, .. } => self.write(TALK, &format!("{name} {text}\n")),
+    /// Shows what a task is doing, on its live line or else in the log.
+    fn show_activity(&self, index: usize, text: String) {
+        match &self.rows[index] {
+            TaskRow { bar: Some(bar), .. } => bar.set_message(text),
+            TaskRow { name, .. } => self.write(To::Stderr, &format!("{name} {text}\n")),
         }
     }
 
-    /// What comes before the names is the same for all, and is told once.
-    fn tell(&mut self, place: usize, label: &str, text: &str) {
-        let line = format!("{} {label} {}", self.rows[place].name, escape::line(text));
-        if self.told.len() < MAX_REMEMBERED && self.told.insert(line.clone()) {
-            self.write(TALK, &format!("{}\n", line.trim_start()));
+    /// Prints a message, unless it has been printed already. Until the tasks have names their
+    /// messages are identical, so those appear once for all of them.
+    fn print_once(&mut self, index: usize, label: &str, text: &str) {
+        let line = format!("{} {label} {}", self.rows[index].name, escape::line(text));
+        if self.printed.len() < MAX_MESSAGES && self.printed.insert(line.clone()) {
+            self.write(To::Stderr, &format!("{}\n", line.trim_start()));
         }
     }
 
-    fn pass_on(&mut self, place: usize, stream: usize, data: &[u8]) {
-        let row = &mut self.rows[place];
+    /// Prints each complete line of a command's output after the task's name. `stream` is 0 for its
+    /// stdout and 1 for its stderr.
+    fn forward_output(&mut self, index: usize, stream: usize, data: &[u8]) {
+        let row = &mut self.rows[index];
         let mut text = String::new();
         for piece in data.split_inclusive(|byte| b"\r\n".contains(byte)) {
-            let line = &mut row.unfinished[stream];
+            let line = &mut row.partial_lines[stream];
             line.extend(piece);
             if matches!(piece.last(), Some(b'\r' | b'\n')) || line.len() > MAX_LINE_BYTES {
                 let words = String::from_utf8_lossy(line.trim_ascii_end());
@@ -202,12 +221,16 @@ impl View {
             }
         }
         if !text.is_empty() {
-            self.write([self.output, TALK][stream], &text);
+            let to = if stream == 0 { self.output } else { To::Stderr };
+            self.write(to, &text);
         }
     }
 
-    fn flush(&mut self, place: usize) {
-        (0..2).for_each(|stream| self.pass_on(place, stream, b"\n"));
+    /// Prints any output that is still waiting for a line break.
+    fn flush(&mut self, index: usize) {
+        for stream in [0, 1] {
+            self.forward_output(index, stream, b"\n");
+        }
     }
 
     fn write(&self, to: To, text: &str) {

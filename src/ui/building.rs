@@ -8,16 +8,17 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{duration, escape, say};
 
-/// How much of the builder's output a failure shows.
-const REMEMBERED_LINES: usize = 20;
+/// How many lines of the builder's output are shown if it fails.
+const MAX_RECENT_LINES: usize = 20;
 const STEP_WIDTH: usize = 90;
 
+/// Shows the progress of an image build, and keeps the end of its output in case it fails.
 pub struct BuildView {
     started: Instant,
-    /// Without a terminal, each step gets a line instead.
+    /// The spinner. Without a terminal there is none, and each step gets a line instead.
     bar: Option<ProgressBar>,
-    unfinished: String,
-    lines: VecDeque<String>,
+    partial_line: String,
+    recent_lines: VecDeque<String>,
 }
 
 impl BuildView {
@@ -36,15 +37,16 @@ impl BuildView {
         Self {
             started: Instant::now(),
             bar,
-            unfinished: String::new(),
-            lines: VecDeque::new(),
+            partial_line: String::new(),
+            recent_lines: VecDeque::new(),
         }
     }
 
-    pub fn show(&mut self, piece: &str) {
-        self.unfinished.push_str(piece);
-        while let Some(end) = self.unfinished.find(['\n', '\r']) {
-            let line: String = self.unfinished.drain(..=end).collect();
+    /// Takes more of the builder's output, which may end in the middle of a line.
+    pub fn show(&mut self, output: &str) {
+        self.partial_line.push_str(output);
+        while let Some(end) = self.partial_line.find(['\n', '\r']) {
+            let line: String = self.partial_line.drain(..=end).collect();
             let line = console::strip_ansi_codes(&line).trim().to_owned();
             if !line.is_empty() {
                 self.show_line(line);
@@ -62,9 +64,9 @@ impl BuildView {
             None if is_step => super::detail(console::truncate_str(&line, STEP_WIDTH, "…")),
             None => {}
         }
-        self.lines.push_back(line);
-        if self.lines.len() > REMEMBERED_LINES {
-            self.lines.pop_front();
+        self.recent_lines.push_back(line);
+        if self.recent_lines.len() > MAX_RECENT_LINES {
+            self.recent_lines.pop_front();
         }
     }
 
@@ -74,9 +76,9 @@ impl BuildView {
         say(format!("Built {image} in {elapsed}."));
     }
 
-    /// Returns the end of the builder's output.
+    /// Clears the spinner, and returns the last lines of the builder's output.
     pub fn abandon(self) -> VecDeque<String> {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
-        self.lines
+        self.recent_lines
     }
 }

@@ -12,7 +12,8 @@ use tracing_subscriber::layer::SubscriberExt;
 
 use super::{To, escape};
 
-/// How the names of FTL's crates begin. A dependency's events could hold a request's headers.
+/// The prefix of FTL's crate names. Only their events are logged, because a dependency's could hold
+/// a request's headers.
 const OWN_CRATES: &str = "ftl";
 
 pub fn start() {
@@ -26,7 +27,8 @@ pub fn start() {
     let _ = tracing::subscriber::set_global_default(subscriber);
 }
 
-/// Takes one event in each write, and keeps it to one line that cannot act on the terminal.
+/// Writes each event to stderr as one escaped line. It relies on getting a whole event in each
+/// write.
 struct EscapedLines;
 
 impl Write for EscapedLines {

@@ -3,6 +3,7 @@
 //! It is made from the very bytes that the gate saw, so no attribute or diff driver can hide a
 //! line from it.
 
+mod code_line;
 mod hunks;
 
 use std::collections::{HashMap, HashSet};
@@ -20,40 +21,49 @@ use ftl_core::domain::task::{ChangedPath, Status};
 use ftl_core::domain::text;
 use ftl_core::trusted::gate::is_binary;
 
+use self::code_line::CodeLine;
 use self::hunks::Run;
-use super::highlight::{Source, Tints};
+use super::highlight::{Highlights, Source};
 use super::text::{Line, Row};
 
-/// After this, the remaining files are shown with a diff that is right but not the shortest.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// A longer line is kept in pieces, so that drawing a screen never has to read all of it.
+/// How long to search for the shortest diffs. Files compared later get a diff that is correct, but
+/// may be longer.
+const TIME_LIMIT: Duration = Duration::from_secs(2);
+/// A line longer than this is split into pieces, so that drawing a screen never has to read all of
+/// it.
 const MAX_PIECE_BYTES: usize = 8192;
-/// A row is found by reading its block from the start.
-const MAX_BLOCK_ROWS: usize = 64;
+/// Blocks are kept short, because finding a line means reading its block from the start.
+const MAX_BLOCK_LINES: usize = 64;
 const MAX_HIGHLIGHTED_BYTES: usize = 1 << 20;
 
+/// The diff of one file. It holds offsets into the two texts, and styles a line only when asked.
 pub struct FileDiff {
     pub change: ChangedPath,
-    /// Such as `new executable`.
+    /// Remarks for the file's heading, such as `new executable`.
     pub notes: Vec<String>,
     pub added: usize,
     pub removed: usize,
-    /// Taken by whoever has it highlighted.
+    /// The text to highlight. It is `None` once it has been sent to the highlighter.
     pub source: Option<Source>,
-    pub tints: Tints,
+    pub highlights: Highlights,
     /// The old and the new text, in UTF-8. Where they can, they share the patch's memory.
     texts: [Bytes; 2],
-    ending: &'static str,
-    /// Each with the number of its first row.
+    /// The line ending that is not shown.
+    line_ending: &'static str,
+    /// The blocks in order, each with the index of its first line.
     blocks: Vec<(usize, Block)>,
-    rows: usize,
+    /// How many lines the diff shows. Each piece of a long line counts as one.
+    line_count: usize,
+    /// The width of the line numbers.
     digits: usize,
 }
 
+/// Consecutive lines of a diff.
 enum Block {
+    /// One line that is not from the file, such as a hunk's header.
     Remark(String),
-    /// Whole lines, or one piece of a long line. A removed line has its old number, any other its
-    /// new one, and a later piece of a line none.
+    /// Whole lines, or one piece of a long line. `number` is the first line's: the old number for a
+    /// removed line, the new number for any other, and `None` for a later piece of a long line.
     Code {
         tag: ChangeTag,
         number: Option<usize>,
@@ -61,18 +71,19 @@ enum Block {
     },
 }
 
-/// `summary` says which deletions and additions are renames.
+/// Makes the diff of each changed file. `summary` says which deletions and additions are renames.
 pub fn files(changes: &[Change], summary: &[ChangedPath]) -> Vec<FileDiff> {
     let by_path: HashMap<_, _> = changes
         .iter()
         .map(|change| (&change.path, change))
         .collect();
+    // For each renamed file, the deletion of its old path.
     let sources: HashMap<_, _> = summary
         .iter()
         .filter_map(|change| Some((&change.path, *by_path.get(change.from.as_ref()?)?)))
         .collect();
     let moved: HashSet<_> = sources.values().map(|source| &source.path).collect();
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIME_LIMIT;
     changes
         .iter()
         .filter(|change| !moved.contains(&change.path))
@@ -81,10 +92,11 @@ pub fn files(changes: &[Change], summary: &[ChangedPath]) -> Vec<FileDiff> {
 }
 
 impl FileDiff {
+    /// For a renamed file, `source` is the deletion of its old path.
     fn new(change: &Change, source: Option<&Change>, deadline: Instant) -> Self {
         let old = source.unwrap_or(change).old.as_ref();
         let new = change.new.as_ref();
-        let (status, note) = match (old.map(kind), new.map(kind)) {
+        let (status, note) = match (old.map(kind_name), new.map(kind_name)) {
             (None, Some(kind)) => (Status::Added, Some(format!("new {kind}"))),
             (Some(kind), None) => (Status::Deleted, Some(format!("deleted {kind}"))),
             (Some(old), Some(new)) if old != new => {
@@ -103,105 +115,105 @@ impl FileDiff {
             added: 0,
             removed: 0,
             source: None,
-            tints: Tints::new(),
+            highlights: Highlights::new(),
             texts: Default::default(),
-            ending: "\n",
+            line_ending: "\n",
             blocks: Vec::new(),
-            rows: 0,
+            line_count: 0,
             digits: 3,
         };
-        if bytes(old) != bytes(new) {
-            file.compare(bytes(old), bytes(new), deadline);
+        if content_of(old) != content_of(new) {
+            file.compare(content_of(old), content_of(new), deadline);
         }
         file
     }
 
     fn compare(&mut self, old: Bytes, new: Bytes, deadline: Instant) {
-        let [before, after] = [old, new].map(readable);
+        let [before, after] = [old, new].map(readable_text);
         if before == after {
-            self.remark("The bytes differ, but not as text: binary content, or its encoding.");
+            self.push_remark("The file changed, but it is binary or only its encoding differs.");
         }
-        // In a file that has CRLF throughout, they would drown the change.
+        // If every line ends in CRLF, hide the carriage returns: they would drown the change.
         let is_crlf = |text: &[u8]| text.find_iter("\n").all(|at| text[..at].ends_with(b"\r"));
         if is_crlf(&before) && is_crlf(&after) {
-            self.ending = "\r\n";
+            self.line_ending = "\r\n";
         }
         self.texts = [before.clone(), after.clone()];
-        let mut shown = 0;
+        let mut end_of_additions = 0;
         for hunk in hunks::hunks(&before, &after, deadline) {
-            self.remark(&hunks::header(&hunk));
+            self.push_remark(&hunks::header(&hunk));
             for run in hunk {
-                if run.tag != ChangeTag::Delete {
-                    shown = run.bytes.end;
+                if run.tag == ChangeTag::Insert {
+                    end_of_additions = run.bytes.end;
                 }
-                self.code(run);
+                self.push_run(run);
             }
         }
-        self.source = (1..=MAX_HIGHLIGHTED_BYTES)
-            .contains(&shown)
-            .then(|| Source {
+        // Only added lines are highlighted, but a grammar has to read the file from its start.
+        if (1..=MAX_HIGHLIGHTED_BYTES).contains(&end_of_additions) {
+            self.source = Some(Source {
                 name: String::from_utf8_lossy(self.change.path.name()).into(),
-                text: after[..shown].to_str_lossy().into(),
+                text: after[..end_of_additions].to_str_lossy().into(),
             });
+        }
     }
 
     fn push(&mut self, block: Block) {
-        self.blocks.push((self.rows, block));
-        self.rows += 1;
+        self.blocks.push((self.line_count, block));
+        self.line_count += 1;
     }
 
-    fn remark(&mut self, text: &str) {
+    fn push_remark(&mut self, text: &str) {
         self.push(Block::Remark(text.into()));
     }
 
-    fn code(
-        &mut self,
-        Run {
+    fn push_run(&mut self, run: Run) {
+        let Run {
             tag,
             bytes,
             lines,
-            after,
-        }: Run,
-    ) {
-        let side = usize::from(tag != ChangeTag::Delete);
+            lines_before,
+        } = run;
+        let side = hunks::side_of(tag);
         match tag {
             ChangeTag::Insert => self.added += lines,
             ChangeTag::Delete => self.removed += lines,
             ChangeTag::Equal => {}
         }
-        self.digits = self.digits.max((after[side] + lines).ilog10() as usize + 1);
+        let last_number = lines_before[side] + lines;
+        self.digits = self.digits.max(last_number.ilog10() as usize + 1);
         let text = self.texts[side].slice(bytes.clone());
         let mut start = bytes.start;
         let mut has_open_block = false;
-        for (line, number) in text.lines_with_terminator().zip(after[side] + 1..) {
+        for (line, number) in text.lines_with_terminator().zip(lines_before[side] + 1..) {
             let end = start + line.len();
             let is_short = line.len() <= MAX_PIECE_BYTES;
             match self.blocks.last_mut() {
                 Some((first, Block::Code { bytes, .. }))
-                    if has_open_block && is_short && self.rows - *first < MAX_BLOCK_ROWS =>
+                    if has_open_block && is_short && self.line_count - *first < MAX_BLOCK_LINES =>
                 {
                     bytes.end = end;
-                    self.rows += 1;
+                    self.line_count += 1;
                 }
                 _ if is_short => self.push(Block::Code {
                     tag,
                     number: Some(number),
                     bytes: start..end,
                 }),
-                _ => self.long_line(tag, number, start, line),
+                _ => self.push_long_line(tag, number, start, line),
             }
             has_open_block = is_short;
             start = end;
         }
         if !text.ends_with(b"\n") {
-            self.remark("\\ No newline at end of file");
+            self.push_remark("\\ No newline at end of file");
         }
     }
 
-    /// `line` is at the offset `start` of its text.
-    fn long_line(&mut self, tag: ChangeTag, number: usize, mut start: usize, line: &[u8]) {
+    /// Adds a long line as several pieces. `start` is the line's offset in its text.
+    fn push_long_line(&mut self, tag: ChangeTag, number: usize, mut start: usize, line: &[u8]) {
         let line = line.to_str_lossy();
-        let mut rest = line.strip_suffix(self.ending).unwrap_or(&line);
+        let mut rest = line.strip_suffix(self.line_ending).unwrap_or(&line);
         let mut number = Some(number);
         while !rest.is_empty() {
             let length = rest.floor_char_boundary(MAX_PIECE_BYTES);
@@ -215,79 +227,51 @@ impl FileDiff {
         }
     }
 
-    /// Both halves of a rename.
+    /// The file's path, and also its old path if it was renamed.
     pub fn paths(&self) -> impl Iterator<Item = &RepoPath> {
         [&self.change.path].into_iter().chain(&self.change.from)
     }
 
-    pub fn length(&self) -> usize {
-        self.rows
+    pub fn line_count(&self) -> usize {
+        self.line_count
     }
 
-    /// `is_flagged` tells the numbers of the lines that have a finding.
-    pub fn line(&self, index: usize, is_flagged: impl Fn(usize) -> bool) -> Line {
-        let digits = self.digits;
-        let faint = Style::new().dim();
-        let (first, block) =
-            &self.blocks[self.blocks.partition_point(|(first, _)| *first <= index) - 1];
-        let (tag, number, text) = match block {
-            Block::Code { tag, number, bytes } => {
-                let text = &self.texts[usize::from(*tag != ChangeTag::Delete)][bytes.clone()];
-                let line = text
-                    .lines_with_terminator()
-                    .nth(index - first)
-                    .unwrap_or_default();
-                let line = line.strip_suffix(self.ending.as_bytes()).unwrap_or(line);
-                (
-                    *tag,
-                    number.map(|number| number + index - first),
-                    line.to_str_lossy(),
-                )
-            }
+    /// The line of the diff at `index`. `has_finding` takes a line number in the new text.
+    pub fn line(&self, index: usize, has_finding: impl Fn(usize) -> bool) -> Line {
+        let position = self.blocks.partition_point(|(first, _)| *first <= index) - 1;
+        let (first, block) = &self.blocks[position];
+        let (tag, first_number, bytes) = match block {
+            Block::Code { tag, number, bytes } => (*tag, *number, bytes.clone()),
             Block::Remark(text) => {
-                let margin = Row::new(&" ".repeat(digits + 1), &Style::new());
-                return Line::prose(text, &faint).labelled(margin);
+                let margin = Row::new(&" ".repeat(self.digits + 2), &Style::new());
+                return Line::prose(text, &Style::new().dim()).labelled(margin);
             }
         };
-        let style = match tag {
-            ChangeTag::Insert => Style::new().green(),
-            ChangeTag::Delete => Style::new().red(),
-            ChangeTag::Equal => Style::new(),
-        };
+        let offset = index - first;
+        let block_text = &self.texts[hunks::side_of(tag)][bytes];
+        let line = block_text
+            .lines_with_terminator()
+            .nth(offset)
+            .unwrap_or_default();
+        let line = line
+            .strip_suffix(self.line_ending.as_bytes())
+            .unwrap_or(line);
+        let text = line.to_str_lossy();
+        let number = first_number.map(|number| number + offset);
         let new_number = number.filter(|_| tag != ChangeTag::Delete);
-        let tints = new_number.and_then(|number| self.tints.get(number - 1));
-        let mut row = Row::default();
-        let mut done = 0;
-        for (range, tint) in tints.into_iter().flatten() {
-            let end = range.end.min(text.len());
-            if let (Some(gap), Some(part)) =
-                (text.get(done..range.start), text.get(range.start..end))
-            {
-                row = row.then(gap, &style).then(part, &tint.over(&style));
-                done = end;
-            }
-        }
-        let margin = |label: &str, flag: &str| {
-            let look = if tag == ChangeTag::Equal {
-                &faint
-            } else {
-                &style
-            };
-            Row::new(&format!("{label:>digits$}"), look)
-                .then(flag, &style)
-                .then(&tag.to_string(), &style)
+        let tokens = new_number.and_then(|number| self.highlights.get(number - 1));
+        let code = CodeLine {
+            tag,
+            number,
+            text: &text,
+            tokens: tokens.map(Vec::as_slice).unwrap_or_default(),
+            has_finding: new_number.is_some_and(has_finding),
         };
-        let flag = if new_number.is_some_and(is_flagged) {
-            "!"
-        } else {
-            " "
-        };
-        let label = number.map_or("↪".into(), |number| number.to_string());
-        Line::code(row.then(&text[done..], &style)).behind(margin(&label, flag), margin("↪", " "))
+        code.render(self.digits)
     }
 }
 
-fn kind(entry: &Entry) -> &'static str {
+fn kind_name(entry: &Entry) -> &'static str {
     match entry {
         Entry::File {
             executable: true, ..
@@ -298,7 +282,7 @@ fn kind(entry: &Entry) -> &'static str {
     }
 }
 
-fn bytes(entry: Option<&Entry>) -> Bytes {
+fn content_of(entry: Option<&Entry>) -> Bytes {
     match entry {
         Some(Entry::File { content, .. } | Entry::Link { target: content }) => content.clone(),
         Some(Entry::Unread(Shape::File { size })) => {
@@ -308,8 +292,9 @@ fn bytes(entry: Option<&Entry>) -> Bytes {
     }
 }
 
-/// Bytes that are not UTF-8 are spelled out, so that a change to one shows.
-fn readable(bytes: Bytes) -> Bytes {
+/// Converts a file's content to UTF-8 text. Invalid bytes are escaped, so that a change to one
+/// shows.
+fn readable_text(bytes: Bytes) -> Bytes {
     if is_binary(&bytes) {
         return format!("(binary, {} bytes)\n", bytes.len()).into();
     }
@@ -330,7 +315,7 @@ fn readable(bytes: Bytes) -> Bytes {
 pub(super) mod tests {
     use super::*;
 
-    /// An empty side is no file at all.
+    /// A change to one file. Empty content means that the file does not exist on that side.
     pub fn change(path: &str, old: &[u8], new: &[u8]) -> Change {
         let file = |content: &[u8]| {
             (!content.is_empty()).then(|| Entry::File {
@@ -348,21 +333,21 @@ pub(super) mod tests {
     fn shown(old: &[u8], new: &[u8]) -> Vec<String> {
         let file = &files(&[change("a", old, new)], &[])[0];
         let rows =
-            (1..file.length()).flat_map(|index| file.line(index, |_| false).rows(usize::MAX));
-        rows.map(|row| row.plain().trim_start().into()).collect()
+            (1..file.line_count()).flat_map(|index| file.line(index, |_| false).rows(usize::MAX));
+        rows.map(|row| row.plain()).collect()
     }
 
     #[test]
     fn a_change_of_line_endings_shows_and_steady_ones_do_not() {
-        assert_eq!(shown(b"a\r\n", b"b\r\n"), ["1 -a", "1 +b"]);
-        assert_eq!(shown(b"a\n", b"a\r\n"), ["1 -a", r"1 +a\r"]);
+        assert_eq!(shown(b"a\r\n", b"b\r\n"), ["░  1 -a", "█  1 +b"]);
+        assert_eq!(shown(b"a\n", b"a\r\n"), ["░  1 -a", r"█  1 +a\r"]);
     }
 
     #[test]
     fn a_changed_latin_1_letter_shows() {
         assert_eq!(
             shown(b"caf\xe9\n", b"caf\xe8\n"),
-            [r"1 -caf\xe9", r"1 +caf\xe8"]
+            [r"░  1 -caf\xe9", r"█  1 +caf\xe8"]
         );
     }
 
@@ -370,6 +355,9 @@ pub(super) mod tests {
     fn a_huge_line_is_shown_whole() {
         let line = format!("a{}evil()", "é".repeat(MAX_PIECE_BYTES));
         let pieces = shown(b"", format!("{line}\n").as_bytes());
-        assert_eq!(pieces.concat().replace("↪ +", ""), format!("1 +{line}"));
+        assert_eq!(
+            pieces.concat().replace("█  ↪ +", ""),
+            format!("█  1 +{line}")
+        );
     }
 }

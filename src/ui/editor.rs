@@ -13,11 +13,13 @@ use signal_hook::consts::SIGTERM;
 use signal_hook::low_level;
 
 const HISTORY_LINES: usize = 1000;
-const TERMINATED: i32 = 130;
+const EXIT_INTERRUPTED: i32 = 130;
 
+/// Reads lines from the terminal, with editing keys, history and completion.
 pub struct Editor(rustyline::Editor<Completions, FileHistory>);
 
-/// Lists the whole lines that may be meant by the start of one.
+/// Tab completion. Given the start of a line, the function lists the whole lines that could be
+/// meant.
 struct Completions(Box<Complete>);
 
 type Complete = dyn Fn(&str) -> Vec<String>;
@@ -35,6 +37,7 @@ impl Editor {
         Ok(Self(editor))
     }
 
+    /// Loads the history file, if there is one.
     pub fn recall(&mut self, history: &Path) -> io::Result<()> {
         match self.0.load_history(history) {
             Err(ReadlineError::Io(error)) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -42,7 +45,7 @@ impl Editor {
         }
     }
 
-    /// Only its owner can read the file.
+    /// Appends `line` to the history file, which only its owner can read.
     pub fn remember(&mut self, line: &str, history: &Path) -> io::Result<()> {
         let added = self.0.add_history_entry(line);
         added
@@ -50,17 +53,17 @@ impl Editor {
             .map_err(io::Error::other)
     }
 
-    /// A trimmed line, which Ctrl-C leaves empty, or none after Ctrl-D. The caller keeps SIGTERM
-    /// from ending FTL before the terminal is put back.
+    /// Reads one line and trims it. Ctrl-C gives an empty line, and Ctrl-D gives `None`. The caller
+    /// must keep SIGTERM from ending FTL before the terminal is restored.
     pub fn read(&mut self, prompt: &str) -> io::Result<Option<String>> {
         let modes = tcgetattr(stdin())?;
-        let leave = move || {
+        let restore_and_exit = move || {
             let _ = tcsetattr(stdin(), OptionalActions::Flush, &modes);
             let _ = rustix::io::write(rustix::stdio::stderr(), b"\x1b[?2004l\n");
-            low_level::exit(TERMINATED);
+            low_level::exit(EXIT_INTERRUPTED);
         };
         // SAFETY: the action makes three system calls, each of which a signal handler may make.
-        let action = unsafe { low_level::register(SIGTERM, leave) }?;
+        let action = unsafe { low_level::register(SIGTERM, restore_and_exit) }?;
         let line = self.0.readline(prompt);
         low_level::unregister(action);
         match line {
@@ -78,11 +81,11 @@ impl Completer for Completions {
     fn complete(
         &self,
         line: &str,
-        at: usize,
+        cursor: usize,
         _: &Context,
     ) -> rustyline::Result<(usize, Vec<String>)> {
-        let mut lines = self.0(&line[..at]);
-        lines.retain(|whole| whole.starts_with(&line[..at]));
+        let mut lines = self.0(&line[..cursor]);
+        lines.retain(|whole| whole.starts_with(&line[..cursor]));
         Ok((0, lines))
     }
 }

@@ -1,27 +1,28 @@
-//! Keeps text from acting on the terminal: what would move the cursor, reorder letters or show
-//! nothing at all is spelled out instead.
+//! Escapes text so that it cannot act on the terminal. A character that would move the cursor,
+//! reorder text or be invisible is spelled out instead, as in `\u{1b}`.
 
 use std::fmt::Write;
 
-/// Text that has to stay on one line, such as a file name.
+/// Escapes text that has to stay on one line, such as a file name.
 pub fn line(text: &str) -> String {
     spell_out(text, |_| false)
 }
 
-/// Text whose line breaks and tabs are its own.
+/// Escapes text, but keeps its line breaks and tabs.
 pub fn lines(text: &str) -> String {
-    spell_out(text, |letter| matches!(letter, '\n' | '\t'))
+    spell_out(text, |character| matches!(character, '\n' | '\t'))
 }
 
-/// serde_json escapes only the first 32 control characters.
+/// Escapes serialised JSON, without changing its meaning. serde_json itself escapes only the first
+/// 32 control characters.
 pub fn json(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if letter == '\n' || !is_hidden(letter) {
-            escaped.push(letter);
+    for character in text.chars() {
+        if character == '\n' || !is_hidden(character) {
+            escaped.push(character);
             continue;
         }
-        for unit in letter.encode_utf16(&mut [0; 2]) {
+        for unit in character.encode_utf16(&mut [0; 2]) {
             let _ = write!(escaped, "\\u{unit:04x}");
         }
     }
@@ -30,23 +31,24 @@ pub fn json(text: &str) -> String {
 
 fn spell_out(text: &str, keep: impl Fn(char) -> bool) -> String {
     let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if is_hidden(letter) && !keep(letter) {
-            shown.extend(letter.escape_default());
+    for character in text.chars() {
+        if is_hidden(character) && !keep(character) {
+            shown.extend(character.escape_default());
         } else {
-            shown.push(letter);
+            shown.push(character);
         }
     }
     shown
 }
 
-pub(super) fn is_hidden(letter: char) -> bool {
-    letter.is_control()
-        || matches!(letter,
+/// Whether a character is a control character or is invisible.
+pub(super) fn is_hidden(character: char) -> bool {
+    character.is_control()
+        || matches!(character,
             '\u{ad}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{feff}' | '\u{ffa0}'
             | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}'
             | '\u{34f}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}' | '\u{fff0}'..='\u{fffb}'
-            // The last two selectors follow ordinary emoji.
+            // Variation selectors, except the last two, which are part of ordinary emoji.
             | '\u{fe00}'..='\u{fe0d}'
             | '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
 }

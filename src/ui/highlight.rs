@@ -1,89 +1,89 @@
-//! Syntax colours, worked out on a thread of their own: a grammar can take any time over a hostile
-//! line, and nothing waits for it but the colours.
+//! Finds the keywords, literals and comments in source code, for syntax highlighting.
+//!
+//! The work runs on a thread of its own, because a grammar can take very long over a hostile line.
+//! That delays only the highlighting.
 
 use std::ops::Range;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use console::Style;
 use syntect::easy::ScopeRangeIterator;
 use syntect::parsing::{ParseState, Scope, ScopeStack, SyntaxSet};
 
-/// A longer line stays plain.
-pub const MAX_LINE_BYTES: usize = 1000;
-/// So does the rest of a file that has taken this long, once the grammar is warm.
-const PATIENCE: Duration = Duration::from_secs(3);
-const WARMING_LINES: usize = 50;
+/// A line longer than this is not highlighted.
+const MAX_LINE_BYTES: usize = 1000;
+/// Once a file has taken this long, the rest of it is not highlighted.
+const TIME_LIMIT: Duration = Duration::from_secs(3);
+/// The time limit does not apply to this many first lines, during which the grammar is compiled.
+const WARM_UP_LINES: usize = 50;
 
 static GRAMMARS: LazyLock<SyntaxSet> = LazyLock::new(two_face::syntax::extra_newlines);
 
+/// What a highlighted part of a line is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tint {
+pub enum TokenKind {
     Comment,
-    Text,
+    /// A string, a number or another constant.
+    Literal,
     Keyword,
+    /// The name in a definition, or a built-in type or function.
     Name,
 }
 
-/// The first that matches the innermost scope wins.
-const TINTS: [(&str, Option<Tint>); 11] = [
-    ("comment", Some(Tint::Comment)),
-    ("string", Some(Tint::Text)),
-    ("keyword.operator.word", Some(Tint::Keyword)),
+/// The kind of token for each prefix of a grammar's scope name. The first prefix that matches
+/// wins, and inner scopes are tried before outer ones.
+const SCOPE_KINDS: [(&str, Option<TokenKind>); 11] = [
+    ("comment", Some(TokenKind::Comment)),
+    ("string", Some(TokenKind::Literal)),
+    ("keyword.operator.word", Some(TokenKind::Keyword)),
     ("keyword.operator", None),
-    ("keyword", Some(Tint::Keyword)),
-    ("storage", Some(Tint::Keyword)),
-    ("markup.heading", Some(Tint::Keyword)),
-    ("constant", Some(Tint::Name)),
-    ("entity.name", Some(Tint::Name)),
-    ("support.type", Some(Tint::Name)),
-    ("support.function", Some(Tint::Name)),
+    ("keyword", Some(TokenKind::Keyword)),
+    ("storage", Some(TokenKind::Keyword)),
+    ("markup.heading", Some(TokenKind::Keyword)),
+    ("constant", Some(TokenKind::Literal)),
+    ("entity.name", Some(TokenKind::Name)),
+    ("support.type", Some(TokenKind::Name)),
+    ("support.function", Some(TokenKind::Name)),
 ];
 
-/// For each line from the first, its tinted parts in order.
-pub type Tints = Vec<Vec<(Range<usize>, Tint)>>;
+/// The tokens of a file: for each line from the first, their byte ranges and kinds in order.
+pub type Highlights = Vec<Vec<(Range<usize>, TokenKind)>>;
 
-/// A file's name, and its text as far as it is shown.
+/// A file to highlight.
 #[derive(Clone)]
 pub struct Source {
+    /// The file's name, which selects the grammar.
     pub name: String,
+    /// The file's text, from its start to the last line that needs highlighting.
     pub text: Arc<str>,
 }
 
-/// Takes sources and gives their tints, each under the caller's number.
+/// The channels to the highlighting thread. A result has the number that its source was sent with.
 pub struct Highlighter {
     pub sources: Sender<(usize, Source)>,
-    pub tints: Receiver<(usize, Tints)>,
-}
-
-impl Tint {
-    /// The terminal's own palette suits its background. Red and green are the diff's.
-    pub fn over(self, style: &Style) -> Style {
-        match self {
-            Self::Comment => style.clone().dim(),
-            Self::Text => style.clone().yellow(),
-            Self::Keyword => style.clone().magenta(),
-            Self::Name => style.clone().cyan(),
-        }
-    }
+    pub results: Receiver<(usize, Highlights)>,
 }
 
 impl Highlighter {
     pub fn start() -> Self {
-        let (sources, waiting) = channel::<(_, Source)>();
-        let (done, tints) = channel();
+        let (sources, queue) = channel::<(usize, Source)>();
+        let (finished, results) = channel();
         std::thread::spawn(move || {
-            waiting.into_iter().try_for_each(|(number, source)| {
-                done.send((number, source.tints().unwrap_or_default()))
-            })
+            for (number, source) in queue {
+                let highlights = source.highlight().unwrap_or_default();
+                if finished.send((number, highlights)).is_err() {
+                    break;
+                }
+            }
         });
-        Self { sources, tints }
+        Self { sources, results }
     }
 }
 
 impl Source {
-    fn tints(&self) -> Option<Tints> {
+    /// Returns `None` if no grammar fits the file, or if the grammar fails on it.
+    fn highlight(&self) -> Option<Highlights> {
         let lines = || self.text.split_inclusive('\n');
         let by_name = |name| GRAMMARS.find_syntax_by_extension(name);
         let grammar = by_name(&self.name)
@@ -92,29 +92,31 @@ impl Source {
                 let first = lines().next().filter(|line| line.len() <= MAX_LINE_BYTES)?;
                 GRAMMARS.find_syntax_by_first_line(first)
             })?;
-        let scopes = TINTS.map(|(name, tint)| (Scope::new(name).unwrap_or_default(), tint));
-        let tint_of = |scope: &Scope| scopes.iter().find(|(kind, _)| kind.is_prefix_of(*scope));
+        let kinds = SCOPE_KINDS.map(|(name, kind)| (Scope::new(name).unwrap_or_default(), kind));
+        let look_up = |scope: &Scope| kinds.iter().find(|(prefix, _)| prefix.is_prefix_of(*scope));
 
         let mut parser = ParseState::new(grammar);
         let mut stack = ScopeStack::new();
-        let mut tints = Tints::new();
+        let mut highlights = Highlights::new();
         let started = Instant::now();
         for line in lines() {
-            if tints.len() > WARMING_LINES && started.elapsed() > PATIENCE {
+            if highlights.len() > WARM_UP_LINES && started.elapsed() > TIME_LIMIT {
                 break;
             }
-            let mut parts = Vec::new();
+            let mut tokens = Vec::new();
             if line.len() <= MAX_LINE_BYTES {
-                let steps = parser.parse_line(line, &GRAMMARS).ok()?;
-                for (range, step) in ScopeRangeIterator::new(&steps, line) {
-                    stack.apply(step).ok()?;
-                    let tint = stack.as_slice().iter().rev().find_map(tint_of);
-                    parts.extend(tint.and_then(|(_, tint)| Some((range, (*tint)?))));
+                let operations = parser.parse_line(line, &GRAMMARS).ok()?;
+                for (range, operation) in ScopeRangeIterator::new(&operations, line) {
+                    stack.apply(operation).ok()?;
+                    let innermost = stack.as_slice().iter().rev().find_map(look_up);
+                    if let Some((_, Some(kind))) = innermost {
+                        tokens.push((range, *kind));
+                    }
                 }
             }
-            tints.push(parts);
+            highlights.push(tokens);
         }
-        Some(tints)
+        Some(highlights)
     }
 }
 
@@ -129,10 +131,10 @@ mod tests {
             name: "a.py".into(),
             text: text.into(),
         };
-        let tints = source.tints().unwrap();
-        let first = |line: usize| tints[line].iter().find(|(range, _)| !range.is_empty());
-        assert_eq!(first(1).unwrap().1, Tint::Text);
-        assert_eq!(first(3), Some(&(0..2, Tint::Keyword)));
+        let highlights = source.highlight().unwrap();
+        let first = |line: usize| highlights[line].iter().find(|(range, _)| !range.is_empty());
+        assert_eq!(first(1).unwrap().1, TokenKind::Literal);
+        assert_eq!(first(3), Some(&(0..2, TokenKind::Keyword)));
         assert_eq!(first(4), None);
     }
 }

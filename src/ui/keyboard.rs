@@ -1,5 +1,8 @@
-//! Answers typed on a terminal. Only a key or a word with silence after it counts: the `a` in a
-//! paste, an arrow key or a command that was meant for another program must not approve anything.
+//! Reads answers that are typed on a terminal.
+//!
+//! Keys are read in bursts: a burst is everything typed before a short pause. Only a burst that is
+//! exactly one answer counts. So the `a` in a paste, in an arrow key's sequence or in a command
+//! that was meant for another program approves nothing.
 
 use std::io;
 use std::time::Duration;
@@ -9,33 +12,36 @@ use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termi
 
 const CTRL_C: u8 = 3;
 pub const CTRL_D: &str = "\u{4}";
-const SILENCE_IN_TENTHS: u8 = 3;
-pub const SILENCE: Duration = Duration::from_millis(100 * SILENCE_IN_TENTHS as u64);
-/// Longer than any answer.
+const PAUSE_IN_TENTHS: u8 = 3;
+/// The pause that ends a burst.
+pub const PAUSE: Duration = Duration::from_millis(100 * PAUSE_IN_TENTHS as u64);
+/// A burst is cut to this length, which is longer than any answer.
 const MAX_BURST_BYTES: usize = 64;
 
-/// Holds the terminal's modes as they were, and puts them back.
+/// The terminal, set up to read keys without echo. Dropping this restores its earlier modes.
 pub struct Keyboard(Termios);
 
-/// The terminal stops a background job that touches it.
+/// Whether FTL is a background job, which would be stopped if it read the terminal or set its
+/// modes.
 pub fn is_in_background() -> bool {
     termios::tcgetpgrp(stdin()).is_ok_and(|group| group != rustix::process::getpgrp())
 }
 
 impl Keyboard {
-    /// Drops the keys typed so far.
-    pub fn take() -> io::Result<Self> {
+    /// Sets up the terminal, and drops the keys typed so far.
+    pub fn open() -> io::Result<Self> {
         let before = termios::tcgetattr(stdin())?;
         let mut modes = before.clone();
         modes.local_modes -= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ISIG;
         modes.special_codes[SpecialCodeIndex::VMIN] = 0;
-        modes.special_codes[SpecialCodeIndex::VTIME] = SILENCE_IN_TENTHS;
+        modes.special_codes[SpecialCodeIndex::VTIME] = PAUSE_IN_TENTHS;
         termios::tcsetattr(stdin(), OptionalActions::Flush, &modes)?;
         Ok(Self(before))
     }
 
-    /// What is typed before the next silence, which may be nothing. Ctrl-C is `Interrupted`.
-    pub fn burst(&self) -> io::Result<String> {
+    /// Returns what is typed before the next pause, which may be nothing. Ctrl-C gives an
+    /// `Interrupted` error.
+    pub fn read_burst(&self) -> io::Result<String> {
         let mut burst = Vec::new();
         let mut bytes = [0; 256];
         while let length @ 1.. =
@@ -47,7 +53,7 @@ impl Keyboard {
             burst.extend(&bytes[..length]);
             burst.truncate(MAX_BURST_BYTES);
         }
-        // A terminal that has been closed reads as silent too.
+        // A closed terminal also reads as a pause, so check that it is still there.
         termios::tcgetattr(stdin())?;
         Ok(String::from_utf8_lossy(&burst).trim().into())
     }

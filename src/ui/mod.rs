@@ -1,4 +1,6 @@
-//! All that FTL prints and asks. Data goes to stdout, talk to stderr, and whatever an agent or a
+//! Everything that FTL prints and asks.
+//!
+//! Results go to stdout. Progress, questions and errors go to stderr. Any text that an agent or a
 //! repository wrote goes through `escape` first.
 
 pub mod annotations;
@@ -28,7 +30,8 @@ use console::{Style, StyledObject};
 
 use ftl_core::domain::io_error::{IoContext, IoError};
 
-/// Which stream some text is for, since only one of the two may be a terminal.
+/// The stream that some text is written to. Colours and width depend on it, because one stream can
+/// be a terminal while the other is not.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum To {
     Stdout,
@@ -43,7 +46,7 @@ impl To {
         }
     }
 
-    /// A terminal's rows and columns.
+    /// The rows and columns of the stream's terminal, or `None` if it has none.
     fn size(self) -> Option<(usize, usize)> {
         let size = match self {
             Self::Stdout => rustix::termios::tcgetwinsize(io::stdout()),
@@ -62,7 +65,8 @@ impl To {
         }
     }
 
-    /// A reader that has gone away, as `head` does, is no reason to stop a task.
+    /// Writes `bytes` and ignores errors. A reader that has gone away, as `head` does, is no reason
+    /// to stop a task.
     pub fn write(self, bytes: impl AsRef<[u8]>) {
         let _ = self.try_write(bytes.as_ref());
     }
@@ -75,7 +79,8 @@ impl To {
     }
 }
 
-/// Writes a command's result to stdout. A full disk must not pass for an empty patch.
+/// Writes a command's result to stdout. Any error but a closed pipe is reported, so that a full
+/// disk cannot be mistaken for an empty patch.
 pub fn output(bytes: impl AsRef<[u8]>) -> Result<(), IoError> {
     match To::Stdout.try_write(bytes.as_ref()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -88,6 +93,7 @@ pub fn json(value: &impl serde::Serialize) -> Result<(), IoError> {
     output(escape::json(&text) + "\n")
 }
 
+/// Prints a message for the user on stderr.
 pub fn say(text: impl Display) {
     To::Stderr.write(escape::lines(&text.to_string()) + "\n");
 }
@@ -111,6 +117,7 @@ pub fn error(text: impl Display) {
     labelled(To::Stderr.paint("error:").red(), text);
 }
 
+/// Prints one indented line that belongs to the message before it.
 pub fn detail(text: impl Display) {
     To::Stderr.write(format!("  {}\n", escape::line(&text.to_string())));
 }

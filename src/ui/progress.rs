@@ -14,42 +14,54 @@ use ftl_core::domain::task::{LeftOut, Omission};
 use super::keyboard::{self, Keyboard};
 use super::{To, duration, escape, prompt};
 
-const TALK: To = To::Stderr;
 const LABEL_WIDTH: usize = 64;
-/// An agent can start tools and repeat a denied request without end.
-const MAX_REMEMBERED: usize = 100;
+/// How many running tools and distinct warnings are tracked. An agent can cause any number of both.
+const MAX_TRACKED: usize = 100;
 
-/// A task may be unattended, and a request waits for as long as its question does.
-const PATIENCE: Duration = Duration::from_secs(60);
-const MAX_HELD_BYTES: usize = 8 << 20;
+/// How long a question stays open. The task may be unattended, and the agent's request waits for
+/// the answer.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_DEFERRED_BYTES: usize = 8 << 20;
 
+/// Shows one task's events as they happen, and asks the user about the hosts that it tries to
+/// reach.
 pub struct Progress {
     view: Mutex<View>,
-    /// Locked for as long as a question has the terminal.
+    /// Locked for as long as a question is using the terminal.
     keyboard: Mutex<()>,
 }
 
-/// A question on screen. Events wait behind it, so the agent can neither hide nor reword it.
+/// A question that is on the screen. Events are deferred until it closes, so that the agent can
+/// neither hide nor reword it.
 #[derive(Default)]
-struct Question {
-    held: Vec<Event>,
-    held_bytes: usize,
+struct OpenQuestion {
+    deferred: Vec<Event>,
+    deferred_bytes: usize,
 }
 
+/// A tool call that the agent has started and not yet finished.
+struct RunningTool {
+    id: String,
+    label: String,
+    started: Instant,
+}
+
+/// The state of what is on the terminal.
 struct View {
-    /// A command's raw output would tangle with a spinner; an agent's events do not.
+    /// Whether to show a spinner while the agent runs. It suits an agent that reports events, but
+    /// would garble a plain command's raw output.
     spins_for_agent: bool,
     /// Where the command's own stdout goes.
     output: To,
     spinner: Option<ProgressBar>,
-    tools: Vec<(String, String, Instant)>,
+    tools: Vec<RunningTool>,
     warned: HashSet<String>,
-    /// For stdout and stderr, whose chunks may end inside a character.
+    /// UTF-8 decoders for stdout and stderr, because a chunk of output may end inside a character.
     decoders: [encoding_rs::Decoder; 2],
     is_mid_line: bool,
     stage: Option<Stage>,
     may_ask: bool,
-    question: Option<Question>,
+    question: Option<OpenQuestion>,
 }
 
 impl Progress {
@@ -79,12 +91,13 @@ impl Progress {
         self.view().stop_spinner();
     }
 
-    /// Returns once the terminal is as it was.
+    /// Closes any open question, and waits until the terminal's modes are restored.
     fn end_stage(&self) {
         let mut view = self.view();
         view.stage = None;
-        view.settle("too late");
+        view.close_question("too late");
         drop(view);
+        // Wait for `ask` to notice that its question is closed.
         drop(self.keyboard.lock());
     }
 
@@ -98,90 +111,97 @@ impl Reporter for Progress {
         if let Event::StageEnded(..) = event {
             self.end_stage();
         }
-        self.view().show_or_hold(event);
+        self.view().show_or_defer(event);
     }
 
-    fn ask(&self, place: &HostPattern) -> Option<Answer> {
-        let _turn = self.keyboard.lock();
-        let keyboard = self.view().pose(place)?;
+    fn ask(&self, host: &HostPattern) -> Option<Answer> {
+        let _one_question_at_a_time = self.keyboard.lock();
+        let keyboard = self.view().open_question(host)?;
         let asked = Instant::now();
         loop {
-            let key = keyboard.burst();
+            let key = keyboard.read_burst();
             let mut view = self.view();
+            // The question is closed if its stage has ended, or if too much output is waiting.
             view.question.as_ref()?;
             let (answer, word) = match key.as_deref() {
                 Ok("o" | "once") => (Answer::Once, "once"),
                 Ok("a" | "always") => (Answer::Always, "always"),
                 Ok("n" | "never") => (Answer::Never, "never"),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {
-                    view.give_up("interrupted");
+                    view.stop_asking("interrupted");
                     drop(keyboard);
                     let _ = signal_hook::low_level::raise(signal_hook::consts::SIGINT);
                     return None;
                 }
-                Ok(_) if asked.elapsed() < PATIENCE => continue,
+                Ok(_) if asked.elapsed() < ANSWER_TIMEOUT => continue,
                 _ => {
-                    view.give_up("no answer, so this task asks no more");
+                    view.stop_asking("no answer, so FTL will not ask again during this task");
                     return None;
                 }
             };
-            view.settle(word);
+            view.close_question(word);
             return Some(answer);
         }
     }
 }
 
 impl View {
-    fn pose(&mut self, place: &HostPattern) -> Option<Keyboard> {
+    /// Shows the question about `host`. Returns `None` if the user cannot be asked.
+    fn open_question(&mut self, host: &HostPattern) -> Option<Keyboard> {
         if !self.may_ask
             || keyboard::is_in_background()
             || matches!(self.stage, None | Some(Stage::Collect))
         {
             return None;
         }
-        let keyboard = Keyboard::take().ok()?;
+        let keyboard = Keyboard::open().ok()?;
         self.stop_spinner();
-        self.line(format!(
+        self.write_line(format!(
             "{} The sandbox asks for {}. If you allow that, it can send your source there.",
-            TALK.paint("?").yellow().bold(),
-            TALK.paint(place).bold()
+            To::Stderr.paint("?").yellow().bold(),
+            To::Stderr.paint(host).bold()
         ));
-        TALK.write("  Allow it? [o]nce, for this task; [a]lways; [n]ever: ");
-        self.question = Some(Question::default());
+        To::Stderr.write("  Allow it? [o]nce, for this task; [a]lways; [n]ever: ");
+        self.question = Some(OpenQuestion::default());
         Some(keyboard)
     }
 
-    /// Ends the question, if there is one, and shows what waited behind it.
-    fn settle(&mut self, words: &str) {
+    /// If a question is open, prints `reply` after it and then shows the deferred events.
+    fn close_question(&mut self, reply: &str) {
         if let Some(question) = self.question.take() {
-            TALK.write(format!("{words}\n"));
+            To::Stderr.write(format!("{reply}\n"));
             if let Some(stage) = self.stage {
                 self.start_spinner(stage);
             }
-            question.held.into_iter().for_each(|event| self.show(event));
+            for event in question.deferred {
+                self.show(event);
+            }
         }
     }
 
-    /// A question that replaced another could get the key that was meant for the first.
-    fn give_up(&mut self, words: &str) {
+    /// Closes the question, and asks no further ones. A later question could get the key that was
+    /// meant for this one.
+    fn stop_asking(&mut self, reply: &str) {
         self.may_ask = false;
-        self.settle(words);
+        self.close_question(reply);
     }
 
-    fn show_or_hold(&mut self, event: Event) {
+    fn show_or_defer(&mut self, event: Event) {
         let Some(question) = &mut self.question else {
             return self.show(event);
         };
-        question.held_bytes += size_of::<Event>()
-            + match &event {
-                Event::Stdout(data) | Event::Stderr(data) => data.len(),
-                Event::Said(text) | Event::ToolEnded { id: text, .. } => text.len(),
-                Event::ToolStarted { id, label } => id.len() + label.len(),
-                _ => 0,
-            };
-        question.held.push(event);
-        if question.held_bytes > MAX_HELD_BYTES {
-            self.give_up("too much output is waiting, so this task asks no more");
+        let content_bytes = match &event {
+            Event::Stdout(data) | Event::Stderr(data) => data.len(),
+            Event::Said(text) | Event::ToolEnded { id: text, .. } => text.len(),
+            Event::ToolStarted { id, label } => id.len() + label.len(),
+            _ => 0,
+        };
+        question.deferred_bytes += size_of::<Event>() + content_bytes;
+        question.deferred.push(event);
+        if question.deferred_bytes > MAX_DEFERRED_BYTES {
+            self.stop_asking(
+                "too much output is waiting, so FTL will not ask again during this task",
+            );
         }
     }
 
@@ -193,13 +213,14 @@ impl View {
             }
             Event::StageEnded(stage, elapsed) => {
                 self.stop_spinner();
-                self.line(
-                    TALK.paint(format!("{:<8} {}", stage.name(), duration(elapsed)))
+                self.write_line(
+                    To::Stderr
+                        .paint(format!("{:<8} {}", stage.name(), duration(elapsed)))
                         .dim(),
                 );
             }
-            Event::Notice(text) => self.line(format!("note: {}", escape::line(&text))),
-            Event::LeftOut(file) => self.show(Event::Notice(left_out(&file))),
+            Event::Notice(text) => self.write_line(format!("note: {}", escape::line(&text))),
+            Event::LeftOut(file) => self.show(Event::Notice(left_out_notice(&file))),
             Event::Warning(text) => self.warn_once("warning:", text),
             Event::Denied { host, reason } => {
                 self.warn_once("denied:", format!("{host}: {reason}"))
@@ -207,12 +228,12 @@ impl View {
             Event::Stdout(data) if self.output == To::Stdout && !io::stdout().is_terminal() => {
                 To::Stdout.write(data);
             }
-            Event::Stdout(data) => self.pass_on(0, self.output, &data),
-            Event::Stderr(data) => self.pass_on(1, TALK, &data),
+            Event::Stdout(data) => self.forward_output(0, self.output, &data),
+            Event::Stderr(data) => self.forward_output(1, To::Stderr, &data),
             Event::Said(text) => {
-                // The bar keeps the agent's words from passing for FTL's.
+                // The bar marks the agent's words, so that they cannot be mistaken for FTL's.
                 for line in escape::lines(text.trim()).lines() {
-                    self.line(format!("  {} {line}", TALK.paint("│").dim()));
+                    self.write_line(format!("  {} {line}", To::Stderr.paint("│").dim()));
                 }
             }
             Event::ToolStarted { id, label } => self.start_tool(id, &label),
@@ -224,42 +245,44 @@ impl View {
         let label = tool_label(label);
         match &self.spinner {
             Some(spinner) => spinner.set_message(label.clone()),
-            None => self.line(format!("  ▸ {label}")),
+            None => self.write_line(format!("  ▸ {label}")),
         }
-        if self.tools.len() < MAX_REMEMBERED {
-            self.tools.push((id, label, Instant::now()));
+        if self.tools.len() < MAX_TRACKED {
+            let started = Instant::now();
+            self.tools.push(RunningTool { id, label, started });
         }
     }
 
     fn end_tool(&mut self, id: &str, failed: bool) {
-        let Some(position) = self.tools.iter().position(|(started, ..)| started == id) else {
+        let Some(position) = self.tools.iter().position(|tool| tool.id == id) else {
             return;
         };
-        let (_, label, started) = self.tools.remove(position);
+        let RunningTool { label, started, .. } = self.tools.remove(position);
         let mark = if failed {
-            TALK.paint("✗").red()
+            To::Stderr.paint("✗").red()
         } else {
-            TALK.paint("✓").green()
+            To::Stderr.paint("✓").green()
         };
-        let elapsed = TALK.paint(duration(started.elapsed())).dim();
+        let elapsed = To::Stderr.paint(duration(started.elapsed())).dim();
         if let Some(spinner) = &self.spinner {
-            let current = self.tools.last().map(|(_, label, _)| label.clone());
+            let current = self.tools.last().map(|tool| tool.label.clone());
             spinner.set_message(current.unwrap_or(Stage::Agent.name().into()));
         }
-        self.line(format!("  {mark} {label}  {elapsed}"));
+        self.write_line(format!("  {mark} {label}  {elapsed}"));
     }
 
     fn warn_once(&mut self, label: &str, text: String) {
-        if self.warned.len() < MAX_REMEMBERED && self.warned.insert(text.clone()) {
-            self.line(format!(
+        if self.warned.len() < MAX_TRACKED && self.warned.insert(text.clone()) {
+            self.write_line(format!(
                 "{} {}",
-                TALK.paint(label).yellow().bold(),
+                To::Stderr.paint(label).yellow().bold(),
                 escape::line(&text)
             ));
         }
     }
 
-    fn pass_on(&mut self, stream: usize, to: To, data: &[u8]) {
+    /// Escapes and prints a command's output. `stream` is 0 for its stdout and 1 for its stderr.
+    fn forward_output(&mut self, stream: usize, to: To, data: &[u8]) {
         let decoder = &mut self.decoders[stream];
         let room = decoder.max_utf8_buffer_length(data.len());
         let mut text = String::with_capacity(room.unwrap_or_default());
@@ -272,13 +295,13 @@ impl View {
         }
     }
 
-    fn line(&mut self, text: impl std::fmt::Display) {
+    fn write_line(&mut self, text: impl std::fmt::Display) {
         let start = if std::mem::take(&mut self.is_mid_line) {
             "\n"
         } else {
             ""
         };
-        self.write(TALK, &format!("{start}{text}\n"));
+        self.write(To::Stderr, &format!("{start}{text}\n"));
     }
 
     fn write(&self, to: To, text: &str) {
@@ -306,13 +329,14 @@ impl View {
     }
 }
 
-/// Whatever an agent wrote, as one short line.
+/// Turns any text from an agent into one short, escaped line.
 pub(super) fn tool_label(text: &str) -> String {
     let label = escape::line(&text.split_whitespace().collect::<Vec<_>>().join(" "));
     console::truncate_str(&label, LABEL_WIDTH, "…").into_owned()
 }
 
-pub(super) fn left_out(file: &LeftOut) -> String {
+/// Says which file was left out of the snapshot, and why.
+pub(super) fn left_out_notice(file: &LeftOut) -> String {
     let reason = match file.reason {
         Omission::TooLarge => "it is untracked and over 10 MB",
         Omission::KeyFile => "it is an untracked key file",

@@ -1,4 +1,5 @@
-//! Questions. A terminal answers with one key on its own, a pipe with one line. Enter never means yes.
+//! Asks the user questions. On a terminal the answer is one key on its own, and from a pipe it is
+//! one line. Enter never means yes.
 
 use std::io::{self, BufRead, IsTerminal, Read};
 
@@ -11,7 +12,7 @@ use super::keyboard::{CTRL_D, Keyboard};
 use super::{To, escape};
 
 const MAX_PIPED_BYTES: u64 = 1 << 20;
-/// What fails if a question gets an error.
+/// The action that an error message names if reading an answer fails.
 const READ: &str = "read the input";
 
 /// Whether a person is there to see a question and answer it.
@@ -19,11 +20,12 @@ pub fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-/// Returns the value of the chosen word, which its first letter also picks, or none if input ends.
+/// Asks until the answer is one of the words in `choices`, or its first letter, and returns that
+/// word's value. Returns `None` if the input ends.
 pub fn choose<T: Copy>(question: &str, choices: &[(&str, T)]) -> Result<Option<T>, IoError> {
     let question = To::Stderr.paint(escape::line(question)).bold();
     let keyboard = has_terminal()
-        .then(Keyboard::take)
+        .then(Keyboard::open)
         .transpose()
         .doing(READ)?;
     To::Stderr.write(format!("{question} "));
@@ -51,14 +53,15 @@ fn next_answer(keyboard: Option<&Keyboard>) -> Result<Option<String>, IoError> {
     let Some(keyboard) = keyboard else {
         return next_line();
     };
-    Ok(match keyboard.burst().doing(READ)? {
+    Ok(match keyboard.read_burst().doing(READ)? {
         typed if typed == CTRL_D => None,
-        // A late report of the cursor's position ends in `R`, so a capital is no answer.
+        // A terminal's late report of the cursor's position ends in `R`, so ignore capitals.
         typed if typed.contains(char::is_uppercase) => Some(String::new()),
         typed => Some(typed),
     })
 }
 
+/// Asks for a yes or a no. Returns `None` if the input ends.
 pub fn confirm(question: &str) -> Result<Option<bool>, IoError> {
     choose(
         &format!("{question} [y/n]"),
@@ -66,12 +69,13 @@ pub fn confirm(question: &str) -> Result<Option<bool>, IoError> {
     )
 }
 
-/// One trimmed line, or none if input ends. What a pipe answers is shown, as if typed.
+/// Asks for one line and trims it. Returns `None` if the input ends. An answer from a pipe is
+/// echoed, as if it had been typed.
 pub fn line(question: &str) -> Result<Option<String>, IoError> {
     let is_typed = has_terminal();
     if is_typed {
-        // What was typed before the question is no answer to it.
-        drop(Keyboard::take().doing(READ)?);
+        // Drop the keys that were typed before the question, since they do not answer it.
+        drop(Keyboard::open().doing(READ)?);
     }
     To::Stderr.write(format!(
         "{} ",
@@ -88,7 +92,8 @@ pub fn line(question: &str) -> Result<Option<String>, IoError> {
 pub fn next_line() -> Result<Option<String>, IoError> {
     let mut bytes = Vec::new();
     let mut input = io::stdin().lock().take(MAX_PIPED_BYTES + 1);
-    if input.read_until(b'\n', &mut bytes).doing(READ)? as u64 > MAX_PIPED_BYTES {
+    let length = input.read_until(b'\n', &mut bytes).doing(READ)?;
+    if length as u64 > MAX_PIPED_BYTES {
         return Err(io::Error::other(
             "a line on stdin is over the limit of 1 MiB",
         ))
@@ -112,15 +117,12 @@ pub fn hidden(question: &str) -> Result<String, IoError> {
     Term::stderr().read_secure_line().doing(READ)
 }
 
-/// All of stdin.
+/// Reads all of stdin as text.
 pub fn piped_text() -> Result<String, IoError> {
     let mut bytes = Vec::new();
-    if io::stdin()
-        .take(MAX_PIPED_BYTES + 1)
-        .read_to_end(&mut bytes)
-        .doing(READ)? as u64
-        > MAX_PIPED_BYTES
-    {
+    let mut input = io::stdin().take(MAX_PIPED_BYTES + 1);
+    let length = input.read_to_end(&mut bytes).doing(READ)?;
+    if length as u64 > MAX_PIPED_BYTES {
         return Err(io::Error::other(
             "the text on stdin is over the limit of 1 MiB",
         ))

@@ -7,24 +7,26 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use signal_hook::SigId;
 
-pub struct Watch(SigId, Arc<AtomicBool>);
+/// Records whether a signal arrives, for as long as this value exists.
+pub struct Watch {
+    handler: SigId,
+    flag: Arc<AtomicBool>,
+}
 
 impl Watch {
     pub fn new(signal: c_int) -> io::Result<Self> {
         let flag = Arc::new(AtomicBool::new(false));
-        Ok(Self(
-            signal_hook::flag::register(signal, flag.clone())?,
-            flag,
-        ))
+        let handler = signal_hook::flag::register(signal, flag.clone())?;
+        Ok(Self { handler, flag })
     }
 
     pub fn has_come(&self) -> bool {
-        self.1.load(Ordering::SeqCst)
+        self.flag.load(Ordering::SeqCst)
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        signal_hook::low_level::unregister(self.0);
+        signal_hook::low_level::unregister(self.handler);
     }
 }

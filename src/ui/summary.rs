@@ -1,4 +1,7 @@
-//! A task at a glance: what changed, what others make of it, and what was stopped.
+//! The summary of a task: what changed, what the tests and the reviewer model say, and what the
+//! gate and the proxy stopped.
+
+mod withheld;
 
 use console::Style;
 
@@ -7,256 +10,275 @@ use ftl_core::domain::id::CommitId;
 use ftl_core::domain::task::{ChangedPath, Outcome, State, Status, Task};
 use ftl_core::domain::test_run::{TestKind, TestResult, TestRun};
 use ftl_core::domain::verdict::{Denied, Finding, Level, Withheld};
-use ftl_core::trusted::gate;
 
 use super::text::{self, Line, Row};
 use super::{To, escape};
 
-/// Of each kind that can run to thousands. Deletions, blocks and holds are never cut short.
-const SHORT_LIST: usize = 20;
-const TEST_OUTPUT_LINES: usize = 10;
-const FAILED_TESTS: usize = 5;
-const FOLLOW_UPS: usize = 3;
-/// What an agent or a model says must not push the gate's verdicts out of sight.
-const SHORT_TEXT: usize = 200;
+/// How many entries a shortened summary shows of a list that could run to thousands. Deletions,
+/// blocks and holds are always listed in full.
+const MAX_LIST_ENTRIES: usize = 20;
+const MAX_TEST_OUTPUT_LINES: usize = 10;
+const MAX_FAILED_TESTS: usize = 5;
+const MAX_FOLLOW_UPS: usize = 3;
+/// Text from an agent or a model is cut to this length, so that it cannot push the gate's verdicts
+/// off the screen.
+const MAX_TEXT_CHARS: usize = 200;
 
+/// How much a summary includes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Length {
-    /// After a task's progress, which has shown the agent's words.
+    /// For the end of a turn. It omits the task and the agent's message, which the progress view
+    /// has just shown.
     Short,
-    /// Above a review's files. What is cut is in the `appendix`.
+    /// For the top of a review. It omits the files, which the review lists itself. The full version
+    /// of a shortened text is in the review's details.
     Review,
+    /// For `ftl show`. Nothing is shortened or folded.
     Full,
 }
 
-/// Labelled lines about one patch.
-struct Verdicts {
+/// A summary that is being built, one labelled line at a time.
+struct Summary {
     length: Length,
     lines: Vec<Line>,
-    /// How many entries of lists were left out.
-    cut: usize,
+    /// How many list entries were omitted.
+    omitted: usize,
 }
 
+/// The summary under a title that gives the task's name and state.
 pub fn render(task: &Task, length: Length, to: To) -> String {
-    let branch = task.branch.iter().map(|branch| format!(", on {branch}"));
-    let state = format!(" is {}{}", task.state, branch.collect::<String>());
+    let mut state = format!(" is {}", task.state);
+    if let Some(branch) = &task.branch {
+        state += &format!(", on {branch}");
+    }
     let title = Row::new(task.name.as_str(), &Style::new().bold()).then(&state, &Style::new());
     text::paint([title.into()].into_iter().chain(verdicts(task, length)), to)
 }
 
+/// The lines of a task's summary, without a title.
 pub fn verdicts(task: &Task, length: Length) -> Vec<Line> {
-    let mut all = Verdicts::new(length);
-    all.story(task);
-    task.advice.iter().for_each(|advice| all.advice(advice));
-    task.tests.iter().for_each(|run| all.tests(run));
+    let show_command = format!("ftl show {}", task.name);
+    let mut summary = Summary::new(length);
+    summary.add_overview(task);
+    if let Some(advice) = &task.advice {
+        summary.add_advice(advice);
+    }
+    for run in &task.tests {
+        summary.add_test_run(run);
+    }
     if length != Length::Review {
-        all.files(task);
+        summary.add_files(task);
     }
-    all.gate(&task.withheld, &task.findings);
-    all.list(task.denied.iter().map(denied));
-    if all.cut > 0 {
-        let more = format!("and {} more, which `ftl show {}` lists", all.cut, task.name);
-        all.row("", Style::new(), &more);
+    if length == Length::Full {
+        summary.add_list(task.withheld.iter().map(withheld::line));
+    } else {
+        let (others, caches) = withheld::fold_caches(&task.withheld, &show_command);
+        summary.add_list(others.into_iter().map(withheld::line));
+        summary.lines.extend(caches);
     }
-    all.lines
+    summary.add_findings(&task.findings);
+    summary.add_list(task.denied.iter().map(denied));
+    if summary.omitted > 0 {
+        let more = format!("and {} more, which `{show_command}` lists", summary.omitted);
+        summary.add_line("", Style::new(), &more);
+    }
+    summary.lines
 }
 
-/// What a fetched branch says of itself, and why its approval does not stand.
+/// The summary of a branch under review: its commit message, and whether its approval is valid.
+/// `objections` are the reasons why it is not.
 pub fn branch(message: &str, approver: &str, objections: &[String]) -> Vec<Line> {
-    let mut lines = vec![row("task", &Style::new().dim(), &shortened(message))];
-    lines.extend(
-        objections
-            .iter()
-            .map(|why| row("approval", &Style::new().red(), why)),
-    );
+    let mut lines = vec![labelled_line(
+        "task",
+        &Style::new().dim(),
+        &shortened(message),
+    )];
+    for objection in objections {
+        lines.push(labelled_line("approval", &Style::new().red(), objection));
+    }
     if objections.is_empty() {
         let claim = format!("its trailers match its content, and name {approver} as the approver");
-        lines.push(row("approval", &Style::new().green(), &claim));
+        lines.push(labelled_line("approval", &Style::new().green(), &claim));
     }
     lines
 }
 
-/// Which commit a review of a branch is about, and how much of its change is on the screen.
+/// The line that names the commit under review. `note` says how much of its change is shown.
 pub fn shown(tip: CommitId, note: Option<&str>) -> Line {
     let note = note.map(|note| format!(": {note}")).unwrap_or_default();
-    row(
+    labelled_line(
         "shown",
         &Style::new().dim(),
         &format!("{:.12}{note}", tip.to_string()),
     )
 }
 
-/// The gate's verdicts in full, for a patch that `ftl show` cannot list.
-pub fn gate(withheld: &[Withheld], findings: &[Finding]) -> Vec<Line> {
-    let mut all = Verdicts::new(Length::Full);
-    all.gate(withheld, findings);
-    all.lines
+/// The gate's verdicts on a branch. They are neither shortened nor folded, because `ftl show`
+/// cannot list them for every branch, and a cache in a commit is not routine.
+pub fn gate(files: &[Withheld], findings: &[Finding]) -> Vec<Line> {
+    let mut summary = Summary::new(Length::Full);
+    summary.add_list(files.iter().map(withheld::line));
+    summary.add_findings(findings);
+    summary.lines
 }
 
-/// The whole of the texts that a review's verdicts cut short.
+/// The details at the end of a review: the full version of each text that the summary shortened,
+/// and the output of tests that did not pass.
 pub fn appendix(task: &Task) -> Vec<Line> {
     let mut lines = Vec::new();
     let mut add = |title: &str, text: &str| {
         let bar = || Row::new("│ ", &Style::new().dim());
         lines.push(Line::prose(&format!("── {title}"), &Style::new().bold()));
-        let line = |text| Line::prose(text, &Style::new()).behind(bar(), bar());
+        let line = |text| Line::prose(text, &Style::new()).with_margins(bar(), bar());
         lines.extend(text.trim_end().lines().map(line));
     };
-    let advice = task.advice.as_ref();
-    let adherence = advice.and_then(|advice| advice.prompt_adherence.as_ref());
-    let concerns = advice.iter().flat_map(|advice| &advice.security_findings);
-    let texts = [
-        ("The task", Some(&task.prompt)),
-        ("The agent's last words", task.summary.as_ref()),
-        (
-            "The reviewer's summary",
-            advice.map(|advice| &advice.summary),
-        ),
-        (
-            "The reviewer on the task",
-            adherence.map(|adherence| &adherence.notes),
-        ),
-    ];
-    let concerns = concerns.map(|concern| ("A concern of the reviewer's", Some(&concern.issue)));
-    let follow_ups = task
-        .follow_ups
-        .iter()
-        .map(|text| ("A follow-up", Some(text)));
-    for (title, text) in texts.into_iter().chain(concerns).chain(follow_ups) {
-        if let Some(text) = text.filter(|text| shortened(text) != one_line(text)) {
+    let mut texts = vec![("The task", &task.prompt)];
+    if let Some(message) = &task.summary {
+        texts.push(("The agent's final message", message));
+    }
+    if let Some(advice) = &task.advice {
+        texts.push(("The reviewer's summary", &advice.summary));
+        if let Some(adherence) = &advice.prompt_adherence {
+            texts.push(("Whether the patch follows the task", &adherence.notes));
+        }
+        for concern in &advice.security_findings {
+            texts.push(("A concern from the reviewer", &concern.issue));
+        }
+    }
+    texts.extend(task.follow_ups.iter().map(|text| ("A follow-up", text)));
+    for (title, text) in texts {
+        if shortened(text) != one_line(text) {
             add(title, text);
         }
     }
-    for run in task
-        .tests
-        .iter()
-        .filter(|run| run.result != TestResult::Passed)
-    {
-        if !run.output.trim().is_empty() {
+    for run in &task.tests {
+        if run.result != TestResult::Passed && !run.output.trim().is_empty() {
             add(&format!("Output: {run}"), &run.output);
         }
     }
     lines
 }
 
-impl Verdicts {
+impl Summary {
     fn new(length: Length) -> Self {
         Self {
             length,
             lines: Vec::new(),
-            cut: 0,
+            omitted: 0,
         }
     }
 
-    fn row(&mut self, name: &str, style: Style, detail: &str) {
-        self.lines.push(row(name, &style, detail));
+    fn add_line(&mut self, name: &str, style: Style, detail: &str) {
+        self.lines.push(labelled_line(name, &style, detail));
     }
 
-    fn gate(&mut self, withheld: &[Withheld], findings: &[Finding]) {
-        self.list(withheld.iter().map(|file| {
-            let reason = gate::reason(&file.rule).unwrap_or_default();
-            let detail = format!("{} [{}] {reason}", file.path, file.rule);
-            row("withheld", &Style::new().magenta(), &detail)
-        }));
+    fn add_findings(&mut self, findings: &[Finding]) {
         let at = |level| findings.iter().filter(move |found| found.level == level);
         self.lines
             .extend(at(Level::Block).chain(at(Level::Hold)).map(finding));
-        self.list(at(Level::Warn).map(finding));
+        self.add_list(at(Level::Warn).map(finding));
     }
 
-    fn list(&mut self, mut lines: impl Iterator<Item = Line>) {
-        let room = match self.length {
+    /// Adds as many of `lines` as the summary's length allows, and counts the rest as omitted.
+    fn add_list(&mut self, mut lines: impl Iterator<Item = Line>) {
+        let limit = match self.length {
             Length::Full => usize::MAX,
-            _ => SHORT_LIST,
+            _ => MAX_LIST_ENTRIES,
         };
-        self.lines.extend(lines.by_ref().take(room));
-        self.cut += lines.count();
+        self.lines.extend(lines.by_ref().take(limit));
+        self.omitted += lines.count();
     }
 
-    /// Text of any length that FTL did not write.
-    fn words(&mut self, name: &str, style: Style, start: &str, text: &str) {
+    /// Adds `start` and then `text`, which FTL did not write and which can have any length.
+    fn add_text(&mut self, name: &str, style: Style, start: &str, text: &str) {
         if self.length != Length::Full {
-            return self.row(name, style, &format!("{start}{}", shortened(text)));
+            return self.add_line(name, style, &format!("{start}{}", shortened(text)));
         }
         let text = format!("{start}{}", text.trim());
         for (index, line) in text.split('\n').enumerate() {
-            self.row(if index == 0 { name } else { "" }, style.clone(), line);
+            self.add_line(if index == 0 { name } else { "" }, style.clone(), line);
         }
     }
 
-    fn story(&mut self, task: &Task) {
+    /// Adds the task, its follow-ups, how the agent ended and its usage.
+    fn add_overview(&mut self, task: &Task) {
         let is_short = self.length == Length::Short;
-        let faint = Style::new().dim();
+        let dim = Style::new().dim();
         if !is_short {
-            self.words("task", faint.clone(), "", &task.prompt);
+            self.add_text("task", dim.clone(), "", &task.prompt);
             let shown = match self.length {
                 Length::Full => usize::MAX,
-                _ => FOLLOW_UPS,
+                _ => MAX_FOLLOW_UPS,
             };
-            let unshown = task.follow_ups.len().saturating_sub(shown);
-            self.cut += unshown;
-            for text in &task.follow_ups[unshown..] {
-                self.words("follow-up", faint.clone(), "", text);
+            let omitted = task.follow_ups.len().saturating_sub(shown);
+            self.omitted += omitted;
+            for text in &task.follow_ups[omitted..] {
+                self.add_text("follow-up", dim.clone(), "", text);
             }
         }
-        let said = task.summary.as_deref().unwrap_or_default();
+        let message = task.summary.as_deref().unwrap_or_default();
         match task.outcome {
             Some(outcome) if outcome != Outcome::Ok => {
                 let code = task.exit_code.map(|code| format!("exit code {code}"));
-                let said = task.summary.as_deref().map(|said| match self.length {
-                    Length::Review => shortened(said),
-                    _ => said.into(),
+                let message = task.summary.as_deref().map(|message| match self.length {
+                    Length::Review => shortened(message),
+                    _ => message.into(),
                 });
-                let detail: Vec<_> = code.into_iter().chain(said).collect();
-                self.row(&outcome.to_string(), Style::new().red(), &detail.join(": "));
+                let detail: Vec<_> = code.into_iter().chain(message).collect();
+                self.add_line(&outcome.to_string(), Style::new().red(), &detail.join(": "));
             }
-            _ if said.is_empty() => {}
-            _ if task.state == State::Empty => self.row("note", Style::new().yellow(), said),
+            _ if message.is_empty() => {}
+            _ if task.state == State::Empty => {
+                self.add_line("note", Style::new().yellow(), message)
+            }
             _ if is_short => {}
-            _ => self.words("agent", faint.clone(), "", said),
+            _ => self.add_text("agent", dim.clone(), "", message),
         }
         if self.length == Length::Full || task.commit.is_none() {
             for commit in &task.replaced {
                 let detail = format!("an earlier turn's patch is kept as the commit {commit}");
-                self.row("replaced", faint.clone(), &detail);
+                self.add_line("replaced", dim.clone(), &detail);
             }
         }
         if let Some(round) = task.earlier.last()
             && matches!(task.state, State::Pending | State::Empty)
         {
             let branch = round.name.branch();
-            let wary = Style::new().yellow();
-            let detail = format!("what you approved on {branch}, which lands with this patch");
-            self.row("builds on", wary, &detail);
+            let caution = Style::new().yellow();
+            let detail = format!("what you approved on {branch}, which is applied with this patch");
+            self.add_line("builds on", caution, &detail);
         }
         if let Some(usage) = &task.usage {
-            self.row("usage", faint, &usage.to_string());
+            self.add_line("usage", dim, &usage.to_string());
         }
     }
 
-    fn advice(&mut self, advice: &Advice) {
-        let plain = Style::new().cyan();
-        let wary = Style::new().yellow();
+    fn add_advice(&mut self, advice: &Advice) {
+        let neutral = Style::new().cyan();
+        let caution = Style::new().yellow();
         if let Some(error) = &advice.error {
-            return self.row("reviewer", wary, &format!("gave no advice: {error}"));
+            return self.add_line("reviewer", caution, &format!("gave no advice: {error}"));
         }
-        self.words("reviewer", plain, "", &advice.summary);
+        self.add_text("reviewer", neutral, "", &advice.summary);
         match &advice.prompt_adherence {
-            Some(adherence) if !adherence.followed => {
-                self.words("reviewer", wary.clone(), "off the task: ", &adherence.notes)
-            }
+            Some(adherence) if !adherence.followed => self.add_text(
+                "reviewer",
+                caution.clone(),
+                "off the task: ",
+                &adherence.notes,
+            ),
             Some(adherence) if self.length == Length::Full => {
-                self.words("", Style::new(), "follows the task: ", &adherence.notes)
+                self.add_text("", Style::new(), "follows the task: ", &adherence.notes)
             }
             _ => {}
         }
         for concern in &advice.security_findings {
             let style = match concern.severity {
                 Severity::High => Style::new().red(),
-                Severity::Medium | Severity::Low => wary.clone(),
+                Severity::Medium | Severity::Low => caution.clone(),
             };
             let start = format!("{} risk {}", concern.severity, shortened(&concern.file));
-            self.words(
+            self.add_text(
                 "reviewer",
                 style,
                 &format!("{}: ", start.trim_end()),
@@ -265,40 +287,40 @@ impl Verdicts {
         }
         if !advice.unread.is_empty() {
             let unread = format!("did not read {} of the files in full", advice.unread.len());
-            self.row("reviewer", wary, &unread);
+            self.add_line("reviewer", caution, &unread);
         }
     }
 
-    fn tests(&mut self, run: &TestRun) {
+    fn add_test_run(&mut self, run: &TestRun) {
         let style = match run.result {
             TestResult::Passed => Style::new().green(),
             TestResult::Failed => Style::new().red(),
             TestResult::NotRun => Style::new().yellow(),
         };
-        self.row("tests", style, &run.to_string());
-        let (names, lines) = match self.length {
+        self.add_line("tests", style, &run.to_string());
+        let (max_failures, max_output_lines) = match self.length {
             Length::Full => (usize::MAX, usize::MAX),
-            Length::Short => (FAILED_TESTS, TEST_OUTPUT_LINES),
-            Length::Review => (FAILED_TESTS, usize::from(run.failures.is_empty())),
+            Length::Short => (MAX_FAILED_TESTS, MAX_TEST_OUTPUT_LINES),
+            Length::Review => (MAX_FAILED_TESTS, usize::from(run.failures.is_empty())),
         };
-        for test in run.failures.iter().take(names) {
+        for test in run.failures.iter().take(max_failures) {
             let before = match test.failed_before {
                 Some(true) => " (failed before the change too)",
                 Some(false) => " (a new failure)",
                 None => "",
             };
-            self.row(
+            self.add_line(
                 "",
                 Style::new(),
                 &format!("✗ {}{before}", shortened(&test.name)),
             );
         }
-        self.cut += run.failures.len().saturating_sub(names);
+        self.omitted += run.failures.len().saturating_sub(max_failures);
         if run.result != TestResult::Passed || run.kind == TestKind::Generated {
             let output: Vec<_> = run.output.trim_end().lines().collect();
-            for line in &output[output.len().saturating_sub(lines)..] {
+            for line in &output[output.len().saturating_sub(max_output_lines)..] {
                 match self.length {
-                    Length::Review => self.words("", Style::new(), "", line),
+                    Length::Review => self.add_text("", Style::new(), "", line),
                     _ => {
                         let line = Line::code(Row::new(line, &Style::new()));
                         self.lines.push(line.labelled(label("", &Style::new())));
@@ -308,29 +330,30 @@ impl Verdicts {
         }
     }
 
-    fn files(&mut self, task: &Task) {
-        let with = |wanted: Status| {
+    fn add_files(&mut self, task: &Task) {
+        let with_status = |wanted: Status| {
             let changes = task.changes.iter().filter(move |one| one.status == wanted);
-            let (label, style) = status(wanted);
-            changes.map(move |change| row(&label, &style, &name(change)))
+            let (label, style) = status_label(wanted);
+            changes.map(move |change| labelled_line(&label, &style, &changed_path(change)))
         };
         for status in [Status::Added, Status::Modified, Status::Renamed] {
-            self.list(with(status));
+            self.add_list(with_status(status));
         }
-        self.lines.extend(with(Status::Deleted));
+        self.lines.extend(with_status(Status::Deleted));
         for path in &task.carried {
             let detail =
                 format!("{path}: your uncommitted edits go on the branch, beneath the patch");
-            self.row("carried", Style::new().yellow(), &detail);
+            self.add_line("carried", Style::new().yellow(), &detail);
         }
     }
 }
 
+/// The column of labels at the left of a summary.
 pub(super) fn label(name: &str, style: &Style) -> Row {
     Row::new(&format!("  {name:<9} "), style)
 }
 
-pub(super) fn status(status: Status) -> (String, Style) {
+pub(super) fn status_label(status: Status) -> (String, Style) {
     let style = match status {
         Status::Added => Style::new().green(),
         Status::Deleted => Style::new().red(),
@@ -339,9 +362,12 @@ pub(super) fn status(status: Status) -> (String, Style) {
     (status.to_string(), style)
 }
 
-pub(super) fn name(change: &ChangedPath) -> String {
-    let from = change.from.iter().map(|from| format!("{from} -> "));
-    escape::line(&format!("{}{}", from.collect::<String>(), change.path))
+/// A changed file's path, or `old -> new` for a rename.
+pub(super) fn changed_path(change: &ChangedPath) -> String {
+    escape::line(&match &change.from {
+        Some(from) => format!("{from} -> {}", change.path),
+        None => change.path.to_string(),
+    })
 }
 
 pub(super) fn finding(finding: &Finding) -> Line {
@@ -349,22 +375,23 @@ pub(super) fn finding(finding: &Finding) -> Line {
         Level::Block => Style::new().red(),
         Level::Hold | Level::Warn => Style::new().yellow(),
     };
-    row(&finding.level.to_string(), &style, &finding.description())
+    labelled_line(&finding.level.to_string(), &style, &finding.description())
 }
 
 fn denied(Denied { host, count }: &Denied) -> Line {
     let noun = if *count == 1 { "request" } else { "requests" };
-    row(
+    labelled_line(
         "denied",
         &Style::new().magenta(),
         &format!("{host} ({count} {noun})"),
     )
 }
 
-fn row(name: &str, style: &Style, detail: &str) -> Line {
+fn labelled_line(name: &str, style: &Style, detail: &str) -> Line {
     Line::prose(detail, &Style::new()).labelled(label(name, style))
 }
 
+/// Escapes `text`, and collapses its white space.
 fn one_line(text: &str) -> String {
     let words = text
         .split([' ', '\n', '\t'])
@@ -374,7 +401,7 @@ fn one_line(text: &str) -> String {
 
 fn shortened(text: &str) -> String {
     let text = one_line(text);
-    match text.char_indices().nth(SHORT_TEXT) {
+    match text.char_indices().nth(MAX_TEXT_CHARS) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text,
     }

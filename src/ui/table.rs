@@ -1,9 +1,10 @@
-//! Columns of plain text.
+//! Lays out plain text in columns.
 
 use console::{Alignment, measure_text_width, pad_str};
 
 use super::{To, escape};
 
+/// A table for stdout, with a bold header. Each cell is escaped.
 pub fn render<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
@@ -28,9 +29,10 @@ pub fn render<const N: usize>(
         .paint(line(&header.map(String::from)))
         .bold()
         .to_string();
-    [header]
-        .into_iter()
-        .chain(rows.iter().map(line))
-        .map(|line| line + "\n")
-        .collect()
+    let mut text = header + "\n";
+    for row in &rows {
+        text += &line(row);
+        text.push('\n');
+    }
+    text
 }

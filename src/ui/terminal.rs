@@ -1,8 +1,8 @@
-//! Lends the terminal to a program in the sandbox.
+//! Connects a program in the sandbox to the user's terminal.
 //!
-//! The program may draw: text, colours, cursor moves and screen modes pass. It may not reach
-//! beyond the screen, so the sequences that set the clipboard, title or palette, move the window,
-//! print, or make the terminal type something back other than its size and kind, are dropped.
+//! The program may draw: text, colours, cursor moves and screen modes pass. It may not reach beyond
+//! the screen. So FTL drops the sequences that set the clipboard, title or palette, that move the
+//! window, that print, or that make the terminal reply with anything but its size and kind.
 
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
@@ -17,43 +17,47 @@ use ftl_core::domain::terminal::Terminal;
 
 use super::To;
 
-/// The final letters of the control sequences that only draw or ask for the cursor or terminal kind.
-const DRAWING: &[u8] = b"@ABCDEFGHIJKLMPSTXZ`abcdefghlmnqrsu";
-const MAX_DEFERRED: usize = 100;
+/// The final bytes of the control sequences that only draw, or that ask for the cursor's position
+/// or the terminal's kind.
+const DRAWING_COMMANDS: &[u8] = b"@ABCDEFGHIJKLMPSTXZ`abcdefghlmnqrsu";
+const MAX_DEFERRED_EVENTS: usize = 100;
 /// The private modes that a program may set: cursor keys, wrapping, the cursor, the alternate
 /// screen, mouse and focus reports in their escaped forms, bracketed paste and synchronised output.
-const MODES: [u16; 15] = [
+const ALLOWED_MODES: [u16; 15] = [
     1, 7, 12, 25, 47, 1000, 1002, 1003, 1004, 1006, 1047, 1048, 1049, 2004, 2026,
 ];
 const INSERT_MODE: u16 = 4;
-/// Undoes those, and whatever else could hide or garble the review: margins, concealed text, another
-/// character set, and keyboard protocols.
+/// Resets those modes, and whatever else could hide or garble the review: margins, concealed text,
+/// another character set, and keyboard protocols.
 const RESTORE: &str = "\x1b7\x1b[?1047l\x1b[r\x1b8\x1b[0m\x0f\x1b(B\x1b>\x1b[4l\x1b[?7;25h\x1b[<99u\x1b[>4m\
                        \x1b[?1;1000;1002;1003;1004;1006;2004;2026l";
-/// How long the keyboard must be silent before FTL asks anything of someone who was typing.
-const SILENCE: Timespec = Timespec {
+/// How long the user must have stopped typing to the program before FTL asks them anything.
+const TYPING_PAUSE: Timespec = Timespec {
     tv_sec: 1,
     tv_nsec: 0,
 };
 
+/// Passes the user's keys to a program in the sandbox, and its filtered output to the terminal.
 #[derive(Default)]
 pub struct TerminalPassthrough {
     state: Mutex<State>,
-    /// Whether any key has gone to the program. Whoever reads stdin holds this.
+    /// Whether any key has gone to the program. Code that reads stdin holds this lock.
     has_typed: Mutex<bool>,
 }
 
 #[derive(Default)]
 struct State {
-    saved: Option<Termios>,
+    /// The terminal's modes from before the program got it. `None` while FTL has the terminal.
+    saved_modes: Option<Termios>,
     reporter: Option<Arc<dyn Reporter>>,
+    /// Events to report once FTL has the terminal again.
     deferred: Vec<Event>,
     parser: Parser,
     has_changed_modes: bool,
 }
 
 impl State {
-    fn give_back(&self, saved: &Termios) {
+    fn restore(&self, saved: &Termios) {
         if self.has_changed_modes {
             To::Stdout.write(RESTORE);
         }
@@ -62,7 +66,7 @@ impl State {
 }
 
 impl TerminalPassthrough {
-    /// A reporter that holds back FTL's own messages while the program has the screen.
+    /// Wraps `reporter`, so that FTL's own messages wait while the program has the screen.
     pub fn in_front_of(self: Arc<Self>, reporter: Arc<dyn Reporter>) -> Arc<dyn Reporter> {
         self.state().reporter = Some(reporter);
         self
@@ -72,13 +76,13 @@ impl TerminalPassthrough {
         self.has_typed.lock().is_ok_and(|has_typed| *has_typed)
     }
 
-    /// A program chooses when it ends, and so could have the user's next key answer the review.
-    /// This drops keys until they stop coming.
+    /// Drops keys until the user stops typing. The program chooses when it ends, so it could
+    /// otherwise have the user's next key answer the review.
     pub fn await_silence(&self) -> io::Result<()> {
         self.seize()?;
         let stdin = io::stdin();
         let mut typing = [PollFd::new(&stdin, PollFlags::IN)];
-        while poll(&mut typing, Some(&SILENCE)) == Ok(1)
+        while poll(&mut typing, Some(&TYPING_PAUSE)) == Ok(1)
             && rustix::io::read(&stdin, &mut [0; 256]).is_ok_and(|n| n > 0)
         {}
         self.release();
@@ -95,16 +99,18 @@ impl TerminalPassthrough {
 impl Reporter for TerminalPassthrough {
     fn report(&self, event: Event) {
         let mut state = self.state();
-        if let (None, Some(reporter)) = (&state.saved, &state.reporter) {
+        if state.saved_modes.is_none()
+            && let Some(reporter) = &state.reporter
+        {
             reporter.report(event);
-        } else if state.deferred.len() < MAX_DEFERRED {
+        } else if state.deferred.len() < MAX_DEFERRED_EVENTS {
             state.deferred.push(event);
         }
     }
 
-    /// Someone who is typing to the program is never asked: the program could time its request so
-    /// that their next key answers.
-    fn ask(&self, place: &HostPattern) -> Option<Answer> {
+    /// Asks about `host`, unless the user has typed to the program. The program could time its
+    /// request so that their next key answers the question.
+    fn ask(&self, host: &HostPattern) -> Option<Answer> {
         let _keyboard = self
             .has_typed
             .lock()
@@ -112,13 +118,13 @@ impl Reporter for TerminalPassthrough {
             .filter(|has_typed| !**has_typed)?;
         let state = self.state();
         let reporter = state.reporter.clone()?;
-        let Some(saved) = &state.saved else {
+        let Some(saved) = &state.saved_modes else {
             drop(state);
-            return reporter.ask(place);
+            return reporter.ask(host);
         };
         let raw = tcgetattr(io::stdin()).ok()?;
-        state.give_back(saved);
-        let answer = reporter.ask(place);
+        state.restore(saved);
+        let answer = reporter.ask(host);
         let _ = tcsetattr(io::stdin(), OptionalActions::Drain, &raw);
         answer
     }
@@ -133,7 +139,7 @@ impl Terminal for TerminalPassthrough {
         let saved = tcgetattr(io::stdin())?;
         let mut raw = saved.clone();
         raw.make_raw();
-        self.state().saved = Some(saved);
+        self.state().saved_modes = Some(saved);
         Ok(tcsetattr(io::stdin(), OptionalActions::Drain, &raw)?)
     }
 
@@ -150,23 +156,26 @@ impl Terminal for TerminalPassthrough {
 
     fn draw(&self, output: &[u8]) {
         let mut state = self.state();
-        let mut drawing = Drawing::default();
+        let mut filter = OutputFilter::default();
         for &byte in output {
-            state.parser.advance(&mut drawing, byte);
+            state.parser.advance(&mut filter, byte);
         }
-        state.has_changed_modes |= drawing.0.iter().any(|byte| b"\x1b\x0e".contains(byte));
-        To::Stdout.write(drawing.0);
+        // A mode can change only through an escape sequence or a character set shift.
+        state.has_changed_modes |= filter.allowed.iter().any(|byte| b"\x1b\x0e".contains(byte));
+        To::Stdout.write(filter.allowed);
     }
 
     fn release(&self) {
         let mut state = self.state();
-        let Some(saved) = state.saved.take() else {
+        let Some(saved) = state.saved_modes.take() else {
             return;
         };
-        state.give_back(&saved);
+        state.restore(&saved);
         let deferred = std::mem::take(&mut state.deferred);
         drop(state);
-        deferred.into_iter().for_each(|event| self.report(event));
+        for event in deferred {
+            self.report(event);
+        }
     }
 }
 
@@ -176,37 +185,51 @@ impl Drop for TerminalPassthrough {
     }
 }
 
-/// Writes out again what it admits, so that the terminal cannot read a sequence differently.
+/// Collects the output that is allowed. Each sequence is written out again from its parsed form, so
+/// that the terminal cannot read it differently from FTL.
 #[derive(Default)]
-struct Drawing(Vec<u8>);
+struct OutputFilter {
+    allowed: Vec<u8>,
+}
 
-impl Perform for Drawing {
-    fn print(&mut self, letter: char) {
-        if !letter.is_control() {
-            let _ = write!(self.0, "{letter}");
+impl Perform for OutputFilter {
+    fn print(&mut self, character: char) {
+        if !character.is_control() {
+            let _ = write!(self.allowed, "{character}");
         }
     }
 
     fn execute(&mut self, byte: u8) {
-        // From the bell to the character set shifts.
+        // These are the bell, backspace, tabs, line breaks and the character set shifts.
         if (0x07..=0x0f).contains(&byte) {
-            self.0.push(byte);
+            self.allowed.push(byte);
         }
     }
 
-    fn csi_dispatch(&mut self, numbers: &Params, marks: &[u8], is_cut: bool, letter: u8) {
-        // Of the `q` sequences only the cursor's shape: another asks for the terminal's name.
-        if is_cut || !DRAWING.contains(&letter) || (letter == b'q' && marks != b" ") {
+    fn csi_dispatch(
+        &mut self,
+        numbers: &Params,
+        intermediates: &[u8],
+        is_truncated: bool,
+        final_byte: u8,
+    ) {
+        // Only the `q` sequence that sets the cursor's shape passes. Another one asks for the
+        // terminal's name.
+        if is_truncated
+            || !DRAWING_COMMANDS.contains(&final_byte)
+            || (final_byte == b'q' && intermediates != b" ")
+        {
             return;
         }
-        let is_mode = |number: &[u16]| match marks {
-            b"?" => MODES.iter().any(|mode| number == [*mode]),
-            _ => marks.is_empty() && number == [INSERT_MODE],
+        let is_allowed_mode = |number: &[u16]| match intermediates {
+            b"?" => ALLOWED_MODES.iter().any(|mode| number == [*mode]),
+            _ => intermediates.is_empty() && number == [INSERT_MODE],
         };
-        if matches!(letter, b'h' | b'l') && !numbers.iter().all(is_mode) {
+        if matches!(final_byte, b'h' | b'l') && !numbers.iter().all(is_allowed_mode) {
             return;
         }
-        let (before, after): (Vec<u8>, Vec<u8>) = marks.iter().partition(|&&mark| mark >= b'<');
+        let (before, after): (Vec<u8>, Vec<u8>) =
+            intermediates.iter().partition(|&&mark| mark >= b'<');
         let group = |parts: &[u16]| {
             parts
                 .iter()
@@ -217,16 +240,25 @@ impl Perform for Drawing {
         let numbers = numbers.iter().map(group).collect::<Vec<_>>().join(";");
         // The parser gives a lone missing number as 0, and some sequences take none.
         let numbers = if numbers == "0" { "" } else { &numbers };
-        self.0
-            .extend([b"\x1b[", &before[..], numbers.as_bytes(), &after, &[letter]].concat());
+        self.allowed.extend(
+            [
+                b"\x1b[",
+                &before[..],
+                numbers.as_bytes(),
+                &after,
+                &[final_byte],
+            ]
+            .concat(),
+        );
     }
 
-    fn esc_dispatch(&mut self, marks: &[u8], _: bool, letter: u8) {
+    fn esc_dispatch(&mut self, intermediates: &[u8], _: bool, final_byte: u8) {
         if matches!(
-            (marks, letter),
+            (intermediates, final_byte),
             (b"", b'7' | b'8' | b'=' | b'>' | b'D' | b'E' | b'M') | (b"(" | b")", b'0' | b'B')
         ) {
-            self.0.extend([b"\x1b", marks, &[letter]].concat());
+            self.allowed
+                .extend([b"\x1b", intermediates, &[final_byte]].concat());
         }
     }
 }
@@ -235,19 +267,19 @@ impl Perform for Drawing {
 mod tests {
     use super::*;
 
-    fn admitted(output: &str) -> String {
+    fn filtered(output: &str) -> String {
         let mut parser = <Parser>::default();
-        let mut drawing = Drawing::default();
+        let mut filter = OutputFilter::default();
         output
             .bytes()
-            .for_each(|byte| parser.advance(&mut drawing, byte));
-        String::from_utf8(drawing.0).unwrap()
+            .for_each(|byte| parser.advance(&mut filter, byte));
+        String::from_utf8(filter.allowed).unwrap()
     }
 
     #[test]
     fn drawing_passes() {
         let drawing = "\x1b[?1049h\x1b[2;5H\x1b[38:5:9mé\x1b[m\x1b[K\x1b(B\x1b[2 q\r\n";
-        assert_eq!(admitted(drawing), drawing);
+        assert_eq!(filtered(drawing), drawing);
     }
 
     #[test]
@@ -266,7 +298,7 @@ mod tests {
             "\x05",
             "\u{9d}",
         ] {
-            assert_eq!(admitted(&format!("a{sequence}b")), "ab", "{sequence:?}");
+            assert_eq!(filtered(&format!("a{sequence}b")), "ab", "{sequence:?}");
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Styled lines, and how they break into rows. All text is escaped as it enters one.
+//! Styled text, and how it wraps. A `Line` can have any length, and wraps into `Row`s that fit the
+//! terminal. All text is escaped as it is added.
 
 use console::{Style, measure_text_width};
 
@@ -6,11 +7,12 @@ use super::{To, escape};
 
 const TAB: &str = "    ";
 
-/// What fits on one line of the terminal.
+/// Styled text for one row of the terminal.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row(Vec<(String, Style)>);
 
-/// Text behind a margin. The margin of its later rows keeps it from passing for a line of FTL's.
+/// Text with a margin, which wraps into as many rows as it needs. Its later rows have a margin too,
+/// so that an agent's text cannot wrap into something that looks like a line from FTL.
 #[derive(Clone, Default)]
 pub struct Line {
     margin: Row,
@@ -24,16 +26,17 @@ impl Row {
         Self::default().then(text, style)
     }
 
-    /// What had to be spelled out is reversed, to tell it from the same letters in the text.
+    /// Appends `text`. Escaped characters are in reverse video, to tell them from text that merely
+    /// looks like an escape.
     pub fn then(mut self, text: &str, style: &Style) -> Self {
-        for letter in text.chars() {
-            match letter {
+        for character in text.chars() {
+            match character {
                 '\t' => self.push(TAB, style),
-                _ if escape::is_hidden(letter) => self.push(
-                    &letter.escape_default().to_string(),
+                _ if escape::is_hidden(character) => self.push(
+                    &character.escape_default().to_string(),
                     &style.clone().reverse(),
                 ),
-                _ => self.push(letter.encode_utf8(&mut [0; 4]), style),
+                _ => self.push(character.encode_utf8(&mut [0; 4]), style),
             }
         }
         self
@@ -41,19 +44,21 @@ impl Row {
 
     fn push(&mut self, text: &str, style: &Style) {
         match self.0.last_mut() {
-            Some((last, same)) if same == style => last.push_str(text),
+            Some((last, last_style)) if last_style == style => last.push_str(text),
             _ => self.0.push((text.into(), style.clone())),
         }
     }
 
-    fn letters(&self) -> impl Iterator<Item = (char, &Style)> {
+    fn characters(&self) -> impl Iterator<Item = (char, &Style)> {
         self.0
             .iter()
-            .flat_map(|(text, style)| text.chars().map(move |letter| (letter, style)))
+            .flat_map(|(text, style)| text.chars().map(move |character| (character, style)))
     }
 
     pub fn width(&self) -> usize {
-        self.letters().map(|(letter, _)| cells(letter)).sum()
+        self.characters()
+            .map(|(character, _)| cell_width(character))
+            .sum()
     }
 
     pub fn paint(&self, to: To) -> String {
@@ -66,17 +71,17 @@ impl Row {
 
     #[cfg(test)]
     pub fn plain(&self) -> String {
-        self.letters().map(|(letter, _)| letter).collect()
+        self.characters().map(|(character, _)| character).collect()
     }
 }
 
 impl Line {
-    /// Breaks between words.
+    /// A line that wraps between words.
     pub fn prose(text: &str, style: &Style) -> Self {
         Self::from(Row::new(text, style))
     }
 
-    /// Breaks at the edge, and keeps every space.
+    /// A line that wraps at the terminal's edge, and keeps every space.
     pub fn code(text: Row) -> Self {
         Self {
             is_code: true,
@@ -84,7 +89,8 @@ impl Line {
         }
     }
 
-    pub fn behind(self, margin: Row, later_margin: Row) -> Self {
+    /// Sets the margin of the first row, and that of the later rows.
+    pub fn with_margins(self, margin: Row, later_margin: Row) -> Self {
         Self {
             margin,
             later_margin,
@@ -92,38 +98,42 @@ impl Line {
         }
     }
 
-    /// The later rows line up under the first.
+    /// Puts `label` before the first row, and indents the later rows to match.
     pub fn labelled(self, label: Row) -> Self {
         let indent = Row::new(&" ".repeat(label.width()), &Style::new());
-        self.behind(label, indent)
+        self.with_margins(label, indent)
     }
 
-    /// Never none, and no letter is lost.
+    /// Wraps the line to `width`. There is always at least one row, and no character is lost.
     pub fn rows(&self, width: usize) -> Vec<Row> {
-        let letters: Vec<_> = self.text.letters().collect();
+        let characters: Vec<_> = self.text.characters().collect();
         let mut rows = Vec::new();
-        let mut rest = &letters[..];
+        let mut rest = &characters[..];
         while rows.is_empty() || !rest.is_empty() {
-            let mut row = match rows.is_empty() {
-                true => self.margin.clone(),
-                false => self.later_margin.clone(),
+            let mut row = if rows.is_empty() {
+                self.margin.clone()
+            } else {
+                self.later_margin.clone()
             };
+            // Drop a margin that leaves no room for a wide character.
             if row.width() + 2 > width {
                 row = Row::default();
             }
             let room = width - row.width();
             let mut used = 0;
-            let fitting = rest.iter().take_while(|(letter, _)| {
-                used += cells(*letter);
+            let fitting = rest.iter().take_while(|(character, _)| {
+                used += cell_width(*character);
                 used <= room
             });
             let mut count = fitting.count().max(1).min(rest.len());
             if !self.is_code && count < rest.len() {
-                let space = rest[..count].iter().rposition(|(letter, _)| *letter == ' ');
+                let space = rest[..count]
+                    .iter()
+                    .rposition(|(character, _)| *character == ' ');
                 count = space.map_or(count, |space| space + 1);
             }
-            for (letter, style) in &rest[..count] {
-                row.push(letter.encode_utf8(&mut [0; 4]), style);
+            for (character, style) in &rest[..count] {
+                row.push(character.encode_utf8(&mut [0; 4]), style);
             }
             rest = &rest[count..];
             rows.push(row);
@@ -141,34 +151,37 @@ impl From<Row> for Line {
     }
 }
 
-/// Broken to fit, if `to` is a terminal that knows its width.
+/// Renders `lines` for a stream. They are wrapped if it is a terminal that knows its width.
 pub fn paint(lines: impl IntoIterator<Item = Line>, to: To) -> String {
     let width = to.size().map_or(usize::MAX, |(_, columns)| columns);
     let rows = lines.into_iter().flat_map(|line| line.rows(width));
     rows.map(|row| row.paint(to) + "\n").collect()
 }
 
-/// The end of `text`, in at most `width` cells.
+/// Escapes `text`, and cuts off its start if it needs more than `width` cells.
 pub fn tail(text: &str, width: usize) -> String {
     let text = escape::line(text);
-    if text.chars().map(cells).sum::<usize>() <= width {
+    if text.chars().map(cell_width).sum::<usize>() <= width {
         return text;
     }
+    // The ellipsis takes one cell.
     let mut used = 1;
-    let fitting = text.char_indices().rev().take_while(|(_, letter)| {
-        used += cells(*letter);
+    let fitting = text.char_indices().rev().take_while(|(_, character)| {
+        used += cell_width(*character);
         used <= width
     });
     let start = fitting.last().map_or(text.len(), |(start, _)| start);
     format!("…{}", &text[start..])
 }
 
-/// Terminals disagree about marks and selectors of no width. Counting each as a cell can only
-/// break a row early, where the opposite would push text off the edge.
-fn cells(letter: char) -> usize {
-    match letter.is_ascii() {
-        true => 1,
-        false => measure_text_width(letter.encode_utf8(&mut [0; 4])).max(1),
+/// How many cells a character takes. Terminals disagree about zero-width marks and selectors, so
+/// each counts as one cell. That can only wrap a row early, whereas counting too few would push
+/// text off the edge.
+fn cell_width(character: char) -> usize {
+    if character.is_ascii() {
+        1
+    } else {
+        measure_text_width(character.encode_utf8(&mut [0; 4])).max(1)
     }
 }
 
@@ -188,7 +201,7 @@ mod tests {
     fn prose_breaks_between_words_and_code_at_the_edge() {
         let prose = Line::from(plain("one two three")).labelled(plain("> "));
         assert_eq!(rows(&prose, 11), ["> one two ", "  three"]);
-        let code = Line::code(plain("one two three")).behind(plain("1 "), plain("↪ "));
+        let code = Line::code(plain("one two three")).with_margins(plain("1 "), plain("↪ "));
         assert_eq!(rows(&code, 11), ["1 one two t", "↪ hree"]);
     }
 
@@ -199,8 +212,8 @@ mod tests {
             let rows = Line::code(text.clone()).labelled(plain("~~~")).rows(width);
             assert!(rows.iter().all(|row| row.width() <= width), "{width}");
             let shown: String = rows.iter().map(Row::plain).collect();
-            let letters = |text: &str| text.replace([' ', '~'], "");
-            assert_eq!(letters(&shown), letters(&text.plain()));
+            let characters = |text: &str| text.replace([' ', '~'], "");
+            assert_eq!(characters(&shown), characters(&text.plain()));
         }
     }
 

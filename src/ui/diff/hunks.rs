@@ -9,22 +9,28 @@ use bstr::ByteSlice;
 use similar::{Algorithm, ChangeTag, DiffTag};
 
 const CONTEXT_LINES: usize = 3;
-/// How many lines of each side are compared at once. Where a change moves lines further than
-/// this, the diff is right but not the shortest.
+/// How many lines of each text are compared at once. Where a change moves lines further than this,
+/// the diff is correct but not the shortest.
 const WINDOW_LINES: usize = 100_000;
 
-/// Lines that follow one another and fare alike.
+/// Consecutive lines that are all added, all removed or all unchanged.
 #[derive(Clone)]
 pub struct Run {
     pub tag: ChangeTag,
-    /// In the old text for removed lines, and otherwise in the new.
+    /// Where the lines are: in the old text if they are removed, and otherwise in the new.
     pub bytes: Range<usize>,
     pub lines: usize,
-    /// How many lines of the old and of the new text come before it.
-    pub after: [usize; 2],
+    /// How many lines of the old and of the new text come before the run.
+    pub lines_before: [usize; 2],
 }
 
-/// Takes lines from the start of both texts.
+/// Which text holds the lines of a run: 0 for the old text, and 1 for the new.
+pub fn side_of(tag: ChangeTag) -> usize {
+    usize::from(tag != ChangeTag::Delete)
+}
+
+/// A comparison in progress, which works through both texts from the start. Each pair is for the
+/// old text and then the new.
 struct Comparison<'a> {
     texts: [&'a [u8]; 2],
     offsets: [usize; 2],
@@ -33,8 +39,9 @@ struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    fn take(&mut self, tag: ChangeTag, length: usize) {
-        let side = usize::from(tag != ChangeTag::Delete);
+    /// Records the next `length` bytes as added, removed or unchanged.
+    fn advance(&mut self, tag: ChangeTag, length: usize) {
+        let side = side_of(tag);
         let bytes = self.offsets[side]..self.offsets[side] + length;
         let lines = self.texts[side][bytes.clone()]
             .lines_with_terminator()
@@ -49,12 +56,18 @@ impl Comparison<'_> {
                 tag,
                 bytes,
                 lines,
-                after: self.lines,
+                lines_before: self.lines,
             }),
         }
-        for moved in (0..2).filter(|&moved| moved == side || tag == ChangeTag::Equal) {
-            self.offsets[moved] += length;
-            self.lines[moved] += lines;
+        // Unchanged lines are in both texts.
+        let sides = if tag == ChangeTag::Equal {
+            0..2
+        } else {
+            side..side + 1
+        };
+        for side in sides {
+            self.offsets[side] += length;
+            self.lines[side] += lines;
         }
     }
 }
@@ -63,8 +76,11 @@ fn length_of(lines: &[&[u8]]) -> usize {
     lines.iter().map(|line| line.len()).sum()
 }
 
-/// The bytes of the lines that both sides have in common, up to the first that differs.
-fn common<'a>(old: impl Iterator<Item = &'a [u8]>, new: impl Iterator<Item = &'a [u8]>) -> usize {
+/// The length in bytes of the lines that both sides share, up to the first that differs.
+fn common_length<'a>(
+    old: impl Iterator<Item = &'a [u8]>,
+    new: impl Iterator<Item = &'a [u8]>,
+) -> usize {
     let same = old.zip(new).take_while(|(old, new)| old == new);
     same.map(|(line, _)| line.len()).sum()
 }
@@ -77,25 +93,24 @@ fn compare(texts: [&[u8]; 2], deadline: Instant) -> Vec<Run> {
         runs: Vec::new(),
     };
     let [old, new] = texts.map(<[u8]>::lines_with_terminator);
-    let start = common(old, new);
-    comparison.take(ChangeTag::Equal, start);
+    let start = common_length(old, new);
+    comparison.advance(ChangeTag::Equal, start);
     let [old, new] = texts.map(|text| text[start..].lines_with_terminator().rev());
-    let end = common(old, new);
+    let end = common_length(old, new);
     loop {
         let rest =
             [0, 1].map(|side| &texts[side][comparison.offsets[side]..texts[side].len() - end]);
-        if rest.iter().any(|text| text.is_empty())
-            || Instant::now() > deadline && rest[0].len() > WINDOW_LINES
-        {
-            comparison.take(ChangeTag::Delete, rest[0].len());
-            comparison.take(ChangeTag::Insert, rest[1].len());
+        let is_too_slow = Instant::now() > deadline && rest[0].len() > WINDOW_LINES;
+        if rest.iter().any(|text| text.is_empty()) || is_too_slow {
+            comparison.advance(ChangeTag::Delete, rest[0].len());
+            comparison.advance(ChangeTag::Insert, rest[1].len());
             break;
         }
         let [old, new] =
             rest.map(|text| Vec::from_iter(text.lines_with_terminator().take(WINDOW_LINES)));
         let mut steps =
             similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(deadline));
-        // What comes after the last common line may have its match in the next window.
+        // Lines after the last common one may match lines in the next window, so they wait for it.
         let is_last = [length_of(&old), length_of(&new)] == rest.map(<[u8]>::len);
         let last_common = steps.iter().rposition(|step| step.tag() == DiffTag::Equal);
         if let Some(last_common) = last_common.filter(|_| !is_last) {
@@ -103,19 +118,19 @@ fn compare(texts: [&[u8]; 2], deadline: Instant) -> Vec<Run> {
         }
         for (tag, removed, added) in steps.iter().map(|step| step.as_tag_tuple()) {
             if tag == DiffTag::Equal {
-                comparison.take(ChangeTag::Equal, length_of(&new[added]));
+                comparison.advance(ChangeTag::Equal, length_of(&new[added]));
             } else {
-                comparison.take(ChangeTag::Delete, length_of(&old[removed]));
-                comparison.take(ChangeTag::Insert, length_of(&new[added]));
+                comparison.advance(ChangeTag::Delete, length_of(&old[removed]));
+                comparison.advance(ChangeTag::Insert, length_of(&new[added]));
             }
         }
     }
-    comparison.take(ChangeTag::Equal, end);
+    comparison.advance(ChangeTag::Equal, end);
     comparison.runs
 }
 
 impl Run {
-    /// For common lines, which are in `new`.
+    /// The first `count` lines of an unchanged run. `new` is the new text.
     fn first(&self, count: usize, new: &[u8]) -> Self {
         let lines = new[self.bytes.clone()].lines_with_terminator().take(count);
         let length: usize = lines.map(<[u8]>::len).sum();
@@ -126,6 +141,7 @@ impl Run {
         }
     }
 
+    /// The last `count` lines of an unchanged run. `new` is the new text.
     fn last(&self, count: usize, new: &[u8]) -> Self {
         let lines = new[self.bytes.clone()]
             .lines_with_terminator()
@@ -137,19 +153,20 @@ impl Run {
             tag: self.tag,
             bytes: self.bytes.end - length..self.bytes.end,
             lines: self.lines - skipped,
-            after: self.after.map(|lines| lines + skipped),
+            lines_before: self.lines_before.map(|lines| lines + skipped),
         }
     }
 }
 
-/// The changes, each group with the common lines around it.
+/// Groups the changes into hunks, each with a few unchanged lines around it.
 pub fn hunks(old: &[u8], new: &[u8], deadline: Instant) -> Vec<Vec<Run>> {
     let mut runs = compare([old, new], deadline).into_iter().peekable();
     let mut hunks = Vec::new();
     let mut hunk = Vec::new();
     while let Some(run) = runs.next() {
-        let is_inner = !hunk.is_empty() && runs.peek().is_some();
-        if run.tag != ChangeTag::Equal || is_inner && run.lines <= 2 * CONTEXT_LINES {
+        let is_between_changes = !hunk.is_empty() && runs.peek().is_some();
+        let is_short_gap = is_between_changes && run.lines <= 2 * CONTEXT_LINES;
+        if run.tag != ChangeTag::Equal || is_short_gap {
             hunk.push(run);
             continue;
         }
@@ -157,16 +174,20 @@ pub fn hunks(old: &[u8], new: &[u8], deadline: Instant) -> Vec<Vec<Run>> {
             hunk.push(run.first(CONTEXT_LINES, new));
             hunks.push(std::mem::take(&mut hunk));
         }
-        hunk.extend(runs.peek().map(|_| run.last(CONTEXT_LINES, new)));
+        if runs.peek().is_some() {
+            hunk.push(run.last(CONTEXT_LINES, new));
+        }
     }
-    hunks.extend((!hunk.is_empty()).then_some(hunk));
+    if !hunk.is_empty() {
+        hunks.push(hunk);
+    }
     hunks
 }
 
-/// Such as `@@ -1,4 +1,5 @@`.
+/// A hunk's header, such as `@@ -1,4 +1,5 @@`.
 pub fn header(hunk: &[Run]) -> String {
     let [old, new] = [(0, ChangeTag::Insert), (1, ChangeTag::Delete)].map(|(side, other)| {
-        let before = hunk.first().map_or(0, |run| run.after[side]);
+        let before = hunk.first().map_or(0, |run| run.lines_before[side]);
         let own = hunk.iter().filter(|run| run.tag != other);
         match own.map(|run| run.lines).sum() {
             0 => format!("{before},0"),
@@ -189,8 +210,8 @@ mod tests {
         let mut result = String::new();
         let mut done = 0;
         for run in hunks(old.as_bytes(), new.as_bytes(), deadline).concat() {
-            result += &lines[done..run.after[0]].concat();
-            done = run.after[0];
+            result += &lines[done..run.lines_before[0]].concat();
+            done = run.lines_before[0];
             let text = if run.tag == ChangeTag::Delete {
                 old
             } else {

@@ -1,4 +1,5 @@
-//! Puts the review's screen on the terminal, and the terminal back as it was.
+//! Runs the review's screen on the terminal: it reads events, draws frames, and restores the
+//! terminal afterwards.
 
 use std::fmt::Write;
 use std::io;
@@ -13,69 +14,72 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGTSTP};
 use super::screen::{Action, Input, Screen};
 use super::{Ask, Decision, Reply, ReviewDocument};
 use crate::ui::highlight::Highlighter;
-use crate::ui::keyboard::SILENCE;
+use crate::ui::keyboard::PAUSE;
 use crate::ui::signal::Watch;
 use crate::ui::text::Row;
 use crate::ui::{To, pager};
 
-const TALK: To = To::Stderr;
-/// The alternate screen, no cursor, and pastes marked as such.
-const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?2004h";
-const LEAVE: &str = "\x1b[?2004l\x1b[?25h\x1b[?1049l";
-/// How soon colours, answers and signals are noticed.
+/// Switches to the alternate screen, hides the cursor and turns on bracketed paste.
+const ENTER_SCREEN: &str = "\x1b[?1049h\x1b[?25l\x1b[?2004h";
+const LEAVE_SCREEN: &str = "\x1b[?2004l\x1b[?25h\x1b[?1049l";
+/// How often the loop checks for highlights, answers and signals.
 const TICK: Duration = Duration::from_millis(50);
 
-/// Holds the terminal, and knows what is on it.
+/// The terminal while the review is on it. Dropping this restores the terminal.
 struct Display {
+    /// The rows on the screen, so that only those that change are drawn again.
     shown: Vec<Row>,
     interrupt: Watch,
 }
 
-/// The answers about single files are left in `document`, and Ctrl-C is `Interrupted`. The caller
-/// keeps SIGINT and SIGTERM from ending FTL at once.
+/// Runs the review on the full screen. The answers about single files are left in `document`.
+///
+/// Ctrl-C gives an `Interrupted` error. The caller must keep SIGINT and SIGTERM from ending FTL at
+/// once.
 pub fn on_screen(document: &mut ReviewDocument, pager: &str, ask: Ask) -> io::Result<Decision> {
     let termination = Watch::new(SIGTERM)?;
-    let highlighter = TALK.has_colours().then(Highlighter::start);
-    let mut screen = Screen::new(document, size());
+    let highlighter = To::Stderr.has_colours().then(Highlighter::start);
+    let mut screen = Screen::new(document, terminal_size());
     let mut display = Display::enter()?;
     let mut replies = None;
-    let mut last_key = None::<Instant>;
-    let mut is_stale = true;
+    let mut last_key: Option<Instant> = None;
+    let mut needs_redraw = true;
     while !termination.has_come() && !display.interrupt.has_come() {
-        if screen.size != size() {
-            screen.size = size();
-            is_stale = true;
+        if screen.size != terminal_size() {
+            screen.size = terminal_size();
+            needs_redraw = true;
             display.shown.clear();
         }
-        is_stale |= listen(&mut screen, &mut replies);
+        needs_redraw |= receive_replies(&mut screen, &mut replies);
         if let Some(highlighter) = &highlighter {
-            for section in screen.sections() {
-                screen.document.highlight(section, highlighter);
+            for section in screen.visible_sections() {
+                screen.document.request_highlights(section, highlighter);
             }
-            for (index, tints) in highlighter.tints.try_iter() {
-                screen.document.items[index].diff.tints = tints;
-                is_stale = true;
+            for (index, highlights) in highlighter.results.try_iter() {
+                screen.document.files[index].diff.highlights = highlights;
+                needs_redraw = true;
             }
         }
-        if std::mem::take(&mut is_stale) {
+        if std::mem::take(&mut needs_redraw) {
             display.draw(screen.frame());
         }
 
-        let input = match event::poll(TICK)?.then(event::read).transpose()? {
+        let event = event::poll(TICK)?.then(event::read).transpose()?;
+        let input = match event {
             Some(Event::Resize(..)) => {
                 display.shown.clear();
-                is_stale = true;
+                needs_redraw = true;
                 continue;
             }
             Some(event) => {
                 last_key = Some(Instant::now());
-                input(event)
+                to_input(event)
             }
-            None if last_key.take_if(|at| at.elapsed() >= SILENCE).is_some() => Input::Silence,
+            None if last_key.take_if(|at| at.elapsed() >= PAUSE).is_some() => Input::Pause,
             None => continue,
         };
-        is_stale = true;
-        match screen.take(input) {
+        needs_redraw = true;
+        match screen.handle(input) {
             None => {}
             Some(Action::Finish(decision)) => return Ok(decision),
             Some(Action::Interrupt) => break,
@@ -86,10 +90,10 @@ pub fn on_screen(document: &mut ReviewDocument, pager: &str, ask: Ask) -> io::Re
                 signal_hook::low_level::raise(SIGTSTP)?;
                 display = Display::enter()?;
             }
-            Some(Action::Page) => {
-                let text = screen.document.render(TALK);
+            Some(Action::OpenPager) => {
+                let text = screen.document.render(To::Stderr);
                 drop(display);
-                let shown = pager::show(pager, pager::ALWAYS_WAIT, &text, TALK);
+                let shown = pager::show(pager, pager::ALWAYS_WAIT, &text, To::Stderr);
                 screen.note = shown.err().map(|error| error.to_string());
                 display = Display::enter()?;
             }
@@ -98,25 +102,28 @@ pub fn on_screen(document: &mut ReviewDocument, pager: &str, ask: Ask) -> io::Re
     Err(io::ErrorKind::Interrupted.into())
 }
 
-/// Passes on what has come of an answer, and returns whether anything had.
-fn listen(screen: &mut Screen, replies: &mut Option<Receiver<Reply>>) -> bool {
-    let mut has_heard = false;
-    replies.take_if(|_| !screen.awaits_answer());
+/// Gives the screen the parts of an answer that have arrived, and returns whether there were any.
+fn receive_replies(screen: &mut Screen, replies: &mut Option<Receiver<Reply>>) -> bool {
+    let mut has_received = false;
+    if !screen.awaits_answer() {
+        // Dropping the receiver stops the answer.
+        *replies = None;
+    }
     while let Some(waiting) = replies.as_ref().filter(|_| screen.awaits_answer()) {
         match waiting.try_recv() {
             Err(TryRecvError::Empty) => break,
-            reply => screen.hear(reply.ok()),
+            reply => screen.receive(reply.ok()),
         }
-        has_heard = true;
+        has_received = true;
     }
-    has_heard
+    has_received
 }
 
-fn size() -> (usize, usize) {
-    TALK.size().unwrap_or((24, 80))
+fn terminal_size() -> (usize, usize) {
+    To::Stderr.size().unwrap_or((24, 80))
 }
 
-fn input(event: Event) -> Input {
+fn to_input(event: Event) -> Input {
     let (code, modifiers) = match event {
         Event::Paste(text) => return Input::Paste(text),
         Event::Key(KeyEvent {
@@ -145,14 +152,14 @@ fn input(event: Event) -> Input {
 }
 
 impl Display {
-    /// Drops the keys typed so far.
+    /// Takes over the terminal, and drops the keys typed so far.
     fn enter() -> io::Result<Self> {
         let display = Self {
             shown: Vec::new(),
             interrupt: Watch::new(SIGINT)?,
         };
         enable_raw_mode()?;
-        TALK.write(ENTER);
+        To::Stderr.write(ENTER_SCREEN);
         tcflush(io::stdin(), QueueSelector::IFlush)?;
         while event::poll(Duration::ZERO)? {
             event::read()?;
@@ -164,10 +171,15 @@ impl Display {
         let mut drawing = String::new();
         for (index, row) in frame.iter().enumerate() {
             if self.shown.get(index) != Some(row) {
-                let _ = write!(drawing, "\x1b[{};1H\x1b[K{}", index + 1, row.paint(TALK));
+                let _ = write!(
+                    drawing,
+                    "\x1b[{};1H\x1b[K{}",
+                    index + 1,
+                    row.paint(To::Stderr)
+                );
             }
         }
-        TALK.write(drawing);
+        To::Stderr.write(drawing);
         self.shown = frame;
     }
 }
@@ -177,6 +189,6 @@ impl Drop for Display {
         // Keys that were meant for the review must not reach the user's shell.
         let _ = tcflush(io::stdin(), QueueSelector::IFlush);
         let _ = disable_raw_mode();
-        TALK.write(LEAVE);
+        To::Stderr.write(LEAVE_SCREEN);
     }
 }

@@ -1,5 +1,5 @@
-//! What one review shows, and what the user has said about each file. A follow-up gets a new
-//! sheet, so no answer outlives the patch that it was given for.
+//! What one review shows, and what the user has answered about each file. A follow-up gets a new
+//! document, so an answer never applies to a patch other than the one it was given for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -17,58 +17,68 @@ use crate::ui::highlight::Highlighter;
 use crate::ui::text::{self, Line, Row};
 use crate::ui::{To, escape, summary};
 
-/// What is not highlighted by then is printed plain.
-const HIGHLIGHTING: Duration = Duration::from_millis(1500);
+/// How long printing waits for syntax highlighting. Files that are not ready are printed without
+/// it.
+const HIGHLIGHT_TIME_LIMIT: Duration = Duration::from_millis(1500);
 /// How many lines are written at a time.
-const PRINTED_LINES: usize = 512;
+const LINES_PER_WRITE: usize = 512;
 
+/// Why a file is in the review.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
+    /// The patch changes it.
     Patch,
     /// The user's uncommitted edits, which the branch needs beneath the patch.
     Carried,
     /// A test that the tester wrote.
     Generated,
-    /// What the user applied from a fetched branch, which has dropped it since.
+    /// The user applied a change to it from a fetched branch, and the branch has since dropped that
+    /// change.
     TakenBack,
 }
 
-pub(super) struct Item {
+/// One file in the review, with the gate's findings about it.
+pub(super) struct ReviewedFile {
     pub diff: FileDiff,
     origin: Origin,
     findings: Vec<Finding>,
 }
 
-/// Its sections are the verdicts with the list of files, then each file, then the appendix.
+/// The content of a review, and the user's answers so far.
+///
+/// Section 0 is the summary with the list of files. Each file then has a section, and the last one
+/// has the details, if there are any.
 #[derive(Default)]
 pub struct ReviewDocument {
     pub title: String,
+    /// The summary at the top.
     pub verdicts: Vec<Line>,
-    /// What is too long to stand among the verdicts.
+    /// The details at the end, which are too long for the summary.
     pub appendix: Vec<Line>,
-    /// Why the review has come back.
+    /// A message that says why the review has opened again.
     pub notice: Option<String>,
     pub takes_follow_ups: bool,
+    /// Whether the user wants the generated tests added to the patch.
     pub keeps_tests: bool,
-    pub(super) items: Vec<Item>,
+    pub(super) files: Vec<ReviewedFile>,
     findings: BTreeMap<RepoPath, Vec<Finding>>,
     accepted: BTreeSet<RepoPath>,
     skipped: BTreeSet<RepoPath>,
 }
 
-/// A block or a hold that stands in the way of approval.
+/// A block or a hold that the user has not answered yet, and that prevents approval.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Obstacle {
+pub(super) struct OpenFinding {
     pub path: RepoPath,
     pub level: Level,
 }
 
-impl Obstacle {
-    /// To follow the path.
+impl OpenFinding {
+    /// The question to ask, which is printed after the path.
     pub fn question(&self) -> &'static str {
         match self.level {
             Level::Block => "is blocked. Approve the rest without it?",
-            _ => "is held. Allow it? If not, it is left out.",
+            _ => "is held. Allow it? If not, it is skipped.",
         }
     }
 }
@@ -91,10 +101,10 @@ impl ReviewDocument {
         document
     }
 
-    pub fn add(&mut self, origin: Origin, files: Vec<FileDiff>) {
-        for diff in files {
+    pub fn add(&mut self, origin: Origin, diffs: Vec<FileDiff>) {
+        for diff in diffs {
             let findings = diff.paths().filter_map(|path| self.findings.get(path));
-            self.items.push(Item {
+            self.files.push(ReviewedFile {
                 findings: findings.flatten().cloned().collect(),
                 diff,
                 origin,
@@ -102,9 +112,10 @@ impl ReviewDocument {
         }
     }
 
-    /// Only a held file is allowed: a yes to any other must not admit a withheld binary.
+    /// The user's answers, for the gate. Only held files are listed as allowed, because accepting
+    /// any other file must not admit a withheld binary.
     pub fn answers(&self) -> Answers {
-        let is_held = |path: &&RepoPath| self.level(path) == Some(Level::Hold);
+        let is_held = |path: &&RepoPath| self.strictest_level(path) == Some(Level::Hold);
         let allowed = self.accepted.iter().filter(is_held);
         Answers {
             allow: allowed
@@ -115,26 +126,27 @@ impl ReviewDocument {
         }
     }
 
-    /// The whole sheet, for a stream or a pager.
+    /// The whole document as text, for a stream or a pager.
     pub fn render(&mut self, to: To) -> String {
         self.highlight_all(to);
-        (0..self.sections())
+        (0..self.section_count())
             .map(|section| self.render_section(section, to))
             .collect()
     }
 
-    /// Writes the whole sheet a few lines at a time, so that a large one is never held as text.
+    /// Writes the whole document a few lines at a time, so that a large one is never in memory as
+    /// text.
     pub fn print(&mut self, to: To) {
         self.highlight_all(to);
-        for section in 0..self.sections() {
+        for section in 0..self.section_count() {
             self.print_section(section, to);
         }
     }
 
     pub(super) fn print_section(&self, section: usize, to: To) {
-        let length = self.length(section);
-        for start in (0..length).step_by(PRINTED_LINES) {
-            let indexes = start..length.min(start + PRINTED_LINES);
+        let length = self.line_count(section);
+        for start in (0..length).step_by(LINES_PER_WRITE) {
+            let indexes = start..length.min(start + LINES_PER_WRITE);
             to.write(text::paint(
                 indexes.map(|index| self.line(section, index)),
                 to,
@@ -143,136 +155,152 @@ impl ReviewDocument {
     }
 
     fn highlight_all(&mut self, to: To) {
-        if to.has_colours() {
-            let highlighter = Highlighter::start();
-            let deadline = Instant::now() + HIGHLIGHTING;
-            let sections = 0..self.sections();
-            let asked = sections.filter(|&section| self.highlight(section, &highlighter));
-            for _ in 0..asked.count() {
-                let left = deadline.saturating_duration_since(Instant::now());
-                if let Ok((index, tints)) = highlighter.tints.recv_timeout(left) {
-                    self.items[index].diff.tints = tints;
-                }
+        if !to.has_colours() {
+            return;
+        }
+        let highlighter = Highlighter::start();
+        let deadline = Instant::now() + HIGHLIGHT_TIME_LIMIT;
+        let requested = (0..self.section_count())
+            .filter(|&section| self.request_highlights(section, &highlighter))
+            .count();
+        for _ in 0..requested {
+            let time_left = deadline.saturating_duration_since(Instant::now());
+            if let Ok((index, highlights)) = highlighter.results.recv_timeout(time_left) {
+                self.files[index].diff.highlights = highlights;
             }
         }
     }
 
-    pub(super) fn render_section(&self, section: usize, to: To) -> String {
-        let lines = (0..self.length(section)).map(|index| self.line(section, index));
+    fn render_section(&self, section: usize, to: To) -> String {
+        let lines = (0..self.line_count(section)).map(|index| self.line(section, index));
         text::paint(lines, to)
     }
 
-    /// Returns whether there was anything left to ask for.
-    pub(super) fn highlight(&mut self, section: usize, highlighter: &Highlighter) -> bool {
-        let index = section.wrapping_sub(1);
+    /// Sends a section's file to the highlighter. Returns false if there was nothing left to send.
+    pub(super) fn request_highlights(&mut self, section: usize, highlighter: &Highlighter) -> bool {
+        let Some(index) = section.checked_sub(1) else {
+            return false;
+        };
         let source = self
-            .items
+            .files
             .get_mut(index)
-            .and_then(|item| item.diff.source.take());
+            .and_then(|file| file.diff.source.take());
         source.is_some_and(|source| highlighter.sources.send((index, source)).is_ok())
     }
 
-    pub(super) fn item(&self, section: usize) -> Option<&Item> {
-        self.items.get(section.checked_sub(1)?)
+    /// The file that a section shows, if it shows one.
+    pub(super) fn file(&self, section: usize) -> Option<&ReviewedFile> {
+        self.files.get(section.checked_sub(1)?)
     }
 
     pub(super) fn section_of(&self, path: &RepoPath) -> Option<usize> {
-        let has_it = |item: &Item| item.diff.paths().any(|own| own == path);
-        Some(self.items.iter().position(has_it)? + 1)
+        let has_path = |file: &ReviewedFile| file.diff.paths().any(|own| own == path);
+        Some(self.files.iter().position(has_path)? + 1)
     }
 
     pub(super) fn is_held(&self, section: usize) -> bool {
-        let mut paths = self
-            .item(section)
-            .into_iter()
-            .flat_map(|item| item.diff.paths());
-        paths.any(|path| self.level(path) == Some(Level::Hold))
+        let is_held = |path: &RepoPath| self.strictest_level(path) == Some(Level::Hold);
+        self.file(section)
+            .is_some_and(|file| file.diff.paths().any(is_held))
     }
 
-    /// Accepts or skips a section's file. Says what was done, or why nothing was.
+    /// Accepts or skips a section's file. Returns a message that says what was done, or why nothing
+    /// was.
     pub(super) fn choose(&mut self, section: usize, accepts: bool) -> Result<String, &'static str> {
-        let item = self
-            .item(section)
+        let file = self
+            .file(section)
             .ok_or("Move to a file first, with n or p.")?;
-        if item.origin == Origin::Generated {
+        if file.origin == Origin::Generated {
             return Ok(self.keep_tests(accepts).into());
         }
-        let paths: Vec<_> = item.diff.paths().cloned().collect();
-        if accepts
-            && paths
-                .iter()
-                .any(|path| self.level(path) == Some(Level::Block))
-        {
+        let paths: Vec<_> = file.diff.paths().cloned().collect();
+        let is_blocked = paths
+            .iter()
+            .any(|path| self.strictest_level(path) == Some(Level::Block));
+        if accepts && is_blocked {
             return Err("A blocked file cannot be accepted. Skip it, or have the agent fix it.");
         }
         let verb = if accepts { "Accepted" } else { "Skipped" };
-        let done = format!("{verb} {}.", item.diff.change.path);
-        paths.into_iter().for_each(|path| self.set(path, accepts));
+        let done = format!("{verb} {}.", file.diff.change.path);
+        for path in paths {
+            self.set_accepted(path, accepts);
+        }
         Ok(done)
     }
 
     pub(super) fn keep_tests(&mut self, keeps: bool) -> &'static str {
         self.keeps_tests = keeps;
-        match keeps {
-            true => "The generated tests will join the patch.",
-            false => "The generated tests will stay out of the patch.",
+        if keeps {
+            "The generated tests will join the patch."
+        } else {
+            "The generated tests will stay out of the patch."
         }
     }
 
-    fn set(&mut self, path: RepoPath, accepts: bool) {
-        let (from, to) = match accepts {
-            true => (&mut self.skipped, &mut self.accepted),
-            false => (&mut self.accepted, &mut self.skipped),
-        };
-        from.remove(&path);
-        to.insert(path);
+    fn set_accepted(&mut self, path: RepoPath, accepts: bool) {
+        if accepts {
+            self.skipped.remove(&path);
+            self.accepted.insert(path);
+        } else {
+            self.accepted.remove(&path);
+            self.skipped.insert(path);
+        }
     }
 
-    pub(super) fn obstacle(&self) -> Option<Obstacle> {
+    /// The first block or hold that still needs an answer.
+    pub(super) fn open_finding(&self) -> Option<OpenFinding> {
         self.findings.keys().find_map(|path| {
-            let level = self.level(path).filter(|&level| level != Level::Warn)?;
+            let level = self
+                .strictest_level(path)
+                .filter(|&level| level != Level::Warn)?;
             let is_open = !self.is_skipped(path) && !self.accepted.contains(path);
             let path = path.clone();
-            is_open.then_some(Obstacle { path, level })
+            is_open.then_some(OpenFinding { path, level })
         })
     }
 
-    /// Takes the answer to its question, and returns whether that clears it.
-    pub(super) fn answer(&mut self, Obstacle { path, level }: Obstacle, is_yes: bool) -> bool {
-        if level == Level::Hold || is_yes {
-            self.set(path, level == Level::Hold && is_yes);
+    /// Records the answer to a finding's question, and returns whether that resolves the finding.
+    pub(super) fn answer(&mut self, finding: OpenFinding, is_yes: bool) -> bool {
+        if finding.level == Level::Hold {
+            self.set_accepted(finding.path, is_yes);
+            return true;
         }
-        level == Level::Hold || is_yes
+        // For a block, a yes means to approve the rest without this file.
+        if is_yes {
+            self.set_accepted(finding.path, false);
+        }
+        is_yes
     }
 
     pub(super) fn has_tests(&self) -> bool {
-        self.items
+        self.files
             .iter()
-            .any(|item| item.origin == Origin::Generated)
+            .any(|file| file.origin == Origin::Generated)
     }
 
     pub(super) fn is_all_skipped(&self) -> bool {
-        let is_out = |item: &Item| match item.origin {
+        let is_out = |file: &ReviewedFile| match file.origin {
             Origin::Generated => !self.keeps_tests,
-            _ => item.diff.paths().any(|path| self.is_skipped(path)),
+            _ => file.diff.paths().any(|path| self.is_skipped(path)),
         };
-        self.items.iter().all(is_out)
+        self.files.iter().all(is_out)
     }
 
-    /// What must not be missed, short enough to stay on the screen.
-    pub(super) fn tally(&self) -> String {
+    /// The counts that the user must not miss, such as `4 changed, 1 deleted, 1 held`. They are
+    /// short enough for the title bar.
+    pub(super) fn counts_line(&self) -> String {
         let files = || {
-            self.items
+            self.files
                 .iter()
-                .filter(|item| matches!(item.origin, Origin::Patch | Origin::TakenBack))
+                .filter(|file| matches!(file.origin, Origin::Patch | Origin::TakenBack))
         };
         let at = |level| {
             self.findings
                 .keys()
-                .filter(move |path| self.level(path) == Some(level))
+                .filter(move |path| self.strictest_level(path) == Some(level))
         };
-        let deleted = files().filter(|item| item.diff.change.status == Status::Deleted);
-        let skipped = files().filter(|item| item.diff.paths().any(|path| self.is_skipped(path)));
+        let deleted = files().filter(|file| file.diff.change.status == Status::Deleted);
+        let skipped = files().filter(|file| file.diff.paths().any(|path| self.is_skipped(path)));
         let counts = [
             (files().count(), "changed"),
             (deleted.count(), "deleted"),
@@ -287,7 +315,7 @@ impl ReviewDocument {
         words.join(", ")
     }
 
-    fn level(&self, path: &RepoPath) -> Option<Level> {
+    fn strictest_level(&self, path: &RepoPath) -> Option<Level> {
         self.findings
             .get(path)?
             .iter()
@@ -295,63 +323,70 @@ impl ReviewDocument {
             .min()
     }
 
-    /// As the gate reads it: a skipped file takes along a folder of its name.
+    /// Whether `path` or a path above it is skipped. The gate does the same: skipping a file also
+    /// skips a folder of the same name.
     fn is_skipped(&self, path: &RepoPath) -> bool {
         self.skipped.contains(path) || path.ancestors().any(|above| self.skipped.contains(&above))
     }
 
-    /// `row`, followed by the file's counts and where it stands.
-    fn with_standing(&self, row: Row, item: &Item) -> Line {
-        let diff = &item.diff;
+    /// Appends the file's counts of added and removed lines to `row`, and a status such as
+    /// `[held]`.
+    fn with_status(&self, row: Row, file: &ReviewedFile) -> Line {
+        let diff = &file.diff;
         let plain = Style::new();
-        let level = diff.paths().filter_map(|path| self.level(path)).min();
+        let level = diff
+            .paths()
+            .filter_map(|path| self.strictest_level(path))
+            .min();
         let is_accepted = diff.paths().any(|path| self.accepted.contains(path));
-        let (approval_status, style) = match (item.origin, level) {
-            (Origin::Generated, _) if self.keeps_tests => ("kept", plain.clone().green()),
-            (Origin::Generated, _) => ("not kept", plain.clone().dim()),
+        let (status, style) = match (file.origin, level) {
+            (Origin::Generated, _) if self.keeps_tests => ("kept", Style::new().green()),
+            (Origin::Generated, _) => ("not kept", Style::new().dim()),
             _ if diff.paths().any(|path| self.is_skipped(path)) => {
-                ("skipped", plain.clone().magenta())
+                ("skipped", Style::new().magenta())
             }
-            (_, Some(Level::Block)) => ("blocked", plain.clone().red()),
-            _ if is_accepted => ("accepted", plain.clone().green()),
-            (_, Some(Level::Hold)) => ("held", plain.clone().yellow()),
+            (_, Some(Level::Block)) => ("blocked", Style::new().red()),
+            _ if is_accepted => ("accepted", Style::new().green()),
+            (_, Some(Level::Hold)) => ("held", Style::new().yellow()),
             _ => ("", plain.clone()),
         };
         let mut row = row.then(" ", &plain);
         if diff.added > 0 {
-            row = row.then(&format!(" +{}", diff.added), &plain.clone().green());
+            row = row.then(&format!(" +{}", diff.added), &Style::new().green());
         }
         if diff.removed > 0 {
-            row = row.then(&format!(" -{}", diff.removed), &plain.clone().red());
+            row = row.then(&format!(" -{}", diff.removed), &Style::new().red());
         }
-        if !approval_status.is_empty() {
-            row = row.then(&format!("  [{approval_status}]"), &style);
+        if !status.is_empty() {
+            row = row.then(&format!("  [{status}]"), &style);
         }
         row.into()
     }
 
-    fn listed(&self, item: &Item) -> Line {
-        let (label, style) = match item.origin {
-            Origin::Patch => summary::status(item.diff.change.status),
+    /// The file's line in the list of files.
+    fn list_entry(&self, file: &ReviewedFile) -> Line {
+        let (label, style) = match file.origin {
+            Origin::Patch => summary::status_label(file.diff.change.status),
             Origin::Carried => ("carried".into(), Style::new().yellow()),
             Origin::Generated => ("generated".into(), Style::new().dim()),
             Origin::TakenBack => ("reverted".into(), Style::new().red()),
         };
-        let name = Row::new(&summary::name(&item.diff.change), &Style::new());
-        self.with_standing(name, item)
+        let name = Row::new(&summary::changed_path(&file.diff.change), &Style::new());
+        self.with_status(name, file)
             .labelled(summary::label(&label, &style))
     }
 
-    fn heading(&self, item: &Item) -> Line {
-        let notes = item.diff.notes.iter().map(|note| format!(" ({note})"));
-        let title = item.diff.change.path.to_string() + &notes.collect::<String>();
+    /// The first line of the file's section.
+    fn heading(&self, file: &ReviewedFile) -> Line {
+        let notes = file.diff.notes.iter().map(|note| format!(" ({note})"));
+        let title = file.diff.change.path.to_string() + &notes.collect::<String>();
         let bold = Style::new().bold();
-        self.with_standing(Row::new(&escape::line(&title), &bold), item)
+        self.with_status(Row::new(&escape::line(&title), &bold), file)
             .labelled(Row::new("── ", &bold))
     }
 }
 
-impl Item {
+impl ReviewedFile {
     fn explanation(&self) -> Option<&'static str> {
         match self.origin {
             Origin::Patch => None,
@@ -359,54 +394,60 @@ impl Item {
                 Some("Your uncommitted edits, which the branch needs beneath the patch.")
             }
             Origin::Generated => Some("A generated test. It joins the patch only if you keep it."),
-            Origin::TakenBack => {
-                Some("The branch has taken back what you applied before. Skip the file to keep it.")
-            }
+            Origin::TakenBack => Some(
+                "The branch reverts a change that you applied. Skip the file to keep the change.",
+            ),
         }
     }
 
-    /// The lines above its hunks.
-    fn preamble(&self) -> usize {
+    /// How many lines come before the file's hunks: its heading, any explanation, and its findings.
+    fn header_lines(&self) -> usize {
         1 + usize::from(self.explanation().is_some()) + self.findings.len()
     }
 }
 
 impl Document for ReviewDocument {
-    fn sections(&self) -> usize {
-        1 + self.items.len() + usize::from(!self.appendix.is_empty())
+    fn section_count(&self) -> usize {
+        1 + self.files.len() + usize::from(!self.appendix.is_empty())
     }
 
-    /// Each ends in an empty line.
-    fn length(&self, section: usize) -> usize {
-        1 + match self.item(section) {
-            Some(item) => item.preamble() + item.diff.length(),
-            None if section == 0 => self.verdicts.len() + self.items.len(),
+    /// Includes the empty line that ends each section.
+    fn line_count(&self, section: usize) -> usize {
+        let content = match self.file(section) {
+            Some(file) => file.header_lines() + file.diff.line_count(),
+            None if section == 0 => self.verdicts.len() + self.files.len(),
             None => self.appendix.len(),
-        }
+        };
+        content + 1
     }
 
     fn line(&self, section: usize, index: usize) -> Line {
-        if index + 1 == self.length(section) {
+        if index + 1 == self.line_count(section) {
             return Line::default();
         }
-        let Some(item) = self.item(section) else {
+        let Some(file) = self.file(section) else {
             return match (section, index.checked_sub(self.verdicts.len())) {
-                (0, Some(file)) => self.listed(&self.items[file]),
+                (0, Some(position)) => self.list_entry(&self.files[position]),
                 (0, None) => self.verdicts[index].clone(),
                 _ => self.appendix[index].clone(),
             };
         };
-        let is_flagged = |number| item.findings.iter().any(|f| f.line == Some(number as u32));
-        let first_finding = item.preamble() - item.findings.len();
+        let has_finding = |number: usize| {
+            let line = Some(number as u32);
+            file.findings.iter().any(|finding| finding.line == line)
+        };
+        let first_finding = file.header_lines() - file.findings.len();
         match index {
-            0 => self.heading(item),
+            0 => self.heading(file),
             _ if index < first_finding => Line::prose(
-                item.explanation().unwrap_or_default(),
+                file.explanation().unwrap_or_default(),
                 &Style::new().yellow(),
             )
             .labelled(Row::new("   ", &Style::new())),
-            _ if index < item.preamble() => summary::finding(&item.findings[index - first_finding]),
-            _ => item.diff.line(index - item.preamble(), is_flagged),
+            _ if index < file.header_lines() => {
+                summary::finding(&file.findings[index - first_finding])
+            }
+            _ => file.diff.line(index - file.header_lines(), has_finding),
         }
     }
 }

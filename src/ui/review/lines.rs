@@ -1,5 +1,5 @@
-//! The review without a screen: the whole sheet is printed, and each line of input is a word of
-//! the review or else a question.
+//! The review without a screen. The whole document is printed, and then each line of input is
+//! either a command or a question for a model.
 
 use std::io;
 
@@ -7,11 +7,10 @@ use super::questions::QuestionHistory;
 use super::{Ask, DECISIONS, Decision, Reply, ReviewDocument};
 use crate::ui::{self, To, escape, prompt};
 
-const TALK: To = To::Stderr;
-
+/// Prints the review and reads commands. The answers about single files are left in `document`.
 pub fn by_lines(document: &mut ReviewDocument, ask: Ask) -> io::Result<Decision> {
-    ui::heading(&format!("{}: {}", document.title, document.tally()));
-    document.print(TALK);
+    ui::heading(&format!("{}: {}", document.title, document.counts_line()));
+    document.print(To::Stderr);
     document.notice.iter().for_each(ui::warn);
     let mut history = QuestionHistory::default();
     let mut section = 1_usize;
@@ -25,50 +24,54 @@ pub fn by_lines(document: &mut ReviewDocument, ask: Ask) -> io::Result<Decision>
             "b" | "branch" => break Decision::Branch,
             "r" | "reject" => return Ok(Decision::Reject),
             "q" | "quit" | "exit" | "continue" | "back" => return Ok(Decision::Leave),
-            "j" | "n" | "next" => (section + 1).min(document.items.len()),
+            "j" | "n" | "next" => (section + 1).min(document.files.len()),
             "k" | "p" | "prev" | "previous" => {
-                section.saturating_sub(1).max(1).min(document.items.len())
+                section.saturating_sub(1).max(1).min(document.files.len())
             }
             _ => {
-                answer(&mut history, &line, ask);
+                print_answer(&mut history, &line, ask);
                 continue;
             }
         };
-        document.print_section(section, TALK);
+        document.print_section(section, To::Stderr);
     };
-    // What stays unanswered is refused by the approval, which says what to do.
-    while let Some(obstacle) = document.obstacle() {
-        let is_yes = prompt::confirm(&format!("{} {}", obstacle.path, obstacle.question()))?;
-        if !is_yes.is_some_and(|is_yes| document.answer(obstacle, is_yes)) {
+    // If a block or hold stays open, the approval refuses it and tells the user what to do.
+    while let Some(finding) = document.open_finding() {
+        let question = format!("{} {}", finding.path, finding.question());
+        let Some(is_yes) = prompt::confirm(&question)? else {
+            break;
+        };
+        if !document.answer(finding, is_yes) {
             break;
         }
     }
     Ok(decision)
 }
 
-fn answer(history: &mut QuestionHistory, question: &str, ask: Ask) {
-    let replies = ask(&history.answered(), question);
-    history.pose(question);
+fn print_answer(history: &mut QuestionHistory, question: &str, ask: Ask) {
+    let replies = ask(&history.completed(), question);
+    history.add_question(question);
     let mut is_mid_line = false;
     for reply in replies {
         match &reply {
             Reply::Text(text) => {
                 for part in escape::lines(text).split_inclusive('\n') {
-                    TALK.write(format!("{}{part}", if is_mid_line { "" } else { "│ " }));
+                    let margin = if is_mid_line { "" } else { "│ " };
+                    To::Stderr.write(format!("{margin}{part}"));
                     is_mid_line = !part.ends_with('\n');
                 }
             }
             Reply::Failed(why) => {
-                TALK.write(if std::mem::take(&mut is_mid_line) {
-                    "\n"
-                } else {
-                    ""
-                });
+                if std::mem::take(&mut is_mid_line) {
+                    To::Stderr.write("\n");
+                }
                 ui::warn(why);
             }
         }
-        history.hear(Some(reply));
+        history.receive(Some(reply));
     }
-    TALK.write(if is_mid_line { "\n" } else { "" });
-    history.hear(None);
+    if is_mid_line {
+        To::Stderr.write("\n");
+    }
+    history.receive(None);
 }

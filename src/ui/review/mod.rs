@@ -1,4 +1,5 @@
-//! The review: a sheet of verdicts and files, read on a screen or through a pipe.
+//! The review: a task's summary and diff, and the user's decision on them. It runs on the full
+//! screen (`display`), or line by line when there is no terminal (`lines`).
 
 mod display;
 mod document;
@@ -19,12 +20,17 @@ use super::prompt;
 const DECISIONS: &str =
     "[a] approve and apply  [b] approve to branch  [r] reject  [q] leave pending:";
 
+/// How the user ended a review.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
+    /// Approve the patch, and apply it to the working tree.
     Apply,
+    /// Approve the patch to the task's branch only.
     Branch,
     Reject,
+    /// Leave the task pending.
     Leave,
+    /// Send this text to the agent.
     FollowUp(String),
 }
 

@@ -1,4 +1,4 @@
-//! The screen, driven as a model.
+//! Tests of the review's screen, driven without a terminal.
 
 use ftl_core::domain::change::Change;
 use ftl_core::domain::path::RepoPath;
@@ -47,8 +47,8 @@ fn press(screen: &mut Screen, keys: &str) -> Option<Action> {
         '\x03' => Input::Control('c'),
         _ => Input::Letter(key),
     };
-    let inputs = keys.chars().map(input).chain([Input::Silence]);
-    inputs.filter_map(|input| screen.take(input)).last()
+    let inputs = keys.chars().map(input).chain([Input::Pause]);
+    inputs.filter_map(|input| screen.handle(input)).last()
 }
 
 fn shown(screen: &Screen) -> String {
@@ -67,7 +67,7 @@ fn only_a_key_on_its_own_decides() {
     for keys in ["\r", "ls -la", "aaaa", "bar", "A", "aj", "cd a\r", "ga\r"] {
         assert_eq!(press(&mut screen, keys), None, "{keys:?}");
     }
-    screen.take(Input::Paste("a".into()));
+    screen.handle(Input::Paste("a".into()));
     assert_eq!(press(&mut screen, ""), None);
     assert!(shown(&screen).contains("Ignored."));
     assert_eq!(press(&mut screen, "jja"), finish(Decision::Apply));
@@ -198,7 +198,7 @@ fn typed_text_is_never_taken_for_keys_and_an_answer_streams_in_as_text() {
         press(&mut screen, "ia\r"),
         Some(Action::Ask(vec![], "a".into()))
     );
-    screen.hear(Some(Reply::Text(format!(
+    screen.receive(Some(Reply::Text(format!(
         "{}\x1b[2Jsa",
         "line\n".repeat(50)
     ))));
@@ -207,8 +207,8 @@ fn typed_text_is_never_taken_for_keys_and_an_answer_streams_in_as_text() {
     assert!(!screen.awaits_answer() && shown(&screen).contains("! stopped"));
 
     press(&mut screen, "iwhy\r");
-    screen.hear(Some(Reply::Text("because".into())));
-    screen.hear(None);
+    screen.receive(Some(Reply::Text("because".into())));
+    screen.receive(None);
     let earlier = vec![("why".into(), "because".into())];
     assert_eq!(
         press(&mut screen, "iand\r"),

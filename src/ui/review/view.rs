@@ -1,23 +1,23 @@
-//! A window onto a document. Only the lines in sight are ever laid out, so its cost does not grow
-//! with the patch.
+//! A scrolling window onto a document. Only the visible lines are laid out, so the cost does not
+//! grow with the size of the patch.
 
 use std::iter::successors;
 
 use crate::ui::text::{Line, Row};
 
-/// Sections of lines, at least one of each.
+/// Text that can be scrolled. It has at least one section, and each section has at least one line.
 pub trait Document {
-    fn sections(&self) -> usize;
-    fn length(&self, section: usize) -> usize;
+    fn section_count(&self) -> usize;
+    fn line_count(&self, section: usize) -> usize;
     fn line(&self, section: usize, index: usize) -> Line;
 }
 
 impl Document for Vec<Line> {
-    fn sections(&self) -> usize {
+    fn section_count(&self) -> usize {
         1
     }
 
-    fn length(&self, _: usize) -> usize {
+    fn line_count(&self, _: usize) -> usize {
         self.len().max(1)
     }
 
@@ -26,14 +26,16 @@ impl Document for Vec<Line> {
     }
 }
 
-/// One row of a document.
+/// The position of one row in a document.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Place {
+pub struct Position {
     pub section: usize,
     line: usize,
+    /// Which row of the wrapped line.
     row: usize,
 }
 
+/// A way to scroll. Distances are in rows.
 #[derive(Clone, Copy)]
 pub enum Move {
     Down(usize),
@@ -44,13 +46,14 @@ pub enum Move {
     PreviousSection,
 }
 
+/// A document in a window of a given size.
 pub struct View<'a> {
     pub document: &'a dyn Document,
     pub width: usize,
     pub height: usize,
 }
 
-impl Place {
+impl Position {
     pub fn start_of(section: usize) -> Self {
         Self {
             section,
@@ -61,55 +64,60 @@ impl Place {
 
 impl View<'_> {
     /// The rows from `top` to the end of the document.
-    pub fn rows(&self, top: Place) -> impl Iterator<Item = (Place, Row)> {
+    pub fn rows(&self, top: Position) -> impl Iterator<Item = (Position, Row)> {
         let document = self.document;
         let lines = successors(Some((top.section, top.line)), |&(section, line)| {
-            match line + 1 < document.length(section) {
-                true => Some((section, line + 1)),
-                false => (section + 1 < document.sections()).then_some((section + 1, 0)),
+            if line + 1 < document.line_count(section) {
+                Some((section, line + 1))
+            } else if section + 1 < document.section_count() {
+                Some((section + 1, 0))
+            } else {
+                None
             }
         });
         lines.flat_map(move |(section, line)| {
             let rows = document.line(section, line).rows(self.width);
-            // A wider window has fewer rows for the same line.
+            // If the window has been widened, the line may have too few rows to reach `top.row`.
             let is_first = (section, line) == (top.section, top.line);
-            let above = if is_first {
+            let hidden = if is_first {
                 top.row.min(rows.len() - 1)
             } else {
                 0
             };
-            let rows = rows.into_iter().enumerate().skip(above);
-            rows.map(move |(row, text)| (Place { section, line, row }, text))
+            let rows = rows.into_iter().enumerate().skip(hidden);
+            rows.map(move |(row, text)| (Position { section, line, row }, text))
         })
     }
 
-    pub fn moved(&self, top: Place, how: Move) -> Place {
-        let last = self.document.sections() - 1;
-        match how {
+    /// The window's top row after scrolling from `top`.
+    pub fn moved(&self, top: Position, movement: Move) -> Position {
+        let last = self.document.section_count() - 1;
+        match movement {
             Move::Down(count) => {
                 let ahead: Vec<_> = self.rows(top).take(self.height + count).collect();
                 ahead[ahead.len().saturating_sub(self.height)].0
             }
-            Move::Up(count) => successors(Some(top), |&place| self.above(place))
+            Move::Up(count) => successors(Some(top), |&position| self.above(position))
                 .take(count + 1)
                 .last()
                 .unwrap_or(top),
-            Move::Start => Place::default(),
+            Move::Start => Position::default(),
             Move::End => self.moved(self.end_of(last), Move::Up(self.height - 1)),
             Move::NextSection if top.section == last => top,
-            Move::NextSection => Place::start_of(top.section + 1),
-            Move::PreviousSection if top == Place::start_of(top.section) => {
-                Place::start_of(top.section.saturating_sub(1))
+            Move::NextSection => Position::start_of(top.section + 1),
+            Move::PreviousSection if top == Position::start_of(top.section) => {
+                Position::start_of(top.section.saturating_sub(1))
             }
-            Move::PreviousSection => Place::start_of(top.section),
+            Move::PreviousSection => Position::start_of(top.section),
         }
     }
 
-    fn above(&self, Place { section, line, row }: Place) -> Option<Place> {
+    /// The row before this one, or `None` at the start of the document.
+    fn above(&self, Position { section, line, row }: Position) -> Option<Position> {
         Some(match (line, row) {
             (0, 0) => self.end_of(section.checked_sub(1)?),
             (_, 0) => self.last_row(section, line - 1),
-            _ => Place {
+            _ => Position {
                 section,
                 line,
                 row: row.min(self.last_row(section, line).row).saturating_sub(1),
@@ -117,12 +125,12 @@ impl View<'_> {
         })
     }
 
-    fn end_of(&self, section: usize) -> Place {
-        self.last_row(section, self.document.length(section) - 1)
+    fn end_of(&self, section: usize) -> Position {
+        self.last_row(section, self.document.line_count(section) - 1)
     }
 
-    fn last_row(&self, section: usize, line: usize) -> Place {
+    fn last_row(&self, section: usize, line: usize) -> Position {
         let row = self.document.line(section, line).rows(self.width).len() - 1;
-        Place { section, line, row }
+        Position { section, line, row }
     }
 }

@@ -1,11 +1,16 @@
+use std::collections::BTreeSet;
+
 use rustix::process::Signal;
 
 use super::{QUESTION, scripted};
 use crate::support::terminal::Terminal;
-use crate::support::{World, changes};
+use crate::support::{World, changes, withheld};
 
 const SCREEN_OPENS: &str = "\x1b[?1049h";
 const SCREEN_CLOSES: &str = "\x1b[?1049l";
+const RED: &str = "31";
+const GREEN: &str = "32";
+const CYAN: &str = "36";
 
 fn reviewing(world: &World) -> Terminal {
     let mut terminal = Terminal::start(world, &["review", "t"]);
@@ -96,7 +101,7 @@ fn a_paste_decides_nothing_a_resize_redraws_and_a_signal_gives_the_terminal_back
     terminal.expect("00end").expect(QUESTION);
     terminal.press("\x1b[200~a\x1b[201~").expect("Ignored.");
     terminal.resize(30, 41);
-    terminal.expect("↪ +000000000end");
+    terminal.expect("█  ↪ +0000000000end");
     assert!(!terminal.is_cooked());
     terminal.signal(Signal::TERM).expect(SCREEN_CLOSES);
     terminal.exits(130);
@@ -119,13 +124,81 @@ fn code_is_highlighted_unless_colours_are_off() {
 }
 
 #[test]
+fn added_and_removed_lines_differ_with_and_without_colours() {
+    let mut world = scripted();
+    world.commit(&[("a.py", "import os\nx = 1\n")]);
+    world.task("t", r"printf 'import os\nraise E(2)\n' > a.py");
+    let diff = |world: &World| Terminal::start(world, &["diff", "t", "--no-pager"]).exits(0);
+    let plain = diff(&world);
+    let lines = "   1  import os\r\n░  2 -x = 1\r\n█  2 +raise E(2)\r\n";
+    assert!(plain.contains(lines), "{plain}");
+
+    world.environment.remove("NO_COLOR");
+    let coloured = diff(&world);
+    let colour = regex::Regex::new("\x1b\\[(3[0-9])").unwrap();
+    let colours_of = |text: &str| -> BTreeSet<String> {
+        let line = coloured.lines().find(|line| line.contains(text)).unwrap();
+        let codes = colour.captures_iter(line);
+        codes.map(|code| code[1].to_owned()).collect()
+    };
+    assert!(colours_of("import").is_empty(), "{coloured:?}");
+    assert_eq!(Vec::from_iter(colours_of("░")), [RED]);
+    let mut added = colours_of("█");
+    added.remove(CYAN);
+    assert_eq!(Vec::from_iter(added), [GREEN]);
+}
+
+#[test]
+fn routine_caches_share_one_line_everywhere_but_in_show() {
+    let world = scripted();
+    let script = "for n in $(seq 25); do mkdir -p $n/__pycache__; touch $n/__pycache__/a.pyc; done
+        printf 'x\\0y' > z.bin; touch new .git/hooks/pre-commit";
+    let after_task = world.ftl(&["code", "--name", "t", script]).success().stderr;
+    let piped = world
+        .ftl_with_input(&["review", "t"], "q\n")
+        .success()
+        .stderr;
+    for shown in [after_task, piped] {
+        let lines: Vec<_> = shown
+            .lines()
+            .filter(|line| line.starts_with("  withheld"))
+            .collect();
+        assert_eq!(lines.len(), 3, "{shown}");
+        assert!(
+            lines[0].contains(".git/hooks/pre-commit [git-dir]"),
+            "{shown}"
+        );
+        assert!(lines[1].contains("z.bin [binary]"), "{shown}");
+        assert!(
+            lines[2].contains("25 caches or ignored files (1/__pycache__/, "),
+            "{shown}"
+        );
+        assert!(lines[2].ends_with("which `ftl show t` lists"), "{shown}");
+    }
+    reviewing(&world)
+        .expect("withheld  z.bin")
+        .expect("withheld  25 caches")
+        .expect(QUESTION)
+        .press("q")
+        .exits(0);
+
+    let full = world.ftl(&["show", "t"]).success().stdout;
+    assert_eq!(
+        full.matches("__pycache__/ [bytecode]").count(),
+        25,
+        "{full}"
+    );
+    assert_eq!(withheld(&world.show("t")).len(), 27);
+}
+
+#[test]
 fn the_pager_is_the_one_that_git_would_use() {
     let mut world = scripted();
     world.task("t", r"printf 'a\033]0;b\n' > new");
     let diff = |world: &World, flags: &[&str]| {
         Terminal::start(world, &[&["diff", "t"], flags].concat()).exits(0)
     };
-    let paged_by = |name: &str| format!(r"{name}:  1 +a\u{{1b}}]0;b");
+    let paged_by = |name: &str| format!(r"{name}:█  1 +a\u{{1b}}]0;b");
     world.set("PAGER", "sed s/^/plain:/");
     assert!(diff(&world, &[]).contains(&paged_by("plain")));
     world.git(&["config", "core.pager", "sed s/^/core:/"]);

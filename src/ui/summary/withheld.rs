@@ -1,0 +1,106 @@
+//! The summary's lines about withheld files.
+//!
+//! Most tasks leave routine files behind, such as `__pycache__` or build output that git ignores. A
+//! line for each would bury the file that matters, such as a git hook, so they share one line.
+
+use console::Style;
+
+use ftl_core::domain::verdict::Withheld;
+use ftl_core::trusted::gate;
+
+use super::{label, labelled_line};
+use crate::ui::text::{self, Line};
+
+const MAX_NAMED_CACHES: usize = 3;
+/// The agent chooses the paths, so a long one is cut to this many cells.
+const MAX_PATH_WIDTH: usize = 30;
+
+/// The line for one file, with its rule and the rule's reason.
+pub fn line(file: &Withheld) -> Line {
+    let reason = gate::reason(&file.rule).unwrap_or_default();
+    let detail = format!("{} [{}] {reason}", file.path, file.rule);
+    labelled_line("withheld", &Style::new().magenta(), &detail)
+}
+
+/// Returns the files that need a line each, and one dim line for the routine caches, if any.
+/// `show_command` is the command that lists every file.
+pub fn fold_caches<'a>(
+    files: &'a [Withheld],
+    show_command: &str,
+) -> (Vec<&'a Withheld>, Option<Line>) {
+    let (caches, others): (Vec<&Withheld>, Vec<&Withheld>) =
+        files.iter().partition(|file| file.rule.is_routine_cache());
+    if caches.is_empty() {
+        return (others, None);
+    }
+    let count = caches.len();
+    let noun = if count == 1 {
+        "cache or ignored file"
+    } else {
+        "caches or ignored files"
+    };
+    let mut paths: Vec<String> = caches
+        .iter()
+        .take(MAX_NAMED_CACHES)
+        .map(|file| text::tail(&file.path, MAX_PATH_WIDTH))
+        .collect();
+    if count > MAX_NAMED_CACHES {
+        paths.push("…".into());
+    }
+    let paths = paths.join(", ");
+    let detail = format!("{count} {noun} ({paths}), which `{show_command}` lists");
+    let dim = Style::new().dim();
+    let folded = Line::prose(&detail, &dim).labelled(label("withheld", &dim));
+    (others, Some(folded))
+}
+
+#[cfg(test)]
+mod tests {
+    use ftl_core::domain::rule::RuleId;
+
+    use super::*;
+
+    fn file(path: &str, rule: RuleId) -> Withheld {
+        Withheld {
+            path: path.into(),
+            rule,
+        }
+    }
+
+    fn folded_text(files: &[Withheld]) -> Option<String> {
+        let (_, folded) = fold_caches(files, "ftl show t");
+        Some(folded?.rows(usize::MAX)[0].plain())
+    }
+
+    #[test]
+    fn caches_share_a_line_and_other_files_keep_their_own() {
+        let hook = file(".git/hooks/pre-commit", RuleId::GIT_DIR);
+        let binary = file("a.out", RuleId::BINARY);
+        let files = [
+            hook.clone(),
+            file("a/", RuleId::TOOL_CACHE),
+            binary.clone(),
+            file("b/", RuleId::BYTECODE),
+            file("c/", RuleId::IGNORED),
+            file("d/", RuleId::DEPENDENCY_FOLDER),
+        ];
+        assert_eq!(fold_caches(&files, "ftl show t").0, [&hook, &binary]);
+        assert_eq!(
+            folded_text(&files).unwrap(),
+            "  withheld  4 caches or ignored files (a/, b/, c/, …), which `ftl show t` lists"
+        );
+        assert_eq!(
+            folded_text(&files[..2]).unwrap(),
+            "  withheld  1 cache or ignored file (a/), which `ftl show t` lists"
+        );
+        assert_eq!(folded_text(&files[..1]), None);
+    }
+
+    #[test]
+    fn a_caches_path_is_escaped_and_cannot_fill_the_screen() {
+        let path = format!("{}\x1b[2J\n.pyc", "a".repeat(4000));
+        let text = folded_text(&[file(&path, RuleId::BYTECODE)]).unwrap();
+        assert!(text.contains(r"a\u{1b}[2J\n.pyc)"), "{text}");
+        assert!(text.len() < 120, "{text}");
+    }
+}
