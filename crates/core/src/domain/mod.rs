@@ -1,4 +1,4 @@
-//! The plain values that every layer shares.
+//! Plain data types that all of FTL's crates share.
 
 pub mod advice;
 pub mod change;

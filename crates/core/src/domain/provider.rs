@@ -8,11 +8,11 @@
 mod tests;
 
 pub const ANTHROPIC_API_KEY: &str = "ANTHROPIC_API_KEY";
-/// Sent as a bearer token, as gateways expect.
+/// Holds a key that is sent as a bearer token, as gateways expect.
 pub const ANTHROPIC_AUTH_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
 /// Holds a Claude subscription's token, which only Claude Code can use.
 pub const CLAUDE_CODE_OAUTH_TOKEN: &str = "CLAUDE_CODE_OAUTH_TOKEN";
-/// How a Claude subscription's token starts.
+/// The prefix of a Claude subscription's token.
 pub const SUBSCRIPTION_TOKEN_PREFIX: &str = "sk-ant-oat";
 pub const OPENAI_API_KEY: &str = "OPENAI_API_KEY";
 pub const BEDROCK_TOKEN: &str = "AWS_BEARER_TOKEN_BEDROCK";
@@ -31,12 +31,12 @@ pub struct Facts {
     pub url_variables: &'static [&'static str],
     /// What comes before the `/` in a model's name, as LiteLLM spells it.
     pub prefix: &'static str,
-    /// How its models' names start, for a name with no prefix.
+    /// The prefixes of its models' names, which identify it when a name has no `prefix`.
     pub model_starts: &'static [&'static str],
     /// The makers whose models it serves, for a name such as `us.amazon.nova-lite-v1:0`.
     pub model_vendors: &'static [&'static str],
 
-    /// The variables that an agent takes its key from. They never enter a sandbox for real.
+    /// The variables that an agent takes its key from. Their real values never enter a sandbox.
     pub agent_keys: &'static [&'static str],
     /// The hosts besides `host` that an agent's key may go to.
     pub agent_hosts: &'static [&'static str],
@@ -56,7 +56,7 @@ pub struct Facts {
 
     /// Words that suggest this provider in the name of a project's variable, with spaces between.
     pub name_words: &'static str,
-    /// The public starts of its keys, with spaces between. The first that matches counts.
+    /// The well-known prefixes of its keys, with spaces between. The first that matches counts.
     pub key_prefixes: &'static str,
 }
 
@@ -154,7 +154,8 @@ pub const OPENROUTER: Facts = Facts {
     ..EMPTY
 };
 
-/// When FTL asks it, the AWS SDK chooses the address, and may sign requests in place of a key.
+/// Amazon Bedrock. When FTL itself calls it, the AWS SDK chooses the address, and may sign requests
+/// instead of sending a key.
 pub const BEDROCK: Facts = Facts {
     host: "bedrock-runtime.us-east-1.amazonaws.com",
     is_regional: true,
@@ -169,7 +170,7 @@ pub const BEDROCK: Facts = Facts {
     ..EMPTY
 };
 
-/// FTL sends it no key, and so asks it only if a setting names one of its models.
+/// Ollama. FTL sends it no key, and so asks it only if a setting names one of its models.
 pub const OLLAMA: Facts = Facts {
     host: "localhost:11434",
     url: "http://localhost:11434",
@@ -179,7 +180,7 @@ pub const OLLAMA: Facts = Facts {
     ..EMPTY
 };
 
-/// It serves only its own agent, so it is not a [`Provider`].
+/// Kiro's service. It serves only its own agent, so it is not a [`Provider`].
 pub const KIRO: Facts = Facts {
     host: "runtime.us-east-1.kiro.dev",
     url: "https://runtime.us-east-1.kiro.dev",
@@ -219,7 +220,7 @@ pub enum Provider {
 }
 
 impl Provider {
-    /// In the order in which their keys are tried.
+    /// Every variant, in the order in which their keys are tried.
     pub const ALL: [Self; 6] = [
         Self::Anthropic,
         Self::OpenAi,

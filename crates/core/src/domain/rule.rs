@@ -18,7 +18,7 @@ macro_rules! constants {
         impl RuleId {
             $(pub const $name: Self = Self(Cow::Borrowed($id));)*
 
-            /// Each constant with its name.
+            /// Every constant, paired with its name in the source.
             #[cfg(test)]
             pub(crate) const CONSTANTS: &[(&str, Self)] = &[$((stringify!($name), Self::$name)),*];
         }
@@ -71,7 +71,7 @@ constants! {
     DELETED_TEST = "deleted-test";
     UNPORTABLE_NAME = "unportable-name";
 
-    // Stands in for a rule that the data lacks, and blocks.
+    // Used in place of an id that the rule data lacks. It blocks.
     UNKNOWN = "unknown";
 
     // From an AWS guardrail.

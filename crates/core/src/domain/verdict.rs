@@ -1,14 +1,15 @@
-//! What the gate says about a change, in the form that JSON output and task records carry.
+//! What the gate says about a change and what the proxy denied, in the form that JSON output and
+//! task records carry.
 
 use serde::{Deserialize, Serialize};
 
 use super::path::RepoPath;
 use super::rule::RuleId;
 
-/// Work that is left out of the commit.
+/// A file or folder that the gate keeps out of the patch, and the rule that does so.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Withheld {
-    /// As `RepoPath` displays it. A folder ends in `/`.
+    /// The path as `RepoPath` displays it. A folder ends in `/`.
     pub path: String,
     pub rule: RuleId,
 }
@@ -19,6 +20,7 @@ impl Withheld {
     }
 }
 
+/// The effect that a finding has on approval.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
@@ -26,22 +28,24 @@ pub enum Level {
     Block,
     /// Approval needs a yes for the path.
     Hold,
+    /// The finding is shown in the review, and stops nothing.
     Warn,
 }
 
+/// One block, hold or warning, with its rule and place.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Finding {
     pub level: Level,
     pub rule: RuleId,
-    /// None for a finding in a commit message.
+    /// The file that the finding is about, or None if it is about a commit message.
     pub path: Option<RepoPath>,
     pub line: Option<u32>,
-    /// Never holds the secret that was found.
+    /// The explanation for the user. It never contains the secret that was found.
     pub message: String,
 }
 
 impl Finding {
-    /// Everything but the level.
+    /// Formats the place, the rule and the message, without the level.
     pub fn description(&self) -> String {
         let place = self
             .path
@@ -58,7 +62,7 @@ impl std::fmt::Display for Finding {
     }
 }
 
-/// Requests to one host that the proxy refused.
+/// The number of requests to one host that the proxy denied.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Denied {
     pub host: String,

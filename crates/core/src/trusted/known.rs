@@ -8,13 +8,14 @@ use bstr::ByteSlice;
 use sha2::{Digest, Sha256};
 
 use super::detector::needles::{Match, Needles};
-use super::detector::spellings::{Encoding, is_digit, spellings};
+use super::detector::spellings::{Encoding, is_base64_digit, spellings};
 use super::detector::unescape::{MAX_GROWTH, find_in_any_reading};
 use super::detector::{self, Suspect, values};
 use crate::domain::path::RepoPath;
 use crate::domain::text;
 
-/// A shorter value turns up in ordinary text by chance, unless it is a real password.
+/// The shortest value that is searched for, unless it looks like a real password. A shorter one
+/// turns up in ordinary text by chance.
 pub const MIN_KNOWN_LENGTH: usize = 16;
 pub const SHADOW_PREFIX: &str = "ftl_shadow_";
 /// A mask has a shadow's format, so the gate blocks one that an agent copies.
@@ -23,6 +24,7 @@ pub const MASK_LENGTH: usize = MASK_PREFIX.len() + 16;
 /// Changes when the detector finds more than it did, which retires the results of earlier searches.
 const SEARCH_VERSION: &str = "2";
 
+/// Whether a known value is a real secret or its shadow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Real,
@@ -57,12 +59,14 @@ pub struct Guess {
 pub struct KnownSecrets {
     reals: Arc<Search>,
     shadows: Arc<Search>,
-    /// These are masked like real values, but the gate does not know them.
+    /// Values that only look like secrets. They are masked like real values, but the gate does not
+    /// search for them.
     guesses: Arc<Search>,
-    plain: Arc<Plain>,
+    plain: Arc<NotSecrets>,
     digest: String,
 }
 
+/// Finds a set of named values in any of their spellings.
 #[derive(Default)]
 struct Search {
     spellings: Needles,
@@ -107,8 +111,9 @@ impl Search {
     }
 }
 
+/// The names and values that the user has said are not secrets.
 #[derive(Clone, Default)]
-struct Plain {
+struct NotSecrets {
     names: BTreeSet<String>,
     values: BTreeSet<String>,
 }
@@ -118,13 +123,14 @@ pub fn is_distinctive(value: &[u8]) -> bool {
     value.len() >= MIN_KNOWN_LENGTH || str::from_utf8(value).is_ok_and(values::is_real_password)
 }
 
-/// The sentence that tells the user how to settle a wrong guess about `name`.
+/// Returns the sentence that tells the user how to declare that `name` is not a secret.
 pub fn how_to_call_plain(name: &str) -> String {
-    format!("If that is no secret, run `ftl config set secrets.{name}.secret false`.")
+    format!("If that is not a secret, run `ftl config set secrets.{name}.secret false`.")
 }
 
 impl Guess {
-    /// None unless a copy of it elsewhere would be a leak rather than chance.
+    /// Takes the value of `suspect` from `text`. Returns None if the value is so ordinary that it
+    /// could turn up elsewhere by chance.
     pub fn of(suspect: &Suspect, text: &[u8]) -> Option<Self> {
         let value = str::from_utf8(&text[suspect.span.clone()]).ok()?;
         (values::is_generated(value) || values::is_strong(value)).then(|| Self {
@@ -135,7 +141,7 @@ impl Guess {
 }
 
 impl KnownSecrets {
-    /// Takes each value with its variable's name. One that is not distinctive is passed over.
+    /// Takes each value with its variable's name. Values that fail `is_distinctive` are ignored.
     pub fn new<'a>(values: impl IntoIterator<Item = (&'a str, Kind, &'a [u8])>) -> Self {
         let values = Vec::from_iter(values);
         let of_kind = |wanted: Kind| {
@@ -154,12 +160,12 @@ impl KnownSecrets {
         }
     }
 
-    /// Takes each shadow with its variable's name, in place of those that it had.
+    /// Replaces the shadows to search for. Each comes with its variable's name.
     pub fn set_shadows<'a>(&mut self, shadows: impl Iterator<Item = (&'a str, &'a [u8])>) {
         self.shadows = Arc::new(Search::new(shadows));
     }
 
-    /// A copy that also masks these values, wherever and however they are written.
+    /// Returns a copy that also masks these values, wherever and however they are written.
     pub fn with_guesses(&self, guesses: &[Guess]) -> Self {
         let mut known = self.clone();
         let named = guesses
@@ -173,7 +179,7 @@ impl KnownSecrets {
         known
     }
 
-    /// Makes the credential lint pass over these values, and over whatever is assigned to these names.
+    /// Makes the credential lint ignore these values, and whatever is assigned to these names.
     pub fn with_plain(
         mut self,
         names: impl IntoIterator<Item = String>,
@@ -185,7 +191,7 @@ impl KnownSecrets {
         self
     }
 
-    /// Each real value in `bytes`, and then each shadow.
+    /// Finds each real value in `bytes`, and then each shadow.
     pub fn find<'a>(&'a self, bytes: &[u8]) -> impl Iterator<Item = Sighting<'a>> + use<'a> {
         let reals = self.reals.find(bytes, Kind::Real).into_iter();
         reals.chain(self.shadows.find(bytes, Kind::Shadow))
@@ -205,7 +211,7 @@ impl KnownSecrets {
         suspects
     }
 
-    /// The same without what an `earlier` version of the file had already.
+    /// Like `suspects`, but omits the values that an `earlier` version of the file already had.
     pub fn new_suspects(&self, file: &RepoPath, earlier: &[u8], text: &[u8]) -> Vec<Suspect> {
         let old = self.suspects(Some(file), earlier).into_iter();
         let old = BTreeSet::from_iter(old.map(|suspect| &earlier[suspect.span]));
@@ -214,19 +220,19 @@ impl KnownSecrets {
         suspects
     }
 
-    /// The known real values in a text, and those of `suspects`, in order and without overlaps.
+    /// Returns where `text` holds a known real value or one of `suspects`, in order and with
+    /// overlaps merged.
     pub fn secret_parts(&self, text: &[u8], suspects: Vec<Suspect>) -> Vec<SecretPart> {
         let reals = [&self.reals, &self.guesses]
             .into_iter()
             .flat_map(|search| search.find(text, Kind::Real));
+        // A guessed value may have no name.
         let reals = reals.map(|seen| {
-            (
-                (!seen.name.is_empty()).then(|| seen.name.to_owned()),
-                seen.span,
-            )
+            let name = (!seen.name.is_empty()).then(|| seen.name.to_owned());
+            (name, seen.span)
         });
-        let mut found =
-            Vec::from_iter(reals.chain(suspects.into_iter().map(|one| (one.name, one.span))));
+        let suspects = suspects.into_iter().map(|one| (one.name, one.span));
+        let mut found = Vec::from_iter(reals.chain(suspects));
         found.sort_by_key(|(_, span)| span.start);
         let mut parts: Vec<SecretPart> = Vec::new();
         for (name, span) in found {
@@ -238,13 +244,14 @@ impl KnownSecrets {
         parts
     }
 
-    /// `text` for a log, a record or a service outside, with `[secret NAME]` in place of each known
-    /// value and of whatever looks like a credential. Lines keep their numbers.
+    /// Makes `text` safe for a log, a record or an outside service. `[secret NAME]` replaces each
+    /// known value and whatever looks like a credential. Lines keep their numbers.
     pub fn mask(&self, text: &str) -> String {
         self.mask_with(text, self.suspects(None, text.as_bytes()))
     }
 
-    /// The same for known values alone, where the reader's own job is to find other credentials.
+    /// Like `mask`, but replaces only known values. Use it when the reader's job is to find other
+    /// credentials.
     pub fn mask_known_values(&self, text: &str) -> String {
         self.mask_with(text, Vec::new())
     }
@@ -286,17 +293,21 @@ impl KnownSecrets {
                 .is_empty()
     }
 
-    /// Changes when the real values do, so that the result of a search can be cached.
+    /// Returns a digest that changes when the real values do, so that the result of a search can be
+    /// cached.
     pub fn digest(&self) -> &str {
         &self.digest
     }
 }
 
-/// The character at either end of a value's base64 holds a few of its bits.
+/// Widens `span` by one base64 digit at each end, since those digits hold a few of the value's
+/// bits.
 fn with_base64_edges(text: &[u8], span: Range<usize>) -> Range<usize> {
     let before = text[..span.start]
         .last()
-        .is_some_and(|byte| is_digit(*byte));
-    let after = text.get(span.end).is_some_and(|byte| is_digit(*byte));
+        .is_some_and(|byte| is_base64_digit(*byte));
+    let after = text
+        .get(span.end)
+        .is_some_and(|byte| is_base64_digit(*byte));
     span.start - usize::from(before)..span.end + usize::from(after)
 }

@@ -1,4 +1,8 @@
-//! The code that the five promises rest on. It reads no settings, runs no git and prints nothing.
+//! The security core: the gate, the secrets, the detector and the proxy. It reads no settings, runs
+//! no git and prints nothing.
+//!
+//! FTL's promises also depend on code outside this folder, such as the sandbox, snapshots and
+//! apply. `docs/security.md` has the full list.
 
 pub mod detector;
 pub mod gate;

@@ -20,7 +20,7 @@ use crate::domain::path::RepoPath;
 use crate::domain::rule::RuleId;
 use crate::trusted::known::SHADOW_PREFIX;
 
-/// Every name that is worth a look holds one of these.
+/// Only names that contain one of these are examined.
 const KEYWORDS: &str = "secret token pass pw psk key auth cred salt pepper bearer webhook jwt hmac \
     signer signed encrypt mnemonic cookie _pat login connect bind pdo client";
 /// A function with one of these in its name takes a credential among its arguments.
@@ -31,10 +31,11 @@ const SET_UP_WORDS: &str = "NEW INIT INITIALIZE CONFIGURE SETUP START";
 /// These constructors take generated text that is no secret.
 const DATA_WORDS: &str = "HASH MD5 OID HEX BYTES DECODE STRING TEXT PARSE INT INTEGER NUMBER KEY \
     PUBKEY VALUES IN SOME OK";
-/// In these files, a value without quotes is an expression.
+/// The extensions of source files, in which a value without quotes is an expression.
 const SOURCE_ENDINGS: &str = "py js jsx mjs cjs ts tsx vue svelte rs go java kt kts scala groovy \
     cs fs rb php swift dart c h cc cpp hpp m ex exs erl lua pl r sql html erb";
-/// The passwords in these are made up. A generated value still counts there.
+/// Words in the paths of tests and translations, whose passwords are made up. A generated value
+/// still counts there.
 const TEST_WORDS: &str = "TEST TESTS TESTING TESTDATA SPEC SPECS E2E CYPRESS FIXTURE FIXTURES MOCK \
     MOCKS FACTORIES STORIES LOCALE LOCALES I18N";
 
@@ -56,7 +57,7 @@ struct FileKind {
     is_test: bool,
 }
 
-/// The assignments whose values look like secrets, in order.
+/// Finds the assignments whose values look like secrets, in order.
 pub(super) fn find(file: Option<&RepoPath>, text: &[u8]) -> Vec<Suspect> {
     let kind = LazyCell::new(|| file.map(FileKind::of).unwrap_or_default());
     let mut assignments = scan(text);
@@ -188,7 +189,7 @@ fn given_to_constructors(text: &[u8]) -> impl Iterator<Item = Assignment<'_>> {
     })
 }
 
-/// A file such as `secrets/db_password.txt`, whose one line is the value.
+/// Treats a one-line file such as `secrets/db_password.txt` as an assignment to its own name.
 fn whole_file<'t>(file: &'t RepoPath, text: &'t [u8]) -> Option<Assignment<'t>> {
     if text.len() >= MAX_VALUE_BYTES {
         return None;
@@ -252,7 +253,7 @@ impl Assignment<'_> {
         let name = Name::new(self.name);
         let is_exempt = value.contains(SHADOW_PREFIX)
             || values::is_placeholder(&value)
-            || values::is_protected(&value)
+            || values::is_hashed_or_encrypted(&value)
             || values::is_public(&name, &value)
             || values::is_version(&value)
             || is_published(value.as_bytes());
@@ -263,7 +264,7 @@ impl Assignment<'_> {
             let path = location.split_once('/').unwrap_or_default().1;
             return is_webhook(&name) && values::is_generated(path);
         }
-        // Such as `live-` and a UUID. Under a vaguer name, that is an id.
+        // An example is `live-` and a UUID. Under a vaguer name, such a value is an id.
         let is_prefixed_uuid = name.is_surely_secret() && !file.is_test && values::has_uuid(&value);
         let is_code = self.form == Form::Bare && file.is_source;
         if is_code && value.contains(['(', '[', '{', '<', '$']) || is_webhook(&name) {
@@ -275,6 +276,7 @@ impl Assignment<'_> {
         }
     }
 
+    /// Whether a value that looks generated is a secret, rather than an id, a sequence or text.
     fn is_generated_secret(&self, name: &Name, value: &str) -> bool {
         let is_counting = ["0123456", "1234567", "01020304", "abcdefg"]
             .iter()
@@ -288,7 +290,7 @@ impl Assignment<'_> {
         let is_client = self.name.starts_with(char::is_uppercase) && name.ends_with("CLIENT");
         let is_id = match self.form {
             Form::Item => !name.is_surely_secret() && !is_client && values::is_uuid(value),
-            // By itself, `key` is as often a map's, and its value an id or a digest.
+            // A name that is only `key` is often a map's key, whose value is an id or a digest.
             _ if name.is_one_word() && name.has("KEY KEYS") => {
                 value.len() < 16 || !self.is_variable && (is_hex || value.len() < 20)
             }
@@ -297,22 +299,22 @@ impl Assignment<'_> {
         !is_counting && !is_text && !is_id
     }
 
-    /// Whether it is a password that a person made up, and means to keep.
+    /// Whether the value is a real password that a person chose.
     fn is_chosen_secret(&self, name: &Name) -> bool {
         let value = self.value;
-        // Such as a Go struct's tag, a format string or an expression.
+        // These characters suggest a Go struct's tag, a format string or an expression.
         if value.contains(['"', '(', '[', '{', '<', '|']) || value.contains("%s") {
             return false;
         }
         let is_direct = matches!(self.form, Form::Bare | Form::Quoted);
         let is_sure = is_direct && name.is_surely_secret() && !value.contains(['/', '\\']);
         let is_password = is_sure && (self.meaning == Meaning::Password || name.has("MNEMONIC"));
-        if is_password && is_passphrase(name, value)
-            || (is_password || name.ends_with("LOGIN") && !is_direct) && values::is_gibberish(value)
-        {
+        let is_login_argument = name.ends_with("LOGIN") && !is_direct;
+        let is_random_word = (is_password || is_login_argument) && values::is_gibberish(value);
+        if is_password && is_passphrase(name, value) || is_random_word {
             return !values::is_throw_away(value);
         }
-        // A word of a sentence, with its punctuation.
+        // A bare word in lower case is part of a sentence, even with punctuation after it.
         let word = value.trim_end_matches(|c: char| c.is_ascii_punctuation());
         if self.form == Form::Bare && word.bytes().all(|byte| byte.is_ascii_lowercase()) {
             return false;

@@ -19,23 +19,25 @@ const MAX_WORDS: usize = 6;
 /// Fewer zeros may be a PIN.
 const MIN_ZEROS: usize = 12;
 
-/// `name` is the name that `value` is given to.
+/// Whether `value`, which is assigned to `name`, is only a blank to fill in.
 pub fn is_blank(name: &Name, value: &str) -> bool {
-    let is_whole = |text| is_mask(text) || is_instruction(text) || is_description(text);
+    let is_whole = |text| is_repeated_filler(text) || is_instruction(text) || is_description(text);
     // A token starts with its kind, as in `sk-ant-...`, and a password does not.
-    let mut rests = std::iter::successors(after_kind(value), |rest| after_kind(rest)).take(3);
+    let mut rests = std::iter::successors(strip_tag(value), |rest| strip_tag(rest)).take(3);
     is_whole(value) || name.meaning() != Meaning::Password && rests.any(is_whole)
 }
 
-fn after_kind(value: &str) -> Option<&str> {
+/// Strips a short tag such as `sk-` from the start of `value`. Returns None if it has none.
+fn strip_tag(value: &str) -> Option<&str> {
     let (kind, rest) = value.split_once(['-', '_'])?;
     let letters = kind.trim_end_matches(|c: char| c.is_ascii_digit());
     (kind.len() <= 5 && !letters.is_empty() && letters.bytes().all(|b| b.is_ascii_lowercase()))
         .then_some(rest)
 }
 
-/// Such as `***`, `...`, `xxxx-xxxx` or a UUID of zeros.
-fn is_mask(value: &str) -> bool {
+/// Whether `value` only repeats a filler character, as in `***`, `...`, `xxxx-xxxx` or a UUID of
+/// zeros.
+fn is_repeated_filler(value: &str) -> bool {
     let signs = || value.chars().filter(|sign| !"-_ ".contains(*sign));
     signs().next().is_some_and(|first| {
         let least = match first {
@@ -48,7 +50,7 @@ fn is_mask(value: &str) -> bool {
     })
 }
 
-/// Such as `your-api-key` or `paste the token here`.
+/// Whether `value` is an instruction, such as `your-api-key` or `paste the token here`.
 fn is_instruction(value: &str) -> bool {
     let Some(words) = words(value) else {
         return false;
@@ -58,7 +60,8 @@ fn is_instruction(value: &str) -> bool {
         if is_listed(OPENING_WORDS, first) && is_listed(CONTENT_WORDS, last))
 }
 
-/// Such as `<random 64 character string>` or `[REDACTED]`.
+/// Whether `value` is a description in brackets, such as `<random 64 character string>` or
+/// `[REDACTED]`.
 fn is_description(value: &str) -> bool {
     let inner = BRACKETS
         .iter()
@@ -69,7 +72,8 @@ fn is_description(value: &str) -> bool {
     })
 }
 
-/// Its words in capitals, if it is nothing but a few words. A length may stand between spaces.
+/// Splits `text` into upper-case words, or returns None if it is more than a few plain words. A
+/// small number counts as a word if the text has spaces.
 fn words(text: &str) -> Option<Vec<String>> {
     let is_word = |word: &str| {
         let is_length = text.contains(' ') && word.parse::<u8>().is_ok();

@@ -45,7 +45,8 @@ fn run_end(text: &[u8], start: usize) -> usize {
     start + text[start..].iter().take_while(is_digit).count()
 }
 
-/// The digits of the line after the one that ends at `end`, if it is text in base64.
+/// Returns the span of the base64 digits on the line after the one that ends at `end`, or None if
+/// that line is not text in base64.
 fn next_line(text: &[u8], end: usize) -> Option<Range<usize>> {
     let is_line_end = |at: usize| matches!(text.get(at), None | Some(b'\r' | b'\n'));
     let start = text.len() - text[end..].trim_ascii_start().len();

@@ -17,6 +17,7 @@ const SOURCE: &str = include_str!("../../../hooks-policy/credential-formats.toml
 /// How far past a match the end of a key of many lines may be.
 const MAX_KEY_BYTES: usize = 16 << 10;
 
+/// The contents of `hooks-policy/credential-formats.toml`, with an index of its keywords.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Formats {
@@ -29,7 +30,7 @@ pub(super) struct Formats {
     owners: Vec<usize>,
 }
 
-/// The data file explains each field.
+/// One kind of credential. The data file explains each field.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Format {
@@ -41,12 +42,12 @@ pub(super) struct Format {
     password: bool,
     #[serde(default)]
     generated: bool,
-    /// Compiled on first use: most texts need none.
+    /// `pattern`, compiled on first use, since most texts need no pattern.
     #[serde(skip)]
     compiled: OnceLock<Option<Regex>>,
 }
 
-/// None if the data is broken, which a test rules out.
+/// Parses the built-in formats once. Returns None if the data is broken, which a test rules out.
 pub(super) fn formats() -> Option<&'static Formats> {
     static FORMATS: LazyLock<Option<Formats>> = LazyLock::new(|| {
         let mut formats: Formats = toml::from_str(SOURCE).ok()?;
@@ -57,7 +58,8 @@ pub(super) fn formats() -> Option<&'static Formats> {
         }
         let finder = AhoCorasick::builder()
             .ascii_case_insensitive(true)
-            // The bytes that it takes for rare are common in hashes.
+            // The prefilter looks for bytes that it assumes are rare, but they are common in
+            // hashes.
             .prefilter(false)
             .kind(Some(AhoCorasickKind::DFA))
             .build(keywords);
@@ -73,7 +75,8 @@ pub fn is_published(text: &[u8]) -> bool {
     keys.any(|key| text.contains_str(key))
 }
 
-/// In the order of the formats. With broken data, the whole text is suspect.
+/// Finds the credentials in `text`, in the order of the formats. If the data is broken, the whole
+/// text is suspect.
 pub(super) fn find(text: &[u8]) -> Vec<Suspect> {
     let suspect = |rule, span| Suspect {
         rule,
@@ -83,15 +86,19 @@ pub(super) fn find(text: &[u8]) -> Vec<Suspect> {
     let Some(formats) = formats() else {
         return vec![suspect(RuleId::UNKNOWN, 0..text.len())];
     };
-    let mut is_prompted = vec![false; formats.format.len()];
+    let mut is_triggered = vec![false; formats.format.len()];
     if let Some(finder) = &formats.keywords {
         for keyword in finder.find_overlapping_iter(text) {
-            is_prompted[formats.owners[keyword.pattern().as_usize()]] = true;
+            is_triggered[formats.owners[keyword.pattern().as_usize()]] = true;
         }
     }
-    let prompted = formats.format.iter().zip(is_prompted).filter(|(_, is)| *is);
+    let triggered = formats
+        .format
+        .iter()
+        .zip(is_triggered)
+        .filter(|(_, is)| *is);
     let mut found = Vec::new();
-    for (format, _) in prompted {
+    for (format, _) in triggered {
         let spans = format.find(text).into_iter();
         found.extend(spans.map(|span| suspect(format.rule.clone(), span)));
     }
@@ -131,7 +138,8 @@ impl Format {
         self.until.is_some() || !placeholders.iter().any(|word| lower.contains(word))
     }
 
-    /// Source code can break a key's lines in more ways than a pattern knows.
+    /// Returns where the credential that starts with `found` ends. It looks for `until` as plain
+    /// text, because source code can break a key's lines in more ways than a pattern can cover.
     fn end_of(&self, text: &[u8], found: Range<usize>) -> usize {
         let after = &text[found.end..text.len().min(found.end + MAX_KEY_BYTES)];
         let rest = self.until.as_ref().and_then(|end| after.find(end));
@@ -140,7 +148,7 @@ impl Format {
     }
 }
 
-/// Judges text that stands where only a password can.
+/// Whether `value`, which stands where only a password can, is a real one.
 fn is_password(value: &str) -> bool {
     let is_long_word = value.len() >= 12 && value.bytes().all(|byte| byte.is_ascii_alphabetic());
     values::is_generated(value) && !values::is_placeholder(value)

@@ -35,11 +35,13 @@ pub struct Suspect {
     pub span: Range<usize>,
 }
 
+/// Whether `text` holds a credential in the format of a known service.
 pub fn has_providers_format(text: &[u8]) -> bool {
     !formats::find(text).is_empty()
 }
 
-/// Each credential in `text`, those of a provider's format first. `file` is where the text is from.
+/// Finds each credential in `text`, those in a provider's format first. `file` is where the text is
+/// from.
 pub fn suspects(file: Option<&RepoPath>, text: &[u8]) -> Vec<Suspect> {
     let mut found = formats::find(text);
     found.extend(encoded::find(text));

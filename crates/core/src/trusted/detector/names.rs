@@ -1,10 +1,10 @@
 //! What the name of a variable or key says about its value.
 
-/// These also count at the end of a longer word, as in `PGPASSWORD`.
+/// Words for a password that also count at the end of a longer word, as in `PGPASSWORD`.
 const PASSWORD_ENDINGS: &str = "PASSWORD PASSWORDS PASSWD PASSPHRASE PASSCODE PSWD PSSWD PASWD PWD \
     PASS PW MASTERAUTH PASSWORT";
 const SECRET_ENDINGS: &str = "SECRET SECRETS TOKEN TOKENS KEY KEYS SALT MNEMONIC";
-/// These end in the same way by chance.
+/// Words that only by chance end in a word for a secret.
 const ORDINARY_WORDS: &str = "BYPASS COMPASS ASKPASS OVERPASS MINIPASS MONKEY TURKEY HOCKEY \
     VALKEY PASSKEYS";
 const PASSWORD_WORDS: &str = "PSW PSK PIN";
@@ -16,13 +16,14 @@ const LAST_WORDS: &str = "AUTH OAUTH AUTHORIZATION CREDENTIAL CREDENTIALS CREDS 
 const QUALIFIERS: &str = "PROD PRODUCTION LIVE STAGING STAGE DEV DEVELOPMENT TEST QA LOCAL SANDBOX \
     OLD NEW PREVIOUS CURRENT PRIMARY SECONDARY ADMIN ROOT RO RW READONLY BASE VALUE PLAIN RAW HEX \
     B V";
-/// These have everyday meanings too.
+/// Words for a secret that have everyday meanings too.
 const VAGUE_WORDS: &str = "KEY KEYS TOKENS SECRETS PIN PHRASE";
-/// Before a vague word or one of `LAST_WORDS`, these leave no doubt.
+/// Before one of `VAGUE_WORDS` or `LAST_WORDS`, these show that the name is a secret's.
 const SECRET_KINDS: &str = "API SECRET PRIVATE PRIV ACCESS AUTH APP MASTER ADMIN LICENSE \
     ENCRYPTION SIGNING SECURITY JWT HMAC SHARED CLIENT WIFI PASS SEED RECOVERY INVITE INVITATION \
     ERLANG";
-/// For each group of words, those before it that make it a label or something published.
+/// Pairs of lists. A word of the first names no secret if it follows a word of the second, as in
+/// `CACHE_KEY`.
 const HARMLESS_KINDS: [(&str, &str); 5] = [
     (
         "KEY KEYS TOKEN",
@@ -148,14 +149,14 @@ impl Name {
         self.has(QUANTITY_WORDS)
     }
 
-    /// Whether it is of an id, a digest or a pattern.
+    /// Whether it names an id, a digest or a pattern.
     pub fn names_an_identifier(&self) -> bool {
         self.subject()
             .last()
             .is_some_and(|word| is_listed(IDENTIFIER_WORDS, word))
     }
 
-    /// Whether it is of a place, or of what something is called.
+    /// Whether it names a location or another name, as `DB_HOST` and `TABLE_NAME` do.
     pub fn names_a_label(&self) -> bool {
         self.subject()
             .last()
@@ -170,7 +171,7 @@ impl Name {
         self.ends_with(DIGEST_WORDS) || self.ends_with("HASH") && self.has(HASHED_WORDS)
     }
 
-    /// Whether it is of a key that is made to be handed out.
+    /// Whether it names a key that is meant to be published.
     pub fn names_a_public_key(&self) -> bool {
         self.subject().len().checked_sub(1).is_some_and(|last| {
             let (kind, word) = self.kind_and_word(last);
@@ -190,7 +191,7 @@ impl Name {
             }
             _ => return Meaning::Other,
         };
-        // These ids are halves of a login.
+        // An id such as `ACCESS_KEY_ID` is half of a login, so it is not harmless.
         let is_login = self.ends_with("ID") && self.has("ACCESS SECRET") && at + 2 == words.len();
         let is_attribute = at + 1 < words.len()
             && (self.names_an_identifier()
@@ -209,7 +210,7 @@ impl Name {
         }
     }
 
-    /// Its words without the qualifiers and numbers at the end.
+    /// Returns the name's words without the qualifiers and numbers at the end.
     fn subject(&self) -> &[String] {
         let is_qualifier = |word: &String| {
             let letters = without_number(word);
@@ -219,7 +220,8 @@ impl Name {
         last.map_or(&self.0, |last| &self.0[..=last])
     }
 
-    /// The word at `at` and the one before it, whether written as `API_KEY` or as `APIKEY`.
+    /// Returns the word before the one at `at`, and then that word, whether they are written as
+    /// `API_KEY` or as `APIKEY`.
     fn kind_and_word(&self, at: usize) -> (&str, &str) {
         let whole = without_number(&self.0[at]);
         let word = secret_word(whole).map_or(whole, |(_, word)| word);
@@ -230,7 +232,7 @@ impl Name {
     }
 }
 
-/// What `word` means, and the part of it that says so.
+/// If `word` is a word for a secret, returns its meaning and the part of it that matched.
 fn secret_word(word: &str) -> Option<(Meaning, &'static str)> {
     let word = without_number(word);
     let find = |words: &'static str, endings: &'static str| {

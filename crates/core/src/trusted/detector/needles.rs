@@ -16,14 +16,15 @@ pub struct Needles {
     values: Vec<Vec<u8>>,
     run_length: usize,
     stride: usize,
-    /// Sorted by content.
+    /// The short runs of all the values, sorted by content.
     runs: Vec<Run>,
-    /// A bit for each run's hash, which spares nearly all lookups.
+    /// A Bloom filter with one bit for each run's hash, which avoids nearly all lookups in `runs`.
     filter: Vec<u64>,
     shortest: usize,
     longest: usize,
 }
 
+/// A few bytes of a value: their content, the value's index, and their offset in it.
 struct Run {
     content: u64,
     value: usize,
@@ -32,13 +33,13 @@ struct Run {
 
 /// A place where a value was found.
 pub struct Match {
-    /// Its position in the list that `Needles::new` took.
+    /// The value's index in the list that `Needles::new` took.
     pub value: usize,
     pub span: Range<usize>,
 }
 
 impl Needles {
-    /// An empty value is never found.
+    /// Prepares to search for `values`. An empty value is never found.
     pub fn new(values: Vec<Vec<u8>>) -> Self {
         let lengths = || values.iter().map(Vec::len).filter(|length| *length > 0);
         let Some(shortest) = lengths().min() else {

@@ -19,10 +19,11 @@ const BRACKETS: [(&str, &str); 10] = [
 /// These start the address of a secret in a password manager or cloud store.
 const STORES: &str = "op:// vault: ref+ sm:// ssm: secretref: keyring: arn:aws \
     @Microsoft.KeyVault( env: env( $env:";
-/// Backticks hold a command for a shell and a string for Node's dotenv. These start a command.
+/// The programs that mark a value in backticks as a command. Backticks alone do not, since Node's
+/// dotenv reads them as quotes.
 const COMMANDS: &str = "cat head gh op pass aws az gcloud vault security openssl uuidgen git";
 
-/// `value` without its references. The default of one, as in `${NAME:-default}`, stays.
+/// Removes the references from `value`. A reference's default, as in `${NAME:-default}`, is kept.
 pub fn without_references(value: &str) -> String {
     if STORES.split(' ').any(|start| value.starts_with(start)) || is_command(value) {
         return String::new();
@@ -77,14 +78,8 @@ fn reference_at(text: &str, is_in_word: bool) -> Option<(usize, &str)> {
         .find_map(|sign| rest.strip_prefix(sign))
         .filter(|default| *open == "${" && !name.is_empty() && !default.starts_with(['?', '+']));
     match default {
-        Some(default) => Some((
-            length,
-            if default.starts_with('$') {
-                ""
-            } else {
-                default
-            },
-        )),
+        Some(default) if default.starts_with('$') => Some((length, "")),
+        Some(default) => Some((length, default)),
         None => {
             // Ruby and Elixir start a template's variables with `@`.
             let is_code = |c: char| {
@@ -99,7 +94,7 @@ fn reference_at(text: &str, is_in_word: bool) -> Option<(usize, &str)> {
     }
 }
 
-/// Where `close` stands in `text`, past any references inside this one.
+/// Finds `close` in `text`, skipping any references that are nested in this one.
 fn closing(text: &str, open: &str, close: &str) -> Option<usize> {
     let mut ends = text.match_indices(close).map(|(at, _)| at).enumerate();
     let (_, end) =
@@ -112,7 +107,7 @@ fn leading_name(text: &str) -> &str {
     &text[..end.unwrap_or(text.len())]
 }
 
-/// Whether it is written as people write the names of variables.
+/// Whether `name` is written as people write the names of variables.
 fn is_conventional(name: &str) -> bool {
     let is_one_case = !name.contains(char::is_lowercase)
         || name.contains('_') && !name.contains(char::is_uppercase);

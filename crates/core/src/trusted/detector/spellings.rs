@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 
 use super::unescape::Unescaped;
 
-/// A shorter spelling turns up by chance.
+/// The shortest spelling that is searched for. A shorter one turns up by chance.
 const MIN_SPELLING_LENGTH: usize = 8;
 /// How forms, shells, SQL, YAML and Compose files write a character that is special to them.
 const QUOTINGS: [(&str, &str); 5] = [
@@ -55,7 +55,7 @@ impl Encoding {
     }
 }
 
-/// The value itself first, and then each of its other spellings once.
+/// Returns `value` itself, and then each of its other spellings once, with their encodings.
 pub fn spellings(value: &[u8]) -> Vec<(Encoding, Vec<u8>)> {
     let mut texts = Vec::from_iter(QUOTINGS.map(|(plain, quoted)| value.replace(plain, quoted)));
     // What is left of the value when it holds a line break, or something like an escape.
@@ -87,6 +87,6 @@ pub fn spellings(value: &[u8]) -> Vec<(Encoding, Vec<u8>)> {
 }
 
 /// Whether a byte is a digit of either base64 alphabet, which include those of hex.
-pub fn is_digit(byte: u8) -> bool {
+pub fn is_base64_digit(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"+/-_".contains(&byte)
 }

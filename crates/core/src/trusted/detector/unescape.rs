@@ -1,8 +1,8 @@
 //! Undoes the escapes of URLs, JSON, source code and HTML, in any mixture.
 //!
-//! Encoders differ in which characters they escape, so it is the text that is brought to one form.
-//! Line breaks go too, with the indentation after them, which joins wrapped base64. So do NULs,
-//! which turns UTF-16 into plain text.
+//! Encoders differ in which characters they escape, so the text is unescaped instead of the value
+//! being escaped. Line breaks are removed, with the indentation after them, which joins wrapped
+//! base64. NULs are removed too, which turns UTF-16 into plain text.
 
 use std::ops::Range;
 
@@ -31,14 +31,14 @@ pub struct Unescaped {
 }
 
 /// What an escape stands for.
-enum Meaning {
+enum Decoded {
     Nothing,
     Byte(u8),
     Character(char),
 }
 
 impl Unescaped {
-    /// None if the text has no escape.
+    /// Undoes the escapes in `text`. Returns None if it has none.
     pub fn of(text: &[u8]) -> Option<Self> {
         let mut bytes = Vec::new();
         let mut escapes = Vec::new();
@@ -46,16 +46,16 @@ impl Unescaped {
         let mut at = 0;
         while let Some(skipped) = text[at..].find_byteset(b"%\\&\r\n\0") {
             at += skipped;
-            let Some((length, meaning)) = escape_at(&text[at..]) else {
+            let Some((length, decoded)) = escape_at(&text[at..]) else {
                 at += 1;
                 continue;
             };
             bytes.extend_from_slice(&text[copied..at]);
             let start = bytes.len();
-            match meaning {
-                Meaning::Nothing => {}
-                Meaning::Byte(byte) => bytes.push(byte),
-                Meaning::Character(letter) => bytes.extend(letter.encode_utf8(&mut [0; 4]).bytes()),
+            match decoded {
+                Decoded::Nothing => {}
+                Decoded::Byte(byte) => bytes.push(byte),
+                Decoded::Character(letter) => bytes.extend(letter.encode_utf8(&mut [0; 4]).bytes()),
             }
             escapes.push((start..bytes.len(), at..at + length));
             at += length;
@@ -83,7 +83,7 @@ impl Unescaped {
 }
 
 /// The length and meaning of the escape that `text` starts with.
-fn escape_at(text: &[u8]) -> Option<(usize, Meaning)> {
+fn escape_at(text: &[u8]) -> Option<(usize, Decoded)> {
     let run = |from: usize, set: &[u8]| {
         from + text[from..]
             .iter()
@@ -92,13 +92,13 @@ fn escape_at(text: &[u8]) -> Option<(usize, Meaning)> {
     };
     let hex = |from: usize, digits: usize| number(text.get(from..from + digits)?, 16);
     match text[0] {
-        b'\0' => Some((run(0, b"\0"), Meaning::Nothing)),
-        b'\r' | b'\n' => Some((run(0, b"\r\n \t\0"), Meaning::Nothing)),
+        b'\0' => Some((run(0, b"\0"), Decoded::Nothing)),
+        b'\r' | b'\n' => Some((run(0, b"\r\n \t\0"), Decoded::Nothing)),
         b'%' => {
             // A URL inside a URL is escaped twice.
             let twice = hex(3, 2).filter(|_| text.starts_with(b"%25"));
             let (length, code) = twice.map(|code| (5, code)).or(hex(1, 2).map(|c| (3, c)))?;
-            Some((length, byte_meaning(code as u8)))
+            Some((length, decode_byte(code as u8)))
         }
         b'&' => {
             let length = text[..text.len().min(10)].find_byte(b';')?;
@@ -107,21 +107,21 @@ fn escape_at(text: &[u8]) -> Option<(usize, Meaning)> {
                 [b'#', digits @ ..] => number(digits, 10)?,
                 name => ENTITIES.iter().find(|(own, _)| own.as_bytes() == name)?.1 as u32,
             };
-            Some((length + 1, character_meaning(code)?))
+            Some((length + 1, decode_character(code)?))
         }
         // JSON inside JSON has several backslashes for one.
         _ => {
             let after = run(0, b"\\");
             let coded = match text.get(after) {
-                Some(b'n' | b'r') => Some((run(after + 1, b" \t"), Meaning::Nothing)),
-                Some(b't') => Some((after + 1, Meaning::Byte(b'\t'))),
-                Some(b'x') => hex(after + 1, 2).map(|code| (after + 3, byte_meaning(code as u8))),
+                Some(b'n' | b'r') => Some((run(after + 1, b" \t"), Decoded::Nothing)),
+                Some(b't') => Some((after + 1, Decoded::Byte(b'\t'))),
+                Some(b'x') => hex(after + 1, 2).map(|code| (after + 3, decode_byte(code as u8))),
                 Some(b'u') => hex(after + 1, 4)
-                    .and_then(character_meaning)
-                    .map(|meaning| (after + 5, meaning)),
+                    .and_then(decode_character)
+                    .map(|decoded| (after + 5, decoded)),
                 _ => None,
             };
-            coded.or(Some((after, Meaning::Nothing)))
+            coded.or(Some((after, Decoded::Nothing)))
         }
     }
 }
@@ -133,22 +133,22 @@ fn number(digits: &[u8], radix: u32) -> Option<u32> {
         .filter(|_| !text.starts_with('+'))
 }
 
-/// A line break or NUL goes, whether or not it was escaped.
-fn byte_meaning(byte: u8) -> Meaning {
+/// Decodes one byte. A line break or NUL is dropped, whether or not it was escaped.
+fn decode_byte(byte: u8) -> Decoded {
     match byte {
-        b'\r' | b'\n' | b'\0' => Meaning::Nothing,
-        _ => Meaning::Byte(byte),
+        b'\r' | b'\n' | b'\0' => Decoded::Nothing,
+        _ => Decoded::Byte(byte),
     }
 }
 
-fn character_meaning(code: u32) -> Option<Meaning> {
+fn decode_character(code: u32) -> Option<Decoded> {
     match u8::try_from(code) {
-        Ok(byte) if byte.is_ascii() => Some(byte_meaning(byte)),
-        _ => char::from_u32(code).map(Meaning::Character),
+        Ok(byte) if byte.is_ascii() => Some(decode_byte(byte)),
+        _ => char::from_u32(code).map(Decoded::Character),
     }
 }
 
-/// Where an escape starts that the end of `text` may have cut short.
+/// Returns the start of an escape that the end of `text` may have cut short, if there is one.
 pub fn unfinished_escape(text: &[u8]) -> Option<usize> {
     let mut start = text.rfind_byteset(b"%\\&")?;
     let is_hex = |digits: &[u8]| digits.iter().all(u8::is_ascii_hexdigit);
@@ -169,7 +169,8 @@ pub fn unfinished_escape(text: &[u8]) -> Option<usize> {
     is_unfinished.then_some(start)
 }
 
-/// Takes a reading of a text, and a way from a span of that reading back to the text.
+/// A callback that gets a reading of a text (the text itself, or a part with its escapes undone),
+/// and a function that maps a span of that reading back to the text.
 pub type Visit<'a> = dyn FnMut(&[u8], &dyn Fn(Range<usize>) -> Range<usize>) + 'a;
 
 /// Visits `text` itself, and then each part of it that has escapes, with those undone. Values whose

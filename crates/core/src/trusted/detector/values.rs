@@ -41,11 +41,11 @@ const PLACEHOLDER_WORDS: &str = "TODO FAKE CHANGE INSERT HERE FOO BAR MOCK INVAL
 /// What people call the passwords of throw-away databases and test accounts.
 const THROW_AWAY_PARTS: &str = "password passwd secret test admin default insecure postgres mysql \
     redis rabbit minio root guest demo local develop token qwerty 12345 abc123";
-/// A password that has been hashed or encrypted starts so.
-const PROTECTED_STARTS: &str = "$2a$ $2b$ $2y$ $argon2 $pbkdf2 pbkdf2_ $6$ $5$ $apr1$ {bcrypt} \
+/// The prefixes of passwords that have been hashed or encrypted.
+const HASHED_OR_ENCRYPTED_STARTS: &str = "$2a$ $2b$ $2y$ $argon2 $pbkdf2 pbkdf2_ $6$ $5$ $apr1$ {bcrypt} \
     {cipher} ENC[ ENC( encrypted: sha256- sha384- sha512- sha256:";
 
-/// A publishable key, or the public half of a pair, starts so.
+/// The prefixes of publishable keys, and of the public halves of key pairs.
 const PUBLIC_STARTS: &str = "pk_live_ pk_test_ sb_publishable_ age1 ssh-rsa ssh-ed25519 \
     AAAAB3NzaC1 AAAAC3NzaC1 MIIBIjANBgkq MIICIjANBgkq MIGfMA0GCSqG MFkwEwYHKoZI";
 /// With digits among them, these make the names of algorithms, encodings and versions.
@@ -95,12 +95,13 @@ pub fn rarely_repeats(value: &str) -> bool {
     })
 }
 
-/// The same, but a run of only eight letters and digits is enough.
+/// Whether `text` holds a UUID or a random run of letters and digits. A run of eight is enough,
+/// where `is_generated` needs twelve.
 pub fn has_token(text: &str) -> bool {
     runs(text).any(|run| run.len() >= 8 && is_random(run)) || has_uuid(text)
 }
 
-/// Whether it is a password that someone means to keep: not a word, and not one for a test.
+/// Whether `value` looks like a password in real use: not a plain word, and not one for a test.
 pub fn is_real_password(value: &str) -> bool {
     value.len() >= 8
         && (value.bytes().any(is_symbol) || has_free_digits(value))
@@ -112,8 +113,8 @@ pub fn is_real_password(value: &str) -> bool {
         && !is_version(value)
 }
 
-/// Whether it has the digits or symbols that people add to a word to make a password, and is not
-/// built as a list, an expression, a sentence or an address is.
+/// Whether `value` has the digits or symbols that people add to a word to make a password, and is
+/// not a list, an expression, a sentence or an address.
 pub fn is_decorated(value: &str) -> bool {
     let is_built = value.contains([' ', ',', '=', ':', '/', '\\', '|', '"', '(', '[', '{', '<']);
     value.contains(char::is_alphabetic)
@@ -218,17 +219,18 @@ pub fn is_strong(value: &str) -> bool {
 
 pub fn is_placeholder(value: &str) -> bool {
     let lower = value.to_ascii_lowercase();
-    PLACEHOLDER_PARTS
+    let has_part = PLACEHOLDER_PARTS
         .split(' ')
-        .any(|part| lower.contains(part))
-        || value.starts_with('<') && value.ends_with('>')
-        // A long generated value can hold a short word by chance.
- || !is_generated(value) && (lower.contains("your") || Name::new(value).has(PLACEHOLDER_WORDS))
+        .any(|part| lower.contains(part));
+    let is_bracketed = value.starts_with('<') && value.ends_with('>');
+    let has_word = || lower.contains("your") || Name::new(value).has(PLACEHOLDER_WORDS);
+    // A long generated value can hold a short word by chance.
+    has_part || is_bracketed || !is_generated(value) && has_word()
 }
 
 /// Whether it is a hash or ciphertext, which people commit on purpose.
-pub fn is_protected(value: &str) -> bool {
-    PROTECTED_STARTS
+pub fn is_hashed_or_encrypted(value: &str) -> bool {
+    HASHED_OR_ENCRYPTED_STARTS
         .split(' ')
         .any(|start| value.starts_with(start))
 }
@@ -245,22 +247,21 @@ pub fn is_public(name: &Name, value: &str) -> bool {
         kind.bytes().all(|b| b.is_ascii_lowercase()) && id.starts_with('0') && is_hex(id, 17)
     };
     value.split(',').all(|item| {
-        PUBLIC_STARTS
+        let has_public_start = PUBLIC_STARTS
             .split(' ')
-            .any(|start| item.starts_with(start))
-            && item.len() >= 32
-            && !item.contains(':')
-            || item
-                .strip_prefix("0x")
-                .is_some_and(|digits| is_hex(digits, 40))
-            || item.split_once('-').is_some_and(is_resource)
+            .any(|start| item.starts_with(start));
+        let is_public_key = has_public_start && item.len() >= 32 && !item.contains(':');
+        let is_ethereum_address = item
+            .strip_prefix("0x")
+            .is_some_and(|digits| is_hex(digits, 40));
+        is_public_key || is_ethereum_address || item.split_once('-').is_some_and(is_resource)
     })
 }
 
 /// Whether it is the path of a file, or of an entry in a store.
 pub fn is_path(value: &str) -> bool {
     let ending = value.rsplit_once('.').unwrap_or_default().1;
-    let starts_so = ["/", "./", "../", "~/", "file:", "classpath:"]
+    let has_path_start = ["/", "./", "../", "~/", "file:", "classpath:"]
         .iter()
         .any(|start| value.starts_with(start));
     let has_drive = value.get(1..3) == Some(":\\");
@@ -271,7 +272,7 @@ pub fn is_path(value: &str) -> bool {
             .all(|b| b.is_ascii_alphanumeric() || b"/-_.".contains(&b))
         && !has_token(value);
     // Base64 and passwords can start with a slash too.
-    (starts_so || has_drive) && !is_generated(value) && !is_strong(value)
+    (has_path_start || has_drive) && !is_generated(value) && !is_strong(value)
         || has_folders
         || is_listed(FILE_ENDINGS, ending)
         || is_system_path(value)
@@ -297,10 +298,11 @@ fn is_symbol(byte: u8) -> bool {
 
 pub fn is_uuid(value: &str) -> bool {
     let groups = value.split('-');
+    let is_used = |digit: &&u8| value.as_bytes().contains(*digit);
     groups.map(str::len).eq([8, 4, 4, 4, 12])
         && value.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit())
-        // All zeros, or the like, is a placeholder.
-        && b"0123456789abcdefABCDEF".iter().filter(|digit| value.as_bytes().contains(digit)).count() > 6
+        // One with few different digits, such as all zeros, is a placeholder.
+        && b"0123456789abcdefABCDEF".iter().filter(is_used).count() > 6
 }
 
 pub fn has_uuid(text: &str) -> bool {
@@ -311,7 +313,8 @@ pub fn has_uuid(text: &str) -> bool {
     })
 }
 
-/// Judges a run of letters and digits. The shorter it is, the odder it has to be.
+/// Whether a run of letters and digits looks random. The shorter it is, the larger its share of
+/// rare pairs has to be.
 fn is_random(run: &str) -> bool {
     let digits = run.strip_prefix("0x").unwrap_or(run);
     let switches = digits.as_bytes().windows(2);

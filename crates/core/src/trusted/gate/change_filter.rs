@@ -12,7 +12,7 @@ use super::content::{self, bytes, is_link};
 use super::limits::{MAX_FILE_BYTES, MAX_FILES, MAX_PATCH_BYTES};
 use super::links::{self, Route};
 use super::names::{self, Folded, fold};
-use super::paths::Mark;
+use super::paths::WithholdReason;
 use super::renames::Renames;
 use super::tree::Tree;
 use super::{Answers, Gate};
@@ -23,8 +23,10 @@ use crate::domain::secret_file::{is_env_file, is_key_file, is_token_store};
 use crate::domain::verdict::Withheld;
 use crate::trusted::known::SHADOW_PREFIX;
 
-/// Real patches settle in two or three rounds. A hostile chain could take one for each change.
-const MAX_ROUNDS: usize = 16;
+/// After this many passes, all remaining deletions and changes to links are withheld. Real patches
+/// need two or three passes, but a hostile chain could take one for each change.
+const MAX_PASSES: usize = 16;
+/// The folded names of the entries that git reads in a repository's own folder.
 const REPOSITORY_PARTS: [&[u8]; 7] = [
     b"head",
     b"objects",
@@ -35,54 +37,59 @@ const REPOSITORY_PARTS: [&[u8]; 7] = [
     b"hooks",
 ];
 
+/// A patch's changes, and which of them are withheld so far.
 #[derive(Clone)]
 pub struct ChangeFilter<'a> {
     gate: &'a Gate<'a>,
-    /// Sorted by path.
+    /// The changes, sorted by path. Other code refers to a change by its index here.
     changes: &'a [Change],
-    /// Why each change is withheld.
-    marks: Vec<Option<Mark>>,
+    /// For each change, why it is withheld, or None if it is kept.
+    reasons: Vec<Option<WithholdReason>>,
 }
 
 impl<'a> ChangeFilter<'a> {
-    /// Starts with all that can be told of each change by itself.
+    /// Makes a filter, and withholds what a change's path, type or size rules out.
     pub fn new(gate: &'a Gate<'a>, changes: &'a [Change], answers: &Answers) -> io::Result<Self> {
         let mut filter = Self {
             gate,
             changes,
-            marks: Vec::with_capacity(changes.len()),
+            reasons: Vec::with_capacity(changes.len()),
         };
         for change in changes {
             let by_path = match change.new {
-                Some(Entry::Unread(Shape::Folder)) => gate.paths.folder_mark(&change.path)?,
-                _ => gate.paths.file_mark(&change.path, change.new.is_none())?,
+                Some(Entry::Unread(Shape::Folder)) => {
+                    gate.paths.reason_to_withhold_folder(&change.path)?
+                }
+                _ => gate
+                    .paths
+                    .reason_to_withhold_file(&change.path, change.new.is_none())?,
             };
             let by_entry = || {
                 filter
                     .entry_rule(change, answers)
-                    .map(|id| filter.mark(&id))
+                    .map(|id| filter.reason(&id))
             };
-            let mut mark = by_path.or_else(by_entry);
-            if mark.is_none()
+            let mut reason = by_path.or_else(by_entry);
+            if reason.is_none()
                 && gate.paths.is_linked_settings(&change.path)?
                 && !gate.paths.policy_allows(&change.path)
             {
-                mark = Some(filter.mark(&RuleId::FTL_SETTINGS));
+                reason = Some(filter.reason(&RuleId::FTL_SETTINGS));
             }
-            filter.marks.push(mark);
+            filter.reasons.push(reason);
         }
-        filter.withhold_marked_folders()?;
+        filter.withhold_folders_with_markers()?;
         filter.withhold_excess();
         Ok(filter)
     }
 
     pub fn keeps(&self, index: usize) -> bool {
-        self.marks[index].is_none()
+        self.reasons[index].is_none()
     }
 
     /// The id of the rule that withholds a change.
     pub fn rule(&self, index: usize) -> Option<&RuleId> {
-        self.marks[index].as_ref().map(|mark| &mark.rule.id)
+        self.reasons[index].as_ref().map(|reason| &reason.rule.id)
     }
 
     pub fn kept(&self) -> impl Iterator<Item = (usize, &'a Change)> {
@@ -92,23 +99,24 @@ impl<'a> ChangeFilter<'a> {
             .filter(|&(index, _)| self.keeps(index))
     }
 
-    fn mark(&self, id: &RuleId) -> Mark {
-        Mark {
+    fn reason(&self, id: &RuleId) -> WithholdReason {
+        WithholdReason {
             rule: self.gate.rules.get(id),
             folder: None,
         }
     }
 
-    /// The first reason given for a change stands.
-    fn withhold(&mut self, found: impl IntoIterator<Item = (usize, Mark)>) {
-        for (index, mark) in found {
-            self.marks[index].get_or_insert(mark);
+    /// Withholds the changes at these indices. One that is already withheld keeps its first reason.
+    fn withhold(&mut self, found: impl IntoIterator<Item = (usize, WithholdReason)>) {
+        for (index, reason) in found {
+            self.reasons[index].get_or_insert(reason);
         }
     }
 
+    /// Returns the rule that withholds a change for its type or size, or because the user skips it.
     fn entry_rule(&self, Change { path, old, new }: &Change, answers: &Answers) -> Option<RuleId> {
         let paths = &self.gate.paths;
-        let unfit = [new, old]
+        let by_type = [new, old]
             .into_iter()
             .flatten()
             .find_map(|entry| match entry {
@@ -120,7 +128,7 @@ impl<'a> ChangeFilter<'a> {
                 Entry::Unread(_) => Some(RuleId::PATCH_TOO_LARGE),
                 Entry::File { .. } | Entry::Link { .. } => None,
             });
-        unfit.or(if size(new) > MAX_FILE_BYTES {
+        let by_other_checks = if size(new) > MAX_FILE_BYTES {
             Some(RuleId::FILE_TOO_LARGE)
         } else if is_link(new) && names::is_unsafe_for_link(path.name()) {
             Some(RuleId::UNSAFE_NAME)
@@ -128,11 +136,12 @@ impl<'a> ChangeFilter<'a> {
             Some(RuleId::FTL_SETTINGS)
         } else {
             answers.skips(path).then_some(RuleId::SKIPPED)
-        })
+        };
+        by_type.or(by_other_checks)
     }
 
-    /// A new folder that holds a marker such as `pyvenv.cfg` goes whole, whatever its name.
-    fn withhold_marked_folders(&mut self) -> io::Result<()> {
+    /// Withholds each new folder that holds a marker such as `pyvenv.cfg`, whatever its name.
+    fn withhold_folders_with_markers(&mut self) -> io::Result<()> {
         let markers: HashMap<_, _> = self
             .gate
             .rules
@@ -142,7 +151,7 @@ impl<'a> ChangeFilter<'a> {
             .collect();
         let mut marked = BTreeMap::new();
         for (_, change) in self.kept().filter(|(_, change)| change.old.is_none()) {
-            for step in steps(&change.path) {
+            for step in ancestors_and_self(&change.path) {
                 if let Some(&rule) = markers.get(&fold(step.name())[..])
                     && self.is_new_folder(&step.parent())?
                 {
@@ -151,16 +160,17 @@ impl<'a> ChangeFilter<'a> {
             }
         }
         for (folder, rule) in marked {
-            for index in self.below(&folder) {
-                let inside = |mark: &Mark| {
-                    mark.folder
+            for index in self.indices_below(&folder) {
+                let inside = |reason: &WithholdReason| {
+                    reason
+                        .folder
                         .as_ref()
                         .is_none_or(|own| own.is_within(&folder))
                 };
-                if self.marks[index].as_ref().is_none_or(inside)
+                if self.reasons[index].as_ref().is_none_or(inside)
                     && !self.gate.paths.policy_allows(&self.changes[index].path)
                 {
-                    self.marks[index] = Some(Mark {
+                    self.reasons[index] = Some(WithholdReason {
                         rule,
                         folder: Some(folder.clone()),
                     });
@@ -170,7 +180,8 @@ impl<'a> ChangeFilter<'a> {
         Ok(())
     }
 
-    /// Edits of tracked files go first and then the smallest, so that bulk does not crowd out work.
+    /// Withholds what is past the limits on a whole patch. Edits of tracked files are kept first
+    /// and then the smallest files, so that bulk does not crowd out real work.
     fn withhold_excess(&mut self) {
         let mut queue: Vec<_> = self
             .kept()
@@ -184,12 +195,13 @@ impl<'a> ChangeFilter<'a> {
                 files += 1;
                 total += size;
             } else {
-                self.marks[index] = Some(self.mark(&RuleId::PATCH_TOO_LARGE));
+                self.reasons[index] = Some(self.reason(&RuleId::PATCH_TOO_LARGE));
             }
         }
     }
 
-    /// Says whether there were any. A binary that only moves or changes mode brings nothing new.
+    /// Withholds binaries that nobody has allowed, and returns whether there were any. A binary
+    /// that only moves or changes mode is kept, since its content is not new.
     pub fn withhold_binaries(&mut self, renames: &Renames, answers: &Answers) -> bool {
         let is_unreviewable = |&(index, change): &(usize, &Change)| {
             let Some(Entry::File { content, .. }) = &change.new else {
@@ -208,18 +220,19 @@ impl<'a> ChangeFilter<'a> {
         let found: Vec<_> = self
             .kept()
             .filter(is_unreviewable)
-            .map(|(index, _)| (index, self.mark(&RuleId::BINARY)))
+            .map(|(index, _)| (index, self.reason(&RuleId::BINARY)))
             .collect();
         let any = !found.is_empty();
         self.withhold(found);
         any
     }
 
-    pub fn settle(&mut self, renames: &Renames) -> io::Result<()> {
-        for round in 1.. {
-            self.withhold_halves(renames);
+    /// Repeats the checks on the resulting tree until they withhold nothing more.
+    pub fn withhold_until_stable(&mut self, renames: &Renames) -> io::Result<()> {
+        for pass in 1.. {
+            self.withhold_other_halves(renames);
             let tree = Tree::new(self.gate.base, self.kept().map(|(_, change)| change));
-            let mut found = self.misplaced(&tree)?;
+            let mut found = self.misplaced_changes(&tree)?;
             // Links can be followed only in a tree that is otherwise sound.
             if found.is_empty() {
                 found = self.bad_links(&tree)?;
@@ -227,24 +240,28 @@ impl<'a> ChangeFilter<'a> {
             if found.is_empty() {
                 break;
             }
-            if round == MAX_ROUNDS {
+            if pass == MAX_PASSES {
                 // Only links and deletions can keep a chain going.
-                let tangled = self
+                let links_and_deletions = self
                     .kept()
                     .filter(|(_, change)| change.new.is_none() || touches_link(change));
-                found.extend(tangled.map(|(index, _)| (index, self.mark(&RuleId::PATH_CONFLICT))));
+                found.extend(
+                    links_and_deletions
+                        .map(|(index, _)| (index, self.reason(&RuleId::PATH_CONFLICT))),
+                );
             }
             self.withhold(found);
         }
         Ok(())
     }
 
-    /// Half of a rename or of a replacement would lose a file or make a broken tree.
-    fn withhold_halves(&mut self, renames: &Renames) {
+    /// Withholds the other half of each rename or replacement that is partly withheld. Half of a
+    /// rename or of a replacement would lose a file or make a broken tree.
+    fn withhold_other_halves(&mut self, renames: &Renames) {
         // Where a file and a folder trade places, each change is tied to those on the other side.
         let mut ties = vec![Vec::new(); self.changes.len()];
         for (outer, change) in self.changes.iter().enumerate() {
-            for inner in self.below(&change.path) {
+            for inner in self.indices_below(&change.path) {
                 if change.new.is_none() != self.changes[inner].new.is_none() {
                     ties[outer].push(inner);
                     ties[inner].push(outer);
@@ -270,53 +287,55 @@ impl<'a> ChangeFilter<'a> {
             }
             for (other, id) in lost {
                 if self.keeps(other) {
-                    self.marks[other] = Some(self.mark(&id));
+                    self.reasons[other] = Some(self.reason(&id));
                     queue.push(other);
                 }
             }
         }
     }
 
-    /// Changes that do not fit the tree, or that make part of it a repository.
-    fn misplaced(&self, tree: &Tree) -> io::Result<Vec<(usize, Mark)>> {
+    /// Finds the changes that do not fit the tree, or that make part of it a git repository.
+    fn misplaced_changes(&self, tree: &Tree) -> io::Result<Vec<(usize, WithholdReason)>> {
         let mut found = Vec::new();
         for (index, Change { path, new, .. }) in self.kept() {
             let is_tracked = matches!(self.gate.base.node(path)?, Some(Node::File | Node::Link));
             if !is_tracked && (new.is_none() || tree.is_obstructed(path)?) {
-                found.push((index, self.mark(&RuleId::PATH_CONFLICT)));
+                found.push((index, self.reason(&RuleId::PATH_CONFLICT)));
             }
-            for step in steps(path).filter(|_| new.is_some()) {
+            for step in ancestors_and_self(path).filter(|_| new.is_some()) {
                 if REPOSITORY_PARTS.contains(&&fold(step.name())[..])
                     && tree.is_repository(&step.parent())?
                 {
-                    let mark = self.mark(&RuleId::BARE_REPOSITORY);
+                    let reason = self.reason(&RuleId::BARE_REPOSITORY);
                     let folder = step.parent();
                     if !self.is_new_folder(&folder)? {
-                        found.push((index, mark));
+                        found.push((index, reason));
                     } else if fold(step.name()) == b"head" {
-                        let mark = Mark {
+                        let reason = WithholdReason {
                             folder: Some(folder.clone()),
-                            ..mark
+                            ..reason
                         };
-                        found.extend(self.below(&folder).map(|index| (index, mark.clone())));
+                        found.extend(
+                            self.indices_below(&folder)
+                                .map(|index| (index, reason.clone())),
+                        );
                     }
                 }
                 if !is_tracked && tree.collides(&step)? && self.gate.base.node(&step)?.is_none() {
                     let folder = (step != *path).then_some(step);
-                    found.push((
-                        index,
-                        Mark {
-                            folder,
-                            ..self.mark(&RuleId::NAME_COLLISION)
-                        },
-                    ));
+                    let reason = WithholdReason {
+                        folder,
+                        ..self.reason(&RuleId::NAME_COLLISION)
+                    };
+                    found.push((index, reason));
                 }
             }
         }
         Ok(found)
     }
 
-    fn bad_links(&self, tree: &Tree) -> io::Result<Vec<(usize, Mark)>> {
+    /// Finds the changed links that break a rule, or that make an unchanged link break one.
+    fn bad_links(&self, tree: &Tree) -> io::Result<Vec<(usize, WithholdReason)>> {
         let mut found = Vec::new();
         let mut changed = HashMap::new();
         for (index, change) in self.kept().filter(|(_, change)| touches_link(change)) {
@@ -325,8 +344,8 @@ impl<'a> ChangeFilter<'a> {
                 continue;
             }
             let route = links::follow(tree, &change.path)?;
-            let fault = self.link_fault(tree, &change.path, &route)?;
-            found.extend(fault.map(|id| (index, self.mark(&id))));
+            let broken_rule = self.rule_broken_by_link(tree, &change.path, &route)?;
+            found.extend(broken_rule.map(|id| (index, self.reason(&id))));
         }
         if changed.is_empty() || !found.is_empty() {
             return Ok(found);
@@ -339,24 +358,28 @@ impl<'a> ChangeFilter<'a> {
             }
             let route = links::follow(tree, &link)?;
             let steps = route.through.iter();
-            let culprits: Vec<_> = steps
+            let changed_links: Vec<_> = steps
                 .filter_map(|step| changed.get(&Folded::new(step)))
                 .collect();
-            if culprits.is_empty() {
+            if changed_links.is_empty() {
                 continue;
             }
             let earlier = links::follow(&before, &link)?;
-            if let Some(id) = self.link_fault(tree, &link, &route)?
+            if let Some(id) = self.rule_broken_by_link(tree, &link, &route)?
                 && earlier.end != route.end
             {
-                found.extend(culprits.into_iter().map(|&index| (index, self.mark(&id))));
+                found.extend(
+                    changed_links
+                        .into_iter()
+                        .map(|&index| (index, self.reason(&id))),
+                );
             }
         }
         Ok(found)
     }
 
-    /// The rule that a link with this route breaks.
-    fn link_fault(
+    /// Returns the rule that a link with this route breaks, if any.
+    fn rule_broken_by_link(
         &self,
         tree: &Tree,
         link: &RepoPath,
@@ -370,7 +393,7 @@ impl<'a> ChangeFilter<'a> {
         }
         let mut is_private = self.gate.base.has_left_out_below(end) || self.is_secret(end)?;
         for step in &route.through {
-            is_private = is_private || self.is_unseen(tree, step)?;
+            is_private = is_private || self.is_hidden_from_sandbox(tree, step)?;
         }
         Ok(is_private.then_some(RuleId::SECRET_LINK))
     }
@@ -380,20 +403,21 @@ impl<'a> ChangeFilter<'a> {
         // The user's copy of a masked file holds the real value.
         let is_masked = bytes(&entry).is_some_and(|content| content.contains_str(SHADOW_PREFIX));
         let is_new = self.gate.base.node(path)?.is_none();
-        Ok(is_masked || is_env_file(path) || is_new && (is_key_file(path) || is_token_store(path)))
+        let is_new_key = is_new && (is_key_file(path) || is_token_store(path));
+        Ok(is_masked || is_env_file(path) || is_new_key)
     }
 
     /// Whether the user may keep a file or folder at `path` that the sandbox was not shown.
-    fn is_unseen(&self, tree: &Tree, path: &RepoPath) -> io::Result<bool> {
+    fn is_hidden_from_sandbox(&self, tree: &Tree, path: &RepoPath) -> io::Result<bool> {
         let base = self.gate.base;
         if base.is_left_out(path, false)? || base.is_left_out(path, true)? {
             return Ok(true);
         }
-        // Ignore rules spare what is tracked.
+        // Ignore rules do not apply to tracked files.
         if tree.changes(path) || base.node(path)?.is_some() {
             return Ok(false);
         }
-        for folder in steps(path) {
+        for folder in ancestors_and_self(path) {
             if base.is_ignored(&folder, true)? {
                 return Ok(true);
             }
@@ -405,8 +429,9 @@ impl<'a> ChangeFilter<'a> {
         Ok(!path.is_root() && self.gate.base.node(path)? != Some(Node::Folder))
     }
 
-    /// The changes inside `folder`. They lie together, since `0` is the byte after `/`.
-    fn below(&self, folder: &RepoPath) -> std::ops::Range<usize> {
+    /// Returns the indices of the changes inside `folder`. They are contiguous, and end before
+    /// `folder0`, since `0` is the byte after `/`.
+    fn indices_below(&self, folder: &RepoPath) -> std::ops::Range<usize> {
         let first_from = |byte: &[u8]| {
             let bound = [folder.as_bytes(), byte].concat();
             self.changes
@@ -415,28 +440,32 @@ impl<'a> ChangeFilter<'a> {
         first_from(b"/")..first_from(b"0")
     }
 
-    /// One entry for each withheld file, or for its folder if nothing in that is kept.
+    /// Returns an entry for each withheld file, or one for its folder if nothing in that is kept.
     pub fn withheld(&self) -> Vec<Withheld> {
         let marked = || {
             self.changes
                 .iter()
-                .zip(&self.marks)
-                .filter_map(|(change, mark)| Some((change, mark.as_ref()?)))
+                .zip(&self.reasons)
+                .filter_map(|(change, reason)| Some((change, reason.as_ref()?)))
         };
         let mut whole: HashSet<_> = marked()
-            .filter_map(|(_, mark)| mark.folder.as_ref())
+            .filter_map(|(_, reason)| reason.folder.as_ref())
             .collect();
-        whole.retain(|folder| !self.below(folder).any(|index| self.keeps(index)));
+        whole.retain(|folder| !self.indices_below(folder).any(|index| self.keeps(index)));
         let mut entries = BTreeMap::new();
-        for (change, mark) in marked() {
-            let path = match mark.folder.as_ref().filter(|folder| whole.contains(folder)) {
+        for (change, reason) in marked() {
+            let path = match reason
+                .folder
+                .as_ref()
+                .filter(|folder| whole.contains(folder))
+            {
                 Some(folder) => folder_entry(folder),
                 None if change.new == Some(Entry::Unread(Shape::Folder)) => {
                     folder_entry(&change.path)
                 }
                 None => change.path.to_string(),
             };
-            entries.entry(path).or_insert(&mark.rule.id);
+            entries.entry(path).or_insert(&reason.rule.id);
         }
         entries
             .into_iter()
@@ -452,8 +481,7 @@ fn folder_entry(folder: &RepoPath) -> String {
     format!("{folder}/")
 }
 
-/// The folders above `path`, and then `path`.
-fn steps(path: &RepoPath) -> impl Iterator<Item = RepoPath> {
+fn ancestors_and_self(path: &RepoPath) -> impl Iterator<Item = RepoPath> {
     path.ancestors().chain([path.clone()])
 }
 

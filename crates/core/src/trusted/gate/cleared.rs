@@ -1,4 +1,4 @@
-//! The gate's last word on a patch: nothing stands against it any more.
+//! The proof that no finding prevents a checked patch from being committed.
 
 use std::ops::Deref;
 
@@ -11,8 +11,8 @@ use crate::domain::verdict::Finding;
 pub struct ClearedPatch(CheckedPatch);
 
 impl CheckedPatch {
-    /// Adds findings from outside the gate, such as a guardrail's, and holds them to the same
-    /// answers. Fails with the findings that stand in the way.
+    /// Adds findings from outside the gate, such as a guardrail's, to which the user's answers
+    /// apply too. Fails with the findings that prevent approval, if there are any.
     pub fn clear(mut self, more: Vec<Finding>) -> Result<ClearedPatch, Vec<Finding>> {
         self.findings.extend(more);
         self.findings.sort();

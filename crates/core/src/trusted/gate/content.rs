@@ -8,7 +8,8 @@ use encoding_rs::{Encoding, UTF_8};
 use crate::domain::change::Entry;
 use crate::domain::text;
 
-/// UTF-8, Latin-1 and its relatives, and UTF-16 with a byte-order mark are text.
+/// Whether `content` is not text. UTF-8, Latin-1 and its relatives, and UTF-16 with a byte-order
+/// mark are text.
 ///
 /// Git reads only the first 8,000 bytes. This reads all, because a payload can follow a script.
 pub fn is_binary(content: &[u8]) -> bool {
@@ -50,6 +51,16 @@ pub fn bytes(entry: &Option<Entry>) -> Option<&[u8]> {
 
 pub fn is_link(entry: &Option<Entry>) -> bool {
     matches!(entry, Some(Entry::Link { .. }))
+}
+
+pub fn is_executable(entry: &Option<Entry>) -> bool {
+    matches!(
+        entry,
+        Some(Entry::File {
+            executable: true,
+            ..
+        })
+    )
 }
 
 pub fn is_unread(entry: &Option<Entry>) -> bool {

@@ -8,20 +8,21 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 
 use super::rules::LazyRegex;
 use crate::trusted::detector::needles::Needles;
-use crate::trusted::detector::spellings::{Encoding, is_digit, spellings};
+use crate::trusted::detector::spellings::{Encoding, is_base64_digit, spellings};
 use crate::trusted::detector::unescape::each_reading;
 use crate::trusted::known::SHADOW_PREFIX;
 
 const SHORTEST_SHADOW: usize = SHADOW_PREFIX.len() + "a_".len() + 16;
-/// Enough for a shadow with a long name, in hex.
+/// How much text is decoded for one shadow. It is enough for one with a long name, in hex.
 const MAX_DIGITS: usize = 1024;
 
-/// Every spelling of how a shadow starts.
+/// Every spelling of `SHADOW_PREFIX`, with its encoding.
 static STARTS: LazyLock<(Vec<Encoding>, Needles)> = LazyLock::new(|| {
     let (encodings, starts) = spellings(SHADOW_PREFIX.as_bytes()).into_iter().unzip();
     (encodings, Needles::new(starts))
 });
-/// Without the first letter, of which base64 may have kept only a part.
+/// Matches a decoded shadow, except for its first letter, of which base64 may have kept only a
+/// part.
 static SHADOW: LazyLock<LazyRegex> =
     LazyLock::new(|| String::from("^.?tl_shadow_[a-z0-9_.-]+_[0-9a-f]{16}").into());
 
@@ -34,7 +35,7 @@ pub fn shadows(text: &[u8]) -> Vec<Range<usize>> {
             let rest = reading[start.span.start..].iter().take(MAX_DIGITS);
             let digits = Vec::from_iter(
                 rest.copied()
-                    .take_while(|byte| is_digit(*byte) || *byte == b'.'),
+                    .take_while(|byte| is_base64_digit(*byte) || *byte == b'.'),
             );
             let decoded = decode(digits, encodings[start.value]);
             if SHADOW.get().is_none_or(|shadow| shadow.is_match(&decoded)) {

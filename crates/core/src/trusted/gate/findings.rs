@@ -1,4 +1,4 @@
-//! Everything that is reported about one kept change.
+//! Makes the findings (blocks, holds and warnings) for one kept change.
 
 mod attributes;
 mod called;
@@ -10,18 +10,18 @@ use std::borrow::Cow;
 
 use bstr::ByteSlice;
 
-use super::content::{bytes, is_binary, is_link, is_utf16, plain_runs};
+use super::content::{bytes, is_binary, is_executable, is_link, is_utf16, plain_runs};
 use super::lint::Lint;
 use super::names::{Folded, is_portable};
 use super::rules::Rule;
 use super::{Gate, scripts};
-use crate::domain::change::{Change, Entry};
+use crate::domain::change::Change;
 use crate::domain::rule::RuleId;
 use crate::domain::text;
 use crate::domain::verdict::{Finding, Level};
 
 impl Gate<'_> {
-    /// `partner` is the other half of a rename.
+    /// Returns the findings for one change. `partner` is the other half, if it is part of a rename.
     pub(super) fn findings(&self, change: &Change, partner: Option<&Change>) -> Vec<Finding> {
         let folded = Folded::new(&change.path);
         let mut found = self.by_path(change, partner, &folded);
@@ -60,24 +60,12 @@ impl Gate<'_> {
         };
         let mut rules: Vec<_> = self
             .paths
-            .reporting(&change.path, folded, is_link(&change.new))
+            .reporting_rules(&change.path, folded, is_link(&change.new))
             .filter(|rule| rule.when.includes(is_tracked, is_deleted) && !is_moved_test(rule))
             .collect();
-        let is_executable = |entry: &Option<Entry>| {
-            matches!(
-                entry,
-                Some(Entry::File {
-                    executable: true,
-                    ..
-                })
-            )
-        };
-        if is_executable(&change.new)
-            && !partner
-                .into_iter()
-                .chain([change])
-                .any(|from| is_executable(&from.old))
-        {
+        let was_executable =
+            is_executable(&change.old) || partner.is_some_and(|from| is_executable(&from.old));
+        if is_executable(&change.new) && !was_executable {
             rules.push(self.rules.get(&RuleId::NEW_EXECUTABLE));
         }
         if !is_tracked && !change.path.components().all(is_portable) {
@@ -86,6 +74,7 @@ impl Gate<'_> {
         rules.iter().map(|rule| rule.finding(None)).collect()
     }
 
+    /// Runs the lint on the path of a new file, which can hold a credential as content can.
     fn by_name(&self, change: &Change) -> Vec<Finding> {
         let lint = self.lint(|rule| rule.credential || rule.non_ascii);
         let mut found = lint.added(b"", change.path.as_bytes());
@@ -113,7 +102,7 @@ impl Gate<'_> {
             }
             is_read_by_tool = true;
             if is_link(&change.new) {
-                // What the tool would read is somewhere else.
+                // The tool would read the link's target, which this rule does not see.
                 found.push(rule.finding(None));
             } else if !rule.json.is_empty() {
                 found.extend(scripts::changed(rule, bytes(&change.old), new));
@@ -141,13 +130,13 @@ impl Gate<'_> {
         });
         found.extend(
             lint.in_file(&change.path)
-                .added(&readable(old), &readable(new)),
+                .added(&searchable_text(old), &searchable_text(new)),
         );
-        if is_utf16(new)
-            && is_text
-            && (!old.is_empty() && !is_utf16(old) || !plain_runs(new).is_subset(&plain_runs(old)))
-        {
-            found.push(self.rules.get(&RuleId::DISGUISED_TEXT).finding(None));
+        if is_utf16(new) && is_text {
+            let became_utf16 = !old.is_empty() && !is_utf16(old);
+            if became_utf16 || !plain_runs(new).is_subset(&plain_runs(old)) {
+                found.push(self.rules.get(&RuleId::DISGUISED_TEXT).finding(None));
+            }
         }
         if is_utf16(new) || !is_text {
             // A byte-order mark must not hide plain bytes from the lint.
@@ -162,8 +151,9 @@ impl Gate<'_> {
     }
 }
 
-/// Without its NULs, a binary shows the UTF-16 strings in it.
-fn readable(content: &[u8]) -> Cow<'_, [u8]> {
+/// Converts `content` to the text that the lint searches. It decodes UTF-16 and drops a byte-order
+/// mark. From a binary it drops the NULs, which reveals any UTF-16 strings in it.
+fn searchable_text(content: &[u8]) -> Cow<'_, [u8]> {
     if is_utf16(content) {
         text::decode(content).into_owned().into_bytes().into()
     } else if content.find_byte(0).is_some() {

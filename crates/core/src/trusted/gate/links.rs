@@ -12,14 +12,16 @@ use super::tree::Tree;
 use crate::domain::change::Node;
 use crate::domain::path::RepoPath;
 
-/// Linux gives up after as many links.
+/// The most links that one route may pass. Linux has the same limit.
 const MAX_HOPS: usize = 40;
 /// Bounds the work on targets padded with `a/../a/../`.
 const MAX_STEPS: usize = 512;
 
+/// Where a path leads once its links are followed.
 pub struct Route {
-    /// None if the route leaves the tree, enters `.git` or never ends.
+    /// The final path, or None if the route leaves the tree, enters `.git` or never ends.
     pub end: Option<RepoPath>,
+    /// Each folder, link and file that the route visits, in order.
     pub through: Vec<RepoPath>,
 }
 
@@ -49,11 +51,11 @@ fn walk(tree: &Tree, path: &RepoPath, through: &mut Vec<RepoPath>) -> io::Result
         };
         // On macOS, `A/..` goes through a link called `a`.
         let listing = tree.list(&here)?;
-        let twins = listing.get(&fold(&name)).map_or(&[][..], Vec::as_slice);
-        let found = twins
+        let same_name = listing.get(&fold(&name)).map_or(&[][..], Vec::as_slice);
+        let found = same_name
             .iter()
             .find(|(path, _)| *path == spelled)
-            .or(twins.first());
+            .or(same_name.first());
         let (next, node) = found.cloned().unwrap_or((spelled, Node::Folder));
         through.push(next.clone());
         if node != Node::Link {
@@ -70,15 +72,16 @@ fn walk(tree: &Tree, path: &RepoPath, through: &mut Vec<RepoPath>) -> io::Result
     Ok(Some(here))
 }
 
-/// On Windows too, where `C:` and a backslash have meanings.
+/// Whether a link's target is a relative path, even on Windows, where `C:` and a backslash have
+/// meanings.
 fn is_relative(target: &[u8]) -> bool {
     !matches!(target, [] | [b'/', ..] | [_, b':', ..])
         && target.len() <= MAX_PATH_BYTES
         && !target.contains(&b'\\')
 }
 
-/// Where a path that is written in a file leads from `folder`, by its spelling alone. None if that
-/// is outside the repository.
+/// Resolves a path that is written in a file against `folder`, without following links. Returns
+/// None if the result is outside the repository.
 pub fn resolve(folder: &RepoPath, written: &str) -> Option<RepoPath> {
     let written = written.replace('\\', "/");
     if !is_relative(written.as_bytes()) || written.starts_with('~') {

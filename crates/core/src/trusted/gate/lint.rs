@@ -19,16 +19,18 @@ use crate::trusted::known::{Kind, KnownSecrets, MASK_LENGTH, MASK_PREFIX, how_to
 /// Unchanged text that is searched on each side of a change, for secrets of many lines. It grows
 /// with the longest known value.
 const MARGIN: usize = 256;
-/// For one rule in one file. More would add nothing to the verdict.
+/// The most findings for one rule in one file. More would not change the verdict.
 const MAX_FINDINGS: usize = 20;
 
-/// A credential is the same one as long as the text between two of these is, so a line of JSON
-/// can gain a comma or another member.
+/// The bytes that delimit a field. A credential counts as unchanged if its field is, so a line of
+/// JSON can gain a comma or another member without a finding.
 const FIELD_ENDS: &[u8] = b"\n,{}[]";
 
+/// Searches added text for known secrets, for credentials and for the patterns of rules.
 pub struct Lint<'a, F> {
     pub rules: &'static Rules,
     pub known: &'a KnownSecrets,
+    /// Chooses the rules whose patterns are run.
     pub applies: F,
 }
 
@@ -38,6 +40,7 @@ pub struct FileLint<'a, F> {
     file: &'a RepoPath,
 }
 
+/// A part of the text that a rule matches.
 struct Hit {
     rule: &'static Rule,
     span: Range<usize>,
@@ -56,7 +59,7 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
         FileLint { lint: self, file }
     }
 
-    /// The findings have no path.
+    /// Returns the findings on what `new` adds to `old`. The caller fills in their paths.
     pub fn added(&self, old: &[u8], new: &[u8]) -> Vec<Finding> {
         self.added_to(None, old, new)
     }
@@ -96,7 +99,8 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
         findings(hits, new)
     }
 
-    /// Hits in the order of the rules, each widened to its line, or for a credential to its field.
+    /// Returns the hits in the order of the rules, each widened to its line, or for a credential to
+    /// its field.
     fn hits(&self, file: Option<&RepoPath>, text: &[u8]) -> Vec<Hit> {
         let mut hits = self.known_values(text);
         for suspect in self.known.suspects(file, text) {
@@ -106,8 +110,8 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
                 variable: suspect.name,
             });
         }
-        let prompted = self.rules.prompted_by(text);
-        for rule in prompted.filter(|rule| (self.applies)(rule)) {
+        let triggered = self.rules.triggered_by(text);
+        for rule in triggered.filter(|rule| (self.applies)(rule)) {
             hits.extend(matches(rule, text).into_iter().map(|span| Hit {
                 rule,
                 span,
@@ -124,16 +128,14 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
             };
             let last_byte = hit.span.end.saturating_sub(1).max(hit.span.start);
             let end = || {
-                last_byte
-                    + text[last_byte..]
-                        .find_byteset(ends)
-                        .unwrap_or(text.len() - last_byte)
+                let rest = &text[last_byte..];
+                last_byte + rest.find_byteset(ends).unwrap_or(rest.len())
             };
             let is_within = |last: &&mut Hit| {
                 last.rule.id == hit.rule.id && last.span.contains(&hit.span.start)
             };
             match widened.last_mut().filter(is_within) {
-                // A mask's line may change: another rule holds that.
+                // A mask is not widened, because `masked-secret` holds any change to its line.
                 _ if text[hit.span.start..].starts_with(MASK_PREFIX.as_bytes()) => {
                     let span = hit.span.start..text.len().min(hit.span.start + MASK_LENGTH);
                     widened.push(Hit { span, ..hit });
@@ -150,7 +152,7 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
         widened
     }
 
-    /// The project's real values and their shadows, and any other shadow.
+    /// Finds the project's real values and their shadows, and any other shadow.
     fn known_values(&self, text: &[u8]) -> Vec<Hit> {
         let rule = |kind| match kind {
             Kind::Real => self.rules.get(&RuleId::REAL_CREDENTIAL),
@@ -172,8 +174,8 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
     }
 }
 
-/// One finding for each rule and line. A line that holds a credential gets only the first, which is
-/// the most exact.
+/// Makes one finding for each rule and line. A guess at a credential is dropped if an earlier hit,
+/// which is more exact, has found one on the same line.
 fn findings(hits: Vec<Hit>, text: &[u8]) -> Vec<Finding> {
     let mut found = Vec::new();
     let mut reported = HashMap::<_, Vec<Range<usize>>>::new();
@@ -205,6 +207,8 @@ fn findings(hits: Vec<Hit>, text: &[u8]) -> Vec<Finding> {
     found
 }
 
+/// Returns where the rule's pattern matches. If the pattern is missing or does not compile, the
+/// whole text matches, so that a broken rule refuses.
 fn matches(rule: &Rule, text: &[u8]) -> Vec<Range<usize>> {
     let Some(pattern) = rule.pattern.as_ref().and_then(LazyRegex::get) else {
         return Vec::from_iter(Some(0..text.len()));

@@ -5,7 +5,7 @@
 //!
 //! 1. `paths` judges each path by its spelling and the project's rules.
 //! 2. `renames` pairs deletions with additions.
-//! 3. `filter` withholds changes until the rest make a safe tree (`tree`, `links`).
+//! 3. `change_filter` withholds changes until the rest make a safe tree (`tree`, `links`).
 //! 4. `findings` reports on what is kept (`lint`, `encoded`, `scripts`).
 
 mod change_filter;
@@ -45,7 +45,7 @@ pub use self::content::is_binary;
 pub use self::names::is_git_dir;
 pub use self::rules::{is_credential_rule, reason};
 
-/// What is past a limit is withheld, and the rest is kept.
+/// The gate's limits. A change past a limit is withheld, and the other changes are kept.
 pub mod limits {
     pub const MAX_FILE_BYTES: u64 = 64 << 20;
     pub const MAX_PATCH_BYTES: u64 = 512 << 20;
@@ -66,6 +66,7 @@ pub struct Policy {
     pub signers: Option<String>,
 }
 
+/// The `policy.new_files` setting: whether a patch may add files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum NewFiles {
@@ -85,7 +86,7 @@ pub struct GateContext {
     pub settings_files: Vec<RepoPath>,
 }
 
-/// What the approver said. A folder covers what is below it.
+/// The paths that the user has allowed or skipped. A folder covers everything below it.
 #[derive(Clone, Debug, Default)]
 pub struct Answers {
     pub allow: Vec<RepoPath>,
@@ -102,6 +103,7 @@ impl Answers {
     }
 }
 
+/// Why the gate could not check a patch.
 #[derive(Debug, thiserror::Error)]
 pub enum GateError {
     #[error("the gate could not read the project as it was before the change")]
@@ -112,6 +114,8 @@ pub enum GateError {
     Rules(String),
 }
 
+/// Checks changes against the built-in rules and the project's policy. `base` is the project as it
+/// was before the changes.
 pub struct Gate<'a> {
     base: &'a dyn BaseTree,
     context: &'a GateContext,
@@ -131,17 +135,19 @@ impl<'a> Gate<'a> {
         })
     }
 
-    /// From the path and size alone: could anything here be kept? The collector passes
-    /// `Entry::Unread` for what is not wanted.
+    /// Whether anything at `path` could be kept, judged by its path and size alone. The caller need
+    /// not read a file that fails this, and passes `Entry::Unread` for it.
     pub fn wants(&self, path: &RepoPath, shape: Shape) -> Result<bool, GateError> {
         Ok(match shape {
-            Shape::Folder => self.paths.folder_mark(path)?.is_none(),
+            Shape::Folder => self.paths.reason_to_withhold_folder(path)?.is_none(),
             Shape::File { size } => {
-                size <= limits::MAX_FILE_BYTES && self.paths.file_mark(path, false)?.is_none()
+                size <= limits::MAX_FILE_BYTES
+                    && self.paths.reason_to_withhold_file(path, false)?.is_none()
             }
         })
     }
 
+    /// Withholds the changes that may not leave the sandbox, and reports on those that are kept.
     pub fn check(
         &self,
         changes: Vec<Change>,
@@ -151,14 +157,16 @@ impl<'a> Gate<'a> {
         let mut filter = ChangeFilter::new(self, &changes, answers)?;
         let renames = Renames::find(&changes, |index| filter.keeps(index));
 
-        let mut generous = filter.clone();
+        let mut with_binaries = filter.clone();
         let has_binaries = filter.withhold_binaries(&renames, answers);
-        filter.settle(&renames)?;
+        filter.withhold_until_stable(&renames)?;
         let mut admissible = Vec::new();
         if has_binaries {
-            generous.settle(&renames)?;
-            let gained = generous.kept().filter(|&(index, _)| !filter.keeps(index));
-            admissible.extend(gained.map(|(_, change)| change.clone()));
+            with_binaries.withhold_until_stable(&renames)?;
+            let only_with_binaries = with_binaries
+                .kept()
+                .filter(|&(index, _)| !filter.keeps(index));
+            admissible.extend(only_with_binaries.map(|(_, change)| change.clone()));
         }
 
         let mut findings = Vec::new();
@@ -176,47 +184,56 @@ impl<'a> Gate<'a> {
         })
     }
 
-    /// For changes that are committed already, where nothing can be left out: so what would be
-    /// withheld is searched for credentials too, and the other half of a rename is judged as kept.
+    /// Checks changes that are already committed, with their commit message.
+    ///
+    /// Nothing can be removed from a commit. So a file that would be withheld is still searched for
+    /// credentials, and the other half of its rename is checked as if it were kept.
     pub fn audit(&self, changes: Vec<Change>, message: &[u8]) -> Result<Audit, GateError> {
         let changes = one_per_path(changes)?;
         let answers = Answers::default();
         let mut filter = ChangeFilter::new(self, &changes, &answers)?;
         let renames = Renames::find(&changes, |index| filter.keeps(index));
         filter.withhold_binaries(&renames, &answers);
-        filter.settle(&renames)?;
+        filter.withhold_until_stable(&renames)?;
         let mut withheld = filter.withheld();
         let mut findings = self.check_message(message);
         withheld.retain(|file| !file.rule.is_other_half());
         for (index, change) in changes.iter().enumerate() {
             let partner = renames.partner(index).map(|other| &changes[other]);
             // An approval admits a binary, which is then held like any other file.
-            let is_judged = filter
+            let is_treated_as_kept = filter
                 .rule(index)
                 .is_none_or(|id| id.is_other_half() || *id == RuleId::BINARY);
             let found = self.findings(change, partner).into_iter();
-            findings.extend(found.filter(|finding| is_judged || is_credential_rule(&finding.rule)));
+            findings.extend(
+                found.filter(|finding| is_treated_as_kept || is_credential_rule(&finding.rule)),
+            );
         }
         self.add_indirect_findings(&filter, &mut findings)?;
-        let unread = |change: &Change| match change.new {
-            Some(Entry::Unread(Shape::File { size }))
-                if !self.paths.policy_allows(&change.path) =>
-            {
-                Some(Withheld {
-                    path: change.path.to_string(),
-                    rule: if size > limits::MAX_FILE_BYTES {
-                        RuleId::FILE_TOO_LARGE
-                    } else {
-                        RuleId::PATCH_TOO_LARGE
-                    },
-                })
-            }
-            _ => None,
-        };
+        let unsearched = changes.iter().filter_map(|change| self.unsearched(change));
         Ok(Audit {
             withheld,
             findings,
-            unsearched: changes.iter().filter_map(unread).collect(),
+            unsearched: unsearched.collect(),
+        })
+    }
+
+    /// Returns an entry for a file that was too large to read, unless `policy.allow` matches it.
+    fn unsearched(&self, change: &Change) -> Option<Withheld> {
+        let Some(Entry::Unread(Shape::File { size })) = change.new else {
+            return None;
+        };
+        if self.paths.policy_allows(&change.path) {
+            return None;
+        }
+        let rule = if size > limits::MAX_FILE_BYTES {
+            RuleId::FILE_TOO_LARGE
+        } else {
+            RuleId::PATCH_TOO_LARGE
+        };
+        Some(Withheld {
+            path: change.path.to_string(),
+            rule,
         })
     }
 
@@ -243,11 +260,12 @@ fn one_per_path(mut changes: Vec<Change>) -> Result<Vec<Change>, GateError> {
     Ok(merged)
 }
 
+/// The result of `Gate::audit`: what the gate says about changes that are already committed.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Audit {
     pub withheld: Vec<Withheld>,
     pub findings: Vec<Finding>,
-    /// Too large for the credential lint, whatever else withholds them.
+    /// The files that were too large for the credential lint, even if another rule withholds them.
     pub unsearched: Vec<Withheld>,
 }
 
@@ -262,17 +280,19 @@ pub struct CheckedPatch {
 }
 
 impl CheckedPatch {
-    /// Files and links only, sorted by path. Applied to the base, they make a valid tree.
+    /// Returns the kept changes, which are only to files and links, sorted by path. Applied to the
+    /// base, they make a valid tree.
     pub fn kept(&self) -> &[Change] {
         &self.kept
     }
 
-    /// A withheld folder is one entry, ending in `/`.
+    /// Returns what was withheld. A whole folder is one entry, ending in `/`.
     pub fn withheld(&self) -> &[Withheld] {
         &self.withheld
     }
 
-    /// Gives the real reason for changes that FTL itself had to skip.
+    /// Changes the rule of every skipped file to `filter-failed`. Call it when it was FTL that
+    /// skipped them, because their git filter failed.
     pub fn blame_filters(&mut self) {
         let skipped = self
             .withheld
@@ -281,19 +301,20 @@ impl CheckedPatch {
         skipped.for_each(|file| file.rule = RuleId::FILTER_FAILED);
     }
 
-    /// On kept changes only. A hold that the answers allow stays listed.
+    /// Returns the findings on the kept changes. A hold stays listed after the user allows it.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
     }
 
-    /// Withheld changes that `allow` would admit: binaries, and what was withheld with them.
+    /// Returns the withheld changes that `allow` would admit: binaries, and what was withheld with
+    /// them.
     pub fn admissible(&self) -> &[Change] {
         &self.admissible
     }
 
-    /// Blocks, and holds that the answers do not allow.
+    /// Returns the findings that prevent approval: blocks, and holds that the user has not allowed.
     pub fn obstacles(&self) -> Vec<&Finding> {
-        let stands = |finding: &&Finding| match finding.level {
+        let prevents_approval = |finding: &&Finding| match finding.level {
             Level::Block => true,
             Level::Hold => !finding
                 .path
@@ -301,6 +322,6 @@ impl CheckedPatch {
                 .is_some_and(|path| self.answers.allows(path)),
             Level::Warn => false,
         };
-        self.findings.iter().filter(stands).collect()
+        self.findings.iter().filter(prevents_approval).collect()
     }
 }

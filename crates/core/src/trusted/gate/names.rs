@@ -1,4 +1,4 @@
-//! What other file systems make of a name.
+//! How the file systems of macOS and Windows read a file name.
 
 use bstr::ByteSlice;
 use gix::validate::path::component;
@@ -34,7 +34,7 @@ impl Folded {
     }
 }
 
-/// Equal for two names that are one file on APFS, HFS+ or NTFS.
+/// Normalises a name, so that two names which are one file on APFS, HFS+ or NTFS become equal.
 pub fn fold(name: &[u8]) -> Vec<u8> {
     let mut folded = fold_case(name);
     // Windows drops trailing dots and spaces.
@@ -48,14 +48,14 @@ pub fn fold_case(text: &[u8]) -> Vec<u8> {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
     }
-    let hfs_skips = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+
     let mut folded = Vec::new();
     for chunk in text.utf8_chunks() {
-        // By way of upper case, so that a long s meets `s`.
+        // Going through upper case makes a long s equal to `s`.
         let letters = chunk
             .valid()
             .nfd()
-            .filter(|c| !hfs_skips(c))
+            .filter(|c| !is_ignored_by_hfs(*c))
             .flat_map(char::to_uppercase)
             .flat_map(char::to_lowercase);
         folded.extend(letters.collect::<String>().bytes());
@@ -64,8 +64,13 @@ pub fn fold_case(text: &[u8]) -> Vec<u8> {
     folded
 }
 
-/// `.git` on some file system. Windows splits at a backslash, has short names, and reads what
-/// follows a colon as a stream of the same file.
+/// Whether HFS+ skips this invisible character when it compares names.
+fn is_ignored_by_hfs(c: char) -> bool {
+    matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}')
+}
+
+/// Whether some file system reads `name` as `.git`. Windows splits at a backslash, has short names,
+/// and reads what follows a colon as a stream of the same file.
 pub fn is_git_dir(name: &[u8]) -> bool {
     name.split_str("\\").any(|part| {
         let file = part.split_str(":").next().unwrap_or_default();
@@ -73,14 +78,15 @@ pub fn is_git_dir(name: &[u8]) -> bool {
     })
 }
 
-/// Too long to create, or a way out of the folder on Windows.
+/// Whether `name` is too long to create, or leads out of its folder on Windows.
 pub fn is_unsafe(name: &[u8]) -> bool {
     name.len() > MAX_NAME_BYTES
         || name.starts_with(b"\\")
         || name.split_str("\\").any(|part| part == b"..")
 }
 
-/// Git refuses to check out `.gitmodules` as a link, in any spelling.
+/// Whether a link may not have this name. Git refuses to check out `.gitmodules` as a link, in any
+/// spelling.
 pub fn is_unsafe_for_link(name: &[u8]) -> bool {
     let options = component::Options {
         protect_windows: false,

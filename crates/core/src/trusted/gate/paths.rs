@@ -1,4 +1,5 @@
-//! What a path alone decides: the rules that withhold it, and those that report it.
+//! Finds the rules that apply to a change because of its path: those that withhold it, and those
+//! that report it.
 
 mod new_projects;
 
@@ -22,22 +23,25 @@ use crate::domain::path::RepoPath;
 use crate::domain::rule::RuleId;
 use crate::domain::secret_file;
 
-/// Why something is withheld, and the folder that is listed for it if it goes with one.
+/// Why a change is withheld.
 #[derive(Clone)]
-pub struct Mark {
+pub struct WithholdReason {
     pub rule: &'static Rule,
+    /// The folder to list in place of the file, if the change is withheld as part of one.
     pub folder: Option<RepoPath>,
 }
 
-/// What a folder hands down to everything in it.
+/// What applies to everything inside a folder.
 #[derive(Clone, Default)]
 struct Inherited {
-    /// Outermost first.
-    marks: Vec<Mark>,
-    /// The outermost folder on the way here that the base lacks.
+    /// The reasons to withhold this folder and those above it, outermost first.
+    reasons: Vec<WithholdReason>,
+    /// The outermost folder of this path that the base lacks.
     new_folder: Option<RepoPath>,
 }
 
+/// Matches paths against the built-in rules and the project's policy, and caches the result for
+/// each folder.
 pub struct Paths<'a> {
     base: &'a dyn BaseTree,
     rules: &'static Rules,
@@ -52,11 +56,11 @@ pub struct Paths<'a> {
     aliases: OnceCell<Aliases>,
 }
 
-/// What the collector tells the gate before it looks into new folders.
+/// The code that collects a task's changes calls these before it looks into new folders.
 impl Gate<'_> {
     /// Whether a `.gitignore` that the task put in `folder` would be a new project's own.
     pub fn is_new_project(&self, folder: &RepoPath) -> Result<bool, GateError> {
-        Ok(new_projects::is_vacant(self.base, folder)?)
+        Ok(new_projects::has_no_project(self.base, folder)?)
     }
 
     /// From now on, new files in `folder` that these rules match are withheld.
@@ -72,7 +76,8 @@ impl Gate<'_> {
             .add(folder, gitignore)?)
     }
 
-    /// Spares a file that may have moved into a new project from that project's ignore rules.
+    /// Records a deleted file. It may have moved into a new project, so that project's ignore rules
+    /// do not apply to its name.
     pub fn note_deleted(&self, path: &RepoPath) {
         self.paths.new_projects.borrow_mut().note_deleted(path);
     }
@@ -103,11 +108,15 @@ impl<'a> Paths<'a> {
         !self.allow.is_empty() && self.allow.covers(&Folded::new(path), false)
     }
 
-    /// Why a change to this file or link is withheld.
-    pub fn file_mark(&self, path: &RepoPath, is_deleted: bool) -> io::Result<Option<Mark>> {
+    /// Returns why a change to this file or link is withheld, or None if its path allows it.
+    pub fn reason_to_withhold_file(
+        &self,
+        path: &RepoPath,
+        is_deleted: bool,
+    ) -> io::Result<Option<WithholdReason>> {
         // A planted hook is listed by its own name.
         if path.components().next() == Some(b".git") {
-            return Ok(Some(Mark {
+            return Ok(Some(WithholdReason {
                 rule: self.rules.get(&RuleId::GIT_DIR),
                 folder: None,
             }));
@@ -116,27 +125,34 @@ impl<'a> Paths<'a> {
         let node = self.node(path, &above)?;
         let is_tracked = node.is_some_and(|node| node != Node::Folder);
         let is_allowed = self.policy_allows(path);
-        let stands = |mark: &Mark| {
-            mark.rule.when.includes(is_tracked, is_deleted) && !(is_allowed && self.can_lift(mark))
+        let applies = |reason: &WithholdReason| {
+            reason.rule.when.includes(is_tracked, is_deleted)
+                && !(is_allowed && self.policy_overrides(reason))
         };
-        if let Some(mark) = above.marks.iter().find(|mark| stands(mark)) {
-            return Ok(Some(above.listed(mark)));
+        if let Some(reason) = above.reasons.iter().find(|reason| applies(reason)) {
+            return Ok(Some(above.with_listed_folder(reason)));
         }
-        let own = self.matching(path, false, node)?.into_iter();
-        Ok(own.map(|rule| Mark { rule, folder: None }).find(stands))
+        let own = self.withholding_rules(path, false, node)?.into_iter();
+        Ok(own
+            .map(|rule| WithholdReason { rule, folder: None })
+            .find(applies))
     }
 
-    /// Why nothing in this folder can be kept.
-    pub fn folder_mark(&self, path: &RepoPath) -> io::Result<Option<Mark>> {
+    /// Returns why nothing in this folder can be kept, or None if something might be.
+    pub fn reason_to_withhold_folder(&self, path: &RepoPath) -> io::Result<Option<WithholdReason>> {
         let here = self.inherited(path)?;
-        let stands = |mark: &&Mark| {
-            let spares_tracked = mark.rule.when != When::Always && here.new_folder.is_none();
-            !spares_tracked && !self.can_lift(mark)
+        let applies = |reason: &&WithholdReason| {
+            let spares_tracked = reason.rule.when != When::Always && here.new_folder.is_none();
+            !spares_tracked && !self.policy_overrides(reason)
         };
-        Ok(here.marks.iter().find(stands).map(|mark| here.listed(mark)))
+        Ok(here
+            .reasons
+            .iter()
+            .find(applies)
+            .map(|reason| here.with_listed_folder(reason)))
     }
 
-    /// A link can stand in for a folder on the way to a file that FTL's settings name.
+    /// Whether a link here would replace a file that FTL's settings name, or a folder above one.
     pub fn leads_to_settings(&self, link: &RepoPath) -> bool {
         let link = Folded::new(link);
         self.named
@@ -146,7 +162,7 @@ impl<'a> Paths<'a> {
 
     /// The rules that hold or warn about this path. A link is also taken for a folder, since
     /// `.vscode -> docs` brings `docs/tasks.json` into play.
-    pub fn reporting(
+    pub fn reporting_rules(
         &self,
         spelled: &RepoPath,
         path: &Folded,
@@ -175,7 +191,7 @@ impl<'a> Paths<'a> {
         built_in.chain(named.map(|(_, rule)| *rule)).chain(policy)
     }
 
-    /// A rule that cares where a link of this name leads.
+    /// Returns a rule that also applies to the target of a link with this name, if there is one.
     pub fn rule_for_link(&self, name: &RepoPath) -> Option<&'static Rule> {
         let folded = Folded::new(name);
         let by_content = self
@@ -184,7 +200,7 @@ impl<'a> Paths<'a> {
             .iter()
             .filter(|rule| !rule.reports_path() && rule.paths.matches(&folded, false));
         let manifest = self.rules.manifests.lists(&folded);
-        self.reporting(name, &folded, true)
+        self.reporting_rules(name, &folded, true)
             .chain(by_content)
             .chain(manifest.then(|| self.rules.get(&RuleId::PACKAGE_SOURCE)))
             .find(|rule| rule.follows_links() || rule.id == RuleId::FTL_SETTINGS)
@@ -208,13 +224,14 @@ impl<'a> Paths<'a> {
         Ok(aliases.any(|alias| settings.matches(&Folded::new(&alias.name), false)))
     }
 
-    /// `*.png` does not reach into `node_modules`: a pattern must name a withheld folder to open it.
-    fn can_lift(&self, mark: &Mark) -> bool {
+    /// Whether `policy.allow` can override this reason. To reach into a withheld folder, a pattern
+    /// must name it: `*.png` does not reach into `node_modules`.
+    fn policy_overrides(&self, reason: &WithholdReason) -> bool {
         let opens = |folder: &RepoPath| {
             let folder = Folded::new(folder);
             self.allow.covers(&folder, true) || self.allow.leads_through(&folder)
         };
-        !mark.rule.fixed && !self.allow.is_empty() && mark.folder.as_ref().is_none_or(opens)
+        !reason.rule.fixed && !self.allow.is_empty() && reason.folder.as_ref().is_none_or(opens)
     }
 
     fn node(&self, path: &RepoPath, above: &Inherited) -> io::Result<Option<Node>> {
@@ -239,21 +256,22 @@ impl<'a> Paths<'a> {
                 None => self.enter(step, &state)?,
             };
             // Nothing further down can matter, and this bounds the work on an endless path.
-            if state.marks.iter().any(|mark| mark.rule.fixed) {
+            if state.reasons.iter().any(|reason| reason.rule.fixed) {
                 break;
             }
         }
         Ok(state)
     }
 
+    /// Works out and caches what `folder` passes on, given what its parent does.
     fn enter(&self, folder: RepoPath, above: &Inherited) -> io::Result<Rc<Inherited>> {
         let node = self.node(&folder, above)?;
         let mut state = above.clone();
         if node != Some(Node::Folder) {
             state.new_folder.get_or_insert_with(|| folder.clone());
         }
-        for rule in self.matching(&folder, true, node)? {
-            state.marks.push(Mark {
+        for rule in self.withholding_rules(&folder, true, node)? {
+            state.reasons.push(WithholdReason {
                 rule,
                 folder: Some(folder.clone()),
             });
@@ -263,27 +281,23 @@ impl<'a> Paths<'a> {
         Ok(state)
     }
 
-    /// The withholding rules that match `path` itself, the most telling first.
-    fn matching(
+    /// Returns the withholding rules that match `path` itself, the most informative first.
+    fn withholding_rules(
         &self,
         path: &RepoPath,
         is_folder: bool,
         node: Option<Node>,
     ) -> io::Result<Vec<&'static Rule>> {
         let depth = path.components().count() + usize::from(is_folder);
-        let unfit = [
+        let is_unsafe = path.is_root() || names::is_unsafe(path.name());
+        let is_too_deep = depth > MAX_DEPTH || path.as_bytes().len() > MAX_PATH_BYTES;
+        let structural = [
             (RuleId::GIT_DIR, names::is_git_dir(path.name())),
-            (
-                RuleId::UNSAFE_NAME,
-                path.is_root() || names::is_unsafe(path.name()),
-            ),
-            (
-                RuleId::PATH_TOO_DEEP,
-                depth > MAX_DEPTH || path.as_bytes().len() > MAX_PATH_BYTES,
-            ),
+            (RuleId::UNSAFE_NAME, is_unsafe),
+            (RuleId::PATH_TOO_DEEP, is_too_deep),
             (RuleId::SUBMODULE, node == Some(Node::Gitlink)),
         ];
-        if let Some((id, _)) = unfit.iter().find(|(_, matches)| *matches) {
+        if let Some((id, _)) = structural.iter().find(|(_, matches)| *matches) {
             return Ok(vec![self.rules.get(id)]);
         }
 
@@ -332,18 +346,20 @@ impl<'a> Paths<'a> {
 }
 
 impl Inherited {
-    /// A folder whose tracked files are spared is not listed whole: its new part is.
-    fn listed(&self, mark: &Mark) -> Mark {
-        let folder = match (&mark.folder, &self.new_folder) {
-            _ if mark.rule.when == When::Always => mark.folder.clone(),
+    /// Returns `reason` with the folder to list for it. If the rule spares tracked files, only a
+    /// new folder is listed whole.
+    fn with_listed_folder(&self, reason: &WithholdReason) -> WithholdReason {
+        let folder = match (&reason.folder, &self.new_folder) {
+            _ if reason.rule.when == When::Always => reason.folder.clone(),
             (Some(marked), Some(new)) => Some(marked.max(new).clone()),
             _ => None,
         };
-        Mark { folder, ..*mark }
+        WithholdReason { folder, ..*reason }
     }
 }
 
-/// The project's hooks and the files that its settings name, and where links lead from them.
+/// Returns the project's hook paths and the files that its settings name, each with its rule. If
+/// such a path goes through a link, its target is included too.
 fn named_paths(
     base: &dyn BaseTree,
     context: &GateContext,

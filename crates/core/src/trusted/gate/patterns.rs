@@ -9,6 +9,7 @@ use super::names::{Folded, fold_case};
 
 const SLASHES: wildmatch::Mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
 
+/// A list of gitignore-style patterns. The last one that matches a path decides.
 #[derive(Default, Deserialize)]
 #[serde(from = "Vec<String>")]
 pub struct Patterns(Vec<Glob>);
@@ -67,6 +68,8 @@ impl Patterns {
         })
     }
 
+    /// Returns whether the last matching pattern includes or excludes `path`, or None if none
+    /// matches.
     fn decide(&self, path: &[u8], is_folder: bool) -> Option<bool> {
         if self.is_empty() {
             return None;

@@ -9,14 +9,14 @@ use super::content::{bytes, is_link};
 use crate::domain::change::{Change, Entry, Shape};
 
 /// A line that more deleted files share is boilerplate, and counts for the first few only.
-const MAX_SHARERS: usize = 16;
+const MAX_SOURCES_PER_LINE: usize = 16;
 
 /// For each change, by index, the other half of its rename.
 pub struct Renames(Vec<Option<usize>>);
 
 impl Renames {
-    /// A target that `is_kept` is preferred, so that a copy in a build folder does not hold back
-    /// a real rename.
+    /// Pairs each deletion with its most likely target. A target that `is_kept` is preferred, so
+    /// that a copy in a build folder does not hold back a real rename.
     pub fn find(changes: &[Change], is_kept: impl Fn(usize) -> bool) -> Self {
         let mut renames = Self(vec![None; changes.len()]);
         if renames.sources(changes).next().is_none() {
@@ -43,7 +43,8 @@ impl Renames {
         self.0[target] = Some(source);
     }
 
-    /// Deletions that have no partner yet. Empty files are all alike, so they never get one.
+    /// Returns the deletions that have no partner yet, with their content. Empty files are all
+    /// alike, so they are never paired.
     fn sources<'c>(&self, changes: &'c [Change]) -> impl Iterator<Item = (usize, &'c [u8])> {
         changes
             .iter()
@@ -82,7 +83,8 @@ impl Renames {
         }
     }
 
-    /// As in git, files are similar when they share half of the larger one's bytes.
+    /// Pairs deleted files with similar new ones. As in git, files are similar when they share half
+    /// of the larger one's bytes.
     fn pair_similar(&mut self, changes: &[Change], targets: &[usize]) {
         let added: Vec<_> = targets
             .iter()
@@ -92,26 +94,27 @@ impl Renames {
         if added.is_empty() {
             return;
         }
-        let mut sharers = HashMap::<_, Vec<usize>>::new();
+        let mut sources_with_line = HashMap::<_, Vec<usize>>::new();
         let mut sizes = HashMap::new();
         for (source, content) in self.sources(changes) {
-            let lines = telling_lines(content);
+            let lines = distinct_lines(content);
             sizes.insert(source, lines.iter().map(|line| line.len()).sum::<usize>());
             for line in lines {
-                let sharers = sharers.entry(line).or_default();
-                sharers.extend((sharers.len() < MAX_SHARERS).then_some(source));
+                let sources_with_line = sources_with_line.entry(line).or_default();
+                sources_with_line
+                    .extend((sources_with_line.len() < MAX_SOURCES_PER_LINE).then_some(source));
             }
         }
-        if sharers.is_empty() {
+        if sources_with_line.is_empty() {
             return;
         }
         let mut candidates = Vec::new();
         for target in added {
             let mut shared = BTreeMap::<usize, usize>::new();
             let mut size = 0;
-            for line in telling_lines(bytes(&changes[target].new).unwrap_or_default()) {
+            for line in distinct_lines(bytes(&changes[target].new).unwrap_or_default()) {
                 size += line.len();
-                for &source in sharers.get(line).into_iter().flatten() {
+                for &source in sources_with_line.get(line).into_iter().flatten() {
                     *shared.entry(source).or_default() += line.len();
                 }
             }
@@ -128,7 +131,7 @@ impl Renames {
         }
     }
 
-    /// All that is known of an unread file is its name and size.
+    /// Pairs unread files by name and size, which is all that is known of them.
     fn pair_unread(&mut self, changes: &[Change]) {
         let mut sources: HashMap<_, _> = self
             .sources(changes)
@@ -145,7 +148,7 @@ impl Renames {
 }
 
 /// The distinct lines among a file's first 10,000, which bounds memory on hostile input.
-fn telling_lines(content: &[u8]) -> HashSet<&[u8]> {
+fn distinct_lines(content: &[u8]) -> HashSet<&[u8]> {
     content
         .lines()
         .take(10_000)

@@ -20,6 +20,7 @@ const SOURCES: [&str; 4] = [
 ];
 const MANIFESTS: &str = include_str!("../../../hooks-policy/manifests.toml");
 
+/// What a rule does about a change that it matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
@@ -51,7 +52,7 @@ impl When {
     }
 }
 
-/// docs/gate.md explains each field.
+/// One of the gate's rules, from `hooks-policy/`. `docs/gate.md` explains each field.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
@@ -60,7 +61,7 @@ pub struct Rule {
     pub reason: String,
     #[serde(default)]
     pub credential: bool,
-    /// `policy.allow` does not lift it.
+    /// Whether the rule applies even to paths that `policy.allow` matches.
     #[serde(default)]
     pub fixed: bool,
     #[serde(default)]
@@ -115,7 +116,7 @@ impl Rule {
     }
 }
 
-/// Compiled on first use: most patches need none of them.
+/// A regular expression that is compiled on first use, since most patches need none.
 #[derive(Deserialize)]
 #[serde(from = "String")]
 pub(super) struct LazyRegex(String, OnceLock<Option<Regex>>);
@@ -127,19 +128,21 @@ impl From<String> for LazyRegex {
 }
 
 impl LazyRegex {
-    /// None if it does not compile, which callers take in the stricter sense.
+    /// Returns None if it does not compile. Callers must then choose the stricter outcome.
     pub(super) fn get(&self) -> Option<&Regex> {
         let compile = || RegexBuilder::new(&self.0).unicode(false).build().ok();
         self.1.get_or_init(compile).as_ref()
     }
 }
 
+/// All the built-in rules, with an index of their keywords.
 pub(super) struct Rules {
     pub all: Vec<Rule>,
     pub manifests: Manifests,
-    /// Stands in for an id that the data lacks, so that a slip refuses.
+    /// A blocking rule that is used for an id which the data lacks, so that a mistake fails closed.
     unknown: Rule,
     keywords: AhoCorasick,
+    /// For each keyword, the index of its rule in `all`.
     keyword_owners: Vec<usize>,
 }
 
@@ -166,7 +169,8 @@ impl Rules {
             .unzip();
         let keywords = AhoCorasick::builder()
             .ascii_case_insensitive(true)
-            // The bytes that it takes for rare are common in hashes.
+            // The prefilter looks for bytes that it assumes are rare, but they are common in
+            // hashes.
             .prefilter(false)
             .kind(Some(AhoCorasickKind::DFA))
             .build(keywords)?;
@@ -190,7 +194,7 @@ impl Rules {
     }
 
     /// The rules whose patterns are worth running on `text`.
-    pub fn prompted_by(&self, text: &[u8]) -> impl Iterator<Item = &Rule> {
+    pub fn triggered_by(&self, text: &[u8]) -> impl Iterator<Item = &Rule> {
         let mut seen = vec![false; self.all.len()];
         for hit in self.keywords.find_overlapping_iter(text) {
             seen[self.keyword_owners[hit.pattern().as_usize()]] = true;

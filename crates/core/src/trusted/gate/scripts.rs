@@ -8,6 +8,7 @@ use super::rules::Rule;
 use crate::domain::text::decode;
 use crate::domain::verdict::Finding;
 
+/// Returns a finding for a script that runs automatically and is new or changed, if there is one.
 pub fn changed(rule: &Rule, old: Option<&[u8]>, new: &[u8]) -> Option<Finding> {
     let new = decode(new);
     let Ok(manifest) = serde_json::from_str::<Value>(&new) else {
@@ -23,8 +24,8 @@ pub fn changed(rule: &Rule, old: Option<&[u8]>, new: &[u8]) -> Option<Finding> {
     let old = old
         .and_then(|old| serde_json::from_str(&decode(old)).ok())
         .unwrap_or_default();
-    let before = unasked(rule, &old);
-    let (pointer, _) = unasked(rule, &manifest)
+    let before = automatic_scripts(rule, &old);
+    let (pointer, _) = automatic_scripts(rule, &manifest)
         .into_iter()
         .find(|(pointer, script)| before.get(pointer) != Some(script))?;
     let key = format!("\"{}\"", pointer.rsplit('/').next().unwrap_or_default());
@@ -35,15 +36,15 @@ pub fn changed(rule: &Rule, old: Option<&[u8]>, new: &[u8]) -> Option<Finding> {
     })
 }
 
-/// The commands of the scripts that run unasked, a line for each.
-pub fn unasked_commands(rule: &Rule, manifest: &str) -> String {
+/// Returns the commands of the scripts that run automatically, a line for each.
+pub fn automatic_commands(rule: &Rule, manifest: &str) -> String {
     let manifest = serde_json::from_str(manifest).unwrap_or_default();
-    let scripts = unasked(rule, &manifest).into_values();
+    let scripts = automatic_scripts(rule, &manifest).into_values();
     scripts.map(|script| format!("{script}\n")).collect()
 }
 
 /// The scripts that the rule names, and those that they call, by JSON pointer.
-fn unasked<'a>(rule: &Rule, manifest: &'a Value) -> BTreeMap<String, &'a Value> {
+fn automatic_scripts<'a>(rule: &Rule, manifest: &'a Value) -> BTreeMap<String, &'a Value> {
     let mut found = BTreeMap::new();
     let mut queue = rule.json.clone();
     while let Some(pointer) = queue.pop() {

@@ -12,13 +12,15 @@ use crate::domain::path::RepoPath;
 /// A folder's entries by folded name. More than one under a name is a collision.
 pub type Listing = BTreeMap<Vec<u8>, Vec<(RepoPath, Node)>>;
 
+/// A view of the base with a set of changes applied.
 pub struct Tree<'a> {
     base: &'a dyn BaseTree,
     changed: HashMap<&'a RepoPath, &'a Option<Entry>>,
-    /// By folder: what the changes write there, and the folders on the way to it.
+    /// For each folder, the entries that the changes write in it, including folders that lead to a
+    /// written file.
     written: HashMap<RepoPath, HashMap<RepoPath, Node>>,
     /// Folders with a deletion somewhere below.
-    thinned: HashSet<RepoPath>,
+    with_deletions: HashSet<RepoPath>,
     listings: RefCell<HashMap<RepoPath, Rc<Listing>>>,
 }
 
@@ -28,13 +30,13 @@ impl<'a> Tree<'a> {
             base,
             changed: HashMap::new(),
             written: HashMap::new(),
-            thinned: HashSet::new(),
+            with_deletions: HashSet::new(),
             listings: RefCell::default(),
         };
         for Change { path, new, .. } in changes {
             tree.changed.insert(path, new);
             match new {
-                None => tree.thinned.extend(path.ancestors()),
+                None => tree.with_deletions.extend(path.ancestors()),
                 Some(Entry::Link { .. }) => tree.write(path.clone(), Node::Link),
                 Some(_) => tree.write(path.clone(), Node::File),
             }
@@ -45,13 +47,9 @@ impl<'a> Tree<'a> {
     fn write(&mut self, mut path: RepoPath, mut node: Node) {
         while !path.is_root() {
             let parent = path.parent();
-            if self
-                .written
-                .entry(parent.clone())
-                .or_default()
-                .insert(path, node)
-                .is_some()
-            {
+            let siblings = self.written.entry(parent.clone()).or_default();
+            let was_listed = siblings.insert(path, node).is_some();
+            if was_listed {
                 break;
             }
             path = parent;
@@ -63,7 +61,7 @@ impl<'a> Tree<'a> {
         if let Some(known) = self.listings.borrow().get(folder) {
             return Ok(known.clone());
         }
-        let mut entries: HashMap<_, _> = self.survivors(folder)?.into_iter().collect();
+        let mut entries: HashMap<_, _> = self.remaining_entries(folder)?.into_iter().collect();
         entries.extend(self.written.get(folder).cloned().unwrap_or_default());
         let mut listing = Listing::new();
         for (path, node) in entries {
@@ -74,7 +72,7 @@ impl<'a> Tree<'a> {
         }
         listing
             .values_mut()
-            .for_each(|twins| twins.sort_by(|a, b| a.0.cmp(&b.0)));
+            .for_each(|same_name| same_name.sort_by(|a, b| a.0.cmp(&b.0)));
         let listing = Rc::new(listing);
         self.listings
             .borrow_mut()
@@ -82,13 +80,16 @@ impl<'a> Tree<'a> {
         Ok(listing)
     }
 
-    /// What the base has in `folder` that is not deleted. An emptied folder is gone.
-    fn survivors(&self, folder: &RepoPath) -> io::Result<Vec<(RepoPath, Node)>> {
+    /// Returns the base's entries in `folder` that the changes do not delete. A folder that they
+    /// empty counts as deleted.
+    fn remaining_entries(&self, folder: &RepoPath) -> io::Result<Vec<(RepoPath, Node)>> {
         let mut found = Vec::new();
         for (name, node) in self.base.list(folder)? {
             let path = folder.join(name).map_err(io::Error::other)?;
             let is_gone = match node {
-                Node::Folder => self.thinned.contains(&path) && self.survivors(&path)?.is_empty(),
+                Node::Folder => {
+                    self.with_deletions.contains(&path) && self.remaining_entries(&path)?.is_empty()
+                }
                 _ => self.changed.get(&path).is_some_and(|new| new.is_none()),
             };
             if !is_gone {
@@ -113,7 +114,8 @@ impl<'a> Tree<'a> {
             }
         }
         Ok(self.written.contains_key(path)
-            || self.base.node(path)? == Some(Node::Folder) && !self.survivors(path)?.is_empty())
+            || self.base.node(path)? == Some(Node::Folder)
+                && !self.remaining_entries(path)?.is_empty())
     }
 
     /// Whether the folder of `path` holds another name that folds to the same.
@@ -121,22 +123,19 @@ impl<'a> Tree<'a> {
         let listing = self.list(&path.parent())?;
         Ok(listing
             .get(&fold(path.name()))
-            .is_some_and(|twins| twins.len() > 1))
+            .is_some_and(|same_name| same_name.len() > 1))
     }
 
-    /// Git knows a repository by `HEAD` beside `objects` and `refs`, or beside `commondir`. Empty
-    /// folders never get here, so `config` counts for one of them.
+    /// Whether git would take `folder` for a repository. Git looks for `HEAD` beside `objects` and
+    /// `refs`, or beside `commondir`. A patch cannot show an empty folder, so `config` counts in
+    /// place of one of those two.
     pub fn is_repository(&self, folder: &RepoPath) -> io::Result<bool> {
         let listing = self.list(folder)?;
         let has = |name: &&str| listing.contains_key(name.as_bytes());
         let mut heads = listing.get(&b"head"[..]).into_iter().flatten();
-        Ok(heads.any(|(_, node)| *node != Node::Folder)
-            && (has(&"commondir")
-                || ["objects", "refs", "config"]
-                    .into_iter()
-                    .filter(has)
-                    .count()
-                    > 1))
+        let has_head = heads.any(|(_, node)| *node != Node::Folder);
+        let other_parts = ["objects", "refs", "config"].into_iter().filter(has);
+        Ok(has_head && (has(&"commondir") || other_parts.count() > 1))
     }
 
     /// Whether the changes write or delete `path`.

@@ -9,10 +9,11 @@ use bstr::ByteSlice;
 
 /// Where to try cutting a window in two, in eighths of its length.
 const CUTS: [usize; 5] = [4, 3, 5, 2, 6];
-/// A window of fewer margins is not worth cutting.
-const SMALLEST: usize = 16;
+/// A window shorter than this many margins is not worth cutting.
+const MIN_MARGINS_TO_CUT: usize = 16;
 
-/// Pairs of ranges in `old` and `new`, in order, each of whole lines.
+/// Returns the windows to search, in order. Each is a range of whole lines in `old`, and the
+/// corresponding range in `new`.
 pub fn differing(old: &[u8], new: &[u8], margin: usize) -> Vec<(Range<usize>, Range<usize>)> {
     let mut windows = Vec::new();
     let mut waiting = vec![(0..old.len(), 0..new.len())];
@@ -34,7 +35,7 @@ pub fn differing(old: &[u8], new: &[u8], margin: usize) -> Vec<(Range<usize>, Ra
 
 /// The start of a line in each version, around which the two are the same for a margin.
 fn common_cut(old: &[u8], new: &[u8], margin: usize) -> Option<(usize, usize)> {
-    if new.len() < SMALLEST * margin {
+    if new.len() < MIN_MARGINS_TO_CUT * margin {
         return None;
     }
     CUTS.into_iter().find_map(|eighths| {
@@ -49,12 +50,8 @@ fn common_cut(old: &[u8], new: &[u8], margin: usize) -> Option<(usize, usize)> {
 fn unchanged_ends(old: &[u8], new: &[u8], margin: usize) -> (usize, usize) {
     const STEP: usize = 256;
     let same = |(a, b): &(&[u8], &[u8])| a == b;
-    let head = STEP
-        * old
-            .chunks_exact(STEP)
-            .zip(new.chunks_exact(STEP))
-            .take_while(same)
-            .count();
+    let heads = old.chunks_exact(STEP).zip(new.chunks_exact(STEP));
+    let head = STEP * heads.take_while(same).count();
     let tails = old[head..]
         .rchunks_exact(STEP)
         .zip(new[head..].rchunks_exact(STEP));

@@ -1,4 +1,5 @@
-//! Which addresses a name may lead to. Whoever owns an allowed name chooses what it resolves to.
+//! Classifies IP addresses. The proxy checks them because whoever owns an allowed name chooses what
+//! it resolves to.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -7,7 +8,8 @@ pub(super) enum Scope {
     Public,
     /// This machine or its own networks.
     Private,
-    /// Link-local, cloud metadata, multicast and reserved: only a rule naming the address opens it.
+    /// Link-local, cloud metadata, multicast and reserved addresses. Only a rule that names the
+    /// address allows one.
     Special,
 }
 

@@ -15,7 +15,7 @@ use time::{Duration, OffsetDateTime};
 use super::{crypto, lock};
 use crate::domain::host::Host;
 
-/// A wildcard rule covers any number of names.
+/// The most certificates that are cached, since a wildcard rule covers any number of names.
 const MAX_CACHED: usize = 256;
 
 pub(super) struct TaskAuthority {
@@ -41,6 +41,7 @@ impl TaskAuthority {
         &self.pem
     }
 
+    /// Returns a TLS server configuration with a certificate for `host`.
     pub fn issue(&self, host: &Host) -> Result<Arc<ServerConfig>, Box<dyn Error + Send + Sync>> {
         let mut issued = lock(&self.issued);
         if let Some(config) = issued.get(host) {

@@ -22,14 +22,16 @@ use rustls::server::Acceptor;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 
-use super::denial::Stop;
+use super::denial::RequestError;
 use super::policy::Access;
 use super::{Origin, Reason, Shared, Stream, Target, exchange, lock, splice};
+use crate::domain::host::Host;
 use crate::runtime::Executor;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 1000;
-/// In SSH or SMTP the server speaks first, so the client would wait for ever.
+/// How long to wait for the client's first bytes. In SSH or SMTP the server speaks first, so the
+/// client would wait for ever.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 const TLS_HANDSHAKE_RECORD: u8 = 22;
 /// A fatal `access_denied` alert, which is all that a TLS client can be told.
@@ -37,26 +39,29 @@ const TLS_ACCESS_DENIED: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 
 /// What takes over the connection after a CONNECT or an upgrade. It runs in the connection's own
 /// task, so it keeps counting against the limit and ends when that task does.
-pub(super) type Sequel = Mutex<Option<BoxFuture<'static, ()>>>;
+pub(super) type Continuation = Mutex<Option<BoxFuture<'static, ()>>>;
 
 pub(super) async fn serve(shared: Arc<Shared>, stream: Box<dyn Stream>) {
     serve_http(shared, stream, None, false).await;
 }
 
-/// `inside` is the server that a CONNECT named. Every request must then be for that one.
+/// Serves HTTP on `stream`. `connect_origin` is the server that an earlier CONNECT named, if any.
+/// Every request must then be for that server.
 fn serve_http(
     shared: Arc<Shared>,
     stream: Box<dyn Stream>,
-    inside: Option<Origin>,
+    connect_origin: Option<Origin>,
     is_h2: bool,
 ) -> BoxFuture<'static, ()> {
     Box::pin(async move {
-        let sequel = Arc::new(Sequel::default());
+        let continuation = Arc::new(Continuation::default());
         let service = service_fn(|request| {
             let shared = shared.clone();
-            let inside = inside.clone();
-            let sequel = sequel.clone();
-            async move { Ok::<_, Infallible>(respond(&shared, inside, request, &sequel).await) }
+            let connect_origin = connect_origin.clone();
+            let continuation = continuation.clone();
+            async move {
+                Ok::<_, Infallible>(respond(&shared, connect_origin, request, &continuation).await)
+            }
         });
         let stream = TokioIo::new(stream);
         let ending = if is_h2 {
@@ -76,31 +81,28 @@ fn serve_http(
                 .await
         };
         if ending.is_err_and(|error| error.is_parse()) {
-            match &inside {
-                Some(origin) if !origin.tls => shared
-                    .denial_log
-                    .deny(Some(&origin.target), Reason::UnknownProtocol),
-                _ => shared.denial_log.deny(
-                    inside.as_ref().map(|origin| &origin.target),
-                    Reason::Malformed,
-                ),
-            }
+            let reason = match &connect_origin {
+                Some(origin) if !origin.tls => Reason::UnknownProtocol,
+                _ => Reason::Malformed,
+            };
+            let target = connect_origin.as_ref().map(|origin| &origin.target);
+            shared.denial_log.deny(target, reason);
         }
-        let sequel = lock(&sequel).take();
-        if let Some(sequel) = sequel {
-            sequel.await;
+        let continuation = lock(&continuation).take();
+        if let Some(continuation) = continuation {
+            continuation.await;
         }
     })
 }
 
 async fn respond(
     shared: &Arc<Shared>,
-    inside: Option<Origin>,
+    connect_origin: Option<Origin>,
     request: Request<Incoming>,
-    sequel: &Sequel,
+    continuation: &Continuation,
 ) -> Response<Body> {
     let is_connect = request.method() == Method::CONNECT;
-    let origin = match inside {
+    let origin = match connect_origin {
         Some(origin) if is_connect => {
             return shared
                 .denial_log
@@ -118,38 +120,26 @@ async fn respond(
         return shared.denial_log.refuse(None, &Reason::Malformed.into());
     };
     let result = if is_connect {
-        connect(shared, &origin, request, sequel).await
+        connect(shared, &origin, request, continuation).await
     } else {
-        exchange::relay(shared, &origin, request, sequel).await
+        exchange::relay(shared, &origin, request, continuation).await
     };
-    result.unwrap_or_else(|stop| shared.denial_log.refuse(Some(&origin.target), &stop))
+    result.unwrap_or_else(|error| shared.denial_log.refuse(Some(&origin.target), &error))
 }
 
+/// Answers a CONNECT. If it is allowed, sets `continuation` to serve the rest of the connection.
 async fn connect(
     shared: &Arc<Shared>,
     origin: &Origin,
     request: Request<Incoming>,
-    sequel: &Sequel,
-) -> Result<Response<Body>, Stop> {
+    continuation: &Continuation,
+) -> Result<Response<Body>, RequestError> {
     let target = origin.target.clone();
     let is_whole = matches!(shared.policy.access(&target).await?, Access::Whole);
-    let must_read = !is_whole
-        || shared
-            .vault
-            .secrets()
-            .iter()
-            .any(|secret| secret.belongs_to(&target.host))
-        || shared
-            .vault
-            .aws_grants()
-            .iter()
-            .any(|grant| grant.belongs_to(&target.host))
-        || shared
-            .model
-            .as_ref()
-            .is_some_and(|model| model.guards(&target.host));
-    // A tunnel is dialled now, while a failure can still be put into words. Node sends plain HTTP
-    // through CONNECT, so port 80 is unlikely to need one.
+    let must_read = !is_whole || has_credentials_for(shared, &target.host);
+    // A tunnel's server is dialled before the reply, which is the last chance to explain a failure
+    // to the client. Node sends plain HTTP through CONNECT, so port 80 is unlikely to need a
+    // tunnel.
     let server = if must_read || target.port == 80 {
         None
     } else {
@@ -157,9 +147,9 @@ async fn connect(
     };
 
     let shared = shared.clone();
-    *lock(sequel) = Some(Box::pin(async move {
+    *lock(continuation) = Some(Box::pin(async move {
         if let Ok(client) = hyper::upgrade::on(request).await
-            && let Err(stop) = carry(
+            && let Err(error) = serve_after_connect(
                 &shared,
                 &target,
                 Box::new(TokioIo::new(client)),
@@ -168,19 +158,32 @@ async fn connect(
             )
             .await
         {
-            shared.denial_log.record(Some(&target), &stop);
+            shared.denial_log.record(Some(&target), &error);
         }
     }));
     Ok(Response::new(Body::empty()))
 }
 
-async fn carry(
+/// Whether a secret, an AWS grant or the agent's key is for `host`. The proxy must then decrypt
+/// its requests.
+fn has_credentials_for(shared: &Shared, host: &Host) -> bool {
+    let secrets = shared.vault.secrets();
+    let grants = shared.vault.aws_grants();
+    let model = shared.model.as_ref();
+    secrets.iter().any(|secret| secret.belongs_to(host))
+        || grants.iter().any(|grant| grant.belongs_to(host))
+        || model.is_some_and(|model| model.guards(host))
+}
+
+/// Serves what follows an accepted CONNECT: plain HTTP, TLS that the proxy decrypts, or a tunnel.
+/// `server` is the tunnel's other end, if it has been dialled already.
+async fn serve_after_connect(
     shared: &Arc<Shared>,
     target: &Target,
     mut client: Box<dyn Stream>,
     must_read: bool,
     server: Option<Box<dyn Stream>>,
-) -> Result<(), Stop> {
+) -> Result<(), RequestError> {
     let mut seen = Vec::new();
     let greeting = tokio::time::timeout(GREETING_TIMEOUT, greeting(&mut client, &mut seen)).await;
     let tls = match greeting.map_err(|_| Reason::UnknownProtocol)?? {
@@ -209,9 +212,9 @@ async fn carry(
         let config = shared
             .authority
             .issue(&target.host)
-            .map_err(|error| Stop::from_error(&*error))?;
+            .map_err(|error| RequestError::from_error(&*error))?;
         let client = TlsAcceptor::from(config).accept(client).await.map_err(|error| {
-            Stop::Failed(format!("a program in the sandbox broke off TLS ({error}); it must trust the certificates in SSL_CERT_FILE"))
+            RequestError::Failed(format!("a program in the sandbox ended the TLS handshake ({error}); it must trust the certificates in SSL_CERT_FILE"))
         })?;
         let is_h2 = client.get_ref().1.alpn_protocol() == Some(b"h2");
         serve_http(shared.clone(), Box::new(client), Some(origin), is_h2).await;
@@ -220,16 +223,17 @@ async fn carry(
             Some(server) => server,
             None => shared.dialer.dial(&origin).await?,
         };
-        shared.denial_log.reach(target);
+        shared.denial_log.record_reached(target);
         splice(&mut client, &mut server).await;
     }
     Ok(())
 }
 
+/// What the client's first bytes after a CONNECT turn out to be.
 enum Greeting {
     HungUp,
     NotTls,
-    /// With the server name that the client asks for.
+    /// A TLS ClientHello, with the server name that it asks for.
     Tls(Option<String>),
 }
 

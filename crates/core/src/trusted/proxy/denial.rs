@@ -15,7 +15,8 @@ use crate::domain::host::Host;
 use crate::domain::verdict::Denied;
 use crate::trusted::secrets::Vault;
 
-/// The sandbox can make up names without end, so the rest are counted together.
+/// The most hosts that are recorded by name. The sandbox can make up names without end, so the rest
+/// are counted together.
 pub(super) const MAX_HOSTS: usize = 256;
 /// After this many, the observer hears only of new hosts, so that the log cannot fill the disk.
 const MAX_REPORTS: u64 = 1000;
@@ -23,6 +24,7 @@ const OTHER_HOSTS: &str = "(other hosts)";
 const SECRET_HOST: &str = "(a name that holds a secret)";
 const NO_HOST: &str = "(no host)";
 
+/// Why the proxy denied a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     NotAllowed,
@@ -44,12 +46,12 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// Stable, since clients and the log have it.
+    /// Returns the reason's short code. Clients and the log depend on it, so it must not change.
     pub fn code(self) -> &'static str {
-        self.words().0
+        self.code_and_message().0
     }
 
-    fn words(self) -> (&'static str, &'static str) {
+    fn code_and_message(self) -> (&'static str, &'static str) {
         match self {
             Self::NotAllowed => (
                 "not-allowed",
@@ -129,10 +131,11 @@ impl Reason {
 
 impl fmt::Display for Reason {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(self.words().1)
+        out.write_str(self.code_and_message().1)
     }
 }
 
+/// One denied request, as the observer is told of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Denial {
     pub host: String,
@@ -140,22 +143,24 @@ pub struct Denial {
     pub reason: Reason,
 }
 
+/// Why a request was not completed: the proxy denied it, or it failed on the way.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(super) enum Stop {
+pub(super) enum RequestError {
     #[error("{0}")]
     Denied(Reason),
     #[error("{0}")]
     Failed(String),
 }
 
-impl From<Reason> for Stop {
+impl From<Reason> for RequestError {
     fn from(reason: Reason) -> Self {
         Self::Denied(reason)
     }
 }
 
-impl Stop {
-    /// Keeps a `Stop` that hyper has wrapped. Otherwise the innermost cause says the most.
+impl RequestError {
+    /// Converts the innermost cause of `error`, which says the most. If that is a `RequestError`
+    /// that hyper has wrapped, it is returned as it is.
     pub fn from_error(mut error: &(dyn Error + 'static)) -> Self {
         while let Some(cause) = error.source() {
             error = cause;
@@ -167,6 +172,7 @@ impl Stop {
     }
 }
 
+/// Records which hosts were denied, reached or unreachable, and tells the observer.
 pub(super) struct DenialLog {
     observer: Arc<dyn Observer>,
     vault: Arc<Vault>,
@@ -192,36 +198,39 @@ impl DenialLog {
         lock(&self.denied).clone()
     }
 
-    pub fn record(&self, target: Option<&Target>, stop: &Stop) {
-        match (stop, target) {
-            (Stop::Denied(reason), _) => self.deny(target, *reason),
-            (Stop::Failed(cause), Some(Target { host, .. })) => {
-                let mut told = lock(&self.failures);
-                let is_new = told.len() < MAX_HOSTS && told.insert((host.clone(), cause.clone()));
-                drop(told);
+    pub fn record(&self, target: Option<&Target>, error: &RequestError) {
+        match (error, target) {
+            (RequestError::Denied(reason), _) => self.deny(target, *reason),
+            (RequestError::Failed(cause), Some(Target { host, .. })) => {
+                let mut reported = lock(&self.failures);
+                let is_new =
+                    reported.len() < MAX_HOSTS && reported.insert((host.clone(), cause.clone()));
+                drop(reported);
                 if is_new {
-                    let shown = self.shown(host);
+                    let safe_name = self.safe_name(host);
                     self.observer
-                        .failed(&shown, &cause.replace(&host.to_string(), &shown));
+                        .failed(&safe_name, &cause.replace(&host.to_string(), &safe_name));
                 }
             }
-            (Stop::Failed(_), None) => {}
+            (RequestError::Failed(_), None) => {}
         }
     }
 
-    pub fn reach(&self, target: &Target) {
-        let mut told = lock(&self.reached);
-        let is_new =
-            told.len() < MAX_HOSTS && !told.contains(target) && told.insert(target.clone());
-        drop(told);
+    pub fn record_reached(&self, target: &Target) {
+        let mut reported = lock(&self.reached);
+        let is_new = reported.len() < MAX_HOSTS
+            && !reported.contains(target)
+            && reported.insert(target.clone());
+        drop(reported);
         if is_new {
             self.observer
-                .reached(&self.shown(&target.host), target.port);
+                .reached(&self.safe_name(&target.host), target.port);
         }
     }
 
-    /// A value that was passed in must not reach the screen, the log or the task's record as a name.
-    fn shown(&self, host: &Host) -> String {
+    /// Returns the host's name, or a placeholder if the name contains a real secret. A value that
+    /// was passed in must not reach the screen, the log or the task's record that way.
+    fn safe_name(&self, host: &Host) -> String {
         if self.vault.is_spelled_in(host) {
             SECRET_HOST.into()
         } else {
@@ -231,7 +240,7 @@ impl DenialLog {
 
     pub fn deny(&self, target: Option<&Target>, reason: Reason) {
         self.tally.add(reason.code());
-        let host = target.map_or_else(|| NO_HOST.into(), |target| self.shown(&target.host));
+        let host = target.map_or_else(|| NO_HOST.into(), |target| self.safe_name(&target.host));
         let port = target.map_or(0, |target| target.port);
         let mut all = lock(&self.denied);
         let mut report = all.iter().map(|entry| entry.count).sum::<u64>() < MAX_REPORTS;
@@ -252,17 +261,17 @@ impl DenialLog {
         }
     }
 
-    /// Records the stop, and words it for the client.
-    pub fn refuse(&self, target: Option<&Target>, stop: &Stop) -> Response<Body> {
-        self.record(target, stop);
+    /// Records the error, and builds the response that explains it to the client.
+    pub fn refuse(&self, target: Option<&Target>, error: &RequestError) -> Response<Body> {
+        self.record(target, error);
         let place = target.map_or_else(|| "the request".into(), Target::to_string);
-        let (status, code, sentence) = match stop {
-            Stop::Denied(reason) => (
+        let (status, code, sentence) = match error {
+            RequestError::Denied(reason) => (
                 reason.status(),
                 reason.code(),
                 format!("FTL denied {place}: {reason}"),
             ),
-            Stop::Failed(cause) => (
+            RequestError::Failed(cause) => (
                 StatusCode::BAD_GATEWAY,
                 "upstream",
                 format!("FTL could not reach {place}: {cause}"),

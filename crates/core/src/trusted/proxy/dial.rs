@@ -1,6 +1,7 @@
 //! Every connection that the proxy opens is opened here, by `open`.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -18,7 +19,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::address::{Scope, scope};
-use super::denial::Stop;
+use super::denial::RequestError;
 use super::roots::Roots;
 use super::{COPY_BUFFER, Endpoint, Origin, ProxyConfig, Reason, Rule, Stream, Target, crypto};
 use crate::domain::host::{Host, HostPattern};
@@ -28,6 +29,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The head start of each address over the next, so that a dead IPv6 route costs little.
 const STAGGER: Duration = Duration::from_millis(250);
 
+/// Opens connections to allowed servers, directly or through a company proxy.
 pub(super) struct Dialer {
     rules: Vec<Rule>,
     private: Vec<HostPattern>,
@@ -60,12 +62,12 @@ impl Dialer {
         &self.roots
     }
 
-    /// A byte stream to an allowed server, before any TLS of its own. For plain HTTP behind a
-    /// company proxy, it is a stream to that proxy.
-    pub async fn dial(&self, origin: &Origin) -> Result<Box<dyn Stream>, Stop> {
+    /// Opens a byte stream to an allowed server, without starting TLS on it. For plain HTTP behind
+    /// a company proxy, the stream goes to that proxy.
+    pub async fn dial(&self, origin: &Origin) -> Result<Box<dyn Stream>, RequestError> {
         let target = self.mapped(&origin.target);
         if let Some(proxy) = self.company_proxy(origin) {
-            return in_time(self.dial_company(&proxy, origin.tls.then_some(target))).await;
+            return with_timeout(self.dial_company(&proxy, origin.tls.then_some(target))).await;
         }
         // The user wrote these destinations down, so no stranger's DNS record chose them.
         let is_chosen = *target != origin.target || self.gateway.as_ref() == Some(target);
@@ -74,7 +76,7 @@ impl Dialer {
         ))
     }
 
-    pub async fn dial_forwarded(&self, target: &Target) -> Result<TcpStream, Stop> {
+    pub async fn dial_forwarded(&self, target: &Target) -> Result<TcpStream, RequestError> {
         open(target, |address| address.is_loopback()).await
     }
 
@@ -90,7 +92,7 @@ impl Dialer {
         host: &Host,
         stream: Box<dyn Stream>,
         protocols: &[&str],
-    ) -> Result<TlsStream<Box<dyn Stream>>, Stop> {
+    ) -> Result<TlsStream<Box<dyn Stream>>, RequestError> {
         let config = self.tls.get_or_init(|| {
             let builder = ClientConfig::builder_with_provider(crypto())
                 .with_safe_default_protocol_versions()?;
@@ -98,28 +100,25 @@ impl Dialer {
                 .with_root_certificates(self.roots.store())
                 .with_no_client_auth())
         });
-        let mut config = config.clone().map_err(|error| Stop::from_error(&error))?;
+        let mut config = config
+            .clone()
+            .map_err(|error| RequestError::from_error(&error))?;
         config.alpn_protocols = protocols
             .iter()
             .map(|name| name.as_bytes().into())
             .collect();
         // rustls asks for 4 KiB at a time.
         let stream: Box<dyn Stream> = Box::new(BufReader::with_capacity(2 * COPY_BUFFER, stream));
-        let name =
-            ServerName::try_from(host.unbracketed()).map_err(|error| Stop::from_error(&error))?;
-        in_time(async {
-            TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(|error| {
-                Stop::Failed(match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-                    Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
-                        "its certificate has an unknown issuer; name your company's CA in `network.extra_ca`".into()
-                    }
-                    _ => format!("TLS failed: {error}"),
-                })
-            })
+        let name = ServerName::try_from(host.unbracketed())
+            .map_err(|error| RequestError::from_error(&error))?;
+        with_timeout(async {
+            let connector = TlsConnector::from(Arc::new(config));
+            connector.connect(name, stream).await.map_err(tls_failure)
         })
         .await
     }
 
+    /// Applies the `network.connect_to` setting to `target`.
     fn mapped<'a>(&'a self, target: &'a Target) -> &'a Target {
         self.connect_to
             .get(&Endpoint(target.clone()))
@@ -137,39 +136,38 @@ impl Dialer {
                     .iter()
                     .any(|rule| rule.is_whole_host() && rule.covers(&literal))
             });
+        let may_be_private = self
+            .private
+            .iter()
+            .any(|name| name.matches_host(&target.host));
         match scope(address) {
             Scope::Public => true,
-            Scope::Private
-                if self
-                    .private
-                    .iter()
-                    .any(|name| name.matches_host(&target.host)) =>
-            {
-                true
-            }
+            Scope::Private if may_be_private => true,
             Scope::Private | Scope::Special => is_spelled_out || has_own_rule,
         }
     }
 
-    /// The company proxy resolves the name, as it is often the only one that can.
+    /// Connects to the company proxy, and has it open a tunnel to `tunnel_to` if that is given. The
+    /// company proxy resolves the name, as it is often the only one that can.
     async fn dial_company(
         &self,
         proxy: &Intercept,
         tunnel_to: Option<&Target>,
-    ) -> Result<Box<dyn Stream>, Stop> {
-        let failed =
-            |cause: &dyn std::fmt::Display| Stop::Failed(format!("the company proxy: {cause}"));
+    ) -> Result<Box<dyn Stream>, RequestError> {
+        let failed = |cause: &dyn std::fmt::Display| {
+            RequestError::Failed(format!("the company proxy: {cause}"))
+        };
         let own = Origin::of(proxy.uri()).ok_or_else(|| failed(&"HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not the URL of an HTTP proxy; write it as http://host:port"))?;
         let mut stream: Box<dyn Stream> = Box::new(
             open(&own.target, |_| true)
                 .await
-                .map_err(|stop| failed(&stop))?,
+                .map_err(|error| failed(&error))?,
         );
         if own.tls {
             stream = Box::new(
                 self.handshake(&own.target.host, stream, &[])
                     .await
-                    .map_err(|stop| failed(&stop))?,
+                    .map_err(|error| failed(&error))?,
             );
         }
         let Some(target) = tunnel_to else {
@@ -207,14 +205,17 @@ impl Dialer {
 }
 
 /// Resolves once and connects to an address that it checked, so a second answer cannot differ.
-async fn open(target: &Target, permits: impl Fn(IpAddr) -> bool) -> Result<TcpStream, Stop> {
-    in_time(async {
+async fn open(
+    target: &Target,
+    permits: impl Fn(IpAddr) -> bool,
+) -> Result<TcpStream, RequestError> {
+    with_timeout(async {
         let mut addresses: Vec<IpAddr> = match (target.host.address(), target.host.is_loopback()) {
             (Some(address), _) => vec![address],
             (None, true) => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
             (None, false) => tokio::net::lookup_host((target.host.unbracketed(), target.port))
                 .await
-                .map_err(|error| Stop::from_error(&error))?
+                .map_err(|error| RequestError::from_error(&error))?
                 .map(|found| found.ip())
                 .collect(),
         };
@@ -236,18 +237,31 @@ async fn open(target: &Target, permits: impl Fn(IpAddr) -> bool) -> Result<TcpSt
                 stream.set_nodelay(true).map(|()| stream)
             })
         });
-        Ok(select_ok(attempts)
-            .await
-            .map_err(|error| Stop::from_error(&error))?
-            .0)
+        let first_to_connect = select_ok(attempts).await;
+        let (stream, _) = first_to_connect.map_err(|error| RequestError::from_error(&error))?;
+        Ok(stream)
     })
     .await
 }
 
-async fn in_time<T>(step: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
+/// Explains a failed TLS handshake with a server.
+fn tls_failure(error: io::Error) -> RequestError {
+    let cause = error.get_ref().and_then(|inner| inner.downcast_ref());
+    RequestError::Failed(match cause {
+        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
+            "its certificate has an unknown issuer; name your company's CA in `network.extra_ca`"
+                .into()
+        }
+        _ => format!("TLS failed: {error}"),
+    })
+}
+
+async fn with_timeout<T>(
+    step: impl Future<Output = Result<T, RequestError>>,
+) -> Result<T, RequestError> {
     tokio::time::timeout(CONNECT_TIMEOUT, step)
         .await
-        .unwrap_or_else(|_| Err(Stop::Failed("connecting timed out".into())))
+        .unwrap_or_else(|_| Err(RequestError::Failed("connecting timed out".into())))
 }
 
 fn company_proxies(host_env: &BTreeMap<String, String>) -> Matcher {
@@ -256,8 +270,9 @@ fn company_proxies(host_env: &BTreeMap<String, String>) -> Matcher {
         spellings
             .find_map(|name| Some(host_env.get(&name)?.trim()).filter(|value| !value.is_empty()))
     };
-    // The matcher passes over a URL that it cannot read, and traffic would then go round the proxy.
-    // Such a URL stands for one that fails when it is dialled: a task may need no network at all.
+    // The matcher ignores a URL that it cannot read, and traffic would then bypass the company
+    // proxy. So such a URL is replaced with one that fails when it is dialled. Failing here would
+    // be too early, since a task may need no network at all.
     let proxy = |name| match variable(name).or(variable("ALL_PROXY")) {
         Some(url) => Matcher::builder()
             .all(url)

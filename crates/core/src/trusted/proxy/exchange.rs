@@ -12,15 +12,15 @@ use hyper::body::{Body as _, Incoming};
 use hyper::ext::ReasonPhrase;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::connection::Sequel;
-use super::denial::Stop;
+use super::connection::Continuation;
+use super::denial::RequestError;
 use super::policy::Access;
-use super::scrub::{Scrub, ScrubbedBody, Table};
-use super::signing::{Signing, may_echo_token};
+use super::scrub::{ScrubTable, ScrubbedBody, Scrubber};
+use super::signing::{PendingSignature, may_echo_token};
 use super::swap::Swap;
 use super::{Origin, Reason, Shared, Target, lock, usual_port, websocket};
 
-/// The size that Anthropic's API itself accepts.
+/// The largest request body that is read into memory. Anthropic's API has the same limit.
 pub(super) const MAX_BUFFERED_BODY: usize = 32 << 20;
 const DISCARD_TIME: Duration = Duration::from_secs(2);
 const HOP_HEADERS: [&str; 9] = [
@@ -50,12 +50,14 @@ const UNSEARCHABLE_HEADERS: [&str; 4] = [
     "grpc-accept-encoding",
 ];
 
+/// Checks one request, sends it on with real values in place of shadows, and returns the scrubbed
+/// reply.
 pub(super) async fn relay(
     shared: &Arc<Shared>,
     origin: &Origin,
     mut request: Request<Incoming>,
-    sequel: &Sequel,
-) -> Result<Response<Body>, Stop> {
+    continuation: &Continuation,
+) -> Result<Response<Body>, RequestError> {
     let slot = shared
         .requests
         .clone()
@@ -75,23 +77,23 @@ pub(super) async fn relay(
     let admit = async {
         check(shared, origin, &mut head, uploads).await?;
         prepare_headers(&mut head.headers, upgrades);
-        let signing = Signing::claim(&shared.vault, origin, &mut head)?;
+        let signing = PendingSignature::take_from(&shared.vault, origin, &mut head)?;
         if let Some(model) = guard {
             model.check_head(&mut head, &swap)?;
         }
-        Ok::<_, Stop>(signing)
+        Ok::<_, RequestError>(signing)
     };
     let mut signing = match admit.await {
-        Err(stop) if version == http::Version::HTTP_2 => {
+        Err(error) if version == http::Version::HTTP_2 => {
             discard(body).await;
-            return Err(stop);
+            return Err(error);
         }
         other => other?,
     };
     let model = guard.filter(|model| model.host == origin.target.host);
     let body_checker = model.filter(|model| model.checks_bodies());
     let mut body = Body::from(body);
-    let is_hashed = signing.as_ref().is_some_and(Signing::needs_body);
+    let is_hashed = signing.as_ref().is_some_and(PendingSignature::needs_body);
     if !body.is_end_stream() && (body_checker.is_some() || swap.reaches_body() || is_hashed) {
         let mut whole = buffer(shared, &mut head, body).await?;
         if let Some(model) = body_checker {
@@ -114,9 +116,10 @@ pub(super) async fn relay(
     }
     let logins = swap.headers(&mut head.headers)?;
     let path = swap.path_and_query(&head.uri);
-    let mut scrub = shared
-        .scrubbers
-        .for_reply(&shared.vault, &origin.target.host, logins.clone());
+    let mut scrub =
+        shared
+            .scrub_tables
+            .for_reply(&shared.vault, &origin.target.host, logins.clone());
     if scrub.is_some() {
         remove(&mut head.headers, &UNSEARCHABLE_HEADERS);
         head.headers.insert(
@@ -127,7 +130,7 @@ pub(super) async fn relay(
 
     let is_head = head.method == Method::HEAD;
     let (server, path) = model
-        .and_then(|model| model.detour(origin, &path))
+        .and_then(|model| model.gateway_route(origin, &path))
         .unwrap_or((origin, path));
     let mut quotable = Vec::new();
     if let Some(signing) = signing {
@@ -135,21 +138,18 @@ pub(super) async fn relay(
         quotable = signing.sign(shared.signer.as_ref(), &mut head, url).await?;
     }
     let may_echo = may_echo_token(&server.target.host, &head.headers);
-    shared.denial_log.reach(&origin.target);
+    shared.denial_log.record_reached(&origin.target);
     let request = Request::from_parts(head, body);
     let mut response = shared.upstream.send(server, &path, request).await?;
-    // A store quotes a request only to complain. Its other replies keep their lengths and checksums.
+    // A data service such as S3 quotes a request only in an error. Its other replies are not
+    // scrubbed for the signature, so they keep their lengths and checksums.
     if !quotable.is_empty() && (may_echo || !response.status().is_success()) {
-        scrub = Some(
-            match shared.scrubbers.for_reply(
-                &shared.vault,
-                &origin.target.host,
-                [logins, quotable.clone()].concat(),
-            ) {
-                Some(scrub) => scrub,
-                None => Scrub::new([Table::new(quotable)]),
-            },
-        );
+        let host = &origin.target.host;
+        let replacements = [logins, quotable.clone()].concat();
+        let with_secrets = shared
+            .scrub_tables
+            .for_reply(&shared.vault, host, replacements);
+        scrub = Some(with_secrets.unwrap_or_else(|| Scrubber::new([ScrubTable::new(quotable)])));
     }
 
     let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
@@ -158,15 +158,15 @@ pub(super) async fn relay(
             || !response
                 .headers()
                 .contains_key(header::SEC_WEBSOCKET_EXTENSIONS);
-        let Some(client) =
-            client_upgrade.filter(|_| is_readable && websocket::is_named(response.headers()))
+        let Some(client) = client_upgrade
+            .filter(|_| is_readable && websocket::has_upgrade_header(response.headers()))
         else {
-            return Err(Stop::Failed(
+            return Err(RequestError::Failed(
                 "it switched to a protocol that was not asked for".into(),
             ));
         };
         let server = hyper::upgrade::on(&mut response);
-        *lock(sequel) = Some(Box::pin(websocket::relay(client, server, scrub.clone())));
+        *lock(continuation) = Some(Box::pin(websocket::relay(client, server, scrub.clone())));
     }
     let mut response = response.map(Body::from);
     *response.version_mut() = http::Version::HTTP_11;
@@ -176,17 +176,19 @@ pub(super) async fn relay(
         scrub.headers(response.headers_mut());
     }
     strip_hop_headers(response.headers_mut(), switches);
-    // It would send the client looking for HTTP/3, which has no way out.
+    // This header would make the client try HTTP/3, which cannot leave the sandbox.
     response.headers_mut().remove(header::ALT_SVC);
     Ok(response.map(|body| finish(body, scrub, slot)))
 }
 
-/// A client whose stream is reset while it sends reports that, and not the reason in the reply.
+/// Reads and drops the body of a denied request, for a short time. A client whose stream is reset
+/// while it sends would report the reset, and not the reason in the reply.
 async fn discard(mut body: Incoming) {
     let all = async { while let Some(Ok(_)) = body.frame().await {} };
     let _ = tokio::time::timeout(DISCARD_TIME, all).await;
 }
 
+/// Checks that the request names `origin` and no other server, and that the rules allow it.
 async fn check(
     shared: &Shared,
     origin: &Origin,
@@ -291,12 +293,11 @@ async fn buffer(shared: &Shared, head: &mut Parts, body: Body) -> Result<Buffere
     let declared = body.size_hint().exact();
     // Each layer of compression costs a decoder's memory.
     let layers = tokens(&head.headers, header::CONTENT_ENCODING).count();
-    if declared > Some(MAX_BUFFERED_BODY as u64) || layers > 1 {
-        return Err(if layers > 1 {
-            Reason::Malformed
-        } else {
-            Reason::TooLarge
-        });
+    if layers > 1 {
+        return Err(Reason::Malformed);
+    }
+    if declared > Some(MAX_BUFFERED_BODY as u64) {
+        return Err(Reason::TooLarge);
     }
     let is_encoded = head.headers.contains_key(header::CONTENT_ENCODING);
     let limit = declared
@@ -331,12 +332,16 @@ async fn buffer(shared: &Shared, head: &mut Parts, body: Body) -> Result<Buffere
 }
 
 /// Undoes compression, which some servers apply although they were asked not to.
-fn make_searchable(response: Response<Body>, is_head: bool) -> Result<Response<Body>, Stop> {
+fn make_searchable(
+    response: Response<Body>,
+    is_head: bool,
+) -> Result<Response<Body>, RequestError> {
     if is_head || response.body().is_end_stream() {
         return Ok(response);
     }
-    let unreadable =
-        || Stop::Failed("its reply has an encoding that cannot be searched for secrets".into());
+    let unreadable = || {
+        RequestError::Failed("its reply has an encoding that cannot be searched for secrets".into())
+    };
     if tokens(response.headers(), header::TRANSFER_ENCODING)
         .any(|token| !token.eq_ignore_ascii_case("chunked"))
     {
@@ -348,8 +353,9 @@ fn make_searchable(response: Response<Body>, is_head: bool) -> Result<Response<B
     Ok(response)
 }
 
-/// The request counts as open until its reply has been read or dropped.
-fn finish(body: Body, scrub: Option<Scrub>, slot: OwnedSemaphorePermit) -> Body {
+/// Wraps a reply's body so that it is scrubbed and holds `slot`. The request then counts as open
+/// until its reply has been read or dropped.
+fn finish(body: Body, scrub: Option<Scrubber>, slot: OwnedSemaphorePermit) -> Body {
     if body.is_end_stream() {
         return body;
     }

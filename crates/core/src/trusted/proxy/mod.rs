@@ -1,8 +1,9 @@
 //! The sandbox's only way to the network.
 //!
-//! The sandbox chose every byte that arrives here. A request is judged before its name is resolved
-//! (`policy`), leaves through one function (`dial`), and carries a real secret only to that secret's
-//! hosts (`swap`), whose replies are searched for it (`scrub`). AWS takes a signature instead (`signing`).
+//! The sandbox chose every byte that arrives here. A request is checked before its name is resolved
+//! (`policy`), leaves through one function (`dial`), and carries a real secret only to that
+//! secret's hosts (`swap`), whose replies are searched for it (`scrub`). AWS takes a signature
+//! instead (`signing`).
 
 mod address;
 mod authority;
@@ -34,10 +35,10 @@ use tokio::sync::Semaphore;
 use self::authority::TaskAuthority;
 use self::denial::DenialLog;
 use self::dial::Dialer;
-use self::model::Model;
+use self::model::ModelGuard;
 use self::policy::Policy;
 use self::roots::Roots;
-use self::scrub::Scrubbers;
+use self::scrub::ScrubTables;
 use self::signing::SignerQueue;
 use self::upstream::Upstream;
 use super::secrets::Vault;
@@ -51,12 +52,14 @@ pub use self::rule::{Endpoint, NetworkSettings, Rule};
 pub use self::signing::{Signer, Unsigned};
 
 const MAX_CONNECTIONS: usize = 1024;
-/// HTTP/2 carries many requests on one connection, so they are counted too.
+/// The most requests that may be open. HTTP/2 carries many on one connection, so a limit on
+/// connections is not enough.
 const MAX_REQUESTS: usize = 2048;
-/// For all the request bodies that are held in memory at one time.
+/// The limit on all the request bodies that are held in memory at one time.
 const MAX_BUFFERED_BYTES: usize = 256 << 20;
 const COPY_BUFFER: usize = 64 << 10;
 
+/// Why the proxy could not be set up.
 #[derive(Debug, thiserror::Error)]
 pub enum ProxyError {
     #[error("cannot make the task's certificate authority ({0}); try again")]
@@ -72,49 +75,55 @@ pub enum ProxyError {
     Gateway(&'static str),
 }
 
-/// The agent always talks to `https://{host}`. With a gateway, those requests go there instead.
+/// Where the agent's requests to its model go. The agent always talks to `https://{host}`. With a
+/// gateway, those requests go there instead.
 #[derive(Clone)]
 pub struct ModelRoute {
     pub host: Host,
-    /// Where the agent's key may go besides.
+    /// The other hosts that the agent's key may go to.
     pub other_hosts: Vec<HostPattern>,
     pub gateway: Option<String>,
 }
 
+/// Everything that a proxy is built from.
 pub struct ProxyConfig<'a> {
     pub network: &'a NetworkSettings,
-    /// PEM, or empty.
+    /// More root certificates to trust, as PEM. It is empty if there are none.
     pub extra_ca: &'a [u8],
     pub vault: Arc<Vault>,
     pub model: Option<ModelRoute>,
     pub host_env: &'a BTreeMap<String, String>,
     pub observer: Arc<dyn Observer>,
-    /// Needed where the vault `signs_for_aws`.
+    /// Signs requests to AWS. It is needed if `Vault::signs_for_aws` is true.
     pub signer: Option<Arc<dyn Signer>>,
 }
 
+/// Receives the proxy's events, and passes its questions to the user.
 pub trait Observer: Send + Sync {
+    /// Called when a request is denied. After very many denials, it is called only for new hosts.
     fn denied(&self, denial: &Denial);
-    /// Told once for each host and port that a request is let through to.
+    /// Called once for each host and port that a request is let through to.
     fn reached(&self, _host: &str, _port: u16) {}
-    /// Asked when only a missing rule stands in the way, one question at a time. It may block.
-    /// `None` means that there is nobody to ask.
+    /// Asks the user about a host that no rule covers. It is called for one question at a time, and
+    /// may block. Returns None if there is nobody to ask.
     fn ask(&self, host: &Host, port: u16) -> Option<Answer>;
-    /// An allowed request failed upstream. Each cause is told once per host.
+    /// Called when an allowed request fails upstream, once for each host and cause.
     fn failed(&self, host: &str, cause: &str);
 }
 
+/// The proxy for one sandbox. Its clones share their state.
 #[derive(Clone)]
 pub struct Proxy(Arc<Shared>);
 
+/// The state that all of a proxy's connections share.
 struct Shared {
     vault: Arc<Vault>,
     policy: Policy,
-    model: Option<Model>,
+    model: Option<ModelGuard>,
     authority: TaskAuthority,
     dialer: Arc<Dialer>,
     upstream: Upstream,
-    scrubbers: Scrubbers,
+    scrub_tables: ScrubTables,
     signer: Option<SignerQueue>,
     denial_log: DenialLog,
     forward: Vec<u16>,
@@ -124,13 +133,13 @@ struct Shared {
 }
 
 impl Proxy {
-    /// Needs no runtime, and leaves upstream TLS to be set up by the first request.
+    /// Makes a proxy. This needs no Tokio runtime, and upstream TLS is set up by the first request.
     pub fn new(config: ProxyConfig) -> Result<Self, ProxyError> {
         let network = config.network;
         let model = config
             .model
             .as_ref()
-            .map(|route| Model::new(route, network.provider_fetch))
+            .map(|route| ModelGuard::new(route, network.provider_fetch))
             .transpose()?;
         let policy = Policy::new(
             network,
@@ -138,7 +147,7 @@ impl Proxy {
             model.as_ref(),
             config.observer.clone(),
         );
-        let gateway = model.as_ref().and_then(Model::gateway);
+        let gateway = model.as_ref().and_then(ModelGuard::gateway);
         let roots = Roots::load(config.extra_ca, config.host_env)?;
         let dialer = Arc::new(Dialer::new(&config, policy.rules(), gateway, roots));
         Ok(Self(Arc::new(Shared {
@@ -148,7 +157,7 @@ impl Proxy {
             authority: TaskAuthority::new()?,
             upstream: Upstream::new(dialer.clone()),
             dialer,
-            scrubbers: Scrubbers::default(),
+            scrub_tables: ScrubTables::default(),
             signer: config.signer.map(SignerQueue::new),
             denial_log: DenialLog::new(config.observer, config.vault),
             forward: network.forward.clone(),
@@ -158,7 +167,8 @@ impl Proxy {
         })))
     }
 
-    /// PEM for the sandbox. It has the host's roots too, since the client verifies tunnelled hosts.
+    /// Returns the certificates for the sandbox to trust, as PEM. They include the host's roots,
+    /// since the client itself verifies tunnelled servers.
     pub fn trust_bundle(&self) -> String {
         [self.ca_certificate(), self.0.dialer.roots().pem()].concat()
     }
@@ -202,12 +212,12 @@ impl Proxy {
             self.0.policy.allowed.add("forwarded-port");
             let _slot = self.0.connections.try_acquire().map_err(|_| Reason::Busy)?;
             let mut server = self.0.dialer.dial_forwarded(&target).await?;
-            self.0.denial_log.reach(&target);
+            self.0.denial_log.record_reached(&target);
             splice(&mut connection, &mut server).await;
             Ok(())
         };
-        if let Err(stop) = result.await {
-            self.0.denial_log.record(Some(&target), &stop);
+        if let Err(error) = result.await {
+            self.0.denial_log.record(Some(&target), &error);
         }
     }
 
@@ -216,6 +226,7 @@ impl Proxy {
     }
 }
 
+/// A host and a port.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Target {
     host: Host,
@@ -280,7 +291,8 @@ async fn splice(client: &mut impl Stream, server: &mut impl Stream) {
         tokio::io::copy_bidirectional_with_sizes(client, server, COPY_BUFFER, COPY_BUFFER).await;
 }
 
-/// Each locked value is whole between statements, so a panic elsewhere leaves it usable.
+/// Locks a mutex even if it is poisoned. Each locked value is valid between statements, so a panic
+/// elsewhere leaves it usable.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex
         .lock()

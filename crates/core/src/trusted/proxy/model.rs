@@ -1,5 +1,7 @@
-//! The model's host is open to every agent, so it must not become a way to anywhere else: not to
-//! a stranger's account, and not to the web through the provider's own tools.
+//! Checks requests to the model's host.
+//!
+//! That host is open to every agent, so it must not become a way to anywhere else: not to a
+//! stranger's account, and not to the web through the provider's own tools.
 
 use std::fmt;
 
@@ -10,7 +12,7 @@ use percent_encoding::percent_decode_str;
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::rule::climbs;
+use super::rule::has_parent_segment;
 use super::swap::{Swap, is_authentication};
 use super::{ModelRoute, Origin, ProxyError, Reason};
 use crate::domain::host::{Host, HostPattern};
@@ -32,7 +34,7 @@ const CREDENTIAL_PARAMETERS: [&str; 10] = [
 
 /// The parts of Anthropic's and OpenAI's APIs that start an agent or a container with a network of
 /// its own, or that name a URL to call back.
-const OUTWARD_APIS: [&str; 11] = [
+const NETWORKED_APIS: [&str; 11] = [
     "agents",
     "containers",
     "deployment_runs",
@@ -46,15 +48,17 @@ const OUTWARD_APIS: [&str; 11] = [
     "webhook_endpoints",
 ];
 
-pub(super) struct Model {
+/// Checks the requests that the agent's key may go with, and routes them to a gateway if there is
+/// one.
+pub(super) struct ModelGuard {
     pub host: Host,
     other_hosts: Vec<HostPattern>,
-    /// With its path prefix.
+    /// The gateway's server and its path prefix.
     gateway: Option<(Origin, String)>,
     may_fetch: bool,
 }
 
-impl Model {
+impl ModelGuard {
     pub fn new(route: &ModelRoute, may_fetch: bool) -> Result<Self, ProxyError> {
         let url = route
             .gateway
@@ -69,7 +73,7 @@ impl Model {
         })
     }
 
-    /// Whether the agent's key opens this host, so that its requests need `check_head`.
+    /// Whether the agent's key may go to this host, so that its requests need `check_head`.
     pub fn guards(&self, host: &Host) -> bool {
         self.host == *host || self.other_hosts.iter().any(|own| own.matches_host(host))
     }
@@ -78,8 +82,8 @@ impl Model {
         self.gateway.as_ref().map(|(origin, _)| origin)
     }
 
-    /// The server and the path that a request goes to instead.
-    pub fn detour(&self, origin: &Origin, path: &str) -> Option<(&Origin, String)> {
+    /// Returns the gateway's server and path for a request, or None if it goes to `origin` itself.
+    pub fn gateway_route(&self, origin: &Origin, path: &str) -> Option<(&Origin, String)> {
         let (gateway, prefix) = self.gateway.as_ref()?;
         // OpenAI's base URL includes the version, and Anthropic's does not.
         let is_openai = self.host.name() == Some(OPENAI.host);
@@ -94,8 +98,11 @@ impl Model {
         !self.may_fetch
     }
 
-    /// Runs before swapping. With the attacker's own key, a request would store the source where
-    /// the attacker can read it.
+    /// Denies a request that carries any key but the agent's shadow, or that calls an API with
+    /// network access. It must run before swapping.
+    ///
+    /// With an attacker's own key, a request would store the user's code where the attacker can
+    /// read it.
     pub fn check_head(&self, head: &mut Parts, swap: &Swap) -> Result<(), Reason> {
         // A cookie can be a login too, but CDNs set harmless ones, so it is dropped and not refused.
         head.headers.remove(header::COOKIE);
@@ -119,18 +126,19 @@ impl Model {
         });
         if foreign_header || foreign_parameter {
             Err(Reason::ForeignCredential)
-        } else if climbs(head.uri.path()) {
+        } else if has_parent_segment(head.uri.path()) {
             Err(Reason::Malformed)
         } else if self.checks_bodies() && head.headers.contains_key(header::UPGRADE) {
             Err(Reason::ModelWebsocket)
-        } else if self.checks_bodies() && is_outward(head.uri.path()) {
+        } else if self.checks_bodies() && is_networked_api(head.uri.path()) {
             Err(Reason::ProviderFetch)
         } else {
             Ok(())
         }
     }
 
-    /// The declared content type is the sender's claim, so every body is read.
+    /// Denies a body that could make the provider fetch a URL. Every body is checked, since its
+    /// declared content type is only the sender's claim.
     pub fn check_body(&self, body: &[u8]) -> Result<(), Reason> {
         if reaches_the_web(body) {
             Err(Reason::ProviderFetch)
@@ -140,7 +148,7 @@ impl Model {
     }
 }
 
-pub(super) fn is_outward(path: &str) -> bool {
+pub(super) fn is_networked_api(path: &str) -> bool {
     let path = percent_decode_str(path)
         .decode_utf8_lossy()
         .to_ascii_lowercase();
@@ -149,7 +157,7 @@ pub(super) fn is_outward(path: &str) -> bool {
         .filter(|name| !matches!(*name, "" | "." | "v1"));
     names
         .next()
-        .is_some_and(|name| OUTWARD_APIS.contains(&name))
+        .is_some_and(|name| NETWORKED_APIS.contains(&name))
 }
 
 fn parse_gateway(url: &str) -> Result<(Origin, String), ProxyError> {
@@ -174,7 +182,7 @@ fn parse_gateway(url: &str) -> Result<(Origin, String), ProxyError> {
 
 pub(super) fn reaches_the_web(body: &[u8]) -> bool {
     let mut json = serde_json::Deserializer::from_slice(body);
-    let verdict = Scan { key: "" }.deserialize(&mut json);
+    let verdict = FetchScan { key: "" }.deserialize(&mut json);
     verdict
         .and_then(|found| json.end().map(|()| found))
         .unwrap_or_else(|_| {
@@ -187,13 +195,14 @@ pub(super) fn reaches_the_web(body: &[u8]) -> bool {
         })
 }
 
-/// Walks the value of `key` without building it, so that a repeated key cannot hide an earlier one.
+/// Searches the JSON value of `key` for anything that makes the provider fetch a URL. It does not
+/// build the value, so a repeated key cannot hide an earlier one.
 #[derive(Clone, Copy)]
-struct Scan<'a> {
+struct FetchScan<'a> {
     key: &'a str,
 }
 
-impl<'de> DeserializeSeed<'de> for Scan<'_> {
+impl<'de> DeserializeSeed<'de> for FetchScan<'_> {
     type Value = bool;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<bool, D::Error> {
@@ -201,7 +210,7 @@ impl<'de> DeserializeSeed<'de> for Scan<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Scan<'_> {
+impl<'de> Visitor<'de> for FetchScan<'_> {
     type Value = bool;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -224,7 +233,7 @@ impl<'de> Visitor<'de> for Scan<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<bool, A::Error> {
         let mut found = false;
-        while let Some(inner) = items.next_element_seed(Scan { key: "" })? {
+        while let Some(inner) = items.next_element_seed(FetchScan { key: "" })? {
             found |= inner || self.key == "mcp_servers";
         }
         Ok(found)
@@ -244,7 +253,7 @@ impl<'de> Visitor<'de> for Scan<'_> {
             } else {
                 &key
             };
-            found |= entries.next_value_seed(Scan { key })?;
+            found |= entries.next_value_seed(FetchScan { key })?;
         }
         Ok(found)
     }

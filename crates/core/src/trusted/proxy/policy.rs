@@ -1,32 +1,35 @@
-//! Whether a host may be reached at all. This is settled before any name is resolved, since a
+//! Decides whether a host may be reached at all. This happens before any name is resolved, since a
 //! DNS query carries data out too.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::address::{Scope, scope};
-use super::model::Model;
+use super::model::ModelGuard;
 use super::tally::Tally;
 use super::{Answer, NetworkSettings, Observer, Reason, Rule, Target, lock};
 use crate::domain::host::HostPattern;
 use crate::trusted::secrets::Vault;
 
-/// An agent must not be able to wear the user down.
+/// The most hosts that the user is asked about, so that an agent cannot wear the user down.
 const MAX_QUESTIONS: usize = 32;
 
+/// Which requests to a host are allowed.
 pub(super) enum Access<'a> {
     Whole,
-    /// Each request must fit one of these.
+    /// Each request must match one of these rules.
     Limited(Vec<&'a Rule>),
 }
 
+/// The network rules, and the user's answers about hosts that no rule covers.
 pub(super) struct Policy {
     rules: Vec<Rule>,
     never: Vec<HostPattern>,
     vault: Arc<Vault>,
     observer: Arc<dyn Observer>,
     answers: Arc<Mutex<HashMap<Target, Answer>>>,
-    turn: Arc<tokio::sync::Mutex<()>>,
+    /// Held while a question is open, so that the user gets one at a time.
+    question_lock: Arc<tokio::sync::Mutex<()>>,
     pub allowed: Tally,
 }
 
@@ -34,7 +37,7 @@ impl Policy {
     pub fn new(
         network: &NetworkSettings,
         vault: Arc<Vault>,
-        model: Option<&Model>,
+        model: Option<&ModelGuard>,
         observer: Arc<dyn Observer>,
     ) -> Self {
         let mut rules = network.allow.clone();
@@ -46,7 +49,7 @@ impl Policy {
             vault,
             observer,
             answers: Arc::default(),
-            turn: Arc::default(),
+            question_lock: Arc::default(),
             allowed: Tally::new("allow"),
         }
     }
@@ -98,13 +101,14 @@ impl Policy {
         if let Some(answer) = lock(&self.answers).get(target) {
             return Some(*answer);
         }
-        let turn = self.turn.clone().lock_owned().await;
+        let question_lock = self.question_lock.clone().lock_owned().await;
         let observer = self.observer.clone();
         let answers = self.answers.clone();
         let target = target.clone();
-        // The client may give up while the user thinks. The question keeps its turn, and the answer is kept.
+        // The client may give up while the user thinks. The blocking task still holds the lock
+        // until the user answers, and records the answer.
         let question = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _held = question_lock;
             let earlier = lock(&answers);
             if earlier.contains_key(&target) || earlier.len() >= MAX_QUESTIONS {
                 return earlier.get(&target).copied();

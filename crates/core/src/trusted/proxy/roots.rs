@@ -23,6 +23,7 @@ const SYSTEM_BUNDLES: [&str; 4] = [
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
 
+/// A bundle of root certificates, as PEM.
 pub(super) struct Roots(String);
 
 impl Roots {
@@ -73,7 +74,8 @@ impl Roots {
         Ok(Self::from_texts(&texts))
     }
 
-    /// Takes certificates only: people keep a private key in the same file.
+    /// Collects the distinct certificates in `texts`. It drops all else, since people keep a
+    /// private key in the same file.
     fn from_texts(texts: &[String]) -> Self {
         let mut seen = HashSet::new();
         let mut bundle = String::new();

@@ -23,6 +23,7 @@ const METHODS: [Method; 7] = [
     Method::OPTIONS,
 ];
 
+/// The `network` setting. `docs/network.md` explains each field.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NetworkSettings {
@@ -47,6 +48,7 @@ fn ports<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u16>, D::Erro
     Ok(ports.into_iter().map(NonZeroU16::get).collect())
 }
 
+/// Why a network rule or a `connect_to` entry cannot be parsed.
 #[derive(Debug, thiserror::Error)]
 pub enum RuleError {
     #[error(transparent)]
@@ -61,7 +63,7 @@ pub enum RuleError {
     NoPort(String),
 }
 
-/// `[METHODS ]host[:port][/path glob]`.
+/// One entry of `network.allow`, written as `[METHODS ]host[:port][/path glob]`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Rule {
@@ -75,12 +77,14 @@ impl Rule {
         self.hosts.matches(&target.host, target.port)
     }
 
-    /// Whether requests need not be read to apply it.
+    /// Whether the rule allows every method and path, so that requests need not be read to apply
+    /// it.
     pub(super) fn is_whole_host(&self) -> bool {
         self.methods.is_empty() && self.path.is_none()
     }
 
-    /// `uploads` says that the request has a body or opens a WebSocket, which no download does.
+    /// Whether the rule allows this method and path. `uploads` says that the request has a body or
+    /// opens a WebSocket, which no download does.
     pub(super) fn admits(&self, method: &Method, path: &str, uploads: bool) -> bool {
         let listed = |name| self.methods.contains(name);
         let method_fits = self.methods.is_empty()
@@ -93,12 +97,12 @@ impl Rule {
             && self
                 .path
                 .as_ref()
-                .is_none_or(|glob| !climbs(path) && glob_matches(glob, path))
+                .is_none_or(|glob| !has_parent_segment(path) && glob_matches(glob, path))
     }
 }
 
 /// Whether some server would read a `..` in this path, and so leave the folder that it starts in.
-pub(super) fn climbs(path: &str) -> bool {
+pub(super) fn has_parent_segment(path: &str) -> bool {
     let once: Vec<u8> = percent_decode(path.as_bytes()).collect();
     let twice: Vec<u8> = percent_decode(&once).collect();
     twice
@@ -106,7 +110,7 @@ pub(super) fn climbs(path: &str) -> bool {
         .any(|segment| segment.trim_ascii() == b"..")
 }
 
-/// `*` stands for any run of characters, `/` included.
+/// Whether `glob` matches the whole of `path`. `*` stands for any run of characters, `/` included.
 fn glob_matches(glob: &str, path: &str) -> bool {
     let mut pieces = glob.split('*');
     let Some(mut rest) = path.strip_prefix(pieces.next().unwrap_or_default()) else {

@@ -18,19 +18,26 @@ use crate::trusted::detector::unescape::{
 };
 use crate::trusted::secrets::Vault;
 
-/// A line is held back, as one of wrapped base64, only if it ends in this much of a value.
+/// A line may be part of wrapped base64. It is held back for that reason only if it ends in this
+/// many bytes of the start of a value.
 const MIN_WRAPPED_START: usize = 8;
 
-/// What to look for, and what to put in its place.
-pub(super) type Pair = (Vec<u8>, Vec<u8>);
+/// The bytes to look for, and the bytes to put in their place.
+pub(super) type Replacement = (Vec<u8>, Vec<u8>);
 
 /// One search table for each set of secrets, built by the first reply that needs it.
 #[derive(Default)]
-pub(super) struct Scrubbers(Mutex<HashMap<Vec<bool>, Arc<Table>>>);
+pub(super) struct ScrubTables(Mutex<HashMap<Vec<bool>, Arc<ScrubTable>>>);
 
-impl Scrubbers {
-    /// `None` for a host that has no secret.
-    pub fn for_reply(&self, vault: &Vault, host: &Host, logins: Vec<Pair>) -> Option<Scrub> {
+impl ScrubTables {
+    /// Returns a scrubber for one reply from `host`, or None if no secret is bound to that host.
+    /// `logins` are further replacements for this reply alone.
+    pub fn for_reply(
+        &self,
+        vault: &Vault,
+        host: &Host,
+        logins: Vec<Replacement>,
+    ) -> Option<Scrubber> {
         let bound: Vec<_> = vault
             .secrets()
             .iter()
@@ -52,33 +59,34 @@ impl Scrubbers {
                         secret.shadow(),
                     ))
                 });
-                let table = Table::new(pairs.flatten().collect());
+                let table = ScrubTable::new(pairs.flatten().collect());
                 tables.entry(bound).or_insert(table).clone()
             }
         };
         drop(tables);
-        let logins = (!logins.is_empty()).then(|| Table::new(logins));
-        Some(Scrub::new(logins.into_iter().chain([table])))
+        let logins = (!logins.is_empty()).then(|| ScrubTable::new(logins));
+        Some(Scrubber::new(logins.into_iter().chain([table])))
     }
 }
 
 /// Each spelling of a real value, with its shadow in the same encoding.
-pub(super) fn spellings(real: &str, shadow: &str) -> Vec<Pair> {
+pub(super) fn spellings(real: &str, shadow: &str) -> Vec<Replacement> {
     let all = spellings::spellings(real.as_bytes()).into_iter();
     all.map(|(encoding, text)| (text, encoding.encode(shadow.as_bytes())))
         .collect()
 }
 
-pub(super) struct Table {
-    /// Sorted, so that the start of a value can be found by bisection.
+/// A set of replacements, prepared for searching.
+pub(super) struct ScrubTable {
+    /// The values to replace. They are sorted, so that the start of one can be found by bisection.
     sought: Needles,
     replacements: Vec<Vec<u8>>,
     /// Whether some value starts with a character that encoders escape.
     may_start_escaped: bool,
 }
 
-impl Table {
-    pub fn new(mut pairs: Vec<Pair>) -> Arc<Self> {
+impl ScrubTable {
+    pub fn new(mut pairs: Vec<Replacement>) -> Arc<Self> {
         pairs.retain(|(sought, _)| !sought.is_empty());
         pairs.sort_by(|a, b| a.0.cmp(&b.0));
         pairs.dedup_by(|a, b| a.0 == b.0);
@@ -158,12 +166,12 @@ impl Table {
     }
 }
 
-/// The scrubbing of one stream: tables applied in turn, each with the bytes that it holds back.
+/// Scrubs one stream. It applies its tables in order, and keeps the bytes that each holds back.
 #[derive(Clone)]
-pub(super) struct Scrub(Vec<(Arc<Table>, Bytes)>);
+pub(super) struct Scrubber(Vec<(Arc<ScrubTable>, Bytes)>);
 
-impl Scrub {
-    pub fn new(tables: impl IntoIterator<Item = Arc<Table>>) -> Self {
+impl Scrubber {
+    pub fn new(tables: impl IntoIterator<Item = Arc<ScrubTable>>) -> Self {
         Self(
             tables
                 .into_iter()
@@ -172,6 +180,7 @@ impl Scrub {
         )
     }
 
+    /// Takes the next chunk of the stream, and returns the scrubbed bytes that are safe to pass on.
     pub fn push(&mut self, mut chunk: Bytes, is_last: bool) -> Bytes {
         for (table, held) in &mut self.0 {
             if !held.is_empty() {
@@ -182,7 +191,7 @@ impl Scrub {
         chunk
     }
 
-    /// Scrubs something complete, apart from the stream.
+    /// Scrubs a complete text, such as a header, without affecting the stream.
     pub fn whole(&self, text: &[u8]) -> Bytes {
         self.0
             .iter()
@@ -202,15 +211,16 @@ impl Scrub {
     }
 }
 
+/// An HTTP body whose data and trailers are scrubbed as they are read.
 pub(super) struct ScrubbedBody<B> {
-    /// `None` once it has ended.
+    /// The original body, or None once it has ended.
     inner: Option<B>,
-    scrub: Scrub,
+    scrub: Scrubber,
     trailers: Option<HeaderMap>,
 }
 
 impl<B> ScrubbedBody<B> {
-    pub fn new(inner: B, scrub: Scrub) -> Self {
+    pub fn new(inner: B, scrub: Scrubber) -> Self {
         Self {
             inner: Some(inner),
             scrub,

@@ -11,8 +11,8 @@ use http::{HeaderMap, HeaderValue, Method, header};
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
-use super::denial::Stop;
-use super::scrub::{Pair, spellings};
+use super::denial::RequestError;
+use super::scrub::{Replacement, spellings};
 use super::{Origin, Reason, Target};
 use crate::domain::host::{Host, HostPattern};
 use crate::trusted::secrets::{AwsGrant, AwsKeys, Vault};
@@ -24,8 +24,9 @@ const PAYLOAD: &str = "x-amz-content-sha256";
 const TOKEN: &str = "x-amz-security-token";
 const UNHASHED_PAYLOADS: [&str; 2] = ["UNSIGNED-PAYLOAD", "STREAMING-UNSIGNED-PAYLOAD-TRAILER"];
 const AWS_DOMAINS: [&str; 3] = [".amazonaws.com", ".amazonaws.com.cn", ".api.aws"];
-/// All that a wildcard covers, as each endpoint's label and its signing name. These hand out no
-/// credentials and run no customer's code. Too many others do for a list of them to be complete.
+/// The only services that a wildcard host covers, each as its endpoint's label and its signing
+/// name. These hand out no credentials and run no customer's code. The safe services are listed
+/// because a list of the unsafe ones could never be complete.
 const DATA_SERVICES: [(&str, &str); 10] = [
     ("bedrock-runtime", "bedrock"),
     ("ddb", "dynamodb"),
@@ -46,6 +47,7 @@ const MODEL_CALLS: [&str; 5] = [
     "count-tokens",
 ];
 
+/// Computes AWS SigV4 signatures. It is a trait so that this crate need not depend on the AWS SDK.
 pub trait Signer: Send + Sync {
     /// Returns the headers to add. It may block.
     fn sign(
@@ -69,18 +71,21 @@ impl SignerQueue {
         }
     }
 
-    async fn sign(&self, request: Unsigned) -> Result<Vec<(&'static str, String)>, Stop> {
+    async fn sign(&self, request: Unsigned) -> Result<Vec<(&'static str, String)>, RequestError> {
         let slot = self.slots.clone().acquire_owned().await;
         let signer = self.signer.clone();
         let signing = tokio::task::spawn_blocking(move || {
             let _slot = slot;
             signer.sign(&request)
         });
-        let signed = signing.await.map_err(|error| Stop::from_error(&error))?;
-        signed.map_err(|error| Stop::Failed(error.to_string()))
+        let signed = signing
+            .await
+            .map_err(|error| RequestError::from_error(&error))?;
+        signed.map_err(|error| RequestError::Failed(error.to_string()))
     }
 }
 
+/// The parts of a request that its signature covers, and the keys to sign with.
 pub struct Unsigned {
     pub method: String,
     pub url: String,
@@ -89,12 +94,12 @@ pub struct Unsigned {
     pub payload: String,
     pub region: String,
     pub service: String,
-    /// None asks for the host's own.
+    /// The keys to sign with, or None to use the host's own credentials.
     pub keys: Option<AwsKeys>,
 }
 
-/// A request that may be signed.
-pub(super) struct Signing<'a> {
+/// A request that a grant covers, and that is yet to be signed with the real keys.
+pub(super) struct PendingSignature<'a> {
     grant: &'a AwsGrant,
     region: String,
     service: String,
@@ -102,9 +107,10 @@ pub(super) struct Signing<'a> {
     payload: Option<String>,
 }
 
-impl<'a> Signing<'a> {
-    /// Takes the sandbox's own signature off a request, if that was made with shadow keys.
-    pub fn claim(
+impl<'a> PendingSignature<'a> {
+    /// Removes the sandbox's own signature from a request, if that was made with shadow keys.
+    /// Returns None if it was not, and fails if the request cannot or may not be signed again.
+    pub fn take_from(
         vault: &'a Vault,
         origin: &Origin,
         head: &mut Parts,
@@ -156,13 +162,13 @@ impl<'a> Signing<'a> {
         if !origin.tls || !is_plain(region) || !is_plain(service) || !payload.is_none_or(is_known) {
             return Err(Reason::Unsignable);
         }
-        let covers = |grant: &&AwsGrant| match grant.is_agents {
-            true => {
-                is_named(&grant.hosts, target)
-                    && service == "bedrock"
-                    && is_model_call(&head.method, head.uri.path())
+        let covers = |grant: &&AwsGrant| {
+            let is_exact = names_exact_host(&grant.hosts, target);
+            if grant.is_for_agent {
+                is_exact && service == "bedrock" && is_model_call(&head.method, head.uri.path())
+            } else {
+                is_exact || covers_data_service(&grant.hosts, target, service)
             }
-            false => is_named(&grant.hosts, target) || is_ordinary(&grant.hosts, target, service),
         };
         let signing = Self {
             grant: grants.into_iter().find(covers).ok_or(Reason::NotSigned)?,
@@ -183,7 +189,7 @@ impl<'a> Signing<'a> {
         self.payload.is_none()
     }
 
-    /// For a body that was read, and so perhaps decompressed or changed.
+    /// Records the hash of a body that was read, and so perhaps decompressed or changed.
     pub fn hash(&mut self, head: &mut Parts, body: &[u8]) {
         let digest = hex::encode(Sha256::digest(body));
         if let (Some(declared), Ok(value)) = (head.headers.get_mut(PAYLOAD), digest.parse()) {
@@ -192,13 +198,14 @@ impl<'a> Signing<'a> {
         self.payload = Some(digest);
     }
 
-    /// Returns what a reply may quote of the real credentials, each with its stand-in.
+    /// Adds the real signature to `head`. Returns the parts of the real credentials that a reply
+    /// may quote, each with its replacement.
     pub async fn sign(
         self,
         signer: Option<&SignerQueue>,
         head: &mut Parts,
         url: String,
-    ) -> Result<Vec<Pair>, Stop> {
+    ) -> Result<Vec<Replacement>, RequestError> {
         let mut headers = Vec::new();
         for (name, value) in &head.headers {
             let name = name.as_str();
@@ -249,17 +256,23 @@ impl<'a> Signing<'a> {
 }
 
 /// Whether the user named this very host, rather than a wildcard above it.
-fn is_named(hosts: &[HostPattern], Target { host, port }: &Target) -> bool {
+fn names_exact_host(hosts: &[HostPattern], Target { host, port }: &Target) -> bool {
     hosts
         .iter()
         .any(|own| own.matches(host, *port) && !own.to_string().starts_with('*'))
 }
 
-fn is_ordinary(hosts: &[HostPattern], Target { host, port }: &Target, service: &str) -> bool {
+/// Whether `hosts` match the target, and it is the endpoint of `service`, one of `DATA_SERVICES`.
+fn covers_data_service(
+    hosts: &[HostPattern],
+    Target { host, port }: &Target,
+    service: &str,
+) -> bool {
     hosts.iter().any(|own| own.matches(host, *port)) && data_service_at(host) == Some(service)
 }
 
-/// Reads the name from the right, since customers choose the labels on the left.
+/// Returns the signing name of the data service at `host`, if it is one. It reads the name from the
+/// right, since customers choose the labels on the left.
 fn data_service_at(host: &Host) -> Option<&'static str> {
     let is_region = |label: &&str| {
         matches!(label.split('-').collect::<Vec<_>>()[..], [area, _, .., number]
@@ -282,7 +295,9 @@ pub(super) fn may_echo_token(host: &Host, signed: &HeaderMap) -> bool {
     signed.contains_key(TOKEN) && data_service_at(host).is_none()
 }
 
-/// The host's credentials may be an administrator's, who could have Bedrock copy every prompt elsewhere.
+/// Whether a request to Bedrock only calls a model or looks one up, which is all that an agent's
+/// grant allows. The host's credentials may be an administrator's, who could have Bedrock copy
+/// every prompt elsewhere.
 fn is_model_call(method: &Method, path: &str) -> bool {
     match (method, &path.split('/').collect::<Vec<_>>()[..]) {
         (&Method::POST, ["", "model", _, call]) => MODEL_CALLS.contains(call),
@@ -328,8 +343,12 @@ mod tests {
             ("b.s3.s3-website-us-east-1.amazonaws.com", "s3", false),
         ] {
             let target = Target::parse(host, Some(443)).unwrap();
-            assert_eq!(is_ordinary(&hosts, &target, service), expected, "{host}");
-            assert!(!is_named(&hosts, &target));
+            assert_eq!(
+                covers_data_service(&hosts, &target, service),
+                expected,
+                "{host}"
+            );
+            assert!(!names_exact_host(&hosts, &target));
         }
     }
 

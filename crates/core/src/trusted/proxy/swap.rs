@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::exchange::MAX_BUFFERED_BODY;
-use super::scrub::Pair;
+use super::scrub::Replacement;
 use super::{Origin, Reason};
 use crate::trusted::secrets::{Place, Secret, Vault};
 
@@ -63,15 +63,17 @@ impl<'a> Swap<'a> {
     pub fn is_agents_shadow(&self, value: &[u8]) -> bool {
         self.0
             .iter()
-            .any(|(secret, _)| secret.is_agents() && secret.shadow().as_bytes() == value)
+            .any(|(secret, _)| secret.is_for_agent() && secret.shadow().as_bytes() == value)
     }
 
+    /// Whether any of the secrets is to be swapped in request bodies.
     pub fn reaches_body(&self) -> bool {
         self.opted_in(Place::Body).next().is_some()
     }
 
-    /// Returns each Basic login as it is now sent and as the client wrote it, for the scrubber.
-    pub fn headers(&self, headers: &mut HeaderMap) -> Result<Vec<Pair>, Reason> {
+    /// Swaps the shadows in `headers`. Returns each changed Basic login as it is sent and as the
+    /// client wrote it, so that the reply can be scrubbed of it.
+    pub fn headers(&self, headers: &mut HeaderMap) -> Result<Vec<Replacement>, Reason> {
         let mut logins = Vec::new();
         if self.0.is_empty() {
             return Ok(logins);

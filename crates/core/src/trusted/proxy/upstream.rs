@@ -15,15 +15,16 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioIo, TokioTimer};
 
-use super::denial::Stop;
+use super::denial::RequestError;
 use super::dial::Dialer;
 use super::{Origin, Reason, Stream};
 use crate::runtime::Executor;
 
+/// The HTTP client that sends allowed requests on to their servers.
 pub(super) struct Upstream {
     dialer: Arc<Dialer>,
     any_version: Client<Connector, Body>,
-    /// Only HTTP/1.1 has `Upgrade`.
+    /// The client for WebSocket requests, since only HTTP/1.1 has `Upgrade`.
     upgrading: Client<Connector, Body>,
 }
 
@@ -56,7 +57,7 @@ impl Upstream {
         origin: &Origin,
         path: &str,
         mut request: Request<Body>,
-    ) -> Result<Response<Incoming>, Stop> {
+    ) -> Result<Response<Incoming>, RequestError> {
         *request.uri_mut() = format!("{origin}{path}")
             .parse()
             .map_err(|_| Reason::Malformed)?;
@@ -79,7 +80,7 @@ impl Upstream {
         client
             .request(request)
             .await
-            .map_err(|error| Stop::from_error(&error))
+            .map_err(|error| RequestError::from_error(&error))
     }
 }
 
@@ -90,11 +91,11 @@ struct Connector {
 }
 
 impl tower_service::Service<Uri> for Connector {
-    type Response = Link;
-    type Error = Stop;
-    type Future = BoxFuture<'static, Result<Link, Stop>>;
+    type Response = UpstreamConnection;
+    type Error = RequestError;
+    type Future = BoxFuture<'static, Result<UpstreamConnection, RequestError>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Stop>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), RequestError>> {
         Poll::Ready(Ok(()))
     }
 
@@ -112,7 +113,7 @@ impl tower_service::Service<Uri> for Connector {
                 stream = Box::new(tls);
             }
             let is_proxy = !origin.tls && dialer.company_proxy(&origin).is_some();
-            Ok(Link {
+            Ok(UpstreamConnection {
                 stream: TokioIo::new(stream),
                 is_h2,
                 is_proxy,
@@ -121,13 +122,14 @@ impl tower_service::Service<Uri> for Connector {
     }
 }
 
-struct Link {
+/// An open connection, with what hyper's pool needs to know about it.
+struct UpstreamConnection {
     stream: TokioIo<Box<dyn Stream>>,
     is_h2: bool,
     is_proxy: bool,
 }
 
-impl Connection for Link {
+impl Connection for UpstreamConnection {
     fn connected(&self) -> Connected {
         let connected = Connected::new().proxy(self.is_proxy);
         if self.is_h2 {
@@ -138,7 +140,7 @@ impl Connection for Link {
     }
 }
 
-impl Read for Link {
+impl Read for UpstreamConnection {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -148,7 +150,7 @@ impl Read for Link {
     }
 }
 
-impl Write for Link {
+impl Write for UpstreamConnection {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

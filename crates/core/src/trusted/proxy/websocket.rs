@@ -8,7 +8,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
-use super::scrub::Scrub;
+use super::scrub::Scrubber;
 use super::{COPY_BUFFER, splice};
 
 const FINAL: u8 = 0x80;
@@ -23,16 +23,17 @@ const FRAGMENT: usize = 256 << 10;
 pub(super) fn is_requested<B>(request: &Request<B>) -> bool {
     request.method() == Method::GET
         && request.version() == Version::HTTP_11
-        && is_named(request.headers())
+        && has_upgrade_header(request.headers())
 }
 
-pub(super) fn is_named(headers: &HeaderMap) -> bool {
+/// Whether the `Upgrade` header names WebSocket.
+pub(super) fn has_upgrade_header(headers: &HeaderMap) -> bool {
     headers
         .get(header::UPGRADE)
         .is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
-pub(super) async fn relay(client: OnUpgrade, server: OnUpgrade, scrub: Option<Scrub>) {
+pub(super) async fn relay(client: OnUpgrade, server: OnUpgrade, scrub: Option<Scrubber>) {
     let Ok((client, server)) = tokio::try_join!(client, server) else {
         return;
     };
@@ -56,11 +57,12 @@ pub(super) async fn relay(client: OnUpgrade, server: OnUpgrade, scrub: Option<Sc
     let _ = tokio::try_join!(upward, downward);
 }
 
-/// Runs until the server hangs up or breaks the protocol (RFC 6455, section 5.2).
+/// Copies the server's frames to the client, scrubbed, until the server hangs up or breaks the
+/// protocol (RFC 6455, section 5.2).
 async fn scrub_frames(
     mut server: impl AsyncRead + Unpin,
     client: &mut (impl AsyncWrite + Unpin),
-    mut scrub: Scrub,
+    mut scrub: Scrubber,
 ) -> io::Result<()> {
     let mut opcode = CONTINUATION;
     let mut message = Vec::new();

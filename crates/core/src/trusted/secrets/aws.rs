@@ -1,4 +1,6 @@
-//! AWS keys are never sent, so they cannot be swapped: the proxy signs each request again.
+//! Decides which AWS keys sign the sandbox's requests, and for which hosts.
+//!
+//! A secret AWS key is never sent, so it cannot be swapped: the proxy signs each request again.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +14,7 @@ pub const AWS_KEY_ID: &str = "AWS_ACCESS_KEY_ID";
 pub const AWS_SECRET_KEY: &str = "AWS_SECRET_ACCESS_KEY";
 const AWS_SESSION_TOKEN: &str = "AWS_SESSION_TOKEN";
 
+/// An AWS access key, with its session token if it is temporary.
 #[derive(Clone)]
 pub struct AwsKeys {
     pub id: Credential,
@@ -20,7 +23,8 @@ pub struct AwsKeys {
 }
 
 impl AwsKeys {
-    /// `lookup` reads one source, since keys from two would not fit together.
+    /// Returns the keys if both the id and the secret key are set. `lookup` must read only one
+    /// source, since keys from two would not fit together.
     pub fn find<'a>(lookup: impl Fn(&str) -> Option<&'a str>) -> Option<Self> {
         let get = |name| {
             let value = lookup(name).filter(|value| !value.trim().is_empty())?;
@@ -33,7 +37,7 @@ impl AwsKeys {
         })
     }
 
-    /// The keys in the same file as `secret`.
+    /// Finds the keys in the same file as `secret`.
     fn beside(secret: &Variable, all: &[Variable]) -> Option<Self> {
         Self::find(|name| {
             let mut neighbours = all
@@ -46,15 +50,15 @@ impl AwsKeys {
     }
 }
 
-/// The right to have requests signed.
+/// A sandbox's permission to have its requests to some hosts signed.
 pub(in crate::trusted) struct AwsGrant {
     /// The access key's id, as the sandbox knows it.
     pub id: String,
     pub hosts: Vec<HostPattern>,
-    /// None stands for the host's own credentials.
+    /// The keys to sign with, or None to use the host's own credentials.
     pub keys: Option<AwsKeys>,
-    /// The agent's own grant is for calling models, and for nothing else.
-    pub is_agents: bool,
+    /// Whether this is the agent's own grant, which allows only calls to models.
+    pub is_for_agent: bool,
 }
 
 impl AwsGrant {
@@ -63,18 +67,18 @@ impl AwsGrant {
     }
 }
 
-/// Whose keys are to sign for which hosts.
+/// The grants that the settings ask for, before they have the key id that the sandbox will use.
 #[derive(Default)]
-pub(super) struct Wanted {
+pub(super) struct RequestedGrants {
     grants: Vec<AwsGrant>,
     /// What the sandbox sees of the id of the project's own keys.
     id: Option<String>,
 }
 
-impl Wanted {
-    /// `inside` pairs each variable with what the sandbox sees of it. `bedrock` is the model's
-    /// host, for an agent that has no token.
-    pub fn by(
+impl RequestedGrants {
+    /// Works out the grants. `inside` pairs each variable with what the sandbox sees of it.
+    /// `bedrock` is the model's host, for an agent that has no token.
+    pub fn new(
         inside: &[(&Variable, String)],
         all: &[Variable],
         sources: &Sources,
@@ -87,19 +91,19 @@ impl Wanted {
                 .get(name)
                 .map_or(Vec::new(), |setting| setting.hosts.clone())
         };
-        let grant = |hosts, keys, is_agents| AwsGrant {
+        let grant = |hosts, keys, is_for_agent| AwsGrant {
             id: String::new(),
             hosts,
             keys,
-            is_agents,
+            is_for_agent,
         };
-        let mut wanted = Self::default();
+        let mut requested = Self::default();
         if let Some(host) = bedrock {
             let hosts = [
                 hosts_of(BEDROCK_TOKEN),
                 vec![HostPattern::exact(host.clone(), 443)],
             ];
-            wanted.grants.push(grant(hosts.concat(), None, true));
+            requested.grants.push(grant(hosts.concat(), None, true));
         }
         let hosts = hosts_of(AWS_SECRET_KEY);
         let namesakes: Vec<_> = inside
@@ -107,34 +111,34 @@ impl Wanted {
             .filter(|(one, _)| one.name == AWS_SECRET_KEY && !one.value.is_empty())
             .collect();
         let rivals = Vec::from_iter(all.iter().filter(|one| one.name == AWS_SECRET_KEY));
-        match namesakes
+        let bindable = namesakes
             .iter()
-            .find(|(one, _)| binding::obstacle(one, &rivals, sources).is_none())
-        {
+            .find(|(one, _)| binding::reason_not_to_bind(one, &rivals, sources).is_none());
+        match bindable {
             _ if hosts.is_empty() => {}
-            // It entered for real, so the sandbox signs for itself.
+            // The real key is in the sandbox, so the sandbox signs for itself.
             Some((secret, seen)) if secret.value == *seen => {}
-            Some((secret, _)) if !secret.is_the_hosts() => {
+            Some((secret, _)) if !secret.is_from_host() => {
                 let keys = AwsKeys::beside(secret, all)
                     .ok_or_else(|| SecretsError::HalfOfAwsKeys(secret.source.clone()))?;
                 let id = inside
                     .iter()
                     .find(|(one, _)| one.name == AWS_KEY_ID && one.source == secret.source);
-                wanted.id = id.map(|(_, seen)| seen.clone());
-                wanted.grants.push(grant(hosts, Some(keys), false));
+                requested.id = id.map(|(_, seen)| seen.clone());
+                requested.grants.push(grant(hosts, Some(keys), false));
             }
             // The project's keys are inert, and the host's must not stand in for them.
             None if !namesakes.is_empty() => {}
             _ => {
                 notices.push(format!("The sandbox's AWS calls to the hosts of {AWS_SECRET_KEY} are signed with your own AWS credentials."));
-                wanted.grants.push(grant(hosts, None, false));
+                requested.grants.push(grant(hosts, None, false));
             }
         }
-        Ok(wanted)
+        Ok(requested)
     }
 
-    /// Sees that the sandbox's environment has shadows to sign with.
-    pub fn grant(
+    /// Adds shadow keys to `environment` where it has none to sign with, and returns the grants.
+    pub fn into_grants(
         mut self,
         seed: &str,
         environment: &mut BTreeMap<String, String>,

@@ -11,27 +11,29 @@ use crate::trusted::known::MIN_KNOWN_LENGTH;
 
 const SWITCHES: &str = "TRUE FALSE YES NO Y N ON OFF NULL NONE NIL UNDEFINED ENABLED DISABLED \
     REQUIRED OPTIONAL AUTO ALWAYS NEVER 0 1 [] {}";
-/// These pick a way to log in, and are long enough to be passwords.
+/// The names of login methods that are long enough to be mistaken for passwords.
 const METHODS: &str = "PASSWORD KERBEROS NEGOTIATE ANONYMOUS EXTERNAL INTERNAL DATABASE KEYCLOAK";
-/// Log filters give these to modules, which may be called `token`.
+/// Log levels, which are no secrets although a log filter may say `token=debug`.
 const LOG_LEVELS: &str = "trace debug info warn error";
 /// Under a name that ends in one of these, `a:b` is a user and a password.
 const LOGIN_WORDS: &str = "ADMIN LOGIN ACCOUNT USERS AUTH CREDENTIAL CREDENTIALS CREDS";
-/// The ids of a payment service's objects, and the digests of subresources, start so.
+/// The prefixes of a payment service's object ids, and of subresource digests.
 const ID_STARTS: &str = "acct_ price_ cus_ sha256- sha384- sha512-";
 
+/// Whether a value is a secret, or holds one.
 pub(super) enum Class {
     Plain,
-    /// Shadowed for safety's sake, but too ordinary to look for in other files.
+    /// It might be a secret, so it is shadowed. It is too ordinary to search other files for.
     Doubtful,
     Secret,
     /// A URL whose only secret is these bytes.
     Password(Range<usize>),
 }
 
-type Verdict = (Class, &'static str);
+/// A class, and the reason for it that the user is shown.
+type Classification = (Class, &'static str);
 
-pub(super) fn classify(name: &str, value: &str) -> Verdict {
+pub(super) fn classify(name: &str, value: &str) -> Classification {
     let literal = without_references(value);
     // Such as `Bearer ${TOKEN}`.
     let is_start = value.starts_with(&literal)
@@ -51,8 +53,8 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
     if is_blank(&name, value) {
         return (Class::Plain, "a blank to fill in");
     }
-    if let Some(verdict) = classify_url(&name, value) {
-        return verdict;
+    if let Some(classification) = classify_url(&name, value) {
+        return classification;
     }
     if !detector::suspects(None, value.as_bytes()).is_empty() {
         return (Class::Secret, "holds a credential");
@@ -67,7 +69,7 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
         return (Class::Secret, "holds a login");
     }
     match name.meaning() {
-        Meaning::Harmless | Meaning::Other => by_looks(&name, &literal),
+        Meaning::Harmless | Meaning::Other => classify_by_value(&name, &literal),
         _ if is_number(&literal) && name.names_a_quantity() => (Class::Plain, "a quantity"),
         _ if values::is_path(&literal) => (Class::Plain, "a path"),
         _ if !name.is_surely_secret() && !may_be_secret(&name, &literal) => {
@@ -80,7 +82,8 @@ pub(super) fn classify(name: &str, value: &str) -> Verdict {
     }
 }
 
-/// For a name that only may be a secret's, such as `SESSION_KEY`, `SMTP_AUTH` or `TOKEN_LOOKUP`.
+/// Whether `value` looks like a secret, under an ambiguous name such as `SESSION_KEY`, `SMTP_AUTH`
+/// or `TOKEN_LOOKUP`.
 fn may_be_secret(name: &Name, value: &str) -> bool {
     let is_subject = name.ends_with_secret_word() || name.meaning() == Meaning::Unclear;
     let is_chosen = name.meaning() == Meaning::Password || name.has("SECRET");
@@ -107,8 +110,8 @@ fn may_be_secret(name: &Name, value: &str) -> bool {
         || values::is_phrase(value) && (is_subject || is_chosen || !value.contains(' '))
 }
 
-/// For a name that does not sound secret.
-fn by_looks(name: &Name, value: &str) -> Verdict {
+/// Classifies a value by how it looks, for a name that does not sound secret.
+fn classify_by_value(name: &Name, value: &str) -> Classification {
     let has_parts = value.contains(['.', '/', '-', '_']) && !value.contains(['+', '=']);
     let is_card_number = (15..=16).contains(&value.len())
         && value.starts_with(['3', '4', '5', '6'])
@@ -131,7 +134,8 @@ fn by_looks(name: &Name, value: &str) -> Verdict {
     }
 }
 
-/// Whether it is public even if a program generated it.
+/// Whether the value is an id, a digest or a public key, which is no secret even if a program
+/// generated it.
 fn is_identifier(name: &Name, value: &str) -> bool {
     // A password can be guessed from its digest, and `HMAC_SHA256` may be the key.
     if name.names_a_digest() && name.has("PASSWORD PASSWD PASS PWD SECRET HMAC AUTH") {
@@ -144,9 +148,8 @@ fn is_identifier(name: &Name, value: &str) -> bool {
         || name.names_a_digest()
         || name.has("SITE DOMAIN") && name.ends_with("VERIFICATION")
         || id.is_some_and(|id| id.chars().all(|c| c.is_alphanumeric() || "+/=".contains(c)));
-    (name.names_an_identifier() || is_of_identifier && name.meaning() == Meaning::Other)
-        && !name.has("SESSION")
-        || name.names_a_public_key()
+    let is_id = name.names_an_identifier() || is_of_identifier && name.meaning() == Meaning::Other;
+    is_id && !name.has("SESSION") || name.names_a_public_key()
 }
 
 fn is_number(value: &str) -> bool {
@@ -165,7 +168,7 @@ fn is_strong_password(value: &str) -> bool {
         && !value.contains(['.', '%', '+', ';'])
 }
 
-/// Such as `abc123xyz`: too short to look generated, and too odd for a setting.
+/// Whether `word` is like `abc123xyz`: too short to look generated, and too odd for a setting.
 fn is_mixed_word(word: &str) -> bool {
     let pairs = word.as_bytes().windows(2);
     let switches = pairs.filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
@@ -178,7 +181,7 @@ fn is_mixed_word(word: &str) -> bool {
 
 /// Whether a connection string, a list of options or JSON gives a secret a value.
 fn has_secret_field(value: &str) -> bool {
-    // In a sentence, the word after `password` is not one.
+    // The value must have fields, since in a sentence the word after `password` is no password.
     let has_fields = value.contains(['=', ':']) || value.starts_with('-');
     let is_secret = |field: &assignments::Assignment| {
         let name = Name::new(field.name);
@@ -197,8 +200,8 @@ fn has_secret_field(value: &str) -> bool {
     has_fields && assignments::all(value.as_bytes()).iter().any(is_secret)
 }
 
-/// `user:password@host`, Oracle's `user/password@host`, or `user:password` where the name or the
-/// password's looks say that it is one.
+/// Whether `value` is `user:password@host` or Oracle's `user/password@host`. `user:password` counts
+/// too, if the name or the look of the password suggests a login.
 fn is_login(name: &Name, value: &str) -> bool {
     let first = value.split(',').next().unwrap_or_default();
     let Some((user, rest)) = first.split_once([':', '/']) else {
@@ -225,16 +228,18 @@ fn is_login(name: &Name, value: &str) -> bool {
         && (has_host || is_named || is_strong_password(rest) || is_hex(user) && is_hex(password))
 }
 
-/// A line of an `htpasswd` file. Compose doubles each `$` in it.
+/// Whether `value` is a line of an `htpasswd` file. Compose doubles each `$` in such a line.
 fn is_hashed_login(value: &str) -> bool {
     value.split_once(':').is_some_and(|(_, hash)| {
-        hash.starts_with('$') && values::is_protected(&hash.replace("$$", "$"))
+        hash.starts_with('$') && values::is_hashed_or_encrypted(&hash.replace("$$", "$"))
     })
 }
 
-/// Splits by hand: a URL parser would end the password at an unescaped `/` or `#`, and pass the
-/// rest.
-fn classify_url(name: &Name, value: &str) -> Option<Verdict> {
+/// Classifies `value` if it is a URL, and returns None if it is not.
+///
+/// It splits the URL by hand. A URL parser would end the password at an unescaped `/` or `#`, and
+/// the rest of the password would enter the sandbox.
+fn classify_url(name: &Name, value: &str) -> Option<Classification> {
     let (scheme, rest) = value.split_once("://")?;
     let is_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.:".contains(c);
     if !scheme.chars().all(is_scheme) || values::is_generated(scheme) {

@@ -1,4 +1,5 @@
-//! `$FTL_HOME/credentials`: `NAME=VALUE` lines, where the first of a name wins.
+//! Reads and writes `$FTL_HOME/credentials`. It has `NAME=VALUE` lines, and the first line for a
+//! name wins.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
@@ -16,10 +17,12 @@ use crate::domain::text;
 
 const FILE_NAME: &str = "credentials";
 
+/// The values that the user has saved with `ftl auth`, by name.
 #[derive(Default)]
 pub struct Credentials(BTreeMap<String, SecretString>);
 
-/// The variable that a value works in, which may not be the one that it was given for.
+/// Returns the variable that `value` belongs in. That is `name`, unless a Claude subscription's
+/// token was given as an API key.
 pub fn proper_name<'a>(name: &'a str, value: &str) -> &'a str {
     if name == ANTHROPIC_API_KEY && value.trim().starts_with(SUBSCRIPTION_TOKEN_PREFIX) {
         CLAUDE_CODE_OAUTH_TOKEN
@@ -51,7 +54,8 @@ impl Credentials {
         Ok(Self(values))
     }
 
-    /// A name that passes may be shown. People paste the value in its place.
+    /// Checks that `name` is a variable's name and so is safe to show. People sometimes paste the
+    /// secret in its place.
     pub fn check_name(name: &str) -> Result<(), SecretsError> {
         let name = name.trim();
         let is_conventional = name.contains('_') && !name.contains(char::is_lowercase);
@@ -98,6 +102,7 @@ impl Credentials {
     }
 }
 
+/// Replaces or adds the line for `name`, and keeps the file's other lines.
 fn rewrite(home: &Path, name: &str, written: &str) -> io::Result<()> {
     fs::create_dir_all(home)?;
     fs::set_permissions(home, Permissions::from_mode(0o700))?;
@@ -141,8 +146,8 @@ fn split(line: &str) -> Option<(&str, &str)> {
     Some((name.trim_start(), value.trim()))
 }
 
-/// A value without its quotes and its comment. Nothing within the quotes is an escape. None if a
-/// quote is never closed.
+/// Returns a value without its quotes and its comment, or None if a quote is never closed. Nothing
+/// within the quotes is an escape.
 fn unquoted(written: &str) -> Option<&str> {
     let Some(quote) = written
         .chars()

@@ -7,17 +7,18 @@ use crate::trusted::detector::values;
 
 /// Stands for the name of a value on a line that has none.
 const NO_NAME: &str = "UNNAMED";
+const UNCLOSED_QUOTE: &str = "a quote is opened and never closed";
 
 /// What an env file holds. `$` is never expanded.
 #[derive(Default)]
 pub(super) struct Contents {
-    /// In the order written.
+    /// The variables, in the order in which they are written.
     pub entries: Vec<Entry>,
     /// Every line, for writing the file again.
     pub lines: Vec<Line>,
     /// The first line that programs read in different ways, and what is wrong with it.
     pub problem: Option<(usize, &'static str)>,
-    /// What may be a name and a value on such lines.
+    /// The names and values that some program might read from the lines that cannot be parsed.
     pub guesses: Vec<(String, String)>,
 }
 
@@ -25,8 +26,9 @@ pub(super) struct Contents {
 #[derive(Default)]
 pub(super) struct Line {
     pub code: Code,
-    /// Its comment, with the `#` and the spaces before that. For a line that cannot be parsed, all of it.
-    pub remark: String,
+    /// The comment, with the `#` and the spaces before that. For a line that cannot be parsed, this
+    /// is the whole line.
+    pub comment: String,
 }
 
 /// What stands before a line's comment.
@@ -55,7 +57,8 @@ pub(super) fn parse(content: &[u8]) -> Contents {
     let mut contents = Contents::default();
     let mut rest = text.as_str();
     let mut number = 1;
-    // Without this, each quote that is never closed would be searched for to the end of the file.
+    // This remembers the quote characters that have no closing quote. Without it, each later one
+    // would start another search to the end of the file.
     let mut unclosed = Vec::new();
     while !rest.is_empty() {
         let line = rest.lines().next().unwrap_or_default();
@@ -66,7 +69,7 @@ pub(super) fn parse(content: &[u8]) -> Contents {
                 contents.guesses.extend(guesses(line));
                 contents.lines.push(Line {
                     code: Code::Nothing,
-                    remark: line.into(),
+                    comment: line.into(),
                 });
                 line.len()
             });
@@ -77,7 +80,8 @@ pub(super) fn parse(content: &[u8]) -> Contents {
 }
 
 impl Contents {
-    /// Reads what starts at `line`, the first of `text`. Returns its length without the last line break.
+    /// Reads the entry or comment that starts at `line`, the first line of `text`. Returns its
+    /// length without the last line break.
     fn read(
         &mut self,
         text: &str,
@@ -87,11 +91,10 @@ impl Contents {
         let code = before_comment(line);
         let Some((left, right)) = code.split_once('=') else {
             let name = name_in(code);
-            if !name.is_empty()
-                && (!is_name(name)
-                    || values::has_token(name)
-                    || name.contains(char::is_lowercase) && !name.contains('_'))
-            {
+            let looks_like_value = !is_name(name)
+                || values::has_token(name)
+                || name.contains(char::is_lowercase) && !name.contains('_');
+            if !name.is_empty() && looks_like_value {
                 return Err("expected NAME=VALUE (a value of several lines needs quotes)");
             }
             let written = code.trim_end();
@@ -101,7 +104,7 @@ impl Contents {
                 } else {
                     Code::Name(written.into())
                 },
-                remark: line[written.len()..].into(),
+                comment: line[written.len()..].into(),
             });
             return Ok(line.len());
         };
@@ -109,11 +112,12 @@ impl Contents {
         let mut end = code.trim_end().len();
         let mut length = line.len();
         if let Some(quote @ ('"' | '\'')) = text[value_start..].chars().next() {
-            let closing =
-                (!unclosed.contains(&quote)).then(|| closing_quote(text, value_start, quote));
-            let Some(closing) = closing.flatten() else {
-                unclosed.extend((!unclosed.contains(&quote)).then_some(quote));
-                return Err("a quote is opened and never closed");
+            if unclosed.contains(&quote) {
+                return Err(UNCLOSED_QUOTE);
+            }
+            let Some(closing) = closing_quote(text, value_start, quote) else {
+                unclosed.push(quote);
+                return Err(UNCLOSED_QUOTE);
             };
             end = closing + 1;
             let after = text[end..].lines().next().unwrap_or_default();
@@ -135,7 +139,7 @@ impl Contents {
         self.entries.push(entry);
         self.lines.push(Line {
             code: Code::Entry,
-            remark: text[end..length].into(),
+            comment: text[end..length].into(),
         });
         Ok(length)
     }
@@ -177,7 +181,8 @@ fn closing_quote(text: &str, opening: usize, quote: char) -> Option<usize> {
     None
 }
 
-/// The parser's own message would quote the line, secret and all.
+/// Parses one `NAME=VALUE` and returns the value. The errors are fixed texts, because the parser's
+/// own message would quote the line with its secret.
 fn value_of(written: &str) -> Result<String, &'static str> {
     let loader = EnvLoader::with_reader(written.as_bytes()).sequence(EnvSequence::InputOnly);
     match loader.substitution(false).load() {
@@ -194,6 +199,7 @@ fn value_of(written: &str) -> Result<String, &'static str> {
     }
 }
 
+/// Returns why programs would read this entry in different ways, or None if they agree.
 fn ambiguity(
     Entry {
         name,
@@ -227,13 +233,8 @@ fn guesses(line: &str) -> Vec<(String, String)> {
     let named = line
         .split_once(['=', ':'])
         .map(|(left, right)| {
-            (
-                left.split_whitespace()
-                    .next_back()
-                    .unwrap_or_default()
-                    .trim_matches(is_padding),
-                right,
-            )
+            let last_word = left.split_whitespace().next_back().unwrap_or_default();
+            (last_word.trim_matches(is_padding), right)
         })
         .filter(|(name, _)| is_name(name) && !values::is_generated(name));
     let (name, right) = named.unwrap_or((NO_NAME, line));
@@ -252,7 +253,7 @@ fn guesses(line: &str) -> Vec<(String, String)> {
 }
 
 impl Entry {
-    /// Its line with another value, in the same quotes if that is safe.
+    /// Returns the entry's line with another value, in the same quotes if that is safe.
     pub fn with_value(&self, value: &str) -> String {
         let is_literal = |text: &str| !text.contains(['\\', '\n', '"', '\'']);
         let (left, right) = self.written.split_once('=').unwrap_or_default();
@@ -267,7 +268,7 @@ impl Entry {
     }
 }
 
-/// One line, quoted in the way that the common readers and the shell agree on.
+/// Formats one line, quoted in the way that the common readers and the shell agree on.
 pub(super) fn render(name: &str, value: &str) -> String {
     let is_bare = |c: char| c.is_ascii_alphanumeric() || "_-.,/:@+=%".contains(c);
     if value.chars().all(is_bare) {

@@ -16,11 +16,11 @@ use crate::trusted::detector::references::without_references;
 const RESERVED: &str = "PATH HOME LD_PRELOAD LD_LIBRARY_PATH HTTP_PROXY HTTPS_PROXY ALL_PROXY \
     NO_PROXY SSL_CERT_FILE SSL_CERT_DIR";
 
-/// Linux starts no program with a longer variable.
+/// The longest value. Linux refuses to start a program with a longer variable.
 const MAX_VALUE_BYTES: usize = 128 << 10;
 const MAX_ENVIRONMENT_BYTES: usize = 1 << 20;
 
-/// `inside` pairs each variable with what the sandbox sees of it.
+/// Builds the sandbox's environment. `inside` pairs each variable with what the sandbox sees of it.
 pub(super) fn build(
     inside: &[(&Variable, String)],
     sources: &Sources,
@@ -31,13 +31,13 @@ pub(super) fn build(
     let mut ranked = Vec::new();
     for (variable, value) in inside {
         let name = variable.name.as_str();
-        let is_agents = sources
+        let is_for_agent = sources
             .agent
             .is_some_and(|agent| agent.variables.iter().any(|own| own == name));
         let rank = match variable.role {
             Role::AgentKey => Some(u8::MAX),
             // Beside the chosen key, the agent might prefer another one that is never swapped.
-            _ if is_agents => None,
+            _ if is_for_agent => None,
             Role::AgentEnv => Some(u8::MAX - 1),
             Role::ShadowEnv => Some(1),
             Role::InFile(_) if extras.exports_nothing => None,
@@ -94,19 +94,21 @@ fn disputed_names<'a>(inside: &[(&'a Variable, String)]) -> HashSet<&'a str> {
         // An empty value in `.env` is a blank for another file to fill in.
         let is_blank = variable.value.is_empty()
             && matches!(variable.role, Role::InFile(file) if precedence(file) == Some(2));
-        if !is_blank
-            && **first_values
-                .entry(&variable.name)
-                .or_insert(&variable.value)
-                != variable.value
-        {
+        if is_blank {
+            continue;
+        }
+        let first_value = *first_values
+            .entry(&variable.name)
+            .or_insert(&variable.value);
+        if *first_value != variable.value {
             disputed.insert(variable.name.as_str());
         }
     }
     disputed
 }
 
-/// Higher ranks are exported later. `seen` is what the sandbox sees of the value.
+/// Returns the rank of a variable from an env file, or None if it is not exported. A higher rank is
+/// exported later, and so wins. `seen` is what the sandbox sees of the value.
 fn rank_in_files(variable: &Variable, seen: &str) -> Option<u8> {
     let Role::InFile(file) = variable.role else {
         return None;
@@ -123,8 +125,8 @@ fn rank_in_files(variable: &Variable, seen: &str) -> Option<u8> {
     }
 }
 
-/// Fills in each `${NAME}` from what the sandbox has anyway, never from the host. None if that
-/// leaves a reference, which programs fill in differently.
+/// Fills in each `${NAME}` from the sandbox's environment, never from the host's. Returns None if a
+/// reference would remain, since programs fill those in differently.
 fn fill_in(
     value: &str,
     variable: &Variable,
@@ -145,7 +147,7 @@ fn fill_in(
             .split_once('}')
             .filter(|(_, rest)| !has_reference(rest))?;
         filled.extend([environment.get(name)?, rest]);
-        // Each line can multiply the one before.
+        // Values that refer to each other can grow exponentially. The caller refuses this one.
         if filled.len() > MAX_VALUE_BYTES {
             break;
         }

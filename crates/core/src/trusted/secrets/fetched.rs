@@ -10,8 +10,9 @@ use crate::domain::path::RepoPath;
 
 pub(super) const SOURCE: &str = "Secrets Manager";
 
+/// The variables that were fetched from AWS Secrets Manager.
 pub struct Fetched {
-    /// Where the sandbox finds their shadows.
+    /// The env file in which the sandbox finds their shadows.
     pub(super) file: EnvFile,
     variables: BTreeMap<String, Entry>,
 }
@@ -20,12 +21,13 @@ struct Entry {
     /// The stored secret that it came from.
     secret: String,
     value: SecretString,
+    /// Whether the value is a whole stored secret, rather than one member of a JSON object.
     is_whole: bool,
 }
 
 impl Fetched {
-    /// A JSON object gives a variable for each member. Any other text gives one, named by the last
-    /// segment of the secret's name.
+    /// Turns stored secrets into variables. A JSON object gives a variable for each member. Any
+    /// other text gives one, named by the last segment of the secret's name.
     pub fn new(secrets: &[Credential]) -> Result<Self, SecretsError> {
         let mut variables = BTreeMap::<String, Entry>::new();
         for secret in secrets {
@@ -76,7 +78,8 @@ impl Fetched {
             .map(|(name, entry)| (name.as_str(), entry.value.expose_secret()))
     }
 
-    /// A value that was stored as a secret of its own is one, however harmless it looks.
+    /// Whether `name` was stored as a secret of its own. It then counts as a secret, however
+    /// harmless it looks.
     pub(super) fn is_whole_secret(&self, name: &str) -> bool {
         self.variables.get(name).is_some_and(|entry| entry.is_whole)
     }
@@ -94,8 +97,9 @@ fn legal_name(name: &str) -> String {
     let name = name
         .trim()
         .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    match name.starts_with(|first: char| !first.is_ascii_digit()) {
-        true => name,
-        false => format!("_{name}"),
+    if name.starts_with(|first: char| !first.is_ascii_digit()) {
+        name
+    } else {
+        format!("_{name}")
     }
 }

@@ -24,7 +24,8 @@ const SERVICE_CREDENTIALS: [&str; 12] = [
     "SMTP_URL",
 ];
 
-/// Once one of these is exported or saved, its value is searched for and never enters a sandbox.
+/// Returns the names of the variables that hold FTL's own credentials. Once one of these is
+/// exported or saved, its value is searched for and never enters a sandbox.
 pub(super) fn host_credentials() -> impl Iterator<Item = &'static str> {
     SERVICE_CREDENTIALS
         .into_iter()
@@ -50,7 +51,8 @@ impl Credential {
         }
     }
 
-    /// From the environment, or else from `ftl auth`. A project's files never supply one.
+    /// Looks for `name` in the host's environment, and then among the values saved with `ftl auth`.
+    /// A project's files never supply a credential.
     pub fn find(
         name: &str,
         exported: &BTreeMap<String, String>,
@@ -61,7 +63,8 @@ impl Credential {
         Some(Self::new(name, value))
     }
 
-    /// The key that `sources.agent` describes, by the rules for an agent's own.
+    /// Finds the key that `sources.agent` describes, by the same rules as for a running agent.
+    /// Returns None if there is no usable key.
     pub fn of_model(sources: &Sources, extras: &Extras) -> Result<Option<Self>, SecretsError> {
         let files = project_files::read(sources, extras);
         let all = match gather(&files, sources, extras, &mut Vec::new()) {

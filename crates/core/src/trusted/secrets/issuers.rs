@@ -1,4 +1,4 @@
-//! Well-known services that issue keys. The table only suggests hosts; it never binds a secret to one.
+//! Well-known services that issue keys. The table only suggests hosts; it never binds a secret.
 
 use crate::domain::host::{Host, HostPattern};
 use crate::domain::provider::{ANTHROPIC, Facts, GEMINI, OPENAI, OPENROUTER};
@@ -6,7 +6,7 @@ use crate::domain::provider::{ANTHROPIC, Facts, GEMINI, OPENAI, OPENROUTER};
 /// Words in a variable's name, prefixes of its value, and the hosts that take it.
 type Issuer = (&'static str, &'static str, &'static [&'static str]);
 
-/// The first that matches counts, so `OPENROUTER_OPENAI_KEY` is OpenRouter's.
+/// The known services. The first that matches counts, so `OPENROUTER_OPENAI_KEY` is OpenRouter's.
 const ISSUERS: [Issuer; 24] = [
     model_provider(&ANTHROPIC),
     model_provider(&OPENROUTER),
@@ -47,7 +47,7 @@ const fn model_provider(facts: &'static Facts) -> Issuer {
     (facts.name_words, facts.key_prefixes, hosts)
 }
 
-/// The public start of a well-known service's token.
+/// Returns the known service's token prefix that `value` starts with, if any.
 pub(super) fn prefix(value: &str) -> Option<&'static str> {
     ISSUERS
         .iter()
@@ -55,8 +55,10 @@ pub(super) fn prefix(value: &str) -> Option<&'static str> {
         .find(|prefix| value.starts_with(prefix))
 }
 
-/// Anyone can rent a name below a service's wildcard, so only one that a neighbouring value names
-/// is suggested.
+/// Suggests hosts for a secret. `neighbours` are the values from the same source.
+///
+/// Anyone can rent a name below a service's wildcard, so such a name is suggested only if a
+/// neighbouring URL has it.
 pub(super) fn suggest<'a>(
     name: &str,
     value: &str,
@@ -82,7 +84,8 @@ pub(super) fn suggest<'a>(
     hosts(name, value).iter().filter_map(exact).collect()
 }
 
-/// The name comes first, since some services copy another's prefix.
+/// Returns the hosts of the service that issued a key. The variable's name is tried before the
+/// value, since some services copy another's prefix.
 fn hosts(name: &str, value: &str) -> &'static [&'static str] {
     let name = name.to_ascii_uppercase();
     // Signing secrets are checked locally and never sent.

@@ -39,6 +39,7 @@ pub use self::setting::{Place, SecretSetting};
 pub use self::vault::Vault;
 pub use super::detector::values::has_token;
 
+/// Why the project's secrets or the user's credentials could not be read, saved or used.
 #[derive(Debug, thiserror::Error)]
 pub enum SecretsError {
     #[error(
@@ -49,11 +50,11 @@ pub enum SecretsError {
     )]
     NoAgentKey {
         variables: Vec<String>,
-        /// A tracked env file that offers one.
+        /// An env file that has such a key, and is not used because git tracks it.
         tracked: Option<RepoPath>,
     },
     #[error(
-        "ANTHROPIC_API_KEY holds a Claude subscription's token, which is no API key: for Claude Code, \
+        "ANTHROPIC_API_KEY holds a Claude subscription's token, which is not an API key: for Claude Code, \
          export it as CLAUDE_CODE_OAUTH_TOKEN, or save it with `ftl auth CLAUDE_CODE_OAUTH_TOKEN`"
     )]
     SubscriptionToken,
@@ -109,7 +110,7 @@ pub struct EnvFile {
     /// What HEAD holds of this file and of the example env files beside it. Whatever is written
     /// there is public.
     pub committed: String,
-    /// Why `content` is not all of the file, which then stays out.
+    /// If the file could not be read whole, the reason. It then stays out of the sandbox.
     pub unread: Option<&'static str>,
     pub tracked: bool,
     /// False when .ftlignore matches it or it is not checked out: its secrets are known and may
@@ -131,15 +132,18 @@ impl EnvFile {
     }
 }
 
+/// Where to find an agent's key, and the host that it is for.
 #[derive(Clone, Debug)]
 pub struct AgentKey {
-    /// In order of preference.
+    /// The variables that may hold the key, in order of preference.
     pub variables: Vec<String>,
     pub host: Host,
-    /// The host variable that names a gateway to stand in for `host`, or empty.
+    /// The user's variable that names a gateway to use in place of `host`, or empty if there is
+    /// none.
     pub gateway_variable: &'static str,
 }
 
+/// The env files, variables, saved credentials and settings that a vault is built from.
 pub struct Sources<'a> {
     pub env_files: &'a [EnvFile],
     pub host_env: &'a BTreeMap<String, String>,
@@ -149,8 +153,8 @@ pub struct Sources<'a> {
     pub agent_env: &'a [String],
     /// The running agent's key, if an agent runs.
     pub agent: Option<&'a AgentKey>,
-    /// Variables that are some agent's key: never passed or forwarded for real, and known to the
-    /// lint even when no agent runs.
+    /// The variables that hold some agent's key. Their real values never enter a sandbox, and the
+    /// credential lint knows them even when no agent runs.
     pub agent_variables: &'a [&'a str],
 }
 
@@ -160,13 +164,13 @@ pub struct Extras<'a> {
     /// A task's id. With it, each of the task's vaults has the same shadows.
     pub seed: Option<&'a str>,
     pub fetched: Option<&'a Fetched>,
-    /// More values that stay on the host, and are only looked for.
+    /// More secrets to search for. They stay on the host, and get no shadows.
     pub stored_elsewhere: &'a [Credential],
     /// Whether the values in env files stay out of the sandbox's environment.
     pub exports_nothing: bool,
 }
 
-/// What became of one variable, without its value.
+/// What the vault decided to do with one variable, and why. It does not hold the value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Decision {
     pub name: String,
@@ -176,21 +180,26 @@ pub struct Decision {
     pub reason: &'static str,
     pub hosts: Vec<HostPattern>,
     pub suggested_hosts: Vec<HostPattern>,
-    /// Whether hosts given to the name pass this value over. `reason` then says why.
+    /// Whether this value stays inert even if its name is given hosts. `reason` then says why.
     #[serde(skip)]
     pub is_unbindable: bool,
     /// The port of a database URL that points at the host's loopback, which `network.forward` could open.
     pub local_port: Option<u16>,
 }
 
+/// What the sandbox gets for a variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Treatment {
+    /// The value is not a secret, and enters as it is.
     Plain,
+    /// A shadow replaces the whole value.
     Shadowed,
+    /// The value is a URL, and a shadow replaces only its password or token.
     PasswordShadowed,
-    /// The real value enters, at the user's word.
+    /// The real value enters, because the user asked for that.
     Passed,
+    /// Nothing enters, because the variable's file stays out of the sandbox.
     Hidden,
 }
 

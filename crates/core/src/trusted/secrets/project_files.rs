@@ -31,8 +31,8 @@ pub(super) fn read<'a>(sources: &Sources<'a>, extras: &Extras) -> Vec<ProjectFil
 }
 
 impl ProjectFile<'_> {
-    /// Its variables, and then the values on its bad lines and in its comments, which are only
-    /// searched for.
+    /// Returns the file's variables, and then the values in its comments and on lines that cannot
+    /// be parsed. Those are only searched for.
     pub fn variables(&self) -> Vec<Variable<'_>> {
         let entries = &self.contents.entries;
         let last_lines: HashMap<_, _> = entries.iter().map(|entry| &entry.name).zip(0..).collect();
@@ -52,7 +52,7 @@ impl ProjectFile<'_> {
                 ..Variable::new(&entry.name, &entry.value, &self.source, role)
             });
         }
-        let commented_out = self.private_remarks().map(|comment| {
+        let commented_out = self.private_comments().map(|comment| {
             env_file::parse(comment.trim_start_matches(['#', ' ', '\t']).as_bytes())
         });
         let commented_out = commented_out
@@ -67,17 +67,18 @@ impl ProjectFile<'_> {
         variables
     }
 
-    /// The comments and bad lines that the repository has not made public.
-    fn private_remarks(&self) -> impl Iterator<Item = &str> {
-        let remarks = self.contents.lines.iter().map(|line| line.remark.as_str());
-        remarks.filter(|remark| !self.is_public(remark))
+    /// Returns the comments and unparsable lines that are not committed, and so may be private.
+    fn private_comments(&self) -> impl Iterator<Item = &str> {
+        let comments = self.contents.lines.iter().map(|line| line.comment.as_str());
+        comments.filter(|comment| !self.is_public(comment))
     }
 
-    fn is_public(&self, remark: &str) -> bool {
-        self.file.committed.contains(remark.trim())
+    fn is_public(&self, comment: &str) -> bool {
+        self.file.committed.contains(comment.trim())
     }
 
-    /// Why none of the file enters the sandbox, if so. `is_plain` says that all its values are.
+    /// Returns why the whole file stays out of the sandbox, or None if it enters. `is_plain` says
+    /// that all its values are plain.
     pub fn reason_to_hide(&self, is_plain: bool, known: &KnownSecrets) -> Option<&'static str> {
         if !self.file.visible || self.is_replaced {
             Some(".ftlignore lists the file, or it is not checked out")
@@ -112,7 +113,8 @@ impl ProjectFile<'_> {
         })
     }
 
-    /// The file for the sandbox. `seen` has each of its variables with what the sandbox sees of it.
+    /// Returns the content that the sandbox gets. `seen` pairs each of the file's variables with
+    /// what the sandbox sees of it.
     pub fn for_sandbox(&self, seen: &[(&Variable, &str)], known: &KnownSecrets) -> Vec<u8> {
         let is_unchanged = seen
             .iter()
@@ -132,10 +134,10 @@ impl ProjectFile<'_> {
             };
             // People keep old keys in comments.
             let is_kept =
-                self.is_public(&line.remark) && !known.holds_real_value(line.remark.as_bytes());
+                self.is_public(&line.comment) && !known.holds_real_value(line.comment.as_bytes());
             if code.is_some() || is_kept {
-                let remark = if is_kept { line.remark.as_str() } else { "" };
-                text.extend([&code.unwrap_or_default(), remark, "\n"]);
+                let comment = if is_kept { line.comment.as_str() } else { "" };
+                text.extend([&code.unwrap_or_default(), comment, "\n"]);
             }
         }
         if !crate::domain::text::decode(&self.file.content).ends_with(['\n', '\r']) {
@@ -165,7 +167,7 @@ impl ProjectFile<'_> {
             let text = crate::domain::text::decode(&self.file.content);
             detector::suspects(Some(&self.file.path), text.as_bytes()).is_empty()
         };
-        !self.private_remarks().any(may_hold_secret)
+        !self.private_comments().any(may_hold_secret)
             && !known.holds_real_value(&self.file.content)
             && (self.contents.problem.is_none() || is_linted_clean())
     }

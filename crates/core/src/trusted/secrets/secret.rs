@@ -10,6 +10,8 @@ use crate::trusted::known::MIN_KNOWN_LENGTH;
 /// A shaped shadow differs from every real token in at least this many characters.
 const MIN_MADE_UP: usize = 12;
 
+/// A real value with its shadow, and the hosts and parts of a request in which the proxy swaps
+/// them.
 pub(in crate::trusted) struct Secret {
     pub(super) name: String,
     pub(super) real: SecretString,
@@ -18,7 +20,7 @@ pub(in crate::trusted) struct Secret {
     pub(super) places: Vec<Place>,
     /// Whether finding the value somewhere means a leak rather than chance.
     pub(super) distinctive: bool,
-    pub(super) is_agents: bool,
+    pub(super) is_for_agent: bool,
 }
 
 impl Secret {
@@ -26,12 +28,13 @@ impl Secret {
         &self.shadow
     }
 
-    /// Whether it is the key of the agent that runs.
-    pub fn is_agents(&self) -> bool {
-        self.is_agents
+    /// Whether this is the key of the running agent.
+    pub fn is_for_agent(&self) -> bool {
+        self.is_for_agent
     }
 
-    /// The real value, for a TLS request to one of its own hosts.
+    /// Returns the real value if it is bound to this host and port. The caller must send it only
+    /// over TLS.
     pub fn reveal_to(&self, host: &Host, port: u16) -> Option<&str> {
         self.hosts
             .iter()
@@ -53,7 +56,8 @@ impl Secret {
     }
 }
 
-/// Nothing of the value goes into it. `ordinal` tells the values of one name apart.
+/// Makes an ordinary shadow, which does not depend on the real value. `ordinal` tells the values of
+/// one name apart.
 pub(super) fn plain_shadow(seed: &str, name: &str, ordinal: usize) -> String {
     let digest = Sha256::digest(format!("ftl shadow {seed} {name} {ordinal}"));
     let name = name
@@ -62,11 +66,12 @@ pub(super) fn plain_shadow(seed: &str, name: &str, ordinal: usize) -> String {
     format!("ftl_shadow_{name}_{}", hex::encode(&digest[..8]))
 }
 
-/// A shadow with the token's prefix, length and kind of characters, unless it is too short for the
-/// lint to know.
+/// Makes a shadow with the token's prefix, length and kind of characters. Returns None if the token
+/// is too short for the credential lint to search for its shadow.
 ///
-/// It has no `ftl_shadow_` to be recognised by, so it is the same in every run, which lets a later
-/// approval know it. Only the name and the shape go into it, never the token's own characters.
+/// Such a shadow has no `ftl_shadow_` prefix to be recognised by. So it is the same in every run,
+/// which lets a later approval recognise it. Only the name and the shape go into it, never the
+/// token's own characters.
 pub(super) fn shaped_shadow(name: &str, real: &str, ordinal: usize) -> Option<String> {
     if real.len() < MIN_KNOWN_LENGTH {
         return None;
@@ -97,7 +102,8 @@ pub(super) fn shaped_shadow(name: &str, real: &str, ordinal: usize) -> Option<St
     Some(prefix.chars().chain(made_up).collect())
 }
 
-/// A short lower-case tag and its separator, then `live` or `test` if that follows.
+/// Returns the prefix of a token from an unknown service: a short lower-case tag and its separator,
+/// then `live` or `test` if that follows.
 fn generic_prefix(real: &str) -> &str {
     if real.starts_with("eyJ") {
         return "eyJ";

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::host::{HostPattern, stored_as_text};
 
+/// The user's settings for one variable. `docs/secrets.md` explains each field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SecretSetting {
@@ -30,6 +31,7 @@ pub enum Place {
     Header(HeaderName),
 }
 
+/// The error for an entry of `in` that names no part of a request.
 #[derive(Debug, thiserror::Error)]
 #[error("`{0}` is not a place for a secret: write `query`, `body` or `header:NAME`")]
 pub struct PlaceError(String);

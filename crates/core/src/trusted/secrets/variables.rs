@@ -10,24 +10,30 @@ use crate::trusted::detector::{self, values};
 
 const FIXTURE_FOLDERS: [&str; 3] = ["fixtures", "__fixtures__", "testdata"];
 
+/// Why FTL reads a variable, which decides how it may enter the sandbox.
 #[derive(Clone, Copy)]
 pub(super) enum Role<'a> {
+    /// It is set in this env file.
     InFile(&'a EnvFile),
+    /// The `shadow_env` setting lists it.
     ShadowEnv,
+    /// The `agent_env` setting lists it.
     AgentEnv,
+    /// It is the running agent's key.
     AgentKey,
-    /// Stays on the host, and is only looked for.
+    /// It stays on the host, and its value is only searched for.
     Unused,
 }
 
+/// One name with one real value, from one source.
 pub(super) struct Variable<'a> {
     pub name: String,
     pub value: String,
     pub source: String,
     pub role: Role<'a>,
-    /// How an env file writes it.
+    /// Its lines in its env file, if it is from one.
     pub written: Option<&'a str>,
-    /// What the repository has made public of env files such as its own.
+    /// The committed text of its env file and of the example files beside it, which is public.
     pub committed: &'a str,
     /// False where a program in the sandbox does not get this value from its file: the file stays
     /// out, or a later line sets the name again.
@@ -70,7 +76,7 @@ impl<'a> Variable<'a> {
     }
 
     /// Whether `part` is a default that the repository gives everyone. A generated value may have
-    /// been committed by mistake, and so is taken for one only in tests.
+    /// been committed by mistake, so it counts as a default only in tests.
     fn is_public(&self, part: &str) -> bool {
         self.is_test_data(part)
             || !values::is_generated(part)
@@ -84,7 +90,7 @@ impl<'a> Variable<'a> {
             && !detector::has_providers_format(part.as_bytes())
     }
 
-    /// Whether it is test data in a folder that is only for such, so that tests need it as it is.
+    /// Whether this is test data in a fixtures folder, which tests need unchanged.
     fn is_fixture(&self) -> bool {
         let is_for_fixtures = |name: &[u8]| {
             FIXTURE_FOLDERS
@@ -96,19 +102,19 @@ impl<'a> Variable<'a> {
     }
 
     /// Whether it was exported or saved, rather than found in the project.
-    pub fn is_the_hosts(&self) -> bool {
+    pub fn is_from_host(&self) -> bool {
         !matches!(self.role, Role::InFile(_))
             && matches!(&*self.source, "environment" | "credentials")
     }
 }
 
-/// Clients decode a URL's password before they send it.
+/// Undoes percent-encoding. Clients decode a URL's password before they send it.
 pub(super) fn unescape(password: &str) -> String {
     let decoded = percent_encoding::percent_decode_str(password);
     decoded.decode_utf8_lossy().into_owned()
 }
 
-/// Every variable from every source, the agent's key first.
+/// Returns every variable from every source, the agent's key first.
 pub(super) fn gather<'a>(
     files: &'a [ProjectFile<'a>],
     sources: &Sources<'a>,
@@ -234,7 +240,8 @@ pub(super) fn gather<'a>(
     Ok(all)
 }
 
-/// An env file cannot choose the gateway, so the key that it has for one would go to the provider.
+/// Fails if a key from an env file seems to be for a gateway that an env file names. An env file
+/// cannot choose the gateway, so that key would go to the provider instead.
 fn refuse_gateway_key(
     key: &Variable,
     agent: &AgentKey,
@@ -266,8 +273,9 @@ fn refuse_gateway_key(
     })
 }
 
-/// The value's own looks, unless the user or its use says that it is a secret.
-pub(super) fn judge(
+/// Classifies a variable by its name and value, and then lets the settings and the variable's role
+/// override the result.
+pub(super) fn classify_variable(
     variable: &Variable,
     sources: &Sources,
     extras: &Extras,
@@ -284,12 +292,12 @@ pub(super) fn judge(
         (Class::Secret, reason) if !variable.committed.is_empty() && variable.is_public(value) => {
             (Class::Doubtful, reason)
         }
-        verdict => verdict,
+        classification => classification,
     };
     let setting = sources.settings.get(name);
     let said_secret = setting.and_then(|setting| setting.secret);
     let is_ftls_own =
-        is_agent_key(name, sources) || variable.is_the_hosts() && is_host_credential(name);
+        is_agent_key(name, sources) || variable.is_from_host() && is_host_credential(name);
     let has_hosts = setting.is_some_and(|setting| !setting.hosts.is_empty());
     let is_forced = setting.is_some_and(|setting| setting.pass == Some(false));
     match class {
@@ -313,7 +321,8 @@ pub(super) fn judge(
     }
 }
 
-/// Which of the root's env files wins. Nested ones take no part.
+/// Ranks the env files in the project's root: 3 for `.env.local`, 2 for `.env` and 1 for any other.
+/// Returns None for a file in a subfolder.
 pub(super) fn precedence(file: &EnvFile) -> Option<u8> {
     match file.path.as_bytes().to_ascii_lowercase().as_slice() {
         b".env.local" => Some(3),

@@ -10,7 +10,7 @@ use super::aws::{self, AWS_SECRET_KEY, AwsGrant, is_signing_key};
 use super::classify::{self, Class};
 use super::host::host_credentials;
 use super::secret::{self, Secret};
-use super::variables::{Role, Variable, gather, is_agent_key, judge, unescape};
+use super::variables::{Role, Variable, classify_variable, gather, is_agent_key, unescape};
 use super::{
     Decision, Extras, Place, SecretsError, Sources, Treatment, binding, env_file, environment,
     issuers, project_files,
@@ -20,7 +20,7 @@ use crate::domain::path::RepoPath;
 use crate::domain::provider::BEDROCK_TOKEN;
 use crate::trusted::known::{Kind, KnownSecrets, MIN_KNOWN_LENGTH, is_distinctive};
 
-/// All the variables of a vault, with what is looked up for each of them.
+/// All the variables of a vault that is being built, with an index by name.
 struct Lookup<'a> {
     sources: &'a Sources<'a>,
     all: &'a [Variable<'a>],
@@ -34,7 +34,7 @@ pub struct Vault {
     secrets: Vec<Secret>,
     /// The positions in `secrets` of each name's values.
     secrets_by_name: HashMap<String, Vec<usize>>,
-    /// A digest of each secret value, and whether it enters the sandbox.
+    /// For each value that is not plain, its digest and whether the real value enters the sandbox.
     exposure: BTreeMap<String, bool>,
     /// The variables that enter with their real values although they are not plain.
     passed_secrets: BTreeSet<String>,
@@ -55,26 +55,23 @@ impl Vault {
     }
 
     pub fn open_with(sources: &Sources, extras: &Extras) -> Result<Self, SecretsError> {
-        match (Self::fill(sources, extras, None), sources.agent) {
+        match (Self::build(sources, extras, None), sources.agent) {
             // Bedrock takes a signature where there is no token.
             (Err(SecretsError::NoAgentKey { .. }), Some(agent))
                 if agent.variables == [BEDROCK_TOKEN] =>
             {
-                Self::fill(
-                    &Sources {
-                        agent: None,
-                        ..*sources
-                    },
-                    extras,
-                    Some(&agent.host),
-                )
+                let without_agent = Sources {
+                    agent: None,
+                    ..*sources
+                };
+                Self::build(&without_agent, extras, Some(&agent.host))
             }
             (opened, _) => opened,
         }
     }
 
-    /// `bedrock` is the model's host, for an agent whose requests are signed.
-    fn fill(
+    /// Builds the vault. `bedrock` is the model's host, for an agent whose requests are signed.
+    fn build(
         sources: &Sources,
         extras: &Extras,
         bedrock: Option<&Host>,
@@ -91,9 +88,9 @@ impl Vault {
         let variables = gather(&files, sources, extras, &mut vault.notices)?;
         let classes: Vec<_> = variables
             .iter()
-            .map(|one| judge(one, sources, extras))
+            .map(|one| classify_variable(one, sources, extras))
             .collect();
-        vault.learn(&variables, &classes, sources);
+        vault.record_known_values(&variables, &classes, sources);
 
         let mut lookup = Lookup {
             sources,
@@ -123,14 +120,14 @@ impl Vault {
         for (variable, class) in variables.iter().zip(classes) {
             let is_in_file = matches!(variable.role, Role::InFile(_));
             let hidden = hidden.get(variable.source.as_str()).filter(|_| is_in_file);
-            let seen = vault.admit(variable, class, hidden.copied(), &lookup);
+            let seen = vault.decide(variable, class, hidden.copied(), &lookup);
             inside.extend(seen.map(|value| (variable, value)));
         }
         vault.environment = environment::build(&inside, sources, extras, &mut vault.notices)?;
         let seed = &vault.seed;
         let notices = &mut vault.notices;
-        let wanted = aws::Wanted::by(&inside, &variables, sources, bedrock, notices)?;
-        vault.aws_grants = wanted.grant(seed, &mut vault.environment);
+        let requested = aws::RequestedGrants::new(&inside, &variables, sources, bedrock, notices)?;
+        vault.aws_grants = requested.into_grants(seed, &mut vault.environment);
         let mut by_source = HashMap::<_, Vec<_>>::new();
         for (variable, value) in &inside {
             if let Role::InFile(_) = variable.role {
@@ -161,9 +158,9 @@ impl Vault {
             vault.hosts.extend(setting.hosts.iter().cloned());
             let is_signed =
                 !vault.aws_grants.is_empty() && (is_signing_key(name) || name == BEDROCK_TOKEN);
-            // A name in a source file can get a verdict too.
-            let is_only_verdict = setting.secret.is_some() && setting.hosts.is_empty();
-            if !is_signed && !is_only_verdict && !inside.iter().any(|(one, _)| one.name == *name) {
+            // `secret` can also be set for a name in source code, which is no variable.
+            let only_sets_secret = setting.secret.is_some() && setting.hosts.is_empty();
+            if !is_signed && !only_sets_secret && !inside.iter().any(|(one, _)| one.name == *name) {
                 vault.notices.push(format!(
                     "`secrets` names {name}, which is not set: put it in .env, or list it in `shadow_env`."
                 ));
@@ -179,11 +176,16 @@ impl Vault {
         Ok(vault)
     }
 
-    /// Notes which values are to be searched for, and which the user has called plain.
-    fn learn(&mut self, variables: &[Variable], classes: &[(Class, &str)], sources: &Sources) {
+    /// Records which values are to be searched for, and which the user has said are not secrets.
+    fn record_known_values(
+        &mut self,
+        variables: &[Variable],
+        classes: &[(Class, &str)],
+        sources: &Sources,
+    ) {
         let mut reals = Vec::new();
         let mut plain_values = Vec::new();
-        let is_called_plain = |name: &String| {
+        let is_declared_plain = |name: &String| {
             sources
                 .settings
                 .get(name)
@@ -192,7 +194,7 @@ impl Vault {
         for (variable, (class, _)) in variables.iter().zip(classes) {
             let values = variable.sought_values(class).into_iter();
             reals.extend(values.map(|value| (variable.name.as_str(), value)));
-            if matches!(class, Class::Plain) && is_called_plain(&variable.name) {
+            if matches!(class, Class::Plain) && is_declared_plain(&variable.name) {
                 plain_values.push(variable.value.clone());
             }
         }
@@ -206,7 +208,10 @@ impl Vault {
         let reals = reals
             .iter()
             .map(|(name, value)| (*name, Kind::Real, value.as_bytes()));
-        let plain_names = sources.settings.keys().filter(|name| is_called_plain(name));
+        let plain_names = sources
+            .settings
+            .keys()
+            .filter(|name| is_declared_plain(name));
         self.known = KnownSecrets::new(reals).with_plain(plain_names.cloned(), plain_values);
     }
 
@@ -226,7 +231,7 @@ impl Vault {
         self.exposure.get(digest) == Some(&false)
     }
 
-    /// For the sandbox: shadows and plain settings.
+    /// Returns the sandbox's environment, with shadows in place of secrets.
     pub fn environment(&self) -> Vec<(String, String)> {
         self.environment.clone().into_iter().collect()
     }
@@ -244,7 +249,7 @@ impl Vault {
         self.decisions.clone()
     }
 
-    /// Sentences for the user at the start of a task.
+    /// Returns the sentences to show the user at the start of a task.
     pub fn notices(&self) -> Vec<String> {
         self.notices.clone()
     }
@@ -271,7 +276,7 @@ impl Vault {
         &self.hosts
     }
 
-    /// Whether the name holds a real value, and so must not be shown, logged or saved.
+    /// Whether the host's name contains a real value, and so must not be shown, logged or saved.
     pub(in crate::trusted) fn is_spelled_in(&self, host: &Host) -> bool {
         let name = host.to_string();
         self.lower_cased
@@ -281,7 +286,7 @@ impl Vault {
 
     /// Records the decision about one variable, and returns what the sandbox sees of it. `hidden`
     /// says why its file stays out, if it does.
-    fn admit(
+    fn decide(
         &mut self,
         variable: &Variable,
         (class, reason): (Class, &'static str),
@@ -304,7 +309,7 @@ impl Vault {
             let named = host_credentials().filter_map(|name| lookup.by_name.get(name));
             named.flatten().any(|one| {
                 matches!(one.role, Role::Unused)
-                    && one.is_the_hosts()
+                    && one.is_from_host()
                     && one.value.len() >= MIN_KNOWN_LENGTH
                     && value.contains(one.value.trim())
             })
@@ -377,21 +382,22 @@ impl Vault {
             *self.exposure.entry(digest).or_default() |= treatment == Treatment::Passed;
         }
         if let Some(part) = part {
-            let obstacle = binding::obstacle(variable, &lookup.by_name[name.as_str()], sources);
-            let secret = self.secret_for(variable, &part, obstacle.is_none(), sources);
+            let reason_not_to_bind =
+                binding::reason_not_to_bind(variable, &lookup.by_name[name.as_str()], sources);
+            let secret = self.secret_for(variable, &part, reason_not_to_bind.is_none(), sources);
             inside.replace_range(part, &secret.shadow);
             decision.hosts.clone_from(&secret.hosts);
-            if is_signing_key(name) && obstacle.is_none() {
+            if is_signing_key(name) && reason_not_to_bind.is_none() {
                 let setting = sources.settings.get(AWS_SECRET_KEY);
                 decision
                     .hosts
                     .extend(setting.iter().flat_map(|own| own.hosts.clone()));
-            } else if let Some(obstacle) = obstacle {
+            } else if let Some(reason_not_to_bind) = reason_not_to_bind {
                 decision.is_unbindable = true;
-                decision.reason = if secret.is_agents {
+                decision.reason = if secret.is_for_agent {
                     "not used: the agent's key takes its place"
                 } else {
-                    obstacle
+                    reason_not_to_bind
                 };
             } else if secret.hosts.is_empty() && treatment == Treatment::Shadowed {
                 let neighbours = lookup
@@ -406,7 +412,8 @@ impl Vault {
         (treatment != Treatment::Hidden).then_some(inside)
     }
 
-    /// One name with one value has one shadow, wherever it is written.
+    /// Finds or makes the secret for `part` of a variable's value. One name with one value has one
+    /// shadow, wherever it is written.
     fn secret_for(
         &mut self,
         Variable {
@@ -427,10 +434,10 @@ impl Vault {
             unescape(&value[part.clone()])
         };
         // Some agents read `.env` themselves, and must find a key that works. The agent's key is
-        // admitted first, so it stands in for every other value of its name.
+        // handled first, so it stands in for every other value of its name.
         let is_same = |secret: &Secret| {
             secret.name == *name
-                && (secret.is_agents
+                && (secret.is_for_agent
                     || (secret.real.expose_secret() == real && secret.hosts == setting.hosts))
         };
         let namesakes = self.secrets_by_name.entry(name.clone()).or_default();
@@ -443,19 +450,17 @@ impl Vault {
 
         let ordinal = namesakes.len();
         namesakes.push(self.secrets.len());
-        let shadow = match setting
-            .shape
-            .then(|| secret::shaped_shadow(name, &real, ordinal))
-        {
-            Some(Some(shaped)) => shaped,
-            Some(None) => {
-                self.notices.push(format!(
-                    "{name} is too short for `shape`, so it has an ordinary shadow."
-                ));
-                secret::plain_shadow(&self.seed, name, ordinal)
-            }
-            None => secret::plain_shadow(&self.seed, name, ordinal),
+        let shaped = if setting.shape {
+            secret::shaped_shadow(name, &real, ordinal)
+        } else {
+            None
         };
+        if setting.shape && shaped.is_none() {
+            self.notices.push(format!(
+                "{name} is too short for `shape`, so it has an ordinary shadow."
+            ));
+        }
+        let shadow = shaped.unwrap_or_else(|| secret::plain_shadow(&self.seed, name, ordinal));
         let mut hosts = setting.hosts;
         let mut places = setting.r#in;
         if let (Role::AgentKey, Some(agent)) = (role, sources.agent) {
@@ -468,7 +473,7 @@ impl Vault {
             name: name.clone(),
             distinctive: is_distinctive(real.as_bytes())
                 && self.known.holds_real_value(real.as_bytes()),
-            is_agents: matches!(role, Role::AgentKey),
+            is_for_agent: matches!(role, Role::AgentKey),
             real: real.into(),
             shadow,
             hosts,

@@ -14,7 +14,8 @@ const MAX_GAP_BYTES: usize = 120;
 const MAX_GAP_WORDS: usize = 6;
 /// How far into a list, a map or a call an item may start.
 const MAX_LIST_BYTES: usize = 512;
-/// A shorter word with no name beside it is as likely to be an id.
+/// The shortest argument that counts as a token with no name beside it. A shorter one is as likely
+/// to be an id.
 const MIN_TOKEN_BYTES: usize = 25;
 /// These may stand between a name and its value, even on the next line.
 const VALUE_WORDS: &str = "value default defaultvalue content string or";
@@ -22,7 +23,7 @@ const VALUE_WORDS: &str = "value default defaultvalue content string or";
 const SCHEMES: &str = "bearer basic token bot apikey";
 /// What C# has between a property and its value.
 const ACCESSORS: &[u8] = b"{ get; set; }";
-/// The strings of Ruby, Perl, Elixir, Lua, C++ and XML that need no escapes.
+/// The delimiters of raw strings in Ruby, Perl, Elixir, Lua, C++ and XML.
 const RAW_QUOTES: [(&str, &str); 8] = [
     ("%q(", ")"),
     ("%q{", "}"),
@@ -34,8 +35,8 @@ const RAW_QUOTES: [(&str, &str); 8] = [
     ("<![CDATA[", "]]>"),
 ];
 
-/// Where a value stands.
-pub(super) struct Place {
+/// Where a value is in the text, and how it is written.
+pub(super) struct FoundValue {
     pub span: Range<usize>,
     pub form: Form,
 }
@@ -55,7 +56,7 @@ pub(super) enum Form {
 
 /// A string in a list, a map or a call.
 pub(super) struct Item<'t> {
-    /// Empty unless it has a name of its own, as in a map.
+    /// The item's own name, as in a map. It is empty if the item has none.
     pub key: &'t [u8],
     pub span: Range<usize>,
 }
@@ -70,7 +71,7 @@ pub(super) fn name_around(text: &[u8], keyword: Range<usize>) -> Range<usize> {
 }
 
 /// The first value after `name`, without a scheme such as `Bearer`.
-pub(super) fn value_after(text: &[u8], name: &Range<usize>) -> Option<Place> {
+pub(super) fn value_after(text: &[u8], name: &Range<usize>) -> Option<FoundValue> {
     let before = &text[..name.start];
     // The end of a path, such as `checksum/secret` or `/users/:secret`.
     let is_in_path = before.ends_with(b"/") && !before.ends_with(b"//")
@@ -81,7 +82,7 @@ pub(super) fn value_after(text: &[u8], name: &Range<usize>) -> Option<Place> {
     if is_in_path || is_use || is_value {
         return None;
     }
-    let mut place = walk(text, name)?;
+    let mut place = skip_to_value(text, name)?;
     if let Some((scheme, _)) = text[place.span.clone()].split_once_str(" ")
         && is_word_in(SCHEMES, scheme)
     {
@@ -90,8 +91,9 @@ pub(super) fn value_after(text: &[u8], name: &Range<usize>) -> Option<Place> {
     Some(place)
 }
 
-/// Walks over what stands between a name and its value.
-fn walk(text: &[u8], name: &Range<usize>) -> Option<Place> {
+/// Skips the punctuation and words after a name, and returns the value that follows them. Returns
+/// None if they do not form an assignment.
+fn skip_to_value(text: &[u8], name: &Range<usize>) -> Option<FoundValue> {
     let closing_quote = match text[name.end..] {
         [b'"' | b'\'' | b'`', ..] => 1,
         [b'\\', b'"', ..] => 2,
@@ -101,7 +103,7 @@ fn walk(text: &[u8], name: &Range<usize>) -> Option<Place> {
     let is_symbol = text[..name.start].ends_with(b" :") && text[name.end..].starts_with(b",");
     let is_name_quoted = closing_quote > 0 || is_symbol;
     let mut at = name.end + closing_quote;
-    // The last punctuation that was passed.
+    // `sign` is the last punctuation that was skipped.
     let mut sign = b' ';
     let mut is_assigned = is_name_quoted || takes_value_after_space(text, name);
     let mut words = 0;
@@ -114,7 +116,7 @@ fn walk(text: &[u8], name: &Range<usize>) -> Option<Place> {
             [b'"', b'"', b'"', ..] | [b'\'', b'\'', b'\'', ..] => 2,
             _ if rest.starts_with(ACCESSORS) => ACCESSORS.len(),
             _ if is_assigned && let Some(span) = raw_string(text, at) => {
-                return Some(Place {
+                return Some(FoundValue {
                     span,
                     form: Form::Quoted,
                 });
@@ -131,13 +133,13 @@ fn walk(text: &[u8], name: &Range<usize>) -> Option<Place> {
                 length
             }
             // A YAML anchor.
-            [b'&', ..] if sign == b':' => near(rest).find_byte(b' ')?,
+            [b'&', ..] if sign == b':' => within_gap(rest).find_byte(b' ')?,
             [quote @ (b'"' | b'\'' | b'`'), ..] => {
                 let Some(span) = quoted(text, at, *quote) else {
                     // Logs cut lines short, and a value that has lost its closing quote is still
                     // one.
                     let span = at + 1..at + 1 + bare_length(text, name, at + 1);
-                    return is_assigned.then_some(Place {
+                    return is_assigned.then_some(FoundValue {
                         span,
                         form: Form::Bare,
                     });
@@ -156,7 +158,7 @@ fn walk(text: &[u8], name: &Range<usize>) -> Option<Place> {
                     let is_next_key = sign == b',' && text[span.end + 1..].starts_with(b":");
                     let is_value =
                         is_assigned && !is_next_key || b"({".contains(&sign) && words == 0;
-                    return is_value.then_some(Place { span, form });
+                    return is_value.then_some(FoundValue { span, form });
                 }
                 span.len() + 2
             }
@@ -174,7 +176,7 @@ fn walk(text: &[u8], name: &Range<usize>) -> Option<Place> {
                 let is_attribute = sign == b' '
                     && text[..span.end].ends_with(b"=")
                     && text[span.end..].starts_with(b"\"");
-                return (!is_attribute).then_some(Place {
+                return (!is_attribute).then_some(FoundValue {
                     span,
                     form: Form::Bare,
                 });
@@ -217,7 +219,7 @@ pub(super) fn items_after<'t>(text: &'t [u8], name: &Range<usize>) -> Vec<Item<'
                 };
                 at = span.end;
                 last = &text[span.clone()];
-                let next = near(&text[at + 1..]).trim_ascii_start().first();
+                let next = within_gap(&text[at + 1..]).trim_ascii_start().first();
                 let is_converted = text[..span.start - 1].ends_with(b"(") && next == Some(&b')');
                 if (depth == 1 || is_converted) && !matches!(next, Some(b':' | b'=')) {
                     items.push(Item { key, span });
@@ -250,7 +252,7 @@ pub(super) fn calls_with_a_long_word(text: &[u8]) -> impl Iterator<Item = [Range
 }
 
 fn after_opening_bracket(text: &[u8], name_end: usize) -> Option<usize> {
-    let rest = near(&text[name_end..]);
+    let rest = within_gap(&text[name_end..]);
     let has_method = rest.starts_with(b".") || rest.starts_with(b"::");
     let method = if has_method {
         leading(rest, b".:_")
@@ -294,7 +296,7 @@ fn assigning_sign(text: &[u8]) -> Option<usize> {
     ) {
         return Some(2);
     }
-    let text = near(text);
+    let text = within_gap(text);
     let starts = [">-", "|-", ">", "|", "</key>"];
     let rest = starts
         .iter()
@@ -309,7 +311,7 @@ fn assigning_sign(text: &[u8]) -> Option<usize> {
 
 /// The length of a type that an assignment follows, such as `Optional[str]` or `[u8; 32]`.
 fn type_length(text: &[u8]) -> Option<usize> {
-    let own = leading(near(text), b"_.:;&'[]<>?| ");
+    let own = leading(within_gap(text), b"_.:;&'[]<>?| ");
     let is_type = own.ends_with(b" ")
         && text[own.len()..].starts_with(b"= ")
         && (own[0].is_ascii_alphabetic() || b"&[".contains(&own[0]))
@@ -326,7 +328,7 @@ fn is_filler(word: &[u8], rest: &[u8]) -> bool {
 }
 
 fn continues_on_next_line(sign: u8, next: &[u8]) -> bool {
-    let next = near(next).trim_ascii_start();
+    let next = within_gap(next).trim_ascii_start();
     let key = next.strip_prefix(b"\"").unwrap_or(next);
     key.starts_with(b"value")
         || key.starts_with(b"default")
@@ -368,7 +370,8 @@ fn bare_length(text: &[u8], name: &Range<usize>, start: usize) -> usize {
     value.len()
 }
 
-/// What stands between the quote at `start` and its partner on the same line.
+/// Returns the span between the quote at `start` and its closing quote, or None if the line has no
+/// closing quote.
 fn quoted(text: &[u8], start: usize, quote: u8) -> Option<Range<usize>> {
     // JSON inside a string has a backslash before each of its own quotes.
     let is_nested = text[..start].ends_with(b"\\");
@@ -397,11 +400,11 @@ fn raw_string(text: &[u8], start: usize) -> Option<Range<usize>> {
 /// The letters, digits and bytes of `others` that `text` starts with.
 fn leading<'t>(text: &'t [u8], others: &[u8]) -> &'t [u8] {
     let is_own = |byte: &&u8| byte.is_ascii_alphanumeric() || others.contains(byte);
-    &text[..near(text).iter().take_while(is_own).count()]
+    &text[..within_gap(text).iter().take_while(is_own).count()]
 }
 
-/// As much of the start of `text` as may lie between a name and its value.
-fn near(text: &[u8]) -> &[u8] {
+/// Cuts `text` to the longest gap that may lie between a name and its value.
+fn within_gap(text: &[u8]) -> &[u8] {
     &text[..text.len().min(MAX_GAP_BYTES)]
 }
 

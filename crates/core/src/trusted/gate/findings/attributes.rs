@@ -34,6 +34,7 @@ struct Assignment<'a> {
     attribute: &'a [u8],
 }
 
+/// Returns a finding if `change` adds, removes or reorders a converting attribute.
 pub fn changed(rules: &Rules, tree: &Tree, change: &Change) -> io::Result<Option<Finding>> {
     if fold(change.path.name()) != FILE_NAME {
         return Ok(None);
@@ -45,7 +46,7 @@ pub fn changed(rules: &Rules, tree: &Tree, change: &Change) -> io::Result<Option
         let converting = all.filter(|(_, assignment)| names.contains(assignment.name()));
         converting.collect::<Vec<_>>()
     });
-    // A line that newly names a filter is the business of the rule `git-driver`.
+    // The rule `git-driver` reports a line that newly names a filter, so such lines are dropped.
     let known: HashSet<_> = old.iter().map(|(_, assignment)| assignment).collect();
     let new: Vec<_> = new
         .iter()
@@ -85,8 +86,8 @@ fn converting_names(top: &[u8]) -> HashSet<&[u8]> {
     names
 }
 
-/// Each with its line number. The later words of a quoted pattern pass for attributes, which can
-/// only hold more.
+/// Returns each assignment with its line number. Part of a quoted pattern may be mistaken for an
+/// attribute, which is safe: it can only cause an extra hold.
 fn assignments(content: &[u8]) -> impl Iterator<Item = (u32, Assignment<'_>)> {
     let content = content
         .strip_prefix("\u{feff}".as_bytes())
@@ -108,7 +109,7 @@ fn assignments(content: &[u8]) -> impl Iterator<Item = (u32, Assignment<'_>)> {
 }
 
 impl<'a> Assignment<'a> {
-    /// Without its value, or the `-` or `!` that unsets it.
+    /// Returns the attribute without its value, and without a `-` or `!` that unsets it.
     fn name(&self) -> &'a [u8] {
         let name = self.attribute.trim_start_with(|c| c == '-' || c == '!');
         name.split_str("=").next().unwrap_or_default()

@@ -51,10 +51,11 @@ const MAX_FOLLOWED: usize = 64;
 /// A word in a caller that may name a file.
 struct Mention {
     path: String,
-    /// Without a runner before it, a word can start only a file that is executable.
+    /// Whether one of `RUNNERS` comes before it. If not, it counts only if the file is executable.
     is_run: bool,
 }
 
+/// Returns a finding for each written file that one of a rule's callers uses.
 pub fn scripts(rules: &Rules, tree: &Tree, kept: &[&Change]) -> io::Result<Vec<Finding>> {
     let written: HashMap<_, _> = kept
         .iter()
@@ -81,7 +82,7 @@ pub fn scripts(rules: &Rules, tree: &Tree, kept: &[&Change]) -> io::Result<Vec<F
     Ok(found)
 }
 
-/// The rule's callers, for a project in `folder`. They need not exist.
+/// Returns the paths of the rule's callers, for a project in `folder`. The files need not exist.
 fn callers(rule: &Rule, tree: &Tree, folder: &RepoPath) -> io::Result<Vec<RepoPath>> {
     let mut found = Vec::new();
     for name in &rule.callers {
@@ -119,7 +120,7 @@ fn called_by(
         let mentions = if caller.name().ends_with(b".md") {
             imports(&text)
         } else if caller == *first && !rule.json.is_empty() {
-            commands(&scripts::unasked_commands(rule, &text))
+            commands(&scripts::automatic_commands(rule, &text))
         } else if caller.name().ends_with(b".json") || caller.name().ends_with(b".toml") {
             commands(&as_commands(&text))
         } else {
@@ -167,7 +168,8 @@ fn read_through_links(tree: &Tree, path: &RepoPath) -> io::Result<Option<(RepoPa
     Ok(tree.read(&end)?.map(|entry| (end, entry)))
 }
 
-/// Instructions import Markdown as `@PATH`. A README is written for people, and changes often.
+/// Finds the Markdown files that an agent's instructions import as `@PATH`. A README does not
+/// count: it is written for people, and changes often.
 fn imports(text: &str) -> Vec<Mention> {
     text.split_whitespace()
         .filter_map(|word| word.trim_end_matches(['.', ',', ')']).strip_prefix('@'))

@@ -1,4 +1,5 @@
-//! Holds that a change earns through something else: a link, a manifest, or the user's own files.
+//! Finds the holds that depend on something besides the change itself: a link, a manifest, or the
+//! user's own files.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io;
@@ -55,7 +56,7 @@ impl Gate<'_> {
         Ok(())
     }
 
-    /// Judges each change under the other names that it has, before the patch and after it.
+    /// Checks each change under the other names that links give it, before the patch and after it.
     fn through_links(&self, tree: &Tree, kept: &[&Change]) -> io::Result<Vec<Finding>> {
         let before = self.paths.aliases()?;
         let mut after = Aliases::default();
@@ -81,6 +82,7 @@ impl Gate<'_> {
         Ok(found)
     }
 
+    /// Returns the holds that `change` would get if its path were `alias`.
     fn holds_as(&self, tree: &Tree, change: &Change, alias: Alias) -> io::Result<Vec<Finding>> {
         let mut renamed = Change {
             path: alias.name,

@@ -1,4 +1,4 @@
-//! Finds the scripts and package sources that a manifest newly names, and passes over the rest of it.
+//! Finds the scripts and package sources that a manifest newly names, and ignores the rest of it.
 //!
 //! `hooks-policy/manifests.toml` says where each kind of manifest names such things. Both versions
 //! of a file are searched, and what only the new one names is reported.
@@ -23,28 +23,30 @@ use crate::trusted::gate::patterns::Patterns;
 use crate::trusted::gate::rules::{LazyRegex, Rules};
 use crate::trusted::gate::tree::Tree;
 
-/// docs/gate.md explains each field.
+/// The contents of `hooks-policy/manifests.toml`. `docs/gate.md` explains each field.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifests {
     manifest: Vec<Manifest>,
     /// Scripts that run because they lie beside a manifest.
-    pair: Vec<Pair>,
+    pair: Vec<ScriptPair>,
 }
 
+/// The file names of a manifest, and of a script that runs if it is in the same folder.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Pair {
+struct ScriptPair {
     script: String,
     manifest: String,
 }
 
+/// One kind of manifest, such as `Cargo.toml`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Manifest {
     paths: Patterns,
     format: Format,
-    watch: Vec<Watch>,
+    watch: Vec<WatchedField>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -59,21 +61,23 @@ enum Format {
 /// One place in a manifest that names a script or a source.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Watch {
+struct WatchedField {
     rule: RuleId,
     #[serde(default)]
     keys: Vec<String>,
     pattern: Option<LazyRegex>,
     unless: Option<LazyRegex>,
-    names: Option<Named>,
-    /// How many a file may name at first: every lock file names its usual registry.
+    names: Option<PathKind>,
+    /// How many values a file that had none may gain without a finding. Every lock file names its
+    /// usual registry, for example.
     #[serde(default)]
     expected: usize,
 }
 
+/// What kind of path a watched value is.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Named {
+enum PathKind {
     /// A file that is held along with the manifest, if the patch writes it.
     Script,
     /// A folder, which counts only outside the repository, where no review sees it.
@@ -82,7 +86,7 @@ enum Named {
 
 /// A value in a manifest.
 struct Item {
-    /// With `/` between its parts. None in plain text.
+    /// The path of keys to the value, joined with `/`. It is None in a plain-text manifest.
     key: Option<String>,
     value: String,
 }
@@ -90,7 +94,8 @@ struct Item {
 /// One version of a manifest.
 enum Content {
     Parsed(Vec<Item>),
-    /// The tool's own parser may accept what this one does not.
+    /// The text of a file that does not parse. It is still searched, because the tool's own parser
+    /// may accept it.
     Unparsed(String),
 }
 
@@ -122,13 +127,14 @@ impl Manifests {
         Ok(found)
     }
 
-    /// A new script beside its manifest, or a new manifest beside a script that was there already.
+    /// Returns a finding for a new script beside its manifest, or for a new manifest beside a
+    /// script that was there already.
     fn new_pair(&self, rules: &Rules, tree: &Tree, change: &Change) -> io::Result<Option<Finding>> {
         if change.old.is_some() {
             return Ok(None);
         }
         let name = fold(change.path.name());
-        for Pair { script, manifest } in &self.pair {
+        for ScriptPair { script, manifest } in &self.pair {
             let is_script = name == script.as_bytes();
             if !is_script && name != manifest.as_bytes() {
                 continue;
@@ -137,11 +143,8 @@ impl Manifests {
             let listing = tree.list(&change.path.parent())?;
             let mut beside = listing.get(other.as_bytes()).into_iter().flatten();
             if beside.any(|(path, _)| is_script || !tree.changes(path)) {
-                return Ok(Some(
-                    rules
-                        .get(&RuleId::NEW_BUILD_SCRIPT)
-                        .finding(Some(&change.path)),
-                ));
+                let rule = rules.get(&RuleId::NEW_BUILD_SCRIPT);
+                return Ok(Some(rule.finding(Some(&change.path))));
             }
         }
         Ok(None)
@@ -164,7 +167,7 @@ impl Manifests {
 impl Manifest {
     fn findings(&self, rules: &Rules, tree: &Tree, change: &Change) -> Vec<Finding> {
         if is_link(&change.new) {
-            // What the tool would read is somewhere else.
+            // The tool would read the link's target, which this search does not see.
             let first = self.watch.first().map(|watch| rules.get(&watch.rule));
             return Vec::from_iter(first.map(|rule| rule.finding(Some(&change.path))));
         }
@@ -185,7 +188,7 @@ impl Manifest {
                 line: line_of(&text, named),
                 ..rule.finding(Some(&change.path))
             }));
-            if watch.names == Some(Named::Script) {
+            if watch.names == Some(PathKind::Script) {
                 let scripts = added
                     .iter()
                     .filter_map(|named| links::resolve(&folder, named));
@@ -200,7 +203,8 @@ impl Manifest {
     }
 }
 
-/// `named` is a value, or `KEY=VALUE`. A finding does not quote it, since a URL may hold a password.
+/// Finds the line of `named`, which is a value or `KEY=VALUE`. A finding gives the line instead of
+/// quoting the value, since a URL may hold a password.
 fn line_of(text: &str, named: &str) -> Option<u32> {
     let key = named
         .split_once('=')
@@ -232,7 +236,8 @@ impl Format {
     }
 }
 
-/// The items of a list all have the list's key. An empty table is an item, as it can turn a hook on.
+/// Adds each value below `value` to `items`. The items of a list all have the list's key. An empty
+/// table is an item, as it can turn a hook on.
 fn flatten(value: &Value, key: &str, items: &mut Vec<Item>) {
     match value {
         Value::Object(table) if !table.is_empty() => {
@@ -253,8 +258,8 @@ fn flatten(value: &Value, key: &str, items: &mut Vec<Item>) {
     }
 }
 
-impl Watch {
-    /// All that `content` names here, for a manifest in `folder`.
+impl WatchedField {
+    /// Returns every value that `content` has in this field, for a manifest in `folder`.
     fn search(&self, content: &Content, folder: &RepoPath) -> BTreeSet<String> {
         let mut found = BTreeSet::new();
         match content {
@@ -271,13 +276,14 @@ impl Watch {
                     .collect();
             }
         }
-        if self.names == Some(Named::Folder) {
+        if self.names == Some(PathKind::Folder) {
             found.retain(|named| links::resolve(folder, named).is_none());
         }
         found
     }
 
-    /// The last of `keys` that matches decides, and one that starts with `!` excludes.
+    /// Whether this field includes the item's key. The last of `keys` that matches decides, and one
+    /// that starts with `!` excludes.
     fn covers(&self, item: &Item) -> bool {
         let Some(key) = &item.key else {
             return true;
@@ -313,13 +319,14 @@ impl Watch {
             .collect()
     }
 
-    /// A guess for a line of a file that does not parse: it has an escape, a URL or a watched key.
+    /// Guesses whether a line of a file that does not parse sets this field, by looking for an
+    /// escape, a URL or a watched key.
     fn may_be_in(&self, line: &str) -> bool {
         let mut names = self
             .keys
             .iter()
             .filter_map(|glob| glob.rsplit('/').find(|name| *name != "**"));
-        if self.pattern.is_some() && self.names != Some(Named::Script) {
+        if self.pattern.is_some() && self.names != Some(PathKind::Script) {
             return line.contains("://") || line.contains("\\u");
         }
         self.keys.iter().any(|glob| glob == "**") && line.contains(':')

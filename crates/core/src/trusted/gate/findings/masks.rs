@@ -10,8 +10,8 @@ use crate::trusted::gate::content::bytes;
 use crate::trusted::known::MASK_PREFIX;
 
 impl Gate<'_> {
-    /// A finding unless the file keeps each of its lines with a mask, in their order. Both halves
-    /// of a rename get one.
+    /// Returns a finding unless the file has the same lines with masks as before, in the same
+    /// order. Both halves of a rename get a finding.
     pub(super) fn by_masks(&self, change: &Change) -> Option<Finding> {
         let [old, new] = [&change.old, &change.new]
             .map(|entry| lines_with_masks(bytes(entry).unwrap_or_default()));
@@ -25,7 +25,7 @@ impl Gate<'_> {
     }
 }
 
-/// Each line with its number. Indentation does not count.
+/// Returns each line that holds a mask, without its indentation and with its number.
 fn lines_with_masks(text: &[u8]) -> Vec<(&[u8], u32)> {
     if !text.contains_str(MASK_PREFIX) {
         return Vec::new();

@@ -11,24 +11,26 @@ use crate::trusted::gate::names::Folded;
 use crate::trusted::gate::rules::Rule;
 use crate::trusted::gate::tree::Tree;
 
-/// A name that a tool reads a changed path by.
+/// Another name under which a tool reads a changed path.
 pub struct Alias {
     pub name: RepoPath,
-    /// The path is on the way to what the name stands for, so a change there redirects the name.
+    /// Whether the name's route only passes through the changed path, so that the change redirects
+    /// the name.
     pub is_on_the_way: bool,
 }
 
-/// Where the links lead whose names some rule is about.
+/// An index of the links whose names match a rule, by the paths that they lead to.
 #[derive(Default)]
 pub struct Aliases {
-    /// By the file or folder that the names stand for.
+    /// The names, by the file or folder that they lead to.
     ends: HashMap<Folded, Vec<RepoPath>>,
-    /// By each folder and link on the way there.
+    /// The names, by each folder and link that their routes pass through.
     steps: HashMap<Folded, Vec<RepoPath>>,
 }
 
 impl Aliases {
-    /// `links` are all of the tree's. `rule_for` gives a rule that is about a link of that name.
+    /// Builds the index from `links`, which must be all the links in `tree`. `rule_for` returns the
+    /// rule, if any, that applies to a link with a given name.
     pub fn find(
         tree: &Tree,
         links: &BTreeSet<RepoPath>,
@@ -49,7 +51,8 @@ impl Aliases {
             let Some(end) = route.end else {
                 continue;
             };
-            // The links in a linked folder get new names too. Once for each rule ends any loop.
+            // The links in a linked folder get new names too. Each folder is searched only once for
+            // each rule, so a loop of links cannot go on for ever.
             if searched.insert((end.clone(), &rule.id)) {
                 let nearby = links
                     .range(end.clone()..)

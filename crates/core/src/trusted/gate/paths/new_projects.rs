@@ -1,6 +1,7 @@
 //! The `.gitignore` files of projects that a task starts, which withhold their own build output.
 //!
-//! These are the only rules that come from a patch. They can only withhold more, and only new files.
+//! These are the only rules that come from a patch. They can only withhold more, and only new
+//! files.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -15,9 +16,10 @@ use crate::domain::path::RepoPath;
 /// A folder with only these, and files whose names start with a dot, holds no project yet.
 const STARTER_FILES: [&str; 4] = ["readme", "license", "licence", "copying"];
 
+/// The ignore rules of the projects that a task has started.
 #[derive(Default)]
 pub struct NewProjects {
-    /// By the folder that holds the ignore file.
+    /// The rules, by the folder that holds their ignore file.
     rules: HashMap<RepoPath, Search>,
     /// The names in the paths that the task deleted. A moved project keeps the files that it
     /// tracked in spite of its rules.
@@ -62,7 +64,7 @@ impl NewProjects {
 }
 
 /// Whether `folder` held no project and no ignore file before the task.
-pub fn is_vacant(base: &dyn BaseTree, folder: &RepoPath) -> io::Result<bool> {
+pub fn has_no_project(base: &dyn BaseTree, folder: &RepoPath) -> io::Result<bool> {
     Ok(base.list(folder)?.iter().all(|(name, node)| {
         let name = name.to_ascii_lowercase();
         let is_starter = STARTER_FILES

@@ -14,7 +14,7 @@ impl Case {
         self.has(at, file(old)).put(at, file(new))
     }
 
-    /// Each hold as `path rule`.
+    /// Returns each hold as `path rule`.
     fn holds(&self) -> Vec<String> {
         let patch = self.check();
         let holds = patch

@@ -1,11 +1,11 @@
-//! The model's host.
+//! What the proxy lets through to the model's host.
 
 use http::Request;
 use serde_json::json;
 
 use super::rig::*;
 use crate::trusted::proxy::exchange::MAX_BUFFERED_BODY;
-use crate::trusted::proxy::model::{Model, is_outward, reaches_the_web};
+use crate::trusted::proxy::model::{ModelGuard, is_networked_api, reaches_the_web};
 use crate::trusted::proxy::{ModelRoute, Origin, Reason};
 
 const URL: &str = "https://model.test/v1/messages";
@@ -199,10 +199,10 @@ async fn a_gateway_on_localhost_gets_the_key_and_is_not_otherwise_reachable() {
 #[test]
 fn hosted_agents_and_containers_count_as_fetching() {
     for path in ["/v1/sessions", "//v1/./%41gents/a", "/containers"] {
-        assert!(is_outward(path), "{path}");
+        assert!(is_networked_api(path), "{path}");
     }
     for path in ["/v1/messages", "/v1/responses/sessions", "/v1/models", "/"] {
-        assert!(!is_outward(path), "{path}");
+        assert!(!is_networked_api(path), "{path}");
     }
 }
 
@@ -213,7 +213,7 @@ fn a_gateways_path_means_what_its_providers_base_url_does() {
         ("api.anthropic.com", "/llm/v2/v1/models?a"),
     ] {
         let gateway = Some("http://localhost:4000/llm/v2/".into());
-        let model = Model::new(
+        let model = ModelGuard::new(
             &ModelRoute {
                 host: host.parse().unwrap(),
                 other_hosts: Vec::new(),
@@ -223,6 +223,9 @@ fn a_gateways_path_means_what_its_providers_base_url_does() {
         )
         .unwrap();
         let origin = Origin::of(&format!("https://{host}").parse().unwrap()).unwrap();
-        assert_eq!(model.detour(&origin, "/v1/models?a").unwrap().1, expected);
+        assert_eq!(
+            model.gateway_route(&origin, "/v1/models?a").unwrap().1,
+            expected
+        );
     }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::rig::{Mock, REAL, Setup};
 use crate::trusted::proxy::address::{Scope, scope};
-use crate::trusted::proxy::scrub::{Scrub, Table, spellings};
+use crate::trusted::proxy::scrub::{ScrubTable, Scrubber, spellings};
 use crate::trusted::proxy::*;
 
 #[test]
@@ -114,7 +114,7 @@ fn however_a_reply_is_split_it_is_scrubbed_as_if_whole() {
             |length| Vec::from_iter((0..random.usize(1..length)).map(|_| random.u8(b'a'..=b'c')));
         let pairs: Vec<_> = (b'X'..=b'Z').map(|mark| (text(7), vec![mark])).collect();
         let reply = text(80);
-        let mut scrub = Scrub::new([Table::new(pairs.clone())]);
+        let mut scrub = Scrubber::new([ScrubTable::new(pairs.clone())]);
         let mut streamed = Vec::new();
         for chunk in reply.chunks(random.usize(1..9)) {
             streamed.extend(scrub.push(Bytes::copy_from_slice(chunk), false));
@@ -131,7 +131,7 @@ fn however_a_reply_is_split_it_is_scrubbed_as_if_whole() {
 
 #[test]
 fn a_login_stored_earlier_is_scrubbed_at_any_base64_offset() {
-    let scrub = Scrub::new([Table::new(spellings(REAL, "a-shadow-of-some-length"))]);
+    let scrub = Scrubber::new([ScrubTable::new(spellings(REAL, "a-shadow-of-some-length"))]);
     for user in ["", "a", "ab"] {
         let login = STANDARD.encode(format!("{user}:{REAL}"));
         assert!(!scrub.whole(login.as_bytes()).contains_str(&login[8..16]));

@@ -72,11 +72,9 @@ impl Mock {
             seen: Arc::default(),
             connections: Arc::default(),
         };
-        let (seen, connections, handler): (_, _, Handler) = (
-            mock.seen.clone(),
-            mock.connections.clone(),
-            Arc::new(handler),
-        );
+        let seen = mock.seen.clone();
+        let connections = mock.connections.clone();
+        let handler: Handler = Arc::new(handler);
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 *lock(&connections) += 1;
@@ -194,7 +192,7 @@ pub struct Setup {
     pub network: Value,
     pub places: Vec<&'static str>,
     pub gateway: Option<String>,
-    /// More hosts of the agent's, which both keys are bound to.
+    /// More hosts that the agent's key may go to. Both keys are bound to them.
     pub other_hosts: Vec<&'static str>,
     pub host_env: Vec<(&'static str, String)>,
     pub answers: Vec<(&'static str, Answer)>,
