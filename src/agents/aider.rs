@@ -6,10 +6,12 @@ use ftl_guest::protocol::HOME;
 
 use super::{Adapter, AgentCall, Profile, Signal, TurnInput, Usage};
 
+/// The name prefix of the cache folder that Aider makes in the workspace.
 pub const TAGS_CACHE: &str = ".aider.tags.cache.";
 const PROMPT_FILE: &str = ".aider/prompt";
-/// No commits, no additions to `.gitignore`, and nothing that needs another host.
-const QUIET: [&str; 11] = [
+/// Flags for every turn. They stop Aider from committing, editing `.gitignore` and contacting hosts
+/// other than the model's.
+const COMMON_FLAGS: [&str; 11] = [
     "--no-auto-commits",
     "--no-dirty-commits",
     "--no-gitignore",
@@ -22,7 +24,8 @@ const QUIET: [&str; 11] = [
     "--chat-history-file=/home/ftl/.aider/chat.md",
     "--input-history-file=/home/ftl/.aider/input",
 ];
-const HEADLESS: [&str; 5] = [
+/// Flags for a turn that is not interactive.
+const HEADLESS_FLAGS: [&str; 5] = [
     "--message-file=/dev/stdin",
     "--yes-always",
     "--no-pretty",
@@ -30,14 +33,14 @@ const HEADLESS: [&str; 5] = [
     "--no-suggest-shell-commands",
 ];
 
-/// Aider, with the provider that it calls.
+/// The adapter for Aider, with one variant for each provider that it can call.
 #[derive(Clone, Copy)]
 pub enum Aider {
     Anthropic,
     OpenAi,
 }
 
-/// The providers that may serve `model`.
+/// Returns the variants whose provider may serve `model`, in order of preference.
 pub fn variants(model: Option<&str>) -> Vec<Aider> {
     let Some(model) = model.map(str::to_ascii_lowercase) else {
         return vec![Aider::Anthropic, Aider::OpenAi];
@@ -80,26 +83,29 @@ impl Aider {
 
 impl Adapter for Aider {
     fn call(&self, turn: &TurnInput) -> AgentCall {
-        // Left to itself, it would pick by whichever key the project's `.env` has.
-        let usual = match self {
+        // Always name a model. Otherwise Aider picks one by whichever key the project's `.env` has.
+        let default_model = match self {
             Self::Anthropic => ANTHROPIC.agent_model,
             Self::OpenAi => OPENAI.agent_model,
         };
-        let model = Some(turn.model.unwrap_or(usual));
-        let mut arguments = TurnInput { model, ..*turn }.arguments(&QUIET);
-        arguments.extend(turn.resumes.map(|_| "--restore-chat-history".into()));
+        let model = Some(turn.model.unwrap_or(default_model));
+        let mut arguments = TurnInput { model, ..*turn }.arguments(&COMMON_FLAGS);
+        if turn.resumes.is_some() {
+            arguments.push("--restore-chat-history".into());
+        }
         let mut files = Vec::new();
         if !turn.is_interactive {
-            arguments.extend(HEADLESS.map(String::from));
+            arguments.extend(HEADLESS_FLAGS.map(String::from));
         } else if !turn.prompt.is_empty() {
-            // A message would end its UI. A file of commands, one a line, does not.
+            // With `--message`, Aider exits after answering. With a file of commands, one on each
+            // line, it stays open.
             files.push((
                 PROMPT_FILE,
                 format!("/code {}", turn.message().replace('\n', " ")),
             ));
             arguments.push(format!("--load={HOME}/{PROMPT_FILE}"));
         }
-        // With any price table in its cache, it does not try to download one.
+        // Aider downloads a price table unless its cache has one, so give it a dummy.
         files.push((
             ".aider/caches/model_prices_and_context_window.json",
             r#"{"none": {}}"#.into(),
@@ -125,7 +131,7 @@ impl Adapter for Aider {
                 },
             ]
         } else if line.starts_with("Tokens: ") {
-            // It reports what it spent after each answer, so a retry has succeeded.
+            // Aider prints this after each answer, so any earlier error was retried with success.
             vec![
                 said,
                 Signal::SpentMore(usage(line)),
@@ -142,21 +148,21 @@ impl Adapter for Aider {
     }
 }
 
-/// Reads `Tokens: 1.9k sent, 21 received. Cost: $0.0050 message, $0.0050 session.` Where a cache
-/// was used, the cost has a line of its own.
+/// Parses `Tokens: 1.9k sent, 21 received. Cost: $0.0050 message, $0.0050 session.` If a cache was
+/// used, the cost is on a line of its own.
 fn usage(line: &str) -> Usage {
     let words: Vec<_> = line.split_whitespace().collect();
-    let before = |label: &str| {
+    let number_before = |label: &str| {
         let figure = words.windows(2).find(|pair| pair[1].starts_with(label))?[0];
         let scale = if figure.ends_with('k') { 1000.0 } else { 1.0 };
         let number: f64 = figure.trim_matches(['$', 'k']).parse().ok()?;
         Some(number * scale).filter(|number| number.is_finite() && *number >= 0.0)
     };
-    let count = |label| before(label).unwrap_or(0.0).round() as u64;
+    let count = |label| number_before(label).unwrap_or(0.0).round() as u64;
     Usage {
         input_tokens: count("sent"),
         output_tokens: count("received"),
-        dollars: before("message"),
+        dollars: number_before("message"),
     }
 }
 

@@ -9,20 +9,22 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_API_KEY, BEDROCK, DEFAULT_REGION};
 use ftl_guest::protocol::WORKSPACE;
 
-use super::{Adapter, AgentCall, Profile, Signal, TurnInput, Usage, in_project, text, uuid_of};
+use super::{
+    Adapter, AgentCall, Profile, Signal, TurnInput, Usage, project_relative, text, uuid_of,
+};
 
-/// Without these it asks for hosts other than the model's.
-const SWITCHES: [&str; 3] = [
+/// Variables that are set to 1, to stop Claude Code from contacting hosts other than the model's.
+const NO_TRAFFIC_VARIABLES: [&str; 3] = [
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
     "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL",
     "DISABLE_AUTOUPDATER",
 ];
 const USE_BEDROCK: &str = "CLAUDE_CODE_USE_BEDROCK";
-/// How much of a key its settings remember an answer by.
-const KEY_TAIL: usize = 20;
+/// Claude Code remembers an approved key by this many of its last characters.
+const KEY_SUFFIX_LENGTH: usize = 20;
 
-/// The arguments of a tool that say most about what it does, best first.
-const TELLING_INPUTS: [&str; 7] = [
+/// The inputs of a tool call that best describe it to the user, in order of preference.
+const LABEL_INPUTS: [&str; 7] = [
     "file_path",
     "command",
     "pattern",
@@ -32,15 +34,16 @@ const TELLING_INPUTS: [&str; 7] = [
     "description",
 ];
 
+/// The adapter for Claude Code.
 pub struct Claude;
 
 pub fn profile(host: &BTreeMap<String, String>) -> Profile {
-    let mut environment = Vec::from(SWITCHES.map(|name| (name.into(), "1".into())));
+    let mut environment = Vec::from(NO_TRAFFIC_VARIABLES.map(|name| (name.into(), "1".into())));
     let mut provider = Profile::served_by(&ANTHROPIC);
-    if host
+    let uses_bedrock = host
         .get(USE_BEDROCK)
-        .is_some_and(|value| matches!(value.as_str(), "1" | "true"))
-    {
+        .is_some_and(|value| matches!(value.as_str(), "1" | "true"));
+    if uses_bedrock {
         let region = host
             .get("AWS_REGION")
             .or(host.get("AWS_DEFAULT_REGION"))
@@ -73,7 +76,7 @@ pub fn profile(host: &BTreeMap<String, String>) -> Profile {
 
 impl Adapter for Claude {
     fn call(&self, turn: &TurnInput) -> AgentCall {
-        // The sandbox and the gate stand in for its permission prompts.
+        // The sandbox and the gate take the place of Claude Code's permission prompts.
         let mut arguments = turn.arguments(&["--dangerously-skip-permissions"]);
         arguments.extend(turn.resumes.map(|id| format!("--resume={id}")));
         if turn.is_interactive {
@@ -90,17 +93,19 @@ impl Adapter for Claude {
         turn.with_prompt(arguments, Vec::new())
     }
 
-    /// What lies deeper belongs to its subagents.
+    /// Accepts only `.claude/projects/PROJECT/ID.jsonl`. Deeper files belong to subagents.
     fn conversation_in(&self, file: &RepoPath) -> Option<String> {
         uuid_of(file).filter(|_| file.components().count() == 4)
     }
 
-    /// Its tokens are the turn's, and its cost is the conversation's.
+    /// Claude Code reports the tokens of this turn, but the cost of the whole conversation.
     fn share_of_turn(&self, reported: Usage, before: Usage) -> Usage {
-        let since =
-            |total: f64| total - before.dollars.filter(|&paid| paid <= total).unwrap_or(0.0);
+        let cost_of_turn = |total: f64| {
+            let earlier = before.dollars.filter(|&paid| paid <= total);
+            total - earlier.unwrap_or(0.0)
+        };
         Usage {
-            dollars: reported.dollars.map(since),
+            dollars: reported.dollars.map(cost_of_turn),
             ..reported
         }
     }
@@ -112,8 +117,8 @@ impl Adapter for Claude {
         match (event["type"].as_str(), event["subtype"].as_str()) {
             (Some("assistant" | "user"), _) => {
                 let blocks = event["message"]["content"].as_array().into_iter().flatten();
-                let is_own = event["type"] == "assistant";
-                let progress = blocks.filter_map(|block| progress(block, is_own));
+                let is_assistant = event["type"] == "assistant";
+                let progress = blocks.filter_map(|block| progress(block, is_assistant));
                 progress.map(Signal::Progress).collect()
             }
             (Some("system"), Some("api_retry")) => vec![match event["error_status"].as_u64() {
@@ -140,17 +145,19 @@ impl Adapter for Claude {
     }
 }
 
-/// Its terminal UI would ask about the theme, the key, the folder and the skipped permissions.
+/// Returns settings files that answer Claude Code's first-run questions: about the theme, the key,
+/// trusting the folder and skipping permissions.
 fn first_run_answers(turn: &TurnInput) -> Vec<(&'static str, String)> {
     let shadow = turn.environment.get(ANTHROPIC_API_KEY);
-    let tail = shadow.and_then(|key| key.get(key.len().saturating_sub(KEY_TAIL)..));
+    let tail = shadow.and_then(|key| key.get(key.len().saturating_sub(KEY_SUFFIX_LENGTH)..));
     let trusted = json!({"hasTrustDialogAccepted": true});
     let state = json!({
         "hasCompletedOnboarding": true,
         "customApiKeyResponses": {"approved": Vec::from_iter(tail), "rejected": []},
         "projects": {WORKSPACE: trusted, turn.folder: trusted},
     });
-    // It would register a link handler in `~/.local`, where that passes for a package.
+    // Claude Code would otherwise register a link handler in `~/.local`, which FTL would mistake
+    // for an installed package.
     let settings = json!({"skipDangerousModePermissionPrompt": true, "disableDeepLinkRegistration": "disable"});
     vec![
         (".claude.json", state.to_string()),
@@ -172,13 +179,14 @@ fn usage(result: &Value) -> Usage {
     }
 }
 
-fn progress(block: &Value, is_own: bool) -> Option<Event> {
+/// Converts one content block of a message to an event, if it is worth showing.
+fn progress(block: &Value, is_assistant: bool) -> Option<Event> {
     match block["type"].as_str()? {
-        "text" if is_own => Some(Event::Said(text(&block["text"]))),
+        "text" if is_assistant => Some(Event::Said(text(&block["text"]))),
         "tool_use" => {
-            let inputs = TELLING_INPUTS.iter().map(|key| &block["input"][key]);
+            let inputs = LABEL_INPUTS.iter().map(|key| &block["input"][key]);
             let detail = inputs.filter_map(Value::as_str).next().unwrap_or_default();
-            let detail = in_project(detail);
+            let detail = project_relative(detail);
             Some(Event::ToolStarted {
                 id: text(&block["id"]),
                 label: format!("{} {detail}", text(&block["name"])),

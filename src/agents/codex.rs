@@ -7,15 +7,18 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::provider::{OPENAI, OPENAI_API_KEY};
 use ftl_guest::protocol::WORKSPACE;
 
-use super::{Adapter, AgentCall, Profile, Signal, TurnInput, Usage, in_project, text, uuid_of};
+use super::{
+    Adapter, AgentCall, Profile, Signal, TurnInput, Usage, project_relative, text, uuid_of,
+};
 
+/// The adapter for Codex.
 pub struct Codex;
 
 pub fn profile() -> Profile {
     Profile {
         title: "Codex".into(),
         program: "codex".into(),
-        // Without it, Codex makes no edit and still exits with 0.
+        // Without this helper, Codex makes no edit and still exits with 0.
         companions: &["codex-code-mode-host"],
         instructions: &[".codex/AGENTS.md", ".codex/prompts", ".codex/skills"],
         transcripts: Some(".codex/sessions"),
@@ -23,8 +26,8 @@ pub fn profile() -> Profile {
     }
 }
 
-/// Its built-in provider ignores the key's variable, tries a WebSocket first, and also sends the
-/// key to chatgpt.com. A provider of our own does none of that.
+/// Returns Codex's `config.toml`, which defines a custom provider. The built-in provider ignores
+/// the key's variable, tries a WebSocket first, and also sends the key to chatgpt.com.
 fn settings() -> String {
     let url = OPENAI.url;
     format!(
@@ -51,14 +54,12 @@ impl Adapter for Codex {
             .resumes
             .iter()
             .flat_map(|&id| ["resume".into(), id.into()]);
-        let arguments = match turn.is_interactive {
-            true => resume
-                .chain(turn.arguments(&["--no-daemon", UNATTENDED]))
-                .collect(),
-            false => {
-                let exec = turn.arguments(&["exec", "--json", UNATTENDED]).into_iter();
-                exec.chain(resume).chain(["-".into()]).collect()
-            }
+        let arguments = if turn.is_interactive {
+            let flags = turn.arguments(&["--no-daemon", UNATTENDED]);
+            resume.chain(flags).collect()
+        } else {
+            let exec = turn.arguments(&["exec", "--json", UNATTENDED]).into_iter();
+            exec.chain(resume).chain(["-".into()]).collect()
         };
         turn.with_prompt(arguments, vec![(".codex/config.toml", settings())])
     }
@@ -83,11 +84,11 @@ impl Adapter for Codex {
         let said = text(&item["text"]);
         let count = |field: &str| event["usage"][field].as_u64().unwrap_or(0);
         let finished = |failed, summary| Signal::Finished { failed, summary };
-        match (event["type"].as_str().unwrap_or_default(), label(item)) {
+        match (event["type"].as_str().unwrap_or_default(), tool_label(item)) {
             ("error" | "turn.failed", _) if problem.contains("status 401") => {
                 vec![Signal::KeyRefused]
             }
-            // Only a failed turn is a failure.
+            // An `error` event is only a warning. A real failure is reported as `turn.failed`.
             ("error", _) => vec![Signal::Progress(Event::Warning(problem))],
             ("turn.failed", _) => vec![finished(true, problem)],
             ("turn.completed", _) => vec![Signal::Spent(Usage {
@@ -113,11 +114,12 @@ impl Adapter for Codex {
     }
 }
 
-fn label(item: &Value) -> Option<String> {
+/// Describes a tool call for the user. Returns None if `item` is not a tool call.
+fn tool_label(item: &Value) -> Option<String> {
     Some(match item["type"].as_str()? {
         "command_execution" => {
             let command = text(&item["command"]);
-            // It wraps each command in `SHELL -lc '…'`.
+            // Codex wraps each command in `SHELL -lc '…'`. Only the script is shown.
             let script = shlex::split(&command)
                 .filter(|words| words.len() == 3)
                 .and_then(|mut words| words.pop());
@@ -130,7 +132,7 @@ fn label(item: &Value) -> Option<String> {
                 .filter_map(|change| change["path"].as_str());
             format!(
                 "Edit {}",
-                paths.map(in_project).collect::<Vec<_>>().join(", ")
+                paths.map(project_relative).collect::<Vec<_>>().join(", ")
             )
         }
         "web_search" => format!("Search {}", text(&item["query"])),

@@ -1,64 +1,68 @@
-//! Finds the least of the host that an installed agent needs in order to run.
+//! Finds an agent's program on the host, and the fewest files around it that it needs in order to
+//! run.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+/// A program that is installed on the host.
 pub struct Install {
+    /// The program's path, with links resolved.
     pub program: PathBuf,
     pub kind: Kind,
 }
 
+/// How a program is installed, which decides what else a sandbox needs in order to run it.
 pub enum Kind {
-    /// It runs by itself, from anywhere.
+    /// A standalone executable, which runs from any path.
     Alone,
-    /// It is part of this folder, which may be anywhere.
+    /// A program that needs its package folder, `root`. The folder can be mounted at any path.
     Package { root: PathBuf, needs_node: bool },
-    /// A Python program, whose environment and interpreter name each other by their paths.
+    /// A Python program, with the folders of its virtual environment and interpreter. They refer to
+    /// each other by absolute path, so they must be mounted where they are.
     InPlace(Vec<PathBuf>),
 }
 
 /// Looks for `name` on the PATH.
 pub fn locate(name: &str) -> Option<Install> {
     let program = which::which(name).ok()?.canonicalize().ok()?;
-    let top = program.ancestors().nth(2).unwrap_or(Path::new("/"));
+    let prefix = program.ancestors().nth(2).unwrap_or(Path::new("/"));
     let package = |root: &Path, needs_node| Kind::Package {
         root: root.into(),
         needs_node,
     };
     let kind = if let Some(root) = package_root(&program) {
         package(root, true)
-    } else if top.ends_with("codex_cli_bin") {
-        package(top, false)
-    } else if top.join("pyvenv.cfg").is_file() {
-        Kind::InPlace(
-            [top.to_owned()]
-                .into_iter()
-                .chain(interpreter_folders(top))
-                .collect(),
-        )
+    } else if prefix.ends_with("codex_cli_bin") {
+        package(prefix, false)
+    } else if prefix.join("pyvenv.cfg").is_file() {
+        let mut folders = vec![prefix.to_owned()];
+        folders.extend(interpreter_folders(prefix));
+        Kind::InPlace(folders)
     } else {
         Kind::Alone
     };
     Some(Install { program, kind })
 }
 
-/// The installation that a virtual environment's `python` leads to, by each name that it goes by.
+/// Follows the links from a virtual environment's `python`, and returns each path by which they
+/// reach a Python installation.
 fn interpreter_folders(environment: &Path) -> Vec<PathBuf> {
     let follow = |link: &PathBuf| Some(link.parent()?.join(std::fs::read_link(link).ok()?));
-    let steps = std::iter::successors(Some(environment.join("bin/python")), follow).take(8);
-    let tops = steps.filter_map(|step| Some(step.parent()?.parent()?.to_owned()));
-    // Only a folder with a standard library: a link in `~/.local/bin` must not bring in `~/.local`.
-    let has_library = |top: &PathBuf| {
-        let mut libraries = std::fs::read_dir(top.join("lib"))
+    let links = std::iter::successors(Some(environment.join("bin/python")), follow).take(8);
+    let prefixes = links.filter_map(|link| Some(link.parent()?.parent()?.to_owned()));
+    // Keep only folders with a standard library, so that a link in `~/.local/bin` does not bring in
+    // all of `~/.local`.
+    let has_library = |prefix: &PathBuf| {
+        let mut libraries = std::fs::read_dir(prefix.join("lib"))
             .into_iter()
             .flatten()
             .flatten();
         libraries.any(|library| library.path().join("os.py").is_file())
     };
-    tops.filter(has_library).collect()
+    prefixes.filter(has_library).collect()
 }
 
-/// The outermost Node package around `program`, which holds its dependencies too.
+/// Returns the outermost Node package around `program`, which holds its dependencies too.
 fn package_root(program: &Path) -> Option<&Path> {
     let is_modules = |folder: Option<&Path>| {
         folder.and_then(Path::file_name) == Some(OsStr::new("node_modules"))

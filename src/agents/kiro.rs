@@ -1,9 +1,10 @@
-//! Kiro CLI, built from its documentation. It has not been run.
+//! Kiro CLI. This adapter follows its documentation, and has not been run against the real program.
 
 use ftl_core::domain::provider::KIRO;
 
 use super::{Adapter, AgentCall, Profile, TurnInput};
 
+/// The adapter for Kiro CLI.
 pub struct Kiro;
 
 pub fn profile() -> Profile {
@@ -19,8 +20,12 @@ pub fn profile() -> Profile {
 impl Adapter for Kiro {
     fn call(&self, turn: &TurnInput) -> AgentCall {
         let mut arguments = turn.arguments(&["chat", "--trust-all-tools"]);
-        arguments.extend((!turn.is_interactive).then(|| "--no-interactive".into()));
-        arguments.extend(turn.resumes.map(|_| "--resume".into()));
+        if !turn.is_interactive {
+            arguments.push("--no-interactive".into());
+        }
+        if turn.resumes.is_some() {
+            arguments.push("--resume".into());
+        }
         turn.with_prompt(arguments, Vec::new())
     }
 }

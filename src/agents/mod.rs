@@ -17,10 +17,12 @@ use ftl_core::domain::provider::Facts;
 
 pub use ftl_core::domain::task::Usage;
 
+/// The names of the built-in agents.
 pub const NAMES: [&str; 4] = ["claude-code", "codex", "aider", "kiro"];
-/// What agents leave at the top of a workspace for their own use, by the start of its name.
+/// The name prefixes of the scratch files that agents leave at the top of a workspace.
 pub const LITTER: [&str; 1] = [aider::TAGS_CACHE];
 
+/// A coding agent that FTL can run, either built in or defined in the settings.
 #[derive(Clone)]
 pub struct Agent {
     name: String,
@@ -31,26 +33,30 @@ pub struct Agent {
 /// The facts about an agent that do not depend on the task.
 #[derive(Clone, Default)]
 pub struct Profile {
+    /// The agent's name as messages show it.
     pub title: String,
     pub program: String,
-    /// Programs beside it that it starts.
+    /// Helper programs that the agent starts, which are installed in the same folder.
     pub companions: &'static [&'static str],
-    /// In order of preference. An agent with none has no model host either.
+    /// The variables that may hold its key, in order of preference. An agent with none has no
+    /// `model_host` either.
     pub key_variables: Vec<String>,
     pub model_host: String,
-    /// Where its key may go besides.
+    /// The hosts that may receive its key, apart from `model_host`.
     pub other_hosts: Vec<String>,
-    /// The host variable that names a gateway to stand in for `model_host`.
+    /// The variable on the host that names a gateway to use in place of `model_host`.
     pub gateway_variable: &'static str,
     pub environment: Vec<(String, String)>,
-    /// The user's own instructions and skills, below their home. Never a login.
+    /// The paths of the user's own instructions and skills, relative to their home. Never list a
+    /// file that holds a login.
     pub instructions: &'static [&'static str],
-    /// Where it keeps a file for each conversation, below its home. None if it needs no id to resume.
+    /// The folder where the agent keeps a file for each conversation, relative to its home. None if
+    /// the agent can resume without a conversation id.
     pub transcripts: Option<&'static str>,
 }
 
 impl Profile {
-    /// The keys and hosts of an agent that calls `provider`. The other fields are empty.
+    /// Returns a profile with the keys and hosts of `provider`, and every other field empty.
     fn served_by(provider: &Facts) -> Self {
         let owned = |names: &[&str]| Vec::from_iter(names.iter().map(|&name| name.to_owned()));
         Self {
@@ -63,62 +69,65 @@ impl Profile {
     }
 }
 
-/// One run of an agent.
+/// What an agent is given for one turn.
 pub struct TurnInput<'a> {
-    /// May be empty when interactive.
+    /// The user's request. It may be empty in an interactive turn.
     pub prompt: &'a str,
-    /// The id of the conversation to go on with.
+    /// The id of the conversation to resume.
     pub resumes: Option<&'a str>,
-    /// The task's earlier requests, where there is no conversation that holds them.
+    /// The task's earlier requests, if there is no conversation to resume that has them.
     pub asked_before: &'a [String],
     pub model: Option<&'a str>,
     pub is_interactive: bool,
-    /// Where it starts, inside the sandbox.
+    /// The agent's working folder, as a path inside the sandbox.
     pub folder: &'a str,
-    /// The sandbox's environment, which holds shadows only.
+    /// The sandbox's environment, which has shadows in place of real secrets.
     pub environment: &'a BTreeMap<String, String>,
 }
 
 /// How to start an agent's program for one turn.
 #[derive(Default)]
 pub struct AgentCall {
-    /// What follows the program's name.
+    /// The command line, without the program's name.
     pub arguments: Vec<String>,
     pub stdin: String,
-    /// Written first, below the agent's home.
+    /// Files to write before the agent starts: each one's path relative to the agent's home, and
+    /// its content.
     pub files: Vec<(&'static str, String)>,
 }
 
-/// What one line of an agent's output tells.
+/// Something that FTL learns from a line of an agent's output.
 #[derive(Debug, PartialEq)]
 pub enum Signal {
+    /// An event to show to the user.
     Progress(Event),
-    /// The provider refused the key. The agent would retry for minutes.
+    /// The provider refused the key. Left alone, the agent would retry for minutes.
     KeyRefused,
-    /// A later one overrules an earlier.
-    Finished {
-        failed: bool,
-        summary: String,
-    },
+    /// The result of the turn. If there are several, the last one counts.
+    Finished { failed: bool, summary: String },
+    /// The total usage, which replaces any that was reported before.
     Spent(Usage),
-    /// On top of what was reported before.
+    /// Further usage, to add to what was reported before.
     SpentMore(Usage),
 }
 
+/// The behaviour that differs between agents. Each agent's file implements it.
 trait Adapter: Send + Sync {
+    /// Builds the command line, input and files for one turn.
     fn call(&self, turn: &TurnInput) -> AgentCall;
 
-    /// The id of the conversation that a file among its transcripts holds.
+    /// Returns the id of the conversation that a file in `Profile::transcripts` holds, if any.
     fn conversation_in(&self, _file: &RepoPath) -> Option<String> {
         None
     }
 
-    /// Some of what an agent reports may cover its whole conversation, which had taken `before`.
+    /// Returns the part of `reported` that this turn used. Some agents report totals for the whole
+    /// conversation, of which earlier turns used `before`.
     fn share_of_turn(&self, reported: Usage, _before: Usage) -> Usage {
         reported
     }
 
-    /// For an agent that prints plain text.
+    /// Parses one line of the agent's output. The default suits an agent that prints plain text.
     fn interpret(&self, line: &str) -> Vec<Signal> {
         vec![Signal::Progress(Event::Said(
             console::strip_ansi_codes(line).into(),
@@ -127,8 +136,8 @@ trait Adapter: Send + Sync {
 }
 
 impl Agent {
-    /// The ways in which the built-in agent of this name can run, by preference. They differ in
-    /// the provider, and so in the key.
+    /// Returns the variants of the built-in agent `name` in order of preference, or None if there
+    /// is no such agent. Variants differ in their provider, and so in the key that they need.
     pub fn built_in(
         name: &str,
         model: Option<&str>,
@@ -190,13 +199,13 @@ impl Agent {
 }
 
 impl TurnInput<'_> {
-    /// `fixed`, and the model if one was chosen.
+    /// Returns the `fixed` arguments, followed by `--model` if a model was chosen.
     fn arguments(&self, fixed: &[&str]) -> Vec<String> {
         let model = self.model.map(|model| format!("--model={model}"));
         fixed.iter().map(|&word| word.into()).chain(model).collect()
     }
 
-    /// The prompt, after what a new conversation has missed.
+    /// Returns the prompt, preceded by any earlier requests that the conversation has not seen.
     fn message(&self) -> String {
         if self.asked_before.is_empty() || self.prompt.is_empty() {
             return self.prompt.into();
@@ -208,7 +217,8 @@ impl TurnInput<'_> {
         )
     }
 
-    /// The prompt on stdin, or as the last argument where stdin is the keyboard.
+    /// Builds a call that passes the prompt on stdin. In an interactive turn stdin is the keyboard,
+    /// so the prompt is the last argument.
     fn with_prompt(
         &self,
         mut arguments: Vec<String>,
@@ -230,7 +240,7 @@ fn text(value: &serde_json::Value) -> String {
     value.as_str().unwrap_or_default().into()
 }
 
-/// The UUID that the name of a `.jsonl` file ends in.
+/// Returns the UUID at the end of a `.jsonl` file's name, if there is one.
 fn uuid_of(file: &RepoPath) -> Option<String> {
     const LENGTH: usize = 36;
     let stem = file.name().strip_suffix(b".jsonl")?;
@@ -242,8 +252,8 @@ fn uuid_of(file: &RepoPath) -> Option<String> {
     is_plain.then(|| String::from_utf8_lossy(id).into())
 }
 
-/// A path as the user knows it.
-fn in_project(path: &str) -> &str {
+/// Makes a path in the sandbox's workspace relative to the project. Other paths stay as they are.
+fn project_relative(path: &str) -> &str {
     let below = path.strip_prefix(ftl_guest::protocol::WORKSPACE);
     below
         .and_then(|rest| rest.strip_prefix('/'))

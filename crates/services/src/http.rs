@@ -1,7 +1,7 @@
-//! The client for requests that FTL itself makes, from the host.
+//! The HTTP client for the requests that FTL itself makes from the host.
 //!
-//! reqwest reads `HTTPS_PROXY`, `NO_PROXY` and `SSL_CERT_FILE`. A request is sent once, and a
-//! redirect is handed back unfollowed, so a key goes only where its caller sent it.
+//! reqwest reads `HTTPS_PROXY`, `NO_PROXY` and `SSL_CERT_FILE`. The client never retries a request
+//! or follows a redirect, so a key goes only where the caller sent it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use ftl_core::domain::text;
 use ftl_core::trusted::proxy::{NetworkSettings, certificates};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// For a whole exchange. A request may set its own.
+/// The default time limit for a request and its reply together.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-// No error quotes a URL, which may hold a password.
+/// Why a client could not be built. No message quotes the URL, which may hold a password.
 #[derive(Debug, thiserror::Error)]
 pub enum HttpError {
     #[error("the address is not an http:// or https:// URL")]
@@ -32,15 +32,17 @@ pub enum HttpError {
     Setup(#[from] reqwest::Error),
 }
 
+/// Builds HTTP clients that follow the user's network settings.
 #[derive(Clone, Default)]
 pub struct Http {
-    /// Both sides are `host:port`.
+    /// The `network.connect_to` setting, which maps one `host:port` to another.
     connect_to: BTreeMap<String, String>,
+    /// The certificates of `network.extra_ca`, in PEM form.
     extra_ca: String,
 }
 
 impl Http {
-    /// Costs nothing until a client is asked for.
+    /// Only copies the settings. TLS is not set up until `client` is called.
     pub fn new(network: &NetworkSettings, extra_ca: &[u8]) -> Self {
         let pairs = network.connect_to.iter();
         Self {
@@ -51,11 +53,12 @@ impl Http {
         }
     }
 
-    /// A client for the host and port of `url`, and for no other.
+    /// Builds a client for the host and port of `url`. Do not use it for any other host.
     pub fn client(&self, url: &Url) -> Result<Client, HttpError> {
         self.client_with_limit(url, TIMEOUT)
     }
 
+    /// Like `client`, with `limit` as the time limit for each request.
     pub fn client_with_limit(&self, url: &Url, limit: Duration) -> Result<Client, HttpError> {
         let host = url.host_str().and_then(|host| host.parse::<Host>().ok());
         let (Some(host), Some(port), "http" | "https") =
@@ -74,13 +77,16 @@ impl Http {
             .timeout(limit);
         let from = format!("{host}:{port}");
         if let Some(to) = self.connect_to.get(&from) {
-            // reqwest resolves no literal address, and prefers a URL's own port to the resolver's.
+            // The override works through DNS. reqwest skips DNS for an IP address, and prefers a
+            // port in the URL to the port that the resolver returns.
             let keeps_port = url.port().is_none() || to.ends_with(&format!(":{port}"));
             if host.address().is_some() || !keeps_port {
                 let to = to.clone();
                 return Err(HttpError::OtherPort { from, to });
             }
-            builder = builder.dns_resolver(Always(to.as_str().into())).no_proxy();
+            builder = builder
+                .dns_resolver(FixedResolver(to.as_str().into()))
+                .no_proxy();
         } else if host.is_loopback() {
             builder = builder.no_proxy();
         }
@@ -89,20 +95,22 @@ impl Http {
 }
 
 /// Resolves every name to one `host:port`.
-struct Always(Arc<str>);
+struct FixedResolver(Arc<str>);
 
-impl Resolve for Always {
+impl Resolve for FixedResolver {
     fn resolve(&self, _: Name) -> Resolving {
-        let place = self.0.to_string();
-        Box::pin(async move { Ok(Box::new(tokio::net::lookup_host(place).await?) as Addrs) })
+        let address = self.0.to_string();
+        Box::pin(async move { Ok(Box::new(tokio::net::lookup_host(address).await?) as Addrs) })
     }
 }
 
-/// Why a request failed, without its URL.
+/// Describes why a request failed. Leaves out the URL, which may hold a password.
 pub fn causes(error: &reqwest::Error) -> String {
+    if error.is_timeout() {
+        return "it timed out".into();
+    }
     let chain = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
     match chain.last() {
-        _ if error.is_timeout() => "it timed out".into(),
         Some(cause) => cause.to_string(),
         None => "the request failed".into(),
     }

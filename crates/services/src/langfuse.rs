@@ -1,4 +1,4 @@
-//! Spans for Langfuse, as OTLP's JSON over HTTP.
+//! Sends trace spans to Langfuse, as OpenTelemetry (OTLP) JSON over HTTP.
 
 use std::time::Duration;
 
@@ -17,11 +17,12 @@ pub const HOST_VARIABLES: [&str; 2] = ["LANGFUSE_HOST", "LANGFUSE_BASE_URL"];
 const DEFAULT_HOST: &str = "https://cloud.langfuse.com";
 const TIMEOUT: Duration = Duration::from_secs(15);
 const ATTEMPTS: u64 = 3;
-/// Where it asks for a longer wait, the spans go with a later batch.
+/// The longest wait before a retry. If Langfuse asks for more, the spans go with a later batch.
 const MAX_WAIT_SECONDS: u64 = 5;
-/// For each text. A request is limited to 5 MB.
+/// The size limit for each attribute's text. Langfuse limits a whole request to 5 MB.
 const MAX_TEXT_BYTES: usize = 200_000;
 
+/// Why spans did not reach Langfuse.
 #[derive(Debug, thiserror::Error)]
 pub enum LangfuseError {
     #[error("LANGFUSE_HOST is not a URL; write it as https://cloud.langfuse.com")]
@@ -40,6 +41,7 @@ pub enum LangfuseError {
     Rejected(String),
 }
 
+/// One timed piece of work in a trace, such as a turn, a tool or a model call.
 #[derive(Default)]
 pub struct Span {
     /// Langfuse's observation type.
@@ -54,6 +56,7 @@ pub struct Span {
     pub metadata: Vec<(&'static str, String)>,
 }
 
+/// The model, token counts and cost of a span that is a model call.
 pub struct Generation {
     pub model: String,
     pub input_tokens: Option<u64>,
@@ -61,10 +64,11 @@ pub struct Generation {
     pub dollars: Option<f64>,
 }
 
-/// The root's id is the trace's token, so any process can add a span below it.
-pub struct Place<'a> {
+/// The ids that place a span in its trace. The root span has the same id as the trace, so any
+/// process that knows the trace can add a child span.
+pub struct SpanIds<'a> {
     pub trace: &'a Token,
-    /// None for the root.
+    /// The span's own id, or None for the root span.
     pub id: Option<&'a Token>,
 }
 
@@ -79,8 +83,8 @@ impl Span {
         }
     }
 
-    /// It ends now.
-    pub fn to_otlp(&self, Place { trace, id }: &Place) -> Value {
+    /// Encodes the span as OTLP JSON, with the current time as its end.
+    pub fn to_otlp(&self, SpanIds { trace, id }: &SpanIds) -> Value {
         let mut attributes = Vec::new();
         let mut add = |key: &str, text: &str| {
             let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
@@ -96,8 +100,9 @@ impl Span {
             ("output", &self.output),
             ("status_message", &self.error),
         ] {
-            text.iter()
-                .for_each(|text| add(&format!("observation.{key}"), text));
+            if let Some(text) = text {
+                add(&format!("observation.{key}"), text);
+            }
         }
         if self.error.is_some() {
             add("observation.level", "ERROR");
@@ -139,6 +144,7 @@ impl Span {
     }
 }
 
+/// A client for one Langfuse project.
 pub struct Langfuse {
     http: Http,
     host: Option<Credential>,
@@ -161,7 +167,7 @@ impl Langfuse {
         }
     }
 
-    /// Blocks. It tries again on the statuses for which OTLP says to.
+    /// Sends `spans`, and blocks until done. Retries on the statuses that OTLP calls retryable.
     pub fn send(&self, spans: &[Value]) -> Result<(), LangfuseError> {
         #[expect(clippy::disallowed_methods, reason = "this is Langfuse's address")]
         let host = self.host.as_ref().map_or(DEFAULT_HOST, Credential::expose);
@@ -189,14 +195,14 @@ impl Langfuse {
                     .send()
                     .await
                     .map_err(|error| LangfuseError::Unreachable(causes(&error)))?;
-                let asked = reply
+                let retry_after = reply
                     .headers()
                     .get(RETRY_AFTER)
                     .and_then(|value| value.to_str().ok()?.parse().ok());
                 let status = reply.status();
-                let wait = asked.unwrap_or(attempt);
+                let wait = retry_after.unwrap_or(attempt);
                 match status.as_u16() {
-                    200..300 => return accepted(&reply.json().await.unwrap_or_default()),
+                    200..300 => return check_accepted(&reply.json().await.unwrap_or_default()),
                     429 | 502..=504 if attempt < ATTEMPTS && wait <= MAX_WAIT_SECONDS => {
                         tokio::time::sleep(Duration::from_secs(wait)).await;
                     }
@@ -212,8 +218,9 @@ impl Langfuse {
     }
 }
 
-/// OTLP reports a partial failure within a success, and writes the count as text or as a number.
-fn accepted(reply: &Value) -> Result<(), LangfuseError> {
+/// Fails if Langfuse rejected any span. OTLP reports that inside a successful reply, with the count
+/// as either text or a number.
+fn check_accepted(reply: &Value) -> Result<(), LangfuseError> {
     let count = &reply["partialSuccess"]["rejectedSpans"];
     match count.as_u64().or_else(|| count.as_str()?.parse().ok()) {
         Some(count @ 1..) => Err(LangfuseError::Rejected(format!("{count} of them"))),

@@ -1,6 +1,7 @@
-//! The audit log, `$FTL_HOME/logs.jsonl`: one JSON object a line, only ever added to.
+//! The audit log, `$FTL_HOME/logs.jsonl`. It is append-only, with one JSON object on each line.
 //!
-//! A full file becomes `logs.1.jsonl`, that one `logs.2.jsonl`, and so on until the oldest goes.
+//! A full file is rotated: it becomes `logs.1.jsonl`, the previous `logs.1.jsonl` becomes
+//! `logs.2.jsonl`, and so on. The oldest file is dropped.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -18,21 +19,24 @@ use ftl_core::domain::folder::create_private;
 use ftl_core::domain::text;
 
 const FORMAT_VERSION: u32 = 1;
-const FULL_BYTES: u64 = 16 << 20;
-const OLDER_FILES: usize = 3;
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const ROTATED_FILES: usize = 3;
 
+/// The audit log at a given path, together with its rotated files.
 #[derive(Clone)]
 pub struct Log(PathBuf);
 
-/// Holds whatever a line has, so that the lines of older and newer versions stay whole.
+/// One line of the log. It keeps every field, so that nothing is lost from a line that an older or
+/// newer FTL wrote.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Entry(Map<String, Value>);
 
+/// The most recent entries of the log, oldest first.
 #[derive(Default)]
 pub struct Tail {
     pub entries: VecDeque<Entry>,
-    /// How many lines of the files that were read are not entries.
+    /// The number of lines read that were not valid entries.
     pub damaged: usize,
 }
 
@@ -43,12 +47,13 @@ impl Entry {
         self
     }
 
+    /// Adds all of `fields`, replacing any field of the same name.
     pub fn and(mut self, fields: Self) -> Self {
         self.0.extend(fields.0);
         self
     }
 
-    /// Empty for a field that is missing or is not text.
+    /// Returns a field's text, or an empty string if the field is missing or is not text.
     pub fn text(&self, field: &str) -> &str {
         self.0
             .get(field)
@@ -56,7 +61,8 @@ impl Entry {
             .unwrap_or_default()
     }
 
-    /// Lines with no version have local time and no zone.
+    /// Returns when the entry was written. Lines without a `version` field have no time zone, and
+    /// are read as local time.
     pub fn time(&self) -> Option<Timestamp> {
         let written = self.text("timestamp");
         let local = || {
@@ -77,7 +83,7 @@ impl Log {
         &self.0
     }
 
-    /// The file of this age. The one that is being written has 0.
+    /// Returns the path of the file that has been rotated `age` times. Age 0 is the current file.
     fn file(&self, age: usize) -> PathBuf {
         match age {
             0 => self.0.clone(),
@@ -85,7 +91,7 @@ impl Log {
         }
     }
 
-    /// Locks the file to write to, and returns it with its length.
+    /// Opens and locks the current file, rotating it first if it is full. Also returns its length.
     fn open_with_room(&self) -> io::Result<(File, u64)> {
         if let Some(home) = self.0.parent() {
             create_private(home)?;
@@ -96,26 +102,32 @@ impl Log {
             let file = options.open(&self.0)?;
             file.lock()?;
             let opened = file.metadata()?;
-            if opened.len() < FULL_BYTES {
+            if opened.len() < MAX_FILE_BYTES {
                 return Ok((file, opened.len()));
             }
-            // Whoever had the lock before may have put this file aside already.
+            // The previous holder of the lock may have rotated this file already.
             if fs::metadata(&self.0).is_ok_and(|named| named.ino() == opened.ino()) {
-                for age in (0..OLDER_FILES)
-                    .rev()
-                    .filter(|&age| self.file(age).exists())
-                {
-                    fs::rename(self.file(age), self.file(age + 1))?;
-                }
+                self.rotate()?;
             }
         }
     }
 
-    /// Returns the line as it was written.
+    /// Moves each file up by one age, overwriting the oldest. The caller holds the lock.
+    fn rotate(&self) -> io::Result<()> {
+        for age in (0..ROTATED_FILES).rev() {
+            if self.file(age).exists() {
+                fs::rename(self.file(age), self.file(age + 1))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends an entry for `event`, and returns it with its version and timestamp filled in.
     pub fn append(&self, event: &str, fields: Entry) -> io::Result<Entry> {
         let (mut file, length) = self.open_with_room()?;
 
-        // With its offset, a reader that expects local time still shows the right one.
+        // The time is local and has its offset, so a reader that ignores the offset still shows the
+        // right time.
         let now = Timestamp::now().to_zoned_datetime(TimeZone::system());
         let mut entry = Entry::default()
             .with("version", FORMAT_VERSION)
@@ -125,7 +137,7 @@ impl Log {
             )
             .with("event", event);
         entry.0.extend(fields.0);
-        // A line that a crash or a full disk cut short must not swallow this one.
+        // A crash or a full disk may have cut the last line short. If so, end that line first.
         let mut last = [b'\n'];
         if let Some(end) = length.checked_sub(1) {
             file.read_exact_at(&mut last, end)?;
@@ -135,10 +147,10 @@ impl Log {
         Ok(entry)
     }
 
-    /// The last `limit` entries that are wanted, oldest first.
+    /// Returns the last `limit` entries that `is_wanted` accepts, oldest first.
     pub fn tail(&self, limit: usize, is_wanted: impl Fn(&Entry) -> bool) -> io::Result<Tail> {
         let mut tail = Tail::default();
-        for age in 0..=OLDER_FILES {
+        for age in 0..=ROTATED_FILES {
             let wanted = limit - tail.entries.len();
             if wanted == 0 {
                 break;
@@ -161,9 +173,12 @@ impl Log {
             let line = line?;
             match serde_json::from_str::<Entry>(&text::decode(&line)) {
                 Ok(entry) if !entry.text("event").is_empty() => {
-                    tail.entries.extend(Some(entry).filter(&is_wanted));
+                    if is_wanted(&entry) {
+                        tail.entries.push_back(entry);
+                    }
                 }
-                _ => tail.damaged += usize::from(!line.trim_ascii().is_empty()),
+                _ if line.trim_ascii().is_empty() => {}
+                _ => tail.damaged += 1,
             }
             if tail.entries.len() > limit {
                 tail.entries.pop_front();
@@ -178,7 +193,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn writers_at_once_keep_their_lines_whole_even_after_a_torn_one() {
+    fn concurrent_writers_keep_their_lines_whole_even_after_a_truncated_one() {
         let home = tempfile::tempdir().unwrap();
         let log = Log::in_folder(home.path());
         std::fs::write(log.path(), r#"{"event": "mer"#).unwrap();

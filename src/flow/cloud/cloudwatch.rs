@@ -1,4 +1,4 @@
-//! Events for CloudWatch Logs, in the Python FTL's shape.
+//! Sends events to CloudWatch Logs, in the same format as the Python FTL.
 
 use std::time::Duration;
 
@@ -10,37 +10,40 @@ use crate::flow::context::Context;
 use crate::flow::context::account::{aws, given};
 use crate::flow::context::outbox::Outbox;
 
+/// The queue of events for the configured log group.
 #[derive(Clone)]
 pub struct CloudWatch(Outbox);
 
 impl CloudWatch {
+    /// Returns None if no log group is set.
     pub fn open(context: &Context) -> Option<Self> {
         let group = given(&context.config.settings.cloudwatch_log_group)?;
         Some(Self(Outbox::open(context, "CloudWatch", group, || {
             let context = context.clone();
             let group = group.to_owned();
             move |stream: &str, events: &[Value]| {
-                let timed = |event: &Value| {
+                let with_time = |event: &Value| {
                     Some((
                         event["timestamp"].as_str()?.parse().ok()?,
                         event.to_string(),
                     ))
                 };
-                let events: Vec<_> = events.iter().filter_map(timed).collect();
+                let events: Vec<_> = events.iter().filter_map(with_time).collect();
                 if !aws(&context)?.put_events(&group, stream, &events)? {
                     let problem =
                         "CloudWatch dropped events that were too old for it, or ahead of its clock";
-                    context.invocation.warnings.add(
-                        Failure::not_ready(problem)
-                            .hint("`ftl logs` has the audit log's; check this machine's clock"),
-                    );
+                    let hint =
+                        "check this machine's clock; `ftl logs` still shows the audit log's events";
+                    let warning = Failure::not_ready(problem).hint(hint);
+                    context.invocation.warnings.add(warning);
                 }
                 Ok(())
             }
         })))
     }
 
-    /// The date in a stream's name also keeps a batch within the 24 hours that it may span.
+    /// Queues an event for the stream `DATE/TRACE`. The date also keeps each batch within the 24
+    /// hours that CloudWatch allows it to span.
     pub fn post(
         &self,
         trace: &str,

@@ -1,4 +1,5 @@
-//! Asks a Bedrock guardrail about the text that a patch adds. It can only block.
+//! Asks a Bedrock guardrail about the text that a patch adds. The guardrail can block a patch, but
+//! cannot let anything through the gate.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -17,30 +18,35 @@ use crate::flow::context::Context;
 use crate::flow::context::account::{aws, given};
 use crate::flow::{Failure, Result};
 
-/// The smallest quota of any region is 25 units of 1,000 characters, a request and a second.
+/// The size limit for one request. The smallest quota of any region is 25 units of 1,000
+/// characters, both per request and per second.
 const PIECE_BYTES: usize = 24_000;
-/// The pieces of one file share this much, so that nothing hides on a seam.
+/// Consecutive pieces of a file overlap by this much, so that a match on the boundary is not
+/// missed.
 const OVERLAP_BYTES: usize = 1000;
-/// At that quota, this takes three minutes.
+/// The limit on all the added text. At the smallest quota, checking this much takes three minutes.
 const MAX_BYTES: usize = 4 << 20;
 const MAX_FINDINGS_IN_A_FILE: usize = 20;
 
-/// The lines that one file gains, joined.
-struct Added<'a> {
+/// The lines that a patch adds to one file, joined into one text.
+struct AddedText<'a> {
     path: &'a RepoPath,
     text: String,
-    /// Of each of those lines, in the new file.
-    numbers: Vec<u32>,
+    /// The number in the new file of each line of `text`.
+    line_numbers: Vec<u32>,
 }
 
+/// A part of one file's added text that fits in a request.
 #[derive(Clone, Copy)]
 struct Piece<'a> {
-    file: &'a Added<'a>,
+    file: &'a AddedText<'a>,
+    /// The offset of `text` in `file.text`.
     start: usize,
     text: &'a str,
 }
 
-/// Adds the guardrail's blocks for `changes`, in place of an earlier failure to ask it.
+/// Adds a blocking finding for each of the guardrail's objections to `changes`, or for a failure to
+/// ask it. Removes the finding of any earlier failure. Does nothing if no guardrail is set.
 pub fn guard(
     context: &Context,
     known: &KnownSecrets,
@@ -57,12 +63,12 @@ pub fn guard(
             .unwrap_or("DRAFT")
             .to_ascii_uppercase(),
     };
-    let files = added(changes, known);
+    let files = added_text(changes, known);
     let ask = |text: &str| Ok(aws(context)?.apply_guardrail(&guardrail, text)?);
     let mut objections = BTreeMap::new();
-    if let Err((path, failure)) = judge(&files, &ask, &mut objections) {
+    if let Err((path, failure)) = collect_objections(&files, &ask, &mut objections) {
         let message = format!(
-            "The guardrail could not check the patch, and approval asks it again: {}.",
+            "The guardrail could not check the patch, and will be asked again when you approve: {}.",
             failure.message
         );
         findings.push(block(RuleId::GUARDRAIL_ERROR, path, None, message));
@@ -91,11 +97,13 @@ fn block(rule: RuleId, path: &RepoPath, line: Option<u32>, message: String) -> F
     }
 }
 
+/// The kinds of objection, by file and then by line. The line is None if it is not known.
 type Objections<'a> = BTreeMap<&'a RepoPath, BTreeMap<Option<u32>, BTreeSet<String>>>;
 
-/// Small files share a request. Where it is refused, each is asked about alone, to name the right one.
-fn judge<'a>(
-    files: &'a [Added<'a>],
+/// Asks about all of `files`, and adds the objections to `found`. Small files share a request. If
+/// the guardrail objects to a shared request, each file is sent alone to find the one at fault.
+fn collect_objections<'a>(
+    files: &'a [AddedText<'a>],
     ask: &dyn Fn(&str) -> Result<Vec<Objection>>,
     found: &mut Objections<'a>,
 ) -> std::result::Result<(), (&'a RepoPath, Failure)> {
@@ -111,36 +119,46 @@ fn judge<'a>(
     }
     for batch in batches(files) {
         let ask = |text: &str| ask(text).map_err(|failure| (batch[0].file.path, failure));
-        let together = ask(&Vec::from_iter(batch.iter().map(|piece| piece.text)).join("\n"))?;
-        let mut is_placed = together.is_empty();
-        if !is_placed && batch.len() > 1 {
+        let joined = Vec::from_iter(batch.iter().map(|piece| piece.text)).join("\n");
+        let batch_objections = ask(&joined)?;
+        let mut is_attributed = batch_objections.is_empty();
+        if !is_attributed && batch.len() > 1 {
             for piece in &batch {
-                let own = ask(piece.text)?;
-                is_placed |= !own.is_empty();
-                piece.note(&own, found);
+                let piece_objections = ask(piece.text)?;
+                is_attributed |= !piece_objections.is_empty();
+                piece.record(&piece_objections, found);
             }
         }
-        if !is_placed {
-            batch.iter().for_each(|piece| piece.note(&together, found));
+        // Objections that were not traced to one piece count against the whole batch.
+        if !is_attributed {
+            batch
+                .iter()
+                .for_each(|piece| piece.record(&batch_objections, found));
         }
     }
     Ok(())
 }
 
 impl<'a> Piece<'a> {
-    fn note(&self, objections: &[Objection], found: &mut Objections<'a>) {
+    /// Adds `objections` to `found`, each at the line of its quote if the quote is in this piece.
+    fn record(&self, objections: &[Objection], found: &mut Objections<'a>) {
         for Objection { kind, quote } in objections {
-            let offset = quote.as_ref().and_then(|quote| self.text.find(quote));
-            let index =
-                offset.map(|offset| self.file.text[..self.start + offset].matches('\n').count());
-            let line = index.and_then(|index| self.file.numbers.get(index).copied());
+            let line = quote.as_ref().and_then(|quote| self.line_of(quote));
             let lines = found.entry(self.file.path).or_default();
             lines.entry(line).or_default().insert(kind.clone());
         }
     }
+
+    /// Returns the line of the new file at which `quote` first occurs in this piece.
+    fn line_of(&self, quote: &str) -> Option<u32> {
+        let offset = self.start + self.text.find(quote)?;
+        let index = self.file.text[..offset].matches('\n').count();
+        self.file.line_numbers.get(index).copied()
+    }
 }
 
-fn batches<'a>(files: &'a [Added<'a>]) -> Vec<Vec<Piece<'a>>> {
+/// Splits `files` into pieces, and groups those into batches that each fit in one request.
+fn batches<'a>(files: &'a [AddedText<'a>]) -> Vec<Vec<Piece<'a>>> {
     let mut batches = Vec::<Vec<_>>::new();
     let mut room = 0;
     for file in files {
@@ -168,6 +186,7 @@ fn batches<'a>(files: &'a [Added<'a>]) -> Vec<Vec<Piece<'a>>> {
     batches
 }
 
+/// Returns the content of a text file or the target of a link. Returns None for anything else.
 fn content(entry: &Option<Entry>) -> Option<&Bytes> {
     match entry {
         Some(Entry::File { content, .. } | Entry::Link { target: content })
@@ -179,9 +198,10 @@ fn content(entry: &Option<Entry>) -> Option<&Bytes> {
     }
 }
 
-/// As in the lint, a line is added if the new file has it more often than the old. Whole files are
-/// masked first, since a secret may span lines of which only some are new.
-fn added<'a>(changes: &'a [Change], known: &KnownSecrets) -> Vec<Added<'a>> {
+/// Finds the lines that `changes` add, with known secrets masked. As in the credential lint, a line
+/// is added if the new file has it more often than the old. Whole files are masked first, since a
+/// secret may span several lines of which only some are new.
+fn added_text<'a>(changes: &'a [Change], known: &KnownSecrets) -> Vec<AddedText<'a>> {
     let deleted = changes.iter().filter(|change| change.new.is_none());
     let moved: HashSet<&[u8]> = deleted
         .filter_map(|change| Some(&content(&change.old)?[..]))
@@ -191,10 +211,11 @@ fn added<'a>(changes: &'a [Change], known: &KnownSecrets) -> Vec<Added<'a>> {
         let new = masked(content(&change.new).filter(|new| !moved.contains(&new[..]))?);
         let old = content(&change.old).map(masked).unwrap_or_default();
         let mut existing = HashMap::<_, usize>::new();
-        old.lines()
-            .for_each(|line| *existing.entry(line).or_default() += 1);
+        for line in old.lines() {
+            *existing.entry(line).or_default() += 1;
+        }
         let mut text = String::new();
-        let mut numbers = Vec::new();
+        let mut line_numbers = Vec::new();
         for (number, line) in (1..)
             .zip(new.lines())
             .filter(|(_, line)| !line.trim().is_empty())
@@ -203,15 +224,15 @@ fn added<'a>(changes: &'a [Change], known: &KnownSecrets) -> Vec<Added<'a>> {
                 Some(count @ 1..) => *count -= 1,
                 _ => {
                     text.extend([line, "\n"]);
-                    numbers.push(number);
+                    line_numbers.push(number);
                 }
             }
         }
         let path = &change.path;
-        (!text.is_empty()).then_some(Added {
+        (!text.is_empty()).then_some(AddedText {
             path,
             text,
-            numbers,
+            line_numbers,
         })
     };
     changes.iter().filter_map(of_file).collect()
@@ -240,16 +261,16 @@ mod tests {
             change("from", Some("same\n"), None),
             change("to", None, Some("same\n")),
         ];
-        let files = added(&changes, &KnownSecrets::default());
+        let files = added_text(&changes, &KnownSecrets::default());
         let seen: Vec<_> = files
             .iter()
-            .map(|file| (&*file.text, &*file.numbers))
+            .map(|file| (&*file.text, &*file.line_numbers))
             .collect();
         assert_eq!(seen, [("c\nb\n", &[3, 5][..])]);
     }
 
     #[test]
-    fn a_word_is_found_on_either_side_of_a_seam_and_no_request_is_too_long() {
+    fn a_word_is_found_across_a_piece_boundary_and_no_request_is_too_long() {
         let ask = |text: &str| {
             assert!(text.len() <= PIECE_BYTES);
             let quote = Some("FORBIDDEN".into());
@@ -272,9 +293,9 @@ mod tests {
                 change("b", None, Some(&long)),
                 change("c", None, Some("fine too")),
             ];
-            let files = added(&changes, &KnownSecrets::default());
+            let files = added_text(&changes, &KnownSecrets::default());
             let mut found = Objections::new();
-            judge(&files, &ask, &mut found).unwrap();
+            collect_objections(&files, &ask, &mut found).unwrap();
             let expected = [(&changes[1].path, [(Some(2), ["it".into()].into())].into())];
             assert_eq!(found, expected.into());
         }
@@ -283,8 +304,9 @@ mod tests {
     #[test]
     fn too_much_text_is_refused_without_asking() {
         let changes = [change("big", None, Some(&"x".repeat(MAX_BYTES)))];
-        let files = added(&changes, &KnownSecrets::default());
-        let (_, failure) = judge(&files, &|_| unreachable!(), &mut Objections::new()).unwrap_err();
+        let files = added_text(&changes, &KnownSecrets::default());
+        let (_, failure) =
+            collect_objections(&files, &|_| unreachable!(), &mut Objections::new()).unwrap_err();
         assert!(failure.message.contains("4 MiB"));
     }
 }

@@ -1,4 +1,5 @@
-//! The names that a project goes by in AWS, which other clones of it arrive at too.
+//! The ids under which a project's data is stored in AWS. Other clones of the project compute the
+//! same ids, so they find that data.
 
 use md5::Md5;
 use sha2::{Digest, Sha256};
@@ -9,16 +10,17 @@ use crate::flow::Result;
 
 const LENGTH: usize = 12;
 
-pub struct Identity {
-    /// From the first commit, which a shallow clone lacks.
+/// The ids of one project, most stable first.
+pub struct ProjectIds {
+    /// The id from the first commit. None in a shallow clone, which lacks that commit.
     pub root: Option<String>,
-    /// From the URL of `origin`, however that is spelled.
+    /// The id from the URL of `origin`, which is the same over SSH and HTTPS.
     pub origin: Option<String>,
-    /// From the folder, as in the Python FTL.
+    /// The id from the project's folder, as the Python FTL computed it.
     pub path: String,
 }
 
-impl Identity {
+impl ProjectIds {
     pub fn of(repo: &Repo) -> Result<Self> {
         let short = |digest: &[u8]| hex::encode(digest)[..LENGTH].to_owned();
         Ok(Self {
@@ -32,20 +34,21 @@ impl Identity {
         })
     }
 
-    /// The one that it writes under.
-    pub fn own(&self) -> &str {
+    /// Returns the id to write under, which is the most stable one that the project has.
+    pub fn preferred(&self) -> &str {
         self.root
             .as_ref()
             .or(self.origin.as_ref())
             .unwrap_or(&self.path)
     }
 
-    /// Those that it reads under.
+    /// Returns every id to read under.
     pub fn all(&self) -> impl Iterator<Item = &String> {
         self.root.iter().chain(&self.origin).chain([&self.path])
     }
 }
 
+/// Returns the id that the Python FTL gave to a project in `folder`.
 pub fn of_folder(folder: &std::path::Path) -> String {
     hex::encode(Md5::digest(folder.as_os_str().as_encoded_bytes()))[..LENGTH].into()
 }

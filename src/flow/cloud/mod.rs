@@ -1,9 +1,9 @@
-//! What FTL keeps in AWS and tells Langfuse. Each part does nothing until its setting or key is there.
+//! The optional features that use AWS and Langfuse. Each does nothing until its setting or key is
+//! given.
 
 mod cloudwatch;
 mod guardrail;
 mod identity;
-
 pub mod snapshots;
 pub mod table;
 mod tracer;
@@ -15,11 +15,10 @@ use super::{Failure, Result};
 use crate::config::settings::{Settings, SnapshotBackend};
 
 pub use self::guardrail::guard;
-
 pub use self::snapshots::Upload;
 pub use self::tracer::{ModelCall, Tracer};
 
-/// Refuses AWS settings that cannot work, without using the network.
+/// Fails if the AWS settings cannot work. Does not use the network.
 pub fn check(context: &Context) -> Result<()> {
     let settings = &context.config.settings;
     let named = [
@@ -34,6 +33,7 @@ pub fn check(context: &Context) -> Result<()> {
     Ok(())
 }
 
+/// Returns the bucket for snapshots, or None if they are kept only locally.
 fn bucket_name(settings: &Settings) -> Result<Option<&str>> {
     match (settings.snapshot_backend, given(&settings.s3_bucket)) {
         (SnapshotBackend::Local, _) => Ok(None),
@@ -43,6 +43,7 @@ fn bucket_name(settings: &Settings) -> Result<Option<&str>> {
     }
 }
 
+/// Strips `s3://` and any trailing slash from a bucket's name.
 fn bare_bucket(name: &str) -> &str {
     name.trim_start_matches("s3://").trim_end_matches('/')
 }

@@ -1,4 +1,4 @@
-//! The audit log's copy in DynamoDB, with one item for each event.
+//! The copy of the audit log in DynamoDB, with one item for each event.
 
 use std::collections::BTreeSet;
 
@@ -8,16 +8,16 @@ use sha2::{Digest, Sha256};
 use ftl_services::aws::{Item, PARTITION_KEY, SORT_KEY};
 use ftl_services::log::Entry;
 
-use super::identity::Identity;
+use super::identity::ProjectIds;
 use crate::flow::Result;
 use crate::flow::context::Context;
 use crate::flow::context::account::{aws, given};
 use crate::flow::context::outbox::Outbox;
 
-/// The log's line, whole.
-const ENTRY: &str = "entry";
-/// These are attributes too, for queries of the user's own.
-const COPIED: [&str; 6] = [
+/// The attribute that holds the whole line of the log.
+const ENTRY_ATTRIBUTE: &str = "entry";
+/// The fields that are also stored as separate attributes, so that users can query by them.
+const COPIED_FIELDS: [&str; 6] = [
     "timestamp",
     "event",
     "project",
@@ -26,46 +26,46 @@ const COPIED: [&str; 6] = [
     "trace_id",
 ];
 
+/// Opens the queue of events for the table. Returns None if no table is set.
 pub fn outbox(context: &Context) -> Option<Outbox> {
     let table = given(&context.config.settings.dynamodb_table)?.to_owned();
     Some(Outbox::open(context, "DynamoDB", &table.clone(), || {
         let context = context.clone();
-        let mut own = None;
+        let mut project_id = None;
         move |_: &str, events: &[Value]| {
-            let own: &String = match &mut own {
-                Some(own) => own,
-                none => none.insert(Identity::of(&context.repo)?.own().to_owned()),
+            let project_id: &String = match &mut project_id {
+                Some(project_id) => project_id,
+                none => none.insert(ProjectIds::of(&context.repo)?.preferred().to_owned()),
             };
             // A batch may not hold one key twice.
-            let items: BTreeSet<_> = events.iter().filter_map(|event| item(own, event)).collect();
+            let items: BTreeSet<_> = events
+                .iter()
+                .filter_map(|event| item(project_id, event))
+                .collect();
             Ok(aws(&context)?.put_items(&table, &Vec::from_iter(items))?)
         }
     }))
 }
 
-/// The key follows from the event, so one that is sent twice is stored once.
+/// Converts an event to an item. The key is derived from the event, so an event that is sent twice
+/// is stored once.
 fn item(project: &str, event: &Value) -> Option<Item> {
     let entry = serde_json::from_value::<Entry>(event.clone()).ok()?;
     let line = event.to_string();
     let time = entry.time()?.strftime("%Y-%m-%dT%H:%M:%S%.6fZ");
     let id = format!("{time}#{}", hex::encode(&Sha256::digest(&line)[..8]));
-    let copied = COPIED.map(|field| (field, entry.text(field).to_owned()));
-    let fields = [
-        (PARTITION_KEY, project.into()),
-        (SORT_KEY, id),
-        (ENTRY, line),
-    ]
-    .into_iter()
-    .chain(copied);
-    Some(
-        fields
-            .filter(|(_, text)| !text.is_empty())
-            .map(|(name, text)| (name.into(), text))
-            .collect(),
-    )
+    let mut item = Item::new();
+    item.insert(PARTITION_KEY.into(), project.into());
+    item.insert(SORT_KEY.into(), id);
+    item.insert(ENTRY_ATTRIBUTE.into(), line);
+    for field in COPIED_FIELDS {
+        item.insert(field.into(), entry.text(field).into());
+    }
+    item.retain(|_, text| !text.is_empty());
+    Some(item)
 }
 
-/// At least the last `limit` entries that any clone of the project has written, in no order.
+/// Returns at least the last `limit` entries that any clone of the project has written, unsorted.
 pub fn logged(context: &Context, limit: usize, all_projects: bool) -> Result<Vec<Entry>> {
     let Some(table) = given(&context.config.settings.dynamodb_table) else {
         return Ok(Vec::new());
@@ -75,12 +75,12 @@ pub fn logged(context: &Context, limit: usize, all_projects: bool) -> Result<Vec
     if all_projects {
         items = aws.items(table, None, limit)?;
     } else {
-        for name in Identity::of(&context.repo)?.all() {
+        for name in ProjectIds::of(&context.repo)?.all() {
             items.extend(aws.items(table, Some(name), limit)?);
         }
     }
     Ok(items
         .iter()
-        .filter_map(|item| serde_json::from_str(item.get(ENTRY)?).ok())
+        .filter_map(|item| serde_json::from_str(item.get(ENTRY_ATTRIBUTE)?).ok())
         .collect())
 }

@@ -1,4 +1,4 @@
-//! A task as a trace: its stages, tools and model calls, for CloudWatch and Langfuse.
+//! Reports a task's stages, tools and model calls as a trace, to CloudWatch and Langfuse.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,7 +15,7 @@ use ftl_core::domain::task::{Outcome, Task};
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_repo::tasks::snapshot_id;
 use ftl_services::http::Http;
-use ftl_services::langfuse::{self, Langfuse, LangfuseError, Place, Span};
+use ftl_services::langfuse::{self, Langfuse, LangfuseError, Span, SpanIds};
 use ftl_services::log::Entry;
 
 use super::cloudwatch::CloudWatch;
@@ -24,23 +24,26 @@ use crate::flow::context::account::lock;
 use crate::flow::context::outbox::Outbox;
 use crate::flow::{Failure, Result};
 
-/// The agent decides how many tools it reports, and how long their labels are.
+/// Limits on traced tool calls. The agent controls how many it reports, and how long their labels
+/// are.
 const MAX_TOOLS: usize = 5000;
 const MAX_LABEL_CHARACTERS: usize = 200;
 
-/// Nothing here waits for the network.
+/// Queues trace events for CloudWatch and Langfuse. None of its methods waits for the network.
 #[derive(Clone)]
 pub struct Tracer {
     task: Option<Token>,
     cloudwatch: Option<CloudWatch>,
     langfuse: Option<Outbox>,
+    /// The secrets to mask in traced text, once `mask_with` has supplied them.
     known: Arc<OnceLock<KnownSecrets>>,
     /// When each running follow-up began. All the tracers of an invocation share it.
     follow_ups: Arc<Mutex<BTreeMap<String, Timestamp>>>,
 }
 
+/// A finished call to a model, as it is traced.
 pub struct ModelCall<'a> {
-    /// `tester`, `reviewer`, `question`, `planner` or `agent`.
+    /// What the model was called as: `tester`, `reviewer`, `question`, `planner` or `agent`.
     pub role: &'a str,
     pub model: &'a str,
     pub started: Timestamp,
@@ -52,6 +55,8 @@ pub struct ModelCall<'a> {
     pub dollars: Option<f64>,
 }
 
+/// Opens the queue of spans for Langfuse. Returns None if neither key is set, and fails if only one
+/// is.
 fn langfuse_outbox(context: &Context) -> Result<Option<Outbox>> {
     let [public, secret] = langfuse::KEY_VARIABLES;
     let (public, secret) = match (context.credential(public)?, context.credential(secret)?) {
@@ -79,7 +84,7 @@ fn langfuse_outbox(context: &Context) -> Result<Option<Outbox>> {
         let warnings = context.invocation.warnings.clone();
         let langfuse = Langfuse::new(http, host, public, secret);
         move |_: &str, spans: &[Value]| match langfuse.send(spans) {
-            // Sending these again would only hold up all that follow.
+            // Drop rejected spans. Sending them again would only hold up later ones.
             Err(error @ LangfuseError::Rejected(_)) => {
                 warnings.add(Failure::not_ready(error));
                 Ok(())
@@ -91,18 +96,21 @@ fn langfuse_outbox(context: &Context) -> Result<Option<Outbox>> {
 
 impl Tracer {
     pub fn new(context: &Context, task: Option<&Token>) -> Self {
+        let cloudwatch = CloudWatch::open(context);
+        let langfuse = langfuse_outbox(context).unwrap_or_else(|failure| {
+            context.invocation.warnings.add(failure);
+            None
+        });
         Self {
             task: task.cloned(),
-            cloudwatch: CloudWatch::open(context),
-            langfuse: langfuse_outbox(context)
-                .map_err(|failure| context.invocation.warnings.add(failure))
-                .ok()
-                .flatten(),
+            cloudwatch,
+            langfuse,
             known: Arc::default(),
             follow_ups: context.invocation.follow_ups.clone(),
         }
     }
 
+    /// Returns a copy that adds its spans to the trace of `task`.
     pub fn of_task(&self, task: &Token) -> Self {
         let task = Some(task.clone());
         Self {
@@ -111,25 +119,27 @@ impl Tracer {
         }
     }
 
-    /// Passes every event on, and traces the stages and tools among them.
+    /// Wraps `reporter` in one that passes every event on, and traces the stages and tools among
+    /// them.
     pub fn watch(&self, reporter: Arc<dyn Reporter>) -> Arc<dyn Reporter> {
-        if self.cloudwatch.is_none() && self.langfuse.is_none() {
+        if self.is_off() {
             return reporter;
         }
-        Arc::new(Watch {
+        Arc::new(TracingReporter {
             tracer: self.clone(),
             reporter,
-            tools: Mutex::default(),
-            count: AtomicUsize::new(0),
+            running_tools: Mutex::default(),
+            tools_started: AtomicUsize::new(0),
         })
     }
 
+    /// Sets the secrets to mask in traced text. Only the first call has an effect.
     pub fn mask_with(&self, known: &KnownSecrets) {
         self.known.get_or_init(|| known.clone());
     }
 
     pub fn model_call(&self, call: &ModelCall) {
-        if self.cloudwatch.is_none() && self.langfuse.is_none() {
+        if self.is_off() {
             return;
         }
         let elapsed = Timestamp::now().duration_since(call.started).unsigned_abs();
@@ -165,32 +175,27 @@ impl Tracer {
         lock(&self.follow_ups).insert(task.id.as_str().into(), Timestamp::now());
     }
 
-    /// A task's first turn is the root of its trace, and each follow-up is a span below that.
+    /// Traces a finished turn. A task's first turn is the root span, and each follow-up is a child
+    /// of it.
     pub fn turn_ended(&self, task: &Task) {
         let name = task.name.as_str();
-        let asked = task.follow_ups.last().unwrap_or(&task.prompt);
+        let prompt = task.follow_ups.last().unwrap_or(&task.prompt);
         let span = match lock(&self.follow_ups).remove(task.id.as_str()) {
             Some(began) => Span::new("agent", "follow-up", began),
-            // It was recovered after a crash.
+            // This follow-up was recovered after a crash, so its start time is not known.
             None if !task.follow_ups.is_empty() || !task.earlier.is_empty() => {
                 Span::new("agent", "follow-up", Timestamp::now())
             }
             None => {
-                let before =
-                    [Stage::Snapshot, Stage::Boot].map(|stage| task.timings_ms.get(stage.name()));
-                let before = Duration::from_millis(before.into_iter().flatten().sum());
+                let start = first_turn_start(task);
                 Span {
                     is_root: true,
-                    ..Span::new(
-                        "agent",
-                        name,
-                        task.created.checked_sub(before).unwrap_or(task.created),
-                    )
+                    ..Span::new("agent", name, start)
                 }
             }
         };
         self.to_langfuse(Span {
-            input: Some(asked.clone()),
+            input: Some(prompt.clone()),
             error: task
                 .outcome
                 .filter(|outcome| *outcome != Outcome::Ok)
@@ -204,13 +209,18 @@ impl Tracer {
         });
     }
 
+    fn is_off(&self) -> bool {
+        self.cloudwatch.is_none() && self.langfuse.is_none()
+    }
+
     fn mask(&self, text: &str) -> String {
         self.known
             .get()
             .map_or_else(|| text.into(), |known| known.mask(text))
     }
 
-    fn timed(&self, span_type: &str, name: &str, elapsed: Duration, has_failed: bool) {
+    /// Traces a stage or a tool call that has just ended.
+    fn trace_elapsed(&self, span_type: &str, name: &str, elapsed: Duration, has_failed: bool) {
         let extras = if has_failed {
             json!({"failed": true})
         } else {
@@ -234,38 +244,49 @@ impl Tracer {
 
     fn to_langfuse(&self, span: Span) {
         if let Some(outbox) = &self.langfuse
-            && let Ok(own) = Token::random()
+            && let Ok(span_id) = Token::random()
         {
-            let place = Place {
-                trace: self.task.as_ref().unwrap_or(&own),
+            let ids = SpanIds {
+                trace: self.task.as_ref().unwrap_or(&span_id),
                 // Outside a task, a span is a trace of its own.
-                id: (self.task.is_some() && !span.is_root).then_some(&own),
+                id: (self.task.is_some() && !span.is_root).then_some(&span_id),
             };
-            outbox.post("", span.to_otlp(&place));
+            outbox.post("", span.to_otlp(&ids));
         }
     }
 }
 
-struct Watch {
-    tracer: Tracer,
-    reporter: Arc<dyn Reporter>,
-    tools: Mutex<BTreeMap<String, (String, Instant)>>,
-    count: AtomicUsize,
+/// Returns when a task's first turn began. The snapshot and the boot precede `task.created`.
+fn first_turn_start(task: &Task) -> Timestamp {
+    let timings = [Stage::Snapshot, Stage::Boot].map(|stage| task.timings_ms.get(stage.name()));
+    let before = Duration::from_millis(timings.into_iter().flatten().sum());
+    task.created.checked_sub(before).unwrap_or(task.created)
 }
 
-impl Reporter for Watch {
+/// A reporter that traces stages and tool calls, and passes every event on.
+struct TracingReporter {
+    tracer: Tracer,
+    reporter: Arc<dyn Reporter>,
+    /// The label and start time of each running tool call, by its id.
+    running_tools: Mutex<BTreeMap<String, (String, Instant)>>,
+    tools_started: AtomicUsize,
+}
+
+impl Reporter for TracingReporter {
     fn report(&self, event: Event) {
         match &event {
             Event::StageEnded(stage, elapsed) => {
-                // A tool that the agent never reported the end of.
-                let unended = std::mem::take(&mut *lock(&self.tools));
-                for (label, since) in unended.into_values() {
-                    self.tracer.timed("tool", &label, since.elapsed(), false);
+                // Close the tool calls whose end the agent never reported.
+                let unfinished = std::mem::take(&mut *lock(&self.running_tools));
+                for (label, since) in unfinished.into_values() {
+                    self.tracer
+                        .trace_elapsed("tool", &label, since.elapsed(), false);
                 }
-                self.tracer.timed("stage", stage.name(), *elapsed, false);
+                self.tracer
+                    .trace_elapsed("stage", stage.name(), *elapsed, false);
             }
             Event::ToolStarted { id, label }
-                if self.count.fetch_add(1, Ordering::Relaxed) < MAX_TOOLS =>
+                if self.tools_started.fetch_add(1, Ordering::Relaxed) < MAX_TOOLS =>
             {
                 let label = self
                     .tracer
@@ -273,11 +294,12 @@ impl Reporter for Watch {
                     .chars()
                     .take(MAX_LABEL_CHARACTERS)
                     .collect();
-                lock(&self.tools).insert(id.clone(), (label, Instant::now()));
+                lock(&self.running_tools).insert(id.clone(), (label, Instant::now()));
             }
             Event::ToolEnded { id, failed } => {
-                if let Some((label, since)) = lock(&self.tools).remove(id) {
-                    self.tracer.timed("tool", &label, since.elapsed(), *failed);
+                if let Some((label, since)) = lock(&self.running_tools).remove(id) {
+                    self.tracer
+                        .trace_elapsed("tool", &label, since.elapsed(), *failed);
                 }
             }
             _ => {}

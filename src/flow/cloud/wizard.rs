@@ -1,6 +1,7 @@
-//! `ftl config --aws`: looks at what the account has, and makes what it lacks.
+//! `ftl config --aws`: checks which resources the AWS account has, and creates the missing ones.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use ftl_services::aws::{Aws, AwsError, Guardrail, Resource};
@@ -10,35 +11,41 @@ use crate::flow::context::account::{aws, given};
 use crate::flow::{Failure, Result};
 
 const DRAFT: &str = "DRAFT";
-/// A guardrail's name has 50 characters at most.
+/// The limit on the folder's part of a name. A guardrail's name has at most 50 characters, of which
+/// `ftl-` takes four.
 const MAX_NAME_LENGTH: usize = 46;
 
-pub struct Plan {
+/// The resources that FTL needs in an AWS account, and which of them exist.
+pub struct AwsSetup {
     aws: Arc<dyn Aws>,
+    /// The ARN of the user or role that FTL is logged in as.
     pub caller: String,
     pub region: String,
-    pub steps: Vec<Step>,
+    pub steps: Vec<SetupStep>,
 }
 
-pub struct Step {
+/// One resource to keep or to create.
+pub struct SetupStep {
     subject: Subject,
+    /// Whether the resource exists already.
     pub is_done: bool,
 }
 
 enum Subject {
     Resource(Resource),
-    /// By its name, and as it was found.
+    /// A guardrail's name, and the guardrail itself if it exists.
     Guardrail(String, Option<Guardrail>),
 }
 
-/// The settings that have become true, and what failed.
+/// The result of the setup: the settings to save for what succeeded, and the errors for what
+/// failed.
 #[derive(Default)]
-pub struct Outcome {
+pub struct SetupOutcome {
     pub settings: Vec<(&'static str, String)>,
     pub errors: Vec<AwsError>,
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for SetupStep {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.subject {
             Subject::Resource(Resource::Bucket { name, .. }) => write!(out, "S3 bucket {name}"),
@@ -60,28 +67,16 @@ impl fmt::Display for Step {
     }
 }
 
-/// Only reads. Names that the settings already have are kept.
-pub fn plan(context: &Context) -> Result<Plan> {
+/// Checks what the account has, and changes nothing. Uses the names in the settings where there are
+/// any.
+pub fn plan(context: &Context) -> Result<AwsSetup> {
     let aws = aws(context)?;
     let settings = &context.config.settings;
     let identity = aws.identity()?;
     let region = aws.region();
-    let folder = context
-        .repo
-        .root()
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy();
-    let legal = |letter: char| {
-        if letter.is_ascii_alphanumeric() || letter == '_' {
-            letter
-        } else {
-            '-'
-        }
-    };
-    let folder: String = folder.chars().map(legal).take(MAX_NAME_LENGTH).collect();
-    let or = |setting, default: String| given(setting).map_or(default, String::from);
-    let bucket = or(
+    let folder = name_of_folder(context.repo.root());
+    let setting_or = |setting, default: String| given(setting).map_or(default, String::from);
+    let bucket = setting_or(
         &settings.s3_bucket,
         format!("ftl-{}-{region}", identity.account),
     );
@@ -93,30 +88,33 @@ pub fn plan(context: &Context) -> Result<Plan> {
         },
         Resource::BucketPrivacy(bucket.clone()),
         Resource::BucketEncryption(bucket),
-        Resource::LogGroup(or(&settings.cloudwatch_log_group, format!("/ftl/{folder}"))),
+        Resource::LogGroup(setting_or(
+            &settings.cloudwatch_log_group,
+            format!("/ftl/{folder}"),
+        )),
     ];
     let table = given(&settings.dynamodb_table).map(|name| Resource::Table(name.into()));
 
-    let mut steps = Vec::<Step>::new();
+    let mut steps = Vec::<SetupStep>::new();
     let mut errors = Vec::new();
     for resource in resources.into_iter().chain(table) {
-        let lacks_bucket = is_of_bucket(&resource) && !steps[0].is_done;
+        // The bucket is the first step.
+        let lacks_bucket = is_bucket_setting(&resource) && !steps[0].is_done;
         let is_done = !lacks_bucket
-            && aws
-                .exists(&resource)
-                .map_err(|error| errors.push(error))
-                .unwrap_or(false);
+            && aws.exists(&resource).unwrap_or_else(|error| {
+                errors.push(error);
+                false
+            });
         let subject = Subject::Resource(resource);
-        steps.push(Step { subject, is_done });
+        steps.push(SetupStep { subject, is_done });
     }
     if given(&settings.guardrail_id).is_none() {
         let name = format!("ftl-{folder}");
-        let found = aws
-            .find_guardrail(&name)
-            .map_err(|error| errors.push(error))
-            .ok()
-            .flatten();
-        steps.push(Step {
+        let found = aws.find_guardrail(&name).unwrap_or_else(|error| {
+            errors.push(error);
+            None
+        });
+        steps.push(SetupStep {
             is_done: found.as_ref().is_some_and(|found| found.version != DRAFT),
             subject: Subject::Guardrail(name, found),
         });
@@ -127,7 +125,7 @@ pub fn plan(context: &Context) -> Result<Plan> {
         )
         .details(errors));
     }
-    Ok(Plan {
+    Ok(AwsSetup {
         aws,
         caller: identity.arn,
         region,
@@ -135,27 +133,41 @@ pub fn plan(context: &Context) -> Result<Plan> {
     })
 }
 
-fn is_of_bucket(resource: &Resource) -> bool {
+/// Returns the name of the project's folder in a form that AWS allows in a resource's name.
+fn name_of_folder(root: &Path) -> String {
+    let name = root.file_name().unwrap_or_default().to_string_lossy();
+    let legal = |letter: char| {
+        if letter.is_ascii_alphanumeric() || letter == '_' {
+            letter
+        } else {
+            '-'
+        }
+    };
+    name.chars().map(legal).take(MAX_NAME_LENGTH).collect()
+}
+
+fn is_bucket_setting(resource: &Resource) -> bool {
     matches!(
         resource,
         Resource::BucketPrivacy(_) | Resource::BucketEncryption(_)
     )
 }
 
-impl Plan {
-    /// Goes on after a failure, so that one run names every missing permission.
-    pub fn carry_out(&self) -> Outcome {
-        let mut outcome = Outcome::default();
+impl AwsSetup {
+    /// Creates what is missing. Continues after a failure, so that one run names every missing
+    /// permission.
+    pub fn carry_out(&self) -> SetupOutcome {
+        let mut outcome = SetupOutcome::default();
         let mut bucket = None;
         let mut is_bucket_safe = true;
-        for Step { subject, is_done } in &self.steps {
+        for SetupStep { subject, is_done } in &self.steps {
             let resource = match subject {
-                Subject::Resource(resource) if is_of_bucket(resource) && bucket.is_none() => {
+                Subject::Resource(resource) if is_bucket_setting(resource) && bucket.is_none() => {
                     continue;
                 }
                 Subject::Resource(resource) => resource,
                 Subject::Guardrail(name, found) => {
-                    match self.guardrail(name, found.clone()) {
+                    match self.ensure_guardrail(name, found.clone()) {
                         Ok(Guardrail { id, version }) => outcome
                             .settings
                             .extend([("guardrail_id", id), ("guardrail_version", version)]),
@@ -164,16 +176,14 @@ impl Plan {
                     continue;
                 }
             };
-            match (
-                if *is_done {
-                    Ok(())
-                } else {
-                    self.aws.create(resource)
-                },
-                resource,
-            ) {
+            let result = if *is_done {
+                Ok(())
+            } else {
+                self.aws.create(resource)
+            };
+            match (result, resource) {
                 (Err(error), _) => {
-                    is_bucket_safe &= !is_of_bucket(resource);
+                    is_bucket_safe &= !is_bucket_setting(resource);
                     outcome.errors.push(error);
                 }
                 (Ok(()), Resource::Bucket { name, .. }) => bucket = Some(name.clone()),
@@ -191,7 +201,8 @@ impl Plan {
         outcome
     }
 
-    fn guardrail(
+    /// Returns a published version of the guardrail, creating and publishing it as needed.
+    fn ensure_guardrail(
         &self,
         name: &str,
         found: Option<Guardrail>,

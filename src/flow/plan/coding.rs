@@ -1,4 +1,4 @@
-//! A plan's coding steps as requests for tasks.
+//! Turns a plan's coding steps into requests for tasks.
 
 use ftl_core::domain::id::{TaskName, Token};
 use ftl_core::domain::plan::Action;
@@ -13,7 +13,8 @@ use crate::flow::exec::work::Work;
 use crate::flow::task::{Origin, Request};
 use crate::flow::{Failure, Result};
 
-/// Names the task of the step at `index`, and journals that before the task exists.
+/// Builds the request for the coding step at `index`. Saves the task's name in the journal before
+/// the task exists.
 pub fn request(
     context: &Context,
     claim: &Claim,
@@ -34,12 +35,12 @@ pub fn request(
         terminal: None,
     };
     let mut name = TaskName::slug(&step.id);
-    let is_planned = journal
+    let is_used_in_plan = journal
         .entries
         .iter()
         .enumerate()
         .any(|(other, entry)| other != index && entry.task() == Some(&name));
-    if is_planned || context.repo.taken_names()?.contains(name.as_str()) {
+    if is_used_in_plan || context.repo.taken_names()?.contains(name.as_str()) {
         name = name.with_suffix(&Token::random()?);
     }
     let mut earlier = Vec::new();
@@ -55,7 +56,8 @@ pub fn request(
     })
 }
 
-/// What the approved `tasks` add up to. Branches that do not build on one another are merged.
+/// Returns a starting point that has the work of all the approved `tasks`, or None if there are
+/// none. Branches that do not build on one another are merged.
 fn origin(repo: &Repo, tasks: &[Task]) -> Result<Option<Origin>> {
     let tip = |task: &Task| task.approval.as_ref().map(|approval| approval.tip);
     let heads = repo.independent(tasks.iter().filter_map(tip).collect())?;
@@ -77,14 +79,15 @@ fn origin(repo: &Repo, tasks: &[Task]) -> Result<Option<Origin>> {
             return Err(Failure::refused(format!(
                 "{branch} conflicts with the other work that this step builds on, in {paths}"
             ))
-            .hint("merge the branches yourself, then give the rest to `ftl code`"));
+            .hint("merge the branches yourself, then run the remaining steps with `ftl code`"));
         }
-        // The first task's tree also has the user's uncommitted work, which stays where it can.
-        let whole = repo.merge(repo.tree_of(head)?, tree, merged.tree)?;
+        // The first task's tree also has the user's uncommitted work. Keep that, unless it
+        // conflicts.
+        let with_uncommitted = repo.merge(repo.tree_of(head)?, tree, merged.tree)?;
         origin = Some(Origin {
             head: repo.commit_as_user(merged.tree, [head, next], &format!("Merge {branch}"))?,
-            tree: if whole.is_clean {
-                whole.tree
+            tree: if with_uncommitted.is_clean {
+                with_uncommitted.tree
             } else {
                 merged.tree
             },

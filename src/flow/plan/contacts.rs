@@ -1,4 +1,4 @@
-//! Reading, changing and filling the address book. It needs no project.
+//! Loads, edits and imports into the address book. None of this needs a project.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -12,8 +12,8 @@ use ftl_services::outreach::api::Access;
 use ftl_services::outreach::slack::Slack;
 use ftl_services::outreach::vcard::{self, Cards};
 
-use super::tools::{SLACK_TOKENS, required};
-use super::{private_folder, replace, storage_failure};
+use super::tools::{SLACK_TOKENS, require_credential};
+use super::{private_folder, storage_failure, write_atomically};
 use crate::config::Config;
 use crate::config::home::Home;
 use crate::flow::{Failure, Result};
@@ -22,16 +22,18 @@ pub use ftl_services::outreach::contacts::{Book, Contact, Doubt, Recipient};
 
 const FILE_NAME: &str = "world.yaml";
 const MAX_BOOK_MIB: u64 = 16;
-/// Cards carry photos.
+/// The size limit for a vCard file, which is high because cards can hold photos.
 const MAX_CARDS_MIB: u64 = 256;
 
+/// What an edit did to the address book.
 pub struct Changed {
     pub added: usize,
     pub updated: usize,
-    /// Where the old file went, if writing it anew lost comments or layout of the user's.
+    /// Where the old file was saved, if rewriting it lost the user's comments or layout.
     pub backup: Option<PathBuf>,
 }
 
+/// Reads a text file of limited size, and normalises its line endings and no-break spaces.
 fn read(path: &Path, limit_mib: u64) -> io::Result<String> {
     let file = File::open(path)?;
     let limit = limit_mib << 20;
@@ -49,14 +51,16 @@ fn read(path: &Path, limit_mib: u64) -> io::Result<String> {
         .replace('\u{a0}', " "))
 }
 
+/// Returns the address book and the text of its file. A missing file is an empty book.
 fn read_book(path: &Path) -> Result<(Book, String)> {
     let text = match read(path, MAX_BOOK_MIB) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
         other => other.map_err(storage_failure(path))?,
     };
-    let book = match text.contains(char::REPLACEMENT_CHARACTER) {
-        true => Err("it is not in UTF-8".into()),
-        false => Book::parse(&text),
+    let book = if text.contains(char::REPLACEMENT_CHARACTER) {
+        Err("it is not in UTF-8".into())
+    } else {
+        Book::parse(&text)
     };
     let book = book.map_err(|problem| {
         Failure::usage(format!("cannot read {}: {problem}", path.display()))
@@ -66,25 +70,28 @@ fn read_book(path: &Path) -> Result<(Book, String)> {
 }
 
 pub fn load() -> Result<Book> {
-    Ok(read_book(&Home::locate()?.path().join(FILE_NAME))?.0)
+    let path = Home::locate()?.path().join(FILE_NAME);
+    let (book, _text) = read_book(&path)?;
+    Ok(book)
 }
 
 pub fn add(contact: Contact) -> Result<Changed> {
-    change(|book| book.add(contact).map_err(Failure::usage))
+    edit_book(|book| book.add(contact).map_err(Failure::usage))
 }
 
 pub fn import(contacts: Vec<Contact>) -> Result<Changed> {
-    change(|book| {
+    edit_book(|book| {
         book.import(contacts);
         Ok(())
     })
 }
 
-fn change(edit: impl FnOnce(&mut Book) -> Result<()>) -> Result<Changed> {
+/// Applies `edit` to the address book, and saves the book if it changed.
+fn edit_book(edit: impl FnOnce(&mut Book) -> Result<()>) -> Result<Changed> {
     let home = Home::locate()?;
     let path = home.path().join(FILE_NAME);
     let failed = storage_failure(&path);
-    // Two changes at once would each drop the other's.
+    // Without the lock, one of two concurrent edits would be lost.
     let folder = private_folder(home.path()).map_err(&failed)?;
     folder.lock().map_err(&failed)?;
 
@@ -101,7 +108,7 @@ fn change(edit: impl FnOnce(&mut Book) -> Result<()>) -> Result<Changed> {
         return Ok(changed);
     }
     let text = book.render().map_err(Failure::refused)?;
-    // What cannot be read back would lock the user out of every contact.
+    // Never save a file that cannot be read back, since that would make every contact unusable.
     Book::parse(&text).map_err(Failure::refused)?;
     if text.len() as u64 > MAX_BOOK_MIB << 20 {
         let problem = format!("{FILE_NAME} would be over the limit of {MAX_BOOK_MIB} MiB");
@@ -109,12 +116,12 @@ fn change(edit: impl FnOnce(&mut Book) -> Result<()>) -> Result<Changed> {
     }
     if !old_text.trim().is_empty() && before.render().as_ref() != Ok(&old_text) {
         let backup = path.with_extension("yaml.bak");
-        replace(&backup, old_text.as_bytes()).map_err(&failed)?;
+        write_atomically(&backup, old_text.as_bytes()).map_err(&failed)?;
         changed.backup = Some(backup);
     }
-    // It may be a link into the user's dotfiles.
+    // The file may be a link into the user's dotfiles, so replace the link's target.
     let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-    replace(&real, text.as_bytes()).map_err(&failed)?;
+    write_atomically(&real, text.as_bytes()).map_err(&failed)?;
     Ok(changed)
 }
 
@@ -126,7 +133,7 @@ pub fn read_cards(path: &Path) -> Result<Cards> {
     })
 }
 
-/// `config` is the project's, if there is one.
+/// Fetches the members of the Slack workspace. `config` is None outside a project.
 pub fn slack_members(config: Option<&Config>, notify: fn(String)) -> Result<Vec<Contact>> {
     let saved = Credentials::load(Home::locate()?.path())?;
     let exported = |name: &str| std::env::var(name).ok();
@@ -136,7 +143,7 @@ pub fn slack_members(config: Option<&Config>, notify: fn(String)) -> Result<Vec<
     let slack = Slack::new(Access {
         http: http.unwrap_or_default(),
         endpoint: exported("SLACK_API_URL"),
-        token: required(&SLACK_TOKENS, |name| {
+        token: require_credential(&SLACK_TOKENS, |name| {
             Ok(Credential::find(name, &environment, &saved))
         })?,
         notify,

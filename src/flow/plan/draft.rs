@@ -1,9 +1,9 @@
-//! Asks the planner for a plan. It reads the goal and nothing else: no file, and no contact.
+//! Asks the planner model for a plan. The model sees only the goal, and never a file or a contact.
 
 use ftl_core::domain::plan::{Action, Plan};
 use ftl_services::outreach::inert;
 
-use super::screen::Screen;
+use super::credential_filter::CredentialFilter;
 use crate::flow::advice::{Message, Models, Role, json_in};
 use crate::flow::context::Context;
 use crate::flow::{Failure, Result};
@@ -31,19 +31,20 @@ pub fn check_goal(goal: &str) -> Result<()> {
     }
 }
 
-/// A plan that is not valid goes back to the model once, with what is wrong.
+/// Asks the model for a plan. If the plan is not valid, tells the model what is wrong and asks once
+/// more.
 pub fn draft(context: &Context, goal: &str, notify: fn(String)) -> Result<Plan> {
-    let screen = Screen::new(context)?;
-    if screen.holds_credential(goal)? {
+    let credential_filter = CredentialFilter::new(context)?;
+    if credential_filter.holds_credential(goal)? {
         return Err(Failure::usage("the goal holds a credential")
-            .hint("name its variable instead: the goal goes to a model, and on to other people"));
+            .hint("write the variable's name instead, since a model reads the goal and may copy it into messages"));
     }
     let model = Models::open(context, None)?.require(Role::Planner)?;
     notify(format!("Planning with {}.", model.name()));
     let system = format!("{INSTRUCTIONS}\n\n{}", Plan::schema());
     let mut messages = vec![Message::User(goal.into())];
     let reply = model.ask(&system, &messages)?;
-    let problems = match read(&reply, goal, &screen)? {
+    let problems = match parse_reply(&reply, goal, &credential_filter)? {
         Ok(plan) => return Ok(plan),
         Err(problems) => problems.join("\n- "),
     };
@@ -58,7 +59,8 @@ pub fn draft(context: &Context, goal: &str, notify: fn(String)) -> Result<Plan> 
     messages.push(Message::User(format!(
         "That plan is not valid:\n- {problems}\n\nReply with the whole plan, corrected."
     )));
-    read(&model.ask(&system, &messages)?, goal, &screen)?.map_err(|problems| {
+    let repaired = model.ask(&system, &messages)?;
+    parse_reply(&repaired, goal, &credential_filter)?.map_err(|problems| {
         Failure::refused("the plan is still not valid after one repair, so nothing was done")
             .details(problems)
             .hint("a plan can write code, open pull requests, and send Slack messages and mail")
@@ -66,11 +68,12 @@ pub fn draft(context: &Context, goal: &str, notify: fn(String)) -> Result<Plan> 
     })
 }
 
-/// The plan in a reply with its texts made inert, or else what is wrong with it.
-fn read(
+/// Parses the plan in a model's reply, and makes its texts harmless with `inert`. The inner error
+/// lists what is wrong with the plan, for the model to repair.
+fn parse_reply(
     reply: &str,
     goal: &str,
-    screen: &Screen,
+    credential_filter: &CredentialFilter,
 ) -> Result<std::result::Result<Plan, Vec<String>>> {
     let Some(json) = json_in(reply).filter(|json| json.get("steps").is_some()) else {
         return Ok(Err(vec![
@@ -85,7 +88,7 @@ fn read(
         let texts = match &mut step.action {
             // The task's text becomes the message of a commit that may be pushed.
             Action::Code { task } => {
-                *task = inert::closing_nothing(&inert::text(task));
+                *task = inert::disable_closing_keywords(&inert::text(task));
                 task.clone()
             }
             Action::PullRequest { title, .. } => {
@@ -102,7 +105,7 @@ fn read(
                 format!("{subject}\n{text}")
             }
         };
-        if screen.holds_credential(&texts)? {
+        if credential_filter.holds_credential(&texts)? {
             let problem = format!(
                 "step `{}`: its text holds what looks like a credential",
                 step.id

@@ -1,6 +1,7 @@
-//! A plan and how far it has come, kept in `$FTL_HOME` where no repository or agent reaches it.
+//! The stored record of a plan and its progress. It is kept in `$FTL_HOME`, out of the reach of any
+//! repository or agent.
 //!
-//! There is one journal for each goal in a project, so giving the same goal again resumes it.
+//! A project has one journal for each goal, so giving the same goal again resumes the plan.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
@@ -15,54 +16,59 @@ use ftl_core::domain::plan::{Plan, Step};
 use ftl_services::outreach::contacts::Recipient;
 
 use super::pull_request::Target;
-use super::{private_folder, replace, storage_failure};
+use super::{private_folder, storage_failure, write_atomically};
 use crate::flow::context::Project;
 use crate::flow::{Failure, Result};
 
 const FORMAT_VERSION: u32 = 1;
 
+/// A plan with the progress of each of its steps.
 #[derive(Serialize, Deserialize)]
 pub struct Journal {
     pub version: u32,
     pub goal: String,
-    /// Where its pull requests go.
+    /// Where the plan's pull requests go.
     pub target: Option<Target>,
-    /// Each comes after those that it depends on.
+    /// The steps, ordered so that each comes after those that it depends on.
     pub entries: Vec<Entry>,
 }
 
+/// One step of a plan, with its progress.
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
     pub step: Step,
+    /// The resolved recipient, if the step is a message.
     pub recipient: Option<Recipient>,
     pub progress: Progress,
 }
 
+/// How far a step has come, as the journal stores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "is", rename_all = "snake_case")]
 pub enum Progress {
     Waiting,
-    /// Written before the task is made, so it may not exist.
+    /// The task has a name. This is written before the task is created, so the task may not exist.
     Starting {
         task: TaskName,
     },
-    /// From here on, the task's own record says how it stands.
+    /// The task has run. Its own record holds its state.
     Ran {
         task: TaskName,
     },
-    /// Written before a tool is called. It stays if no answer comes.
+    /// Written before a message or pull request is sent. It stays if no answer comes.
     Sending,
     Sent {
         url: Option<String>,
     },
+    /// The user chose not to send it.
     Declined,
-    /// Nothing was sent or started.
+    /// The step failed before anything was sent or started.
     Failed {
         problem: String,
     },
 }
 
-/// The right to run one goal's plan, which one process has at a time.
+/// The lock on one goal's journal, so that only one process at a time runs the plan.
 pub struct Claim {
     path: PathBuf,
     _lock: File,
@@ -72,6 +78,7 @@ fn folder(project: &Project) -> PathBuf {
     project.home.state_file().with_file_name("plans")
 }
 
+/// Returns the path of the journal for `goal`, ignoring the goal's case and spacing.
 fn path(project: &Project, goal: &str) -> PathBuf {
     let words = Vec::from_iter(goal.split_whitespace()).join(" ");
     let digest = Sha256::digest(words.to_lowercase());
@@ -97,7 +104,7 @@ impl Journal {
         Self::read(&path(project, goal))
     }
 
-    /// The plan that was last run in this project.
+    /// Returns the journal of the plan that last ran in this project.
     pub fn latest(project: &Project) -> Result<Option<Self>> {
         let files = fs::read_dir(folder(project))
             .into_iter()
@@ -129,7 +136,8 @@ impl Journal {
         serde_json::from_value(value).map_err(|error| unreadable(&error))
     }
 
-    /// The steps that the one at `index` depends on, directly or not, in the plan's order.
+    /// Returns the indexes of the steps that the step at `index` depends on, directly or not, in
+    /// the plan's order.
     pub fn before(&self, index: usize) -> Vec<usize> {
         let mut needed = BTreeSet::from_iter(&self.entries[index].step.after);
         let mut found = Vec::new();
@@ -176,10 +184,11 @@ impl Claim {
     }
 
     pub fn save(&self, journal: &Journal) -> Result<()> {
-        let write = || replace(&self.path, &serde_json::to_vec_pretty(journal)?);
+        let write = || write_atomically(&self.path, &serde_json::to_vec_pretty(journal)?);
         write().map_err(storage_failure(&self.path))
     }
 
+    /// Sets the progress of the step at `index`, and saves the journal.
     pub fn record(&self, journal: &mut Journal, index: usize, progress: Progress) -> Result<()> {
         journal.entries[index].progress = progress;
         self.save(journal)

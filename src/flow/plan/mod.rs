@@ -1,12 +1,12 @@
-//! From a goal to coding tasks and tool calls. The plan is fixed before any agent runs: afterwards
-//! only each step's progress changes.
+//! `ftl plan`: turns a goal into coding tasks, pull requests and messages. The plan is fixed before
+//! any agent runs. After that, only the progress of each step changes.
 
 pub mod coding;
 pub mod contacts;
+mod credential_filter;
 pub mod draft;
 pub mod journal;
 pub mod pull_request;
-mod screen;
 pub mod status;
 pub mod tools;
 
@@ -35,16 +35,17 @@ fn private_folder(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-/// Replaces a file whole, and returns once that would survive a power cut.
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+/// Replaces a file atomically, and returns once the new content would survive a power cut.
+fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(content)?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
+    let mut temporary = tempfile::NamedTempFile::new_in(folder)?;
+    temporary.write_all(content)?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(path)?;
     File::open(folder)?.sync_all()
 }
 
+/// Returns a function that turns an I/O error on `path` into a failure.
 fn storage_failure(path: &Path) -> impl Fn(io::Error) -> Failure {
     move |error| {
         Failure::not_ready(format!("cannot use {}: {error}", path.display()))

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use ftl_core::domain::id::{CommitId, TaskName};
 use ftl_core::domain::task::{State, Task};
 use ftl_core::domain::trailers::Trailers;
-use ftl_services::outreach::github::{self, GitHub, Proposal};
+use ftl_services::outreach::github::{self, GitHub, NewPullRequest};
 use ftl_services::outreach::{self, OutreachError, inert};
 
-use super::screen::Screen;
+use super::credential_filter::CredentialFilter;
 use super::tools::Tools;
 use crate::flow::context::{Context, Project};
 use crate::flow::patch::moved;
@@ -18,27 +18,27 @@ use crate::flow::{Failure, Result};
 pub use ftl_services::outreach::github::PullRequest;
 
 const MAX_TITLE_COLUMNS: usize = 72;
-/// It keeps the whole text below GitHub's limit of 65,536 characters.
+/// The limit for each section, which keeps the description below GitHub's 65,536 characters.
 const MAX_BLOCK_CHARACTERS: usize = 4000;
-
+/// The most lines that a list in the description shows.
 const MAX_LISTED: usize = 50;
 
 /// Where a pull request goes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
     pub remote: String,
-    /// `owner/name`.
+    /// The repository on GitHub, as `owner/name`.
     pub repository: String,
-    /// The user's own choice of a branch to merge into.
+    /// The branch to merge into, if the user chose one.
     pub base: Option<String>,
     /// The branch that the user was on.
     pub current: Option<String>,
 }
 
-/// All that a yes to a pull request agrees to.
+/// A push and a pull request that are ready to send, with all that the user is asked to confirm.
 pub struct Offer {
     pub target: Target,
-    /// Where the push goes, without any credential.
+    /// The URL that the push goes to, with any credential removed.
     pub url: String,
     pub name: TaskName,
     pub tip: CommitId,
@@ -46,22 +46,21 @@ pub struct Offer {
     pub is_pushed: bool,
     /// The commits that the remote lacks, newest first.
     pub commits: Vec<String>,
-    /// How many of those are not the task's approved patches.
+    /// How many of `commits` are not the task's approved patches.
     pub others: usize,
+    /// The pull request that the branch has already, if any.
     pub existing: Option<PullRequest>,
-    pub proposal: Proposal,
+    pub proposal: NewPullRequest,
     github: GitHub,
 }
 
 impl Target {
-    /// Asks no server.
+    /// Chooses the remote, and finds its repository on GitHub. Does not use the network.
     pub fn find(project: &Project, remote: Option<&str>, base: Option<&str>) -> Result<Self> {
         let repo = &project.repo;
         let remotes = project.repo.remotes()?;
-        let remote = match (
-            remote.map(String::from).or(repo.preferred_remote()?),
-            &remotes[..],
-        ) {
+        let chosen = remote.map(String::from).or(repo.preferred_remote()?);
+        let remote = match (chosen, &remotes[..]) {
             (Some(chosen), _) => chosen,
             (None, [only]) => only.clone(),
             (None, _) => "origin".into(),
@@ -78,12 +77,13 @@ impl Target {
             .is_some_and(|url| !url.is_empty());
         let mut urls = repo.push_urls(&remote)?;
         urls.extend(repo.written_url(&remote)?);
-        let first = |anywhere| {
+        let find_repository = |on_any_host| {
             urls.iter()
-                .find_map(|url| github::repository_at(url, anywhere))
+                .find_map(|url| github::repository_at(url, on_any_host))
         };
-        let repository = first(false)
-            .or_else(|| first(has_own_endpoint))
+        // A URL on github.com is preferred, even if the user has set an endpoint.
+        let repository = find_repository(false)
+            .or_else(|| find_repository(has_own_endpoint))
             .ok_or_else(|| {
                 Failure::not_ready(format!(
                     "the remote `{remote}` is not a repository on GitHub"
@@ -101,7 +101,8 @@ impl Target {
 }
 
 impl Offer {
-    /// Reads from the remote and from GitHub, and changes nothing.
+    /// Works out what would be pushed and opened. Reads from the remote and from GitHub, and
+    /// changes nothing.
     pub fn new(
         tools: &Tools,
         target: &Target,
@@ -120,21 +121,12 @@ impl Offer {
                 "the remote `{}` pushes to several places",
                 target.remote
             ))
-            .hint("choose one that pushes to GitHub alone with --remote"));
+            .hint("use --remote to choose a remote that pushes only to GitHub"));
         };
         let branches = repo.branches_at(url)?;
         let commits = repo.unpublished(tip, &target.remote, &branches)?;
-        let tips = rounds(&task).filter_map(|round| Some(round.approval.as_ref()?.tip.to_string()));
-        let mut tips: Vec<_> = tips.collect();
-        // The user may have reworded or squashed those commits since.
-        if let Some(moved) = moved::Moved::find(context, &task)? {
-            tips.extend(moved.branch.commits.iter().map(CommitId::to_string));
-        }
-        let is_own = |line: &&String| {
-            let id = line.split(' ').next().unwrap_or_default();
-            tips.iter().any(|tip| tip.starts_with(id))
-        };
-        // The branch that the user is on is the base only if the task grew from it.
+        let others = count_other_commits(context, &task, &commits)?;
+        // The user's current branch is the default base only if the task started from it.
         let mut base = target.base.clone();
         if let Some(current) = &target.current
             && base.is_none()
@@ -155,25 +147,26 @@ impl Offer {
             );
         }
 
-        let screen = Screen::new(context)?;
+        let credential_filter = CredentialFilter::new(context)?;
         let title = match title {
-            Some(title) => inert::title(&screen.clean(title)?),
-            None => {
-                let prompt = screen.clean(&rounds(&task).next().unwrap_or(&task).prompt)?;
-                let line = inert::title(prompt.lines().next().unwrap_or(name.as_str()));
-                console::truncate_str(&line, MAX_TITLE_COLUMNS, "...").into()
-            }
+            Some(title) => inert::title(&credential_filter.clean(title)?),
+            None => default_title(&task, name, &credential_filter)?,
         };
         let approver = Trailers::parse(&repo.commit(tip)?.message).map(|(found, _)| found.approver);
         Ok(Self {
-            proposal: Proposal {
+            proposal: NewPullRequest {
                 head: name.branch(),
-                body: describe(&task, tip, &approver.unwrap_or_default(), &screen)?,
+                body: describe(
+                    &task,
+                    tip,
+                    &approver.unwrap_or_default(),
+                    &credential_filter,
+                )?,
                 base,
                 title,
             },
             is_pushed: branches.get(&name.branch()) == Some(&tip),
-            others: commits.len() - commits.iter().filter(is_own).count(),
+            others,
             url: without_credentials(url),
             target: target.clone(),
             name: name.clone(),
@@ -184,34 +177,34 @@ impl Offer {
         })
     }
 
-    /// The pull request, if there is nothing left to do.
+    /// Returns the existing pull request if there is nothing left to push or open.
     pub fn fulfilled(&self) -> Option<&PullRequest> {
         let pull = self.existing.as_ref()?;
-        // A merged branch is often deleted, and must not come back.
+        // A merged branch is often deleted on the remote, and must not be pushed again.
         (self.is_pushed || pull.state != "open").then_some(pull)
     }
 
-    /// Returns the pull request's address.
-    pub(super) fn accept(&self, project: &Project) -> outreach::Result<String> {
+    /// Pushes the branch and opens the pull request, each only if needed. Returns the pull
+    /// request's URL.
+    pub(super) fn publish(&self, project: &Project) -> outreach::Result<String> {
         if !self.is_pushed {
-            // Pushing one commit twice does no harm, so a failure need not be asked about.
+            // Pushing a commit twice does no harm, so any failure counts as `Refused` and not as
+            // `Unknown`.
             project
                 .repo
                 .push(&self.target.remote, self.tip, &self.name)
                 .map_err(|error| OutreachError::Refused(error.to_string()))?;
         }
-        Ok(match &self.existing {
-            Some(pull) => pull.html_url.clone(),
-            None => {
-                self.github
-                    .open(&self.proposal, &self.tip.to_string())?
-                    .html_url
-            }
-        })
+        if let Some(pull) = &self.existing {
+            return Ok(pull.html_url.clone());
+        }
+        let pull = self.github.open(&self.proposal, &self.tip.to_string())?;
+        Ok(pull.html_url)
     }
 }
 
-/// The task, and the commit that the user approved, if its branch is still there.
+/// Returns the task and the commit that the user approved. Fails unless the approval was given on
+/// this machine, and the task's branch is at that commit.
 fn approved(context: &Context, name: &TaskName) -> Result<(Task, CommitId)> {
     let task = tasks::find(context, name)?.task;
     let branch = name.branch();
@@ -234,19 +227,54 @@ fn approved(context: &Context, name: &TaskName) -> Result<(Task, CommitId)> {
     let tip = moved::approved_tip(context, &task, tip)?;
     if context.repo.branch_tip(name)? != Some(tip) {
         return Err(
-            Failure::refused(format!("`{branch}` no longer holds the approved change"))
-                .hint(format!("`git branch NEW {tip}` makes a branch of it")),
+            Failure::refused(format!("`{branch}` no longer holds the approved change")).hint(
+                format!("`git branch NEW {tip}` puts that change on a new branch"),
+            ),
         );
     }
     Ok((task, tip))
 }
 
+/// Counts the `commits` that are not approved patches of `task`. Each line starts with a short id.
+fn count_other_commits(context: &Context, task: &Task, commits: &[String]) -> Result<usize> {
+    let tips = rounds(task).filter_map(|round| Some(round.approval.as_ref()?.tip.to_string()));
+    let mut tips: Vec<_> = tips.collect();
+    // The user may have reworded or squashed those commits since approving them.
+    if let Some(moved) = moved::Moved::find(context, task)? {
+        tips.extend(moved.branch.commits.iter().map(CommitId::to_string));
+    }
+    let is_other = |line: &&String| {
+        let id = line.split(' ').next().unwrap_or_default();
+        !tips.iter().any(|tip| tip.starts_with(id))
+    };
+    Ok(commits.iter().filter(is_other).count())
+}
+
+/// Makes a title from the first line of the task's first request.
+fn default_title(
+    task: &Task,
+    name: &TaskName,
+    credential_filter: &CredentialFilter,
+) -> Result<String> {
+    let first_round = rounds(task).next().unwrap_or(task);
+    let prompt = credential_filter.clean(&first_round.prompt)?;
+    let line = inert::title(prompt.lines().next().unwrap_or(name.as_str()));
+    Ok(console::truncate_str(&line, MAX_TITLE_COLUMNS, "...").into())
+}
+
+/// Returns the rounds of `task`, oldest first.
 fn rounds(task: &Task) -> impl Iterator<Item = &Task> {
     task.earlier.iter().chain([task])
 }
 
-/// Only the headings are Markdown. All else is in code blocks, whoever wrote it.
-fn describe(task: &Task, tip: CommitId, approver: &str, screen: &Screen) -> Result<String> {
+/// Writes the pull request's description. Only the headings are Markdown: all other text is in code
+/// blocks, whoever wrote it.
+fn describe(
+    task: &Task,
+    tip: CommitId,
+    approver: &str,
+    credential_filter: &CredentialFilter,
+) -> Result<String> {
     let list = |mut lines: Vec<String>, none: &str| {
         if let Some(more @ 1..) = lines.len().checked_sub(MAX_LISTED) {
             lines.truncate(MAX_LISTED);
@@ -258,14 +286,14 @@ fn describe(task: &Task, tip: CommitId, approver: &str, screen: &Screen) -> Resu
             lines.join("\n")
         }
     };
-    let asked = Vec::from_iter(rounds(task).map(Task::brief)).join("\n\n");
-    let tests = task
-        .tests
-        .iter()
-        .map(|run| match run.commit == task.commit {
-            true => run.to_string(),
-            false => format!("{run} (before files were skipped or added at approval)"),
-        });
+    let requests = Vec::from_iter(rounds(task).map(Task::brief)).join("\n\n");
+    let tests = task.tests.iter().map(|run| {
+        if run.commit == task.commit {
+            run.to_string()
+        } else {
+            format!("{run} (before files were skipped or added at approval)")
+        }
+    });
     let withheld = rounds(task).flat_map(|round| &round.withheld);
     let withheld = withheld.map(|file| format!("{} [{}]", file.path, file.rule));
     let mut approval = vec![format!("{approver} approved {tip}")];
@@ -274,7 +302,7 @@ fn describe(task: &Task, tip: CommitId, approver: &str, screen: &Screen) -> Resu
         approval.extend(round.skipped.iter().map(|path| format!("skipped: {path}")));
     }
     let sections = [
-        ("Task", Some(asked)),
+        ("Task", Some(requests)),
         ("What the agent says it did", task.summary.clone()),
         ("Tests", Some(list(tests.collect(), "none were run"))),
         ("Withheld files", Some(list(withheld.collect(), "none"))),
@@ -283,7 +311,7 @@ fn describe(task: &Task, tip: CommitId, approver: &str, screen: &Screen) -> Resu
     let mut parts = Vec::new();
     for (heading, text) in sections {
         let Some(text) = text else { continue };
-        let mut text = screen.clean(&text)?;
+        let mut text = credential_filter.clean(&text)?;
         if let Some((end, _)) = text.char_indices().nth(MAX_BLOCK_CHARACTERS) {
             text.replace_range(end.., "...");
         }
@@ -292,11 +320,12 @@ fn describe(task: &Task, tip: CommitId, approver: &str, screen: &Screen) -> Resu
     Ok(parts.join("\n\n"))
 }
 
-/// A token may stand in an HTTP URL as the user's name, too.
+/// Removes the password from an HTTP URL. Removes the user name too, since that may be a token.
 fn without_credentials(text: &str) -> String {
     match url::Url::parse(text) {
         Ok(mut url) if url.scheme().starts_with("http") => {
-            let _ = (url.set_username(""), url.set_password(None));
+            let _ = url.set_username("");
+            let _ = url.set_password(None);
             url.into()
         }
         _ => text.into(),

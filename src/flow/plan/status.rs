@@ -1,5 +1,5 @@
-//! How each step stands. A coding step is read from its task each time, since the user may have
-//! approved, rejected or continued that with any other command.
+//! Works out the status of each step of a plan. A coding step's status is read from its task each
+//! time, since the user may have approved, rejected or continued the task with another command.
 
 use serde::Serialize;
 
@@ -11,6 +11,7 @@ use crate::flow::Result;
 use crate::flow::context::Project;
 use crate::flow::records::{proof, tasks};
 
+/// The status of a step, as the user sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -26,9 +27,9 @@ pub enum Status {
     Failed,
     Sent,
     Declined,
-    /// It may have been sent.
+    /// The message or pull request may have been sent.
     Unknown,
-    /// Something that it depends on will not happen.
+    /// The step depends on one that will never succeed.
     Skipped,
 }
 
@@ -37,6 +38,7 @@ impl Status {
         matches!(self, Self::Approved | Self::Sent)
     }
 
+    /// Returns whether the step will never succeed, so that those after it must be skipped.
     fn is_dead_end(self) -> bool {
         matches!(
             self,
@@ -44,7 +46,7 @@ impl Status {
         )
     }
 
-    /// Whether resuming would do nothing about it.
+    /// Returns whether the status is final, so that resuming the plan would not change it.
     pub fn is_settled(self) -> bool {
         self.is_success() || self.is_dead_end() || self == Self::Skipped
     }
@@ -56,6 +58,7 @@ impl std::fmt::Display for Status {
     }
 }
 
+/// Returns the status of every step, in the plan's order.
 pub fn statuses(project: &Project, journal: &Journal) -> Result<Vec<Status>> {
     let mut statuses = Vec::<Status>::new();
     for (index, entry) in journal.entries.iter().enumerate() {
@@ -71,6 +74,7 @@ pub fn statuses(project: &Project, journal: &Journal) -> Result<Vec<Status>> {
     Ok(statuses)
 }
 
+/// Returns a step's status, ignoring the steps that it depends on.
 fn own_status(project: &Project, entry: &Entry) -> Result<Status> {
     Ok(match (&entry.progress, task_of(project, entry)?) {
         (_, Some(task)) => match task.state {
@@ -91,7 +95,8 @@ fn own_status(project: &Project, entry: &Entry) -> Result<Status> {
     })
 }
 
-/// Another task may have taken the name, before the step's own was made or after it was cleaned.
+/// Returns the task that a coding step started, if it exists. The prompt must match too, since
+/// another task may have taken the name before this one was created or after it was cleaned away.
 pub fn task_of(project: &Project, entry: &Entry) -> Result<Option<Task>> {
     let (Some(name), Action::Code { task: prompt }) = (entry.task(), &entry.step.action) else {
         return Ok(None);

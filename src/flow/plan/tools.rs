@@ -1,4 +1,4 @@
-//! The calls that a plan makes on the host: what each would send, and sending it once.
+//! Prepares and sends a plan's pull requests, Slack messages and mail. These calls run on the host.
 
 use ftl_core::domain::plan::Action;
 use ftl_core::trusted::secrets::Credential;
@@ -20,13 +20,14 @@ use crate::flow::{Failure, Result};
 const GITHUB_TOKENS: [&str; 2] = ["GITHUB_TOKEN", "GH_TOKEN"];
 pub(super) const SLACK_TOKENS: [&str; 2] = ["SLACK_BOT_TOKEN", "SLACK_TOKEN"];
 
+/// Prepares and sends the calls to GitHub, Slack and the mail server.
 pub struct Tools<'a> {
     pub context: &'a Context,
-    /// Told of each wait for a rate limit.
+    /// Called with a message for the user before each wait for a rate limit.
     pub notify: fn(String),
 }
 
-/// Exactly what would be sent, and to whom.
+/// A call that is ready to send, with the exact content and recipient for the user to confirm.
 pub enum Call {
     PullRequest(Box<Offer>),
     Slack {
@@ -42,24 +43,22 @@ pub enum Call {
     },
 }
 
-/// The first of `names` that is set.
-pub(super) fn required(
+/// Returns the first of the credentials `names` that is set, or fails if none is.
+pub(super) fn require_credential(
     names: &[&str],
     find: impl Fn(&str) -> Result<Option<Credential>>,
 ) -> Result<Credential> {
     let found = names.iter().find_map(|name| find(name).transpose());
     found.unwrap_or_else(|| {
-        Err(
-            Failure::not_ready(format!("{} is not set", names[0])).hint(format!(
-                "export it, or save it with `ftl auth {}`",
-                names[0]
-            )),
-        )
+        let name = names[0];
+        Err(Failure::not_ready(format!("{name} is not set"))
+            .hint(format!("export it, or save it with `ftl auth {name}`")))
     })
 }
 
 impl Tools<'_> {
-    /// Finds a missing credential before any agent has worked for nothing. Asks no server.
+    /// Fails if a step lacks a credential, so that the user finds out before any agent runs. Does
+    /// not use the network.
     pub fn check(&self, journal: &Journal) -> Result<()> {
         for entry in &journal.entries {
             match (&entry.step.action, &journal.target) {
@@ -72,11 +71,13 @@ impl Tools<'_> {
         Ok(())
     }
 
-    /// A message is the plan's own text, and the links of the pull requests before it.
+    /// Builds the call for the step at `index`. A message has the plan's own text, followed by the
+    /// links of the pull requests that it depends on.
     pub fn prepare(&self, journal: &Journal, index: usize) -> Result<Call> {
         let entry = &journal.entries[index];
+        let id = &entry.step.id;
         let incomplete =
-            || Failure::refused(format!("the journal lacks a part of `{}`", entry.step.id));
+            || Failure::refused(format!("the journal's record of step `{id}` is incomplete"));
         let to = || entry.recipient.clone().ok_or_else(incomplete);
         let with_links = |text: &str| {
             let before = journal.before(index).into_iter();
@@ -105,7 +106,8 @@ impl Tools<'_> {
         })
     }
 
-    /// The intent is on disk before the first byte leaves, and only a sure answer replaces it.
+    /// Sends a step's call and records the result. `Sending` is saved before the first byte leaves,
+    /// and only a definite answer replaces it, so nothing is sent twice without the user knowing.
     pub fn send_step(
         &self,
         call: &Call,
@@ -113,15 +115,16 @@ impl Tools<'_> {
         journal: &mut Journal,
         index: usize,
     ) -> Result<()> {
-        // A message that may have arrived still may have, if a second try is refused.
-        let is_in_doubt = journal.entries[index].progress == Progress::Sending
+        // If an earlier try may have delivered the message, a refusal of this try does not prove
+        // otherwise.
+        let may_have_arrived = journal.entries[index].progress == Progress::Sending
             && !matches!(call, Call::PullRequest(_));
         claim.record(journal, index, Progress::Sending)?;
         let result = self.deliver(call);
         let progress = match &result {
             Ok(url) => Progress::Sent { url: url.clone() },
             Err(OutreachError::Unknown(_)) => Progress::Sending,
-            Err(_) if is_in_doubt => Progress::Sending,
+            Err(_) if may_have_arrived => Progress::Sending,
             Err(error) => Progress::Failed {
                 problem: error.to_string(),
             },
@@ -130,14 +133,14 @@ impl Tools<'_> {
         self.log(call, result).map(drop)
     }
 
-    /// For a call outside a plan. Returns a pull request's address.
+    /// Sends a call that is not part of a plan. Returns the URL if the call is a pull request.
     pub fn send(&self, call: &Call) -> Result<Option<String>> {
         self.log(call, self.deliver(call))
     }
 
     fn deliver(&self, call: &Call) -> outreach::Result<Option<String>> {
         match call {
-            Call::PullRequest(offer) => offer.accept(self.context).map(Some),
+            Call::PullRequest(offer) => offer.publish(self.context).map(Some),
             Call::Slack { slack, to, text } => slack.post(&to.address, text).map(|()| None),
             Call::Mail {
                 mailer,
@@ -148,6 +151,7 @@ impl Tools<'_> {
         }
     }
 
+    /// Writes the call's result to the audit log, and passes that result on.
     fn log(&self, call: &Call, result: outreach::Result<Option<String>>) -> Result<Option<String>> {
         let entry = Entry::default();
         let (event, to, entry) = match call {
@@ -160,17 +164,17 @@ impl Tools<'_> {
         };
         // `ftl logs` has a column for `task`, and none for `to`.
         let entry = entry.with("to", to).with("task", format!("to {to}"));
-        let word = match &result {
+        let outcome = match &result {
             Ok(_) => "sent",
             Err(OutreachError::Unknown(_)) => "unknown",
             Err(_) => "failed",
         };
-        audit::note(self.context, event, entry.with("result", word))?;
+        audit::note(self.context, event, entry.with("result", outcome))?;
         Ok(result?)
     }
 
     fn credential(&self, names: &[&str]) -> Result<Credential> {
-        required(names, |name| self.context.credential(name))
+        require_credential(names, |name| self.context.credential(name))
     }
 
     fn access(&self, endpoint: &str, tokens: &[&str]) -> Result<Access> {

@@ -1,6 +1,7 @@
-//! What FTL asks of AWS, in plain values. Only `sdk` needs the `aws` feature.
+//! The operations that FTL needs from AWS, with no SDK type in their signatures. Only the `sdk`
+//! module needs the `aws` feature.
 //!
-//! Every call blocks, so none may be made from inside an async task.
+//! Every call blocks, so do not make one from an async task.
 
 #[cfg(feature = "aws")]
 mod sdk;
@@ -13,6 +14,9 @@ use jiff::Timestamp;
 use ftl_core::trusted::proxy::Signer;
 use ftl_core::trusted::secrets::{AwsKeys, Credential};
 
+use crate::models::Message;
+
+/// Why a call to AWS failed, grouped by what the user can do about it.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum AwsError {
     #[error("this ftl was built without AWS; install one that has the default feature `aws`")]
@@ -42,9 +46,10 @@ pub enum AwsError {
     Local(String),
 }
 
+/// The result of a call to AWS.
 pub type Result<T> = std::result::Result<T, AwsError>;
 
-/// What FTL knows besides the SDK's own chain, which has the rest.
+/// The login details that FTL supplies. The SDK's default chain finds whatever is None.
 #[derive(Clone, Default)]
 pub struct Login {
     pub keys: Option<AwsKeys>,
@@ -53,12 +58,14 @@ pub struct Login {
     pub bedrock_token: Option<Credential>,
 }
 
+/// An object in the listing of an S3 bucket.
 pub struct Object {
     pub key: String,
     pub size: u64,
     pub modified: Timestamp,
 }
 
+/// One version of a Bedrock guardrail.
 #[derive(Clone)]
 pub struct Guardrail {
     pub id: String,
@@ -72,19 +79,22 @@ pub struct Objection {
     pub quote: Option<String>,
 }
 
+/// A request to a model on Bedrock.
 pub struct Conversation<'a> {
     pub model: &'a str,
     pub system: &'a str,
-    /// Whether each is the user's, and its text.
-    pub turns: &'a [(bool, String)],
+    /// The messages so far, oldest first.
+    pub messages: &'a [Message],
     pub max_tokens: u32,
 }
 
+/// The answer of a model on Bedrock.
 #[derive(Default)]
 pub struct Reply {
     pub text: String,
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
+    /// Whether the answer stopped at the limit on tokens.
     pub is_cut_short: bool,
 }
 
@@ -93,7 +103,7 @@ pub type Item = std::collections::BTreeMap<String, String>;
 pub const PARTITION_KEY: &str = "project_id";
 pub const SORT_KEY: &str = "event_id";
 
-/// Something that `ftl config --aws` sees to.
+/// An AWS resource or bucket setting that `ftl config --aws` can look for and create.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Resource {
     /// A bucket that this account owns.
@@ -107,54 +117,58 @@ pub enum Resource {
     Table(String),
 }
 
-pub struct Identity {
+/// The AWS account and principal that the credentials belong to.
+pub struct CallerIdentity {
     pub account: String,
     pub arn: String,
 }
 
+/// A client for AWS. The trait lets callers compile without the `aws` feature.
 pub trait Aws: Signer {
-    /// Finds credentials without using them.
+    /// Checks that credentials can be found. Does not test whether AWS accepts them.
     fn log_in(&self) -> Result<()>;
     fn region(&self) -> String;
-    fn identity(&self) -> Result<Identity>;
+    fn identity(&self) -> Result<CallerIdentity>;
     fn exists(&self, resource: &Resource) -> Result<bool>;
-    /// Finding it there already is no error.
+    /// Creates `resource`. Succeeds if it exists already.
     fn create(&self, resource: &Resource) -> Result<()>;
 
     fn objects(&self, bucket: &str, prefix: &str) -> Result<Vec<Object>>;
     fn upload(&self, bucket: &str, key: &str, file: &File) -> Result<()>;
-    /// Returns a temporary file, read from its start.
+    /// Downloads an object to a temporary file, which is rewound to its start.
     fn download(&self, bucket: &str, key: &str) -> Result<tempfile::NamedTempFile>;
     fn delete(&self, bucket: &str, key: &str) -> Result<()>;
 
-    /// Every text secret whose name starts with `prefix`.
+    /// Returns every text secret in Secrets Manager whose name starts with `prefix`.
     fn secrets(&self, prefix: &str) -> Result<Vec<Credential>>;
 
-    /// Empty if the guardrail lets the text pass.
+    /// Returns the guardrail's objections to `text`. An empty list means that the text passed.
     fn apply_guardrail(&self, guardrail: &Guardrail, text: &str) -> Result<Vec<Objection>>;
-    /// With its newest published version, or else `DRAFT`.
+    /// Finds a guardrail by name. Its version is the newest published one, or else `DRAFT`.
     fn find_guardrail(&self, name: &str) -> Result<Option<Guardrail>>;
-    /// Returns its id.
+    /// Creates a guardrail that blocks credentials and some personal data, and returns its id.
     fn create_guardrail(&self, name: &str) -> Result<String>;
-    /// Returns the new version.
+    /// Publishes the guardrail's draft, and returns the new version.
     fn publish_guardrail(&self, id: &str) -> Result<String>;
-    /// With `on_text`, the reply is streamed.
+    /// Asks a model. If `on_text` is given, it receives the reply in pieces as they arrive.
     fn converse(
         &self,
         conversation: &Conversation,
         on_text: Option<&mut dyn FnMut(&str)>,
     ) -> Result<Reply>;
 
-    /// Creates the group and the stream if need be. Returns false if some events were too old or too new.
+    /// Writes events to CloudWatch Logs, creating the group and the stream if needed. Returns false
+    /// if CloudWatch dropped some as too old or too new.
     fn put_events(&self, group: &str, stream: &str, events: &[(Timestamp, String)])
     -> Result<bool>;
-    /// Creates the table if need be.
+    /// Writes items to a DynamoDB table, creating the table if needed.
     fn put_items(&self, table: &str, items: &[Item]) -> Result<()>;
-    /// The newest `limit` items of one project, or else every item. A missing table has none.
+    /// Returns the newest `limit` items of `project`, or every item if `project` is None. A missing
+    /// table counts as empty.
     fn items(&self, table: &str, project: Option<&str>, limit: usize) -> Result<Vec<Item>>;
 }
 
-/// Reads no file and uses no network until the first call.
+/// Makes a client. It reads no file and uses no network until its first call.
 pub fn connect(login: Login) -> Result<Arc<dyn Aws>> {
     std::cfg_select! {
         feature = "aws" => Ok(Arc::new(sdk::Sdk::new(login)?)),

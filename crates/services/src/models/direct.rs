@@ -1,4 +1,5 @@
-//! Every provider but Bedrock, through genai.
+//! Calls a provider's HTTP API through the genai crate. Every provider but Bedrock is reached this
+//! way.
 
 use std::time::Duration;
 
@@ -18,10 +19,11 @@ use crate::http::{Http, causes};
 
 /// The wait before each retry, unless the server names its own.
 const BACKOFF: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
-/// A server that asks for more patience than this is not asked again.
+/// The longest wait before a retry. If the server asks for more, the call fails.
 const MAX_WAIT: Duration = Duration::from_secs(20);
 const MAX_DETAIL_CHARACTERS: usize = 300;
 
+/// The address and key of a provider's HTTP API.
 #[derive(Clone)]
 pub struct Direct {
     pub url: Url,
@@ -38,12 +40,13 @@ impl Direct {
         mut on_text: Option<OnText<'_>>,
         limit: Duration,
     ) -> Result<Reply, ModelError> {
-        // The caller's own limit comes first, and has the better message.
+        // The client's limit is doubled so that the caller's, which has the better message, expires
+        // first.
         let http = self.http.client_with_limit(&self.url, limit * 2)?;
         let client = Client::builder()
             .with_reqwest(http)
             .build()
-            .map_err(|error| self.explain(&error))?;
+            .map_err(|error| self.convert_error(&error))?;
         let messages = messages.iter().map(|message| match message {
             Message::User(text) => ChatMessage::user(text.as_str()),
             Message::Assistant(text) => ChatMessage::assistant(text.as_str()),
@@ -55,7 +58,7 @@ impl Direct {
                 Some(on_text) => self.stream(&client, name, request.clone(), *on_text).await,
                 None => self.complete(&client, name, request.clone()).await,
             };
-            // A status comes before any text, so nothing is shown twice.
+            // An error status arrives before any text, so a retry never shows text twice.
             let wait = match &result {
                 Err(ModelError::Status {
                     status,
@@ -82,7 +85,7 @@ impl Direct {
         let response = client
             .exec_chat(self.target(name), request, Some(&self.options()))
             .await;
-        let response = response.map_err(|error| self.explain(&error))?;
+        let response = response.map_err(|error| self.convert_error(&error))?;
         Ok(reply(
             response.content.texts().concat(),
             Some(response.usage),
@@ -101,10 +104,10 @@ impl Direct {
         let response = client
             .exec_chat_stream(self.target(name), request, Some(&options))
             .await;
-        let mut events = response.map_err(|error| self.explain(&error))?.stream;
+        let mut events = response.map_err(|error| self.convert_error(&error))?.stream;
         let mut text = String::new();
         while let Some(event) = events.next().await {
-            match event.map_err(|error| self.explain(&error))? {
+            match event.map_err(|error| self.convert_error(&error))? {
                 ChatStreamEvent::Chunk(chunk)
                     if text.len() + chunk.content.len() > MAX_REPLY_BYTES =>
                 {
@@ -120,10 +123,10 @@ impl Direct {
                 _ => {}
             }
         }
-        Err(ModelError::Malformed("it broke off"))
+        Err(ModelError::Malformed("it stopped before the end"))
     }
 
-    /// Leaves nothing for genai to look up in the environment.
+    /// Gives genai the endpoint, key and model in full, so that it reads none from the environment.
     #[expect(clippy::disallowed_methods, reason = "the key goes to its provider")]
     fn target(&self, name: &ModelName) -> ServiceTarget {
         let kind = match name.provider {
@@ -156,8 +159,9 @@ impl Direct {
         }
     }
 
-    /// genai's own messages quote the whole request.
-    fn explain(&self, error: &genai::Error) -> ModelError {
+    /// Converts an error of genai's. Its own message is not used, because it quotes the whole
+    /// request.
+    fn convert_error(&self, error: &genai::Error) -> ModelError {
         use genai::Error::{HttpError, WebModelCall, WebStream};
         let malformed = ModelError::Malformed("it is not what this provider's API sends");
         match error {
@@ -175,13 +179,13 @@ impl Direct {
                         headers,
                     },
                 ..
-            } => self.refusal(*status, body, headers),
+            } => self.status_error(*status, body, headers),
             WebModelCall {
                 webc_error: webc::Error::Reqwest(error),
                 ..
             } => ModelError::Unreachable(causes(error)),
             WebStream { error, .. } => match (error.downcast_ref(), error.downcast_ref()) {
-                (Some(inner), _) => self.explain(inner),
+                (Some(inner), _) => self.convert_error(inner),
                 (_, Some(error)) => ModelError::Unreachable(causes(error)),
                 _ => malformed,
             },
@@ -189,12 +193,13 @@ impl Direct {
         }
     }
 
-    fn refusal(&self, status: StatusCode, body: &str, headers: &HeaderMap) -> ModelError {
+    /// Builds the error for a failed HTTP status, with the key removed from the server's message.
+    fn status_error(&self, status: StatusCode, body: &str, headers: &HeaderMap) -> ModelError {
         let body: serde_json::Value = serde_json::from_str(body).unwrap_or_default();
-        let places = ["/error/message", "/error", "/message"];
-        let detail = places
+        let pointers = ["/error/message", "/error", "/message"];
+        let detail = pointers
             .iter()
-            .find_map(|place| body.pointer(place)?.as_str());
+            .find_map(|pointer| body.pointer(pointer)?.as_str());
         let mut detail = detail.unwrap_or_default().to_owned();
         if let Some(key) = &self.key {
             #[expect(

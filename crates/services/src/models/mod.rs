@@ -1,4 +1,4 @@
-//! Asks a language model, from the host. It is given no tools, so all it can do is answer.
+//! Asks a language model from the host. The model gets no tools, so it can only answer with text.
 
 mod direct;
 mod provider;
@@ -17,10 +17,11 @@ use crate::http::{Http, HttpError};
 pub use self::provider::ModelName;
 
 const MAX_TOKENS: u32 = 8192;
-/// Far more than `MAX_TOKENS` can spell.
+/// The size limit for a reply, well above what `MAX_TOKENS` tokens can hold.
 const MAX_REPLY_BYTES: usize = 256 << 10;
 pub const TIMEOUT_VARIABLE: &str = "FTL_MODEL_TIMEOUT";
 
+/// Why a model could not be asked, or gave no usable reply.
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
     #[error(
@@ -47,25 +48,27 @@ pub enum ModelError {
     Timeout(Duration),
 }
 
+/// One message in a conversation with a model.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
     User(String),
     Assistant(String),
 }
 
+/// A model's answer, with the tokens that it used.
 #[derive(Default)]
 pub struct Reply {
     pub text: String,
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
-    /// Whether it ran into the limit on tokens.
+    /// Whether the answer stopped at the limit on tokens.
     pub is_cut_short: bool,
 }
 
-/// Takes each piece of a streamed reply.
+/// A callback that receives each piece of a streamed reply.
 pub type OnText<'a> = &'a mut dyn FnMut(&str);
 
-/// A model, and all that it takes to reach it.
+/// A model, with the address and credentials for reaching it.
 #[derive(Clone)]
 pub struct Connection {
     name: ModelName,
@@ -99,7 +102,8 @@ impl Connection {
         &self.name
     }
 
-    /// Streams if there is an `on_text`. `limit` is for the whole call, retries included.
+    /// Asks the model, and streams the reply to `on_text` if that is given. `limit` covers the
+    /// whole call, including retries.
     pub async fn ask(
         &self,
         system: &str,
@@ -134,7 +138,8 @@ fn too_long() -> ModelError {
     ModelError::Malformed("it is over the limit of 256 KiB")
 }
 
-/// The call blocks, so it gets a thread that can be left behind.
+/// Asks a model on Bedrock. That call blocks, so it runs on a thread of its own, which is abandoned
+/// after a timeout.
 async fn converse(
     aws: Arc<dyn Aws>,
     name: &ModelName,
@@ -142,33 +147,29 @@ async fn converse(
     messages: &[Message],
     mut on_text: Option<OnText<'_>>,
 ) -> Result<Reply, ModelError> {
-    let turns = messages.iter().cloned().map(|message| match message {
-        Message::User(text) => (true, text),
-        Message::Assistant(text) => (false, text),
-    });
     let model = name.id.clone();
     let system = system.to_owned();
-    let turns = Vec::from_iter(turns);
+    let messages = messages.to_vec();
     let (piece_sender, mut pieces) = tokio::sync::mpsc::unbounded_channel::<String>();
     let (end_sender, end) = tokio::sync::oneshot::channel();
-    let streams = on_text.is_some();
+    let is_streamed = on_text.is_some();
     std::thread::spawn(move || {
         let conversation = Conversation {
             model: &model,
             system: &system,
-            turns: &turns,
+            messages: &messages,
             max_tokens: MAX_TOKENS,
         };
         let mut forward = |piece: &str| drop(piece_sender.send(piece.into()));
-        let _ =
-            end_sender.send(aws.converse(&conversation, streams.then_some(&mut forward as OnText)));
+        let on_text = is_streamed.then_some(&mut forward as OnText);
+        let _ = end_sender.send(aws.converse(&conversation, on_text));
     });
     while let Some(piece) = pieces.recv().await {
         on_text.iter_mut().for_each(|on_text| on_text(&piece));
     }
     let reply = end
         .await
-        .map_err(|_| ModelError::Malformed("it broke off"))?;
+        .map_err(|_| ModelError::Malformed("it stopped before the end"))?;
     let reply = reply.map_err(|error| ModelError::Aws(error.to_string()))?;
     Ok(Reply {
         text: reply.text,

@@ -1,4 +1,4 @@
-//! Who serves a model, told from its name as LiteLLM spells it.
+//! Parses model names as LiteLLM spells them, and finds the address of a model's provider.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,19 +10,20 @@ use ftl_core::domain::provider::Provider;
 
 use super::ModelError;
 
-/// Where requests to `provider` go, ending in `/`. Only the host's own variables have a say.
+/// Returns the base URL of `provider`, ending in `/`. Only the host's own environment can override
+/// it.
 pub(super) fn address(
     provider: Provider,
     host_env: &BTreeMap<String, String>,
 ) -> Result<Url, ModelError> {
     let facts = provider.facts();
-    let set = |&name: &&'static str| {
+    let url_from = |&name: &&'static str| {
         Some((name, host_env.get(name)?.trim())).filter(|(_, url)| !url.is_empty())
     };
     let (variable, text) = facts
         .url_variables
         .iter()
-        .find_map(set)
+        .find_map(url_from)
         .unwrap_or(("", facts.url));
     let text = text.trim_end_matches('/');
     let text = match provider {
@@ -41,10 +42,10 @@ fn provider_of_bare_name(id: &str) -> Option<Provider> {
     let id = id.to_ascii_lowercase();
     Provider::ALL
         .into_iter()
-        .find(|one| one.facts().serves(&id))
+        .find(|provider| provider.facts().serves(&id))
 }
 
-/// A model, by its provider and that provider's id for it.
+/// A model's full name: its provider, and that provider's id for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ModelName {
     pub provider: Provider,
@@ -60,29 +61,29 @@ impl ModelName {
         }
     }
 
-    /// Whether an agent's `--model` means this model, by an alias or through another provider.
+    /// Returns whether `other`, an agent's `--model`, names this model. It may do so by an alias or
+    /// through another provider.
     pub fn is_same_as(&self, other: &str) -> bool {
-        let words = |name: &str| {
-            let name = name
-                .rsplit('/')
-                .next()
-                .unwrap_or_default()
-                .to_ascii_lowercase();
-            let name = name.rsplit("anthropic.").next().unwrap_or_default();
-            let name = name.split("-v1:").next().unwrap_or_default();
-            let is_release =
-                |word: &&str| *word == "latest" || (word.len() == 8 && word.starts_with("20"));
-            Vec::from_iter(
-                name.split(['-', '.'])
-                    .filter(|word| !is_release(word))
-                    .map(String::from),
-            )
-        };
-        let own = words(&self.id);
-        let other = words(other);
-        own == other
-            || matches!(&other[..], [alias] if own.first().is_some_and(|word| word == "claude") && own.contains(alias))
+        let own = model_words(&self.id);
+        let other = model_words(other);
+        let is_claude = own.first().is_some_and(|word| word == "claude");
+        // A Claude model also goes by one word of its name, such as `haiku`.
+        let is_alias = is_claude && matches!(&other[..], [alias] if own.contains(alias));
+        own == other || is_alias
     }
+}
+
+/// Splits a model's name into words, without its provider, Bedrock version and release date.
+fn model_words(name: &str) -> Vec<String> {
+    let name = name.rsplit('/').next().unwrap_or_default();
+    let name = name.to_ascii_lowercase();
+    let name = name.rsplit("anthropic.").next().unwrap_or_default();
+    let name = name.split("-v1:").next().unwrap_or_default();
+    let is_release = |word: &&str| *word == "latest" || (word.len() == 8 && word.starts_with("20"));
+    name.split(['-', '.'])
+        .filter(|word| !is_release(word))
+        .map(String::from)
+        .collect()
 }
 
 impl FromStr for ModelName {
@@ -99,17 +100,18 @@ impl FromStr for ModelName {
                     .trim_end_matches("_converse");
                 let provider = Provider::ALL
                     .into_iter()
-                    .find(|one| one.facts().prefix == prefix);
+                    .find(|provider| provider.facts().prefix == prefix);
                 provider.zip(Some(id.trim_start_matches("converse/")))
             }
         };
-        // A cloned project may choose the name, and some providers put it in the URL's path.
+        // The name is untrusted: a cloned project may choose it, and some providers put it in the
+        // URL's path.
         let is_plain = |id: &str| {
             id.starts_with(|first: char| first.is_ascii_alphanumeric())
                 && id.len() <= 256
                 && id
                     .chars()
-                    .all(|one| one.is_ascii_alphanumeric() || "._-:/@".contains(one))
+                    .all(|c| c.is_ascii_alphanumeric() || "._-:/@".contains(c))
                 && !id.contains("..")
                 && !id.contains("::")
         };

@@ -1,4 +1,5 @@
-//! What GitHub's and Slack's APIs share: a token, JSON, and rate limits.
+//! The HTTP code that the GitHub and Slack clients share: a bearer token, JSON replies and waiting
+//! for rate limits.
 
 use std::time::Duration;
 
@@ -16,16 +17,17 @@ const MAX_WAIT_SECONDS: u64 = 60;
 const MAX_RETRIES: usize = 3;
 const MAX_REPLY_BYTES: usize = 16 << 20;
 
-/// How to reach a service.
+/// What a client needs in order to reach its service.
 pub struct Access {
     pub http: Http,
-    /// In place of the public one.
+    /// The user's own URL for the API, in place of the public one.
     pub endpoint: Option<String>,
     pub token: Credential,
-    /// Told of each wait for a rate limit.
+    /// Called with a message for the user before each wait for a rate limit.
     pub notify: fn(String),
 }
 
+/// A client for one JSON API.
 pub(super) struct Api {
     name: &'static str,
     base: Url,
@@ -34,23 +36,24 @@ pub(super) struct Api {
     runtime: &'static tokio::runtime::Runtime,
 }
 
+/// An HTTP response, read in full.
 pub(super) struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    /// Null if it is not JSON.
+    /// The parsed body, or null if it is not JSON.
     pub body: Value,
 }
 
 impl Reply {
-    pub fn number(&self, header: &str) -> Option<u64> {
+    pub fn header_number(&self, header: &str) -> Option<u64> {
         self.headers.get(header)?.to_str().ok()?.trim().parse().ok()
     }
 }
 
 impl Api {
-    pub fn new(name: &'static str, public: &str, access: Access) -> Result<Self> {
-        let own = access.endpoint.as_deref().filter(|url| !url.is_empty());
-        let base = endpoint(own.unwrap_or(public)).ok_or_else(|| {
+    pub fn new(name: &'static str, public_url: &str, access: Access) -> Result<Self> {
+        let custom_url = access.endpoint.as_deref().filter(|url| !url.is_empty());
+        let base = endpoint(custom_url.unwrap_or(public_url)).ok_or_else(|| {
             OutreachError::Setting(format!(
                 "{}_API_URL must be an https:// address, or an http:// one on loopback",
                 name.to_uppercase()
@@ -80,18 +83,18 @@ impl Api {
             .bearer_auth(self.access.token.expose())
     }
 
-    /// Only a rate limit is retried, since only then is it certain that nothing was done.
-    /// `limited` says how many seconds a reply asks to wait.
+    /// Sends a request. `rate_limit_wait` returns the seconds to wait if a reply is a rate limit.
+    /// No other failure is retried, because only a rate limit proves that nothing was done.
     pub fn send(
         &self,
         request: impl Fn() -> RequestBuilder,
-        limited: fn(&Reply) -> Option<u64>,
+        rate_limit_wait: fn(&Reply) -> Option<u64>,
     ) -> Result<Reply> {
         let name = self.name;
         let mut retries = 0;
         loop {
             let reply = self.runtime.block_on(self.exchange(request()))?;
-            let Some(seconds) = limited(&reply) else {
+            let Some(seconds) = rate_limit_wait(&reply) else {
                 return Ok(reply);
             };
             if seconds > MAX_WAIT_SECONDS || retries == MAX_RETRIES {
@@ -109,9 +112,10 @@ impl Api {
         let name = self.name;
         let failed = |error: reqwest::Error| {
             let cause = causes(&error);
-            match error.is_connect() || error.is_builder() {
-                true => OutreachError::Refused(format!("cannot reach {name}: {cause}")),
-                false => OutreachError::Unknown(format!("{name} did not answer: {cause}")),
+            if error.is_connect() || error.is_builder() {
+                OutreachError::Refused(format!("cannot reach {name}: {cause}"))
+            } else {
+                OutreachError::Unknown(format!("{name} did not answer: {cause}"))
             }
         };
         let mut response = request.send().await.map_err(failed)?;
@@ -131,6 +135,7 @@ impl Api {
     }
 }
 
+/// Parses an API's URL. Returns None if a token would reach another machine unencrypted.
 fn endpoint(text: &str) -> Option<Url> {
     let is_safe = |url: &Url| url.scheme() == "https" || url.scheme() == "http" && is_loopback(url);
     Url::parse(text.trim()).ok().filter(is_safe)

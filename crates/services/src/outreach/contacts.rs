@@ -1,4 +1,4 @@
-//! The address book, `$FTL_HOME/world.yaml`, and whom a name means.
+//! The address book, `$FTL_HOME/world.yaml`, and finding the recipient that a name refers to.
 
 use std::collections::HashMap;
 
@@ -9,13 +9,16 @@ use unicode_normalization::char::is_combining_mark;
 use ftl_core::domain::plan::Medium;
 
 const FORMAT_VERSION: u32 = 1;
-const MIN_LIKENESS: f64 = 0.75;
+/// How similar two words must be, from 0 to 1, for one to be suggested in place of the other.
+const MIN_SIMILARITY: f64 = 0.75;
 
+/// A person or a Slack channel in the address book.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Contact {
     pub name: String,
-    /// Only the user sets these, so one settles what a name means.
+    /// Other names for the contact. Only the user sets these, so they take priority over any other
+    /// match.
     #[serde(
         default,
         deserialize_with = "one_or_more",
@@ -28,17 +31,18 @@ pub struct Contact {
         skip_serializing_if = "Vec::is_empty"
     )]
     pub email: Vec<String>,
-    /// A member's or a channel's ID, or `#channel`.
+    /// The ID of a Slack member or channel, or `#channel`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slack: Option<String>,
-    /// Their name on Slack, which they choose themselves.
+    /// The display name on Slack, which the member chooses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handle: Option<String>,
-    /// Numbers, with commas between them.
+    /// Phone numbers, separated by commas.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phone: Option<String>,
 }
 
+/// The address book, as it is stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Book {
@@ -49,12 +53,12 @@ pub struct Book {
 /// Where a message goes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Recipient {
-    /// None for an address that the user typed.
+    /// The contact's name, or None if the user typed an address.
     pub name: Option<String>,
     pub address: String,
 }
 
-/// Why a name does not say where a message goes, and whom it might mean.
+/// Why a name did not resolve to one address, with the recipients that it might mean.
 #[derive(Debug, PartialEq)]
 pub struct Doubt {
     pub problem: String,
@@ -65,26 +69,20 @@ pub fn is_mail_address(text: &str) -> bool {
     text.parse::<lettre::Address>().is_ok()
 }
 
-/// An ID has a digit, unlike a name in capitals.
+/// Returns whether `text` is a `#channel` or a Slack ID. An ID must have a digit, which tells it
+/// from a name in capitals.
 fn is_slack_address(text: &str) -> bool {
-    match text.strip_prefix('#') {
-        Some(name) => {
-            !name.is_empty()
-                && name
-                    .chars()
-                    .all(|c| c.is_alphanumeric() || "-_.".contains(c))
-        }
-        None => {
-            text.starts_with(['U', 'W', 'C', 'G', 'D'])
-                && text.contains(|c: char| c.is_ascii_digit())
-                && text
-                    .chars()
-                    .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit())
-        }
+    if let Some(channel) = text.strip_prefix('#') {
+        let is_channel_character = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+        return !channel.is_empty() && channel.chars().all(is_channel_character);
     }
+    let is_id_character = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit();
+    text.starts_with(['U', 'W', 'C', 'G', 'D'])
+        && text.contains(|c: char| c.is_ascii_digit())
+        && text.chars().all(is_id_character)
 }
 
-/// A name's words, whatever their case, accents and punctuation.
+/// Splits a name into words for comparison, ignoring case, accents and surrounding punctuation.
 fn words(name: &str) -> Vec<String> {
     let plain: String = name.nfkd().filter(|&c| !is_combining_mark(c)).collect();
     let words = plain.split(|c: char| c.is_whitespace() || c == ',');
@@ -131,8 +129,8 @@ impl Contact {
             .flat_map(|all| all.split(',').map(str::trim))
     }
 
-    /// Two entries that share one of these are one person. A mailbox or a phone may be a whole
-    /// family's, so it counts only with the first name.
+    /// Returns the keys that identify this person: two contacts that share one are the same. A
+    /// family may share a mail address or a phone, so those keys include the first name.
     fn identities(&self) -> Vec<String> {
         let first = words(&self.name).into_iter().next().unwrap_or_default();
         let emails = self.email.iter().map(|address| address.to_lowercase());
@@ -141,13 +139,14 @@ impl Contact {
         self.slack.iter().cloned().chain(shared).collect()
     }
 
-    /// Adds what `other` knows, and drops nothing but an outdated Slack ID or handle.
-    fn absorb(&mut self, other: Self) {
+    /// Adds the details of `other`. Nothing is lost, except that its Slack ID and handle replace
+    /// this contact's.
+    fn merge(&mut self, other: Self) {
         let mut phones: Vec<_> = self.phones().map(String::from).collect();
-        extend(&mut phones, other.phones().map(String::from), digits);
+        extend_unique(&mut phones, other.phones().map(String::from), digits);
         self.phone = (!phones.is_empty()).then(|| phones.join(", "));
-        extend(&mut self.email, other.email, str::to_lowercase);
-        extend(&mut self.aliases, other.aliases, str::to_lowercase);
+        extend_unique(&mut self.email, other.email, str::to_lowercase);
+        extend_unique(&mut self.aliases, other.aliases, str::to_lowercase);
         self.slack = other.slack.or(self.slack.take());
         self.handle = other.handle.or(self.handle.take());
     }
@@ -157,7 +156,12 @@ fn digits(number: &str) -> String {
     number.chars().filter(char::is_ascii_digit).collect()
 }
 
-fn extend(list: &mut Vec<String>, more: impl IntoIterator<Item = String>, key: fn(&str) -> String) {
+/// Appends each item of `more` whose `key` is not in `list` yet.
+fn extend_unique(
+    list: &mut Vec<String>,
+    more: impl IntoIterator<Item = String>,
+    key: fn(&str) -> String,
+) {
     for item in more {
         if list.iter().all(|own| key(own) != key(&item)) {
             list.push(item);
@@ -171,7 +175,8 @@ impl Book {
         struct Versioned {
             version: Option<u32>,
         }
-        // The caller bounds the file, and a large address book has more nodes than the default allows.
+        // A large address book has more nodes than the parser's default budget allows. The caller
+        // limits the file's size instead.
         let options = || serde_saphyr::options! { budget: None, with_snippet: false };
         let versioned = serde_saphyr::from_str_with_options(text, options());
         if versioned.is_ok_and(|file: Versioned| file.version > Some(FORMAT_VERSION)) {
@@ -192,7 +197,7 @@ impl Book {
         serde_saphyr::to_string(&book).map_err(|error| error.to_string())
     }
 
-    /// Adds a contact, or adds to the one of that name.
+    /// Adds `contact`, or merges it into the existing contact of that name.
     pub fn add(&mut self, contact: Contact) -> Result<(), String> {
         contact.check()?;
         let name = words(&contact.name);
@@ -207,47 +212,48 @@ impl Book {
             if namesakes.len() != 1 {
                 let name = contact.name;
                 return Err(format!(
-                    "several contacts are named {name}; also give an address that the right one has"
+                    "several contacts are named {name}; to pick one, also give one of its existing addresses"
                 ));
             }
         }
         match namesakes.pop() {
-            Some(own) => own.absorb(contact),
+            Some(own) => own.merge(contact),
             None => self.contacts.push(contact),
         }
         Ok(())
     }
 
-    /// A name alone never joins two entries: they may be two people.
+    /// Adds `contacts`, merging those that share an identity with an existing one. A matching name
+    /// is not enough, since two people may have the same name.
     pub fn import(&mut self, contacts: Vec<Contact>) {
-        let mut places = HashMap::new();
-        for (place, own) in self.contacts.iter().enumerate() {
-            places.extend(own.identities().into_iter().map(|id| (id, place)));
+        let mut index_by_identity = HashMap::new();
+        for (index, own) in self.contacts.iter().enumerate() {
+            index_by_identity.extend(own.identities().into_iter().map(|id| (id, index)));
         }
         for contact in contacts {
             let identities = contact.identities();
-            let is_same = |place: &usize| match (&self.contacts[*place].slack, &contact.slack) {
+            let is_same = |index: &usize| match (&self.contacts[*index].slack, &contact.slack) {
                 (Some(own), Some(other)) => own == other,
                 _ => true,
             };
             let known = identities
                 .iter()
-                .filter_map(|id| places.get(id).copied())
+                .filter_map(|id| index_by_identity.get(id).copied())
                 .find(is_same);
-            let place = known.unwrap_or_else(|| {
+            let index = known.unwrap_or_else(|| {
                 self.contacts.push(Contact {
                     name: contact.name.clone(),
                     ..Contact::default()
                 });
                 self.contacts.len() - 1
             });
-            self.contacts[place].absorb(contact);
-            places.extend(identities.into_iter().map(|id| (id, place)));
+            self.contacts[index].merge(contact);
+            index_by_identity.extend(identities.into_iter().map(|id| (id, index)));
         }
     }
 
-    /// `typed` is the user's own text. It is settled only if it is an address, or means one person
-    /// who has one address.
+    /// Finds the recipient for text that the user typed. Succeeds only if the text is an address,
+    /// or names one contact who has one address.
     pub fn resolve(&self, medium: Medium, typed: &str) -> Result<Recipient, Doubt> {
         let typed = typed.trim();
         let (is_address, kind) = match medium {
@@ -255,11 +261,12 @@ impl Book {
             Medium::Mail => (is_mail_address(typed), "mail address"),
         };
         if is_address {
-            let name = None;
-            let address = typed.into();
-            return Ok(Recipient { name, address });
+            return Ok(Recipient {
+                name: None,
+                address: typed.into(),
+            });
         }
-        let people = self.called(typed);
+        let people = self.matching(typed);
         let recipients = |people: &[&Contact]| {
             Vec::from_iter(people.iter().flat_map(|person| person.recipients(medium)))
         };
@@ -280,7 +287,9 @@ impl Book {
         })
     }
 
-    fn called(&self, typed: &str) -> Vec<&Contact> {
+    /// Returns the contacts that have `typed` as an alias. If there are none, returns those whose
+    /// name, handle or mail address matches.
+    fn matching(&self, typed: &str) -> Vec<&Contact> {
         let wanted = words(typed);
         if wanted.is_empty() {
             return Vec::new();
@@ -295,18 +304,20 @@ impl Book {
                     .chain(&person.email)
                     .any(|own| words(own) == wanted)
         };
-        match Vec::from_iter(self.contacts.iter().filter(has_alias)) {
-            none if none.is_empty() => self.contacts.iter().filter(has_name).collect(),
-            aliased => aliased,
+        let aliased = Vec::from_iter(self.contacts.iter().filter(has_alias));
+        if !aliased.is_empty() {
+            return aliased;
         }
+        self.contacts.iter().filter(has_name).collect()
     }
 
+    /// Returns the contacts whose name `typed` may be a misspelling of.
     fn resembling(&self, typed: &str) -> Vec<&Contact> {
         let wanted = words(typed);
         let is_like = |own: &String| {
             wanted
                 .iter()
-                .any(|word| strsim::normalized_damerau_levenshtein(own, word) >= MIN_LIKENESS)
+                .any(|word| strsim::normalized_damerau_levenshtein(own, word) >= MIN_SIMILARITY)
         };
         let resembles = |person: &&Contact| words(&person.name).iter().any(is_like);
         self.contacts.iter().filter(resembles).collect()
@@ -322,6 +333,7 @@ impl std::fmt::Display for Recipient {
     }
 }
 
+/// Deserialises a list that may also be written as a single string.
 fn one_or_more<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected text, or a list of texts")]
@@ -347,7 +359,7 @@ mod tests {
 ";
 
     #[test]
-    fn a_name_is_settled_only_if_it_means_one_address() {
+    fn a_name_resolves_only_if_it_means_one_address() {
         let book = Book::parse(BOOK).unwrap();
         for (medium, typed, address) in [
             (Medium::Slack, "smith, BRIAN", "U01"),

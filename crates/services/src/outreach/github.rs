@@ -1,4 +1,4 @@
-//! Pull requests, through GitHub's REST API.
+//! Finds and opens pull requests through GitHub's REST API.
 
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::de::{DeserializeOwned, Error};
@@ -9,18 +9,20 @@ use super::api::{Access, Api, Reply};
 use super::{OutreachError, Result};
 
 const MAX_PAGES: u32 = 20;
-/// What GitHub asks for when a secondary limit names no time.
+/// The wait that GitHub recommends when a secondary rate limit gives no time.
 const DEFAULT_WAIT_SECONDS: u64 = 60;
 
+/// A client for one repository on GitHub.
 pub struct GitHub {
     api: Api,
-    /// `owner/name`.
+    /// The repository, as `owner/name`.
     repository: String,
 }
 
+/// A pull request that exists on GitHub.
 #[derive(Deserialize)]
 pub struct PullRequest {
-    #[serde(deserialize_with = "link")]
+    #[serde(deserialize_with = "web_address")]
     pub html_url: String,
     pub state: String,
     head: Head,
@@ -33,23 +35,24 @@ struct Head {
     sha: String,
 }
 
-/// It is added to messages, so it must be one web address and nothing more.
-fn link<'de, D: Deserializer<'de>>(input: D) -> std::result::Result<String, D::Error> {
+/// Deserialises a pull request's URL. It is added to messages, so it must be a single web address.
+fn web_address<'de, D: Deserializer<'de>>(input: D) -> std::result::Result<String, D::Error> {
     let url = url::Url::parse(&String::deserialize(input)?).ok();
     let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
     url.map(String::from)
         .ok_or_else(|| D::Error::custom("`html_url` is not a web address"))
 }
 
-pub struct Proposal {
+/// The branches and text of a pull request that is yet to be opened.
+pub struct NewPullRequest {
     pub head: String,
     pub base: String,
     pub title: String,
     pub body: String,
 }
 
-/// The `owner/name` in a remote's URL. Without an endpoint of the user's own, it must be on
-/// github.com, or on an SSH alias that may stand for it.
+/// Returns the `owner/name` in a remote's URL. Unless the user has set their own API endpoint, the
+/// host must be github.com or an SSH alias that may stand for it.
 pub fn repository_at(url: &str, has_own_endpoint: bool) -> Option<String> {
     let url = gix::url::parse(url).ok()?;
     let host = url.host().map(str::to_lowercase);
@@ -86,11 +89,13 @@ impl GitHub {
         struct Repository {
             default_branch: String,
         }
-        let reply = self.api.send(|| self.request(Method::GET, ""), limited)?;
+        let reply = self
+            .api
+            .send(|| self.request(Method::GET, ""), rate_limit_wait)?;
         Ok(self.read::<Repository>(reply)?.default_branch)
     }
 
-    /// The branch's open pull request, or a closed one of this very commit.
+    /// Finds the open pull request of `branch`, or else a closed one whose head is `commit`.
     pub fn existing(&self, branch: &str, commit: &str) -> Result<Option<PullRequest>> {
         let owner = self.repository.split('/').next().unwrap_or_default();
         let head = format!("{owner}:{branch}");
@@ -101,18 +106,23 @@ impl GitHub {
                     .query(&[("head", head.as_str()), ("state", "all")])
                     .query(&[("per_page", 100), ("page", page)])
             };
-            let reply = self.api.send(request, limited)?;
-            // The link is not followed as it is, so the token goes nowhere else.
+            let reply = self.api.send(request, rate_limit_wait)?;
+            // The `link` header only tells whether there is another page. Its URL is never
+            // followed, so the token cannot be sent elsewhere.
             let link = reply
                 .headers
                 .get("link")
                 .and_then(|link| link.to_str().ok());
             let has_more = link.is_some_and(|link| link.contains("rel=\"next\""));
             for pull in self.read::<Vec<PullRequest>>(reply)? {
-                match pull.head.branch == branch {
-                    true if pull.state == "open" => return Ok(Some(pull)),
-                    true if pull.head.sha == commit => closed = closed.or(Some(pull)),
-                    _ => {}
+                if pull.head.branch != branch {
+                    continue;
+                }
+                if pull.state == "open" {
+                    return Ok(Some(pull));
+                }
+                if pull.head.sha == commit {
+                    closed = closed.or(Some(pull));
                 }
             }
             if !has_more {
@@ -124,16 +134,16 @@ impl GitHub {
         )))
     }
 
-    /// If someone has just opened one for the branch, that is the result.
-    pub fn open(&self, proposal: &Proposal, commit: &str) -> Result<PullRequest> {
+    /// Opens a pull request. If someone has just opened one for the same branch, returns that one.
+    pub fn open(&self, proposal: &NewPullRequest, commit: &str) -> Result<PullRequest> {
         let body = json!({
             "head": proposal.head, "base": proposal.base,
             "title": proposal.title, "body": proposal.body,
         });
         let request = || self.request(Method::POST, "/pulls").json(&body);
-        let reply = self.api.send(request, limited)?;
+        let reply = self.api.send(request, rate_limit_wait)?;
         if reply.status == StatusCode::UNPROCESSABLE_ENTITY
-            && complaint(&reply).contains("already exists")
+            && error_message(&reply).contains("already exists")
             && let Some(pull) = self.existing(&proposal.head, commit)?
         {
             return Ok(pull);
@@ -148,17 +158,18 @@ impl GitHub {
             .header("x-github-api-version", "2022-11-28")
     }
 
+    /// Parses a successful reply, or turns a failed one into an error with a hint.
     fn read<T: DeserializeOwned>(&self, reply: Reply) -> Result<T> {
         let status = reply.status.as_u16();
         let repository = &self.repository;
-        let said = format!("GitHub answered {status}: {}", complaint(&reply));
-        let advice = match status {
+        let problem = format!("GitHub answered {status}: {}", error_message(&reply));
+        let hint = match status {
             200..=299 => {
                 return serde_json::from_value(reply.body).map_err(|error| {
                     OutreachError::Unknown(format!("cannot read GitHub's answer: {error}"))
                 });
             }
-            500.. => return Err(OutreachError::Unknown(said)),
+            500.. => return Err(OutreachError::Unknown(problem)),
             300..=399 => format!("; {repository} has moved, so run `git remote set-url`"),
             401 => "; save a valid token with `ftl auth GITHUB_TOKEN`".into(),
             403 | 404 => {
@@ -166,26 +177,23 @@ impl GitHub {
             }
             _ => String::new(),
         };
-        Err(OutreachError::Refused(said + &advice))
+        Err(OutreachError::Refused(problem + &hint))
     }
 }
 
-fn complaint(reply: &Reply) -> String {
+/// Joins the message and the details of an error reply.
+fn error_message(reply: &Reply) -> String {
     let summary = reply.body["message"]
         .as_str()
         .or(reply.status.canonical_reason());
     let errors = reply.body["errors"].as_array().into_iter().flatten();
     let details = errors.map(|error| {
-        match (
-            error["message"].as_str().or(error.as_str()),
-            error["field"].as_str(),
-        ) {
-            (Some(message), _) => message.to_owned(),
-            (None, field) => {
-                let code = error["code"].as_str().unwrap_or("invalid");
-                format!("`{}` is {code}", field.unwrap_or("a field"))
-            }
+        if let Some(message) = error["message"].as_str().or(error.as_str()) {
+            return message.to_owned();
         }
+        let field = error["field"].as_str().unwrap_or("a field");
+        let code = error["code"].as_str().unwrap_or("invalid");
+        format!("`{field}` is {code}")
     });
     let parts: Vec<_> = summary
         .map(String::from)
@@ -195,20 +203,21 @@ fn complaint(reply: &Reply) -> String {
     parts.join(": ")
 }
 
-/// A 403 is a rate limit only if its headers or its message say so.
-fn limited(reply: &Reply) -> Option<u64> {
+/// Returns the seconds to wait if `reply` is a rate limit. A 403 counts only if its headers or its
+/// message say so.
+fn rate_limit_wait(reply: &Reply) -> Option<u64> {
     let status = reply.status.as_u16();
     if !matches!(status, 403 | 429) {
         return None;
     }
     let now = jiff::Timestamp::now().as_second().unsigned_abs();
     let reset = reply
-        .number("x-ratelimit-reset")
-        .filter(|_| reply.number("x-ratelimit-remaining") == Some(0))
+        .header_number("x-ratelimit-reset")
+        .filter(|_| reply.header_number("x-ratelimit-remaining") == Some(0))
         .map(|reset| reset.saturating_sub(now).max(1));
-    let is_secondary = status == 429 || complaint(reply).contains("rate limit");
+    let is_secondary = status == 429 || error_message(reply).contains("rate limit");
     reply
-        .number("retry-after")
+        .header_number("retry-after")
         .or(reset)
         .or(is_secondary.then_some(DEFAULT_WAIT_SECONDS))
 }
@@ -242,7 +251,7 @@ mod tests {
     #[test]
     fn a_403_is_a_rate_limit_only_if_it_says_so() {
         let wait = |message: &str| {
-            limited(&Reply {
+            rate_limit_wait(&Reply {
                 status: StatusCode::FORBIDDEN,
                 headers: Default::default(),
                 body: json!({"message": message}),

@@ -1,47 +1,55 @@
-//! Keeps what an agent or a model wrote from acting on GitHub, on Slack or in a mail.
+//! Makes text from an agent or a model harmless on GitHub, on Slack and in mail, so that it cannot
+//! mention people, close issues or hide characters.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-#[expect(clippy::unwrap_used, reason = "the patterns are constants")]
-static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-    [
-        r"[[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]--[\n\t]]",
+/// Control and invisible characters, other than newline and tab.
+static INVISIBLE: LazyLock<Regex> =
+    LazyLock::new(|| compile(r"[[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]--[\n\t]]"));
+/// One of GitHub's closing keywords, then the start of a reference to an issue.
+static CLOSING_KEYWORD: LazyLock<Regex> = LazyLock::new(|| {
+    compile(
         r"(?i)((?:clos(?:e|es|ed)|fix(?:es|ed)?|resolv(?:e|es|ed))(?::\s*|\s+))((?:\S*#|gh-|\S+/(?:issues|pull)/)\d)",
-        r"(^|[^A-Za-z0-9])@([A-Za-z0-9])",
-    ]
-    .map(|pattern| Regex::new(pattern).unwrap())
+    )
 });
+/// An `@` that starts a mention, unlike the one in a mail address.
+static MENTION: LazyLock<Regex> = LazyLock::new(|| compile(r"(^|[^A-Za-z0-9])@([A-Za-z0-9])"));
 
-/// Without control and invisible characters, so that the text that is shown is the text that is sent.
-pub fn text(text: &str) -> String {
-    let [invisible, ..] = &*PATTERNS;
-    invisible.replace_all(text, "").trim().into()
+#[expect(clippy::unwrap_used, reason = "the patterns are constants")]
+fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).unwrap()
 }
 
-/// The same on one line, as a header must be.
+/// Removes control and invisible characters, so that the user sees exactly what is sent.
+pub fn text(text: &str) -> String {
+    INVISIBLE.replace_all(text, "").trim().into()
+}
+
+/// Like `text`, but also joins the words on one line, as a header requires.
 pub fn line(words: &str) -> String {
     Vec::from_iter(text(words).split_whitespace()).join(" ")
 }
 
-/// GitHub closes an issue whose number directly follows a word such as "fixes".
-pub fn closing_nothing(text: &str) -> String {
-    let [_, closing, _] = &*PATTERNS;
-    closing.replace_all(text, "${1}issue $2").into()
+/// Turns "fixes #1" into "fixes issue #1". GitHub closes an issue only if its number directly
+/// follows such a keyword.
+pub fn disable_closing_keywords(text: &str) -> String {
+    CLOSING_KEYWORD.replace_all(text, "${1}issue $2").into()
 }
 
-/// A code block is not enough: a squash merge copies a pull request's text into a commit message.
+/// Disables mentions and closing keywords. A code block would not be enough, because a squash merge
+/// copies a pull request's text into a commit message.
 fn github(text: &str) -> String {
-    let [.., mention] = &*PATTERNS;
-    closing_nothing(&mention.replace_all(text, "${1}＠$2"))
+    disable_closing_keywords(&MENTION.replace_all(text, "${1}＠$2"))
 }
 
+/// Makes `text` safe as the title of a pull request.
 pub fn title(text: &str) -> String {
     github(&line(text))
 }
 
-/// A Markdown code block that the text cannot end.
+/// Wraps text for GitHub in a Markdown code block, with a fence too long for the text to close.
 pub fn block(words: &str) -> String {
     let text = github(&text(words));
     let longest = text.split(|letter| letter != '`').map(str::len).max();
@@ -49,7 +57,7 @@ pub fn block(words: &str) -> String {
     format!("{fence}text\n{text}\n{fence}")
 }
 
-/// Slack's mentions and links are all written between angle brackets.
+/// Escapes text for Slack, where every mention and link is written between angle brackets.
 pub(super) fn slack(text: &str) -> String {
     text.replace('&', "&amp;")
         .replace('<', "&lt;")

@@ -1,4 +1,4 @@
-//! One plain-text mail to one address, by SMTP.
+//! Sends a plain-text mail to one address over SMTP.
 
 use std::time::Duration;
 
@@ -24,6 +24,7 @@ enum Security {
     None,
 }
 
+/// The SMTP server, login and sender's address that mail is sent with.
 pub struct Mailer {
     host: String,
     port: u16,
@@ -33,7 +34,8 @@ pub struct Mailer {
 }
 
 impl Mailer {
-    /// No error repeats `url`, which may hold a password.
+    /// Parses the mail settings, without connecting. No error quotes `url`, which may hold a
+    /// password.
     pub fn new(url: &str, password: Option<&str>, from: &str) -> Result<Self> {
         let bad = |problem: &str| OutreachError::Setting(problem.into());
         let bad_url =
@@ -56,15 +58,15 @@ impl Mailer {
                 ));
             }
         };
-        let from = from.trim().parse();
+        let host = url.host_str().ok_or_else(bad_url)?;
+        let from = from
+            .trim()
+            .parse()
+            .map_err(|_| bad("SMTP_FROM must be an address, or `Name <address>`"))?;
         Ok(Self {
-            host: url
-                .host_str()
-                .ok_or_else(bad_url)?
-                .trim_matches(['[', ']'])
-                .into(),
+            host: host.trim_matches(['[', ']']).into(),
             port: url.port().unwrap_or(port),
-            from: from.map_err(|_| bad("SMTP_FROM must be an address, or `Name <address>`"))?,
+            from,
             security,
             credentials,
         })
@@ -84,12 +86,13 @@ impl Mailer {
             .map_err(|error| OutreachError::Refused(format!("cannot use {server}: {error}")))?;
         let sent = connection.send(message.envelope(), &message.formatted());
         connection.abort();
-        sent.map(drop).map_err(
-            |error| match error.status().is_some() || error.is_client() {
-                true => OutreachError::Refused(format!("{server} refused the mail: {error}")),
-                false => OutreachError::Unknown(format!("{server} did not answer: {error}")),
-            },
-        )
+        sent.map(drop).map_err(|error| {
+            if error.status().is_some() || error.is_client() {
+                OutreachError::Refused(format!("{server} refused the mail: {error}"))
+            } else {
+                OutreachError::Unknown(format!("{server} did not answer: {error}"))
+            }
+        })
     }
 
     fn compose(
@@ -113,11 +116,11 @@ impl Mailer {
 
     fn connect(&self) -> std::result::Result<SmtpConnection, Error> {
         let tls = || TlsParameters::new(self.host.clone());
-        let at_once = (self.security == Security::Tls).then(tls).transpose()?;
+        let implicit_tls = (self.security == Security::Tls).then(tls).transpose()?;
         let address = (self.host.as_str(), self.port);
         let hello = ClientId::default();
         let mut connection =
-            SmtpConnection::connect(address, Some(TIMEOUT), &hello, at_once.as_ref(), None)?;
+            SmtpConnection::connect(address, Some(TIMEOUT), &hello, implicit_tls.as_ref(), None)?;
         if self.security == Security::StartTls {
             connection.starttls(&tls()?, &hello)?;
         }
@@ -134,20 +137,26 @@ mod tests {
 
     #[test]
     fn only_loopback_goes_without_tls() {
-        let way = |url| Mailer::new(url, None, "a@b.test").map(|m| (m.security, m.port));
-        assert_eq!(way("smtp://mail.test").unwrap(), (Security::StartTls, 587));
+        let transport = |url| Mailer::new(url, None, "a@b.test").map(|m| (m.security, m.port));
         assert_eq!(
-            way("smtp://mail.test:25").unwrap(),
+            transport("smtp://mail.test").unwrap(),
+            (Security::StartTls, 587)
+        );
+        assert_eq!(
+            transport("smtp://mail.test:25").unwrap(),
             (Security::StartTls, 25)
         );
-        assert_eq!(way("smtps://mail.test").unwrap(), (Security::Tls, 465));
-        assert_eq!(way("smtp://127.0.0.1").unwrap(), (Security::None, 25));
+        assert_eq!(
+            transport("smtps://mail.test").unwrap(),
+            (Security::Tls, 465)
+        );
+        assert_eq!(transport("smtp://127.0.0.1").unwrap(), (Security::None, 25));
         for bad in [
             "smtp://mail.test?tls=opportunistic",
             "mail.test:25",
             "smtp://me@mail.test",
         ] {
-            assert!(way(bad).is_err(), "{bad}");
+            assert!(transport(bad).is_err(), "{bad}");
         }
     }
 }

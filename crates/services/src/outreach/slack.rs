@@ -1,4 +1,4 @@
-//! Messages and the list of members, through Slack's Web API.
+//! Posts messages and lists members through Slack's Web API.
 
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
@@ -10,9 +10,10 @@ use super::{OutreachError, Result, inert};
 const PAGE_SIZE: &str = "200";
 const MAX_PAGES: usize = 1000;
 const DEFAULT_WAIT_SECONDS: u64 = 30;
-/// After these, Slack does not promise that nothing was done.
-const UNCERTAIN: [&str; 3] = ["fatal_error", "internal_error", "service_unavailable"];
+/// The errors after which Slack may still have carried out the request.
+const UNCERTAIN_ERRORS: [&str; 3] = ["fatal_error", "internal_error", "service_unavailable"];
 
+/// A client for one Slack workspace.
 pub struct Slack(Api);
 
 impl Slack {
@@ -20,7 +21,7 @@ impl Slack {
         Api::new("Slack", "https://slack.com/api", access).map(Self)
     }
 
-    /// Posts `text` as it reads: Slack is told to find no markup, mention or preview in it.
+    /// Posts `text` literally, with Slack's markup, mentions and link previews turned off.
     pub fn post(&self, channel: &str, text: &str) -> Result<()> {
         let message = json!({
             "channel": channel, "text": inert::slack(text),
@@ -35,7 +36,7 @@ impl Slack {
         self.call(request).map(drop)
     }
 
-    /// The workspace's people, without bots and those who have left.
+    /// Lists the people in the Slack workspace, without bots and deactivated accounts.
     pub fn members(&self) -> Result<Vec<Contact>> {
         let mut people = Vec::new();
         let mut cursor = None::<String>;
@@ -50,9 +51,9 @@ impl Slack {
                     .as_array()
                     .into_iter()
                     .flatten()
-                    .filter_map(person),
+                    .filter_map(contact_of),
             );
-            cursor = filled(&page["response_metadata"]["next_cursor"]);
+            cursor = text_field(&page["response_metadata"]["next_cursor"]);
             if cursor.is_none() {
                 return Ok(people);
             }
@@ -62,24 +63,26 @@ impl Slack {
         )))
     }
 
-    /// Slack reports most failures with status 200.
+    /// Sends a request and checks `ok` in the reply, since Slack reports most failures with status
+    /// 200.
     fn call(&self, request: impl Fn() -> RequestBuilder) -> Result<Value> {
-        let Reply { status, body, .. } = self.0.send(request, limited)?;
+        let Reply { status, body, .. } = self.0.send(request, rate_limit_wait)?;
         if body["ok"] == true {
             return Ok(body);
         }
         let Some(error) = body["error"].as_str() else {
-            let said = format!("Slack answered {status}, with no result");
-            return Err(match status.is_client_error() {
-                true => OutreachError::Refused(said),
-                false => OutreachError::Unknown(said),
+            let problem = format!("Slack answered {status}, with no result");
+            return Err(if status.is_client_error() {
+                OutreachError::Refused(problem)
+            } else {
+                OutreachError::Unknown(problem)
             });
         };
-        let said = format!("Slack answered `{error}`");
-        let advice = match error {
-            _ if UNCERTAIN.contains(&error) || status.is_server_error() => {
-                return Err(OutreachError::Unknown(said));
-            }
+        let problem = format!("Slack answered `{error}`");
+        if UNCERTAIN_ERRORS.contains(&error) || status.is_server_error() {
+            return Err(OutreachError::Unknown(problem));
+        }
+        let hint = match error {
             "not_authed" | "invalid_auth" | "token_revoked" | "token_expired"
             | "account_inactive" => "; save a valid token with `ftl auth SLACK_BOT_TOKEN`".into(),
             "missing_scope" => {
@@ -91,34 +94,40 @@ impl Slack {
             }
             _ => String::new(),
         };
-        Err(OutreachError::Refused(said + &advice))
+        Err(OutreachError::Refused(problem + &hint))
     }
 }
 
-fn limited(reply: &Reply) -> Option<u64> {
-    (reply.status == StatusCode::TOO_MANY_REQUESTS)
-        .then(|| reply.number("retry-after").unwrap_or(DEFAULT_WAIT_SECONDS))
+/// Returns the seconds to wait if `reply` is a rate limit.
+fn rate_limit_wait(reply: &Reply) -> Option<u64> {
+    (reply.status == StatusCode::TOO_MANY_REQUESTS).then(|| {
+        reply
+            .header_number("retry-after")
+            .unwrap_or(DEFAULT_WAIT_SECONDS)
+    })
 }
 
-/// A field that was never set may be missing, null or empty.
-fn filled(value: &Value) -> Option<String> {
+/// Returns a field's text on one line, or None if it is unset. Slack may send an unset field as
+/// missing, null or empty.
+fn text_field(value: &Value) -> Option<String> {
     Some(inert::line(value.as_str()?)).filter(|text| !text.is_empty())
 }
 
-fn person(member: &Value) -> Option<Contact> {
+/// Converts a member to a contact. Returns None for a bot or a deactivated account.
+fn contact_of(member: &Value) -> Option<Contact> {
     // Slackbot is not marked as a bot.
     if member["deleted"] == true || member["is_bot"] == true || member["id"] == "USLACKBOT" {
         return None;
     }
     let profile = &member["profile"];
-    let handle = filled(&profile["display_name"]).or(filled(&member["name"]));
+    let handle = text_field(&profile["display_name"]).or(text_field(&member["name"]));
     Some(Contact {
-        name: filled(&profile["real_name"])
-            .or(filled(&member["real_name"]))
+        name: text_field(&profile["real_name"])
+            .or(text_field(&member["real_name"]))
             .or(handle.clone())?,
-        slack: Some(filled(&member["id"])?),
-        email: Vec::from_iter(filled(&profile["email"]).filter(|text| is_mail_address(text))),
-        phone: filled(&profile["phone"]),
+        slack: Some(text_field(&member["id"])?),
+        email: Vec::from_iter(text_field(&profile["email"]).filter(|text| is_mail_address(text))),
+        phone: text_field(&profile["phone"]),
         aliases: Vec::new(),
         handle,
     })

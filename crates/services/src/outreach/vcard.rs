@@ -1,4 +1,4 @@
-//! Contacts from vCard 2.1, 3.0 and 4.0, as phones and mail programs export them.
+//! Reads contacts from vCard 2.1, 3.0 and 4.0 files, as phones and mail programs export them.
 
 use calcard::vcard::{VCard, VCardProperty};
 use calcard::{Entry, Parser};
@@ -6,10 +6,11 @@ use calcard::{Entry, Parser};
 use super::contacts::{Contact, is_mail_address};
 use super::inert;
 
+/// The contacts read from a vCard file.
 #[derive(Default)]
 pub struct Cards {
     pub contacts: Vec<Contact>,
-    /// What was passed over, and why.
+    /// One message for each card or address that was skipped, with the reason.
     pub warnings: Vec<String>,
 }
 
@@ -72,7 +73,8 @@ impl Cards {
     }
 }
 
-/// The first value of each such line, without the scheme that vCard 4.0 may put before it.
+/// Returns the first value of each `property` line. Strips `scheme`, such as `mailto:`, which vCard
+/// 4.0 may put before a value.
 fn values(card: &VCard, property: VCardProperty, scheme: &str) -> Vec<String> {
     let entries = card.entries.iter().filter(|entry| entry.name == property);
     entries
@@ -82,7 +84,8 @@ fn values(card: &VCard, property: VCardProperty, scheme: &str) -> Vec<String> {
         .collect()
 }
 
-/// `N` has the family name, then the given and the middle ones.
+/// Builds a name from the `N` property, which lists the family, given and middle names in that
+/// order.
 fn structured_name(card: &VCard) -> Option<String> {
     let parts = &card.property(&VCardProperty::N)?.values;
     let part = |index: usize| parts.get(index).and_then(|part| part.as_text());

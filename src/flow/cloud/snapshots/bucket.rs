@@ -1,7 +1,9 @@
-//! Bundles in a bucket. One is either whole or depends on a whole one, so a restore takes two at most.
+//! Stores snapshots in a bucket as git bundles. A bundle is either full, or incremental on top of a
+//! full one, so a restore downloads at most two.
 //!
-//! Machines share the bucket with no lock. A cleaner marks a whole bundle and then looks for those
-//! that depend on it; an uploader writes and then looks for the mark. So one of them sees the other.
+//! Machines share the bucket without a lock. To remove a full bundle, a machine marks it and then
+//! looks for bundles that depend on it. To upload an incremental bundle, a machine writes it and
+//! then looks for a mark on its base. If the two race, at least one sees the other.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,107 +14,108 @@ use ftl_repo::Repo;
 use ftl_repo::tasks::Snapshot;
 use ftl_services::aws::Aws;
 
-use super::key::{Remote, TOP, bundle_key};
+use super::key::{KEY_PREFIX, Remote, bundle_key};
 use crate::flow::{Failure, Result};
 
-const MARK: &str = ".removing";
-/// Below this, another whole bundle would save nothing worth having.
+/// Added to a full bundle's key, this names the empty object that marks it for removal.
+const REMOVAL_MARK: &str = ".removing";
+/// An incremental bundle up to this size is always used, however small its base is.
 const SMALL_BYTES: u64 = 1 << 20;
 
+/// The S3 bucket that holds the snapshots.
 pub struct Bucket {
     pub aws: Arc<dyn Aws>,
     pub name: String,
 }
 
+/// The snapshots in the bucket, or in one of its folders.
 pub struct Listing {
-    /// Oldest first.
+    /// The snapshots, oldest first.
     pub snapshots: Vec<Remote>,
+    /// The keys of the full bundles that are marked for removal.
     marked: HashSet<String>,
 }
 
 impl Listing {
-    /// The whole bundles that may be built on, newest first.
+    /// Returns the full bundles that a new bundle may depend on, newest first.
     fn bases(&self) -> impl Iterator<Item = &Remote> {
         self.snapshots
             .iter()
             .rev()
-            .filter(|one| one.is_whole_bundle() && !self.marked.contains(&one.key))
+            .filter(|remote| remote.is_full_bundle() && !self.marked.contains(&remote.key))
     }
 }
 
 impl Bucket {
     pub fn list(&self, folder: Option<&str>) -> Result<Listing> {
-        let prefix = folder.map_or(TOP.into(), |folder| format!("{TOP}{folder}/"));
+        let prefix = folder.map_or(KEY_PREFIX.into(), |folder| format!("{KEY_PREFIX}{folder}/"));
         let objects = self.aws.objects(&self.name, &prefix)?;
         let mut snapshots: Vec<_> = objects.iter().filter_map(Remote::parse).collect();
-        snapshots.sort_by_key(|one| one.created);
+        snapshots.sort_by_key(|remote| remote.created);
         let marked = objects
             .iter()
-            .filter_map(|object| Some(object.key.strip_suffix(MARK)?.to_owned()));
+            .filter_map(|object| Some(object.key.strip_suffix(REMOVAL_MARK)?.to_owned()));
         Ok(Listing {
             snapshots,
             marked: marked.collect(),
         })
     }
 
-    /// Writes an object that says all in its key.
+    /// Writes an empty object, whose key carries all its meaning.
     pub fn touch(&self, key: &str) -> Result<()> {
-        Ok(self.aws.upload(
-            &self.name,
-            key,
-            &tempfile::tempfile().doing("make a temporary file")?,
-        )?)
+        let empty = tempfile::tempfile().doing("make a temporary file")?;
+        Ok(self.aws.upload(&self.name, key, &empty)?)
     }
 
-    /// Returns the key that it wrote.
-    pub fn store(
-        &self,
-        repo: &Repo,
-        folder: &str,
-        Snapshot {
+    /// Uploads `snapshot`, and returns its key. The bundle is incremental if this repository has a
+    /// base for it, and the difference is small.
+    pub fn store(&self, repo: &Repo, folder: &str, snapshot: &Snapshot) -> Result<String> {
+        let Snapshot {
             id,
             commit,
             created,
-        }: &Snapshot,
-    ) -> Result<String> {
-        let key = |base| bundle_key(folder, id, *created, *commit, base);
+        } = snapshot;
         let listing = self.list(Some(folder))?;
-        let is_here = |one: &&Remote| {
-            one.id != *id && one.commit.is_some_and(|commit| repo.has_whole(commit))
+        let is_usable = |base: &&Remote| {
+            base.id != *id && base.commit.is_some_and(|commit| repo.has_whole(commit))
         };
-        if let Some(base) = listing.bases().find(is_here) {
-            let file = repo.bundle(id, *commit, base.commit)?;
-            if file.metadata().doing("measure the bundle")?.len() <= SMALL_BYTES.max(base.size / 2)
-            {
-                let key = key(base.commit);
-                self.aws.upload(&self.name, &key, &file)?;
-                if self
-                    .list(Some(folder))?
-                    .bases()
-                    .any(|one| one.key == base.key)
-                {
-                    return Ok(key);
-                }
-                let whole = self.store_whole(
-                    repo,
-                    id,
-                    *commit,
-                    bundle_key(folder, id, *created, *commit, None),
-                )?;
-                self.aws.delete(&self.name, &key)?;
-                return Ok(whole);
-            }
+        let Some(base) = listing.bases().find(is_usable) else {
+            return self.store_full(repo, folder, snapshot);
+        };
+        let file = repo.bundle(id, *commit, base.commit)?;
+        let size = file.metadata().doing("measure the bundle")?.len();
+        if size > SMALL_BYTES.max(base.size / 2) {
+            return self.store_full(repo, folder, snapshot);
         }
-        self.store_whole(repo, id, *commit, key(None))
+        let key = bundle_key(folder, id, *created, *commit, base.commit);
+        self.aws.upload(&self.name, &key, &file)?;
+
+        // Another machine may have marked or removed the base during the upload.
+        let after = self.list(Some(folder))?;
+        if after.bases().any(|other| other.key == base.key) {
+            return Ok(key);
+        }
+        let full_key = self.store_full(repo, folder, snapshot)?;
+        self.aws.delete(&self.name, &key)?;
+        Ok(full_key)
     }
 
-    fn store_whole(&self, repo: &Repo, id: &str, commit: CommitId, key: String) -> Result<String> {
-        self.aws
-            .upload(&self.name, &key, &repo.bundle(id, commit, None)?)?;
+    /// Uploads `snapshot` as a full bundle, and returns its key.
+    fn store_full(&self, repo: &Repo, folder: &str, snapshot: &Snapshot) -> Result<String> {
+        let key = bundle_key(
+            folder,
+            &snapshot.id,
+            snapshot.created,
+            snapshot.commit,
+            None,
+        );
+        let file = repo.bundle(&snapshot.id, snapshot.commit, None)?;
+        self.aws.upload(&self.name, &key, &file)?;
         Ok(key)
     }
 
-    /// Brings a bundle's objects into `repo`, with those of its base from `others`.
+    /// Downloads a bundle's objects into `repo`. If `repo` lacks the bundle's base, finds that
+    /// among `others` and loads it first.
     pub fn load(
         &self,
         repo: &Repo,
@@ -124,63 +127,64 @@ impl Bucket {
             return Ok(());
         }
         if let Some(base) = remote.base.filter(|base| !repo.has_whole(*base)) {
-            let whole = others.iter().find(|other| other.is_base_of(remote)).ok_or_else(|| {
-                Failure::refused(format!("snapshot {} needs the bundle of commit {base}, which is gone from the bucket", remote.id))
-                    .hint("a lifecycle rule may have removed it; remove snapshots with `ftl snapshots clean` only")
-            })?;
-            self.load(repo, whole, base, others)?;
+            let Some(full) = others.iter().find(|other| other.is_base_of(remote)) else {
+                let id = &remote.id;
+                let problem = format!(
+                    "snapshot {id} needs the bundle of commit {base}, which is gone from the bucket"
+                );
+                return Err(Failure::refused(problem).hint(
+                    "a lifecycle rule may have removed it; remove snapshots with `ftl snapshots clean` only",
+                ));
+            };
+            self.load(repo, full, base, others)?;
         }
         let file = self.aws.download(&self.name, &remote.key)?;
         repo.unbundle(file.path(), commit)
             .map_err(|error| Failure::refused(format!("cannot use {}: {error}", remote.key)))
     }
 
-    /// Removes the snapshots of one folder that have these ids. It can be stopped at any point.
+    /// Removes the snapshots in `folder` that have these ids. It is safe to interrupt at any point.
     pub fn remove(&self, repo: &Repo, folder: &str, ids: &HashSet<&str>) -> Result<()> {
-        let is_doomed = |one: &&Remote| ids.contains(one.id.as_str());
-        for whole in self
-            .list(Some(folder))?
-            .snapshots
-            .iter()
-            .filter(is_doomed)
-            .filter(|one| one.is_whole_bundle())
-        {
-            self.touch(&format!("{}{MARK}", whole.key))?;
+        let should_remove = |remote: &&Remote| ids.contains(remote.id.as_str());
+        let before = self.list(Some(folder))?.snapshots;
+        for remote in before.iter().filter(should_remove) {
+            if remote.is_full_bundle() {
+                self.touch(&format!("{}{REMOVAL_MARK}", remote.key))?;
+            }
         }
         let all = self.list(Some(folder))?.snapshots;
-        let (mut doomed, kept): (Vec<_>, Vec<_>) = all.iter().partition(is_doomed);
+        let (mut to_remove, kept): (Vec<_>, Vec<_>) = all.iter().partition(should_remove);
 
-        // The objects of another project, or of a removed snapshot, must not stay in this repository.
+        // Upload again each kept snapshot whose base is being removed. Its objects go to scratch
+        // storage, since those of another project or of a removed snapshot must not stay in this
+        // repository.
         let mut scratch = repo.clone();
         let _objects = scratch.write_to_scratch()?;
-        for orphan in kept
-            .iter()
-            .filter(|one| doomed.iter().any(|whole| whole.is_base_of(one)))
-        {
+        for orphan in kept {
+            if !to_remove.iter().any(|base| base.is_base_of(orphan)) {
+                continue;
+            }
             let Some(commit) = orphan.commit else {
                 continue;
             };
             self.load(&scratch, orphan, commit, &all)?;
-            let id = orphan.id.clone();
-            let created = orphan.created;
-            if self.store(
-                &scratch,
-                folder,
-                &Snapshot {
-                    id,
-                    commit,
-                    created,
-                },
-            )? != orphan.key
-            {
+            let snapshot = Snapshot {
+                id: orphan.id.clone(),
+                commit,
+                created: orphan.created,
+            };
+            let new_key = self.store(&scratch, folder, &snapshot)?;
+            if new_key != orphan.key {
                 self.aws.delete(&self.name, &orphan.key)?;
             }
         }
-        doomed.sort_by_key(|one| one.is_whole_bundle());
-        for one in doomed {
-            self.aws.delete(&self.name, &one.key)?;
-            if one.is_whole_bundle() {
-                self.aws.delete(&self.name, &format!("{}{MARK}", one.key))?;
+        // Full bundles go last, so that an interruption leaves no bundle without its base.
+        to_remove.sort_by_key(|remote| remote.is_full_bundle());
+        for remote in to_remove {
+            self.aws.delete(&self.name, &remote.key)?;
+            if remote.is_full_bundle() {
+                self.aws
+                    .delete(&self.name, &format!("{}{REMOVAL_MARK}", remote.key))?;
             }
         }
         Ok(())

@@ -1,9 +1,10 @@
-//! What an object's key says, so that one listing describes every snapshot.
+//! The keys of snapshots in the bucket. A key holds all the metadata, so one listing describes
+//! every snapshot.
 //!
 //! ```text
-//! snapshots/PROJECT/ID__v1_MILLISECONDS_COMMIT.bundle        whole
-//! snapshots/PROJECT/ID__v1_MILLISECONDS_COMMIT_BASE.bundle   what it adds to the whole one of BASE
-//! snapshots/PROJECT/ID__PATH.tar.gz                          the Python FTL's; PATH is in base64
+//! snapshots/PROJECT/ID__v1_MILLISECONDS_COMMIT.bundle        a full bundle
+//! snapshots/PROJECT/ID__v1_MILLISECONDS_COMMIT_BASE.bundle   what it adds to the full bundle of BASE
+//! snapshots/PROJECT/ID__PATH.tar.gz                          a Python FTL archive; PATH is in base64
 //! ```
 
 use base64::Engine;
@@ -13,19 +14,22 @@ use jiff::Timestamp;
 use ftl_core::domain::id::CommitId;
 use ftl_services::aws::Object;
 
-pub const TOP: &str = "snapshots/";
+pub const KEY_PREFIX: &str = "snapshots/";
 const VERSION: &str = "v1";
 
 /// A snapshot in the bucket.
 #[derive(Clone)]
 pub struct Remote {
     pub id: String,
-    /// None for an archive of the Python FTL.
+    /// The snapshot's commit, or None for an archive that the Python FTL wrote.
     pub commit: Option<CommitId>,
+    /// The project as it is shown to the user: its path if that is known, or else its id.
     pub project: String,
     pub created: Timestamp,
+    /// The `PROJECT` part of the key.
     pub(super) folder: String,
     pub(super) key: String,
+    /// The commit of the full bundle that this one depends on, if it is incremental.
     pub(super) base: Option<CommitId>,
     pub(super) size: u64,
 }
@@ -39,20 +43,21 @@ pub fn bundle_key(
 ) -> String {
     let base = base.map(|base| format!("_{base}")).unwrap_or_default();
     format!(
-        "{TOP}{folder}/{id}__{VERSION}_{}_{commit}{base}.bundle",
+        "{KEY_PREFIX}{folder}/{id}__{VERSION}_{}_{commit}{base}.bundle",
         created.as_millisecond()
     )
 }
 
 impl Remote {
-    /// None for an object that is not a snapshot, or is one in a newer format.
+    /// Parses an object's key. Returns None if the object is not a snapshot, or is in a newer
+    /// format.
     pub(super) fn parse(object: &Object) -> Option<Self> {
-        let (folder, name) = object.key.strip_prefix(TOP)?.split_once('/')?;
+        let (folder, name) = object.key.strip_prefix(KEY_PREFIX)?.split_once('/')?;
         let stem = name
             .strip_suffix(".bundle")
             .or(name.strip_suffix(".tar.gz"))?;
         let (id, details) = stem.split_once("__").unwrap_or((stem, ""));
-        // It becomes a ref's name.
+        // The id becomes part of a ref's name, so only hex digits are accepted.
         if id.is_empty() || !id.bytes().all(|digit| digit.is_ascii_hexdigit()) {
             return None;
         }
@@ -77,11 +82,12 @@ impl Remote {
             return Some(remote);
         }
         let commit = |text: &str| CommitId::try_from(text.to_owned()).ok();
-        let [VERSION, time, own, ref base @ ..] = details.split('_').collect::<Vec<_>>()[..] else {
+        let fields: Vec<_> = details.split('_').collect();
+        let [VERSION, time, own_commit, ref base @ ..] = fields[..] else {
             return None;
         };
         remote.created = Timestamp::from_millisecond(time.parse().ok()?).ok()?;
-        remote.commit = Some(commit(own)?);
+        remote.commit = Some(commit(own_commit)?);
         remote.base = match base {
             [] => None,
             [base] => Some(commit(base)?),
@@ -90,11 +96,11 @@ impl Remote {
         Some(remote)
     }
 
-    pub(super) fn is_whole_bundle(&self) -> bool {
+    pub(super) fn is_full_bundle(&self) -> bool {
         self.commit.is_some() && self.base.is_none()
     }
 
     pub(super) fn is_base_of(&self, other: &Self) -> bool {
-        self.is_whole_bundle() && self.folder == other.folder && self.commit == other.base
+        self.is_full_bundle() && self.folder == other.folder && self.commit == other.base
     }
 }

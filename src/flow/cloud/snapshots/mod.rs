@@ -1,4 +1,4 @@
-//! Snapshots in S3. Unless `snapshot_backend` is `s3`, there are none.
+//! Copies of snapshots in S3. There are none unless `snapshot_backend` is `s3`.
 
 mod bucket;
 mod key;
@@ -13,9 +13,9 @@ use ftl_repo::Repo;
 use ftl_repo::tasks::Snapshot;
 
 use self::bucket::Bucket;
-use self::key::TOP;
+use self::key::KEY_PREFIX;
 use super::bucket_name;
-use super::identity::{self, Identity};
+use super::identity::{self, ProjectIds};
 use crate::flow::context::account::aws;
 use crate::flow::context::{Context, Project};
 use crate::flow::{Failure, Result};
@@ -23,13 +23,15 @@ use crate::flow::{Failure, Result};
 pub use self::key::Remote;
 pub use self::upload::Upload;
 
-/// In the folder of an `origin`, this and a project's name tell a shallow clone where to look.
-const SIGNPOST: &str = "see-v1-";
+/// The start of the name of a pointer: an empty object in the folder of a project's `origin` id,
+/// whose name ends in the project's root id. A shallow clone cannot compute the root id, and learns
+/// it from the pointer.
+const POINTER_PREFIX: &str = "see-v1-";
 
 /// One project's part of the bucket.
 struct ProjectBucket {
     bucket: Bucket,
-    identity: Identity,
+    ids: ProjectIds,
 }
 
 impl ProjectBucket {
@@ -37,17 +39,17 @@ impl ProjectBucket {
         let aws = aws(project)?;
         let name = bucket.into();
         let bucket = Bucket { aws, name };
-        let mut identity = Identity::of(&project.repo)?;
-        if let (None, Some(origin)) = (&identity.root, &identity.origin) {
-            let prefix = format!("{TOP}{origin}/{SIGNPOST}");
-            let signposts = bucket.aws.objects(&bucket.name, &prefix)?;
-            let newest = signposts.iter().max_by_key(|object| object.modified);
-            identity.root =
-                newest.and_then(|object| Some(object.key.strip_prefix(&prefix)?.into()));
+        let mut ids = ProjectIds::of(&project.repo)?;
+        if let (None, Some(origin)) = (&ids.root, &ids.origin) {
+            let prefix = format!("{KEY_PREFIX}{origin}/{POINTER_PREFIX}");
+            let pointers = bucket.aws.objects(&bucket.name, &prefix)?;
+            let newest = pointers.iter().max_by_key(|object| object.modified);
+            ids.root = newest.and_then(|object| Some(object.key.strip_prefix(&prefix)?.into()));
         }
-        Ok(Self { bucket, identity })
+        Ok(Self { bucket, ids })
     }
 
+    /// Returns None if snapshots are kept only locally.
     fn of(context: &Context) -> Result<Option<Self>> {
         bucket_name(&context.config.settings)?
             .map(|name| Self::open(context, name))
@@ -55,22 +57,24 @@ impl ProjectBucket {
     }
 
     fn store(&self, repo: &Repo, snapshot: &Snapshot) -> Result<()> {
-        if let (Some(root), Some(origin)) = (&self.identity.root, &self.identity.origin) {
+        if let (Some(root), Some(origin)) = (&self.ids.root, &self.ids.origin) {
             self.bucket
-                .touch(&format!("{TOP}{origin}/{SIGNPOST}{root}"))?;
+                .touch(&format!("{KEY_PREFIX}{origin}/{POINTER_PREFIX}{root}"))?;
         }
         self.bucket
-            .store(repo, self.identity.own(), snapshot)
+            .store(repo, self.ids.preferred(), snapshot)
             .map(drop)
     }
 
+    /// Returns every folder of the bucket that may hold this project's snapshots.
     fn folders(&self, context: &Context) -> BTreeSet<String> {
         let folder = context.repo.root().join(archived_folder(context).as_path());
         let archives = identity::of_folder(folder.components().as_path());
-        self.identity.all().cloned().chain([archives]).collect()
+        self.ids.all().cloned().chain([archives]).collect()
     }
 
-    fn own(&self, context: &Context) -> Result<Vec<Remote>> {
+    /// Lists this project's snapshots.
+    fn list(&self, context: &Context) -> Result<Vec<Remote>> {
         let mut all = Vec::new();
         for folder in self.folders(context) {
             all.extend(self.bucket.list(Some(&folder))?.snapshots);
@@ -79,7 +83,7 @@ impl ProjectBucket {
     }
 }
 
-/// The Python FTL took the folder of the `.ftlconfig` for the project.
+/// Returns the folder that the Python FTL treated as the project: the one that holds `.ftlconfig`.
 fn archived_folder(context: &Context) -> RepoPath {
     let folder = context
         .config
@@ -91,49 +95,63 @@ fn archived_folder(context: &Context) -> RepoPath {
         .unwrap_or_else(RepoPath::root)
 }
 
-/// Oldest first. Uploads that failed before are tried again first.
+/// Lists the snapshots in the bucket, oldest first. Retries any failed uploads beforehand.
 pub fn list(context: &Context, all_projects: bool) -> Result<Vec<Remote>> {
-    let Some(shelf) = ProjectBucket::of(context)? else {
+    let Some(project_bucket) = ProjectBucket::of(context)? else {
         return Ok(Vec::new());
     };
-    let sent = upload::send_waiting(context, &shelf);
-    let mut all = match all_projects {
-        true => shelf.bucket.list(None)?.snapshots,
-        false => shelf.own(context)?,
+    let sent = upload::send_queued(context, &project_bucket);
+    let mut all = if all_projects {
+        project_bucket.bucket.list(None)?.snapshots
+    } else {
+        project_bucket.list(context)?
     };
-    sent.unwrap_or_else(|failure| context.invocation.warnings.add(upload::not_sent(&failure)));
-    let folders = shelf.folders(context);
-    for one in all.iter_mut().filter(|one| folders.contains(&one.folder)) {
-        one.project = context.repo.root().display().to_string();
+    if let Err(failure) = sent {
+        context
+            .invocation
+            .warnings
+            .add(upload::upload_failure(&failure));
     }
-    all.sort_by(|one, other| (one.created, &one.id).cmp(&(other.created, &other.id)));
-    // A cleaning that was stopped can leave one snapshot in two forms.
-    all.dedup_by(|one, other| (&one.id, &one.folder) == (&other.id, &other.folder));
+    let folders = project_bucket.folders(context);
+    for remote in all
+        .iter_mut()
+        .filter(|remote| folders.contains(&remote.folder))
+    {
+        remote.project = context.repo.root().display().to_string();
+    }
+    all.sort_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
+    // An interrupted removal can leave two bundles of one snapshot.
+    all.dedup_by(|a, b| (&a.id, &a.folder) == (&b.id, &b.folder));
     Ok(all)
 }
 
-/// Makes one of this project's snapshots in the bucket a local one.
+/// Downloads one of this project's snapshots into the repository, and returns its commit. Returns
+/// None if the bucket has no snapshot with that id.
 pub fn fetch(context: &Context, id: &str) -> Result<Option<CommitId>> {
-    let Some(shelf) = ProjectBucket::of(context)? else {
+    let Some(project_bucket) = ProjectBucket::of(context)? else {
         return Ok(None);
     };
     let repo = &context.repo;
-    let all = shelf.own(context)?;
-    let is_stranded =
-        |one: &&Remote| one.base.is_some() && !all.iter().any(|other| other.is_base_of(one));
-    let namesakes = all
+    let all = project_bucket.list(context)?;
+    let lacks_base = |remote: &&Remote| {
+        remote.base.is_some() && !all.iter().any(|other| other.is_base_of(remote))
+    };
+    let matching = all
         .iter()
-        .filter(|one| one.id.eq_ignore_ascii_case(id.trim()));
-    let Some(remote) = namesakes.min_by_key(is_stranded) else {
+        .filter(|remote| remote.id.eq_ignore_ascii_case(id.trim()));
+    let Some(remote) = matching.min_by_key(lacks_base) else {
         return Ok(None);
     };
     let commit = match remote.commit {
-        Some(commit) => shelf
-            .bucket
-            .load(repo, remote, commit, &all)
-            .map(|()| commit)?,
+        Some(commit) => {
+            project_bucket.bucket.load(repo, remote, commit, &all)?;
+            commit
+        }
         None => {
-            let archive = shelf.bucket.aws.download(&shelf.bucket.name, &remote.key)?;
+            let archive = project_bucket
+                .bucket
+                .aws
+                .download(&project_bucket.bucket.name, &remote.key)?;
             let folder = archived_folder(context);
             let known = context.known_secrets()?;
             let tree = repo
@@ -146,9 +164,11 @@ pub fn fetch(context: &Context, id: &str) -> Result<Option<CommitId>> {
     Ok(Some(commit))
 }
 
-/// A snapshot that stays, and depends on one that goes, is first stored anew.
-pub fn remove(context: &Context, doomed: &[Remote]) -> Result<()> {
-    let Some(name) = bucket_name(&context.config.settings)?.filter(|_| !doomed.is_empty()) else {
+/// Removes these snapshots from the bucket. Any other snapshot that depends on one of them is
+/// uploaded again first.
+pub fn remove(context: &Context, to_remove: &[Remote]) -> Result<()> {
+    let Some(name) = bucket_name(&context.config.settings)?.filter(|_| !to_remove.is_empty())
+    else {
         return Ok(());
     };
     let bucket = Bucket {
@@ -156,11 +176,11 @@ pub fn remove(context: &Context, doomed: &[Remote]) -> Result<()> {
         name: name.into(),
     };
     let mut folders = BTreeMap::<_, HashSet<_>>::new();
-    for one in doomed {
+    for remote in to_remove {
         folders
-            .entry(&one.folder)
+            .entry(&remote.folder)
             .or_default()
-            .insert(one.id.as_str());
+            .insert(remote.id.as_str());
     }
     folders
         .iter()

@@ -1,4 +1,4 @@
-//! Bedrock: guardrails, and models through Converse.
+//! Calls Bedrock, both for guardrails and for models (through the Converse API).
 
 use std::time::Duration;
 
@@ -16,17 +16,19 @@ use aws_sdk_bedrockruntime::types::{
 };
 use aws_smithy_runtime_api::client::auth::http::HTTP_BEARER_AUTH_SCHEME_ID;
 
-use super::error::{During, unanswered};
+use super::error::{ForAction, unanswered};
 use super::{Sdk, timeouts};
 use crate::aws::{AwsError, Conversation, Guardrail, Objection, Reply, Result};
+use crate::models;
 
 const MODEL_TIMEOUT: Duration = Duration::from_secs(180);
-/// A patch's pieces can use up a second's quota, so throttling is ordinary here.
+/// More attempts than usual, because one patch can use up a second's quota and be throttled.
 const GUARDRAIL_ATTEMPTS: u32 = 6;
 const GUARDRAIL_TIMEOUT: Duration = Duration::from_secs(60);
 const DRAFT: &str = "DRAFT";
 
-/// Nothing overrides a guardrail, so names and mail addresses, which most code has, are left out.
+/// The kinds of sensitive data that FTL's guardrail blocks. Names and mail addresses are left out,
+/// because most code has them and the user cannot override a guardrail.
 const PII_TYPES: [Pii; 6] = [
     Pii::AwsAccessKey,
     Pii::AwsSecretKey,
@@ -35,7 +37,7 @@ const PII_TYPES: [Pii; 6] = [
     Pii::InternationalBankAccountNumber,
     Pii::UsSocialSecurityNumber,
 ];
-/// A guardrail takes ten, with no lookaround.
+/// The credentials that FTL's guardrail blocks. Bedrock allows ten patterns, with no lookaround.
 const CREDENTIAL_PATTERNS: [(&str, &str); 9] = [
     ("anthropic-key", r"sk-ant-[A-Za-z0-9_-]{32,}"),
     ("openai-key", r"sk-(proj|svcacct)-[A-Za-z0-9_-]{32,}"),
@@ -76,15 +78,15 @@ impl Sdk {
         let limits = timeouts(super::ATTEMPT_TIMEOUT)
             .into_builder()
             .operation_timeout(GUARDRAIL_TIMEOUT);
-        let mut patience = Builder::default().timeout_config(limits.build());
+        let mut overrides = Builder::default().timeout_config(limits.build());
         if std::env::var_os("AWS_MAX_ATTEMPTS").is_none() {
-            patience = patience
+            overrides = overrides
                 .retry_config(RetryConfig::standard().with_max_attempts(GUARDRAIL_ATTEMPTS));
         }
         let text = GuardrailTextBlock::builder()
             .text(text)
             .build()
-            .during(ACTION)?;
+            .for_action(ACTION)?;
         let call = self
             .bedrock()
             .await
@@ -95,19 +97,20 @@ impl Sdk {
             .content(GuardrailContentBlock::Text(text));
         let verdict = call
             .customize()
-            .config_override(patience)
+            .config_override(overrides)
             .send()
             .await
-            .during(ACTION)?;
+            .for_action(ACTION)?;
         match verdict.action {
             GuardrailAction::None => Ok(Vec::new()),
             GuardrailAction::GuardrailIntervened => {
-                let mut all: Vec<_> = verdict.assessments.iter().flat_map(objections_in).collect();
-                if all.is_empty() {
+                let mut objections: Vec<_> =
+                    verdict.assessments.iter().flat_map(objections_in).collect();
+                if objections.is_empty() {
                     let kind = "a policy that it does not name".into();
-                    all.push(Objection { kind, quote: None });
+                    objections.push(Objection { kind, quote: None });
                 }
-                Ok(all)
+                Ok(objections)
             }
             _ => {
                 let cause = "the reply has no verdict".into();
@@ -121,7 +124,8 @@ impl Sdk {
 
     pub(super) async fn guardrail_named(&self, name: &str) -> Result<Option<Guardrail>> {
         let client = aws_sdk_bedrock::Client::new(self.config().await);
-        // With no id it lists each guardrail's draft, and with one that guardrail's versions.
+        // Without an id, this lists the draft of every guardrail. With one, it lists that
+        // guardrail's versions.
         let list = async |id| {
             let pages = client
                 .list_guardrails()
@@ -132,15 +136,19 @@ impl Sdk {
                 .send()
                 .try_collect()
                 .await
-                .during("bedrock:ListGuardrails")
+                .for_action("bedrock:ListGuardrails")
         };
-        let Some(draft) = list(None).await?.into_iter().find(|one| one.name == name) else {
+        let Some(draft) = list(None)
+            .await?
+            .into_iter()
+            .find(|guardrail| guardrail.name == name)
+        else {
             return Ok(None);
         };
         let versions = list(Some(draft.id.clone())).await?;
         let newest = versions
             .iter()
-            .filter_map(|one| one.version.parse::<u32>().ok())
+            .filter_map(|guardrail| guardrail.version.parse::<u32>().ok())
             .max();
         Ok(Some(Guardrail {
             id: draft.id,
@@ -157,14 +165,14 @@ impl Sdk {
             let entity = GuardrailPiiEntityConfig::builder()
                 .r#type(kind)
                 .action(block());
-            policy = policy.pii_entities_config(entity.build().during(ACTION)?);
+            policy = policy.pii_entities_config(entity.build().for_action(ACTION)?);
         }
         for (name, pattern) in CREDENTIAL_PATTERNS {
             let regex = GuardrailRegexConfig::builder()
                 .name(name)
                 .pattern(pattern)
                 .action(block());
-            policy = policy.regexes_config(regex.build().during(ACTION)?);
+            policy = policy.regexes_config(regex.build().for_action(ACTION)?);
         }
         let call = aws_sdk_bedrock::Client::new(self.config().await)
             .create_guardrail()
@@ -173,13 +181,13 @@ impl Sdk {
             .sensitive_information_policy_config(policy.build())
             .blocked_input_messaging(BLOCKED)
             .blocked_outputs_messaging(BLOCKED);
-        Ok(call.send().await.during(ACTION)?.guardrail_id)
+        Ok(call.send().await.for_action(ACTION)?.guardrail_id)
     }
 
     pub(super) async fn new_guardrail_version(&self, id: &str) -> Result<String> {
         let call = aws_sdk_bedrock::Client::new(self.config().await).create_guardrail_version();
         let made = call.guardrail_identifier(id).send().await;
-        Ok(made.during("bedrock:CreateGuardrailVersion")?.version)
+        Ok(made.for_action("bedrock:CreateGuardrailVersion")?.version)
     }
 
     pub(super) async fn whole_reply(&self, conversation: &Conversation<'_>) -> Result<Reply> {
@@ -192,7 +200,7 @@ impl Sdk {
             .set_system(system(conversation))
             .set_messages(Some(messages(conversation, ACTION)?))
             .inference_config(limits(conversation));
-        let answer = call.send().await.during(ACTION)?;
+        let answer = call.send().await.for_action(ACTION)?;
         let message = answer.output().and_then(|output| output.as_message().ok());
         let blocks = message.into_iter().flat_map(Message::content);
         let text = blocks
@@ -215,9 +223,9 @@ impl Sdk {
             .set_system(system(conversation))
             .set_messages(Some(messages(conversation, ACTION)?))
             .inference_config(limits(conversation));
-        let mut stream = call.send().await.during(ACTION)?.stream;
+        let mut stream = call.send().await.for_action(ACTION)?.stream;
         let mut text = String::new();
-        let mut ending = None;
+        let mut stop_reason = None;
         let mut usage = None;
         loop {
             let next = tokio::time::timeout(MODEL_TIMEOUT, stream.recv()).await;
@@ -229,75 +237,82 @@ impl Sdk {
                         text.push_str(&more);
                     }
                 }
-                Some(ConverseStreamOutput::MessageStop(event)) => ending = Some(event.stop_reason),
+                Some(ConverseStreamOutput::MessageStop(event)) => {
+                    stop_reason = Some(event.stop_reason)
+                }
                 Some(ConverseStreamOutput::Metadata(event)) => usage = event.usage,
                 Some(_) => {}
                 None => break,
             }
         }
         let cause = "the reply broke off".into();
-        let ending = ending.ok_or(AwsError::Unreachable {
+        let stop_reason = stop_reason.ok_or(AwsError::Unreachable {
             action: ACTION,
             cause,
         })?;
-        Ok(reply(text, &ending, usage))
+        Ok(reply(text, &stop_reason, usage))
     }
 }
 
-/// A policy that only watches reports with the action `NONE`.
+/// Lists what a guardrail intervened on. Matches with the action `NONE` are skipped, since they
+/// come from a policy that only watches.
 fn objections_in(assessment: &GuardrailAssessment) -> Vec<Objection> {
-    let mut all = Vec::new();
+    let mut objections = Vec::new();
     let mut add = |action: &str, kind: String, quote: Option<&str>| {
         let quote = quote.map(String::from);
-        all.extend((action != "NONE").then_some(Objection { kind, quote }));
+        objections.extend((action != "NONE").then_some(Objection { kind, quote }));
     };
     if let Some(policy) = assessment.sensitive_information_policy() {
-        for one in policy.pii_entities() {
+        for found in policy.pii_entities() {
             add(
-                one.action.as_str(),
-                one.r#type.as_str().into(),
-                Some(&one.r#match),
+                found.action.as_str(),
+                found.r#type.as_str().into(),
+                Some(&found.r#match),
             );
         }
-        for one in policy.regexes() {
+        for found in policy.regexes() {
             add(
-                one.action.as_str(),
-                format!("the pattern {}", one.name().unwrap_or("with no name")),
-                one.r#match(),
+                found.action.as_str(),
+                format!("the pattern {}", found.name().unwrap_or("with no name")),
+                found.r#match(),
             );
         }
     }
     if let Some(policy) = assessment.word_policy() {
-        for one in policy.custom_words() {
+        for found in policy.custom_words() {
             add(
-                one.action.as_str(),
+                found.action.as_str(),
                 "a listed word".into(),
-                Some(&one.r#match),
+                Some(&found.r#match),
             );
         }
-        for one in policy.managed_word_lists() {
+        for found in policy.managed_word_lists() {
             add(
-                one.action.as_str(),
-                one.r#type.as_str().into(),
-                Some(&one.r#match),
+                found.action.as_str(),
+                found.r#type.as_str().into(),
+                Some(&found.r#match),
             );
         }
     }
-    for one in assessment
+    for found in assessment
         .content_policy()
         .iter()
         .flat_map(|policy| policy.filters())
     {
-        add(one.action.as_str(), one.r#type.as_str().into(), None);
+        add(found.action.as_str(), found.r#type.as_str().into(), None);
     }
-    for one in assessment
+    for found in assessment
         .topic_policy()
         .iter()
         .flat_map(|policy| policy.topics())
     {
-        add(one.action.as_str(), format!("the topic {}", one.name), None);
+        add(
+            found.action.as_str(),
+            format!("the topic {}", found.name),
+            None,
+        );
     }
-    all
+    objections
 }
 
 fn system(conversation: &Conversation) -> Option<Vec<SystemContentBlock>> {
@@ -306,19 +321,18 @@ fn system(conversation: &Conversation) -> Option<Vec<SystemContentBlock>> {
 }
 
 fn messages(conversation: &Conversation, action: &'static str) -> Result<Vec<Message>> {
-    let message = |(is_users, text): &(bool, String)| {
-        let role = if *is_users {
-            ConversationRole::User
-        } else {
-            ConversationRole::Assistant
+    let convert = |message: &models::Message| {
+        let (role, text) = match message {
+            models::Message::User(text) => (ConversationRole::User, text),
+            models::Message::Assistant(text) => (ConversationRole::Assistant, text),
         };
         Message::builder()
             .role(role)
             .content(ContentBlock::Text(text.clone()))
             .build()
-            .during(action)
+            .for_action(action)
     };
-    conversation.turns.iter().map(message).collect()
+    conversation.messages.iter().map(convert).collect()
 }
 
 fn limits(conversation: &Conversation) -> InferenceConfiguration {
@@ -327,13 +341,13 @@ fn limits(conversation: &Conversation) -> InferenceConfiguration {
         .build()
 }
 
-fn reply(text: String, ending: &StopReason, usage: Option<TokenUsage>) -> Reply {
+fn reply(text: String, stop_reason: &StopReason, usage: Option<TokenUsage>) -> Reply {
     Reply {
         text,
         input_tokens: usage
             .as_ref()
             .and_then(|usage| usage.input_tokens.try_into().ok()),
         output_tokens: usage.and_then(|usage| usage.output_tokens.try_into().ok()),
-        is_cut_short: *ending == StopReason::MaxTokens,
+        is_cut_short: *stop_reason == StopReason::MaxTokens,
     }
 }

@@ -1,4 +1,4 @@
-//! Sorts the SDK's errors by what the user can do about them.
+//! Converts the SDK's errors to `AwsError`, which groups them by what the user can do.
 
 use std::error::Error;
 
@@ -29,15 +29,16 @@ const THROTTLED: [&str; 5] = [
 ];
 const MAX_CAUSE_CHARACTERS: usize = 400;
 
-pub trait During<T> {
+/// Converts an SDK result to one whose error names the action that failed.
+pub trait ForAction<T> {
     /// `action` is the IAM permission that the call needs.
-    fn during(self, action: &'static str) -> Result<T>;
+    fn for_action(self, action: &'static str) -> Result<T>;
 }
 
-impl<T, E: ProvideErrorMetadata + Error + 'static> During<T>
+impl<T, E: ProvideErrorMetadata + Error + 'static> ForAction<T>
     for std::result::Result<T, SdkError<E, HttpResponse>>
 {
-    fn during(self, action: &'static str) -> Result<T> {
+    fn for_action(self, action: &'static str) -> Result<T> {
         self.map_err(|error| {
             let status = error.raw_response().map(|reply| reply.status().as_u16());
             let (SdkError::ServiceError(_), Some(status)) = (&error, status) else {
@@ -52,7 +53,7 @@ impl<T, E: ProvideErrorMetadata + Error + 'static> During<T>
                 .take(MAX_CAUSE_CHARACTERS)
                 .collect();
             match status {
-                // The message can quote the session token.
+                // Only the code is kept, because the message can quote the session token.
                 _ if BAD_CREDENTIALS.contains(&&*code) => AwsError::BadCredentials(code),
                 _ if status == 429 || THROTTLED.contains(&&*code) => AwsError::Throttled { action },
                 _ if status == 403 || code.starts_with("AccessDenied") => {
@@ -69,17 +70,19 @@ impl<T, E: ProvideErrorMetadata + Error + 'static> During<T>
     }
 }
 
-impl<T> During<T> for std::result::Result<T, BuildError> {
-    fn during(self, action: &'static str) -> Result<T> {
+impl<T> ForAction<T> for std::result::Result<T, BuildError> {
+    fn for_action(self, action: &'static str) -> Result<T> {
         self.map_err(|error| unanswered(action, &error))
     }
 }
 
+/// Converts an error that is not an answer from AWS, such as a timeout or missing credentials.
 pub fn unanswered(action: &'static str, error: &(dyn Error + 'static)) -> AwsError {
-    let cause = innermost(error);
-    match causes(error).any(|cause| cause.is::<CredentialsError>()) {
-        true => AwsError::NoCredentials(cause),
-        false => AwsError::Unreachable { action, cause },
+    let cause = root_cause(error);
+    if causes(error).any(|cause| cause.is::<CredentialsError>()) {
+        AwsError::NoCredentials(cause)
+    } else {
+        AwsError::Unreachable { action, cause }
     }
 }
 
@@ -87,7 +90,8 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     std::iter::successors(Some(error), |&error| error.source())
 }
 
-pub fn innermost(error: &(dyn Error + 'static)) -> String {
+/// Returns the first line of the deepest cause of `error`.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let cause = causes(error).last().unwrap_or(error).to_string();
     cause
         .lines()
@@ -97,12 +101,12 @@ pub fn innermost(error: &(dyn Error + 'static)) -> String {
         .into()
 }
 
-pub fn local(error: impl ToString) -> AwsError {
+pub fn local_error(error: impl ToString) -> AwsError {
     AwsError::Local(error.to_string())
 }
 
-/// `None` where AWS refused with one of `codes`.
-pub fn unless<T>(codes: &[&str], result: Result<T>) -> Result<Option<T>> {
+/// Turns a refusal with one of `codes` into `Ok(None)`, and passes any other result on.
+pub fn allow_codes<T>(codes: &[&str], result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(AwsError::Refused { code, .. }) if codes.contains(&&*code) => Ok(None),
         other => other.map(Some),

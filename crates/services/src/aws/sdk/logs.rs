@@ -1,15 +1,15 @@
-//! CloudWatch Logs.
+//! Writes events to CloudWatch Logs.
 
 use aws_sdk_cloudwatchlogs::Client;
 use aws_sdk_cloudwatchlogs::types::InputLogEvent;
 use jiff::Timestamp;
 
 use super::Sdk;
-use super::error::{During, unless};
+use super::error::{ForAction, allow_codes};
 use crate::aws::Result;
 
 const MISSING: [&str; 1] = ["ResourceNotFoundException"];
-const PRESENT: [&str; 1] = ["ResourceAlreadyExistsException"];
+const ALREADY_EXISTS: [&str; 1] = ["ResourceAlreadyExistsException"];
 
 impl Sdk {
     async fn logs(&self) -> &Client {
@@ -19,13 +19,13 @@ impl Sdk {
     }
 
     pub(super) async fn has_log_group(&self, name: &str) -> Result<bool> {
-        // Names come sorted, so the name itself is the first with its prefix.
+        // Names are sorted, so an exact match is on the first page.
         let call = self
             .logs()
             .await
             .describe_log_groups()
             .log_group_name_prefix(name);
-        let page = call.send().await.during("logs:DescribeLogGroups")?;
+        let page = call.send().await.for_action("logs:DescribeLogGroups")?;
         Ok(page
             .log_groups()
             .iter()
@@ -34,7 +34,11 @@ impl Sdk {
 
     pub(super) async fn create_log_group(&self, name: &str) -> Result<()> {
         let call = self.logs().await.create_log_group().log_group_name(name);
-        unless(&PRESENT, call.send().await.during("logs:CreateLogGroup")).map(drop)
+        allow_codes(
+            &ALREADY_EXISTS,
+            call.send().await.for_action("logs:CreateLogGroup"),
+        )
+        .map(drop)
     }
 
     async fn create_stream(&self, group: &str, name: &str) -> Result<()> {
@@ -44,7 +48,11 @@ impl Sdk {
             .create_log_stream()
             .log_group_name(group)
             .log_stream_name(name);
-        unless(&PRESENT, call.send().await.during("logs:CreateLogStream")).map(drop)
+        allow_codes(
+            &ALREADY_EXISTS,
+            call.send().await.for_action("logs:CreateLogStream"),
+        )
+        .map(drop)
     }
 
     pub(super) async fn write_events(
@@ -59,10 +67,10 @@ impl Sdk {
                 .timestamp(time.as_millisecond())
                 .message(text)
                 .build()
-                .during(ACTION)
+                .for_action(ACTION)
         };
         let mut events = events.iter().map(convert).collect::<Result<Vec<_>>>()?;
-        // A batch that is out of order is refused.
+        // CloudWatch refuses a batch that is not in time order.
         events.sort_by_key(|event| event.timestamp);
         let call = self
             .logs()
@@ -71,14 +79,14 @@ impl Sdk {
             .log_group_name(group)
             .log_stream_name(stream);
         let call = call.set_log_events(Some(events));
-        let reply = match unless(&MISSING, call.clone().send().await.during(ACTION))? {
+        let reply = match allow_codes(&MISSING, call.clone().send().await.for_action(ACTION))? {
             Some(reply) => reply,
             None => {
-                if unless(&MISSING, self.create_stream(group, stream).await)?.is_none() {
+                if allow_codes(&MISSING, self.create_stream(group, stream).await)?.is_none() {
                     self.create_log_group(group).await?;
                     self.create_stream(group, stream).await?;
                 }
-                call.send().await.during(ACTION)?
+                call.send().await.for_action(ACTION)?
             }
         };
         Ok(reply.rejected_log_events_info.is_none())

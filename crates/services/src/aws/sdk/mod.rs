@@ -1,4 +1,4 @@
-//! AWS through its SDK, which retries throttled and failed calls itself.
+//! Implements `Aws` with the AWS SDK, which retries throttled and failed calls by itself.
 
 mod bedrock;
 mod error;
@@ -9,7 +9,6 @@ mod sign;
 mod table;
 
 use std::fs::File;
-
 use std::time::Duration;
 
 use aws_config::default_provider::region::DefaultRegionChain;
@@ -24,18 +23,19 @@ use tokio::sync::{Mutex, OnceCell};
 
 use ftl_core::trusted::secrets::{AwsKeys, Credential};
 
-use self::error::{During, innermost};
+use self::error::{ForAction, root_cause};
 use super::{
-    Aws, AwsError, Conversation, Guardrail, Identity, Item, Login, Object, Objection, Reply,
+    Aws, AwsError, CallerIdentity, Conversation, Guardrail, Item, Login, Object, Objection, Reply,
     Resource, Result,
 };
 
 const DEFAULT_REGION: &str = "us-east-1";
-/// For one attempt at a call that moves little data.
+/// The time limit for one attempt at a call that moves little data.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Temporary credentials are fetched again this long before they expire.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
 
+/// The SDK's configuration and clients, each made when it is first needed.
 pub struct Sdk {
     login: Login,
     runtime: &'static Runtime,
@@ -44,7 +44,7 @@ pub struct Sdk {
     bedrock: OnceCell<aws_sdk_bedrockruntime::Client>,
     logs: OnceCell<aws_sdk_cloudwatchlogs::Client>,
     tables: OnceCell<aws_sdk_dynamodb::Client>,
-    /// For signing on a sandbox's behalf. The SDK's clients keep their own.
+    /// The cached credentials for signing a sandbox's requests. The SDK's clients cache their own.
     credentials: Mutex<Option<Credentials>>,
 }
 
@@ -65,7 +65,7 @@ impl Sdk {
     pub fn new(login: Login) -> Result<Self> {
         Ok(Self {
             login,
-            runtime: ftl_core::runtime::shared().map_err(error::local)?,
+            runtime: ftl_core::runtime::shared().map_err(error::local_error)?,
             config: OnceCell::new(),
             s3: OnceCell::new(),
             bedrock: OnceCell::new(),
@@ -75,7 +75,8 @@ impl Sdk {
         })
     }
 
-    /// The SDK's futures are too large for a thread's stack.
+    /// Runs `call` to its end. It is boxed because the SDK's futures are too large for a thread's
+    /// stack.
     fn run<T>(&self, call: impl Future<Output = T>) -> T {
         self.runtime.block_on(Box::pin(call))
     }
@@ -83,16 +84,16 @@ impl Sdk {
     async fn config(&self) -> &SdkConfig {
         let load = || async {
             let mut loader = aws_config::defaults(BehaviorVersion::latest());
-            let mut usual_region = DefaultRegionChain::builder();
+            let mut default_region = DefaultRegionChain::builder();
             if let Some(profile) = &self.login.profile {
                 loader = loader.profile_name(profile);
-                usual_region = usual_region.profile_name(profile);
+                default_region = default_region.profile_name(profile);
             }
             if let Some(keys) = &self.login.keys {
                 loader = loader.credentials_provider(credentials_of(keys));
             }
             let region = RegionProviderChain::first_try(self.login.region.clone().map(Region::new))
-                .or_else(usual_region.build())
+                .or_else(default_region.build())
                 .or_else(DEFAULT_REGION);
             loader
                 .region(region)
@@ -111,13 +112,12 @@ impl Sdk {
     }
 
     async fn credentials(&self) -> Result<Credentials> {
-        let mut kept = self.credentials.lock().await;
+        let mut cached = self.credentials.lock().await;
         let soon = std::time::SystemTime::now() + RENEWAL_MARGIN;
-        if let Some(kept) = kept
-            .as_ref()
-            .filter(|kept| kept.expiry().is_none_or(|end| end > soon))
+        if let Some(credentials) = cached.as_ref()
+            && credentials.expiry().is_none_or(|end| end > soon)
         {
-            return Ok(kept.clone());
+            return Ok(credentials.clone());
         }
         let provider = self
             .config()
@@ -127,8 +127,8 @@ impl Sdk {
         let fresh = provider
             .provide_credentials()
             .await
-            .map_err(|error| AwsError::NoCredentials(innermost(&error)))?;
-        Ok(kept.insert(fresh).clone())
+            .map_err(|error| AwsError::NoCredentials(root_cause(&error)))?;
+        Ok(cached.insert(fresh).clone())
     }
 }
 
@@ -141,11 +141,11 @@ impl Aws for Sdk {
         self.run(self.region_name()).into()
     }
 
-    fn identity(&self) -> Result<Identity> {
+    fn identity(&self) -> Result<CallerIdentity> {
         self.run(async {
             let call = aws_sdk_sts::Client::new(self.config().await).get_caller_identity();
-            let caller = call.send().await.during("sts:GetCallerIdentity")?;
-            Ok(Identity {
+            let caller = call.send().await.for_action("sts:GetCallerIdentity")?;
+            Ok(CallerIdentity {
                 account: caller.account.unwrap_or_default(),
                 arn: caller.arn.unwrap_or_default(),
             })

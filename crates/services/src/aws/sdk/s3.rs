@@ -1,4 +1,4 @@
-//! Objects and buckets.
+//! Reads and writes S3 objects, and sets up buckets.
 
 use std::fs::File;
 use std::io::{Seek, Write};
@@ -17,25 +17,26 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use tempfile::NamedTempFile;
 
-use super::error::{During, local, unanswered, unless};
+use super::error::{ForAction, allow_codes, local_error, unanswered};
 use super::{DEFAULT_REGION, Sdk, timeouts};
 use crate::aws::{Object, Result};
 
-/// S3 takes up to 10,000 parts, of at least 5 MiB each but for the last.
+/// The usual size of a part in a multipart upload. S3 allows up to 10,000 parts, and each but the
+/// last must have at least 5 MiB.
 const PART_BYTES: u64 = 8 << 20;
 const MAX_PARTS: u64 = 10_000;
 const PARTS_AT_ONCE: usize = 4;
-/// For one part on a slow line.
+/// The time limit for uploading one part, which allows for a slow connection.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);
 const PUT: &str = "s3:PutObject";
 
-fn read(file: &File, start: u64, length: u64) -> Result<ByteStream> {
+fn read_range(file: &File, start: u64, length: u64) -> Result<ByteStream> {
     let mut bytes = vec![0; length as usize];
-    file.read_exact_at(&mut bytes, start).map_err(local)?;
+    file.read_exact_at(&mut bytes, start).map_err(local_error)?;
     Ok(bytes.into())
 }
 
-fn patiently() -> Builder {
+fn upload_config() -> Builder {
     Builder::default().timeout_config(timeouts(UPLOAD_TIMEOUT))
 }
 
@@ -43,10 +44,11 @@ impl Sdk {
     async fn s3(&self) -> &Client {
         let make = || async {
             let config = self.config().await;
-            // A store of one's own seldom has a DNS name for each bucket.
+            // A self-hosted store seldom has a DNS name for each bucket, so it gets path-style
+            // URLs.
             let has_endpoint = config.endpoint_url().is_some()
                 || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
-            // The signature already covers each body's SHA-256.
+            // No extra checksum is needed, because the signature covers the SHA-256 of each body.
             let builder = Builder::from(config)
                 .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
             Client::from_conf(builder.force_path_style(has_endpoint).build())
@@ -66,7 +68,7 @@ impl Sdk {
             .send()
             .try_collect()
             .await
-            .during("s3:ListBucket")?;
+            .for_action("s3:ListBucket")?;
         let objects = pages
             .into_iter()
             .flat_map(|page| page.contents.unwrap_or_default());
@@ -82,41 +84,46 @@ impl Sdk {
 
     pub(super) async fn put_object(&self, bucket: &str, key: &str, file: &File) -> Result<()> {
         let client = self.s3().await;
-        let size = file.metadata().map_err(local)?.len();
+        let size = file.metadata().map_err(local_error)?.len();
         if size <= PART_BYTES {
             let call = client
                 .put_object()
                 .bucket(bucket)
                 .key(key)
-                .body(read(file, 0, size)?);
+                .body(read_range(file, 0, size)?);
             return call
                 .customize()
-                .config_override(patiently())
+                .config_override(upload_config())
                 .send()
                 .await
-                .during(PUT)
+                .for_action(PUT)
                 .map(drop);
         }
         let call = client.create_multipart_upload().bucket(bucket).key(key);
-        let id = &call.send().await.during(PUT)?.upload_id.unwrap_or_default();
+        let id = &call
+            .send()
+            .await
+            .for_action(PUT)?
+            .upload_id
+            .unwrap_or_default();
         let length = PART_BYTES.max(size.div_ceil(MAX_PARTS));
         let send = |(number, start): (i32, u64)| async move {
             let call = client.upload_part().bucket(bucket).key(key).upload_id(id);
-            let call = call
-                .part_number(number)
-                .body(read(file, start, length.min(size - start))?);
+            let call =
+                call.part_number(number)
+                    .body(read_range(file, start, length.min(size - start))?);
             let sent = call
                 .customize()
-                .config_override(patiently())
+                .config_override(upload_config())
                 .send()
                 .await
-                .during(PUT)?;
+                .for_action(PUT)?;
             Ok(CompletedPart::builder()
                 .part_number(number)
                 .set_e_tag(sent.e_tag)
                 .build())
         };
-        let whole = async {
+        let upload = async {
             let starts = stream::iter((1..).zip((0..size).step_by(length as usize)));
             let parts: Result<Vec<_>> =
                 starts.map(send).buffered(PARTS_AT_ONCE).try_collect().await;
@@ -131,12 +138,13 @@ impl Sdk {
             let call = call
                 .multipart_upload(parts)
                 .customize()
-                .config_override(patiently());
-            call.send().await.during(PUT).map(drop)
+                .config_override(upload_config());
+            call.send().await.for_action(PUT).map(drop)
         };
-        let result = whole.await;
+        let result = upload.await;
         if result.is_err() {
-            // Parts cost money until then. The first error is the one to report.
+            // AWS charges for uploaded parts until the upload is aborted. A failure to abort is
+            // ignored, so that the original error is reported.
             let _ = client
                 .abort_multipart_upload()
                 .bucket(bucket)
@@ -151,25 +159,26 @@ impl Sdk {
     pub(super) async fn get_object(&self, bucket: &str, key: &str) -> Result<NamedTempFile> {
         const ACTION: &str = "s3:GetObject";
         let call = self.s3().await.get_object().bucket(bucket).key(key);
-        let mut body = call.send().await.during(ACTION)?.body;
-        let mut file = NamedTempFile::with_prefix("ftl-download-").map_err(local)?;
+        let mut body = call.send().await.for_action(ACTION)?.body;
+        let mut file = NamedTempFile::with_prefix("ftl-download-").map_err(local_error)?;
         while let Some(bytes) = body
             .try_next()
             .await
             .map_err(|error| unanswered(ACTION, &error))?
         {
-            file.write_all(&bytes).map_err(local)?;
+            file.write_all(&bytes).map_err(local_error)?;
         }
-        file.rewind().map_err(local)?;
+        file.rewind().map_err(local_error)?;
         Ok(file)
     }
 
     pub(super) async fn delete_object(&self, bucket: &str, key: &str) -> Result<()> {
         let call = self.s3().await.delete_object().bucket(bucket).key(key);
-        call.send().await.during("s3:DeleteObject").map(drop)
+        call.send().await.for_action("s3:DeleteObject").map(drop)
     }
 
-    /// Anyone can guess the name, so a stranger's bucket of that name is an error.
+    /// Returns whether the bucket exists. Anyone can guess its name, so a bucket that `account`
+    /// does not own is an error.
     pub(super) async fn has_bucket(&self, name: &str, account: &str) -> Result<bool> {
         let call = self
             .s3()
@@ -177,14 +186,14 @@ impl Sdk {
             .head_bucket()
             .bucket(name)
             .expected_bucket_owner(account);
-        let found = call.send().await.during("s3:ListBucket");
-        Ok(unless(&["NotFound", "NoSuchBucket", "HTTP 404"], found)?.is_some())
+        let found = call.send().await.for_action("s3:ListBucket");
+        Ok(allow_codes(&["NotFound", "NoSuchBucket", "HTTP 404"], found)?.is_some())
     }
 
     pub(super) async fn create_bucket(&self, name: &str) -> Result<()> {
-        // S3 refuses to be told its default region.
+        // S3 refuses a location constraint that names its default region.
         let region = Some(self.region_name().await).filter(|region| *region != DEFAULT_REGION);
-        let place = region.map(|region| {
+        let location = region.map(|region| {
             CreateBucketConfiguration::builder()
                 .location_constraint(region.into())
                 .build()
@@ -194,18 +203,21 @@ impl Sdk {
             .await
             .create_bucket()
             .bucket(name)
-            .set_create_bucket_configuration(place);
-        unless(
+            .set_create_bucket_configuration(location);
+        allow_codes(
             &["BucketAlreadyOwnedByYou"],
-            call.send().await.during("s3:CreateBucket"),
+            call.send().await.for_action("s3:CreateBucket"),
         )
         .map(drop)
     }
 
     pub(super) async fn is_private(&self, bucket: &str) -> Result<bool> {
         let call = self.s3().await.get_public_access_block().bucket(bucket);
-        let found = call.send().await.during("s3:GetBucketPublicAccessBlock");
-        let found = unless(&["NoSuchPublicAccessBlockConfiguration"], found)?;
+        let found = call
+            .send()
+            .await
+            .for_action("s3:GetBucketPublicAccessBlock");
+        let found = allow_codes(&["NoSuchPublicAccessBlockConfiguration"], found)?;
         Ok(found.and_then(|found| found.public_access_block_configuration) == Some(all_blocked()))
     }
 
@@ -214,14 +226,17 @@ impl Sdk {
         let call = call.public_access_block_configuration(all_blocked());
         call.send()
             .await
-            .during("s3:PutBucketPublicAccessBlock")
+            .for_action("s3:PutBucketPublicAccessBlock")
             .map(drop)
     }
 
     pub(super) async fn is_encrypted(&self, bucket: &str) -> Result<bool> {
         let call = self.s3().await.get_bucket_encryption().bucket(bucket);
-        let found = call.send().await.during("s3:GetEncryptionConfiguration");
-        Ok(unless(&["ServerSideEncryptionConfigurationNotFoundError"], found)?.is_some())
+        let found = call
+            .send()
+            .await
+            .for_action("s3:GetEncryptionConfiguration");
+        Ok(allow_codes(&["ServerSideEncryptionConfigurationNotFoundError"], found)?.is_some())
     }
 
     pub(super) async fn encrypt(&self, bucket: &str) -> Result<()> {
@@ -229,11 +244,11 @@ impl Sdk {
         let cipher =
             ServerSideEncryptionByDefault::builder().sse_algorithm(ServerSideEncryption::Aes256);
         let rule = ServerSideEncryptionRule::builder()
-            .apply_server_side_encryption_by_default(cipher.build().during(ACTION)?);
+            .apply_server_side_encryption_by_default(cipher.build().for_action(ACTION)?);
         let rules = ServerSideEncryptionConfiguration::builder().rules(rule.build());
         let call = self.s3().await.put_bucket_encryption().bucket(bucket);
-        let call = call.server_side_encryption_configuration(rules.build().during(ACTION)?);
-        call.send().await.during(ACTION).map(drop)
+        let call = call.server_side_encryption_configuration(rules.build().for_action(ACTION)?);
+        call.send().await.for_action(ACTION).map(drop)
     }
 }
 

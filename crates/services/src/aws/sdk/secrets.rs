@@ -1,4 +1,4 @@
-//! Secrets Manager.
+//! Reads secrets from AWS Secrets Manager.
 
 use aws_sdk_secretsmanager::Client;
 use aws_sdk_secretsmanager::types::{Filter, FilterNameStringType};
@@ -7,11 +7,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use ftl_core::trusted::secrets::Credential;
 
 use super::Sdk;
-use super::error::During;
+use super::error::ForAction;
 use crate::aws::Result;
 
-/// The most that a page may hold.
-const PAGE: i32 = 100;
+/// The largest page that `ListSecrets` allows.
+const PAGE_SIZE: i32 = 100;
 const READS_AT_ONCE: usize = 8;
 
 impl Sdk {
@@ -23,24 +23,26 @@ impl Sdk {
         let call = client
             .list_secrets()
             .filters(filter.build())
-            .max_results(PAGE);
+            .max_results(PAGE_SIZE);
         let pages = call
             .into_paginator()
             .send()
             .try_collect()
             .await
-            .during("secretsmanager:ListSecrets")?;
+            .for_action("secretsmanager:ListSecrets")?;
         let listed = pages
             .into_iter()
             .flat_map(|page| page.secret_list.unwrap_or_default());
-        // The filter has a syntax of its own, in which a leading `!` negates.
+        // Check the prefix again, because the filter has its own syntax: a leading `!` negates it.
         let wanted = listed
             .filter(|secret| secret.deleted_date.is_none())
             .filter_map(|secret| secret.name.zip(secret.arn))
             .filter(|(name, _)| name.starts_with(prefix));
         let read = |(name, arn): (String, String)| async move {
             let value = client.get_secret_value().secret_id(arn).send().await;
-            let text = value.during("secretsmanager:GetSecretValue")?.secret_string;
+            let text = value
+                .for_action("secretsmanager:GetSecretValue")?
+                .secret_string;
             Ok(text.map(|text| Credential::new(&name, &text)))
         };
         let found: Result<Vec<_>> = stream::iter(wanted)

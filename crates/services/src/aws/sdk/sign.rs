@@ -12,7 +12,8 @@ use ftl_core::trusted::proxy::{Signer, Unsigned};
 
 use super::{Sdk, credentials_of};
 
-/// These sign a path as it is sent. All others tidy it, and encode it once more.
+/// The services that sign a path exactly as it is sent. All others normalise the path and
+/// percent-encode it a second time.
 const S3_SERVICES: [&str; 4] = ["s3", "s3-object-lambda", "s3-outposts", "s3express"];
 
 impl Signer for Sdk {
@@ -42,10 +43,8 @@ impl Signer for Sdk {
             .map(|(name, value)| (name.as_str(), value.as_str()));
         let body = SignableBody::Precomputed(request.payload.clone());
         let signable = SignableRequest::new(&request.method, &request.url, headers, body)?;
-        let (headers, _) = sign(signable, &parameters.into())?
-            .into_parts()
-            .0
-            .into_parts();
+        let (instructions, _signature) = sign(signable, &parameters.into())?.into_parts();
+        let (headers, _query) = instructions.into_parts();
         Ok(headers
             .iter()
             .map(|header| (header.name(), header.value().into()))

@@ -1,4 +1,4 @@
-//! The audit table in DynamoDB.
+//! Reads and writes the audit table in DynamoDB.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use aws_sdk_dynamodb::types::{
 };
 
 use super::Sdk;
-use super::error::{During, unless};
+use super::error::{ForAction, allow_codes};
 use crate::aws::{AwsError, Item, PARTITION_KEY, Result, SORT_KEY};
 
-/// The most that BatchWriteItem takes.
-const BATCH: usize = 25;
-const WRITE_ROUNDS: u32 = 5;
+/// The most items that `BatchWriteItem` accepts in one call.
+const BATCH_SIZE: usize = 25;
+const WRITE_ATTEMPTS: u32 = 5;
 const CREATION_POLLS: u32 = 60;
 const MISSING: [&str; 1] = ["ResourceNotFoundException"];
 const WRITE: &str = "dynamodb:BatchWriteItem";
@@ -30,7 +30,10 @@ impl Sdk {
 
     pub(super) async fn table_status(&self, name: &str) -> Result<Option<TableStatus>> {
         let call = self.tables().await.describe_table().table_name(name);
-        let found = unless(&MISSING, call.send().await.during("dynamodb:DescribeTable"))?;
+        let found = allow_codes(
+            &MISSING,
+            call.send().await.for_action("dynamodb:DescribeTable"),
+        )?;
         Ok(found.and_then(|found| found.table?.table_status))
     }
 
@@ -44,11 +47,11 @@ impl Sdk {
                 .attribute_name(key)
                 .key_type(role);
             call = call
-                .attribute_definitions(kind.build().during(CREATE)?)
-                .key_schema(role.build().during(CREATE)?);
+                .attribute_definitions(kind.build().for_action(CREATE)?)
+                .key_schema(role.build().for_action(CREATE)?);
         }
         let created = call.billing_mode(BillingMode::PayPerRequest).send().await;
-        unless(&["ResourceInUseException"], created.during(CREATE))?;
+        allow_codes(&["ResourceInUseException"], created.for_action(CREATE))?;
         for _ in 0..CREATION_POLLS {
             if self
                 .table_status(name)
@@ -67,8 +70,8 @@ impl Sdk {
     }
 
     pub(super) async fn write_items(&self, table: &str, items: &[Item]) -> Result<()> {
-        for batch in items.chunks(BATCH) {
-            if unless(&MISSING, self.write_batch(table, batch).await)?.is_none() {
+        for batch in items.chunks(BATCH_SIZE) {
+            if allow_codes(&MISSING, self.write_batch(table, batch).await)?.is_none() {
                 self.create_table(table).await?;
                 self.write_batch(table, batch).await?;
             }
@@ -76,7 +79,8 @@ impl Sdk {
         Ok(())
     }
 
-    /// A throttled batch succeeds and hands back the items that it did not write.
+    /// Writes one batch. When throttled, DynamoDB reports success and returns the items that it did
+    /// not write, so those are sent again.
     async fn write_batch(&self, table: &str, items: &[Item]) -> Result<()> {
         let request = |item: &Item| {
             let fields = item
@@ -86,26 +90,26 @@ impl Sdk {
                 .set_item(Some(fields.collect()))
                 .build();
             Ok(WriteRequest::builder()
-                .put_request(put.during(WRITE)?)
+                .put_request(put.for_action(WRITE)?)
                 .build())
         };
-        let mut left = items.iter().map(request).collect::<Result<Vec<_>>>()?;
-        for round in 0..WRITE_ROUNDS {
+        let mut remaining = items.iter().map(request).collect::<Result<Vec<_>>>()?;
+        for attempt in 0..WRITE_ATTEMPTS {
             let call = self
                 .tables()
                 .await
                 .batch_write_item()
-                .request_items(table, left);
-            let unwritten = call.send().await.during(WRITE)?.unprocessed_items;
-            left = unwritten
+                .request_items(table, remaining);
+            let unwritten = call.send().await.for_action(WRITE)?.unprocessed_items;
+            remaining = unwritten
                 .unwrap_or_default()
                 .into_values()
                 .flatten()
                 .collect();
-            if left.is_empty() {
+            if remaining.is_empty() {
                 return Ok(());
             }
-            tokio::time::sleep(Duration::from_millis(50 << round)).await;
+            tokio::time::sleep(Duration::from_millis(50 << attempt)).await;
         }
         Err(AwsError::Throttled { action: WRITE })
     }
@@ -119,11 +123,11 @@ impl Sdk {
         let client = self.tables().await;
         let Some(project) = project else {
             let call = client.scan().table_name(table).into_paginator().items();
-            let items = unless(
+            let items = allow_codes(
                 &MISSING,
-                call.send().try_collect().await.during("dynamodb:Scan"),
+                call.send().try_collect().await.for_action("dynamodb:Scan"),
             )?;
-            return Ok(items.into_iter().flatten().map(texts).collect());
+            return Ok(items.into_iter().flatten().map(text_attributes).collect());
         };
         let call = client
             .query()
@@ -138,16 +142,20 @@ impl Sdk {
             .send();
         let mut items = Vec::new();
         while items.len() < limit
-            && let Some(item) =
-                unless(&MISSING, pages.try_next().await.during("dynamodb:Query"))?.flatten()
+            && let Some(item) = allow_codes(
+                &MISSING,
+                pages.try_next().await.for_action("dynamodb:Query"),
+            )?
+            .flatten()
         {
-            items.push(texts(item));
+            items.push(text_attributes(item));
         }
         Ok(items)
     }
 }
 
-fn texts(item: HashMap<String, AttributeValue>) -> Item {
+/// Keeps the attributes of `item` that are strings.
+fn text_attributes(item: HashMap<String, AttributeValue>) -> Item {
     item.into_iter()
         .filter_map(|(name, value)| Some((name, value.as_s().ok()?.clone())))
         .collect()
