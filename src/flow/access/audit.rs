@@ -1,4 +1,5 @@
-//! What goes into the audit log: names, counts and the task's text, never output or a file's content.
+//! Writes and reads the audit log. It holds names, counts and the task's text, but never a
+//! program's output or a file's content.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -21,9 +22,11 @@ use crate::flow::context::{Context, Invocation, Project, redaction};
 use crate::flow::{Failure, Result};
 
 const MAX_TASK_CHARACTERS: usize = 200;
-/// Of each list of paths, so that a line fits DynamoDB's 400 KB whatever the agent calls its files.
+/// The size limit on each list of paths, so that a line fits DynamoDB's 400 KB whatever the agent
+/// calls its files.
 const MAX_LISTED_BYTES: usize = 32 << 10;
 
+/// Something that happened to a task, which gets a line in the audit log.
 #[derive(Clone, Copy)]
 pub enum Step {
     Started,
@@ -38,17 +41,17 @@ pub enum Step {
 
 /// Writes lines about one project or task to the log, and to the services that keep a copy.
 #[derive(Clone)]
-pub(super) struct Audit {
+pub(super) struct AuditWriter {
     log: Log,
-    /// The fields that each line has.
-    subject: Entry,
+    /// The fields that every line of this writer has.
+    common_fields: Entry,
     tracer: Option<Tracer>,
     table: Option<Outbox>,
     known: KnownSecrets,
 }
 
-impl Audit {
-    /// Broken settings must not keep a line from the local log.
+impl AuditWriter {
+    /// Falls back on the local log alone if the settings are broken, so that no line is lost.
     fn of(project: &Project) -> Self {
         match project.load_context() {
             Ok(context) => Self::new(&context),
@@ -66,31 +69,30 @@ impl Audit {
 
     /// Writes to this machine's log alone.
     fn local(project: &Project) -> Self {
-        let subject = Entry::default().with("task", "").with("snapshot", "");
+        let common_fields = Entry::default().with("task", "").with("snapshot", "");
         Self {
             log: Log::in_folder(project.home.home().path()),
-            subject: subject.with("project", project.repo.root().to_string_lossy()),
+            common_fields: common_fields.with("project", project.repo.root().to_string_lossy()),
             known: project.latest_secrets(),
             tracer: None,
             table: None,
         }
     }
 
-    /// A task's record already has no text that holds a known secret.
-    pub fn about(&self, task: &Task) -> Self {
+    /// Returns a writer whose lines name `task`. The task's text is not masked here, because its
+    /// record holds no known secret.
+    pub fn for_task(&self, task: &Task) -> Self {
         let text = task.follow_ups.last().unwrap_or(&task.prompt);
-        let subject = self
-            .subject
+        let text = String::from_iter(text.chars().take(MAX_TASK_CHARACTERS));
+        let common_fields = self
+            .common_fields
             .clone()
-            .with(
-                "task",
-                String::from_iter(text.chars().take(MAX_TASK_CHARACTERS)),
-            )
+            .with("task", text)
             .with("name", &task.name)
             .with("snapshot", task.snapshot)
             .with("trace_id", snapshot_id(&task.id));
         Self {
-            subject,
+            common_fields,
             tracer: self.tracer.as_ref().map(|tracer| tracer.of_task(&task.id)),
             ..self.clone()
         }
@@ -100,7 +102,7 @@ impl Audit {
         let fields = redaction::masked_json(&fields, &self.known)?;
         let entry = self
             .log
-            .append(event, self.subject.clone().and(fields))
+            .append(event, self.common_fields.clone().and(fields))
             .map_err(|error| {
                 let path = self.log.path().display();
                 Failure::not_ready(format!(
@@ -108,15 +110,18 @@ impl Audit {
                 ))
                 .hint("check that disk's space, and the file's permissions")
             })?;
-        self.tracer.iter().for_each(|tracer| tracer.logged(&entry));
-        self.table
-            .iter()
-            .for_each(|table| table.post("", json!(entry)));
+        if let Some(tracer) = &self.tracer {
+            tracer.logged(&entry);
+        }
+        if let Some(table) = &self.table {
+            table.post("", json!(entry));
+        }
         Ok(())
     }
 }
 
-/// Call it once the step is saved. A patch file has no task.
+/// Logs `step`. Call it after the change is saved. `task` is None for a patch that has no task,
+/// such as a patch file.
 pub fn record<'a>(project: &Project, step: Step, task: impl Into<Option<&'a Task>>) -> Result<()> {
     let task = task.into();
     let outcome = task.and_then(|task| Some(task.outcome?.to_string()));
@@ -130,12 +135,12 @@ pub fn record<'a>(project: &Project, step: Step, task: impl Into<Option<&'a Task
         Step::Applied => ("merge", Some("merged")),
         Step::Undone => ("undo", Some("undone")),
     };
-    let audit = Audit::of(project);
+    let audit = AuditWriter::of(project);
     let entry = Entry::default().with("result", result);
     let Some(task) = task else {
         return audit.append(event, entry);
     };
-    let audit = audit.about(task);
+    let audit = audit.for_task(task);
     match (step, &audit.tracer) {
         (Step::FollowedUp, Some(tracer)) => tracer.follow_up_began(task),
         (Step::Finished, Some(tracer)) => tracer.turn_ended(task),
@@ -151,13 +156,15 @@ pub fn record<'a>(project: &Project, step: Step, task: impl Into<Option<&'a Task
 pub fn refusal(project: &Project, task: &Task, findings: &[&Finding]) -> Result<()> {
     let entry = Entry::default()
         .with("result", "refused")
-        .and(listed(findings.iter().copied()));
-    Audit::of(project).about(task).append("review", entry)
+        .and(findings_entry(findings.iter().copied()));
+    AuditWriter::of(project)
+        .for_task(task)
+        .append("review", entry)
 }
 
 /// Logs an event that belongs to no task.
 pub fn note(project: &Project, event: &str, fields: Entry) -> Result<()> {
-    Audit::of(project).append(event, fields)
+    AuditWriter::of(project).append(event, fields)
 }
 
 fn details(step: Step, task: &Task) -> Entry {
@@ -180,8 +187,8 @@ fn details(step: Step, task: &Task) -> Entry {
         }
         (Step::Approved, Some(approval)) => entry
             .with("tip", approval.tip)
-            .with("allowed", first(&approval.allowed))
-            .with("skipped", first(&approval.skipped)),
+            .with("allowed", within_size_limit(&approval.allowed))
+            .with("skipped", within_size_limit(&approval.skipped)),
         _ => entry,
     };
     entry
@@ -204,7 +211,7 @@ fn test_result(task: &Task) -> &'static str {
     }
 }
 
-/// None where the gate had nothing to say.
+/// Returns the log entry for the gate's verdict, or None if it withheld and found nothing.
 fn gate_verdict(task: &Task) -> Option<Entry> {
     let result = match task.findings.iter().map(|finding| finding.level).min() {
         Some(Level::Block) => "blocked",
@@ -215,32 +222,32 @@ fn gate_verdict(task: &Task) -> Option<Entry> {
     };
     let entry = Entry::default()
         .with("result", result)
-        .and(listed(&task.findings));
-    Some(entry.with("withheld", first(&task.withheld)))
+        .and(findings_entry(&task.findings));
+    Some(entry.with("withheld", within_size_limit(&task.withheld)))
 }
 
-/// The gravest findings, without their messages.
-fn listed<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Entry {
+/// Lists the most serious findings, without their messages.
+fn findings_entry<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Entry {
     let mut findings = Vec::from_iter(findings);
     findings.sort();
-    let brief = |one: &&Finding| json!({"level": one.level, "rule": one.rule, "path": one.path, "line": one.line});
-    Entry::default().with(
-        "findings",
-        Vec::from_iter(first(&findings).iter().map(brief)),
-    )
+    let summarise = |item: &&Finding| json!({"level": item.level, "rule": item.rule, "path": item.path, "line": item.line});
+    let summaries = Vec::from_iter(within_size_limit(&findings).iter().map(summarise));
+    Entry::default().with("findings", summaries)
 }
 
-fn first<T: Serialize>(all: &[T]) -> &[T] {
+/// Returns as many of the first items as fit in [`MAX_LISTED_BYTES`].
+fn within_size_limit<T: Serialize>(all: &[T]) -> &[T] {
     let mut bytes = 0;
-    let fits = |one: &&T| {
-        bytes += json!(one).to_string().len();
+    let fits = |item: &&T| {
+        bytes += json!(item).to_string().len();
         bytes <= MAX_LISTED_BYTES
     };
     &all[..all.iter().take_while(fits).count()]
 }
 
-/// This project's last entries, or everyone's outside a project, with those that other machines
-/// put in its table. Also returns whether the table could be read.
+/// Returns the last `limit` entries of this project, or of all projects with `all_projects` or
+/// outside a project. Unless `is_local`, they include what other machines put in the project's
+/// DynamoDB table. The second result says whether that table could be read.
 pub fn read(
     invocation: &Invocation,
     limit: usize,
@@ -252,7 +259,8 @@ pub fn read(
         repo => Some(repo?),
     };
     let is_wanted = |entry: &Entry| {
-        // Lines with no version name the folder of the `.ftlconfig`, which may lie below the root.
+        // A line with no format version names the folder of the `.ftlconfig`, which may lie below
+        // the root.
         let project = Path::new(entry.text("project"));
         all_projects
             || repo
@@ -276,17 +284,16 @@ pub fn read(
         .map_err(Failure::from)
         .and_then(|context| cloud::table::logged(&context, limit, all_projects));
     let merged = remote.map(|remote| merge(&mut tail, remote, limit));
-    Ok((
-        tail,
-        merged.map_err(|failure| {
-            failure.hint("the entries above are this machine's alone, as with `ftl logs --local`")
-        }),
-    ))
+    let merged = merged.map_err(|failure| {
+        failure.hint("the entries above are this machine's alone, as with `ftl logs --local`")
+    });
+    Ok((tail, merged))
 }
 
+/// Adds the `remote` entries that `tail` lacks, and keeps the latest `limit`.
 fn merge(tail: &mut Tail, mut remote: Vec<Entry>, limit: usize) {
-    let own: HashSet<_> = tail.entries.iter().collect();
-    remote.retain(|entry| !own.contains(entry));
+    let local: HashSet<_> = tail.entries.iter().collect();
+    remote.retain(|entry| !local.contains(entry));
     if !remote.is_empty() {
         tail.entries.extend(remote);
         tail.entries

@@ -1,6 +1,7 @@
-//! What ordinary programs in the sandbox need in order to find the proxy and believe it.
+//! The files and variables that make ordinary programs in the sandbox use the proxy and trust its
+//! certificates.
 //!
-//! This is convenience, not protection: a program that ignores it reaches nothing.
+//! This is convenience, not protection: a program that ignores them reaches nothing.
 
 use bytes::Bytes;
 
@@ -16,9 +17,11 @@ const JAVA_TRUST_STORE: &str = "/ftl/run/ca.jks";
 const NODE_PRELOAD: &str = "/ftl/run/proxy.cjs";
 const PYTHON_FOLDER: &str = "/ftl/run/python";
 const PHP_FOLDER: &str = "/ftl/run/php";
-/// In the home. Chromium looks nowhere else.
+/// The folder of Chromium's trust store, relative to the sandbox's home. Chromium looks nowhere
+/// else.
 pub const BROWSER_FOLDER: &str = ".pki";
-/// Clients that know no ranges get the loopback addresses that are in common use.
+/// The hosts that bypass the proxy. Common loopback addresses are listed one by one, for clients
+/// that do not understand ranges.
 const LOCAL_NAMES: &str = "localhost,.localhost,localhost.localdomain,ip6-localhost,ip6-loopback,ftl,\
     127.0.0.1,127.0.0.2,127.0.0.3,127.0.1.1,127.0.0.0/8,0.0.0.0,::1";
 const JAVA_LOCAL_NAMES: &str = "localhost|*.localhost|localhost.localdomain|ip6-localhost|ip6-loopback|ftl|127.*|0.0.0.0|[::1]";
@@ -37,6 +40,7 @@ const TRUST_VARIABLES: [&str; 11] = [
     "SSL_CERT_FILE",
 ];
 
+/// Returns the path and content of each trust store and start-up script for the sandbox.
 pub fn files(proxy: &Proxy) -> Vec<(String, Bytes)> {
     let bundle = proxy.trust_bundle();
     let preload = include_str!("inside/proxy.cjs").replace("PROXY_PORT", &PROXY_PORT.to_string());
@@ -59,10 +63,11 @@ pub fn files(proxy: &Proxy) -> Vec<(String, Bytes)> {
     ]
 }
 
-/// Makes Chromium trust the task's authority, and the user's `extra_ca`.
+/// Returns the files that make Chromium trust the proxy's certificate authority and the user's
+/// `extra_ca`.
 pub fn browser_files(proxy: &Proxy, extra_ca: &str) -> [(String, Bytes); 2] {
     let store = trust_stores::nss(&[proxy.ca_certificate(), extra_ca].concat());
-    // An earlier turn's key file would hold signatures of that turn's certificates.
+    // The key file is emptied, or it would hold signatures of an earlier turn's certificates.
     [("cert9.db", store), ("key4.db", Vec::new())].map(|(name, content)| {
         (
             format!("{HOME}/{BROWSER_FOLDER}/nssdb/{name}"),
@@ -89,7 +94,7 @@ pub fn variables(vault: &Vault) -> Vec<(String, String)> {
         "{} -Dhttp.nonProxyHosts={JAVA_LOCAL_NAMES} -Djavax.net.ssl.trustStore={JAVA_TRUST_STORE} -Daether.connector.http.useSystemProperties=true",
         java.join(" ")
     );
-    let projects = vault.environment();
+    let project_variables = vault.environment();
     for (name, mut value, separator) in [
         ("JAVA_TOOL_OPTIONS", java, ' '),
         ("NODE_OPTIONS", format!("--require {NODE_PRELOAD}"), ' '),
@@ -97,19 +102,20 @@ pub fn variables(vault: &Vault) -> Vec<(String, String)> {
         ("PHP_INI_SCAN_DIR", format!(":{PHP_FOLDER}"), ':'),
         ("PYTHONPATH", PYTHON_FOLDER.into(), ':'),
     ] {
-        // The project's own value follows, unless it is a shadow, which would stop the program.
-        let is_usable = |own: &str| {
-            !own.is_empty()
+        // The project's own value is appended, unless it holds a shadow, which would stop the
+        // program from starting.
+        let is_usable = |project_value: &str| {
+            !project_value.is_empty()
                 && vault
                     .known()
-                    .find(own.as_bytes())
+                    .find(project_value.as_bytes())
                     .all(|seen| seen.kind != Kind::Shadow)
         };
-        if let Some((_, own)) = projects
+        if let Some((_, project_value)) = project_variables
             .iter()
-            .find(|(key, own)| key == name && is_usable(own))
+            .find(|(key, project_value)| key == name && is_usable(project_value))
         {
-            value = format!("{value}{separator}{own}");
+            value = format!("{value}{separator}{project_value}");
         }
         all.push((name.into(), value));
     }

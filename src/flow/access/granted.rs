@@ -1,5 +1,7 @@
-//! What a sandbox could reach. Whatever it left in a cached layer may have come from there, so it
-//! serves later sandboxes only while they could reach the same.
+//! Records what a sandbox could reach.
+//!
+//! Anything that a sandbox left in a cached layer may have come from there. So the layer is used
+//! for later sandboxes only while they could reach the same.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -19,13 +21,15 @@ use crate::flow::Result;
 
 const FILE: &str = "granted.json";
 const FORMAT_VERSION: u32 = 1;
-/// Enough to notice that a value has changed, and too few to find a generated one by guessing.
+/// The length of a secret's digest: enough to notice that the value has changed, and too short to
+/// find a random value by guessing.
 const DIGEST_DIGITS: usize = 6;
 
+/// The hosts, ports, folders and real secrets that a sandbox was given.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Granted {
     version: u32,
-    /// Each grant in words, which never hold a secret's value.
+    /// A description of each grant. It never holds a secret's value.
     grants: BTreeSet<String>,
     /// The name and a short digest of each secret value that was passed in.
     #[serde(default)]
@@ -43,24 +47,25 @@ impl Default for Granted {
 }
 
 impl Granted {
+    /// Returns what a sandbox would be given if it started now.
     pub fn now(config: &Config, vault: &Vault) -> Self {
         let mut granted = Self::by_settings(config);
         let passed = vault.passed_secrets();
         if !passed.is_empty() {
             granted
                 .grants
-                .extend(passed.iter().map(|name| passing(name)));
+                .extend(passed.iter().map(|name| real_value_grant(name)));
             granted.values = passed_values(vault, passed);
         }
         granted
     }
 
-    /// All but the real values that enter.
+    /// Returns what the settings grant, without the secrets that enter with their real values.
     pub fn by_settings(config: &Config) -> Self {
         let settings = &config.settings;
         let mut grants = BTreeSet::new();
         for rule in &settings.network.allow {
-            grants.insert(allowing(rule));
+            grants.insert(rule_grant(rule));
         }
         for host in &settings.network.private {
             grants.insert(format!("the private address of {host}"));
@@ -80,7 +85,7 @@ impl Granted {
         }
     }
 
-    /// Over all of a task's turns.
+    /// Returns all that a task was given, over all its turns.
     pub fn to_task(store: &TaskStore) -> Result<Self> {
         Self::read(&file_of(store))
     }
@@ -99,19 +104,19 @@ impl Granted {
 
     fn add_to(mut self, file: &Path) -> Result<()> {
         self.add(Self::read(file)?);
-        let draft = file.with_extension("draft");
-        fs::write(&draft, serde_json::to_vec(&self)?).at(&draft)?;
-        Ok(fs::rename(draft, file).at(file)?)
+        let temporary = file.with_extension("draft");
+        fs::write(&temporary, serde_json::to_vec(&self)?).at(&temporary)?;
+        Ok(fs::rename(temporary, file).at(file)?)
     }
 
-    /// Those of these grants that `now` lacks.
+    /// Describes each of these grants that `now` lacks.
     pub fn withdrawn(&self, now: &Self) -> Vec<String> {
         if self.version > FORMAT_VERSION {
             return vec!["what a newer FTL granted".into()];
         }
         let mut withdrawn: BTreeSet<_> = self.grants.difference(&now.grants).cloned().collect();
         for (name, _) in self.values.difference(&now.values) {
-            if !withdrawn.contains(&passing(name)) {
+            if !withdrawn.contains(&real_value_grant(name)) {
                 withdrawn.insert(format!("an earlier value of {name}"));
             }
         }
@@ -119,15 +124,16 @@ impl Granted {
     }
 }
 
-fn allowing(rule: &Rule) -> String {
+fn rule_grant(rule: &Rule) -> String {
     format!("the rule `{rule}`")
 }
 
-fn passing(name: &str) -> String {
+fn real_value_grant(name: &str) -> String {
     format!("the real value of {name}")
 }
 
-/// The secrets of the `passed` variables, as they enter by the environment and the env files.
+/// Returns the name and digest of each real secret of the `passed` variables, wherever it appears
+/// in the sandbox's environment and env files.
 fn passed_values(vault: &Vault, passed: &BTreeSet<String>) -> BTreeSet<(String, String)> {
     let variables = vault.environment().into_iter();
     let variables = variables.map(|(_, value)| value.into_bytes());
@@ -143,7 +149,7 @@ fn passed_values(vault: &Vault, passed: &BTreeSet<String>) -> BTreeSet<(String, 
     values
 }
 
-/// The variables that enter with their real values.
+/// Returns the variables that enter the sandbox with their real values.
 pub fn passed_names(vault: &Vault) -> BTreeSet<String> {
     let decisions = vault.decisions().into_iter();
     let passed = decisions.filter(|decision| decision.treatment == Treatment::Passed);
@@ -159,19 +165,19 @@ pub fn note(store: &TaskStore, config: &Config, vault: &Vault) -> Result<()> {
     granted.add_to(&file_of(store))
 }
 
-/// Where a sandbox's grants are recorded.
+/// Returns the file where a sandbox's grants are recorded.
 pub fn file_of(store: &TaskStore) -> PathBuf {
     store.path(FILE)
 }
 
-/// Records in that `file` a rule which the user has added while the sandbox runs.
-pub fn note_rule(file: &Path, rule: &Rule) -> Result<()> {
+/// Adds to the record in `file` a rule that the user granted while the sandbox was running.
+pub fn record_rule(file: &Path, rule: &Rule) -> Result<()> {
     let mut granted = Granted::default();
-    granted.grants.insert(allowing(rule));
+    granted.grants.insert(rule_grant(rule));
     granted.add_to(file)
 }
 
-/// What an earlier turn of the task was given, and the next would not be.
+/// Describes what an earlier turn of the task was given, and the next would not be.
 pub fn withdrawn(store: &TaskStore, config: &Config, vault: &Vault) -> Result<Vec<String>> {
     Ok(Granted::to_task(store)?.withdrawn(&Granted::now(config, vault)))
 }

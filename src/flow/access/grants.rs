@@ -1,4 +1,5 @@
-//! What the user has granted in this project, outside any file that the project shares.
+//! Adds and removes the user's grants for a project. They are stored in `$FTL_HOME`, not in any
+//! file that the project shares.
 
 use serde_json::{Value, json};
 
@@ -8,13 +9,14 @@ use ftl_core::trusted::secrets::{AWS_KEY_ID, AWS_SECRET_KEY, Decision, Treatment
 use ftl_services::log::Entry;
 
 use super::audit;
+use crate::config;
 use crate::config::home::ProjectHome;
-use crate::config::{self};
 use crate::flow::context::agents::{agent_key, agent_named};
 use crate::flow::context::{Context, Project};
 use crate::flow::{Failure, Result};
 
-/// The vault as a task of the project's agent would have it, or without that agent if it has no key.
+/// Opens the vault that a task of the project's agent would have. If that fails, as when the agent
+/// has no key, opens one without the agent.
 pub fn vault(context: &Context) -> Result<Vault> {
     let survey = context.repo.survey()?;
     let key = agent_named(&context.config.settings.agent)
@@ -25,19 +27,19 @@ pub fn vault(context: &Context) -> Result<Vault> {
         .or_else(|_| context.vault(&survey, None))
 }
 
-/// Returns false if the user's own settings have the rule already.
+/// Adds a network rule to the user's own settings. Returns false if they have it already.
 pub fn allow(project: &Project, rule: &Rule) -> Result<bool> {
-    let own = Value::Object(project.home.state()?.settings);
-    let rules = own["network"]["allow"].as_array();
+    let user_settings = Value::Object(project.home.state()?.settings);
+    let rules = user_settings["network"]["allow"].as_array();
     if rules.is_some_and(|rules| rules.contains(&json!(rule))) {
         return Ok(false);
     }
     save(&project.home, json!({"network": {"allow": [rule]}}))?;
-    record(project, "allow", rule.to_string()).map(|()| true)
+    log_change(project, "allow", rule.to_string()).map(|()| true)
 }
 
 pub fn remove(project: &Project, rule: &Rule) -> Result<()> {
-    take_back(
+    revoke(
         project,
         "/network/allow",
         Some(&[json!(rule)]),
@@ -45,13 +47,13 @@ pub fn remove(project: &Project, rule: &Rule) -> Result<()> {
     )
 }
 
-/// Binds a secret to `hosts`, or to the suggested ones if there are none, and returns them.
+/// Binds a secret to `hosts`, or to the suggested hosts if that is empty. Returns the hosts.
 pub fn bind(
     context: &Context,
     name: &str,
     mut hosts: Vec<HostPattern>,
 ) -> Result<Vec<HostPattern>> {
-    let is_meant =
+    let is_match =
         |decision: &Decision| decision.name == name && decision.treatment != Treatment::Hidden;
     if name == AWS_KEY_ID {
         return Err(Failure::usage(format!(
@@ -61,7 +63,7 @@ pub fn bind(
     }
     let decisions = vault(context)?.decisions().into_iter();
     match decisions
-        .filter(is_meant)
+        .filter(is_match)
         .min_by_key(|decision| decision.is_unbindable)
     {
         // The host's own AWS credentials need no variable.
@@ -92,34 +94,30 @@ pub fn bind(
                 .hint(format!("name them: `ftl allow --secret {name} HOST`")),
         );
     }
-    // An agent's key has its host without a setting, but a plain command needs one.
-    let setting = context
-        .config
-        .settings
-        .secrets
-        .get(name)
-        .cloned()
-        .unwrap_or_default();
+    // Compare with the settings, not the vault. An agent's key reaches its host without a setting,
+    // but a plain command needs one.
+    let secrets = &context.config.settings.secrets;
+    let setting = secrets.get(name).cloned().unwrap_or_default();
     let new: Vec<_> = hosts
         .iter()
         .filter(|host| !setting.hosts.contains(host))
         .collect();
     if !new.is_empty() {
         save(&context.home, json!({"secrets": {name: {"hosts": new}}}))?;
-        record(context, "allow", binding(name, &hosts))?;
+        log_change(context, "allow", describe_binding(name, &hosts))?;
     }
     Ok(hosts)
 }
 
-/// Unbinds a secret from `hosts`, or from all if there are none.
+/// Unbinds a secret from `hosts`, or from all its hosts if that is empty.
 pub fn unbind(project: &Project, name: &str, hosts: &[HostPattern]) -> Result<()> {
     let listed: Vec<_> = hosts.iter().map(|host| json!(host)).collect();
-    let only = (!hosts.is_empty()).then_some(listed.as_slice());
-    take_back(
+    let selected = (!hosts.is_empty()).then_some(listed.as_slice());
+    revoke(
         project,
         &format!("/secrets/{name}/hosts"),
-        only,
-        binding(name, hosts),
+        selected,
+        describe_binding(name, hosts),
     )
 }
 
@@ -134,31 +132,38 @@ pub(super) fn save(home: &ProjectHome, layer: Value) -> Result<()> {
     Ok(home.update(|state| config::merge(&mut state.settings, layer))?)
 }
 
-/// Removes `only` those items, or all, from the list at a JSON pointer.
-fn take_back(project: &Project, list: &str, only: Option<&[Value]>, words: String) -> Result<()> {
+/// Removes the `selected` items, or all if that is None, from the list at a JSON pointer in the
+/// user's own settings. `description` goes in the audit log.
+fn revoke(
+    project: &Project,
+    pointer: &str,
+    selected: Option<&[Value]>,
+    description: String,
+) -> Result<()> {
     let mut removed = 0;
     project.home.update(|state| {
         let mut settings = Value::Object(state.settings.clone());
-        if let Some(Value::Array(items)) = settings.pointer_mut(list) {
-            let is_meant = |item: &mut Value| only.is_none_or(|only| only.contains(item));
-            removed = items.extract_if(.., is_meant).count();
+        if let Some(Value::Array(items)) = settings.pointer_mut(pointer) {
+            let is_match =
+                |item: &mut Value| selected.is_none_or(|selected| selected.contains(item));
+            removed = items.extract_if(.., is_match).count();
         }
         state.settings = settings.as_object().cloned().unwrap_or_default();
     })?;
     if removed == 0 {
         return Err(
-            Failure::refused("your own settings for this project do not have that").hint(
-                "`ftl allow` lists the rules; those in .ftlconfig or config.json are removed there",
+            Failure::refused("your own settings for this project have no such grant").hint(
+                "`ftl allow` lists the rules; to remove one from .ftlconfig or config.json, edit that file",
             ),
         );
     }
-    record(project, "revoke", words)
+    log_change(project, "revoke", description)
 }
 
-fn binding(name: &str, hosts: &[HostPattern]) -> String {
+fn describe_binding(name: &str, hosts: &[HostPattern]) -> String {
     format!("{name} {}", listed(hosts)).trim_end().into()
 }
 
-fn record(project: &Project, event: &str, words: String) -> Result<()> {
-    audit::note(project, event, Entry::default().with("result", words))
+fn log_change(project: &Project, event: &str, description: String) -> Result<()> {
+    audit::note(project, event, Entry::default().with("result", description))
 }

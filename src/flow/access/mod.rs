@@ -1,11 +1,11 @@
-//! What an agent may reach: secrets and the network, and the record of both.
+//! Controls which secrets and hosts an agent may reach, and keeps the audit log.
 
 pub mod audit;
 pub mod clients;
 pub mod granted;
 pub mod grants;
 pub mod network;
+mod observer;
 pub mod proposals;
 mod registries;
 mod trust_stores;
-mod watcher;

@@ -1,4 +1,4 @@
-//! A sandbox's only way out: the proxy, and what programs inside need in order to use it.
+//! Sets up the proxy, which is a sandbox's only way out, and what programs inside need to use it.
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -20,24 +20,27 @@ use ftl_sandbox::HOME;
 use ftl_sandbox::session::{ConnectionHandler, Session};
 
 use super::clients;
+use super::observer::ProxyObserver;
 use super::registries::Mirrors;
-use super::watcher::Watcher;
 use crate::agents::Profile;
 use crate::flow::context::{Context, account};
 use crate::flow::{Failure, Result};
 
-/// Enough for the proxy's limits on connections and requests. Many systems start at 256 or 1,024.
+/// The limit on open files that the proxy's limits on connections and requests need. Many systems
+/// start at 256 or 1,024.
 const OPEN_FILES: u64 = 8192;
 
+/// One sandbox's proxy, with the files and variables that lead its programs there.
 pub struct NetworkAccess {
     proxy: Proxy,
     vault: Arc<Vault>,
     network: NetworkSettings,
-    watcher: Arc<Watcher>,
+    observer: Arc<ProxyObserver>,
     mirrors: Mirrors,
-    /// The host's, for a sandbox that calls AWS and has none of its own.
+    /// The host's AWS region, for a sandbox that calls AWS and sets no region of its own.
     region: Option<String>,
-    /// The user's `extra_ca`, as PEM. None where a browser has no server to verify.
+    /// The user's `extra_ca` as PEM, for a browser's trust store. It is None if the sandbox can
+    /// reach no server, so that a browser needs no such store.
     browser_roots: Option<String>,
 }
 
@@ -48,33 +51,10 @@ impl NetworkAccess {
         agent: Option<&Profile>,
         reporter: Arc<dyn Reporter>,
     ) -> Result<Self> {
-        let route = |agent: &Profile| -> Result<_> {
-            Ok(ModelRoute {
-                host: agent.model_host.parse().map_err(Failure::usage)?,
-                other_hosts: agent
-                    .other_hosts
-                    .iter()
-                    .map(|host| host.parse().map_err(Failure::usage))
-                    .collect::<Result<_>>()?,
-                gateway: context.environment.get(agent.gateway_variable).cloned(),
-            })
-        };
-        let mut network = context.config.settings.network.clone();
-        // Layers of settings may each list a port, and it can be bound only once.
-        for ports in [&mut network.forward, &mut network.publish] {
-            ports.sort_unstable();
-            ports.dedup();
-        }
-        if let Some(port) = network
-            .publish
-            .iter()
-            .find(|port| network.forward.contains(port))
-        {
-            return Err(Failure::usage(format!("port {port} is in both `network.forward` and `network.publish`"))
-                .hint("keep it in `forward` for a server on this machine, or in `publish` for one in the sandbox"));
-        }
-        allow_open_files();
+        let network = network_settings(context)?;
+        raise_open_file_limit();
         let mut mirrors = Mirrors::read(&context.environment);
+        // A mirror's address may itself hold one of the project's secrets.
         mirrors
             .files
             .retain(|(_, content)| !vault.known().holds_real_value(content.as_bytes()));
@@ -97,14 +77,14 @@ impl NetworkAccess {
             .iter()
             .any(|(name, _)| account::REGION_VARIABLES.contains(&name.as_str()));
         let region = aws.as_ref().filter(|_| !has_region).map(|aws| aws.region());
-        let watcher = Arc::new(Watcher::new(context, reporter));
+        let observer = Arc::new(ProxyObserver::new(context, reporter));
         let proxy = Proxy::new(ProxyConfig {
             network: &network,
             extra_ca: &context.config.extra_ca,
             vault: vault.clone(),
-            model: agent.map(route).transpose()?,
+            model: agent.map(|agent| model_route(context, agent)).transpose()?,
             host_env: &context.environment,
-            observer: watcher.clone(),
+            observer: observer.clone(),
             signer: aws.map(|aws| aws as _),
         })?;
         let is_bound = |secret: &SecretSetting| !secret.hosts.is_empty();
@@ -117,7 +97,7 @@ impl NetworkAccess {
             proxy,
             vault,
             network,
-            watcher,
+            observer,
             mirrors,
             region,
         })
@@ -125,12 +105,13 @@ impl NetworkAccess {
 
     /// Names the task in what is logged from now on.
     pub fn attribute_to(&self, task: &Task) {
-        self.watcher.attribute_to(task);
+        self.observer.attribute_to(task);
     }
 
-    /// Adds each host that the user allows for good from now on to that record of grants.
+    /// From now on, adds each host that the user allows with "always" to the record of grants in
+    /// `file`.
     pub fn note_grants_in(&self, file: PathBuf) {
-        self.watcher.note_grants_in(file);
+        self.observer.note_grants_in(file);
     }
 
     pub fn vault(&self) -> &Vault {
@@ -141,12 +122,12 @@ impl NetworkAccess {
         self.proxy.denied()
     }
 
-    /// The first denials, with their ports and causes.
+    /// Returns the first few denials, with their ports and causes.
     pub fn denials(&self) -> Vec<Denial> {
-        self.watcher.denials()
+        self.observer.denials()
     }
 
-    /// What the guest prepares before anything runs.
+    /// Returns the files and forwarded ports that the guest prepares before anything runs.
     pub fn setup(&self) -> Result<Setup> {
         let mut files = clients::files(&self.proxy);
         if let Some(roots) = &self.browser_roots {
@@ -206,8 +187,44 @@ impl NetworkAccess {
     }
 }
 
-/// Where the hard limit is lower, a connection past it fails with its own message.
-fn allow_open_files() {
+/// Returns the network settings with each port listed once. Fails if a port is both forwarded and
+/// published.
+fn network_settings(context: &Context) -> Result<NetworkSettings> {
+    let mut network = context.config.settings.network.clone();
+    // Several settings files may list a port, and it can be bound only once.
+    for ports in [&mut network.forward, &mut network.publish] {
+        ports.sort_unstable();
+        ports.dedup();
+    }
+    if let Some(port) = network
+        .publish
+        .iter()
+        .find(|port| network.forward.contains(port))
+    {
+        let problem = format!("port {port} is in both `network.forward` and `network.publish`");
+        return Err(Failure::usage(problem).hint(
+            "keep it in `forward` for a server on this machine, or in `publish` for one in the sandbox",
+        ));
+    }
+    Ok(network)
+}
+
+/// Returns the hosts that the agent needs in order to reach its model.
+fn model_route(context: &Context, agent: &Profile) -> Result<ModelRoute> {
+    Ok(ModelRoute {
+        host: agent.model_host.parse().map_err(Failure::usage)?,
+        other_hosts: agent
+            .other_hosts
+            .iter()
+            .map(|host| host.parse().map_err(Failure::usage))
+            .collect::<Result<_>>()?,
+        gateway: context.environment.get(agent.gateway_variable).cloned(),
+    })
+}
+
+/// Raises the soft limit on open files as far towards [`OPEN_FILES`] as the hard limit allows. A
+/// connection past the limit fails with its own message.
+fn raise_open_file_limit() {
     let mut limit = getrlimit(Resource::Nofile);
     let wanted = limit
         .maximum

@@ -1,11 +1,11 @@
-//! Certificates in the formats of the clients that read no PEM.
+//! Writes trust stores for the clients that cannot read PEM.
 
 use bytes::BufMut;
 
 use ftl_core::trusted::proxy::certificates;
 
-/// For the JVM: a JKS file of trusted certificates, without the closing digest, which is read only
-/// when a password is given.
+/// Returns a JKS file of trusted certificates, for the JVM. It has no closing digest, which the JVM
+/// reads only when it is given a password.
 pub fn java(bundle: &str) -> Vec<u8> {
     const MAGIC_AND_VERSION: u64 = 0xfeed_feed_0000_0002;
     const TRUSTED_CERTIFICATE: u32 = 2;
@@ -29,8 +29,8 @@ pub fn java(bundle: &str) -> Vec<u8> {
     store
 }
 
-/// For Chromium: NSS's `cert9.db`, with each certificate trusted to vouch for servers. Of a long
-/// bundle it holds the first ones, as many as fit in 64 KiB.
+/// Returns NSS's `cert9.db`, for Chromium, with each certificate trusted to sign for servers. It
+/// holds only as many of the bundle's first certificates as fit in 64 KiB.
 pub fn nss(bundle: &str) -> Vec<u8> {
     // Each column is a PKCS #11 attribute, by its number: class, token, private, label, value,
     // certificate type, issuer, serial number, subject, trust for servers, and SHA-1.
@@ -49,7 +49,7 @@ pub fn nss(bundle: &str) -> Vec<u8> {
             hasher.update(certificate);
             hasher.try_finalize()
         };
-        let (Some(names), Ok(digest)) = (Names::of(certificate), digest) else {
+        let (Some(fields), Ok(digest)) = (LookupFields::of(certificate), digest) else {
             continue;
         };
         let label = format!("FTL {number}");
@@ -62,36 +62,40 @@ pub fn nss(bundle: &str) -> Vec<u8> {
                 Blob(label.as_bytes()),
             ]
         };
-        let own = [
+        let certificate_columns = [
             Blob(certificate),
             Blob(X509),
-            Blob(names.issuer),
-            Blob(names.serial),
-            Blob(names.subject),
+            Blob(fields.issuer),
+            Blob(fields.serial),
+            Blob(fields.subject),
         ];
-        let trust = [
+        let trust_columns = [
             Null,
             Null,
-            Blob(names.issuer),
-            Blob(names.serial),
+            Blob(fields.issuer),
+            Blob(fields.serial),
             Null,
             Blob(TRUSTED_AUTHORITY),
             Blob(digest.as_bytes()),
         ];
-        rows.push(sqlite::record(start(CERTIFICATE).into_iter().chain(own)));
-        rows.push(sqlite::record(start(TRUST).into_iter().chain(trust)));
+        rows.push(sqlite::record(
+            start(CERTIFICATE).into_iter().chain(certificate_columns),
+        ));
+        rows.push(sqlite::record(
+            start(TRUST).into_iter().chain(trust_columns),
+        ));
     }
     sqlite::database("nssPublic", TABLE, &rows)
 }
 
 /// The fields that NSS finds a certificate by, each as DER.
-struct Names<'a> {
+struct LookupFields<'a> {
     serial: &'a [u8],
     issuer: &'a [u8],
     subject: &'a [u8],
 }
 
-impl<'a> Names<'a> {
+impl<'a> LookupFields<'a> {
     fn of(certificate: &'a [u8]) -> Option<Self> {
         const VERSION_TAG: u8 = 0xa0;
         let (_, signed) = first_element(certificate)?;
@@ -113,7 +117,7 @@ impl<'a> Names<'a> {
     }
 }
 
-/// The DER element that `bytes` starts with: all of it, and its content.
+/// Returns the DER element at the start of `bytes`, both with and without its header.
 fn first_element(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let (start, length) = match *bytes.get(1..)? {
         [length @ ..=0x7f, ..] => (2, usize::from(length)),
@@ -125,7 +129,7 @@ fn first_element(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((whole, &whole[start..]))
 }
 
-/// Writes an SQLite database of one table on one page, which spares FTL the whole library.
+/// Writes an SQLite database whose one table fits on one page, so that FTL needs no SQLite library.
 mod sqlite {
     const PAGE_BYTES: usize = 1 << 16;
     const FILE_HEADER_BYTES: usize = 100;
@@ -133,6 +137,7 @@ mod sqlite {
     /// A longer row would go on in a further page.
     const MAX_RECORD_BYTES: usize = PAGE_BYTES - 35;
 
+    /// The value of one column.
     pub enum Value<'a> {
         Null,
         Small(u8),
@@ -140,6 +145,7 @@ mod sqlite {
         Blob(&'a [u8]),
     }
 
+    /// Encodes one row.
     pub fn record<'a>(values: impl IntoIterator<Item = Value<'a>>) -> Vec<u8> {
         let mut types = Vec::new();
         let mut body = Vec::new();
@@ -174,7 +180,7 @@ mod sqlite {
         file
     }
 
-    /// A leaf of a table, whose header is at `offset`. Rows fill it from its end.
+    /// Returns a leaf page of a table, with its header at `offset`. Rows fill it from its end.
     fn page(offset: usize, rows: &[Vec<u8>]) -> Vec<u8> {
         const TABLE_LEAF: u8 = 13;
         let mut page = vec![0; PAGE_BYTES];
@@ -198,7 +204,8 @@ mod sqlite {
         page
     }
 
-    /// Seven bits to a byte, highest first. All bytes but the last have their top bit set.
+    /// Encodes a number at seven bits to a byte, highest first. All bytes but the last have their
+    /// top bit set.
     fn varint(mut number: usize) -> Vec<u8> {
         let mut bytes = vec![(number & 0x7f) as u8];
         while number > 0x7f {

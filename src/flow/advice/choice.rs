@@ -1,4 +1,4 @@
-//! Which model plays each role, and with which key.
+//! Chooses the model for each role, and finds its API key.
 
 use std::cell::OnceCell;
 use std::time::Duration;
@@ -18,11 +18,12 @@ use crate::flow::cloud::Tracer;
 use crate::flow::context::{Context, Project, account};
 use crate::flow::{Failure, Result};
 
-const DEFAULT_LIMIT: Duration = Duration::from_secs(120);
-const MAX_LIMIT_SECONDS: u64 = 86_400;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_TIMEOUT_SECONDS: u64 = 86_400;
 /// Set to `off`, it stops FTL from choosing a tester or a reviewer that no setting names.
 const SWITCH_VARIABLE: &str = "FTL_MODELS";
 
+/// A job that FTL itself gives to a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Tester,
@@ -41,63 +42,69 @@ impl Role {
         }
     }
 
-    fn setting(self) -> &'static str {
+    fn setting_name(self) -> &'static str {
         match self {
             Self::Questions => "planner_model",
             _ => self.name(),
         }
     }
 
-    pub(super) fn wish(self, config: &Config) -> Wish<'_> {
+    /// Returns what the settings say about this role's model.
+    pub(super) fn model_setting(self, config: &Config) -> ModelSetting<'_> {
         let settings = &config.settings;
-        let own = match self {
+        let value = match self {
             Self::Tester => &settings.tester,
             Self::Reviewer => &settings.reviewer,
             Self::Questions => &settings.planner_model,
             Self::Planner => &settings.planner,
         };
-        // In the Python FTL, a null turns the reviewer off too.
         let written = config
             .layers
             .iter()
             .rev()
-            .find_map(|(_, keys)| keys.get(self.setting()));
-        match own.as_deref().map(str::trim) {
-            _ if self == Self::Reviewer && written.is_some_and(serde_json::Value::is_null) => {
-                Wish::Off
-            }
-            Some("") => Wish::Off,
-            // The Python FTL also took an agent's name.
-            Some(name) if !agents::NAMES.contains(&name) => Wish::Named(name),
-            _ if matches!(self, Self::Tester | Self::Reviewer) => Wish::Any,
-            _ => match Self::Tester.wish(config) {
-                Wish::Off => Wish::Any,
-                borrowed => borrowed,
+            .find_map(|(_, keys)| keys.get(self.setting_name()));
+        // Settings written for the Python FTL may turn the reviewer off with a null.
+        if self == Self::Reviewer && written.is_some_and(serde_json::Value::is_null) {
+            return ModelSetting::Off;
+        }
+        match value.as_deref().map(str::trim) {
+            Some("") => ModelSetting::Off,
+            // The Python FTL also accepted an agent's name here. That counts as naming no model.
+            Some(name) if !agents::NAMES.contains(&name) => ModelSetting::Named(name),
+            _ if matches!(self, Self::Tester | Self::Reviewer) => ModelSetting::Any,
+            // The other roles fall back on the tester's model.
+            _ => match Self::Tester.model_setting(config) {
+                ModelSetting::Off => ModelSetting::Any,
+                setting => setting,
             },
         }
     }
 }
 
+/// Which model the settings ask for in one role.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Wish<'a> {
+pub(super) enum ModelSetting<'a> {
     Off,
     Named(&'a str),
-    /// Whichever has a key.
+    /// No model is named, so FTL may use any provider that has a key.
     Any,
 }
 
-pub(super) fn chooses_unasked(project: &Project) -> bool {
+/// Whether FTL may choose a tester or a reviewer that no setting names.
+pub(super) fn may_choose_models(project: &Project) -> bool {
     let switch = project.environment.get(SWITCH_VARIABLE);
     !switch.is_some_and(|value| value.trim().eq_ignore_ascii_case("off"))
 }
 
+/// Chooses and connects to the model for each role.
 pub struct Models<'a> {
     context: &'a Context,
     known: KnownSecrets,
     tracer: Tracer,
-    /// The agent's provider sees the code already, so its key is tried first.
-    favourite: Option<Provider>,
-    by_keys: OnceCell<Option<Provider>>,
+    /// The agent's provider. It sees the code already, so its key is tried first.
+    preferred_provider: Option<Provider>,
+    /// Caches the result of [`Self::find_provider_with_key`].
+    provider_with_key: OnceCell<Option<Provider>>,
 }
 
 impl<'a> Models<'a> {
@@ -109,31 +116,32 @@ impl<'a> Models<'a> {
         context: &'a Context,
         known: KnownSecrets,
         task: Option<&Token>,
-        agents_host: Option<&str>,
+        agent_host: Option<&str>,
     ) -> Self {
         let by_name = match context.config.settings.agent.as_str() {
             "codex" => Some(Provider::OpenAi),
             _ => None,
         };
-        let by_host = agents_host.and_then(|host| {
+        let by_host = agent_host.and_then(|host| {
             Provider::ALL
                 .into_iter()
-                .find(|one| one.facts().is_at(host))
+                .find(|provider| provider.facts().is_at(host))
         });
         Self {
             context,
             known,
             tracer: Tracer::new(context, task),
-            favourite: by_host.or(by_name),
-            by_keys: OnceCell::new(),
+            preferred_provider: by_host.or(by_name),
+            provider_with_key: OnceCell::new(),
         }
     }
 
+    /// Returns the role's model, or a failure that says how to get one.
     pub fn require(&self, role: Role) -> Result<Model> {
-        let setting = role.setting();
+        let setting = role.setting_name();
         self.choose(role)?
-            .ok_or_else(|| match role.wish(&self.context.config) {
-                Wish::Off => {
+            .ok_or_else(|| match role.model_setting(&self.context.config) {
+                ModelSetting::Off => {
                     Failure::not_ready(format!("`{setting}` is empty, which turns that model off"))
                         .hint(format!("name one with `ftl config set {setting} MODEL`"))
                 }
@@ -148,12 +156,12 @@ impl<'a> Models<'a> {
             })
     }
 
-    /// None if the role is turned off, or if no setting names a model and no key is at hand.
+    /// Returns None if the role is turned off, or if no setting names a model and no key is found.
     pub(super) fn choose(&self, role: Role) -> Result<Option<Model>> {
-        let name = match role.wish(&self.context.config) {
-            Wish::Off => None,
-            Wish::Named(name) => Some(name.parse().map_err(Failure::usage)?),
-            Wish::Any => self.provider_by_keys()?.map(ModelName::small),
+        let name = match role.model_setting(&self.context.config) {
+            ModelSetting::Off => None,
+            ModelSetting::Named(name) => Some(name.parse().map_err(Failure::usage)?),
+            ModelSetting::Any => self.find_provider_with_key()?.map(ModelName::small),
         };
         let model = |name| {
             Ok(Model {
@@ -161,7 +169,7 @@ impl<'a> Models<'a> {
                 connection: self.connect(name)?,
                 known: self.known.clone(),
                 tracer: self.tracer.clone(),
-                limit: self.limit()?,
+                timeout: self.timeout()?,
             })
         };
         name.map(model).transpose()
@@ -175,16 +183,14 @@ impl<'a> Models<'a> {
         let key = self.key(&[provider])?;
         if let (None, Some(variable)) = (&key, provider.facts().own_keys.first()) {
             let host = provider.facts().host;
-            return Err(Failure::not_ready(
-                match self.is_for_others(provider, variable) {
-                    true => format!(
-                        "{name} has no key: the settings give {variable} to other hosts; `ftl allow --secret {variable} {host}` adds this one"
-                    ),
-                    false => format!(
-                        "{name} has no key: set {variable}, or save it with `ftl auth {variable}`"
-                    ),
-                },
-            ));
+            let problem = if self.is_bound_elsewhere(provider, variable) {
+                format!(
+                    "{name} has no key: the settings give {variable} to other hosts; `ftl allow --secret {variable} {host}` adds this one"
+                )
+            } else {
+                format!("{name} has no key: set {variable}, or save it with `ftl auth {variable}`")
+            };
+            return Err(Failure::not_ready(problem));
         }
         let http = Http::new(
             &self.context.config.settings.network,
@@ -193,39 +199,42 @@ impl<'a> Models<'a> {
         Connection::direct(name, key, http, &self.context.environment).map_err(Failure::usage)
     }
 
-    fn provider_by_keys(&self) -> Result<Option<Provider>> {
-        if let Some(found) = self.by_keys.get() {
+    fn find_provider_with_key(&self) -> Result<Option<Provider>> {
+        if let Some(found) = self.provider_with_key.get() {
             return Ok(*found);
         }
-        let favourites = self
-            .favourite
-            .map(|provider| self.key(&[provider]))
-            .transpose()?
-            .flatten();
-        let key = favourites.map_or_else(|| self.key(&Provider::ALL), |key| Ok(Some(key)))?;
+        let preferred_key = match self.preferred_provider {
+            Some(provider) => self.key(&[provider])?,
+            None => None,
+        };
+        let key = match preferred_key {
+            Some(key) => Some(key),
+            None => self.key(&Provider::ALL)?,
+        };
         let owns = |provider: &Provider| {
             key.as_ref()
                 .is_some_and(|key| provider.facts().own_keys.contains(&key.name()))
         };
         Ok(*self
-            .by_keys
+            .provider_with_key
             .get_or_init(|| Provider::ALL.into_iter().find(owns)))
     }
 
-    /// The first key of any of `providers`, from wherever an agent's may come.
+    /// Returns the first key of any of `providers`. It looks in the same places as for an agent's
+    /// key.
     fn key(&self, providers: &[Provider]) -> Result<Option<Credential>> {
         let usable = |&provider: &Provider| {
             let names = key_names(&[provider]).into_iter();
-            names.filter(move |name| !self.is_for_others(provider, name))
+            names.filter(move |name| !self.is_bound_elsewhere(provider, name))
         };
         let variables: Vec<_> = providers.iter().flat_map(usable).collect();
-        // These two places cost no look at the project's files.
+        // Try the environment and `ftl auth` first, which saves reading the project's env files.
         for name in &variables {
             if let Some(key) = self.context.credential(name)? {
                 return Ok(Some(key));
             }
         }
-        let (Some(first), false) = (providers.first(), variables.is_empty()) else {
+        let Some(first) = providers.first().filter(|_| !variables.is_empty()) else {
             return Ok(None);
         };
         let facts = first.facts();
@@ -238,9 +247,11 @@ impl<'a> Models<'a> {
         self.context.model_key(&key)
     }
 
-    /// Many services borrow a provider's variable for their own key. Where the settings say whose
-    /// it is, it goes elsewhere only if the user has exported an address.
-    fn is_for_others(&self, provider: Provider, variable: &str) -> bool {
+    /// Whether the settings bind `variable` only to hosts other than the provider's.
+    ///
+    /// Many services reuse a provider's variable, such as `OPENAI_API_KEY`, for their own key. That
+    /// key must not go to the provider, unless the user has exported the address to send it to.
+    fn is_bound_elsewhere(&self, provider: Provider, variable: &str) -> bool {
         let settings = &self.context.config.settings;
         let environment = &self.context.environment;
         let is_set = |name: &&str| {
@@ -248,39 +259,35 @@ impl<'a> Models<'a> {
                 .get(*name)
                 .is_some_and(|url| !url.trim().is_empty())
         };
-        // Bedrock has a host in each region, and nobody borrows its variable.
+        // Bedrock has a host in each region, and no other service reuses its variable.
         if provider == Provider::Bedrock || provider.facts().url_variables.iter().any(is_set) {
             return false;
         }
         let mut hosts = settings
             .secrets
             .get(variable)
-            .map_or(Vec::new(), |own| own.hosts.clone());
+            .map_or(Vec::new(), |secret| secret.hosts.clone());
         for agent in settings.agents.values() {
             if agent.key.as_deref() == Some(variable) {
-                hosts.extend(
-                    agent
-                        .hosts
-                        .first()
-                        .and_then(|host| host.parse::<HostPattern>().ok()),
-                );
+                let model_host = agent.hosts.first();
+                hosts.extend(model_host.and_then(|host| host.parse::<HostPattern>().ok()));
             }
         }
-        let is_listed = |own: Host| hosts.iter().any(|pattern| pattern.matches_host(&own));
+        let is_listed = |host: Host| hosts.iter().any(|pattern| pattern.matches_host(&host));
         !hosts.is_empty() && !provider.facts().host.parse().is_ok_and(is_listed)
     }
 
-    fn limit(&self) -> Result<Duration> {
+    fn timeout(&self) -> Result<Duration> {
         let text = self
             .context
             .environment
             .get(TIMEOUT_VARIABLE)
             .map_or("", |text| text.trim());
         match text.parse() {
-            _ if text.is_empty() => Ok(DEFAULT_LIMIT),
-            Ok(seconds @ 1..=MAX_LIMIT_SECONDS) => Ok(Duration::from_secs(seconds)),
+            _ if text.is_empty() => Ok(DEFAULT_TIMEOUT),
+            Ok(seconds @ 1..=MAX_TIMEOUT_SECONDS) => Ok(Duration::from_secs(seconds)),
             _ => Err(Failure::usage(format!(
-                "{TIMEOUT_VARIABLE} must be a number of seconds from 1 to {MAX_LIMIT_SECONDS}"
+                "{TIMEOUT_VARIABLE} must be a number of seconds from 1 to {MAX_TIMEOUT_SECONDS}"
             ))),
         }
     }

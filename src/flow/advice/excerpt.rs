@@ -1,4 +1,4 @@
-//! A patch as a model reads it, within a budget.
+//! Turns a patch into text for a model, within a size limit.
 
 use std::time::Duration;
 
@@ -10,20 +10,22 @@ use ftl_core::trusted::known::KnownSecrets;
 
 use super::reply::shortened;
 
-const BUDGET: usize = 120 << 10;
+const MAX_EXCERPT_BYTES: usize = 120 << 10;
 pub(super) const MAX_TASK_BYTES: usize = 16 << 10;
 const MAX_FILES: usize = 400;
 const MAX_FILE_BYTES: usize = 1 << 20;
-const DIFF_TIME: Duration = Duration::from_millis(200);
+const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
+/// A task and its patch as a model reads them, with secrets masked.
 pub struct Excerpt {
     pub text: String,
-    /// The files that it does not show in full.
+    /// The files that `text` does not show in full.
     pub unread: Vec<RepoPath>,
 }
 
 impl Excerpt {
-    /// The shortest files are served first, so that one huge file cannot crowd out the rest.
+    /// Builds the excerpt. The shortest diffs get their space first, so that one huge file cannot
+    /// crowd out the rest.
     pub fn of(task: &str, patch: &[Change], known: &KnownSecrets) -> Self {
         let (shown, rest) = patch.split_at(patch.len().min(MAX_FILES));
         let mut diffs: Vec<_> = shown
@@ -32,17 +34,17 @@ impl Excerpt {
             .collect();
         diffs.sort_by_key(|(_, diff)| diff.as_ref().map(String::len));
         let mut parts = Vec::new();
-        let mut left = BUDGET;
+        let mut bytes_left = MAX_EXCERPT_BYTES;
         let mut unread: Vec<_> = rest.iter().map(|change| change.path.clone()).collect();
-        for (served, (path, diff)) in diffs.into_iter().enumerate() {
-            let share = left / (shown.len() - served);
-            if diff.as_ref().is_none_or(|diff| diff.len() > share) {
+        for (index, (path, diff)) in diffs.into_iter().enumerate() {
+            let allowance = bytes_left / (shown.len() - index);
+            if diff.as_ref().is_none_or(|diff| diff.len() > allowance) {
                 unread.push(path.clone());
             }
             let diff = diff.map_or("(binary, or too large to show)".into(), |diff| {
-                shortened(&diff, share)
+                shortened(&diff, allowance)
             });
-            left = left.saturating_sub(diff.len());
+            bytes_left = bytes_left.saturating_sub(diff.len());
             parts.push(format!("diff {path}\n{}\n", diff.trim_end()));
         }
         parts.sort();
@@ -59,6 +61,7 @@ impl Excerpt {
     }
 }
 
+/// Returns the change as a unified diff, or None if the file is binary or too large.
 fn diff(change: &Change, known: &KnownSecrets) -> Option<String> {
     let side = |entry: &Option<Entry>| {
         Some(match entry {
@@ -78,15 +81,15 @@ fn diff(change: &Change, known: &KnownSecrets) -> Option<String> {
             Some(_) => return None,
         })
     };
-    let (was, old) = side(&change.old)?;
-    let (is, new) = side(&change.new)?;
+    let (old_kind, old) = side(&change.old)?;
+    let (new_kind, new) = side(&change.new)?;
     let lines = TextDiff::configure()
-        .timeout(DIFF_TIME)
+        .timeout(DIFF_TIMEOUT)
         .diff_lines(&old, &new);
-    let kind = if was == is {
+    let kind = if old_kind == new_kind {
         String::new()
     } else {
-        format!("({was} -> {is})\n")
+        format!("({old_kind} -> {new_kind})\n")
     };
     Some(format!("{kind}{}", lines.unified_diff().context_radius(8)))
 }
@@ -110,7 +113,7 @@ mod tests {
             added("z.py", "eval(x)\n".into()),
         ];
         let excerpt = Excerpt::of("task", &patch, &KnownSecrets::default());
-        assert!(excerpt.text.contains("+eval(x)") && excerpt.text.len() < BUDGET + 200);
+        assert!(excerpt.text.contains("+eval(x)") && excerpt.text.len() < MAX_EXCERPT_BYTES + 200);
         assert_eq!(excerpt.unread, [patch[0].path.clone()]);
     }
 }

@@ -1,5 +1,8 @@
-//! What models other than the agent add to a task: tests, an opinion, and answers. They run on the
-//! host with no tools, and whatever goes wrong with one is reported and costs no work.
+//! What models other than the agent add to a task: generated tests, a review of the patch, and
+//! answers to the user's questions.
+//!
+//! These models are called from the host and have no tools. If one fails, the failure is reported
+//! and the agent's work is kept.
 
 mod advisers;
 mod choice;

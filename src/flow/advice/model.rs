@@ -1,4 +1,4 @@
-//! One call to a model. Every prompt passes through here, and loses its real secrets on the way.
+//! Calls a model. Every prompt passes through here, and has its real secrets masked on the way.
 
 use std::time::Duration;
 
@@ -14,14 +14,16 @@ use super::{Message, Role};
 use crate::flow::cloud::{ModelCall, Tracer};
 use crate::flow::{Failure, Result};
 
+/// A connection to the model that was chosen for one role.
 #[derive(Clone)]
 pub struct Model {
     pub(super) role: Role,
     pub(super) connection: Connection,
-    /// Text must be masked before it is cut or marked up, which would break a secret in two.
+    /// The secrets to mask. A caller must mask text itself before it shortens or marks it up, since
+    /// a secret that is cut in two would not be recognised here.
     pub(super) known: KnownSecrets,
     pub(super) tracer: Tracer,
-    pub(super) limit: Duration,
+    pub(super) timeout: Duration,
 }
 
 impl Model {
@@ -29,10 +31,12 @@ impl Model {
         self.connection.name().to_string()
     }
 
+    /// Returns the model's reply. Fails if the limit on tokens cut it short.
     pub fn ask(&self, system: &str, messages: &[Message]) -> Result<String> {
         self.ask_until(system, messages, &CancellationToken::new())
     }
 
+    /// Like [`Self::ask`], but gives up when `stop` is cancelled.
     pub(super) fn ask_until(
         &self,
         system: &str,
@@ -46,6 +50,7 @@ impl Model {
         Ok(reply.text)
     }
 
+    /// Masks the prompt, sends it, and traces the call. `on_text` receives the reply as it arrives.
     pub(super) fn call(
         &self,
         system: &str,
@@ -61,10 +66,10 @@ impl Model {
             input.extend(["\n\n", text]);
         }
         let started = Timestamp::now();
-        let result = wait_for(
-            self.connection.ask(&system, &messages, on_text, self.limit),
-            stop,
-        )?;
+        let request = self
+            .connection
+            .ask(&system, &messages, on_text, self.timeout);
+        let result = wait_for(request, stop)?;
         let result = result.map_err(|error| self.known.mask(&error.to_string()));
         let reply = result.as_ref().ok();
         tracing::debug!(
@@ -95,7 +100,7 @@ impl Model {
     }
 }
 
-/// Blocks on `work`, unless `stop` comes first.
+/// Blocks until `work` is done. Fails as interrupted if `stop` is cancelled first.
 pub(super) fn wait_for<T>(work: impl Future<Output = T>, stop: &CancellationToken) -> Result<T> {
     let result =
         runtime::block_on(stop.run_until_cancelled(work)).doing("start the async runtime")?;

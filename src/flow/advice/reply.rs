@@ -1,11 +1,11 @@
-//! Finds what was asked for in a reply, which often comes wrapped in prose.
+//! Extracts JSON or code from a model's reply, which often wraps it in prose.
 
 use serde_json::Value;
 
-/// Bounds the work on a reply that is all braces.
+/// How many `{` are tried as the start of an object. It bounds the work on a reply full of them.
 const MAX_STARTS: usize = 64;
 
-/// The longest JSON object.
+/// Returns the longest JSON object in `reply`.
 pub fn json_in(reply: &str) -> Option<Value> {
     let objects = reply
         .match_indices('{')
@@ -21,7 +21,8 @@ pub fn json_in(reply: &str) -> Option<Value> {
         .map(|(_, value)| value)
 }
 
-/// The longest fenced block that `is_wanted`, or else the whole reply if it has no fence.
+/// Returns the longest fenced block that `is_wanted` accepts. A reply with no fence counts as one
+/// block.
 pub(super) fn code_in(reply: &str, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
     let mut blocks = Vec::new();
     let mut open = None::<(&str, String)>;
@@ -50,11 +51,12 @@ pub(super) fn code_in(reply: &str, is_wanted: impl Fn(&str) -> bool) -> Option<S
         .max_by_key(String::len)
 }
 
-/// At most `limit` bytes of `text`, with a mark where some are missing.
+/// Returns at most `limit` bytes of `text`, followed by `…` if it was cut.
 pub(super) fn shortened(text: &str, limit: usize) -> String {
-    match text.len() > limit {
-        true => format!("{}…", &text[..text.floor_char_boundary(limit)]),
-        false => text.into(),
+    if text.len() > limit {
+        format!("{}…", &text[..text.floor_char_boundary(limit)])
+    } else {
+        text.into()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reads the results of single tests from what the common runners print.
+//! Reads the result of each test from the output of the common test runners.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -12,7 +12,8 @@ use super::reply::shortened;
 const MAX_FAILURES: usize = 100;
 const MAX_NAME_BYTES: usize = 200;
 
-/// Each has a `name`, and `good` or `bad`. A skipped test matches none.
+/// Patterns for the line that reports one test. Each captures the test's `name`, and either `good`
+/// or `bad`. A skipped test matches none.
 const FORMATS: [&str; 13] = [
     // pytest's summary
     r"^(?:(?<good>PASSED)|(?<bad>FAILED|ERROR)) (?<name>\S+\.py(?:::.*?)?)(?: - .*)?$",
@@ -38,15 +39,15 @@ const FORMATS: [&str; 13] = [
     r"^\[ +(?:(?<good>OK)|(?<bad>FAILED)) +\] (?<name>[\w/]+\.[\w/]+)",
 ];
 
-/// Whether each test that `output` names passed.
+/// Returns the name of each test in `output`, with whether it passed.
 pub fn read(output: &str) -> BTreeMap<String, bool> {
-    static READERS: LazyLock<Vec<Regex>> = LazyLock::new(|| FORMATS.map(pattern).into());
-    let output = plain(output);
+    static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| FORMATS.map(pattern).into());
+    let output = plain_text(output);
     let mut results = BTreeMap::new();
-    for found in READERS
+    let matches = PATTERNS
         .iter()
-        .flat_map(|reader| reader.captures_iter(&output))
-    {
+        .flat_map(|regex| regex.captures_iter(&output));
+    for found in matches {
         let class = found
             .name("class")
             .map(|class| format!("{}.", class.as_str()));
@@ -56,30 +57,31 @@ pub fn read(output: &str) -> BTreeMap<String, bool> {
     results
 }
 
-/// The failed tests among the results, up to a limit.
+/// Returns the failed tests among `results`, up to a limit. `failed_before` says whether a test
+/// also failed without the patch, if that is known.
 pub fn failures(
-    now: &BTreeMap<String, bool>,
+    results: &BTreeMap<String, bool>,
     failed_before: impl Fn(&str) -> Option<bool>,
 ) -> Vec<FailedTest> {
-    let failed = now.iter().filter(|(_, passed)| !**passed);
+    let failed = results.iter().filter(|(_, passed)| !**passed);
     let mut failures: Vec<_> = failed
         .map(|(name, _)| FailedTest {
             name: shortened(name, MAX_NAME_BYTES),
             failed_before: failed_before(name),
         })
         .collect();
-    // The new ones matter most.
+    // Tests that already failed before the patch go last, so that the limit drops them first.
     failures.sort_by_key(|failure| failure.failed_before);
     failures.truncate(MAX_FAILURES);
     failures
 }
 
-/// Without colours and carriage returns.
-pub(super) fn plain(output: &str) -> String {
+/// Removes colours and carriage returns.
+pub(super) fn plain_text(output: &str) -> String {
     console::strip_ansi_codes(output).replace('\r', "")
 }
 
-/// For a pattern that is written in this crate. `^` and `$` match at each line.
+/// Compiles a pattern that is a constant of this crate. `^` and `$` match at each line.
 #[expect(
     clippy::expect_used,
     reason = "the patterns are constants, and tests use each"

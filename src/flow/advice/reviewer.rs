@@ -1,4 +1,5 @@
-//! Asks a model for its opinion of a patch. The patch can talk to the model, so this is advice only.
+//! Asks a model for its opinion of a patch. Text in the patch could steer the model, so the opinion
+//! is only advice.
 
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -24,7 +25,8 @@ destinations, and weakened tests or safeguards. An empty list is a good answer. 
 const MAX_CONCERNS: usize = 20;
 const MAX_TEXT_BYTES: usize = 1500;
 
-/// None if there is no reviewer. Fails only if interrupted.
+/// Asks the reviewer about the task's patch. Returns None if there is no reviewer. Fails only if
+/// interrupted: any other failure is recorded in the advice.
 pub fn review(
     repo: &Repo,
     advisers: &Advisers,
@@ -52,7 +54,7 @@ fn ask(repo: &Repo, model: &Model, task: &Task, stop: &CancellationToken) -> Res
     let patch = repo.stored_changes(&repo.diff(repo.tree_of(task.snapshot)?, patched)?)?;
     let Excerpt { text, unread } = Excerpt::of(&task.brief(), &patch, &model.known);
     let reply = model.ask_until(INSTRUCTIONS, &[Message::User(text)], stop)?;
-    let advice = json_in(&reply).as_ref().and_then(read);
+    let advice = json_in(&reply).as_ref().and_then(parse_advice);
     let advice = advice.ok_or_else(|| {
         model.failure("its reply is malformed: it is not the JSON that was asked for")
     })?;
@@ -63,28 +65,29 @@ fn ask(repo: &Repo, model: &Model, task: &Task, stop: &CancellationToken) -> Res
     })
 }
 
-/// Lenient about form, but never drops a finding silently.
-fn read(reply: &Value) -> Option<Advice> {
+/// Reads the reviewer's reply. It accepts small departures from the requested format, but never
+/// drops a finding silently. Returns None if the reply is malformed.
+fn parse_advice(reply: &Value) -> Option<Advice> {
     let text = |value: &Value| Some(shortened(value.as_str()?.trim(), MAX_TEXT_BYTES));
-    let concern = |finding: &Value| Concern {
-        severity: match text(&finding["severity"])
-            .unwrap_or_default()
-            .to_ascii_lowercase()
-            .as_str()
-        {
+    let severity = |finding: &Value| {
+        let word = text(&finding["severity"]).unwrap_or_default();
+        match word.to_ascii_lowercase().as_str() {
             "high" | "critical" => Severity::High,
             "low" | "info" => Severity::Low,
             _ => Severity::Medium,
-        },
+        }
+    };
+    let concern = |finding: &Value| Concern {
+        severity: severity(finding),
         file: text(&finding["file"]).unwrap_or_default(),
         issue: text(&finding["issue"])
             .or_else(|| text(finding))
             .unwrap_or_else(|| shortened(&finding.to_string(), MAX_TEXT_BYTES)),
     };
-    let is_filled = |value: &Value| value.as_array().is_some_and(|list| !list.is_empty());
+    let is_nonempty_list = |value: &Value| value.as_array().is_some_and(|list| !list.is_empty());
     let mut concerns: Vec<_> = match &reply["security_findings"] {
-        // A list under another name would pass for a clean review.
-        Value::Null if reply.as_object()?.values().any(is_filled) => return None,
+        // Findings under another key would look like a clean review, so refuse such a reply.
+        Value::Null if reply.as_object()?.values().any(is_nonempty_list) => return None,
         Value::Null => Vec::new(),
         findings => findings.as_array()?.iter().map(concern).collect(),
     };

@@ -1,6 +1,7 @@
-//! Judges what would be merged: the snapshot plus the checked patch. The project's tests, the
-//! generated tests and the reviewer work side by side, and each set of tests gets a fresh sandbox
-//! that has nothing else that the agent left.
+//! Tests and reviews what would be merged: the snapshot plus the checked patch.
+//!
+//! The project's tests, the generated tests and the reviewer run in parallel. Each set of tests
+//! gets a fresh sandbox, which holds nothing else that the agent left behind.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -31,10 +32,10 @@ use crate::flow::workspace::environment::{self, Purpose, script};
 use crate::flow::workspace::launch::Launcher;
 use crate::flow::{Failure, Result};
 
-/// What a shell answers for a command that it cannot find or start.
+/// The exit codes of a shell that cannot find or start a command.
 const NOT_STARTED: [i32; 2] = [126, 127];
-/// For each run of the generated tests, which may well hang.
-const GENERATED_LIMIT: Duration = Duration::from_secs(600);
+/// The time limit on each run of the generated tests, which may well hang.
+const GENERATED_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Runs the tests again, and saves the results.
 pub fn retest(context: &Context, stored: &mut Stored, reporter: Arc<dyn Reporter>) -> Result<()> {
@@ -43,7 +44,8 @@ pub fn retest(context: &Context, stored: &mut Stored, reporter: Arc<dyn Reporter
     audit::record(context, Step::Tested, &stored.task)
 }
 
-/// The same for a task that has no record, such as one that stands for a fetched branch.
+/// Runs the tests again without saving the results. This suits a task that has no stored record,
+/// such as one that stands for a fetched branch.
 pub fn run_again(context: &Context, task: &mut Task, reporter: Arc<dyn Reporter>) -> Result<()> {
     if task.state == State::Running {
         return Err(tasks::still_running(&task.name));
@@ -54,7 +56,9 @@ pub fn run_again(context: &Context, task: &mut Task, reporter: Arc<dyn Reporter>
             .hint("or set \"tester\" to a model, and \"language\" if FTL cannot tell it")
     };
     let advisers = Advisers::after(context, task)?;
-    if context.config.settings.test().is_none() && !advisers.have_tests(&context.config, task) {
+    if context.config.settings.test().is_none()
+        && !advisers.have_generated_tests(&context.config, task)
+    {
         return Err(nothing_to_run());
     }
     let backend = Some(task.sandbox).filter(|&backend| backend != Backend::Auto);
@@ -66,8 +70,8 @@ pub fn run_again(context: &Context, task: &mut Task, reporter: Arc<dyn Reporter>
     Ok(())
 }
 
-/// Saves what `check` found. The user may have approved, applied or rejected the task while the
-/// tests ran; then the results join the record as it now is, and `stored` becomes that record.
+/// Saves the test results and advice in `stored`. If the user approved, applied or rejected the
+/// task while the tests ran, the results are added to that newer record, which replaces `stored`.
 pub fn save_results(project: &Project, stored: &mut Stored) -> Result<()> {
     let tested = stored.task.clone();
     loop {
@@ -87,7 +91,7 @@ pub fn save_results(project: &Project, stored: &mut Stored) -> Result<()> {
     }
 }
 
-/// So that the next run of the tests asks the tester for new ones.
+/// Drops the task's generated tests, so that the next test run asks the tester for new ones.
 pub fn forget_generated(task: &mut Task) -> Result<()> {
     match task.generated.take() {
         Some(tests) if tests.kept => Err(Failure::refused(
@@ -97,77 +101,84 @@ pub fn forget_generated(task: &mut Task) -> Result<()> {
     }
 }
 
-/// Fills in the task's `tests`, `generated` and `advice`. Fails only if interrupted, and then keeps
-/// the results that it has.
+/// Runs the tests and the reviewer, and fills in the task's `tests`, `generated` and `advice`.
+/// Fails only if interrupted, and even then keeps the results that it has.
 pub fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -> Result<()> {
     let context = launcher.context;
-    if let Err(failure) = tester::keep::rejoin(context, task) {
+    if let Err(failure) = tester::keep::keep_again(context, task) {
         launcher.reporter.report(Event::Warning(failure.message));
     }
-    let has_generated = advisers.have_tests(&context.config, task);
+    let has_generated = advisers.have_generated_tests(&context.config, task);
     let stop = &CancellationToken::new();
-    let watch = (has_generated || advisers.have_reviewer()).then(|| cancel_on_interrupt(stop));
-    let _watch = watch.transpose()?;
-    // Two sets of tests would trample each other in a forwarded database.
-    let shared_service =
-        (!context.config.settings.network.forward.is_empty()).then(|| Mutex::new(()));
-    let take_turn = || shared_service.as_ref().map(Mutex::lock);
+    let calls_models = has_generated || advisers.have_reviewer();
+    let _interrupt_guard = calls_models
+        .then(|| cancel_on_interrupt(stop))
+        .transpose()?;
+    // Two sets of tests would disturb each other in a forwarded database, so they run one after the
+    // other if any port is forwarded.
+    let forwards_ports = !context.config.settings.network.forward.is_empty();
+    let shared_service = forwards_ports.then(|| Mutex::new(()));
+    let lock_service = || shared_service.as_ref().map(Mutex::lock);
 
-    let seen = &*task;
-    let (own, generated, advice) = std::thread::scope(|scope| {
-        let turn = take_turn();
+    let tested = &*task;
+    let (project_run, generated, advice) = std::thread::scope(|scope| {
+        let service_guard = lock_service();
         let advice = advisers.have_reviewer().then(|| {
             let repo = context.repo.clone();
-            scope.spawn(move || reviewer::review(&repo, advisers, seen, stop))
+            scope.spawn(move || reviewer::review(&repo, advisers, tested, stop))
         });
         let generated = has_generated.then(|| {
             let context = context.clone();
             let runner = launcher.runner.clone();
-            let mut task = seen.clone();
-            let reporter = Arc::new(Aside(launcher.reporter.clone()));
+            let mut task = tested.clone();
+            let reporter = Arc::new(NetworkOnlyReporter(launcher.reporter.clone()));
             let limit = launcher.limit;
             scope.spawn(move || {
-                let _turn = take_turn();
+                let _service_guard = lock_service();
                 let run = Launcher::new(&context, runner, reporter).and_then(|mut launcher| {
-                    launcher.limit = limit.min(GENERATED_LIMIT);
-                    tester::examine(&launcher, advisers, &mut task, stop)
+                    launcher.limit = limit.min(GENERATED_TIMEOUT);
+                    tester::run_generated_tests(&launcher, advisers, &mut task, stop)
                 });
-                (
-                    run.or_else(|failure| not_run(TestKind::Generated, failure).map(Some)),
-                    task.generated.take(),
-                )
+                let run = run.or_else(|failure| not_run(TestKind::Generated, failure).map(Some));
+                (run, task.generated.take())
             })
         });
-        let command = context
-            .config
-            .settings
-            .test()
-            .filter(|_| advisers.runs_tests);
-        let own = command.map(|command| project_tests(launcher, command, seen, stop));
-        drop(turn);
-        (own, generated.map(joined), advice.map(joined))
+        let command = context.config.settings.test();
+        let command = command.filter(|_| advisers.runs_tests);
+        let project_run = command.map(|command| {
+            project_tests(launcher, command, tested, stop)
+                .or_else(|failure| not_run(TestKind::Project, failure))
+        });
+        drop(service_guard);
+        (project_run, generated.map(joined), advice.map(joined))
     });
 
     let (generated, record) = generated.unzip();
     if let Some(record) = record {
         task.generated = record;
     }
-    let runs = own.into_iter().chain(generated.and_then(Result::transpose));
+    let runs = project_run
+        .into_iter()
+        .chain(generated.and_then(Result::transpose));
     let mut interruption = None;
-    task.tests = runs
-        .filter_map(|run| run.map_err(|failure| interruption = Some(failure)).ok())
-        .map(|run| TestRun {
-            commit: task.commit,
-            ..run
-        })
-        .collect();
+    task.tests.clear();
+    for run in runs {
+        match run {
+            Ok(run) => task.tests.push(TestRun {
+                commit: task.commit,
+                ..run
+            }),
+            Err(failure) => interruption = Some(failure),
+        }
+    }
     if let Some(advice) = advice {
         task.advice = advice?;
     }
     interruption.map_or(Ok(()), Err)
 }
 
-/// Takes Ctrl-C for as long as the result lives, so that one press ends every thread's wait.
+/// Cancels `stop` on Ctrl-C for as long as the result lives, so that one press ends every thread's
+/// wait.
 fn cancel_on_interrupt(stop: &CancellationToken) -> Result<Scope> {
     let scope = Scope::new().doing("start the async runtime")?;
     let mut interrupts = Interrupts::catch().doing("handle signals")?;
@@ -181,10 +192,11 @@ fn cancel_on_interrupt(stop: &CancellationToken) -> Result<Scope> {
     Ok(scope)
 }
 
-/// For the second of two sandboxes, whose stages and notices would only repeat the first's.
-struct Aside(Arc<dyn Reporter>);
+/// Passes on only network denials and questions. It serves the second of two sandboxes, whose
+/// progress and notices would repeat the first's.
+struct NetworkOnlyReporter(Arc<dyn Reporter>);
 
-impl Reporter for Aside {
+impl Reporter for NetworkOnlyReporter {
     fn report(&self, event: Event) {
         if let Event::Denied { .. } = event {
             self.0.report(event);
@@ -196,7 +208,8 @@ impl Reporter for Aside {
     }
 }
 
-/// The project's own tests. Fails only if interrupted.
+/// Runs the project's own tests on the patched files. If they fail, runs them on the snapshot too,
+/// to tell new failures from old ones.
 fn project_tests(
     launcher: &Launcher,
     command: &str,
@@ -204,43 +217,38 @@ fn project_tests(
     stop: &CancellationToken,
 ) -> Result<TestRun> {
     let repo = &launcher.context.repo;
-    let judge = || {
-        let snapshot = repo.tree_of(task.snapshot)?;
-        let patched = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
-        let (result, ran) = attempt(
-            launcher,
-            command,
-            patched,
-            Purpose::Unreviewed { snapshot },
-            stop,
-        )?;
-        let parts = [ran.output].into_iter().chain(ran.ending.summary);
-        let output = Vec::from_iter(parts.filter(|_| result != TestResult::Passed)).join("\n");
-        let mut run = TestRun::new(TestKind::Project, result, output);
-        if result == TestResult::Failed {
-            let before = match attempt(launcher, command, snapshot, Purpose::Baseline, stop) {
-                Err(failure) if failure.exit == Exit::Interrupted => return Err(failure),
-                before => before
-                    .ok()
-                    .filter(|(result, _)| *result != TestResult::NotRun),
-            };
-            run.failed_before = before
-                .as_ref()
-                .map(|(result, _)| *result == TestResult::Failed);
-            // A failure that names no test says nothing of any one.
-            let before = before.map(|(result, ran)| (result, results::read(&ran.transcript)));
-            let before =
-                before.filter(|(result, named)| *result == TestResult::Passed || !named.is_empty());
-            run.failures = results::failures(&results::read(&ran.transcript), |name| {
-                Some(before.as_ref()?.1.get(name) == Some(&false))
-            });
-        }
-        Ok(run)
+    let snapshot = repo.tree_of(task.snapshot)?;
+    let patched = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
+    let purpose = Purpose::Unreviewed { snapshot };
+    let (result, ran) = run_test_command(launcher, command, patched, purpose, stop)?;
+    let parts = [ran.output].into_iter().chain(ran.ending.summary);
+    let output = Vec::from_iter(parts.filter(|_| result != TestResult::Passed)).join("\n");
+    let mut run = TestRun::new(TestKind::Project, result, output);
+    if result != TestResult::Failed {
+        return Ok(run);
+    }
+
+    let baseline = match run_test_command(launcher, command, snapshot, Purpose::Baseline, stop) {
+        Err(failure) if failure.exit == Exit::Interrupted => return Err(failure),
+        Err(_) | Ok((TestResult::NotRun, _)) => None,
+        Ok(baseline) => Some(baseline),
     };
-    judge().or_else(|failure| not_run(TestKind::Project, failure))
+    run.failed_before = baseline
+        .as_ref()
+        .map(|(result, _)| *result == TestResult::Failed);
+    let results_before = baseline.and_then(|(result, ran)| {
+        let by_name = results::read(&ran.transcript);
+        // A failed run that names no test does not show which tests failed.
+        (result == TestResult::Passed || !by_name.is_empty()).then_some(by_name)
+    });
+    run.failures = results::failures(&results::read(&ran.transcript), |name| {
+        Some(results_before.as_ref()?.get(name) == Some(&false))
+    });
+    Ok(run)
 }
 
-fn attempt(
+/// Runs `command` in a fresh sandbox that holds `tree`.
+fn run_test_command(
     launcher: &Launcher,
     command: &str,
     tree: ObjectId,
@@ -249,9 +257,11 @@ fn attempt(
 ) -> Result<(TestResult, script::Ran)> {
     let vault = script::vault(launcher)?;
     let store = environment::prepare_workspace(launcher, &Token::random()?, tree, purpose, &vault)?;
-    let ran = script::open(launcher, store, vault, |shell| match stop.is_cancelled() {
-        true => Err(Failure::interrupted()),
-        false => shell.run(command),
+    let ran = script::open(launcher, store, vault, |shell| {
+        if stop.is_cancelled() {
+            return Err(Failure::interrupted());
+        }
+        shell.run(command)
     })?;
     let result = match (ran.ending.outcome, ran.ending.exit_code) {
         (Outcome::Ok, _) => TestResult::Passed,
@@ -262,6 +272,7 @@ fn attempt(
     Ok((result, ran))
 }
 
+/// Turns a failure to run tests into a "not run" result. An interruption stays a failure.
 fn not_run(kind: TestKind, failure: Failure) -> Result<TestRun> {
     if failure.exit == Exit::Interrupted {
         return Err(failure);

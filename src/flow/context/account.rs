@@ -17,7 +17,8 @@ use crate::flow::{Failure, Result};
 
 pub const REGION_VARIABLES: [&str; 2] = ["AWS_REGION", "AWS_DEFAULT_REGION"];
 const PROFILE: &str = "AWS_PROFILE";
-/// A run opens several vaults, and the shell may stay open for days.
+/// How long secrets from Secrets Manager are cached. One run opens several vaults, so caching saves
+/// requests. It must expire because FTL's interactive shell may stay open for days.
 const SECRETS_LIFETIME: Duration = Duration::from_secs(300);
 
 impl From<AwsError> for Failure {
@@ -30,7 +31,7 @@ impl From<AwsError> for Failure {
     }
 }
 
-/// What has been fetched from AWS so far.
+/// The AWS client of one invocation, and the secrets that it has fetched.
 #[derive(Default)]
 pub(super) struct Account {
     client: Mutex<Option<Arc<dyn Aws>>>,
@@ -38,10 +39,11 @@ pub(super) struct Account {
     secrets: Mutex<BTreeMap<String, (Instant, Arc<Fetched>)>>,
 }
 
-/// The invocation's one client, so that credentials are looked for once. It uses no network yet.
+/// Returns the AWS client, without using the network. An invocation has only one client, so that
+/// credentials are looked up once.
 pub fn aws(project: &Project) -> Result<Arc<dyn Aws>> {
-    let mut shared = lock(&project.invocation.account.client);
-    if let Some(aws) = &*shared {
+    let mut client = lock(&project.invocation.account.client);
+    if let Some(aws) = &*client {
         return Ok(aws.clone());
     }
     let exported = &project.environment;
@@ -56,38 +58,37 @@ pub fn aws(project: &Project) -> Result<Arc<dyn Aws>> {
         clippy::disallowed_methods,
         reason = "a profile and a region are not secret"
     )]
-    let plain = |found: Credential| found.expose().to_owned();
-    let region = REGION_VARIABLES
+    let expose = |found: Credential| found.expose().to_owned();
+    let exported_region = REGION_VARIABLES
         .into_iter()
         .find(|name| is_exported(*name))
         .and_then(find);
     let login = Login {
-        // What is exported wins, and the SDK reads that itself.
+        // Exported keys or an exported profile outrank saved keys, and the SDK reads them itself.
         keys: saved
             .aws_keys()
             .filter(|_| !is_exported(AWS_KEY_ID) && !is_exported(PROFILE)),
-        profile: find(PROFILE).map(plain),
-        region: region
+        profile: find(PROFILE).map(expose),
+        region: exported_region
             .or_else(|| REGION_VARIABLES.into_iter().find_map(find))
-            .map(plain),
+            .map(expose),
         bedrock_token: find(BEDROCK_TOKEN),
     };
-    Ok(shared.insert(aws::connect(login)?).clone())
+    Ok(client.insert(aws::connect(login)?).clone())
 }
 
-/// The keys in `~/.aws/credentials`, so that a copy of one is recognised.
+/// Returns the secret keys in `~/.aws/credentials`, so that FTL can recognise a copy of one.
 pub fn profile_keys(project: &Project) -> Vec<Credential> {
     let variable = |name| project.environment.get(name).map(Path::new);
     let file = variable("AWS_SHARED_CREDENTIALS_FILE")
         .map(PathBuf::from)
         .or_else(|| Some(variable("HOME")?.join(".aws/credentials")));
-    let read = |file| {
-        Ini::new()
-            .read(text::decode(&std::fs::read(file).ok()?).into())
-            .ok()
+    let parse = |file| {
+        let bytes = std::fs::read(file).ok()?;
+        Ini::new().read(text::decode(&bytes).into()).ok()
     };
     let fields = file
-        .and_then(read)
+        .and_then(parse)
         .into_iter()
         .flat_map(|profiles| profiles.into_values().flatten());
     let mut keys: Vec<_> = fields
@@ -100,14 +101,15 @@ pub fn profile_keys(project: &Project) -> Vec<Credential> {
         .collect()
 }
 
-/// What takes the place of `.env`, if `secrets_manager_prefix` is set.
+/// Fetches the secrets in Secrets Manager that take the place of `.env`. Returns None if
+/// `secrets_manager_prefix` is not set.
 pub fn secrets(context: &Context) -> Result<Option<Arc<Fetched>>> {
     let Some(prefix) = given(&context.config.settings.secrets_manager_prefix) else {
         return Ok(None);
     };
-    let mut kept = lock(&context.invocation.account.secrets);
-    if let Some((since, fetched)) = kept.get(prefix)
-        && since.elapsed() < SECRETS_LIFETIME
+    let mut cache = lock(&context.invocation.account.secrets);
+    if let Some((read_at, fetched)) = cache.get(prefix)
+        && read_at.elapsed() < SECRETS_LIFETIME
     {
         return Ok(Some(fetched.clone()));
     }
@@ -118,11 +120,12 @@ pub fn secrets(context: &Context) -> Result<Option<Arc<Fetched>>> {
         .caused_by(error)
     })?;
     let fetched = Arc::new(Fetched::new(&secrets)?);
-    kept.insert(prefix.into(), (Instant::now(), fetched.clone()));
+    cache.insert(prefix.into(), (Instant::now(), fetched.clone()));
     Ok(Some(fetched))
 }
 
-/// An empty setting turns off one from an earlier layer.
+/// Returns a setting's trimmed value, or None if it is unset or empty. An empty value is how one
+/// settings file turns off what an earlier one set.
 pub fn given(setting: &Option<String>) -> Option<&str> {
     setting
         .as_deref()
@@ -130,7 +133,8 @@ pub fn given(setting: &Option<String>) -> Option<&str> {
         .filter(|text| !text.is_empty())
 }
 
-/// Each locked value is whole between statements, so a panic elsewhere leaves it usable.
+/// Locks `mutex` even if another thread panicked while holding it. That is safe because no caller
+/// leaves a value half updated.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

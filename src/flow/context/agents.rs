@@ -1,4 +1,4 @@
-//! Agents by name, and their keys.
+//! Looks up agents by name, and finds their API keys.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,38 +11,41 @@ use crate::config::home::Home;
 use crate::flow::failure::Exit;
 use crate::flow::{Failure, Result};
 
-/// A built-in agent, as it runs by default.
+/// Returns the default variant of a built-in agent.
 pub fn agent_named(name: &str) -> Result<Agent> {
-    built_in(name, None, &BTreeMap::new()).map(|mut ways| ways.remove(0))
+    built_in(name, None, &BTreeMap::new()).map(|mut variants| variants.remove(0))
 }
 
+/// Returns the variants of a built-in agent, each with its own key and provider. There is at least
+/// one, and the default comes first.
 fn built_in(
     name: &str,
     model: Option<&str>,
     host: &BTreeMap<String, String>,
 ) -> Result<Vec<Agent>> {
-    let ways = Agent::built_in(name, model, host).ok_or_else(|| {
+    let variants = Agent::built_in(name, model, host).ok_or_else(|| {
         Failure::usage(format!("there is no agent named `{name}`")).hint(format!(
             "choose {}, or define it under `agents` in the settings",
             agents::NAMES.join(", ")
         ))
     })?;
-    if ways.is_empty() {
+    if variants.is_empty() {
         let problem = format!(
-            "FTL knows no provider of the model `{}` for {name}",
+            "FTL cannot tell which provider serves the model `{}` for {name}",
             model.unwrap_or_default()
         );
         return Err(
             Failure::usage(problem).hint("define an agent with its key and hosts under `agents`")
         );
     }
-    Ok(ways)
+    Ok(variants)
 }
 
-/// Finds the agent, in the way of running it that there is a key for.
+/// Returns the agent called `name`, or else the one that the settings name. If it has several
+/// variants, picks the first that the user has a key for.
 pub fn choose_agent(context: &Context, name: Option<&str>, model: Option<&str>) -> Result<Agent> {
     let name = name.unwrap_or(&context.config.settings.agent);
-    let mut ways = match context.config.settings.agents.get(name) {
+    let mut variants = match context.config.settings.agents.get(name) {
         Some(custom)
             if custom.command.is_empty() || (custom.key.is_some() && custom.hosts.is_empty()) =>
         {
@@ -54,18 +57,21 @@ pub fn choose_agent(context: &Context, name: Option<&str>, model: Option<&str>) 
         None => built_in(name, model, &context.environment)?,
     };
     let mut chosen = 0;
-    if ways.len() > 1 {
+    if variants.len() > 1 {
         let survey = context.repo.survey()?;
-        let has_key = |way: &Agent| {
-            let vault = agent_key(way.clone()).and_then(|key| context.vault(&survey, Some(&key)));
-            // A key that is there but refused has its own next step.
+        let has_key = |variant: &Agent| {
+            let vault =
+                agent_key(variant.clone()).and_then(|key| context.vault(&survey, Some(&key)));
+            // A key that exists but is refused still counts, so that the user sees why it was
+            // refused.
             !vault.is_err_and(|failure| failure.exit == Exit::NotReady)
         };
-        chosen = ways.iter().position(has_key).unwrap_or(0);
+        chosen = variants.iter().position(has_key).unwrap_or(0);
     }
-    Ok(ways.swap_remove(chosen))
+    Ok(variants.swap_remove(chosen))
 }
 
+/// Describes the agent's API key: the variables that may hold it, and the host that it is for.
 pub fn agent_key(agent: Agent) -> Result<AgentKey> {
     let variables = agent.profile().key_variables.clone();
     let host = &agent.profile().model_host;
@@ -82,7 +88,8 @@ pub fn agent_key(agent: Agent) -> Result<AgentKey> {
     })
 }
 
-/// Returns the name that it was saved under, and the credentials file.
+/// Saves a credential in `$FTL_HOME`. Returns the name that it was saved under, and the path of the
+/// credentials file.
 pub fn save_credential<'a>(name: &'a str, value: &str) -> Result<(&'a str, PathBuf)> {
     let home = Home::locate()?;
     let name = proper_name(name, value);

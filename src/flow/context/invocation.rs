@@ -40,10 +40,10 @@ impl Warnings {
     /// Keeps `failure`, unless one with the same message is kept already.
     pub fn add(&self, failure: Failure) {
         let mut warnings = lock(&self.0);
-        if warnings
+        let is_new = warnings
             .iter()
-            .all(|other| other.message != failure.message)
-        {
+            .all(|other| other.message != failure.message);
+        if is_new {
             warnings.push(failure);
         }
     }

@@ -17,8 +17,8 @@ use crate::flow::{Failure, Result};
 
 /// A project, with its settings as they were read when the command started.
 ///
-/// It can be used as its [`Project`]. A job that needs no settings takes only that, so that it
-/// works even while a settings file is broken.
+/// It dereferences to its [`Project`]. A job that needs no settings takes only the `Project`, so
+/// that it works even while a settings file is broken.
 #[derive(Clone)]
 pub struct Context {
     pub project: Project,
@@ -26,7 +26,7 @@ pub struct Context {
 }
 
 impl Context {
-    /// Refuses settings that the user has not agreed to.
+    /// Fails if the project has settings that the user has not yet agreed to.
     pub fn require_trust(self) -> Result<Self> {
         let Some(untrusted) = &self.config.untrusted else {
             return Ok(self);

@@ -1,5 +1,6 @@
-//! Events on their way to a service. Each is a file until it has been delivered, so an outage or
-//! a crash only delays it. A thread of the outbox's own does the sending.
+//! Queues events for delivery to a service, such as CloudWatch. Each event is stored as a file
+//! until it has been delivered, so an outage or a crash only delays it. Each outbox sends from a
+//! thread of its own.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -23,12 +24,15 @@ use super::account::lock;
 use super::invocation::Warnings;
 use crate::flow::{Failure, Result};
 
-/// The format's version is in the name, so a newer FTL's files are left for it.
+/// Ends the name of each event's file. It holds the format's version, so that files written by a
+/// newer FTL are left alone.
 const SUFFIX: &str = ".v1.json";
-/// Below CloudWatch's 10,000 events and 1 MiB, with its 26 bytes for each event, and Langfuse's 5 MB.
+/// The limits on one batch. They stay below CloudWatch's (10,000 events and 1 MiB, counting 26
+/// extra bytes for each event) and Langfuse's (5 MB).
 const BATCH_EVENTS: usize = 1000;
 const BATCH_BYTES: u64 = 700_000;
-const GATHERING: Duration = Duration::from_secs(2);
+/// How long to wait for more events before sending a batch.
+const BATCH_DELAY: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 const FLUSH_LIMIT: Duration = Duration::from_secs(20);
 
@@ -45,26 +49,33 @@ pub struct Outbox {
     warnings: Warnings,
 }
 
+/// The content of one event's file.
 #[derive(Serialize, Deserialize)]
-struct Parcel {
+struct QueuedEvent {
     /// Only events of one group are sent together.
     group: String,
     event: Value,
 }
 
+/// A message to an outbox's sending thread.
 enum Signal {
+    /// A new event is in the folder.
     Posted,
+    /// Send everything now, reply with the result, and stop.
     Flush(Sender<Result<()>>),
 }
 
 impl Outbox {
-    /// `address` tells one destination of the service from another. `courier` is called once in an
-    /// invocation, and makes the function that delivers a group's events.
+    /// Opens the outbox for one destination. `title` names the service in messages, and `address`
+    /// tells its destinations apart.
+    ///
+    /// `make_deliver` returns the function that delivers one group's events. It is called only the
+    /// first time that an invocation opens this outbox.
     pub fn open<D>(
         project: &Project,
         title: &'static str,
         address: &str,
-        courier: impl FnOnce() -> D,
+        make_deliver: impl FnOnce() -> D,
     ) -> Self
     where
         D: FnMut(&str, &[Value]) -> Result<()> + Send + 'static,
@@ -77,13 +88,12 @@ impl Outbox {
             .join(name);
         let start = |folder: &PathBuf| {
             let (signals, inbox) = mpsc::channel();
-            let own = folder.clone();
-            let deliver = courier();
-            std::thread::spawn(move || serve(&own, &inbox, deliver));
-            let folder = folder.clone();
+            let thread_folder = folder.clone();
+            let deliver = make_deliver();
+            std::thread::spawn(move || send_until_flushed(&thread_folder, &inbox, deliver));
             Self {
                 title,
-                folder,
+                folder: folder.clone(),
                 signals,
                 warnings: project.invocation.warnings.clone(),
             }
@@ -94,17 +104,16 @@ impl Outbox {
             .clone()
     }
 
+    /// Queues an event. A failure to do so becomes a warning at exit.
     pub fn post(&self, group: &str, event: Value) {
         let write = || {
             create_private(&self.folder)?;
             let now = Timestamp::now().as_nanosecond();
             let group = group.into();
-            let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
-            draft.write_all(&serde_json::to_vec(&Parcel { group, event })?)?;
-            draft.persist(
-                self.folder
-                    .join(format!("{now}-{}{SUFFIX}", Token::random()?.as_str())),
-            )?;
+            let mut temporary = tempfile::NamedTempFile::new_in(&self.folder)?;
+            temporary.write_all(&serde_json::to_vec(&QueuedEvent { group, event })?)?;
+            let name = format!("{now}-{}{SUFFIX}", Token::random()?.as_str());
+            temporary.persist(self.folder.join(name))?;
             io::Result::Ok(())
         };
         match write() {
@@ -119,7 +128,7 @@ impl Outbox {
 }
 
 impl Outboxes {
-    /// Sends what waits in every outbox, and closes them.
+    /// Sends the queued events of every outbox, closes the outboxes, and returns the failures.
     pub fn flush(&self) -> Vec<Failure> {
         let deadline = Instant::now() + FLUSH_LIMIT;
         let ask = |outbox: &Outbox| {
@@ -127,22 +136,20 @@ impl Outboxes {
             let _ = outbox.signals.send(Signal::Flush(reply));
             (outbox.clone(), answer)
         };
-        let asked: Vec<_> = std::mem::take(&mut *lock(&self.0))
-            .values()
-            .map(ask)
-            .collect();
+        let outboxes = std::mem::take(&mut *lock(&self.0));
+        let asked: Vec<_> = outboxes.values().map(ask).collect();
         let wait = |(outbox, answer): (Outbox, Receiver<Result<()>>)| {
-            let cause =
-                match answer.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                    Ok(result) => result.err()?.message,
-                    Err(_) => "it is taking too long".into(),
-                };
+            let time_left = deadline.saturating_duration_since(Instant::now());
+            let cause = match answer.recv_timeout(time_left) {
+                Ok(result) => result.err()?.message,
+                Err(_) => "it is taking too long".into(),
+            };
             let failure = Failure::not_ready(format!(
                 "some events have not reached {}: {cause}",
                 outbox.title
             ));
             Some(failure.hint(format!(
-                "they wait in {}, and go with the next event",
+                "they are kept in {}, and will be sent with the next event",
                 outbox.folder.display()
             )))
         };
@@ -150,12 +157,13 @@ impl Outboxes {
     }
 }
 
-fn serve(
+/// The loop of an outbox's sending thread.
+fn send_until_flushed(
     folder: &Path,
     signals: &Receiver<Signal>,
     mut deliver: impl FnMut(&str, &[Value]) -> Result<()>,
 ) {
-    let mut pause = GATHERING;
+    let mut pause = BATCH_DELAY;
     while let Ok(mut signal) = signals.recv() {
         let due = Instant::now() + pause;
         while let Signal::Posted = signal
@@ -163,14 +171,15 @@ fn serve(
         {
             signal = next;
         }
-        let result = drain(folder, &mut deliver);
+        let result = deliver_queued(folder, &mut deliver);
         pause = if result.is_ok() {
-            GATHERING
+            BATCH_DELAY
         } else {
             PAUSE_AFTER_FAILURE
         };
         if let Signal::Flush(reply) = signal {
-            // It may hold a temporary folder, which nothing would remove at exit.
+            // `deliver` may own a temporary folder. Drop it before replying, because the process
+            // may exit straight afterwards and leave the folder behind.
             drop(deliver);
             let _ = reply.send(result);
             return;
@@ -178,13 +187,17 @@ fn serve(
     }
 }
 
-fn drain(folder: &Path, deliver: &mut impl FnMut(&str, &[Value]) -> Result<()>) -> Result<()> {
-    let turn = match File::open(folder) {
+/// Delivers the events in `folder` in batches, oldest first, and deletes each delivered file.
+fn deliver_queued(
+    folder: &Path,
+    deliver: &mut impl FnMut(&str, &[Value]) -> Result<()>,
+) -> Result<()> {
+    let folder_lock = match File::open(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         other => other.at(folder)?,
     };
-    // Another process would send the same files.
-    turn.lock().at(folder)?;
+    // Without the lock, another FTL process could send the same files.
+    folder_lock.lock().at(folder)?;
     let mut files = fs::read_dir(folder)
         .at(folder)?
         .map(|file| Ok(file?.path()))
@@ -200,7 +213,7 @@ fn drain(folder: &Path, deliver: &mut impl FnMut(&str, &[Value]) -> Result<()>) 
             let content = fs::read(&file).at(&file)?;
             bytes += content.len() as u64;
             match serde_json::from_slice(&content) {
-                Ok(Parcel { group, event }) => {
+                Ok(QueuedEvent { group, event }) => {
                     groups.entry(group).or_default().extend([(file, event)])
                 }
                 // A power cut can leave a file empty.
@@ -245,8 +258,8 @@ mod tests {
             seen.extend(events.iter().map(|event| event[0].as_u64().unwrap()));
             Ok(())
         };
-        assert!(drain(folder.path(), &mut deliver).is_err());
-        drain(folder.path(), &mut deliver).unwrap();
+        assert!(deliver_queued(folder.path(), &mut deliver).is_err());
+        deliver_queued(folder.path(), &mut deliver).unwrap();
         assert_eq!(seen, Vec::from_iter(0..25));
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
     }

@@ -24,6 +24,8 @@ use crate::config::settings::Settings;
 use crate::config::{Config, ConfigError};
 use crate::flow::{Failure, Result};
 
+/// The repository that a command works in, with its folder in `$FTL_HOME` and the host's
+/// environment.
 #[derive(Clone)]
 pub struct Project {
     pub repo: Repo,
@@ -36,6 +38,7 @@ pub struct Project {
 }
 
 impl Project {
+    /// Opens the project that contains the current folder.
     pub fn here(invocation: &Invocation) -> Result<Self> {
         Ok(Self::around(
             Repo::discover(None)?,
@@ -44,10 +47,12 @@ impl Project {
         ))
     }
 
+    /// Opens the project of `repo`, with this process's environment.
     pub(in crate::flow) fn around(repo: Repo, home: &Home, invocation: &Invocation) -> Self {
-        let variables = std::env::vars_os();
-        let text = variables.filter_map(|(k, v)| k.into_string().ok().zip(v.into_string().ok()));
-        Self::new(repo, home, text.collect(), invocation)
+        let environment = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+            .collect();
+        Self::new(repo, home, environment, invocation)
     }
 
     pub(in crate::flow) fn new(
@@ -56,11 +61,11 @@ impl Project {
         environment: BTreeMap<String, String>,
         invocation: &Invocation,
     ) -> Self {
-        let own_home = home.project(repo.root(), repo.common_dir());
-        let repo = repo.quarantined().with_mask_store(own_home.masks());
+        let project_home = home.project(repo.root(), repo.common_dir());
+        let repo = repo.quarantined().with_mask_store(project_home.masks());
         Self {
-            repo: repo.caching_links_in(own_home.link_cache()),
-            home: own_home,
+            repo: repo.caching_links_in(project_home.link_cache()),
+            home: project_home,
             environment: environment.into(),
             invocation: invocation.clone(),
             latest_secrets: Arc::default(),
@@ -87,11 +92,12 @@ impl Project {
         )
     }
 
-    /// `$FTL_SANDBOX`, for the commands that have no `--sandbox` to read it.
+    /// Returns the back end that `$FTL_SANDBOX` names. Commands that have a `--sandbox` flag read
+    /// the variable through that flag instead.
     pub fn sandbox_variable(&self) -> Result<Option<Backend>> {
         let value = self.environment.get("FTL_SANDBOX");
         let unknown = |_| {
-            Failure::usage("FTL_SANDBOX names no sandbox")
+            Failure::usage("FTL_SANDBOX is not the name of a sandbox")
                 .hint("set it to auto, bubblewrap or docker")
         };
         value
@@ -100,17 +106,19 @@ impl Project {
             .transpose()
     }
 
-    /// Locks the task's folder in `$FTL_HOME`, unless it is gone or another FTL has it.
+    /// Locks the task's folder in `$FTL_HOME`, unless it is gone or another FTL process has locked
+    /// it.
     pub(in crate::flow) fn claim(&self, task: &Task) -> Result<Claim> {
         Ok(TaskStore::claim(&self.home.home().tasks(), &task.id)?)
     }
 
-    /// For masking text at no cost. Before a vault has been opened, it knows only the credential lint.
+    /// Returns the secrets of the latest vault, for masking text without the cost of opening one.
+    /// Until a vault has been opened, the result masks only what the credential lint recognises.
     pub(in crate::flow) fn latest_secrets(&self) -> KnownSecrets {
         lock(&self.latest_secrets).clone()
     }
 
-    /// Needs no network, and so knows nothing from Secrets Manager.
+    /// Opens a vault without using the network, so it holds nothing from Secrets Manager.
     pub(in crate::flow) fn vault_of(
         &self,
         settings: &Settings,
@@ -120,17 +128,19 @@ impl Project {
         self.with_sources(settings, env_files, agent, Vault::open)
     }
 
-    /// One that FTL itself uses: from the environment, or else from `ftl auth`.
+    /// Finds a credential for FTL's own use, in the environment or else among those that `ftl auth`
+    /// saved.
     pub fn credential(&self, name: &str) -> Result<Option<Credential>> {
         let saved = Credentials::load(self.home.home().path())?;
         Ok(Credential::find(name, &self.environment, &saved))
     }
 
-    /// Makes `known` what [`Self::latest_secrets`] gives.
-    pub(super) fn note_secrets(&self, known: &KnownSecrets) {
+    /// Sets what [`Self::latest_secrets`] returns.
+    pub(super) fn set_latest_secrets(&self, known: &KnownSecrets) {
         lock(&self.latest_secrets).clone_from(known);
     }
 
+    /// Gathers the local sources of secrets, and passes them to `read`.
     pub(super) fn with_sources<T>(
         &self,
         settings: &Settings,
@@ -150,6 +160,8 @@ impl Project {
         })?)
     }
 
+    /// Returns what to keep out of a snapshot. If an earlier search for the same secrets found a
+    /// tree clean, the result names that tree, so that its files are not searched again.
     pub(in crate::flow) fn screen<'a>(&self, known: &'a KnownSecrets) -> Result<Screen<'a>> {
         let scanned = self.home.state()?.scanned;
         let scanned = scanned.filter(|scanned| scanned.secrets == self.scan_key(known));
@@ -160,20 +172,22 @@ impl Project {
         })
     }
 
-    /// Stands for what a search for secrets depends on: a filter may have been unlocked since.
+    /// Returns the cache key of a search for secrets. It covers how files are checked out as well
+    /// as the secrets, because an encrypting git filter may have been unlocked since the last
+    /// search.
     pub(in crate::flow) fn scan_key(&self, known: &KnownSecrets) -> String {
         format!("{} {}", known.digest(), self.repo.checkout_flavour())
     }
 }
 
-/// What a typed path may mean, likeliest first: relative to the user's folder, or else as FTL
-/// printed it.
+/// Returns the paths that the user may mean by `typed`, likeliest first: relative to the current
+/// folder, relative to the repository's root, or quoted as FTL prints paths.
 pub(in crate::flow) fn readings_of(
     repo: &Repo,
     typed: &Path,
 ) -> impl Iterator<Item = RepoPath> + use<> {
     let root = repo.root();
-    let from = |folder: &RepoPath| {
+    let relative_to = |folder: &RepoPath| {
         let path = gix::path::normalize(root.join(folder.as_path()).join(typed).into(), root)?;
         let mut names = path.strip_prefix(root).ok()?.iter();
         names.try_fold(RepoPath::root(), |path, name| {
@@ -183,7 +197,11 @@ pub(in crate::flow) fn readings_of(
     let quoted = typed
         .to_str()
         .and_then(|text| RepoPath::from_quoted(text).ok());
-    [from(repo.prefix()), from(&RepoPath::root()), quoted]
-        .into_iter()
-        .flatten()
+    [
+        relative_to(repo.prefix()),
+        relative_to(&RepoPath::root()),
+        quoted,
+    ]
+    .into_iter()
+    .flatten()
 }

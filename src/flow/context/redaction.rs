@@ -11,8 +11,8 @@ use ftl_core::trusted::known::KnownSecrets;
 use super::{Invocation, Project};
 use crate::flow::{Failure, Result};
 
-/// The failure without secrets, which another program's message may have quoted. Its causes go to
-/// the debug log, masked in the same way.
+/// Returns `failure` with its secrets masked, since a message from another program may quote one.
+/// Its causes go to the debug log, masked in the same way.
 pub fn masked(failure: &Failure) -> Failure {
     let known = secrets_here().unwrap_or_default();
     for cause in failure.causes() {
@@ -28,9 +28,10 @@ pub fn masked(failure: &Failure) -> Failure {
     }
 }
 
-/// What can be learnt without the network, even with broken settings.
+/// Returns the current project's secrets that can be found without the network. It works even if
+/// the settings are broken.
 fn secrets_here() -> Result<KnownSecrets> {
-    // Nothing here reaches a service, so there is nothing to share or to flush.
+    // This calls no service, so a separate `Invocation` that is never flushed is enough.
     let project = Project::here(&Invocation::default())?;
     let settings = project.load_config().map(|config| config.settings);
     let env_files = project.repo.listed_env_files()?;
@@ -38,7 +39,7 @@ fn secrets_here() -> Result<KnownSecrets> {
     Ok(vault.known().clone())
 }
 
-/// The value with each of its strings masked.
+/// Returns a copy of `value` with the secrets in each of its strings masked.
 pub fn masked_json<T: Serialize + DeserializeOwned>(value: &T, known: &KnownSecrets) -> Result<T> {
     fn mask(value: &mut Value, known: &KnownSecrets) {
         match value {

@@ -1,4 +1,4 @@
-//! The secrets that a project's settings give, and what the gate must know of them.
+//! Opens a project's secrets as its settings direct, and tells the gate about them.
 
 use ftl_core::domain::id::Token;
 use ftl_core::trusted::gate::GateContext;
@@ -37,11 +37,12 @@ impl Context {
         let vault = self.with_sources(settings, env_files, agent, |sources| {
             Vault::open_with(sources, &extras)
         })?;
-        self.note_secrets(vault.known());
+        self.set_latest_secrets(vault.known());
         Ok(vault)
     }
 
-    /// A model's key for the host's own requests, from wherever an agent's key may come.
+    /// Finds the key for a request that FTL itself makes to a model. It looks in the same places as
+    /// for an agent's key.
     pub(in crate::flow) fn model_key(&self, key: &AgentKey) -> Result<Option<Credential>> {
         let fetched = account::secrets(self)?;
         let extras = Extras {
@@ -54,7 +55,7 @@ impl Context {
         })
     }
 
-    /// The secrets to mask in outgoing text, where no vault is at hand.
+    /// Returns the secrets to mask in outgoing text, for a caller that has no vault open.
     pub(in crate::flow) fn known_secrets(&self) -> Result<KnownSecrets> {
         Ok(self.vault(&self.repo.survey()?, None)?.known().clone())
     }
@@ -70,7 +71,7 @@ impl Context {
         }
     }
 
-    /// The gate's context outside a run, with the secrets as they are now.
+    /// Returns the gate's context with the secrets as they are now, for use outside a turn.
     pub(in crate::flow) fn current_gate_context(&self) -> Result<GateContext> {
         let vault = self.vault(&self.repo.survey()?, None)?;
         Ok(self.gate_context(vault.known()))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 HERE = __file__.rpartition("/")[0]
 
 
-def widen(ssl: "ModuleType") -> None:
+def trust_proxy_authority(ssl: "ModuleType") -> None:
     if not hasattr(ssl, "SSLContext"):
         return
     load = ssl.SSLContext.load_verify_locations
@@ -39,12 +39,12 @@ def resolve_local_names(socket: "ModuleType") -> None:
     vars(socket)["getaddrinfo"] = getaddrinfo
 
 
-CHANGES = {"ssl": widen, "socket": resolve_local_names}
+PATCHES = {"ssl": trust_proxy_authority, "socket": resolve_local_names}
 
 
 class AfterImport:
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if name not in CHANGES:
+        if name not in PATCHES:
             return None
         from importlib.machinery import PathFinder
 
@@ -54,13 +54,13 @@ class AfterImport:
 
             def exec_module(module: "ModuleType") -> None:
                 execute(module)
-                CHANGES[name](module)
+                PATCHES[name](module)
 
             vars(spec.loader)["exec_module"] = exec_module
         return spec
 
 
-def run_the_hidden_one() -> None:
+def run_other_sitecustomize() -> None:
     """The system or the project may have a `sitecustomize` of its own."""
     place = sys.path.index(HERE)
     del sys.path[place]
@@ -75,7 +75,7 @@ def run_the_hidden_one() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-for loaded in CHANGES.keys() & sys.modules.keys():
-    CHANGES[loaded](sys.modules[loaded])
+for loaded in PATCHES.keys() & sys.modules.keys():
+    PATCHES[loaded](sys.modules[loaded])
 sys.meta_path.insert(0, AfterImport())
-run_the_hidden_one()
+run_other_sitecustomize()

@@ -1,4 +1,4 @@
-//! The registries that the user's tools came with, learned from the tools without any request.
+//! Asks the user's tools for their built-in registries, without any network request.
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -11,7 +11,9 @@ use ftl_core::domain::text;
 use super::mirrors::cargo_home;
 use super::{Environment, Registry, Tool, bare_url, read};
 
-pub fn ask(
+/// Returns the registries that `tool` uses without being configured to. `is_replaced` says that a
+/// mirror takes the place of its main one.
+pub fn default_registries(
     tool: Tool,
     is_replaced: bool,
     mirrors: &[Registry],
@@ -19,11 +21,11 @@ pub fn ask(
 ) -> Vec<Registry> {
     let urls = match tool {
         Tool::Cargo => cargo(is_replaced, mirrors, environment),
-        // Only a download tells of its own.
+        // Maven reveals its default registry only by downloading from it.
         Tool::Maven => Vec::new(),
         _ if is_replaced => Vec::new(),
         Tool::Pip => {
-            let help = output("python3 -m pip install --help");
+            let help = stdout_of("python3 -m pip install --help");
             let option = help.split_once("--index-url").unwrap_or_default().1;
             let default = option.split_once("(default").unwrap_or_default().1;
             // The help is wrapped, and may break a URL at a hyphen.
@@ -34,16 +36,18 @@ pub fn ask(
                 .collect();
             bare_url(&default).into_iter().collect()
         }
-        Tool::Npm => bare_url(&output("npm config get registry --no-update-notifier"))
+        Tool::Npm => bare_url(&stdout_of("npm config get registry --no-update-notifier"))
             .into_iter()
             .collect(),
         Tool::Go => {
-            let answer = output("go env GOPROXY GOSUMDB");
-            let (proxies, sums) = answer.trim().split_once('\n').unwrap_or_default();
-            let sums = sums.contains('.').then(|| format!("https://{sums}"));
+            let answer = stdout_of("go env GOPROXY GOSUMDB");
+            let (proxies, checksum_database) = answer.trim().split_once('\n').unwrap_or_default();
+            let checksum_database = checksum_database
+                .contains('.')
+                .then(|| format!("https://{checksum_database}"));
             proxies
                 .split([',', '|'])
-                .chain(sums.as_deref())
+                .chain(checksum_database.as_deref())
                 .filter_map(bare_url)
                 .collect()
         }
@@ -57,7 +61,8 @@ pub fn ask(
     urls.into_iter().map(registry).collect()
 }
 
-/// Cargo keeps each index that it has used in a folder named `HOST-HASH`, with the place of its downloads.
+/// Reads the registries that cargo has used. It keeps each index in a folder named `HOST-HASH`,
+/// whose `config.json` gives the address of its downloads.
 fn cargo(is_replaced: bool, mirrors: &[Registry], environment: &Environment) -> Vec<Url> {
     let indexes =
         cargo_home(environment).and_then(|home| fs::read_dir(home.join("registry/index")).ok());
@@ -81,17 +86,18 @@ fn cargo(is_replaced: bool, mirrors: &[Registry], environment: &Environment) -> 
     urls
 }
 
-/// Empty if the program is missing.
-fn output(line: &str) -> String {
+/// Runs a command line and returns its output, which is empty if the program is missing.
+fn stdout_of(line: &str) -> String {
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().unwrap_or_default());
-    // In the project, its own files would answer, or even run.
+    // Run outside the project, whose own files could change the answer or even run code.
     command.args(words).current_dir("/").stdin(Stdio::null());
-    // Neither may fetch another version of itself in order to answer.
+    // Stop Go and Corepack from downloading another version of a tool in order to answer.
     command
         .env("GOTOOLCHAIN", "local")
         .env("COREPACK_ENABLE_NETWORK", "0");
-    command
-        .output()
-        .map_or_else(|_| String::new(), |done| text::decode(&done.stdout).into())
+    command.output().map_or_else(
+        |_| String::new(),
+        |finished| text::decode(&finished.stdout).into(),
+    )
 }

@@ -1,4 +1,4 @@
-//! Which package tools a project uses, and the registries that its files name.
+//! Finds which package tools a project uses, and the registries that its files name.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs;
@@ -11,13 +11,13 @@ use super::{Tool, bare_url, read};
 
 const MAX_DEPTH: usize = 3;
 const MAX_FOLDERS: usize = 2000;
-/// Each becomes a question.
+/// The most registries to report, since each becomes a question to the user.
 const MAX_HOSTS: usize = 12;
-const OTHERS_FOLDERS: [&str; 5] = ["node_modules", "target", "vendor", "venv", "site-packages"];
+const DEPENDENCY_FOLDERS: [&str; 5] = ["node_modules", "target", "vendor", "venv", "site-packages"];
 
-/// A file's tool, and a pattern for what stands before a registry's URL in it. Other URLs, such as
-/// a package's home page, are of no use to an installer.
-fn kind(name: &str) -> Option<(Option<Tool>, Option<&'static str>)> {
+/// For a known file name, returns its tool and a pattern for the text before a registry's URL in
+/// it. Other URLs, such as a package's home page, are of no use to an installer.
+fn file_format(name: &str) -> Option<(Option<Tool>, Option<&'static str>)> {
     let pip = Some(Tool::Pip);
     let npm = Some(Tool::Npm);
     Some(match name {
@@ -43,16 +43,21 @@ fn kind(name: &str) -> Option<(Option<Tool>, Option<&'static str>)> {
     })
 }
 
+/// Returns the project's tools, and each registry that its files name with the first file to do so.
 pub fn scan(root: &Path) -> (BTreeSet<Tool>, Vec<(String, Url)>) {
     let mut tools = BTreeSet::new();
     let mut found = Vec::<(String, Url)>::new();
     for path in files(root) {
-        let Some((tool, before)) = path.file_name().and_then(|name| kind(name.to_str()?)) else {
+        let Some((tool, url_prefix)) = path
+            .file_name()
+            .and_then(|name| file_format(name.to_str()?))
+        else {
             continue;
         };
         tools.extend(tool);
-        let pattern = |before| Regex::new(&format!(r#"{before}\s*["']?(https?://[^\s"'/]+)"#)).ok();
-        let Some(pattern) = before.and_then(pattern) else {
+        let pattern =
+            |url_prefix| Regex::new(&format!(r#"{url_prefix}\s*["']?(https?://[^\s"'/]+)"#)).ok();
+        let Some(pattern) = url_prefix.and_then(pattern) else {
             continue;
         };
         let content = read(&root.join(&path));
@@ -68,12 +73,12 @@ pub fn scan(root: &Path) -> (BTreeSet<Tool>, Vec<(String, Url)>) {
     (tools, found)
 }
 
-/// The files near the root, nearest first. Links are not followed.
+/// Lists the files near the root, nearest first. Links are not followed.
 fn files(root: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
-    let mut waiting = VecDeque::from([PathBuf::new()]);
+    let mut queue = VecDeque::from([PathBuf::new()]);
     for _ in 0..MAX_FOLDERS {
-        let Some(folder) = waiting.pop_front() else {
+        let Some(folder) = queue.pop_front() else {
             break;
         };
         let entries = fs::read_dir(root.join(&folder)).into_iter().flatten();
@@ -81,11 +86,12 @@ fn files(root: &Path) -> Vec<PathBuf> {
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries {
             let name = entry.file_name().to_string_lossy().into_owned();
-            let is_own = !name.starts_with('.') && !OTHERS_FOLDERS.contains(&name.as_str());
+            let is_searched =
+                !name.starts_with('.') && !DEPENDENCY_FOLDERS.contains(&name.as_str());
             match entry.file_type() {
                 Ok(kind) if kind.is_file() => files.push(folder.join(name)),
-                Ok(kind) if kind.is_dir() && is_own && folder.iter().count() < MAX_DEPTH => {
-                    waiting.push_back(folder.join(name));
+                Ok(kind) if kind.is_dir() && is_searched && folder.iter().count() < MAX_DEPTH => {
+                    queue.push_back(folder.join(name));
                 }
                 _ => {}
             }

@@ -1,5 +1,6 @@
-//! The registries in the user's own pip, npm, cargo, Go and Maven configuration, and the same
-//! choices written again for the sandbox. Only addresses carry over, so no credential can.
+//! Reads the registries in the user's own pip, npm, cargo, Go and Maven configuration, and writes
+//! configuration files with the same choices for the sandbox. Only addresses are copied, so no
+//! credential can be.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -11,12 +12,14 @@ use ftl_core::trusted::secrets::has_token;
 
 use super::{Environment, Registry, Tool, bare_url, read};
 
+/// The registries that the user has configured, and the files that configure them in a sandbox.
 #[derive(Default)]
 pub struct Mirrors {
     pub registries: Vec<Registry>,
-    /// The tools that do not use the registry that they came with.
+    /// The tools whose default registry is replaced by a mirror.
     pub replaced: BTreeSet<Tool>,
-    /// By path below the sandbox's home, where a project's own configuration still outranks them.
+    /// Each file's path in the sandbox's home, and its content. A project's own configuration still
+    /// outranks files there.
     pub files: Vec<(&'static str, String)>,
     pub notices: Vec<String>,
 }
@@ -35,8 +38,9 @@ impl Mirrors {
         mirrors
     }
 
-    /// Notes a registry, and returns the address that the sandbox may have.
-    fn adopt(&mut self, tool: Tool, written: &str, is_main: bool) -> Option<String> {
+    /// Records a registry, and returns its address for the sandbox. Returns None if the address is
+    /// invalid or may hold a token. `is_main` says that it replaces the tool's default registry.
+    fn add_registry(&mut self, tool: Tool, written: &str, is_main: bool) -> Option<String> {
         let written = written.trim().trim_matches(['"', '\'']);
         let url = bare_url(written)?;
         self.replaced.extend(is_main.then_some(tool));
@@ -45,10 +49,8 @@ impl Mirrors {
         let has_stray_login = after_scheme
             .split_once(['/', '\\', '?', '#'])
             .is_some_and(|(_, after_host)| after_host.contains('@'));
-        if has_token(url.path())
-            || has_stray_login
-            || written.rsplit('@').take(1).any(|end| end.contains("${"))
-        {
+        let names_variable = written.rsplit('@').take(1).any(|end| end.contains("${"));
+        if has_token(url.path()) || has_stray_login || names_variable {
             self.notices.push(format!(
                 "one of your {tool} registries may have a token in its address, so the sandbox is not told of it; see docs/registries.md"
             ));
@@ -71,7 +73,7 @@ impl Mirrors {
             Some("/etc/xdg/pip/pip.conf".into()),
             Some("/etc/pip.conf".into()),
             in_home(environment, ".pip/pip.conf"),
-            in_configuration(environment, "pip/pip.conf"),
+            in_config_folder(environment, "pip/pip.conf"),
             in_home(environment, "Library/Application Support/pip/pip.conf"),
             variable(environment, "PIP_CONFIG_FILE").map(PathBuf::from),
         ];
@@ -90,20 +92,22 @@ impl Mirrors {
             let urls: Vec<_> = value
                 .unwrap_or_default()
                 .split_whitespace()
-                .filter_map(|url| self.adopt(Tool::Pip, url, key == "index-url"))
+                .filter_map(|url| self.add_registry(Tool::Pip, url, key == "index-url"))
                 .collect();
             if !urls.is_empty() {
                 lines += &format!("{key} = {}\n", urls.join(" "));
             }
         }
-        // pip passes over an index without TLS unless it is listed.
-        let plain = self
+        // pip ignores an index without TLS unless it is listed as trusted.
+        let without_tls = self
             .registries
             .iter()
-            .filter(|one| one.url.scheme() == "http");
-        let plain: Vec<_> = plain.map(|one| one.url.authority()).collect();
-        if !plain.is_empty() {
-            lines += &format!("trusted-host = {}\n", plain.join(" "));
+            .filter(|registry| registry.url.scheme() == "http");
+        let without_tls: Vec<_> = without_tls
+            .map(|registry| registry.url.authority())
+            .collect();
+        if !without_tls.is_empty() {
+            lines += &format!("trusted-host = {}\n", without_tls.join(" "));
         }
         if lines.is_empty() {
             lines
@@ -120,8 +124,8 @@ impl Mirrors {
         let file = setting("userconfig")
             .map(PathBuf::from)
             .or(in_home(environment, ".npmrc"));
-        let mut keys = flat(Some("/etc/npmrc".into()));
-        keys.extend(flat(file));
+        let mut keys = key_values(Some("/etc/npmrc".into()));
+        keys.extend(key_values(file));
         keys.extend(setting("registry").map(|url| ("registry".into(), url.into())));
         let mut lines = String::new();
         for (key, value) in keys {
@@ -130,7 +134,7 @@ impl Mirrors {
                 .split_whitespace()
                 .next()
                 .filter(|_| is_scope || key == "registry");
-            if let Some(url) = url.and_then(|url| self.adopt(Tool::Npm, url, !is_scope)) {
+            if let Some(url) = url.and_then(|url| self.add_registry(Tool::Npm, url, !is_scope)) {
                 lines += &format!("{key}={url}\n");
             }
         }
@@ -141,14 +145,14 @@ impl Mirrors {
         let texts = ["config", "config.toml"]
             .map(|name| cargo_home(environment).map(|home| read(&home.join(name))));
         let text = texts.into_iter().flatten().find(|text| !text.is_empty());
-        let own: Table = text.and_then(|text| text.parse().ok()).unwrap_or_default();
+        let user_config: Table = text.and_then(|text| text.parse().ok()).unwrap_or_default();
         let entries = |section: &str, key: &str| -> BTreeMap<String, String> {
-            let all = own
+            let all = user_config
                 .get(section)
                 .and_then(|all| all.as_table())
                 .into_iter()
                 .flatten();
-            all.filter_map(|(name, one)| Some((name.clone(), one.get(key)?.as_str()?.into())))
+            all.filter_map(|(name, entry)| Some((name.clone(), entry.get(key)?.as_str()?.into())))
                 .collect()
         };
         let mut indexes = entries("registries", "index");
@@ -160,9 +164,12 @@ impl Mirrors {
         }));
         let replacement = entries("source", "replace-with").remove("crates-io");
 
-        let mut inside = BTreeMap::<&str, BTreeMap<String, BTreeMap<&str, String>>>::new();
+        let mut sandbox_config = BTreeMap::<&str, BTreeMap<String, BTreeMap<&str, String>>>::new();
         let mut set = |section, name: &str, key, value: &str| {
-            let named = inside.entry(section).or_default().entry(name.into());
+            let named = sandbox_config
+                .entry(section)
+                .or_default()
+                .entry(name.into());
             named.or_default().insert(key, value.into());
         };
         let sources = entries("source", "registry");
@@ -172,7 +179,7 @@ impl Mirrors {
         ] {
             for (name, url) in all.into_iter().filter(|(name, _)| name != "crates-io") {
                 let is_main = replacement.as_ref() == Some(&name);
-                if let Some(url) = self.adopt(Tool::Cargo, &url, is_main) {
+                if let Some(url) = self.add_registry(Tool::Cargo, &url, is_main) {
                     set(section, &name, key, &url);
                     if is_main {
                         set("source", "crates-io", "replace-with", &name);
@@ -180,7 +187,7 @@ impl Mirrors {
                 }
             }
         }
-        toml::to_string(&inside).unwrap_or_default()
+        toml::to_string(&sandbox_config).unwrap_or_default()
     }
 
     fn maven(&mut self, environment: &Environment) -> String {
@@ -204,7 +211,7 @@ impl Mirrors {
                 if let (Some(id), Some(of), Some(url)) =
                     (field("id"), field("mirrorOf"), field("url"))
                     && field("blocked") != Some("true")
-                    && let Some(url) = self.adopt(Tool::Maven, url, true)
+                    && let Some(url) = self.add_registry(Tool::Maven, url, true)
                 {
                     mirrors += &format!(
                         "<mirror><id>{id}</id><mirrorOf>{of}</mirrorOf><url>{url}</url></mirror>\n"
@@ -219,12 +226,11 @@ impl Mirrors {
     }
 
     fn go(&mut self, environment: &Environment) -> String {
-        let mut saved = flat(in_home(environment, "Library/Application Support/go/env"));
-        saved.extend(flat(
-            variable(environment, "GOENV")
-                .map(PathBuf::from)
-                .or(in_configuration(environment, "go/env")),
-        ));
+        let mut saved = key_values(in_home(environment, "Library/Application Support/go/env"));
+        let file = variable(environment, "GOENV")
+            .map(PathBuf::from)
+            .or(in_config_folder(environment, "go/env"));
+        saved.extend(key_values(file));
         let setting = |name| variable(environment, name).or(saved.get(name).map(String::as_str));
         let mut lines = String::new();
         let proxies: Vec<_> = setting("GOPROXY")
@@ -232,7 +238,7 @@ impl Mirrors {
             .split([',', '|'])
             .filter_map(|proxy| match proxy.trim() {
                 word @ ("direct" | "off") => Some(word.into()),
-                url => self.adopt(Tool::Go, url, true),
+                url => self.add_registry(Tool::Go, url, true),
             })
             .collect();
         if !proxies.is_empty() {
@@ -240,14 +246,14 @@ impl Mirrors {
         }
         // Without these, the names of private modules would go to the public checksum database.
         for name in ["GOPRIVATE", "GONOPROXY", "GONOSUMDB", "GOSUMDB"] {
-            let is_names = |value: &&str| {
+            let is_module_list = |value: &&str| {
                 value
                     .chars()
                     .all(|c| c.is_ascii_alphanumeric() || "*,./_-".contains(c))
             };
             lines.extend(
                 setting(name)
-                    .filter(is_names)
+                    .filter(is_module_list)
                     .map(|value| format!("{name}={value}\n")),
             );
         }
@@ -269,26 +275,29 @@ fn in_home(environment: &Environment, path: &str) -> Option<PathBuf> {
     Some(Path::new(variable(environment, "HOME")?).join(path))
 }
 
-fn in_configuration(environment: &Environment, path: &str) -> Option<PathBuf> {
+fn in_config_folder(environment: &Environment, path: &str) -> Option<PathBuf> {
     let folder = variable(environment, "XDG_CONFIG_HOME").map(PathBuf::from);
     Some(folder.or(in_home(environment, ".config"))?.join(path))
 }
 
-/// Python's dialect has `:` as well as `=`, values of several lines, and keys in any case.
-fn ini(path: &Path, is_pythons: bool) -> Ini {
+/// Parses an INI file. Python's dialect has `:` as well as `=`, values of several lines, and keys
+/// in any case.
+fn ini(path: &Path, is_python_dialect: bool) -> Ini {
     let mut dialect = Ini::new().defaults();
-    dialect.multiline = is_pythons;
-    dialect.case_sensitive = !is_pythons;
+    dialect.multiline = is_python_dialect;
+    dialect.case_sensitive = !is_python_dialect;
     dialect.enable_inline_comments = false;
-    dialect.delimiters.retain(|mark| is_pythons || *mark == '=');
+    dialect
+        .delimiters
+        .retain(|mark| is_python_dialect || *mark == '=');
     let mut file = Ini::new_from_defaults(dialect);
-    // A file that its own tool cannot read names no mirror.
+    // A file that cannot be parsed names no mirror, so the error is ignored.
     let _ = file.read(read(path));
     file
 }
 
-/// The `key=value` lines of a file that has no sections.
-fn flat(path: Option<PathBuf>) -> BTreeMap<String, String> {
+/// Reads the `key=value` lines of a file that has no sections.
+fn key_values(path: Option<PathBuf>) -> BTreeMap<String, String> {
     let keys = path.and_then(|path| ini(&path, false).remove_section("default"));
     keys.into_iter()
         .flatten()
@@ -302,15 +311,15 @@ mod tests {
 
     #[test]
     fn a_login_that_reads_as_a_host_does_not_carry_over() {
-        let adopt = |url: &str| Mirrors::default().adopt(Tool::Pip, url, true);
+        let add_registry = |url: &str| Mirrors::default().add_registry(Tool::Pip, url, true);
         for mark in ['/', '\\', '?', '#'] {
             assert_eq!(
-                adopt(&format!("https://made9up{mark}Yz@m.test/simple")),
+                add_registry(&format!("https://made9up{mark}Yz@m.test/simple")),
                 None
             );
         }
         assert_eq!(
-            adopt("https://me:pw@m.test/simple").unwrap(),
+            add_registry("https://me:pw@m.test/simple").unwrap(),
             "https://m.test/simple"
         );
     }

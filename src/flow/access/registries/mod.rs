@@ -1,4 +1,5 @@
-//! Learns where packages come from. FTL knows file formats, and no registry.
+//! Finds the package registries that a project needs. FTL has no list of registries: it reads them
+//! from the user's tools and the project's files.
 
 mod defaults;
 mod lock_files;
@@ -18,6 +19,7 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 
 type Environment = BTreeMap<String, String>;
 
+/// A package manager whose configuration FTL can read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tool {
     Pip,
@@ -27,34 +29,40 @@ pub enum Tool {
     Maven,
 }
 
-/// One that the user's own tool uses. Its URL has no credentials.
+/// A registry that one of the user's tools is set to use. Its URL has no credentials.
 pub struct Registry {
     pub tool: Tool,
     pub url: Url,
-    /// Whether the tool came with it.
+    /// Whether it is the tool's built-in default.
     pub is_default: bool,
+    /// Whether it is a cargo index that is fetched with git.
     pub is_git: bool,
 }
 
-pub struct Survey {
-    /// For the tools that the project needs.
-    pub own: Vec<Registry>,
-    /// What the project's files name, each with the first file to do so.
-    pub locked: Vec<(String, Url)>,
+/// The registries that a project may download from.
+pub struct ProjectRegistries {
+    /// The registries that the user's tools are set to use, for the tools that the project needs.
+    pub configured: Vec<Registry>,
+    /// The registries that the project's files name, each with the first file to do so.
+    pub named_in_files: Vec<(String, Url)>,
 }
 
-impl Survey {
+impl ProjectRegistries {
     pub fn of(root: &Path, environment: &Environment) -> Self {
-        let (tools, locked) = lock_files::scan(root);
+        let (tools, named_in_files) = lock_files::scan(root);
         let mirrors = Mirrors::read(environment);
-        let mut own = mirrors.registries;
-        own.retain(|registry| tools.contains(&registry.tool));
+        let mut configured = mirrors.registries;
+        configured.retain(|registry| tools.contains(&registry.tool));
         for tool in tools {
             let is_replaced = mirrors.replaced.contains(&tool);
-            let more = defaults::ask(tool, is_replaced, &own, environment);
-            own.extend(more);
+            let built_in =
+                defaults::default_registries(tool, is_replaced, &configured, environment);
+            configured.extend(built_in);
         }
-        Self { own, locked }
+        Self {
+            configured,
+            named_in_files,
+        }
     }
 }
 
@@ -70,7 +78,7 @@ impl fmt::Display for Tool {
     }
 }
 
-/// A web address without its login, query and fragment.
+/// Parses an HTTP or HTTPS address, and removes its login, query and fragment.
 fn bare_url(text: &str) -> Option<Url> {
     let mut url = Url::parse(text.trim().trim_start_matches("sparse+")).ok()?;
     url.set_username("").and(url.set_password(None)).ok()?;
@@ -79,9 +87,10 @@ fn bare_url(text: &str) -> Option<Url> {
     matches!(url.scheme(), "http" | "https").then_some(url)
 }
 
-/// Empty unless it is an ordinary file of a sane size.
+/// Returns a file's text, or an empty string if it is unreadable, too large or not a regular file.
 fn read(path: &Path) -> String {
-    let is_sane = fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE_BYTES);
+    let is_sane = fs::metadata(path)
+        .is_ok_and(|metadata| metadata.is_file() && metadata.len() <= MAX_FILE_BYTES);
     let bytes = is_sane.then(|| fs::read(path).ok()).flatten();
     text::decode(&bytes.unwrap_or_default()).into_owned()
 }

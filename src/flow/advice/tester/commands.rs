@@ -1,69 +1,70 @@
-//! The shell commands that run a generated test file.
+//! Builds the shell commands that run a file of generated tests.
 
 use ftl_core::domain::language::Language;
 use ftl_guest::protocol::WORKSPACE;
 
 use super::Suite;
-use super::layout::{manifests, number_of};
-use super::survey::{Listing, file_name, is_test, is_within, join, parent};
+use super::layout::{file_number, manifests};
+use super::listing::{Listing, file_name, is_test, is_within, join, parent};
 use crate::flow::advice::results::pattern;
 
-/// More than this needs the project's own build.
+/// The most C++ files that FTL compiles itself. A larger project needs its own build.
 const MAX_CPP_SOURCES: usize = 200;
 
-/// The project's `test`, narrowed to the generated tests where FTL knows the runner.
-pub fn through_project(test: &str, suite: &Suite) -> String {
-    let file = inside(&suite.path);
+/// Returns the project's `test` command, narrowed to the generated tests if FTL knows its runner.
+pub fn with_project_command(test: &str, suite: &Suite) -> String {
+    let file = workspace_path(&suite.path);
     let stem = suite.stem();
-    // Words can be added only to a command that ends with its runner's arguments.
+    // Arguments can be appended only to a command that ends with its runner's arguments.
     let last = test.rsplit(['&', ';', '\n']).next().unwrap_or_default();
     let words = shlex::split(last).filter(|_| !test.contains(['|', '<', '>', '#', '(', '`']));
     let words = words.unwrap_or_default();
-    let has = |names: &[&str]| words.iter().any(|word| names.contains(&file_name(word)));
-    let with = |arguments: &str| format!("{test} {arguments}");
-    let (variable, command) = match suite.language {
-        // The variables also reach a runner behind make or a script.
+    let has_word = |names: &[&str]| words.iter().any(|word| names.contains(&file_name(word)));
+    let with_arguments = |arguments: &str| format!("{test} {arguments}");
+    let (assignment, command) = match suite.language {
+        // A variable also reaches a runner that make or a script starts.
         Language::Python => (
             format!(
                 "PYTEST_ADDOPTS=\"$PYTEST_ADDOPTS -rA --continue-on-collection-errors -k {stem} \"{}",
                 quote(&file)
             ),
-            has(&["unittest"]).then(|| with(&format!("-v -b -k {stem}"))),
+            has_word(&["unittest"]).then(|| with_arguments(&format!("-v -b -k {stem}"))),
         ),
         Language::Go => (
             format!(
                 "GOFLAGS=\"$GOFLAGS -v -count=1 -run=FtlGenerated{}\"",
-                number_of(&suite.path)
+                file_number(&suite.path)
             ),
             None,
         ),
         Language::Rust => (
             String::new(),
-            (has(&["cargo"]) && has(&["test"])).then(|| {
+            (has_word(&["cargo"]) && has_word(&["test"])).then(|| {
                 let at = test.rfind(" -- ").unwrap_or(test.len());
                 format!("{} --test {stem}{}", &test[..at], &test[at..])
             }),
         ),
         Language::TypeScript | Language::JavaScript => (
             String::new(),
-            match () {
-                // An earlier step builds what the last one runs.
-                () if last != test && has(&["--test"]) => None,
-                () if has(&["npm"]) && !has(&["--"]) => Some(with(&format!("-- {file}"))),
-                () if has(&["npm", "pnpm", "yarn", "jest", "vitest", "mocha", "--test"]) => {
-                    Some(with(&file))
-                }
-                () => None,
+            if last != test && has_word(&["--test"]) {
+                // An earlier command builds the files that the last one runs.
+                None
+            } else if has_word(&["npm"]) && !has_word(&["--"]) {
+                Some(with_arguments(&format!("-- {file}")))
+            } else if has_word(&["npm", "pnpm", "yarn", "jest", "vitest", "mocha", "--test"]) {
+                Some(with_arguments(&file))
+            } else {
+                None
             },
         ),
         Language::Java => (
             String::new(),
-            match () {
-                () if has(&["mvn", "mvnw"]) => Some(with(&maven_filter(stem))),
-                () if has(&["gradle", "gradlew"]) && last.trim_end().ends_with("test") => {
-                    Some(with(&gradle_filter(stem)))
-                }
-                () => None,
+            if has_word(&["mvn", "mvnw"]) {
+                Some(with_arguments(&maven_filter(stem)))
+            } else if has_word(&["gradle", "gradlew"]) && last.trim_end().ends_with("test") {
+                Some(with_arguments(&gradle_filter(stem)))
+            } else {
+                None
             },
         ),
         Language::Cpp => (String::new(), None),
@@ -71,14 +72,15 @@ pub fn through_project(test: &str, suite: &Suite) -> String {
     let command = command.unwrap_or_else(|| test.into());
     match suite.language {
         Language::Java => with_junit_reports(&command, stem),
-        _ if variable.is_empty() => command,
-        _ => format!("export {variable}\n{command}"),
+        _ if assignment.is_empty() => command,
+        _ => format!("export {assignment}\n{command}"),
     }
 }
 
-/// The language's usual runner, on the generated tests and no others.
-pub fn alone(listing: &Listing, suite: &Suite) -> String {
-    let file = inside(&suite.path);
+/// Returns a command that runs the generated tests, and no others, with the language's usual
+/// runner.
+pub fn with_usual_runner(listing: &Listing, suite: &Suite) -> String {
+    let file = workspace_path(&suite.path);
     let stem = suite.stem();
     let folder = parent(&suite.path);
     let manifest = listing.nearest(folder, manifests(suite.language));
@@ -86,28 +88,30 @@ pub fn alone(listing: &Listing, suite: &Suite) -> String {
         "test" | "tests" => parent(folder),
         _ => folder,
     };
-    let unit = manifest.as_deref().map_or(above_tests, parent);
+    let package_root = manifest.as_deref().map_or(above_tests, parent);
     let roots = |names: &[&str]| {
         let roots = names
             .iter()
-            .map(|name| join(unit, name))
+            .map(|name| join(package_root, name))
             .chain([String::new()]);
-        Vec::from_iter(roots.map(|root| inside(&root)))
+        Vec::from_iter(roots.map(|root| workspace_path(&root)))
     };
-    // A program with no framework may speak through its exit code alone.
-    let verdict = format!(
+    // A test program with no framework may report only by its exit code, so print a TAP line for
+    // it.
+    let print_result = format!(
         "&& echo 'ok - {0}' || {{ echo 'not ok - {0}'; exit 1; }}",
         file_name(&suite.path)
     );
     let command = match suite.language {
         Language::Python => {
-            let run = match suite.source.contains("def test") {
-                true => format!(
+            let run = if suite.source.contains("def test") {
+                format!(
                     "if python3 -c 'import pytest' 2>/dev/null; then python3 -m pytest -rA {file}\n\
                      else python3 -m unittest discover -v -b -s {} -p {stem}.py; fi",
-                    inside(folder)
-                ),
-                false => format!("python3 {file} {verdict}"),
+                    workspace_path(folder)
+                )
+            } else {
+                format!("python3 {file} {print_result}")
             };
             format!(
                 "export PATH={}:\"$PATH\" PYTHONPATH={}\n{run}",
@@ -144,7 +148,7 @@ pub fn alone(listing: &Listing, suite: &Suite) -> String {
                 .collect();
             format!(
                 "cd {} && GO111MODULE=auto go test -v -count=1 -run '^({})$' .",
-                inside(folder),
+                workspace_path(folder),
                 names.join("|")
             )
         }
@@ -154,7 +158,7 @@ pub fn alone(listing: &Listing, suite: &Suite) -> String {
                 .map(|found| format!("{}.", &found[1]));
             let sources = roots(&["", "src", "src/main/java"]).join(":");
             format!(
-                "out=$(mktemp -d) && javac -d \"$out\" -sourcepath {sources} {file} || exit\njava -ea -cp \"$out\" {}{stem} {verdict}",
+                "out=$(mktemp -d) && javac -d \"$out\" -sourcepath {sources} {file} || exit\njava -ea -cp \"$out\" {}{stem} {print_result}",
                 package.unwrap_or_default()
             )
         }
@@ -162,27 +166,28 @@ pub fn alone(listing: &Listing, suite: &Suite) -> String {
             let is_maven = manifest
                 .as_ref()
                 .is_none_or(|path| path.ends_with("pom.xml"));
-            let (program, wrapper, filter) = match is_maven {
-                true => ("mvn", "mvnw", maven_filter(stem)),
-                false => ("gradle", "gradlew", gradle_filter(stem)),
+            let (program, wrapper, filter) = if is_maven {
+                ("mvn", "mvnw", maven_filter(stem))
+            } else {
+                ("gradle", "gradlew", gradle_filter(stem))
             };
             let program = listing
-                .nearest(unit, &[wrapper])
-                .map_or(program.into(), |wrapper| inside(&wrapper));
+                .nearest(package_root, &[wrapper])
+                .map_or(program.into(), |wrapper| workspace_path(&wrapper));
             with_junit_reports(&format!("{program} test {filter}"), stem)
         }
         Language::Cpp => {
-            let is_unit = |path: &&str| {
+            let is_package_source = |path: &&str| {
                 [".cpp", ".cc", ".cxx"]
                     .iter()
                     .any(|end| path.ends_with(end))
                     && !is_test(path)
-                    && is_within(path, unit)
+                    && is_within(path, package_root)
             };
             let sources = listing
                 .sources()
                 .map(|(path, _)| path)
-                .filter(is_unit)
+                .filter(is_package_source)
                 .take(MAX_CPP_SOURCES);
             let includes: String = roots(&["", "include", "src"])
                 .iter()
@@ -198,12 +203,12 @@ pub fn alone(listing: &Listing, suite: &Suite) -> String {
                  n=$((n + 1)); compile -w -Dmain=ftl_project_main -c \"$source\" -o \"$out/$n.o\" && ar rs \"$out/code.a\" \"$out/$n.o\"\n\
                  done\n\
                  compile -pthread \"$out/tests.o\" \"$out/code.a\" -o \"$out/tests\" || exit\n\
-                 \"$out/tests\" {verdict}",
-                Vec::from_iter(sources.map(inside)).join(" ")
+                 \"$out/tests\" {print_result}",
+                Vec::from_iter(sources.map(workspace_path)).join(" ")
             )
         }
     };
-    format!("cd {} || exit\n{command}", inside(unit))
+    format!("cd {} || exit\n{command}", workspace_path(package_root))
 }
 
 fn maven_filter(class: &str) -> String {
@@ -214,7 +219,8 @@ fn gradle_filter(class: &str) -> String {
     format!("--tests '*{class}'")
 }
 
-/// Neither Maven nor Gradle prints the tests that pass.
+/// Makes `command` also print the test cases in its JUnit reports, because neither Maven nor Gradle
+/// prints the tests that pass.
 fn with_junit_reports(command: &str, class: &str) -> String {
     let reports = format!("find {WORKSPACE}/ -name 'TEST-*{class}.xml'");
     let tags = "<testcase [^>]*>|<(failure|error|skipped|/testcase)";
@@ -223,8 +229,8 @@ fn with_junit_reports(command: &str, class: &str) -> String {
     )
 }
 
-/// A path of the project as one word of a command.
-fn inside(path: &str) -> String {
+/// Returns where a path of the project is in the sandbox, quoted for the shell.
+fn workspace_path(path: &str) -> String {
     quote(format!("{WORKSPACE}/{path}").trim_end_matches('/'))
 }
 

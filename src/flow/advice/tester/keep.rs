@@ -1,4 +1,5 @@
-//! Makes generated tests part of the patch, when the user says so. They pass the gate like any file.
+//! Adds the generated tests to the patch when the user asks. They pass the gate like any other
+//! file.
 
 use ftl_core::domain::change::Change;
 use ftl_core::domain::task::{State, Task};
@@ -9,13 +10,14 @@ use crate::flow::context::{Context, Project};
 use crate::flow::records::finish;
 use crate::flow::{Failure, Result, cloud};
 
-/// Each as an addition.
+/// Returns the files of the task's generated tests, each as a change that adds it.
 pub fn generated_files(project: &Project, task: &Task) -> Result<Vec<Change>> {
     let repo = &project.repo;
     let tree = repo.tree_of(task.generated.as_ref().map(|tests| tests.commit))?;
     Ok(repo.stored_changes(&repo.diff(repo.empty_tree(), tree)?)?)
 }
 
+/// Adds the generated tests to a pending task's patch, and saves the task.
 pub fn keep_tests(context: &Context, stored: &mut Stored) -> Result<()> {
     let task = &mut stored.task;
     let name = task.name.clone();
@@ -28,38 +30,39 @@ pub fn keep_tests(context: &Context, stored: &mut Stored) -> Result<()> {
         Some(tests) if tests.kept && state != State::Pending => return Ok(()),
         Some(_) if state != State::Pending => {
             return Err(Failure::refused(format!(
-                "`{name}` is {state}, so its patch cannot take the tests"
+                "`{name}` is {state}, so the tests cannot be added to its patch"
             )));
         }
-        Some(_) => join(context, task)?,
+        Some(_) => add_to_patch(context, task)?,
     }
     Ok(context.repo.save_task(stored)?)
 }
 
-/// A follow-up's patch comes from the agent's workspace, which never had the tests.
-pub fn rejoin(context: &Context, task: &mut Task) -> Result<()> {
+/// Adds kept tests to the patch again after a follow-up. The new patch comes from the agent's
+/// workspace, which never had them.
+pub fn keep_again(context: &Context, task: &mut Task) -> Result<()> {
     let is_pending = task.state == State::Pending;
     match &mut task.generated {
         Some(tests) if tests.kept && is_pending => {
             tests.kept = false;
-            join(context, task)
+            add_to_patch(context, task)
         }
         _ => Ok(()),
     }
 }
 
-fn join(context: &Context, task: &mut Task) -> Result<()> {
+fn add_to_patch(context: &Context, task: &mut Task) -> Result<()> {
     let repo = &context.repo;
     let patched = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
     let mut additions = Vec::new();
-    let own = repo.tree_of(task.generated.as_ref().map(|tests| tests.commit))?;
+    let tests_tree = repo.tree_of(task.generated.as_ref().map(|tests| tests.commit))?;
     for file in generated_files(context, task)? {
         match repo.view(patched).get(&file.path)? {
             None => additions.push(file),
-            present if present == repo.view(own).get(&file.path)? => {}
+            present if present == repo.view(tests_tree).get(&file.path)? => {}
             Some(_) => {
                 return Err(Failure::refused(format!(
-                    "the generated tests were not kept: the patch has a {} of its own",
+                    "the generated tests were not kept: the patch already has a different {}",
                     file.path
                 )));
             }
@@ -82,8 +85,8 @@ fn join(context: &Context, task: &mut Task) -> Result<()> {
         task.findings.extend(findings);
         finish::record_tree(repo, task, tree)?;
     }
-    task.generated
-        .iter_mut()
-        .for_each(|tests| tests.kept = true);
+    if let Some(tests) = &mut task.generated {
+        tests.kept = true;
+    }
     Ok(())
 }

@@ -4,17 +4,17 @@
 use ftl_core::domain::language::Language;
 use ftl_repo::Repo;
 
-use super::survey::{Listing, file_name, is_named_as_test, is_test, is_within, join, parent};
+use super::listing::{Listing, file_name, is_named_as_test, is_test, is_within, join, parent};
 use crate::config::Config;
 use crate::flow::{Failure, Result};
 
-/// What the settings say of languages.
+/// The `language` and `language_overrides` settings.
 #[derive(Clone, Default)]
 pub struct Languages {
     /// The folder of `.ftlconfig`, where `test` runs.
-    pub home: String,
+    pub settings_folder: String,
     default: Option<Language>,
-    /// The deepest folder first.
+    /// Each folder with its language, the deepest folder first.
     overrides: Vec<(String, Language)>,
 }
 
@@ -24,7 +24,7 @@ impl Languages {
             .project_file
             .as_deref()
             .and_then(|file| repo.relative(file.parent()?));
-        let home = folder
+        let settings_folder = folder
             .map(|folder| folder.as_bstr().to_string())
             .unwrap_or_default();
         let parse = |key: &str, name: &str| {
@@ -38,7 +38,7 @@ impl Languages {
                 .trim()
                 .split(['/', '\\'])
                 .filter(|name| !matches!(*name, "" | "."));
-            let folder = names.fold(home.clone(), |folder, name| join(&folder, name));
+            let folder = names.fold(settings_folder.clone(), |folder, name| join(&folder, name));
             overrides.push((folder, parse("language_overrides", name)?));
         }
         overrides.sort_by_key(|(folder, _)| std::cmp::Reverse(folder.len()));
@@ -48,97 +48,91 @@ impl Languages {
             .filter(|name| !name.trim().is_empty());
         let default = default.map(|name| parse("language", name)).transpose()?;
         Ok(Self {
-            home,
+            settings_folder,
             default,
             overrides,
         })
     }
 
-    /// The language of tests for a change to `path`, and the folder that has that language.
+    /// Returns the language of tests for a change to `path`, and the folder that has that language.
     pub fn at(&self, path: &str) -> Option<(Language, &str)> {
-        let mapped = self
-            .overrides
-            .iter()
-            .find(|(folder, _)| is_within(path, folder));
-        let mapped = mapped.map(|(folder, language)| (*language, folder.as_str()));
-        mapped.or_else(|| {
-            Some((
-                self.default.or(Language::of_file(path))?,
-                self.home.as_str(),
-            ))
-        })
+        let mut overrides = self.overrides.iter();
+        if let Some((folder, language)) = overrides.find(|(folder, _)| is_within(path, folder)) {
+            return Some((*language, folder.as_str()));
+        }
+        let language = self.default.or(Language::of_file(path))?;
+        Some((language, self.settings_folder.as_str()))
     }
 }
 
+/// The language and path of a new file of generated tests, and the files that guide it.
 pub struct Layout {
     pub language: Language,
     pub path: String,
-    /// A test of the project's, to imitate.
+    /// One of the project's tests, for the model to imitate.
     pub example: Option<String>,
+    /// The nearest package file, such as `Cargo.toml`.
     pub manifest: Option<String>,
 }
 
 impl Layout {
-    /// `ranked` holds the files that the task is about, likeliest first; they need not exist. None
-    /// if nothing tells the language.
+    /// Chooses the layout, or returns None if the language cannot be told. `ranked` holds the files
+    /// that the task is about, likeliest first. They need not exist.
     pub fn choose(listing: &Listing, languages: &Languages, ranked: &[&str]) -> Option<Self> {
-        let (mut language, area) =
-            languages.at(ranked.first().unwrap_or(&languages.home.as_str()))?;
-        let is_own =
-            |path: &&str| Language::of_file(path).is_some_and(|own| own.is_akin_to(language));
-        let focus = ranked
+        let likeliest = ranked.first().copied();
+        let likeliest = likeliest.unwrap_or(languages.settings_folder.as_str());
+        let (mut language, language_folder) = languages.at(likeliest)?;
+        let is_in_language =
+            |path: &&str| Language::of_file(path).is_some_and(|other| other.is_akin_to(language));
+        let main_file = ranked
             .iter()
             .copied()
-            .filter(is_own)
-            .find(|path| is_within(path, area));
-        // The Python FTL wrote `typescript` for every Node project.
-        language = focus.and_then(Language::of_file).unwrap_or(language);
-        let near = focus.map_or(area, parent);
-        let manifest = listing.nearest(near, manifests(language));
-        let unit = manifest
+            .filter(is_in_language)
+            .find(|path| is_within(path, language_folder));
+        // The file's own language wins, because the Python FTL wrote `typescript` into the settings
+        // of every Node project.
+        language = main_file.and_then(Language::of_file).unwrap_or(language);
+        let main_folder = main_file.map_or(language_folder, parent);
+        let manifest = listing.nearest(main_folder, manifests(language));
+        let package_root = manifest
             .as_deref()
             .map(parent)
-            .filter(|unit| is_within(unit, area) || language == Language::Rust)
-            .unwrap_or(area);
+            .filter(|package_root| {
+                is_within(package_root, language_folder) || language == Language::Rust
+            })
+            .unwrap_or(language_folder);
 
-        let shared = |path: &str| {
+        let shared_depth = |path: &str| {
             path.split('/')
-                .zip(near.split('/'))
+                .zip(main_folder.split('/'))
                 .take_while(|(one, other)| one == other)
                 .count()
         };
         let tests = listing
             .sources()
-            .filter(|(path, own)| own.is_akin_to(language) && is_within(path, unit));
+            .filter(|(path, other)| other.is_akin_to(language) && is_within(path, package_root));
         let tests = tests.map(|(path, _)| path).filter(|path| {
             is_named_as_test(path) || (is_test(path) && language != Language::Python)
         });
+        // Prefer a file that is named as a test, then the nearest, then the least deep.
         let example = tests.min_by_key(|path| {
             (
                 !is_named_as_test(path),
-                std::cmp::Reverse(shared(path)),
+                std::cmp::Reverse(shared_depth(path)),
                 path.matches('/').count(),
             )
         });
 
         let folder = match (language, example) {
-            (Language::Go, _) => near.into(),
-            (Language::Rust, _) => join(unit, "tests"),
+            (Language::Go, _) => main_folder.into(),
+            (Language::Rust, _) => join(package_root, "tests"),
             (_, Some(example)) => parent(example).into(),
-            (Language::Java, None) if manifest.is_some() => join(unit, "src/test/java"),
-            (_, None) => unit.into(),
+            (Language::Java, None) if manifest.is_some() => join(package_root, "src/test/java"),
+            (_, None) => package_root.into(),
         };
-        // Tests that were kept from an earlier task have the first names.
-        let taken: Vec<_> = listing.paths().filter_map(marker_of).collect();
-        let numbers =
-            std::iter::once(String::new()).chain((2_u32..).map(|number| number.to_string()));
-        let mut free = numbers.filter(|number| {
-            !taken
-                .iter()
-                .any(|own| own.starts_with(&format!("{MARKER}{number}")))
-        });
+        let name = test_file_name(language, &unused_number(listing)?, example);
         Some(Self {
-            path: join(&folder, &name(language, &free.next()?, example)),
+            path: join(&folder, &name),
             example: example.map(String::from),
             language,
             manifest,
@@ -146,6 +140,19 @@ impl Layout {
     }
 }
 
+/// Returns the number for a new file of generated tests, which is empty for the first. Tests that
+/// were kept from earlier tasks may have taken some.
+fn unused_number(listing: &Listing) -> Option<String> {
+    let taken: Vec<_> = listing.paths().filter_map(marker_of).collect();
+    let mut numbers =
+        std::iter::once(String::new()).chain((2_u32..).map(|number| number.to_string()));
+    numbers.find(|number| {
+        let marker = format!("{MARKER}{number}");
+        !taken.iter().any(|other| other.starts_with(&marker))
+    })
+}
+
+/// Returns the names of the files that mark the root of a package in `language`.
 pub fn manifests(language: Language) -> &'static [&'static str] {
     match language {
         Language::Python => &[
@@ -162,7 +169,7 @@ pub fn manifests(language: Language) -> &'static [&'static str] {
     }
 }
 
-fn name(language: Language, number: &str, example: Option<&str>) -> String {
+fn test_file_name(language: Language, number: &str, example: Option<&str>) -> String {
     match language {
         Language::Python => format!("test_ftl_generated{number}.py"),
         Language::Rust => format!("ftl_generated{number}.rs"),
@@ -175,14 +182,14 @@ fn name(language: Language, number: &str, example: Option<&str>) -> String {
             } else {
                 "test"
             };
-            let own = if language == Language::TypeScript {
+            let usual_extension = if language == Language::TypeScript {
                 "ts"
             } else {
                 "js"
             };
             let extension = example
                 .and_then(|path| path.rsplit('.').next())
-                .unwrap_or(own);
+                .unwrap_or(usual_extension);
             format!("ftl_generated{number}.{kind}.{extension}")
         }
     }
@@ -190,22 +197,23 @@ fn name(language: Language, number: &str, example: Option<&str>) -> String {
 
 const MARKER: &str = "ftlgenerated";
 
-/// What tells generated tests from the project's in a runner's output, as `squeezed` spells it.
+/// Returns the text that identifies this file's tests in a runner's output, in [`normalised`] form.
+/// Returns None if `path` is not a file of generated tests.
 pub fn marker_of(path: &str) -> Option<String> {
-    squeezed(file_name(path))
+    normalised(file_name(path))
         .contains(MARKER)
-        .then(|| format!("{MARKER}{}", number_of(path)))
+        .then(|| format!("{MARKER}{}", file_number(path)))
 }
 
-/// Empty for a project's first generated file.
-pub fn number_of(path: &str) -> String {
+/// Returns the digits in a generated file's name. A project's first such file has none.
+pub fn file_number(path: &str) -> String {
     file_name(path)
         .chars()
         .filter(char::is_ascii_digit)
         .collect()
 }
 
-/// The same for `FtlGenerated`, `ftl_generated` and `ftl generated`.
-pub fn squeezed(name: &str) -> String {
+/// Removes case and separators, so that `FtlGenerated`, `ftl_generated` and `ftl generated` match.
+pub fn normalised(name: &str) -> String {
     name.replace(['_', ' ', '-'], "").to_ascii_lowercase()
 }

@@ -1,11 +1,12 @@
-//! The tester: a second model writes tests for the task while the agent works, unseen by it.
+//! The tester: a second model that writes tests for the task while the agent works. The agent does
+//! not see them.
 
 mod commands;
 pub mod keep;
 mod layout;
+mod listing;
 mod prompt;
-mod survey;
-mod trial;
+mod suite_run;
 mod writing;
 
 use gix::ObjectId;
@@ -19,14 +20,14 @@ use ftl_core::domain::task::Task;
 use ftl_core::domain::test_run::{TestKind, TestResult, TestRun};
 use ftl_repo::Repo;
 
-use self::trial::{Trial, Verdict};
-use self::writing::{Broken, Patch};
+use self::suite_run::{SuiteOutcome, SuiteRun};
+use self::writing::{BrokenSuite, PatchedFiles};
 use super::{Advisers, Model, results};
 use crate::flow::failure::Exit;
 use crate::flow::workspace::launch::Launcher;
 use crate::flow::{Failure, Result};
 
-pub use self::writing::{Order, Pending};
+pub use self::writing::{PendingSuite, TestRequest};
 
 /// One file of generated tests.
 #[derive(Clone)]
@@ -37,14 +38,15 @@ pub struct Suite {
 }
 
 impl Suite {
-    /// The file's name without its extensions.
+    /// Returns the file's name without its extensions.
     fn stem(&self) -> &str {
-        survey::file_name(&self.path)
+        listing::file_name(&self.path)
             .split('.')
             .next()
             .unwrap_or_default()
     }
 
+    /// Returns `tree` with this file added.
     fn added_to(&self, repo: &Repo, tree: ObjectId) -> Result<ObjectId> {
         let file = Change {
             path: RepoPath::new(&self.path)?,
@@ -57,6 +59,7 @@ impl Suite {
         Ok(repo.tree_with_side(tree, &[file], |file| &file.new)?)
     }
 
+    /// Saves the file in a commit of its own, and returns the record for the task.
     fn store(&self, repo: &Repo, model: &Model, repaired: bool) -> Result<Generated> {
         let tree = self.added_to(repo, repo.empty_tree())?;
         Ok(Generated {
@@ -71,7 +74,8 @@ impl Suite {
 
     fn load(repo: &Repo, stored: &Generated) -> Result<Self> {
         let damaged = || Failure::refused("the task's record of its generated tests is damaged");
-        // The name goes into commands, and a record can come with a fetch.
+        // The name goes into shell commands, and the record may have been fetched from someone
+        // else.
         let is_plain = |path: &&RepoPath| {
             path.name()
                 .iter()
@@ -90,8 +94,8 @@ impl Suite {
 }
 
 /// Runs the task's generated tests, after writing them if need be, and leaves their record in
-/// `task.generated`. None if the project is in no language that the tester knows.
-pub fn examine(
+/// `task.generated`. Returns None if the project is in no language that the tester knows.
+pub fn run_generated_tests(
     launcher: &Launcher,
     advisers: &Advisers,
     task: &mut Task,
@@ -99,12 +103,9 @@ pub fn examine(
 ) -> Result<Option<TestRun>> {
     let repo = &launcher.context.repo;
     let snapshot = repo.tree_of(task.snapshot)?;
-    let patch = Patch::between(
-        repo,
-        snapshot,
-        repo.tree_of(task.commit.unwrap_or(task.snapshot))?,
-    )?;
-    let order = Order::new(repo, &launcher.context.config, &task.brief(), snapshot)?;
+    let patched = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
+    let patch = PatchedFiles::between(repo, snapshot, patched)?;
+    let request = TestRequest::new(repo, &launcher.context.config, &task.brief(), snapshot)?;
     let model = || match &advisers.tester {
         Some(role_model) => role_model.as_ref().map_err(Failure::not_ready),
         None => Err(Failure::not_ready("there is no tester")),
@@ -112,18 +113,15 @@ pub fn examine(
     let mut suite = match &task.generated {
         Some(stored) => Suite::load(repo, stored)?,
         None => {
-            let early = advisers
-                .pending
-                .as_ref()
-                .map(|pending| pending.wait(stop))
-                .transpose()?;
-            let suite = match early
-                .flatten()
-                .filter(|suite| order.suits(suite.language, &patch))
-            {
-                Some(suite) => Some(suite),
-                None => order.write(repo, model()?, Some(&patch), None, stop)?,
+            let written_early = match &advisers.pending {
+                Some(pending) => pending.wait(stop)?,
+                None => None,
             };
+            let suite =
+                match written_early.filter(|suite| request.fits_language(suite.language, &patch)) {
+                    Some(suite) => Some(suite),
+                    None => request.write(repo, model()?, Some(&patch), None, stop)?,
+                };
             let Some(suite) = suite else {
                 return Ok(None);
             };
@@ -132,25 +130,27 @@ pub fn examine(
         }
     };
 
-    let mut trial = trial::run(launcher, snapshot, patch.tree, &suite, stop)?;
+    let mut after = suite_run::run(launcher, snapshot, patch.tree, &suite, stop)?;
     let mut notes = Vec::new();
-    let has_guessed = trial.has_missed_a_name
-        || (matches!(trial.verdict, Verdict::Unloadable(_)) && !blames(&trial, &patch));
-    if has_guessed
-        && task
-            .generated
-            .as_ref()
-            .is_some_and(|tests| !tests.repaired && !tests.kept)
-    {
-        let broken = Broken {
+    // The tester may have guessed a name wrongly. It gets one chance to repair its tests.
+    let guessed_wrongly = after.used_undefined_name
+        || (matches!(after.outcome, SuiteOutcome::Unloadable(_))
+            && !load_failed_in_patch(&after, &patch));
+    let may_repair = task
+        .generated
+        .as_ref()
+        .is_some_and(|tests| !tests.repaired && !tests.kept);
+    if guessed_wrongly && may_repair {
+        let broken = BrokenSuite {
             suite: &suite,
-            output: &trial.output,
+            output: &after.output,
         };
-        match model().and_then(|model| order.write(repo, model, Some(&patch), Some(broken), stop)) {
+        match model().and_then(|model| request.write(repo, model, Some(&patch), Some(broken), stop))
+        {
             Ok(Some(repaired)) => {
                 suite = repaired;
                 task.generated = Some(suite.store(repo, model()?, true)?);
-                trial = trial::run(launcher, snapshot, patch.tree, &suite, stop)?;
+                after = suite_run::run(launcher, snapshot, patch.tree, &suite, stop)?;
             }
             Ok(None) => {}
             Err(failure) if failure.exit == Exit::Interrupted => return Err(failure),
@@ -158,65 +158,71 @@ pub fn examine(
         }
     }
 
-    let (result, note) = match trial.verdict {
-        Verdict::Passed => (TestResult::Passed, None),
-        Verdict::Failed => (TestResult::Failed, None),
-        Verdict::Unloadable(_) if blames(&trial, &patch) => {
-            (TestResult::Failed, Some("The changed code does not load."))
-        }
-        Verdict::Unloadable(_) => (TestResult::NotRun, Some("They do not load.")),
-        Verdict::Unknown => (
-            TestResult::NotRun,
-            Some("The runner gave no result for them."),
-        ),
-    };
-    let runner = trial.needed_own_runner.then_some("The project's `test` command gave no result for them, so the language's usual runner was used.");
-    let output = (result != TestResult::Passed).then_some(trial.output.as_str());
-    let lines = output
-        .into_iter()
-        .chain(runner)
-        .chain(note)
-        .chain(notes.iter().map(String::as_str));
-    let mut run = TestRun::new(
-        TestKind::Generated,
-        result,
-        Vec::from_iter(lines).join("\n"),
-    );
-    if result == TestResult::Failed {
-        let before = match trial::run(launcher, snapshot, snapshot, &suite, stop) {
+    let mut run = summarise(&after, &patch, &notes);
+    if run.result == TestResult::Failed {
+        let before = match suite_run::run(launcher, snapshot, snapshot, &suite, stop) {
             Err(failure) if failure.exit == Exit::Interrupted => return Err(failure),
-            before => before
-                .ok()
-                .filter(|before| matches!(before.verdict, Verdict::Passed | Verdict::Failed)),
+            before => before.ok().filter(|before| {
+                matches!(before.outcome, SuiteOutcome::Passed | SuiteOutcome::Failed)
+            }),
         };
-        compare(&mut run, &trial, before.as_ref());
+        mark_earlier_failures(&mut run, &after, before.as_ref());
     }
     Ok(Some(run))
 }
 
-/// Says which failures also occur `before` the change. A test that failed there may only have missed
-/// a name that the patch adds, and then it tells nothing.
-fn compare(run: &mut TestRun, now: &Trial, before: Option<&Trial>) {
-    let is_telling = before.is_some_and(|before| !before.has_missed_a_name);
-    if now.verdict == Verdict::Failed {
-        run.failures = results::failures(&now.results, |name| {
+/// Turns a run of the generated tests into the result that the user sees. `notes` end its output.
+fn summarise(after: &SuiteRun, patch: &PatchedFiles, notes: &[String]) -> TestRun {
+    let (result, explanation) = match after.outcome {
+        SuiteOutcome::Passed => (TestResult::Passed, None),
+        SuiteOutcome::Failed => (TestResult::Failed, None),
+        SuiteOutcome::Unloadable(_) if load_failed_in_patch(after, patch) => {
+            (TestResult::Failed, Some("The changed code does not load."))
+        }
+        SuiteOutcome::Unloadable(_) => (TestResult::NotRun, Some("They do not load.")),
+        SuiteOutcome::Unknown => (
+            TestResult::NotRun,
+            Some("The runner gave no result for them."),
+        ),
+    };
+    let mut lines: Vec<&str> = Vec::new();
+    if result != TestResult::Passed {
+        lines.push(&after.output);
+    }
+    if after.used_fallback_runner {
+        lines.push(
+            "The project's `test` command gave no result for them, so the language's usual runner was used.",
+        );
+    }
+    lines.extend(explanation);
+    lines.extend(notes.iter().map(String::as_str));
+    TestRun::new(TestKind::Generated, result, lines.join("\n"))
+}
+
+/// Records in `run` which failures also occur `before` the patch. A test may have failed there only
+/// because it uses a name that the patch adds, and such a failure is left undecided.
+fn mark_earlier_failures(run: &mut TestRun, after: &SuiteRun, before: Option<&SuiteRun>) {
+    let is_comparable = before.is_some_and(|before| !before.used_undefined_name);
+    if after.outcome == SuiteOutcome::Failed {
+        run.failures = results::failures(&after.results, |name| {
             let has_failed = !before?.results.get(name)?;
-            (is_telling || !has_failed).then_some(has_failed)
+            (is_comparable || !has_failed).then_some(has_failed)
         });
     }
-    let has_new = run
+    let has_new_failure = run
         .failures
         .iter()
         .any(|test| test.failed_before == Some(false));
     run.failed_before = match before {
-        Some(before) if is_telling => Some(before.verdict == Verdict::Failed),
-        _ => has_new.then_some(false),
+        Some(before) if is_comparable => Some(before.outcome == SuiteOutcome::Failed),
+        _ => has_new_failure.then_some(false),
     };
 }
 
-/// Whether loading failed inside a file of the patch, as when that needs one that was withheld.
-fn blames(trial: &Trial, patch: &Patch) -> bool {
-    let Verdict::Unloadable(Some(culprit)) = &trial.verdict else {
+/// Whether loading failed inside a file of the patch, as when that file imports one that the gate
+/// withheld.
+fn load_failed_in_patch(after: &SuiteRun, patch: &PatchedFiles) -> bool {
+    let SuiteOutcome::Unloadable(Some(culprit)) = &after.outcome else {
         return false;
     };
     // Tools give a path from the root, or from the folder that they run in.

@@ -1,5 +1,5 @@
-//! What the tester is told. It sees the code from before the change, and of the change at most its
-//! signatures, so that its tests follow the task and not the agent's reading of it.
+//! Builds the tester's prompt. The tester sees the code from before the change, and at most the
+//! signatures from after it, so that its tests follow the task and not the agent's reading of it.
 
 use std::sync::LazyLock;
 
@@ -8,8 +8,8 @@ use regex::Regex;
 use ftl_core::domain::language::Language;
 use ftl_core::trusted::known::KnownSecrets;
 
-use super::layout::{Layout, number_of};
-use super::survey::Listing;
+use super::layout::{Layout, file_number};
+use super::listing::Listing;
 use crate::flow::Result;
 use crate::flow::advice::reply::shortened;
 use crate::flow::advice::results::pattern;
@@ -30,8 +30,9 @@ const MAX_LISTED_FILES: usize = 150;
 const MAX_SIGNATURE_LINES: usize = 12;
 pub const MAX_SIGNATURE_BYTES: usize = 16 << 10;
 
-/// `ranked` holds the project's source files, the most relevant first.
-pub fn describe(
+/// Returns the part of the prompt that shows the project. `ranked` holds its source files, the most
+/// relevant first.
+pub fn describe_project(
     listing: &Listing,
     layout: &Layout,
     ranked: &[&str],
@@ -39,7 +40,7 @@ pub fn describe(
     known: &KnownSecrets,
 ) -> Result<String> {
     let Layout { language, path, .. } = layout;
-    let number = number_of(path);
+    let number = file_number(path);
     let mut text = format!(
         "Language: {language}\nYour file will be saved as: {path}\n{}\n",
         conventions(*language, &number)
@@ -47,11 +48,12 @@ pub fn describe(
     if let Some(command) = test {
         text += &format!("The project's test command: {command}\n");
     }
-    let is_own = |path: &&str| Language::of_file(path).is_some_and(|own| own.is_akin_to(*language));
+    let is_in_language =
+        |path: &&str| Language::of_file(path).is_some_and(|other| other.is_akin_to(*language));
     let code: Vec<_> = ranked
         .iter()
         .copied()
-        .filter(is_own)
+        .filter(is_in_language)
         .filter(|path| listing.has(path))
         .take(MAX_LISTED_FILES)
         .collect();
@@ -68,22 +70,24 @@ pub fn describe(
         ("manifest", &layout.manifest),
         ("existing-test", &layout.example),
     ] {
-        path.as_ref()
-            .map(|path| show(tag, path, MAX_EXAMPLE_BYTES))
-            .transpose()?;
+        if let Some(path) = path {
+            show(tag, path, MAX_EXAMPLE_BYTES)?;
+        }
     }
-    let mut left = CODE_BUDGET;
+    let mut bytes_left = CODE_BUDGET;
     for path in code.iter().take(MAX_SHOWN_FILES) {
-        left = left.saturating_sub(show("file", path, left.min(MAX_FILE_BYTES))?);
-        if left == 0 {
+        bytes_left = bytes_left.saturating_sub(show("file", path, bytes_left.min(MAX_FILE_BYTES))?);
+        if bytes_left == 0 {
             break;
         }
     }
     Ok(text)
 }
 
+/// Returns the instructions for one language. The names that they ask for let FTL find these tests
+/// in a runner's output.
 fn conventions(language: Language, number: &str) -> String {
-    let program = format!(
+    let plain_program = format!(
         "Print `ok - ftl_generated{number} NAME` or `not ok - ftl_generated{number} NAME` on a line of its own for each check, and exit with 1 if any failed."
     );
     match language {
@@ -102,15 +106,15 @@ fn conventions(language: Language, number: &str) -> String {
         ),
         Language::Java => format!(
             "Name the class after the file, in the package of its folder. Use JUnit if the manifest has it. Otherwise write a \
-             `public static void main`. In that case: {program}"
+             `public static void main`. In that case: {plain_program}"
         ),
         Language::Cpp => format!(
-            "Write a C++20 program with its own `main` and no test framework. It is linked with the project's sources. {program}"
+            "Write a C++20 program with its own `main` and no test framework. It is linked with the project's sources. {plain_program}"
         ),
     }
 }
 
-/// The public declarations of a source file, without their bodies.
+/// Returns the public declarations of a source file, without their bodies.
 pub fn signatures(language: Language, source: &str) -> String {
     static DECLARATIONS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
         [
@@ -137,18 +141,16 @@ pub fn signatures(language: Language, source: &str) -> String {
     let lines: Vec<_> = source.lines().collect();
     let starts = (0..lines.len())
         .filter(|&at| declaration.is_match(lines[at]) && !STATEMENT.is_match(lines[at]));
-    let heads = starts.map(|at| {
-        head(
-            language,
-            &lines[at..lines.len().min(at + MAX_SIGNATURE_LINES)].join("\n"),
-        )
+    let found = starts.map(|at| {
+        let end = lines.len().min(at + MAX_SIGNATURE_LINES);
+        signature_of(language, &lines[at..end].join("\n"))
     });
-    heads.map(|head| head + "\n").collect()
+    found.map(|signature| signature + "\n").collect()
 }
 
-/// A declaration up to where its body or value starts.
-fn head(language: Language, text: &str) -> String {
-    // These lists of names are the interface itself.
+/// Returns the declaration at the start of `text`, up to where its body or value begins.
+fn signature_of(language: Language, text: &str) -> String {
+    // In these declarations the list of names in braces is the interface, so it is kept.
     let lists = [
         "export {",
         "module.exports = {",
@@ -167,15 +169,15 @@ fn head(language: Language, text: &str) -> String {
             .unwrap_or_default()
             .into();
     }
-    let is_script = language.is_akin_to(Language::JavaScript);
+    let is_javascript = language.is_akin_to(Language::JavaScript);
     let mut depth = 0;
-    let end = text.char_indices().find(|&(at, one)| {
-        depth += i32::from(matches!(one, '(' | '[')) - i32::from(matches!(one, ')' | ']'));
+    let end = text.char_indices().find(|&(at, c)| {
+        depth += i32::from(matches!(c, '(' | '[')) - i32::from(matches!(c, ')' | ']'));
         depth == 0
-            && match one {
+            && match c {
                 '{' | ';' | '\n' => true,
                 ':' => language == Language::Python,
-                '=' => !is_script || text[at..].starts_with("=>"),
+                '=' => !is_javascript || text[at..].starts_with("=>"),
                 _ => false,
             }
     });

@@ -13,7 +13,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_repo::Repo;
 
 use super::layout::{Languages, Layout};
-use super::survey::{Listing, is_test};
+use super::listing::{Listing, is_test};
 use super::{Suite, prompt};
 use crate::config::Config;
 use crate::flow::advice::excerpt::MAX_TASK_BYTES;
@@ -24,24 +24,24 @@ use crate::flow::advice::{Message, Model};
 use crate::flow::{Failure, Result};
 
 const MAX_SUITE_BYTES: usize = 64 << 10;
-const MAX_SIGNED_FILES: usize = 40;
+const MAX_SIGNATURE_FILES: usize = 40;
 
-/// What the tests are to be about.
-pub struct Order {
+/// The task to write tests for, and the project as it was before the agent started.
+pub struct TestRequest {
     task: String,
     snapshot: ObjectId,
-    test: Option<String>,
+    test_command: Option<String>,
     languages: Languages,
 }
 
-/// The agent's work, once there is any.
-pub struct Patch {
-    /// The source files that it adds or changes, tests aside.
+/// The project's files with the agent's patch applied.
+pub struct PatchedFiles {
+    /// The source files that the patch adds or changes, other than tests.
     pub sources: Vec<String>,
     pub tree: ObjectId,
 }
 
-impl Patch {
+impl PatchedFiles {
     pub fn between(repo: &Repo, snapshot: ObjectId, tree: ObjectId) -> Result<Self> {
         let present = repo
             .diff(snapshot, tree)?
@@ -58,38 +58,39 @@ impl Patch {
     }
 }
 
-/// Tests that did not load, with what the runner said.
-pub struct Broken<'a> {
+/// Generated tests that need repair, with the runner's output.
+pub struct BrokenSuite<'a> {
     pub suite: &'a Suite,
     pub output: &'a str,
 }
 
-impl Order {
+impl TestRequest {
     pub fn new(repo: &Repo, config: &Config, task: &str, snapshot: ObjectId) -> Result<Self> {
         Ok(Self {
             task: task.into(),
             snapshot,
-            test: config.settings.test().map(String::from),
+            test_command: config.settings.test().map(String::from),
             languages: Languages::of(repo, config)?,
         })
     }
 
-    /// Whether tests in `language` can judge the patch.
-    pub fn suits(&self, language: Language, patch: &Patch) -> bool {
+    /// Whether tests in `language` can exercise the patch.
+    pub fn fits_language(&self, language: Language, patch: &PatchedFiles) -> bool {
         let mut changed = patch
             .sources
             .iter()
             .filter_map(|path| self.languages.at(path));
-        patch.sources.is_empty() || changed.any(|(own, _)| own.is_akin_to(language))
+        patch.sources.is_empty() || changed.any(|(other, _)| other.is_akin_to(language))
     }
 
-    /// None if nothing tells which language to write in.
+    /// Asks `model` for a file of tests, or for a repair of `broken`. `patch` is None while the
+    /// agent is still working. Returns None if the language cannot be told.
     pub fn write(
         &self,
         repo: &Repo,
         model: &Model,
-        patch: Option<&Patch>,
-        broken: Option<Broken>,
+        patch: Option<&PatchedFiles>,
+        broken: Option<BrokenSuite>,
         stop: &CancellationToken,
     ) -> Result<Option<Suite>> {
         let task = shortened(&model.known.mask(&self.task), MAX_TASK_BYTES);
@@ -101,15 +102,20 @@ impl Order {
             Some(patch) => patch.sources.iter().map(String::as_str).collect(),
             None => Vec::from_iter(new_file_named_in(&task, &before)),
         };
-        if let Some(Broken { suite, .. }) = &broken {
+        if let Some(BrokenSuite { suite, .. }) = &broken {
             ranked.retain(|path| {
-                Language::of_file(path).is_some_and(|own| own.is_akin_to(suite.language))
+                Language::of_file(path).is_some_and(|other| other.is_akin_to(suite.language))
             });
         }
         let rest: Vec<_> = before
             .rank(&task)?
             .into_iter()
-            .filter(|path| !ranked.iter().take(MAX_SIGNED_FILES).any(|own| own == path))
+            .filter(|path| {
+                !ranked
+                    .iter()
+                    .take(MAX_SIGNATURE_FILES)
+                    .any(|other| other == path)
+            })
             .collect();
         ranked.extend(rest);
         let Some(layout) =
@@ -118,37 +124,30 @@ impl Order {
             return Ok(None);
         };
 
-        let project = prompt::describe(
+        let project = prompt::describe_project(
             &before,
             &layout,
             &ranked,
-            self.test.as_deref(),
+            self.test_command.as_deref(),
             &model.known,
         )?;
-        let mut request = format!("<task>\n{task}\n</task>\n\n{project}");
+        let mut message = format!("<task>\n{task}\n</task>\n\n{project}");
         if let Some((patch, after)) = patch.zip(after.as_ref()) {
-            let mut signatures = String::new();
-            for path in patch.sources.iter().take(MAX_SIGNED_FILES) {
-                let source = model.known.mask(&after.text(path)?);
-                let own =
-                    Language::of_file(path).map(|language| prompt::signatures(language, &source));
-                signatures += &format!("{path}:\n{}\n", own.unwrap_or_default());
-            }
-            let signatures = shortened(&signatures, prompt::MAX_SIGNATURE_BYTES);
-            request += &format!(
+            let signatures = changed_signatures(patch, after, model)?;
+            message += &format!(
                 "\nThe change is made. Its files now declare:\n<signatures>\n{signatures}</signatures>\n"
             );
         }
-        if let Some(Broken { suite, output }) = &broken {
-            request += &format!(
+        if let Some(BrokenSuite { suite, output }) = &broken {
+            message += &format!(
                 "\nYour tests did not load, or used a name that does not exist. Correct their imports, names and calls to fit the \
                  signatures. Keep every test and what it expects, and keep a name that the task itself gives.\n\
                  <your-tests>\n{}</your-tests>\n<output>\n{output}\n</output>\n",
                 suite.source
             );
         }
-        let reply = model.ask_until(prompt::INSTRUCTIONS, &[Message::User(request)], stop)?;
-        let has_tests = pattern(test_sign(layout.language));
+        let reply = model.ask_until(prompt::INSTRUCTIONS, &[Message::User(message)], stop)?;
+        let has_tests = pattern(test_pattern(layout.language));
         let source = code_in(&reply, |code| {
             has_tests.is_match(code) && !code.contains('\0')
         });
@@ -161,7 +160,8 @@ impl Order {
         if source.len() > MAX_SUITE_BYTES {
             return Err(model.failure("its tests are over the limit of 64 KiB"));
         }
-        // The runner's output is the agent's text, and dropping a test is the easy way to a pass.
+        // The agent's code can put text in the runner's output, and dropping a test is the easy way
+        // to a pass. So a repair must keep as many tests.
         let count = |code: &str| has_tests.find_iter(code).count();
         if broken.is_some_and(|broken| count(&source) < count(&broken.suite.source)) {
             return Err(model.failure("its repair leaves tests out"));
@@ -174,11 +174,23 @@ impl Order {
     }
 }
 
-/// A source file that the task asks for by name.
+/// Returns the public declarations in the patch's source files, with secrets masked.
+fn changed_signatures(patch: &PatchedFiles, after: &Listing, model: &Model) -> Result<String> {
+    let mut signatures = String::new();
+    for path in patch.sources.iter().take(MAX_SIGNATURE_FILES) {
+        let source = model.known.mask(&after.text(path)?);
+        let declared =
+            Language::of_file(path).map(|language| prompt::signatures(language, &source));
+        signatures += &format!("{path}:\n{}\n", declared.unwrap_or_default());
+    }
+    Ok(shortened(&signatures, prompt::MAX_SIGNATURE_BYTES))
+}
+
+/// Returns the first source file that `task` names, if the project does not have it yet.
 fn new_file_named_in<'a>(task: &'a str, listing: &Listing) -> Option<&'a str> {
-    let words = task.split(|one: char| !one.is_alphanumeric() && !"./_-".contains(one));
+    let words = task.split(|c: char| !c.is_alphanumeric() && !"./_-".contains(c));
     let words = words.map(|word| word.trim_start_matches("./").trim_end_matches('.'));
-    // `Node.js` is no file, but `Main.java` is.
+    // `Node.js` is not a file, but `Main.java` is.
     let is_product = |word: &str| word.ends_with(".js") && word.starts_with(char::is_uppercase);
     let mut files = words
         .filter(|word| Language::of_file(word).is_some() && !is_product(word) && !is_test(word));
@@ -188,8 +200,8 @@ fn new_file_named_in<'a>(task: &'a str, listing: &Listing) -> Option<&'a str> {
     (!listing.paths().any(|path| path.ends_with(first))).then_some(first)
 }
 
-/// What any file of tests holds.
-fn test_sign(language: Language) -> &'static str {
+/// Returns a pattern that matches at least once in any file of tests.
+fn test_pattern(language: Language) -> &'static str {
     match language {
         Language::Python => r"^\s*(async )?def test|^\s*assert ",
         Language::TypeScript | Language::JavaScript => {
@@ -204,19 +216,20 @@ fn test_sign(language: Language) -> &'static str {
 
 /// Tests that are being written. Each attempt of a task holds a clone.
 #[derive(Clone)]
-pub struct Pending {
+pub struct PendingSuite {
     result: Shared<oneshot::Receiver<std::result::Result<Option<Suite>, String>>>,
-    /// Ends the call once nobody is waiting for it.
+    /// Cancels the call to the model when the last clone is dropped.
     _guard: Arc<DropGuard>,
 }
 
-impl Pending {
-    pub fn start(repo: Repo, model: Model, order: Result<Order>) -> Self {
+impl PendingSuite {
+    pub fn start(repo: Repo, model: Model, request: Result<TestRequest>) -> Self {
         let (sender, result) = oneshot::channel();
         let stop = CancellationToken::new();
         let guard = Arc::new(stop.clone().drop_guard());
         std::thread::spawn(move || {
-            let written = order.and_then(|order| order.write(&repo, &model, None, None, &stop));
+            let written =
+                request.and_then(|request| request.write(&repo, &model, None, None, &stop));
             let _ = sender.send(written.map_err(|failure| failure.message));
         });
         Self {

@@ -1,4 +1,5 @@
-//! Judges commits one by one, so that a secret which was added and then removed is still found.
+//! Runs the gate on commits one by one, so that a secret which was added and then removed is still
+//! found.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -18,105 +19,108 @@ use ftl_repo::tree::Difference;
 
 use super::Options;
 use super::graph::Graph;
-use super::report::{Report, Terms};
+use super::report::{Report, ReportOptions};
 use crate::flow::patch::signers;
 use crate::flow::{Failure, Result};
 
-/// Neighbours share most of their objects, so one thread takes several in a row.
-const BATCH: usize = 12;
-/// Each can hold a whole patch in memory.
+/// How many consecutive commits a thread takes at a time. They share most of their objects.
+const BATCH_SIZE: usize = 12;
+/// Bounds memory use, since each thread may hold a whole patch.
 const MAX_THREADS: usize = 4;
-/// Over all commits, since each one's are held until the end.
+/// The limit on changed paths over all commits. Every commit's paths stay in memory until the end.
 const MAX_PATHS: usize = 500_000;
 
-pub struct Judge<'a> {
+/// Runs the gate on commits, under the rules of one base tree.
+pub struct CommitChecker<'a> {
     /// The tree that the policy and the ignore rules come from.
     pub base: ObjectId,
     pub gate_context: &'a GateContext,
     pub options: &'a Options,
-    /// How many have been judged.
-    pub paths: AtomicUsize,
+    /// How many changed paths have been checked so far.
+    pub path_count: AtomicUsize,
 }
 
-struct Judged {
+/// The changes of one commit, and what the gate found in them.
+struct Audited {
     audit: Audit,
     differences: Vec<Difference>,
 }
 
-impl Judge<'_> {
-    fn commit(&self, repo: &Repo, graph: &Graph, commit: &Commit) -> Result<Judged> {
+impl CommitChecker<'_> {
+    fn audit_commit(&self, repo: &Repo, graph: &Graph, commit: &Commit) -> Result<Audited> {
         if commit.parents.len() > 1 {
-            return self.merge(repo, commit, graph.fork(commit));
+            return self.audit_merge(repo, commit, graph.merge_base(commit));
         }
         let parent = repo.tree_of(commit.parents.first().copied())?;
-        self.judge(
-            repo,
-            parent,
-            repo.diff(parent, commit.tree)?,
-            &commit.message,
-        )
+        let differences = repo.diff(parent, commit.tree)?;
+        self.audit_changes(repo, parent, differences, &commit.message)
     }
 
-    pub fn range(&self, repo: &Repo, commits: &[Commit], report: &mut Report) -> Result<()> {
+    pub fn check_range(&self, repo: &Repo, commits: &[Commit], report: &mut Report) -> Result<()> {
         let graph = Graph::new(commits);
-        let other = repo.for_another_thread();
+        let thread_repo = repo.for_another_thread();
         let has_merges = commits.iter().any(|commit| commit.parents.len() > 1);
         let (each, net) = std::thread::scope(|scope| {
             let graph = &graph;
-            let net = scope.spawn(move || has_merges.then(|| self.net(&other, graph, commits)));
-            (
-                in_parallel(repo, commits, |repo, commit| {
-                    self.commit(repo, graph, commit)
-                }),
-                joined(net),
-            )
+            let net = scope.spawn(move || {
+                has_merges.then(|| self.audit_net_change(&thread_repo, graph, commits))
+            });
+            let each = in_parallel(repo, commits, |repo, commit| {
+                self.audit_commit(repo, graph, commit)
+            });
+            (each, joined(net))
         });
-        let judged = each?;
-        let net = unreported(net.transpose()?.unwrap_or_default(), judged.iter());
-        let whole = self.wholly_gated(commits);
+        let audited = each?;
+        let net = unreported(net.transpose()?.unwrap_or_default(), audited.iter());
+        let whole_gate = self.needs_whole_gate(commits);
         let mut approved = Vec::new();
-        let secrets_only = !whole.contains(&true);
-        for ((commit, judged), is_whole) in commits.iter().zip(judged).zip(whole) {
-            approved.extend(self.record(repo, commit, judged, is_whole, report)?);
+        let secrets_only = !whole_gate.contains(&true);
+        for ((commit, audited), is_wholly_gated) in commits.iter().zip(audited).zip(whole_gate) {
+            approved.extend(self.add_to_report(repo, commit, audited, is_wholly_gated, report)?);
         }
-        let terms = Terms {
+        let report_options = ReportOptions {
             commit: commits.last().map(|tip| tip.id),
             secrets_only,
             allowed: &self.options.allow,
             approved: &approved,
         };
-        report.add(net, &terms);
+        report.add(net, &report_options);
         report.commits = commits.len();
         Ok(())
     }
 
-    /// What the range as a whole raises. Git's own merge can take an edit along a rename, or join
-    /// two links into a way out.
-    fn net(&self, repo: &Repo, graph: &Graph, commits: &[Commit]) -> Result<Audit> {
+    /// Runs the gate on the range as one change. This finds what no single commit shows: an
+    /// automatic merge can carry an edit across a rename, or combine two links into one that leaves
+    /// the repository.
+    fn audit_net_change(&self, repo: &Repo, graph: &Graph, commits: &[Commit]) -> Result<Audit> {
         let start = repo.remerge(&repo.independent(graph.boundary())?)?;
         let end = commits.last().map_or(start, |tip| tip.tree);
-        Ok(self.judge(repo, start, repo.diff(start, end)?, b"")?.audit)
+        let differences = repo.diff(start, end)?;
+        Ok(self.audit_changes(repo, start, differences, b"")?.audit)
     }
 
-    /// What the index would commit. It has no message yet, and so no approval.
-    pub fn staged(&self, repo: &Repo, commit: &Commit) -> Result<Audit> {
-        Ok(match commit.parents.len() {
-            0 | 1 => self.judge(repo, self.base, repo.diff(self.base, commit.tree)?, b"")?,
-            _ => self.merge(repo, commit, None)?,
+    /// Runs the gate on the commit that the index would make. That commit has no message yet, and
+    /// so no approval.
+    pub fn audit_staged(&self, repo: &Repo, commit: &Commit) -> Result<Audit> {
+        if commit.parents.len() > 1 {
+            return Ok(self.audit_merge(repo, commit, None)?.audit);
         }
-        .audit)
+        let differences = repo.diff(self.base, commit.tree)?;
+        Ok(self.audit_changes(repo, self.base, differences, b"")?.audit)
     }
 
-    fn judge(
+    /// Runs the gate on `differences` from the tree `parent`, and on the commit's `message`.
+    fn audit_changes(
         &self,
         repo: &Repo,
         parent: ObjectId,
         differences: Vec<Difference>,
         message: &[u8],
-    ) -> Result<Judged> {
-        if self.paths.fetch_add(differences.len(), Ordering::Relaxed) + differences.len()
-            > MAX_PATHS
-        {
+    ) -> Result<Audited> {
+        let earlier_paths = self
+            .path_count
+            .fetch_add(differences.len(), Ordering::Relaxed);
+        if earlier_paths + differences.len() > MAX_PATHS {
             return Err(Failure::refused(format!(
                 "the changes to check are over the limit of {MAX_PATHS} paths"
             ))
@@ -125,145 +129,148 @@ impl Judge<'_> {
         let base = repo.committed_base(parent, self.base).with_working_tree();
         let audit = Gate::new(&base, self.gate_context)?
             .audit(repo.stored_changes(&differences)?, message)?;
-        Ok(Judged { audit, differences })
+        Ok(Audited { audit, differences })
     }
 
-    /// What a merge adds to the automatic merge of its parents. Git's own takes a process, so it is
-    /// asked only where renames may matter, or where an approval's digest rests on its result.
-    fn merge(&self, repo: &Repo, commit: &Commit, fork: Option<CommitId>) -> Result<Judged> {
-        if let (Some(fork), &[ours, theirs]) = (fork, &commit.parents[..])
+    /// Runs the gate on what a merge commit adds to the automatic merge of its parents.
+    ///
+    /// Asking git for the automatic merge starts a process. So git is asked only where renames may
+    /// matter, or where an approval's digest depends on the result.
+    fn audit_merge(
+        &self,
+        repo: &Repo,
+        commit: &Commit,
+        merge_base: Option<CommitId>,
+    ) -> Result<Audited> {
+        if let (Some(merge_base), &[ours, theirs]) = (merge_base, &commit.parents[..])
             && !self.options.require_approval
             && Trailers::parse(&commit.message).is_none()
-            && let [fork, ours, theirs] = [
-                repo.tree_of(fork)?,
+            && let [merge_base, ours, theirs] = [
+                repo.tree_of(merge_base)?,
                 repo.tree_of(ours)?,
                 repo.tree_of(theirs)?,
             ]
-            && let Some(departures) = repo.departures([fork, ours, theirs, commit.tree])?
+            && let Some(departures) = repo.departures([merge_base, ours, theirs, commit.tree])?
         {
             let undone = departures
                 .iter()
                 .map(|departure| (departure.path.clone(), departure.old));
-            let automatic = match departures.is_empty() {
-                true => commit.tree,
-                false => repo.edit(commit.tree, &undone.collect())?,
+            let automatic = if departures.is_empty() {
+                commit.tree
+            } else {
+                repo.edit(commit.tree, &undone.collect())?
             };
-            return self.judge(repo, automatic, departures, &commit.message);
+            return self.audit_changes(repo, automatic, departures, &commit.message);
         }
         let automatic = repo.remerge(&commit.parents)?;
-        self.judge(
-            repo,
-            automatic,
-            repo.diff(automatic, commit.tree)?,
-            &commit.message,
-        )
+        let differences = repo.diff(automatic, commit.tree)?;
+        self.audit_changes(repo, automatic, differences, &commit.message)
     }
 
-    /// For each commit, whether it faces more than the credential lint.
-    fn wholly_gated(&self, commits: &[Commit]) -> Vec<bool> {
-        let is_marked = |commit: &Commit| Trailers::parse(&commit.message).is_some();
+    /// Returns, for each commit, whether it goes through the whole gate or only the credential
+    /// lint.
+    fn needs_whole_gate(&self, commits: &[Commit]) -> Vec<bool> {
+        let has_trailers = |commit: &Commit| Trailers::parse(&commit.message).is_some();
         let Some(branch) = &self.options.hook_branch else {
             return vec![!self.options.secrets_only; commits.len()];
         };
-        // On an `ftl/*` branch, only what lies beneath the task's commits is a person's own.
+        // On an `ftl/*` branch, only the commits beneath the task's count as a person's own work.
         let is_ftl_branch = branch.starts_with("ftl/") || branch.contains("/ftl/");
         if is_ftl_branch && self.options.require_approval {
             return vec![true; commits.len()];
         }
-        let is_unmarked = !commits.iter().any(is_marked);
-        let mut work = HashSet::new();
-        let is_work = |commit: &Commit| {
-            let follows =
-                is_unmarked || commit.parents.iter().any(|parent| work.contains(&parent.0));
-            (is_marked(commit) || is_ftl_branch && follows) && work.insert(commit.id.0)
+        let none_has_trailers = !commits.iter().any(has_trailers);
+        let mut task_commits = HashSet::new();
+        let is_task_commit = |commit: &Commit| {
+            let follows_task = commit
+                .parents
+                .iter()
+                .any(|parent| task_commits.contains(&parent.0));
+            let is_from_task =
+                has_trailers(commit) || (is_ftl_branch && (none_has_trailers || follows_task));
+            is_from_task && task_commits.insert(commit.id.0)
         };
-        commits.iter().map(is_work).collect()
+        commits.iter().map(is_task_commit).collect()
     }
 
-    /// Returns what the commit's approval admits.
-    fn record(
+    /// Checks the commit's approval and adds its results to `report`. Returns the paths that the
+    /// approval allows.
+    fn add_to_report(
         &self,
         repo: &Repo,
         commit: &Commit,
-        judged: Judged,
-        is_whole: bool,
+        audited: Audited,
+        is_wholly_gated: bool,
         report: &mut Report,
     ) -> Result<Vec<RepoPath>> {
-        let mut approval_status = repo.approval_status(commit, &judged.differences, None)?;
+        let mut approval_status = repo.approval_status(commit, &audited.differences, None)?;
         if matches!(approval_status, ApprovalStatus::Valid(_))
             && let Some(signers) = signers::allowed(repo, self.base, &self.gate_context.policy)?
         {
-            approval_status = repo.approval_status(commit, &judged.differences, Some(&signers))?;
+            approval_status = repo.approval_status(commit, &audited.differences, Some(&signers))?;
         }
-        let adds_nothing = commit.parents.len() > 1 && judged.differences.is_empty();
+        let adds_nothing = commit.parents.len() > 1 && audited.differences.is_empty();
         let is_required = self.options.require_approval
             && !adds_nothing
-            && (is_whole || self.options.hook_branch.is_none());
+            && (is_wholly_gated || self.options.hook_branch.is_none());
         if let Some((rule, message)) = approval_status.objection()
-            && (is_required || is_whole && approval_status != ApprovalStatus::Missing)
+            && (is_required || (is_wholly_gated && approval_status != ApprovalStatus::Missing))
         {
             let level = if is_required {
                 Level::Block
             } else {
                 Level::Warn
             };
-            let message = message.into();
-            report.note(
-                Finding {
-                    level,
-                    rule,
-                    path: None,
-                    line: None,
-                    message,
-                },
-                Some(commit.id),
-                false,
-            );
+            let finding = Finding {
+                level,
+                rule,
+                path: None,
+                line: None,
+                message: message.into(),
+            };
+            report.add_finding(finding, Some(commit.id), false);
         }
-        let terms = Terms {
+        let report_options = ReportOptions {
             commit: Some(commit.id),
-            secrets_only: !is_whole,
+            secrets_only: !is_wholly_gated,
             allowed: &self.options.allow,
             approved: match &approval_status {
                 ApprovalStatus::Valid(trailers) => &trailers.allowed,
                 _ => &[],
             },
         };
-        report.add(judged.audit, &terms);
-        Ok(terms.approved.to_vec())
+        report.add(audited.audit, &report_options);
+        Ok(report_options.approved.to_vec())
     }
 }
 
-/// What `net` has, and none of the commits raised.
-fn unreported<'j>(mut net: Audit, each: impl Iterator<Item = &'j Judged>) -> Audit {
+/// Returns `net` without the results that one of the commits has already raised.
+fn unreported<'j>(mut net: Audit, each: impl Iterator<Item = &'j Audited>) -> Audit {
     let mut files = HashSet::new();
     let mut findings = HashSet::new();
-    for Judged { audit, .. } in each {
+    for Audited { audit, .. } in each {
         let withheld = audit.withheld.iter().chain(&audit.unsearched);
         files.extend(withheld.map(|file| (file.path.clone(), file.rule.clone())));
-        findings.extend(
-            audit
-                .findings
-                .iter()
-                .map(|f| (f.path.clone(), f.rule.clone())),
-        );
+        for finding in &audit.findings {
+            findings.insert((finding.path.clone(), finding.rule.clone()));
+        }
     }
     for list in [&mut net.withheld, &mut net.unsearched] {
         list.retain(|file| !files.contains(&(file.path.clone(), file.rule.clone())));
     }
     net.findings
-        .retain(|f| !findings.contains(&(f.path.clone(), f.rule.clone())));
+        .retain(|finding| !findings.contains(&(finding.path.clone(), finding.rule.clone())));
     net
 }
 
-/// Keeps the order of `commits`.
+/// Runs `audit_one` on each commit, on several threads. The results keep the order of `commits`.
 fn in_parallel(
     repo: &Repo,
     commits: &[Commit],
-    judge: impl Fn(&Repo, &Commit) -> Result<Judged> + Sync,
-) -> Result<Vec<Judged>> {
+    audit_one: impl Fn(&Repo, &Commit) -> Result<Audited> + Sync,
+) -> Result<Vec<Audited>> {
     // Newest first, since packs store old versions as deltas of new ones.
-    let batches = Vec::from_iter(commits.rchunks(BATCH));
+    let batches = Vec::from_iter(commits.rchunks(BATCH_SIZE));
     let next = AtomicUsize::new(0);
     let work = |repo: &Repo| {
         let mut done = Vec::new();
@@ -273,9 +280,9 @@ fn in_parallel(
                 return done;
             };
             for commit in batch.iter().rev() {
-                let judged = judge(repo, commit);
-                let has_failed = judged.is_err();
-                done.push((number, judged));
+                let audited = audit_one(repo, commit);
+                let has_failed = audited.is_err();
+                done.push((number, audited));
                 if has_failed {
                     next.store(batches.len(), Ordering::Relaxed);
                     return done;
@@ -290,13 +297,13 @@ fn in_parallel(
             let work = &work;
             scope.spawn(move || work(&repo))
         };
-        let helpers: Vec<_> = (1..cores.min(MAX_THREADS).min(batches.len()))
+        let workers: Vec<_> = (1..cores.min(MAX_THREADS).min(batches.len()))
             .map(start)
             .collect();
         let mut done = work(repo);
-        done.extend(helpers.into_iter().flat_map(joined));
+        done.extend(workers.into_iter().flat_map(joined));
         done
     });
     done.sort_by_key(|(number, _)| *number);
-    done.into_iter().rev().map(|(_, judged)| judged).collect()
+    done.into_iter().rev().map(|(_, audited)| audited).collect()
 }

@@ -13,13 +13,14 @@ use crate::flow::patch::approve::holds_credential;
 const FORMAT_VERSION: u32 = 1;
 const MASK: &str = "[masked]";
 
+/// The result of `ftl check`, which is also its JSON output.
 #[derive(Serialize)]
 pub struct Report {
     version: u32,
     pub passed: bool,
     pub commits: usize,
-    pub withheld: Vec<Noted<Withheld>>,
-    pub findings: Vec<Noted<Finding>>,
+    pub withheld: Vec<Reported<Withheld>>,
+    pub findings: Vec<Reported<Finding>>,
     /// What was checked, in words.
     #[serde(skip)]
     pub subject: String,
@@ -27,20 +28,23 @@ pub struct Report {
     pub warnings: Vec<String>,
 }
 
+/// A withheld file or a finding, with the commit that caused it.
 #[derive(Serialize)]
-pub struct Noted<T> {
+pub struct Reported<T> {
     #[serde(flatten)]
     pub item: T,
     pub commit: Option<CommitId>,
-    /// By `--allow`, or by the commit's approval.
+    /// Whether `--allow` or the commit's approval lets it pass.
     pub admitted: bool,
 }
 
-/// How one commit is judged.
-pub struct Terms<'a> {
+/// Says which of the gate's results for one commit are reported, and which are admitted.
+pub struct ReportOptions<'a> {
     pub commit: Option<CommitId>,
     pub secrets_only: bool,
+    /// The paths given to `--allow`.
     pub allowed: &'a [RepoPath],
+    /// The paths that the commit's approval allows.
     pub approved: &'a [RepoPath],
 }
 
@@ -57,37 +61,39 @@ impl Report {
         }
     }
 
-    pub(super) fn add(&mut self, audit: Audit, terms: &Terms) {
+    pub(super) fn add(&mut self, audit: Audit, options: &ReportOptions) {
         let covers = |paths: &[RepoPath], path: &RepoPath| paths.iter().any(|p| path.is_within(p));
-        let withheld = if terms.secrets_only {
+        let withheld = if options.secrets_only {
             audit.unsearched
         } else {
             audit.withheld
         };
         for item in withheld {
-            // An approval admits only what `approve --allow` can.
             let admitted = item.repo_path().is_some_and(|path| {
-                item.rule != RuleId::GIT_DIR && covers(terms.allowed, &path)
-                    || item.rule == RuleId::BINARY && covers(terms.approved, &path)
+                let by_flag = item.rule != RuleId::GIT_DIR && covers(options.allowed, &path);
+                // An approval admits only what `approve --allow` can.
+                let by_approval = item.rule == RuleId::BINARY && covers(options.approved, &path);
+                by_flag || by_approval
             });
             self.passed &= admitted;
-            self.withheld.push(Noted {
+            self.withheld.push(Reported {
                 item,
-                commit: terms.commit,
+                commit: options.commit,
                 admitted,
             });
         }
         for finding in audit.findings {
-            if !terms.secrets_only || is_credential_rule(&finding.rule) {
-                let is_allowed = |path| covers(terms.allowed, path) || covers(terms.approved, path);
+            if !options.secrets_only || is_credential_rule(&finding.rule) {
+                let is_allowed =
+                    |path| covers(options.allowed, path) || covers(options.approved, path);
                 let admitted =
                     finding.level == Level::Hold && finding.path.as_ref().is_some_and(is_allowed);
-                self.note(finding, terms.commit, admitted);
+                self.add_finding(finding, options.commit, admitted);
             }
         }
     }
 
-    /// A report ends up in CI logs, and a secret can be in a file's name.
+    /// Masks secrets in file names, because a report ends up in CI logs.
     pub(super) fn mask_names(&mut self, gate: &Gate) {
         let is_secret = |text: &[u8]| holds_credential(text, gate);
         let masked = |path: &RepoPath| {
@@ -102,29 +108,29 @@ impl Report {
                 }
             });
             let text = Vec::from_iter(names).join(&b'/');
-            // A secret can have a slash in it.
-            RepoPath::new(if is_secret(&text) {
+            // A secret with a slash in it spans several names, and then the whole path is masked.
+            let safe: &[u8] = if is_secret(&text) {
                 MASK.as_bytes()
             } else {
                 &text
-            })
-            .ok()
+            };
+            RepoPath::new(safe).ok()
         };
-        for Noted { item, .. } in &mut self.withheld {
+        for Reported { item, .. } in &mut self.withheld {
             if let Some(path) = item.repo_path().as_ref().and_then(masked) {
                 item.path = path.to_string();
             }
         }
-        for Noted { item, .. } in &mut self.findings {
+        for Reported { item, .. } in &mut self.findings {
             if let Some(path) = item.path.as_ref().and_then(masked) {
                 item.path = Some(path);
             }
         }
     }
 
-    pub(super) fn note(&mut self, item: Finding, commit: Option<CommitId>, admitted: bool) {
+    pub(super) fn add_finding(&mut self, item: Finding, commit: Option<CommitId>, admitted: bool) {
         self.passed &= admitted || item.level == Level::Warn;
-        self.findings.push(Noted {
+        self.findings.push(Reported {
             item,
             commit,
             admitted,

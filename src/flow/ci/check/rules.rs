@@ -1,4 +1,5 @@
-//! The policy of a check: that of the base commit, never of what is being checked.
+//! Reads the rules for a check. They come from the base commit, so that a change cannot loosen the
+//! rules that it is checked under.
 
 use std::collections::BTreeMap;
 
@@ -17,25 +18,31 @@ use crate::config::settings::Settings;
 use crate::flow::context::{Invocation, Project};
 use crate::flow::{Failure, Result};
 
-/// The keys that matter here. The others may be from a newer FTL.
+/// The keys of a committed `.ftlconfig` that affect a check. Other keys are ignored, since a newer
+/// FTL may have written them.
 #[derive(Default, Deserialize)]
-struct Committed {
+#[serde(expecting = "a JSON object")]
+struct CommittedSettings {
     policy: Option<Policy>,
-    network: Option<Network>,
+    network: Option<CommittedNetworkSettings>,
     shadow_env: Option<Vec<String>>,
-    secrets: Option<BTreeMap<String, Secret>>,
+    secrets: Option<BTreeMap<String, CommittedSecretSetting>>,
 }
 
 #[derive(Deserialize)]
-struct Secret {
+#[serde(expecting = "a JSON object")]
+struct CommittedSecretSetting {
     secret: Option<bool>,
 }
 
 #[derive(Deserialize)]
-struct Network {
+#[serde(expecting = "a JSON object")]
+struct CommittedNetworkSettings {
     extra_ca: Option<String>,
 }
 
+/// Builds the gate's context from the `.ftlconfig` in the tree `base` that is nearest above the
+/// current folder.
 pub fn gate_context(
     repo: &Repo,
     base: ObjectId,
@@ -52,12 +59,12 @@ pub fn gate_context(
                         .hint("correct it on the base branch; `git commit --no-verify` skips the hooks")
                 })?;
             }
-            None if folder.is_root() => break Committed::default(),
+            None if folder.is_root() => break CommittedSettings::default(),
             None => folder = folder.parent(),
         }
     };
-    let named = settings.shadow_env.unwrap_or_default();
-    let known = env_files.and_then(|files| known_secrets(repo, &files, named, warnings));
+    let base_shadow_env = settings.shadow_env.unwrap_or_default();
+    let known = env_files.and_then(|files| known_secrets(repo, &files, base_shadow_env, warnings));
     let known = known.unwrap_or_else(|failure| {
         warnings.push(format!(
             "your own secrets' values are not searched for: {}",
@@ -65,32 +72,33 @@ pub fn gate_context(
         ));
         KnownSecrets::default()
     });
-    // This quiets only the lint's guesses. The user's trusted settings say which values are known.
+    // `"secret": false` in the base commit silences only the credential lint's guesses. Which real
+    // values are searched for is up to the user's trusted settings.
     let secrets = settings.secrets.into_iter().flatten();
     let plain = secrets.filter(|(_, entry)| entry.secret == Some(false));
     let known = known.with_plain(plain.map(|(name, _)| name), []);
     let extra_ca = settings.network.and_then(|network| network.extra_ca);
+    let ca_file = extra_ca.and_then(|ca| repo.relative(&folder.as_path().join(ca)));
     Ok(GateContext {
         policy: settings.policy.unwrap_or_default(),
         known,
         hook_paths: repo.hook_paths(),
-        settings_files: Vec::from_iter(
-            extra_ca.and_then(|ca| repo.relative(&folder.as_path().join(ca))),
-        ),
+        settings_files: Vec::from_iter(ca_file),
     })
 }
 
-/// The real values that this machine has for the project, which a server or CI seldom does.
+/// Returns the real values of the project's secrets on this machine. A git server or a CI machine
+/// seldom has any.
 fn known_secrets(
     repo: &Repo,
     env_files: &[EnvFile],
-    named: Vec<String>,
+    base_shadow_env: Vec<String>,
     warnings: &mut Vec<String>,
 ) -> Result<KnownSecrets> {
     let Some(home) = Home::locate().ok().filter(|_| !repo.is_bare()) else {
         return Ok(KnownSecrets::default());
     };
-    // Nothing here reaches a service, so there is nothing to share or to flush.
+    // This calls no service, so a separate `Invocation` that is never flushed is enough.
     let project = Project::around(repo.clone(), &home, &Invocation::default());
     // The working tree's settings may be the very thing that is being checked, so the variables
     // that the base names count too.
@@ -103,11 +111,9 @@ fn known_secrets(
             Settings::default()
         }
     };
-    settings.shadow_env.extend(named);
+    settings.shadow_env.extend(base_shadow_env);
     settings.shadow_env.sort();
     settings.shadow_env.dedup();
-    Ok(project
-        .vault_of(&settings, env_files, None)?
-        .known()
-        .clone())
+    let vault = project.vault_of(&settings, env_files, None)?;
+    Ok(vault.known().clone())
 }

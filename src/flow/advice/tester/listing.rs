@@ -1,4 +1,4 @@
-//! Finds the code that a task is likely to be about.
+//! Lists a tree's files, and finds the code that a task is likely to be about.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,7 @@ use crate::flow::{Failure, Result};
 const MAX_WORDS: usize = 64;
 const MAX_SEARCHED_FILES: usize = 3000;
 const MAX_SEARCHED_BYTES: usize = 32 << 20;
-const FOREIGN_FOLDERS: [&str; 6] = [
+const THIRD_PARTY_FOLDERS: [&str; 6] = [
     "node_modules",
     "vendor",
     "third_party",
@@ -52,19 +52,19 @@ impl<'a> Listing<'a> {
         self.files.contains_key(path)
     }
 
-    /// The project's own source files, tests included.
+    /// Returns the project's source files, with its tests and without third-party code.
     pub fn sources(&self) -> impl Iterator<Item = (&str, Language)> {
-        let is_own = |path: &&str| {
+        let is_first_party = |path: &&str| {
             !path
                 .split('/')
-                .any(|name| FOREIGN_FOLDERS.contains(&name) || name.ends_with(".min.js"))
+                .any(|name| THIRD_PARTY_FOLDERS.contains(&name) || name.ends_with(".min.js"))
         };
         self.paths()
-            .filter(is_own)
+            .filter(is_first_party)
             .filter_map(|path| Some((path, Language::of_file(path)?)))
     }
 
-    /// Empty if there is no such file.
+    /// Returns a file's content, or an empty string if there is no such file.
     pub fn text(&self, path: &str) -> Result<String> {
         let Some(file) = self.files.get(path) else {
             return Ok(String::new());
@@ -78,7 +78,8 @@ impl<'a> Listing<'a> {
         })
     }
 
-    /// The first of `names` in `folder`, or else in the nearest folder above it.
+    /// Returns the path of the first of `names` in `folder`, or else in the nearest folder above
+    /// it.
     pub fn nearest(&self, folder: &str, names: &[&str]) -> Option<String> {
         let folders = std::iter::successors(Some(folder), |folder| {
             (!folder.is_empty()).then(|| parent(folder))
@@ -88,41 +89,46 @@ impl<'a> Listing<'a> {
             .find(|path| self.has(path))
     }
 
-    /// The source files that are no tests, the most relevant first. A word counts for more the
-    /// fewer files hold it.
+    /// Returns the source files other than tests, those most relevant to `task` first. A file
+    /// scores for each word of the task in its path or content, and a word in few files scores
+    /// more.
     pub fn rank(&self, task: &str) -> Result<Vec<&str>> {
         let task = task.to_lowercase();
         let mut seen = BTreeSet::new();
-        let words = task.split(|one: char| !one.is_alphanumeric() && one != '_');
+        let words = task.split(|c: char| !c.is_alphanumeric() && c != '_');
         let words: Vec<_> = words
             .filter(|word| word.len() > 2 && seen.insert(*word))
             .take(MAX_WORDS)
             .collect();
-        let by_name = |path: &str| {
+        let score_by_name = |path: &str| {
             let path = path.to_lowercase();
             let name = file_name(&path);
             let stem = name.split('.').next().unwrap_or_default();
-            let weight = |word: &&str| match () {
-                () if stem == *word => 10.0,
-                () if path.contains(word) => 2.0,
-                () => 0.0,
+            let weight = |word: &&str| {
+                if stem == *word {
+                    10.0
+                } else if path.contains(word) {
+                    2.0
+                } else {
+                    0.0
+                }
             };
             let mentions =
                 [path.as_str(), name].map(|spelling| f64::from(task.contains(spelling)) * 50.0);
             words.iter().map(weight).chain(mentions).sum::<f64>()
         };
-        let mut counts = BTreeMap::<_, usize>::new();
+        let mut files_by_language = BTreeMap::<Language, usize>::new();
         let mut files = Vec::new();
         for (path, language) in self.sources().filter(|(path, _)| !is_test(path)) {
-            *counts.entry(language).or_default() += 1;
-            files.push((path, language, by_name(path)));
+            *files_by_language.entry(language).or_default() += 1;
+            files.push((path, language, score_by_name(path)));
         }
         let sort = |files: &mut Vec<(&str, Language, f64)>| {
-            files.sort_by(|one, other| {
-                other
-                    .2
-                    .total_cmp(&one.2)
-                    .then_with(|| counts[&other.1].cmp(&counts[&one.1]))
+            // The highest score comes first. The project's commonest language wins a tie.
+            files.sort_by(|(_, language, score), (_, other_language, other_score)| {
+                other_score.total_cmp(score).then_with(|| {
+                    files_by_language[other_language].cmp(&files_by_language[language])
+                })
             });
         };
         sort(&mut files);
@@ -131,8 +137,8 @@ impl<'a> Listing<'a> {
             .ascii_case_insensitive(true)
             .build(&words);
         let finder = finder.map_err(Failure::refused)?;
-        let mut held = Vec::new();
-        let mut holders = vec![0.0; words.len()];
+        let mut words_by_file = Vec::new();
+        let mut files_with_word = vec![0.0; words.len()];
         let mut bytes = 0;
         for (path, ..) in files.iter().take(MAX_SEARCHED_FILES) {
             let text = self.text(path)?;
@@ -140,15 +146,16 @@ impl<'a> Listing<'a> {
                 .find_overlapping_iter(&text)
                 .map(|hit| hit.pattern().as_usize())
                 .collect();
-            found.iter().for_each(|&word| holders[word] += 1.0);
-            held.push(found);
+            found.iter().for_each(|&word| files_with_word[word] += 1.0);
+            words_by_file.push(found);
             bytes += text.len();
             if bytes > MAX_SEARCHED_BYTES {
                 break;
             }
         }
-        let rarity = |&word: &usize| f64::ln((held.len() + 1) as f64 / holders[word]);
-        for ((_, _, score), found) in files.iter_mut().zip(&held) {
+        let rarity =
+            |&word: &usize| f64::ln((words_by_file.len() + 1) as f64 / files_with_word[word]);
+        for ((_, _, score), found) in files.iter_mut().zip(&words_by_file) {
             *score += found.iter().map(rarity).sum::<f64>();
         }
         sort(&mut files);
@@ -156,7 +163,7 @@ impl<'a> Listing<'a> {
     }
 }
 
-/// Whether the file is a test, or lives among them.
+/// Whether the file is named as a test, or is in a folder of tests.
 pub fn is_test(path: &str) -> bool {
     is_named_as_test(path)
         || parent(path)
@@ -178,7 +185,7 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// Empty for the root.
+/// Returns the folder that holds `path`. The root is the empty string.
 pub fn parent(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(folder, _)| folder)
 }

@@ -1,4 +1,4 @@
-//! Takes what the proxy sees to the user and the audit log, and the user's answers back.
+//! Reports the proxy's events to the user and the audit log, and asks the user about unknown hosts.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -12,37 +12,40 @@ use ftl_core::domain::task::Task;
 use ftl_core::trusted::proxy::{Denial, Observer};
 use ftl_services::log::Entry;
 
-use super::audit::Audit;
+use super::audit::AuditWriter;
 use super::{granted, grants};
 use crate::config::home::ProjectHome;
 use crate::flow::Result;
 use crate::flow::context::Context;
 
-const DENIALS_KEPT: usize = 16;
+const MAX_DENIALS: usize = 16;
 
-pub struct Watcher {
+/// Receives the events of one sandbox's proxy.
+pub struct ProxyObserver {
     reporter: Arc<dyn Reporter>,
     home: ProjectHome,
-    project: Audit,
-    task: OnceLock<Audit>,
+    project_audit: AuditWriter,
+    /// Takes the place of `project_audit` once the task is known.
+    task_audit: OnceLock<AuditWriter>,
     grants_file: OnceLock<PathBuf>,
     denials: Mutex<Vec<Denial>>,
 }
 
-impl Watcher {
+impl ProxyObserver {
     pub fn new(context: &Context, reporter: Arc<dyn Reporter>) -> Self {
         Self {
             reporter,
             home: context.home.clone(),
-            project: Audit::new(context),
-            task: OnceLock::new(),
+            project_audit: AuditWriter::new(context),
+            task_audit: OnceLock::new(),
             grants_file: OnceLock::new(),
             denials: Mutex::default(),
         }
     }
 
     pub fn attribute_to(&self, task: &Task) {
-        self.task.get_or_init(|| self.project.about(task));
+        self.task_audit
+            .get_or_init(|| self.project_audit.for_task(task));
     }
 
     pub fn note_grants_in(&self, file: PathBuf) {
@@ -59,27 +62,23 @@ impl Watcher {
             .with("host", host)
             .with("port", port)
             .with("result", result);
-        self.warn_of(
-            self.task
-                .get()
-                .unwrap_or(&self.project)
-                .append(event, entry),
-        );
+        let audit = self.task_audit.get().unwrap_or(&self.project_audit);
+        self.warn_on_failure(audit.append(event, entry));
     }
 
-    fn warn_of(&self, result: Result<()>) {
+    fn warn_on_failure(&self, result: Result<()>) {
         if let Err(failure) = result {
             self.reporter.report(Event::Warning(failure.message));
         }
     }
 }
 
-/// The proxy calls these on the threads that serve every sandbox. A slow disk or a stopped terminal
-/// blocks them, so each hands the thread's other work on with `block_in_place`.
-impl Observer for Watcher {
+/// The proxy calls these methods on the threads that serve every sandbox. A slow disk or a stopped
+/// terminal can block them, so `block_in_place` hands the thread's other work to another thread.
+impl Observer for ProxyObserver {
     fn denied(&self, denial: &Denial) {
         if let Ok(mut denials) = self.denials.lock()
-            && denials.len() < DENIALS_KEPT
+            && denials.len() < MAX_DENIALS
             && !denials.contains(denial)
         {
             denials.push(denial.clone());
@@ -98,23 +97,22 @@ impl Observer for Watcher {
     }
 
     fn ask(&self, host: &Host, port: u16) -> Option<Answer> {
-        let place = HostPattern::exact(host.clone(), port);
-        let answer = self.reporter.ask(&place)?;
+        let destination = HostPattern::exact(host.clone(), port);
+        let answer = self.reporter.ask(&destination)?;
         let (word, list) = match answer {
             Answer::Once => ("once", None),
             Answer::Always => ("always", Some("allow")),
             Answer::Never => ("never", Some("never")),
         };
         if let Some(list) = list {
-            self.warn_of(grants::save(
-                &self.home,
-                json!({"network": {list: [place]}}),
-            ));
+            let layer = json!({"network": {list: [destination]}});
+            self.warn_on_failure(grants::save(&self.home, layer));
         }
         if matches!(answer, Answer::Always)
-            && let (Some(file), Ok(rule)) = (self.grants_file.get(), place.to_string().parse())
+            && let (Some(file), Ok(rule)) =
+                (self.grants_file.get(), destination.to_string().parse())
         {
-            self.warn_of(granted::note_rule(file, &rule));
+            self.warn_on_failure(granted::record_rule(file, &rule));
         }
         self.record("answer", &host.to_string(), port, word);
         Some(answer)
