@@ -1,4 +1,5 @@
-//! Binds an approval to a commit's content, and checks that bond and its signature.
+//! Writes and verifies approvals. An approval is a digest of what a commit changes, recorded in the
+//! commit's trailers. The commit may also be signed.
 
 mod gated;
 
@@ -10,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::trailers::{Block, DIGEST, SQUASH_DIGEST, Trailers};
 
 use crate::history::Commit;
@@ -18,49 +20,59 @@ use crate::{Repo, Result};
 
 pub use self::gated::GatedTree;
 
+/// The start of every digest in the format that this version writes.
 const FORMAT: &str = "v1:sha256:";
-/// Each block that is tried costs two digests of the whole change.
+/// How many blocks of trailers are tried in one message. Each costs two digests of the whole
+/// change.
 const MAX_BLOCKS: usize = 100;
 
+/// Whether a commit has a valid approval, and if not, why not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ApprovalStatus {
+    /// The commit's message has no digest.
     Missing,
     /// The content or the trailers changed after the approval.
     Mismatched,
+    /// The digest is damaged, or a newer FTL wrote it.
     UnknownFormat,
+    /// The digest matches, but the policy requires a signature and no allowed key has signed.
     Unsigned,
+    /// These trailers approve exactly what the commit changes.
     Valid(Trailers),
 }
 
 impl ApprovalStatus {
-    /// The rule id and the message for an approval that does not stand.
-    pub fn objection(&self) -> Option<(&'static str, &'static str)> {
+    /// Returns the rule that the commit breaks and a message for the user, or None if its approval
+    /// is valid.
+    pub fn objection(&self) -> Option<(RuleId, &'static str)> {
         Some(match self {
             Self::Valid(_) => return None,
-            Self::Missing => ("approval-missing", "The commit has no approval."),
+            Self::Missing => (RuleId::APPROVAL_MISSING, "The commit has no approval."),
             Self::Mismatched => (
-                "approval-mismatch",
+                RuleId::APPROVAL_MISMATCH,
                 "The commit changed after it was approved.",
             ),
             Self::UnknownFormat => (
-                "approval-mismatch",
+                RuleId::APPROVAL_MISMATCH,
                 "The approval's digest is damaged, or from a newer FTL.",
             ),
             Self::Unsigned => (
-                "approval-unsigned",
+                RuleId::APPROVAL_UNSIGNED,
                 "The approval is not signed by a key in `policy.signers`.",
             ),
         })
     }
 }
 
-/// A commit that the user approves.
+/// The contents of a commit that the user has approved, for `Repo::commit_approved` to write.
 pub struct Approved<'a> {
     pub tree: GatedTree,
     pub parents: Vec<CommitId>,
+    /// The commit message, without the trailers.
     pub text: &'a str,
     pub trailers: Trailers,
-    /// The tree that the branch starts from, if all of its change since is approved too.
+    /// The tree that the branch starts from, if the branch's whole change is approved too. The
+    /// commit then gets a second digest, which a squash of the branch matches.
     pub branch_start: Option<ObjectId>,
     /// The commit that this one replaces, and whose author it keeps.
     pub replaces: Option<CommitId>,
@@ -84,7 +96,8 @@ impl<'a> Approved<'a> {
     }
 }
 
-/// Covers both sides of each changed file, and nothing of the commit's place in history.
+/// Hashes the trailers and both sides of each changed file. It omits the commit's place in history,
+/// so that an approval survives a rebase.
 fn digest(trailers: &Trailers, differences: &[Difference]) -> String {
     let mut digest = Sha256::new_with_prefix(format!("{trailers}\0"));
     for Difference { path, old, new } in differences {
@@ -97,7 +110,8 @@ fn digest(trailers: &Trailers, differences: &[Difference]) -> String {
     format!("{FORMAT}{}", hex::encode(digest.finalize()))
 }
 
-/// Each commit of a squash names its own allowed paths, so this digest covers none.
+/// Returns the digest for a squash of the whole branch. It omits the allowed paths, because each of
+/// the squashed commits lists its own.
 fn squash_digest(trailers: &Trailers, differences: &[Difference]) -> String {
     let trailers = Trailers {
         allowed: Vec::new(),
@@ -106,7 +120,7 @@ fn squash_digest(trailers: &Trailers, differences: &[Difference]) -> String {
     digest(&trailers, differences)
 }
 
-/// The trailers in `message` that approve exactly `differences`.
+/// Returns the trailers in `message` that approve exactly `differences`, if there are any.
 fn matching_trailers(message: &[u8], differences: &[Difference]) -> Option<Trailers> {
     let blocks = Block::all(message);
     for block in blocks.iter().take(MAX_BLOCKS) {
@@ -124,7 +138,8 @@ fn matching_trailers(message: &[u8], differences: &[Difference]) -> Option<Trail
 }
 
 impl Repo {
-    /// The only way to a commit with an approval. Allowed paths that it does not touch are dropped.
+    /// Writes a commit with an approval. Nothing else in FTL does. Allowed paths that the commit
+    /// does not touch are dropped from its trailers.
     pub fn commit_approved(&self, commit: Approved) -> Result<CommitId> {
         let tree = commit.tree.id();
         let parent_tree = self.remerge(&commit.parents)?;
@@ -153,7 +168,8 @@ impl Repo {
         self.recommit_as_user(tree, commit.parents, &message, commit.replaces)
     }
 
-    /// `differences` is what the commit changes; `signers` is the text of an allowed-signers file.
+    /// Checks the approval of `commit`, which changes `differences`. If `signers` is given, it is
+    /// the text of an allowed-signers file, and one of its keys must have signed the commit.
     pub fn approval_status(
         &self,
         commit: &Commit,
@@ -175,6 +191,7 @@ impl Repo {
         })
     }
 
+    /// Whether `commit` is signed by one of the SSH keys in `signers`.
     fn is_signed(&self, commit: CommitId, signers: &str) -> Result<bool> {
         let mut file = tempfile::NamedTempFile::new()?;
         signers
@@ -189,10 +206,7 @@ impl Repo {
             "gpg.minTrustLevel=fully".into(),
         ];
         let call = self.git.call_with("verify-commit", &settings);
-        Ok(call
-            .args([commit.to_string()])
-            .run_accepting(&[0, 1])?
-            .status
-            .success())
+        let output = call.args([commit.to_string()]).run_accepting(&[0, 1])?;
+        Ok(output.status.success())
     }
 }

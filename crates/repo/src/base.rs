@@ -24,20 +24,22 @@ use crate::{Repo, Result};
 
 pub(super) use self::links::LinkCache;
 
+/// The tree that changes are made to, with the ignore rules that the gate judges them by.
 pub struct Base<'r> {
     repo: &'r Repo,
     tree: Rc<TreeView<'r>>,
     gitignore: Option<IgnoreRules<'r>>,
     ftlignore: IgnoreRules<'r>,
     left_out: HashSet<RepoPath>,
-    /// None inside if they could not be read.
+    /// The tree's masked files, found on first use. It holds None if they could not be read.
     masked: OnceCell<Option<Vec<Masked>>>,
     /// Whether the changes are meant for the user's working tree, whose ignored files then count.
     has_working_tree: bool,
 }
 
 impl Repo {
-    /// `tree`, under the ignore rules that are committed in `rules` and no others.
+    /// Returns `tree` as a base, under only the ignore rules that are committed in the tree
+    /// `rules`.
     pub fn committed_base(&self, tree: ObjectId, rules: ObjectId) -> Base<'_> {
         let [gitignore, ftlignore] = self.committed_rules(Rc::new(self.view(rules)));
         Base {
@@ -51,6 +53,8 @@ impl Repo {
         }
     }
 
+    /// Returns a snapshot's `tree` as a base, under the user's own ignore rules. `left_out` lists
+    /// the files that the snapshot lacks.
     pub fn base(&self, tree: ObjectId, left_out: &[LeftOut]) -> Result<Base<'_>> {
         let tree = Rc::new(self.view(tree));
         Ok(Base {
@@ -70,20 +74,22 @@ impl Repo {
 }
 
 impl Base<'_> {
-    /// For the user's own files in a snapshot: git ignores none, as some were added by force.
+    /// Turns git's ignore rules off. Use it for the user's own files in a snapshot, since some may
+    /// have been added by force.
     pub fn ignoring_nothing(mut self) -> Self {
         self.gitignore = None;
         self.has_working_tree = false;
         self
     }
 
-    /// For changes that may be applied here, so that the user's ignored files count.
+    /// Takes the user's ignored files into account. Use it for changes that may be applied to this
+    /// working tree.
     pub fn with_working_tree(mut self) -> Self {
         self.has_working_tree = !self.repo.is_bare();
         self
     }
 
-    /// The files, links and gitlinks at `paths`, as a checkout shows them.
+    /// Returns the file, link or gitlink at each of `paths`, as a checkout shows it.
     pub fn load(&self, paths: &[&RepoPath]) -> Result<Vec<Option<Entry>>> {
         let wanted = paths.iter().copied();
         let mut filters = self.repo.filters(&self.tree, wanted, Source::IdMapping)?;
@@ -132,7 +138,7 @@ impl BaseTree for Base<'_> {
             .get(path)
             .map_err(io::Error::other)?
             .filter(|slot| !slot.is_folder());
-        let entry = slot.map(|slot| self.repo.stored_entry(slot, &mut { u64::MAX }));
+        let entry = slot.map(|slot| self.repo.stored_entry_up_to(slot, u64::MAX));
         entry.transpose().map_err(io::Error::other)
     }
 

@@ -11,13 +11,13 @@ use gix::odb::pack::data::entry::Header;
 
 use crate::{Repo, RepoError, Result};
 
-/// A larger blob or file is read in pieces.
+/// A blob or file that is larger than this is read in pieces.
 pub const LARGE_BYTES: u64 = 10 << 20;
 const BUFFER_BYTES: usize = 256 << 10;
 /// Git's own limit on a chain of deltas.
 const MAX_DELTAS: usize = 4095;
 
-/// The content of one blob. Reading fails if there is less of it than `size`.
+/// A reader of one blob's content. Reading fails if the content ends before `size` bytes.
 pub struct Blob<R = Box<dyn Read + Send>> {
     pub size: u64,
     content: io::Take<R>,
@@ -35,7 +35,7 @@ impl Blob {
         Self::exactly(size, Box::new(content))
     }
 
-    /// Copies it to a file with no name, which can be read in any order.
+    /// Copies the content to a temporary file, which can be read in any order.
     fn spill(mut self, folder: &Path) -> io::Result<File> {
         let mut file = scratch_file(folder)?;
         io::copy(&mut self, &mut file)?;
@@ -60,7 +60,7 @@ impl Repo {
         Ok(header.is_some_and(|header| header.size() > LARGE_BYTES))
     }
 
-    /// Holds at most `LARGE_BYTES` of the blob in memory.
+    /// Opens a blob for reading, with at most `LARGE_BYTES` of it in memory.
     pub(super) fn open_blob(&self, id: ObjectId) -> Result<Blob> {
         if !self.is_large(id)? {
             let content = self.read_blob(id)?;
@@ -75,12 +75,14 @@ impl Repo {
     }
 }
 
-/// A file with no name. `folder` is tried first, since the system's own may be held in memory.
+/// Creates a temporary file with no name. It tries `folder` first, because the system's temporary
+/// folder may be held in memory.
 pub(super) fn scratch_file(folder: &Path) -> io::Result<File> {
     tempfile::tempfile_in(folder).or_else(|_| tempfile::tempfile())
 }
 
-/// `folders` are folders of objects. The first takes temporary files.
+/// Finds the blob `id` in the object folders `folders`, loose or packed. Temporary files go in the
+/// first folder.
 fn open_in(folders: &[PathBuf], id: ObjectId) -> io::Result<Blob> {
     let hex = id.to_string();
     for folder in folders {
@@ -89,7 +91,7 @@ fn open_in(folders: &[PathBuf], id: ObjectId) -> io::Result<Blob> {
         }
         let files = folder.join("pack").read_dir().into_iter().flatten();
         for path in files.flatten().map(|file| file.path()) {
-            if path.extension().is_some_and(|ending| ending == "idx")
+            if path.extension().is_some_and(|extension| extension == "idx")
                 && let Ok(index) = pack::index::File::at(&path, id.kind())
                 && index.lookup(id).is_some()
             {
@@ -108,6 +110,8 @@ fn open_loose(file: File) -> io::Result<Blob> {
     Ok(Blob::new(size, content))
 }
 
+/// Opens a packed blob. It follows the chain of deltas to its base, and then applies them in turn,
+/// with each intermediate version in a temporary file in `scratch`.
 fn open_packed(index: &pack::index::File, id: ObjectId, scratch: &Path) -> io::Result<Blob> {
     let offset_of = |id| Some(index.pack_offset_at_index(index.lookup(id)?));
     let entry_at = |offset| {
@@ -149,8 +153,8 @@ struct Delta<R> {
     base: File,
     instructions: R,
     is_copying: bool,
-    /// How many bytes the present instruction still gives.
-    left: u64,
+    /// How many bytes the current instruction has yet to produce.
+    remaining: u64,
 }
 
 impl<R: Read + Send + 'static> Delta<R> {
@@ -159,7 +163,7 @@ impl<R: Read + Send + 'static> Delta<R> {
             base,
             instructions,
             is_copying: false,
-            left: 0,
+            remaining: 0,
         };
         let _base_size = delta.size()?;
         Ok(Blob::new(delta.size()?, delta))
@@ -171,7 +175,7 @@ impl<R: Read + Send + 'static> Delta<R> {
         Ok(byte[0])
     }
 
-    /// Seven bits to a byte, lowest first.
+    /// Reads a size, which is stored with seven bits to a byte, lowest first.
     fn size(&mut self) -> io::Result<u64> {
         let mut size = 0;
         for shift in (0..64).step_by(7) {
@@ -184,11 +188,12 @@ impl<R: Read + Send + 'static> Delta<R> {
         Err(damaged())
     }
 
-    /// Each bit of `present` says whether that byte of the number is stored.
+    /// Reads a number whose zero bytes are omitted. Each bit of `present` says whether the
+    /// corresponding byte is stored.
     fn sparse_number(&mut self, present: u8) -> io::Result<u64> {
         let mut number = 0;
-        for place in (0..4).filter(|place| present & (1 << place) != 0) {
-            number |= u64::from(self.byte()?) << (8 * place);
+        for byte_index in (0..4).filter(|byte_index| present & (1 << byte_index) != 0) {
+            number |= u64::from(self.byte()?) << (8 * byte_index);
         }
         Ok(number)
     }
@@ -196,15 +201,15 @@ impl<R: Read + Send + 'static> Delta<R> {
 
 impl<R: Read + Send + 'static> Read for Delta<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.left == 0 {
+        if self.remaining == 0 {
             let code = self.byte()?;
             self.is_copying = code & 0x80 != 0;
-            self.left = code.into();
+            self.remaining = code.into();
             if self.is_copying {
                 let offset = self.sparse_number(code & 0x0f)?;
                 self.base.seek(io::SeekFrom::Start(offset))?;
                 let size = self.sparse_number((code >> 4) & 0x07)?;
-                self.left = if size == 0 { 0x10000 } else { size };
+                self.remaining = if size == 0 { 0x10000 } else { size };
             }
         }
         let source: &mut dyn Read = if self.is_copying {
@@ -212,8 +217,8 @@ impl<R: Read + Send + 'static> Read for Delta<R> {
         } else {
             &mut self.instructions
         };
-        let count = source.take(self.left).read(buffer)?;
-        self.left -= count as u64;
+        let count = source.take(self.remaining).read(buffer)?;
+        self.remaining -= count as u64;
         Ok(count)
     }
 }

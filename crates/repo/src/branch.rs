@@ -28,23 +28,25 @@ use crate::{Repo, Result};
 pub struct Transplant {
     /// The files whose uncommitted edits go beneath the patch.
     pub carried: Vec<RepoPath>,
-    /// The base's tree with those edits.
+    /// The tree that the patch goes on top of: the base commit's, with the carried edits.
     pub beneath: ObjectId,
-    /// That, with the patch.
+    /// The tree of the branch's tip: `beneath` with the patch.
     tree: ObjectId,
-    /// The snapshot with the patch.
+    /// The snapshot with the patch, which these trees were made from.
     approved: ObjectId,
 }
 
 impl Transplant {
-    /// The tree of the branch's tip, if this was made for the patched snapshot `approved`.
+    /// Returns the tree of the branch's tip, or None if these trees were made for another patched
+    /// snapshot than `approved`.
     pub fn tree_for(&self, approved: ObjectId) -> Option<ObjectId> {
         (approved == self.approved).then_some(self.tree)
     }
 }
 
 impl Repo {
-    /// The trees of the branch for `approved`, or else the paths that stand in the way.
+    /// Moves a task's patch from its snapshot onto its base commit. `approved` is the snapshot with
+    /// the patch. The inner error lists the paths that conflict.
     pub fn transplant(
         &self,
         task: &Task,
@@ -55,9 +57,9 @@ impl Repo {
             self.without_masks(&[head], [self.tree_of(task.snapshot)?, approved])?;
         let patch = self.diff(snapshot, patched)?;
         let uncommitted = self.diff(head, snapshot)?;
-        let touched = Paths::new(patch.iter().map(|change| &change.path));
-        let is_entangled = |file: &Difference| touched.overlaps(&file.path);
-        if !uncommitted.iter().any(is_entangled) {
+        let touched = PathSet::new(patch.iter().map(|change| &change.path));
+        let overlaps_patch = |file: &Difference| touched.overlaps(&file.path);
+        if !uncommitted.iter().any(overlaps_patch) {
             return Ok(Ok(Transplant {
                 carried: Vec::new(),
                 beneath: head,
@@ -66,31 +68,36 @@ impl Repo {
             }));
         }
 
+        // The files that the user has renamed to a path that the patch touches, by their old names.
         let changes = self.summarise(head, snapshot)?.into_iter();
         let new_names: BTreeMap<_, _> = changes
             .filter(|change| touched.overlaps(&change.path))
             .filter_map(|change| Some((change.from?, change.path)))
             .collect();
 
-        // What was left out of the snapshot looks deleted there, and is not.
+        // Find the uncommitted edits that may be carried. A file that was left out of the snapshot
+        // looks deleted there, and that deletion must not be carried.
         let ftlignore = self.ftlignore(None);
-        let mut waiting = Vec::new();
+        let mut candidates = Vec::new();
         for file in uncommitted {
             let path = &file.path;
-            let is_wanted = is_entangled(&file) || new_names.contains_key(path);
+            let is_wanted = overlaps_patch(&file) || new_names.contains_key(path);
             let is_left_out = || task.left_out.iter().any(|left| path.is_within(&left.path));
             if is_wanted && !is_left_out() && !is_env_file(path) && !ftlignore.covers(path)? {
-                waiting.push(file);
+                candidates.push(file);
             }
         }
+        // Carry more of the candidates each time, until the patch merges cleanly.
         let mut carried = Vec::new();
         loop {
             let beneath = self.edit(head, &edits(&carried))?;
             let mut merged = self.merge(snapshot, beneath, patched)?;
             if merged.is_clean {
                 // Rename detection can take the patch to a file that nobody reviewed.
-                let changed = self.diff(beneath, merged.tree)?.into_iter().map(|d| d.path);
-                merged.conflicts = changed
+                merged.conflicts = self
+                    .diff(beneath, merged.tree)?
+                    .into_iter()
+                    .map(|file| file.path)
                     .filter(|path| !touched.paths.contains(path))
                     .collect();
                 merged.is_clean = merged.conflicts.is_empty();
@@ -103,21 +110,28 @@ impl Repo {
                     approved,
                 }));
             }
-            if waiting.is_empty() {
+            if candidates.is_empty() {
                 return Ok(Err(merged.conflicts));
             }
-            // A conflict over a rename goes by another name than the edit behind it.
-            let conflicts = Paths::new(&merged.conflicts);
+            // Git reports a conflict over a rename under the file's new name.
+            let conflicts = PathSet::new(&merged.conflicts);
             // Both halves of the user's rename go together, or the branch would have both files.
-            let name = |file: &Difference| new_names.get(&file.path).unwrap_or(&file.path).clone();
-            let named = waiting.iter().filter(|file| conflicts.overlaps(&file.path));
-            let named: BTreeSet<_> = named.map(name).collect();
-            let is_next = |file: &mut Difference| named.is_empty() || named.contains(&name(file));
-            carried.extend(waiting.extract_if(.., is_next));
+            let new_name =
+                |file: &Difference| new_names.get(&file.path).unwrap_or(&file.path).clone();
+            let conflicting: BTreeSet<_> = candidates
+                .iter()
+                .filter(|file| conflicts.overlaps(&file.path))
+                .map(new_name)
+                .collect();
+            // If no candidate explains the conflicts, all of them are carried.
+            let is_next = |file: &mut Difference| {
+                conflicting.is_empty() || conflicting.contains(&new_name(file))
+            };
+            carried.extend(candidates.extract_if(.., is_next));
         }
     }
 
-    /// A commit in the user's name, signed if their git signs. No hook runs.
+    /// Writes a commit in the user's name, signed if their git signs commits. No hook runs.
     pub fn commit_as_user(
         &self,
         tree: ObjectId,
@@ -127,7 +141,8 @@ impl Repo {
         self.recommit_as_user(tree, parents, message, None)
     }
 
-    /// The same, but with the author and the date of `original`, if there is one.
+    /// Writes a commit as `commit_as_user` does, but keeps the author and the author's date of
+    /// `original`, if that is given.
     pub(super) fn recommit_as_user(
         &self,
         tree: ObjectId,
@@ -162,17 +177,19 @@ impl Repo {
 }
 
 fn edits(differences: &[Difference]) -> Edits {
-    let pairs = differences.iter().map(|d| (d.path.clone(), d.new));
-    pairs.collect()
+    differences
+        .iter()
+        .map(|file| (file.path.clone(), file.new))
+        .collect()
 }
 
-/// A set of paths, for asking whether another is one of them, above one or below one.
-struct Paths {
+/// A set of paths that can tell whether another path is one of them, above one or below one.
+struct PathSet {
     paths: BTreeSet<RepoPath>,
     folders: BTreeSet<RepoPath>,
 }
 
-impl Paths {
+impl PathSet {
     fn new<'a>(paths: impl IntoIterator<Item = &'a RepoPath>) -> Self {
         let paths: BTreeSet<_> = paths.into_iter().cloned().collect();
         let folders = paths.iter().flat_map(RepoPath::ancestors).collect();

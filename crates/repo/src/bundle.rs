@@ -1,4 +1,5 @@
-//! Snapshots as files: git bundles, and the Python FTL's archives.
+//! Reads and writes snapshots as files: git bundles, and the archives of FTL's earlier Python
+//! version.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -18,7 +19,7 @@ use ftl_core::trusted::gate::is_git_dir;
 use ftl_core::trusted::known::KnownSecrets;
 
 use crate::git::parse_id;
-use crate::tree::{Edits, Kind, Slot};
+use crate::tree::{Edits, Kind, Slot, file_kind};
 use crate::{Repo, RepoError, Result};
 
 const SNAPSHOTS: &str = "refs/ftl/snapshots/";
@@ -28,7 +29,8 @@ const MAX_ARCHIVED_FILES: usize = 1_000_000;
 const MAX_ARCHIVED_PATH_BYTES: usize = 4096;
 /// The Python FTL's own notes in an archive.
 const ARCHIVE_NOTES: [&[u8]; 2] = [b".ftl_meta", b".ftl_manifest"];
-/// It left these out of every archive, so their absence does not mean that they were deleted.
+/// The Python FTL left these out of every archive, so their absence does not mean that they were
+/// deleted.
 const NEVER_ARCHIVED: [&[u8]; 6] = [
     b"dist",
     b"build",
@@ -43,7 +45,8 @@ fn unusable(problem: impl Into<String>) -> RepoError {
 }
 
 impl Repo {
-    /// Where HEAD's first parents end, unless a shallow clone cuts them off.
+    /// Returns the root commit that HEAD's first parents lead to, or None in a shallow clone or
+    /// before the first commit.
     pub fn first_commit(&self) -> Result<Option<CommitId>> {
         let Some(head) = self.head.filter(|_| self.shallow_ends().is_empty()) else {
             return Ok(None);
@@ -56,7 +59,7 @@ impl Repo {
         Ok(Some(CommitId(parse_id(call.run()?.trim())?)))
     }
 
-    /// The host and path of `origin`, which are the same over SSH and HTTPS.
+    /// Returns the host and path of `origin`, which are the same over SSH and HTTPS.
     pub fn origin_place(&self) -> Option<String> {
         let url = self.objects.config_snapshot().string("remote.origin.url")?;
         let url = gix::url::parse(url.as_bstr()).ok()?;
@@ -65,8 +68,9 @@ impl Repo {
         Some(format!("{}/{path}", url.host()?).to_lowercase())
     }
 
-    /// A bundle of one snapshot, without what `base` has. No snapshot descends from another, so
-    /// `git bundle create` would not name `base` as a prerequisite; the header is written here.
+    /// Writes a bundle of one snapshot to a temporary file, without the objects that `base` has. No
+    /// snapshot descends from another, so `git bundle create` would not name `base` as a
+    /// prerequisite. That is why the header is written here.
     pub fn bundle(&self, id: &str, commit: CommitId, base: Option<CommitId>) -> Result<File> {
         let mut file = tempfile::tempfile().at(&std::env::temp_dir())?;
         let mut wanted = format!("{commit}\n");
@@ -95,8 +99,8 @@ impl Repo {
         Ok(file)
     }
 
-    /// Whether the snapshot is here with all of its files. A commit with parents is none: its
-    /// bundle would carry the project's history.
+    /// Whether `commit` is a snapshot that this repository has with all of its files. A commit with
+    /// parents does not count, because its bundle would carry the project's history.
     pub fn has_whole(&self, commit: CommitId) -> bool {
         let call = self
             .git
@@ -109,7 +113,8 @@ impl Repo {
             && call.run().is_ok()
     }
 
-    /// Takes in the objects of a bundle that should hold `commit`. Its refs are not used.
+    /// Imports the objects of a bundle, and checks that it holds the snapshot `commit`. The
+    /// bundle's refs are ignored.
     pub fn unbundle(&self, file: &Path, commit: CommitId) -> Result<()> {
         self.git
             .call("bundle")
@@ -121,7 +126,7 @@ impl Repo {
                 "the bundle lacks the snapshot that its name promises",
             ));
         }
-        // Whoever can write to the bucket chose these names.
+        // Anyone who can write to the bucket could have chosen these paths.
         for difference in self.diff(self.empty_tree(), self.tree_of(commit)?)? {
             if difference.path.components().any(is_git_dir) {
                 return Err(unusable(format!(
@@ -133,12 +138,14 @@ impl Repo {
         Ok(())
     }
 
+    /// Points the ref of the snapshot `id` at `commit`.
     pub fn name_snapshot(&self, id: &str, commit: CommitId) -> Result<()> {
         self.update_refs(format!("update {SNAPSHOTS}{id} {commit}\n"))
     }
 
-    /// The tree of a `.tar.gz` of `folder`, with HEAD's files wherever the archive cannot speak.
-    /// Nothing is unpacked to disk. Git folders, secret files and special files are passed over.
+    /// Writes a tree from a `.tar.gz` of `folder`. Paths that such an archive never covers keep
+    /// HEAD's files. Nothing is unpacked to disk, and git folders, secret files and special files
+    /// are skipped.
     pub fn tree_of_archive(
         &self,
         archive: &File,
@@ -147,10 +154,8 @@ impl Repo {
     ) -> Result<ObjectId> {
         let mut files = Edits::new();
         let mut total = 0;
-        for (count, entry) in tar::Archive::new(GzDecoder::new(archive))
-            .entries()?
-            .enumerate()
-        {
+        let mut archive = tar::Archive::new(GzDecoder::new(archive));
+        for (count, entry) in archive.entries()?.enumerate() {
             let mut entry = entry?;
             total += entry.size().min(MAX_ARCHIVE_BYTES);
             if entry.size() > MAX_ARCHIVED_FILE_BYTES
@@ -158,7 +163,7 @@ impl Repo {
                 || count >= MAX_ARCHIVED_FILES
             {
                 return Err(unusable(
-                    "the archive passes a limit: 512 MiB a file, 4 GiB in all, or a million files",
+                    "the archive is over a limit: 512 MiB a file, 4 GiB in all, or a million files",
                 ));
             }
             let path = archived_path(folder, &entry.path_bytes())?;
@@ -180,10 +185,7 @@ impl Repo {
                 EntryType::Regular => {
                     content.clear();
                     entry.read_to_end(&mut content)?;
-                    match entry.header().mode()? & 0o100 {
-                        0 => Kind::Blob,
-                        _ => Kind::BlobExecutable,
-                    }
+                    file_kind(entry.header().mode()? & 0o100 != 0)
                 }
                 _ => continue,
             };
@@ -202,16 +204,19 @@ impl Repo {
             )));
         }
 
+        // Remove from HEAD's tree whatever the archive would hold if it had existed.
         let head = self.tree_of(self.head)?;
         let mut edits = Edits::new();
         for file in self.diff(self.empty_tree(), head)? {
             let first = file.path.components().nth(folder.components().count());
             let is_secret = is_key_file(&file.path) || is_token_store(&file.path);
-            let is_unspoken = is_secret || first.is_some_and(|name| NEVER_ARCHIVED.contains(&name));
+            let is_never_archived =
+                is_secret || first.is_some_and(|name| NEVER_ARCHIVED.contains(&name));
             let is_submodule = file.new.is_some_and(|slot| slot.kind == Kind::Commit);
             if is_submodule {
                 files.retain(|path, _| !path.is_within(&file.path));
-            } else if is_env_file(&file.path) || file.path.is_within(folder) && !is_unspoken {
+            } else if is_env_file(&file.path) || (file.path.is_within(folder) && !is_never_archived)
+            {
                 edits.insert(file.path, None);
             }
         }
@@ -220,6 +225,8 @@ impl Repo {
     }
 }
 
+/// Returns the path in the project for a name in an archive of `folder`. Fails if the name leads
+/// outside.
 fn archived_path(folder: &RepoPath, name: &[u8]) -> Result<RepoPath> {
     if name.len() > MAX_ARCHIVED_PATH_BYTES {
         return Err(unusable("the archive has a name of more than 4,096 bytes"));

@@ -16,7 +16,7 @@ use ftl_core::domain::change::Entry;
 use ftl_core::domain::layer::{Item, Sink};
 use ftl_core::domain::path::RepoPath;
 
-use self::times::Times;
+use self::times::LayerTimes;
 use crate::filters::{Source, push_entry};
 use crate::inner_git::ObjectWriter;
 use crate::tree::{Difference, Kind, Slot};
@@ -27,15 +27,18 @@ pub use crate::inner_git::{Beneath, INDEX};
 /// Changes whenever a layer would be built differently, which retires the cached ones.
 const LAYER_FORMAT: &str = "4";
 
-struct Job<'a> {
+/// The job of writing one file, link or gitlink to a layer.
+struct WriteJob<'a> {
     path: &'a RepoPath,
     slot: Slot,
-    /// The first file with each content also writes its object.
+    /// Whether to write the blob to the workspace's git too. Only the first file with each content
+    /// does.
     writes_object: bool,
 }
 
 impl Repo {
-    /// Stands for the settings that decide how a tree is checked out.
+    /// Returns a digest of the settings that decide how a tree is checked out, for use in cache
+    /// keys.
     pub fn checkout_flavour(&self) -> String {
         let mut digest = Sha256::new_with_prefix(LAYER_FORMAT);
         digest.update(self.inner_config());
@@ -46,40 +49,42 @@ impl Repo {
             }
         }
         digest.update(std::env::var("GIT_LFS_SKIP_SMUDGE").unwrap_or_default());
-        let own = self.common_dir.join("info/attributes");
-        for file in [
-            Some(own),
-            self.user_file("core.attributesFile", "attributes"),
-        ] {
-            digest.update(
-                file.and_then(|file| fs::read(file).ok())
-                    .unwrap_or_default(),
-            );
+        let attribute_files = [
+            Some(self.common_dir.join("info/attributes")),
+            self.user_git_file("core.attributesFile", "attributes"),
+        ];
+        for file in attribute_files {
+            let content = file.and_then(|file| fs::read(file).ok());
+            digest.update(content.unwrap_or_default());
         }
         hex::encode(&digest.finalize()[..4])
     }
 
-    /// Names the branch that is checked out, without starting git. A detached HEAD has one name,
-    /// and so have all the branches of a reftable.
+    /// Returns the name of the branch that is checked out, without starting git. It is only a hint
+    /// for the cache: every detached HEAD gets the same name, and so does every branch of a
+    /// reftable.
     pub fn branch_for_cache(&self) -> String {
         let head = fs::read_to_string(self.git.git_dir().join("HEAD")).unwrap_or_default();
         let branch = head.strip_prefix("ref: refs/heads/").unwrap_or("HEAD");
         branch.trim().into()
     }
 
-    /// How many files a delta from `below` to `tree` takes. None if there can be no such delta,
-    /// because `below` is gone, or its other files would now be checked out differently.
+    /// Returns how many files a delta from `below` to `tree` has. Returns None if there can be no
+    /// such delta, because `below` is gone, or because the attributes differ and would change other
+    /// files too.
     pub fn delta_size(&self, below: ObjectId, tree: ObjectId) -> Option<usize> {
-        // `git gc` may have pruned any of its trees.
-        let differences = self
-            .has_object(below)
-            .then(|| self.diff(below, tree).ok())??;
-        (!differences.iter().any(Difference::is_attributes)).then_some(differences.len())
+        // `git gc` may have pruned any of the trees of `below`.
+        if !self.has_object(below) {
+            return None;
+        }
+        let differences = self.diff(below, tree).ok()?;
+        let changes_attributes = differences.iter().any(Difference::is_attributes);
+        (!changes_attributes).then_some(differences.len())
     }
 
-    /// Sends `sink` what turns `beneath`, or nothing, into `tree` with a git of its own. Returns
-    /// the paths of the tree's submodules, which are empty folders. `tree` is `snapshot`, or what
-    /// an agent made of it.
+    /// Sends `sink` a layer that shows `tree`, with a git repository of its own. If `beneath` is
+    /// given, the layer is a delta on top of those layers. `tree` is `snapshot`, or what an agent
+    /// made of it. Returns the paths of the tree's submodules, which are empty folders.
     pub fn check_out(
         &self,
         tree: ObjectId,
@@ -90,7 +95,7 @@ impl Repo {
         let below = beneath.map_or(self.empty_tree(), |beneath| beneath.tree);
         let mut differences = self.diff(below, tree)?;
         let patch = self.diff(snapshot, tree)?;
-        // A file that the patch puts back as it is beneath still needs a new time.
+        // If the patch makes a file the same as in the lower layers, it still needs a new time.
         let differing: HashSet<_> = differences.iter().map(|file| file.path.clone()).collect();
         let put_back = patch
             .iter()
@@ -100,7 +105,7 @@ impl Repo {
             ..file.clone()
         }));
         let mut index = self.inner_index(beneath)?;
-        let times = Times::new(self, tree, &patch, Some(&index))?;
+        let times = LayerTimes::new(self, tree, &patch, Some(&index))?;
         let mut blobs = self.start_inner_git(&index, &differences, sink)?;
         let jobs = jobs(&differences, |id| blobs.added.remove(&id));
         let whiteouts = self.whiteouts(tree, &differences)?;
@@ -114,12 +119,12 @@ impl Repo {
         }
         for (job, stat) in jobs.iter().zip(stats) {
             let stage = gix::index::entry::Stage::Unconflicted;
-            let place = (sorted > 0).then(|| {
+            let position = (sorted > 0).then(|| {
                 index.entry_index_by_path_and_stage_bounded(job.path.as_bstr(), stage, sorted)
             });
-            match place.flatten() {
-                Some(place) => {
-                    let entry = &mut index.entries_mut()[place];
+            match position.flatten() {
+                Some(position) => {
+                    let entry = &mut index.entries_mut()[position];
                     let mode = gix::objs::tree::EntryMode::from(job.slot.kind).into();
                     entry.id = job.slot.id;
                     entry.mode = mode;
@@ -145,16 +150,18 @@ impl Repo {
         Ok(submodules)
     }
 
-    /// Sends `sink` the files of `tree` alone.
+    /// Sends `sink` the files of `tree`, with no git repository.
     pub(super) fn check_out_files(&self, tree: ObjectId, sink: Sink<'_>) -> Result<()> {
         let differences = self.diff(self.empty_tree(), tree)?;
         let jobs = jobs(&differences, |_| false);
-        let times = Times::new(self, tree, &[], None)?;
+        let times = LayerTimes::new(self, tree, &[], None)?;
         self.write_layer(tree, &jobs, BTreeSet::new(), &times, sink)
             .map(drop)
     }
 
-    /// The outermost path of each deletion that nothing in `tree` covers already.
+    /// Returns the paths that need a whiteout, which hides what a lower layer has there. For each
+    /// deleted file that is the outermost path that `tree` lacks, unless a file in `tree` hides it
+    /// already.
     fn whiteouts(&self, tree: ObjectId, differences: &[Difference]) -> Result<BTreeSet<RepoPath>> {
         let view = self.view(tree);
         let mut whiteouts = BTreeSet::new();
@@ -163,7 +170,9 @@ impl Repo {
                 match view.get(&path)?.map(|slot| slot.kind) {
                     Some(Kind::Tree | Kind::Commit) => continue,
                     Some(_) => {}
-                    None => drop(whiteouts.insert(path)),
+                    None => {
+                        whiteouts.insert(path);
+                    }
                 }
                 break;
             }
@@ -171,13 +180,14 @@ impl Repo {
         Ok(whiteouts)
     }
 
-    /// Returns what the index needs to know each file by.
+    /// Sends `sink` the folders, whiteouts and files of a layer. Returns each file's size and time,
+    /// for the index.
     fn write_layer(
         &self,
         tree: ObjectId,
-        jobs: &[Job],
+        jobs: &[WriteJob],
         whiteouts: BTreeSet<RepoPath>,
-        times: &Times,
+        times: &LayerTimes,
         sink: Sink,
     ) -> Result<Vec<Stat>> {
         self.fetch_missing(jobs.iter().map(|job| job.slot))?;
@@ -197,23 +207,24 @@ impl Repo {
         }
 
         let attributes = self.attribute_index(&self.view(tree), folders, [])?;
-        self.in_shares(jobs, |repo, share| {
+        self.in_parallel(jobs, |repo, chunk| {
             let objects = ObjectWriter::new(sink, jobs.len());
-            repo.write_share(share, attributes.clone(), objects, times, sink)
+            repo.write_chunk(chunk, attributes.clone(), objects, times, sink)
         })
     }
 
-    fn write_share(
+    /// Writes one thread's part of a layer's files.
+    fn write_chunk(
         &self,
-        jobs: &[Job],
+        jobs: &[WriteJob],
         attributes: gix::index::State,
         mut objects: ObjectWriter,
-        times: &Times,
+        times: &LayerTimes,
         sink: Sink,
     ) -> Result<Vec<Stat>> {
         let mut filters = self.filters_over(attributes, Source::IdMapping)?;
         let mut drivers = filters.driver_lookup()?;
-        let write = |job: &Job| {
+        let write = |job: &WriteJob| {
             if job.slot.kind == Kind::Commit {
                 return Ok(Stat::default());
             }
@@ -271,11 +282,12 @@ impl Repo {
     }
 }
 
-fn jobs(differences: &[Difference], mut is_new: impl FnMut(ObjectId) -> bool) -> Vec<Job<'_>> {
+/// Lists the files to write. `is_new` says whether the workspace's git still lacks a blob.
+fn jobs(differences: &[Difference], mut is_new: impl FnMut(ObjectId) -> bool) -> Vec<WriteJob<'_>> {
     differences
         .iter()
         .filter_map(|Difference { path, new, .. }| {
-            new.map(|slot| Job {
+            new.map(|slot| WriteJob {
                 path,
                 slot,
                 writes_object: slot.kind != Kind::Commit && is_new(slot.id),
@@ -284,6 +296,7 @@ fn jobs(differences: &[Difference], mut is_new: impl FnMut(ObjectId) -> bool) ->
         .collect()
 }
 
+/// Sends one item to `sink`, and refuses any that is named `.git`.
 fn put(sink: Sink, path: &RepoPath, item: Item<'_>) -> Result<()> {
     if path.name().eq_ignore_ascii_case(b".git") {
         let text = format!("the snapshot holds `{path}`, which git would refuse to check out");

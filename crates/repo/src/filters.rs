@@ -15,8 +15,8 @@ use gix::objs::tree::EntryMode;
 use ftl_core::domain::change::Entry;
 use ftl_core::domain::path::RepoPath;
 
-use crate::snapshot::masks::{STAND_IN, Store, unmasked};
-use crate::tree::{Difference, Edits, Kind, Slot, TreeView};
+use crate::snapshot::masks::{MaskStore, PLACEHOLDER, unmasked};
+use crate::tree::{Difference, Edits, Kind, Slot, TreeView, file_kind};
 use crate::{Repo, RepoError, Result};
 
 pub use gix::worktree::stack::state::attributes::Source;
@@ -35,19 +35,21 @@ const DECRYPTING_ENDINGS: [&str; 9] = [
     "agecrypt",
 ];
 
+/// Converts files under one set of attributes, in either direction.
 pub struct Filters<'r> {
     repo: &'r Repo,
     pipeline: gix::filter::Pipeline<'r>,
     index: gix::index::State,
     source: Source,
-    /// Whether they produce the user's own files, with the real values from `masks`.
+    /// Whether these filters produce the user's own files, with the real values from `masks`.
     unmasks: bool,
-    masks: Option<Store>,
+    masks: Option<MaskStore>,
 }
 
 /// What a `filter` attribute does to a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Driver {
+    /// The filter is Git LFS.
     LargeFiles,
     /// Git stores the file encrypted, so all of it is secret.
     Decrypts,
@@ -55,8 +57,8 @@ pub enum Driver {
 }
 
 impl Repo {
-    /// Filters for `paths`, under the attributes in `tree`, so that no patch chooses the filters
-    /// that run on it. Costs nothing for the rest of the tree.
+    /// Returns filters for `paths`, under the attributes in `tree`, so that no patch chooses the
+    /// filters that run on it. The rest of the tree is not read.
     pub(super) fn filters<'p>(
         &self,
         tree: &TreeView,
@@ -70,7 +72,8 @@ impl Repo {
         self.filters_over(index, source)
     }
 
-    /// The same for writing the user's working tree. Only these put real values in place of masks.
+    /// Returns filters for writing the user's working tree. Only these put real values in place of
+    /// masks.
     pub(super) fn unmasking_filters<'p>(
         &self,
         tree: &TreeView,
@@ -84,7 +87,7 @@ impl Repo {
         })
     }
 
-    /// The filters that the user's git settings define, by name.
+    /// Returns the kind of each filter that the user's git settings define, by name.
     pub(super) fn drivers(&self) -> BTreeMap<BString, Driver> {
         let config = self.objects.config_snapshot();
         let mut drivers = BTreeMap::new();
@@ -113,7 +116,8 @@ impl Repo {
         drivers
     }
 
-    /// `patched` with the attribute files of `snapshot`, so that it too can be checked out.
+    /// Returns `patched` with the attribute files of `snapshot`, so that it can be checked out
+    /// without the patch choosing which filters run.
     pub fn under_attributes_of(
         &self,
         snapshot: gix::ObjectId,
@@ -121,11 +125,8 @@ impl Repo {
     ) -> Result<gix::ObjectId> {
         let view = self.view(patched);
         let mut edits = Edits::new();
-        for file in self
-            .diff(snapshot, patched)?
-            .into_iter()
-            .filter(Difference::is_attributes)
-        {
+        let differences = self.diff(snapshot, patched)?;
+        for file in differences.into_iter().filter(Difference::is_attributes) {
             if view.get(&file.path.parent())?.is_some_and(Slot::is_folder) {
                 edits.insert(file.path, file.old);
             }
@@ -133,7 +134,7 @@ impl Repo {
         self.edit(patched, &edits)
     }
 
-    /// An index of just the attribute files in `folders` and the root, and of `files`.
+    /// Builds an index that has only `files`, and the attribute files in `folders` and the root.
     pub(super) fn attribute_index(
         &self,
         tree: &TreeView,
@@ -153,7 +154,7 @@ impl Repo {
         Ok(index)
     }
 
-    /// Filters under the attribute files that `index` lists.
+    /// Returns filters under the attribute files that `index` lists.
     pub(super) fn filters_over(
         &self,
         index: gix::index::State,
@@ -172,19 +173,21 @@ impl Repo {
 }
 
 impl Difference {
+    /// Whether the file that differs is a `.gitattributes`.
     pub(super) fn is_attributes(&self) -> bool {
         self.path.name() == ATTRIBUTES.as_bytes()
     }
 }
 
-fn at_once() -> to_worktree::Options {
+/// Returns options that make a filter answer at once, instead of delaying a file until later.
+fn without_delay() -> to_worktree::Options {
     to_worktree::Options {
         can_delay: Delay::Forbid,
         ..Default::default()
     }
 }
 
-/// The caller keeps the index sorted.
+/// Appends an entry to `index`. The caller must keep the index sorted.
 pub fn push_entry(index: &mut gix::index::State, path: &RepoPath, slot: Slot, stat: Stat) {
     let mode = EntryMode::from(slot.kind).into();
     index.dangerously_push_entry(stat, slot.id, Flags::empty(), mode, path.as_bstr());
@@ -222,23 +225,23 @@ impl<'r> Filters<'r> {
         })
     }
 
-    /// What a checkout shows for a file that has no masks, as a stream: a small pointer may stand
-    /// for a file of any size.
+    /// Opens what a checkout shows for a file that has no masks. It is a stream, because a small
+    /// pointer may stand for a file of any size.
     pub fn open_shown<'a>(
         &'a mut self,
         path: &RepoPath,
         stored: &'a [u8],
     ) -> Result<impl Read + use<'a>> {
-        if stored == STAND_IN {
+        if stored == PLACEHOLDER {
             return Ok(ToWorktreeOutcome::Unchanged(stored));
         }
         let converted = self
             .pipeline
-            .convert_to_worktree(stored, path.as_bstr(), at_once());
+            .convert_to_worktree(stored, path.as_bstr(), without_delay());
         converted.map_err(RepoError::filter(path))
     }
 
-    /// What a checkout shows for `slot`.
+    /// Returns what a checkout shows for `slot`.
     pub fn load(&mut self, path: &RepoPath, slot: Slot) -> Result<Entry> {
         if slot.kind == Kind::Commit {
             let commit = slot.id.to_string();
@@ -250,17 +253,18 @@ impl<'r> Filters<'r> {
         self.show(path, slot.kind, self.repo.read_blob(slot.id)?)
     }
 
-    /// The same for a file or link that has been read.
+    /// Returns what a checkout shows for a file or link whose blob has already been read.
     pub fn show(&mut self, path: &RepoPath, kind: Kind, stored: Vec<u8>) -> Result<Entry> {
         if kind == Kind::Link {
             let target = stored.into();
             return Ok(Entry::Link { target });
         }
-        let stored = match self.unmasks {
-            true => unmasked(self.masks.as_ref(), path, stored)?,
-            false => stored,
+        let stored = if self.unmasks {
+            unmasked(self.masks.as_ref(), path, stored)?
+        } else {
+            stored
         };
-        if stored == STAND_IN {
+        if stored == PLACEHOLDER {
             return Ok(Entry::File {
                 content: stored.into(),
                 executable: kind == Kind::BlobExecutable,
@@ -268,7 +272,7 @@ impl<'r> Filters<'r> {
         }
         let converted = self
             .pipeline
-            .convert_to_worktree(&stored, path.as_bstr(), at_once());
+            .convert_to_worktree(&stored, path.as_bstr(), without_delay());
         let mut converted = converted.map_err(RepoError::filter(path))?;
         let content = if converted.is_changed() {
             let mut content = Vec::new();
@@ -286,7 +290,7 @@ impl<'r> Filters<'r> {
         })
     }
 
-    /// What `git add` would store for a file with this content.
+    /// Returns what `git add` would store for a file with this content.
     pub fn clean(&mut self, path: &RepoPath, content: &[u8]) -> Result<Vec<u8>> {
         let mut stored = Vec::new();
         self.pipeline
@@ -297,13 +301,14 @@ impl<'r> Filters<'r> {
         Ok(stored)
     }
 
+    /// Writes the blob of a file or link as `git add` would.
     pub fn store(&mut self, path: &RepoPath, entry: &Entry) -> Result<Slot> {
         let (kind, id) = match entry {
             Entry::File {
                 content,
                 executable,
             } => {
-                let kind = [Kind::Blob, Kind::BlobExecutable][usize::from(*executable)];
+                let kind = file_kind(*executable);
                 (kind, self.repo.write_blob(&self.clean(path, content)?)?)
             }
             Entry::Link { target } => (Kind::Link, self.repo.write_blob(target)?),

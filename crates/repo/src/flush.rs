@@ -1,4 +1,5 @@
-//! Makes what has been written outlast a power cut. Only a change to the user's files pays for this.
+//! Flushes writes to disk, so that they survive a power cut. That is slow, so FTL does it only when
+//! it changes the user's files.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
@@ -14,47 +15,61 @@ use ftl_core::domain::path::RepoPath;
 use crate::quarantine::loose;
 use crate::{Repo, Result, is_absent};
 
-/// For more than this many, one flush of each disk is quicker.
-const MOST_SINGLE_FLUSHES: usize = 200;
+/// With more paths than this, it is quicker to flush each whole disk once.
+const MAX_SINGLE_FLUSHES: usize = 200;
 
-/// Flushes files and folders, and the folder that names each. One that does not exist is skipped.
-pub fn flush(places: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {
+/// Flushes files and folders, and the parent folder of each. A path that does not exist is skipped.
+pub fn flush(paths: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {
     let mut all = BTreeSet::new();
-    for place in places {
-        all.extend(place.parent().map(Path::to_owned));
-        all.insert(place);
+    for path in paths {
+        all.extend(path.parent().map(Path::to_owned));
+        all.insert(path);
     }
-    let by_disk = cfg!(target_os = "linux") && all.len() > MOST_SINGLE_FLUSHES;
+    let by_disk = cfg!(target_os = "linux") && all.len() > MAX_SINGLE_FLUSHES;
     let mut disks = HashSet::new();
-    // What a folder holds comes before the folder.
-    for place in all.iter().rev() {
-        let found = match place.symlink_metadata() {
+    // Reverse order flushes a folder's contents before the folder.
+    for path in all.iter().rev() {
+        let found = match path.symlink_metadata() {
             Err(error) if is_absent(&error) => continue,
-            other => other.at(place)?,
+            other => other.at(path)?,
         };
         // A link cannot be opened, and is flushed with its folder.
-        if !(found.is_file() || found.is_dir()) || by_disk && disks.contains(&found.dev()) {
+        let can_open = found.is_file() || found.is_dir();
+        let is_flushed = by_disk && disks.contains(&found.dev());
+        if !can_open || is_flushed {
             continue;
         }
-        let flushed = File::open(place).and_then(|file| flush_file(&file, by_disk));
+        let flushed = File::open(path).and_then(|file| {
+            if by_disk {
+                flush_disk(&file)
+            } else {
+                file.sync_all()
+            }
+        });
         match flushed {
-            Ok(()) => drop(disks.insert(found.dev())),
+            Ok(()) => {
+                disks.insert(found.dev());
+            }
             Err(error) if cannot_be_flushed(&error) => {}
-            failed => failed.at(place)?,
+            failed => failed.at(path)?,
         }
     }
     Ok(())
 }
 
-fn flush_file(file: &File, whole_disk: bool) -> io::Result<()> {
-    match whole_disk {
-        #[cfg(target_os = "linux")]
-        true => Ok(rustix::fs::syncfs(file)?),
-        _ => file.sync_all(),
-    }
+/// Flushes the whole file system that `file` is on.
+#[cfg(target_os = "linux")]
+fn flush_disk(file: &File) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(file)?)
 }
 
-/// Some network disks flush no folders, and a folder above the project may be closed to the user.
+#[cfg(not(target_os = "linux"))]
+fn flush_disk(file: &File) -> io::Result<()> {
+    file.sync_all()
+}
+
+/// Whether an error only means that flushing is impossible here. Some network disks cannot flush a
+/// folder, and the user may not be allowed to open a folder above the project.
 fn cannot_be_flushed(error: &io::Error) -> bool {
     use io::ErrorKind::{InvalidInput, NotFound, PermissionDenied, Unsupported};
     matches!(
@@ -64,7 +79,8 @@ fn cannot_be_flushed(error: &io::Error) -> bool {
 }
 
 impl Repo {
-    /// A handle that flushes each ref that it moves, and before that the new objects that it needs.
+    /// Returns a handle that flushes each ref that it moves, after the new objects that the ref
+    /// needs.
     pub fn durable(&self) -> Self {
         Self {
             is_durable: true,
@@ -72,14 +88,16 @@ impl Repo {
         }
     }
 
-    /// The settings that make git itself flush a ref or the index before renaming it into place.
+    /// Returns the settings that make git flush a ref or the index before renaming it into place.
+    /// There are none unless this handle is durable.
     pub(super) fn flush_settings(&self) -> Vec<String> {
         let settings = ["core.fsync=reference,index", "core.fsyncMethod=fsync"];
         let wanted = settings.into_iter().filter(|_| self.is_durable);
         wanted.map(String::from).collect()
     }
 
-    /// Flushes the folders that lead to a ref, or with `index` to the index.
+    /// Flushes the file `name` in the git folder, which is a ref or `index`, and the folders that
+    /// lead to it.
     pub(super) fn flush_in_git_folder(&self, name: &str) -> Result<()> {
         if !self.is_durable {
             return Ok(());
@@ -92,7 +110,7 @@ impl Repo {
         )?)
     }
 
-    /// Git flushes packs itself, but not loose objects.
+    /// Flushes these loose objects. Git flushes packs itself, but not loose objects.
     pub(super) fn flush_objects(&self, ids: &[ObjectId]) -> Result<()> {
         if !self.is_durable {
             return Ok(());

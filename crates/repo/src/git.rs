@@ -15,15 +15,18 @@ use gix::ObjectId;
 use crate::quarantine::Quarantine;
 use crate::{RepoError, Result};
 
+/// Builds git commands for one repository.
 #[derive(Clone)]
 pub struct Git {
     git_dir: PathBuf,
     root: PathBuf,
+    /// Where new objects wait until a ref needs them.
     pub(super) quarantine: Option<Arc<Quarantine>>,
-    /// A folder for new objects, which borrows all the others.
+    /// A scratch folder that takes all new objects. It reads the repository's own as alternates.
     pub(super) objects: Option<PathBuf>,
-    /// Whether this is another repository than the one that git's variables speak of.
-    pub(super) is_other: bool,
+    /// Whether this is not the repository that the `GIT_*` environment variables describe, as with
+    /// a submodule.
+    pub(super) is_other_repository: bool,
 }
 
 /// The variables that git itself drops before it enters a submodule.
@@ -36,6 +39,7 @@ pub const LOCAL_VARIABLES: [&str; 6] = [
     "GIT_SHALLOW_FILE",
 ];
 
+/// One git command that has not run yet.
 pub struct Call {
     command: Command,
     name: &'static str,
@@ -50,7 +54,7 @@ impl Git {
             root,
             quarantine: None,
             objects: None,
-            is_other: false,
+            is_other_repository: false,
         }
     }
 
@@ -62,14 +66,15 @@ impl Git {
         &self.root
     }
 
+    /// Prepares the git subcommand `name`.
     pub fn call(&self, name: &'static str) -> Call {
         self.call_with(name, &[])
     }
 
-    /// Each setting is `key=value`.
+    /// Prepares the git subcommand `name` with extra settings, each written as `key=value`.
     pub fn call_with(&self, name: &'static str, settings: &[String]) -> Call {
-        let mut command = Command::new("git");
-        if self.is_other {
+        let mut command = command();
+        if self.is_other_repository {
             for name in LOCAL_VARIABLES {
                 command.env_remove(name);
             }
@@ -89,7 +94,7 @@ impl Git {
             .env("GIT_WORK_TREE", &self.root)
             // `status` would otherwise rewrite the user's index.
             .env("GIT_OPTIONAL_LOCKS", "0")
-            // FTL's own refs are no business of the user's hooks.
+            // The user's hooks must not run when FTL moves its own refs.
             .args(["-c", "core.hooksPath=/dev/null"])
             // Moving a new file into a renamed folder would put it where nobody reviewed it.
             .args(["-c", "merge.directoryRenames=false"])
@@ -126,12 +131,14 @@ impl Call {
         self
     }
 
-    /// For a command that takes a lock: it ends in good order even if FTL's process group is killed.
-    pub fn apart(mut self) -> Self {
+    /// Runs git in a process group of its own. Use it for a command that takes a lock, so that git
+    /// releases the lock even if FTL's process group is killed.
+    pub fn in_own_process_group(mut self) -> Self {
         self.command.process_group(0);
         self
     }
 
+    /// Runs the command and returns its output. Fails unless git exits with 0.
     pub fn run(self) -> Result<Vec<u8>> {
         Ok(self.run_accepting(&[0])?.stdout)
     }
@@ -141,6 +148,7 @@ impl Call {
         parse_id(self.run()?.trim())
     }
 
+    /// Runs the command. Fails unless git exits with one of `codes`.
     pub fn run_accepting(mut self, codes: &[i32]) -> Result<Output> {
         let started = Instant::now();
         let command = self.command.stdin(Stdio::piped());
@@ -157,19 +165,38 @@ impl Call {
             }
             child.wait_with_output()
         })?;
-        log_ending(self.name, started, &output);
-        if output.status.code().is_some_and(|c| codes.contains(&c)) {
+        log_exit(self.name, started, &output);
+        if output
+            .status
+            .code()
+            .is_some_and(|code| codes.contains(&code))
+        {
             return Ok(output);
         }
         Err(RepoError::Git {
             command: self.name.into(),
-            complaint: output.stderr.trim().to_str_lossy().into(),
+            message: output.stderr.trim().to_str_lossy().into(),
         })
     }
 }
 
+/// Starts a command line for the `git` program. Every use of git in this crate begins here.
+pub fn command() -> Command {
+    let mut command = Command::new("git");
+    // Unit tests must not depend on the git configuration of whoever runs them. Without `HOME`,
+    // git finds none of the user's files.
+    if cfg!(test) {
+        command
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap_or_default())
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("GIT_ATTR_NOSYSTEM", "1");
+    }
+    command
+}
+
 /// Writes a git command to the debug log, without its arguments, which may hold a secret.
-pub fn log_ending(command: &'static str, started: Instant, output: &Output) {
+pub fn log_exit(command: &'static str, started: Instant, output: &Output) {
     tracing::debug!(
         command,
         code = output.status.code(),
@@ -182,6 +209,10 @@ pub fn parse_id(hex: &[u8]) -> Result<ObjectId> {
     ObjectId::from_hex(hex).map_err(|_| unreadable(hex))
 }
 
+/// Returns the error for output of git's that FTL cannot parse.
 pub fn unreadable(output: &[u8]) -> RepoError {
-    RepoError::Objects(format!("git printed `{}`", output.escape_bytes()))
+    RepoError::Objects(format!(
+        "unexpected output from git: `{}`",
+        output.escape_bytes()
+    ))
 }

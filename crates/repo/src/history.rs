@@ -1,4 +1,4 @@
-//! Commits, ranges of them, and the index, as `ftl check` reads them.
+//! Reads commits, ranges of commits and the index, mostly for `ftl check`.
 
 use bstr::ByteSlice;
 use gix::ObjectId;
@@ -10,6 +10,7 @@ use crate::git::{parse_id, unreadable};
 use crate::tree::{Edits, Kind, Slot};
 use crate::{Repo, RepoError, Result};
 
+/// The parts of a git commit that FTL uses.
 pub struct Commit {
     pub id: CommitId,
     pub tree: ObjectId,
@@ -18,18 +19,20 @@ pub struct Commit {
 }
 
 impl Repo {
+    /// Returns HEAD as it was when the repository was opened, or None before the first commit.
     pub fn head(&self) -> Option<CommitId> {
         self.head
     }
 
-    /// None if HEAD is detached.
+    /// Returns the full ref name of the branch that is checked out, or None if HEAD is detached.
     pub fn current_branch(&self) -> Result<Option<String>> {
         let call = self.git.call("symbolic-ref").args(["--quiet", "HEAD"]);
         let name = call.run_accepting(&[0, 1])?.stdout;
         Ok((!name.is_empty()).then(|| name.trim().to_str_lossy().into()))
     }
 
-    /// A commit descends from itself, and from no commit at all.
+    /// Whether `from` is `commit` or one of its ancestors. None means the state before the first
+    /// commit, from which everything descends.
     pub fn descends(&self, commit: Option<CommitId>, from: Option<CommitId>) -> Result<bool> {
         let (Some(commit), Some(from)) = (commit, from) else {
             return Ok(from.is_none());
@@ -37,7 +40,7 @@ impl Repo {
         Ok(self.has_object(from.0) && self.commits(from, &[commit], &[])?.is_empty())
     }
 
-    /// Those of `commits` that are not beneath another.
+    /// Returns those of `commits` that are not an ancestor of another.
     pub fn independent(&self, commits: Vec<CommitId>) -> Result<Vec<CommitId>> {
         if commits.len() < 2 {
             return Ok(commits);
@@ -50,11 +53,12 @@ impl Repo {
             .collect()
     }
 
+    /// Returns the commit that `revision` names, if any.
     pub fn resolve(&self, revision: &str) -> Result<Option<CommitId>> {
         Ok(self.resolve_all(&[revision])?.pop().flatten())
     }
 
-    /// The commit that each revision names, if any.
+    /// Returns the commit that each revision names, if any, with one call to git.
     pub fn resolve_all(&self, revisions: &[&str]) -> Result<Vec<Option<CommitId>>> {
         let ask = |name: &&str| format!("{}^{{commit}}\n", name.replace('\n', " "));
         let call = self
@@ -90,8 +94,8 @@ impl Repo {
         })
     }
 
-    /// What `tip` has and `known` lacks, parents first. Each of `elsewhere` is a pattern of refs
-    /// whose commits are left out as well, unless the ref is an `ftl/*` branch.
+    /// Returns the commits that `tip` has and `known` lacks, parents first. Each of `elsewhere` is
+    /// a pattern of refs whose commits are omitted as well, unless the ref is an `ftl/*` branch.
     pub fn commits(
         &self,
         tip: CommitId,
@@ -114,7 +118,7 @@ impl Repo {
             .collect()
     }
 
-    /// The commits at which a shallow clone's history is cut off.
+    /// Returns the commits at which a shallow clone's history is cut off.
     pub fn shallow_ends(&self) -> Vec<CommitId> {
         let listed = std::fs::read(self.common_dir.join("shallow")).unwrap_or_default();
         listed
@@ -123,7 +127,7 @@ impl Repo {
             .collect()
     }
 
-    /// The commits being merged into HEAD.
+    /// Returns the commits that an unfinished `git merge` is merging into HEAD.
     pub fn merge_heads(&self) -> Vec<CommitId> {
         let listed = std::fs::read(self.git.git_dir().join("MERGE_HEAD")).unwrap_or_default();
         listed
@@ -132,7 +136,8 @@ impl Repo {
             .collect()
     }
 
-    /// How the index differs from `tree`. Unlike `write-tree`, this leaves the index alone.
+    /// Returns how the index differs from `tree`. Unlike `write-tree`, this does not write to the
+    /// index.
     pub fn staged(&self, tree: ObjectId) -> Result<Edits> {
         let output = self
             .git
@@ -161,7 +166,8 @@ impl Repo {
         Ok(edits)
     }
 
-    /// The `ftl/NAME` branches of all remotes, or of the one named.
+    /// Returns the name and tip of the fetched `ftl/NAME` branch of `remote`, or of every remote if
+    /// none is given.
     pub fn fetched_branches(
         &self,
         name: &TaskName,
@@ -184,7 +190,8 @@ impl Repo {
         listed.lines().map(parse).collect()
     }
 
-    /// One commit as `git am` takes it, whatever the user's `format.*` and `diff.*` settings.
+    /// Formats one commit as a mail for `git am`, whatever the user's `format.*` and `diff.*`
+    /// settings.
     pub fn as_mail(&self, commit: CommitId) -> Result<Vec<u8>> {
         self.git
             .call("diff-tree")
@@ -198,7 +205,8 @@ impl Repo {
             .run()
     }
 
-    /// `start` is a branch to check out, or a commit to detach at.
+    /// Adds a linked working tree at `folder`. `start` is a branch to check out, or a commit to
+    /// detach at.
     pub fn add_worktree(&self, folder: &std::path::Path, start: &str) -> Result<()> {
         let call = self.git.call("worktree").args(["add", "--quiet", "--"]);
         call.args([folder.as_os_str(), start.as_ref()])

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 use crate::{Repo, Result};
 
-/// Where `core.hooksPath` led before `ftl hooks install` pointed it at FTL's own folder.
+/// The setting that remembers the value of `core.hooksPath` from before `ftl hooks install` pointed
+/// it at FTL's own folder.
 pub const KEPT_HOOKS: &str = "ftl.keptHooks";
 pub const HOOKS_PATH: &str = "core.hooksPath";
 
 impl Repo {
+    /// Returns the path that the git setting `key` names, with `~` expanded.
     pub fn path_setting(&self, key: &str) -> Option<PathBuf> {
         self.objects
             .config_snapshot()
@@ -18,7 +20,7 @@ impl Repo {
             .flatten()
     }
 
-    /// As this repository's own config file has it.
+    /// Returns the value of `key` in this repository's own config file.
     pub fn local_setting(&self, key: &str) -> Result<Option<String>> {
         let output = self
             .git
@@ -32,11 +34,13 @@ impl Repo {
             .then(|| value.trim_end_matches('\n').into()))
     }
 
+    /// Sets `key` in the git config file `file`.
     pub fn set_in_file(&self, file: &Path, key: &str, value: &OsStr) -> Result<()> {
         let call = self.git.call("config").args(["--file"]).args([file]);
         call.args(["--", key]).args([value]).run().map(drop)
     }
 
+    /// Sets `key` in this repository's own config file, or removes it if `value` is None.
     pub fn set_local(&self, key: &str, value: Option<&OsStr>) -> Result<()> {
         let call = self.git.call("config").args(["--local"]);
         match value {

@@ -19,35 +19,40 @@ use crate::{Repo, RepoError, Result};
 const GITIGNORE: &str = ".gitignore";
 pub const FTLIGNORE: &str = ".ftlignore";
 
-/// The lists that bear on one folder, each with the length of its own folder's path. Nearest last.
+/// The pattern lists that apply in one folder, outermost first. Each comes with the number of bytes
+/// to drop from a path to make it relative to that list's folder.
 type Chain = Rc<Vec<(usize, Rc<Search>)>>;
 
+/// The rules of all the `.gitignore` files, or all the `.ftlignore` files, of a repository.
 pub struct IgnoreRules<'r> {
     repo: &'r Repo,
     file_name: &'static str,
-    /// Preferred to the working tree, which may have moved on.
+    /// A tree whose ignore files are preferred to those on disk, which may have changed since.
     tree: Option<Rc<TreeView<'r>>>,
     reads_disk: bool,
-    /// Contents that stand in for the files at these paths.
+    /// Contents to use instead of the ignore files at these paths.
     replaced: HashMap<RepoPath, Vec<u8>>,
-    /// HEAD's tree, for the lists that a sparse checkout keeps off the disk.
-    unseen: Option<Rc<TreeView<'r>>>,
-    /// The same lists of submodules, by their paths.
-    unseen_below: HashMap<RepoPath, Vec<u8>>,
+    /// HEAD's tree, for the ignore files that a sparse checkout keeps off the disk.
+    sparse_head: Option<Rc<TreeView<'r>>>,
+    /// The ignore files of submodules that have a sparse checkout, by their paths.
+    sparse_submodule_files: HashMap<RepoPath, Vec<u8>>,
+    /// The lists that apply to the whole repository, such as `info/exclude`.
     outermost: Chain,
     chains: RefCell<HashMap<RepoPath, Chain>>,
     case: Case,
-    /// The folder that the paths asked about are in.
+    /// The folder that the paths given to these rules are relative to: the root, or a submodule.
     top: RepoPath,
 }
 
 impl Repo {
+    /// Returns git's ignore rules, with the ignore files in `tree` preferred to those on disk.
     pub(super) fn gitignore<'r>(&'r self, tree: Rc<TreeView<'r>>) -> Result<IgnoreRules<'r>> {
         let outermost = self.repository_rules(&HashMap::new())?;
         Ok(self.ignore_rules(GITIGNORE, Some(tree), outermost))
     }
 
-    /// Git's rules for the working tree, were the `replaced` files to hold these contents.
+    /// Returns git's ignore rules for the working tree, as if the `replaced` files held these
+    /// contents.
     pub(super) fn gitignore_on_disk(
         &self,
         replaced: HashMap<RepoPath, Vec<u8>>,
@@ -55,14 +60,15 @@ impl Repo {
         let outermost = self.repository_rules(&replaced)?;
         Ok(IgnoreRules {
             replaced,
-            unseen: self.sparse_head(),
+            sparse_head: self.sparse_head(),
             ..self.ignore_rules(GITIGNORE, None, outermost)
         })
     }
 
-    /// The ignore files that bear on the whole repository, weakest first. They need not exist.
+    /// Returns the ignore files that apply to the whole repository, weakest first. They need not
+    /// exist.
     pub(super) fn repository_ignore_files(&self) -> impl Iterator<Item = PathBuf> {
-        let global = self.user_file("core.excludesFile", "ignore");
+        let global = self.user_git_file("core.excludesFile", "ignore");
         global
             .into_iter()
             .chain([self.common_dir.join("info/exclude")])
@@ -87,27 +93,37 @@ impl Repo {
         Ok(vec![(0, Rc::new(lists))])
     }
 
-    /// The path that git reads a folder's ignore file by, if `path` is that file.
+    /// If git would read `path` as its folder's `.gitignore`, returns that file's path in the usual
+    /// spelling.
     pub(super) fn as_gitignore(&self, path: &RepoPath) -> Option<RepoPath> {
         let is_gitignore = path.name() == GITIGNORE.as_bytes()
-            || path.name().eq_ignore_ascii_case(GITIGNORE.as_bytes())
-                && self.setting_is_on("core.ignoreCase", false);
-        is_gitignore.then(|| path.parent().join(GITIGNORE).ok())?
+            || (path.name().eq_ignore_ascii_case(GITIGNORE.as_bytes())
+                && self.setting_is_on("core.ignoreCase", false));
+        if !is_gitignore {
+            return None;
+        }
+        path.parent().join(GITIGNORE).ok()
     }
 
+    /// Returns the rules of `.ftlignore`, with the ignore files in `tree` preferred to those on
+    /// disk.
     pub(super) fn ftlignore<'r>(&'r self, tree: Option<Rc<TreeView<'r>>>) -> IgnoreRules<'r> {
         IgnoreRules {
-            unseen: self.sparse_head(),
+            sparse_head: self.sparse_head(),
             ..self.ignore_rules(FTLIGNORE, tree, Vec::new())
         }
     }
 
     fn sparse_head(&self) -> Option<Rc<TreeView<'_>>> {
-        let head = self.is_sparse().then(|| self.tree_of(self.head).ok())??;
+        if !self.is_sparse() {
+            return None;
+        }
+        let head = self.tree_of(self.head).ok()?;
         Some(Rc::new(self.view(head)))
     }
 
-    /// The rules of both kinds in `tree` alone, which are the same on every machine.
+    /// Returns the `.gitignore` and the `.ftlignore` rules of `tree` alone, which are the same on
+    /// every machine.
     pub(super) fn committed_rules<'r>(&'r self, tree: Rc<TreeView<'r>>) -> [IgnoreRules<'r>; 2] {
         [GITIGNORE, FTLIGNORE].map(|name| IgnoreRules {
             reads_disk: false,
@@ -129,8 +145,8 @@ impl Repo {
             tree,
             reads_disk: true,
             replaced: HashMap::new(),
-            unseen: None,
-            unseen_below: HashMap::new(),
+            sparse_head: None,
+            sparse_submodule_files: HashMap::new(),
             outermost: Rc::new(outermost),
             chains: RefCell::default(),
             top: RepoPath::root(),
@@ -144,27 +160,24 @@ impl Repo {
 }
 
 impl IgnoreRules<'_> {
-    /// The same rules, for paths as the `submodule` at `folder` knows them.
+    /// Returns the same rules, for paths that are relative to the `submodule` at `folder`.
     pub fn within(&self, folder: &RepoPath, submodule: &Repo) -> Result<Self> {
         let top = self.top.append(folder);
-        let mut unseen_below = self.unseen_below.clone();
+        let mut sparse_submodule_files = self.sparse_submodule_files.clone();
         if submodule.is_sparse() {
-            submodule.walk(
-                submodule.tree_of(submodule.head)?,
-                &top,
-                &mut |path, slot| {
-                    if slot.is_file() && path.name() == self.file_name.as_bytes() {
-                        unseen_below.insert(path.clone(), submodule.read_blob(slot.id)?);
-                    }
-                    Ok(true)
-                },
-            )?;
+            let head = submodule.tree_of(submodule.head)?;
+            submodule.walk(head, &top, &mut |path, slot| {
+                if slot.is_file() && path.name() == self.file_name.as_bytes() {
+                    sparse_submodule_files.insert(path.clone(), submodule.read_blob(slot.id)?);
+                }
+                Ok(true)
+            })?;
         }
         Ok(Self {
-            unseen_below,
+            sparse_submodule_files,
             replaced: self.replaced.clone(),
             tree: self.tree.clone(),
-            unseen: self.unseen.clone(),
+            sparse_head: self.sparse_head.clone(),
             outermost: self.outermost.clone(),
             chains: RefCell::default(),
             top,
@@ -172,8 +185,8 @@ impl IgnoreRules<'_> {
         })
     }
 
-    /// Whether any rule bears on the names in `folder`.
-    pub fn apply_in(&self, folder: &RepoPath) -> Result<bool> {
+    /// Whether any ignore file applies to the names in `folder`.
+    pub fn has_rules_in(&self, folder: &RepoPath) -> Result<bool> {
         Ok(!self.chain(&self.top.append(folder))?.is_empty())
     }
 
@@ -223,7 +236,8 @@ impl IgnoreRules<'_> {
         Ok(chain)
     }
 
-    /// An ignore file that is itself ignored is in no tree, so the disk is asked as well.
+    /// Reads the ignore file at `path`. One that is itself ignored is in no tree, so this looks on
+    /// disk as well.
     fn read(&self, path: &RepoPath) -> Result<Option<Vec<u8>>> {
         let read_from = |tree: &Option<Rc<TreeView>>| -> Result<Option<Vec<u8>>> {
             let slot = tree.as_ref().map_or(Ok(None), |tree| tree.get(path))?;
@@ -236,14 +250,17 @@ impl IgnoreRules<'_> {
         if let Some(content) = read_from(&self.tree)? {
             return Ok(Some(content));
         }
-        let place = self.repo.on_disk(path);
+        let disk_path = self.repo.on_disk(path);
         // Git does not follow a link to its ignore file.
-        let is_followed = || self.file_name == FTLIGNORE || !place.is_symlink();
-        if self.reads_disk && place.is_file() && is_followed() {
-            return std::fs::read(place)
+        let is_followed = || self.file_name == FTLIGNORE || !disk_path.is_symlink();
+        if self.reads_disk && disk_path.is_file() && is_followed() {
+            return std::fs::read(disk_path)
                 .map(Some)
                 .map_err(RepoError::file(path));
         }
-        Ok(read_from(&self.unseen)?.or_else(|| self.unseen_below.get(path).cloned()))
+        Ok(
+            read_from(&self.sparse_head)?
+                .or_else(|| self.sparse_submodule_files.get(path).cloned()),
+        )
     }
 }

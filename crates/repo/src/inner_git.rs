@@ -28,18 +28,20 @@ pub use self::objects::ObjectWriter;
 pub const INDEX: &str = ".git/index";
 const BRANCH: &str = ".git/refs/heads/main";
 const LINE_ENDING_KEYS: [&str; 2] = ["autocrlf", "eol"];
-/// The one commit depends on its tree alone, so that tasks can share a layer.
+/// The date of the snapshot's commit. It is fixed so that the commit depends on its tree alone, and
+/// tasks can share a layer.
 const FIXED_TIME: i64 = 946_684_800;
 
 /// The layers that a new one goes on top of, lowest first, and the tree that they show.
 pub struct Beneath {
     pub tree: ObjectId,
     pub layers: Vec<PathBuf>,
-    /// Other deltas, which may have hidden the same objects.
+    /// Other cached deltas. One may have hidden the same objects, and then its packs are reused.
     pub siblings: Vec<PathBuf>,
 }
 
 impl Repo {
+    /// Returns the text of the workspace's `.git/config`.
     pub(super) fn inner_config(&self) -> String {
         // An overlay changes a file's inode and ctime, which would make git reread everything.
         let mut config = String::from(
@@ -61,7 +63,7 @@ impl Repo {
         config
     }
 
-    /// The index that `beneath` shows, or an empty one.
+    /// Returns the index of the top layer in `beneath`, or an empty one.
     pub(super) fn inner_index(&self, beneath: Option<&Beneath>) -> Result<gix::index::State> {
         let hash = self.objects.object_hash();
         Ok(match beneath.and_then(|beneath| beneath.layers.last()) {
@@ -72,34 +74,34 @@ impl Repo {
         })
     }
 
-    /// Starts a layer's `.git`. Returns the blobs that `differences` add to `index`, for the caller
-    /// to write, as it is about to read them anyway.
+    /// Starts a layer's `.git`. Returns the blobs that `differences` add to `index` and drop from
+    /// it. The caller writes the added ones, since it is about to read them anyway.
     pub(super) fn start_inner_git(
         &self,
         index: &gix::index::State,
         differences: &[Difference],
         sink: Sink,
-    ) -> Result<Blobs> {
+    ) -> Result<BlobChanges> {
         put_folders(sink)?;
         put(sink, ".git/hooks", Item::Folder)?;
         put(sink, ".git/HEAD", file(b"ref: refs/heads/main\n"))?;
         put(sink, ".git/config", file(self.inner_config().as_bytes()))?;
 
-        let mut blobs = Blobs::default();
+        let mut blobs = BlobChanges::default();
         for Difference { old, new, .. } in differences {
             let [old, new] = [old, new].map(|slot| slot.filter(|slot| slot.kind != Kind::Commit));
             blobs.dropped.extend(old.map(|slot| slot.id));
             blobs.added.extend(new.map(|slot| slot.id));
         }
         // The same content may be at another path too.
-        index
-            .entries()
-            .iter()
-            .for_each(|entry| _ = blobs.added.remove(&entry.id));
+        for entry in index.entries() {
+            blobs.added.remove(&entry.id);
+        }
         Ok(blobs)
     }
 
-    /// Writes the trees, the commit and the index, which has the entries of `tree` by now.
+    /// Writes the trees, the commit and the index, and hides the objects that `tree` does not need.
+    /// `index` must already have the entries of `tree`.
     pub(super) fn finish_inner_git(
         &self,
         tree: ObjectId,
@@ -127,9 +129,9 @@ impl Repo {
         if let Some(beneath) = beneath {
             dropped.extend(old_trees);
             let blobs = index.entries().iter().map(|entry| &entry.id);
-            blobs
-                .chain(&new_trees)
-                .for_each(|id| _ = dropped.remove(id));
+            for id in blobs.chain(&new_trees) {
+                dropped.remove(id);
+            }
             objects::hide(dropped, beneath, sink)?;
             hide_commit(beneath.tree, sink)?;
         }
@@ -138,11 +140,12 @@ impl Repo {
         let mut bytes = Vec::new();
         index.write_to(&mut bytes, Default::default())?;
         cache_tree.write_to(&mut bytes)?;
-        objects::seal(&mut bytes, tree.kind())?;
+        objects::append_checksum(&mut bytes, tree.kind())?;
         put(sink, INDEX, file(&bytes))
     }
 
-    /// Reads only the folders that differ from `before`.
+    /// Builds the index's cache of tree ids for the tree `id`. It reads only the folders that
+    /// differ from `before`.
     fn cache_tree(
         &self,
         name: &[u8],
@@ -179,23 +182,25 @@ impl Repo {
     }
 }
 
+/// The blobs that a layer adds to the workspace's git, and those that it drops.
 #[derive(Default)]
-pub struct Blobs {
+pub struct BlobChanges {
     pub added: Ids,
-    /// Unless another path has the same content.
+    /// The old content of the changed files. A blob stays if another path has the same content.
     pub dropped: Ids,
 }
 
 fn tree_ids(top: &CacheTree) -> Vec<ObjectId> {
     let mut ids = Vec::new();
-    let mut waiting = vec![top];
-    while let Some(tree) = waiting.pop() {
+    let mut stack = vec![top];
+    while let Some(tree) = stack.pop() {
         ids.push(tree.id);
-        waiting.extend(&tree.children);
+        stack.extend(&tree.children);
     }
     ids
 }
 
+/// Returns the id and the text of a commit of `tree` for the workspace's git.
 fn snapshot_commit(
     tree: ObjectId,
     parent: Option<ObjectId>,

@@ -1,7 +1,7 @@
-//! What `ftl undo` takes back: a stack of changes to one working tree, each recorded before any
-//! file is touched. An entry is a commit, whose parents keep both versions from `git gc`.
+//! The journal that `ftl undo` reads: a stack of the changes that FTL has made to one working tree.
+//! Each is recorded before any file is touched. An entry is a commit with JSON for its message, and
+//! its parents keep both versions of the files safe from `git gc`.
 
-use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -12,64 +12,76 @@ use sha2::{Digest, Sha256};
 use ftl_core::domain::id::{CommitId, TaskName};
 use ftl_core::domain::io_error::IoContext;
 
-use crate::git::Call;
-use crate::tree::Difference;
 use crate::{Repo, RepoError, Result};
 
 const FORMAT_VERSION: u32 = 1;
 const JOURNALS: &str = "refs/ftl/undo/";
+/// Refs below this keep versions of the user's files that the journal does not hold any more.
 const RESCUED: &str = "refs/ftl/rescued/";
-/// How far back `undo` is sure to go.
+/// How many steps each journal keeps when it is trimmed, and so how far back `undo` is sure to go.
 pub const KEPT_STEPS: usize = 100;
-/// How many sets of rescued files stay.
+/// How many sets of rescued files are kept.
 const KEPT_RESCUES: usize = 100;
 
-#[derive(Clone, Serialize, Deserialize)]
+/// One apply or restore, which `ftl undo` can take back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
-    /// Completes "Took back ...".
+    /// Describes the step to the user. It completes the sentence "Took back ...".
     pub label: String,
     pub task: Option<TaskName>,
-    /// Stands for the change that was applied, so that it is known again.
+    /// Identifies the change that was applied, so that a second apply of it is recognised.
     pub source: Option<String>,
     /// The tip of the fetched branch that was applied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tip: Option<CommitId>,
     /// The id of the snapshot, if this is a restore.
     pub snapshot: Option<String>,
+    /// A commit of the user's files before the step.
     pub before: CommitId,
+    /// A commit of the user's files after the step.
     pub after: CommitId,
     /// HEAD before and after, if the step made a commit.
     pub head: Option<(Option<CommitId>, CommitId)>,
-    /// The branch that was checked out, and HEAD, when the step began.
+    /// The branch that was checked out when the step began.
     pub branch: Option<String>,
+    /// HEAD when the step began.
     pub started_at: Option<CommitId>,
 }
 
-/// HEAD before and after.
+/// HEAD before and after a change. None means that the branch has no commit.
 pub type HeadMove = (Option<CommitId>, Option<CommitId>);
 
-/// A change of the working tree that has begun, and may not have ended.
-#[derive(Clone, Serialize, Deserialize)]
+/// A change to the working tree that has begun, and may not have finished. It is recorded so that
+/// the next command can recover from a crash.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Move {
     pub direction: Direction,
+    /// A commit of the user's files before the change.
     pub from: CommitId,
+    /// A commit of the files that the change is to leave.
     pub to: CommitId,
+    /// How HEAD moves, if it does.
     pub head: Option<HeadMove>,
+    /// The branch that was checked out when the change began.
     pub branch: Option<String>,
+    /// HEAD when the change began.
     pub started_at: Option<CommitId>,
 }
 
-/// What a move does with its step.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// What a change to the working tree does with its step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Direction {
+    /// Makes the step for the first time.
     Do,
-    /// Brings back a part of it that the user had reverted.
+    /// Brings back a part of the step that the user had reverted.
     Redo,
+    /// Takes the step back.
     Undo,
 }
 
 impl Direction {
+    /// Names the change for a message to the user.
     pub fn describe(self, step: &Step) -> String {
         match self {
             Self::Undo => format!("undoing {}", step.label),
@@ -78,29 +90,32 @@ impl Direction {
     }
 }
 
+/// The JSON in the message of one journal commit. These field names are a stored format, as are
+/// those of the types within.
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct JournalEntry {
     version: u32,
     previous: Option<CommitId>,
     step: Step,
     under_way: Option<Move>,
 }
 
-/// `place` is a working tree's git folder, within the shared one.
-fn journal_ref_of(place: &Path) -> String {
-    let digest = Sha256::digest(place.as_os_str().as_bytes());
+/// Returns the ref of one working tree's journal. `git_folder` is that working tree's own git
+/// folder, relative to the shared one.
+fn journal_ref_of(git_folder: &Path) -> String {
+    let digest = Sha256::digest(git_folder.as_os_str().as_bytes());
     format!("{JOURNALS}{}", hex::encode(&digest[..8]))
 }
 
 impl Repo {
     fn journal_ref(&self) -> String {
-        let place = self.git.git_dir().strip_prefix(&self.common_dir);
-        journal_ref_of(place.unwrap_or(self.root()))
+        let git_folder = self.git.git_dir().strip_prefix(&self.common_dir);
+        journal_ref_of(git_folder.unwrap_or(self.root()))
     }
 
-    fn entry(&self, id: CommitId) -> Result<Entry> {
+    fn entry(&self, id: CommitId) -> Result<JournalEntry> {
         let message = self.commit(id).map(|commit| commit.message);
-        let entry = serde_json::from_slice::<Entry>(&message.unwrap_or_default()).ok();
+        let entry = serde_json::from_slice::<JournalEntry>(&message.unwrap_or_default()).ok();
         let entry = entry.filter(|entry| entry.version <= FORMAT_VERSION);
         entry.ok_or_else(|| {
             let name = self.journal_ref();
@@ -111,7 +126,7 @@ impl Repo {
         })
     }
 
-    /// The latest steps, newest first.
+    /// Returns up to `count` of the latest steps, newest first.
     pub fn steps(&self, count: usize) -> Result<Vec<Step>> {
         let mut next = self.resolve(&self.journal_ref())?;
         let mut steps = Vec::new();
@@ -123,19 +138,22 @@ impl Repo {
         Ok(steps)
     }
 
+    /// Returns the latest step, and its change to the working tree if that has not finished.
     pub fn latest_step(&self) -> Result<Option<(Step, Option<Move>)>> {
         let top = self.resolve(&self.journal_ref())?;
         let entry = top.map(|top| self.entry(top)).transpose()?;
         Ok(entry.map(|entry| (entry.step, entry.under_way)))
     }
 
+    /// Adds a step whose change to the working tree is about to begin.
     pub fn push_step(&self, step: Step, under_way: Move) -> Result<()> {
         let top = self.resolve(&self.journal_ref())?;
         let id = self.write_entry(step, Some(under_way), top)?;
         self.move_ref(&self.journal_ref(), top, Some(id))
     }
 
-    /// Replaces the latest step.
+    /// Replaces the latest step and its unfinished change. None records that the change has
+    /// finished.
     pub fn amend_step(&self, step: Step, under_way: Option<Move>) -> Result<()> {
         let top = self.resolve(&self.journal_ref())?;
         let entry = top.map(|top| self.entry(top)).transpose()?;
@@ -151,11 +169,12 @@ impl Repo {
     ) -> Result<CommitId> {
         let tree = self.tree_of(step.after)?;
         let mut parents = vec![step.before, step.after];
-        parents.extend(previous.into_iter().chain(step.head.map(|(_, new)| new)));
+        parents.extend(previous);
+        parents.extend(step.head.map(|(_, new)| new));
         parents.extend(under_way.iter().flat_map(|change| [change.from, change.to]));
         parents.sort();
         parents.dedup();
-        let entry = Entry {
+        let entry = JournalEntry {
             version: FORMAT_VERSION,
             previous,
             step,
@@ -165,7 +184,8 @@ impl Repo {
         self.commit_internally(tree, &parents, &json)
     }
 
-    /// Drops the oldest steps of each working tree, and all those of one that is gone.
+    /// Trims each working tree's journal to `KEPT_STEPS`, and deletes the journals of working trees
+    /// that are gone.
     pub fn trim_journals(&self) -> Result<()> {
         let journals = self.refs_below(JOURNALS)?;
         let folder = self.common_dir.join("worktrees");
@@ -173,15 +193,17 @@ impl Repo {
             Err(error) if crate::is_absent(&error) => Vec::new(),
             listed => listed.and_then(Iterator::collect).at(&folder)?,
         };
-        let places = linked
+        let git_folders = linked
             .iter()
             .map(|entry| Path::new("worktrees").join(entry.file_name()));
-        let mut present: Vec<_> = places.map(|place| journal_ref_of(&place)).collect();
-        present.extend([journal_ref_of(Path::new("")), self.journal_ref()]);
+        let mut live_journals: Vec<_> = git_folders
+            .map(|git_folder| journal_ref_of(&git_folder))
+            .collect();
+        live_journals.extend([journal_ref_of(Path::new("")), self.journal_ref()]);
         for (name, top) in journals {
             let mut next = Some(top);
             let mut kept = Vec::new();
-            let count = if present.contains(&name) {
+            let count = if live_journals.contains(&name) {
                 KEPT_STEPS
             } else {
                 0
@@ -191,16 +213,13 @@ impl Repo {
                 next = entry.previous;
                 kept.push(entry);
             }
+            // Each entry names the one before it, so dropping the oldest rewrites all the others.
             if next.is_some() {
-                let rewrite = |previous, entry: Entry| {
-                    self.write_entry(entry.step, entry.under_way, previous)
-                        .map(Some)
-                };
-                self.move_ref(
-                    &name,
-                    Some(top),
-                    kept.into_iter().rev().try_fold(None, rewrite)?,
-                )?;
+                let mut new_top = None;
+                for entry in kept.into_iter().rev() {
+                    new_top = Some(self.write_entry(entry.step, entry.under_way, new_top)?);
+                }
+                self.move_ref(&name, Some(top), new_top)?;
             }
         }
         Ok(())
@@ -223,72 +242,16 @@ impl Repo {
         self.update_refs(commands)
     }
 
-    /// Keeps a commit of the user's files from `git gc`.
+    /// Keeps a commit of the user's files safe from `git gc`, by giving it a ref.
     pub fn rescue(&self, commit: CommitId) -> Result<()> {
         self.update_refs(format!("update {RESCUED}{commit} {commit}\n"))
     }
 
+    /// Removes the latest step, if there is one.
     pub fn pop_step(&self) -> Result<()> {
         let Some(top) = self.resolve(&self.journal_ref())? else {
             return Ok(());
         };
         self.move_ref(&self.journal_ref(), Some(top), self.entry(top)?.previous)
-    }
-
-    /// Gives the index the new side of each difference.
-    pub fn stage(&self, differences: &[Difference]) -> Result<()> {
-        let mut removals = Vec::new();
-        let mut additions = Vec::new();
-        for Difference { path, new, .. } in differences {
-            let (list, entry) = match new {
-                Some(slot) => (
-                    &mut additions,
-                    format!("{} {}\t", slot.kind.as_octal_str(), slot.id),
-                ),
-                None => (
-                    &mut removals,
-                    format!("0 {}\t", self.objects.object_hash().null()),
-                ),
-            };
-            list.extend([entry.as_bytes(), path.as_bytes(), b"\0"].concat());
-        }
-        let call = self.update_index().args(["-z", "--index-info"]);
-        call.input([removals, additions].concat()).run()?;
-        self.flush_in_git_folder("index")
-    }
-
-    fn update_index(&self) -> Call {
-        let settings = self.flush_settings();
-        self.git.call_with("update-index", &settings).apart()
-    }
-
-    /// Outside a sparse checkout, git takes no missing file for deleted until it is told to.
-    pub fn show_deletions(&self, step: &Step) -> Result<()> {
-        if !self.is_sparse() {
-            return Ok(());
-        }
-        let differences = self.diff(self.tree_of(step.before)?, self.tree_of(step.after)?)?;
-        let deleted = differences.iter().filter(|file| file.new.is_none());
-        let deleted: HashSet<_> = deleted.map(|file| file.path.as_bytes()).collect();
-        if deleted.is_empty() {
-            return Ok(());
-        }
-        let listed = self.git.call("ls-files").args(["-z", "-t"]).run()?;
-        let skipped = listed
-            .split_str("\0")
-            .filter_map(|line| line.strip_prefix(b"S "));
-        let paths: Vec<_> = skipped.filter(|path| deleted.contains(path)).collect();
-        if paths.is_empty() {
-            return Ok(());
-        }
-        let call = self.update_index();
-        let call = call.args(["--no-skip-worktree", "-z", "--stdin"]);
-        call.input(bstr::join("\0", paths)).run().map(drop)
-    }
-
-    /// Tells the index the size and date of files that were just written.
-    pub fn refresh_index(&self) -> Result<()> {
-        let call = self.update_index().args(["-q", "--refresh"]);
-        call.run_accepting(&[0, 1]).map(drop)
     }
 }

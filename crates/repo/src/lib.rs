@@ -15,6 +15,7 @@ mod git;
 pub mod history;
 pub mod hooks;
 mod ignore;
+mod index;
 mod inner_git;
 pub mod journal;
 pub mod merge;
@@ -29,6 +30,8 @@ mod status;
 pub mod stored;
 mod submodules;
 pub mod tasks;
+#[cfg(test)]
+mod tests;
 pub mod tree;
 pub mod worktree;
 
@@ -36,7 +39,6 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use bstr::ByteSlice;
 
@@ -50,14 +52,18 @@ use self::git::Git;
 const OBJECT_CACHE_BYTES: usize = 8 << 20;
 const FILES_PER_THREAD: usize = 200;
 
+/// Why an operation on the repository failed.
 #[derive(Debug, thiserror::Error)]
 pub enum RepoError {
+    /// The `git` program could not be started.
     #[error("cannot run git: {0}")]
     NoGit(#[source] io::Error),
     #[error("this folder is not in a git repository's working tree ({0})")]
     NotARepository(String),
-    #[error("`git {command}` failed: {complaint}")]
-    Git { command: String, complaint: String },
+    /// A git command ended with an unexpected exit code.
+    #[error("`git {command}` failed: {message}")]
+    Git { command: String, message: String },
+    /// An object is missing, damaged or over a limit.
     #[error("cannot use the repository: {0}")]
     Objects(String),
     #[error("cannot use `{path}`: {source}")]
@@ -66,12 +72,15 @@ pub enum RepoError {
     Filter { path: RepoPath, cause: String },
     #[error(
         "this partial clone lacks files that the sandbox needs, and {0}\n\
-         reach its remote, or list the folders outside your sparse checkout in .ftlignore"
+         check that you can reach its remote, or list the folders outside your sparse checkout in .ftlignore"
     )]
+    /// A partial clone could not fetch the objects that it lacks.
     Partial(Box<RepoError>),
+    /// A task's stored record is damaged, or a newer FTL wrote it.
     #[error("the record of task `{name}` cannot be read: {cause}")]
     Record { name: String, cause: String },
-    #[error("`{0}` was changed by something else meanwhile")]
+    /// The record of the named task changed between reading it and saving it.
+    #[error("another command changed `{0}` while this one was running")]
     Raced(String),
     #[error("`{0}` has an unresolved conflict; resolve it and `git add` it first")]
     Unmerged(RepoPath),
@@ -113,38 +122,44 @@ impl From<gix::Error> for RepoError {
     }
 }
 
+/// Joins the messages of an error and all of its sources into one line.
 fn with_causes(error: &dyn std::error::Error) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
     causes.map(|e| e.to_string()).collect::<Vec<_>>().join(": ")
 }
 
+/// A result whose error is a `RepoError` unless another type is given.
 pub type Result<T, E = RepoError> = std::result::Result<T, E>;
 
-/// A handle for one thread; clone it for another.
+/// An open git repository. A handle serves one thread, so clone it for another.
 #[derive(Clone)]
 pub struct Repo {
     git: Git,
     objects: gix::Repository,
     common_dir: PathBuf,
     prefix: RepoPath,
+    /// HEAD as it was when the repository was opened.
     head: Option<CommitId>,
-    /// Whether it flushes what it writes.
+    /// Whether this handle flushes what it writes to disk.
     is_durable: bool,
     link_cache: base::LinkCache,
-    /// Where the values behind masks are kept. Without it, a file that holds a secret stays out whole.
+    /// The folder that keeps the real values behind masks. If there is none, a file that holds a
+    /// secret is left out of snapshots instead of being masked.
     mask_store: Option<PathBuf>,
 }
 
 impl Repo {
-    /// The repository that git would use here, or else the one at `root`.
+    /// Opens the repository at `root`, or without one, the repository that git would use in the
+    /// current folder.
     pub fn discover(root: Option<&Path>) -> Result<Self> {
         Self::open(root, "--show-toplevel")
     }
 
-    /// `top` is the option of `rev-parse` that prints the folder to work in.
+    /// Opens a repository as `discover` does. `top` is the option of `rev-parse` that prints the
+    /// folder to run git in.
     fn open(root: Option<&Path>, top: &str) -> Result<Self> {
-        let ask = |options: &[&str]| {
-            let mut command = Command::new("git");
+        let rev_parse = |options: &[&str]| {
+            let mut command = git::command();
             if let Some(root) = root {
                 command
                     .current_dir(root)
@@ -154,16 +169,16 @@ impl Repo {
                     command.env_remove(name);
                 }
             }
-            let command = command.args(["rev-parse", "--path-format=absolute"]);
+            command.args(["rev-parse", "--path-format=absolute"]);
             let started = std::time::Instant::now();
             let output = command.args(options).output().map_err(RepoError::NoGit);
-            output.inspect(|output| git::log_ending("rev-parse", started, output))
+            output.inspect(|output| git::log_exit("rev-parse", started, output))
         };
         let folders = [top, "--git-dir", "--git-common-dir", "--show-prefix"];
-        let asked = ask(&[&folders[..], &["--verify", "--quiet", "HEAD"]].concat())?;
-        let mut lines: Vec<_> = asked.stdout.split_str("\n").map(Vec::from).collect();
+        let output = rev_parse(&[&folders[..], &["--verify", "--quiet", "HEAD"]].concat())?;
+        let mut lines: Vec<_> = output.stdout.split_str("\n").map(Vec::from).collect();
         // Before the first commit, git prints the folders and exits with 1.
-        let head = match asked.status.code() {
+        let head = match output.status.code() {
             Some(0) => lines
                 .iter()
                 .nth_back(1)
@@ -171,16 +186,18 @@ impl Repo {
                 .transpose()?,
             Some(1) if lines.len() > folders.len() => None,
             _ => {
-                let complaint = asked.stderr.to_str_lossy();
-                let complaint = complaint.trim().trim_start_matches("fatal: ");
-                return Err(RepoError::NotARepository(complaint.into()));
+                let message = output.stderr.to_str_lossy();
+                let message = message.trim().trim_start_matches("fatal: ");
+                return Err(RepoError::NotARepository(message.into()));
             }
         };
-        // A folder's name may hold a newline.
-        if lines.len() != folders.len() + 1 + head.iter().len() {
+        // The final newline leaves one empty line. More lines than expected mean that a folder's
+        // name holds a newline, so each folder has to be asked for separately.
+        let expected_lines = folders.len() + usize::from(head.is_some()) + 1;
+        if lines.len() != expected_lines {
             lines.clear();
             for folder in folders {
-                let mut line = ask(&[folder])?.stdout;
+                let mut line = rev_parse(&[folder])?.stdout;
                 line.pop();
                 lines.push(line);
             }
@@ -188,10 +205,16 @@ impl Repo {
         let [top, git_dir, common_dir, prefix] = [0, 1, 2, 3].map(|line| &*lines[line]);
         let path = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
         let mut git = Git::new(path(git_dir), path(top));
-        git.is_other = root.is_some();
+        git.is_other_repository = root.is_some();
 
+        // Unit tests must not depend on the git configuration of whoever runs them.
+        let defaults = if cfg!(test) {
+            gix::open::Options::isolated()
+        } else {
+            gix::open::Options::default()
+        };
         // git has already decided that this repository's owner is to be trusted.
-        let options = gix::open::Options::default()
+        let options = defaults
             .open_path_as_is(true)
             .with_trust(gix::sec::Trust::Full)
             .config_overrides(["core.safecrlf=false"]);
@@ -213,22 +236,25 @@ impl Repo {
         })
     }
 
+    /// Turns masking on, with the real values kept in `folder`.
     pub fn with_mask_store(mut self, folder: PathBuf) -> Self {
         self.mask_store = Some(folder);
         self
     }
 
-    /// Runs `git init` here, with the user's own settings and templates.
+    /// Runs `git init` in the current folder, with the user's own settings and templates.
     pub fn init_here() -> Result<()> {
-        let made = Command::new("git").args(["init", "--quiet"]).output();
-        let made = made.map_err(RepoError::NoGit)?;
-        made.status
-            .success()
-            .then_some(())
-            .ok_or_else(|| RepoError::Git {
-                command: "init".into(),
-                complaint: made.stderr.trim().to_str_lossy().into(),
-            })
+        let output = git::command()
+            .args(["init", "--quiet"])
+            .output()
+            .map_err(RepoError::NoGit)?;
+        if output.status.success() {
+            return Ok(());
+        }
+        Err(RepoError::Git {
+            command: "init".into(),
+            message: output.stderr.trim().to_str_lossy().into(),
+        })
     }
 
     /// Makes a repository at `root` whose first commit has `files`.
@@ -251,28 +277,30 @@ impl Repo {
         Self::discover(Some(root))
     }
 
-    /// The top of the working tree.
+    /// Returns the top folder of the working tree.
     pub fn root(&self) -> &Path {
         self.git.root()
     }
 
-    /// The git folder that all of the repository's working trees share.
+    /// Returns the git folder that all of the repository's working trees share.
     pub fn common_dir(&self) -> &Path {
         &self.common_dir
     }
 
-    /// The folder that the command was typed in.
+    /// Returns the folder that FTL was started in, relative to the top of the working tree.
     pub fn prefix(&self) -> &RepoPath {
         &self.prefix
     }
 
-    /// Where `path` lies in the working tree, if it does. It need not exist.
+    /// Resolves the links in `path` and makes it relative to the top of the working tree. Returns
+    /// None if it lies outside. The path need not exist.
     pub fn relative(&self, path: &Path) -> Option<RepoPath> {
         let path = gix::path::realpath(self.root().join(path)).ok()?;
         RepoPath::new(path.strip_prefix(self.root()).ok()?.as_os_str().as_bytes()).ok()
     }
 
-    /// The places in the working tree that git runs hooks from.
+    /// Returns the paths in the working tree that git runs hooks from: the hook folders, and the
+    /// targets of any links in them.
     pub fn hook_paths(&self) -> Vec<RepoPath> {
         let configured = self.path_setting(hooks::HOOKS_PATH);
         let folders = [
@@ -295,13 +323,14 @@ impl Repo {
             .collect()
     }
 
-    /// The shell command that git would page with.
+    /// Returns the shell command that git uses as its pager.
     pub fn pager(&self) -> Result<String> {
         let printed = self.git.call("var").args(["GIT_PAGER"]).run()?;
         Ok(printed.trim().to_str_lossy().into())
     }
 
-    /// The repository's own git folders, where they lie in the working tree by another name.
+    /// Returns the repository's git folders that lie in the working tree under a name other than
+    /// `.git`.
     fn git_folders(&self) -> impl Iterator<Item = RepoPath> {
         let inside = [self.git.git_dir(), &self.common_dir].into_iter();
         inside
@@ -309,15 +338,18 @@ impl Repo {
             .filter(|path| path.components().next() != Some(b".git"))
     }
 
-    /// The file that the setting `key` names, or else `name` in the user's folder for git.
-    fn user_file(&self, key: &str, name: &str) -> Option<PathBuf> {
+    /// Returns the file that the setting `key` names, or by default the file `name` in the user's
+    /// git configuration folder.
+    fn user_git_file(&self, key: &str, name: &str) -> Option<PathBuf> {
         let configured = self.objects.config_snapshot().trusted_path(key);
         let usual = || gix::path::env::xdg_config(name, &mut |name| std::env::var_os(name));
         Some(self.root().join(configured.ok().flatten().or_else(usual)?))
     }
 
-    /// Shares out work that reads each of many files once, among the cores. Keeps their order.
-    fn in_shares<F: Sync, T: Send>(
+    /// Splits `files` into one chunk for each core, runs `work` on the chunks in parallel, and
+    /// returns the results in order. The threads have no object cache, since each reads a file only
+    /// once.
+    fn in_parallel<F: Sync, T: Send>(
         &self,
         files: &[F],
         work: impl Fn(&Self, &[F]) -> Result<Vec<T>> + Sync,
@@ -326,16 +358,17 @@ impl Repo {
             return work(self, files);
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let share = files.len().div_ceil(cores).max(FILES_PER_THREAD);
+        let chunk_size = files.len().div_ceil(cores).max(FILES_PER_THREAD);
         std::thread::scope(|scope| {
-            let start = |share| {
+            let start = |chunk| {
                 let mut repo = self.clone();
                 let work = &work;
                 repo.objects.object_cache_size(None);
-                scope.spawn(move || work(&repo, share))
+                scope.spawn(move || work(&repo, chunk))
             };
+            let workers: Vec<_> = files.chunks(chunk_size).map(start).collect();
             let mut results = Vec::new();
-            for worker in files.chunks(share).map(start).collect::<Vec<_>>() {
+            for worker in workers {
                 results.extend(joined(worker)?);
             }
             Ok(results)

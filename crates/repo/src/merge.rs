@@ -1,11 +1,14 @@
-//! Three-way merges of trees, away from the index and the working tree.
+//! Three-way merges of trees. They touch neither the index nor the working tree.
 
 mod labels;
 mod lines;
 mod presence;
 
+use std::collections::BTreeSet;
+
 use bstr::ByteSlice;
 use bytes::Bytes;
+use git2::{FileFavor, MergeFileInput, MergeFileOptions, MergeFileResult};
 use gix::ObjectId;
 
 use ftl_core::domain::change::Entry;
@@ -18,31 +21,33 @@ use crate::{Repo, RepoError, Result};
 
 pub use self::presence::Presence;
 
-/// A larger file is left to git.
+/// The largest file that is merged in this process. Larger ones are left to git.
 const MAX_MERGED_BYTES: u64 = 8 << 20;
 
 /// The result of a three-way merge.
 pub struct Merged<Tree = ObjectId> {
-    /// Holds conflict markers, unless `is_clean`.
+    /// The merged tree. Unless `is_clean`, its files may hold conflict markers.
     pub tree: Tree,
     pub is_clean: bool,
+    /// The paths that did not merge cleanly.
     pub conflicts: Vec<RepoPath>,
 }
 
 impl Repo {
-    /// Where `result` departs from the merge of `ours` and `theirs`, with that merge as the old
-    /// side. Works path by path in this process, and gives up where a rename may matter.
+    /// Returns how the tree `result` differs from the automatic merge of `ours` and `theirs`. The
+    /// old side of each difference is what the automatic merge gives.
+    ///
+    /// This merges path by path without starting git. It returns None if that is not enough, as
+    /// when a file may have been renamed, is not text, or meets a folder.
     pub fn departures(
         &self,
         [base, ours, theirs, result]: [ObjectId; 4],
     ) -> Result<Option<Vec<Difference>>> {
-        let mut paths = std::collections::BTreeSet::new();
+        // Where `result` agrees with both parents, it agrees with their merge too.
+        let mut paths = BTreeSet::new();
         for parent in [ours, theirs] {
-            paths.extend(
-                self.diff(parent, result)?
-                    .into_iter()
-                    .map(|difference| difference.path),
-            );
+            let differences = self.diff(parent, result)?;
+            paths.extend(differences.into_iter().map(|difference| difference.path));
         }
         let views = [base, ours, theirs, result].map(|tree| self.view(tree));
         let mut departures = Vec::new();
@@ -62,22 +67,29 @@ impl Repo {
                         merged => merged,
                     }
                 }
+                // Both sides added the file, or one changed what the other deleted. Either may be
+                // half of a rename.
                 _ => return Ok(None),
             };
-            departures.extend((old != new).then_some(Difference { path, old, new }));
+            if old != new {
+                departures.push(Difference { path, old, new });
+            }
         }
         Ok(Some(departures))
     }
 
-    /// The content of a text file that is small enough to merge in this process.
+    /// Returns the content of `slot` if it is a text file that is small enough to merge in this
+    /// process.
     fn mergeable_text(&self, slot: Slot) -> Result<Option<Bytes>> {
-        Ok(match self.stored_entry(slot, &mut { MAX_MERGED_BYTES })? {
+        Ok(match self.stored_entry_up_to(slot, MAX_MERGED_BYTES)? {
             Entry::File { content, .. } if content.find_byte(0).is_none() => Some(content),
             _ => None,
         })
     }
 
-    /// The merged file, with markers at any conflict. `likely` spares writing it if it is the same.
+    /// Merges the base, our and their version of a file, with markers at any conflict. Returns None
+    /// unless all three are text files of the same kind. If the result equals the file `likely`,
+    /// that is returned and no blob is written.
     fn merge_text(&self, sides: [Slot; 3], likely: Option<Slot>) -> Result<Option<Slot>> {
         let kind = sides[0].kind;
         let mut texts = Vec::new();
@@ -87,15 +99,12 @@ impl Repo {
                 _ => return Ok(None),
             }
         }
-        let mut inputs = [(); 3].map(|()| git2::MergeFileInput::new());
-        for (input, text) in inputs.iter_mut().zip(&texts) {
-            input.content(text);
-        }
-        let Ok(merged) = git2::merge_file(&inputs[0], &inputs[1], &inputs[2], None) else {
+        let Ok(merged) = merge_file(&texts[0], &texts[1], &texts[2], FileFavor::Normal) else {
             return Ok(None);
         };
         if let Some(slot) = likely.filter(|slot| slot.kind == kind)
-            && matches!(self.stored_entry(slot, &mut { MAX_MERGED_BYTES })?, Entry::File { content, .. } if content == merged.content())
+            && let Entry::File { content, .. } = self.stored_entry_up_to(slot, MAX_MERGED_BYTES)?
+            && content == merged.content()
         {
             return Ok(likely);
         }
@@ -116,7 +125,8 @@ impl Repo {
         self.merge_commits(ours, theirs)
     }
 
-    /// Before 2.40, `merge-tree` takes its base from the commits' ancestry only.
+    /// Wraps three trees in commits, with `base` as the parent of the other two. Before git 2.40,
+    /// `merge-tree` can take its base only from the commits' ancestry.
     fn commit_sides(
         &self,
         base: ObjectId,
@@ -129,32 +139,31 @@ impl Repo {
         Ok([base, ours, theirs])
     }
 
-    /// The tree that git would make of these commits unaided, conflict markers included.
+    /// Returns the tree that git would make by merging `parents` with no help from a person,
+    /// conflict markers included. With no parents, that is the empty tree.
     pub fn remerge(&self, parents: &[CommitId]) -> Result<ObjectId> {
         let mut merged = parents.first().copied();
         for &next in parents.iter().skip(1) {
             let ours = merged.unwrap_or(next);
-            merged = Some(self.commit_internally(
-                self.merge_commits(ours, next)?.tree,
-                &[ours, next],
-                "merge",
-            )?);
+            let tree = self.merge_commits(ours, next)?.tree;
+            merged = Some(self.commit_internally(tree, &[ours, next], "merge")?);
         }
         self.tree_of(merged)
     }
 
+    /// Merges two commits with `git merge-tree`, which finds their merge base.
     pub fn merge_commits(&self, ours: CommitId, theirs: CommitId) -> Result<Merged> {
         // A custom driver could drop or alter what was reviewed, so each becomes the plain one.
         let config = self.objects.config_snapshot();
         let sections = config.sections_by_name("merge").into_iter().flatten();
-        let plain = |name| {
+        let plain_driver = |name| {
             format!(
                 "merge.{name}.driver=git merge-file -q -L yours -L base -L theirs %A %O %B || exit 1"
             )
         };
         let mut settings: Vec<_> = sections
             .filter_map(|section| section.header().subsection_name().map(ToString::to_string))
-            .map(plain)
+            .map(plain_driver)
             .collect();
         settings.push("merge.renormalize=false".into());
         let merged = self
@@ -165,17 +174,40 @@ impl Repo {
             .args([ours.to_string(), theirs.to_string()])
             .run_accepting(&[0, 1]);
         let merged = merged.map_err(|error| match error {
-            RepoError::Git { command, complaint } if complaint.contains("usage:") => {
-                let complaint = "FTL needs git 2.38 or newer".into();
-                RepoError::Git { command, complaint }
+            RepoError::Git { command, message } if message.contains("usage:") => {
+                let message = "FTL needs git 2.38 or newer".into();
+                RepoError::Git { command, message }
             }
             other => other,
         })?;
-        let mut fields = merged.stdout.split_str("\0").filter(|f| !f.is_empty());
+        let mut fields = merged
+            .stdout
+            .split_str("\0")
+            .filter(|field| !field.is_empty());
         Ok(Merged {
             tree: parse_id(fields.next().unwrap_or_default())?,
             is_clean: merged.status.success(),
             conflicts: fields.map(RepoPath::new).collect::<Result<_, _>>()?,
         })
     }
+}
+
+/// Merges three texts in this process. `favor` says how to resolve a conflict.
+fn merge_file(
+    base: &[u8],
+    ours: &[u8],
+    theirs: &[u8],
+    favor: FileFavor,
+) -> Result<MergeFileResult> {
+    // git2 sets up its C library in most calls, such as this one, but not in `merge_file`.
+    git2::opts::enable_caching(false);
+    let [base, ours, theirs] = [base, ours, theirs].map(|text| {
+        let mut input = MergeFileInput::new();
+        input.content(text);
+        input
+    });
+    let mut options = MergeFileOptions::new();
+    options.favor(favor);
+    git2::merge_file(&base, &ours, &theirs, Some(&mut options))
+        .map_err(|error| RepoError::Objects(error.to_string()))
 }

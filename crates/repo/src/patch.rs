@@ -1,4 +1,7 @@
-//! A patch is the difference between two trees. This goes from one form to the other.
+//! Converts between the two forms of a patch: a pair of trees, and a list of changes with their
+//! content.
+
+use std::collections::HashSet;
 
 use bstr::ByteSlice;
 use gix::ObjectId;
@@ -8,14 +11,15 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{ChangedPath, Status};
 use ftl_core::trusted::gate::{Answers, CheckedPatch, Gate, GateError};
 
-use crate::filters::Source;
+use crate::filters::{Filters, Source};
 use crate::git::unreadable;
-use crate::tree::{Difference, Edits, Kind};
+use crate::tree::{Difference, Edits, file_kind};
 use crate::{Repo, Result};
 
 impl Repo {
-    /// Gates `changes` and writes the result. A file that one of the project's filters refuses is
-    /// withheld, so that it does not strand the rest.
+    /// Passes `changes` through the gate, and writes `base` plus the changes that it keeps. A file
+    /// that one of the project's filters refuses is withheld, so that the rest of the patch is not
+    /// lost with it.
     pub fn checked_tree(
         &self,
         gate: &Gate,
@@ -33,16 +37,17 @@ impl Repo {
                 Ok(tree) => return Ok(Ok((patch, tree))),
                 Err(failure) => failure,
             };
-            let known = answers.skip.len();
+            let skipped_before = answers.skip.len();
             for Change { path, new, .. } in patch.kept() {
-                // A filter that has failed once may be in no state to go on.
+                // Start the filters afresh for each file, since one that has failed may not go on.
                 let mut filters = self.filters(&self.view(base), [path], Source::IdMapping)?;
-                if matches!(new, Some(Entry::File { content, .. }) if filters.clean(path, content).is_err())
+                if let Some(Entry::File { content, .. }) = new
+                    && filters.clean(path, content).is_err()
                 {
                     answers.skip.push(path.clone());
                 }
             }
-            if answers.skip.len() == known {
+            if answers.skip.len() == skipped_before {
                 return Err(failure);
             }
         }
@@ -73,7 +78,7 @@ impl Repo {
         self.edit(base, &edits)
     }
 
-    /// Both sides of every difference, as a checkout of `old` would show them.
+    /// Returns both sides of every difference, as a checkout of `old` would show them.
     pub fn changes(&self, old: ObjectId, new: ObjectId) -> Result<Vec<Change>> {
         let differences = self.diff(old, new)?;
         let paths = differences.iter().map(|difference| &difference.path);
@@ -90,8 +95,9 @@ impl Repo {
         Ok(changes)
     }
 
-    /// Both sides of every difference, as `apply` would write them: under the working tree's
-    /// attributes, or else those of the tree `rules`. What is past a limit stays unread.
+    /// Returns both sides of every difference, as `apply` would write them. The working tree's
+    /// attributes apply, or where it has none, those of the tree `rules`. Content over the gate's
+    /// size limits is left unread.
     pub fn written_changes(
         &self,
         rules: ObjectId,
@@ -102,22 +108,21 @@ impl Repo {
         self.shown_changes(filters, differences)
     }
 
-    /// The same with the real values in place of masks. It is for the gate, and never shown or sent.
+    /// Returns what `written_changes` does, but with the real values in place of masks. The result
+    /// is for the gate alone, and must never be shown or sent.
     pub fn unmasked_changes(
         &self,
         rules: ObjectId,
         differences: &[Difference],
     ) -> Result<Vec<Change>> {
         let paths = differences.iter().map(|difference| &difference.path);
-        self.shown_changes(
-            self.unmasking_filters(&self.view(rules), paths)?,
-            differences,
-        )
+        let filters = self.unmasking_filters(&self.view(rules), paths)?;
+        self.shown_changes(filters, differences)
     }
 
     fn shown_changes(
         &self,
-        mut filters: crate::filters::Filters,
+        mut filters: Filters,
         differences: &[Difference],
     ) -> Result<Vec<Change>> {
         let mut changes = self.stored_changes(differences)?;
@@ -128,11 +133,7 @@ impl Repo {
                     executable,
                 } = entry
                 {
-                    let kind = if *executable {
-                        Kind::BlobExecutable
-                    } else {
-                        Kind::Blob
-                    };
+                    let kind = file_kind(*executable);
                     *entry = filters.show(path, kind, std::mem::take(content).into())?;
                 }
             }
@@ -140,7 +141,7 @@ impl Repo {
         Ok(changes)
     }
 
-    /// What happened to each path, with the renames that git sees.
+    /// Lists what happened to each path that differs, with the renames that git detects.
     pub fn summarise(&self, old: ObjectId, new: ObjectId) -> Result<Vec<ChangedPath>> {
         let mut summary: Vec<_> = self
             .diff(old, new)?
@@ -155,6 +156,7 @@ impl Repo {
                 from: None,
             })
             .collect();
+        // A rename needs an addition and a deletion. Without both, git need not be started.
         let has = |status| summary.iter().any(|change| change.status == status);
         if !has(Status::Added) || !has(Status::Deleted) {
             return Ok(summary);
@@ -172,7 +174,7 @@ impl Repo {
             .args([old.to_string(), new.to_string()])
             .run()?;
         let fields: Vec<_> = output.split_str("\0").collect();
-        let mut moved = std::collections::HashSet::new();
+        let mut moved = HashSet::new();
         for [_, from, to] in fields.as_chunks().0 {
             let from = RepoPath::new(from)?;
             let to = RepoPath::new(to)?;
@@ -186,7 +188,7 @@ impl Repo {
         Ok(summary)
     }
 
-    /// The patch as `git apply` takes it.
+    /// Returns the difference between two trees as a patch that `git apply` accepts.
     pub fn patch_text(&self, old: ObjectId, new: ObjectId) -> Result<Vec<u8>> {
         self.git
             .call("diff-tree")

@@ -1,4 +1,5 @@
-//! Publishes one commit as one `ftl/*` branch, and tells beforehand what goes along with it.
+//! Pushes one commit as one `ftl/*` branch, and lists beforehand the other commits that would go
+//! with it.
 
 use std::collections::BTreeMap;
 
@@ -17,19 +18,19 @@ impl Repo {
         Ok(lines(&self.git.call("remote").run()?))
     }
 
-    /// The remote that the user's settings prefer for a push.
+    /// Returns the remote that the user's settings prefer for a push.
     pub fn preferred_remote(&self) -> Result<Option<String>> {
         self.setting_text("remote.pushDefault")
     }
 
-    /// Every place that a push to `remote` goes to, once `insteadOf` has been applied.
+    /// Returns every URL that a push to `remote` goes to, once `insteadOf` has been applied.
     pub fn push_urls(&self, remote: &str) -> Result<Vec<String>> {
         let call = self.git.call("remote");
         let urls = call.args(["get-url", "--push", "--all", "--", remote]);
         Ok(lines(&urls.run()?))
     }
 
-    /// The remote's URL as the user wrote it.
+    /// Returns the remote's URL as the user wrote it, without `insteadOf` applied.
     pub fn written_url(&self, remote: &str) -> Result<Option<String>> {
         self.setting_text(&format!("remote.{remote}.url"))
     }
@@ -39,7 +40,8 @@ impl Repo {
         Ok(lines(&call.run_accepting(&[0, 1])?.stdout).pop())
     }
 
-    /// Asks the remote itself, since what was last fetched may be out of date.
+    /// Lists the branches at `url`. It asks the remote itself, since what was last fetched may be
+    /// out of date.
     pub fn branches_at(&self, url: &str) -> Result<Branches> {
         let call = self.git.call("ls-remote").args(["--heads", "--", url]);
         let parse = |line: &[u8]| {
@@ -51,7 +53,8 @@ impl Repo {
         call.run()?.lines().map(parse).collect()
     }
 
-    /// The commits that a push of `tip` would publish, newest first, each as its short id and subject.
+    /// Returns the commits that a push of `tip` would publish, newest first, each as its short id
+    /// and subject.
     pub fn unpublished(
         &self,
         tip: CommitId,
@@ -61,10 +64,11 @@ impl Repo {
         let mut revisions = format!("{tip}\n");
         for (name, commit) in branches {
             // A branch that has gone ahead of this clone still holds what was last fetched of it.
-            revisions += &match self.has_object(commit.0) {
-                true => format!("^{commit}\n"),
-                false => format!("^refs/remotes/{remote}/{name}\n"),
-            };
+            if self.has_object(commit.0) {
+                revisions += &format!("^{commit}\n");
+            } else {
+                revisions += &format!("^refs/remotes/{remote}/{name}\n");
+            }
         }
         let listed = self
             .git
@@ -76,9 +80,11 @@ impl Repo {
         Ok(lines(&listed.run()?))
     }
 
-    /// Never forces, and takes no tag, submodule or other ref along, whatever the settings say.
+    /// Pushes `tip` to the task's branch on `remote`. It never forces, and takes no tag, submodule
+    /// or other ref along, whatever the settings say.
     pub fn push(&self, remote: &str, tip: CommitId, name: &TaskName) -> Result<()> {
-        // This push is the user's own, so their hook runs: it may guard the remote, or upload LFS files.
+        // This push is the user's own, so their hook runs: it may guard the remote, or upload LFS
+        // files.
         let hooks = self
             .path_setting(hooks::HOOKS_PATH)
             .unwrap_or(self.common_dir.join("hooks"));

@@ -28,7 +28,8 @@ use crate::{OBJECT_CACHE_BYTES, Repo, Result};
 const PREFIX: &str = "ftl-incoming-";
 const ALTERNATES: &str = "info/alternates";
 const ALTERNATES_VARIABLE: &str = "GIT_ALTERNATE_OBJECT_DIRECTORIES";
-/// The git commands whose objects belong here. What a partial clone fetches does not.
+/// The git commands that write their objects to the quarantine. `fetch` is not one, because what a
+/// partial clone fetches belongs in the repository.
 const WRITERS: [&str; 6] = [
     "commit-tree",
     "hash-object",
@@ -38,21 +39,23 @@ const WRITERS: [&str; 6] = [
     "write-tree",
 ];
 /// The text of FTL's own `.keep` files.
-const KEPT_BY: &str = "FTL is about to make a ref to this\n";
+const KEEP_FILE_TEXT: &str = "FTL is about to make a ref to this\n";
 
+/// A temporary object folder that holds this process's new objects. It is removed when dropped.
 pub struct Quarantine {
     folder: TempDir,
     /// The repository's own folder of objects.
     store: PathBuf,
-    /// Two threads could make a pack of the same name.
+    /// Held while a pack is written, because two threads could make a pack of the same name.
     packing: Mutex<()>,
+    /// A lock on the folder, which tells other processes that it is not abandoned.
     _in_use: File,
 }
 
-/// A pack's `.keep` file, which goes when this does.
-struct Kept(PathBuf);
+/// A pack's `.keep` file, which is removed when this is dropped.
+struct KeepFile(PathBuf);
 
-impl Drop for Kept {
+impl Drop for KeepFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
     }
@@ -80,11 +83,12 @@ impl Quarantine {
             command.env("GIT_OBJECT_DIRECTORY", self.folder.path());
             return;
         }
-        // It has to refuse a ref to what has not entered the repository.
+        // `update-ref` must not see the quarantine, so that it refuses a ref to an object that has
+        // not entered the repository.
         if name == "update-ref" {
             return;
         }
-        // In quotes, since a colon would end the path.
+        // The path is quoted, because a colon would end it.
         let path = self.folder.path().as_os_str().as_bytes();
         let path = path.replace("\\", "\\\\").replace("\"", "\\\"");
         let others = std::env::var_os(ALTERNATES_VARIABLE).unwrap_or_default();
@@ -96,7 +100,7 @@ impl Quarantine {
         loose(self.folder.path(), id).exists()
     }
 
-    fn held(&self) -> io::Result<HashSet<ObjectId>> {
+    fn object_ids(&self) -> io::Result<HashSet<ObjectId>> {
         let mut ids = HashSet::new();
         for folder in fs::read_dir(self.folder.path())? {
             let folder = folder?;
@@ -111,8 +115,9 @@ impl Quarantine {
         Ok(ids)
     }
 
-    /// Takes a hard link to a loose object of the repository's, which costs less than a copy.
-    fn borrow(&self, id: ObjectId) -> io::Result<()> {
+    /// Hard-links one of the repository's loose objects into the quarantine, which costs less than
+    /// a copy.
+    fn link_from_store(&self, id: ObjectId) -> io::Result<()> {
         let from = loose(&self.store, id);
         let to = loose(self.folder.path(), id);
         fs::metadata(&from)?;
@@ -120,7 +125,8 @@ impl Quarantine {
         fs::hard_link(from, to)
     }
 
-    fn link(&self, id: ObjectId) -> io::Result<()> {
+    /// Hard-links an object of the quarantine into the repository.
+    fn link_into_store(&self, id: ObjectId) -> io::Result<()> {
         let from = loose(self.folder.path(), id);
         let to = loose(&self.store, id);
         if let Some(folder) = to.parent().filter(|folder| !folder.exists()) {
@@ -135,14 +141,15 @@ impl Quarantine {
     }
 }
 
+/// Returns the path of the loose object `id` in the object folder `store`.
 pub(super) fn loose(store: &Path, id: ObjectId) -> PathBuf {
     let hex = id.to_string();
     store.join(&hex[..2]).join(&hex[2..])
 }
 
 impl Repo {
-    /// From now on, new objects enter the repository only through `publish`. A repository that
-    /// cannot be written to has no use for that, and stays as it is.
+    /// Returns a handle whose new objects enter the repository only through `publish`. If the
+    /// repository cannot be written to, it needs no quarantine and the handle is unchanged.
     pub fn quarantined(mut self) -> Self {
         let before = &self.objects.objects;
         let open = || {
@@ -168,14 +175,14 @@ impl Repo {
         self
     }
 
-    /// A blob that the repository has already is held too: nothing may refer to it there, as after
-    /// `git stash pop`.
+    /// Writes a blob. It goes into the quarantine even if the repository has it already, because
+    /// that copy may be unreachable, as after `git stash pop`, and `git gc` could delete it.
     pub(super) fn write_blob(&self, content: &[u8]) -> Result<ObjectId> {
         let (Some(quarantine), None) = (&self.git.quarantine, &self.git.objects) else {
             return Ok(self.objects.write_blob(content)?.detach());
         };
         let id = gix::objs::compute_hash(self.objects.object_hash(), Kind::Blob, content)?;
-        if !quarantine.has(id) && quarantine.borrow(id).is_err() {
+        if !quarantine.has(id) && quarantine.link_from_store(id).is_err() {
             self.objects
                 .objects
                 .write_buf_with_known_id(Kind::Blob, content, id)?;
@@ -183,7 +190,7 @@ impl Repo {
         Ok(id)
     }
 
-    /// The same for `size` bytes that may not fit in memory.
+    /// Writes a blob of `size` bytes that may not fit in memory.
     pub(super) fn write_blob_from(&self, size: u64, content: impl io::Read) -> Result<ObjectId> {
         let mut content = Blob::exactly(size, content);
         Ok(self
@@ -192,36 +199,49 @@ impl Repo {
             .write_stream(Kind::Blob, size, &mut content)?)
     }
 
-    /// Brings the new objects that `commits` need into the repository, for `refer` to make the
-    /// refs that keep them there.
-    pub fn publish<T>(&self, commits: &[ObjectId], refer: impl Fn() -> Result<T>) -> Result<T> {
+    /// Brings the new objects that `commits` need into the repository, and calls `make_refs` to
+    /// make the refs that keep them there. It may call `make_refs` again if the first call fails.
+    pub fn publish<T>(&self, commits: &[ObjectId], make_refs: impl Fn() -> Result<T>) -> Result<T> {
         let quarantine = self.git.quarantine.as_deref();
-        let Some(quarantine) = quarantine.filter(|q| commits.iter().any(|&id| q.has(id))) else {
-            return refer();
+        let holds_a_commit =
+            |quarantine: &&Quarantine| commits.iter().any(|&id| quarantine.has(id));
+        let Some(quarantine) = quarantine.filter(holds_a_commit) else {
+            return make_refs();
         };
-        let ids = self.reached(commits, quarantine.held().at(quarantine.folder.path())?)?;
+        let held = quarantine.object_ids().at(quarantine.folder.path())?;
+        let ids = self.reachable(commits, held)?;
         // A ref that outlasts a power cut without its objects would stop git itself.
-        let refer = || self.flush_objects(&ids).and_then(|()| refer());
-        let is_collecting = || self.common_dir.join("gc.pid").exists();
+        let make_refs = || self.flush_objects(&ids).and_then(|()| make_refs());
+        let is_gc_running = || self.common_dir.join("gc.pid").exists();
         // Some disks have no hard links.
-        if is_collecting() || ids.iter().rev().any(|&id| quarantine.link(id).is_err()) {
-            let _kept = self.pack(quarantine, &ids)?;
-            return refer();
+        if is_gc_running()
+            || ids
+                .iter()
+                .rev()
+                .any(|&id| quarantine.link_into_store(id).is_err())
+        {
+            let _keep_file = self.pack(quarantine, &ids)?;
+            return make_refs();
         }
-        let referred = refer();
+        let outcome = make_refs();
         // A gc that began meanwhile may have looked before the ref was there.
-        if is_collecting() || ids.iter().any(|&id| !loose(&quarantine.store, id).exists()) {
-            let _kept = self.pack(quarantine, &ids)?;
-            return referred.or_else(|_| refer());
+        if is_gc_running() || ids.iter().any(|&id| !loose(&quarantine.store, id).exists()) {
+            let _keep_file = self.pack(quarantine, &ids)?;
+            return outcome.or_else(|_| make_refs());
         }
-        referred
+        outcome
     }
 
-    /// Those of `held` that `commits` lead to, each after one that names it.
-    fn reached(&self, commits: &[ObjectId], mut held: HashSet<ObjectId>) -> Result<Vec<ObjectId>> {
-        let mut waiting: Vec<_> = commits.iter().map(|&id| (id, Kind::Commit)).collect();
+    /// Returns those of `held` that are reachable from `commits`. Each comes after an object that
+    /// names it.
+    fn reachable(
+        &self,
+        commits: &[ObjectId],
+        mut held: HashSet<ObjectId>,
+    ) -> Result<Vec<ObjectId>> {
+        let mut stack: Vec<_> = commits.iter().map(|&id| (id, Kind::Commit)).collect();
         let mut reached = Vec::new();
-        while let Some((id, kind)) = waiting.pop() {
+        while let Some((id, kind)) = stack.pop() {
             if !held.remove(&id) {
                 continue;
             }
@@ -229,40 +249,43 @@ impl Repo {
             if kind == Kind::Commit {
                 let bytes = self.read_object(id, "commit")?;
                 let mut fields = CommitRefIter::from_bytes(&bytes, id.kind());
-                waiting.extend(fields.parent_ids().map(|parent| (parent, Kind::Commit)));
-                waiting.push((fields.tree_id()?, Kind::Tree));
+                stack.extend(fields.parent_ids().map(|parent| (parent, Kind::Commit)));
+                stack.push((fields.tree_id()?, Kind::Tree));
             } else if kind == Kind::Tree {
                 for entry in TreeRefIter::from_bytes(&self.read_object(id, "tree")?, id.kind()) {
                     let entry = entry?;
-                    let is_tree = entry.mode.is_tree();
-                    waiting.push((
-                        entry.oid.into(),
-                        if is_tree { Kind::Tree } else { Kind::Blob },
-                    ));
+                    let kind = if entry.mode.is_tree() {
+                        Kind::Tree
+                    } else {
+                        Kind::Blob
+                    };
+                    stack.push((entry.oid.into(), kind));
                 }
             }
         }
         Ok(reached)
     }
 
-    fn pack(&self, quarantine: &Quarantine, ids: &[ObjectId]) -> Result<Kept> {
-        let _alone = quarantine.packing.lock();
+    /// Puts the objects `ids` into the repository as one pack, which has a `.keep` file until the
+    /// result is dropped.
+    fn pack(&self, quarantine: &Quarantine, ids: &[ObjectId]) -> Result<KeepFile> {
+        let _guard = quarantine.packing.lock();
         let from = quarantine.folder.path();
         let to = quarantine.store.join("pack");
         let list: String = ids.iter().map(|id| format!("{id}\n")).collect();
         let whole = ["pack.packSizeLimit=0".into()];
         let call = self.git.call_with("pack-objects", &whole).args(["--quiet"]);
         let name = call.args([from.join("pack")]).input(list).id()?;
-        let file = |ending| format!("pack-{name}.{ending}");
+        let file = |extension| format!("pack-{name}.{extension}");
         fs::create_dir_all(&to).at(&to)?;
-        let kept = Kept(to.join(file("keep")));
-        fs::write(&kept.0, KEPT_BY).at(&kept.0)?;
+        let keep_file = KeepFile(to.join(file("keep")));
+        fs::write(&keep_file.0, KEEP_FILE_TEXT).at(&keep_file.0)?;
         // The index makes a pack visible, so it comes last.
-        for ending in ["pack", "idx"] {
-            let place = to.join(file(ending));
-            fs::rename(from.join(file(ending)), &place).at(&place)?;
+        for extension in ["pack", "idx"] {
+            let destination = to.join(file(extension));
+            fs::rename(from.join(file(extension)), &destination).at(&destination)?;
         }
-        Ok(kept)
+        Ok(keep_file)
     }
 
     /// Removes the quarantines of processes that were killed, and their `.keep` files.
@@ -284,9 +307,11 @@ impl Repo {
             }
         }
         for file in entries(&store.join("pack")).map(|entry| entry.path()) {
-            if file.extension().is_some_and(|ending| ending == "keep")
+            if file
+                .extension()
+                .is_some_and(|extension| extension == "keep")
                 && is_old(&file)
-                && fs::read(&file).is_ok_and(|text| text == KEPT_BY.as_bytes())
+                && fs::read(&file).is_ok_and(|text| text == KEEP_FILE_TEXT.as_bytes())
             {
                 let _ = fs::remove_file(file);
             }

@@ -25,28 +25,31 @@ use ftl_core::trusted::known::{Guess, KnownSecrets};
 
 use self::uncommitted::{Admitted, Uncommitted};
 use crate::ignore::IgnoreRules;
-use crate::status::{Dirt, Status, Unwatched, status, unwatched};
+use crate::status::{PathState, Unwatched, WorktreeStatus, status, unwatched};
 use crate::submodules::{Submodule, Submodules};
 use crate::tree::{Edits, Kind};
 use crate::{Repo, RepoError, Result, is_absent};
 
 pub use self::masks::{Aligner, Masked};
 
+/// An untracked file that is larger than this is left out of a snapshot.
 pub const MAX_UNTRACKED_BYTES: u64 = 10 << 20;
 
+/// What `git status` and a walk of HEAD's tree have found, before any file is stored.
 pub struct Survey<'r> {
-    status: Status,
+    status: WorktreeStatus,
     ftlignore: IgnoreRules<'r>,
-    committed: Committed,
+    committed: CommittedPaths,
     pub(super) submodules: Vec<Submodule<'r>>,
 }
 
-/// What needs attention in HEAD's own tree.
+/// The paths in a committed tree that a snapshot treats specially.
 #[derive(Default)]
-struct Committed {
+struct CommittedPaths {
     ftlignored: Vec<RepoPath>,
     env_files: Vec<RepoPath>,
     submodules: Vec<RepoPath>,
+    /// The submodules that `.ftlignore` covers.
     hidden_submodules: Vec<RepoPath>,
 }
 
@@ -57,7 +60,7 @@ pub struct Captured {
     pub head: Option<CommitId>,
     pub left_out: Vec<LeftOut>,
     pub masked: Vec<Masked>,
-    /// Those that are not checked out.
+    /// The submodules that are not checked out.
     pub submodules: Vec<RepoPath>,
 }
 
@@ -73,30 +76,35 @@ impl Captured {
     }
 }
 
-/// What to keep out besides what the repository's own rules say.
+/// What to keep out of a snapshot, besides what the repository's own ignore rules cover.
 pub struct Screen<'a> {
+    /// The secrets to mask or leave out.
     pub known: &'a KnownSecrets,
     /// A tree already found free of those secrets, so that only what differs from it is read.
     pub clean_tree: Option<ObjectId>,
-    /// `$FTL_HOME`, where the repository contains it.
+    /// The path of `$FTL_HOME`, if it lies in the working tree.
     pub ftl_home: Option<RepoPath>,
 }
 
-/// Who a tree of the user's files is for.
+/// What a tree of the user's files will be used for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reader {
+pub(super) enum Purpose {
+    /// A sandbox, which must see no secret.
     Sandbox,
-    /// A merge on the host, which may have whatever git stores, an encrypted file too.
+    /// A merge on the host, which may see whatever git stores, even an encrypted file.
     Merge,
 }
 
 impl Screen<'_> {
-    pub(super) fn is_ftls_own(&self, path: &RepoPath) -> bool {
+    /// Whether `path` lies in `$FTL_HOME`.
+    pub(super) fn is_in_ftl_home(&self, path: &RepoPath) -> bool {
         self.ftl_home.iter().any(|home| path.is_within(home))
     }
 }
 
 impl Repo {
+    /// Finds how the working tree and its submodules differ from HEAD. This is the first step of a
+    /// snapshot.
     pub fn survey(&self) -> Result<Survey<'_>> {
         self.survey_under(self.ftlignore(None))
     }
@@ -109,19 +117,21 @@ impl Repo {
             let unwatched = scope.spawn(|| unwatched(git));
             let committed = self
                 .tree_of(self.head)
-                .and_then(|tree| self.inspect(tree, &ftlignore));
+                .and_then(|tree| self.scan_committed(tree, &ftlignore));
             (joined(status), joined(unwatched), committed)
         });
         let mut status = status?;
         let committed = if status.head == self.head {
             committed?
         } else {
-            self.inspect(self.tree_of(status.head)?, &ftlignore)?
+            self.scan_committed(self.tree_of(status.head)?, &ftlignore)?
         };
-        self.look_at(unwatched?, &mut status)?;
+        self.add_unwatched(unwatched?, &mut status)?;
 
-        let is_gitlink =
-            |dirt: &Dirt| matches!(dirt, Dirt::Staged(slot) if slot.kind == Kind::Commit);
+        let is_gitlink = |state: &PathState| match state {
+            PathState::Staged(slot) => slot.kind == Kind::Commit,
+            _ => false,
+        };
         let gitlinks: BTreeSet<_> = committed
             .submodules
             .iter()
@@ -137,20 +147,22 @@ impl Repo {
         })
     }
 
-    /// Whether the working tree is the user's home, of which git is told to see only what it tracks.
+    /// Whether this is a dotfiles repository: its working tree holds the user's home, and git is
+    /// told to hide untracked files.
     fn is_for_dotfiles(&self) -> bool {
         let setting = self
             .objects
             .config_snapshot()
             .string("status.showUntrackedFiles");
         let home = || std::env::home_dir()?.canonicalize().ok();
-        (setting.is_some_and(|value| value == "no")
-            || !self.setting_is_on("status.showUntrackedFiles", true))
-            && home().is_some_and(|home| home.starts_with(self.root()))
+        let hides_untracked = setting.is_some_and(|value| value == "no")
+            || !self.setting_is_on("status.showUntrackedFiles", true);
+        hides_untracked && home().is_some_and(|home| home.starts_with(self.root()))
     }
 
-    /// Takes each file that git does not watch for an edited one.
-    fn look_at(&self, unwatched: Vec<Unwatched>, status: &mut Status) -> Result<()> {
+    /// Adds to `status` the files that `git status` does not look at. Each is treated as edited, or
+    /// as deleted if it is gone.
+    fn add_unwatched(&self, unwatched: Vec<Unwatched>, status: &mut WorktreeStatus) -> Result<()> {
         let head = self.view(self.tree_of(status.head)?);
         let trusts_modes = self.setting_is_on("core.fileMode", true);
         let has_links = self.setting_is_on("core.symlinks", true);
@@ -164,7 +176,7 @@ impl Repo {
                 continue;
             }
             let tracked = match status.dirty.get(&path) {
-                Some(Dirt::Staged(slot)) => Some(slot.kind),
+                Some(PathState::Staged(slot)) => Some(slot.kind),
                 Some(_) => None,
                 None => head.get(&path)?.map(|slot| slot.kind),
             };
@@ -172,38 +184,39 @@ impl Repo {
             let parent = path.parent();
             let is_in_place =
                 || parent.is_root() || self.relative(parent.as_path()) == Some(parent.clone());
-            let dirt = match (tracked, found.filter(|_| is_in_place())) {
+            let state = match (tracked, found.filter(|_| is_in_place())) {
                 (None | Some(Kind::Commit), _) => continue,
-                (_, None) => Dirt::Deleted,
-                (Some(Kind::Link), _) if !has_links => Dirt::Edited(Kind::Link),
-                (Some(kind), _) if !trusts_modes && kind != Kind::Link => Dirt::Edited(kind),
+                (_, None) => PathState::Deleted,
+                (Some(Kind::Link), _) if !has_links => PathState::Edited(Kind::Link),
+                (Some(kind), _) if !trusts_modes && kind != Kind::Link => PathState::Edited(kind),
                 (_, Some(file)) if file.permissions().mode() & 0o100 != 0 => {
-                    Dirt::Edited(Kind::BlobExecutable)
+                    PathState::Edited(Kind::BlobExecutable)
                 }
-                _ => Dirt::Edited(Kind::Blob),
+                _ => PathState::Edited(Kind::Blob),
             };
-            status.dirty.insert(path, dirt);
+            status.dirty.insert(path, state);
         }
         Ok(())
     }
 
-    fn inspect(&self, tree: ObjectId, ftlignore: &IgnoreRules) -> Result<Committed> {
-        let mut found = Committed::default();
-        let mut waiting = vec![(RepoPath::root(), tree)];
-        while let Some((folder, tree)) = waiting.pop() {
-            let has_rules = ftlignore.apply_in(&folder)?;
+    /// Walks a committed tree to find its env files, its submodules and what `.ftlignore` covers.
+    fn scan_committed(&self, tree: ObjectId, ftlignore: &IgnoreRules) -> Result<CommittedPaths> {
+        let mut found = CommittedPaths::default();
+        let mut stack = vec![(RepoPath::root(), tree)];
+        while let Some((folder, tree)) = stack.pop() {
+            let has_rules = ftlignore.has_rules_in(&folder)?;
             self.for_each_entry(tree, |name, slot| {
                 let path = folder.join(name)?;
                 let is_folder = slot.is_folder() || slot.kind == Kind::Commit;
                 if has_rules && ftlignore.matches(&path, is_folder)? {
-                    self.note_hidden(&path, slot, &mut found)?;
+                    self.collect_hidden(&path, slot, &mut found)?;
                     found.ftlignored.push(path);
                 } else if !is_folder && is_env_file(&path) {
                     found.env_files.push(path);
                 } else if slot.kind == Kind::Commit {
                     found.submodules.push(path);
                 } else if is_folder {
-                    waiting.push((path, slot.id));
+                    stack.push((path, slot.id));
                 }
                 Ok(())
             })?;
@@ -213,7 +226,7 @@ impl Repo {
 
     /// Writes the snapshot's tree. What is left out or masked never reaches a git object.
     pub fn capture(&self, survey: Survey, screen: &Screen) -> Result<Captured> {
-        let mut captured = self.gather(&survey, screen, Reader::Sandbox)?;
+        let mut captured = self.gather(&survey, screen, Purpose::Sandbox)?;
         let submodules = Submodules::gather(&survey.submodules, screen)?;
         captured.left_out.extend(submodules.left_out);
         captured.masked.extend(submodules.masked);
@@ -221,21 +234,22 @@ impl Repo {
         self.screened(captured, screen)
     }
 
-    /// The working tree for a merge. Only its uncommitted secrets are masked or left out, to keep
-    /// them out of git's objects.
+    /// Writes the working tree as a tree to merge into. Only its uncommitted secrets are masked or
+    /// left out, to keep them out of git's objects.
     pub fn capture_for_merge(&self, survey: &Survey, screen: &Screen) -> Result<Captured> {
-        self.gather(survey, screen, Reader::Merge)
+        self.gather(survey, screen, Purpose::Merge)
     }
 
-    /// A stored tree, such as a commit's or an earlier snapshot's, as a snapshot would have it now.
+    /// Applies the current exclusions and masks to a stored tree, such as a commit's or an earlier
+    /// snapshot's.
     pub fn capture_tree(&self, tree: ObjectId, screen: &Screen) -> Result<Captured> {
-        let committed = self.inspect(tree, &self.ftlignore(None))?;
-        let shown = self.edit(tree, &self.hiding(&committed, screen))?;
+        let committed = self.scan_committed(tree, &self.ftlignore(None))?;
+        let shown = self.edit(tree, &self.exclusions_by_path(&committed, screen))?;
         self.screened(Captured::of_tree(shown), screen)
     }
 
-    /// The same for a tree that someone else made from `snapshot`. A search runs the user's filters,
-    /// so it goes by the attributes of `snapshot`.
+    /// Does what `capture_tree` does, for a tree `patched` that someone else made from `snapshot`.
+    /// The search for secrets runs the user's filters, so it uses the attributes of `snapshot`.
     pub fn capture_unreviewed(
         &self,
         snapshot: ObjectId,
@@ -248,8 +262,8 @@ impl Repo {
         self.edit(patched, &edits.collect())
     }
 
-    /// The edits that remove what stays out because of its name.
-    fn hiding(&self, committed: &Committed, screen: &Screen) -> Edits {
+    /// Returns the edits that remove the committed files which stay out because of their path.
+    fn exclusions_by_path(&self, committed: &CommittedPaths, screen: &Screen) -> Edits {
         let env_files = committed
             .env_files
             .iter()
@@ -262,14 +276,15 @@ impl Repo {
         hidden.map(|path| (path.clone(), None)).collect()
     }
 
-    /// The tree of what the user sees, with its committed files not yet searched for secrets.
+    /// Writes a tree of what the user sees. Its uncommitted files have been searched for secrets,
+    /// but its committed files have not.
     pub(super) fn gather(
         &self,
         survey: &Survey,
         screen: &Screen,
-        reader: Reader,
+        purpose: Purpose,
     ) -> Result<Captured> {
-        let (captured, mut guesses) = self.gather_once(survey, screen, reader)?;
+        let (captured, mut guesses) = self.gather_once(survey, screen, purpose)?;
         guesses.extend(self.guesses_in_ignored_settings(survey, screen.known));
         if guesses.is_empty() {
             return Ok(captured);
@@ -280,21 +295,22 @@ impl Repo {
             clean_tree: None,
             ftl_home: screen.ftl_home.clone(),
         };
-        Ok(self.gather_once(survey, &screen, reader)?.0)
+        Ok(self.gather_once(survey, &screen, purpose)?.0)
     }
 
+    /// Makes one pass of `gather`. Also returns the secrets that the credential lint found in it.
     fn gather_once(
         &self,
         survey: &Survey,
         screen: &Screen,
-        reader: Reader,
+        purpose: Purpose,
     ) -> Result<(Captured, Vec<Guess>)> {
         let Survey {
             status, ftlignore, ..
         } = survey;
         let head = self.view(self.tree_of(status.head)?);
         let git_folders: Vec<_> = self.git_folders().collect();
-        let mut edits = self.hiding(&survey.committed, screen);
+        let mut edits = self.exclusions_by_path(&survey.committed, screen);
         let mut masked = Vec::new();
         let mut left_out = Vec::new();
         let mut leave_out = |path: &RepoPath, reason| {
@@ -311,16 +327,16 @@ impl Repo {
         }
 
         let mut uncommitted =
-            Uncommitted::new(self, &head, status.dirty.keys(), screen.known, reader)?;
-        for (path, &dirt) in &status.dirty {
+            Uncommitted::new(self, &head, status.dirty.keys(), screen.known, purpose)?;
+        for (path, &state) in &status.dirty {
             let is_hidden = is_env_file(path)
-                || screen.is_ftls_own(path)
+                || screen.is_in_ftl_home(path)
                 || git_folders.iter().any(|folder| path.is_within(folder))
                 || ftlignore.covers(path)?;
             let admitted = if is_hidden {
                 Admitted::Nothing
             } else {
-                uncommitted.admit(path, dirt)?
+                uncommitted.admit(path, state)?
             };
             let slot = match admitted {
                 Admitted::Nothing => None,
@@ -331,7 +347,7 @@ impl Repo {
                 }
                 Admitted::Decrypted => {
                     leave_out(path, Omission::HoldsSecret);
-                    Some(self.stand_in()?)
+                    Some(self.placeholder()?)
                 }
                 Admitted::LeftOut(reason) => {
                     leave_out(path, reason);
@@ -350,16 +366,19 @@ impl Repo {
         Ok((captured, uncommitted.guesses))
     }
 
-    /// What is at `path` in the working tree. A folder counts as special.
+    /// Reads what is at `path` in the working tree. A folder is returned as `Entry::Special`.
     pub(super) fn read_from_disk(&self, path: &RepoPath) -> Result<Option<Entry>> {
-        let place = self.on_disk(path);
-        let read = fs::symlink_metadata(&place).and_then(|metadata| {
+        let disk_path = self.on_disk(path);
+        let read = fs::symlink_metadata(&disk_path).and_then(|metadata| {
             Ok(if metadata.is_symlink() {
-                let target = fs::read_link(&place)?.into_os_string().into_vec().into();
+                let target = fs::read_link(&disk_path)?
+                    .into_os_string()
+                    .into_vec()
+                    .into();
                 Entry::Link { target }
             } else if metadata.is_file() {
                 Entry::File {
-                    content: fs::read(&place)?.into(),
+                    content: fs::read(&disk_path)?.into(),
                     executable: metadata.permissions().mode() & 0o100 != 0
                         && self.setting_is_on("core.fileMode", true),
                 }

@@ -11,24 +11,27 @@ use ftl_core::trusted::gate::limits::{MAX_FILE_BYTES, MAX_PATCH_BYTES};
 
 use crate::git::parse_id;
 use crate::patch_file::Originals;
-use crate::tree::{Difference, Edits, Kind, Slot, TreeView};
+use crate::tree::{Difference, Edits, Kind, Slot, TreeView, file_kind};
 use crate::{Repo, RepoError, Result};
 
-/// A tree as the target of a patch file.
+/// A tree that a patch file is applied to.
 pub struct Target<'r> {
     pub repo: &'r Repo,
     pub tree: TreeView<'r>,
-    /// Whether the patch may pick other versions of its files, by their ids.
+    /// Whether the patch may name other versions of its files by their blob ids, to use as its
+    /// base.
     pub lends_blobs: bool,
 }
 
 impl Repo {
-    /// What is past a limit stays unread.
+    /// Reads both sides of each difference as git stores them. Content over the gate's size limits
+    /// is left unread.
     pub fn stored_changes(&self, differences: &[Difference]) -> Result<Vec<Change>> {
-        let mut budgets = [MAX_PATCH_BYTES; 2];
+        let mut old_budget = MAX_PATCH_BYTES;
+        let mut new_budget = MAX_PATCH_BYTES;
         let load = |Difference { path, old, new }: &Difference| {
-            let [old, new] = [(old, 0), (new, 1)]
-                .map(|(slot, side)| slot.map(|slot| self.stored_entry(slot, &mut budgets[side])));
+            let old = old.map(|slot| self.stored_entry(slot, &mut old_budget));
+            let new = new.map(|slot| self.stored_entry(slot, &mut new_budget));
             Ok(Change {
                 path: path.clone(),
                 old: old.transpose()?,
@@ -38,7 +41,14 @@ impl Repo {
         differences.iter().map(load).collect()
     }
 
-    pub(super) fn stored_entry(&self, slot: Slot, budget: &mut u64) -> Result<Entry> {
+    /// Reads what `slot` names. Content of more than `limit` bytes is left unread.
+    pub(super) fn stored_entry_up_to(&self, slot: Slot, mut limit: u64) -> Result<Entry> {
+        self.stored_entry(slot, &mut limit)
+    }
+
+    /// Reads what `slot` names, and subtracts its size from `budget`. Content that is over the
+    /// budget, or over the limit for one file, is left unread.
+    fn stored_entry(&self, slot: Slot, budget: &mut u64) -> Result<Entry> {
         if slot.kind == Kind::Commit {
             return Ok(Entry::Gitlink {
                 commit: slot.id.to_string(),
@@ -62,7 +72,7 @@ impl Repo {
         })
     }
 
-    /// The content of a regular file in `tree`.
+    /// Returns the content of the regular file at `path` in `tree`, if there is one.
     pub fn stored_file(&self, tree: ObjectId, path: &RepoPath) -> Result<Option<Vec<u8>>> {
         let slot = self.view(tree).get(path)?.filter(|slot| slot.is_file());
         slot.map(|slot| self.read_blob(slot.id)).transpose()
@@ -79,7 +89,8 @@ impl Repo {
         let mut edits = Edits::new();
         for change in changes {
             let (kind, id) = match side(change) {
-                // A folder is there in place of nothing, and its files have changes of their own.
+                // This side has no file here because it has a folder, whose files have changes of
+                // their own.
                 None if view.get(&change.path)?.is_some_and(Slot::is_folder) => continue,
                 None => {
                     edits.insert(change.path.clone(), None);
@@ -87,9 +98,8 @@ impl Repo {
                 }
                 Some(Entry::File {
                     content,
-                    executable: true,
-                }) => (Kind::BlobExecutable, self.write_blob(content)?),
-                Some(Entry::File { content, .. }) => (Kind::Blob, self.write_blob(content)?),
+                    executable,
+                }) => (file_kind(*executable), self.write_blob(content)?),
                 Some(Entry::Link { target }) => (Kind::Link, self.write_blob(target)?),
                 Some(Entry::Gitlink { commit }) => (Kind::Commit, parse_id(commit.as_bytes())?),
                 Some(_) => {
@@ -112,7 +122,7 @@ impl Originals for Target<'_> {
             .get(path)
             .map_err(io::Error::other)?
             .filter(|slot| !slot.is_folder());
-        let entry = slot.map(|slot| self.repo.stored_entry(slot, &mut { MAX_FILE_BYTES }));
+        let entry = slot.map(|slot| self.repo.stored_entry_up_to(slot, MAX_FILE_BYTES));
         match entry.transpose().map_err(io::Error::other)? {
             Some(Entry::Unread(_)) => Err(io::Error::other(format!(
                 "`{path}` is over the limit of 64 MiB"
@@ -126,18 +136,18 @@ impl Originals for Target<'_> {
     }
 
     fn blob(&self, id: &str) -> Option<Bytes> {
-        let prefix = gix::hash::Prefix::from_hex(id)
-            .ok()
-            .filter(|_| self.lends_blobs)?;
-        let id = self
-            .repo
-            .objects
-            .objects
-            .lookup_prefix(prefix, None)
-            .ok()??
-            .ok()?;
+        if !self.lends_blobs {
+            return None;
+        }
+        let prefix = gix::hash::Prefix::from_hex(id).ok()?;
+        let objects = &self.repo.objects.objects;
+        let Ok(Some(Ok(id))) = objects.lookup_prefix(prefix, None) else {
+            return None;
+        };
         let header = self.repo.objects.try_find_header(id).ok()??;
-        let is_usable = header.kind().is_blob() && header.size() <= MAX_FILE_BYTES;
-        is_usable.then(|| self.repo.read_blob(id).ok().map(Bytes::from))?
+        if !header.kind().is_blob() || header.size() > MAX_FILE_BYTES {
+            return None;
+        }
+        self.repo.read_blob(id).ok().map(Bytes::from)
     }
 }

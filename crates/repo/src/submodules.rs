@@ -1,7 +1,7 @@
 //! Submodules as the user has them checked out, for the agent to read.
 //!
 //! A snapshot holds only their commits' ids. Their files go in a layer of their own, with no git,
-//! and pass the same screen as the project's.
+//! and their secrets are masked or left out as the project's are.
 
 use std::collections::BTreeSet;
 
@@ -13,13 +13,14 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::LeftOut;
 
 use crate::ignore::IgnoreRules;
-use crate::snapshot::{Captured, Masked, Reader, Screen, Survey};
+use crate::snapshot::{Captured, Masked, Purpose, Screen, Survey};
 use crate::{Repo, RepoError, Result};
 
+/// One submodule that a survey has found.
 pub(super) struct Submodule<'r> {
-    /// In the repository that holds it.
+    /// Its path in the repository that holds it.
     pub path: RepoPath,
-    /// None if it is not checked out.
+    /// Its own repository and survey, or None if it is not checked out.
     pub checkout: Option<(Repo, Survey<'r>)>,
 }
 
@@ -29,6 +30,7 @@ pub struct Submodules {
     trees: Vec<(RepoPath, Repo, ObjectId)>,
     pub(super) left_out: Vec<LeftOut>,
     pub(super) masked: Vec<Masked>,
+    /// The submodules that are not checked out.
     pub(super) empty: Vec<RepoPath>,
 }
 
@@ -55,12 +57,13 @@ impl Repo {
         Ok(submodules)
     }
 
-    /// None if it is not checked out.
+    /// Opens the submodule at `path`. Returns None if it is not checked out.
     pub(super) fn submodule_at(&self, path: &RepoPath) -> Result<Option<Self>> {
-        let place = self.on_disk(path);
-        let is_here = self.relative(&place).as_ref() == Some(path) && place.join(".git").exists();
+        let disk_path = self.on_disk(path);
+        let is_here =
+            self.relative(&disk_path).as_ref() == Some(path) && disk_path.join(".git").exists();
         let open = || {
-            let mut repo = Self::discover(Some(&place))?;
+            let mut repo = Self::discover(Some(&disk_path))?;
             // Its masks are never filled in, so they are kept apart.
             repo.mask_store = self
                 .mask_store
@@ -71,7 +74,7 @@ impl Repo {
         is_here.then(open).transpose()
     }
 
-    /// The submodules at `paths`, as they are now.
+    /// Reads the current files of the submodules at `paths`.
     pub fn submodules(&self, paths: Vec<RepoPath>, screen: &Screen) -> Result<Submodules> {
         let surveyed = self.survey_submodules(paths, &self.ftlignore(None))?;
         Submodules::gather(&surveyed, screen)
@@ -93,19 +96,16 @@ impl Submodules {
                 continue;
             };
             let ftl_home = screen.ftl_home.as_ref().and_then(|home| home.below(&top));
+            let own_screen = Screen {
+                ftl_home,
+                ..*screen
+            };
             let Captured {
                 tree,
                 left_out,
                 masked,
                 ..
-            } = repo.gather(
-                survey,
-                &Screen {
-                    ftl_home,
-                    ..*screen
-                },
-                Reader::Sandbox,
-            )?;
+            } = repo.gather(survey, &own_screen, Purpose::Sandbox)?;
             self.left_out
                 .extend(left_out.into_iter().map(|file| LeftOut {
                     path: top.append(&file.path),
@@ -121,7 +121,7 @@ impl Submodules {
         Ok(())
     }
 
-    /// Stands for all that the layer depends on. None if there is nothing to show.
+    /// Returns a digest of all that the layer depends on, or None if no submodule is checked out.
     pub fn key(&self, screen: &Screen) -> Option<String> {
         let mut digest = Sha256::new_with_prefix(screen.known.digest());
         for (top, repo, tree) in &self.trees {
@@ -130,7 +130,8 @@ impl Submodules {
         (!self.trees.is_empty()).then(|| hex::encode(&digest.finalize()[..12]))
     }
 
-    /// Returns the committed files that stayed out and those with masks, which takes reading them all.
+    /// Sends `sink` the files of all the submodules. Returns the committed files that were left out
+    /// and the paths of those that were masked, which are known only once all have been read.
     pub fn check_out(&self, screen: &Screen, sink: Sink) -> Result<(Vec<LeftOut>, Vec<RepoPath>)> {
         let mut made = BTreeSet::new();
         let mut left_out = Vec::new();
@@ -144,14 +145,12 @@ impl Submodules {
                     }
                 }
             }
-            let screened = repo.screened(
-                Captured::of_tree(*tree),
-                &Screen {
-                    clean_tree: None,
-                    ftl_home: None,
-                    known: screen.known,
-                },
-            )?;
+            let own_screen = Screen {
+                clean_tree: None,
+                ftl_home: None,
+                known: screen.known,
+            };
+            let screened = repo.screened(Captured::of_tree(*tree), &own_screen)?;
             left_out.extend(screened.left_out.into_iter().map(|file| LeftOut {
                 path: top.append(&file.path),
                 ..file

@@ -17,7 +17,7 @@ pub use gix::objs::tree::EntryKind as Kind;
 
 const MAX_DIFFERENCES: usize = 5_000_000;
 
-/// One entry of a tree.
+/// What a git tree holds under one name: the kind of the entry, and the id of its object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
     pub kind: Kind,
@@ -29,6 +29,7 @@ impl Slot {
         self.kind == Kind::Tree
     }
 
+    /// Whether this is a regular file, executable or not.
     pub fn is_file(self) -> bool {
         matches!(self.kind, Kind::Blob | Kind::BlobExecutable)
     }
@@ -42,8 +43,9 @@ pub struct Difference {
     pub new: Option<Slot>,
 }
 
-/// What to put at each path; nothing removes it.
+/// Changes to make to a tree: the new entry for each path, or None to remove the path.
 pub type Edits = BTreeMap<RepoPath, Option<Slot>>;
+/// The entries of one tree, by name.
 pub type Folder = BTreeMap<BString, Slot>;
 
 /// Looks up paths in one tree, parsing each folder once.
@@ -58,7 +60,7 @@ impl TreeView<'_> {
         self.root
     }
 
-    /// Empty if `path` is not a folder.
+    /// Returns the entries of the folder at `path`. There are none if it is not a folder.
     pub fn folder(&self, path: &RepoPath) -> Result<Rc<Folder>> {
         if let Some(known) = self.folders.borrow().get(path) {
             return Ok(known.clone());
@@ -70,6 +72,7 @@ impl TreeView<'_> {
         Ok(folder)
     }
 
+    /// Returns the entry at `path`, or None if the tree has nothing there.
     pub fn get(&self, path: &RepoPath) -> Result<Option<Slot>> {
         if path.is_root() {
             return Ok(Some(as_folder(self.root)));
@@ -79,35 +82,46 @@ impl TreeView<'_> {
     }
 }
 
+/// Compares the bytes of an old and a new tree, and returns both sides of each name that differs.
 /// Entries that are the same in both trees cost no allocation.
 fn differing_entries(
     trees: [&[u8]; 2],
     hash: gix::hash::Kind,
 ) -> Result<BTreeMap<&BStr, [Option<Slot>; 2]>> {
+    const OLD: usize = 0;
+    const NEW: usize = 1;
+
     let mut sides = trees.map(|tree| gix::objs::TreeRefIter::from_bytes(tree, hash));
-    let mut heads = [sides[0].next().transpose()?, sides[1].next().transpose()?];
+    let mut heads = [
+        sides[OLD].next().transpose()?,
+        sides[NEW].next().transpose()?,
+    ];
     let mut found = BTreeMap::<_, [Option<Slot>; 2]>::new();
     loop {
+        // Both trees are sorted, so take the next entry from the side whose head comes first.
         let side = match heads {
             [None, None] => break,
             [Some(old), Some(new)] if old == new => {
-                heads = [sides[0].next().transpose()?, sides[1].next().transpose()?];
+                heads = [
+                    sides[OLD].next().transpose()?,
+                    sides[NEW].next().transpose()?,
+                ];
                 continue;
             }
-            [Some(old), Some(new)] => usize::from(new < old),
-            [old, _] => usize::from(old.is_none()),
+            [Some(old), Some(new)] if new < old => NEW,
+            [Some(_), _] => OLD,
+            [None, Some(_)] => NEW,
         };
-        if let Some(entry) = std::mem::replace(&mut heads[side], sides[side].next().transpose()?) {
+        let following = sides[side].next().transpose()?;
+        if let Some(entry) = std::mem::replace(&mut heads[side], following) {
             let slot = Slot {
                 kind: entry.mode.kind(),
                 id: entry.oid.to_owned(),
             };
-            if found.entry(entry.filename).or_default()[side]
-                .replace(slot)
-                .is_some()
-            {
+            let duplicate = found.entry(entry.filename).or_default()[side].replace(slot);
+            if duplicate.is_some() {
                 return Err(RepoError::Objects(format!(
-                    "a tree names `{}` twice",
+                    "a tree has two entries named `{}`",
                     entry.filename
                 )));
             }
@@ -120,6 +134,15 @@ fn differing_entries(
 fn as_folder(id: ObjectId) -> Slot {
     let kind = Kind::Tree;
     Slot { kind, id }
+}
+
+/// Returns the kind of tree entry for a regular file.
+pub(crate) fn file_kind(executable: bool) -> Kind {
+    if executable {
+        Kind::BlobExecutable
+    } else {
+        Kind::Blob
+    }
 }
 
 impl Repo {
@@ -135,7 +158,7 @@ impl Repo {
         ObjectId::empty_tree(self.objects.object_hash())
     }
 
-    /// No commit stands for the empty tree.
+    /// Returns the tree of `commit`, or the empty tree if `commit` is None.
     pub fn tree_of(&self, commit: impl Into<Option<CommitId>>) -> Result<ObjectId> {
         let Some(commit) = commit.into() else {
             return Ok(self.empty_tree());
@@ -165,7 +188,8 @@ impl Repo {
         }
     }
 
-    /// Gets what a partial clone lacks of these files in one request, as a checkout does.
+    /// Fetches, in one request, those of these files that a partial clone lacks, as a checkout
+    /// does.
     pub(super) fn fetch_missing(&self, slots: impl IntoIterator<Item = Slot>) -> Result<()> {
         let config = self.objects.config_snapshot();
         let remotes = config.sections_by_name("remote").into_iter().flatten();
@@ -175,7 +199,7 @@ impl Repo {
         let Some(promisor) = promisor else {
             return Ok(());
         };
-        // A miss would otherwise list the packs again.
+        // Without this, gix would list the packs again for every missing object.
         let mut objects = self.objects.clone();
         objects.objects.refresh_never();
         let missing: String = slots
@@ -214,6 +238,7 @@ impl Repo {
         Ok(())
     }
 
+    /// Returns the entries of `slot`. There are none unless it is a folder.
     fn children(&self, slot: Option<Slot>) -> Result<Folder> {
         let mut folder = Folder::new();
         if let Some(tree) = slot.filter(|slot| slot.is_folder()) {
@@ -225,7 +250,8 @@ impl Repo {
         Ok(folder)
     }
 
-    /// Visits everything below `tree`, which stands at `folder`. `visit` says whether to enter.
+    /// Calls `visit` for everything below `tree`, whose own path is `folder`. The walk enters a
+    /// folder only if `visit` returns true for it.
     pub(super) fn walk(
         &self,
         tree: ObjectId,
@@ -241,17 +267,19 @@ impl Repo {
         })
     }
 
-    /// What differs, sorted by path, at a cost that follows the difference.
+    /// Returns the files that differ between two trees, sorted by path. Folders that are the same
+    /// in both are not read.
     pub fn diff(&self, old: ObjectId, new: ObjectId) -> Result<Vec<Difference>> {
         let mut differences = Vec::new();
         let mut visited = 0;
-        let mut waiting = vec![(RepoPath::root(), Some(as_folder(old)), Some(as_folder(new)))];
-        while let Some((path, old, new)) = waiting.pop() {
-            // A few objects can spell a tree of billions of paths.
+        let mut stack = vec![(RepoPath::root(), Some(as_folder(old)), Some(as_folder(new)))];
+        while let Some((path, old, new)) = stack.pop() {
+            // A few objects that name each other many times can describe billions of paths.
             visited += 1;
             if visited > MAX_DIFFERENCES {
-                let text =
-                    format!("two trees differ in more than the limit of {MAX_DIFFERENCES} paths");
+                let text = format!(
+                    "the difference between two trees is over the limit of {MAX_DIFFERENCES} paths"
+                );
                 return Err(RepoError::Objects(text));
             }
             let read = |slot: Option<Slot>| match slot.filter(|slot| slot.is_folder()) {
@@ -260,10 +288,9 @@ impl Repo {
             };
             let before = read(old)?;
             let after = read(new)?;
-            for (name, [old, new]) in
-                differing_entries([&before, &after], self.objects.object_hash())?
-            {
-                waiting.push((path.join(name)?, old, new));
+            let entries = differing_entries([&before, &after], self.objects.object_hash())?;
+            for (name, [old, new]) in entries {
+                stack.push((path.join(name)?, old, new));
             }
             let [old, new] = [old, new].map(|slot| slot.filter(|slot| !slot.is_folder()));
             if old != new {
@@ -277,8 +304,8 @@ impl Repo {
     /// Writes `tree` with `edits` made. Folders that end up empty disappear.
     pub fn edit(&self, tree: ObjectId, edits: &Edits) -> Result<ObjectId> {
         let view = self.view(tree);
-        // The detached editor does not judge names: the user's own must pass, and the gate has
-        // judged the agent's.
+        // The detached editor does not validate names. The user's own names must always be
+        // accepted, and the gate has already checked the agent's.
         let mut editor = self.objects.edit_tree(tree)?.detach();
         for (path, _) in edits.iter().filter(|(_, slot)| slot.is_none()).rev() {
             if view.get(path)?.is_some() {
@@ -293,7 +320,8 @@ impl Repo {
         Ok(editor.write(|tree| self.objects.objects.write(tree))?)
     }
 
-    /// A commit for FTL's own use: no hooks, no signature, and no need for `user.email`.
+    /// Writes a commit for FTL's own use. It runs no hooks, is not signed, and needs no
+    /// `user.email`.
     pub fn commit_internally(
         &self,
         tree: ObjectId,

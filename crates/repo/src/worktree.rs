@@ -23,44 +23,48 @@ use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 
 use self::staging::Staging;
-use self::swap::{Stamp, Swap};
+use self::swap::{FileVersion, Swap};
 use crate::filters::Filters;
 use crate::flush::flush;
 use crate::tree::{Difference, Kind, Slot};
 use crate::{Repo, RepoError, Result};
 
-/// An update that is ready to happen.
+/// A change to the working tree whose new files are staged, and ready to be swapped into place.
 pub struct Update<'r> {
     repo: &'r Repo,
     /// The tree that the files will match.
     pub target: ObjectId,
-    steps: Vec<Step>,
+    files: Vec<FileUpdate>,
     _staging: Staging,
 }
 
-struct Step {
+/// The part of an update that concerns one file.
+struct FileUpdate {
     path: RepoPath,
     swap: Swap,
 }
 
-/// How far the working tree is on its way from one tree to another.
+/// How far the working tree has got in an update from one tree to another.
 #[derive(Default)]
 pub struct Progress {
+    /// The files that match the new tree.
     pub landed: Vec<Difference>,
-    /// Files that are like neither tree's.
+    /// The files that match neither tree.
     pub edited: Vec<RepoPath>,
+    /// How many files still match the old tree.
     waiting: usize,
 }
 
 impl Progress {
+    /// Whether every file matches the new tree.
     pub fn is_whole(&self) -> bool {
         self.edited.is_empty() && self.waiting == 0
     }
 }
 
 impl Repo {
-    /// Prepares to take the working tree from `before` to `after`, or else returns the paths
-    /// where it holds something that `before` does not, which would be lost.
+    /// Prepares to take the working tree from `before` to `after`. The inner error lists the paths
+    /// where the working tree has something that `before` lacks, and that the update would destroy.
     pub fn prepare_update(
         &self,
         before: ObjectId,
@@ -69,7 +73,7 @@ impl Repo {
         let differences = self.diff(before, after)?;
         let paths = differences.iter().map(|difference| &difference.path);
         let mut filters = self.unmasking_filters(&self.view(before), paths)?;
-        let leaving: HashSet<_> = differences
+        let to_delete: HashSet<_> = differences
             .iter()
             .filter(|difference| difference.new.is_none())
             .map(|difference| &difference.path)
@@ -77,18 +81,21 @@ impl Repo {
         let git_dir = self.git.git_dir();
         let mut staging = Staging::create(git_dir, self.root()).at(git_dir)?;
 
-        let mut steps = Vec::new();
+        let mut files = Vec::new();
         let mut in_the_way = Vec::new();
         for (number, Difference { path, old, new }) in differences.iter().enumerate() {
-            if let Some(obstacle) = self.obstacle_above(path, &leaving) {
+            if let Some(obstacle) = self.obstacle_above(path, &to_delete) {
                 in_the_way.push(obstacle);
                 continue;
             }
-            // Below a link that is about to go, a look at the disk would see through it.
-            let is_new_ground = path.ancestors().any(|above| leaving.contains(&above));
-            let place = self.on_disk(path);
-            let stamp = Stamp::of(&place).filter(|_| !is_new_ground);
-            let present = fs::symlink_metadata(&place).ok().filter(|_| !is_new_ground);
+            // If a link above this path is about to be deleted, what the disk shows here is the
+            // link's target, and does not count.
+            let is_below_deletion = path.ancestors().any(|above| to_delete.contains(&above));
+            let disk_path = self.on_disk(path);
+            let version = FileVersion::of(&disk_path).filter(|_| !is_below_deletion);
+            let present = fs::symlink_metadata(&disk_path)
+                .ok()
+                .filter(|_| !is_below_deletion);
             let is_expected = match (&present, old) {
                 // A sparse checkout has files that are not on disk.
                 (None, _) => true,
@@ -97,7 +104,7 @@ impl Repo {
                     Some(entry) => self.is_stored_as(path, &entry, *slot, &mut filters)?,
                     None => true,
                 },
-                (Some(_), None) => self.will_be_vacated(path, &leaving)?,
+                (Some(_), None) => self.will_be_vacated(path, &to_delete)?,
             };
             if !is_expected {
                 in_the_way.push(path.clone());
@@ -116,24 +123,24 @@ impl Repo {
                 other => other,
             };
             let folder = staging.beside(&self.nearest_folder(path));
-            let spare = folder
+            let staging_path = folder
                 .map_err(RepoError::file(path))?
                 .join(number.to_string());
             if let Some(entry) = wanted {
-                stage(&entry, &spare, mode).map_err(RepoError::file(path))?;
+                stage(&entry, &staging_path, mode).map_err(RepoError::file(path))?;
             }
-            steps.push(Step {
+            files.push(FileUpdate {
                 path: path.clone(),
-                swap: Swap::new(place, stamp, spare),
+                swap: Swap::new(disk_path, version, staging_path),
             });
         }
         in_the_way.dedup();
         // Deletions first, so that a file and a folder can trade places.
-        steps.sort_by_key(|step| step.swap.brings_file());
+        files.sort_by_key(|file| file.swap.brings_file());
         let update = Update {
             repo: self,
             target: after,
-            steps,
+            files,
             _staging: staging,
         };
         Ok(if in_the_way.is_empty() {
@@ -143,6 +150,7 @@ impl Repo {
         })
     }
 
+    /// Compares the files on disk with both sides of the update from `from` to `to`.
     pub fn progress(&self, from: ObjectId, to: ObjectId) -> Result<Progress> {
         let differences = self.diff(from, to)?;
         let mut progress = Progress::default();
@@ -153,11 +161,12 @@ impl Repo {
                 Some(_) => None,
                 None => self.read_from_disk(path)?,
             };
-            // A folder in a file's place holds other differences.
+            // A folder at this path counts as no file. The files in it have their own differences.
             let present = present.filter(|entry| !matches!(entry, Entry::Special));
-            let is_alike = old.zip(*new).is_some_and(|(old, new)| old.id == new.id);
-            let mut is = |side: &Option<Slot>| match (&present, side) {
-                (Some(entry), Some(slot)) if !is_alike || kind_of(entry) == slot.kind => {
+            // If both sides have the same content, only the file's kind tells them apart.
+            let has_same_content = old.zip(*new).is_some_and(|(old, new)| old.id == new.id);
+            let mut matches_side = |side: &Option<Slot>| match (&present, side) {
+                (Some(entry), Some(slot)) if !has_same_content || kind_of(entry) == slot.kind => {
                     self.is_stored_as(path, entry, *slot, &mut filters)
                 }
                 _ => Ok(present.is_none() && side.is_none()),
@@ -169,54 +178,67 @@ impl Repo {
                     .is_ok_and(|stored| *content == stored),
                 _ => false,
             };
-            match (is(old)?, is(new)?) {
-                (true, true) if is_exactly_new() => progress.landed.push(difference.clone()),
-                (true, _) => progress.waiting += 1,
-                (false, true) => progress.landed.push(difference.clone()),
-                (false, false) => progress.edited.push(path.clone()),
+            let is_old = matches_side(old)?;
+            let is_new = matches_side(new)?;
+            if is_new && (!is_old || is_exactly_new()) {
+                progress.landed.push(difference.clone());
+            } else if is_old {
+                progress.waiting += 1;
+            } else {
+                progress.edited.push(path.clone());
             }
         }
         Ok(progress)
     }
 
-    /// Clears up after an update that was killed. None may be under way.
+    /// Removes the staging folders of updates that were killed. The caller must make sure that no
+    /// update is running.
     pub fn remove_stale_staging(&self) {
         staging::remove_stale(self.git.git_dir());
         staging::remove_stale(self.root());
     }
 
-    /// The innermost folder above `path` that is on disk already, with no link on the way to it.
+    /// Returns the innermost folder above `path` that exists on disk, with no link on the way to
+    /// it.
     fn nearest_folder(&self, path: &RepoPath) -> PathBuf {
         let above = path.ancestors().map(|above| self.on_disk(&above));
-        let folders =
-            above.take_while(|place| place.symlink_metadata().is_ok_and(|at| at.is_dir()));
+        let folders = above.take_while(|disk_path| {
+            disk_path
+                .symlink_metadata()
+                .is_ok_and(|found| found.is_dir())
+        });
         folders.last().unwrap_or_else(|| self.root().into())
     }
 
     /// Whether `slot` is too large to read whole, and the file at `path` has exactly its bytes.
     fn has_same_large_file(&self, path: &RepoPath, slot: Slot) -> Result<bool> {
-        let place = self.on_disk(path);
-        let is_file = place.symlink_metadata().is_ok_and(|found| found.is_file());
+        let disk_path = self.on_disk(path);
+        let is_file = disk_path
+            .symlink_metadata()
+            .is_ok_and(|found| found.is_file());
         if !is_file || !slot.is_file() || !self.is_large(slot.id)? {
             return Ok(false);
         }
         let blob = self.open_blob(slot.id)?;
-        let is_same = fs::File::open(place).and_then(|file| have_same_bytes(file, blob));
+        let is_same = fs::File::open(disk_path).and_then(|file| have_same_bytes(file, blob));
         is_same.map_err(RepoError::file(path))
     }
 
-    /// A link, file or other repository where `path` needs a folder of this one.
-    fn obstacle_above(&self, path: &RepoPath, leaving: &HashSet<&RepoPath>) -> Option<RepoPath> {
+    /// Returns the link, file or nested repository that stands where `path` needs a folder, if
+    /// there is one. The paths in `to_delete` are no obstacle.
+    fn obstacle_above(&self, path: &RepoPath, to_delete: &HashSet<&RepoPath>) -> Option<RepoPath> {
         let mut above = path
             .ancestors()
-            .take_while(|above| !leaving.contains(above));
+            .take_while(|above| !to_delete.contains(above));
         above.find(|above| {
-            let place = self.on_disk(above);
-            let is_not_folder = fs::symlink_metadata(&place).is_ok_and(|found| !found.is_dir());
-            is_not_folder || place.join(".git").exists()
+            let disk_path = self.on_disk(above);
+            let is_not_folder = fs::symlink_metadata(&disk_path).is_ok_and(|found| !found.is_dir());
+            is_not_folder || disk_path.join(".git").exists()
         })
     }
 
+    /// Whether `entry`, which was read from disk, holds nothing but the content of `slot`, either
+    /// as git stores it or as a checkout shows it.
     fn is_stored_as(
         &self,
         path: &RepoPath,
@@ -226,7 +248,8 @@ impl Repo {
     ) -> Result<bool> {
         Ok(match entry {
             Entry::File { content, .. } => {
-                // What a clean filter strips, such as a notebook's output, is in no commit.
+                // Compare with a checkout instead of cleaning the file. What a clean filter strips,
+                // such as a notebook's output, is in no commit and would be lost.
                 let is_checkout = |shown: Entry| {
                     matches!(shown, Entry::File { content: shown, .. }
                         if shown.replace("\r\n", "\n") == content.replace("\r\n", "\n"))
@@ -240,16 +263,14 @@ impl Repo {
     }
 
     /// Whether all that is at or below `path` is about to be deleted.
-    fn will_be_vacated(&self, path: &RepoPath, leaving: &HashSet<&RepoPath>) -> Result<bool> {
-        let place = self.on_disk(path);
-        if !fs::symlink_metadata(&place).at(&place)?.is_dir() {
-            return Ok(leaving.contains(path));
+    fn will_be_vacated(&self, path: &RepoPath, to_delete: &HashSet<&RepoPath>) -> Result<bool> {
+        let disk_path = self.on_disk(path);
+        if !fs::symlink_metadata(&disk_path).at(&disk_path)?.is_dir() {
+            return Ok(to_delete.contains(path));
         }
-        for entry in fs::read_dir(&place).at(&place)? {
-            if !self.will_be_vacated(
-                &path.join(entry.at(&place)?.file_name().as_bytes())?,
-                leaving,
-            )? {
+        for entry in fs::read_dir(&disk_path).at(&disk_path)? {
+            let child = path.join(entry.at(&disk_path)?.file_name().as_bytes())?;
+            if !self.will_be_vacated(&child, to_delete)? {
                 return Ok(false);
             }
         }
@@ -283,62 +304,70 @@ fn kind_of(entry: &Entry) -> Kind {
     }
 }
 
-/// `kept_mode` is that of the file being replaced, which may be more private than git knows.
-fn stage(entry: &Entry, place: &Path, kept_mode: Option<u32>) -> io::Result<()> {
+/// Writes `entry` at `disk_path` in a staging folder. `kept_mode` is the mode of the file being
+/// replaced, which may be more private than git records.
+fn stage(entry: &Entry, disk_path: &Path, kept_mode: Option<u32>) -> io::Result<()> {
     let (content, executable) = match entry {
         Entry::File {
             content,
             executable,
         } => (content, *executable),
-        Entry::Link { target } => return symlink(OsStr::from_bytes(target), place),
+        Entry::Link { target } => return symlink(OsStr::from_bytes(target), disk_path),
         _ => return Err(io::Error::other("only files and links can be applied")),
     };
     let mut options = OpenOptions::new();
     options.write(true).create_new(true);
     let mut file = options
         .mode(if executable { 0o777 } else { 0o666 })
-        .open(place)?;
+        .open(disk_path)?;
     file.write_all(content)?;
     if let Some(mode) = kept_mode {
-        let for_readers = if executable { (mode & 0o444) >> 2 } else { 0 };
-        file.set_permissions(Permissions::from_mode(mode & 0o666 | for_readers))?;
+        // Whoever may read an executable file may run it.
+        let execute_bits = if executable { (mode & 0o444) >> 2 } else { 0 };
+        file.set_permissions(Permissions::from_mode((mode & 0o666) | execute_bits))?;
     }
     Ok(())
 }
 
 impl Update<'_> {
-    /// If this fails, every file is as it was, but for those that the user has saved meanwhile.
+    /// Swaps every file into place. If this fails, every file is as it was, except for those that
+    /// the user has saved meanwhile.
     pub fn perform(mut self) -> Result<()> {
-        let swaps = self.steps.iter().map(|step| &step.swap);
-        flush(swaps.flat_map(|swap| [swap.spare.clone(), swap.place.clone()]))?;
+        let swaps = self.files.iter().map(|file| &file.swap);
+        flush(swaps.flat_map(|swap| [swap.staging_path.clone(), swap.worktree_path.clone()]))?;
         let mut done = 0;
-        let outcome = self.advance(&mut done);
+        let outcome = self.swap_all(&mut done);
         if outcome.is_err() {
             self.roll_back(done)?;
         }
-        let folders = self.steps.iter().flat_map(|step| step.path.ancestors());
+        let folders = self.files.iter().flat_map(|file| file.path.ancestors());
         let folders = folders.chain([RepoPath::root()]);
         let flushed = flush(folders.map(|folder| self.repo.on_disk(&folder)));
         outcome.and(flushed.map_err(Into::into))
     }
 
-    fn advance(&mut self, done: &mut usize) -> Result<()> {
-        for step in &mut self.steps {
-            step.swap(self.repo)?;
+    /// Swaps the files in order, and counts in `done` how many have been swapped.
+    fn swap_all(&mut self, done: &mut usize) -> Result<()> {
+        for file in &mut self.files {
+            file.perform(self.repo)?;
             *done += 1;
         }
-        match self.steps.iter().find(|step| step.swap.is_spare_saved()) {
-            Some(step) => Err(RepoError::file(&step.path)(swap::saved_just_now())),
+        match self
+            .files
+            .iter()
+            .find(|file| file.swap.was_written_after_swap())
+        {
+            Some(file) => Err(RepoError::file(&file.path)(swap::saved_just_now())),
             None => Ok(()),
         }
     }
 
-    /// One file that cannot go back does not keep the others from it.
+    /// Swaps the first `done` files back. If one cannot go back, the others still do.
     fn roll_back(&mut self, done: usize) -> Result<()> {
         let mut outcome = Ok(());
-        for step in self.steps[..done].iter_mut().rev() {
-            let undone = step.swap(self.repo);
-            if !step.swap.is_saved() {
+        for file in self.files[..done].iter_mut().rev() {
+            let undone = file.perform(self.repo);
+            if !file.swap.has_unseen_version() {
                 outcome = outcome.and(undone);
             }
         }
@@ -346,9 +375,10 @@ impl Update<'_> {
     }
 }
 
-impl Step {
-    /// Also makes the folders that the file needs, and as git does, drops those that end up empty.
-    fn swap(&mut self, repo: &Repo) -> Result<()> {
+impl FileUpdate {
+    /// Swaps this file. It makes the folders that the file needs and, as git does, removes those
+    /// that end up empty.
+    fn perform(&mut self, repo: &Repo) -> Result<()> {
         let folders: Vec<_> = self.path.ancestors().collect();
         // Where the disk ignores case, this very update may have made a link in another spelling.
         if folders.iter().any(|above| repo.on_disk(above).is_symlink()) {
@@ -358,12 +388,12 @@ impl Step {
         let mut swap = || {
             if self.swap.brings_file() {
                 fs::create_dir_all(repo.on_disk(&self.path.parent()))?;
-                remove_empty_folders(&self.swap.place)?;
+                remove_empty_folders(&self.swap.worktree_path)?;
             }
             self.swap.perform()
         };
         let swapped = swap();
-        if self.swap.place.symlink_metadata().is_err() {
+        if self.swap.worktree_path.symlink_metadata().is_err() {
             for folder in folders.iter().rev() {
                 let is_in_use = repo.prefix.is_within(folder);
                 if is_in_use || fs::remove_dir(repo.on_disk(folder)).is_err() {
@@ -375,12 +405,12 @@ impl Step {
     }
 }
 
-fn remove_empty_folders(place: &Path) -> io::Result<()> {
-    if !fs::symlink_metadata(place).is_ok_and(|found| found.is_dir()) {
+fn remove_empty_folders(disk_path: &Path) -> io::Result<()> {
+    if !fs::symlink_metadata(disk_path).is_ok_and(|found| found.is_dir()) {
         return Ok(());
     }
-    for entry in fs::read_dir(place)? {
+    for entry in fs::read_dir(disk_path)? {
         remove_empty_folders(&entry?.path())?;
     }
-    fs::remove_dir(place)
+    fs::remove_dir(disk_path)
 }

@@ -16,16 +16,22 @@ use crate::{Repo, RepoError, Result};
 pub struct GatedTree(ObjectId);
 
 impl GatedTree {
+    /// Skips the gate, for the tests of what comes after it.
+    #[cfg(test)]
+    pub(crate) fn unchecked(tree: ObjectId) -> Self {
+        Self(tree)
+    }
+
     pub fn id(self) -> ObjectId {
         self.0
     }
 
-    /// The same change, masked like the other sides of a merge.
+    /// Returns the same change, masked like the other sides of a merge.
     pub fn aligned(self, aligner: &Aligner) -> Result<Self> {
         aligner.align(self.0).map(Self)
     }
 
-    /// The same change on the commit that its task started from.
+    /// Returns the same change on top of the commit that its task started from.
     pub fn transplanted(self, transplant: &Transplant) -> Result<Self> {
         let tree = transplant.tree_for(self.0).ok_or_else(|| {
             RepoError::Objects("the branch was prepared for another patch".into())
@@ -35,7 +41,8 @@ impl GatedTree {
 }
 
 impl Repo {
-    /// `base` plus a patch that was read from the tree `reviewed`, whose objects it keeps.
+    /// Writes `base` plus `patch`. The patch was read from the tree `reviewed`, whose blobs are
+    /// reused.
     pub fn gated_tree(
         &self,
         base: ObjectId,
@@ -45,7 +52,8 @@ impl Repo {
         self.tree_with(base, patch, Some(reviewed)).map(GatedTree)
     }
 
-    /// `base` plus a patch whose content is in the form that git stores, as a patch file's is.
+    /// Writes `base` plus a patch whose content is already in the form that git stores, as a patch
+    /// file's is. No filter runs.
     pub fn gated_stored_tree(&self, base: ObjectId, patch: &ClearedPatch) -> Result<GatedTree> {
         let tree = self.tree_with_side(base, patch.kept(), |change| &change.new)?;
         Ok(GatedTree(tree))
@@ -68,13 +76,16 @@ impl Repo {
         })
     }
 
-    /// A change of the user's own task may move a mask to another file, since the gate has held that.
+    /// Records each mask that the change from `before` to `after` moves to another file, so that
+    /// its real value is filled in there too. Use it only for the user's own tasks, where the gate
+    /// has held such a move for their approval.
     pub fn follow_moved_masks(&self, before: ObjectId, after: GatedTree) -> Result<()> {
-        self.let_masks_move(before, after.0)
+        self.record_moved_masks(before, after.0)
     }
 
-    /// `head`, with each file that differs between `before` and `after` as `after` has it, and with
-    /// no masks. Also returns those differences. `reviewed` is the change that `after` merges.
+    /// Copies each file that differs between `before` and `after` into the tree `head`, without
+    /// masks. Returns the new tree and those differences. `reviewed` is the change that was merged
+    /// to make `after`.
     pub fn copy_gated(
         &self,
         before: ObjectId,

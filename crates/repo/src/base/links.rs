@@ -1,7 +1,8 @@
 //! Lists the links in a tree without reading the whole tree each time.
 //!
-//! The gate needs every link, because any of them can give a changed file a held name. The list for
-//! one tree is kept, and the list for the next is worked out from the difference between the two.
+//! The gate needs every link, because any of them can give a changed file a second name, which a
+//! rule may hold. The list for one tree is cached, and the list for the next is worked out from the
+//! difference between the two.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -15,12 +16,12 @@ use ftl_core::domain::path::RepoPath;
 use crate::tree::Kind;
 use crate::{Repo, Result};
 
-/// A list that took fewer folders or differences than this to make is not worth a write.
+/// A list is saved only if making it took at least this many folders or differences.
 const WORTH_SAVING: usize = 32;
-/// A few git objects can spell a tree of billions of folders.
+/// Bounds the search, since a few git objects can describe a tree of billions of folders.
 const MAX_FOLDERS: usize = 2_000_000;
 
-/// The latest list, shared by the clones of a `Repo`.
+/// The latest list of links, which the clones of a `Repo` share.
 #[derive(Clone, Default)]
 pub struct LinkCache {
     /// Keeps a list between commands. A missing or damaged file only costs time.
@@ -54,6 +55,7 @@ impl Repo {
         self
     }
 
+    /// Returns every link in `tree`.
     pub(super) fn links(&self, tree: ObjectId) -> Result<Vec<RepoPath>> {
         if tree == self.empty_tree() {
             return Ok(Vec::new());
@@ -75,7 +77,8 @@ impl Repo {
         Ok(list.links.iter().cloned().collect())
     }
 
-    /// The links of `tree`, and the number of differences. None if the list's own tree is gone.
+    /// Brings `list` up to date for `tree`. Returns the links and the number of differences, or
+    /// None if the list's own tree is gone.
     fn update_links(&self, list: LinkList, tree: ObjectId) -> Option<(BTreeSet<RepoPath>, usize)> {
         let earlier = list.tree.parse().ok().filter(|&id| self.has_object(id))?;
         let differences = self.diff(earlier, tree).ok()?;
@@ -91,21 +94,23 @@ impl Repo {
         Some((links, work))
     }
 
-    /// The links of `tree`, and the number of folders that were read.
+    /// Reads all of `tree`. Returns its links and the number of folders that were read.
     fn search_links(&self, tree: ObjectId) -> Result<(BTreeSet<RepoPath>, usize)> {
         let mut links = BTreeSet::new();
-        let mut waiting = vec![(RepoPath::root(), tree)];
+        let mut stack = vec![(RepoPath::root(), tree)];
         let mut folders = 0;
-        while let Some((folder, id)) = waiting.pop() {
+        while let Some((folder, id)) = stack.pop() {
             folders += 1;
             if folders > MAX_FOLDERS {
-                let text = format!("a tree has more than the limit of {MAX_FOLDERS} folders");
+                let text = format!("a tree is over the limit of {MAX_FOLDERS} folders");
                 return Err(std::io::Error::other(text).into());
             }
             self.for_each_entry(id, |name, slot| {
                 match slot.kind {
-                    Kind::Tree => waiting.push((folder.join(name)?, slot.id)),
-                    Kind::Link => drop(links.insert(folder.join(name)?)),
+                    Kind::Tree => stack.push((folder.join(name)?, slot.id)),
+                    Kind::Link => {
+                        links.insert(folder.join(name)?);
+                    }
                     Kind::Blob | Kind::BlobExecutable | Kind::Commit => {}
                 }
                 Ok(())

@@ -14,11 +14,12 @@ use crate::ignore::IgnoreRules;
 use crate::tree::TreeView;
 use crate::{Repo, RepoError, Result, is_absent};
 
-/// A folder that stops being ignored is named whole if it shows more files than this.
+/// If a folder stops being ignored and has more files than this, the folder is listed instead of
+/// them.
 const MAX_NAMED_IN_FOLDER: usize = 5;
 
 /// Compares what git ignores on disk now with what it would ignore after a change.
-struct Search<'a> {
+struct UnignoredSearch<'a> {
     repo: &'a Repo,
     now: IgnoreRules<'a>,
     later: IgnoreRules<'a>,
@@ -27,7 +28,8 @@ struct Search<'a> {
 }
 
 impl Repo {
-    /// `changes` are changes to `base`. The disk is read only if one of them loosens a rule.
+    /// Returns the ignored files that git would see once `changes` are made to `base`. The disk is
+    /// read only if one of the changes loosens a rule.
     pub(super) fn unignored_by(
         &self,
         base: &TreeView,
@@ -59,7 +61,7 @@ impl Repo {
         }
 
         let head = self.view(self.tree_of(self.head)?);
-        let search = Search {
+        let search = UnignoredSearch {
             repo: self,
             now: self.gitignore_on_disk(HashMap::new())?,
             later: self.gitignore_on_disk(replaced)?,
@@ -78,8 +80,9 @@ impl Repo {
         Ok(found)
     }
 
-    /// The rules that `file` will hold once `change` is merged with the user's edits since. The
-    /// user's new rules come first, so that wherever they really land, they ignore no less.
+    /// Returns the rules that `file` will hold once `change` is merged with the user's later edits.
+    /// The user's new rules come first, where they are weakest, so that the real merge ignores no
+    /// less than this does.
     fn with_later_edits(&self, file: &RepoPath, change: &Change) -> Vec<u8> {
         if !matches!(change.new, Some(Entry::File { .. })) {
             return Vec::new();
@@ -98,7 +101,7 @@ impl Repo {
     }
 }
 
-/// Git does not follow a link to an ignore file.
+/// Returns the rules in an ignore file. A link has none, because git does not follow it.
 fn rules_in(entry: &Option<Entry>) -> Vec<&[u8]> {
     match entry {
         Some(Entry::File { content, .. }) => rule_lines(content),
@@ -123,18 +126,19 @@ fn only_adds_rules(old: &[&[u8]], new: &[&[u8]]) -> bool {
     adds_no_negation && old.next().is_none()
 }
 
-impl Search<'_> {
-    /// Nearest first. A folder's name ends in `/`.
+impl UnignoredSearch<'_> {
+    /// Returns the paths below `folder` that would stop being ignored, shallowest first. A folder's
+    /// name ends in `/`.
     fn names_below(&self, folder: &RepoPath) -> Result<Vec<String>> {
         let mut is_ignored_now = false;
-        for step in folder.ancestors().chain([folder.clone()]) {
-            if step.is_root() {
+        for ancestor in folder.ancestors().chain([folder.clone()]) {
+            if ancestor.is_root() {
                 continue;
             }
-            if self.later.matches(&step, true)? || self.repo.on_disk(&step).is_symlink() {
+            if self.later.matches(&ancestor, true)? || self.repo.on_disk(&ancestor).is_symlink() {
                 return Ok(Vec::new());
             }
-            is_ignored_now |= self.now.matches(&step, true)?;
+            is_ignored_now |= self.now.matches(&ancestor, true)?;
         }
         let mut names = Vec::new();
         self.visit(folder, is_ignored_now, &mut names)?;
@@ -145,7 +149,8 @@ impl Search<'_> {
         Ok(names)
     }
 
-    /// Adds what `folder` would newly show. In a folder that is ignored now, it stops early.
+    /// Adds to `names` the paths in `folder` that would stop being ignored. If the folder itself is
+    /// ignored and has too many, it adds the folder instead.
     fn visit(
         &self,
         folder: &RepoPath,
@@ -175,7 +180,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// The files, links and folders that git could see in `folder`.
+    /// Returns the files, links and folders that git could see in `folder`.
     fn entries(&self, folder: &RepoPath) -> Result<Vec<(RepoPath, fs::FileType)>> {
         let listing = match fs::read_dir(self.repo.on_disk(folder)) {
             Err(error) if is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => {

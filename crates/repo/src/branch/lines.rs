@@ -18,14 +18,14 @@ const ORIGIN_DEFAULTS: [&str; 3] = [
     "refs/remotes/origin/main",
     "refs/remotes/origin/master",
 ];
-/// Commits are dated by the clocks of other machines too.
+/// How wrong a commit's date may be, since other machines' clocks set it too.
 const CLOCK_ERROR_SECONDS: i64 = 24 * 3600;
 
-/// A branch, here or on a remote. Names are full ones.
+/// A local or remote-tracking branch. Its names are full ref names.
 struct Branch {
     name: String,
     tip: CommitId,
-    /// Empty if it has none.
+    /// The branch's upstream, or an empty string if it has none.
     upstream: String,
 }
 
@@ -35,9 +35,9 @@ fn is_ftl_branch(name: &str) -> bool {
 }
 
 impl Repo {
-    /// The tips of `main`, `master`, the branch that is checked out, their upstreams, and the
-    /// default branch of `origin`. What these hold needs no review, so no `ftl/*` branch is among
-    /// them, and no branch of a remote that the user has merely fetched.
+    /// Returns the tips of the main lines: `main`, `master`, the branch that is checked out, their
+    /// upstreams, and the default branch of `origin`. Commits on these need no review, so the list
+    /// never has an `ftl/*` branch, or a remote's branch that the user has merely fetched.
     pub fn main_lines(&self) -> Result<Vec<CommitId>> {
         let current = self.current_branch()?;
         let mut local = LOCAL_DEFAULTS.to_vec();
@@ -66,13 +66,12 @@ impl Repo {
             format!("--contains={parent}"),
             format!("--no-contains={child}"),
         ];
-        Ok(!self
-            .branches(&[&filters[0], &filters[1], "refs/heads/"])?
-            .is_empty())
+        let branches = self.branches(&[&filters[0], &filters[1], "refs/heads/"])?;
+        Ok(!branches.is_empty())
     }
 
-    /// Takes the arguments of `git for-each-ref`. Leaves out `ftl/*` branches, and refs that point
-    /// to one.
+    /// Lists the branches that `git for-each-ref` selects with `arguments`. It omits `ftl/*`
+    /// branches, and symbolic refs that point to one.
     fn branches(&self, arguments: &[&str]) -> Result<Vec<Branch>> {
         let call = self.git.call("for-each-ref");
         let call = call.args(["--format=%(objectname) %(refname) %(upstream) %(symref)"]);
@@ -93,7 +92,7 @@ impl Repo {
         Ok(branches)
     }
 
-    /// The names under `ftl/` of the branches that one of `tips` contains.
+    /// Returns the `ftl/*` branches that one of `tips` contains, named without `ftl/`.
     pub fn branches_merged_into(&self, tips: &[CommitId]) -> Result<BTreeSet<String>> {
         if tips.is_empty() {
             return Ok(BTreeSet::new());
@@ -109,7 +108,7 @@ impl Repo {
             .collect())
     }
 
-    /// The digests of the approvals in the history of `tips`, back to `since`.
+    /// Returns the digests of the approvals in the history of `tips`, back to the time `since`.
     pub fn digests_since(&self, tips: &[CommitId], since: Timestamp) -> Result<BTreeSet<String>> {
         if tips.is_empty() {
             return Ok(BTreeSet::new());

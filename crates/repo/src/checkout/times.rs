@@ -17,21 +17,23 @@ use crate::{Repo, Result};
 const STEP: Duration = Duration::from_secs(1);
 /// Uncommitted files with more different times than this share steps.
 const MAX_UNCOMMITTED_STEPS: usize = 1000;
-/// How far back the first step is. It leaves room for the steps of three layers.
+/// How far in the past the first step is. That leaves room for the steps of three layers.
 const ROOM: Duration = Duration::from_secs(3600);
 /// Git rereads any file that is not older than the index, and misses an edit that keeps a file's
 /// size and second. Files dated at least this far back avoid both.
 const BACKDATE: Duration = Duration::from_secs(3);
 
-pub struct Times {
+/// The modification time that each file of a layer gets.
+pub struct LayerTimes {
     committed: SystemTime,
     latest_allowed: SystemTime,
     /// How many steps after the committed files each other file comes.
     steps: HashMap<RepoPath, usize>,
 }
 
-impl Times {
-    /// For a checkout of `tree`, which includes `patch`. `beneath` is the index of the layers below.
+impl LayerTimes {
+    /// Works out the times for a checkout of `tree`, which includes `patch`. `beneath` is the index
+    /// of the lower layers.
     pub fn new(
         repo: &Repo,
         tree: ObjectId,
@@ -49,6 +51,7 @@ impl Times {
         for file in patch {
             on_disk.remove(&file.path);
         }
+        // Each distinct time on disk gets a step, from 1 to `count`. The patch's files come after.
         let order = Vec::from_iter(BTreeSet::from_iter(on_disk.values().copied()));
         let count = order.len().min(MAX_UNCOMMITTED_STEPS);
         let step_of = |time| 1 + order.partition_point(|other| *other < time) * count / order.len();

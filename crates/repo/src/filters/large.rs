@@ -17,7 +17,7 @@ use gix::filter::plumbing::{Driver, Pipeline};
 use ftl_core::domain::change::Entry;
 use ftl_core::domain::path::RepoPath;
 
-use super::{Filters, at_once};
+use super::{Filters, without_delay};
 use crate::blobs::{Blob, scratch_file};
 use crate::tree::{Kind, Slot};
 use crate::{RepoError, Result};
@@ -26,7 +26,7 @@ const PIECE_BYTES: u64 = 1 << 20;
 
 /// Which files get their line endings converted.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Converts {
+enum LineEndingScope {
     None,
     /// Those that look like text, as with `text=auto` or `core.autocrlf`.
     Text,
@@ -36,13 +36,13 @@ enum Converts {
 /// What the attributes and settings ask for at one path.
 struct Conversion {
     driver: Option<Driver>,
-    to_crlf: Converts,
-    to_lf: Converts,
+    to_crlf: LineEndingScope,
+    to_lf: LineEndingScope,
     needs_whole_file: bool,
 }
 
 impl Filters<'_> {
-    /// What a checkout shows for a large blob that has no masks.
+    /// Opens what a checkout shows for a large blob that has no masks.
     pub fn open_large(&mut self, path: &RepoPath, id: ObjectId) -> Result<Blob> {
         let repo = self.repo;
         let conversion = self.conversion(path)?;
@@ -54,11 +54,12 @@ impl Filters<'_> {
                 .map_err(RepoError::file(path));
         }
         let converts = match conversion.to_crlf {
-            Converts::Text => {
+            LineEndingScope::Text => {
                 let stats = stats_of(repo.open_blob(id)?).map_err(RepoError::file(path))?;
                 !stats.is_binary() && stats.crlf == 0
             }
-            other => other == Converts::All,
+            LineEndingScope::All => true,
+            LineEndingScope::None => false,
         };
         let mut content = repo.open_blob(id)?;
         if converts {
@@ -75,7 +76,7 @@ impl Filters<'_> {
         }
     }
 
-    /// As `load`, with the content in memory only once.
+    /// Does what `load` does for a large file, with the content in memory only once.
     pub(super) fn load_large(&mut self, path: &RepoPath, slot: Slot) -> Result<Entry> {
         let mut shown = self.open_large(path, slot.id)?;
         let mut content = Vec::with_capacity(shown.size as usize);
@@ -102,11 +103,16 @@ impl Filters<'_> {
             file = self.run(driver, Operation::Clean, path, file)?;
         }
         let open = || file.try_clone().and_then(from_start);
-        let converts = conversion.to_lf != Converts::None && {
-            let stats = open().and_then(stats_of).map_err(RepoError::file(path))?;
-            stats.crlf > 0
-                && (conversion.to_lf == Converts::All
-                    || !stats.is_binary() && !self.is_stored_with_crlf(path)?)
+        let converts = match conversion.to_lf {
+            LineEndingScope::None => false,
+            LineEndingScope::Text => {
+                let stats = open().and_then(stats_of).map_err(RepoError::file(path))?;
+                stats.crlf > 0 && !stats.is_binary() && !self.is_stored_with_crlf(path)?
+            }
+            LineEndingScope::All => {
+                let stats = open().and_then(stats_of).map_err(RepoError::file(path))?;
+                stats.crlf > 0
+            }
         };
         let mut content = open().map_err(RepoError::file(path))?;
         if converts {
@@ -116,7 +122,8 @@ impl Filters<'_> {
         repo.write_blob_from(content.size, content)
     }
 
-    /// Git does not normalise a file that was committed with CRLF, unless it is told that it is text.
+    /// Whether the file was committed with CRLF. Git does not normalise such a file unless an
+    /// attribute says that it is text.
     fn is_stored_with_crlf(&self, path: &RepoPath) -> Result<bool> {
         let Some(entry) = self.index.entry_by_path(path.as_bstr()) else {
             return Ok(false);
@@ -125,7 +132,8 @@ impl Filters<'_> {
         Ok(!stats.is_binary() && stats.crlf > 0)
     }
 
-    /// gix does not say what it would do, so this tries samples on a pipeline that runs no filter.
+    /// Finds out which conversions apply to `path`. gix does not say, so this tries samples on a
+    /// pipeline that runs no filter program.
     fn conversion(&self, path: &RepoPath) -> Result<Conversion> {
         let objects = &self.repo.objects;
         let mut stack = objects.attributes_only(&self.index, self.source)?;
@@ -149,7 +157,7 @@ impl Filters<'_> {
             };
             match operation {
                 Operation::Smudge => !pipeline
-                    .convert_to_worktree(sample, path.as_bstr(), select, at_once())
+                    .convert_to_worktree(sample, path.as_bstr(), select, without_delay())
                     .is_ok_and(|shown| shown.as_bytes() == Some(sample)),
                 Operation::Clean => !pipeline
                     .convert_to_git(sample, path.as_path(), select, &mut |_| Ok(None))
@@ -158,18 +166,18 @@ impl Filters<'_> {
         };
         let mut converts = |operation, ending: &str| {
             if changes(operation, &format!("\0{ending}")) {
-                Converts::All
+                LineEndingScope::All
             } else if changes(operation, ending) {
-                Converts::Text
+                LineEndingScope::Text
             } else {
-                Converts::None
+                LineEndingScope::None
             }
         };
         Ok(Conversion {
             driver,
             to_crlf: converts(Operation::Smudge, "\n"),
             to_lf: converts(Operation::Clean, "\r\n"),
-            // `ident` and every encoding each change something in this.
+            // `ident` changes the `$Id$`, and every encoding changes the accented letter.
             needs_whole_file: changes(Operation::Smudge, "$Id$ \u{e9}")
                 || changes(Operation::Clean, "\u{e9}"),
         })
@@ -222,6 +230,7 @@ impl Filters<'_> {
     }
 }
 
+/// Feeds `input` to a filter's process, and copies what it prints to `output`.
 fn pipe(
     mut input: &File,
     mut child: std::process::Child,
@@ -257,7 +266,7 @@ fn fill(
     from_start(writer.into_inner()?)
 }
 
-/// No piece ends between a CR and its LF.
+/// Calls `visit` for each piece of `content`. No piece ends between a CR and its LF.
 fn for_each_piece(
     content: impl Read,
     mut visit: impl FnMut(&[u8]) -> io::Result<()>,
@@ -275,6 +284,7 @@ fn for_each_piece(
     Ok(())
 }
 
+/// Counts the line endings and unprintable bytes in `content`.
 fn stats_of(content: Blob) -> io::Result<Stats> {
     let mut all = Stats::default();
     for_each_piece(content, |piece| {
@@ -290,7 +300,7 @@ fn stats_of(content: Blob) -> io::Result<Stats> {
     Ok(all)
 }
 
-/// Puts `ending` in place of each LF and each CRLF, by way of `scratch`.
+/// Puts `ending` in place of each LF and each CRLF. The result is kept in the file `scratch`.
 fn with_line_ending(content: Blob, ending: &[u8], scratch: File) -> io::Result<Blob> {
     fill(scratch, |output| {
         for_each_piece(content, |piece| {

@@ -1,7 +1,7 @@
 //! The latest commits of the current branch and their tags, as a layer on top of a checkout.
 //!
-//! Each commit loses the files that a snapshot would, and the key files that this one lacks. One
-//! that loses nothing keeps its id, if those before it do.
+//! Each commit loses the files that a snapshot would leave out, and any key file that the current
+//! snapshot lacks. A commit that loses nothing keeps its id, if its ancestors keep theirs.
 
 mod tags;
 
@@ -30,29 +30,34 @@ const MAX_COMMITS: usize = 10_000;
 const NO_MESSAGE: &[u8] = b"(FTL left this message out: it holds a secret)\n";
 const NOBODY: &str = "FTL <ftl@localhost>";
 
+/// The commits and tags that a sandbox may see, ready to be written as a layer.
 pub struct History<'a> {
-    /// Its new objects stay in memory.
+    /// A handle whose new objects stay in memory.
     repo: Repo,
     known: &'a KnownSecrets,
     snapshot: ObjectId,
-    /// HEAD first.
-    commits: Vec<Past>,
+    /// The commits, with HEAD first.
+    commits: Vec<PastCommit>,
     tags: Vec<tags::Tag>,
     key: String,
 }
 
-struct Past {
+/// One commit of the history.
+struct PastCommit {
     id: ObjectId,
     parents: Vec<ObjectId>,
-    /// What turns the tree of the commit before it in the list, or else the snapshot, into its
-    /// own, less the files that stay out by their names.
+    /// The edits that turn the previous tree in the list into this commit's tree, less the files
+    /// that stay out because of their paths. For HEAD, the previous tree is the snapshot.
     edits: Edits,
 }
 
 impl Repo {
-    /// From HEAD as it was when the repository was opened: by the time that a task's tests start,
-    /// the user may be on another branch. None before the first commit. If an agent made
-    /// `snapshot`, `original` is what it started from, and no file of the agent's brings a hidden one back.
+    /// Selects the latest `depth` commits for a sandbox. Returns None before the first commit.
+    ///
+    /// It starts from HEAD as it was when the repository was opened, because the user may be on
+    /// another branch by the time that a task's tests start. If an agent made `snapshot`,
+    /// `original` is the tree that it started from. That keeps a file of the agent's from bringing
+    /// a hidden one back.
     pub fn history<'a>(
         &self,
         depth: u32,
@@ -76,15 +81,15 @@ impl Repo {
             )));
         }
         let ftlignore = self.ftlignore(None);
-        let shown = self.view(snapshot);
-        let had = self.view(original);
+        let snapshot_view = self.view(snapshot);
+        let original_view = self.view(original);
         let mut key = Sha256::new_with_prefix(format!("{snapshot} {}", screen.known.digest()));
         key.update(&listed);
         let mut commits = Vec::new();
         let mut previous = snapshot;
         // The contents that stay out, and the paths that do so in every commit.
-        let mut contents = Ids::default();
-        let mut paths = BTreeSet::new();
+        let mut hidden_blobs = Ids::default();
+        let mut hidden_paths = BTreeSet::new();
         for line in listed.lines() {
             let mut parents = line
                 .split_str(" ")
@@ -102,37 +107,42 @@ impl Repo {
                 .then(|| self.diff(original, tree))
                 .transpose()?;
             for Difference { path, new, .. } in all.as_ref().unwrap_or(&differences) {
-                if new.is_some() && had.get(path)?.is_none() && own_ftlignore.covers(path)? {
-                    paths.insert(path.clone());
-                    contents.extend(new.map(|slot| slot.id));
+                if new.is_some()
+                    && original_view.get(path)?.is_none()
+                    && own_ftlignore.covers(path)?
+                {
+                    hidden_paths.insert(path.clone());
+                    hidden_blobs.extend(new.map(|slot| slot.id));
                 }
             }
             for Difference { path, new, .. } in differences {
                 let stays_out = new.is_some()
-                    && new != shown.get(&path)?
+                    && new != snapshot_view.get(&path)?
                     && (is_env_file(&path)
                         || is_key_file(&path)
                         || is_token_store(&path)
-                        || screen.is_ftls_own(&path)
+                        || screen.is_in_ftl_home(&path)
                         || screen.known.holds_real_value(path.as_bytes())
                         || ftlignore.covers(&path)?);
-                if stays_out || paths.contains(&path) {
-                    contents.extend(new.map(|slot| slot.id));
+                if stays_out || hidden_paths.contains(&path) {
+                    hidden_blobs.extend(new.map(|slot| slot.id));
                 }
                 edits.insert(path, new.filter(|_| !stays_out));
             }
-            commits.push(Past { id, parents, edits });
+            commits.push(PastCommit { id, parents, edits });
             previous = tree;
         }
         // A file that stays out does so under its earlier names too.
-        contents.remove(&ObjectId::empty_blob(snapshot.kind()));
+        hidden_blobs.remove(&ObjectId::empty_blob(snapshot.kind()));
         for (path, edit) in commits.iter().flat_map(|past| &past.edits) {
-            if edit.is_some_and(|slot| contents.contains(&slot.id)) && had.get(path)?.is_none() {
-                paths.insert(path.clone());
+            if edit.is_some_and(|slot| hidden_blobs.contains(&slot.id))
+                && original_view.get(path)?.is_none()
+            {
+                hidden_paths.insert(path.clone());
             }
         }
         for (path, edit) in commits.iter_mut().flat_map(|past| &mut past.edits) {
-            edit.take_if(|_| paths.contains(path));
+            edit.take_if(|_| hidden_paths.contains(path));
             key.update([u8::from(edit.is_none())]);
         }
         let ids = commits.iter().map(|past| past.id).collect();
@@ -152,11 +162,12 @@ impl Repo {
 }
 
 impl History<'_> {
-    /// Stands for all that the layer depends on.
+    /// Returns a digest of all that the layer depends on.
     pub fn key(&self) -> &str {
         &self.key
     }
 
+    /// Sends `sink` the layer.
     pub fn write(mut self, sink: Sink) -> Result<()> {
         put_folders(sink)?;
         let edits: usize = self.commits.iter().map(|past| past.edits.len()).sum();
@@ -199,9 +210,9 @@ impl History<'_> {
         let slots = self.commits.iter().flat_map(|past| past.edits.values());
         repo.fetch_missing(slots.flatten().copied())?;
 
-        let shown = repo.view(self.snapshot);
+        let snapshot_view = repo.view(self.snapshot);
         let mut written = Ids::default();
-        let mut tainted = Ids::default();
+        let mut secret_blobs = Ids::default();
         let mut trees = HashMap::new();
         let mut tree = self.snapshot;
         written.insert(tree);
@@ -210,14 +221,15 @@ impl History<'_> {
                 let Some(slot) = edit.filter(|slot| slot.kind != Kind::Commit) else {
                     continue;
                 };
-                if *edit != shown.get(path)? && written.insert(slot.id) {
+                if *edit != snapshot_view.get(path)? && written.insert(slot.id) {
                     let content = repo.read_blob(slot.id)?;
-                    match self.known.holds_real_value(&content) {
-                        true => _ = tainted.insert(slot.id),
-                        false => writer.write(slot.id, ObjectKind::Blob, &content)?,
+                    if self.known.holds_real_value(&content) {
+                        secret_blobs.insert(slot.id);
+                    } else {
+                        writer.write(slot.id, ObjectKind::Blob, &content)?;
                     }
                 }
-                edit.take_if(|slot| tainted.contains(&slot.id));
+                edit.take_if(|slot| secret_blobs.contains(&slot.id));
             }
             tree = repo.edit(tree, &past.edits)?;
             trees.insert(past.id, tree);
@@ -230,18 +242,20 @@ impl History<'_> {
                 Ok(is_new)
             };
             if write(tree)? {
-                repo.walk(tree, &root, &mut |path, slot| match slot.is_folder()
-                    && shown.get(path)? != Some(slot)
-                {
-                    true => write(slot.id),
-                    false => Ok(false),
+                repo.walk(tree, &root, &mut |path, slot| {
+                    if slot.is_folder() && snapshot_view.get(path)? != Some(slot) {
+                        write(slot.id)
+                    } else {
+                        Ok(false)
+                    }
                 })?;
             }
         }
         Ok(trees)
     }
 
-    /// Returns what each commit has become, and the commits at which the history is cut off.
+    /// Writes the commits. Returns the new id of each, and the commits at which the history is cut
+    /// off.
     fn write_commits(
         &self,
         trees: &HashMap<ObjectId, ObjectId>,
@@ -272,7 +286,8 @@ impl History<'_> {
         Ok((new_ids, shallow))
     }
 
-    /// A commit with no `parents` goes on naming those that it had, as in a shallow clone.
+    /// Returns the commit `text` with this tree and these parents, and without secrets. If
+    /// `parents` is empty, the commit goes on naming those that it had, as in a shallow clone.
     fn rewrite(&self, text: Vec<u8>, tree: ObjectId, parents: &[ObjectId]) -> Vec<u8> {
         let ids = |name| headers(&text, name).filter_map(|id| parse_id(id).ok());
         let mut parents = parents.to_vec();
@@ -284,7 +299,7 @@ impl History<'_> {
             return text;
         }
 
-        // Signatures go, as they no longer hold.
+        // Any signature is dropped, because it would not match the new text.
         let mut new = format!("tree {tree}\n").into_bytes();
         new.extend(
             parents
@@ -293,25 +308,31 @@ impl History<'_> {
         );
         for name in ["author", "committer", "encoding"] {
             for value in headers(&text, name) {
-                let parts = match value.rsplit_once_str(">") {
-                    Some((_, time)) if self.known.holds_real_value(value) => {
-                        [NOBODY.as_bytes(), time]
-                    }
-                    _ => [value, b""],
-                };
-                new.extend([name.as_bytes(), b" ", parts[0], parts[1], b"\n"].concat());
+                let value = identity_without_secret(value, self.known);
+                new.extend([name.as_bytes(), b" ", value.as_slice(), b"\n"].concat());
             }
         }
         let message = text.split_once_str("\n\n").unwrap_or_default().1;
         new.push(b'\n');
-        new.extend(match self.known.holds_real_value(message) {
-            true => NO_MESSAGE,
-            false => message,
+        new.extend(if self.known.holds_real_value(message) {
+            NO_MESSAGE
+        } else {
+            message
         });
         new
     }
 }
 
+/// Returns the value of an `author`, `committer` or `tagger` header. If it holds a secret, FTL's
+/// own name and address replace the person's, and the time is kept.
+fn identity_without_secret(value: &[u8], known: &KnownSecrets) -> Vec<u8> {
+    match value.rsplit_once_str(">") {
+        Some((_, time)) if known.holds_real_value(value) => [NOBODY.as_bytes(), time].concat(),
+        _ => value.to_vec(),
+    }
+}
+
+/// Returns the values of the header `name` in the text of a commit or a tag.
 fn headers<'a>(commit: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
     let lines = commit.lines().take_while(|line| !line.is_empty());
     lines.filter_map(move |line| line.strip_prefix(name.as_bytes())?.strip_prefix(b" "))

@@ -28,28 +28,32 @@ pub const PACKS: &str = ".git/objects/pack";
 /// A larger object has a file of its own, so that no pack is costly to write again.
 const MAX_PACKED_BYTES: usize = 64 << 10;
 const FULL_PACK_BYTES: usize = 384 << 10;
-const FEWEST_IN_A_PACK: usize = 32;
+const MIN_PACK_CAPACITY: usize = 32;
 const PACK_HEADER_BYTES: usize = 12;
 
+/// Writes git objects to a layer, in small packs. Call `finish` to write the last pack.
 pub struct ObjectWriter<'a> {
     sink: Sink<'a>,
+    /// How many objects make a pack full.
     capacity: usize,
-    /// Kept between objects: setting one up costs more than a small file does.
+    /// The encoder, which is reused because setting one up costs more than writing a small file.
     zlib: ZlibEncoder<Vec<u8>>,
-    /// The pack so far, and the id, offset and checksum of each object in it.
+    /// The bytes of the pack so far.
     data: Vec<u8>,
-    placed: Vec<(ObjectId, u32, u32)>,
+    /// The id, offset and checksum of each object in the pack so far.
+    entries: Vec<(ObjectId, u32, u32)>,
 }
 
 impl<'a> ObjectWriter<'a> {
-    /// For a share of `total` objects. The size of the packs and their number grow alike.
+    /// Makes a writer for some of a layer's `total` objects. The size of the packs and their number
+    /// both grow with the square root of `total`.
     pub fn new(sink: Sink<'a>, total: usize) -> Self {
         Self {
             sink,
-            capacity: total.isqrt().max(FEWEST_IN_A_PACK),
+            capacity: total.isqrt().max(MIN_PACK_CAPACITY),
             zlib: ZlibEncoder::new(Vec::new(), flate2::Compression::none()),
             data: vec![0; PACK_HEADER_BYTES],
-            placed: Vec::new(),
+            entries: Vec::new(),
         }
     }
 
@@ -67,10 +71,11 @@ impl<'a> ObjectWriter<'a> {
         self.zlib.write_all(content)?;
         let entry = self.zlib.reset(Vec::new())?;
         self.add(id, &entry);
-        match self.placed.len() < self.capacity && self.data.len() < FULL_PACK_BYTES {
-            true => Ok(()),
-            false => self.finish(),
+        let is_full = self.entries.len() >= self.capacity || self.data.len() >= FULL_PACK_BYTES;
+        if is_full {
+            self.finish()?;
         }
+        Ok(())
     }
 
     pub fn write_loose(&mut self, id: ObjectId, kind: Kind, content: &[u8]) -> Result<()> {
@@ -80,7 +85,7 @@ impl<'a> ObjectWriter<'a> {
         put_loose(self.sink, id, file(&self.zlib.reset(Vec::new())?))
     }
 
-    /// The same for a blob that may not fit in memory.
+    /// Writes a blob that may not fit in memory as a loose object.
     pub fn write_large(&mut self, id: ObjectId, blob: Blob) -> Result<()> {
         let header = gix::objs::encode::loose_header(Kind::Blob, blob.size);
         let object = io::Cursor::new(header).chain(blob);
@@ -95,7 +100,7 @@ impl<'a> ObjectWriter<'a> {
     fn add(&mut self, id: ObjectId, entry: &[u8]) {
         let mut checksum = flate2::Crc::new();
         checksum.update(entry);
-        self.placed
+        self.entries
             .push((id, self.data.len() as u32, checksum.sum()));
         self.data.extend_from_slice(entry);
     }
@@ -107,25 +112,25 @@ impl<'a> ObjectWriter<'a> {
     /// Writes the pack so far, with an index in git's second format. Its name is its checksum,
     /// unless one is given.
     fn finish_as(&mut self, name: Option<ObjectId>) -> Result<()> {
-        let mut placed = std::mem::take(&mut self.placed);
-        let Some(hash) = placed.first().map(|(id, ..)| id.kind()) else {
+        let mut entries = std::mem::take(&mut self.entries);
+        let Some(hash) = entries.first().map(|(id, ..)| id.kind()) else {
             return Ok(());
         };
-        let header = pack::data::header::encode(pack::data::Version::V2, placed.len() as u32);
+        let header = pack::data::header::encode(pack::data::Version::V2, entries.len() as u32);
         self.data[..PACK_HEADER_BYTES].copy_from_slice(&header);
-        let checksum = seal(&mut self.data, hash)?;
+        let checksum = append_checksum(&mut self.data, hash)?;
 
-        placed.sort();
+        entries.sort();
         let mut index = b"\xfftOc\0\0\0\x02".to_vec();
         for byte in 0..=u8::MAX {
-            let count = placed.partition_point(|(id, ..)| id.first_byte() <= byte);
+            let count = entries.partition_point(|(id, ..)| id.first_byte() <= byte);
             index.extend((count as u32).to_be_bytes());
         }
-        index.extend(placed.iter().flat_map(|(id, ..)| id.as_bytes()));
-        index.extend(placed.iter().flat_map(|(_, _, sum)| sum.to_be_bytes()));
-        index.extend(placed.iter().flat_map(|(_, at, _)| at.to_be_bytes()));
+        index.extend(entries.iter().flat_map(|(id, ..)| id.as_bytes()));
+        index.extend(entries.iter().flat_map(|(_, _, sum)| sum.to_be_bytes()));
+        index.extend(entries.iter().flat_map(|(_, at, _)| at.to_be_bytes()));
         index.extend(checksum.as_bytes());
-        seal(&mut index, hash)?;
+        append_checksum(&mut index, hash)?;
 
         let paths = pack_files(name.unwrap_or(checksum));
         for (path, content) in paths.into_iter().zip([&self.data, &index]) {
@@ -137,36 +142,37 @@ impl<'a> ObjectWriter<'a> {
 }
 
 fn pack_files(name: ObjectId) -> [String; 2] {
-    ["pack", "idx"].map(|ending| format!("{PACKS}/pack-{name}.{ending}"))
+    ["pack", "idx"].map(|extension| format!("{PACKS}/pack-{name}.{extension}"))
 }
 
 /// Makes objects that the layers `beneath` hold unreadable.
 pub fn hide(mut unwanted: Ids, beneath: &Beneath, sink: Sink) -> Result<()> {
     let hash = beneath.tree.kind();
-    for (name, place) in packs(&beneath.layers)? {
+    for (name, index_path) in packs(&beneath.layers)? {
         if unwanted.is_empty() {
             break;
         }
-        let index = pack::index::File::at(&place, hash)?;
+        let index = pack::index::File::at(&index_path, hash)?;
         let ids = (0..index.num_objects()).map(|number| index.oid_at_index(number).to_owned());
         let gone: Vec<_> = ids.filter(|id| unwanted.remove(id)).collect();
         if gone.is_empty() {
             continue;
         }
-        // Named for how it is made, so that it can be found without making it.
+        // The new pack is named after the old one and the removed objects, so that a sibling's copy
+        // can be found without making it.
         let mut recipe = Vec::from(name.as_str());
         recipe.extend(gone.iter().flat_map(|id| id.as_bytes()));
-        let new_name = seal(&mut recipe, hash)?;
+        let new_name = append_checksum(&mut recipe, hash)?;
         let files = pack_files(new_name);
         let has_it = |layer: &&PathBuf| files.iter().all(|path| layer.join(path).is_file());
         match beneath.siblings.iter().find(has_it) {
             Some(layer) => files
                 .iter()
                 .try_for_each(|path| put(sink, path, Item::Twin(&layer.join(path))))?,
-            None => copy_without(&gone, &index, &place, sink)?.finish_as(Some(new_name))?,
+            None => copy_without(&gone, &index, &index_path, sink)?.finish_as(Some(new_name))?,
         }
-        for ending in ["pack", "idx"] {
-            put(sink, &format!("{PACKS}/{name}.{ending}"), Item::Whiteout)?;
+        for extension in ["pack", "idx"] {
+            put(sink, &format!("{PACKS}/{name}.{extension}"), Item::Whiteout)?;
         }
     }
     unwanted
@@ -174,14 +180,14 @@ pub fn hide(mut unwanted: Ids, beneath: &Beneath, sink: Sink) -> Result<()> {
         .try_for_each(|id| put_loose(sink, id, Item::Whiteout))
 }
 
-/// Starts a pack with what `index` lists, but for the sorted ids in `gone`.
+/// Starts a pack with the objects that `index` lists, except those in `gone`, which must be sorted.
 fn copy_without<'a>(
     gone: &[ObjectId],
     index: &pack::index::File,
-    place: &Path,
+    index_path: &Path,
     sink: Sink<'a>,
 ) -> Result<ObjectWriter<'a>> {
-    let pack = place.with_extension("pack");
+    let pack = index_path.with_extension("pack");
     let data = fs::read(&pack).at(&pack)?;
     let mut entries: Vec<_> = index.iter().collect();
     entries.sort_by_key(|entry| entry.pack_offset);
@@ -193,7 +199,7 @@ fn copy_without<'a>(
 
     let mut writer = ObjectWriter::new(sink, 0);
     for ((entry, start), end) in entries.iter().zip(starts).zip(ends) {
-        let damaged = || RepoError::Objects(format!("{} is damaged", place.display()));
+        let damaged = || RepoError::Objects(format!("{} is damaged", index_path.display()));
         if gone.binary_search(&entry.oid).is_err() {
             writer.add(entry.oid, data.get(start..end).ok_or_else(damaged)?);
         }
@@ -201,7 +207,7 @@ fn copy_without<'a>(
     Ok(writer)
 }
 
-/// The index of each pack that shows through `layers`, by the pack's name.
+/// Returns the path of the index of each pack that shows through `layers`, by the pack's name.
 fn packs(layers: &[PathBuf]) -> io::Result<BTreeMap<String, PathBuf>> {
     let mut packs = BTreeMap::new();
     for layer in layers {
@@ -209,10 +215,12 @@ fn packs(layers: &[PathBuf]) -> io::Result<BTreeMap<String, PathBuf>> {
         for entry in fs::read_dir(&folder).at(&folder)? {
             let entry = entry.at(&folder)?;
             if let Some(name) = entry.file_name().to_string_lossy().strip_suffix(".idx") {
-                match entry.file_type()?.is_file() {
-                    true => packs.insert(name.into(), entry.path()),
-                    false => packs.remove(name),
-                };
+                // Anything but a file is a whiteout, which hides the pack of a lower layer.
+                if entry.file_type()?.is_file() {
+                    packs.insert(name.into(), entry.path());
+                } else {
+                    packs.remove(name);
+                }
             }
         }
     }
@@ -220,7 +228,7 @@ fn packs(layers: &[PathBuf]) -> io::Result<BTreeMap<String, PathBuf>> {
 }
 
 /// Appends the checksum that ends each of git's binary files, and returns it.
-pub fn seal(content: &mut Vec<u8>, hash: gix::hash::Kind) -> Result<ObjectId> {
+pub fn append_checksum(content: &mut Vec<u8>, hash: gix::hash::Kind) -> Result<ObjectId> {
     let mut hasher = gix::hash::hasher(hash);
     hasher.update(content);
     let checksum = hasher.try_finalize()?;
@@ -235,7 +243,8 @@ pub fn put_loose(sink: Sink, id: ObjectId, item: Item<'_>) -> Result<()> {
     put_once(sink, &format!("{folder}/{}", &hex[2..]), item)
 }
 
-/// For what is named after its content, so that one that is there already is the same.
+/// Sends an item unless its path exists already. Use it for what is named after its content, where
+/// the existing one must be the same.
 fn put_once(sink: Sink, path: &str, item: Item<'_>) -> Result<()> {
     match put(sink, path, item) {
         Err(RepoError::File { source, .. }) if source.kind() == io::ErrorKind::AlreadyExists => {

@@ -61,7 +61,7 @@ impl Repo {
         Ok(merged)
     }
 
-    /// Whether a file has a marker that `merge_labelled` wrote.
+    /// Whether a file has a conflict marker that `merge_labelled` wrote.
     pub fn has_conflict_marker(&self, slot: Option<Slot>) -> Result<bool> {
         let text = slot.map_or(Ok(None), |slot| self.mergeable_text(slot))?;
         let marker = format!("<<<<<<< {OURS}");
@@ -70,7 +70,7 @@ impl Repo {
     }
 }
 
-/// `line`, with a name in place of the commit's id if it is a conflict marker.
+/// Returns `line`, with the side's name in place of the commit's id if it is a conflict marker.
 fn name_marker(line: &[u8], names: &[(CommitId, &str)]) -> Vec<u8> {
     let Some((marker, rest)) = line.split_once_str(" ") else {
         return line.into();
@@ -84,8 +84,8 @@ fn name_marker(line: &[u8], names: &[(CommitId, &str)]) -> Vec<u8> {
         return line.into();
     }
     let (id, end) = rest.split_at(length);
-    let is_meant = |commit: &CommitId| commit.to_string().as_bytes().starts_with(id);
-    match names.iter().find(|(commit, _)| is_meant(commit)) {
+    let has_this_id = |commit: &CommitId| commit.to_string().as_bytes().starts_with(id);
+    match names.iter().find(|(commit, _)| has_this_id(commit)) {
         Some((_, name)) => [marker, b" ", name.as_bytes(), end].concat(),
         None => line.into(),
     }

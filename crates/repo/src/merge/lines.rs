@@ -15,30 +15,31 @@ struct Hunk {
     added: Range<usize>,
 }
 
-/// What the lines of `now` show of the change from `old` to `new`, which conflicts with it.
-pub(super) fn presence(old: &[u8], new: &[u8], now: &[u8]) -> Result<Presence> {
+/// Works out how much of the change from `old` to `new` the text `current` has, for a change that
+/// conflicts with that text.
+pub(super) fn presence(old: &[u8], new: &[u8], current: &[u8]) -> Result<Presence> {
     let change = hunks(old, new)?;
-    let since_old = hunks(old, now)?;
-    let since_new = hunks(new, now)?;
-    let [old, new, now] = [old, new, now].map(|text| Vec::from_iter(text.lines()));
-    let removed = telling(change.iter().flat_map(|hunk| &old[hunk.removed.clone()]));
-    let added = telling(change.iter().flat_map(|hunk| &new[hunk.added.clone()]));
+    let since_old = hunks(old, current)?;
+    let since_new = hunks(new, current)?;
+    let [old, new, current] = [old, new, current].map(|text| Vec::from_iter(text.lines()));
+    let removed = distinctive(change.iter().flat_map(|hunk| &old[hunk.removed.clone()]));
+    let added = distinctive(change.iter().flat_map(|hunk| &new[hunk.added.clone()]));
     let not_from_old = added_numbers(&since_old);
     let not_from_new = added_numbers(&since_new);
     let has_removed_line = not_from_new
         .difference(&not_from_old)
-        .any(|&number| removed.contains(now[number]));
+        .any(|&number| removed.contains(current[number]));
     let has_added_line = not_from_old
         .difference(&not_from_new)
-        .any(|&number| added.contains(now[number]));
+        .any(|&number| added.contains(current[number]));
 
-    // A lost insertion leaves no line behind. If its neighbour was edited, what stands there now
-    // need not be an edit of the insertion.
+    // An insertion that is missing leaves no old line behind to be found. If the user has edited
+    // the line next to it, the text that stands there need not be an edit of the insertion.
     let gone_from_old = removed_numbers(&since_old);
     let gone_from_new = removed_numbers(&since_new);
     let is_lost_insertion = |hunk: &Hunk| {
-        let place = hunk.removed.start;
-        let mut neighbours = place.saturating_sub(1)..=place;
+        let position = hunk.removed.start;
+        let mut neighbours = position.saturating_sub(1)..=position;
         let is_kept = |number| !gone_from_new.contains(&number) && added.contains(new[number]);
         hunk.removed.is_empty()
             && neighbours.any(|number| gone_from_old.contains(&number))
@@ -51,18 +52,23 @@ pub(super) fn presence(old: &[u8], new: &[u8], now: &[u8]) -> Result<Presence> {
     })
 }
 
-/// Whether `now` has a line of `file`, wherever that is.
-pub(super) fn shares_a_line(file: &[u8], now: &[u8]) -> bool {
+/// Whether `current` has any distinctive line of `file`, at any position.
+pub(super) fn shares_a_line(file: &[u8], current: &[u8]) -> bool {
     let lines = Vec::from_iter(file.lines());
-    let lines = telling(lines.iter());
-    now.lines().any(|line| lines.contains(line))
+    let lines = distinctive(lines.iter());
+    current.lines().any(|line| lines.contains(line))
 }
 
-/// Leaves out blank lines and lone brackets, which any edit may have, unless that is all there is.
-fn telling<'a>(lines: impl Iterator<Item = &'a &'a [u8]>) -> HashSet<&'a [u8]> {
-    let is_telling = |line: &&[u8]| line.chars().any(char::is_alphanumeric);
-    let (telling, others): (HashSet<_>, _) = lines.copied().partition(is_telling);
-    if telling.is_empty() { others } else { telling }
+/// Returns the lines that have a letter or a digit, because blank lines and lone brackets occur in
+/// any edit. If there is no such line, it returns them all.
+fn distinctive<'a>(lines: impl Iterator<Item = &'a &'a [u8]>) -> HashSet<&'a [u8]> {
+    let is_distinctive = |line: &&[u8]| line.chars().any(char::is_alphanumeric);
+    let (distinctive, others): (HashSet<_>, _) = lines.copied().partition(is_distinctive);
+    if distinctive.is_empty() {
+        others
+    } else {
+        distinctive
+    }
 }
 
 fn added_numbers(hunks: &[Hunk]) -> HashSet<usize> {
@@ -73,6 +79,7 @@ fn removed_numbers(hunks: &[Hunk]) -> HashSet<usize> {
     hunks.iter().flat_map(|hunk| hunk.removed.clone()).collect()
 }
 
+/// Returns the hunks that turn `old` into `new`, without context lines.
 fn hunks(old: &[u8], new: &[u8]) -> Result<Vec<Hunk>> {
     let failed = |error: git2::Error| RepoError::Objects(error.to_string());
     let mut options = git2::DiffOptions::new();

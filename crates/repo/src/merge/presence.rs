@@ -1,15 +1,16 @@
-//! How much of a change to one file the user's version of that file has.
+//! Finds out how much of a change to one file is already in the user's version of that file.
 
 use std::collections::HashSet;
 
 use bstr::ByteSlice;
-use git2::{FileFavor, MergeFileInput, MergeFileOptions, MergeFileResult};
+use git2::FileFavor;
 
-use super::lines;
+use super::{lines, merge_file};
 use crate::tree::Slot;
-use crate::{Repo, RepoError, Result};
+use crate::{Repo, Result};
 
-/// A change has parts: each hunk, and the file's mode. A change of nothing has none.
+/// How much of a change a file has. The parts of a change are its hunks and the file's mode. If the
+/// change is empty, all three fields are false.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Presence {
     /// Some part is as the change leaves it.
@@ -21,81 +22,70 @@ pub struct Presence {
 }
 
 impl Presence {
-    /// The file was never given the change, or has lost all of it.
+    /// Whether the file was never given the change, or has lost all of it.
     pub fn is_absent(self) -> bool {
         self.lacks_some && !self.has_some
     }
 
-    /// The user has edited every part, so the file does not show whether it had the change.
+    /// Whether the user has edited every part, so that the file does not show if it had the change.
     pub fn is_unclear(self) -> bool {
         self.conflicts && !self.has_some && !self.lacks_some
     }
 }
 
 impl Repo {
-    /// Looks in `now` for the change from `old` to `new`. None stands for no file.
+    /// Looks in the file `current` for the change from `old` to `new`. None means that there is no
+    /// file.
     pub fn presence(
         &self,
         old: Option<Slot>,
         new: Option<Slot>,
-        now: Option<Slot>,
+        current: Option<Slot>,
     ) -> Result<Presence> {
         let mut presence = Presence::default();
         if old == new {
             return Ok(presence);
         }
-        if now == new || now == old {
-            presence.has_some = now == new;
-            presence.lacks_some = now == old;
+        if current == new || current == old {
+            presence.has_some = current == new;
+            presence.lacks_some = current == old;
             return Ok(presence);
         }
         let text = |slot: Option<Slot>| slot.map_or(Ok(None), |slot| self.mergeable_text(slot));
-        match (text(old)?, text(new)?, text(now)?) {
-            (Some(old), Some(new), Some(now)) => {
-                let forwards = merge(&old, &now, &new, FileFavor::Ours)?;
-                let backwards = merge(&new, &now, &old, FileFavor::Ours)?;
-                presence.lacks_some = forwards.content() != now;
-                presence.has_some = backwards.content() != now;
-                if !merge(&old, &now, &new, FileFavor::Normal)?.is_automergeable() {
-                    let by_line = lines::presence(&old, &new, &now)?;
+        match (text(old)?, text(new)?, text(current)?) {
+            (Some(old), Some(new), Some(current)) => {
+                // If applying the change alters the file, the file lacks some of it. If reverting
+                // the change alters the file, the file has some of it.
+                let forwards = merge_file(&old, &current, &new, FileFavor::Ours)?;
+                let backwards = merge_file(&new, &current, &old, FileFavor::Ours)?;
+                presence.lacks_some = forwards.content() != current;
+                presence.has_some = backwards.content() != current;
+                if !merge_file(&old, &current, &new, FileFavor::Normal)?.is_automergeable() {
+                    let by_line = lines::presence(&old, &new, &current)?;
                     presence.lacks_some |= by_line.lacks_some;
                     presence.has_some |= by_line.has_some;
                     presence.conflicts = true;
                 }
             }
-            // A new file is one hunk, so its lines are counted instead.
-            (None, Some(new), Some(now)) if old.is_none() => {
-                let present: HashSet<_> = now.lines().collect();
+            // A new file is a single hunk, so it counts as present if most of its lines are.
+            (None, Some(new), Some(current)) if old.is_none() => {
+                let present: HashSet<_> = current.lines().collect();
                 let kept = new.lines().filter(|line| present.contains(line)).count();
                 presence.has_some = kept * 2 > new.lines().count();
                 presence.conflicts = true;
             }
-            (Some(old), None, Some(now)) if new.is_none() => {
-                presence.lacks_some = lines::shares_a_line(&old, &now);
+            (Some(old), None, Some(current)) if new.is_none() => {
+                presence.lacks_some = lines::shares_a_line(&old, &current);
                 presence.conflicts = true;
             }
             _ => presence.conflicts = true,
         }
-        if let (Some(old), Some(new), Some(now)) = (old, new, now)
+        if let (Some(old), Some(new), Some(current)) = (old, new, current)
             && old.kind != new.kind
         {
-            presence.has_some |= now.kind == new.kind;
-            presence.lacks_some |= now.kind == old.kind;
+            presence.has_some |= current.kind == new.kind;
+            presence.lacks_some |= current.kind == old.kind;
         }
         Ok(presence)
     }
-}
-
-fn merge(base: &[u8], ours: &[u8], theirs: &[u8], favor: FileFavor) -> Result<MergeFileResult> {
-    // git2 sets up its C library in most calls, such as this one, but not in `merge_file`.
-    git2::opts::enable_caching(false);
-    let [base, ours, theirs] = [base, ours, theirs].map(|text| {
-        let mut input = MergeFileInput::new();
-        input.content(text);
-        input
-    });
-    let mut options = MergeFileOptions::new();
-    options.favor(favor);
-    git2::merge_file(&base, &ours, &theirs, Some(&mut options))
-        .map_err(|error| RepoError::Objects(error.to_string()))
 }

@@ -5,11 +5,12 @@ use std::io::{self, Read};
 use bstr::ByteSlice;
 use flate2::read::ZlibDecoder;
 
-pub const MARK: &[u8] = b"GIT binary patch";
+pub const BINARY_LINE: &[u8] = b"GIT binary patch";
 const BASE85: &[u8; 85] =
     b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
 
-/// The memory that both directions of the patch take. Counting stops once it is past `limit`.
+/// Returns how many bytes both directions of a binary patch take once unpacked, or None if the data
+/// is damaged. Counting stops once it is past `limit`.
 pub fn unpacked_size(body: &[u8], limit: u64) -> Option<u64> {
     let mut lines = body.split_str("\n").skip(1);
     let mut total = 0_u64;
@@ -33,7 +34,7 @@ pub fn unpacked_size(body: &[u8], limit: u64) -> Option<u64> {
     Some(total)
 }
 
-/// A letter for the length, then five digits for each four bytes.
+/// Decodes one line of git's base85: a letter for the length, then five digits for each four bytes.
 fn decode_line(line: &[u8]) -> Option<Vec<u8>> {
     let (letter, digits) = line.split_first()?;
     let length = BASE85[10..62].find_byte(*letter)? + 1;
@@ -48,7 +49,8 @@ fn decode_line(line: &[u8]) -> Option<Vec<u8>> {
     bytes.get(..length).map(Vec::from)
 }
 
-/// A delta starts with the sizes of its source and its result, seven bits to a byte.
+/// Returns the size of a delta's result. A delta starts with the sizes of its source and its
+/// result, each with seven bits to a byte.
 fn delta_result(start: &[u8]) -> Option<u64> {
     let size = start.split_inclusive(|byte| byte & 0x80 == 0).nth(1)?;
     let add = |sum: u64, byte: &u8| sum.checked_mul(128)?.checked_add((byte & 0x7f).into());

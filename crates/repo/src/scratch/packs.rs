@@ -13,45 +13,49 @@ use gix::odb::pack::data::entry::Header;
 use gix::odb::pack::{Bundle, cache, data};
 use gix::zlib::Inflate;
 
-/// Enough for the versions of a file that neighbouring commits share. More costs page faults.
+/// The size of each half of the cache. It is enough for the versions of a file that neighbouring
+/// commits share, and more would cost page faults.
 const GENERATION_BYTES: usize = 4 << 20;
 const MAX_OBJECT_BYTES: usize = 4 << 20;
 /// What the cache spends on an object besides its bytes.
 const OVERHEAD_BYTES: usize = 128;
-/// git writes no deeper chain.
+/// The longest chain of deltas that git writes.
 const MAX_DEPTH: usize = 4095;
 
-/// Which pack, and where in it.
-type Place = (usize, data::Offset);
+/// The number of a pack, and an offset in it.
+type Location = (usize, data::Offset);
 type Object = (Kind, Arc<Vec<u8>>);
 
+/// A repository's packs, with a cache of recently read objects that all threads share.
 pub struct Packs {
     bundles: Vec<Bundle>,
     recent: Mutex<Generations>,
 }
 
+/// A cache in two halves. When the young half is full it becomes the old one, and whatever was not
+/// used since the last such turnover is dropped.
 #[derive(Default)]
 struct Generations {
-    young: HashMap<Place, Object>,
-    old: HashMap<Place, Object>,
+    young: HashMap<Location, Object>,
+    old: HashMap<Location, Object>,
     young_bytes: usize,
 }
 
 impl Generations {
-    fn get(&mut self, place: Place) -> Option<Object> {
-        if let Some(object) = self.old.remove(&place) {
-            self.put(place, object);
+    fn get(&mut self, location: Location) -> Option<Object> {
+        if let Some(object) = self.old.remove(&location) {
+            self.put(location, object);
         }
-        self.young.get(&place).cloned()
+        self.young.get(&location).cloned()
     }
 
-    fn put(&mut self, place: Place, object: Object) {
+    fn put(&mut self, location: Location, object: Object) {
         if self.young_bytes > GENERATION_BYTES {
             self.old = std::mem::take(&mut self.young);
             self.young_bytes = 0;
         }
         self.young_bytes += object.1.len() + OVERHEAD_BYTES;
-        self.young.insert(place, object);
+        self.young.insert(location, object);
     }
 }
 
@@ -66,12 +70,13 @@ impl Packs {
         }
     }
 
+    /// Reads a packed object. Returns None if it is not packed, or is large or unusual, so that gix
+    /// reads it instead.
     fn read(&self, id: &ObjectId, inflate: &mut Inflate) -> Option<Object> {
-        let (number, mut offset) = self.bundles.iter().enumerate().find_map(|(n, bundle)| {
-            Some((
-                n,
-                bundle.index.pack_offset_at_index(bundle.index.lookup(id)?),
-            ))
+        let mut bundles = self.bundles.iter().enumerate();
+        let (number, mut offset) = bundles.find_map(|(number, bundle)| {
+            let position = bundle.index.lookup(id)?;
+            Some((number, bundle.index.pack_offset_at_index(position)))
         })?;
         let pack = &self.bundles[number].pack;
         let mut inflated = |entry: &data::Entry| {
@@ -79,7 +84,7 @@ impl Packs {
             pack.decompress_entry(entry, inflate, &mut bytes).ok()?;
             Some(bytes)
         };
-        let keep = |offset, kind, bytes| {
+        let remember = |offset, kind, bytes| {
             let object = (kind, Arc::new(bytes));
             self.recent
                 .lock()
@@ -97,19 +102,23 @@ impl Packs {
             match entry.header {
                 Header::OfsDelta { base_distance } if deltas.len() < MAX_DEPTH => {
                     let base = entry.checked_base_pack_offset(base_distance)?;
-                    deltas.push((std::mem::replace(&mut offset, base), entry));
+                    deltas.push((offset, entry));
+                    offset = base;
                 }
-                header => break keep(offset, header.as_kind()?, inflated(&entry)?)?,
+                header => break remember(offset, header.as_kind()?, inflated(&entry)?)?,
             }
         };
         for (offset, entry) in deltas.into_iter().rev() {
-            object = keep(offset, object.0, apply(&object.1, &inflated(&entry)?)?)?;
+            let (kind, base) = object;
+            let delta = inflated(&entry)?;
+            object = remember(offset, kind, apply(&base, &delta)?)?;
         }
         Some(object)
     }
 }
 
-/// Takes the place of a thread's object cache, which gix asks before it looks anywhere else.
+/// One thread's reader of `Packs`. It poses as the thread's object cache, which gix asks before it
+/// looks anywhere else.
 pub struct Reader(pub Arc<Packs>, pub Inflate);
 
 impl cache::Object for Reader {
@@ -128,28 +137,39 @@ fn bounded(size: u64) -> Option<usize> {
         .filter(|&size| size <= MAX_OBJECT_BYTES)
 }
 
-/// A delta has the sizes of its base and its result, then steps that copy or insert.
+/// Reads a size from the start of `delta`. It has seven bits to a byte, lowest first.
+fn read_size(delta: &mut &[u8]) -> Option<usize> {
+    let length = delta.iter().take(8).position(|byte| byte & 0x80 == 0)? + 1;
+    let digits = delta.split_off(..length)?.iter().rev();
+    bounded(digits.fold(0, |size, digit| size << 7 | u64::from(digit & 0x7f)))
+}
+
+/// Applies a delta to `base`, or returns None if it is damaged. A delta has the sizes of its base
+/// and its result, and then instructions that each copy or insert bytes.
 fn apply(base: &[u8], mut delta: &[u8]) -> Option<Vec<u8>> {
-    let [base_size, size] = [(); 2].map(|()| {
-        let length = delta.iter().take(8).position(|byte| byte & 0x80 == 0)? + 1;
-        let digits = delta.split_off(..length)?.iter().rev();
-        bounded(digits.fold(0, |size, digit| size << 7 | u64::from(digit & 0x7f)))
-    });
-    let size = size.filter(|_| base_size == Some(base.len()))?;
+    let base_size = read_size(&mut delta)?;
+    let size = read_size(&mut delta)?;
+    if base_size != base.len() {
+        return None;
+    }
     let mut result = Vec::with_capacity(size);
-    while let Some(&step) = delta.split_off_first() {
-        let piece = match step {
+    while let Some(&instruction) = delta.split_off_first() {
+        let piece = match instruction {
             0 => return None,
-            1..0x80 => delta.split_off(..usize::from(step))?,
+            1..0x80 => delta.split_off(..usize::from(instruction))?,
             _ => {
                 // Each of the low bits says whether one byte of the offset or the length follows.
                 let mut bytes = [0; 8];
-                for bit in (0..7).filter(|bit| step >> bit & 1 == 1) {
+                for bit in (0..7).filter(|bit| instruction >> bit & 1 == 1) {
                     bytes[bit] = *delta.split_off_first()?;
                 }
                 let both = u64::from_le_bytes(bytes);
-                let length = Some(both >> 32).filter(|&n| n != 0).unwrap_or(1 << 16);
-                base.get(both as u32 as usize..)?.get(..length as usize)?
+                let offset = both as u32 as usize;
+                let length = match both >> 32 {
+                    0 => 1 << 16,
+                    length => length as usize,
+                };
+                base.get(offset..)?.get(..length)?
             }
         };
         if result.len() + piece.len() > size {

@@ -14,13 +14,16 @@ use ftl_core::domain::text;
 use ftl_core::trusted::known::{Guess, KnownSecrets};
 use ftl_core::trusted::secrets::EnvFile;
 
-use super::{Committed, Survey};
-use crate::status::Dirt;
+use super::{CommittedPaths, Survey};
+use crate::status::PathState;
 use crate::tree::{Kind, Slot, TreeView};
 use crate::{Repo, Result};
 
 const MAX_ENV_FILE_BYTES: usize = 1 << 20;
-/// Git lists no named pipe, which is what some password managers put in the place of these.
+/// How much of a file is read to tell text from binary data, as in git.
+const SNIFFED_BYTES: usize = 8000;
+/// Env files that are looked for even if git does not list them. Some password managers put a named
+/// pipe at these paths, and git lists no pipes.
 const USUAL_NAMES: [&str; 2] = [".env", ".env.local"];
 
 impl Repo {
@@ -31,8 +34,8 @@ impl Repo {
             .status
             .dirty
             .iter()
-            .filter(|(_, dirt)| **dirt != Dirt::Deleted)
-            .map(|(path, dirt)| (path, *dirt != Dirt::Untracked));
+            .filter(|(_, state)| **state != PathState::Deleted)
+            .map(|(path, state)| (path, *state != PathState::Untracked));
         let committed = survey.committed.env_files.iter().map(|path| (path, true));
         let found: BTreeMap<_, _> = committed
             .chain(dirty)
@@ -69,28 +72,28 @@ impl Repo {
         Ok(files)
     }
 
-    /// For what `.ftlignore` lists: a copy of one of its secrets may be in a file that enters.
-    pub(super) fn note_hidden(
+    /// Adds to `found` the env files and submodules at or below a path that `.ftlignore` covers.
+    /// Their secrets must still be known, because a file that does enter may hold a copy of one.
+    pub(super) fn collect_hidden(
         &self,
         path: &RepoPath,
         slot: Slot,
-        found: &mut Committed,
+        found: &mut CommittedPaths,
     ) -> Result<()> {
         match slot.kind {
             Kind::Commit => found.hidden_submodules.push(path.clone()),
-            // A partial clone is not to fetch it.
+            // A partial clone must not fetch a folder just for this.
             Kind::Tree if !self.has_object(slot.id) => {}
             Kind::Tree => self.for_each_entry(slot.id, |name, slot| {
-                self.note_hidden(&path.join(name)?, slot, found)
+                self.collect_hidden(&path.join(name)?, slot, found)
             })?,
-            _ => found
-                .env_files
-                .extend(is_env_file(path).then(|| path.clone())),
+            _ if is_env_file(path) => found.env_files.push(path.clone()),
+            _ => {}
         }
         Ok(())
     }
 
-    /// The same as `env_files` without a survey, whose `git status` can run filters.
+    /// Reads the env files without a survey, because the survey's `git status` can run filters.
     pub fn listed_env_files(&self) -> Result<Vec<EnvFile>> {
         let ftlignore = self.ftlignore(None);
         self.list_env_files(|path| ftlignore.covers(path))
@@ -119,6 +122,7 @@ impl Repo {
         )
     }
 
+    /// Reads the env files in `found`, which says for each path whether it is tracked.
     fn read_env_files(
         &self,
         found: BTreeMap<&RepoPath, bool>,
@@ -145,17 +149,18 @@ impl Repo {
         Ok(files)
     }
 
-    /// None if there is no env file at `path` after all. No file's state is an error.
+    /// Reads one env file, or returns None if what is at `path` turns out not to be one. A file
+    /// that cannot be read is no error: it is returned with the reason in `unread`.
     fn read_env_file(
         &self,
         head: &TreeView,
         path: &RepoPath,
         tracked: bool,
     ) -> Result<Option<EnvFile>> {
-        let place = self.on_disk(path);
+        let disk_path = self.on_disk(path);
         let mut file = EnvFile::new(path.clone(), Vec::new());
         // A cloned repository must not get to name a file of the user's as its `.env`.
-        if place.is_file() && (!tracked || self.relative(&place).is_some()) {
+        if disk_path.is_file() && (!tracked || self.relative(&disk_path).is_some()) {
             match self.read_start(path, MAX_ENV_FILE_BYTES + 1) {
                 Ok(content) => file.content = content,
                 Err(_) => file.unread = Some("you cannot read it"),
@@ -194,7 +199,7 @@ impl Repo {
         Ok(Some(file))
     }
 
-    /// What the credential lint finds in ignored files such as `.env.yaml`.
+    /// Returns the secrets that the credential lint finds in ignored files such as `.env.yaml`.
     pub(super) fn guesses_in_ignored_settings(
         &self,
         survey: &Survey,
@@ -217,11 +222,11 @@ impl Repo {
         guesses
     }
 
-    /// What HEAD holds of an env file, and of the example env files in its folder.
+    /// Returns the text that HEAD has for an env file, and for the example env files in its folder.
     fn committed_env_text(&self, head: &TreeView, path: &RepoPath) -> Result<String> {
         let mut committed = String::new();
         let is_there = |slot: Slot| self.has_object(slot.id);
-        // A partial clone is not to fetch anything for this.
+        // A partial clone must not fetch anything just for this.
         for folder in path.ancestors() {
             if !head.get(&folder)?.is_some_and(is_there) {
                 return Ok(committed);
@@ -244,10 +249,11 @@ impl Repo {
             .is_ok_and(|found| found.is_file());
         is_file
             && self
-                .read_start(path, 8000)
+                .read_start(path, SNIFFED_BYTES)
                 .is_ok_and(|start| is_binary(&start) && !has_setting(&start))
     }
 
+    /// Whether `path` leads to a pipe, a socket or a device.
     fn is_special(&self, path: &RepoPath) -> bool {
         self.on_disk(path)
             .metadata()
@@ -262,23 +268,23 @@ impl Repo {
         Ok(content)
     }
 
-    /// A committed file that is outside a sparse checkout.
+    /// Returns HEAD's file at `path`, if a sparse checkout keeps it off the disk.
     fn off_disk(&self, head: &TreeView, path: &RepoPath) -> Result<Option<Slot>> {
-        match self.is_sparse() && !self.on_disk(path).exists() {
-            true => Ok(head.get(path)?.filter(|slot| slot.is_file())),
-            false => Ok(None),
+        if !self.is_sparse() || self.on_disk(path).exists() {
+            return Ok(None);
         }
+        Ok(head.get(path)?.filter(|slot| slot.is_file()))
     }
 }
 
 fn is_binary(content: &[u8]) -> bool {
-    text::decode(&content[..content.len().min(8000)]).contains('\0')
+    text::decode(&content[..content.len().min(SNIFFED_BYTES)]).contains('\0')
 }
 
 /// Whether a line near the start reads as `NAME=value` once the NULs are gone, as in an env file
 /// that is damaged, or UTF-16 with no byte-order mark.
 fn has_setting(content: &[u8]) -> bool {
-    let start = content[..content.len().min(8000)].replace("\0", "");
+    let start = content[..content.len().min(SNIFFED_BYTES)].replace("\0", "");
     let is_name = |name: &[u8]| {
         let name = name.strip_prefix(b"export ").unwrap_or(name).trim_ascii();
         name.len() >= 4

@@ -24,13 +24,13 @@ use crate::tree::{Difference, Kind, Slot};
 use crate::{Repo, RepoError, Result};
 
 pub use self::forms::Aligner;
-pub(crate) use self::store::Store;
+pub(crate) use self::store::MaskStore;
 
 const ID_DIGITS: usize = MASK_LENGTH - MASK_PREFIX.len();
 /// What a snapshot holds in place of a file that a filter decrypts. No filter runs on it.
-pub(crate) const STAND_IN: &[u8] =
+pub(crate) const PLACEHOLDER: &[u8] =
     b"# FTL keeps this file's content out of the sandbox, because it is secret.\n";
-/// Past either of these, a file stays out whole.
+/// A file with more bytes or more masks than these is left out instead of being masked.
 const MAX_MASKED_BYTES: usize = 4 << 20;
 const MAX_MASKS: usize = 1000;
 
@@ -38,14 +38,14 @@ const MAX_MASKS: usize = 1000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Masked {
     pub path: RepoPath,
-    /// For each mask, its line and the name that the value goes by.
+    /// The line number of each mask, and the name of its secret if that is known.
     pub secrets: Vec<(usize, Option<String>)>,
 }
 
 /// Masks any number of files, and opens the store only for the first.
 pub(super) struct Masker<'r> {
     repo: &'r Repo,
-    store: Option<Store>,
+    store: Option<MaskStore>,
 }
 
 impl<'r> Masker<'r> {
@@ -53,7 +53,8 @@ impl<'r> Masker<'r> {
         Self { repo, store: None }
     }
 
-    /// Stores the file with a mask for each of `parts`. None if it cannot be masked.
+    /// Stores the file with a mask in place of each of `parts`. Returns None if it cannot be
+    /// masked.
     pub fn mask(
         &mut self,
         path: &RepoPath,
@@ -70,15 +71,15 @@ impl<'r> Masker<'r> {
         };
         let store = match &mut self.store {
             Some(store) => store,
-            unopened => unopened.insert(Store::create(folder)?),
+            unopened => unopened.insert(MaskStore::create(folder)?),
         };
         let mut text = Vec::new();
         let mut secrets = Vec::new();
         let mut done = 0;
         let mut line = 1;
         for SecretPart { name, span } in parts {
-            let id = store.keep(&stored[span.clone()])?;
-            store.place(path, &id)?;
+            let id = store.save_value(&stored[span.clone()])?;
+            store.record_location(path, &id)?;
             line += stored[done..span.start].find_iter("\n").count();
             secrets.push((line, name.clone()));
             line += stored[span.clone()].find_iter("\n").count();
@@ -94,19 +95,20 @@ impl<'r> Masker<'r> {
 }
 
 impl Repo {
-    /// None if nothing has been masked in this repository.
-    pub(crate) fn masks(&self) -> Result<Option<Store>> {
-        self.mask_store.as_deref().map_or(Ok(None), Store::open)
+    /// Opens the store of masked values. Returns None if nothing has been masked in this
+    /// repository.
+    pub(crate) fn masks(&self) -> Result<Option<MaskStore>> {
+        self.mask_store.as_deref().map_or(Ok(None), MaskStore::open)
     }
 
-    /// The files of a snapshot that have masks.
+    /// Returns the files of a snapshot that have masks.
     pub fn masked_in(&self, tree: gix::ObjectId) -> Result<Vec<Masked>> {
         let view = self.view(tree);
         let mut files = Vec::new();
-        for path in self.masks()?.iter().flat_map(Store::paths) {
+        for path in self.masks()?.iter().flat_map(MaskStore::paths) {
             let text = self.small_file(view.get(path)?)?;
             let masks_of =
-                |(line, number)| marks_in(line, MASK_PREFIX).map(move |_| (number, None));
+                |(line, number)| find_ids(line, MASK_PREFIX).map(move |_| (number, None));
             let secrets = Vec::from_iter(text.lines().zip(1..).flat_map(masks_of));
             if !secrets.is_empty() {
                 let path = path.clone();
@@ -116,39 +118,39 @@ impl Repo {
         Ok(files)
     }
 
-    /// Every value that has been masked in this repository.
+    /// Returns every value that has been masked in this repository.
     pub fn masked_values(&self) -> Result<Vec<Guess>> {
         let Some(store) = self.masks()? else {
             return Ok(Vec::new());
         };
-        let values = store.values_at(store.paths())?.into_values();
+        let values = store.values_in(store.paths())?.into_values();
         Ok(values.map(|value| Guess { name: None, value }).collect())
     }
 
-    pub(super) fn stand_in(&self) -> Result<Slot> {
-        let id = self.write_blob(STAND_IN)?;
+    pub(super) fn placeholder(&self) -> Result<Slot> {
+        let id = self.write_blob(PLACEHOLDER)?;
         Ok(Slot {
             kind: Kind::Blob,
             id,
         })
     }
 
-    pub(super) fn is_stand_in(&self, slot: Slot) -> Result<bool> {
-        Ok(self.small_file(Some(slot))? == STAND_IN)
+    pub(super) fn is_placeholder(&self, slot: Slot) -> Result<bool> {
+        Ok(self.small_file(Some(slot))? == PLACEHOLDER)
     }
 
-    /// Whether this machine can make the user's form of a snapshot's file.
+    /// Whether this machine has all the real values that are needed to restore a snapshot's file.
     pub fn can_unmask(&self, path: &RepoPath, slot: Slot) -> Result<bool> {
         let stored = self.small_file(Some(slot))?;
         if !stored.contains_str(MASK_PREFIX) {
-            return Ok(stored != STAND_IN);
+            return Ok(stored != PLACEHOLDER);
         }
         let text = unmasked(self.masks()?.as_ref(), path, stored)?;
-        Ok(marks_in(&text, MASK_PREFIX).next().is_none())
+        Ok(find_ids(&text, MASK_PREFIX).next().is_none())
     }
 
-    /// The files that a change would write with a mask whose value this machine lacks. A mask in a
-    /// file of the tree `head` is just text.
+    /// Returns the files that `change` would write with a mask whose value this machine lacks. A
+    /// mask that the file already has, before the change or in the tree `head`, is ordinary text.
     pub fn with_lost_masks(
         &self,
         change: &[Difference],
@@ -163,13 +165,13 @@ impl Repo {
                 continue;
             }
             let as_text = [self.small_file(*old)?, self.small_file(head.get(path)?)?].concat();
-            let as_text = BTreeSet::from_iter(marks_in(&as_text, MASK_PREFIX).map(|(id, _)| id));
-            for (id, _) in marks_in(&text, MASK_PREFIX).filter(|(id, _)| !as_text.contains(id)) {
-                if store
-                    .as_ref()
-                    .map_or(Ok(None), |store| store.value(id))?
-                    .is_none()
-                {
+            let as_text = BTreeSet::from_iter(find_ids(&as_text, MASK_PREFIX).map(|(id, _)| id));
+            for (id, _) in find_ids(&text, MASK_PREFIX).filter(|(id, _)| !as_text.contains(id)) {
+                let value = match &store {
+                    Some(store) => store.value(id)?,
+                    None => None,
+                };
+                if value.is_none() {
                     paths.push(path.clone());
                     break;
                 }
@@ -178,7 +180,8 @@ impl Repo {
         Ok(paths)
     }
 
-    /// The content of a file that is small enough to have masks. Anything else reads as empty.
+    /// Returns the content of a file that is small enough to have masks. Anything else reads as
+    /// empty.
     pub fn small_file(&self, slot: Option<Slot>) -> Result<Vec<u8>> {
         let Some(slot) = slot.filter(|slot| slot.is_file()) else {
             return Ok(Vec::new());
@@ -191,22 +194,30 @@ impl Repo {
     }
 }
 
-/// A blob as the user's working tree is to have it.
-pub(crate) fn unmasked(store: Option<&Store>, path: &RepoPath, stored: Vec<u8>) -> Result<Vec<u8>> {
-    if stored == STAND_IN {
-        let reason = io::Error::other("FTL has only a stand-in for this encrypted file");
+/// Returns a blob's content with the real values in place of its masks, for the user's working
+/// tree.
+pub(crate) fn unmasked(
+    store: Option<&MaskStore>,
+    path: &RepoPath,
+    stored: Vec<u8>,
+) -> Result<Vec<u8>> {
+    if stored == PLACEHOLDER {
+        let reason = io::Error::other(
+            "this file is encrypted, and the snapshot has only a placeholder for it",
+        );
         return Err(RepoError::file(path)(reason));
     }
     let Some(store) = store else {
         return Ok(stored);
     };
-    let values = store.values_at([path])?;
-    let text = replace_marks(&stored, MASK_PREFIX, |id| values.get(id).cloned());
+    let values = store.values_in([path])?;
+    let text = replace_ids(&stored, MASK_PREFIX, |id| values.get(id).cloned());
     Ok(text.unwrap_or(stored))
 }
 
-/// Each id that follows `prefix`, and the place of both.
-fn marks_in<'t>(
+/// Finds each mask id that follows `prefix` in `text`. Returns the id, and the span of the prefix
+/// and the id together.
+fn find_ids<'t>(
     text: &'t [u8],
     prefix: &'static str,
 ) -> impl Iterator<Item = (&'t str, Range<usize>)> {
@@ -220,15 +231,16 @@ fn marks_in<'t>(
     })
 }
 
-/// None if nothing was replaced. `replacement` takes an id, and gives none to leave it.
-fn replace_marks(
+/// Replaces each `prefix` and id with what `replacement` returns for that id, or leaves it if that
+/// is None. Returns None if nothing was replaced.
+fn replace_ids(
     text: &[u8],
     prefix: &'static str,
     replacement: impl Fn(&str) -> Option<Vec<u8>>,
 ) -> Option<Vec<u8>> {
     let mut replaced = Vec::new();
     let mut done = 0;
-    for (id, span) in marks_in(text, prefix) {
+    for (id, span) in find_ids(text, prefix) {
         if let Some(value) = replacement(id).filter(|_| span.start >= done) {
             replaced.extend(&text[done..span.start]);
             replaced.extend(value);

@@ -20,27 +20,29 @@ use crate::{Repo, RepoError, Result};
 const PIECE_BYTES: usize = 4 << 20;
 
 /// A file of a tree that holds a secret.
-struct Tainted {
+struct FileWithSecret {
     path: RepoPath,
     remedy: Remedy,
 }
 
+/// What a snapshot does about a file that holds a secret.
 enum Remedy {
-    /// Mask it if possible, and else leave it out.
+    /// Mask the secret if possible, and otherwise leave the file out.
     Mask(Slot),
-    /// A filter decrypts it. Programs still find a file there.
-    StandIn,
+    /// Replace the content with a placeholder, because a filter reveals the secret. Programs still
+    /// find a file at the path.
+    Placeholder,
     LeaveOut,
 }
 
 impl Repo {
-    /// Masks the known secrets in a tree's text files, and leaves out each other file that holds one.
+    /// Masks the known secrets in a tree's text files, and leaves out every other file that holds
+    /// one.
     pub fn screened(&self, mut captured: Captured, screen: &Screen) -> Result<Captured> {
         let mut edits = Edits::new();
         let mut masker = Masker::new(self);
-        for Tainted { path, remedy } in
-            self.search(captured.tree, screen.known, screen.clean_tree)?
-        {
+        let found = self.search(captured.tree, screen.known, screen.clean_tree)?;
+        for FileWithSecret { path, remedy } in found {
             let mut mask = |slot: Slot| {
                 let stored = self.read_blob(slot.id)?;
                 let parts = screen.known.secret_parts(&stored, Vec::new());
@@ -48,7 +50,7 @@ impl Repo {
             };
             let (slot, masked) = match remedy {
                 Remedy::Mask(slot) => mask(slot)?.unzip(),
-                Remedy::StandIn => (Some(self.stand_in()?), None),
+                Remedy::Placeholder => (Some(self.placeholder()?), None),
                 Remedy::LeaveOut => (None, None),
             };
             if let Some(masked) = masked {
@@ -67,8 +69,8 @@ impl Repo {
         Ok(captured)
     }
 
-    /// The files of `patched` in which a checkout would show a real secret that is not in their own
-    /// text. One that is there, the agent had already.
+    /// Returns the files of `patched` in which a checkout's filters would reveal a real secret. A
+    /// secret that is in the file's stored text does not count, because the agent already had it.
     pub fn secrets_by_filter(
         &self,
         snapshot: ObjectId,
@@ -83,10 +85,10 @@ impl Repo {
         };
         let view = self.view(patched);
         let mut paths = Vec::new();
-        let tainted = self.search(patched, known, Some(snapshot))?;
-        let tainted = Vec::from_iter(tainted.into_iter().map(|file| file.path));
-        let mut filters = self.filters(&view, &tainted, Source::IdMapping)?;
-        for path in tainted {
+        let with_secrets = self.search(patched, known, Some(snapshot))?;
+        let with_secrets = Vec::from_iter(with_secrets.into_iter().map(|file| file.path));
+        let mut filters = self.filters(&view, &with_secrets, Source::IdMapping)?;
+        for path in with_secrets {
             if let Some(slot) = view.get(&path)?
                 && let Entry::File { content, .. } = filters.load(&path, slot)?
                 && !names(&content).is_subset(&names(&self.read_blob(slot.id)?))
@@ -97,8 +99,8 @@ impl Repo {
         Ok(paths)
     }
 
-    /// Whether the `earlier` snapshot shows something that would now be kept from a sandbox, as
-    /// `now` does not.
+    /// Whether the `earlier` snapshot has anything that today's rules keep from a sandbox. `now` is
+    /// a current snapshot, so only what differs from it is checked.
     pub fn shows_too_much(
         &self,
         earlier: ObjectId,
@@ -114,7 +116,8 @@ impl Repo {
         Ok(!self.search(earlier, known, Some(now))?.is_empty())
     }
 
-    /// What the credential lint finds in the files of `snapshot` that the tree `head` lacks.
+    /// Returns the secrets that the credential lint finds in what `snapshot` adds to the tree
+    /// `head`.
     pub fn guesses_in(
         &self,
         head: ObjectId,
@@ -136,7 +139,8 @@ impl Repo {
         Ok(guesses)
     }
 
-    /// Whether committed files have to be searched at all.
+    /// Whether committed files have to be searched for secrets at all. They do if any real value is
+    /// known, or if git has a filter other than LFS.
     pub fn searches_for(&self, known: &KnownSecrets) -> bool {
         known.has_real_values()
             || self
@@ -145,18 +149,18 @@ impl Repo {
                 .any(|driver| *driver != Driver::LargeFiles)
     }
 
-    /// Each file that holds a secret, as it is stored or as a checkout shows it. What is the same in
-    /// the tree `clean` is not read.
+    /// Returns each file that holds a secret, as it is stored or as a checkout shows it. Files that
+    /// are the same in the tree `clean` are not read.
     fn search(
         &self,
         tree: ObjectId,
         known: &KnownSecrets,
         clean: Option<ObjectId>,
-    ) -> Result<Vec<Tainted>> {
+    ) -> Result<Vec<FileWithSecret>> {
         if !self.searches_for(known) {
             return Ok(Vec::new());
         }
-        // `git gc` may have pruned any part of it.
+        // `git gc` may have pruned any part of the clean tree, and then every file is read.
         let clean = clean.filter(|&clean| self.has_object(clean));
         let changed = clean.and_then(|clean| self.diff(clean, tree).ok());
         // Other attributes may show the same blobs differently.
@@ -167,17 +171,17 @@ impl Repo {
         self.fetch_missing(unread.iter().filter_map(|difference| difference.new))?;
         let folders = unread.iter().flat_map(|file| file.path.ancestors());
         let attributes = self.attribute_index(&self.view(tree), folders.collect(), [])?;
-        self.in_shares(&unread, |repo, share| {
+        self.in_parallel(&unread, |repo, chunk| {
             let mut filters = repo.filters_over(attributes.clone(), Source::IdMapping)?;
             let mut drivers = filters.driver_lookup()?;
-            let mut tainted = Vec::new();
-            for Difference { path, new, .. } in share {
+            let mut with_secrets = Vec::new();
+            for Difference { path, new, .. } in chunk {
                 let Some(slot) = new.filter(|slot| slot.kind != Kind::Commit) else {
                     continue;
                 };
                 let driver = drivers.of(path)?.filter(|_| slot.is_file());
-                let is_tainted = match driver {
-                    Some(_) if repo.is_stand_in(slot)? => false,
+                let has_secret = match driver {
+                    Some(_) if repo.is_placeholder(slot)? => false,
                     Some(Driver::Decrypts) => true,
                     Some(driver) => {
                         repo.filter_shows_secret(path, slot, driver, &mut filters, known)?
@@ -188,23 +192,24 @@ impl Repo {
                                 .map_err(RepoError::file(path))?
                     }
                 };
-                if is_tainted {
+                if has_secret {
                     let remedy = match driver {
                         None if !repo.is_large(slot.id)? => Remedy::Mask(slot),
-                        Some(Driver::Decrypts | Driver::Other) => Remedy::StandIn,
+                        Some(Driver::Decrypts | Driver::Other) => Remedy::Placeholder,
                         _ => Remedy::LeaveOut,
                     };
-                    tainted.push(Tainted {
+                    with_secrets.push(FileWithSecret {
                         path: path.clone(),
                         remedy,
                     });
                 }
             }
-            Ok(tainted)
+            Ok(with_secrets)
         })
     }
 
-    /// What a filter adds to a file was never committed as text, so it faces the credential lint too.
+    /// Whether a filtered file holds a secret, before or after its filter runs. What a filter adds
+    /// was never committed as text, so the credential lint checks it too.
     fn filter_shows_secret(
         &self,
         path: &RepoPath,
@@ -221,7 +226,7 @@ impl Repo {
         let stored = self.small_file(Some(slot))?;
         let holds_secret = |piece: &[u8]| {
             let has_new_suspect = || !known.new_suspects(path, &stored, piece).is_empty();
-            known.holds_real_value(piece) || is_linted && has_new_suspect()
+            known.holds_real_value(piece) || (is_linted && has_new_suspect())
         };
         if self.is_large(slot.id)? {
             let is_stored =
@@ -240,8 +245,9 @@ pub(super) fn holds_real_value(content: impl Read, known: &KnownSecrets) -> io::
     any_piece(content, known, |piece| known.holds_real_value(piece))
 }
 
-/// Tests pieces that overlap by enough for any known value to be whole in one. It reads to the end
-/// either way, since a filter's process goes on to serve the next file.
+/// Whether `test` is true for any piece of `content`. The pieces overlap by enough for any known
+/// value to be whole in one of them. It always reads to the end, because a filter's process goes on
+/// to serve the next file.
 fn any_piece(
     mut content: impl Read,
     known: &KnownSecrets,

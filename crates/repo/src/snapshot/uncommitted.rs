@@ -16,11 +16,11 @@ use ftl_core::domain::text;
 use ftl_core::trusted::known::{Guess, KnownSecrets, SecretPart};
 
 use super::masks::{Masked, Masker};
-use super::{MAX_UNTRACKED_BYTES, Reader, search};
+use super::{MAX_UNTRACKED_BYTES, Purpose, search};
 use crate::blobs::LARGE_BYTES;
 use crate::filters::{Driver, DriverLookup, Filters, Source};
-use crate::status::Dirt;
-use crate::tree::{Kind, Slot, TreeView};
+use crate::status::PathState;
+use crate::tree::{Kind, Slot, TreeView, file_kind};
 use crate::{Repo, RepoError, Result};
 
 /// What a snapshot holds of one path.
@@ -30,7 +30,7 @@ pub(super) enum Admitted {
     Whole(Slot),
     Masked(Slot, Masked),
     LeftOut(Omission),
-    /// Left out, with a stand-in at its path.
+    /// A filter decrypts the file, so the snapshot has a placeholder at its path.
     Decrypted,
 }
 
@@ -42,8 +42,8 @@ pub(super) struct Uncommitted<'a> {
     filters: Filters<'a>,
     drivers: DriverLookup<'a>,
     masker: Masker<'a>,
-    reader: Reader,
-    /// What the lint has found so far.
+    purpose: Purpose,
+    /// The secrets that the credential lint has found so far.
     pub guesses: Vec<Guess>,
 }
 
@@ -53,7 +53,7 @@ impl<'a> Uncommitted<'a> {
         head: &'a TreeView<'a>,
         paths: impl IntoIterator<Item = &'p RepoPath>,
         known: &'a KnownSecrets,
-        reader: Reader,
+        purpose: Purpose,
     ) -> Result<Self> {
         let filters = repo.filters(head, paths, Source::WorktreeThenIdMapping)?;
         Ok(Self {
@@ -63,22 +63,23 @@ impl<'a> Uncommitted<'a> {
             drivers: filters.driver_lookup()?,
             filters,
             masker: Masker::new(repo),
-            reader,
+            purpose,
             guesses: Vec::new(),
         })
     }
 
-    pub fn admit(&mut self, path: &RepoPath, dirt: Dirt) -> Result<Admitted> {
-        if dirt == Dirt::Deleted {
+    /// Decides how `path` enters the snapshot, and stores its content if it does.
+    pub fn admit(&mut self, path: &RepoPath, state: PathState) -> Result<Admitted> {
+        if state == PathState::Deleted {
             return Ok(Admitted::Nothing);
         }
         let has_secret_name = is_key_file(path) || is_token_store(path);
         if has_secret_name && self.head.get(path)?.is_none() && !self.is_certificate(path) {
             return Ok(Admitted::LeftOut(Omission::KeyFile));
         }
-        let admitted = match dirt {
-            Dirt::Staged(slot) => self.admit_staged(path, slot),
-            Dirt::Edited(kind) => self.admit_from_disk(path, Some(kind)),
+        let admitted = match state {
+            PathState::Staged(slot) => self.admit_staged(path, slot),
+            PathState::Edited(kind) => self.admit_from_disk(path, Some(kind)),
             _ => self.admit_from_disk(path, None),
         };
         match admitted {
@@ -89,20 +90,22 @@ impl<'a> Uncommitted<'a> {
         }
     }
 
-    /// Certificates share their ending with private keys. A key among them is found by its content.
+    /// Whether `path` is a certificate with no private key in it. The content has to decide,
+    /// because both kinds of file have the same extensions.
     fn is_certificate(&self, path: &RepoPath) -> bool {
-        let place = self.repo.on_disk(path);
-        let is_small_file = place
+        let disk_path = self.repo.on_disk(path);
+        let is_small_file = disk_path
             .symlink_metadata()
             .is_ok_and(|file| file.is_file() && file.len() < 1 << 20);
         is_small_file
-            && fs::read(place).is_ok_and(|text| {
+            && fs::read(disk_path).is_ok_and(|text| {
                 text.starts_with(b"-----BEGIN CERTIFICATE-----")
                     && !text.contains_str("PRIVATE KEY")
             })
     }
 
-    /// What is large or filtered is searched later, with the committed files.
+    /// Takes a staged file from the index. One that is large, and what a filter makes of one, are
+    /// searched later with the committed files.
     fn admit_staged(&mut self, path: &RepoPath, slot: Slot) -> Result<Admitted> {
         let is_small_file =
             slot.is_file() && self.repo.has_object(slot.id) && !self.repo.is_large(slot.id)?;
@@ -124,7 +127,9 @@ impl<'a> Uncommitted<'a> {
         let driver = self.drivers.of(path)?;
         let is_encrypted = driver == Some(Driver::Decrypts);
         match tracked {
-            _ if is_encrypted && self.reader == Reader::Sandbox => return Ok(Admitted::Decrypted),
+            _ if is_encrypted && self.purpose == Purpose::Sandbox => {
+                return Ok(Admitted::Decrypted);
+            }
             None if size > MAX_UNTRACKED_BYTES => return Ok(Admitted::LeftOut(Omission::TooLarge)),
             Some(kind) if size > LARGE_BYTES => return self.admit_large(path, kind),
             _ => {}
@@ -135,14 +140,7 @@ impl<'a> Uncommitted<'a> {
             Some(Entry::File {
                 content,
                 executable,
-            }) => {
-                let on_disk = if executable {
-                    Kind::BlobExecutable
-                } else {
-                    Kind::Blob
-                };
-                (tracked.unwrap_or(on_disk), content)
-            }
+            }) => (tracked.unwrap_or(file_kind(executable)), content),
             _ => return Ok(Admitted::Nothing),
         };
         // A filter may keep a copy of what it is given, as Git LFS does.
@@ -162,7 +160,7 @@ impl<'a> Uncommitted<'a> {
         }
     }
 
-    /// A file of this size is searched only for known values.
+    /// Stores a file that is too large to read whole. It is searched only for known values.
     fn admit_large(&mut self, path: &RepoPath, kind: Kind) -> Result<Admitted> {
         let open = || File::open(self.repo.on_disk(path)).map_err(RepoError::file(path));
         if self.known.has_real_values()
@@ -174,7 +172,8 @@ impl<'a> Uncommitted<'a> {
         Ok(Admitted::Whole(Slot { kind, id }))
     }
 
-    /// None if the content may enter as it is. The parts of UTF-16 text are of no use for masking.
+    /// Returns the parts of `content` that are secrets, or None if it may enter as it is. For
+    /// UTF-16, the parts refer to the decoded text and cannot be used for masking.
     fn secrets_in(&mut self, path: &RepoPath, content: &[u8]) -> Result<Option<Vec<SecretPart>>> {
         let decoded = content.contains(&0).then(|| text::decode(content));
         let readable = decoded.as_ref().map_or(content, |text| text.as_bytes());

@@ -16,9 +16,11 @@ use ftl_core::domain::id::Token;
 const PREFIX: &str = ".ftl-apply-";
 const LINK_PREFIX: &str = "elsewhere-";
 
-/// The device, and the mount's id where the system tells it: a bind mount has the same device.
+/// Identifies a mount by its device, and by its id where the system gives one. The id is needed
+/// because a bind mount has the same device.
 type Mount = (u64, Option<u64>);
 
+/// The staging folders of one update. They are removed when this is dropped.
 pub struct Staging {
     root: PathBuf,
     name: String,
@@ -40,23 +42,24 @@ impl Staging {
         })
     }
 
-    /// A folder from which a file can be renamed into `folder`, which exists in the working tree.
+    /// Returns a staging folder from which a file can be renamed into `folder`, which must exist in
+    /// the working tree.
     pub fn beside(&mut self, folder: &Path) -> io::Result<PathBuf> {
         let mount = mount_of(folder)?;
         if let Some(known) = self.folders.get(&mount) {
             return Ok(known.clone());
         }
-        // The top of the mount is one folder that no update removes.
+        // Put it at the top of the mount, which is a folder that no update removes.
         let above = folder.ancestors().take_while(|above| {
             above.starts_with(&self.root) && mount_of(above).is_ok_and(|other| other == mount)
         });
-        let place = above.last().unwrap_or(folder).join(&self.name);
+        let path = above.last().unwrap_or(folder).join(&self.name);
         let link = format!("{LINK_PREFIX}{}", self.folders.len());
-        symlink(&place, self.main.join(link))?;
-        create_private(&place)?;
-        fs::write(place.join(".gitignore"), "*\n")?;
-        self.folders.insert(mount, place.clone());
-        Ok(place)
+        symlink(&path, self.main.join(link))?;
+        create_private(&path)?;
+        fs::write(path.join(".gitignore"), "*\n")?;
+        self.folders.insert(mount, path.clone());
+        Ok(path)
     }
 }
 
@@ -66,7 +69,8 @@ impl Drop for Staging {
     }
 }
 
-/// Clears up after updates that were killed. None may be under way.
+/// Removes the staging folders that killed updates have left in `folder`. The caller must make sure
+/// that no update is running.
 pub fn remove_stale(folder: &Path) {
     entries_named(folder, PREFIX).for_each(|main| remove(&main));
 }
@@ -97,9 +101,9 @@ fn mount_of(folder: &Path) -> io::Result<Mount> {
 }
 
 #[cfg(target_os = "linux")]
-fn mount_id(place: &Path) -> Option<u64> {
+fn mount_id(path: &Path) -> Option<u64> {
     use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
-    let found = statx(CWD, place, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::MNT_ID).ok()?;
+    let found = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::MNT_ID).ok()?;
     (found.stx_mask & StatxFlags::MNT_ID.bits() != 0).then_some(found.stx_mnt_id)
 }
 

@@ -9,28 +9,30 @@ use gix::objs::Kind;
 use ftl_core::domain::layer::Sink;
 use ftl_core::trusted::known::KnownSecrets;
 
-use super::{NO_MESSAGE, NOBODY, headers};
+use super::{NO_MESSAGE, headers, identity_without_secret};
 use crate::git::parse_id;
 use crate::inner_git::{ObjectWriter, file, put};
 use crate::{Repo, Result};
 
+/// A tag on one of the history's commits. Its `Debug` form is part of the layer's cache key.
 #[derive(Debug)]
 pub struct Tag {
-    /// With `refs/tags/`.
+    /// The full ref name, with `refs/tags/`.
     name: BString,
     /// The tag object, or the commit itself.
     target: ObjectId,
     commit: ObjectId,
 }
 
-/// Those on `commits`, but for any whose name holds a secret.
+/// Returns the tags on `commits`, except any whose name holds a secret.
 pub fn find(repo: &Repo, commits: &HashSet<ObjectId>, known: &KnownSecrets) -> Result<Vec<Tag>> {
     let mut tags = list_files(repo).map_or_else(|| list_with_git(repo), Ok)?;
     tags.retain(|tag| commits.contains(&tag.commit) && !known.holds_real_value(&tag.name));
     Ok(tags)
 }
 
-/// Spares a process, and the reading of packed tags' objects. None for a reftable, or in any doubt.
+/// Lists the tags with gix, which saves starting git and reading the objects of packed tags.
+/// Returns None for a reftable, or on any error.
 fn list_files(repo: &Repo) -> Option<Vec<Tag>> {
     if repo.common_dir().join("reftable").exists() {
         return None;
@@ -69,7 +71,7 @@ fn list_with_git(repo: &Repo) -> Result<Vec<Tag>> {
     Ok(tags)
 }
 
-/// `new_ids` has what each commit has become.
+/// Writes the tags' objects and refs. `new_ids` maps each commit to its rewritten id.
 pub fn write(
     repo: &Repo,
     tags: &[Tag],
@@ -97,7 +99,7 @@ pub fn write(
     put(sink, ".git/packed-refs", file(&refs))
 }
 
-/// The tag object `text`, made to name `commit` and to hold no secret.
+/// Returns the tag object `text`, changed to name `commit` and to hold no secret.
 fn rewrite(text: Vec<u8>, tag: &Tag, commit: ObjectId, known: &KnownSecrets) -> Vec<u8> {
     let start = format!("object {commit}\ntype commit\n");
     if text.starts_with_str(&start) && !known.holds_real_value(&text) {
@@ -107,14 +109,11 @@ fn rewrite(text: Vec<u8>, tag: &Tag, commit: ObjectId, known: &KnownSecrets) -> 
     let mut new = [start.as_bytes(), b"tag ", name, b"\n"].concat();
     // `git describe` goes by its time, where a commit has several tags.
     for tagger in headers(&text, "tagger") {
-        let parts = match tagger.rsplit_once_str(">") {
-            Some((_, time)) if known.holds_real_value(tagger) => [NOBODY.as_bytes(), time],
-            _ => [tagger, b""],
-        };
-        new.extend([b"tagger ", parts[0], parts[1], b"\n"].concat());
+        let tagger = identity_without_secret(tagger, known);
+        new.extend([b"tagger ".as_slice(), tagger.as_slice(), b"\n"].concat());
     }
     let message = text.split_once_str("\n\n").unwrap_or_default().1;
-    // A signature no longer holds.
+    // Any signature is dropped, because it would not match the new text.
     let unsigned = message
         .find("\n-----BEGIN ")
         .map_or(message, |end| &message[..=end]);

@@ -11,7 +11,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::known::MASK_PREFIX;
 
 use super::store::Values;
-use super::{marks_in, replace_marks};
+use super::{find_ids, replace_ids};
 use crate::tree::{Difference, Edits, Slot};
 use crate::{Repo, Result};
 
@@ -24,26 +24,29 @@ const REDACTED_PREFIX: &str = "REDACTED_";
 /// same secret may spell it differently. Here a value that was ever masked in a file has its mask.
 pub struct Aligner<'r> {
     repo: &'r Repo,
-    files: Vec<MaskedFile>,
-    /// For each file, its redacted lines and what each stands for.
+    files: Vec<FileMasks>,
+    /// For each file, maps a redacted line to the masked line that it stands for.
     redacted_lines: BTreeMap<RepoPath, BTreeMap<Vec<u8>, MaskedLine>>,
 }
 
+/// A line with a mask, as a task's own snapshot or result has it.
 struct MaskedLine {
     text: Vec<u8>,
-    /// How often the task's own file has it. With more copies than that, none gets its mask back.
+    /// How many times the task's own file has this line. If another version of the file has more
+    /// copies than that, none of them gets its mask back.
     count: usize,
 }
 
-struct MaskedFile {
+/// The values that have ever been masked in one file.
+struct FileMasks {
     path: RepoPath,
     values: Values,
-    /// Finds `values`, in their order.
+    /// Searches for `values`, with its patterns in their order.
     finder: AhoCorasick,
 }
 
 impl Aligner<'_> {
-    /// `tree` as a merge takes it.
+    /// Returns `tree` with a mask wherever a file has a value that was ever masked in it.
     pub fn align(&self, tree: ObjectId) -> Result<ObjectId> {
         let tree = self.without_redactions(tree)?;
         let view = self.repo.view(tree);
@@ -62,10 +65,11 @@ impl Aligner<'_> {
         self.repo.edit(tree, &edits)
     }
 
-    /// From now on, a line that a task's branch has in redacted form gets its mask back. `sides`
-    /// are the task's own snapshot and result. Any other line stays, whatever id it names.
+    /// Makes `align` turn the redacted lines on a task's branch back into masked ones. `sides` are
+    /// the task's own snapshot and result, and `now` is the user's tree. Any other line is left
+    /// alone, whatever id it names.
     pub fn learn_redactions(&mut self, sides: [ObjectId; 2], now: ObjectId) -> Result<()> {
-        self.repo.let_masks_move(sides[0], sides[1])?;
+        self.repo.record_moved_masks(sides[0], sides[1])?;
         let now = self.repo.view(now);
         let redact = |id: &str| Some(format!("{REDACTED_PREFIX}{id}").into());
         for Difference { path, old, new } in self.repo.diff(sides[0], sides[1])? {
@@ -74,7 +78,7 @@ impl Aligner<'_> {
                 let masked = text.lines().filter(|line| line.contains_str(MASK_PREFIX));
                 for (line, count) in count_each(masked) {
                     // A user who has merged the branch has the redacted line as their own.
-                    if let Some(redacted) = replace_marks(line, MASK_PREFIX, redact)
+                    if let Some(redacted) = replace_ids(line, MASK_PREFIX, redact)
                         && !self
                             .repo
                             .small_file(now.get(&path)?)?
@@ -91,6 +95,7 @@ impl Aligner<'_> {
         Ok(())
     }
 
+    /// Returns `tree` with the masks back in the lines that `learn_redactions` has recorded.
     fn without_redactions(&self, tree: ObjectId) -> Result<ObjectId> {
         let view = self.repo.view(tree);
         let mut edits = Edits::new();
@@ -122,16 +127,16 @@ impl Aligner<'_> {
     }
 }
 
-impl MaskedFile {
+impl FileMasks {
     fn align(&self, stored: &[u8]) -> Vec<u8> {
-        let unmasked = replace_marks(stored, MASK_PREFIX, |id| self.values.get(id).cloned());
+        let unmasked = replace_ids(stored, MASK_PREFIX, |id| self.values.get(id).cloned());
         let masks = Vec::from_iter(self.values.keys().map(|id| format!("{MASK_PREFIX}{id}")));
         self.finder
             .replace_all_bytes(unmasked.as_deref().unwrap_or(stored), &masks)
     }
 }
 
-/// Indentation does not count, as at the gate.
+/// Counts how often each line occurs. Indentation is ignored, as it is at the gate.
 fn count_each<'t>(lines: impl Iterator<Item = &'t [u8]>) -> BTreeMap<&'t [u8], usize> {
     let mut counts = BTreeMap::new();
     for line in lines {
@@ -148,12 +153,13 @@ fn finder_of(values: &Values) -> Result<AhoCorasick> {
 }
 
 impl Repo {
+    /// Prepares to mask the sides of a merge alike, with all the values that have been masked here.
     pub fn aligner(&self) -> Result<Aligner<'_>> {
         let mut files = Vec::new();
         if let Some(store) = self.masks()? {
             for path in store.paths() {
-                let values = store.values_at([path])?;
-                files.push(MaskedFile {
+                let values = store.values_in([path])?;
+                files.push(FileMasks {
                     path: path.clone(),
                     finder: finder_of(&values)?,
                     values,
@@ -167,13 +173,14 @@ impl Repo {
         })
     }
 
-    /// The files in which a change would put a secret's redacted form, while it takes away its mask.
+    /// Returns the files in which `change` adds the redacted form of a secret whose mask it
+    /// removes.
     pub fn redacted_over_masks(&self, change: &[Difference]) -> Result<Vec<RepoPath>> {
         if self.masks()?.is_none() {
             return Ok(Vec::new());
         }
         let ids = |slot, prefix| -> Result<Vec<String>> {
-            Ok(marks_in(&self.small_file(slot)?, prefix)
+            Ok(find_ids(&self.small_file(slot)?, prefix)
                 .map(|(id, _)| id.into())
                 .collect())
         };
@@ -191,41 +198,41 @@ impl Repo {
             }
         }
         for file in change {
-            if ids(file.new, REDACTED_PREFIX)?
-                .iter()
-                .any(|id| lost.contains(id))
-            {
+            let redacted = ids(file.new, REDACTED_PREFIX)?;
+            if redacted.iter().any(|id| lost.contains(id)) {
                 paths.push(file.path.clone());
             }
         }
         Ok(paths)
     }
 
-    /// Lets each mask that a change takes from one file be filled in where the change puts it.
-    pub(crate) fn let_masks_move(&self, before: ObjectId, after: ObjectId) -> Result<()> {
+    /// Records each mask that a change moves from one file to another, so that its real value is
+    /// filled in there too.
+    pub(crate) fn record_moved_masks(&self, before: ObjectId, after: ObjectId) -> Result<()> {
         let Some(mut store) = self.masks()? else {
             return Ok(());
         };
         let differences = self.diff(before, after)?;
-        let moving = store.values_at(differences.iter().map(|file| &file.path))?;
+        let moving = store.values_in(differences.iter().map(|file| &file.path))?;
         if moving.is_empty() {
             return Ok(());
         }
         for Difference { path, old, new } in &differences {
             // What was text in this file stays text.
             let earlier = self.small_file(*old)?;
-            let earlier = BTreeSet::from_iter(marks_in(&earlier, MASK_PREFIX).map(|(id, _)| id));
-            for (id, _) in marks_in(&self.small_file(*new)?, MASK_PREFIX) {
+            let earlier = BTreeSet::from_iter(find_ids(&earlier, MASK_PREFIX).map(|(id, _)| id));
+            for (id, _) in find_ids(&self.small_file(*new)?, MASK_PREFIX) {
                 if moving.contains_key(id) && !earlier.contains(id) {
-                    store.place(path, id)?;
+                    store.record_location(path, id)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// Both sides of a change, in the form for a commit. A value is spelled out only if one of the
-    /// `public` trees has it in a changed file.
+    /// Converts both sides of a change to the form for a commit. A mask becomes its real value only
+    /// if one of the `public` trees already has that value in a changed file. Otherwise it is
+    /// redacted.
     pub fn without_masks(
         &self,
         public: &[ObjectId],
@@ -235,7 +242,7 @@ impl Repo {
             return Ok(sides);
         };
         let differences = self.diff(sides[0], sides[1])?;
-        let mut values = store.values_at(differences.iter().map(|file| &file.path))?;
+        let mut values = store.values_in(differences.iter().map(|file| &file.path))?;
         if values.is_empty() {
             return Ok(sides);
         }
@@ -256,7 +263,7 @@ impl Repo {
         let mut edits = [Edits::new(), Edits::new()];
         for Difference { path, old, new } in &differences {
             for (edits, slot) in edits.iter_mut().zip([*old, *new]) {
-                let text = replace_marks(&self.small_file(slot)?, MASK_PREFIX, |id| {
+                let text = replace_ids(&self.small_file(slot)?, MASK_PREFIX, |id| {
                     values.get(id).cloned()
                 });
                 if let Some((slot, text)) = slot.zip(text) {
@@ -271,7 +278,7 @@ impl Repo {
         ])
     }
 
-    /// Those of `paths` that a commit's `tree` has with a secret redacted.
+    /// Returns those of `paths` that have a redacted secret in `tree`.
     pub fn redacted_in<'p>(
         &self,
         tree: ObjectId,
@@ -282,7 +289,9 @@ impl Repo {
         if self.masks()?.is_some() {
             for path in paths {
                 let text = self.small_file(view.get(path)?)?;
-                redacted.extend(marks_in(&text, REDACTED_PREFIX).next().map(|_| path));
+                if find_ids(&text, REDACTED_PREFIX).next().is_some() {
+                    redacted.push(path);
+                }
             }
         }
         Ok(redacted)

@@ -19,63 +19,67 @@ use crate::{RepoError, Result};
 
 const VERSION: &str = "v1";
 const KEY: &str = "key";
-/// Each line has an id and a path.
-const PLACES: &str = "places";
+/// The file that lists where masks were put. Each line has an id and a path.
+const LOCATIONS: &str = "places";
 const KEY_BYTES: usize = 32;
 const ID_BYTES: usize = 8;
 
 /// Real values, by their masks' ids.
 pub type Values = BTreeMap<String, Vec<u8>>;
 
-/// The folder of values, with its keys.
-pub struct Store {
+/// An open folder of masked values.
+pub struct MaskStore {
     folder: PathBuf,
-    naming: hmac::Key,
+    /// The key that derives a mask's id from its value.
+    id_key: hmac::Key,
     cipher: LessSafeKey,
-    places: BTreeMap<RepoPath, BTreeSet<String>>,
+    /// For each file, the ids of the masks that were put in it.
+    locations: BTreeMap<RepoPath, BTreeSet<String>>,
 }
 
-impl Store {
-    /// Makes the folder and its key if there are none.
+impl MaskStore {
+    /// Opens the store, after making its folder and key if there are none.
     pub fn create(folder: &Path) -> Result<Self> {
         if let Some(store) = Self::open(folder)? {
             return Ok(store);
         }
         let mut keys = [0; 2 * KEY_BYTES];
         getrandom::fill(&mut keys).map_err(io::Error::other)?;
-        create_private(folder).map_err(trouble(folder))?;
-        write_once(folder, KEY, &keys).map_err(trouble(folder))?;
-        Self::open(folder)?.ok_or_else(|| trouble(folder)(ErrorKind::NotFound.into()))
+        create_private(folder).map_err(store_error(folder))?;
+        write_once(folder, KEY, &keys).map_err(store_error(folder))?;
+        Self::open(folder)?.ok_or_else(|| store_error(folder)(ErrorKind::NotFound.into()))
     }
 
-    /// None if nothing has been masked.
+    /// Opens the store. Returns None if nothing has been masked.
     pub fn open(folder: &Path) -> Result<Option<Self>> {
         let Some(keys) = read(folder, KEY)? else {
             return Ok(None);
         };
-        let damaged = || trouble(folder)(io::Error::other("its key is damaged; remove the folder"));
-        let (naming, cipher) = keys.split_at_checked(KEY_BYTES).ok_or_else(damaged)?;
+        let damaged =
+            || store_error(folder)(io::Error::other("its key is damaged; remove the folder"));
+        let (id_key, cipher) = keys.split_at_checked(KEY_BYTES).ok_or_else(damaged)?;
         let cipher = UnboundKey::new(&AES_256_GCM, cipher).map_err(|_| damaged())?;
-        let mut places = BTreeMap::<_, BTreeSet<_>>::new();
-        let lines = read(folder, PLACES)?.unwrap_or_default();
+        let mut locations = BTreeMap::<_, BTreeSet<_>>::new();
+        let lines = read(folder, LOCATIONS)?.unwrap_or_default();
         for line in String::from_utf8_lossy(&lines).lines() {
             if let Some((id, path)) = line.split_once(' ')
                 && let Ok(path) = RepoPath::from_quoted(path)
             {
-                places.entry(path).or_default().insert(id.to_owned());
+                locations.entry(path).or_default().insert(id.to_owned());
             }
         }
         Ok(Some(Self {
             folder: folder.into(),
-            naming: hmac::Key::new(hmac::HMAC_SHA256, naming),
+            id_key: hmac::Key::new(hmac::HMAC_SHA256, id_key),
             cipher: LessSafeKey::new(cipher),
-            places,
+            locations,
         }))
     }
 
-    /// Returns 16 hex digits that always stand for this value, and tell nothing of it without the key.
-    pub fn keep(&self, value: &[u8]) -> Result<String> {
-        let digest = hmac::sign(&self.naming, value);
+    /// Saves `value` and returns the id of its mask: 16 hex digits that always stand for this
+    /// value, and tell nothing of it without the key.
+    pub fn save_value(&self, value: &[u8]) -> Result<String> {
+        let digest = hmac::sign(&self.id_key, value);
         let (id, rest) = digest.as_ref().split_at(ID_BYTES);
         let id = hex::encode(id);
         if self.value(&id)?.is_none() {
@@ -88,44 +92,42 @@ impl Store {
                         .seal_in_place_append_tag(nonce, Aad::from(&id), &mut sealed)
                 })
                 .map_err(|_| io::Error::other("encryption failed"))?;
-            // What is there, if anything, is damaged.
+            // The value could not be read, so any file that is there is damaged.
             let _ = fs::remove_file(file(&self.folder, &id));
             write_once(&self.folder, &id, &[nonce, &sealed].concat())
-                .map_err(trouble(&self.folder))?;
+                .map_err(store_error(&self.folder))?;
         }
         Ok(id)
     }
 
     /// Records that the mask `id` stands for its value in the file `path`.
-    pub fn place(&mut self, path: &RepoPath, id: &str) -> Result<()> {
-        if !self
-            .places
-            .entry(path.clone())
-            .or_default()
-            .insert(id.into())
-        {
+    pub fn record_location(&mut self, path: &RepoPath, id: &str) -> Result<()> {
+        let ids = self.locations.entry(path.clone()).or_default();
+        if !ids.insert(id.into()) {
             return Ok(());
         }
         let append = || {
-            let mut places = fs::File::options()
+            let mut locations = fs::File::options()
                 .create(true)
                 .append(true)
-                .open(file(&self.folder, PLACES))?;
+                .open(file(&self.folder, LOCATIONS))?;
             // The first line break ends a line that a full disk has cut short.
-            places.write_all(format!("\n{id} {path}\n").as_bytes())?;
-            places.sync_data()
+            locations.write_all(format!("\n{id} {path}\n").as_bytes())?;
+            locations.sync_data()
         };
-        append().map_err(trouble(&self.folder))
+        append().map_err(store_error(&self.folder))
     }
 
-    /// The files that have ever had a mask.
+    /// Returns the files that have ever had a mask.
     pub fn paths(&self) -> impl Iterator<Item = &RepoPath> {
-        self.places.keys()
+        self.locations.keys()
     }
 
-    /// The values that have been masked in any of these files.
-    pub fn values_at<'p>(&self, paths: impl IntoIterator<Item = &'p RepoPath>) -> Result<Values> {
-        let ids = paths.into_iter().filter_map(|path| self.places.get(path));
+    /// Returns the values that have been masked in any of these files.
+    pub fn values_in<'p>(&self, paths: impl IntoIterator<Item = &'p RepoPath>) -> Result<Values> {
+        let ids = paths
+            .into_iter()
+            .filter_map(|path| self.locations.get(path));
         let mut values = Values::new();
         for id in BTreeSet::from_iter(ids.flatten()) {
             values.extend(self.value(id)?.map(|value| (id.clone(), value)));
@@ -133,7 +135,8 @@ impl Store {
         Ok(values)
     }
 
-    /// None if the value was never kept here, or its file is damaged.
+    /// Returns the value behind the mask `id`, or None if it was never saved here or its file is
+    /// damaged.
     pub fn value(&self, id: &str) -> Result<Option<Vec<u8>>> {
         let decrypt = |mut file: Vec<u8>| {
             let (nonce, sealed) = file.split_at_mut_checked(NONCE_LEN)?;
@@ -145,7 +148,8 @@ impl Store {
     }
 }
 
-fn trouble(folder: &Path) -> impl Fn(io::Error) -> RepoError {
+/// Returns a function that adds the store's folder to an I/O error.
+fn store_error(folder: &Path) -> impl Fn(io::Error) -> RepoError {
     move |error| {
         let text = format!(
             "cannot use the masked values in {}: {error}",
@@ -162,11 +166,12 @@ fn file(folder: &Path, name: &str) -> PathBuf {
 fn read(folder: &Path, name: &str) -> Result<Option<Vec<u8>>> {
     match fs::read(file(folder, name)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).map_err(trouble(folder)),
+        other => other.map(Some).map_err(store_error(folder)),
     }
 }
 
-/// Another process may be writing the same file, and then the first one wins.
+/// Writes a file atomically, unless it exists. If two processes write it at once, the first one
+/// wins.
 fn write_once(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
     draft.write_all(content)?;
