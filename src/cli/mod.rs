@@ -1,7 +1,8 @@
-//! The command line: arguments in, exit code out.
+//! The command line. It parses the arguments, runs one command, and returns its exit code.
 
 mod access;
 mod attempts;
+mod help;
 mod machine;
 mod patch;
 mod plan;
@@ -11,7 +12,7 @@ mod task;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
 use ftl_core::domain::io_error::IoContext;
 use ftl_guest::proxy_socket;
@@ -21,9 +22,7 @@ use crate::flow::failure::Exit;
 use crate::flow::{Failure, Result, interrupt};
 use crate::ui;
 
-/// Runs coding agents in a sandbox, and brings back only a patch that you have reviewed.
-///
-/// With no command, it opens an interactive shell.
+/// Run coding agents in a sandbox, and bring back only a patch that you review
 #[derive(Parser)]
 #[command(name = "ftl", bin_name = "ftl", version)]
 struct Arguments {
@@ -71,7 +70,8 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// glibc would return each freed buffer to the kernel, and fault its pages in again for the next.
+/// Tells glibc to keep freed memory. By default it returns each large buffer to the kernel, and
+/// then faults its pages in again for the next one.
 fn keep_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: takes no pointers, and no other thread runs yet.
@@ -81,7 +81,8 @@ fn keep_freed_memory() {
     }
 }
 
-/// The Python FTL also took `--config aws` for `config --aws`.
+/// Parses the command line, or prints help or an error and exits. It also accepts `--config aws`,
+/// which is how the Python FTL spelled `config --aws`.
 fn parse() -> Arguments {
     let mut words: Vec<_> = std::env::args_os().collect();
     if words
@@ -91,16 +92,18 @@ fn parse() -> Arguments {
         words[1] = "config".into();
         words[2] = "--aws".into();
     }
-    Arguments::parse_from(words)
+    let mut matches = help::command().get_matches_from(words);
+    Arguments::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit())
 }
 
 fn dispatch(invocation: &Invocation, command: Option<Command>) -> Result<Exit> {
     start_debug_log()?;
     interrupt::install().doing("handle signals")?;
-    // `undo` does this itself, and `check` runs in git's hooks, where no file may change.
+    // Recover from an interrupted apply before anything else. `undo` does that itself, and `check`
+    // runs in git's hooks, where no file may change.
     use patch::Command::{Check, Undo};
     if !matches!(command, Some(Command::Patch(Undo | Check(_)))) {
-        patch::undo::settle_first(invocation);
+        patch::undo::recover_first(invocation);
     }
     let Some(command) = command else {
         return shell::run(invocation);
@@ -127,7 +130,7 @@ fn start_debug_log() -> Result<()> {
     Ok(())
 }
 
-/// For a failure that ends the command.
+/// Prints a failure that ends the command.
 fn show_error(failure: &Failure) {
     let failure = redaction::masked(failure);
     if failure.exit != Exit::Interrupted {
@@ -136,13 +139,14 @@ fn show_error(failure: &Failure) {
     explain(&failure);
 }
 
-/// For a failure that does not end the command.
+/// Prints a failure that does not end the command.
 fn warn_of(failure: &Failure) {
     let failure = redaction::masked(failure);
     ui::warn(&failure.message);
     explain(&failure);
 }
 
+/// Prints a failure's details and hints.
 fn explain(failure: &Failure) {
     failure.details.iter().for_each(ui::detail);
     failure.hints.iter().for_each(ui::hint);

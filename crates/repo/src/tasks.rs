@@ -1,8 +1,8 @@
 //! FTL's refs: snapshots, task records and approved branches.
 //!
 //! A record is a commit whose tree holds `task.json` and whose parents are the commits that it
-//! names. Its message repeats the task's heading. Saving one swaps its ref only if nothing else
-//! has, so a record is never half-written.
+//! names. Its message repeats the task's heading. Saving a record moves its ref in one step, and
+//! only if no other process has moved it, so a record is never half-written.
 
 use std::collections::BTreeSet;
 
@@ -45,16 +45,16 @@ pub struct Snapshot {
 }
 
 struct Ref {
-    /// Without the prefix that it was listed by.
+    /// The ref's name, without the prefix that it was listed by.
     name: String,
     commit: CommitId,
-    /// What was asked for besides.
+    /// The output of the `extra` format given to `list_refs_with`.
     extra: String,
 }
 
 /// The refs that git could read, and the full names of those that it could not.
 struct Refs {
-    sound: Vec<Ref>,
+    readable: Vec<Ref>,
     broken: Vec<String>,
 }
 
@@ -63,10 +63,11 @@ pub fn snapshot_id(task: &Token) -> &str {
 }
 
 fn list_refs(git: &Git, prefixes: &[&str], pattern_end: &str) -> Result<Vec<Ref>> {
-    Ok(list_refs_with(git, prefixes, pattern_end, "")?.sound)
+    Ok(list_refs_with(git, prefixes, pattern_end, "")?.readable)
 }
 
-/// `extra` is a format of `for-each-ref`. Most make git read every commit.
+/// Lists the refs under `prefixes`. `extra` is a further `for-each-ref` format to print for each.
+/// Most formats make git read every commit, which is slower.
 fn list_refs_with(git: &Git, prefixes: &[&str], pattern_end: &str, extra: &str) -> Result<Refs> {
     let output = git
         .call("for-each-ref")
@@ -93,7 +94,7 @@ fn list_refs_with(git: &Git, prefixes: &[&str], pattern_end: &str, extra: &str) 
     let warnings = output.stderr.to_str_lossy();
     let is_listed = |word: &&str| prefixes.iter().any(|start| word.starts_with(start));
     Ok(Refs {
-        sound: refs.map(parse).collect::<Result<_>>()?,
+        readable: refs.map(parse).collect::<Result<_>>()?,
         broken: warnings
             .split_whitespace()
             .filter(is_listed)
@@ -112,7 +113,8 @@ pub fn snapshots_in(git_dir: &std::path::Path) -> Result<Vec<Snapshot>> {
             commit: found.commit,
         })
     };
-    let with_subjects = |id: &str| Ok(list_refs_with(&git, &[SNAPSHOTS], id, "%(subject)")?.sound);
+    let with_subjects =
+        |id: &str| Ok(list_refs_with(&git, &[SNAPSHOTS], id, "%(subject)")?.readable);
     // One commit that is missing or damaged makes git list none.
     let refs = with_subjects("").or_else(|_: RepoError| {
         let refs = list_refs(&git, &[SNAPSHOTS], "")?.into_iter();
@@ -127,14 +129,14 @@ pub fn snapshots_in(git_dir: &std::path::Path) -> Result<Vec<Snapshot>> {
 }
 
 impl Repo {
-    /// Wraps a snapshot's tree. The commit has no parent, so a bundle of it carries no history.
+    /// Commits a snapshot's tree. The commit has no parent, so a bundle of it carries no history.
     pub fn commit_snapshot(&self, tree: gix::ObjectId, created: Timestamp) -> Result<CommitId> {
         let message = format!("FTL snapshot of {created}\n\nFTL-Format: {SNAPSHOT_FORMAT}");
         self.commit_internally(tree, &[], &message)
     }
 
-    /// The names that a task or an `ftl/*` branch already has, in lower case: some disks would
-    /// take two spellings for one ref.
+    /// Returns the names that a task or an `ftl/*` branch already has. They are in lower case,
+    /// because a case-insensitive disk would store two spellings as one ref.
     pub fn taken_names(&self) -> Result<BTreeSet<String>> {
         let refs = list_refs(&self.git, &[TASKS, BRANCHES], "")?;
         let first_part = |found: &Ref| found.name.split('/').next().map(str::to_lowercase);
@@ -191,13 +193,14 @@ impl Repo {
             .is_empty())
     }
 
-    fn save_with(&self, stored: &mut Stored, first: String) -> Result<()> {
+    /// Saves the task, and runs `branch_command` in the same `update-ref` transaction.
+    fn save_with(&self, stored: &mut Stored, branch_command: String) -> Result<()> {
         let name = &stored.task.name;
         let old = stored.record;
         let record = self.write_record(&stored.task)?;
-        if let Err(error) =
-            self.update_refs(format!("{first}update {TASKS}{name} {record} {old}\n"))
-        {
+        if let Err(error) = self.update_refs(format!(
+            "{branch_command}update {TASKS}{name} {record} {old}\n"
+        )) {
             let has_moved = self.task(name)?.is_none_or(|now| now.record != old);
             return Err(if has_moved {
                 RepoError::Raced(name.to_string())
@@ -214,11 +217,15 @@ impl Repo {
         if refs.broken.contains(&format!("{TASKS}{name}")) {
             return Err(self.broken_record(name.as_str()));
         }
-        let found = refs.sound.iter().find(|found| found.name == name.as_str());
+        let found = refs
+            .readable
+            .iter()
+            .find(|found| found.name == name.as_str());
         found.map(|found| self.read_record(found)).transpose()
     }
 
-    /// Git cannot delete a ref that it cannot read.
+    /// Returns the error for a damaged ref. It names the file to delete, because git cannot delete
+    /// a ref that it cannot read.
     fn broken_record(&self, name: &str) -> RepoError {
         let name = name.strip_prefix(TASKS).unwrap_or(name);
         let file = self.common_dir.join(TASKS).join(name);
@@ -228,15 +235,18 @@ impl Repo {
         }
     }
 
-    /// Every task; one whose record cannot be read does not hide the others.
+    /// Returns every task. A record that cannot be read gives an error in its place, and hides no
+    /// other.
     pub fn tasks(&self) -> Result<Vec<Result<Stored>>> {
         let refs = list_refs_with(&self.git, &[TASKS], "", "")?;
         let broken = refs.broken.iter().map(|name| Err(self.broken_record(name)));
-        let records = refs.sound.iter().map(|found| self.read_record(found));
+        let records = refs.readable.iter().map(|found| self.read_record(found));
         Ok(records.chain(broken).collect())
     }
 
-    /// The same at a third of the reading, for each task whose heading tells all that a list needs.
+    /// Like `tasks`, but returns only the heading of a task that is neither running nor approved,
+    /// which takes a third of the reading. The caller may have to update the others, so they come
+    /// whole.
     pub fn headings(&self) -> Result<Vec<Result<Listed>>> {
         let read = |found: &Ref| match Heading::parse(&found.extra) {
             Some(heading)
@@ -251,7 +261,7 @@ impl Repo {
         let refs = list_refs_with(&self.git, &[TASKS], "", "%(body)")
             .or_else(|_| list_refs_with(&self.git, &[TASKS], "", ""))?;
         let broken = refs.broken.iter().map(|name| Err(self.broken_record(name)));
-        Ok(refs.sound.iter().map(read).chain(broken).collect())
+        Ok(refs.readable.iter().map(read).chain(broken).collect())
     }
 
     pub fn branch_tip(&self, name: &TaskName) -> Result<Option<CommitId>> {
@@ -263,13 +273,14 @@ impl Repo {
         Ok(refs.into_iter().find(|found| found.name == name.as_str()))
     }
 
-    /// The names under `ftl/`.
+    /// Returns the names of the `ftl/*` branches, without `ftl/`.
     pub fn branch_names(&self) -> Result<BTreeSet<String>> {
         let refs = list_refs(&self.git, &[BRANCHES], "")?;
         Ok(refs.into_iter().map(|found| found.name).collect())
     }
 
-    /// By their full names. `prefix` has three parts.
+    /// Returns the refs under `prefix`, by their full names. `prefix` must have three parts, as
+    /// `refs/ftl/tasks/` does.
     pub(super) fn refs_below(&self, prefix: &str) -> Result<Vec<(String, CommitId)>> {
         let refs = list_refs(&self.git, &[prefix], "")?.into_iter();
         Ok(refs
@@ -283,7 +294,7 @@ impl Repo {
         Ok(found.is_some_and(|found| found.commit == stored.record))
     }
 
-    /// In seconds since 1970.
+    /// Returns when the record was last saved, in seconds since 1970.
     pub fn last_saved(&self, stored: &Stored) -> Result<i64> {
         let bytes = self.read_object(stored.record.0, "commit")?;
         let fields = gix::objs::CommitRefIter::from_bytes(&bytes, stored.record.0.kind());

@@ -7,15 +7,16 @@ use crate::flow::context::{Invocation, Project};
 use crate::flow::{Failure, Result};
 use crate::ui;
 
-/// Let this project's agents reach a host or use a secret; with no rule, list the rules
+/// Let this project's agents reach a host or use a secret
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// `[METHODS ]host[:port][/path]`, such as 'GET docs.example.com/guide/*'; with --secret, hosts
+    /// `[METHODS ]host[:port][/path]`, such as 'GET docs.example.com/guide/*'. With --secret, give
+    /// one or more hosts. Leave it out to list the rules
     rule: Vec<String>,
-    /// Let this secret be sent to the hosts [default: those that `ftl secrets` suggests]
+    /// Let this secret be sent to the hosts [default: the hosts that `ftl secrets` suggests]
     #[arg(long, value_name = "NAME")]
     secret: Option<String>,
-    /// Take back what was allowed
+    /// Remove the rule, or the secret's hosts
     #[arg(long)]
     remove: bool,
 }

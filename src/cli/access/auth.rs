@@ -4,18 +4,18 @@ use crate::flow::context::agents;
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
-/// Save a credential, such as ANTHROPIC_API_KEY; it never enters a sandbox
+/// Save an API key or another credential
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The variable's name
+    /// The variable's name, such as ANTHROPIC_API_KEY
     key: String,
-    /// Leave it out to type it hidden, or to pipe it in
+    /// The value. Leave it out to type it at a hidden prompt, or to pipe it in
     #[arg(allow_hyphen_values = true)]
     value: Option<String>,
 }
 
 pub fn run(Arguments { key, value }: Arguments) -> Result<()> {
-    // Said without repeating `key`, which in this case holds the secret.
+    // The message must not repeat `key`, which in this case holds the secret.
     if key.contains('=') {
         return Err(Failure::usage("the name and the value are two arguments")
             .hint("run `ftl auth NAME`, and type the value when asked"));

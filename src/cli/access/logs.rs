@@ -8,25 +8,26 @@ use crate::ui::{self, escape, table};
 const TASK_WIDTH: usize = 50;
 const SNAPSHOT_WIDTH: usize = 8;
 
-/// Show the end of the audit log: tasks, the gate, tests, approvals and the network
+/// Show the latest entries of the audit log
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// How many entries
+    /// How many entries to show
     #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
     limit: usize,
-    /// Every project's, not only this one's
+    /// Show every project's entries
     #[arg(long)]
     all: bool,
-    /// Print one JSON object a line
+    /// Print one JSON object per line
     #[arg(long)]
     json: bool,
-    /// Only this machine's, without those in DynamoDB
+    /// Show only this machine's entries, not those in DynamoDB
     #[arg(long)]
     local: bool,
 }
 
 pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
-    let (tail, table) = audit::read(invocation, arguments.limit, arguments.all, arguments.local)?;
+    let (tail, remote_result) =
+        audit::read(invocation, arguments.limit, arguments.all, arguments.local)?;
     if tail.damaged > 0 {
         ui::warn(format!(
             "damaged lines in the log were passed over: {}",
@@ -44,18 +45,16 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
         let header = ["TIME", "EVENT", "TASK", "SNAPSHOT", "RESULT"];
         ui::output(table::render(header, tail.entries.iter().map(row)))?;
     }
-    table
+    remote_result
 }
 
 fn row(entry: &Entry) -> [String; 5] {
-    let task = match (
-        entry.text("name"),
-        entry.text("task").lines().next().unwrap_or_default(),
-    ) {
+    let first_line = entry.text("task").lines().next().unwrap_or_default();
+    let task = match (entry.text("name"), first_line) {
         ("", text) => text.into(),
         (name, text) => format!("{name}: {text}"),
     };
-    // The id that `ftl snapshots restore` takes, where the line has one.
+    // Prefer the id that `ftl snapshots restore` takes, if the entry has it.
     let snapshot = match entry.text("trace_id") {
         "" => entry.text("snapshot"),
         id => id,

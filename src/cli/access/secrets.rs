@@ -8,10 +8,10 @@ use crate::flow::access::grants::{self, listed};
 use crate::flow::context::{Invocation, Project};
 use crate::ui::{self, table};
 
-/// Show what the sandbox gets in place of each variable, never its value
+/// Show which variables FTL hides from the sandbox, and why
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Print an array of variables
+    /// Print the variables as a JSON array
     #[arg(long)]
     json: bool,
 }
@@ -55,14 +55,10 @@ fn row(decision: &Decision) -> [String; 5] {
     ]
 }
 
-fn hint(
-    Decision {
-        name,
-        suggested_hosts,
-        ..
-    }: &Decision,
-) -> Option<String> {
-    let hosts = listed(suggested_hosts);
+/// Says how to allow a secret, if FTL can guess its hosts.
+fn hint(decision: &Decision) -> Option<String> {
+    let name = &decision.name;
+    let hosts = listed(&decision.suggested_hosts);
     (!hosts.is_empty())
         .then(|| format!("`ftl allow --secret {name}` lets agents use it at {hosts}"))
 }

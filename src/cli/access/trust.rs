@@ -3,7 +3,7 @@ use crate::flow::context::{Context, Invocation, Project};
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
-/// Agree to the settings in this project's .ftlconfig that widen access or loosen yours
+/// Review and accept the settings in this project's .ftlconfig
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Do not ask
@@ -19,10 +19,12 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
         ui::say("Nothing in this project's settings is waiting to be trusted.");
         return Ok(());
     }
-    // A file that is gone and the one that takes over each have a question.
+    // There can be more than one question: about a settings file that was deleted, and then about
+    // the file that takes its place.
     while let Some(untrusted) = &config.untrusted {
         show(untrusted);
-        match if arguments.yes { Some(true) } else { ask()? } {
+        let answer = if arguments.yes { Some(true) } else { ask()? };
+        match answer {
             Some(true) => untrusted.trust(&project.home)?,
             Some(false) => return Err(Failure::refused("the settings stay untrusted")),
             None => {
@@ -37,19 +39,20 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-/// The project with its settings, trusted or not, and with their warnings shown.
+/// Loads the project's settings, whether or not they are trusted, and prints their warnings.
 pub fn load(project: &Project) -> Result<Context> {
     let context = project.load_context()?;
     context.config.warnings.iter().for_each(ui::warn);
     Ok(context)
 }
 
-/// The project around the current folder, as [`load_trusted`] gives it.
+/// Calls [`load_trusted`] for the project that holds the current folder.
 pub fn trusted_context(invocation: &Invocation) -> Result<Context> {
     load_trusted(&Project::here(invocation)?)
 }
 
-/// The project with its settings in full. Asks for trust if that is needed and someone is there.
+/// Loads the project's settings, and fails unless they are trusted. In a terminal, it first asks
+/// the user to trust them.
 pub fn load_trusted(project: &Project) -> Result<Context> {
     let mut context = load(project)?;
     while let Some(untrusted) = &context.config.untrusted

@@ -9,7 +9,7 @@ use ftl_core::domain::verdict::Level;
 
 use crate::cli::access::trust::load_trusted;
 use crate::cli::patch::review;
-use crate::cli::task::start::After;
+use crate::cli::task::start::ReviewFlags;
 use crate::flow::Result;
 use crate::flow::context::{Context, Invocation, Project};
 use crate::flow::records::tasks;
@@ -19,14 +19,14 @@ use crate::ui::{self, To, diff, escape, prompt};
 
 const QUESTION: &str = "Review # (such as 1), see a difference (such as 1 2), or [q]uit:";
 
-/// Rank attempts by tests, findings, size and cost; given two, also show how they differ
+/// Rank several attempts, or show how two of them differ
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Tasks, or the name that attempts or forks share
+    /// The tasks to compare. NAME also stands for its attempts or forks: NAME-1, NAME-2 and so on
     #[arg(required = true, value_name = "NAME")]
     names: Vec<TaskName>,
     #[command(flatten)]
-    after: After,
+    after: ReviewFlags,
 }
 
 /// What `--json` prints for an attempt: the task's keys, and then those of its ranking.
@@ -67,7 +67,7 @@ pub fn run(invocation: &Invocation, Arguments { names, after }: Arguments) -> Re
     let named = |name: &TaskName| {
         ranked
             .iter()
-            .map(|one| &one.task)
+            .map(|attempt| &attempt.task)
             .find(|task| task.name == *name)
     };
     if let [first, second] = &names[..]
@@ -78,19 +78,20 @@ pub fn run(invocation: &Invocation, Arguments { names, after }: Arguments) -> Re
     }
     let is_watched = after.review || io::stdout().is_terminal();
     if after.wants_review() && is_watched && pending(&ranked).next().is_some() {
-        decide(&load_trusted(&project)?, ranked)?;
+        choose_and_review(&load_trusted(&project)?, ranked)?;
     }
     Ok(())
 }
 
-pub fn after_attempts(context: &Context, names: &[TaskName], asks: bool) -> Result<()> {
+/// Prints the ranking of attempts that have just run, and offers to review them.
+pub fn after_attempts(context: &Context, names: &[TaskName], is_interactive: bool) -> Result<()> {
     let ranked = attempts::rank(context, names)?;
     let Some(best) = pending(&ranked).next() else {
         return Ok(());
     };
     To::Stderr.write(format!("\n{}", render(&ranked, To::Stderr)));
-    if asks {
-        return decide(context, ranked);
+    if is_interactive {
+        return choose_and_review(context, ranked);
     }
     let names: Vec<_> = names.iter().map(TaskName::as_str).collect();
     ui::hint(format!(
@@ -101,31 +102,30 @@ pub fn after_attempts(context: &Context, names: &[TaskName], asks: bool) -> Resu
 }
 
 fn pending(ranked: &[Ranked]) -> impl Iterator<Item = &TaskName> {
-    let tasks = ranked.iter().map(|one| &one.task);
+    let tasks = ranked.iter().map(|attempt| &attempt.task);
     tasks
         .filter(|task| task.state == State::Pending)
         .map(|task| &task.name)
 }
 
-/// Approval is the usual review's alone.
-fn decide(context: &Context, mut ranked: Vec<Ranked>) -> Result<()> {
+/// Asks which attempt to review, until one is approved or the user quits. Nothing is approved here:
+/// that happens only in the usual review.
+fn choose_and_review(context: &Context, mut ranked: Vec<Ranked>) -> Result<()> {
     while pending(&ranked).next().is_some() {
         let answer = prompt::line(QUESTION)?.unwrap_or("q".into()).to_lowercase();
-        let meant = |word: &str| {
-            let is_meant = |one: &&Ranked| {
-                word.trim_start_matches('#') == one.rank.to_string()
-                    || one.task.name.as_str().eq_ignore_ascii_case(word)
+        let task_for = |word: &str| {
+            let is_match = |attempt: &&Ranked| {
+                word.trim_start_matches('#') == attempt.rank.to_string()
+                    || attempt.task.name.as_str().eq_ignore_ascii_case(word)
             };
-            ranked.iter().find(is_meant).map(|one| &one.task)
+            ranked.iter().find(is_match).map(|attempt| &attempt.task)
         };
         let words: Vec<_> = answer
             .split([' ', ','])
             .filter(|word| !word.is_empty())
             .collect();
-        let chosen = match (
-            &words[..],
-            &words.iter().map(|word| meant(word)).collect::<Vec<_>>()[..],
-        ) {
+        let named: Vec<_> = words.iter().map(|word| task_for(word)).collect();
+        let chosen = match (&words[..], &named[..]) {
             (["q" | "quit"], _) => break,
             (_, [Some(task)]) if task.state == State::Pending => task.name.clone(),
             (_, [Some(task)]) => {
@@ -148,7 +148,10 @@ fn decide(context: &Context, mut ranked: Vec<Ranked>) -> Result<()> {
         if stored.task.state == State::Pending {
             review::review(context, &mut stored)?;
         }
-        let names: Vec<_> = ranked.into_iter().map(|one| one.task.name).collect();
+        let names: Vec<_> = ranked
+            .into_iter()
+            .map(|attempt| attempt.task.name)
+            .collect();
         ranked = attempts::rank(context, &names)?;
         if matches!(stored.task.state, State::Approved | State::Applied) {
             return reject_the_rest(context, &ranked);
@@ -160,7 +163,11 @@ fn decide(context: &Context, mut ranked: Vec<Ranked>) -> Result<()> {
 
 fn reject_the_rest(project: &Project, ranked: &[Ranked]) -> Result<()> {
     let is_open = |task: &&Task| matches!(task.state, State::Pending | State::Empty);
-    let rest: Vec<_> = ranked.iter().map(|one| &one.task).filter(is_open).collect();
+    let rest: Vec<_> = ranked
+        .iter()
+        .map(|attempt| &attempt.task)
+        .filter(is_open)
+        .collect();
     let names: Vec<_> = rest.iter().map(|task| task.name.as_str()).collect();
     if !rest.is_empty() && prompt::confirm(&format!("Reject {}?", names.join(", ")))? == Some(true)
     {
@@ -188,20 +195,21 @@ fn show_difference(project: &Project, pair: [&Task; 2]) -> Result<()> {
     Ok(ui::output(document.render(To::Stdout))?)
 }
 
-/// Two lines each, since a table with a task's name in it would not fit in 80 columns.
+/// Renders each attempt on two lines, because a table with task names would not fit in 80 columns.
 fn render(ranked: &[Ranked], to: To) -> String {
-    let entry = |one: &Ranked| {
-        let name = to.paint(&one.task.name).bold();
-        let facts = facts(one).join(", ");
-        let rank = format!("#{}", one.rank);
-        let reason = to.paint(&one.reason).dim();
+    let entry = |attempt: &Ranked| {
+        let name = to.paint(&attempt.task.name).bold();
+        let facts = facts(attempt).join(", ");
+        let rank = format!("#{}", attempt.rank);
+        let reason = to.paint(&attempt.reason).dim();
         format!("{rank:<3} {name}  {reason}\n    {}\n", escape::line(&facts))
     };
     ranked.iter().map(entry).collect()
 }
 
-fn facts(one: &Ranked) -> Vec<String> {
-    let task = &one.task;
+/// Returns the short phrases that describe an attempt, such as "2 warnings".
+fn facts(attempt: &Ranked) -> Vec<String> {
+    let task = &attempt.task;
     let counted =
         |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let mut facts = vec![task.state.to_string()];
@@ -228,7 +236,7 @@ fn facts(one: &Ranked) -> Vec<String> {
     }
     facts.push(format!(
         "{} in {}",
-        counted(one.lines_changed, "line"),
+        counted(attempt.lines_changed, "line"),
         counted(task.changes.len(), "file")
     ));
     let dollars = task.usage.and_then(|usage| usage.dollars);

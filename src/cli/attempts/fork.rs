@@ -4,9 +4,9 @@ use std::num::NonZeroUsize;
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::task::TaskJson;
 
-use super::try_all;
+use super::run_and_rank;
 use crate::cli::access::trust::trusted_context;
-use crate::cli::task::start::{After, Running, agent_work, count, task_text};
+use crate::cli::task::start::{ReviewFlags, TurnFlags, agent_work, count_parser, task_text};
 use crate::flow::Result;
 use crate::flow::context::Invocation;
 use crate::flow::exec::drive::Attached;
@@ -16,26 +16,27 @@ use crate::flow::records::tasks;
 use crate::flow::task::{Request, attempts};
 use crate::ui;
 
-/// Copy a task as it stands, to try several follow-ups from the same point
+/// Copy a task, to try several follow-ups from the same point
 ///
-/// Each copy has the workspace, the installed packages and the agent's conversation. Running
+/// Each copy has the task's files, its installed packages and its agent's conversation. TurnFlags
 /// processes are not copied.
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The task to copy
     name: TaskName,
     /// A follow-up for every copy; `-` reads it from stdin
     task: Option<String>,
-    /// How many copies
-    #[arg(short = 'n', value_name = "N", default_value = "1", value_parser = count())]
+    /// How many copies to make
+    #[arg(short = 'n', value_name = "N", default_value = "1", value_parser = count_parser())]
     count: u32,
-    /// How many run at once [default: 16]
+    /// How many copies run at once [default: 16]
     #[arg(long, value_name = "J")]
     jobs: Option<NonZeroUsize>,
     #[command(flatten)]
-    running: Running,
+    turn: TurnFlags,
     #[command(flatten)]
-    after: After,
-    /// A command to run in every copy instead
+    after: ReviewFlags,
+    /// A command to run in every copy, in place of a follow-up
     #[arg(last = true, conflicts_with = "task")]
     command: Vec<OsString>,
 }
@@ -70,7 +71,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     ));
     let Some(work) = work else {
         ui::hint(format!(
-            "go on with `ftl code --continue {} TASK`",
+            "continue with `ftl code --continue {} TASK`",
             names[0]
         ));
         if arguments.after.json {
@@ -80,9 +81,9 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     };
     let requests = forks.into_iter().map(|fork| Request {
         continues: Some(fork.name),
-        ..arguments.running.request(work.clone())
+        ..arguments.turn.request(work.clone())
     });
-    try_all(
+    run_and_rank(
         &context,
         requests.collect(),
         arguments.jobs,

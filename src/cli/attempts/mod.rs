@@ -10,11 +10,11 @@ use ftl_core::domain::event::Reporter;
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::task::{Task, TaskJson};
 
-use super::task::start::{After, exit_of};
+use super::task::start::{ReviewFlags, exit_of};
 use crate::flow::Result;
 use crate::flow::context::{Context, Invocation};
 use crate::flow::failure::Exit;
-use crate::flow::task::{self, Request, Watcher};
+use crate::flow::task::{self, Request, TurnObserver};
 use crate::ui;
 use crate::ui::attempts::Board;
 
@@ -32,26 +32,26 @@ pub fn run(invocation: &Invocation, command: Command) -> Result<Exit> {
     }
 }
 
-impl Watcher for Board {
-    fn reporter(&self, place: usize) -> Arc<dyn Reporter> {
-        self.reporter_of(place)
+impl TurnObserver for Board {
+    fn reporter(&self, index: usize) -> Arc<dyn Reporter> {
+        self.reporter_of(index)
     }
 
-    fn named(&self, place: usize, name: &TaskName) {
-        self.name(place, name.as_str());
+    fn named(&self, index: usize, name: &TaskName) {
+        self.name(index, name.as_str());
     }
 
-    fn ended(&self, place: usize, result: std::result::Result<&Task, &str>) {
-        self.end(place, result);
+    fn ended(&self, index: usize, result: std::result::Result<&Task, &str>) {
+        self.end(index, result);
     }
 }
 
-/// Runs the attempts, then ranks them. The exit code is the worst of theirs.
-pub fn try_all(
+/// Runs the attempts, then ranks them. Returns the highest of their exit codes.
+pub fn run_and_rank(
     context: &Context,
     requests: Vec<Request>,
     jobs: Option<NonZeroUsize>,
-    after: &After,
+    after: &ReviewFlags,
 ) -> Result<Exit> {
     let board = Board::new(requests.len(), after.output());
     let mut tasks = Vec::new();
@@ -65,6 +65,7 @@ pub fn try_all(
             }
             Err(failure) => {
                 exits.push(failure.exit);
+                // Attempts often fail for one reason, so the same hints are printed only once.
                 if !explained.contains(&failure.hints) {
                     super::explain(&failure);
                     explained.push(failure.hints);
@@ -80,7 +81,7 @@ pub fn try_all(
         ui::json(&TaskJson::of_each(&tasks))?;
     }
     let names: Vec<_> = tasks.into_iter().map(|task| task.name).collect();
-    let asks = after.wants_review() && exit != Exit::Interrupted;
-    compare::after_attempts(context, &names, asks)?;
+    let is_interactive = after.wants_review() && exit != Exit::Interrupted;
+    compare::after_attempts(context, &names, is_interactive)?;
     Ok(exit)
 }

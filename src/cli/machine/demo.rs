@@ -9,10 +9,10 @@ use crate::flow::context::Invocation;
 use crate::flow::patch::approve::Answers;
 use crate::ui::{self, To};
 
-/// Watch a scripted agent misbehave in a throw-away project; needs no key
+/// Watch FTL stop a scripted agent that misbehaves
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The sandbox back end
+    /// The kind of sandbox to use
     #[arg(long, env = "FTL_SANDBOX", ignore_case = true)]
     sandbox: Option<Backend>,
 }
@@ -24,7 +24,7 @@ pub fn run(invocation: &Invocation, Arguments { sandbox }: Arguments) -> Result<
     ui::say(format!(
         "The throw-away project is {root}, with a made-up key in its .env.\n"
     ));
-    let mut stored = start::follow(&context, demo::request(sandbox), To::Stderr)?;
+    let mut stored = start::run_unattended(&context, demo::request(sandbox), To::Stderr)?;
 
     ui::heading("2. This is the review that you would get");
     review::present(&context, &stored.task)?;

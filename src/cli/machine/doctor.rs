@@ -7,10 +7,10 @@ use crate::ui::{self, To, escape};
 
 const SUBJECT_WIDTH: usize = 10;
 
-/// Try out everything that a task needs, and say how to fix what fails
+/// Check everything that a task needs, and say how to fix it
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The back end that has to work
+    /// The kind of sandbox that has to work
     #[arg(long, env = "FTL_SANDBOX", ignore_case = true)]
     sandbox: Option<Backend>,
 }
@@ -21,7 +21,7 @@ pub fn run(invocation: &Invocation, Arguments { sandbox }: Arguments) -> Exit {
         if check.is_needed && check.found.is_err() {
             failed.push(check.subject.clone());
         }
-        To::Stdout.write(lines(check));
+        To::Stdout.write(render(check));
     });
     if failed.is_empty() {
         ui::say("Ready.");
@@ -31,13 +31,13 @@ pub fn run(invocation: &Invocation, Arguments { sandbox }: Arguments) -> Exit {
     Exit::NotReady
 }
 
-fn lines(
-    Check {
+/// Renders one check as a line, followed by its details and fixes if it failed.
+fn render(check: Check) -> String {
+    let Check {
         subject,
         is_needed,
         found,
-    }: Check,
-) -> String {
+    } = check;
     let paint = |mark| To::Stdout.paint(mark);
     let (mark, text) = match found {
         Ok(found) => (paint("✓").green(), found),

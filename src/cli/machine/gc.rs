@@ -4,7 +4,7 @@ use crate::flow::failure::Exit;
 use crate::flow::storage::gc;
 use crate::ui;
 
-/// Remove old finished tasks, and leftover containers, volumes and layers; never pending work
+/// Remove old finished tasks and leftover sandbox data
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Also remove the files of tasks whose repository can no longer be found

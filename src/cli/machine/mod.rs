@@ -9,6 +9,7 @@ use crate::flow::Result;
 use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 
+/// The commands that set up, check and tidy this machine.
 #[derive(clap::Subcommand)]
 pub enum Command {
     Setup(setup::Arguments),

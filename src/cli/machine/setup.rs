@@ -11,25 +11,26 @@ use crate::flow::failure::Exit;
 use crate::ui::building::BuildView;
 use crate::ui::{self, prompt};
 
-/// Get this machine ready: find a sandbox, build the Docker image if one is needed, save the key
+/// Prepare this machine: a sandbox, its image and an API key
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The sandbox back end; any of the options below implies docker
+    /// The kind of sandbox to use. Any of the options below implies docker
     #[arg(long, env = "FTL_SANDBOX", ignore_case = true)]
     sandbox: Option<Backend>,
-    /// What the image has: tools; default adds Claude Code; agents adds Codex and Aider; full adds Go, Java and Rust
+    /// What to put in the image. `tools` has no agent, `default` adds Claude Code, `agents` also
+    /// adds Codex and Aider, and `full` also adds Go, Java and Rust
     #[arg(long, value_parser = ["tools", "default", "agents", "full"])]
     target: Option<String>,
     /// The Debian 12 image to build on
     #[arg(long, value_name = "IMAGE")]
     base: Option<String>,
-    /// A company's root certificates (PEM), for the build and the image
+    /// Your company's root certificates (PEM), to trust in the build and in the image
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
     /// The Docker network that the build uses
     #[arg(long, value_name = "NAME")]
     build_network: Option<String>,
-    /// Build every step again, even if the image is current
+    /// Run every build step again, even if the image is up to date
     #[arg(long)]
     rebuild: bool,
 }
@@ -51,7 +52,8 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
         rebuild,
         sandbox,
     } = arguments;
-    let wants_image = rebuild || ca.is_some() || [&target, &base, &build_network] != [&None; 3];
+    let wants_image =
+        rebuild || ca.is_some() || target.is_some() || base.is_some() || build_network.is_some();
     let options = here.config().settings.sandbox_options(sandbox);
     let found = setup::find_sandbox(options, wants_image)?;
     let company_ca = found
@@ -106,13 +108,13 @@ fn ask_for_key(here: &Surroundings) -> Result<()> {
             ui::say(format!("Key: saved in {}, as {name}.", file.display()));
         }
     }
-    name_advisers(here);
+    describe_models(here);
     ui::say("Next: `ftl doctor` tests it all, and `ftl init` sets up a project.");
     Ok(())
 }
 
 /// Says which model writes tests and reviews, and how to choose another.
-fn name_advisers(here: &Surroundings) {
+fn describe_models(here: &Surroundings) {
     let settings = &here.config().settings;
     for (title, key, named) in [
         ("Tester", "tester", &settings.tester),

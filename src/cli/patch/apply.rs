@@ -17,21 +17,22 @@ use crate::ui;
 /// How much of a file is searched for the start of a patch.
 const SNIFFED_BYTES: u64 = 1 << 20;
 
-/// Merge an approved task, a fetched ftl/* branch or a patch file into your working tree
+/// Merge an approved patch into your working tree
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// An approved task, an ftl/ branch that you fetched, or a patch file
     #[arg(value_name = "NAME|ftl/BRANCH|FILE")]
     source: PathBuf,
-    /// Commit it too; the files that it touches must have no uncommitted edits
+    /// Also commit the change; its files must have no uncommitted edits
     #[arg(long)]
     commit: bool,
     /// On a conflict, write markers instead of refusing
     #[arg(long)]
     merge: bool,
-    /// Admit a held file, or a binary of a patch file or fetched branch
+    /// Accept a file that FTL held for your decision, or a binary in a patch file or fetched branch
     #[arg(long, value_name = "PATH")]
     allow: Vec<PathBuf>,
-    /// Leave out a file or folder of a patch file or fetched branch
+    /// Leave out this file or folder, when applying a patch file or a fetched branch
     #[arg(long, value_name = "PATH")]
     skip: Vec<PathBuf>,
 }
@@ -92,8 +93,8 @@ pub fn run(
     report(&label, landed)
 }
 
-/// Refuses a name that is both a file's and a branch's. A task of the user's own wins over a file
-/// that holds no patch, since the task itself may have made that file.
+/// Refuses a name that belongs to both a file and a branch. If it names one of the user's tasks and
+/// the file holds no patch, the task is meant: it may have made that file itself.
 fn refuse_ambiguous(project: &Project, named: &Named, file: &Path) -> Result<()> {
     if !file.is_file() {
         return Ok(());
@@ -129,6 +130,7 @@ fn holds_patch(file: &Path) -> Result<bool> {
     Ok(start.replace("\0", "").contains_str("diff --git "))
 }
 
+/// Says what the apply did. Fails if it left conflict markers.
 pub fn report(label: &str, landed: Landed) -> Result<()> {
     ui::say(match (&landed.applied, landed.commit) {
         (None, _) => format!("{label} is already applied."),

@@ -13,17 +13,21 @@ use crate::flow::patch::shown;
 use crate::flow::{self, Failure, Result};
 use crate::ui;
 
-/// Put a task's patch on its ftl/NAME branch, or approve that branch as you have changed it
+/// Commit a task's patch to its own branch, ftl/NAME
+///
+/// If you have changed that branch since you approved it, this approves the branch with your
+/// changes.
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// A task's name, or an ftl/ branch that you fetched
     name: Named,
-    /// Admit a held file, or a withheld binary
+    /// Accept a file that FTL held for your decision, or a binary that it withheld
     #[arg(long, value_name = "PATH")]
     allow: Vec<PathBuf>,
-    /// Leave a file or folder out
+    /// Leave this file or folder out of the patch
     #[arg(long, value_name = "PATH")]
     skip: Vec<PathBuf>,
-    /// Make the generated tests part of the patch
+    /// Add the tests that the tester model wrote to the patch
     #[arg(long)]
     keep_tests: bool,
 }
@@ -74,7 +78,8 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     }
     let answers = flow::patch::approve::answers(&context, task, &allow, &skip)?;
     approve(&context, &mut stored, answers)?;
-    // The follow-up went on top of whatever the user had made of the branch.
+    // If the user had changed the branch, the follow-up went on top of those changes, which
+    // still need their own approval.
     if let Some(moved) = Moved::lapsed(&context, &stored.task)? {
         let renewed = renew(&context, &mut stored, &moved, Answers::default());
         renewed.map_err(|failure| {
@@ -86,7 +91,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
 }
 
 pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Result<()> {
-    let known = stored.task.withheld.clone();
+    let withheld_before = stored.task.withheld.clone();
     flow::patch::approve::approve(context, stored, answers)?;
     let task = &stored.task;
     ui::say(format!(
@@ -94,7 +99,11 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
         task.name,
         task.name.branch()
     ));
-    for file in task.withheld.iter().filter(|file| !known.contains(file)) {
+    for file in task
+        .withheld
+        .iter()
+        .filter(|file| !withheld_before.contains(file))
+    {
         ui::detail(format!("without {} [{}]", file.path, file.rule));
     }
     for path in &task.carried {
@@ -138,16 +147,16 @@ pub fn renew(
     Ok(())
 }
 
-/// Returns whether the task had installed any.
+/// Keeps the packages that the task installed, for later tasks. Returns whether there were any.
 fn keep_packages(context: &Context, task: &Task) -> bool {
     let kept = flow::workspace::environment::packages::keep(context, task);
-    let any = kept.inspect_err(crate::cli::warn_of).unwrap_or(false);
-    if any {
+    let has_any = kept.inspect_err(crate::cli::warn_of).unwrap_or(false);
+    if has_any {
         ui::say(
             "The packages that it installed are kept for later agents; `--fresh` starts without them.",
         );
     }
-    any
+    has_any
 }
 
 pub fn approve_fetched(context: &Context, branch: &Fetched, answers: Answers) -> Result<()> {

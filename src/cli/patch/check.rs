@@ -7,10 +7,11 @@ use crate::flow::failure::Exit;
 use crate::ui;
 use crate::ui::annotations::{self, Annotation};
 
-/// Run the gate on commits, the index or a patch file; for CI and hooks
+/// Check commits or a patch for secrets and risky files
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Commits to check, under the policy of A [default: those that HEAD's upstream lacks]
+    /// The commits to check, with the rules that the project has at A [default: the commits that
+    /// HEAD's upstream lacks]
     #[arg(value_name = "A..B", group = "subject")]
     range: Option<String>,
     /// Check what is staged
@@ -19,21 +20,23 @@ pub struct Arguments {
     /// Check a patch file; `-` reads stdin
     #[arg(long, value_name = "FILE", group = "subject")]
     patch: Option<PathBuf>,
+    /// The output format
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
-    /// Fail on a commit that has no approval matching its content
+    /// Fail unless each commit has an FTL approval that matches its content
     #[arg(long, conflicts_with_all = ["staged", "patch"])]
     require_approval: bool,
-    /// Run only the credential lint
+    /// Check only for secrets
     #[arg(long)]
     secrets_only: bool,
-    /// Admit a held or withheld path
+    /// Accept a path that the check holds or withholds
     #[arg(long, value_name = "PATH")]
     allow: Vec<PathBuf>,
-    /// Leave out the commits of a revision, or of the refs that a pattern matches (but for ftl/*)
+    /// Skip the commits of a revision, or of the refs that a pattern matches. A pattern never
+    /// matches ftl/ branches
     #[arg(long, value_name = "REV", conflicts_with_all = ["staged", "patch"])]
     not: Vec<String>,
-    /// For hooks: the whole gate on tasks' commits, and the credential lint on the rest
+    /// For git hooks: check tasks' commits in full, and other commits only for secrets
     #[arg(long, value_name = "BRANCH", conflicts_with_all = ["staged", "patch", "secrets_only"])]
     hook_branch: Option<String>,
     /// Print no text if the check passes
@@ -66,7 +69,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     };
     let report = check::check(&subject, options, &arguments.allow)?;
     report.warnings.iter().for_each(ui::warn);
-    let notes = notes(&report);
+    let notes = annotations_of(&report);
     let is_silent = arguments.quiet && report.passed;
     match arguments.format {
         Format::Text if is_silent => {}
@@ -101,7 +104,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     Ok(Exit::Refused)
 }
 
-fn notes(report: &Report) -> Vec<Annotation> {
+fn annotations_of(report: &Report) -> Vec<Annotation> {
     let withheld = report
         .withheld
         .iter()

@@ -11,11 +11,12 @@ use crate::flow::patch::{export, withheld};
 use crate::flow::records::tasks;
 use crate::ui::{self, escape};
 
-/// Print a task's patch as `git am` takes it, or recover its withheld files
+/// Print a task's patch for `git am`, or save its withheld files
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// A task's name, or an ftl/ branch that you fetched
     name: Named,
-    /// Write the withheld files to this new folder, made inert
+    /// Save the withheld files in this new folder, renamed so that nothing runs them
     #[arg(long, value_name = "DIR")]
     withheld: Option<PathBuf>,
 }
@@ -64,8 +65,10 @@ pub fn run(invocation: &Invocation, Arguments { name, withheld }: Arguments) -> 
     if mail.contains(&b'\r') {
         ui::hint("the patch has CRLF lines, so apply it with `git am --keep-cr`");
     }
-    Ok(match std::io::stdout().is_terminal() {
-        true => ui::output(escape::lines(&String::from_utf8_lossy(&mail))),
-        false => ui::output(mail),
-    }?)
+    if std::io::stdout().is_terminal() {
+        ui::output(escape::lines(&String::from_utf8_lossy(&mail)))?;
+    } else {
+        ui::output(mail)?;
+    }
+    Ok(())
 }

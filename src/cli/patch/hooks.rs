@@ -5,26 +5,26 @@ use crate::ui;
 /// Install or remove the git hooks that run `ftl check`
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// The whole gate on tasks' commits, and the credential lint on your own
+    /// Install hooks that check tasks' commits in full, and your own only for secrets
     Install {
-        /// The whole gate on every commit
+        /// Check every commit in full
         #[arg(long)]
         all: bool,
     },
-    /// Put back the hooks from before
+    /// Remove FTL's hooks, and put back the ones that you had
     Uninstall,
 }
 
 pub fn run(command: Command) -> Result<()> {
     let mut backups = Vec::new();
-    let done = perform(command, &mut backups);
-    for place in backups {
+    let result = perform(command, &mut backups);
+    for backup in backups {
         ui::warn(format!(
-            "a hook that FTL did not write that way no longer runs; it is saved as {}",
-            place.display()
+            "a hook that was edited, or that FTL did not write, no longer runs; it is saved as {}",
+            backup.display()
         ));
     }
-    done
+    result
 }
 
 fn perform(command: Command, backups: &mut hooks::Backups) -> Result<()> {

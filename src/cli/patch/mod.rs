@@ -21,7 +21,7 @@ pub enum Command {
     Approve(approve::Arguments),
     Reject(reject::Arguments),
     Apply(apply::Arguments),
-    /// Take back the last apply or restore, keeping your edits since
+    /// Take back the last apply or restore, keeping your later edits
     Undo,
     Worktree(worktree::Arguments),
     Export(export::Arguments),

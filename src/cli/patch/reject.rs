@@ -5,14 +5,15 @@ use crate::flow::context::{Invocation, Project};
 use crate::flow::records::tasks;
 use crate::ui;
 
-/// Drop a task's sandbox; its patch stays recoverable
+/// Reject a task, and delete its sandbox
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The tasks to reject
     #[arg(required = true, value_name = "NAME")]
     names: Vec<TaskName>,
 }
 
-/// One that cannot be rejected does not spare the rest.
+/// Rejects each task, and goes on to the rest if one cannot be rejected.
 pub fn run(invocation: &Invocation, Arguments { names }: Arguments) -> Result<()> {
     let project = Project::here(invocation)?;
     let mut failures: Vec<_> = names

@@ -30,10 +30,11 @@ use crate::ui::signal::Watch;
 use crate::ui::summary::{self, Length};
 use crate::ui::{self, To, diff};
 
-/// Read a pending task's verdicts and diff, then approve or reject it
+/// Read a task's patch, then approve or reject it
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A pending task, one whose branch you have changed, or a fetched ftl/* branch
+    /// A pending task, an approved task whose branch you have changed, or an ftl/ branch that you
+    /// fetched
     name: Named,
 }
 
@@ -58,7 +59,7 @@ pub fn run(invocation: &Invocation, Arguments { name }: Arguments) -> Result<()>
     }
 }
 
-/// Leaves the task as it then stands in `stored`.
+/// Reviews a pending task, and updates `stored` with the result.
 pub fn review(context: &Context, stored: &mut Stored) -> Result<()> {
     review_in(context, stored, &mut Conversation::default())?;
     if stored.task.state == State::Pending {
@@ -70,8 +71,8 @@ pub fn review(context: &Context, stored: &mut Stored) -> Result<()> {
     Ok(())
 }
 
-/// Follow-ups go to `conversation`. Approval takes the very record that the last sheet was made
-/// from, and fails if the task has changed since.
+/// Like `review`, but sends follow-ups through `conversation`. Approval uses the exact record that
+/// the user was shown, and fails if the task has changed since.
 pub fn review_in(
     context: &Context,
     stored: &mut Stored,
@@ -82,28 +83,30 @@ pub fn review_in(
     loop {
         let is_pending = stored.task.state == State::Pending;
         if !is_pending || ui::review::has_screen() {
-            // This stays in the terminal when the screen has gone.
+            // The summary stays in the terminal after the review screen closes.
             let summary = summary::render(&stored.task, Length::Short, To::Stderr);
             To::Stderr.write(format!("\n{summary}"));
         }
         if !is_pending {
             return Ok(());
         }
-        let (mut document, patch) = sheet_of(context, &stored.task)?;
+        let (mut document, patch) = document_of(context, &stored.task)?;
         document.notice = notice.take();
         let id = Some(&stored.task.id);
         let brief = stored.task.brief();
-        let decision = hold(context, &mut document, id, &brief, &patch)?;
+        let decision = ask_for_decision(context, &mut document, id, &brief, &patch)?;
         match &decision {
             Decision::Leave => return Ok(()),
             Decision::FollowUp(text) => {
                 ui::heading(&format!("Follow-up: {text}"));
                 let termination = Watch::new(SIGTERM).doing("handle signals")?;
-                // An answer to a network question may have added a rule since.
-                let said = load_trusted(context)
-                    .and_then(|reloaded| start::say(&reloaded, conversation, Some(&name), text));
-                match said {
-                    // The turn took the signal, to keep its work. Only Ctrl-C leads back here.
+                // Reload the settings, because an answer to a network question may have added a rule.
+                let result = load_trusted(context).and_then(|reloaded| {
+                    start::send_to_agent(&reloaded, conversation, Some(&name), text)
+                });
+                match result {
+                    // The turn caught SIGTERM in order to save its work, so FTL must exit here.
+                    // After Ctrl-C, the review opens again.
                     _ if termination.has_come() => return Err(Failure::interrupted()),
                     Ok(followed) => *stored = followed,
                     Err(failure) if failure.exit == Exit::Interrupted => return Err(failure),
@@ -126,26 +129,28 @@ pub fn review_in(
         if document.keeps_tests {
             let seen = stored.task.findings.clone();
             advice::keep_tests(context, stored)?;
-            let is_news = |found: &Finding| found.level != Level::Warn && !seen.contains(found);
-            if stored.task.findings.iter().any(is_news) {
+            let is_new_obstacle =
+                |found: &Finding| found.level != Level::Warn && !seen.contains(found);
+            if stored.task.findings.iter().any(is_new_obstacle) {
                 notice = Some("The gate stopped a generated test. Review the patch again.".into());
                 continue;
             }
         }
         let answers = document.answers();
-        // Approval loads the same files again.
+        // Free the memory first, because approval loads the same files again.
         drop((document, patch));
         approve::approve(context, stored, answers)?;
-        // The follow-up went on top of whatever the user had made of the branch.
+        // If the user had changed the branch, the follow-up went on top of those changes, which
+        // still need their own review.
         if let Some(moved) = Moved::lapsed(context, &stored.task)? {
             return review_moved(context, stored, &moved);
         }
-        return finish(context, stored, &decision);
+        return apply_if_chosen(context, stored, &decision);
     }
 }
 
-/// Applies an approved task, unless the user chose the branch alone.
-fn finish(context: &Context, stored: &mut Stored, decision: &Decision) -> Result<()> {
+/// Applies an approved task, unless the user chose to approve it only to its branch.
+fn apply_if_chosen(context: &Context, stored: &mut Stored, decision: &Decision) -> Result<()> {
     if *decision == Decision::Branch {
         approve::suggest_apply(&stored.task.name);
         return Ok(());
@@ -156,12 +161,12 @@ fn finish(context: &Context, stored: &mut Stored, decision: &Decision) -> Result
 
 /// Prints what a review would show, and asks nothing.
 pub fn present(project: &Project, task: &Task) -> Result<()> {
-    sheet_of(project, task)?.0.print(To::Stderr);
+    document_of(project, task)?.0.print(To::Stderr);
     Ok(())
 }
 
-/// Also returns the patch.
-fn sheet_of(project: &Project, task: &Task) -> Result<(ReviewDocument, Vec<Change>)> {
+/// Builds what the review shows, and also returns the patch.
+fn document_of(project: &Project, task: &Task) -> Result<(ReviewDocument, Vec<Change>)> {
     let contents = tasks::contents(project, task)?;
     let mut document = ReviewDocument::new(task.name.to_string(), &task.findings);
     document.verdicts = summary::verdicts(task, Length::Review);
@@ -176,8 +181,9 @@ fn sheet_of(project: &Project, task: &Task) -> Result<(ReviewDocument, Vec<Chang
     Ok((document, contents.patch))
 }
 
-/// Questions are about `patch`, which was made for `brief`.
-fn hold(
+/// Shows the review until the user decides. The user can ask a model about `patch`, and `brief`
+/// tells that model what the patch was meant to do.
+fn ask_for_decision(
     context: &Context,
     document: &mut ReviewDocument,
     task: Option<&Token>,
@@ -202,13 +208,13 @@ fn hold(
     if !ui::review::has_screen() {
         return Ok(ui::review::by_lines(document, &ask).doing("show the review")?);
     }
-    // The screen takes the signals itself, to put the terminal back.
     let pager = context.repo.pager()?;
+    // The screen handles signals itself, so that it can restore the terminal.
     let _deferred = Deferred::new();
     Ok(ui::review::on_screen(document, &pager, &ask).doing("show the review")?)
 }
 
-/// Shows a branch and asks. Returns the decision and the sheet's answers, if the user approves.
+/// Reviews a branch. If the user approves it, returns the decision and the answers for its files.
 fn review_branch(
     context: &Context,
     branch: &Fetched,
@@ -225,7 +231,7 @@ fn review_branch(
         .extend(summary::gate(&reading.withheld, &reading.findings));
     document.add(Origin::Patch, diff::files(&reading.patch, &reading.summary));
     document.add(Origin::TakenBack, diff::files(taken_back, &[]));
-    let decision = hold(context, &mut document, None, &branch.text, &reading.patch)?;
+    let decision = ask_for_decision(context, &mut document, None, &branch.text, &reading.patch)?;
     if matches!(decision, Decision::Apply | Decision::Branch) {
         return Ok(Some((decision, document.answers())));
     }
@@ -233,6 +239,7 @@ fn review_branch(
     Ok(None)
 }
 
+/// Reviews a task whose branch the user has changed since approving it.
 fn review_moved(context: &Context, stored: &mut Stored, moved: &Moved) -> Result<()> {
     let (reading, note) = match moved.difference(context)? {
         Some(difference) => (
@@ -249,7 +256,7 @@ fn review_moved(context: &Context, stored: &mut Stored, moved: &Moved) -> Result
         return Ok(());
     };
     approve::renew(context, stored, moved, answers)?;
-    finish(context, stored, &decision)
+    apply_if_chosen(context, stored, &decision)
 }
 
 fn review_fetched(context: &Context, branch: &Fetched) -> Result<()> {
@@ -260,7 +267,7 @@ fn review_fetched(context: &Context, branch: &Fetched) -> Result<()> {
     let Some((decision, mut answers)) = reviewed else {
         return Ok(());
     };
-    // A yes to a file is none to the binaries in a folder that replaces it.
+    // Allowing a file must not also allow the binaries in a folder that replaces that file.
     let withheld = reading
         .withheld
         .iter()
@@ -277,9 +284,11 @@ fn review_fetched(context: &Context, branch: &Fetched) -> Result<()> {
                 .filter(|path| !branch.changes.iter().any(|change| change.path == **path))
                 .collect();
             if !skipped.is_empty() {
-                return Err(Failure::refused("a branch cannot record that you keep")
-                    .details(skipped)
-                    .hint("review it again and press `a`, or give `--skip PATH` to `ftl apply`"));
+                return Err(Failure::refused(
+                    "approving to a branch cannot record that you want to keep your version of",
+                )
+                .details(skipped)
+                .hint("review it again and press `a`, or give `--skip PATH` to `ftl apply`"));
             }
             approve::approve_fetched(context, branch, answers)
         }

@@ -9,11 +9,12 @@ use crate::ui;
 
 pub fn run(invocation: &Invocation) -> Result<()> {
     let project = Project::here(invocation)?;
-    // Going on from a change that was left halfway would take back one more than was meant.
-    let (_, settled) = recovery::WorktreeLock::take(&project)?;
-    if let Some(settled) = settled {
-        report(&settled);
-        match (settled.direction, settled.fate) {
+    // If recovery has just taken back an interrupted change, that is the undo that the user meant.
+    // Going on would also take back the change before it.
+    let (_, recovered) = recovery::WorktreeLock::take(&project)?;
+    if let Some(recovered) = recovered {
+        report(&recovered);
+        match (recovered.direction, recovered.fate) {
             (Direction::Undo, Fate::Finished) | (Direction::Do, Fate::TakenBack(_)) => {
                 return Ok(());
             }
@@ -32,27 +33,28 @@ pub fn run(invocation: &Invocation) -> Result<()> {
     Ok(())
 }
 
-/// For the start of a command. What fails here is tried again by the next.
-pub fn settle_first(invocation: &Invocation) {
+/// Recovers from an interrupted apply, undo or restore, at the start of a command. A failure is
+/// only a warning, and the next command tries again.
+pub fn recover_first(invocation: &Invocation) {
     match recovery::here(invocation) {
-        Ok(settled) => settled.iter().for_each(report),
+        Ok(recovered) => recovered.iter().for_each(report),
         Err(failure) => crate::cli::warn_of(&failure),
     }
 }
 
-fn report(settled: &Settled) {
-    let change = settled.direction.describe(&settled.step);
-    match &settled.fate {
+fn report(recovered: &Settled) {
+    let change = recovered.direction.describe(&recovered.step);
+    match &recovered.fate {
         Fate::Finished => ui::warn(format!("{change} was cut short, and is now finished")),
         Fate::TakenBack(edited) => {
             ui::warn(format!("{change} was cut short, and has been taken back"));
             for path in edited {
                 ui::detail(format!("{path} stays as you have edited it since"));
             }
-            if !edited.is_empty() && settled.direction == Direction::Do {
-                let before = settled.step.before;
+            if !edited.is_empty() && recovered.direction == Direction::Do {
+                let before = recovered.step.before;
                 ui::hint(format!(
-                    "`git show {before}:PATH` prints one as it was before"
+                    "`git show {before}:PATH` prints a file as it was before"
                 ));
             }
         }

@@ -12,8 +12,9 @@ use crate::ui::{self, escape};
 /// Check a task out in a git worktree, and print its path
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// A task's name, or an ftl/ branch that you fetched
     name: Named,
-    /// By default, PROJECT-NAME beside the project
+    /// Where to put the worktree [default: PROJECT-NAME, beside the project]
     #[arg(value_name = "DIR")]
     folder: Option<PathBuf>,
 }
@@ -21,18 +22,18 @@ pub struct Arguments {
 pub fn run(invocation: &Invocation, Arguments { name, folder }: Arguments) -> Result<()> {
     let context = trusted_context(invocation)?;
     let found = fetched::find(&context, &name)?;
-    let mut beside = context.repo.root().as_os_str().to_owned();
-    beside.push(format!("-{}", name.name));
-    let folder =
-        std::path::absolute(folder.unwrap_or(beside.into())).doing("find the current folder")?;
+    let mut default_folder = context.repo.root().as_os_str().to_owned();
+    default_folder.push(format!("-{}", name.name));
+    let folder = std::path::absolute(folder.unwrap_or(default_folder.into()))
+        .doing("find the current folder")?;
     match export::worktree(&context, &found, &folder)? {
         None => ui::say(format!("Checked out {}.", name.name.branch())),
-        Some(without) => {
+        Some(omitted) => {
             ui::say(format!(
                 "Checked out {}, detached. You have not approved this code.",
                 name.name
             ));
-            without
+            omitted
                 .iter()
                 .for_each(|file| ui::detail(format!("without {}", file.path)));
         }

@@ -19,7 +19,7 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Add a contact, or add to the one of that name
+    /// Add a contact, or add details to an existing one
     Add(Add),
     /// Import Slack's list of members, or vCard files
     Import {
@@ -31,6 +31,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Add {
+    /// The person's full name
     name: String,
     #[command(flatten)]
     details: Details,
@@ -42,13 +43,13 @@ struct Details {
     /// A mail address
     #[arg(long, value_name = "ADDRESS")]
     email: Vec<String>,
-    /// A member's ID, such as U024BE7LH, or a #channel
+    /// A Slack member's ID, such as U024BE7LH, or a #channel
     #[arg(long, value_name = "ID")]
     slack: Option<String>,
     /// A phone number
     #[arg(long, value_name = "NUMBER")]
     phone: Option<String>,
-    /// A name that means this contact, whoever else has it
+    /// A short name that always means this contact, even if others have it too
     #[arg(long, value_name = "NAME")]
     alias: Vec<String>,
 }
@@ -90,7 +91,7 @@ fn list(json: bool) -> Result<()> {
     }
     if people.is_empty() {
         ui::say("There are no contacts yet.");
-        ui::hint("`ftl contacts add` and `ftl contacts import` bring them");
+        ui::hint("add some with `ftl contacts add` or `ftl contacts import`");
         return Ok(());
     }
     let row = |person: Contact| {
@@ -107,7 +108,7 @@ fn list(json: bool) -> Result<()> {
     ))?)
 }
 
-/// Reads every source before it saves any.
+/// Reads every source before it saves anything, so that a bad source changes nothing.
 fn import(invocation: &Invocation, sources: &[PathBuf]) -> Result<Changed> {
     let mut found = Vec::new();
     for source in sources {

@@ -14,28 +14,28 @@ use crate::flow::plan::tools::Tools;
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
-/// Turn a goal into coding tasks, pull requests and messages, each needing your yes
+/// Turn a goal into tasks, pull requests and messages to approve
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// What you want done; the same goal again resumes its plan
+    /// What you want done. Give the same goal again to resume its plan
     #[arg(required_unless_present = "resume")]
     goal: Option<String>,
     /// Show the plan, and do nothing
     #[arg(long)]
     dry_run: bool,
-    /// Print the plan and its progress as JSON; asks nothing, unless with --review
+    /// Print the plan and its progress as JSON. Asks nothing unless you add --review
     #[arg(long)]
     json: bool,
     /// Ask even without a terminal, reading the answers from stdin
     #[arg(long)]
     review: bool,
-    /// Go on with this project's last plan
+    /// Continue this project's last plan
     #[arg(long, conflicts_with_all = ["goal", "new"])]
     resume: bool,
-    /// Plan afresh, forgetting what was done for this goal before
+    /// Make a new plan, forgetting what was done for this goal before
     #[arg(long)]
     new: bool,
-    /// The sandbox back end
+    /// The kind of sandbox to use
     #[arg(long, env = "FTL_SANDBOX", ignore_case = true)]
     sandbox: Option<Backend>,
     #[command(flatten)]
@@ -54,16 +54,17 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
             })?,
     };
     draft::check_goal(&goal)?;
-    let asks = arguments.review || (prompt::has_terminal() && !arguments.json);
+    let is_interactive = arguments.review || (prompt::has_terminal() && !arguments.json);
     let notify = ui::say;
     let tools = Tools { context, notify };
 
     let claim = (!arguments.dry_run)
         .then(|| Claim::take(context, &goal))
         .transpose()?;
-    let found = match arguments.new {
-        true => None,
-        false => Journal::find(context, &goal)?,
+    let found = if arguments.new {
+        None
+    } else {
+        Journal::find(context, &goal)?
     };
     let is_new = found.is_none();
     let mut journal = match found {
@@ -71,7 +72,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
         None => Journal::new(&goal, draft::draft(context, &goal, notify)?),
     };
     if is_new {
-        settle(&tools, &mut journal, &arguments, asks)?;
+        resolve_destinations(&tools, &mut journal, &arguments, is_interactive)?;
     } else if let Some(target) = &mut journal.target {
         arguments.destination.amend(context, target)?;
     }
@@ -81,9 +82,9 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     let mut exit = Exit::Done;
     if before.iter().all(|status| status.is_settled()) {
         ui::say("This plan has ended, so there is nothing to do.");
-        ui::hint("add --new to plan the same goal afresh");
+        ui::hint("add --new to make a new plan for the same goal");
     } else if let Some(claim) = &claim {
-        if is_new && asks && prompt::confirm("Run this plan?")? != Some(true) {
+        if is_new && is_interactive && prompt::confirm("Run this plan?")? != Some(true) {
             return Err(Failure::refused(
                 "the plan was not started, so nothing was done",
             ));
@@ -94,11 +95,11 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
             journal: &mut journal,
             claim,
             sandbox: arguments.sandbox,
-            asks,
+            is_interactive,
         };
         exit = steps.run()?;
         let after = statuses(context, &journal)?;
-        show::outcome(&journal, &after, asks);
+        show::outcome(&journal, &after, is_interactive);
         if exit == Exit::Done {
             exit = exit_for(&journal, &after);
         }
@@ -109,8 +110,14 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     Ok(exit)
 }
 
-/// Fixes where everything goes. A dry run only says what stands in the way.
-fn settle(tools: &Tools, journal: &mut Journal, arguments: &Arguments, asks: bool) -> Result<()> {
+/// Decides where a new plan's pull requests and messages go, and checks that they can be sent. In a
+/// dry run, a problem is only a warning.
+fn resolve_destinations(
+    tools: &Tools,
+    journal: &mut Journal,
+    arguments: &Arguments,
+    is_interactive: bool,
+) -> Result<()> {
     let tolerate = |result: Result<()>| match result {
         Err(failure) if arguments.dry_run => {
             crate::cli::warn_of(&failure);
@@ -124,13 +131,14 @@ fn settle(tools: &Tools, journal: &mut Journal, arguments: &Arguments, asks: boo
         tolerate(target.map(|target| journal.target = Some(target)))?;
     }
     tolerate(tools.check(journal))?;
-    for failure in recipients::settle(journal, asks && !arguments.dry_run)? {
+    for failure in recipients::resolve_all(journal, is_interactive && !arguments.dry_run)? {
         tolerate(Err(failure))?;
     }
     Ok(())
 }
 
-/// A rejection, a no and a task left pending are not failures.
+/// Returns the exit code for a plan. A rejected task, a declined message and a pending task are not
+/// failures.
 fn exit_for(journal: &Journal, statuses: &[Status]) -> Exit {
     let mut steps = journal.entries.iter().zip(statuses);
     match steps.find(|(_, status)| matches!(status, Status::Failed | Status::Unknown)) {

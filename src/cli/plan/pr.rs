@@ -8,9 +8,10 @@ use crate::flow::plan::tools::{Call, Tools};
 use crate::flow::{Failure, Result};
 use crate::ui::{self, escape};
 
-/// Push an approved task's branch to GitHub, and open a pull request
+/// Push an approved task to GitHub, and open a pull request
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// An approved task
     name: TaskName,
     /// The pull request's title [default: the task's first line]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -35,7 +36,8 @@ impl Destination {
         Target::find(project, self.remote.as_deref(), self.base.as_deref())
     }
 
-    /// Only the user's own flags change where a plan that has started goes.
+    /// Applies these flags to the target of a plan that has started. Nothing but the user's own
+    /// flags may change that target.
     pub fn amend(&self, project: &Project, target: &mut Target) -> Result<()> {
         if self.remote.is_some() {
             let found = self.find(project)?;
@@ -62,7 +64,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
             let call = Call::PullRequest(offer.into());
             if show::confirm(&call)? != Some(true) {
                 return Err(Failure::refused(
-                    "nothing was pushed or opened, for want of a yes",
+                    "nothing was pushed or opened, because you did not confirm it",
                 ));
             }
             tools.send(&call)?.unwrap_or_default()

@@ -1,4 +1,4 @@
-//! Finds out whom each message is for, asking wherever the address book leaves a doubt.
+//! Finds out whom each message is for, and asks the user if a name is unknown or ambiguous.
 
 use ftl_core::domain::plan::Medium;
 
@@ -9,25 +9,25 @@ use crate::ui::{self, prompt};
 
 const MAX_CANDIDATES: usize = 20;
 
-/// Returns a failure for each name that stays in doubt.
-pub fn settle(journal: &mut Journal, asks: bool) -> Result<Vec<Failure>> {
+/// Fills in the recipient of each message. Returns a failure for each name that stays unresolved.
+pub fn resolve_all(journal: &mut Journal, is_interactive: bool) -> Result<Vec<Failure>> {
     let mut entries = journal.entries.iter();
     if entries.all(|entry| entry.step.action.addressee().is_none()) {
         return Ok(Vec::new());
     }
     let book = contacts::load()?;
     let mut failures = Vec::new();
-    let mut settled = Vec::<((Medium, String), Option<Recipient>)>::new();
+    let mut resolved = Vec::<((Medium, String), Option<Recipient>)>::new();
     for entry in &mut journal.entries {
         let Some((medium, typed)) = entry.step.action.addressee() else {
             continue;
         };
         let key = (medium, typed.to_lowercase());
-        if let Some((_, recipient)) = settled.iter().find(|(known, _)| *known == key) {
+        if let Some((_, recipient)) = resolved.iter().find(|(known, _)| *known == key) {
             entry.recipient = recipient.clone();
             continue;
         }
-        match resolve(&book, medium, typed, asks && failures.is_empty())? {
+        match resolve(&book, medium, typed, is_interactive && failures.is_empty())? {
             Ok(recipient) => entry.recipient = Some(recipient),
             Err(doubt) => failures.push(
                 Failure::usage(doubt.problem)
@@ -35,16 +35,18 @@ pub fn settle(journal: &mut Journal, asks: bool) -> Result<Vec<Failure>> {
                     .hint("put a full name or an address in the goal, or see `ftl contacts add --help`"),
             ),
         }
-        settled.push((key, entry.recipient.clone()));
+        resolved.push((key, entry.recipient.clone()));
     }
     Ok(failures)
 }
 
+/// Looks up one name. If the user can be asked, it asks until the answer names one recipient or is
+/// empty.
 fn resolve(
     book: &Book,
     medium: Medium,
     typed: &str,
-    asks: bool,
+    is_interactive: bool,
 ) -> Result<std::result::Result<Recipient, Doubt>> {
     let (what, address) = match medium {
         Medium::Slack => ("Slack message", "a Slack ID or #channel"),
@@ -53,7 +55,7 @@ fn resolve(
     let mut answer = typed.to_owned();
     loop {
         let doubt = match book.resolve(medium, &answer) {
-            Err(doubt) if asks => doubt,
+            Err(doubt) if is_interactive => doubt,
             other => return Ok(other),
         };
         ui::heading(&format!("The {what} to {typed}: {}", doubt.problem));
@@ -67,11 +69,11 @@ fn resolve(
             Some(answer) if !answer.is_empty() => answer,
             _ => return Ok(Err(doubt)),
         };
-        let place = answer
+        let index = answer
             .parse::<usize>()
             .ok()
             .and_then(|number| number.checked_sub(1));
-        if let Some(chosen) = place.and_then(|place| shown.get(place)) {
+        if let Some(chosen) = index.and_then(|index| shown.get(index)) {
             return Ok(Ok(chosen.clone()));
         }
     }

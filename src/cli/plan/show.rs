@@ -1,4 +1,4 @@
-//! A plan, a tool call and an outcome, as the user reads them.
+//! Prints a plan, its tool calls and its outcome.
 
 use serde_json::{Value, json};
 
@@ -15,28 +15,23 @@ use crate::ui::{self, To, prompt};
 
 const MAX_COMMITS: usize = 20;
 
-/// The bar keeps the text from passing for FTL's own lines.
+/// Prints text behind a bar, so that it cannot be mistaken for FTL's own lines.
 fn quote(text: &str, indent: &str) {
     for line in text.lines() {
         ui::say(format!("{indent}│ {line}").trim_end());
     }
 }
 
-/// `statuses` is for a plan that has been started.
+/// Prints the plan's steps. `statuses` is given only for a plan that has been started.
 pub fn plan(journal: &Journal, statuses: Option<&[Status]>) {
     ui::heading(if statuses.is_some() {
         "The plan, as it stands"
     } else {
         "The plan"
     });
-    for (
-        index,
-        Entry {
-            step, recipient, ..
-        },
-    ) in journal.entries.iter().enumerate()
-    {
-        let whom = |typed: &str| match recipient {
+    for (index, entry) in journal.entries.iter().enumerate() {
+        let step = &entry.step;
+        let whom = |typed: &str| match &entry.recipient {
             Some(recipient) => recipient.to_string(),
             None => format!("{typed} (to be asked)"),
         };
@@ -53,9 +48,10 @@ pub fn plan(journal: &Journal, statuses: Option<&[Status]>) {
                 format!("Subject: {subject}\n{text}"),
             ),
         };
-        let after = match step.after.is_empty() {
-            true => String::new(),
-            false => format!(", after {}", step.after.join(" and ")),
+        let after = if step.after.is_empty() {
+            String::new()
+        } else {
+            format!(", after {}", step.after.join(" and "))
         };
         let status = statuses
             .map(|all| format!(" [{}]", all[index]))
@@ -66,14 +62,15 @@ pub fn plan(journal: &Journal, statuses: Option<&[Status]>) {
     ui::say("");
 }
 
-/// A review shows the same, and more.
-pub fn unless_reviewed(task: &Task, asks: bool) {
-    if !(asks && task.state == State::Pending && task.outcome == Some(Outcome::Ok)) {
+/// Prints the task's summary, unless a review is about to show the same and more.
+pub fn summary_unless_reviewed(task: &Task, is_interactive: bool) {
+    if !(is_interactive && task.state == State::Pending && task.outcome == Some(Outcome::Ok)) {
         let summary = summary::render(task, Length::Short, To::Stderr);
         To::Stderr.write(format!("\n{summary}"));
     }
 }
 
+/// Prints what a tool call would send.
 pub fn call(call: &Call) {
     match call {
         Call::PullRequest(offer) => pull_request(offer),
@@ -134,6 +131,7 @@ fn pull_request(offer: &Offer) {
     }
 }
 
+/// Says that the branch already has a pull request.
 pub fn fulfilled(offer: &Offer, pull: &PullRequest) {
     let branch = offer.name.branch();
     let state = &pull.state;
@@ -153,7 +151,7 @@ pub fn confirm(what: &Call) -> std::result::Result<Option<bool>, IoError> {
     })
 }
 
-pub fn outcome(journal: &Journal, statuses: &[Status], asks: bool) {
+pub fn outcome(journal: &Journal, statuses: &[Status], is_interactive: bool) {
     ui::heading("Outcome");
     let ids = journal.entries.iter().map(|entry| entry.step.id.len());
     let width = ids.max().unwrap_or_default();
@@ -167,11 +165,10 @@ pub fn outcome(journal: &Journal, statuses: &[Status], asks: bool) {
         ui::detail(line.trim_end());
     }
     if !statuses.iter().all(|status| status.is_settled()) {
-        ui::hint(match asks {
-            true => "go on with `ftl plan --resume`",
-            false => {
-                "nothing is approved or sent unasked; go on with `ftl plan --resume` in a terminal, or add --review"
-            }
+        ui::hint(if is_interactive {
+            "continue with `ftl plan --resume`"
+        } else {
+            "nothing is approved or sent until you agree; run `ftl plan --resume` in a terminal, or add --review"
         });
     }
 }

@@ -18,7 +18,7 @@ use crate::flow::records::tasks;
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
-const UNKNOWN: &str = "[d] it was delivered  [s] send it again  [q] decide later:";
+const DELIVERY_QUESTION: &str = "[d] it was delivered  [s] send it again  [q] decide later:";
 
 /// Carries out the steps of a plan, and asks the user where one needs an answer.
 pub struct Steps<'a> {
@@ -26,8 +26,8 @@ pub struct Steps<'a> {
     pub claim: &'a Claim,
     pub journal: &'a mut Journal,
     pub sandbox: Option<Backend>,
-    /// Whether anyone is there to answer. If not, tasks are left pending and nothing is sent.
-    pub asks: bool,
+    /// Whether the user can be asked. If not, tasks are left pending and nothing is sent.
+    pub is_interactive: bool,
 }
 
 impl Steps<'_> {
@@ -48,9 +48,9 @@ impl Steps<'_> {
                     .all(|&step| statuses[step].is_success());
                 is_ready
                     && match statuses[*index] {
-                        Status::Pending => self.asks && !reviewed.contains(index),
+                        Status::Pending => self.is_interactive && !reviewed.contains(index),
                         Status::Waiting | Status::Failed | Status::Unknown => {
-                            !tried.contains(index) && (self.asks || is_code(index))
+                            !tried.contains(index) && (self.is_interactive || is_code(index))
                         }
                         _ => false,
                     }
@@ -67,11 +67,11 @@ impl Steps<'_> {
                 }
                 (None, Some(first)) if coding.contains(first) => {
                     tried.extend(coding.iter().copied());
-                    self.code(&coding, &statuses)?
+                    self.run_tasks(&coding, &statuses)?
                 }
                 (None, Some(&index)) => {
                     tried.insert(index);
-                    Vec::from_iter(self.call(index, statuses[index]).err())
+                    Vec::from_iter(self.call_tool(index, statuses[index]).err())
                 }
             };
             for failure in failures {
@@ -86,13 +86,14 @@ impl Steps<'_> {
         }
     }
 
-    fn code(&mut self, steps: &[usize], statuses: &[Status]) -> Result<Vec<Failure>> {
+    /// Runs these coding steps side by side, and returns their failures.
+    fn run_tasks(&mut self, steps: &[usize], statuses: &[Status]) -> Result<Vec<Failure>> {
         let context = self.tools.context;
         let mut started = Vec::new();
         let mut requests = Vec::new();
         let mut failures = Vec::new();
         for &index in steps {
-            if statuses[index] == Status::Failed && !self.runs_again(index)? {
+            if statuses[index] == Status::Failed && !self.confirm_retry(index)? {
                 continue;
             }
             match coding::request(context, self.claim, self.journal, index) {
@@ -101,7 +102,7 @@ impl Steps<'_> {
                     requests.push(request);
                     started.push(index);
                 }
-                Err(failure) => failures.push(self.failed(index, failure)?),
+                Err(failure) => failures.push(self.record_failure(index, failure)?),
             }
         }
         if requests.is_empty() {
@@ -114,24 +115,24 @@ impl Steps<'_> {
                     if stored.task.outcome == Some(Outcome::Interrupted) {
                         failures.push(Failure::interrupted());
                     }
-                    show::unless_reviewed(&stored.task, self.asks);
+                    show::summary_unless_reviewed(&stored.task, self.is_interactive);
                     let task = stored.task.name;
                     self.claim
                         .record(self.journal, index, Progress::Ran { task })?;
                 }
-                // Its task may exist all the same, so the journal keeps the name.
+                // The task may have been created despite the failure, so the journal keeps its name.
                 Err(failure) => failures.push(failure),
             }
         }
         Ok(failures)
     }
 
-    fn runs_again(&self, index: usize) -> Result<bool> {
+    fn confirm_retry(&self, index: usize) -> Result<bool> {
         let Some(name) = self.journal.entries[index].task() else {
             return Ok(true);
         };
         let question = format!("`{name}` did not finish. Keep its work, and run the step again?");
-        Ok(self.asks && prompt::confirm(&question)? == Some(true))
+        Ok(self.is_interactive && prompt::confirm(&question)? == Some(true))
     }
 
     fn review(&self, index: usize) -> Result<()> {
@@ -143,14 +144,15 @@ impl Steps<'_> {
         review(context, &mut tasks::find(context, name)?)
     }
 
-    fn call(&mut self, index: usize, status: Status) -> Result<()> {
+    /// Opens a pull request or sends a message, if the user agrees.
+    fn call_tool(&mut self, index: usize, status: Status) -> Result<()> {
         let call = match self.tools.prepare(self.journal, index) {
             Ok(call) => call,
             Err(failure) if status == Status::Unknown => return Err(failure),
-            Err(failure) => return Err(self.failed(index, failure)?),
+            Err(failure) => return Err(self.record_failure(index, failure)?),
         };
         let sends = match &call {
-            // GitHub has just said whether it exists, so nothing about it is unknown.
+            // GitHub has just said whether the pull request exists, so its status is never unknown.
             Call::PullRequest(offer) => match offer.fulfilled() {
                 Some(pull) => {
                     show::fulfilled(offer, pull);
@@ -164,14 +166,14 @@ impl Steps<'_> {
             _ if status == Status::Unknown => {
                 show::call(&call);
                 ui::warn(
-                    "this was being sent when FTL stopped or lost touch, and may have arrived",
+                    "this was being sent when FTL stopped or lost the connection, and may have arrived",
                 );
                 let choices = [
                     ("delivered", Some(false)),
                     ("send", Some(true)),
                     ("quit", None),
                 ];
-                match prompt::choose(UNKNOWN, &choices)?.flatten() {
+                match prompt::choose(DELIVERY_QUESTION, &choices)?.flatten() {
                     Some(false) => {
                         let sent = Progress::Sent { url: None };
                         return self.claim.record(self.journal, index, sent);
@@ -193,7 +195,7 @@ impl Steps<'_> {
         }
     }
 
-    fn failed(&mut self, index: usize, failure: Failure) -> Result<Failure> {
+    fn record_failure(&mut self, index: usize, failure: Failure) -> Result<Failure> {
         let problem = failure.message.clone();
         self.claim
             .record(self.journal, index, Progress::Failed { problem })?;

@@ -9,7 +9,7 @@ use crate::flow::context::Invocation;
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
 
-const PREFIX: &str = "secrets_manager_prefix";
+const PREFIX_SETTING: &str = "secrets_manager_prefix";
 
 /// The flags of `ftl config --aws`.
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub struct Arguments {
     /// With --aws: do not ask
     #[arg(short, long, requires = "aws")]
     yes: bool,
-    /// With --aws: read secrets from under this prefix in Secrets Manager, in place of .env
+    /// With --aws: read the secrets under this prefix in Secrets Manager, instead of .env
     #[arg(long, value_name = "PREFIX", requires = "aws")]
     secrets_prefix: Option<String>,
 }
@@ -45,20 +45,19 @@ pub fn run(invocation: &Invocation, arguments: Arguments, is_global: bool) -> Re
 
     ui::heading(&format!("As {}, in {}", plan.caller, plan.region));
     for step in &plan.steps {
-        ui::detail(format!(
-            "{}  {step}",
-            if step.is_done { "keep  " } else { "create" }
-        ));
+        let verb = if step.is_done { "keep" } else { "create" };
+        ui::detail(format!("{verb:6}  {step}"));
     }
     if let Some(prefix) = &prefix {
         ui::detail(format!("read    secrets under {prefix}, in place of .env"));
     }
     ui::say("Snapshots of your source will be uploaded, and AWS charges for what is used.");
-    match if arguments.yes {
+    let answer = if arguments.yes {
         Some(true)
     } else {
         prompt::confirm("Go ahead, and save the settings?")?
-    } {
+    };
+    match answer {
         Some(true) => {}
         Some(false) => return Err(Failure::refused("nothing was changed")),
         None => {
@@ -73,7 +72,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments, is_global: bool) -> Re
     for (key, value) in outcome
         .settings
         .into_iter()
-        .chain(prefix.map(|prefix| (PREFIX, prefix)))
+        .chain(prefix.map(|prefix| (PREFIX_SETTING, prefix)))
     {
         let file = settings::set(&[key], value.clone().into(), is_global)?;
         ui::say(format!("Set {key} to {value} in {}.", file.display()));
@@ -83,5 +82,5 @@ pub fn run(invocation: &Invocation, arguments: Arguments, is_global: bool) -> Re
     }
     Err(Failure::not_ready("a part of AWS is not set up")
         .details(outcome.errors)
-        .hint("run `ftl config --aws` again once that is put right; it keeps what is there"))
+        .hint("run `ftl config --aws` again once you have fixed that; it keeps what it has already set up"))
 }

@@ -16,7 +16,7 @@ pub struct Arguments {
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
-    /// Change your settings for every project, not this one's .ftlconfig
+    /// Change your settings for every project, instead of this project's .ftlconfig
     #[arg(long, global = true)]
     global: bool,
     #[command(flatten)]
@@ -25,20 +25,33 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List what the settings files set, and where
+    /// List each setting that is set, and the file that sets it
     Show,
-    /// Print one setting, by a name such as network.allow
-    Get { key: String },
-    /// Change one setting; VALUE is JSON, or else text
-    Set {
+    /// Print one setting
+    Get {
+        /// The setting's name, such as network.allow
         key: String,
+    },
+    /// Change one setting
+    Set {
+        /// The setting's name, such as network.allow
+        key: String,
+        /// The new value. It is read as JSON if possible, and otherwise as text
         #[arg(allow_hyphen_values = true)]
         value: String,
     },
     /// Set the project's language
-    Language { language: String },
+    Language {
+        /// A programming language, such as python
+        language: String,
+    },
     /// Set the language of one folder
-    Map { prefix: String, language: String },
+    Map {
+        /// The folder's path in the project
+        prefix: String,
+        /// A programming language, such as python
+        language: String,
+    },
 }
 
 pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
@@ -63,13 +76,15 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
         },
         Action::Set { key, value } => {
             let keys: Vec<_> = key.split('.').collect();
-            // `true` and `7` are also commands and names, where the setting takes text.
+            // Text such as `true` or `7` is valid JSON, but may be meant as a command or a name.
+            // So if the setting refuses the JSON value, it is tried as text.
             let as_json = serde_json::from_str(&value)
                 .ok()
                 .map(|parsed| set(&keys, parsed));
             match as_json {
                 Some(Err(failure)) => set(&keys, value.into()).or(Err(failure)),
-                other => other.unwrap_or_else(|| set(&keys, value.into())),
+                Some(Ok(())) => Ok(()),
+                None => set(&keys, value.into()),
             }
         }
         Action::Language { language } => set(&["language"], language.to_lowercase().into()),
@@ -94,7 +109,10 @@ fn load(invocation: &Invocation) -> Result<Config> {
 fn show(config: &Config, as_json: bool) -> Result<()> {
     let origins = settings::origins(config).into_iter();
     if as_json {
-        let object = |o: settings::Origin| json!({"key": o.key, "value": o.value, "file": o.file.to_string_lossy()});
+        let object = |origin: settings::Origin| {
+            let file = origin.file.to_string_lossy();
+            json!({"key": origin.key, "value": origin.value, "file": file})
+        };
         return Ok(ui::json(&origins.map(object).collect::<Vec<_>>())?);
     }
     let rows = origins.map(|origin| {

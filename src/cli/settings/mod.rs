@@ -2,7 +2,7 @@
 
 mod aws;
 mod config;
-mod help;
+mod generate;
 
 use crate::flow::Result;
 use crate::flow::context::Invocation;
@@ -12,15 +12,15 @@ use crate::flow::failure::Exit;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Config(config::Arguments),
-    Completions(help::Completions),
-    Man(help::Man),
+    Completions(generate::Completions),
+    Man(generate::Man),
 }
 
 pub fn run(invocation: &Invocation, command: Command) -> Result<Exit> {
     match command {
         Command::Config(arguments) => config::run(invocation, arguments),
-        Command::Completions(arguments) => help::completions(arguments),
-        Command::Man(arguments) => help::man(arguments),
+        Command::Completions(arguments) => generate::completions(arguments),
+        Command::Man(arguments) => generate::man(arguments),
     }
     .map(|()| Exit::Done)
 }

@@ -1,4 +1,4 @@
-//! What a line of the shell means.
+//! Parses and completes the lines typed at the interactive shell.
 
 use crate::flow::context::Invocation;
 use crate::flow::storage::snapshots;
@@ -37,9 +37,10 @@ pub enum Command<'a> {
     Restore(Option<&'a str>),
     Help,
     Exit,
-    /// An answer to a question that was not asked, which is no task either.
-    Stray,
-    Say(&'a str),
+    /// An answer to a review, typed when no review is open. It must not start a task.
+    ReviewAnswer,
+    /// Anything else, which starts a task or follows up the active one.
+    Text(&'a str),
 }
 
 impl<'a> Command<'a> {
@@ -57,8 +58,8 @@ impl<'a> Command<'a> {
             ["restore"] | ["restore", _] => Self::Restore(line.split_whitespace().nth(1)),
             ["help" | "?"] => Self::Help,
             ["exit" | "quit"] => Self::Exit,
-            ["a" | "approve" | "b" | "branch" | "r" | "q"] => Self::Stray,
-            _ => Self::Say(line),
+            ["a" | "approve" | "b" | "branch" | "r" | "q"] => Self::ReviewAnswer,
+            _ => Self::Text(line),
         }
     }
 }
@@ -84,7 +85,7 @@ mod tests {
         assert_eq!(Command::parse("List  ALL"), Command::List { all: true });
         assert_eq!(Command::parse("Restore Ab1"), Command::Restore(Some("Ab1")));
         for task in ["test the parser", "list all users", "restore the old form"] {
-            assert_eq!(Command::parse(task), Command::Say(task));
+            assert_eq!(Command::parse(task), Command::Text(task));
         }
     }
 }

@@ -33,23 +33,23 @@ struct Shell {
     conversation: Conversation,
 }
 
-/// A person at a terminal. A script has neither an editor nor a history.
-struct Typist {
+/// What the shell needs only when a person is at a terminal, and not when it reads a script.
+struct Interactive {
     editor: Editor,
     history: PathBuf,
-    /// Ctrl-C ends a step, and not the shell.
+    /// Makes Ctrl-C end the current command instead of the shell.
     _deferred: Deferred,
 }
 
 pub fn run(invocation: &Invocation) -> Result<Exit> {
     let project = Project::here(invocation)?;
-    let mut typist = prompt::has_terminal()
-        .then(|| Typist::greet(&project))
+    let mut interactive = prompt::has_terminal()
+        .then(|| Interactive::start(&project))
         .transpose()?;
     let mut shell = Shell::default();
-    let exit = shell.converse(invocation, typist.as_mut());
+    let exit = shell.read_and_execute(invocation, interactive.as_mut());
     shell.conversation.close();
-    if let Some(Stored { task, .. }) = shell.task(&project).ok().flatten()
+    if let Some(Stored { task, .. }) = shell.refresh_active(&project).ok().flatten()
         && task.state == State::Pending
     {
         ui::say(format!("{} stays pending.", task.name));
@@ -59,11 +59,12 @@ pub fn run(invocation: &Invocation) -> Result<Exit> {
 }
 
 impl Shell {
-    /// A script's exit code is that of its first failure.
-    fn converse(
+    /// Executes lines until the input ends or says to exit. For a script, it returns the exit code
+    /// of the first line that failed.
+    fn read_and_execute(
         &mut self,
         invocation: &Invocation,
-        mut typist: Option<&mut Typist>,
+        mut interactive: Option<&mut Interactive>,
     ) -> Result<Exit> {
         let termination = Watch::new(SIGTERM).doing("handle signals")?;
         let mut exit = Exit::Done;
@@ -73,8 +74,8 @@ impl Shell {
             } else {
                 "ftl>"
             };
-            let line = match &mut typist {
-                Some(typist) => typist
+            let line = match &mut interactive {
+                Some(interactive) => interactive
                     .editor
                     .read(&format!("{prompt} "))
                     .doing("read a command")?,
@@ -87,35 +88,38 @@ impl Shell {
                 _ => {}
             }
             let interrupt = Watch::new(SIGINT).doing("handle signals")?;
-            // Anew for each line, as HEAD and the settings may have changed.
+            // Find the project again for each line, because HEAD and the settings may have changed.
             let project = Project::here(invocation)?;
-            if let (Some(typist), Some(line)) = (&mut typist, &line) {
-                typist.remember(&project, line).unwrap_or_else(|failure| {
-                    ui::warn(format!(
-                        "that line is not in the history: {}",
-                        failure.message
-                    ));
-                });
+            if let (Some(interactive), Some(line)) = (&mut interactive, &line) {
+                interactive
+                    .remember(&project, line)
+                    .unwrap_or_else(|failure| {
+                        ui::warn(format!(
+                            "that line is not in the history: {}",
+                            failure.message
+                        ));
+                    });
             }
-            let done = self.obey(&project, command);
-            let task = self.task(&project);
-            let done = done.and_then(|ending| task.map(|_| ending));
-            let ending = done.unwrap_or_else(|failure| {
+            let result = self.execute(&project, command);
+            let task = self.refresh_active(&project);
+            let result = result.and_then(|code| task.map(|_| code));
+            let code = result.unwrap_or_else(|failure| {
                 super::show_error(&failure);
                 failure.exit
             });
-            if typist.is_none() && exit == Exit::Done {
-                exit = ending;
+            if interactive.is_none() && exit == Exit::Done {
+                exit = code;
             }
-            // A script's next lines would go on to approve unfinished work.
-            if termination.has_come() || (typist.is_none() && interrupt.has_come()) {
+            // Ctrl-C ends a script, because its next lines could approve unfinished work.
+            if termination.has_come() || (interactive.is_none() && interrupt.has_come()) {
                 return Ok(Exit::Interrupted);
             }
         }
     }
 
-    /// The active task as it stands. One that has been decided, here or elsewhere, is let go.
-    fn task(&mut self, project: &Project) -> Result<Option<Stored>> {
+    /// Reads the active task again. A task that has been approved or rejected, here or elsewhere,
+    /// stops being active.
+    fn refresh_active(&mut self, project: &Project) -> Result<Option<Stored>> {
         let found = self
             .active
             .take()
@@ -135,25 +139,25 @@ impl Shell {
         open
     }
 
-    fn obey(&mut self, project: &Project, command: Command) -> Result<Exit> {
+    fn execute(&mut self, project: &Project, command: Command) -> Result<Exit> {
         let was_active = self.active.clone();
-        let stored = self.task(project)?;
+        let stored = self.refresh_active(project)?;
         match (command, stored) {
             (Command::Nothing | Command::Exit, _) => {}
             (Command::Help, _) => ui::output(command::HELP)?,
-            (Command::Stray, _) => ui::say("No review is open. `merge` opens one."),
+            (Command::ReviewAnswer, _) => ui::say("No review is open. `merge` opens one."),
             (Command::List { all }, _) => snapshots::list(&project.invocation, all, false)?,
             (Command::Restore(Some(id)), _) => snapshots::restore(&project.invocation, id, false)?,
             (Command::Restore(None), _) => {
                 return Err(Failure::usage("`restore` needs an ID").hint("`list` shows them"));
             }
-            (Command::Say(_), None) if let Some(name) = was_active => {
-                return Err(
-                    Failure::refused(format!("`{name}` has been decided elsewhere"))
-                        .hint("enter the text again to start a new task with it"),
-                );
+            (Command::Text(_), None) if let Some(name) = was_active => {
+                return Err(Failure::refused(format!(
+                    "`{name}` was approved or rejected outside this shell"
+                ))
+                .hint("enter the text again to start a new task with it"));
             }
-            (Command::Say(text), _) => return self.say(project, text),
+            (Command::Text(text), _) => return self.send_to_agent(project, text),
             (_, None) => ui::say("No task is active. Describe one to start it."),
             (Command::Reject, Some(stored)) => {
                 self.conversation.close();
@@ -176,15 +180,15 @@ impl Shell {
         Ok(Exit::Done)
     }
 
-    fn say(&mut self, project: &Project, text: &str) -> Result<Exit> {
+    fn send_to_agent(&mut self, project: &Project, text: &str) -> Result<Exit> {
         let context = load_trusted(project)?;
         let active = self.active.as_ref();
-        let said = start::say(&context, &mut self.conversation, active, text);
+        let result = start::send_to_agent(&context, &mut self.conversation, active, text);
         let is_new = active.is_none();
         if is_new {
             self.active = self.conversation.task().cloned();
         }
-        let task = said?.task;
+        let task = result?.task;
         let summary = summary::render(&task, Length::Short, To::Stderr);
         To::Stderr.write(format!("\n{summary}"));
         if is_new {
@@ -194,8 +198,8 @@ impl Shell {
     }
 }
 
-impl Typist {
-    fn greet(project: &Project) -> Result<Self> {
+impl Interactive {
+    fn start(project: &Project) -> Result<Self> {
         let invocation = project.invocation.clone();
         let mut editor = Editor::new(move |start| command::completions(&invocation, start))
             .doing("use the terminal")?;
@@ -211,8 +215,9 @@ impl Typist {
         })
     }
 
+    /// Adds a line to the history, unless it holds a secret.
     fn remember(&mut self, project: &Project, line: &str) -> Result<()> {
-        let is_free_text = matches!(Command::parse(line), Command::Say(_) | Command::Restore(_));
+        let is_free_text = matches!(Command::parse(line), Command::Text(_) | Command::Restore(_));
         if is_free_text && history::holds_secret(project, line)? {
             return Err(Failure::refused("it holds a secret"));
         }

@@ -12,10 +12,11 @@ use crate::ui::terminal::TerminalPassthrough;
 /// Give a task to a coding agent, in a sandbox
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// What to do; `-` reads it from stdin
+    /// What the agent should do; `-` reads it from stdin
     #[arg(required_unless_present = "interactive")]
     task: Option<String>,
-    /// claude-code, codex, aider, kiro, or one from the settings; several make an attempt each [default: claude-code]
+    /// The agent: claude-code, codex, aider, kiro, or one from your settings. If you name several,
+    /// each makes an attempt [default: claude-code]
     #[arg(long, value_name = "A[,B]", value_delimiter = ',')]
     agent: Vec<String>,
     /// The model that the agent uses
@@ -37,7 +38,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
         .map(|name| task::find_own(&context, name));
     let continued = continued.transpose()?.map(|stored| stored.task);
     let prompt = task_text(arguments.task.unwrap_or_default(), arguments.interactive)?;
-    let lent = arguments
+    let passthrough = arguments
         .interactive
         .then(|| Arc::new(TerminalPassthrough::default()));
     let mut names: Vec<_> = arguments
@@ -50,7 +51,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     }
     let work = |name| {
         let model = arguments.model.clone();
-        let terminal = lent.clone().map(|lent| lent as _);
+        let terminal = passthrough.clone().map(|passthrough| passthrough as _);
         agent_work(
             &context,
             continued.as_ref(),
@@ -60,8 +61,8 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
             terminal,
         )
     };
-    let mut kinds = names.into_iter().map(work).collect::<Result<Vec<_>>>()?;
-    match (kinds.len(), flags.count, arguments.interactive) {
+    let mut works = names.into_iter().map(work).collect::<Result<Vec<_>>>()?;
+    match (works.len(), flags.count, arguments.interactive) {
         (2.., _, true) => {
             Err(Failure::usage("-i opens the UI of one agent").hint("name only one with --agent"))
         }
@@ -69,7 +70,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
             Err(Failure::usage("-i needs a terminal")
                 .hint("leave it out to run the agent unattended"))
         }
-        (1, None, _) => start(&context, kinds.remove(0), flags, lent),
-        _ => start_attempts(&context, &kinds, flags),
+        (1, None, _) => start(&context, works.remove(0), flags, passthrough),
+        _ => start_attempts(&context, &works, flags),
     }
 }

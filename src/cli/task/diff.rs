@@ -11,10 +11,13 @@ use crate::flow::records::tasks;
 use crate::ui::review::{Origin, ReviewDocument};
 use crate::ui::{self, To, diff, pager};
 
-/// Show a task's patch in your pager; when piped, as `git apply` takes it
+/// Show a task's patch
+///
+/// In a terminal, it opens in git's pager. When piped, it is printed in the form that `git apply`
+/// takes.
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A task, or a fetched ftl/* branch
+    /// A task's name, or an ftl/ branch that you fetched
     name: Named,
     /// Do not use the pager
     #[arg(long)]
@@ -40,8 +43,8 @@ pub fn show(project: &Project, task: &Task, is_paged: bool) -> Result<()> {
     if !is_paged {
         return Ok(ui::output(text)?);
     }
-    // Ctrl-C is the pager's to take.
     let pager = project.repo.pager()?;
+    // The pager handles Ctrl-C itself.
     let _deferred = Deferred::new();
     Ok(pager::show(&pager, pager::LIKE_GIT, &text, To::Stdout).doing("show the diff")?)
 }

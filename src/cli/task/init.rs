@@ -10,16 +10,18 @@ use crate::flow::context::{Invocation, Project};
 use crate::ui::progress::Progress;
 use crate::ui::{self, To, prompt};
 
-/// Each trial may reveal a further host, as when a registry redirects a download.
+/// How often the commands are tried. Each trial may reveal a further host that they need, as when a
+/// registry redirects a download.
 const MAX_TRIALS: usize = 6;
 
-/// Propose settings for this project, try its tests, and check that a task could run
+/// Propose settings for this project, and try them
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Agree to `git init`, to the trial, and to the proposals that open nothing but downloads and your toolchains
+    /// Answer yes to running `git init`, to trying the commands, and to each proposal that allows
+    /// only downloads or your toolchains
     #[arg(short, long)]
     yes: bool,
-    /// Do not try `setup` and `test`
+    /// Do not try the project's `setup` and `test` commands
     #[arg(long)]
     no_tests: bool,
 }
@@ -49,13 +51,12 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Returns false if one of them failed, or could not be tried.
+/// Tries the project's `setup` and `test` commands. Returns false if one of them failed, or if the
+/// settings are not trusted.
 fn try_commands(project: &Project, arguments: &Arguments) -> Result<bool> {
     let mut context = project.load_context()?;
-    let names = match (
-        context.config.settings.setup(),
-        context.config.settings.test(),
-    ) {
+    let settings = &context.config.settings;
+    let names = match (settings.setup(), settings.test()) {
         (Some(_), Some(_)) => "`setup` and `test`",
         (Some(_), None) => "`setup`",
         (None, Some(_)) => "`test`",
@@ -103,6 +104,7 @@ impl Arguments {
         Ok(self.yes || prompt::confirm(question)? == Some(true))
     }
 
+    /// Asks about each proposal, and returns those that the user accepts.
     fn choose(&self, proposals: Vec<Proposal>) -> Result<Vec<Proposal>> {
         let mut agreed = Vec::new();
         for proposal in proposals {

@@ -10,7 +10,7 @@ const PROMPT_WIDTH: usize = 40;
 /// List this project's tasks, oldest first
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Print an array of tasks
+    /// Print the tasks as a JSON array
     #[arg(long)]
     json: bool,
 }

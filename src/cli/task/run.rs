@@ -12,7 +12,7 @@ use crate::flow::failure::Exit;
 use crate::ui::prompt;
 use crate::ui::terminal::TerminalPassthrough;
 
-/// Run any command as the agent: a codemod, an installer, another agent
+/// Run any command in a sandbox, and keep its changes as a task
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -26,12 +26,12 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     let context = trusted_context(invocation)?;
     let flags = &arguments.flags;
     let after = &arguments.flags.after;
-    let is_alone = flags.count.is_none();
+    let is_single = flags.count.is_none();
     let has_screen = prompt::has_terminal() && io::stdout().is_terminal() && !after.json;
-    let lent = (has_screen && is_alone).then(|| Arc::new(TerminalPassthrough::default()));
-    let attached = match &lent {
-        Some(lent) => Attached::Terminal(lent.clone()),
-        None if !is_alone || after.review || io::stdin().is_terminal() => {
+    let terminal = (has_screen && is_single).then(|| Arc::new(TerminalPassthrough::default()));
+    let attached = match &terminal {
+        Some(terminal) => Attached::Terminal(terminal.clone()),
+        None if !is_single || after.review || io::stdin().is_terminal() => {
             Attached::Text(String::new())
         }
         None => Attached::Stdin,
@@ -40,8 +40,9 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
         arguments: arguments.command,
         attached,
     };
-    match is_alone {
-        true => start(&context, work, flags, lent),
-        false => start_attempts(&context, &[work], flags),
+    if is_single {
+        start(&context, work, flags, terminal)
+    } else {
+        start_attempts(&context, &[work], flags)
     }
 }

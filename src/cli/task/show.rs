@@ -10,17 +10,18 @@ use crate::flow::records::tasks;
 use crate::ui::summary::{self, Length};
 use crate::ui::{self, To};
 
-/// Show what a task changed, and what was stopped
+/// Show what a task changed, and what FTL stopped
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A task, or a fetched ftl/* branch
+    /// A task's name, or an ftl/ branch that you fetched
     name: Named,
     /// Print the task as JSON
     #[arg(long)]
     json: bool,
 }
 
-/// The task of that name, or one that stands for the branch, which then counts as shown.
+/// Finds the task of that name. For a fetched branch, it builds a task from the branch, and records
+/// that the user has seen the branch's tip.
 pub fn find(project: &Project, named: &Named) -> Result<Task> {
     if !named.is_branch_alone(project)? {
         return Ok(tasks::find(project, &named.name)?.task);
@@ -36,7 +37,8 @@ pub fn find(project: &Project, named: &Named) -> Result<Task> {
     }
 }
 
-/// The branch's patch does not show these removals.
+/// Warns if the branch has dropped changes that the user applied from it earlier. The branch's
+/// patch does not show those removals.
 fn warn_of_taken_back(context: &Context, branch: &Fetched) -> Result<()> {
     let changes = earlier::taken_back(context, branch)?;
     if !changes.is_empty() {

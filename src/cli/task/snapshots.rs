@@ -8,29 +8,29 @@ use crate::flow::storage::{restore, snapshots};
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt, table};
 
-/// More changed files than this are counted. Every deletion is named.
-const MOST_NAMED: usize = 40;
+/// How many files to be written are listed by name; the rest are counted. Every deletion is listed.
+const MAX_LISTED_FILES: usize = 40;
 
-/// List the snapshots that tasks started from, oldest first; restore or clean them
+/// List, restore or remove the snapshots taken before tasks
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Arguments {
     #[command(subcommand)]
     action: Option<Action>,
-    /// Those of every project
+    /// List every project's snapshots
     #[arg(long)]
     all: bool,
-    /// Print an array of snapshots
+    /// Print the snapshots as a JSON array
     #[arg(long)]
     json: bool,
 }
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Make your files what they were in a snapshot; `ftl undo` takes that back
+    /// Put your files back as they were in a snapshot; `ftl undo` reverses that
     ///
-    /// Files that were added since are removed. Ignored and left-out files, the index and HEAD
-    /// stay as they are.
+    /// Files that were added since are removed. The index, HEAD, ignored files and files that were
+    /// left out of the snapshot stay as they are.
     Restore {
         /// An id from `ftl snapshots`, the start of one, or a task's name
         id: String,
@@ -41,23 +41,23 @@ enum Action {
     Clean(Clean),
 }
 
-/// Remove snapshots, each with its finished task; never those that a task still needs
+/// Remove snapshots and their finished tasks, except those that a task still needs
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("which").required(true)))]
 struct Clean {
-    /// The N newest
+    /// Remove the N newest snapshots
     #[arg(long, value_name = "N", group = "which")]
     last: Option<usize>,
-    /// Every one
+    /// Remove all snapshots
     #[arg(long, group = "which")]
     all: bool,
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
-    /// Of this project (the default)
+    /// Remove only this project's snapshots (the default)
     #[arg(long)]
     project_only: bool,
-    /// Of every project
+    /// Remove every project's snapshots
     #[arg(long, conflicts_with = "project_only")]
     all_projects: bool,
 }
@@ -107,21 +107,21 @@ pub fn restore(invocation: &Invocation, id: &str, yes: bool) -> Result<()> {
     for Difference { path, .. } in removed {
         ui::detail(format!("remove     {path}"));
     }
-    for Difference { path, old, .. } in written.iter().take(MOST_NAMED) {
+    for Difference { path, old, .. } in written.iter().take(MAX_LISTED_FILES) {
         let verb = old.map_or("bring back", |_| "overwrite");
         ui::detail(format!("{verb:10} {path}"));
     }
-    if written.len() > MOST_NAMED {
-        ui::detail(format!("write {} more", written.len() - MOST_NAMED));
+    if written.len() > MAX_LISTED_FILES {
+        ui::detail(format!("write {} more", written.len() - MAX_LISTED_FILES));
     }
     if !restoration.spared.is_empty() {
-        ui::say("These stay as they are, being ignored or left out, then or now:");
+        ui::say("These files stay as they are, because they are or were ignored or left out:");
         restoration.spared.iter().for_each(ui::detail);
     }
     if differences.is_empty() {
         return Ok(());
     }
-    agree(yes, "Restore it?", "nothing was restored")?;
+    confirm(yes, "Restore it?", "nothing was restored")?;
     restoration.perform()?;
     ui::say(format!(
         "Restored snapshot {id}. `ftl undo` takes that back."
@@ -132,9 +132,9 @@ pub fn restore(invocation: &Invocation, id: &str, yes: bool) -> Result<()> {
 fn clean(invocation: &Invocation, arguments: Clean) -> Result<()> {
     let cleaning = clean::plan(invocation, arguments.last, arguments.all_projects)?;
     cleaning.skipped.iter().for_each(crate::cli::warn_of);
-    let (going, staying): (Vec<_>, Vec<_>) =
+    let (to_remove, to_keep): (Vec<_>, Vec<_>) =
         cleaning.chosen.iter().partition(|item| item.need.is_none());
-    for (heading, items) in [("These stay:", &staying), ("These go:", &going)] {
+    for (heading, items) in [("To keep:", &to_keep), ("To remove:", &to_remove)] {
         if !items.is_empty() {
             ui::say(heading);
             items
@@ -142,24 +142,27 @@ fn clean(invocation: &Invocation, arguments: Clean) -> Result<()> {
                 .for_each(|item| ui::detail(describe(item, arguments.all_projects)));
         }
     }
-    let planned = going.len();
+    let planned = to_remove.len();
     if planned == 0 {
         ui::say("There is no snapshot to remove.");
         return Ok(());
     }
-    if going.iter().any(|item| item.task.is_some()) {
-        ui::say("A task goes with its patch and its withheld files. Branches stay.");
+    if to_remove.iter().any(|item| item.task.is_some()) {
+        ui::say(
+            "Removing a task also removes its patch and its withheld files. Branches are kept.",
+        );
     }
-    agree(arguments.yes, "Remove them?", "nothing was removed")?;
+    confirm(arguments.yes, "Remove them?", "nothing was removed")?;
     let removed = cleaning.perform()?;
     let ending = if removed == 1 { "" } else { "s" };
     ui::say(format!("Removed {removed} snapshot{ending}."));
     if removed < planned {
-        ui::detail(format!("{} stayed for a task in use", planned - removed));
+        ui::detail(format!("kept {} that a task is using", planned - removed));
     }
     Ok(())
 }
 
+/// Describes a snapshot in one line, with its task or the reason why it is kept.
 fn describe(item: &Chosen, names_project: bool) -> String {
     let snapshot = &item.snapshot;
     let mut words = vec![snapshot.id.clone(), ui::local_time(snapshot.created)];
@@ -178,16 +181,16 @@ fn describe(item: &Chosen, names_project: bool) -> String {
     words.join("  ")
 }
 
-fn agree(yes: bool, question: &str, nothing: &str) -> Result<()> {
-    match if yes {
-        Some(true)
-    } else {
-        prompt::confirm(question)?
-    } {
+/// Fails unless the user agrees. `refusal` says what then did not happen.
+fn confirm(yes: bool, question: &str, refusal: &str) -> Result<()> {
+    if yes {
+        return Ok(());
+    }
+    match prompt::confirm(question)? {
         Some(true) => Ok(()),
-        Some(false) => Err(Failure::refused(nothing)),
+        Some(false) => Err(Failure::refused(refusal)),
         None => {
-            Err(Failure::usage(format!("{nothing}: no answer was given")).hint("agree with -y"))
+            Err(Failure::usage(format!("{refusal}: no answer was given")).hint("agree with -y"))
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What `code` and `run` share: their flags, and the way from a request to a review.
+//! What `code` and `run` share: their flags, and the steps from a request to its review.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -30,62 +30,63 @@ use crate::ui::summary::{self, Length};
 use crate::ui::terminal::TerminalPassthrough;
 use crate::ui::{self, To, prompt};
 
-/// A year, which keeps deadlines far from overflowing.
-const MAX_TIMEOUT: u64 = 365 * 24 * 3600;
+/// The longest timeout is a year, so that computing a deadline cannot overflow.
+const MAX_TIMEOUT_SECS: u64 = 365 * 24 * 3600;
 
 /// The flags that `code` and `run` share.
 #[derive(clap::Args)]
 pub struct Flags {
-    /// The task's name [default: a slug of the task]
+    /// The task's name [default: made from the task's text]
     #[arg(long)]
     name: Option<TaskName>,
-    /// Follow up on that task, in its workspace and its agent's conversation
+    /// Continue this task, with its files and its agent's conversation
     #[arg(long = "continue", value_name = "NAME", conflicts_with = "name")]
     pub continues: Option<TaskName>,
-    /// Make N attempts from one snapshot, named NAME-1 to NAME-N
-    #[arg(short = 'n', value_name = "N", value_parser = count())]
+    /// Make N separate attempts, named NAME-1 to NAME-N
+    #[arg(short = 'n', value_name = "N", value_parser = count_parser())]
     pub count: Option<u32>,
     /// How many attempts run at once [default: 16]
     #[arg(long, value_name = "J")]
     jobs: Option<NonZeroUsize>,
-    /// The sandbox back end
+    /// The kind of sandbox to use
     #[arg(long, env = "FTL_SANDBOX", ignore_case = true)]
     sandbox: Option<Backend>,
     /// Start without the packages that earlier tasks installed
     #[arg(long)]
     fresh: bool,
     #[command(flatten)]
-    running: Running,
+    turn: TurnFlags,
     #[command(flatten)]
-    pub after: After,
+    pub after: ReviewFlags,
 }
 
-/// The flags that govern a turn.
+/// The flags that control one turn of a task.
 #[derive(clap::Args)]
-pub struct Running {
+pub struct TurnFlags {
     /// Stop the agent after this long, and keep its work [default: 3600]
-    #[arg(long, value_name = "SECS", value_parser = clap::value_parser!(u64).range(1..=MAX_TIMEOUT))]
+    #[arg(long, value_name = "SECS", value_parser = clap::value_parser!(u64).range(1..=MAX_TIMEOUT_SECS))]
     timeout: Option<u64>,
     /// Do not run tests on the patch
     #[arg(long)]
     no_tests: bool,
 }
 
-/// The flags that say what happens once the work is pending.
+/// The flags that say whether a review follows once the task is pending.
 #[derive(clap::Args)]
-pub struct After {
-    /// Leave the work pending, even in a terminal
+pub struct ReviewFlags {
+    /// Skip the review for now, and leave the task pending
     #[arg(long)]
     no_review: bool,
     /// Review even without a terminal, reading the answers from stdin
     #[arg(long, conflicts_with_all = ["no_review", "json"])]
     pub review: bool,
-    /// Print JSON, and leave the work pending
+    /// Print JSON, and leave the task pending
     #[arg(long)]
     pub json: bool,
 }
 
-pub fn count() -> RangedI64ValueParser<u32> {
+/// Parses a number of attempts or forks.
+pub fn count_parser() -> RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..=i64::from(MAX_ATTEMPTS))
 }
 
@@ -96,12 +97,12 @@ impl Flags {
             continues: self.continues.clone(),
             sandbox: self.sandbox,
             is_fresh: self.fresh,
-            ..self.running.request(work)
+            ..self.turn.request(work)
         }
     }
 }
 
-impl Running {
+impl TurnFlags {
     pub fn request(&self, work: Work) -> Request {
         Request {
             timeout: self.timeout.map(Duration::from_secs),
@@ -111,18 +112,19 @@ impl Running {
     }
 }
 
-impl After {
+impl ReviewFlags {
     pub fn wants_review(&self) -> bool {
         self.review || (prompt::has_terminal() && !self.no_review && !self.json)
     }
 
-    /// Where a command's own stdout goes.
+    /// Returns where a sandboxed command's stdout goes. With `--json`, FTL's stdout holds only
+    /// JSON.
     pub fn output(&self) -> To {
         if self.json { To::Stderr } else { To::Stdout }
     }
 }
 
-/// The task as it was typed, where `-` stands for stdin.
+/// Returns the task's text, reading it from stdin if the user typed `-`.
 pub fn task_text(typed: String, may_be_empty: bool) -> Result<String> {
     let text = match typed.as_str() {
         "-" => prompt::piped_text().map_err(Failure::usage)?,
@@ -134,23 +136,25 @@ pub fn task_text(typed: String, may_be_empty: bool) -> Result<String> {
     Ok(text)
 }
 
-/// A follow-up has the agent of the task that it is `after`, and that agent's model, unless others
-/// are named.
+/// Chooses the agent and the model for a turn. A follow-up keeps the agent of the `continued` task,
+/// and that agent's model, unless the user names others.
 pub fn agent_work(
     context: &Context,
-    after: Option<&Task>,
-    name: Option<&str>,
+    continued: Option<&Task>,
+    agent_name: Option<&str>,
     mut model: Option<String>,
     prompt: String,
     terminal: Option<Arc<dyn Terminal>>,
 ) -> Result<Work> {
-    let own = after.and_then(|task| task.agent.as_deref());
-    let mut agent = choose_agent(context, name.or(own), model.as_deref())?;
-    if let Some(task) =
-        after.filter(|task| task.model.is_some() && model.is_none() && own == Some(agent.name()))
+    let tasks_agent = continued.and_then(|task| task.agent.as_deref());
+    let mut agent = choose_agent(context, agent_name.or(tasks_agent), model.as_deref())?;
+    if let Some(task) = continued
+        && task.model.is_some()
+        && model.is_none()
+        && tasks_agent == Some(agent.name())
     {
         model = task.model.clone();
-        agent = choose_agent(context, own, model.as_deref())?;
+        agent = choose_agent(context, tasks_agent, model.as_deref())?;
     }
     Ok(Work::Agent {
         agent,
@@ -160,6 +164,7 @@ pub fn agent_work(
     })
 }
 
+/// Returns the exit code for how the task's last turn ended.
 pub fn exit_of(task: &Task) -> Exit {
     match task.outcome {
         Some(Outcome::Ok) => Exit::Done,
@@ -168,13 +173,13 @@ pub fn exit_of(task: &Task) -> Exit {
     }
 }
 
-/// Several kinds of work take turns among the attempts.
-pub fn start_attempts(context: &Context, kinds: &[Work], flags: &Flags) -> Result<Exit> {
+/// Runs several attempts. With more than one entry in `works`, the attempts use them in rotation.
+pub fn start_attempts(context: &Context, works: &[Work], flags: &Flags) -> Result<Exit> {
     if let Some(name) = &flags.continues {
         return Err(Failure::usage("a follow-up is one task, with one agent")
             .hint(format!("try several with `ftl fork {name} -n N TASK`")));
     }
-    let agents = kinds.len();
+    let agents = works.len();
     let most = flags.count.unwrap_or(MAX_ATTEMPTS);
     if agents > most as usize {
         return Err(Failure::usage(format!(
@@ -184,7 +189,7 @@ pub fn start_attempts(context: &Context, kinds: &[Work], flags: &Flags) -> Resul
     }
     let numbers = 1..=flags.count.unwrap_or(agents as u32);
     let requests = numbers
-        .zip(kinds.iter().cycle())
+        .zip(works.iter().cycle())
         .map(|(number, work)| Request {
             attempt: Some(number),
             ..flags.request(work.clone())
@@ -192,18 +197,20 @@ pub fn start_attempts(context: &Context, kinds: &[Work], flags: &Flags) -> Resul
     attempts::try_all(context, requests.collect(), flags.jobs, &flags.after)
 }
 
+/// Runs one task, then opens its review or prints its summary. `terminal` is set if the sandbox
+/// uses the user's terminal.
 pub fn start(
     context: &Context,
     work: Work,
     flags: &Flags,
-    lent: Option<Arc<TerminalPassthrough>>,
+    terminal: Option<Arc<TerminalPassthrough>>,
 ) -> Result<Exit> {
     let mut stored = with_progress(
         flags.request(work),
         flags.after.output(),
         |request, progress| {
-            let reporter = match lent.clone() {
-                Some(lent) => lent.in_front_of(progress),
+            let reporter = match terminal.clone() {
+                Some(terminal) => terminal.in_front_of(progress),
                 None => progress,
             };
             task::run(context, request, reporter)
@@ -213,9 +220,9 @@ pub fn start(
     let exit = exit_of(&stored.task);
     let is_pending = task.state == State::Pending;
     if is_pending && flags.after.wants_review() && exit != Exit::Interrupted {
-        if let Some(lent) = lent.filter(|lent| lent.was_typed_to()) {
+        if let Some(terminal) = terminal.filter(|terminal| terminal.was_typed_to()) {
             ui::heading("The sandbox has ended. What you type from here on goes to FTL.");
-            lent.await_silence().doing("use the terminal")?;
+            terminal.await_silence().doing("use the terminal")?;
         }
         review::review(context, &mut stored)?;
         // A follow-up may have made up for a turn that failed.
@@ -238,28 +245,35 @@ pub fn start(
 }
 
 /// Runs the task with its progress on screen, and asks nothing.
-pub fn follow(context: &Context, request: Request, output: To) -> Result<Stored> {
+pub fn run_unattended(context: &Context, request: Request, output: To) -> Result<Stored> {
     with_progress(request, output, |request, progress| {
         task::run(context, request, Arc::new(Unattended(progress)))
     })
 }
 
-/// Gives `text` to the agent of `task`, or starts a task with it, and shows the progress.
-pub fn say(
+/// Gives `text` to the agent of `task`, or starts a new task with it, and shows the progress.
+pub fn send_to_agent(
     context: &Context,
     conversation: &mut Conversation,
     task: Option<&TaskName>,
     text: &str,
 ) -> Result<Stored> {
     let found = task.map(|name| tasks::find(context, name)).transpose()?;
-    let after = found.as_ref().map(|stored| &stored.task);
+    let continued = found.as_ref().map(|stored| &stored.task);
     let request = Request {
         continues: task.cloned(),
         sandbox: context.sandbox_variable()?,
-        ..Request::new(agent_work(context, after, None, None, text.into(), None)?)
+        ..Request::new(agent_work(
+            context,
+            continued,
+            None,
+            None,
+            text.into(),
+            None,
+        )?)
     };
     with_progress(request, To::Stdout, |request, progress| {
-        conversation.say(context, request, progress)
+        conversation.take_turn(context, request, progress)
     })
 }
 
@@ -288,6 +302,7 @@ fn with_progress(
     stored
 }
 
+/// A reporter that shows every event, but never asks the user about a host.
 struct Unattended(Arc<dyn Reporter>);
 
 impl Reporter for Unattended {

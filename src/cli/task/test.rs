@@ -15,15 +15,15 @@ use crate::flow::records::tasks;
 use crate::ui::progress::Progress;
 use crate::ui::{self, To};
 
-/// Run the project's and the generated tests on a task's patch again, in a fresh sandbox
+/// Run the tests on a task's patch again
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A task, or a fetched ftl/* branch
+    /// A task's name, or an ftl/ branch that you fetched
     name: Named,
     /// Print the task as JSON
     #[arg(long)]
     json: bool,
-    /// Have the tester write new tests
+    /// Have the tester model write new tests first
     #[arg(long)]
     regenerate: bool,
 }
@@ -73,6 +73,7 @@ pub fn retest(context: &Context, stored: &mut Stored) -> Result<bool> {
     Ok(report(&stored.task))
 }
 
+/// Prints each test run, and returns whether all passed.
 fn report(task: &Task) -> bool {
     let runs = &task.tests;
     for run in runs {

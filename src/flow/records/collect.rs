@@ -1,7 +1,7 @@
-//! Asks the guest what changed, a level of folders at a time.
+//! Asks the guest what changed, one level of folders at a time.
 //!
-//! Only touched folders are listed, and only what the gate wants is fetched, so the cost follows
-//! the change: neither the repository nor a new `node_modules` adds to it.
+//! Only touched folders are listed, and only what the gate wants is fetched, so the cost depends on
+//! the size of the change. Neither the repository nor a new `node_modules` adds to it.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -17,8 +17,8 @@ use ftl_sandbox::session::Session;
 use crate::agents::LITTER;
 use crate::flow::Result;
 
-/// Bounds the memory and the record that names alone can take, counting each entry as its path
-/// and this much more. It leaves room for more files than the gate admits.
+/// Limits the memory and the record space that file names can take. Each entry counts as its path
+/// plus `ENTRY_BYTES`. It leaves room for more files than the gate admits.
 const MAX_NOTED_BYTES: usize = 32 << 20;
 const ENTRY_BYTES: usize = 64;
 const MAX_GITIGNORE_BYTES: u64 = 1 << 20;
@@ -27,6 +27,7 @@ const MAX_HOOKS: usize = 100;
 const MAX_SEARCHED_NAMES: usize = 50_000;
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 
+/// The state of one walk through a workspace's changed folders.
 struct Collector<'a> {
     session: &'a Session,
     base: &'a Base<'a>,
@@ -41,22 +42,28 @@ struct Collector<'a> {
     has_used_git: bool,
 }
 
-/// A file's claim on the patch's budget. Tracked files sort first, and then the smallest.
+/// A file to fetch if the patch's size limit allows. Tracked files sort first, and then the
+/// smallest.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Claim {
+struct WantedFile {
     is_new: bool,
     size: u64,
     path: RepoPath,
 }
 
 /// What changed in the workspace, before the gate has checked it.
-pub struct Raw {
+pub struct RawChanges {
     pub changes: Vec<Change>,
     /// Whether the agent moved a ref of its own, and so may have work that the files do not show.
     pub has_used_git: bool,
 }
 
-pub fn raw_changes(session: &Session, base: &Base, gate: &Gate, start: RepoPath) -> Result<Raw> {
+pub fn raw_changes(
+    session: &Session,
+    base: &Base,
+    gate: &Gate,
+    start: RepoPath,
+) -> Result<RawChanges> {
     let mut collector = Collector {
         session,
         base,
@@ -68,7 +75,7 @@ pub fn raw_changes(session: &Session, base: &Base, gate: &Gate, start: RepoPath)
         bytes_noted: 0,
         has_used_git: false,
     };
-    // The project's own folders come first: they have first claim on every limit, and all
+    // The project's own folders come first: they use each limit before new folders do, and all
     // deletions are known before a new project's ignore rules are used.
     let mut level = vec![RepoPath::root()];
     let mut new_folders = Vec::new();
@@ -91,7 +98,7 @@ pub fn raw_changes(session: &Session, base: &Base, gate: &Gate, start: RepoPath)
         collector.fetch(MAX_SEARCHED_BYTES)?;
         changes = collector.compare()?;
     }
-    Ok(Raw {
+    Ok(RawChanges {
         changes,
         has_used_git: collector.has_used_git,
     })
@@ -164,7 +171,8 @@ impl Collector<'_> {
         Ok(())
     }
 
-    /// A new folder with more than there is room for becomes one unread entry.
+    /// Returns true if a new folder has more entries than there is room for. It is then noted as
+    /// one unread entry.
     fn overflows(
         &mut self,
         folder: &RepoPath,
@@ -183,7 +191,7 @@ impl Collector<'_> {
         Ok(overflows)
     }
 
-    /// Returns the path if it is a folder to enter.
+    /// Notes one entry. Returns its path if it is a folder to enter.
     fn note(&mut self, path: RepoPath, found: Found) -> Result<Option<RepoPath>> {
         let is_litter = |start: &&str| path.as_bytes().starts_with(start.as_bytes());
         if found == Found::Untouched
@@ -201,7 +209,7 @@ impl Collector<'_> {
             Found::Folder if has_room && self.gate.wants(&path, Shape::Folder)? => {
                 return Ok(Some(path));
             }
-            Found::Folder if self.is_bare_way_to_start(&path)? => return Ok(None),
+            Found::Folder if self.is_empty_start_path(&path)? => return Ok(None),
             Found::Folder => Entry::Unread(Shape::Folder),
             Found::File {
                 size, executable, ..
@@ -219,13 +227,14 @@ impl Collector<'_> {
         Ok(None)
     }
 
-    fn is_bare_way_to_start(&self, folder: &RepoPath) -> Result<bool> {
+    /// Whether `folder` exists only because FTL made it on the way to the agent's start folder.
+    fn is_empty_start_path(&self, folder: &RepoPath) -> Result<bool> {
         if !self.start.is_within(folder) {
             return Ok(false);
         }
         for (path, found) in self.list(std::slice::from_ref(folder))?.remove(0) {
             if found != Found::Untouched
-                && !(found == Found::Folder && self.is_bare_way_to_start(&path)?)
+                && !(found == Found::Folder && self.is_empty_start_path(&path)?)
             {
                 return Ok(false);
             }
@@ -240,8 +249,8 @@ impl Collector<'_> {
         }
     }
 
-    /// The agent may use its own `.git` freely. Two things there are worth a mention: a hook, and a
-    /// stash, which is work that the files no longer show.
+    /// Notes two things in the agent's own `.git`, which it may otherwise use freely: a hook, and a
+    /// stash, which is work that the files do not show.
     fn note_git_folder(&mut self, git: &RepoPath) -> Result<()> {
         let hooks = self.touched_below(git, "hooks")?.into_keys();
         // `git init` writes the samples.
@@ -266,7 +275,8 @@ impl Collector<'_> {
         Ok(())
     }
 
-    /// What was touched in the folder `name`, or else whatever has taken its place.
+    /// Returns the touched entries of the folder `name` in `git`. If that is not a folder, returns
+    /// whatever has taken its place.
     fn touched_below(&self, git: &RepoPath, name: &str) -> Result<BTreeMap<RepoPath, Found>> {
         let folder = git.join(name)?;
         let mut touched = self.list(std::slice::from_ref(git))?.remove(0);
@@ -283,7 +293,7 @@ impl Collector<'_> {
         let mut queue = Vec::new();
         for (path, size) in std::mem::take(&mut self.wanted) {
             let is_new = self.base.node(&path).at(path.as_path())?.is_none();
-            queue.push(Claim { is_new, size, path });
+            queue.push(WantedFile { is_new, size, path });
         }
         let wanted = within_budget(queue, budget);
         let contents = self.session.read(&wanted)?;
@@ -298,7 +308,8 @@ impl Collector<'_> {
         Ok(())
     }
 
-    /// Opening a file for writing is enough to touch it, so some turn out to be the same.
+    /// Returns the noted paths that really differ. Opening a file for writing is enough to touch
+    /// it, so some turn out to be unchanged.
     fn compare(&self) -> Result<Vec<Change>> {
         let old = self.base.load(&self.found.keys().collect::<Vec<_>>())?;
         let changes = self.found.iter().zip(old).map(|((path, new), old)| Change {
@@ -317,8 +328,9 @@ impl Collector<'_> {
         Ok(differing)
     }
 
-    /// A file that was moved into a withheld place must not come back as a bare deletion. The gate
-    /// pairs the two by content, so this wants what has the name or size of a deleted file.
+    /// Asks for the withheld files that have the name or size of a deleted file, and returns
+    /// whether there are any. The gate pairs the two by content, so that a file that was moved into
+    /// a withheld place does not come back as a plain deletion.
     fn look_for_moved_files(&mut self, changes: &[Change]) -> Result<bool> {
         let mut names = HashSet::new();
         let mut sizes = HashSet::new();
@@ -364,10 +376,10 @@ impl Collector<'_> {
     }
 }
 
-fn within_budget(mut claims: Vec<Claim>, mut budget: u64) -> Vec<(RepoPath, u64)> {
-    claims.sort();
+fn within_budget(mut wanted: Vec<WantedFile>, mut budget: u64) -> Vec<(RepoPath, u64)> {
+    wanted.sort();
     let mut granted = Vec::new();
-    for Claim { size, path, .. } in claims {
+    for WantedFile { size, path, .. } in wanted {
         if size <= budget {
             budget -= size;
             granted.push((path, size));
@@ -388,12 +400,12 @@ mod tests {
             ("new.py", true, 5),
             ("old.py", false, 50),
         ];
-        let claims = files.map(|(path, is_new, size)| Claim {
+        let wanted = files.map(|(path, is_new, size)| WantedFile {
             is_new,
             size,
             path: RepoPath::new(path).unwrap(),
         });
-        let granted = within_budget(claims.into(), 100);
+        let granted = within_budget(wanted.into(), 100);
         let paths: Vec<_> = granted.iter().map(|(path, _)| path.to_string()).collect();
         assert_eq!(paths, ["old.py", "new.py", "b.o"]);
     }

@@ -16,10 +16,12 @@ const FILE: &str = "trace.json";
 const FORMAT_VERSION: u32 = 1;
 const MAX_HOSTS: usize = 256;
 
-/// Passes every event on, and notes the denied hosts.
+/// A reporter that passes every event on, and writes the denied hosts and the ending to a file.
 pub struct CrashNotes {
-    /// The present turn's. A sandbox can outlive its turn.
+    /// The reporter of the current turn. It can be replaced, because a sandbox can outlive its
+    /// turn.
     reporter: Mutex<Weak<dyn Reporter>>,
+    /// The notes and their file. None unless a turn of a recorded task is running.
     kept: Mutex<Option<(PathBuf, Notes)>>,
 }
 
@@ -30,7 +32,7 @@ struct Notes {
     exit_code: Option<i32>,
     summary: Option<String>,
     denied: Vec<Denied>,
-    /// The task's and its conversation's.
+    /// The usage of the whole task, and that of the agent's current conversation.
     usage: Option<(Usage, Usage)>,
 }
 
@@ -51,8 +53,8 @@ impl CrashNotes {
         self.reporter.lock().ok()?.upgrade()
     }
 
-    /// Called as a turn of a recorded task starts.
-    pub fn keep_in(&self, store: &TaskStore, task: &Task) {
+    /// Starts new notes for a turn of a recorded task.
+    pub fn start(&self, store: &TaskStore, task: &Task) {
         let notes = Notes {
             denied: task.denied.clone(),
             ..Notes::default()
@@ -63,7 +65,8 @@ impl CrashNotes {
         self.note(|_| true);
     }
 
-    /// The last note: the record takes over from here.
+    /// Notes how the turn ended, and stops taking notes. The task's record holds whatever comes
+    /// later.
     pub fn note_ending(&self, task: &Task) {
         self.note(|notes| {
             notes.outcome = task.outcome;
@@ -76,7 +79,8 @@ impl CrashNotes {
         drop(self.kept.lock().map(|mut kept| kept.take()));
     }
 
-    /// Failing to write loses only these notes, and only in a crash, so it stops nothing.
+    /// Changes the notes, and writes them if `change` returns true. A failed write is ignored,
+    /// because it loses only these notes, and only in a crash.
     fn note(&self, change: impl FnOnce(&mut Notes) -> bool) {
         if let Ok(mut kept) = self.kept.lock()
             && let Some((file, notes)) = &mut *kept
@@ -112,12 +116,12 @@ impl Reporter for CrashNotes {
     }
 }
 
-/// Whether the folder is a task's, and not only a run of `setup` or tests.
+/// Whether the folder belongs to a recorded task, rather than to a run of `setup` or the tests.
 pub fn was_recorded(store: &TaskStore) -> bool {
     store.path(FILE).exists()
 }
 
-/// Marks the folder of a task that has not run in it.
+/// Marks a folder as a recorded task's, although no turn has run in it.
 pub fn mark_recorded(store: &TaskStore) -> std::io::Result<()> {
     let notes = Notes {
         version: FORMAT_VERSION,
@@ -126,7 +130,7 @@ pub fn mark_recorded(store: &TaskStore) -> std::io::Result<()> {
     store.write(FILE, &serde_json::to_vec(&notes)?)
 }
 
-/// Fills in a task whose FTL was killed.
+/// Fills in a task from its notes, after the FTL process that ran it was killed.
 pub fn restore(store: &TaskStore, task: &mut Task) {
     let json = fs::read(store.path(FILE)).unwrap_or_default();
     let notes: Notes = serde_json::from_slice(&json).unwrap_or_default();

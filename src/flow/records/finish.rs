@@ -1,4 +1,4 @@
-//! Takes a task whose agent has ended to its pending commit.
+//! Turns the work of an agent that has ended into the task's pending commit.
 
 use std::collections::BTreeMap;
 
@@ -16,19 +16,20 @@ use ftl_sandbox::session::Session;
 use ftl_sandbox::store::TaskStore;
 use ftl_sandbox::{Keep, discard};
 
-use super::collect::{Raw, raw_changes};
+use super::collect::{RawChanges, raw_changes};
 use crate::flow::access::audit::{self, Step};
 use crate::flow::context::{Context, Project};
 use crate::flow::workspace::environment::packages;
 use crate::flow::workspace::launch;
 use crate::flow::{Failure, Result, cloud};
 
-/// Work that no patch shows.
+/// Work in a sandbox that the task's patch does not show.
 #[derive(PartialEq, Eq)]
 pub enum Leftovers {
     None,
-    /// Perhaps commits on a branch that the agent then left.
-    InItsGit,
+    /// The agent used git, so its work may be in a stash, or on a branch that it then left.
+    Commits,
+    /// The agent installed packages.
     Packages,
 }
 
@@ -50,19 +51,13 @@ pub fn collect(
         let mut raw = raw_changes(session, &checkout, &gate, task.start_folder())?;
         let garbled =
             crate::flow::workspace::damage::screen(context, store, task, &mut raw.changes)?;
-        // Asked only where nothing else would keep the sandbox. In doubt, it is kept.
+        // Packages matter only if there is no change to keep the sandbox for. If the check fails,
+        // the sandbox is kept.
         let has_packages =
             raw.changes.is_empty() && packages::have_changed(session, store).unwrap_or(true);
         Ok((raw, has_packages, garbled))
     };
-    let (
-        Raw {
-            changes,
-            has_used_git,
-        },
-        has_packages,
-        garbled,
-    ) = match session {
+    let (raw, has_packages, garbled) = match session {
         Some(session) => read(session)?,
         None => {
             let inspect = || {
@@ -75,7 +70,7 @@ pub fn collect(
         }
     };
 
-    let changes = against_snapshot(repo, task, &base, changes)?;
+    let changes = against_snapshot(repo, task, &base, raw.changes)?;
     let (patch, tree) = repo.checked_tree(&gate, snapshot, changes)??;
     task.withheld = [patch.withheld(), &garbled].concat();
     task.findings = patch.findings().to_vec();
@@ -109,22 +104,22 @@ pub fn collect(
         task.replaced.push(commit);
     }
     record_tree(repo, task, tree)?;
-    // If it cannot go on the branch, approval says why.
+    // If the patch cannot be moved onto the branch, approval reports that error later.
     if let Ok(transplant) = repo.transplant(task, tree)? {
         let carried = gate_carried(repo, task, gate_context, &transplant)?;
         task.findings
             .extend(carried.iter().flat_map(carried_findings));
         task.carried = transplant.carried;
     }
-    Ok(match (task.commit, has_packages, has_used_git) {
+    Ok(match (task.commit, has_packages, raw.has_used_git) {
         (None, true, _) => Leftovers::Packages,
-        (None, _, true) => Leftovers::InItsGit,
+        (None, _, true) => Leftovers::Commits,
         _ => Leftovers::None,
     })
 }
 
-/// Turns changes to the workspace's checkout into changes to the task's snapshot, which is another
-/// commit once a follow-up has come after an approval.
+/// Turns changes relative to the workspace's checkout into changes relative to the task's snapshot.
+/// The two differ once a follow-up has come after an approval.
 fn against_snapshot(
     repo: &Repo,
     task: &Task,
@@ -138,7 +133,7 @@ fn against_snapshot(
         repo.tree_of(task.resume.checkout)?,
         repo.tree_of(task.snapshot)?,
     )?;
-    let mut now: BTreeMap<_, _> = between
+    let mut result: BTreeMap<_, _> = between
         .into_iter()
         .map(|change| (change.path, change.old))
         .collect();
@@ -151,10 +146,10 @@ fn against_snapshot(
         .filter(|tests| tests.kept)
         .flat_map(|tests| &tests.files)
         .collect();
-    now.retain(|path, entry| entry.is_some() || !kept.contains(&path));
-    now.extend(changes.into_iter().map(|change| (change.path, change.new)));
-    let old = base.load(&now.keys().collect::<Vec<_>>())?;
-    let changes = now
+    result.retain(|path, entry| entry.is_some() || !kept.contains(&path));
+    result.extend(changes.into_iter().map(|change| (change.path, change.new)));
+    let old = base.load(&result.keys().collect::<Vec<_>>())?;
+    let changes = result
         .into_iter()
         .zip(old)
         .map(|((path, new), old)| Change { path, old, new });
@@ -171,8 +166,8 @@ pub fn record_tree(repo: &Repo, task: &mut Task, tree: ObjectId) -> Result<()> {
     Ok(())
 }
 
-/// The user's uncommitted edits that ride beneath the patch get pushed with it, so they face the
-/// gate too. Their binaries are the user's own, and pass.
+/// Runs the gate on the user's uncommitted edits that go on the branch beneath the patch, since
+/// they are pushed with it. Binaries among them are the user's own, and are allowed.
 pub fn gate_carried(
     repo: &Repo,
     task: &Task,
@@ -216,8 +211,8 @@ pub fn conclude(
     Ok(())
 }
 
-/// Saves the task, and says whether its folder is still needed. One whose collection failed stays
-/// `running`, for the next command to try again.
+/// Saves the task, and returns whether its folder is still needed. If collecting its work failed,
+/// the task stays `running`, so that the next command tries again.
 pub fn save_result(
     project: &Project,
     store: &TaskStore,
@@ -242,9 +237,9 @@ pub fn save_result(
             "it installed packages, which `ftl approve {}` keeps",
             task.name
         )),
-        Leftovers::InItsGit => Some(format!(
-            "its git may hold commits that the files do not show: `ftl run --continue {} -- git stash pop`, \
-             or `git switch BRANCH` there, brings it out",
+        Leftovers::Commits => Some(format!(
+            "its git may hold commits that the files do not show; to get them, run \
+             `ftl run --continue {} -- git stash pop`, or `git switch BRANCH` in the same way",
             task.name
         )),
         _ => None,

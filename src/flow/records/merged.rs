@@ -1,4 +1,4 @@
-//! Finishes the tasks whose branches the user has merged with git, in place of `ftl apply`.
+//! Marks a task as applied if the user has merged its branch with git instead of `ftl apply`.
 
 use std::collections::BTreeSet;
 
@@ -10,14 +10,14 @@ use ftl_repo::{Repo, RepoError};
 use crate::flow::Result;
 use crate::flow::context::Project;
 
-/// The latest approved round, if it has not been applied and no follow-up is under way.
+/// Returns the latest approved round, if it has not been applied and no follow-up is under way.
 fn waiting_round(task: &Task) -> Option<&Task> {
     let round = task.rounds().rfind(|round| round.approval.is_some())?;
     let is_open = matches!(task.state, State::Running | State::Pending);
     (round.state == State::Approved && !is_open).then_some(round)
 }
 
-/// Marks as applied each of `tasks` that a main line of history holds. It runs no git command
+/// Marks as applied each of `tasks` that has been merged into a main line. It runs no git command
 /// unless one of them is approved, and then the same few for any number of tasks.
 pub fn finish<'s>(
     project: &Project,
@@ -49,7 +49,7 @@ pub fn finish<'s>(
                 .record_landing(&tip.to_string(), Landing::Present)
         {
             match repo.save_task(stored) {
-                // The next command looks again.
+                // Another process changed the task. The next command checks it again.
                 Err(RepoError::Raced(_)) => {}
                 other => other?,
             }
@@ -58,7 +58,8 @@ pub fn finish<'s>(
     Ok(())
 }
 
-/// A branch that was merely reset to main is merged too, but has none of the task's work.
+/// Whether the user rewrote the task's branch and then merged it. The tip must still have the
+/// task's trailer or its tree, because a branch that was only reset to main also counts as merged.
 fn is_rewritten_and_merged(
     repo: &Repo,
     task: &Task,

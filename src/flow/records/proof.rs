@@ -1,5 +1,7 @@
-//! Remembers the user's own tasks and approvals outside the repository. A task's record is only a
-//! ref, which a fetch can bring, so it must not vouch for itself.
+//! Proof that a task was started, or approved, on this machine.
+//!
+//! A task's record is only a ref, which a fetch can bring from anyone. So the proof is kept outside
+//! the repository, as an empty file whose name is a digest of what was started or approved.
 
 use std::fs;
 use std::path::PathBuf;
@@ -17,7 +19,8 @@ pub fn folder(project: &Project) -> PathBuf {
     project.home.home().path().join("approvals")
 }
 
-/// Holds no path, so that a repository can move.
+/// Returns the file name of the task's proof. It does not depend on the repository's path, so that
+/// a repository can move.
 fn name(task: &Task) -> String {
     match task.approval {
         Some(_) => name_for(json!([task.id, task.snapshot, task.commit, task.approval])),
@@ -33,9 +36,12 @@ fn name_for(facts: Value) -> String {
     format!("v1-{}", hex::encode(Sha256::digest(facts.to_string())))
 }
 
+/// Writes the proof of the task's approval, or of its start if it has no approval.
 pub fn keep(project: &Project, task: &Task) -> Result<()> {
-    fs::create_dir_all(folder(project)).at(&folder(project))?;
-    Ok(fs::write(folder(project).join(name(task)), "").at(&folder(project).join(name(task)))?)
+    let folder = folder(project);
+    fs::create_dir_all(&folder).at(&folder)?;
+    let file = folder.join(name(task));
+    Ok(fs::write(&file, "").at(&file)?)
 }
 
 /// Removes the proofs of a task's start and of each of its approvals.

@@ -8,14 +8,15 @@ use ftl_repo::tasks::Stored;
 use crate::flow::context::Project;
 use crate::flow::{Failure, Result};
 
-/// Claims the task's name, or a variant of it if the user did not choose it.
-pub fn register(project: &Project, mut task: Task, is_chosen: bool) -> Result<Stored> {
+/// Records a new task under its name. If the name is taken, this fails when the user chose the
+/// name, and otherwise adds a random suffix.
+pub fn register(project: &Project, mut task: Task, is_name_chosen: bool) -> Result<Stored> {
     super::proof::keep(project, &task)?;
-    let plain = task.name.clone();
+    let wanted = task.name.clone();
     loop {
         match project.repo.create_task(task.clone()) {
-            Err(RepoError::Raced(_)) if is_chosen => return Err(name_taken(&plain)),
-            Err(RepoError::Raced(_)) => task.name = plain.with_suffix(&Token::random()?),
+            Err(RepoError::Raced(_)) if is_name_chosen => return Err(name_taken(&wanted)),
+            Err(RepoError::Raced(_)) => task.name = wanted.with_suffix(&Token::random()?),
             other => return Ok(other?),
         }
     }

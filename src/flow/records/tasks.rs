@@ -35,7 +35,8 @@ fn load(project: &Project, name: &TaskName) -> Result<Stored> {
     })
 }
 
-/// Every task, oldest first, and what went wrong with any.
+/// Returns every task, oldest first, and a failure for each one that could not be read or
+/// recovered.
 pub fn all(project: &Project) -> Result<(Vec<Task>, Vec<Failure>)> {
     let (whole, failures) = bring_up_to_date(project, project.repo.tasks()?);
     let mut tasks: Vec<_> = whole.into_iter().map(|stored| stored.task).collect();
@@ -43,7 +44,7 @@ pub fn all(project: &Project) -> Result<(Vec<Task>, Vec<Failure>)> {
     Ok((tasks, failures))
 }
 
-/// The same for a table of them.
+/// Like `all`, but returns only what a table shows, which is faster to read.
 pub fn headings(project: &Project) -> Result<(Vec<Heading>, Vec<Failure>)> {
     let mut headings = Vec::new();
     let mut whole = Vec::new();
@@ -60,7 +61,7 @@ pub fn headings(project: &Project) -> Result<(Vec<Heading>, Vec<Failure>)> {
     Ok((headings, failures))
 }
 
-/// Collects the tasks that were killed, and finishes those whose branches have been merged.
+/// Recovers the tasks whose FTL was killed, and marks those whose branches were merged as applied.
 fn bring_up_to_date(
     project: &Project,
     records: Vec<ftl_repo::Result<Stored>>,
@@ -70,12 +71,13 @@ fn bring_up_to_date(
     for record in records {
         match record {
             Ok(stored) if stored.task.state == State::Running => {
-                let recovered = recover(project, stored.clone());
-                tasks.push(
-                    recovered
-                        .map_err(|failure| failures.push(failure))
-                        .unwrap_or(stored),
-                );
+                match recover(project, stored.clone()) {
+                    Ok(recovered) => tasks.push(recovered),
+                    Err(failure) => {
+                        failures.push(failure);
+                        tasks.push(stored);
+                    }
+                }
             }
             Ok(stored) => tasks.push(stored),
             Err(error) => failures.push(error.into()),
@@ -86,26 +88,27 @@ fn bring_up_to_date(
     (tasks, failures)
 }
 
-/// The task's folder, unless it has been removed.
+/// Locks and returns the task's folder. Returns None if the folder has been removed.
 pub fn open_store(project: &Project, task: &Task) -> Result<Option<TaskStore>> {
     match project.claim(task)? {
         Claim::Claimed(store) if store.is_prepared() => Ok(Some(store)),
-        // FTL was killed while making it anew, so no agent has worked in it.
+        // FTL was killed while rebuilding the folder, so no agent has worked in it.
         Claim::Claimed(store) => Ok(discard(store, Keep::Nothing).map(|()| None)?),
         Claim::Missing => Ok(None),
         Claim::Busy => Err(
             Failure::refused(format!("`{}` is open in another FTL", task.name))
-                .hint("go on with it there, or leave that one first"),
+                .hint("continue it there, or exit that FTL first"),
         ),
     }
 }
 
+/// Collects and saves the work of a task that is recorded as running, but that no FTL holds.
 fn recover(project: &Project, stored: Stored) -> Result<Stored> {
     if stored.task.state != State::Running {
         return Ok(stored);
     }
     let claim = project.claim(&stored.task)?;
-    // It may have ended in good order since the record was read.
+    // The turn may have ended normally since the record was read.
     let mut stored = load(project, &stored.task.name)?;
     let store = match claim {
         _ if stored.task.state != State::Running => return Ok(stored),
@@ -122,8 +125,8 @@ fn recover(project: &Project, stored: Stored) -> Result<Stored> {
     Ok(stored)
 }
 
-/// Ends the turn of a task whose sandbox is gone, with the patch of its earlier turns. That is
-/// not saved: the sandbox may be in another `$FTL_HOME`, or on a disk that comes back.
+/// Ends the turn of a task whose sandbox is missing, keeping the patch of its earlier turns. The
+/// result is not saved, because the sandbox may be in another `$FTL_HOME` or on an unmounted disk.
 fn without_sandbox(project: &Project, mut stored: Stored) -> Result<Stored> {
     let task = &mut stored.task;
     task.end_turn()?;
@@ -152,7 +155,7 @@ pub fn contents(project: &Project, task: &Task) -> Result<Contents> {
     Ok(Contents { patch, carried })
 }
 
-/// The patch as `git apply` takes it.
+/// Returns the patch in the form that `git apply` takes.
 pub fn patch_text(project: &Project, task: &Task) -> Result<Vec<u8>> {
     let repo = &project.repo;
     let result = task.commit.unwrap_or(task.snapshot);
@@ -162,12 +165,12 @@ pub fn patch_text(project: &Project, task: &Task) -> Result<Vec<u8>> {
 /// A task after `reject`.
 pub struct Rejected {
     pub task: Task,
-    /// What became of work that is not in the task's patch, where the user would not expect it.
+    /// What happened to work outside the task's patch, if the user would not expect it.
     pub warning: Option<String>,
 }
 
-/// Drops the sandbox. The patch stays in git, and withheld work stays in the task's layer.
-/// Works on a task that cannot be collected, too.
+/// Rejects a task, and removes its sandbox. The patch stays in git, and withheld files stay in the
+/// task's layer. This also works on a task whose work cannot be collected.
 pub fn reject(project: &Project, name: &TaskName) -> Result<Rejected> {
     if is_disk_full(project) {
         make_room_to_collect(project, name);
@@ -236,7 +239,8 @@ fn is_disk_full(project: &Project) -> bool {
         .all(reserve::is_full)
 }
 
-/// Frees what is no part of a killed task's work: the caches, and its agent's home.
+/// Frees disk space without touching a killed task's work, by removing the caches and its agent's
+/// home.
 fn make_room_to_collect(project: &Project, name: &TaskName) {
     if let Ok(Stored { task, .. }) = load(project, name)
         && task.state == State::Running
@@ -248,7 +252,8 @@ fn make_room_to_collect(project: &Project, name: &TaskName) {
     }
 }
 
-/// The record keeps only what was approved, so a branch that has moved may hold other work.
+/// Returns the failure for rejecting an approved task. It suggests deleting the branch only if that
+/// has not moved, because the record does not keep commits that were added later.
 fn already_approved(project: &Project, task: &Task) -> Failure {
     let name = &task.name;
     let branch = task.name.branch();

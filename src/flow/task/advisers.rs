@@ -13,8 +13,8 @@ use crate::flow::Result;
 use crate::flow::advice::{Advisers, Brief};
 use crate::flow::context::Context;
 
-/// The advisers that have been started, by prompt and snapshot. Turns that run side by side and have
-/// both in common face one set of generated tests.
+/// The testers and reviewers that have been started, by prompt and snapshot. Attempts with the same
+/// prompt and snapshot share them, so that all are judged by the same generated tests.
 #[derive(Default)]
 pub struct SharedAdvisers(Mutex<BTreeMap<(String, ObjectId), Advisers>>);
 

@@ -13,7 +13,8 @@ use crate::flow::{Result, cloud};
 
 const MAX_SUMMARY_CHARACTERS: usize = 4000;
 
-/// The agent gets the request as it was typed, so a secret in it is not shadowed.
+/// Warns if the request holds a real secret. The agent gets the request as it was typed, so that
+/// secret is not replaced by a shadow.
 pub fn warn_of_secret_in_request(turn: &Turn, sandbox: &Sandbox) {
     let known = sandbox.inputs.vault.known();
     let mut texts = turn.request.work.texts();
@@ -38,7 +39,7 @@ pub fn run(
         reporter: &*turn.reporter,
         known,
     };
-    // A command's output is the user's own, and may be data that a script reads.
+    // A plain command's output is not masked, because it may be data that a script reads.
     let reporter: &dyn Reporter = if job.agent.is_some() {
         &masking
     } else {
@@ -47,7 +48,7 @@ pub fn run(
     let ending = drive::drive(sandbox.guest.session()?, job, setting, reporter)?;
     task.outcome = Some(ending.outcome);
     task.exit_code = ending.exit_code;
-    // Masked first, or the cut could leave the start of a secret.
+    // Mask before shortening, which could otherwise leave the start of a secret unmasked.
     let summary = ending.summary.map(|text| known.mask(&text));
     task.summary = summary.map(|text| text.chars().take(MAX_SUMMARY_CHARACTERS).collect());
     task.denied = sandbox.denied();

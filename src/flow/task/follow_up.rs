@@ -24,13 +24,14 @@ use crate::flow::workspace::environment::{self, transfer};
 use crate::flow::workspace::launch::ProbedHost;
 use crate::flow::{Failure, Result};
 
-/// A task that can be taken further. A fetched branch of that name becomes one.
+/// Finds a task that can take a follow-up: one that was started on this machine, and is neither
+/// running nor rejected. If only a fetched branch has that name, a task is made from it.
 pub fn find_own(project: &Project, name: &TaskName) -> Result<Stored> {
     let stored = match tasks::find(project, name) {
         Ok(stored) => stored,
         Err(failure) => adopt::record_branch(project, name)?.ok_or(failure)?,
     };
-    // A fork gets proofs of its own for the earlier approvals, so these must be real too.
+    // A fork writes proofs for the earlier approvals that it copies, so those need proof too.
     let is_proven = |round: &Task| proof::exists(project, round);
     let is_own = is_proven(&stored.task) && stored.task.earlier.iter().all(is_proven);
     match stored.task.state {
@@ -57,8 +58,9 @@ pub fn start_new_patch(project: &Project, task: &mut Task) -> Result<()> {
     Ok(task.start_round(snapshot)?)
 }
 
-/// Returns a sandbox for the follow-up, and whether its workspace had to be made anew. `running` is
-/// one that a conversation has kept up. It serves only if what it was started with still holds.
+/// Returns a sandbox for the follow-up, and whether its workspace had to be rebuilt. `running` is a
+/// sandbox that a conversation has kept up. It is reused only if the agent, settings, env files and
+/// grants are still those that it started with.
 pub(super) fn reuse_or_boot(
     context: &Context,
     turn: &mut Turn,
@@ -80,9 +82,9 @@ pub(super) fn reuse_or_boot(
     }
     match running {
         Some(sandbox)
-            if sandbox.suits(&turn.request.work, &context.config)
+            if sandbox.can_reuse_for(&turn.request.work, &context.config)
                 && sandbox.has_current_env_files(context)?
-                && current_secrets::has_all_grants(&sandbox, &context.config)? =>
+                && current_secrets::has_no_withdrawn_grant(&sandbox, &context.config)? =>
         {
             current_secrets::announce(context, turn, &stored.task, &sandbox.inputs.vault)?;
             current_secrets::announce_layers(turn, &sandbox.store);
@@ -103,8 +105,8 @@ pub(super) fn reuse_or_boot(
     }
 }
 
-/// Makes the turn's agent the task's, and returns what it will know of the earlier turns. A plain
-/// command leaves the task's agent as it is.
+/// Records this turn's agent as the task's agent, and returns what it will know of the earlier
+/// turns. A plain command leaves the task's agent as it is.
 pub(super) fn hand_to_agent(
     turn: &Turn,
     sandbox: &Sandbox,
@@ -116,7 +118,10 @@ pub(super) fn hand_to_agent(
     };
     let is_same = task.agent.as_deref() == Some(agent.name()) && !is_rebuilt;
     let session = sandbox.guest.session()?;
-    let memory = match is_same.then(|| conversation(session, agent)).flatten() {
+    let memory = match is_same
+        .then(|| latest_conversation(session, agent))
+        .flatten()
+    {
         Some(id) => Memory::Resumed(id),
         None => {
             turn.report(Event::Notice(format!(
@@ -132,8 +137,8 @@ pub(super) fn hand_to_agent(
     Ok(memory)
 }
 
-/// Removes a sandbox that lacks what the user has added to the branch. It may hold the only copy
-/// of the withheld files.
+/// Removes a sandbox that lacks what the user has added to the branch. If the sandbox holds the
+/// only copy of withheld files, this needs `--fresh`.
 fn discard_outgrown(turn: &Turn, task: &Task, store: TaskStore) -> Result<()> {
     let name = &task.name;
     if !task.withheld.is_empty() && !turn.request.is_fresh {
@@ -161,15 +166,13 @@ fn boot(
     store: Option<TaskStore>,
 ) -> Result<(Sandbox, bool)> {
     let repo = &context.repo;
-    // A task that was made of a branch has had no sandbox yet.
+    // A task that was made from a fetched branch has no back end yet.
     if stored.task.sandbox == Backend::Auto {
-        stored.task.sandbox = Runner::probe(
-            &context
-                .config
-                .settings
-                .sandbox_options(turn.request.sandbox),
-        )?
-        .kind();
+        let options = context
+            .config
+            .settings
+            .sandbox_options(turn.request.sandbox);
+        stored.task.sandbox = Runner::probe(&options)?.kind();
     }
     let backend = stored.task.sandbox;
     if turn
@@ -198,10 +201,10 @@ fn boot(
             let checkout = stored.task.commit.unwrap_or(stored.task.snapshot);
             let snapshot = repo.tree_of(stored.task.snapshot)?;
             let tree = repo.tree_of(checkout)?;
-            // Saved first: changes are found by comparing the workspace with this commit.
+            // Save first, because changes are found by comparing the workspace with this commit.
             stored.task.resume.checkout = checkout;
             repo.save_task(stored)?;
-            // What `setup` builds from a patch that nobody has approved must serve no later task.
+            // What `setup` builds from an unapproved patch must not be cached for later tasks.
             let purpose = match stored.task.state {
                 State::Pending => turn.purpose().with_patch_on(snapshot),
                 _ => turn.purpose(),
@@ -215,9 +218,9 @@ fn boot(
     Ok((sandbox, is_rebuilt))
 }
 
-/// The id of the agent's latest conversation. It comes from the agent's own files, since neither
-/// its terminal UI nor a killed turn reports one.
-fn conversation(session: &Session, agent: &Agent) -> Option<String> {
+/// Returns the id of the agent's latest conversation. It is read from the agent's own files,
+/// because neither its terminal UI nor a killed turn reports one.
+fn latest_conversation(session: &Session, agent: &Agent) -> Option<String> {
     let Some(folder) = agent.profile().transcripts else {
         return Some(String::new());
     };

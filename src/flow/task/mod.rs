@@ -36,20 +36,21 @@ use super::interrupt::InterruptAllGuard;
 use super::storage::prune;
 
 pub use self::follow_up::{find_own, start_new_patch};
-pub use self::side_by_side::{Watcher, side_by_side};
+pub use self::side_by_side::{TurnObserver, side_by_side};
 
 /// What the user asks of one turn.
 pub struct Request {
     pub work: Work,
-    /// An attempt's name is this and its number.
+    /// The name that the user chose. An attempt's name is this followed by its number.
     pub name: Option<TaskName>,
     pub attempt: Option<u32>,
-    /// Makes it a follow-up to that task.
+    /// The task that this turn follows up, if any.
     pub continues: Option<TaskName>,
+    /// What to start from, if not the working tree.
     pub from: Option<Origin>,
     pub sandbox: Option<Backend>,
     pub timeout: Option<Duration>,
-    /// Without the packages that earlier tasks installed.
+    /// Whether to start without the packages that earlier tasks installed.
     pub is_fresh: bool,
     pub runs_tests: bool,
 }
@@ -85,8 +86,8 @@ pub fn run(context: &Context, request: Request, reporter: Arc<dyn Reporter>) -> 
 /// Keeps a task's sandbox up between turns. No process of the agent's outlives a turn, so the files
 /// stay as they were collected.
 ///
-/// It holds the task's claim, so close it before approving or rejecting. The sandbox dies with the
-/// thread that took the turn.
+/// It holds the lock on the task's folder, so close it before approving or rejecting. The sandbox
+/// dies with the thread that took the turn.
 #[derive(Default)]
 pub struct Conversation {
     sandbox: Option<Sandbox>,
@@ -94,18 +95,20 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    pub fn say(
+    /// Takes one turn, in the sandbox of the previous turn if that can be reused.
+    pub fn take_turn(
         &mut self,
         context: &Context,
         request: Request,
         reporter: Arc<dyn Reporter>,
     ) -> Result<Stored> {
-        // A caller that outlives Ctrl-C would otherwise lose one that comes before the agent runs.
+        // The caller survives Ctrl-C, so without this guard one that came before the agent started
+        // would be lost.
         let _interrupts = InterruptAllGuard::start().doing("handle signals")?;
         run_alone(context, request, reporter, Some(self))
     }
 
-    /// The task of the last turn, even one that failed once the task was recorded.
+    /// Returns the task of the last turn, even if that turn failed after the task was recorded.
     pub fn task(&self) -> Option<&TaskName> {
         self.task.as_ref()
     }
@@ -116,13 +119,13 @@ impl Conversation {
     }
 
     /// Makes `task` the one that this conversation is about.
-    fn turn_to(&mut self, task: &Task) -> &mut Self {
+    fn set_task(&mut self, task: &Task) -> &mut Self {
         self.task = Some(task.name.clone());
         self
     }
 }
 
-/// Takes a turn that has no other beside it, and then prunes old tasks.
+/// Takes a turn while no other turn runs, and then prunes old tasks.
 fn run_alone(
     context: &Context,
     request: Request,

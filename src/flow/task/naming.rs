@@ -27,7 +27,8 @@ pub struct Draft {
     pub prompt: String,
 }
 
-/// What may be recorded of a request: the record is a git object, and the name becomes a branch.
+/// Returns the request's text in a form that is safe to record. It must hold no secret, because the
+/// record is a git object, and a name made from the text becomes a branch.
 pub fn prompt(
     project: &Project,
     work: &Work,
@@ -65,7 +66,7 @@ pub fn new_task(project: &Project, request: &Request, draft: Draft, captured: &C
     })
 }
 
-/// `stem`, with the attempt's number if it is one.
+/// Returns `stem`, followed by the attempt's number if there is one.
 pub fn full_name(stem: &TaskName, attempt: Option<u32>) -> Result<TaskName> {
     let too_long = |_| Failure::usage(format!("`{stem}` is too long a name to add a number to"));
     attempt.map_or(Ok(stem.clone()), |number| {
@@ -77,7 +78,7 @@ pub fn is_taken(name: &TaskName, taken: &BTreeSet<String>) -> bool {
     taken.contains(&name.as_str().to_lowercase())
 }
 
-/// A name becomes a branch, which gets pushed.
+/// Refuses a name that holds a secret, because the name becomes a branch, which may be pushed.
 pub fn refuse_secret_name(request: &Request, known: &KnownSecrets) -> Result<()> {
     match &request.name {
         Some(name) if known.mask(name.as_str()) != name.as_str() => {
@@ -88,6 +89,7 @@ pub fn refuse_secret_name(request: &Request, known: &KnownSecrets) -> Result<()>
     }
 }
 
+/// Fails if the user chose a name that is taken.
 pub fn check_chosen_name(request: &Request, taken: &BTreeSet<String>) -> Result<()> {
     let Some(stem) = &request.name else {
         return Ok(());
@@ -98,8 +100,12 @@ pub fn check_chosen_name(request: &Request, taken: &BTreeSet<String>) -> Result<
     }
 }
 
-/// Numbers the attempts. Where a name that the user did not choose is taken, all get one suffix.
-pub fn settle_names(tasks: Vec<(&Request, &mut Task)>, taken: BTreeSet<String>) -> Result<()> {
+/// Adds each attempt's number to its name. If any name is taken, every name that the user did not
+/// choose first gets the same random suffix.
+pub fn assign_final_names(
+    tasks: Vec<(&Request, &mut Task)>,
+    taken: BTreeSet<String>,
+) -> Result<()> {
     let clashes =
         |task: &Task| full_name(&task.name, task.attempt).is_ok_and(|name| is_taken(&name, &taken));
     let suffix = tasks

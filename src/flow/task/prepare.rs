@@ -1,6 +1,7 @@
 //! Takes the snapshot for new tasks, and names them.
 //!
-//! Tasks that start together share one survey, one probe and one snapshot.
+//! Tasks that start together share one scan of the working tree, one probe of the back end and
+//! one snapshot.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -29,8 +30,8 @@ pub struct Prepared {
     pub inputs: SandboxInputs,
 }
 
-/// Finds out whatever would stop any of the tasks before it writes anything, then takes the
-/// snapshot.
+/// Takes the snapshot and names each task. It first checks for anything that would stop any of the
+/// tasks, so that such a failure writes nothing.
 pub fn all(context: &Context, turns: &mut [&mut Turn]) -> Result<Vec<Prepared>> {
     let Some(first) = turns.first() else {
         return Ok(Vec::new());
@@ -44,13 +45,13 @@ pub fn all(context: &Context, turns: &mut [&mut Turn]) -> Result<Vec<Prepared>> 
         .config
         .settings
         .sandbox_options(first.request.sandbox);
-    let other = repo.clone();
+    let thread_repo = repo.clone();
     let probe_cache = context.home.home().probe_cache();
     let (survey, runner, taken) = std::thread::scope(|scope| {
         let checks = scope.spawn(move || {
             (
                 Runner::probe_with(&options, Some(&probe_cache)),
-                other.taken_names(),
+                thread_repo.taken_names(),
             )
         });
         let survey = repo.survey();
@@ -69,16 +70,16 @@ pub fn all(context: &Context, turns: &mut [&mut Turn]) -> Result<Vec<Prepared>> 
         .map(|turn| SandboxInputs::new(context, probed_host.clone(), &env_files, turn));
     let all_inputs = all_inputs.collect::<Result<Vec<_>>>()?;
 
-    let mut knowledge: Vec<_> = all_inputs
+    let mut secret_sets: Vec<_> = all_inputs
         .iter()
         .map(|inputs| inputs.vault.known())
         .collect();
-    for (turn, known) in turns.iter().zip(&knowledge) {
+    for (turn, known) in turns.iter().zip(&secret_sets) {
         naming::refuse_secret_name(&turn.request, known)?;
     }
     let mut digests = BTreeSet::new();
-    knowledge.retain(|known| digests.insert(known.digest()));
-    let working_tree = capture(context, survey, &knowledge)?;
+    secret_sets.retain(|known| digests.insert(known.digest()));
+    let working_tree = capture(context, survey, &secret_sets)?;
     let created = Timestamp::now();
     let working_commit = repo.commit_snapshot(working_tree.tree, created)?;
     let mut prepared = Vec::new();
@@ -103,7 +104,7 @@ pub fn all(context: &Context, turns: &mut [&mut Turn]) -> Result<Vec<Prepared>> 
     }
     let named = turns.iter().zip(&mut prepared);
     let named = named.map(|(turn, (one, _))| (&turn.request, &mut one.task));
-    naming::settle_names(named.collect(), taken)?;
+    naming::assign_final_names(named.collect(), taken)?;
 
     for (turn, (one, snapshot)) in turns.iter_mut().zip(&prepared) {
         turn.ended(Stage::Snapshot, started);
@@ -112,10 +113,11 @@ pub fn all(context: &Context, turns: &mut [&mut Turn]) -> Result<Vec<Prepared>> 
     Ok(prepared.into_iter().map(|(one, _)| one).collect())
 }
 
-/// Keeps out what any of the tasks knows to be secret: agents differ in their keys.
-fn capture(project: &Project, survey: Survey, knowledge: &[&KnownSecrets]) -> Result<Captured> {
+/// Captures the working tree without the secrets in any of `secret_sets`. The sets can differ,
+/// because each agent has its own key.
+fn capture(project: &Project, survey: Survey, secret_sets: &[&KnownSecrets]) -> Result<Captured> {
     let repo = &project.repo;
-    let known = knowledge[0];
+    let known = secret_sets[0];
     let mut snapshot = repo.capture(survey, &project.screen(known)?)?;
     project.home.update(|state| {
         state.scanned = repo.searches_for(known).then(|| Scanned {
@@ -123,7 +125,7 @@ fn capture(project: &Project, survey: Survey, knowledge: &[&KnownSecrets]) -> Re
             tree: snapshot.tree.to_string(),
         });
     })?;
-    for known in &knowledge[1..] {
+    for known in &secret_sets[1..] {
         snapshot = repo.screened(snapshot, &project.screen(known)?)?;
     }
     Ok(snapshot)

@@ -27,19 +27,20 @@ use crate::flow::records::finish::{self, Leftovers};
 use crate::flow::workspace::launch::{Launcher, ProbedHost, Programs};
 use crate::flow::{Failure, Result};
 
-/// All that a sandbox needs besides its files. Making one writes nothing.
+/// Everything that a sandbox needs besides its files. Creating one writes nothing.
 pub struct SandboxInputs {
     pub probed_host: ProbedHost,
     pub vault: Arc<Vault>,
     pub network: NetworkAccess,
     pub gate_context: GateContext,
     pub crash_notes: Arc<CrashNotes>,
-    /// The env files that FTL has written into the workspace, which are no work of the agent's.
+    /// The env files that FTL has written into the workspace. They do not count as the agent's
+    /// changes.
     pub rewritten_env_files: BTreeSet<String>,
     programs: Programs,
-    /// Stands for the project's env files as they were read.
+    /// A digest of the project's env files as they were read.
     env_digest: String,
-    /// What the network access and the gate were made from.
+    /// The settings that the network access and the gate were made from.
     settings: serde_json::Value,
 }
 
@@ -52,17 +53,17 @@ impl SandboxInputs {
     ) -> Result<Self> {
         let agent = turn.request.work.agent();
         let settings = serde_json::to_value(&context.config.settings)?;
-        let opened = agent.map(|agent| opened_to(agent.profile(), &context.config));
-        let opened = opened.transpose()?;
-        let opened = opened.map(|config| context.with_config(config));
-        let context = opened.as_ref().unwrap_or(context);
-        let keyed = agent.filter(|agent| !agent.profile().key_variables.is_empty());
-        let key = keyed.cloned().map(agent_key).transpose()?;
+        let widened = agent.map(|agent| with_agent_hosts(agent.profile(), &context.config));
+        let widened = widened.transpose()?;
+        let widened = widened.map(|config| context.with_config(config));
+        let context = widened.as_ref().unwrap_or(context);
+        let agent_with_key = agent.filter(|agent| !agent.profile().key_variables.is_empty());
+        let key = agent_with_key.cloned().map(agent_key).transpose()?;
         let vault = Arc::new(context.task_vault(env_files, key.as_ref(), Some(turn.seed()))?);
         let programs = agent
             .map(|agent| Programs::for_agent(&probed_host.runner, agent.profile())?.check(context));
         let programs = programs.transpose()?.unwrap_or_default();
-        let model = keyed.map(Agent::profile);
+        let model = agent_with_key.map(Agent::profile);
         let crash_notes = turn.crash_notes.clone();
         Ok(Self {
             network: NetworkAccess::open(context, vault.clone(), model, crash_notes.clone())?,
@@ -88,7 +89,7 @@ impl SandboxInputs {
         let mut programs = std::mem::take(&mut self.programs);
         let environment = turn.environment(launcher, &self.network, task);
         programs.files = turn.request.work.job(&environment, &task.start_folder()).1;
-        let mut given = env_files::Given::read(store)?;
+        let mut given = env_files::SecretsGiven::read(store)?;
         programs
             .files
             .extend(given.bring_up_to_date(store, &self.vault)?);
@@ -108,8 +109,8 @@ impl SandboxInputs {
     }
 }
 
-/// The settings, with the hosts that an agent needs besides its model's.
-fn opened_to(profile: &Profile, config: &Config) -> Result<Config> {
+/// Returns the settings, plus the hosts that the agent needs besides that of its model.
+fn with_agent_hosts(profile: &Profile, config: &Config) -> Result<Config> {
     let mut config = config.clone();
     let settings = &mut config.settings;
     for host in &profile.other_hosts {
@@ -142,12 +143,13 @@ pub fn discard_after(failure: Failure, store: TaskStore) -> Failure {
 
 /// A task's sandbox, with its guest up until `guest.end()`.
 pub struct Sandbox {
-    /// Before `store`, so that the guest has ended by the time that the claim is given up.
+    /// This is declared before `store`, so that the guest has ended before the lock on the task's
+    /// folder is released.
     pub guest: Guest,
     pub store: TaskStore,
     pub inputs: SandboxInputs,
-    /// The agent and model that it can take more turns of.
-    serves: Option<(String, Option<String>)>,
+    /// The agent and model whose further turns can run in this sandbox, if any.
+    reusable_for: Option<(String, Option<String>)>,
     denied_before: Vec<Denied>,
 }
 
@@ -164,16 +166,17 @@ impl Sandbox {
             guest: Guest(Some(session)),
             store,
             inputs,
-            serves: unattended(work),
+            reusable_for: agent_and_model(work),
             denied_before: task.denied.clone(),
         }
     }
 
-    /// A host that the user has since taken off the list must not stay open.
-    pub fn suits(&self, work: &Work, config: &Config) -> bool {
+    /// Whether `work` can run in this sandbox without a restart. The settings must be unchanged, so
+    /// that a host which the user has removed from them does not stay open.
+    pub fn can_reuse_for(&self, work: &Work, config: &Config) -> bool {
         self.guest.0.is_some()
-            && self.serves.is_some()
-            && self.serves == unattended(work)
+            && self.reusable_for.is_some()
+            && self.reusable_for == agent_and_model(work)
             && serde_json::to_value(&config.settings).is_ok_and(|now| now == self.inputs.settings)
     }
 
@@ -211,8 +214,9 @@ impl Sandbox {
     }
 }
 
-/// An agent's own UI needs files that are written only at boot.
-fn unattended(work: &Work) -> Option<(String, Option<String>)> {
+/// Returns the agent and model of `work`, or None if it is a plain command or the agent's own UI.
+/// Those never reuse a sandbox: the UI needs files that are written only at boot.
+fn agent_and_model(work: &Work) -> Option<(String, Option<String>)> {
     match work {
         Work::Agent {
             agent,

@@ -18,30 +18,34 @@ use crate::flow::context::Context;
 use crate::flow::interrupt::InterruptAllGuard;
 use crate::flow::{Failure, Result};
 
-/// Agents mostly wait for their model, so memory bounds this, not cores.
-const USUAL_JOBS: usize = 16;
+/// How many turns run at once by default. Agents mostly wait for their model, so the limit is
+/// memory rather than cores.
+const DEFAULT_JOBS: usize = 16;
 
-/// Follows each request, by its place in the list.
-pub trait Watcher: Sync {
-    fn reporter(&self, place: usize) -> Arc<dyn Reporter>;
-    fn named(&self, place: usize, name: &TaskName);
-    /// With the task, or why there is none.
-    fn ended(&self, place: usize, result: std::result::Result<&Task, &str>);
+/// Receives the progress of each request, identified by its index in the list.
+pub trait TurnObserver: Sync {
+    fn reporter(&self, index: usize) -> Arc<dyn Reporter>;
+    fn named(&self, index: usize, name: &TaskName);
+    /// Called with the finished task, or with the message of its failure.
+    fn ended(&self, index: usize, result: std::result::Result<&Task, &str>);
 }
 
-/// Fails as a whole if any new task cannot start, before one does. From then on each fails alone.
-/// Ctrl-C stops those that run, which keep their work, and starts no more.
+/// Takes a turn for each request, and returns the results in the same order.
+///
+/// If any new task cannot be prepared, the whole call fails before a task starts. After that, one
+/// task's failure does not affect the others. Ctrl-C stops the running tasks, which keep their
+/// work, and starts no more.
 pub fn side_by_side(
     context: &Context,
     requests: Vec<Request>,
     jobs: Option<NonZeroUsize>,
-    watcher: &dyn Watcher,
+    observer: &dyn TurnObserver,
 ) -> Result<Vec<Result<Stored>>> {
     let jobs = jobs
-        .map_or(USUAL_JOBS, NonZeroUsize::get)
+        .map_or(DEFAULT_JOBS, NonZeroUsize::get)
         .min(requests.len());
     let turns = requests.into_iter().enumerate();
-    let turns = turns.map(|(place, request)| Turn::new(context, request, watcher.reporter(place)));
+    let turns = turns.map(|(index, request)| Turn::new(context, request, observer.reporter(index)));
     let mut turns = turns.collect::<Result<Vec<_>>>()?;
     let mut new: Vec<_> = turns
         .iter_mut()
@@ -50,11 +54,11 @@ pub fn side_by_side(
     let mut prepared = prepare::all(context, &mut new)?.into_iter();
 
     let mut waiting = Vec::new();
-    for (place, mut turn) in turns.into_iter().enumerate() {
+    for (index, mut turn) in turns.into_iter().enumerate() {
         let prepared = turn.continued.is_none().then(|| prepared.next()).flatten();
         let new = prepared.as_ref().map(|prepared| &prepared.task.name);
         if let Some(name) = new.or(turn.request.continues.as_ref()) {
-            watcher.named(place, name);
+            observer.named(index, name);
         }
         turn.is_alone = jobs == 1;
         if !turn.is_alone && !context.config.settings.network.publish.is_empty() {
@@ -66,7 +70,7 @@ pub fn side_by_side(
             prepared,
             sandbox: None,
         };
-        waiting.push((place, turn, head_start));
+        waiting.push((index, turn, head_start));
     }
 
     let interrupts = InterruptAllGuard::start().doing("handle signals")?;
@@ -74,15 +78,15 @@ pub fn side_by_side(
     let waiting = Mutex::new(waiting.into_iter());
     let next = || waiting.lock().ok()?.next();
     let work = |context: Context| {
-        let take = |(place, turn, head_start)| {
+        let take = |(index, turn, head_start)| {
             let result = if interrupts.was_interrupted() {
                 Err(Failure::interrupted())
             } else {
                 steps::take_turn(&context, turn, head_start, &shared, None)
             };
-            let told = result.as_ref().map(|stored| &stored.task);
-            watcher.ended(place, told.map_err(|failure| &*failure.message));
-            (place, result)
+            let outcome = result.as_ref().map(|stored| &stored.task);
+            observer.ended(index, outcome.map_err(|failure| &*failure.message));
+            (index, result)
         };
         std::iter::from_fn(next).map(take).collect::<Vec<_>>()
     };
@@ -93,10 +97,10 @@ pub fn side_by_side(
             .collect();
         workers.into_iter().flat_map(joined).collect()
     });
-    results.sort_by_key(|(place, _)| *place);
-    for (place, result) in &results {
+    results.sort_by_key(|(index, _)| *index);
+    for (index, result) in &results {
         if let Ok(stored) = result {
-            prune_after(context, stored, &*watcher.reporter(*place));
+            prune_after(context, stored, &*observer.reporter(*index));
         }
     }
     Ok(results.into_iter().map(|(_, result)| result).collect())

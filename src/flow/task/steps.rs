@@ -53,7 +53,7 @@ pub(super) fn take_turn(
             record_follow_up(context, &mut turn, resumed)?
         }
     };
-    let conversation = conversation.map(|conversation| conversation.turn_to(&running.stored.task));
+    let conversation = conversation.map(|conversation| conversation.set_task(&running.stored.task));
     let launcher = turn.launcher(context, &running.sandbox.inputs.probed_host);
 
     let (advisers, upload) = start_background_work(context, &turn, &running, shared)?;
@@ -148,7 +148,7 @@ fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Run
     };
     let task = &stored.task;
     let sandbox = Sandbox::new(inputs, store, session, &turn.request.work, task);
-    sandbox.inputs.crash_notes.keep_in(&sandbox.store, task);
+    sandbox.inputs.crash_notes.start(&sandbox.store, task);
     turn.ended(Stage::Boot, started);
     audit::record(context, Step::Started, task)?;
     Ok(Running {
@@ -158,7 +158,7 @@ fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Run
     })
 }
 
-/// Goes on in the task's own sandbox, and starts or rebuilds it where it has to.
+/// Reuses the task's sandbox for a follow-up, or starts or rebuilds it if necessary.
 fn resume_sandbox(
     context: &Context,
     turn: &mut Turn,
@@ -191,8 +191,9 @@ fn record_follow_up(context: &Context, turn: &mut Turn, resumed: Resumed) -> Res
     let prompt = naming::prompt(context, work, task.snapshot, &sandbox.inputs.gate_context)?;
     task.start_turn(prompt)?;
 
-    // Before the record, or a crash would be recovered with the last turn's ending.
-    sandbox.inputs.crash_notes.keep_in(&sandbox.store, task);
+    // Reset the notes before saving the record. Otherwise, recovery from a crash would use the
+    // ending of the previous turn.
+    sandbox.inputs.crash_notes.start(&sandbox.store, task);
     proof::keep(context, task)?;
     context.repo.save_task(&mut stored)?;
     turn.ended(Stage::Boot, started);
@@ -281,7 +282,7 @@ fn save_pending_commit(
     })
 }
 
-/// Hands the sandbox to the conversation, or ends it. Its files stay for as long as they are needed.
+/// Hands the sandbox to the conversation, or ends it. Its files are kept if they are needed.
 fn release_sandbox(
     running: Running,
     is_needed: bool,
@@ -315,8 +316,8 @@ fn run_tests_and_reviewer(
 ) -> Result<()> {
     let context = launcher.context;
     let task = &mut stored.task;
-    let is_whole = task.state == State::Pending && task.outcome != Some(Outcome::Interrupted);
-    if !is_whole || !advisers.have_work(&context.config, task) {
+    let is_complete = task.state == State::Pending && task.outcome != Some(Outcome::Interrupted);
+    if !is_complete || !advisers.have_work(&context.config, task) {
         return Ok(());
     }
     let started = turn.started(Stage::Tests);

@@ -26,7 +26,7 @@ pub struct Turn {
     pub id: Token,
     /// The task that a follow-up is for, as it was found.
     pub continued: Option<Stored>,
-    /// Whether no other turn runs beside it. Only then can it have the host's ports.
+    /// Whether no other turn runs beside it. Only then can it publish ports on the host.
     pub is_alone: bool,
     pub crash_notes: Arc<CrashNotes>,
     pub reporter: Arc<dyn Reporter>,
@@ -64,6 +64,7 @@ impl Turn {
         self.crash_notes = crash_notes.clone();
     }
 
+    /// Returns the token that this task's shadows are derived from.
     pub fn seed(&self) -> &Token {
         self.continued
             .as_ref()
@@ -74,6 +75,7 @@ impl Turn {
         self.reporter.report(event);
     }
 
+    /// Reports that a stage has started, and returns the time to give to `ended`.
     pub fn started(&self, stage: Stage) -> Instant {
         self.report(stage.started());
         Instant::now()
@@ -101,6 +103,7 @@ impl Turn {
         }
     }
 
+    /// Returns the environment variables that the agent or command gets.
     pub fn environment(
         &self,
         launcher: &Launcher,

@@ -33,7 +33,7 @@ pub use self::life::{Landing, NewTask, WrongState};
 pub use self::record::{Heading, RecordError, TaskRecord};
 pub use self::round::Round;
 
-/// A task and its present round, whose fields read as the task's own.
+/// A task and its current round. Through `Deref`, the round's fields read as the task's own.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
     pub name: TaskName,
@@ -51,9 +51,9 @@ pub struct Task {
     pub created: Timestamp,
     /// None when a plain command ran.
     pub agent: Option<String>,
-    /// The agent's last words, or why it failed.
+    /// The agent's final message, or why it failed.
     pub summary: Option<String>,
-    /// Files of the user's that the snapshot lacks, other than `.ftlignore` matches.
+    /// The user's files that were left out of the snapshot, other than `.ftlignore` matches.
     pub left_out: Vec<LeftOut>,
     pub admissible: Vec<Admissible>,
     /// What the agent reported, summed over all turns.
@@ -61,9 +61,10 @@ pub struct Task {
 
     /// The model that the user chose for the agent.
     pub model: Option<String>,
-    /// Where the agent starts.
+    /// The folder that the agent starts in. None for the project's root.
     pub folder: Option<RepoPath>,
-    /// Each `commit` that a follow-up replaced, oldest first: an agent can undo its own work.
+    /// Each `commit` that a follow-up replaced, oldest first. They are kept because an agent can
+    /// undo its own work.
     pub replaced: Vec<CommitId>,
     /// The task as it stood at each approval that a follow-up came after, oldest first. Such a
     /// follow-up starts a new patch: its `snapshot` is the approved `commit`, its `base` the
@@ -91,9 +92,10 @@ impl DerefMut for Task {
 /// What a follow-up has to know of the task's sandbox.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ResumeState {
-    /// What the workspace showed before the agent touched it.
+    /// The commit that the workspace held before the agent touched it.
     pub checkout: CommitId,
-    /// Decides the shadows. A fork has its original's, since its files and conversation name them.
+    /// The token that shadows are derived from. A fork keeps its original's, because its files and
+    /// conversation contain those shadows.
     pub seed: Token,
     /// The part of `usage` that the agent's present conversation took.
     pub spent: Usage,
@@ -205,7 +207,7 @@ pub struct Admissible {
 /// What the user approved in one round.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approval {
-    /// Where approval left the branch.
+    /// The branch's tip just after the approval.
     pub tip: CommitId,
     /// `commit` as it was before anything was skipped or admitted.
     pub proposed: Option<CommitId>,
@@ -221,7 +223,7 @@ pub struct Applied {
 }
 
 impl Task {
-    /// All that the present patch was asked to do.
+    /// Returns all the requests for the current patch: the prompt and its follow-ups.
     pub fn brief(&self) -> String {
         let asked = [&self.prompt].into_iter().chain(&self.follow_ups);
         asked.map(String::as_str).collect::<Vec<_>>().join("\n\n")
@@ -277,7 +279,7 @@ impl Task {
         self.folder.clone().unwrap_or_else(RepoPath::root)
     }
 
-    /// Every commit that the record names, which its ref keeps from `git gc`.
+    /// Returns every commit that the record names. The record's ref protects them from `git gc`.
     pub fn commits(&self) -> Vec<CommitId> {
         let mut commits = vec![self.snapshot, self.resume.checkout];
         commits.extend(self.commit.iter().chain(&self.base).chain(&self.replaced));
@@ -296,7 +298,7 @@ impl Task {
     }
 }
 
-/// Shows each of these by the word that JSON uses.
+/// Implements `Display` for each of these enums, with the same word that JSON uses.
 macro_rules! display_as_json {
     ($($kind:ty),*) => {$(
         impl std::fmt::Display for $kind {

@@ -1,4 +1,4 @@
-//! Repeats in one sandbox what was done to the files of another on the same layers.
+//! Copies the file changes of one sandbox into another that has the same lower layers.
 //!
 //! Kernels mark deletions in an overlay's upper layer in ways that only root can copy, so this goes
 //! through the two guests. The host writes no path that the agent chose.
@@ -26,16 +26,17 @@ use crate::flow::exec::input;
 use crate::flow::workspace::environment::transfer::{self, Listing, Source};
 use crate::flow::{Failure, Result};
 
-const PATIENCE: Duration = Duration::from_secs(3600);
-const MAX_COMPLAINT_BYTES: usize = 1000;
+const TIMEOUT: Duration = Duration::from_secs(3600);
+const MAX_STDERR_BYTES: usize = 1000;
 const REMOVE: &str = "rm -rf --";
 const REMOVE_LINKS: &str =
     r#"sh -ec 'for path in "$@"; do if [ -L "$path" ]; then rm -- "$path"; fi; done' sh"#;
 
 type Files = BTreeMap<RepoPath, Found>;
 
-/// `scratch` holds the archive on its way.
-pub fn mirror(
+/// Makes `area` in `to` match the same area in `from`. The changed files travel in an archive,
+/// which is kept in `scratch` meanwhile.
+pub fn copy_changes(
     from: &Session,
     to: &Session,
     area: Area,
@@ -43,11 +44,11 @@ pub fn mirror(
     scratch: &TaskStore,
 ) -> Result<()> {
     let wanted = walk(from, area)?;
-    let had = walk(to, area)?;
+    let present = walk(to, area)?;
     let differs = |(path, found): &(&RepoPath, &Found)| match found {
         Found::Untouched | Found::Special => false,
         Found::Folder => true,
-        _ => had.get(*path) != Some(found),
+        _ => present.get(*path) != Some(found),
     };
     let source = |found: &Found| Source {
         found: found.clone(),
@@ -58,7 +59,7 @@ pub fn mirror(
         .filter(differs)
         .map(|(path, found)| (path.clone(), source(found)))
         .collect();
-    let inside = Inside {
+    let shell = AreaShell {
         session: to,
         area,
         runner,
@@ -67,20 +68,21 @@ pub fn mirror(
     let (folders, files): (Vec<_>, Vec<_>) = changed
         .keys()
         .partition(|path| changed[*path].found == Found::Folder);
-    // First, or removing what a new folder holds would reach through the link that it replaces.
-    let is_new = |path: &&RepoPath| had.get(*path) != Some(&Found::Folder);
-    inside.run_on(REMOVE_LINKS, folders.into_iter().filter(is_new))?;
+    // Remove each link that a folder replaces first. Otherwise, removing a path in that folder
+    // would follow the link.
+    let is_new = |path: &&RepoPath| present.get(*path) != Some(&Found::Folder);
+    shell.run_on(REMOVE_LINKS, folders.into_iter().filter(is_new))?;
     // An archive cannot put a file where a folder is.
-    inside.run_on(REMOVE, files.into_iter())?;
+    shell.run_on(REMOVE, files.into_iter())?;
     if !changed.is_empty() {
         let file = tempfile::tempfile_in(scratch.path("")).at(&scratch.path(""))?;
-        inside.run("tar -xf -", pack(&changed, from, area, file)?)?;
+        shell.run("tar -xf -", pack(&changed, from, area, file)?)?;
     }
     let is_gone = |path: &&RepoPath| matches!(wanted.get(*path), None | Some(Found::Special));
-    inside.run_on(REMOVE, walk(to, area)?.keys().filter(is_gone))
+    shell.run_on(REMOVE, walk(to, area)?.keys().filter(is_gone))
 }
 
-/// Every name in the folders that were touched.
+/// Lists every entry of the folders that were touched.
 fn walk(session: &Session, area: Area) -> Result<Files> {
     session.renew_allowance();
     let mut files = Files::new();
@@ -161,22 +163,23 @@ fn append(archive: &mut Builder<impl io::Write>, path: &Path, item: Item) -> io:
     }
 }
 
-/// The top of one area of a sandbox.
-struct Inside<'a> {
+/// Runs shell commands in a sandbox, at the top of its workspace or its home.
+struct AreaShell<'a> {
     session: &'a Session,
     area: Area,
     runner: &'a Runner,
 }
 
-impl Inside<'_> {
+impl AreaShell<'_> {
+    /// Runs `command` with `paths` as its arguments, unless there are none.
     fn run_on<'p>(&self, command: &str, paths: impl Iterator<Item = &'p RepoPath>) -> Result<()> {
         let list: Vec<u8> = paths
             .flat_map(|path| path.as_bytes().iter().copied().chain([0]))
             .collect();
-        match list.is_empty() {
-            true => Ok(()),
-            false => self.run(&format!("xargs -0 {command}"), io::Cursor::new(list)),
+        if list.is_empty() {
+            return Ok(());
         }
+        self.run(&format!("xargs -0 {command}"), io::Cursor::new(list))
     }
 
     fn run(&self, script: &str, stdin: impl Read + Send + 'static) -> Result<()> {
@@ -191,13 +194,15 @@ impl Inside<'_> {
             folder: Bytes::new(),
             terminal: None,
         };
-        let mut complaint = Vec::new();
-        let stop = async { tokio::time::sleep(PATIENCE).await };
+        let mut stderr = Vec::new();
+        let stop = async { tokio::time::sleep(TIMEOUT).await };
         let ended = self
             .session
             .exec(command, input::from_reader(stdin), stop, |output| {
-                if let (Output::Stderr(data), ..MAX_COMPLAINT_BYTES) = (output, complaint.len()) {
-                    complaint.extend(data);
+                if let Output::Stderr(data) = output
+                    && stderr.len() < MAX_STDERR_BYTES
+                {
+                    stderr.extend(data);
                 }
                 None
             })?;
@@ -206,7 +211,7 @@ impl Inside<'_> {
             _ => Err(Failure::not_ready(format!(
                 "cannot copy the task's files: `{script}` failed in the sandbox"
             ))
-            .details(String::from_utf8_lossy(&complaint).lines().take(5))
+            .details(String::from_utf8_lossy(&stderr).lines().take(5))
             .hint("a fork needs sh, tar, xargs and rm there, and room on the disk")),
         }
     }

@@ -14,7 +14,7 @@ use ftl_sandbox::Runner;
 use ftl_sandbox::session::Session;
 use ftl_sandbox::store::{SEED, TaskStore};
 
-use super::copy_changes::mirror;
+use super::copy_changes::copy_changes;
 use crate::flow::access::audit::{self, Step};
 use crate::flow::context::{Context, Project};
 use crate::flow::records::{crash_notes, proof, register, tasks};
@@ -31,7 +31,7 @@ struct Original {
     session: Session,
 }
 
-/// The copies take the first free numbers.
+/// Makes `count` copies of a task, and names them with the first free numbers.
 pub fn fork(context: &Context, name: &TaskName, count: u32) -> Result<Vec<Task>> {
     let stored = task::find_own(context, name)?;
     let mut task = stored.task.clone();
@@ -50,7 +50,8 @@ pub fn fork(context: &Context, name: &TaskName, count: u32) -> Result<Vec<Task>>
         })
     };
     let store = tasks::open_store(context, &task)?;
-    // A turn that came in between would give the copies one turn's record and another's files.
+    // If a turn ran since the record was read, the copies would get the record of one turn and the
+    // files of another.
     if !context.repo.is_current(&stored)? {
         return Err(Failure::refused(format!("`{name}` changed just now")).hint("try again"));
     }
@@ -74,9 +75,10 @@ pub fn fork(context: &Context, name: &TaskName, count: u32) -> Result<Vec<Task>>
     forks
 }
 
-/// The record comes last, so that no task has half a workspace.
+/// Creates one fork. Its record is written last, so that no task ever has half a workspace.
 fn create(project: &Project, original: Option<&Original>, mut fork: Task) -> Result<Task> {
-    // Its own proofs of the approvals that it builds on, which outlast the original's.
+    // The fork needs its own proofs of the approvals that it builds on, because the original's are
+    // removed with the original.
     for round in &mut fork.earlier {
         round.id = fork.id.clone();
         proof::keep(project, round)?;
@@ -85,8 +87,8 @@ fn create(project: &Project, original: Option<&Original>, mut fork: Task) -> Res
         None => register::register(project, fork, true)?,
         Some(original) => {
             let store = TaskStore::create(&project.home.home().tasks(), &fork.id)?;
-            let filled = fill(project, original, &store, &fork);
-            match filled.and_then(|()| register::register(project, fork, true)) {
+            let copied = copy_sandbox(project, original, &store, &fork);
+            match copied.and_then(|()| register::register(project, fork, true)) {
                 Ok(stored) => crash_notes::mark_recorded(&store)
                     .map(|()| stored)
                     .at(&store.path(""))?,
@@ -98,7 +100,12 @@ fn create(project: &Project, original: Option<&Original>, mut fork: Task) -> Res
     Ok(stored.task)
 }
 
-fn fill(project: &Project, original: &Original, store: &TaskStore, fork: &Task) -> Result<()> {
+fn copy_sandbox(
+    project: &Project,
+    original: &Original,
+    store: &TaskStore,
+    fork: &Task,
+) -> Result<()> {
     let mut description = original.store.describe()?;
     let seed = original.store.path(SEED);
     let mut env_files = Vec::new();
@@ -120,7 +127,7 @@ fn fill(project: &Project, original: &Original, store: &TaskStore, fork: &Task) 
     }
 
     let session = inspect_with(project, &original.runner, store)?;
-    let copy = |area| mirror(&original.session, &session, area, &original.runner, store);
+    let copy = |area| copy_changes(&original.session, &session, area, &original.runner, store);
     let copied = copy(Area::Workspace).and_then(|()| copy(Area::Home));
     session.close();
     copied

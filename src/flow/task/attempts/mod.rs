@@ -1,4 +1,4 @@
-//! Several tries at one task: copies of it as it stands, and their ranking.
+//! Forks a task into several attempts, and ranks attempts.
 
 mod copy_changes;
 mod fork;
@@ -7,5 +7,6 @@ mod rank;
 pub use self::fork::fork;
 pub use self::rank::{Ranked, difference, difference_text, rank};
 
-/// Each has a sandbox, a record and a line on screen.
+/// The most attempts that one command can make. Each needs a sandbox, a record and a line on
+/// screen.
 pub const MAX_ATTEMPTS: u32 = 100;

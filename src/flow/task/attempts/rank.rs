@@ -1,4 +1,4 @@
-//! Orders attempts by what can be measured. It advises, and approves nothing.
+//! Orders attempts by what can be measured. The order is only advice, and approves nothing.
 
 use std::collections::BTreeSet;
 
@@ -14,41 +14,41 @@ use crate::flow::Result;
 use crate::flow::context::Project;
 use crate::flow::records::tasks;
 
-/// An attempt, with its place among the others.
+/// An attempt, with its rank among the others.
 pub struct Ranked {
     pub task: Task,
     pub rank: usize,
     pub lines_changed: usize,
-    /// What puts it where it is.
+    /// Why it ranks above or below its neighbour.
     pub reason: String,
 }
 
-/// One thing to judge by, where less is better, with the words for being ahead and behind.
+/// A score on which less is better, with the words for being ahead and behind.
 struct Measure {
     of: fn(&Ranked) -> i64,
     ahead: &'static str,
     behind: &'static str,
 }
 
-/// The first that differs decides.
+/// The measures in order of importance. The first on which two attempts differ decides.
 const MEASURES: [Measure; 11] = [
     Measure {
-        of: |one| (one.task.state == State::Rejected).into(),
+        of: |attempt| (attempt.task.state == State::Rejected).into(),
         ahead: "not rejected",
         behind: "rejected",
     },
     Measure {
-        of: |one| one.task.commit.is_none().into(),
+        of: |attempt| attempt.task.commit.is_none().into(),
         ahead: "has a patch",
         behind: "no patch",
     },
     Measure {
-        of: |one| (one.task.outcome != Some(Outcome::Ok)).into(),
+        of: |attempt| (attempt.task.outcome != Some(Outcome::Ok)).into(),
         ahead: "ran to its end",
         behind: "did not finish",
     },
     Measure {
-        of: |one| -passing_suites(one),
+        of: |attempt| -passing_suites(attempt),
         ahead: "passes more tests",
         behind: "passes fewer tests",
     },
@@ -58,27 +58,27 @@ const MEASURES: [Measure; 11] = [
         behind: "fails more tests, or does not run them",
     },
     Measure {
-        of: |one| findings(one, Level::Block),
+        of: |attempt| findings(attempt, Level::Block),
         ahead: "fewer blocks",
         behind: "more blocks",
     },
     Measure {
-        of: |one| findings(one, Level::Hold),
+        of: |attempt| findings(attempt, Level::Hold),
         ahead: "fewer holds",
         behind: "more holds",
     },
     Measure {
-        of: |one| findings(one, Level::Warn),
+        of: |attempt| findings(attempt, Level::Warn),
         ahead: "fewer warnings",
         behind: "more warnings",
     },
     Measure {
-        of: |one| one.lines_changed as i64,
+        of: |attempt| attempt.lines_changed as i64,
         ahead: "smaller change",
         behind: "larger change",
     },
     Measure {
-        of: |one| one.task.changes.len() as i64,
+        of: |attempt| attempt.task.changes.len() as i64,
         ahead: "fewer files",
         behind: "more files",
     },
@@ -89,38 +89,41 @@ const MEASURES: [Measure; 11] = [
     },
 ];
 
-fn passing_suites(one: &Ranked) -> i64 {
-    let suites = one.task.tests.iter();
+fn passing_suites(attempt: &Ranked) -> i64 {
+    let suites = attempt.task.tests.iter();
     suites
         .filter(|run| run.result == TestResult::Passed)
         .count() as i64
 }
 
-/// A suite that names no failure, as when it does not load or run, counts as failing throughout.
-fn failing_tests(one: &Ranked) -> i64 {
+/// Counts the failed tests. A suite that fails without naming a test, as when it cannot load,
+/// counts as failing all of them.
+fn failing_tests(attempt: &Ranked) -> i64 {
     let count = |run: &TestRun| match (run.result, run.failures.len()) {
         (TestResult::Passed, _) => 0,
         (TestResult::Failed, named @ 1..) => named as i64,
         _ => i32::MAX.into(),
     };
-    one.task.tests.iter().map(count).sum()
+    attempt.task.tests.iter().map(count).sum()
 }
 
-fn findings(one: &Ranked, level: Level) -> i64 {
-    one.task
+fn findings(attempt: &Ranked, level: Level) -> i64 {
+    attempt
+        .task
         .findings
         .iter()
         .filter(|finding| finding.level == level)
         .count() as i64
 }
 
-/// In millionths of a dollar.
-fn cost(one: &Ranked) -> i64 {
-    let dollars = one.task.usage.and_then(|usage| usage.dollars);
+/// Returns the cost in millionths of a dollar.
+fn cost(attempt: &Ranked) -> i64 {
+    let dollars = attempt.task.usage.and_then(|usage| usage.dollars);
     dollars.map_or(i64::MAX, |dollars| (dollars * 1e6).round() as i64)
 }
 
-/// Best first. A name stands for its attempts or forks, if it is the only one or no task's.
+/// Ranks the tasks, best first. A name stands for its attempts or forks if it is the only name
+/// given, or if no task has that name.
 pub fn rank(project: &Project, names: &[TaskName]) -> Result<Vec<Ranked>> {
     let mut ranked = Vec::new();
     let mut seen = BTreeSet::new();
@@ -146,10 +149,10 @@ pub fn rank(project: &Project, names: &[TaskName]) -> Result<Vec<Ranked>> {
             });
         }
     }
-    ranked.sort_by_cached_key(|one| MEASURES.map(|measure| (measure.of)(one)));
-    for place in 0..ranked.len() {
-        ranked[place].rank = place + 1;
-        ranked[place].reason = reason(&ranked, place);
+    ranked.sort_by_cached_key(|attempt| MEASURES.map(|measure| (measure.of)(attempt)));
+    for index in 0..ranked.len() {
+        ranked[index].rank = index + 1;
+        ranked[index].reason = reason(&ranked, index);
     }
     Ok(ranked)
 }
@@ -164,20 +167,21 @@ fn attempts_at(project: &Project, stem: &TaskName) -> Result<Vec<TaskName>> {
     Ok(family.into_iter().map(|(_, name)| name).collect())
 }
 
-/// The first is set against the second, and each other against the one above it.
-fn reason(ranked: &[Ranked], place: usize) -> String {
-    let one = &ranked[place];
-    let neighbour = place.checked_sub(1).unwrap_or(1);
+/// Explains a rank. The first attempt is compared with the second, and every other with the one
+/// above it.
+fn reason(ranked: &[Ranked], index: usize) -> String {
+    let attempt = &ranked[index];
+    let neighbour = index.checked_sub(1).unwrap_or(1);
     let Some(other) = ranked.get(neighbour) else {
         return "the only one".into();
     };
     let decisive = MEASURES
         .iter()
-        .find(|measure| (measure.of)(one) != (measure.of)(other));
-    match (decisive, place) {
-        (None, _) => format!("level with #{}", neighbour + 1),
+        .find(|measure| (measure.of)(attempt) != (measure.of)(other));
+    match (decisive, index) {
+        (None, _) => format!("tied with #{}", neighbour + 1),
         (Some(measure), 0) => format!("above #2: {}", measure.ahead),
-        (Some(measure), _) => format!("below #{place}: {}", measure.behind),
+        (Some(measure), _) => format!("below #{index}: {}", measure.behind),
     }
 }
 
@@ -195,14 +199,14 @@ fn results(project: &Project, pair: [&Task; 2]) -> Result<[gix::ObjectId; 2]> {
     Ok([from?, to?])
 }
 
-/// What turns the first task's result into the second's.
+/// Returns the changes that turn the first task's result into the second's.
 pub fn difference(project: &Project, pair: [&Task; 2]) -> Result<(Vec<Change>, Vec<ChangedPath>)> {
     let [from, to] = results(project, pair)?;
     let repo = &project.repo;
     Ok((repo.changes(from, to)?, repo.summarise(from, to)?))
 }
 
-/// The same, as `git apply` takes it.
+/// Returns the same changes as `difference`, in the form that `git apply` takes.
 pub fn difference_text(project: &Project, pair: [&Task; 2]) -> Result<Vec<u8>> {
     let [from, to] = results(project, pair)?;
     Ok(project.repo.patch_text(from, to)?)

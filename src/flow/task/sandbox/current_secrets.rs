@@ -22,7 +22,7 @@ use ftl_repo::snapshot::{Masked, Screen};
 use ftl_sandbox::store::TaskStore;
 use ftl_sandbox::{Keep, discard};
 
-use super::env_files::{Given, first_versions};
+use super::env_files::{SecretsGiven, first_versions};
 use super::{Sandbox, SandboxInputs};
 use crate::config::Config;
 use crate::flow::access::granted;
@@ -35,7 +35,7 @@ use crate::flow::{Failure, Result};
 
 const MAX_LISTED_SECRETS: usize = 5;
 
-/// Says what a first turn says of secrets and of files that stay out.
+/// Repeats the notices of a first turn about secrets and left-out files.
 pub fn announce(project: &Project, turn: &Turn, task: &Task, vault: &Vault) -> Result<()> {
     let masked = project
         .repo
@@ -48,19 +48,19 @@ pub fn announce(project: &Project, turn: &Turn, task: &Task, vault: &Vault) -> R
     Ok(())
 }
 
-/// Says again what stayed out of a sandbox that goes on.
+/// Repeats the notices about what was left out of a reused sandbox's layers.
 pub fn announce_layers(turn: &Turn, store: &TaskStore) {
     for notice in environment::notices(store) {
         turn.report(Event::Notice(notice));
     }
 }
 
-/// Whether a running sandbox has had nothing that the settings no longer grant.
-pub fn has_all_grants(sandbox: &Sandbox, config: &Config) -> Result<bool> {
+/// Whether the settings still grant everything that a running sandbox has had.
+pub fn has_no_withdrawn_grant(sandbox: &Sandbox, config: &Config) -> Result<bool> {
     Ok(granted::withdrawn(&sandbox.store, config, &sandbox.inputs.vault)?.is_empty())
 }
 
-/// A sentence for each masked file, and one on how to undo a wrong guess.
+/// Returns a sentence for each masked file, and one on how to mark a value as not secret.
 pub fn mask_notices(masked: &[Masked]) -> Vec<String> {
     let notice = |file: &Masked| {
         let place = |(line, name): &(usize, Option<String>)| {
@@ -92,8 +92,9 @@ pub fn mask_notices(masked: &[Masked]) -> Vec<String> {
     notices
 }
 
-/// Returns the task's sandbox if it may serve another turn. Otherwise that is removed, and the
-/// task's trees are made fit for a new one. The caller saves the task.
+/// Returns the task's stored sandbox if it is safe for another turn. Otherwise this removes the
+/// sandbox, and takes the new secrets out of the task's snapshot and patch. The caller saves the
+/// task.
 pub fn keep_or_discard(
     context: &Context,
     turn: &Turn,
@@ -102,7 +103,8 @@ pub fn keep_or_discard(
     inputs: &SandboxInputs,
 ) -> Result<Option<TaskStore>> {
     announce(context, turn, task, &inputs.vault)?;
-    // The credential lint may now find what the user had called plain in their uncommitted work.
+    // The user's uncommitted work may hold a value that was marked as not secret when the task
+    // started, and that the credential lint would find with the current settings.
     let repo = &context.repo;
     let first = task.earlier.first().unwrap_or(task);
     let known = inputs.vault.known();
@@ -114,32 +116,32 @@ pub fn keep_or_discard(
     let known = known.with_guesses(&guesses);
     let screen = context.screen(&known)?;
     let Some(store) = store else {
-        screen_again(context, turn, task, &screen)?;
+        remove_new_secrets(context, turn, task, &screen)?;
         return Ok(None);
     };
-    let Some(excess) = shows_too_much(context, task, &store, &inputs.vault, &screen)? else {
+    let Some(reason) = reason_to_replace(context, task, &store, &inputs.vault, &screen)? else {
         announce_layers(turn, &store);
         return Ok(Some(store));
     };
     let name = &task.name;
     if !task.withheld.is_empty() && !turn.request.is_fresh {
         return Err(Failure::refused(format!(
-            "the sandbox of `{name}` {excess}, and a new one would lack these withheld files"
+            "the sandbox of `{name}` {reason}, and a new one would lack these withheld files"
         ))
         .details(task.withheld.iter().map(|file| &file.path))
         .hint(format!("`ftl export {name} --withheld DIR` saves them"))
         .hint("then run this again with `--fresh`"));
     }
     turn.report(Event::Notice(format!(
-        "the task's sandbox {excess}, so the task goes on in a new one, made from its patch"
+        "the task's sandbox {reason}, so the task goes on in a new one, made from its patch"
     )));
-    screen_again(context, turn, task, &screen)?;
+    remove_new_secrets(context, turn, task, &screen)?;
     discard(store, Keep::Nothing)?;
     Ok(None)
 }
 
-/// Why the sandbox may not serve another turn, if that is so.
-fn shows_too_much(
+/// Returns why the sandbox is not safe for another turn, or None if it is safe.
+fn reason_to_replace(
     context: &Context,
     task: &Task,
     store: &TaskStore,
@@ -154,6 +156,7 @@ fn shows_too_much(
         .then(|| format!("had what is no longer granted ({})", withdrawn.join(", "))))
 }
 
+/// Whether the sandbox was given a value, in a variable or a file, that has since become secret.
 fn holds_new_secret(
     project: &Project,
     task: &Task,
@@ -161,7 +164,7 @@ fn holds_new_secret(
     vault: &Vault,
     screen: &Screen,
 ) -> Result<bool> {
-    let given = Given::read(store)?;
+    let given = SecretsGiven::read(store)?;
     let known = vault.known();
     let checkout = project.repo.tree_of(task.resume.checkout)?;
     if given
@@ -199,7 +202,7 @@ fn holds_new_secret(
     Ok(false)
 }
 
-/// The names of the real values in some files.
+/// Returns the names of the secrets whose real values are in `files`.
 fn secrets_in<'a>(files: &[(RepoPath, Vec<u8>)], known: &'a KnownSecrets) -> BTreeSet<&'a str> {
     let sightings = files.iter().flat_map(|(_, content)| known.find(content));
     sightings
@@ -223,8 +226,14 @@ fn holds_secret(layer: &Path, known: &KnownSecrets) -> Result<bool> {
     Ok(false)
 }
 
-/// Masks and leaves out the same things on both sides of the task's patch, which so stays the same change.
-fn screen_again(project: &Project, turn: &Turn, task: &mut Task, screen: &Screen) -> Result<()> {
+/// Masks or leaves out the current secrets in both the task's snapshot and its result, so that the
+/// patch between them stays the same change.
+fn remove_new_secrets(
+    project: &Project,
+    turn: &Turn,
+    task: &mut Task,
+    screen: &Screen,
+) -> Result<()> {
     let repo = &project.repo;
     let latest = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
     if task.state == State::Pending
@@ -239,7 +248,7 @@ fn screen_again(project: &Project, turn: &Turn, task: &mut Task, screen: &Screen
     if result.tree == latest {
         return Ok(());
     }
-    // What was approved stays as it is.
+    // Start a new round first, so that an approved one is not rewritten.
     start_new_patch(project, task)?;
     let mut gone = BTreeSet::from_iter(removed_paths(project, latest, result.tree)?);
     // A file that a filter decrypts leaves a stand-in at its path.

@@ -21,22 +21,24 @@ use crate::flow::{Failure, Result};
 const FILE: &str = "secrets.json";
 const FORMAT_VERSION: u32 = 1;
 
-/// What a task's sandbox has been given. It holds digests, never values.
+/// A record of the variables and env files that a task's sandbox has been given. It holds digests,
+/// never values.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Given {
+pub struct SecretsGiven {
     version: u32,
-    /// Stands for the secrets that its layers were last found free of. None where that is unknown.
+    /// A digest of the secrets that the sandbox's layers were last found to be free of. None if
+    /// that is unknown.
     pub known: Option<String>,
-    /// The values that have entered for real, over all turns.
+    /// The digests of the real values that have entered the sandbox, over all turns.
     pub passed: BTreeSet<String>,
-    /// The content of each env file that has been written over its first version.
+    /// For each env file that FTL has rewritten since the sandbox was made, its content's digest.
     latest: BTreeMap<String, String>,
     /// The paths of those files.
     #[serde(skip)]
     pub rewritten: BTreeSet<String>,
 }
 
-impl Given {
+impl SecretsGiven {
     pub fn read(store: &TaskStore) -> Result<Self> {
         let given: Self = match fs::read(store.path(FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Self::default(),
@@ -96,7 +98,7 @@ impl Given {
     }
 }
 
-/// The env files that the sandbox was made with.
+/// Returns the env files that the sandbox was made with.
 pub fn first_versions(store: &TaskStore) -> Result<Vec<(RepoPath, Vec<u8>)>> {
     let folder = store.path(SEED);
     let mut files = Vec::new();
@@ -111,7 +113,7 @@ pub fn first_versions(store: &TaskStore) -> Result<Vec<(RepoPath, Vec<u8>)>> {
     Ok(files)
 }
 
-/// Changes when the project's env files or its `.ftlignore` do.
+/// Returns a digest of the project's env files and its `.ftlignore`.
 pub fn digest(project: &Project, files: &[EnvFile]) -> String {
     let ftlignore = fs::read(project.repo.root().join(".ftlignore"));
     let mut digest = Sha256::new_with_prefix(ftlignore.unwrap_or_default());

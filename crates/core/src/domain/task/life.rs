@@ -167,7 +167,8 @@ impl Task {
         }
     }
 
-    /// Fails where `approve` would, for a caller that has work to do first.
+    /// Fails if `approve` would fail, but changes nothing. It is for a caller that has work to do
+    /// first.
     pub fn check_approvable(&self) -> Result<(), WrongState> {
         self.next_state(Transition::Approve).map(drop)
     }
@@ -189,8 +190,8 @@ impl Task {
         Ok(())
     }
 
-    /// Starts a round for the change from `base` to the branch's `tip`, in place of a follow-up
-    /// that came to nothing. `snapshot` holds the files of `base`.
+    /// Starts a round for the change from `base` to the branch's `tip`. It replaces a follow-up
+    /// that was empty or rejected. `snapshot` holds the files of `base`.
     pub fn start_branch_round(
         &mut self,
         base: Option<CommitId>,
@@ -216,15 +217,15 @@ impl Task {
     /// Records that the round approved as `tip` was applied or undone. That may be an earlier
     /// round, since a follow-up can start at any time. Returns whether there is such a round.
     pub fn record_landing(&mut self, tip: &str, landing: Landing) -> bool {
-        let is_meant = |round: &Task| {
+        let has_tip = |round: &Task| {
             round
                 .approved_tip()
                 .is_some_and(|own| own.to_string() == tip)
         };
-        let round = if is_meant(self) {
+        let round = if has_tip(self) {
             Some(self)
         } else {
-            self.earlier.iter_mut().rfind(|round| is_meant(round))
+            self.earlier.iter_mut().rfind(|round| has_tip(round))
         };
         let Some(round) = round else {
             return false;

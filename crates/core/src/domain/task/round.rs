@@ -9,7 +9,7 @@ use crate::domain::path::RepoPath;
 use crate::domain::test_run::TestRun;
 use crate::domain::verdict::Finding;
 
-/// All that starts afresh when a follow-up comes after an approval.
+/// The part of a task that starts anew when a follow-up comes after an approval.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Round {
     pub(super) decision: Decision,

@@ -1,14 +1,15 @@
+//! Generates the shell completions and the man pages.
+
 use std::path::PathBuf;
 
-use clap::CommandFactory;
-
-use crate::cli::Arguments;
+use crate::cli::help;
 use crate::flow::{Failure, Result};
 use crate::ui;
 
-/// Print completions for a shell
+/// Print a script that adds tab completion to your shell
 #[derive(clap::Args)]
 pub struct Completions {
+    /// Your shell
     shell: clap_complete::Shell,
 }
 
@@ -21,14 +22,14 @@ pub struct Man {
 
 pub fn completions(Completions { shell }: Completions) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "ftl", &mut script);
+    clap_complete::generate(shell, &mut help::command(), "ftl", &mut script);
     Ok(ui::output(script)?)
 }
 
 pub fn man(Man { folder }: Man) -> Result<()> {
     let write = || {
         std::fs::create_dir_all(&folder)?;
-        clap_mangen::generate_to(Arguments::command(), &folder)?;
+        clap_mangen::generate_to(help::command(), &folder)?;
         std::fs::copy(folder.join("ftl.1"), folder.join("git-ftl.1"))
     };
     write().map_err(|error| {
