@@ -1,9 +1,9 @@
-//! What a back end must provide, and the one table of the back ends that there are.
+//! The traits that a back end implements, and the list of all back ends.
 //!
-//! A back end has three stages. [`SandboxBackend`] is what is known of it before it is tried,
+//! A back end has three stages. [`SandboxBackend`] describes it before it is tried,
 //! [`ProbedBackend`] has shown that it works on this machine, and [`Instance`] is one running
-//! sandbox. To add one, implement these and [`Storage`], give it a name in [`Backend`], and list
-//! it in [`named`].
+//! sandbox. To add a back end, implement these and [`Storage`], give it a name in [`Backend`], and
+//! list it in [`named`].
 
 use std::future::ready;
 use std::path::Path;
@@ -34,12 +34,13 @@ pub trait SandboxBackend: Sync {
     /// Its name in settings, flags and records.
     fn name(&self) -> Backend;
 
-    /// Its name in a sentence.
+    /// Its name as written in a message, such as "Docker".
     fn title(&self) -> &'static str;
 
-    /// What it can do on a machine that lacks nothing.
+    /// What it can do on a machine that supports all of its features.
     fn capabilities(&self) -> Capabilities;
 
+    /// Where it keeps what tasks write.
     fn storage(&self) -> &'static dyn Storage;
 
     /// Whether it can ever work on this operating system.
@@ -73,7 +74,7 @@ pub trait ProbedBackend: Send + Sync {
     /// What it can do on this machine, which may be less than [`SandboxBackend::capabilities`].
     fn capabilities(&self) -> Capabilities;
 
-    /// The start of the notice that a user gets where it has no overlays.
+    /// Why it has no overlays. This starts the notice that the workspace is a full copy.
     fn why_no_overlay(&self) -> &str {
         "this sandbox has no overlays"
     }
@@ -81,7 +82,8 @@ pub trait ProbedBackend: Send + Sync {
     /// For `ftl doctor`: what was found, such as a version, an address and an image.
     fn diagnose(&self) -> Result<String, SandboxError>;
 
-    /// Identifies the programs inside, since what was built with one set may not run with another.
+    /// Identifies the sandbox's system programs, for cache keys. Packages that were built on one
+    /// system may not run on another.
     fn system_id(&self) -> String;
 
     /// The `PATH` that the programs inside expect.
@@ -107,25 +109,26 @@ pub trait ProbedBackend: Send + Sync {
 
 /// One running sandbox.
 pub trait Instance: Send + Sync {
-    /// Why the guest never answered.
+    /// Returns the reason why the guest never answered.
     fn boot_failure(&mut self) -> LocalBoxFuture<'_, SandboxError>;
 
-    /// A faster route to the proxy than the channel, for a sandbox that shares the host's kernel.
+    /// Returns a faster route to the proxy than the channel. Only a sandbox that shares the host's
+    /// kernel can have one.
     fn take_handoff(&mut self) -> Option<ProxySocketHandoff> {
         None
     }
 
-    /// What the back end itself did to the agent, such as ending it at a memory limit.
+    /// Describes what the back end itself did to the agent, such as killing it at a memory limit.
     fn intervention(&self) -> LocalBoxFuture<'_, Option<String>> {
         Box::pin(ready(None))
     }
 
-    /// Returns once nothing of the sandbox runs. The channel has been closed. The guest
-    /// `is_alone` if it has said that it ended every other process.
-    fn end(self: Box<Self>, is_alone: bool) -> LocalBoxFuture<'static, ()>;
+    /// Ends the sandbox, whose channel is already closed, and returns once nothing in it runs.
+    /// `is_guest_alone` is true if the guest has confirmed that it ended every other process.
+    fn end(self: Box<Self>, is_guest_alone: bool) -> LocalBoxFuture<'static, ()>;
 }
 
-/// The back end that has this name. `auto` names none.
+/// Returns the back end that has this name, or None for `auto`.
 pub fn named(name: Backend) -> Option<&'static dyn SandboxBackend> {
     match name {
         Backend::Auto => None,
@@ -138,7 +141,8 @@ pub fn all() -> impl Iterator<Item = &'static dyn SandboxBackend> {
     Backend::all().filter_map(named)
 }
 
-/// The back end that a wish for an image means: `wanted` if it uses images, and otherwise Docker.
+/// Returns the back end for a user who asks for an image: `wanted` if it uses images, and otherwise
+/// Docker.
 pub fn for_image(wanted: Backend) -> &'static dyn SandboxBackend {
     named(wanted)
         .filter(|backend| backend.capabilities().uses_image)

@@ -19,25 +19,26 @@ use crate::confine::confine;
 use crate::limits::{memory, without_cgroups};
 use crate::probe_cache::ProbeCache;
 use crate::proxy_socket::ProxySocketHandoff;
-use crate::session::GRACE;
+use crate::session::GRACE_PERIOD;
 use crate::storage::{Storage, TaskFolder};
 use crate::{Capabilities, HOME, SandboxError, Spec, USER_ID, Workspace};
 
-const MAX_COMPLAINT_BYTES: u64 = 4096;
+const MAX_STDERR_BYTES: u64 = 4096;
 const GUEST: &str = "/ftl/guest";
 const SYSTEM_FOLDERS: [&str; 7] = [
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
 ];
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// Where a locally built service keeps its settings and sockets.
+/// These are hidden because a locally built service keeps its settings and sockets in them.
 const HIDDEN_SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/etc", "/usr/local/var"];
 /// Debian's Ruby installs gems here, and their programs in `/usr/local/bin`.
 const SYSTEM_GEMS: &str = "/var/lib/gems";
 const LOADER_CACHE: &str = "/etc/ld.so.cache";
 const INSTALL: &str =
     "install it with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`";
-/// Long enough where the disk has little to flush.
-const QUIET_UNMOUNT: Duration = Duration::from_millis(10);
+/// How long to wait for overlays to unmount when that is optional. It is enough if the disk has
+/// little to flush.
+const SHORT_UNMOUNT_WAIT: Duration = Duration::from_millis(10);
 const OVERLAY_INDEX: &str = "/sys/module/overlay/parameters/index";
 const UBUNTU_RESTRICTION: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 
@@ -138,14 +139,14 @@ impl ProbedBackend for ProbedBubblewrap {
 }
 
 impl ProbedBubblewrap {
-    /// Starts an empty sandbox, so that a machine that cannot is found out before any work.
-    /// The file `probe_cache` may tell that one has started before.
+    /// Starts an empty sandbox, so that FTL learns before any work whether this machine can run
+    /// one. It skips the trial if the file `probe_cache` says that one has succeeded.
     fn probe(limits: &Limits, probe_cache: Option<&Path>) -> Result<Self, SandboxError> {
         let program = which::which("bwrap").map_err(|_| SandboxError::Unavailable {
             problem: "no usable sandbox: bubblewrap (`bwrap`) is not installed".into(),
             fix: INSTALL.into(),
         })?;
-        let try_out = || {
+        let run_trial = || {
             let mut command = lock_down(&program, limits);
             confine(&mut command)?;
             let trial = command.args(["--", "/bin/sh", "-c", ":"]).output()?;
@@ -155,16 +156,17 @@ impl ProbedBubblewrap {
             let help = Command::new(&program).arg("--help").output()?;
             Ok(String::from_utf8_lossy(&help.stdout).contains("--overlay-src"))
         };
-        let probe_cache = probe_cache.and_then(|file| ProbeCache::about(&program, file));
-        let has_overlay = match probe_cache.as_ref().and_then(ProbeCache::recall) {
+        let probe_cache = probe_cache.and_then(|file| ProbeCache::new(&program, file));
+        let has_overlay = match probe_cache.as_ref().and_then(ProbeCache::load) {
             Some(has_overlay) => has_overlay,
-            None => try_out()
-                .inspect(|&has_overlay| {
-                    probe_cache
-                        .iter()
-                        .for_each(|probe_cache| probe_cache.keep(has_overlay))
-                })
-                .map_err(|error| explain(&error.to_string()))?,
+            None => {
+                let has_overlay =
+                    run_trial().map_err(|error| explain_failure(&error.to_string()))?;
+                if let Some(cache) = &probe_cache {
+                    cache.save(has_overlay);
+                }
+                has_overlay
+            }
         };
         Ok(Self {
             program,
@@ -179,7 +181,9 @@ impl ProbedBubblewrap {
         let mut command = tokio::process::Command::from(command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         command.stderr(Stdio::piped()).kill_on_drop(true);
-        let mut child = command.spawn().map_err(|e| explain(&e.to_string()))?;
+        let mut child = command
+            .spawn()
+            .map_err(|e| explain_failure(&e.to_string()))?;
         let pipes = child.stdout.take().zip(child.stdin.take());
         let (stdout, stdin) = pipes.ok_or(io::Error::from(io::ErrorKind::BrokenPipe))?;
         let channel: Channel = Box::new(tokio::io::join(stdout, stdin));
@@ -192,13 +196,15 @@ impl ProbedBubblewrap {
         Ok((channel, Box::new(process)))
     }
 
+    /// Builds the `bwrap` command line for `spec`. The order matters: a later mount covers an
+    /// earlier one.
     fn command(&self, spec: &Spec) -> Result<(Command, ProxySocketHandoff), SandboxError> {
         let mut command = lock_down(&self.program, &self.limits);
-        // Not for the trial, which ends by itself: a `bwrap` that dies just as it starts its child
-        // leaves that waiting for ever.
+        // The trial sandbox ends by itself, and must not have this option: if `bwrap` dies just as
+        // it starts its child, the child waits for ever.
         command.arg("--die-with-parent");
         let description = spec.store.describe()?;
-        let place = |name| spec.store.path(name);
+        let in_store = |name| spec.store.path(name);
 
         match &spec.etc {
             Some(etc) => option(&mut command, "--ro-bind", &[&etc.folder, &"/etc"]),
@@ -215,30 +221,30 @@ impl ProbedBubblewrap {
             &[&std::env::current_exe()?, &GUEST],
         );
         if description.home_layers.is_empty() || description.workspace == Workspace::Copy {
-            option(&mut command, "--bind", &[&place("home"), &HOME]);
+            option(&mut command, "--bind", &[&in_store("home"), &HOME]);
         } else {
-            stack(
+            add_overlay(
                 &mut command,
                 &description.home_layers,
-                [place("home"), place("home-work")],
+                [in_store("home"), in_store("home-work")],
                 HOME,
             );
         }
 
-        let upper = place("upper");
+        let upper = in_store("upper");
         let workspace = protocol::WORKSPACE;
         match description.workspace {
             Workspace::Overlay => {
-                stack(
+                add_overlay(
                     &mut command,
                     &description.layers,
-                    [upper.clone(), place("work")],
+                    [upper.clone(), in_store("work")],
                     workspace,
                 );
                 option(&mut command, "--ro-bind", &[&upper, &protocol::UPPER]);
             }
             Workspace::Copy => {
-                let manifest = place("manifest");
+                let manifest = in_store("manifest");
                 option(&mut command, "--bind", &[&upper, &workspace]);
                 option(&mut command, "--ro-bind", &[&manifest, &protocol::MANIFEST]);
             }
@@ -250,7 +256,7 @@ impl ProbedBubblewrap {
         for mount in &spec.mounts {
             option(&mut command, "--ro-bind", &[&mount.host, &mount.inside]);
         }
-        let empty = place("empty");
+        let empty = in_store("empty");
         if !spec.masked.is_empty() {
             fs::write(&empty, "").map_err(SandboxError::storage(&empty))?;
         }
@@ -260,15 +266,15 @@ impl ProbedBubblewrap {
         for (link, target) in &spec.links {
             option(&mut command, "--symlink", &[target, link]);
         }
-        if is_free(&spec.host_path) {
+        if can_link_at(&spec.host_path) {
             option(&mut command, "--symlink", &[&workspace, &spec.host_path]);
         }
         // The guest finds changes under /ftl, so the agent must not be able to rearrange it.
         command.args(["--tmpfs", "/ftl/run", "--remount-ro", "/"]);
-        confine(&mut command).map_err(|error| explain(&error.to_string()))?;
-        let handoff = ProxySocketHandoff::cut(&mut command)?;
-        let allowance = without_cgroups(&self.limits).encode();
-        command.args(["--setenv", protocol::ALLOWANCE, &allowance]);
+        confine(&mut command).map_err(|error| explain_failure(&error.to_string()))?;
+        let handoff = ProxySocketHandoff::attach(&mut command)?;
+        let guest_limits = without_cgroups(&self.limits).encode();
+        command.args(["--setenv", protocol::ALLOWANCE, &guest_limits]);
         command.args(["--as-pid-1", "--", GUEST, ftl_guest::ARGUMENT]);
         Ok((command, handoff))
     }
@@ -285,12 +291,12 @@ struct Process {
 impl Instance for Process {
     fn boot_failure(&mut self) -> LocalBoxFuture<'_, SandboxError> {
         Box::pin(async move {
-            let mut complaint = Vec::new();
+            let mut message = Vec::new();
             if let Some(stderr) = self.child.stderr.take() {
-                let mut start = stderr.take(MAX_COMPLAINT_BYTES);
-                let _ = timeout(GRACE, start.read_to_end(&mut complaint)).await;
+                let mut start = stderr.take(MAX_STDERR_BYTES);
+                let _ = timeout(GRACE_PERIOD, start.read_to_end(&mut message)).await;
             }
-            explain(&String::from_utf8_lossy(&complaint))
+            explain_failure(&String::from_utf8_lossy(&message))
         })
     }
 
@@ -298,25 +304,31 @@ impl Instance for Process {
         self.handoff.take()
     }
 
-    /// As the guest exits, the kernel unmounts its overlays, and first flushes their whole disk:
-    /// all that anything has written there. That may go on without FTL, unless the kernel would
-    /// refuse to mount the same layers again meanwhile.
-    fn end(mut self: Box<Self>, is_alone: bool) -> LocalBoxFuture<'static, ()> {
+    /// As the guest exits, the kernel unmounts its overlays. It first flushes their whole disk,
+    /// including what other programs have written there. FTL need not wait for that, unless the
+    /// overlay index is on: the kernel would then refuse to mount the same layers meanwhile.
+    fn end(mut self: Box<Self>, is_guest_alone: bool) -> LocalBoxFuture<'static, ()> {
         let is_exclusive = fs::read(OVERLAY_INDEX).is_ok_and(|value| value.starts_with(b"Y"));
-        let patience = if is_alone && !is_exclusive {
-            QUIET_UNMOUNT
+        let wait = if is_guest_alone && !is_exclusive {
+            SHORT_UNMOUNT_WAIT
         } else {
-            GRACE
+            GRACE_PERIOD
         };
         Box::pin(async move {
-            if timeout(patience, self.child.wait()).await.is_err() {
+            if timeout(wait, self.child.wait()).await.is_err() {
                 let _ = self.child.kill().await;
             }
         })
     }
 }
 
-fn stack(command: &mut Command, layers: &[PathBuf], [upper, work]: [PathBuf; 2], inside: &str) {
+/// Mounts an overlay of `layers`, lowest first, at `inside`.
+fn add_overlay(
+    command: &mut Command,
+    layers: &[PathBuf],
+    [upper, work]: [PathBuf; 2],
+    inside: &str,
+) {
     for layer in layers {
         option(command, "--overlay-src", &[layer]);
     }
@@ -327,7 +339,8 @@ fn option(command: &mut Command, name: &str, values: &[&dyn AsRef<OsStr>]) {
     command.arg(name).args(values);
 }
 
-/// What every sandbox starts from: nothing of the host but its programs.
+/// Returns the `bwrap` command that every sandbox starts from. It has new namespaces and no
+/// capabilities, and shows nothing of the host but its system folders.
 fn lock_down(program: &Path, limits: &Limits) -> Command {
     let mut command = Command::new(program);
     let id = USER_ID.to_string();
@@ -354,8 +367,8 @@ fn lock_down(program: &Path, limits: &Limits) -> Command {
     command
 }
 
-/// The folders to cover because a system folder would show them, as it would a project that
-/// lives in `/usr/src/app`.
+/// Returns the private folders that must be covered because they are inside a system folder, such
+/// as a project in `/usr/src/app`.
 fn hidden_folders(private: &[PathBuf]) -> Vec<PathBuf> {
     let is_inside_system = |folder: &PathBuf| {
         let mut above = folder.ancestors().skip(1);
@@ -374,18 +387,19 @@ fn hidden_folders(private: &[PathBuf]) -> Vec<PathBuf> {
     folders
 }
 
-/// Whether a link can stand at `path` without landing in or on something that the sandbox needs.
-fn is_free(path: &Path) -> bool {
-    let own = ["/etc", "/dev", "/proc", "/ftl", HOME, protocol::WORKSPACE];
+/// Whether a link can be made at `path` without being in, at or above a folder that the sandbox
+/// needs.
+fn can_link_at(path: &Path) -> bool {
+    let reserved = ["/etc", "/dev", "/proc", "/ftl", HOME, protocol::WORKSPACE];
     let is_clear = |used: &str| !path.starts_with(used) && !Path::new(used).starts_with(path);
     let is_scratch = ["/tmp", "/var", "/var/tmp"].map(Path::new).contains(&path);
-    own.into_iter().chain(SYSTEM_FOLDERS).all(is_clear) && !is_scratch
+    reserved.into_iter().chain(SYSTEM_FOLDERS).all(is_clear) && !is_scratch
 }
 
-/// Turns what `bwrap` said into a cause and a fix.
-fn explain(complaint: &str) -> SandboxError {
-    let complaint = complaint.trim();
-    let says = |words: &[&str]| words.iter().any(|word| complaint.contains(word));
+/// Turns an error message from `bwrap` into a cause and a fix.
+fn explain_failure(message: &str) -> SandboxError {
+    let message = message.trim();
+    let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
     let is_restricted = fs::read(UBUNTU_RESTRICTION).is_ok_and(|value| value.starts_with(b"1"));
     let fix = if says(&["Unknown option"]) {
         "upgrade bubblewrap to 0.8 or newer"
@@ -399,7 +413,7 @@ fn explain(complaint: &str) -> SandboxError {
          (see docs/sandbox.md)"
     };
     SandboxError::Unavailable {
-        problem: format!("no usable sandbox: bubblewrap could not start ({complaint})"),
+        problem: format!("no usable sandbox: bubblewrap could not start ({message})"),
         fix: fix.into(),
     }
 }
@@ -419,10 +433,10 @@ mod tests {
     #[test]
     fn the_host_path_never_displaces_what_the_sandbox_needs() {
         for taken in ["/", "/home", "/workspace/app", "/usr/src/app", "/tmp"] {
-            assert!(!is_free(Path::new(taken)), "{taken}");
+            assert!(!can_link_at(Path::new(taken)), "{taken}");
         }
         for free in ["/home/dev/app", "/tmp/app", "/workspaces/app"] {
-            assert!(is_free(Path::new(free)), "{free}");
+            assert!(can_link_at(Path::new(free)), "{free}");
         }
     }
 }

@@ -4,7 +4,7 @@
 /// `tests/e2e/conformance/capabilities.rs` checks each of them on a real sandbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capabilities {
-    /// The programs inside, the agent among them, come from an image. Otherwise the sandbox shows
+    /// The sandbox's programs, including the agent, come from an image. Otherwise the sandbox shows
     /// the host's `/usr` and a copy of its `/etc`, and FTL mounts the host's agent.
     pub uses_image: bool,
     /// The workspace can be an overlay. Otherwise each task gets a full copy.

@@ -1,10 +1,11 @@
-//! Closes what namespaces leave open.
+//! Restricts a bubblewrap sandbox in ways that namespaces do not: it filters system calls, closes
+//! inherited descriptors and protects the host's devices.
 
 use std::io;
 use std::process::Command;
 
-/// Starts `bwrap`, whose options so far are in `command`, under a system call filter and with no
-/// descriptor of this process beyond stdio.
+/// Makes `command`, a `bwrap` command line that is still taking options, start under a system call
+/// filter and inherit no descriptor but stdin, stdout and stderr.
 #[cfg(target_os = "linux")]
 pub fn confine(command: &mut Command) -> io::Result<()> {
     use std::io::Write;
@@ -14,13 +15,13 @@ pub fn confine(command: &mut Command) -> io::Result<()> {
     use rustix::fs::{Mode, OFlags, open};
     use rustix::io::{FdFlags, fcntl_setfd};
 
-    let (program, mut writer) = io::pipe()?;
+    let (filter, mut writer) = io::pipe()?;
     writer.write_all(&ftl_guest::filter::compile().map_err(io::Error::other)?)?;
-    command.args(["--seccomp", &program.as_raw_fd().to_string()]);
+    command.args(["--seccomp", &filter.as_raw_fd().to_string()]);
 
     let is_root = rustix::process::geteuid().is_root();
     if is_root {
-        // The agent then is the owner of the kernel's files, even with no capability.
+        // If FTL runs as root, the agent owns the kernel's files, even with no capability.
         command.args(["--remount-ro", "/proc"]);
     }
     let inherited = open_descriptors()?;
@@ -29,7 +30,7 @@ pub fn confine(command: &mut Command) -> io::Result<()> {
             // SAFETY: takes no pointers, and a descriptor that has closed only gives an error.
             unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
         }
-        fcntl_setfd(&program, FdFlags::empty())?;
+        fcntl_setfd(&filter, FdFlags::empty())?;
         // If the machine runs out of memory, the kernel ends the sandbox before anything else.
         if let Ok(score) = open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty()) {
             let _ = rustix::io::write(score, b"1000");
@@ -49,7 +50,8 @@ pub fn confine(_: &mut Command) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// A shell or `make` may have left this process a descriptor of a host file or socket.
+/// Lists this process's descriptors other than stdin, stdout and stderr. A shell or `make` may have
+/// passed down one of a host file or socket.
 #[cfg(target_os = "linux")]
 fn open_descriptors() -> io::Result<Vec<i32>> {
     let names = std::fs::read_dir("/proc/self/fd")?.flatten();
@@ -57,8 +59,9 @@ fn open_descriptors() -> io::Result<Vec<i32>> {
     Ok(numbers.filter(|&number| number > 2).collect())
 }
 
-/// Bubblewrap binds the host's own `/dev/null` and its like, whose mode their owner could change
-/// for the whole machine. A read-only mount stops that, and the devices still work.
+/// Remounts `/dev` read-only in a new mount namespace. Bubblewrap binds the host's own `/dev/null`
+/// and similar devices, whose mode their owner could change for the whole machine. A read-only
+/// mount stops that, and the devices still work.
 #[cfg(target_os = "linux")]
 fn make_devices_read_only() -> io::Result<()> {
     use rustix::mount::{MountFlags, MountPropagationFlags, mount_change, mount_remount};

@@ -1,4 +1,4 @@
-//! Host folders that hold what a sandbox sees or wrote.
+//! Creates, fills and removes the host folders that hold a sandbox's files.
 
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::{self, File, OpenOptions};
@@ -15,25 +15,31 @@ use ftl_core::domain::folder::create_private;
 use ftl_core::domain::layer::Item;
 use ftl_core::domain::path::RepoPath;
 
-/// Also waits for the folder's lock.
+/// Creates a private folder if it is missing, waits for its lock, and returns the locked file.
 pub fn create_locked(path: &Path) -> io::Result<File> {
     create_private(path)?;
     let lock = File::create(path.join("lock"))?;
     lock.lock().map(|()| lock)
 }
 
-/// Writes one item of a layer. Nothing is ever replaced, so no link can redirect a later item:
-/// its folder was made first, and the link then fails.
+/// Writes one item into the folder `layer`.
+///
+/// Nothing is ever replaced, so a link cannot redirect a later item: the item's folder is made
+/// first, and making a link of the same name then fails.
 pub fn put(layer: &Path, path: &RepoPath, item: Item<'_>) -> io::Result<()> {
-    let place = layer.join(path.as_path());
+    let full_path = layer.join(path.as_path());
     let create = |executable| {
         let mode = if executable { 0o755 } else { 0o644 };
         let mut options = OpenOptions::new();
-        options.write(true).create_new(true).mode(mode).open(&place)
+        options
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(&full_path)
     };
     match item {
-        Item::Folder => fs::create_dir(place),
-        Item::FolderTime(time) => File::open(place)?.set_modified(time),
+        Item::Folder => fs::create_dir(full_path),
+        Item::FolderTime(time) => File::open(full_path)?.set_modified(time),
         Item::File {
             content,
             executable,
@@ -52,26 +58,30 @@ pub fn put(layer: &Path, path: &RepoPath, item: Item<'_>) -> io::Result<()> {
             io::copy(content, &mut file)?;
             file.into_inner()?.set_modified(modified)
         }
-        Item::Link { target } => symlink(OsStr::from_bytes(target), place),
+        Item::Link { target } => symlink(OsStr::from_bytes(target), full_path),
         // Some disks have no hard links.
-        Item::Twin(other) => fs::hard_link(other, &place).or_else(|_| {
-            io::copy(&mut File::open(other)?, &mut File::create_new(place)?).map(drop)
+        Item::Twin(other) => fs::hard_link(other, &full_path).or_else(|_| {
+            io::copy(&mut File::open(other)?, &mut File::create_new(full_path)?).map(drop)
         }),
-        Item::Whiteout => whiteout(&place),
+        Item::Whiteout => whiteout(&full_path),
     }
 }
 
-/// Any user may make this one device, 0:0.
+/// Makes a whiteout, which hides a file of a lower layer. It is the device 0:0, the only device
+/// that any user may make.
 #[cfg(target_os = "linux")]
-fn whiteout(place: &Path) -> io::Result<()> {
-    let made = rustix::fs::mknodat(CWD, place, FileType::CharacterDevice, Mode::empty(), 0);
+fn whiteout(full_path: &Path) -> io::Result<()> {
+    let made = rustix::fs::mknodat(CWD, full_path, FileType::CharacterDevice, Mode::empty(), 0);
     Ok(made?)
 }
 
-/// Elsewhere only root may. The Docker back end takes a named pipe for one, as no layer has any.
+/// Makes a named pipe in place of a whiteout, since outside Linux only root may make a device. The
+/// Docker back end turns it into a real whiteout. A layer has no other named pipes.
 #[cfg(not(target_os = "linux"))]
-fn whiteout(place: &Path) -> io::Result<()> {
-    let status = std::process::Command::new("mkfifo").arg(place).status()?;
+fn whiteout(full_path: &Path) -> io::Result<()> {
+    let status = std::process::Command::new("mkfifo")
+        .arg(full_path)
+        .status()?;
     status
         .success()
         .then_some(())
@@ -82,49 +92,50 @@ fn whiteout(place: &Path) -> io::Result<()> {
 struct Level {
     /// Its device and inode.
     id: (u64, u64),
-    /// The folders still in it. The last is the one that was entered.
+    /// The subfolders that remain in it. The last is the one that is being emptied.
     folders: Vec<CString>,
 }
 
-/// Removes a folder whatever modes an agent left in it, without following links. Only one folder
-/// is open at a time and no path is spelled out, so it may be of any depth.
+/// Removes a folder, whatever modes an agent left in it, without following links. The folder may be
+/// of any depth, since only one is open at a time and no full path is built.
 pub fn remove(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        Ok(found) if !found.is_dir() => return fs::remove_file(path),
+        Ok(metadata) if !metadata.is_dir() => return fs::remove_file(path),
         _ => {}
     }
-    match empty(path).and_then(|()| fs::remove_dir(path)) {
+    match remove_contents(path).and_then(|()| fs::remove_dir(path)) {
         // Another FTL was removing it too.
         Err(error) if error.kind() == io::ErrorKind::NotFound => remove(path),
         other => other,
     }
 }
 
-fn empty(path: &Path) -> io::Result<()> {
-    let mut here = enter(CWD, &CString::new(path.as_os_str().as_bytes())?)?;
-    let mut levels = vec![remove_files(&here)?];
+fn remove_contents(path: &Path) -> io::Result<()> {
+    let mut current = enter(CWD, &CString::new(path.as_os_str().as_bytes())?)?;
+    let mut levels = vec![remove_files(&current)?];
     while let Some(level) = levels.last() {
         if let Some(name) = level.folders.last() {
-            here = enter(&here, name)?;
-            levels.push(remove_files(&here)?);
+            current = enter(&current, name)?;
+            levels.push(remove_files(&current)?);
             continue;
         }
         levels.pop();
         if let Some(above) = levels.last_mut()
             && let Some(name) = above.folders.pop()
         {
-            here = enter(&here, c"..")?;
-            // Otherwise a folder that is moved just now would lead out of `path`.
-            if id_of(&here)? != above.id {
+            current = enter(&current, c"..")?;
+            // If a folder has just been moved, `..` may lead outside `path`.
+            if id_of(&current)? != above.id {
                 return Err(io::Error::other("a folder in it was moved meanwhile"));
             }
-            rustix::fs::unlinkat(&here, &name, AtFlags::REMOVEDIR)?;
+            rustix::fs::unlinkat(&current, &name, AtFlags::REMOVEDIR)?;
         }
     }
     Ok(())
 }
 
+/// Opens the folder `name` in `above` without following a link, and makes it readable if needed.
 fn enter(above: impl AsFd, name: &CStr) -> io::Result<OwnedFd> {
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let open = || rustix::fs::openat(&above, name, flags, Mode::empty());
@@ -139,21 +150,21 @@ fn enter(above: impl AsFd, name: &CStr) -> io::Result<OwnedFd> {
 
 fn id_of(folder: &OwnedFd) -> io::Result<(u64, u64)> {
     use std::os::unix::fs::MetadataExt;
-    let found = File::from(folder.try_clone()?).metadata()?;
-    Ok((found.dev(), found.ino()))
+    let metadata = File::from(folder.try_clone()?).metadata()?;
+    Ok((metadata.dev(), metadata.ino()))
 }
 
-/// Leaves the folders.
+/// Removes everything in `folder` except its subfolders, which it returns.
 fn remove_files(folder: &OwnedFd) -> io::Result<Level> {
-    // If this fails and was needed, the removal says so.
+    // An error is ignored here: if the mode matters, the removal below reports it.
     let _ = rustix::fs::fchmod(folder, Mode::RWXU);
     let mut folders = Vec::new();
     for entry in Dir::read_from(folder)?.collect::<Result<Vec<_>, _>>()? {
         let name = entry.file_name();
         let kind = match entry.file_type() {
             FileType::Unknown => {
-                let found = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
-                FileType::from_raw_mode(found.st_mode)
+                let metadata = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+                FileType::from_raw_mode(metadata.st_mode)
             }
             known => known,
         };

@@ -1,20 +1,21 @@
-//! What `ftl setup` asks of a back end that uses images, and what it hears back.
+//! The options and progress events with which `ftl setup` builds a back end's images.
 
-/// How to build. A base or a target that is not given stays as it was in the last build.
+/// How to build the images. If `base` or `target` is None, the last build's value is used.
 #[derive(Default)]
 pub struct BuildOptions {
     pub base: Option<String>,
     pub target: Option<String>,
-    /// More root certificates, in PEM.
+    /// Extra root certificates to trust, in PEM form.
     pub company_ca: Vec<u8>,
     /// The network of the build's containers.
     pub network: Option<String>,
-    /// Builds even a current image, and reuses no step.
+    /// Whether to build even an image that is up to date, and without the builder's cache.
     pub rebuild: bool,
 }
 
-/// One step of a build. Each but `Printed` holds the name of an image.
+/// One event of a build. Each variant but `Printed` holds the name of an image.
 pub enum BuildProgress<'a> {
+    /// The image is up to date, and is not built again.
     Current(&'a str),
     Started(&'a str),
     /// A piece of the builder's output.

@@ -1,9 +1,11 @@
 //! A cache of the immutable layers that workspaces and homes are stacked from.
 //!
-//! Each layer is a folder, named for all that decides its content, with `files` and whatever
-//! `notes` its maker keeps on them. A file `ROLE.recent` names the latest layers of one kind.
+//! Each layer is a folder whose name is derived from everything that decides its content. It holds
+//! `files`, and a file `notes` in which its builder may record anything about them. A *role* is one
+//! use of layers, such as `base` or `setup`. The file `ROLE.recent` lists the latest layers of a
+//! role, which pruning keeps.
 //!
-//! A damaged layer is never repaired, as a running task may be stacked on it. It is marked, and
+//! A damaged layer is never repaired, since a running task may be stacked on it. It is marked, and
 //! built again in a folder with a `+` after its name.
 
 mod manifest;
@@ -17,26 +19,31 @@ use std::time::Duration;
 
 use ftl_core::domain::layer::Sink;
 
-use self::manifest::Glance;
+use self::manifest::QuickCheck;
 use crate::store::TaskStore;
 use crate::{SandboxError, folder};
 
+/// The folder that a layer is in while it is being built or removed.
 const DRAFT: &str = "draft";
+/// The file that marks a layer as damaged.
 const DAMAGED: &str = "damaged";
-const AGAIN: char = '+';
+const REBUILT_SUFFIX: char = '+';
 const MAX_OWNERS: usize = 100;
-/// A command that ends sooner does not pay for a look at every file of a large layer.
-const BEFORE_FULL_CHECK: Duration = Duration::from_secs(5);
+/// The delay before a large layer is checked in full, so that a short command does not pay for
+/// that.
+const FULL_CHECK_DELAY: Duration = Duration::from_secs(5);
 
+/// A folder of layers, locked for as long as this value lives.
 pub struct LayerCache {
     root: PathBuf,
-    /// Tasks that start together wait for one layer instead of each making their own.
+    /// The lock makes tasks that start together wait for one layer, instead of each building it.
     _lock: File,
     has_grown: Cell<bool>,
-    /// The layers that have been found sound since the cache was opened.
-    sound: RefCell<HashSet<PathBuf>>,
+    /// The layers that have passed the quick check since the cache was opened.
+    checked: RefCell<HashSet<PathBuf>>,
 }
 
+/// A layer's name and folder in the cache. The layer may not have been built yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layer {
     name: String,
@@ -46,11 +53,11 @@ pub struct Layer {
 impl Layer {
     fn at(path: PathBuf) -> Self {
         let folder = path.file_name().unwrap_or_default().to_string_lossy();
-        let name = folder.trim_end_matches(AGAIN).into();
+        let name = folder.trim_end_matches(REBUILT_SUFFIX).into();
         Self { name, path }
     }
 
-    /// The layer whose `files` these are.
+    /// Returns the layer that has this `files` folder.
     pub fn with_files(files: &Path) -> Self {
         Self::at(files.parent().unwrap_or(files).into())
     }
@@ -71,100 +78,105 @@ impl Layer {
         self.path.is_dir()
     }
 
-    /// Whether it exists and seems whole, at a cost that does not grow with its size. The rest of
-    /// a large layer is checked in the background, for the benefit of later tasks.
-    pub fn is_sound(&self) -> bool {
+    /// Whether the layer exists and seems undamaged. The cost does not grow with its size: the rest
+    /// of a large layer is checked in the background, for the benefit of later tasks.
+    pub fn passes_quick_check(&self) -> bool {
         if self.path.join(DAMAGED).exists() {
             return false;
         }
-        match manifest::glance(&self.path) {
-            Glance::Untouched => true,
-            Glance::Suspect => self.is_intact(),
-            Glance::Unfinished => {
+        match manifest::quick_check(&self.path) {
+            QuickCheck::Untouched => true,
+            QuickCheck::Suspect => self.passes_full_check(),
+            QuickCheck::Unfinished => {
                 let layer = self.clone();
                 let _ = std::thread::Builder::new().spawn(move || {
-                    std::thread::sleep(BEFORE_FULL_CHECK);
-                    layer.is_intact()
+                    std::thread::sleep(FULL_CHECK_DELAY);
+                    layer.passes_full_check()
                 });
                 true
             }
         }
     }
 
-    /// Looks at every file, and marks the layer if one is damaged.
-    pub fn is_intact(&self) -> bool {
-        let is_intact = !self.path.join(DAMAGED).exists() && manifest::is_intact(&self.path);
+    /// Checks every file, and marks the layer as damaged if one fails.
+    pub fn passes_full_check(&self) -> bool {
+        let is_intact =
+            !self.path.join(DAMAGED).exists() && manifest::passes_full_check(&self.path);
         if !is_intact {
             self.mark_damaged();
         }
         is_intact
     }
 
-    /// Whether the file at `place` holds what it was built with.
-    pub fn vouches_for(&self, place: &Path) -> bool {
-        manifest::vouches_for(&self.path, place)
+    /// Whether the file at `file` still has the content that the layer was built with.
+    pub fn is_file_intact(&self, file: &Path) -> bool {
+        manifest::is_file_intact(&self.path, file)
     }
 
-    /// If this fails, the damage is found again next time.
+    /// Marks the layer as damaged. An error is ignored, since the next check finds the damage
+    /// again.
     pub fn mark_damaged(&self) {
         let _ = File::create(self.path.join(DAMAGED));
     }
 }
 
 impl LayerCache {
+    /// Opens the cache in `root`, and waits for its lock.
     pub fn open(root: &Path) -> Result<Self, SandboxError> {
         Ok(Self {
             root: root.into(),
             _lock: folder::create_locked(root).map_err(SandboxError::storage(root))?,
             has_grown: Cell::new(false),
-            sound: RefCell::default(),
+            checked: RefCell::default(),
         })
     }
 
-    /// The layer of this name. It does not exist unless it is sound.
+    /// Returns the layer of this name. If the cache has no undamaged one, the result does not exist
+    /// yet, and can be given to [`Self::build`].
     pub fn layer(&self, name: &str) -> Layer {
-        // The rest of a name is a digest, to which secrets may have contributed.
+        // Only the kind is logged. The rest of a name is a digest, which may depend on secrets.
         let kind = name.split_once('-').map_or("", |(kind, _)| kind);
         let mut folder = name.to_owned();
-        let mut free = None;
+        let mut first_free = None;
         loop {
             let layer = Layer::at(self.root.join(&folder));
             if !layer.exists() {
-                // A damaged one may have been pruned from before its successor.
-                if let Some(free) = free {
+                // Look past one free name: a damaged layer may have been pruned while its
+                // replacement, with one more `+`, remains.
+                if let Some(first_free) = first_free {
                     tracing::debug!(kind, "layer cache miss");
-                    return free;
+                    return first_free;
                 }
-                free = Some(layer);
-            } else if self.is_sound(&layer) {
+                first_free = Some(layer);
+            } else if self.passes_quick_check(&layer) {
                 tracing::debug!(kind, "layer cache hit");
                 return layer;
             }
-            folder.push(AGAIN);
+            folder.push(REBUILT_SUFFIX);
         }
     }
 
-    fn is_sound(&self, layer: &Layer) -> bool {
-        let mut sound = self.sound.borrow_mut();
-        if sound.contains(&layer.path) {
+    fn passes_quick_check(&self, layer: &Layer) -> bool {
+        let mut checked = self.checked.borrow_mut();
+        if checked.contains(&layer.path) {
             return !layer.path.join(DAMAGED).exists();
         }
-        layer.is_sound() && sound.insert(layer.path.clone())
+        layer.passes_quick_check() && checked.insert(layer.path.clone())
     }
 
-    /// Looks at every file of every layer, and returns how many layers are damaged.
+    /// Checks every file of every layer, and returns how many layers are damaged.
     pub fn check_all(&self) -> usize {
         let layers = self.newest("").filter(|layer| layer.name() != DRAFT);
-        layers.filter(|layer| !layer.is_intact()).count()
+        layers.filter(|layer| !layer.passes_full_check()).count()
     }
 
-    /// The layer that was remembered last for `role`.
+    /// Returns the layer that was last remembered for `role`, unless it is gone or damaged.
     pub fn recall(&self, role: &str) -> Option<Layer> {
         let (name, _) = self.recent(role).into_iter().next()?;
         Some(self.layer(&name)).filter(Layer::exists)
     }
 
-    /// The names of the layers that are remembered for `role`, each with its owner, latest first.
+    /// Returns the name and owner of each layer that is remembered for `role`, latest first.
     pub fn recent(&self, role: &str) -> Vec<(String, String)> {
         let list = fs::read_to_string(self.root.join(format!("{role}.recent")));
         let parse = |line: &str| {
@@ -178,12 +190,13 @@ impl LayerCache {
             .collect()
     }
 
-    /// Keeps `layer`, with its `count - 1` forerunners, from being pruned.
+    /// Records `layer` as the latest of `role`. Pruning keeps the latest `count` layers of the
+    /// role.
     pub fn remember(&self, role: &str, layer: &Layer, count: usize) -> Result<(), SandboxError> {
         self.remember_for(role, layer.name(), layer, count)
     }
 
-    /// The same, where `layer` takes the place of the one that `owner` had.
+    /// Like [`Self::remember`], but `layer` replaces the one that `owner`, such as a branch, had.
     pub fn remember_for(
         &self,
         role: &str,
@@ -201,7 +214,10 @@ impl LayerCache {
         let mut kept = HashSet::new();
         let mut text = String::new();
         for (name, owner) in recent.iter().take(MAX_OWNERS) {
-            if kept.contains(name) || kept.len() < count && kept.insert(name) {
+            if kept.len() < count {
+                kept.insert(name);
+            }
+            if kept.contains(name) {
                 text += &format!("{name}\t{owner}\n");
             }
         }
@@ -211,7 +227,7 @@ impl LayerCache {
         written.map_err(SandboxError::storage(list))
     }
 
-    /// Lets the next pruning take every layer that no task uses.
+    /// Forgets all remembered layers, so that the next pruning removes every one that no task uses.
     pub fn forget_all(&self) {
         for role in self.roles() {
             let _ = fs::remove_file(self.root.join(format!("{role}.recent")));
@@ -225,12 +241,12 @@ impl LayerCache {
         entries.filter_map(role).collect()
     }
 
-    /// The layers whose names begin with `start`, newest first. They may be damaged.
-    pub fn newest(&self, start: &str) -> impl Iterator<Item = Layer> {
+    /// Returns the layers whose names begin with `prefix`, newest first. They may be damaged.
+    pub fn newest(&self, prefix: &str) -> impl Iterator<Item = Layer> {
         let dated = |entry: fs::DirEntry| {
             let name = entry.file_name().into_string().ok();
             let name = name.filter(|_| entry.path().is_dir());
-            let name = name.filter(|name| name.starts_with(start))?;
+            let name = name.filter(|name| name.starts_with(prefix))?;
             Some((entry.metadata().ok()?.modified().ok()?, name))
         };
         let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
@@ -242,7 +258,8 @@ impl LayerCache {
             .map(|(_, name)| Layer::at(self.root.join(name)))
     }
 
-    /// Builds `layer` whole or not at all. `fill` returns its notes.
+    /// Builds `layer` atomically. `fill` writes the layer's files to the sink, and returns its
+    /// notes.
     pub fn build<E: From<SandboxError>>(
         &self,
         layer: &Layer,
@@ -259,7 +276,7 @@ impl LayerCache {
             Ok(published.map_err(SandboxError::storage(&self.root))?)
         });
         if built.is_err() {
-            // It may be what has filled the disk.
+            // The unfinished layer may be what has filled the disk.
             let _ = folder::remove(&draft.path);
         }
         self.has_grown.set(true);
@@ -271,9 +288,9 @@ impl LayerCache {
         self.has_grown.get()
     }
 
-    /// Prunes what neither `kept` nor a task in `tasks` has. If any task is in doubt, nothing.
-    /// One whose description is damaged and that is not running uses none.
-    pub fn prune_but(&self, tasks: &Path, kept: Vec<PathBuf>) -> Result<(), SandboxError> {
+    /// Removes each layer that is not remembered, not in `kept`, and not used by a task in `tasks`.
+    /// Removes nothing if [`TaskStore::layers_in_use`] cannot tell which layers tasks use.
+    pub fn prune_unused(&self, tasks: &Path, kept: Vec<PathBuf>) -> Result<(), SandboxError> {
         let Ok(mut used) = TaskStore::layers_in_use(tasks) else {
             return Ok(());
         };
@@ -284,8 +301,8 @@ impl LayerCache {
     /// Removes each layer that is not remembered and whose `files` are not among `used`.
     pub fn prune(&self, used: &HashSet<PathBuf>) -> Result<(), SandboxError> {
         let prune = || {
-            let doomed = self.root.join(DRAFT);
-            folder::remove(&doomed)?;
+            let renamed = self.root.join(DRAFT);
+            folder::remove(&renamed)?;
             let entries = fs::read_dir(&self.root)?.collect::<io::Result<Vec<_>>>()?;
             let recent = self.roles().into_iter().flat_map(|role| self.recent(&role));
             let remembered: HashSet<_> = recent.map(|(name, _)| name).collect();
@@ -294,10 +311,11 @@ impl LayerCache {
                 let is_wanted =
                     remembered.contains(layer.name()) && !layer.path.join(DAMAGED).exists();
                 if layer.exists() && !used.contains(&layer.files()) && !is_wanted {
-                    // Renamed first, so that a crash leaves no half of a layer under its name.
-                    match fs::rename(&layer.path, &doomed) {
-                        Ok(()) => folder::remove(&doomed)?,
-                        // On a full disk even a new name may not fit.
+                    // The layer is renamed first, so that a crash leaves no partly removed layer
+                    // under its name.
+                    match fs::rename(&layer.path, &renamed) {
+                        Ok(()) => folder::remove(&renamed)?,
+                        // On a full disk, even a rename can fail.
                         Err(_) => folder::remove(&layer.path)?,
                     }
                 }

@@ -1,7 +1,7 @@
-//! Starts the guest in a box, and talks to it.
+//! Starts the guest in a sandbox, and talks to it.
 //!
-//! A back end turns a `Spec` into a running guest and hands back its stdio; [`backend`] says how to
-//! add one. Only shadows come this way; nothing here can name a real secret.
+//! A back end turns a [`Spec`] into a running guest and returns the guest's stdin and stdout.
+//! [`backend`] says how to add one. This crate receives only shadows, never a real secret.
 
 pub mod backend;
 mod bubblewrap;
@@ -35,17 +35,21 @@ pub use self::storage::{DISCARDED, Keep, Storage, Swept, discard, discard_outsid
 pub const USER: &str = "ftl";
 pub const USER_ID: u32 = 1000;
 pub const HOME: &str = ftl_guest::protocol::HOME;
-/// Where programs that FTL brings in are found first.
+/// The folder, first on the sandbox's `PATH`, that links to the programs that FTL brings in.
 pub const PROGRAMS: &str = "/ftl/bin";
+/// The root certificates that programs in the sandbox trust, including the proxy's.
 pub const TRUST_BUNDLE: &str = "/ftl/run/ca.pem";
 
 /// Why a sandbox could not be made, reached or removed.
 #[derive(Debug, thiserror::Error)]
 pub enum SandboxError {
+    /// The sandbox cannot be used until the user does what `fix` says.
     #[error("{problem}")]
     Unavailable { problem: String, fix: String },
+    /// The channel broke or timed out, or the guest broke the protocol.
     #[error("lost contact with the sandbox: {0}")]
     Channel(#[from] io::Error),
+    /// The guest reported an error, or exceeded a limit on its answers. The text is untrusted.
     #[error("the sandbox reported: {0}")]
     Guest(String),
     #[error("cannot write the sandbox's files in {}: {source}", .path.display())]
@@ -53,6 +57,7 @@ pub enum SandboxError {
 }
 
 impl SandboxError {
+    /// Returns a function for `map_err` that adds `path` to an I/O error.
     fn storage(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         |source| Self::Storage {
             path: path.into(),
@@ -64,23 +69,23 @@ impl SandboxError {
 /// Everything that one sandbox is made of.
 pub struct Spec<'a> {
     pub store: &'a store::TaskStore,
-    /// The project's place on the host, where the workspace also appears.
+    /// The project's path on the host. The workspace also appears at this path in the sandbox.
     pub host_path: PathBuf,
-    /// Host folders that must not show, even where they lie inside a system folder.
+    /// Host folders that must stay hidden, even if they are inside a system folder such as `/usr`.
     pub private: Vec<PathBuf>,
     pub mounts: Vec<Mount>,
     /// Files inside those mounts to show as empty.
     pub masked: Vec<PathBuf>,
-    /// Links to make inside, as place and target.
+    /// Symbolic links to make in the sandbox, each as its path and its target.
     pub links: Vec<(PathBuf, PathBuf)>,
-    /// For a back end that has no image, where more than the guest is to run.
+    /// The `/etc` for a back end without an image. A sandbox that runs only the guest needs none.
     pub etc: Option<Etc>,
 }
 
 /// A host folder to show as `/etc`.
 pub struct Etc {
     pub folder: PathBuf,
-    /// While this is open, the folder is not removed.
+    /// A locked file that keeps the folder from being pruned for as long as it is open.
     pub in_use: std::fs::File,
 }
 

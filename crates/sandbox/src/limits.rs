@@ -1,12 +1,13 @@
-//! The limits that the guest is given, and the words for one that was met.
+//! Works out which limits the guest enforces, and describes a limit that was reached.
 
 use ftl_core::domain::choice::Limits;
 use ftl_core::domain::limits::Size;
 use ftl_guest::protocol::{Allowance, Limit};
 
 /// From this version on, Linux counts processes for each user namespace.
-const OWN_COUNT_SINCE: [u32; 2] = [5, 14];
+const PER_NAMESPACE_COUNT_SINCE: [u32; 2] = [5, 14];
 
+/// The memory limit on this machine. The setting may depend on how much memory the machine has.
 pub fn memory(limits: &Limits) -> Size {
     // SAFETY: takes no pointers.
     let [pages, page] =
@@ -14,8 +15,8 @@ pub fn memory(limits: &Limits) -> Size {
     limits.memory_of(pages as u64 * page as u64)
 }
 
-/// Where the engine holds a container to its memory and processes.
-pub fn beside_cgroups(limits: &Limits) -> Allowance {
+/// The limits for the guest to enforce when the back end limits memory and processes with cgroups.
+pub fn with_cgroups(limits: &Limits) -> Allowance {
     Allowance {
         disk: limits.disk.bytes().unsigned_abs(),
         output: limits.output.bytes().unsigned_abs(),
@@ -25,6 +26,7 @@ pub fn beside_cgroups(limits: &Limits) -> Allowance {
     }
 }
 
+/// The limits for the guest to enforce when it must also limit memory and processes itself.
 pub fn without_cgroups(limits: &Limits) -> Allowance {
     let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let version = release
@@ -33,13 +35,14 @@ pub fn without_cgroups(limits: &Limits) -> Allowance {
     Allowance {
         memory: Some(memory(limits).bytes().unsigned_abs()),
         pids: Some(limits.pids.count().unsigned_abs()),
-        has_own_count: version.ge(OWN_COUNT_SINCE),
-        ..beside_cgroups(limits)
+        has_own_count: version.ge(PER_NAMESPACE_COUNT_SINCE),
+        ..with_cgroups(limits)
     }
 }
 
-pub fn describe(met: Limit, limits: &Limits) -> String {
-    let (key, what) = match met {
+/// Tells the user which limit was reached, and how to raise it.
+pub fn describe(reached: Limit, limits: &Limits) -> String {
+    let (key, what) = match reached {
         Limit::Memory => ("memory", format!("memory limit of {}", memory(limits))),
         Limit::Pids => ("pids", format!("limit of {} processes", limits.pids)),
         Limit::Disk => ("disk", format!("disk limit of {}", limits.disk)),

@@ -1,7 +1,7 @@
-//! Remembers that `bwrap` has worked here, which spares each task a trial sandbox.
+//! Remembers that `bwrap` has worked here, so that each task need not start a trial sandbox.
 //!
-//! It decides only which back end is tried. A sandbox that then fails to start is a refusal as
-//! ever, and the next task makes the trial again.
+//! The cache decides only which back end is tried. If a sandbox then fails to start, the task is
+//! refused as usual, and the next task runs the trial again.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -9,34 +9,42 @@ use std::path::{Path, PathBuf};
 
 const FORMAT_VERSION: u32 = 1;
 
+/// A file that holds the result of the last successful probe.
 #[derive(Clone)]
 pub(super) struct ProbeCache {
     file: PathBuf,
-    /// The program, and where it runs: one home may serve several machines and containers.
-    setting: String,
+    /// Identifies the program, the user, the boot and the mount namespace, since one `$FTL_HOME`
+    /// may serve several machines and containers.
+    key: String,
 }
 
 impl ProbeCache {
-    pub fn about(program: &Path, file: &Path) -> Option<Self> {
-        let found = fs::metadata(program).ok()?;
+    /// Returns None if the program or the machine cannot be identified.
+    pub fn new(program: &Path, file: &Path) -> Option<Self> {
+        let metadata = fs::metadata(program).ok()?;
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
         let mounts = fs::read_link("/proc/self/ns/mnt").ok()?;
-        let stamp = (found.dev(), found.ino(), found.ctime(), found.ctime_nsec());
+        let stamp = (
+            metadata.dev(),
+            metadata.ino(),
+            metadata.ctime(),
+            metadata.ctime_nsec(),
+        );
         let user = rustix::process::geteuid().as_raw();
         Some(Self {
             file: file.into(),
-            setting: format!("v{FORMAT_VERSION} {stamp:?} {user} {mounts:?} {boot}"),
+            key: format!("v{FORMAT_VERSION} {stamp:?} {user} {mounts:?} {boot}"),
         })
     }
 
-    /// Whether it has overlays, if it is known to work.
-    pub fn recall(&self) -> Option<bool> {
+    /// Returns whether `bwrap` has overlays, or None if it is not known to work here.
+    pub fn load(&self) -> Option<bool> {
         let text = fs::read_to_string(&self.file).ok()?;
-        text.strip_prefix(&self.setting)?.parse().ok()
+        text.strip_prefix(&self.key)?.parse().ok()
     }
 
-    pub fn keep(&self, has_overlay: bool) {
-        let _ = fs::write(&self.file, format!("{}{has_overlay}", self.setting));
+    pub fn save(&self, has_overlay: bool) {
+        let _ = fs::write(&self.file, format!("{}{has_overlay}", self.key));
     }
 
     pub fn forget(&self) {

@@ -1,8 +1,8 @@
-//! Where the sandbox shares the host's kernel, the proxy's connections need not cross the channel.
+//! A faster route to the proxy than the channel, for a sandbox that shares the host's kernel.
 //!
-//! Before the guest serves anything, its process listens on the sandbox's loopback, hands that
-//! socket out, and closes the way that it went by. The host then accepts for itself, which spares
-//! a download two copies and a process.
+//! Before the guest serves any request, it listens on the sandbox's loopback, sends the listening
+//! socket to the host over a socket pair, and closes its end of the pair. The host then accepts
+//! connections itself, so downloads avoid two copies and do not pass through the guest.
 
 use std::io;
 use std::net::TcpListener;
@@ -25,8 +25,9 @@ use crate::session::ConnectionHandler;
 pub struct ProxySocketHandoff(UnixDatagram);
 
 impl ProxySocketHandoff {
-    /// `command` holds the options of `bwrap` so far, and has been confined.
-    pub fn cut(command: &mut Command) -> io::Result<Self> {
+    /// Makes the socket pair, and passes one end to the guest. `command` is a `bwrap` command line
+    /// that is still taking options. Confine it first, since that closes inherited descriptors.
+    pub fn attach(command: &mut Command) -> io::Result<Self> {
         let (outside, inside) = UnixDatagram::pair()?;
         outside.set_nonblocking(true)?;
         command.args([
@@ -39,20 +40,22 @@ impl ProxySocketHandoff {
         Ok(Self(outside))
     }
 
-    /// Call it once the guest has answered, and before anything else has run inside.
+    /// Receives the listening socket, and serves its connections in the background. Call this once
+    /// the guest has answered, and before anything else has run in the sandbox.
     pub fn serve(self, connection_handler: ConnectionHandler) -> io::Result<()> {
         let mut descriptors = [-1];
-        if self.0.recv_fds(&mut [0], &mut descriptors)?.1 != 1 {
+        let (_, received) = self.0.recv_fds(&mut [0], &mut descriptors)?;
+        if received != 1 {
             return Err(io::Error::other("it gave no socket for the proxy"));
         }
         // SAFETY: the kernel has just made this descriptor, and nothing else knows of it.
         let listener = unsafe { TcpListener::from_raw_fd(descriptors[0]) };
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
-        let serve = move |socket: tokio::net::TcpStream, turn| {
+        let serve = move |socket: tokio::net::TcpStream, permit| {
             let served = connection_handler(Destination::Proxy, Box::new(socket));
             runtime::spawn(async move {
-                let _turn = turn;
+                let _permit = permit;
                 served.await;
             });
         };

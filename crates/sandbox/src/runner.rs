@@ -1,4 +1,4 @@
-//! The handles by which the rest of FTL uses a back end and a sandbox, whichever they are.
+//! Wraps a back end and a running sandbox, so that the rest of FTL can use any of them alike.
 
 use std::path::Path;
 use std::sync::Mutex;
@@ -18,11 +18,13 @@ pub struct Runner {
 }
 
 impl Runner {
+    /// Chooses the first back end that `options` allow and that works on this machine.
     pub fn probe(options: &SandboxOptions) -> Result<Self, SandboxError> {
         Self::probe_with(options, None)
     }
 
-    /// The file `probe_cache` remembers that a back end works, which spares the next task a trial.
+    /// Like [`Self::probe`], but remembers success in the file `probe_cache`, so that the next task
+    /// need not start a trial sandbox.
     pub fn probe_with(
         options: &SandboxOptions,
         probe_cache: Option<&Path>,
@@ -36,7 +38,8 @@ impl Runner {
         })
     }
 
-    /// The back end's name, for records and cache keys. Decisions go by [`Self::capabilities`].
+    /// The back end's name, for records and cache keys. To decide what to do, ask
+    /// [`Self::capabilities`] instead.
     pub fn kind(&self) -> Backend {
         self.name
     }
@@ -55,14 +58,14 @@ impl Runner {
         }
     }
 
-    /// What to tell a user who will not get the workspace that they `wanted`.
+    /// Returns a notice if the workspace will not be of the `wanted` kind.
     pub fn workspace_notice(&self, wanted: Workspace) -> Option<String> {
         let reason = self.backend.why_no_overlay();
         let is_replaced = self.workspace(wanted) != wanted;
         is_replaced.then(|| format!("{reason}, so the workspace is a full copy"))
     }
 
-    /// What to tell a user whose `options` ask for something that this back end cannot do.
+    /// Returns a warning if `options` ask for something that this back end cannot do.
     pub fn ignored_settings_warning(&self, options: &SandboxOptions) -> Option<String> {
         let capabilities = self.capabilities();
         let ignores_cpus = options.limits.cpus.is_some() && !capabilities.has_cpu_limit;
@@ -77,7 +80,8 @@ impl Runner {
         self.backend.diagnose()
     }
 
-    /// Identifies the programs inside, since what was built with one set may not run with another.
+    /// Identifies the sandbox's system programs, for cache keys. Packages that were built on one
+    /// system may not run on another.
     pub fn system_id(&self) -> String {
         self.backend.system_id()
     }
@@ -102,7 +106,7 @@ impl Runner {
         let running = Running {
             instance,
             limits: self.limits.clone(),
-            met: Mutex::default(),
+            limit_reached: Mutex::default(),
         };
         Ok((channel, running))
     }
@@ -117,7 +121,7 @@ pub(super) struct Running {
     instance: Box<dyn Instance>,
     limits: Limits,
     /// The limit that the last command reached, as the guest reported it.
-    met: Mutex<Option<Limit>>,
+    limit_reached: Mutex<Option<Limit>>,
 }
 
 impl Running {
@@ -129,19 +133,27 @@ impl Running {
         self.instance.take_handoff()
     }
 
-    pub fn note(&self, limit: Limit) {
-        drop(self.met.lock().map(|mut met| met.replace(limit)));
+    pub fn record_limit(&self, limit: Limit) {
+        if let Ok(mut limit_reached) = self.limit_reached.lock() {
+            *limit_reached = Some(limit);
+        }
     }
 
+    /// Describes the limit that ended the last command, whether the guest or the back end enforced
+    /// it.
     pub async fn intervention(&self) -> Option<String> {
-        let met = self.met.lock().ok().and_then(|mut met| met.take());
-        match met {
+        let reported = self
+            .limit_reached
+            .lock()
+            .ok()
+            .and_then(|mut limit| limit.take());
+        match reported {
             Some(limit) => Some(limits::describe(limit, &self.limits)),
             None => self.instance.intervention().await,
         }
     }
 
-    pub async fn end(self, is_alone: bool) {
-        self.instance.end(is_alone).await;
+    pub async fn end(self, is_guest_alone: bool) {
+        self.instance.end(is_guest_alone).await;
     }
 }

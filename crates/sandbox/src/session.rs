@@ -1,7 +1,7 @@
 //! The host's end of the channel to one running guest.
 //!
-//! The guest may be the agent's by now: every answer is bounded in size and time here, and
-//! judged by the gate afterwards.
+//! The agent may have taken over the guest. So every answer is limited in size and time here, and
+//! checked by the gate afterwards.
 
 use std::future::Future;
 use std::io;
@@ -27,29 +27,35 @@ use crate::backend::Channel;
 use crate::runner::Running;
 use crate::{Runner, SandboxError, Spec};
 
-/// How long a guest may take to start, and to hand over all the files that it is asked for.
-const PATIENCE: Duration = Duration::from_secs(120);
-const PATIENCE_FOR_FILES: Duration = Duration::from_secs(900);
-/// How long it may take to end the agent's processes, and to end itself.
-pub(super) const GRACE: Duration = Duration::from_secs(10);
-const MOMENT: Duration = Duration::from_secs(1);
+/// How long a guest may take to start.
+const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a guest may take, in all, to list and send the files that it is asked for.
+const FILE_REQUESTS_TIMEOUT: Duration = Duration::from_secs(900);
+/// How long a guest may take to end the agent's processes, or to exit.
+pub(super) const GRACE_PERIOD: Duration = Duration::from_secs(10);
+/// How long closing a session waits for the guest to confirm that all other processes have ended.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 const PATHS_PER_REQUEST: usize = 1000;
 const MAX_LISTED_BYTES: usize = 256 << 20;
 const OUTPUTS_IN_FLIGHT: usize = 16;
 
-/// Serves a connection that a program inside made, to its end.
+/// Serves one connection that a program in the sandbox made, until it closes.
 pub type ConnectionHandler =
     Arc<dyn Fn(Destination, Channel) -> BoxFuture<'static, ()> + Send + Sync>;
 
+/// A running sandbox, in which the host can run commands and list and read files.
 pub struct Session {
     mux: Mux,
     running: Running,
     /// The tasks that serve the channel and the sandbox's connections.
     scope: Scope,
+    /// The size of all listings so far, which is limited to `MAX_LISTED_BYTES`.
     listed_bytes: AtomicUsize,
-    first_question: Mutex<Option<Instant>>,
+    /// When files were first listed or read. The deadline for all such requests runs from then.
+    first_file_request: Mutex<Option<Instant>>,
 }
 
+/// Opens streams to ports on a sandbox's loopback. It does not keep the sandbox alive.
 #[derive(Clone)]
 pub struct Connector(WeakMux);
 
@@ -61,18 +67,20 @@ impl Connector {
     }
 }
 
+/// A piece of what a command printed.
 pub enum Output {
     Stdout(Bytes),
     Stderr(Bytes),
 }
 
+/// How a command ended: by itself with an exit code, or stopped by the caller for a `Reason`.
 pub enum Ended<Reason> {
     Exited(i32),
     Stopped(Reason),
 }
 
 impl Session {
-    /// The sandbox dies with the thread that calls this.
+    /// Starts a sandbox and sets up its guest. The sandbox dies when the calling thread ends.
     pub fn boot(
         runner: &Runner,
         spec: &Spec,
@@ -88,7 +96,7 @@ impl Session {
                 .inspect_err(|_| runner.forget_probe())?;
             let (mux, incoming, driver) = Mux::with_driver(channel, yamux::Mode::Client);
             scope.spawn(driver);
-            scope.spawn(admit(incoming, connection_handler.clone()));
+            scope.spawn(serve_connections(incoming, connection_handler.clone()));
             Ok::<_, SandboxError>((mux, running))
         })?;
         let mut session = Self {
@@ -96,14 +104,17 @@ impl Session {
             running,
             scope,
             listed_bytes: AtomicUsize::default(),
-            first_question: Mutex::default(),
+            first_file_request: Mutex::default(),
         };
         let handoff = session.running.take_handoff();
         let set_up = async {
             session.call(Request::Setup(setup)).await?;
-            Ok(handoff.map_or(Ok(()), |handoff| handoff.serve(connection_handler))?)
+            if let Some(handoff) = handoff {
+                handoff.serve(connection_handler)?;
+            }
+            Ok::<_, SandboxError>(())
         };
-        let failure = match session.within(PATIENCE, set_up) {
+        let failure = match session.within(BOOT_TIMEOUT, set_up) {
             Ok(()) => return Ok(session),
             Err(SandboxError::Channel(_)) => session.scope.block_on(session.running.boot_failure()),
             Err(other) => other,
@@ -113,12 +124,12 @@ impl Session {
         Err(failure)
     }
 
-    /// What the back end did to the agent, such as ending it at a memory limit.
+    /// Describes the limit that ended the last command, such as the memory limit, if one did.
     pub fn intervention(&self) -> Option<String> {
         self.scope.block_on(self.running.intervention())
     }
 
-    /// Opens streams to ports on the sandbox's loopback.
+    /// Returns a handle for connecting to ports on the sandbox's loopback.
     pub fn connector(&self) -> Connector {
         Connector(self.mux.downgrade())
     }
@@ -132,35 +143,44 @@ impl Session {
         stop: impl Future<Output = Reason>,
         mut output: impl FnMut(Output) -> Option<Reason> + Send,
     ) -> Result<Ended<Reason>, SandboxError> {
-        let (outputs, mut heard) = mpsc::channel(OUTPUTS_IN_FLIGHT);
-        let (object, mut objections) = mpsc::channel(1);
+        let (outputs, mut pending_output) = mpsc::channel(OUTPUTS_IN_FLIGHT);
+        let (request_stop, mut stop_requests) = mpsc::channel(1);
         let stop = async {
-            tokio::select! { reason = stop => reason, Some(reason) = objections.recv() => reason }
+            tokio::select! {
+                reason = stop => reason,
+                Some(reason) = stop_requests.recv() => reason,
+            }
         };
-        std::thread::scope(|scope| {
-            // On a thread of its own, since a pager that holds up output must not hold up `stop`.
+        let ended = std::thread::scope(|scope| {
+            // Output has a thread of its own, since a pager that blocks it must not delay `stop`.
             scope.spawn(move || {
-                while let Some(next) = heard.blocking_recv() {
-                    drop(output(next).map(|reason| object.try_send(reason)));
+                while let Some(next) = pending_output.blocking_recv() {
+                    if let Some(reason) = output(next) {
+                        // Only the first reason counts.
+                        let _ = request_stop.try_send(reason);
+                    }
                 }
             });
             self.scope
-                .block_on(self.follow(command, input, stop, outputs))
-        })
-        .map(|ended| match (ended, objections.try_recv()) {
+                .block_on(self.run_command(command, input, stop, outputs))
+        })?;
+        // The last of the output may have given a reason to stop after the command exited.
+        Ok(match (ended, stop_requests.try_recv()) {
             (Ended::Exited(_), Ok(reason)) => Ended::Stopped(reason),
             (ended, _) => ended,
         })
     }
 
-    async fn follow<Reason>(
+    /// Starts `command`, and passes on its input and output until it exits or `stop` resolves.
+    async fn run_command<Reason>(
         &self,
         command: Command,
         mut input: mpsc::Receiver<Input>,
         stop: impl Future<Output = Reason>,
         outputs: mpsc::Sender<Output>,
     ) -> Result<Ended<Reason>, SandboxError> {
-        let (mut replies, mut to_guest) = tokio::io::split(self.ask(Request::Exec(command)).await?);
+        let (mut replies, mut to_guest) =
+            tokio::io::split(self.send_request(Request::Exec(command)).await?);
         let feed = async {
             while let Some(input) = input.recv().await {
                 send(&mut to_guest, &input).await?;
@@ -170,17 +190,21 @@ impl Session {
         let is_stopping = CancellationToken::new();
         let mut listen = std::pin::pin!(async {
             loop {
-                let output = match next(&mut replies).await? {
+                let output = match next_reply(&mut replies).await? {
                     Reply::Data(data) => Output::Stdout(data),
                     Reply::Stderr(data) => Output::Stderr(data),
                     Reply::Overstepped(limit) => {
-                        self.running.note(limit);
+                        self.running.record_limit(limit);
                         continue;
                     }
                     Reply::Exited(code) => return Ok(code),
-                    _ => return Err(unexpected()),
+                    _ => return Err(protocol_error()),
                 };
-                tokio::select! { biased; _ = outputs.send(output) => {}, () = is_stopping.cancelled() => {} }
+                tokio::select! {
+                    biased;
+                    _ = outputs.send(output) => {}
+                    () = is_stopping.cancelled() => {}
+                }
             }
         });
         // Both halves of a yamux stream share one waker, so one task has to drive them.
@@ -192,16 +216,17 @@ impl Session {
         };
         is_stopping.cancel();
         let stopping = async { tokio::try_join!(self.call(Request::Stop), listen) };
-        timeout(GRACE, stopping).await.map_err(timed_out)??;
+        timeout(GRACE_PERIOD, stopping).await.map_err(timed_out)??;
         Ok(Ended::Stopped(reason))
     }
 
-    /// The entries of each workspace folder.
+    /// Returns the entries of each of these workspace folders.
     pub fn list(&self, folders: &[RepoPath]) -> Result<Vec<Vec<Listed>>, SandboxError> {
         self.list_in(Area::Workspace, folders)
     }
 
-    /// The content of each workspace file, which must have the size that its listing gave.
+    /// Returns the content of each of these workspace files. Each must have the size that its
+    /// listing gave.
     pub fn read(&self, files: &[(RepoPath, u64)]) -> Result<Vec<Bytes>, SandboxError> {
         self.read_in(Area::Workspace, files)
     }
@@ -213,22 +238,23 @@ impl Session {
     ) -> Result<Vec<Vec<Listed>>, SandboxError> {
         let mut listings = Vec::new();
         for batch in folders.chunks(PATHS_PER_REQUEST) {
-            self.patiently(async {
-                let request = Request::List(area, batch.iter().map(on_the_wire).collect());
-                let mut replies = BufReader::new(self.ask(request).await?);
+            self.within_file_deadline(async {
+                let request = Request::List(area, batch.iter().map(path_bytes).collect());
+                let mut replies = BufReader::new(self.send_request(request).await?);
                 for folder in batch {
                     let mut listing = Vec::new();
                     loop {
-                        match next(&mut replies).await? {
+                        match next_reply(&mut replies).await? {
                             Reply::Entry(entry) => {
-                                // The caller will join the two.
-                                self.spend(folder.as_bytes().len() + entry.weight())?;
+                                // The folder's path counts too, since the caller joins it to each
+                                // name.
+                                self.count_listed(folder.as_bytes().len() + entry.weight())?;
                                 listing.push(entry);
                             }
                             Reply::End if has_distinct_names(&listing) => {
                                 break listings.push(listing);
                             }
-                            _ => return Err(unexpected()),
+                            _ => return Err(protocol_error()),
                         }
                     }
                 }
@@ -245,18 +271,20 @@ impl Session {
     ) -> Result<Vec<Bytes>, SandboxError> {
         let mut contents = Vec::new();
         for batch in files.chunks(PATHS_PER_REQUEST) {
-            self.patiently(async {
-                let paths = batch.iter().map(|(path, _)| on_the_wire(path));
-                let mut replies =
-                    BufReader::new(self.ask(Request::Read(area, paths.collect())).await?);
+            self.within_file_deadline(async {
+                let paths = batch.iter().map(|(path, _)| path_bytes(path));
+                let mut replies = BufReader::new(
+                    self.send_request(Request::Read(area, paths.collect()))
+                        .await?,
+                );
                 for &(_, size) in batch {
                     let mut content = Vec::with_capacity(size as usize);
                     loop {
                         let left = size as usize - content.len();
-                        match next(&mut replies).await? {
+                        match next_reply(&mut replies).await? {
                             Reply::Data(data) if data.len() <= left => content.extend(&*data),
                             Reply::End if left == 0 => break contents.push(content.into()),
-                            _ => return Err(unexpected()),
+                            _ => return Err(protocol_error()),
                         }
                     }
                 }
@@ -266,16 +294,18 @@ impl Session {
         Ok(contents)
     }
 
-    /// Starts the limits on listing and reading afresh, for a sandbox that is read more than once.
+    /// Resets the size and time limits on listing and reading, for a sandbox that is read more than
+    /// once.
     pub fn renew_allowance(&self) {
         self.listed_bytes.store(0, Ordering::Relaxed);
         *self
-            .first_question
+            .first_file_request
             .lock()
             .unwrap_or_else(PoisonError::into_inner) = None;
     }
 
-    fn spend(&self, bytes: usize) -> Result<(), SandboxError> {
+    /// Counts `bytes` towards the limit on listings, and fails once that is exceeded.
+    fn count_listed(&self, bytes: usize) -> Result<(), SandboxError> {
         if self.listed_bytes.fetch_add(bytes, Ordering::Relaxed) > MAX_LISTED_BYTES {
             let text = "its folders list more paths than FTL's limit of 256 MiB";
             return Err(SandboxError::Guest(text.into()));
@@ -283,42 +313,48 @@ impl Session {
         Ok(())
     }
 
-    /// All questions about files share one deadline.
-    fn patiently<T>(
+    /// Runs `work` within the one deadline that all requests about files share.
+    fn within_file_deadline<T>(
         &self,
         work: impl Future<Output = Result<T, SandboxError>>,
     ) -> Result<T, SandboxError> {
-        let first = self.first_question.lock();
+        let first = self.first_file_request.lock();
         let started = *first
             .unwrap_or_else(PoisonError::into_inner)
             .get_or_insert_with(Instant::now);
-        self.within(PATIENCE_FOR_FILES.saturating_sub(started.elapsed()), work)
+        self.within(
+            FILE_REQUESTS_TIMEOUT.saturating_sub(started.elapsed()),
+            work,
+        )
     }
 
-    /// For tasks that must end when this sandbox does.
+    /// The scope for async tasks that must end when this sandbox does.
     pub fn scope(&self) -> &Scope {
         &self.scope
     }
 
     /// Ends the sandbox, and returns once nothing runs in it and its ports are free.
     pub fn close(self) {
-        let is_alone = self.within(MOMENT, self.call(Request::Stop)).is_ok();
+        let is_guest_alone = self.within(CLOSE_TIMEOUT, self.call(Request::Stop)).is_ok();
         // The guest exits when its channel closes, and the kernel then ends the rest.
         drop(self.mux);
-        self.scope.block_on(self.running.end(is_alone));
+        self.scope.block_on(self.running.end(is_guest_alone));
         drop(self.scope);
     }
 
-    async fn ask(&self, request: Request) -> Result<Stream, SandboxError> {
+    /// Sends `request` on a new stream, and returns the stream for reading the replies.
+    async fn send_request(&self, request: Request) -> Result<Stream, SandboxError> {
         let mut stream = self.mux.open().await?;
         send(&mut stream, &request).await?;
         Ok(stream)
     }
 
+    /// Sends `request`, and waits for the guest to confirm it.
     async fn call(&self, request: Request) -> Result<(), SandboxError> {
-        match next(&mut self.ask(request).await?).await? {
+        let mut replies = self.send_request(request).await?;
+        match next_reply(&mut replies).await? {
             Reply::End => Ok(()),
-            _ => Err(unexpected()),
+            _ => Err(protocol_error()),
         }
     }
 
@@ -332,7 +368,8 @@ impl Session {
     }
 }
 
-async fn admit(
+/// Passes each stream that the guest opens to `connection_handler`, with its destination.
+async fn serve_connections(
     mut incoming: mpsc::UnboundedReceiver<Stream>,
     connection_handler: ConnectionHandler,
 ) {
@@ -341,14 +378,17 @@ async fn admit(
         runtime::spawn(async move {
             // A destination is a few bytes; anything longer is not one.
             let mut header = (&mut stream).take(16);
-            if let Ok(Ok(destination)) = timeout(GRACE, receive(&mut header)).await {
+            if let Ok(Ok(destination)) = timeout(GRACE_PERIOD, receive(&mut header)).await {
                 connection_handler(destination, Box::new(stream)).await;
             }
         });
     }
 }
 
-async fn next(stream: &mut (impl tokio::io::AsyncRead + Unpin)) -> Result<Reply, SandboxError> {
+/// Receives one reply, and turns the guest's report of a failure into an error.
+async fn next_reply(
+    stream: &mut (impl tokio::io::AsyncRead + Unpin),
+) -> Result<Reply, SandboxError> {
     match receive(stream).await? {
         Reply::Failed(text) => Err(SandboxError::Guest(text.chars().take(500).collect())),
         reply => Ok(reply),
@@ -360,11 +400,11 @@ fn has_distinct_names(listing: &[Listed]) -> bool {
     listing.iter().all(|entry| names.insert(&entry.name))
 }
 
-fn on_the_wire(path: &RepoPath) -> Bytes {
+fn path_bytes(path: &RepoPath) -> Bytes {
     Bytes::copy_from_slice(path.as_bytes())
 }
 
-fn unexpected() -> SandboxError {
+fn protocol_error() -> SandboxError {
     SandboxError::Channel(io::Error::other("its answer broke the protocol"))
 }
 

@@ -8,15 +8,16 @@ use ftl_core::domain::id::Token;
 use crate::store::{Claim, TaskStore};
 use crate::{SandboxError, backend, folder};
 
-/// The ending of a task's folder while it is being removed.
+/// The extension that a task's folder is given while it is being removed.
 pub const DISCARDED: &str = "discarded";
 
 /// Where a back end keeps what tasks write. It needs no probe, because cleaning must work on a
 /// machine where no sandbox can start.
 ///
-/// It removes only what is outside `$FTL_HOME`. Task folders are removed alike for every back end.
+/// Its methods remove only what is outside `$FTL_HOME`. [`discard`] removes a task's folder in the
+/// same way for every back end.
 pub trait Storage: Sync {
-    /// Where a person can find what the task wrote in its workspace.
+    /// Describes where a person can find what the task wrote in its workspace.
     fn locate(&self, store: &TaskStore) -> Result<String, SandboxError>;
 
     /// Removes what a task that is not running has stored.
@@ -33,7 +34,7 @@ pub trait Storage: Sync {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keep {
     Nothing,
-    /// What the agent did to the workspace, but not its home.
+    /// The agent's changes to the workspace stay, and its home is removed.
     Workspace,
 }
 
@@ -44,17 +45,20 @@ pub struct Swept {
     pub thing: &'static str,
 }
 
-/// What a sweep must leave to a task.
+/// What a task still needs, which a sweep must therefore keep.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Needs {
-    /// It is running, or may be.
+    /// The task is running, or may be.
     Everything,
+    /// The task is idle, and needs only the files that it wrote.
     Files,
+    /// The task's folder is gone.
     Nothing,
 }
 
 impl Needs {
-    /// Hold the returned store while removing the task's things, so that it cannot start meanwhile.
+    /// Returns what `task` needs, and its locked store if it is idle. Hold the store while removing
+    /// the task's data, so that the task cannot start meanwhile.
     pub fn of(tasks: &Path, task: &Token) -> (Self, Option<TaskStore>) {
         match TaskStore::claim(tasks, task) {
             Ok(Claim::Missing) => (Self::Nothing, None),
@@ -89,7 +93,8 @@ fn upper_folder(store: &TaskStore) -> String {
     store.path("upper").display().to_string()
 }
 
-/// A task whose description cannot be read is taken to have only its folder.
+/// Returns the storage of the task's back end. If the task's description cannot be read, this
+/// assumes that everything is in the task's folder.
 fn storage_of(store: &TaskStore) -> &'static dyn Storage {
     let description = store.describe().ok();
     match description.and_then(|description| backend::named(description.backend)) {
@@ -99,7 +104,7 @@ fn storage_of(store: &TaskStore) -> &'static dyn Storage {
 }
 
 impl TaskStore {
-    /// Where a person can find what the task wrote in its workspace.
+    /// Describes where a person can find what the task wrote in its workspace.
     pub fn whereabouts(&self) -> String {
         let located = storage_of(self).locate(self);
         located.unwrap_or_else(|_| upper_folder(self))
@@ -111,12 +116,13 @@ pub fn discard(store: TaskStore, keep: Keep) -> Result<(), SandboxError> {
     storage_of(&store).discard(&store, keep)?;
     match keep {
         Keep::Nothing => {
-            // Renamed first, so that a crash leaves no half of a sandbox under its task's name.
-            let own: PathBuf = store.path("").components().collect();
-            let doomed = own.with_extension(DISCARDED);
-            match fs::rename(&own, &doomed) {
-                Ok(()) => folder::remove(&doomed).map_err(SandboxError::storage(doomed)),
-                // On a full disk even a new name may not fit.
+            // The folder is renamed first, so that a crash leaves no partly removed sandbox under
+            // its task's name.
+            let task_folder: PathBuf = store.path("").components().collect();
+            let renamed = task_folder.with_extension(DISCARDED);
+            match fs::rename(&task_folder, &renamed) {
+                Ok(()) => folder::remove(&renamed).map_err(SandboxError::storage(renamed)),
+                // On a full disk, even a rename can fail.
                 Err(_) => store.remove(),
             }
         }
@@ -124,7 +130,7 @@ pub fn discard(store: TaskStore, keep: Keep) -> Result<(), SandboxError> {
     }
 }
 
-/// Removes all that any back end keeps outside `home`, for when `home` itself is about to go.
+/// Removes all that any back end keeps for `home` outside it. Call this before removing `home`.
 pub fn discard_outside(home: &Path) -> Result<(), SandboxError> {
     backend::all().try_for_each(|backend| backend.storage().discard_all(home))
 }

@@ -1,5 +1,6 @@
-//! One task's folder in `$FTL_HOME`: its layer, its home, and the withheld files that can still
-//! be admitted. It outlives the process that ran the task, so a crash loses nothing.
+//! One task's folder in `$FTL_HOME`. It holds the task's writable layer, its home, and the withheld
+//! files that the user can still allow. It outlives the process that ran the task, so a crash loses
+//! nothing.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File, TryLockError};
@@ -22,34 +23,38 @@ use crate::{SandboxError, Workspace, backend, folder};
 
 const FORMAT_VERSION: u32 = 1;
 const DESCRIPTION: &str = "sandbox.json";
-/// The files about one folder itself: its lock, layers, Docker volumes and running turn.
+/// The files that describe this one folder, and so are not given to a copy of it: its lock, layers,
+/// Docker volumes and running turn.
 const OWN_FILES: [&str; 5] = ["lock", DESCRIPTION, "manifest", "docker.json", "trace.json"];
-const WITHHELD: &str = "withheld-";
-/// What copies of withheld files leave free on the disk.
-const ROOM_TO_LEAVE: u64 = 16 << 20;
+/// The prefix of a withheld file's copy. The rest of the name is the digest of its content.
+const WITHHELD_PREFIX: &str = "withheld-";
+/// A withheld file is not copied if that would leave fewer bytes free on the disk.
+const MIN_FREE_BYTES: u64 = 16 << 20;
 /// The layer that holds the task's own env files.
 pub const SEED: &str = "seed";
 
+/// A task's folder, locked for as long as this value lives.
 pub struct TaskStore {
     id: Token,
     root: PathBuf,
     /// Held by whichever process is working on the task.
     _lock: File,
     claimed_at: SystemTime,
-    /// Whether its layers have been found sound just now.
-    is_fresh: AtomicBool,
+    /// Whether this process has just checked the task's layers, so that a boot need not.
+    are_layers_checked: AtomicBool,
 }
 
+/// What a task's sandbox is made of. It is stored as `sandbox.json` in the task's folder.
 #[derive(Serialize, Deserialize)]
 pub struct Description {
     version: u32,
-    /// Never `auto`.
+    /// The back end that the task runs on. It is never `auto`.
     pub backend: Backend,
     pub workspace: Workspace,
-    /// The host folders that the workspace is stacked from, lowest first. Each has a path of its
-    /// own, and never changes.
+    /// The host folders that the workspace is stacked from, lowest first. A layer's content never
+    /// changes, so its path identifies it.
     pub layers: Vec<PathBuf>,
-    /// The same for the agent's home, which may have none.
+    /// The host folders that the agent's home is stacked from, lowest first. There may be none.
     pub home_layers: Vec<PathBuf>,
 }
 
@@ -77,14 +82,17 @@ impl Description {
     }
 }
 
+/// The result of trying to lock a task's folder.
 pub enum Claim {
     Claimed(TaskStore),
     /// Another process is working on the task.
     Busy,
+    /// The task has no folder.
     Missing,
 }
 
 impl TaskStore {
+    /// Creates and locks the folder of a new task, in the folder `tasks`.
     pub fn create(tasks: &Path, id: &Token) -> Result<Self, SandboxError> {
         let root = tasks.join(id.as_str());
         let _lock = folder::create_locked(&root).map_err(SandboxError::storage(&root))?;
@@ -97,10 +105,11 @@ impl TaskStore {
             root,
             _lock,
             claimed_at: SystemTime::now(),
-            is_fresh: false.into(),
+            are_layers_checked: false.into(),
         }
     }
 
+    /// Tries to lock the folder of an existing task, without waiting.
     pub fn claim(tasks: &Path, id: &Token) -> Result<Claim, SandboxError> {
         let root = tasks.join(id.as_str());
         let _lock = match File::open(root.join("lock")) {
@@ -108,7 +117,8 @@ impl TaskStore {
                 if !root.join(DESCRIPTION).exists() {
                     return Ok(Claim::Missing);
                 }
-                // Something has tidied the empty file away, and left the work.
+                // A clean-up tool has removed the empty lock file, but the task's work is still
+                // here.
                 File::create(root.join("lock")).map_err(SandboxError::storage(&root))?
             }
             other => other.map_err(SandboxError::storage(&root))?,
@@ -120,7 +130,8 @@ impl TaskStore {
         }
     }
 
-    /// Stacks the workspace: the layers, then `seed` (the task's own env files), then room to write.
+    /// Sets up the folder of a new task. Its workspace stacks the description's layers, then `seed`
+    /// (the task's own env files), then a writable layer.
     pub fn prepare(
         &self,
         mut description: Description,
@@ -140,44 +151,45 @@ impl TaskStore {
             }
             self.write(DESCRIPTION, &serde_json::to_vec(&description)?)
         };
-        self.is_fresh.store(true, Ordering::Relaxed);
+        self.are_layers_checked.store(true, Ordering::Relaxed);
         prepare().map_err(SandboxError::storage(&self.root))
     }
 
-    /// Stacks the task's work on other layers from now on.
-    pub fn redescribe(&self, description: &Description) -> Result<(), SandboxError> {
+    /// Replaces the description, so that the task's work is stacked on other layers.
+    pub fn replace_description(&self, description: &Description) -> Result<(), SandboxError> {
         let write = || self.write(DESCRIPTION, &serde_json::to_vec(description)?);
         write().map_err(SandboxError::storage(&self.root))
     }
 
-    pub fn is_fresh(&self) -> bool {
-        self.is_fresh.load(Ordering::Relaxed)
+    pub fn are_layers_checked(&self) -> bool {
+        self.are_layers_checked.load(Ordering::Relaxed)
     }
 
-    /// Has the layers checked before a guest next starts on them.
-    pub fn doubt_layers(&self) {
-        self.is_fresh.store(false, Ordering::Relaxed);
+    /// Makes the next boot check the layers for damage.
+    pub fn require_layer_check(&self) {
+        self.are_layers_checked.store(false, Ordering::Relaxed);
     }
 
     pub fn claimed_at(&self) -> SystemTime {
         self.claimed_at
     }
 
-    /// Replaces a file whole.
+    /// Replaces the file `name` in the task's folder atomically.
     pub fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
         let draft = self.path(&format!("{name}.draft"));
         fs::write(&draft, content)?;
         fs::rename(draft, self.path(name))
     }
 
-    /// Gives a copy of this sandbox every record of what it holds and was given. A record is any
-    /// file at the top of the folder that is neither about the folder itself nor a withheld file.
+    /// Copies the records of what this sandbox holds and was granted to `copy`. A record is any
+    /// file at the top of the folder, except for `OWN_FILES` and withheld files.
     pub fn copy_records_to(&self, copy: &Self) -> Result<(), SandboxError> {
         let copy_all = || {
             for entry in fs::read_dir(&self.root)? {
                 let entry = entry?;
                 let name = entry.file_name().to_string_lossy().into_owned();
-                let is_record = !OWN_FILES.contains(&name.as_str()) && !name.starts_with(WITHHELD);
+                let is_record =
+                    !OWN_FILES.contains(&name.as_str()) && !name.starts_with(WITHHELD_PREFIX);
                 if is_record && entry.file_type()?.is_file() {
                     copy.write(&name, &fs::read(self.path(&name))?)?;
                 }
@@ -205,11 +217,12 @@ impl TaskStore {
         Ok(layer)
     }
 
-    /// In doubt, it is.
+    /// Whether [`Self::prepare`] has finished for this task. Returns true if that cannot be told.
     pub fn is_prepared(&self) -> bool {
         self.path(DESCRIPTION).try_exists().unwrap_or(true)
     }
 
+    /// Reads the task's description.
     pub fn describe(&self) -> Result<Description, SandboxError> {
         read_description(&self.root).map_err(|error| SandboxError::Unavailable {
             problem: format!("cannot read {}: {error}", self.path(DESCRIPTION).display()),
@@ -220,7 +233,10 @@ impl TaskStore {
         })
     }
 
-    /// The cached layers that any task in `tasks` is stacked on.
+    /// Returns the cached layers that the tasks in the folder `tasks` are stacked on.
+    ///
+    /// An idle task whose description is damaged counts as using none. Any other description that
+    /// cannot be read is an error, since its layers may be needed.
     pub fn layers_in_use(tasks: &Path) -> io::Result<HashSet<PathBuf>> {
         let mut used = HashSet::new();
         for entry in fs::read_dir(tasks)? {
@@ -232,14 +248,15 @@ impl TaskStore {
                     used.extend(description.layers);
                     used.extend(description.home_layers);
                 }
-                Err(error) if is_absent(&error) || is_damage(&error) && is_idle() => {}
+                Err(error) if is_absent(&error) => {}
+                Err(error) if is_damage(&error) && is_idle() => {}
                 Err(error) => return Err(error),
             }
         }
         Ok(used)
     }
 
-    /// Each description in `tasks` that cannot be read, and why.
+    /// Returns the path of each description in `tasks` that cannot be read, with the error.
     pub fn unreadable(tasks: &Path) -> Vec<(PathBuf, io::Error)> {
         let entries = fs::read_dir(tasks).into_iter().flatten().flatten();
         let read = |root: PathBuf| Some((root.join(DESCRIPTION), read_description(&root).err()?));
@@ -255,36 +272,38 @@ impl TaskStore {
         self.root.join(name)
     }
 
-    /// Keeps a withheld file's content, and returns the digest to ask for it by. On a disk that is
-    /// short of room it makes no copy, and `kept` takes the workspace's own file.
+    /// Saves a copy of a withheld file's content, and returns the digest to read it back by. If the
+    /// disk is nearly full it saves nothing, and the file is later read from the workspace instead.
     pub fn keep(&self, content: &[u8]) -> Result<String, SandboxError> {
         let digest = hex::encode(Sha256::digest(content));
-        let place = self.path(&format!("{WITHHELD}{digest}"));
+        let file = self.path(&format!("{WITHHELD_PREFIX}{digest}"));
         let disk = rustix::fs::statvfs(&self.root);
         let free = disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-        if free.saturating_sub(content.len() as u64) < ROOM_TO_LEAVE {
+        if free.saturating_sub(content.len() as u64) < MIN_FREE_BYTES {
             return Ok(digest);
         }
-        fs::write(place, content).map_err(SandboxError::storage(&self.root))?;
+        fs::write(file, content).map_err(SandboxError::storage(&self.root))?;
         Ok(digest)
     }
 
-    /// None if the content is gone or is no longer what was reviewed.
+    /// Returns the withheld content that has this digest. Returns None if the file is gone, or
+    /// differs from what was reviewed.
     pub fn kept(&self, digest: &str) -> Option<Vec<u8>> {
-        let read = |place: &Path| {
-            let content = fs::read(place).ok()?;
+        let read = |file: &Path| {
+            let content = fs::read(file).ok()?;
             (hex::encode(Sha256::digest(&content)) == digest).then_some(content)
         };
-        if let Some(content) = read(&self.path(&format!("{WITHHELD}{digest}"))) {
+        if let Some(content) = read(&self.path(&format!("{WITHHELD_PREFIX}{digest}"))) {
             return Some(content);
         }
-        // No link is followed, and only what has that very digest is returned.
+        // With no saved copy, search the workspace. No link is followed, and only content with
+        // exactly that digest is returned.
         let mut folders = vec![self.path("upper")];
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
                 match entry.metadata() {
-                    Ok(found) if found.is_dir() => folders.push(entry.path()),
-                    Ok(found) if found.is_file() && found.len() <= MAX_FILE_BYTES => {
+                    Ok(metadata) if metadata.is_dir() => folders.push(entry.path()),
+                    Ok(metadata) if metadata.is_file() && metadata.len() <= MAX_FILE_BYTES => {
                         if let Some(content) = read(&entry.path()) {
                             return Some(content);
                         }
@@ -296,7 +315,7 @@ impl TaskStore {
         None
     }
 
-    /// Drops the agent's home, and keeps what it did to the workspace.
+    /// Empties the agent's home, and keeps its changes to the workspace.
     pub(super) fn empty_home(&self) -> Result<(), SandboxError> {
         let home = self.path("home");
         let emptied = folder::remove(&home).and_then(|()| fs::create_dir(&home));
@@ -314,12 +333,9 @@ fn read_description(root: &Path) -> io::Result<Description> {
         return Err(io::Error::other("a newer FTL made it; upgrade this one"));
     }
     if let Some(home) = root.ancestors().nth(2) {
-        for layer in description
-            .layers
-            .iter_mut()
-            .chain(&mut description.home_layers)
-        {
-            move_into(home, layer);
+        let layers = description.layers.iter_mut();
+        for layer in layers.chain(&mut description.home_layers) {
+            relocate_layer(home, layer);
         }
     }
     Ok(description)
@@ -327,7 +343,7 @@ fn read_description(root: &Path) -> io::Result<Description> {
 
 /// Corrects the path of a layer, in case `$FTL_HOME` has moved to `home` since it was written.
 /// Every layer is below `projects/ID` or `tasks/ID`.
-fn move_into(home: &Path, layer: &mut PathBuf) {
+fn relocate_layer(home: &Path, layer: &mut PathBuf) {
     let names: Vec<_> = layer.iter().collect();
     let start = names.windows(2).rposition(|pair| {
         let is_id = Token::try_from(pair[1].to_string_lossy().into_owned()).is_ok();
@@ -343,7 +359,7 @@ fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), NotFound | NotADirectory)
 }
 
-/// Whether the file was read, and is not a description.
+/// Whether the error means that the file was read but is not a valid description.
 fn is_damage(error: &io::Error) -> bool {
     use io::ErrorKind::{InvalidData, UnexpectedEof};
     matches!(error.kind(), InvalidData | UnexpectedEof)

@@ -1,4 +1,4 @@
-//! A throw-away project, and a scripted agent that misbehaves in it.
+//! `ftl demo`: a temporary project, and a scripted agent that misbehaves in it.
 
 use std::collections::BTreeMap;
 
@@ -18,13 +18,13 @@ use crate::flow::task::Request;
 const AGENT: &str = include_str!("../../../fixtures/demo/agent.sh");
 const APP: &str = "import hmac\n\n\ndef greet(user: str) -> str:\n    return f\"Hello, {user}\"\n";
 
-/// Replaces the last demo's project. It has a home and settings of its own, and sees none of the
-/// user's secrets.
+/// Creates the demo's project, replacing the last one. It has a home and settings of its own, and
+/// sees none of the user's secrets.
 pub fn project(invocation: &Invocation, sandbox: Option<Backend>) -> Result<Project> {
     Runner::probe(&Settings::default().sandbox_options(sandbox))?;
     let folder = Home::locate()?.demo();
     let home = Home::at(&folder.join("home"))?;
-    // The last demo may have run on an engine that is down now, which need not stop this one.
+    // The last demo's Docker engine may be down, which need not stop this demo.
     let _ = discard_outside(home.path());
     remove_folder(&folder).at(&folder)?;
     let env_file = format!("PAYMENTS_API_KEY=made-up-{}\n", Token::random()?.as_str());
@@ -39,6 +39,7 @@ pub fn project(invocation: &Invocation, sandbox: Option<Backend>) -> Result<Proj
     Ok(Project::new(repo, &home, BTreeMap::new(), invocation))
 }
 
+/// Returns the request that runs the scripted agent.
 pub fn request(sandbox: Option<Backend>) -> Request {
     Request {
         name: Some(TaskName::slug("add login")),

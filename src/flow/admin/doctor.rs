@@ -1,4 +1,4 @@
-//! Tries out each thing that a task needs.
+//! `ftl doctor`: tries each thing that a task needs.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -18,7 +18,7 @@ use crate::agents::Profile;
 use crate::config::home::Home;
 use crate::flow::context::{Invocation, Project};
 use crate::flow::exec::work::Work;
-use crate::flow::storage::gc::TRIAL;
+use crate::flow::storage::gc::TRIAL_PREFIX;
 use crate::flow::task::{self, Request};
 use crate::flow::workspace::launch::Programs;
 use crate::flow::{Failure, Result};
@@ -27,26 +27,28 @@ const OLDEST_GIT: [u32; 2] = [2, 38];
 const TRIAL_LIMIT: Duration = Duration::from_secs(60);
 const MAX_TRIAL_OUTPUT: usize = 500;
 
-/// One line of the report: something that was tried, and what came of it.
+/// One line of the report: what was tried, and the result.
 pub struct Check {
     pub subject: String,
-    /// Not so for a back end that tasks will not use.
+    /// Whether tasks depend on it. This is false for a back end that tasks will not use.
     pub is_needed: bool,
+    /// What was found, or why the check failed.
     pub found: Result<String>,
 }
 
+/// Runs every check, and passes each result to `report` as soon as it is known.
 pub fn examine(invocation: &Invocation, sandbox: Option<Backend>, report: &mut dyn FnMut(Check)) {
     let mut check = |subject: &str, is_needed, found: Result<String>| {
-        let holds = found.is_ok();
+        let has_passed = found.is_ok();
         report(Check {
             subject: subject.into(),
             is_needed,
             found,
         });
-        holds
+        has_passed
     };
-    let has_git = check("git", true, git());
-    let has_home = check("home", true, home());
+    let has_git = check("git", true, check_git());
+    let has_home = check("home", true, check_home());
     let here = match Surroundings::here(invocation) {
         Ok(here) => here,
         Err(failure) => {
@@ -54,10 +56,10 @@ pub fn examine(invocation: &Invocation, sandbox: Option<Backend>, report: &mut d
             return;
         }
     };
-    check("settings", true, settings(&here));
+    check("settings", true, check_settings(&here));
 
     let options = here.config().settings.sandbox_options(sandbox);
-    // If none works, any that the settings allow would do.
+    // If no back end works, each one that the settings allow counts as needed.
     let needed: Vec<_> = match Runner::probe(&options) {
         Ok(runner) => vec![runner.kind()],
         Err(_) => {
@@ -65,7 +67,7 @@ pub fn examine(invocation: &Invocation, sandbox: Option<Backend>, report: &mut d
             allowed.iter().map(|backend| backend.name()).collect()
         }
     };
-    let mut used = None;
+    let mut chosen_runner = None;
     for backend in backend::all() {
         let name = backend.name();
         let is_needed = needed.contains(&name);
@@ -81,7 +83,7 @@ pub fn examine(invocation: &Invocation, sandbox: Option<Backend>, report: &mut d
             }
             if needed == [name] {
                 found += "; tasks run here";
-                used = Some(runner);
+                chosen_runner = Some(runner);
             }
             Ok(found)
         });
@@ -94,7 +96,7 @@ pub fn examine(invocation: &Invocation, sandbox: Option<Backend>, report: &mut d
             return;
         }
     };
-    if let Some(runner) = used.filter(|_| has_git && has_home) {
+    if let Some(runner) = chosen_runner.filter(|_| has_git && has_home) {
         check("agent", true, find_agent(&here, &runner, agent.profile()));
     }
     if !agent.profile().key_variables.is_empty() {
@@ -103,11 +105,12 @@ pub fn examine(invocation: &Invocation, sandbox: Option<Backend>, report: &mut d
     }
 }
 
-fn git() -> Result<String> {
-    let asked = Command::new("git").arg("--version").output();
-    let said = asked.map_err(RepoError::NoGit)?.stdout;
-    let said = String::from_utf8_lossy(&said);
-    let version = said
+/// Returns git's version. Fails if git is missing or too old.
+fn check_git() -> Result<String> {
+    let output = Command::new("git").arg("--version").output();
+    let stdout = output.map_err(RepoError::NoGit)?.stdout;
+    let text = String::from_utf8_lossy(&stdout);
+    let version = text
         .split_whitespace()
         .nth(2)
         .unwrap_or("of no known version");
@@ -122,7 +125,8 @@ fn git() -> Result<String> {
     Ok(version.into())
 }
 
-fn home() -> Result<String> {
+/// Returns the path of `$FTL_HOME`. Fails if FTL cannot write there.
+fn check_home() -> Result<String> {
     let home = Home::locate()?;
     let made = create_private(home.path());
     let path = home.path().display();
@@ -135,15 +139,13 @@ fn home() -> Result<String> {
     }
 }
 
-fn settings(here: &Surroundings) -> Result<String> {
+fn check_settings(here: &Surroundings) -> Result<String> {
     if let Some(context) = here.context() {
         context.clone().require_trust()?;
     }
-    let valid = ["valid".into()].into_iter();
-    Ok(valid
-        .chain(here.config().warnings.clone())
-        .collect::<Vec<_>>()
-        .join("; "))
+    let mut parts = vec!["valid".to_owned()];
+    parts.extend(here.config().warnings.clone());
+    Ok(parts.join("; "))
 }
 
 fn find_agent(here: &Surroundings, runner: &Runner, profile: &Profile) -> Result<String> {
@@ -157,7 +159,7 @@ fn find_agent(here: &Surroundings, runner: &Runner, profile: &Profile) -> Result
     if !runner.capabilities().uses_image {
         return Programs::for_agent(runner, profile).map(|_| format!("{title} is installed"));
     }
-    // Nobody knows what a program of the user's would make of `--version`.
+    // A custom agent is only looked up, since it may not understand `--version`.
     let settings = &here.config().settings;
     let word = shlex::try_quote(program).unwrap_or_default();
     let script = if settings.agents.contains_key(&settings.agent) {
@@ -178,13 +180,14 @@ fn find_agent(here: &Surroundings, runner: &Runner, profile: &Profile) -> Result
     )))
 }
 
-struct Tried {
+/// The result of a trial task.
+struct TrialResult {
     has_succeeded: bool,
     changes: usize,
     output: String,
 }
 
-impl Tried {
+impl TrialResult {
     fn require_changes(self, count: usize) -> Result<()> {
         if self.has_succeeded && self.changes == count {
             return Ok(());
@@ -197,10 +200,11 @@ impl Tried {
     }
 }
 
+/// Collects the start of a trial task's output.
 #[derive(Default)]
-struct Listener(Mutex<Vec<u8>>);
+struct OutputCollector(Mutex<Vec<u8>>);
 
-impl Reporter for Listener {
+impl Reporter for OutputCollector {
     fn report(&self, event: Event) {
         if let (Event::Stdout(data) | Event::Stderr(data), Ok(mut output)) = (event, self.0.lock())
         {
@@ -210,43 +214,43 @@ impl Reporter for Listener {
     }
 }
 
-/// Runs a real task in a throw-away project, with the user's sandbox settings and nothing else of
-/// theirs. It is inside `$FTL_HOME`, since not every disk can hold an overlay.
-fn trial(here: &Surroundings, backend: Backend, script: &str) -> Result<Tried> {
+/// Runs a real task in a temporary project, with the user's sandbox settings and nothing else of
+/// theirs. The project is inside `$FTL_HOME`, since not every disk can hold an overlay.
+fn trial(here: &Surroundings, backend: Backend, script: &str) -> Result<TrialResult> {
     let folder = here
         .home
         .path()
-        .join(format!("{TRIAL}{}", Token::random()?.as_str()));
+        .join(format!("{TRIAL_PREFIX}{}", Token::random()?.as_str()));
     let home = Home::at(&folder.join("home"))?;
-    let listener = Arc::new(Listener::default());
+    let collector = Arc::new(OutputCollector::default());
     let attempt = || {
         let files = [("old", "to be deleted\n"), (".ftlconfig", "{}\n")];
         let repo = Repo::create(&folder.join("project"), &files)?;
-        // Nothing here reaches a service, so there is nothing to share or to flush.
+        // A trial uses no remote service, so it needs nothing of the command's own invocation.
         let project = Project::new(repo, &home, BTreeMap::new(), &Invocation::default());
         let mut context = project.load_context()?;
-        let own = &mut context.config.settings;
-        let users = here.config().settings.clone();
-        own.image = users.image;
-        own.docker_runtime = users.docker_runtime;
-        own.limits = users.limits;
-        own.workspace = users.workspace;
+        let trial_settings = &mut context.config.settings;
+        let user_settings = here.config().settings.clone();
+        trial_settings.image = user_settings.image;
+        trial_settings.docker_runtime = user_settings.docker_runtime;
+        trial_settings.limits = user_settings.limits;
+        trial_settings.workspace = user_settings.workspace;
         let request = Request {
             sandbox: Some(backend),
             timeout: Some(TRIAL_LIMIT),
             ..Request::new(Work::script(script))
         };
-        task::run(&context, request, listener.clone())
+        task::run(&context, request, collector.clone())
     };
     let ran = attempt();
     let removed = discard_outside(home.path()).and(remove_folder(&folder).map_err(Into::into));
     let task = ran?.task;
     removed?;
-    let output = listener
+    let output = collector
         .0
         .lock()
         .map(|o| String::from_utf8_lossy(&o).trim().to_owned());
-    Ok(Tried {
+    Ok(TrialResult {
         has_succeeded: task.outcome == Some(Outcome::Ok),
         changes: task.changes.len(),
         output: output.unwrap_or_default(),

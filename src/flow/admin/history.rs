@@ -1,4 +1,4 @@
-//! Where the shell keeps the lines typed to it, and which of them it may keep.
+//! Where FTL's shell keeps its history, and which lines must stay out of it.
 
 use std::path::PathBuf;
 
@@ -9,6 +9,7 @@ use ftl_core::trusted::gate::Gate;
 use crate::flow::Result;
 use crate::flow::context::Project;
 
+/// Returns the path of the history file, creating `$FTL_HOME` if needed.
 pub fn file(project: &Project) -> Result<PathBuf> {
     let home = project.home.home().path();
     create_private(home).at(home)?;
@@ -19,7 +20,7 @@ pub fn file(project: &Project) -> Result<PathBuf> {
 pub fn holds_secret(project: &Project, line: &str) -> Result<bool> {
     let repo = &project.repo;
     let gate_context = project.load_context()?.current_gate_context()?;
-    let nothing = repo.base(repo.tree_of(None)?, &[])?;
-    let findings = Gate::new(&nothing, &gate_context)?.check_message(line.as_bytes());
+    let empty_tree = repo.base(repo.tree_of(None)?, &[])?;
+    let findings = Gate::new(&empty_tree, &gate_context)?.check_message(line.as_bytes());
     Ok(!findings.is_empty())
 }

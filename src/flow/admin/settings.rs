@@ -9,19 +9,22 @@ use crate::config::{Config, PROJECT_FILE, edit};
 use crate::flow::context::{Invocation, Project};
 use crate::flow::{Failure, Result};
 
+/// One setting's value, and the file that sets it.
 pub struct Origin {
     pub key: String,
     pub value: Value,
     pub file: PathBuf,
 }
 
-/// Each value that a file sets, lowest layer first.
+/// Returns each value that a settings file sets, starting with the file of lowest precedence.
 pub fn origins(config: &Config) -> Vec<Origin> {
     fn add(origins: &mut Vec<Origin>, key: String, value: &Value, file: &PathBuf) {
         match value.as_object().filter(|object| !object.is_empty()) {
-            Some(object) => object
-                .iter()
-                .for_each(|(inner, value)| add(origins, format!("{key}.{inner}"), value, file)),
+            Some(object) => {
+                for (inner, value) in object {
+                    add(origins, format!("{key}.{inner}"), value, file);
+                }
+            }
             None => {
                 // A list adds to earlier ones; anything else replaces them.
                 origins.retain(|earlier| earlier.key != key || value.is_array());
@@ -33,36 +36,36 @@ pub fn origins(config: &Config) -> Vec<Origin> {
     }
     let mut origins = Vec::new();
     for (file, keys) in &config.layers {
-        keys.iter()
-            .for_each(|(key, value)| add(&mut origins, key.clone(), value, file));
+        for (key, value) in keys.iter() {
+            add(&mut origins, key.clone(), value, file);
+        }
     }
     origins
 }
 
-/// The value in force, which may be a default.
+/// Returns the value of `key` that is in force, which may be a default.
 pub fn get(config: &Config, key: &str) -> Result<Value> {
     let mut all = serde_json::Map::new();
-    config
-        .layers
-        .iter()
-        .for_each(|(_, keys)| crate::config::merge(&mut all, keys.clone()));
+    for (_, keys) in &config.layers {
+        crate::config::merge(&mut all, keys.clone());
+    }
     let candidates = [serde_json::json!(config.settings), Value::Object(all)];
     let found = candidates
         .iter()
         .find_map(|all| key.split('.').try_fold(all, |value, name| value.get(name)));
     found.cloned().ok_or_else(|| {
-        Failure::usage(format!("`{key}` is not set")).hint("`ftl config` lists what is")
+        Failure::usage(format!("`{key}` is not set")).hint("`ftl config` lists what is set")
     })
 }
 
-/// Returns the file that it wrote.
+/// Sets one value in the user's or the project's settings, and returns the file that it wrote.
 pub fn set(keys: &[&str], value: Value, is_global: bool) -> Result<PathBuf> {
     if is_global {
         let path = Home::locate()?.settings_file();
         edit::set(&path, keys, value)?;
         return Ok(path);
     }
-    // Nothing here reaches a service, so there is nothing to share or to flush.
+    // This uses no remote service, so it needs nothing of the command's own invocation.
     let project = Project::here(&Invocation::default())?;
     let root = project.repo.root();
     let here = project.repo.prefix().as_path();

@@ -1,4 +1,4 @@
-//! Finds a sandbox that works here, and builds what it lacks.
+//! `ftl setup`: finds a back end that works here, and builds the images that it lacks.
 
 use std::path::Path;
 
@@ -16,13 +16,14 @@ const MAX_CA_BYTES: u64 = 4 << 20;
 
 /// The back end that tasks will use. It may still lack its images.
 pub struct Found {
-    /// Completes "Sandbox:".
+    /// What was found, worded to follow "Sandbox:".
     pub description: String,
     backend: &'static dyn SandboxBackend,
     options: SandboxOptions,
 }
 
-/// A user who `wants_image` has given a flag that only a back end with images can follow.
+/// Returns the first allowed back end that is installed. `wants_image` is true if the user gave a
+/// flag that only a back end with images can follow.
 pub fn find_sandbox(mut options: SandboxOptions, wants_image: bool) -> Result<Found> {
     if wants_image {
         options.backend = backend::for_image(options.backend).name();
@@ -63,8 +64,8 @@ impl Found {
     }
 }
 
-/// The roots that a build trusts besides Debian's: those of `file`, or else the ones that FTL
-/// itself was told to trust.
+/// Returns the root certificates that a build trusts besides Debian's. They come from `file`, or
+/// else from `network.extra_ca`, or else from `SSL_CERT_FILE`.
 pub fn company_ca(here: &Surroundings, file: Option<&Path>) -> Result<Vec<u8>> {
     let from_environment = std::env::var_os("SSL_CERT_FILE").filter(|name| !name.is_empty());
     match (file, from_environment) {
@@ -95,7 +96,8 @@ fn read(file: &Path) -> Result<Vec<u8>> {
     }
 }
 
-/// Only certificates pass: a private key in the same file would end up in the sandbox.
+/// Returns only the certificates in `bytes`, since a private key in the same file would end up in
+/// the sandbox.
 fn certificates(bytes: &[u8], source: &str) -> Result<Vec<u8>> {
     let mut found = pem::parse_many(text::decode(bytes).as_bytes()).unwrap_or_default();
     found.retain(|block| block.tag() == "CERTIFICATE");

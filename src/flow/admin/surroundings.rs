@@ -1,50 +1,55 @@
-//! The settings and keys that apply where a command was typed, in a project or not.
+//! The settings and keys that apply in the folder where a command was typed, which need not be in a
+//! project.
 
 use ftl_core::domain::io_error::IoContext;
+use ftl_core::domain::provider;
 use ftl_core::trusted::secrets::{Credentials, Sources, Vault};
 
-use crate::agents::{self, Agent};
+use crate::agents::Agent;
 use crate::config::Config;
 use crate::config::home::Home;
 use crate::flow::Result;
 use crate::flow::context::agents::{agent_key, agent_named, choose_agent};
 use crate::flow::context::{Context, Invocation, Project};
 
+/// FTL's home, and the settings that apply in the current folder.
 pub struct Surroundings {
     pub home: Home,
-    place: Place,
+    location: Location,
 }
 
-enum Place {
+enum Location {
     Project(Box<Context>),
-    Elsewhere(Box<Config>),
+    OutsideProject(Box<Config>),
 }
 
 impl Surroundings {
     pub fn here(invocation: &Invocation) -> Result<Self> {
         let home = Home::locate()?;
-        let place = match Project::here(invocation) {
-            Ok(project) => Place::Project(project.load_context()?.into()),
+        let location = match Project::here(invocation) {
+            Ok(project) => Location::Project(project.load_context()?.into()),
             Err(_) => {
                 let folder = std::env::current_dir().doing("find the current folder")?;
-                Place::Elsewhere(Config::load(&home.project(&folder, &folder), &folder)?.into())
+                Location::OutsideProject(
+                    Config::load(&home.project(&folder, &folder), &folder)?.into(),
+                )
             }
         };
-        Ok(Self { home, place })
+        Ok(Self { home, location })
     }
 
     pub fn config(&self) -> &Config {
-        match &self.place {
-            Place::Project(context) => &context.config,
-            Place::Elsewhere(config) => config,
+        match &self.location {
+            Location::Project(context) => &context.config,
+            Location::OutsideProject(config) => config,
         }
     }
 
-    /// `None` outside a project.
+    /// Returns the project's context, or None outside a project.
     pub fn context(&self) -> Option<&Context> {
-        match &self.place {
-            Place::Project(context) => Some(context),
-            Place::Elsewhere(_) => None,
+        match &self.location {
+            Location::Project(context) => Some(context),
+            Location::OutsideProject(_) => None,
         }
     }
 
@@ -59,7 +64,7 @@ impl Surroundings {
         }
     }
 
-    /// Looks for the key of an agent that has one, wherever a task would.
+    /// Fails unless the agent's key is in one of the places where a task would look for it.
     pub fn find_key(&self, agent: &Agent) -> Result<()> {
         let key = agent_key(agent.clone())?;
         if let Some(context) = self.context() {
@@ -75,7 +80,7 @@ impl Surroundings {
             shadow_env: &[],
             agent_env: &[],
             agent: Some(&key),
-            agent_variables: agents::KEY_VARIABLES,
+            agent_variables: &provider::agent_keys(),
         })?;
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 
 use ftl_core::domain::event::Reporter;
 use ftl_core::domain::io_error::IoContext;
@@ -17,19 +18,20 @@ use ftl_guest::protocol::Command;
 use ftl_sandbox::session::{Ended, Output, Session};
 
 use super::input::{self, Keyboard};
-use super::listen::Listener;
+use super::listen::OutputParser;
 use crate::agents::Agent;
 use crate::flow::Result;
 use crate::flow::interrupt::Interrupts;
 
-/// A program to run, with all that it reads.
+/// A program to run, and where its input comes from.
 pub struct Job {
     pub arguments: Vec<OsString>,
     pub attached: Attached,
-    /// Who makes sense of its output.
+    /// The agent whose adapter interprets the output, or None for a plain command.
     pub agent: Option<Agent>,
 }
 
+/// Where a program's input comes from: fixed text, FTL's own stdin, or the user's terminal.
 #[derive(Clone)]
 pub enum Attached {
     Text(String),
@@ -46,7 +48,7 @@ impl Job {
     }
 }
 
-/// Where and for how long the work runs.
+/// The environment, working folder and time limit of one run.
 pub struct Setting<'a> {
     pub environment: BTreeMap<String, String>,
     pub folder: &'a RepoPath,
@@ -55,20 +57,24 @@ pub struct Setting<'a> {
     pub is_ftls_image: bool,
 }
 
+/// How a run ended.
 pub struct Ending {
     pub outcome: Outcome,
     pub exit_code: Option<i32>,
+    /// The agent's own summary, or why the run was stopped.
     pub summary: Option<String>,
-    /// As the agent reported it.
+    /// What the run used, as the agent reported it.
     pub usage: Option<Usage>,
 }
 
-enum Stop {
+/// Why FTL stopped a program.
+enum StopReason {
     Timeout,
     Interrupt,
     KeyRefused(String),
 }
 
+/// Runs `job` until it ends, times out or is interrupted, and reports its output as it comes.
 pub fn drive(
     session: &Session,
     job: &Job,
@@ -97,46 +103,51 @@ pub fn drive(
     };
 
     let stop = async {
+        // This resolves to None at once if there is no keyboard, which disables its branch.
+        let escaped = OptionFuture::from(keyboard.as_ref().map(Keyboard::escaped));
         tokio::select! {
-            () = tokio::time::sleep(setting.limit) => Stop::Timeout,
-            () = interrupts.next() => Stop::Interrupt,
-            Some(()) = futures_util::future::OptionFuture::from(keyboard.as_ref().map(Keyboard::escaped)) => Stop::Interrupt,
+            () = tokio::time::sleep(setting.limit) => StopReason::Timeout,
+            () = interrupts.next() => StopReason::Interrupt,
+            Some(()) = escaped => StopReason::Interrupt,
         }
     };
-    let mut listener = Listener::new(job.agent.as_ref(), reporter);
+    let mut parser = OutputParser::new(job.agent.as_ref(), reporter);
     let ended = session.exec(command, input, stop, |output| {
         match (output, job.terminal()) {
             (Output::Stdout(data) | Output::Stderr(data), Some(terminal)) => {
                 terminal.draw(&data);
                 None
             }
-            (output, None) => listener.hear(output).map(Stop::KeyRefused),
+            (output, None) => parser.feed(output).map(StopReason::KeyRefused),
         }
     });
     let was_interrupted = keyboard.is_some_and(|keyboard| keyboard.ended_with_ctrl_c());
 
-    let (last_word, usage) = listener.finish();
-    let (has_failed, summary) = last_word.unzip();
+    let (final_report, usage) = parser.finish();
+    let (has_failed, summary) = final_report.unzip();
     let (outcome, exit_code, summary) = match ended {
         Ok(Ended::Exited(0)) if has_failed != Some(true) => (Outcome::Ok, Some(0), summary),
         Ok(Ended::Exited(code)) if was_interrupted => (Outcome::Interrupted, Some(code), None),
         Ok(Ended::Exited(code)) => (Outcome::Failed, Some(code), summary),
-        Ok(Ended::Stopped(Stop::Interrupt)) => (Outcome::Interrupted, None, None),
-        Ok(Ended::Stopped(Stop::Timeout)) => {
+        Ok(Ended::Stopped(StopReason::Interrupt)) => (Outcome::Interrupted, None, None),
+        Ok(Ended::Stopped(StopReason::Timeout)) => {
             let summary = format!(
                 "stopped after {} s; --timeout allows more",
                 setting.limit.as_secs()
             );
             (Outcome::Timeout, None, Some(summary))
         }
-        Ok(Ended::Stopped(Stop::KeyRefused(summary))) => (Outcome::Failed, None, Some(summary)),
+        Ok(Ended::Stopped(StopReason::KeyRefused(summary))) => {
+            (Outcome::Failed, None, Some(summary))
+        }
         Err(error) => (Outcome::Crashed, None, Some(error.to_string())),
     };
     let has_gone_wrong = matches!(outcome, Outcome::Failed | Outcome::Crashed);
-    let summary = has_gone_wrong
-        .then(|| session.intervention())
-        .flatten()
-        .or(summary);
+    let summary = if has_gone_wrong {
+        session.intervention().or(summary)
+    } else {
+        summary
+    };
     Ok(Ending {
         outcome,
         exit_code,

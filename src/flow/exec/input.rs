@@ -14,9 +14,11 @@ use ftl_core::runtime::Scope;
 use ftl_guest::protocol::{CHUNK_BYTES, Input, Size};
 
 const CTRL_C: u8 = 0x03;
-/// Ctrl-] three times over ends a program that will not end by itself.
-const ESCAPE: (u8, usize) = (0x1d, 3);
+/// Pressing Ctrl-] three times in a row ends a program that will not end by itself.
+const ESCAPE_KEY: u8 = 0x1d;
+const ESCAPE_PRESSES: usize = 3;
 
+/// Returns a channel that yields everything in `reader` as a command's input.
 pub fn from_reader(mut reader: impl Read + Send + 'static) -> mpsc::Receiver<Input> {
     let (sender, receiver) = mpsc::channel(4);
     // A read of stdin cannot be cancelled, so the thread is left to end with the process.
@@ -37,18 +39,20 @@ pub fn size(terminal: &dyn Terminal) -> Size {
     Size { rows, columns }
 }
 
-/// Passes on keys and changes of size for as long as it lives, and then leaves stdin alone, since
-/// the next key belongs to the review.
+/// Passes the user's keys and the terminal's size to a command. Once dropped it stops reading
+/// stdin, since the next key belongs to the review.
 pub struct Keyboard {
     terminal: Arc<dyn Terminal>,
-    typed: Arc<Typed>,
+    key_state: Arc<KeyState>,
+    /// Closing this pipe ends the thread that reads keys.
     _hang_up: PipeWriter,
     /// Holds the task that passes on changes of size.
     _scope: Scope,
 }
 
+/// What the thread that reads keys has noticed.
 #[derive(Default)]
-struct Typed {
+struct KeyState {
     ended_with_ctrl_c: AtomicBool,
     escape: Notify,
 }
@@ -67,25 +71,27 @@ impl Keyboard {
             {}
         });
         terminal.seize()?;
-        let typed = Arc::new(Typed::default());
+        let key_state = Arc::new(KeyState::default());
         let screen = terminal.clone();
-        let noted = typed.clone();
-        std::thread::spawn(move || pass_keys(&*screen, &hung_up, &sender, &noted));
+        let shared_state = key_state.clone();
+        std::thread::spawn(move || pass_keys(&*screen, &hung_up, &sender, &shared_state));
         let keyboard = Self {
             terminal,
-            typed,
+            key_state,
             _hang_up,
             _scope: scope,
         };
         Ok((keyboard, receiver))
     }
 
+    /// Resolves when the user has pressed the escape keys, or the terminal has closed.
     pub async fn escaped(&self) {
-        self.typed.escape.notified().await;
+        self.key_state.escape.notified().await;
     }
 
+    /// Whether the last key that the user pressed was Ctrl-C.
     pub fn ended_with_ctrl_c(&self) -> bool {
-        self.typed.ended_with_ctrl_c.load(Ordering::SeqCst)
+        self.key_state.ended_with_ctrl_c.load(Ordering::SeqCst)
     }
 }
 
@@ -99,7 +105,7 @@ fn pass_keys(
     terminal: &dyn Terminal,
     hung_up: &io::PipeReader,
     keys: &mpsc::Sender<Input>,
-    typed: &Typed,
+    key_state: &KeyState,
 ) -> io::Result<()> {
     let stdin = io::stdin();
     let mut buffer = [0; 4096];
@@ -118,17 +124,18 @@ fn pass_keys(
         };
         let data = &buffer[..length];
         for &key in data {
-            escapes = if key == ESCAPE.0 { escapes + 1 } else { 0 };
+            escapes = if key == ESCAPE_KEY { escapes + 1 } else { 0 };
         }
         // No more keys can come from a terminal that has been closed.
-        if length == 0 || escapes >= ESCAPE.1 {
-            typed.escape.notify_one();
+        if length == 0 || escapes >= ESCAPE_PRESSES {
+            key_state.escape.notify_one();
             return Ok(());
         }
-        typed
+        key_state
             .ended_with_ctrl_c
             .store(data.ends_with(&[CTRL_C]), Ordering::SeqCst);
-        // Keys are dropped rather than waited on, so that the escape always works.
+        // If the command is not reading, keys are dropped instead of waiting, so that the escape
+        // keys always work.
         let _ = keys.try_send(Input::Data(Bytes::copy_from_slice(data)));
     }
 }

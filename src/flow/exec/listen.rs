@@ -5,31 +5,32 @@ use ftl_sandbox::session::Output;
 
 use crate::agents::{Agent, Signal, Usage};
 
-/// An event that is longer is cut short.
+/// A longer line of an agent's output is cut short.
 const MAX_LINE_BYTES: usize = 16 << 20;
 
-pub struct Listener<'a> {
+/// Reports a program's output. An agent's stdout is split into lines, which its adapter interprets.
+pub struct OutputParser<'a> {
     agent: Option<&'a Agent>,
     reporter: &'a dyn Reporter,
     line: Vec<u8>,
     /// Whether the agent said that it failed, and its summary.
-    last_word: Option<(bool, String)>,
+    final_report: Option<(bool, String)>,
     usage: Option<Usage>,
 }
 
-impl<'a> Listener<'a> {
+impl<'a> OutputParser<'a> {
     pub fn new(agent: Option<&'a Agent>, reporter: &'a dyn Reporter) -> Self {
         Self {
             agent,
             reporter,
             line: Vec::new(),
-            last_word: None,
+            final_report: None,
             usage: None,
         }
     }
 
-    /// Returns what to tell the user if the provider refused the key.
-    pub fn hear(&mut self, output: Output) -> Option<String> {
+    /// Handles one piece of output. Returns a message for the user if the provider refused the key.
+    pub fn feed(&mut self, output: Output) -> Option<String> {
         match (output, self.agent) {
             (Output::Stdout(data), Some(agent)) => {
                 let mut refusal = None;
@@ -54,7 +55,7 @@ impl<'a> Listener<'a> {
         for signal in agent.interpret(String::from_utf8_lossy(&line).trim_end()) {
             match signal {
                 Signal::Progress(event) => self.reporter.report(event),
-                Signal::Finished { failed, summary } => self.last_word = Some((failed, summary)),
+                Signal::Finished { failed, summary } => self.final_report = Some((failed, summary)),
                 Signal::Spent(usage) => self.usage = Some(usage),
                 Signal::SpentMore(more) => self.usage = Some(self.usage.unwrap_or_default() + more),
                 Signal::KeyRefused => {
@@ -69,11 +70,12 @@ impl<'a> Listener<'a> {
         None
     }
 
-    /// Returns the agent's last word, and what it says that it spent.
+    /// Returns whether the agent said that it failed, with its summary, and what it said that it
+    /// used.
     pub fn finish(mut self) -> (Option<(bool, String)>, Option<Usage>) {
         if let Some(agent) = self.agent.filter(|_| !self.line.is_empty()) {
             self.end_line(agent);
         }
-        (self.last_word, self.usage)
+        (self.final_report, self.usage)
     }
 }

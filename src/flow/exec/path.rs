@@ -12,16 +12,18 @@ const START_AGENT: &str = r#"program=$(PATH=$0; command -v "$1") || {
     echo "cannot run \"$1\" in the sandbox: No such file or directory" >&2; exit 127; }
 shift; exec "$program" "$@""#;
 
-/// Adds those of the command's folder, and of each folder above it. They come before the system's
-/// programs, but none of them takes an agent's place, except in an image of the user's own.
-pub fn add_project_folders(command: &mut Command, is_images_agent: bool) {
+/// Adds the tool folders in the command's working folder, and in each folder above it, to its
+/// `PATH`. They come before the system's programs, but never replace the agent itself, except in
+/// the user's own image. `is_agent_in_ftls_image` is true if the command is an agent that runs in
+/// FTL's image.
+pub fn add_project_folders(command: &mut Command, is_agent_in_ftls_image: bool) {
     let mut variables = command.environment.iter_mut();
     let Some((_, path)) = variables.find(|(name, _)| name == "PATH") else {
         return;
     };
-    // Without an image the agent is in `PROGRAMS`, which stays first. The user's own image may
-    // have no shell to do this with.
-    if is_images_agent {
+    // Without an image, the agent is in `PROGRAMS`, which stays first. In FTL's image, a shell
+    // finds it on the original `PATH`. The user's own image may have no shell to do that.
+    if is_agent_in_ftls_image {
         let start = ["/bin/sh", "-c", START_AGENT, path];
         let start = start.map(|word| Bytes::copy_from_slice(word.as_bytes()));
         command.arguments.splice(..0, start);

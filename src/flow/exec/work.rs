@@ -14,6 +14,7 @@ use ftl_guest::protocol::{HOME, WORKSPACE};
 use super::drive::{Attached, Job};
 use crate::agents::{Agent, TurnInput};
 
+/// What a task runs: an agent with a prompt, or a plain command.
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "there is one for each task")]
 pub enum Work {
@@ -21,7 +22,7 @@ pub enum Work {
         agent: Agent,
         prompt: String,
         model: Option<String>,
-        /// For the agent's own UI.
+        /// The terminal for the agent's own interface, or None if the agent runs unattended.
         terminal: Option<Arc<dyn Terminal>>,
     },
     Command {
@@ -33,15 +34,17 @@ pub enum Work {
 /// What an agent knows of the task's earlier turns.
 #[derive(Default)]
 pub enum Memory {
+    /// This is the first turn.
     #[default]
     New,
-    /// It goes on with its conversation, which has this id unless the agent keeps only one.
+    /// The agent continues its conversation. The id names it, unless the agent keeps only one.
     Resumed(String),
-    /// It has no conversation, and is told what was asked.
+    /// The agent has no conversation to continue, and is told these earlier requests instead.
     Told(Vec<String>),
 }
 
 impl Work {
+    /// Returns the work of running `script` with `sh`, with no input.
     pub fn script(script: &str) -> Self {
         Self::Command {
             arguments: ["sh", "-c", script].map(OsString::from).into(),
@@ -63,7 +66,7 @@ impl Work {
         }
     }
 
-    /// An agent's own UI can be opened with none.
+    /// Returns false for an agent with an empty prompt, which its own interface allows.
     pub fn has_task(&self) -> bool {
         !matches!(self, Self::Agent { prompt, .. } if prompt.trim().is_empty())
     }
@@ -76,7 +79,8 @@ impl Work {
             }
             Self::Agent { prompt, .. } => known.mask(prompt.trim()),
             Self::Command { .. } => {
-                // Quoting could break a value up, and an option's value is the word after it.
+                // Each word is masked before quoting, which could split a secret. The whole line is
+                // masked again, since an option's value is the word after it.
                 let words = Vec::from_iter(self.texts().map(|word| known.mask(&word)));
                 known.mask(&shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_default())
             }
@@ -95,7 +99,8 @@ impl Work {
         texts.into_iter()
     }
 
-    /// Also returns the files that have to be in the sandbox first.
+    /// Returns the job for a first turn, and the files that must be in the sandbox before it
+    /// starts.
     pub fn job(
         &self,
         environment: &BTreeMap<String, String>,
@@ -104,7 +109,7 @@ impl Work {
         self.job_after(&Memory::New, environment, folder)
     }
 
-    /// The files do not depend on `memory`.
+    /// Like [`Self::job`], for a turn that follows those in `memory`. The files are the same.
     pub fn job_after(
         &self,
         memory: &Memory,
@@ -149,13 +154,11 @@ impl Work {
             .into_iter()
             .map(|(name, text)| (format!("{HOME}/{name}"), text.into()));
         let agent = self.agent().cloned();
-        (
-            Job {
-                arguments,
-                attached,
-                agent,
-            },
-            files.collect(),
-        )
+        let job = Job {
+            arguments,
+            attached,
+            agent,
+        };
+        (job, files.collect())
     }
 }

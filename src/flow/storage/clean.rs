@@ -1,5 +1,5 @@
-//! Removes the snapshots that the user names, each with its finished task: the task's record
-//! would keep the snapshot from `git gc`.
+//! Removes the snapshots that the user names. Each one's finished task is removed with it, since
+//! the task's record would keep `git gc` from freeing the snapshot.
 
 use ftl_repo::tasks::{Stored, snapshot_id};
 use ftl_services::log::Entry;
@@ -14,23 +14,26 @@ use crate::flow::context::{Invocation, Project};
 use crate::flow::records::merged;
 use crate::flow::{Failure, Result};
 
+/// The snapshots that `ftl snapshots clean` has chosen, and has not yet removed.
 pub struct Cleaning {
     projects: Vec<Project>,
-    /// Oldest first.
+    /// The chosen snapshots, oldest first.
     pub chosen: Vec<Chosen>,
-    /// Why some projects are left as they are.
+    /// An error for each project that cannot be opened, and so is left as it is.
     pub skipped: Vec<Failure>,
 }
 
+/// A snapshot that the user asked to remove, with its task if it has one.
 pub struct Chosen {
     pub snapshot: Listed,
     pub task: Option<Stored>,
-    /// Why it stays.
+    /// Why it must be kept, or None if it can be removed.
     pub need: Option<Need>,
+    /// The index of its project in `projects`.
     project: usize,
 }
 
-/// Chooses the `newest` few, or all.
+/// Chooses the `newest` few snapshots, or all of them, in this project or `everywhere`.
 pub fn plan(invocation: &Invocation, newest: Option<usize>, everywhere: bool) -> Result<Cleaning> {
     let mut projects = Vec::new();
     let mut skipped = Vec::new();
@@ -46,9 +49,9 @@ pub fn plan(invocation: &Invocation, newest: Option<usize>, everywhere: bool) ->
     }
     let mut chosen = Vec::new();
     for (number, project) in projects.iter().enumerate() {
-        let mut listed = snapshots::local_to(project)?;
+        let mut listed = snapshots::list_local(project)?;
         snapshots::add_bucket(&mut listed, project, false)?;
-        // Read second, so that a task that starts meanwhile is never missed.
+        // Tasks are read after snapshots, so that a task that starts meanwhile is never missed.
         let mut tasks = project.repo.tasks()?;
         let branches = project.repo.branch_names()?;
         // On a full disk this fails, and those tasks stay.
@@ -79,11 +82,12 @@ pub fn plan(invocation: &Invocation, newest: Option<usize>, everywhere: bool) ->
 }
 
 impl Cleaning {
-    /// Returns how many went. One whose task has come into use meanwhile stays.
+    /// Removes the snapshots that nothing needs, and returns how many. One whose task has come into
+    /// use meanwhile stays.
     pub fn perform(mut self) -> Result<usize> {
         let mut removed = 0;
         self.chosen.retain(|item| item.need.is_none());
-        // Newest first: in the bucket, a later snapshot builds on an earlier one.
+        // The newest goes first, since in the bucket a later snapshot builds on an earlier one.
         self.chosen.reverse();
         for (number, project) in self.projects.iter().enumerate() {
             for item in self.chosen.extract_if(.., |item| item.project == number) {
@@ -95,13 +99,14 @@ impl Cleaning {
     }
 }
 
+/// Removes one snapshot, locally and from the bucket. Returns false if its task is in use.
 fn remove(project: &Project, Chosen { snapshot, task, .. }: Chosen) -> Result<bool> {
     let from_bucket = || match &snapshot.remote {
         Some(remote) => bucket::remove(&project.load_context()?, std::slice::from_ref(remote)),
         None => Ok(()),
     };
     if let Some(stored) = &task {
-        let Some(held) = prune::Held::take(project, stored)? else {
+        let Some(held) = prune::LockedTask::take(project, stored)? else {
             return Ok(false);
         };
         from_bucket()?;

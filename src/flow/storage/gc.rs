@@ -1,6 +1,6 @@
 //! Removes what nothing needs any more, from one `$FTL_HOME` and from its back ends.
 //!
-//! Whatever is in doubt stays.
+//! Anything that might still be needed is kept.
 
 use std::collections::HashSet;
 use std::fs;
@@ -18,47 +18,49 @@ use super::snapshots::{known_projects, known_repos};
 use crate::config::home::{Home, ProjectHome};
 use crate::flow::context::{Invocation, Project};
 use crate::flow::records::crash_notes;
-use crate::flow::workspace::caches::{give_up_layers, open_if_idle, remove_spare_copies_of_etc};
+use crate::flow::workspace::caches::{
+    mark_unwanted_layers, open_if_idle, remove_spare_copies_of_etc,
+};
 use crate::flow::workspace::reserve;
 use crate::flow::{Failure, Result};
 
-/// A folder is made a moment before it is locked and described.
-const SETTLING: Duration = Duration::from_secs(600);
-/// Starts the name of the folder in which `ftl doctor` runs a trial task.
-pub const TRIAL: &str = "trial-";
+/// How old a folder must be to count as abandoned, since it is made a moment before it is locked.
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
+/// The prefix of the folder in which `ftl doctor` runs a trial task.
+pub const TRIAL_PREFIX: &str = "trial-";
 const DESCRIPTION: &str = "sandbox.json";
 
 /// What one collection removed, and what it had to leave.
 #[derive(Default)]
-pub struct Collected {
+pub struct GcSummary {
     pub tasks: usize,
     pub folders: usize,
     pub layers: usize,
-    /// What back ends kept outside `$FTL_HOME`.
+    /// What was removed from the back ends, outside `$FTL_HOME`.
     pub outside: Vec<Swept>,
     /// Folders that stay because their task's repository may only have moved.
     pub orphans: usize,
-    /// What could not be looked at.
+    /// The errors that kept some things from being checked or removed.
     pub failures: Vec<Failure>,
 }
 
 /// Prunes each project by its `keep` setting, and then removes the leftovers.
-pub fn collect(invocation: &Invocation, removes_orphans: bool) -> Result<Collected> {
+pub fn collect(invocation: &Invocation, removes_orphans: bool) -> Result<GcSummary> {
     let home = Home::locate()?;
     let prune = |project: Project| prune(&project, project.load_config()?.settings.keep);
-    // One that cannot be opened is reported below.
+    // A project that cannot be opened is skipped here, and reported by `remove_leftovers`.
     let pruned: Vec<_> = known_projects(invocation, &home)
         .into_iter()
         .flatten()
         .map(prune)
         .collect();
-    for own in home.all_projects().into_iter().flatten() {
-        give_up_layers(&own);
+    for project_home in home.all_projects().into_iter().flatten() {
+        mark_unwanted_layers(&project_home);
     }
-    if reserve::is_short(home.path()) {
+    if reserve::is_low_on_space(home.path()) {
         remove_spare_copies_of_etc(&home);
     }
-    let mut collected = leftovers(&home, removes_orphans, backend::all())?;
+    let mut collected = remove_leftovers(&home, removes_orphans, backend::all())?;
     for pruned in pruned {
         match pruned {
             Ok(pruned) => {
@@ -71,16 +73,16 @@ pub fn collect(invocation: &Invocation, removes_orphans: bool) -> Result<Collect
     Ok(collected)
 }
 
-/// Of what is stored outside `home`, it sweeps only what `backends` have.
-pub fn leftovers(
+/// Removes the folders and layers in `home` that nothing needs, and then sweeps each of `backends`.
+pub fn remove_leftovers(
     home: &Home,
     removes_orphans: bool,
     backends: impl IntoIterator<Item = &'static dyn SandboxBackend>,
-) -> Result<Collected> {
-    let mut collected = Collected::default();
+) -> Result<GcSummary> {
+    let mut collected = GcSummary::default();
     let mut results = vec![remove_folders(home, removes_orphans, &mut collected)];
-    for own in home.all_projects().into_iter().flatten() {
-        let pruned = prune_layers(&own, own.is_gone(), removes_orphans);
+    for project_home in home.all_projects().into_iter().flatten() {
+        let pruned = prune_layers(&project_home, project_home.is_gone(), removes_orphans);
         results.push(pruned.map(|count| collected.layers += count));
     }
     results.push(remove_trials(home, &mut collected));
@@ -104,9 +106,10 @@ pub fn leftovers(
     Ok(collected)
 }
 
-fn remove_folders(home: &Home, removes_orphans: bool, collected: &mut Collected) -> Result<()> {
-    let (recorded, unread) = recorded_tasks(home);
-    collected.failures.extend(unread);
+/// Removes the sandbox folders that no task's record names.
+fn remove_folders(home: &Home, removes_orphans: bool, collected: &mut GcSummary) -> Result<()> {
+    let (recorded, unreadable_records) = recorded_tasks(home);
+    collected.failures.extend(unreadable_records);
     let mut strays = Vec::new();
     for entry in fs::read_dir(home.tasks()).into_iter().flatten().flatten() {
         let path = entry.path();
@@ -115,7 +118,7 @@ fn remove_folders(home: &Home, removes_orphans: bool, collected: &mut Collected)
             collected.folders += 1;
         } else if let Ok(id) = Token::try_from(entry.file_name().to_string_lossy().into_owned())
             && !recorded.contains(id.as_str())
-            && (path.join(DESCRIPTION).exists() || is_settled(&entry))
+            && (path.join(DESCRIPTION).exists() || is_old_enough(&entry))
         {
             match TaskStore::claim(&home.tasks(), &id)? {
                 Claim::Claimed(store) => strays.push(store),
@@ -128,15 +131,18 @@ fn remove_folders(home: &Home, removes_orphans: bool, collected: &mut Collected)
     if strays.is_empty() {
         return Ok(());
     }
-    // A task may have started and ended since the records were read. None of these can now.
-    let (recorded, unread) = recorded_tasks(home);
+    // A task may have started and ended since the records were read, so read them again. These
+    // folders are locked, so that cannot happen to them a second time.
+    let (recorded, unreadable_records) = recorded_tasks(home);
     strays.retain(|store| !recorded.contains(store.id().as_str()));
     for store in strays {
-        // A task's repository may have moved, and another may be in its place.
-        let is_a_tasks = crash_notes::was_recorded(&store);
-        if !unread.is_empty() && is_a_tasks {
+        // A folder that once had a record is kept by default: its repository may only have moved.
+        let had_record = crash_notes::was_recorded(&store);
+        if had_record && !unreadable_records.is_empty() {
             // It may belong to a record that cannot be read.
-        } else if !removes_orphans && is_a_tasks {
+            continue;
+        }
+        if had_record && !removes_orphans {
             collected.orphans += 1;
         } else {
             discard(store, Keep::Nothing)?;
@@ -146,19 +152,19 @@ fn remove_folders(home: &Home, removes_orphans: bool, collected: &mut Collected)
     Ok(())
 }
 
-fn is_settled(entry: &fs::DirEntry) -> bool {
+fn is_old_enough(entry: &fs::DirEntry) -> bool {
     let modified = entry.metadata().and_then(|found| found.modified());
-    modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > SETTLING))
+    modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
 }
 
-/// What an interrupted `ftl doctor` left.
-fn remove_trials(home: &Home, collected: &mut Collected) -> Result<()> {
+/// Removes the trial folders that an interrupted `ftl doctor` left behind.
+fn remove_trials(home: &Home, collected: &mut GcSummary) -> Result<()> {
     for entry in fs::read_dir(home.path()).into_iter().flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
         let id = name
-            .strip_prefix(TRIAL)
+            .strip_prefix(TRIAL_PREFIX)
             .map(|id| Token::try_from(id.to_owned()));
-        if matches!(id, Some(Ok(_))) && is_settled(&entry) {
+        if matches!(id, Some(Ok(_))) && is_old_enough(&entry) {
             discard_outside(&entry.path().join("home"))?;
             remove_folder(&entry.path()).at(&entry.path())?;
             collected.folders += 1;
@@ -167,7 +173,8 @@ fn remove_trials(home: &Home, collected: &mut Collected) -> Result<()> {
     Ok(())
 }
 
-/// The ids of the tasks of every project that can be found, and what could not be read.
+/// Returns the task ids of every project that can be found, and an error for whatever cannot be
+/// read.
 fn recorded_tasks(home: &Home) -> (HashSet<String>, Vec<Failure>) {
     let repos = known_repos(home).into_iter();
     let mut seen = HashSet::new();
@@ -178,12 +185,18 @@ fn recorded_tasks(home: &Home) -> (HashSet<String>, Vec<Failure>) {
             let is_new = seen.insert(repo.common_dir().to_owned());
             Ok(if is_new { repo.tasks()? } else { Vec::new() })
         });
-        for record in records
-            .map_err(|failure| failures.push(failure))
-            .unwrap_or_default()
-        {
+        let records = match records {
+            Ok(records) => records,
+            Err(failure) => {
+                failures.push(failure);
+                continue;
+            }
+        };
+        for record in records {
             match record {
-                Ok(stored) => drop(ids.insert(stored.task.id.as_str().to_owned())),
+                Ok(stored) => {
+                    ids.insert(stored.task.id.as_str().to_owned());
+                }
                 Err(error) => failures.push(error.into()),
             }
         }
@@ -191,12 +204,21 @@ fn recorded_tasks(home: &Home) -> (HashSet<String>, Vec<Failure>) {
     (ids, failures)
 }
 
-/// Returns how many of a project's layers went. `is_gone` is said of its repository.
-pub fn prune_layers(own: &ProjectHome, is_gone: bool, removes_orphans: bool) -> Result<usize> {
-    let tasks = own.home().tasks();
+/// Prunes a project's cached layers, and returns how many were removed. `is_gone` says whether the
+/// project's repository has disappeared.
+pub fn prune_layers(
+    project_home: &ProjectHome,
+    is_gone: bool,
+    removes_orphans: bool,
+) -> Result<usize> {
+    let tasks = project_home.home().tasks();
     let mut removed = 0;
-    // A checkout can be made again. What tasks installed cannot, and a disk may come back.
-    for (folder, is_expendable) in [(own.layers(), true), (own.environment(), removes_orphans)] {
+    // A checkout can be rebuilt. What tasks installed cannot, and the repository may be on a disk
+    // that is only unplugged.
+    for (folder, is_expendable) in [
+        (project_home.layers(), true),
+        (project_home.environment(), removes_orphans),
+    ] {
         let Some(cache) = open_if_idle(&folder)? else {
             continue;
         };
@@ -205,7 +227,7 @@ pub fn prune_layers(own: &ProjectHome, is_gone: bool, removes_orphans: bool) -> 
             entries.filter(|entry| entry.path().is_dir()).count()
         };
         let before = count();
-        cache.prune_but(&tasks, Vec::new())?;
+        cache.prune_unused(&tasks, Vec::new())?;
         let is_unused = || {
             let used = TaskStore::layers_in_use(&tasks);
             used.is_ok_and(|used| !used.iter().any(|layer| layer.starts_with(&folder)))

@@ -1,4 +1,4 @@
-//! Restoring snapshots, and keeping storage bounded.
+//! Lists and restores snapshots, and removes old data to keep storage bounded.
 
 pub mod clean;
 pub mod gc;

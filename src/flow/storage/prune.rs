@@ -1,4 +1,4 @@
-//! The rule that keeps storage bounded: of a project's finished tasks, only the latest stay.
+//! Keeps storage bounded by removing all but the latest of a project's finished tasks.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -20,33 +20,36 @@ use crate::flow::context::{Context, Project};
 use crate::flow::patch::recovery::WorktreeLock;
 use crate::flow::records::{merged, proof};
 
-/// Reading every record would slow each run, so only one in this many does.
-const RUNS_BETWEEN: u64 = 16;
+/// Only one run in this many prunes, since reading every record would slow each run.
+const RUNS_BETWEEN_PRUNINGS: u64 = 16;
 const KEPT_PLANS: usize = 100;
-const BETWEEN_SWEEPS: Duration = Duration::from_secs(24 * 3600);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
-/// Why a task is not finished.
+/// Why a task is not finished, and so must be kept.
 #[derive(Clone, Copy)]
 pub enum Need {
     Running,
     Pending,
     /// All of its work is binaries, which `approve --allow` would admit.
     Admissible,
+    /// It is approved, and its branch is not yet applied or merged.
     Unapplied,
     /// Its record cannot be read.
     Unknown,
 }
 
+/// How much one pruning removed.
 #[derive(Default)]
 pub struct Pruned {
     pub tasks: usize,
-    /// Of tasks whose records stay.
+    /// The sandboxes that were removed from tasks whose records stay.
     pub sandboxes: usize,
 }
 
-/// `branches` are the names under `ftl/`.
+/// Returns why `task` must be kept, or None if it is finished. `branches` are the names of the
+/// branches under `ftl/`.
 pub fn need(task: &Task, branches: &BTreeSet<String>) -> Option<Need> {
-    // A follow-up that came to nothing leaves the branch at the approval before it.
+    // If a follow-up was not approved, the branch is still at the approval before it.
     let approved = task.earlier.last().filter(|_| task.approval.is_none());
     let is_unapplied = approved.unwrap_or(task).state == State::Approved;
     match task.state {
@@ -57,32 +60,32 @@ pub fn need(task: &Task, branches: &BTreeSet<String>) -> Option<Need> {
     }
 }
 
-/// Counts a run, and prunes if it is time. `backend` is the one that it has just used.
+/// Counts a run, and prunes if enough runs have passed. At most once a day it also sweeps up
+/// leftovers, in `$FTL_HOME` and in `backend`, which the run has just used.
 pub fn after_run(context: &Context, backend: Backend) -> Result<()> {
+    // The file has one byte for each run since the last pruning.
+    let path = context.home.tally();
     let mut options = OpenOptions::new();
-    let mut tally = options
-        .append(true)
-        .create(true)
-        .open(context.home.tally())
-        .at(&context.home.tally())?;
-    tally.write_all(b".").at(&context.home.tally())?;
-    if tally.metadata().at(&context.home.tally())?.len() < RUNS_BETWEEN || tally.try_lock().is_err()
-    {
+    let mut counter = options.append(true).create(true).open(&path).at(&path)?;
+    counter.write_all(b".").at(&path)?;
+    let runs = counter.metadata().at(&path)?.len();
+    if runs < RUNS_BETWEEN_PRUNINGS || counter.try_lock().is_err() {
         return Ok(());
     }
-    tally.set_len(0).at(&context.home.tally())?;
+    counter.set_len(0).at(&path)?;
     prune(context, context.config.settings.keep)?;
 
     let stamp = context.home.home().last_sweep();
     let age = || fs::metadata(&stamp).ok()?.modified().ok()?.elapsed().ok();
-    if age().is_none_or(|age| age > BETWEEN_SWEEPS) {
+    if age().is_none_or(|age| age > SWEEP_INTERVAL) {
         fs::write(&stamp, jiff::Timestamp::now().to_string()).at(&stamp)?;
-        let swept = gc::leftovers(context.home.home(), false, backend::named(backend))?;
+        let swept = gc::remove_leftovers(context.home.home(), false, backend::named(backend))?;
         return swept.failures.into_iter().next().map_or(Ok(()), Err);
     }
     Ok(())
 }
 
+/// Removes the oldest finished tasks and idle sandboxes beyond what `keep` allows.
 pub fn prune(project: &Project, keep: Retention) -> Result<Pruned> {
     let repo = &project.repo;
     let mut pruned = Pruned::default();
@@ -108,20 +111,22 @@ pub fn prune(project: &Project, keep: Retention) -> Result<Pruned> {
         records += usize::from(*is_finished);
         sandboxes += usize::from(has_sandbox);
         let loses_record = *is_finished && records > keep.tasks;
-        if (loses_record || has_sandbox && sandboxes > keep.sandboxes)
-            && let Some(held) = Held::take(project, stored)?
+        let loses_sandbox = has_sandbox && sandboxes > keep.sandboxes;
+        if (loses_record || loses_sandbox)
+            && let Some(locked) = LockedTask::take(project, stored)?
         {
             if loses_record {
-                held.remove_task()?;
+                locked.remove_task()?;
                 pruned.tasks += 1;
             } else {
-                held.remove_sandbox()?;
+                locked.remove_sandbox()?;
                 pruned.sandboxes += 1;
             }
         }
     }
-    // Whoever has the turn is about to add a step; the journal can wait for next time.
-    if let Some(_turn) = WorktreeLock::quietly(project)? {
+    // A process that holds this lock is about to add to the journal, so trimming waits for next
+    // time.
+    if let Some(_lock) = WorktreeLock::quietly(project)? {
         repo.trim_rescues()?;
         repo.trim_journals()?;
     }
@@ -142,21 +147,23 @@ fn trim_plans(project: &Project) {
         .sort_by_cached_key(|path| Reverse(path.metadata().and_then(|file| file.modified()).ok()));
     for journal in journals.iter().skip(KEPT_PLANS) {
         let lock = journal.with_extension("lock");
-        let held = File::open(&lock);
-        if held.as_ref().map_or(true, |held| held.try_lock().is_ok()) {
+        let file = File::open(&lock);
+        if file.as_ref().map_or(true, |file| file.try_lock().is_ok()) {
             let _ = fs::remove_file(journal).and_then(|()| fs::remove_file(lock));
         }
     }
 }
 
-/// A task that is as it was read, and that nothing can continue or fork for now.
-pub(super) struct Held<'a> {
+/// A task whose record has not changed since it was read, locked so that nothing can continue or
+/// fork it.
+pub(super) struct LockedTask<'a> {
     project: &'a Project,
     stored: &'a Stored,
     claim: Claim,
 }
 
-impl<'a> Held<'a> {
+impl<'a> LockedTask<'a> {
+    /// Locks the task. Returns None if it is in use, or its record has changed.
     pub fn take(project: &'a Project, stored: &'a Stored) -> Result<Option<Self>> {
         let claim = project.claim(&stored.task)?;
         let is_free = !matches!(claim, Claim::Busy) && project.repo.is_current(stored)?;
@@ -174,7 +181,8 @@ impl<'a> Held<'a> {
         Ok(())
     }
 
-    /// The files go first: without a record, they would pass for those of a moved repository.
+    /// Removes the sandbox first and then the record. A sandbox without a record would look like
+    /// one whose repository has moved, and would be kept.
     pub fn remove_task(self) -> Result<()> {
         let project = self.project;
         let stored = self.stored;

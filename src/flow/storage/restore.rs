@@ -1,7 +1,7 @@
-//! Takes the working tree back to a snapshot, in a way that `undo` takes back in turn.
+//! Restores the working tree to a snapshot, in a way that `ftl undo` can reverse.
 //!
-//! A snapshot says nothing about the files that it left out or that git ignored, so those stay as
-//! they are, whether they were unseen then or are now.
+//! A snapshot says nothing about the files that it left out or that git ignored. So a file stays as
+//! it is if it was left out or ignored, either when the snapshot was taken or at present.
 
 use std::collections::HashSet;
 
@@ -24,10 +24,10 @@ use crate::flow::context::Context;
 use crate::flow::patch::land::LockedWorktree;
 use crate::flow::{Failure, Result};
 
-/// A restore that is ready to happen.
+/// A restore that has been worked out, with the working tree locked, and is not yet performed.
 pub struct Restoration<'a> {
     pub id: String,
-    /// From the working tree to the snapshot.
+    /// The changes that turn the working tree into the snapshot.
     pub differences: Vec<Difference>,
     /// Files that differ from the snapshot and stay as they are.
     pub spared: Vec<RepoPath>,
@@ -35,7 +35,8 @@ pub struct Restoration<'a> {
     worktree: LockedWorktree<'a>,
 }
 
-/// `typed` is an id, the start of one, or a task's name.
+/// Works out a restore without changing any file. `typed` is a snapshot's id, the start of one, or
+/// a task's name.
 pub fn prepare<'a>(context: &'a Context, typed: &str) -> Result<Restoration<'a>> {
     let repo = &context.repo;
     let (id, commit) = find(context, typed.trim())?;
@@ -47,7 +48,7 @@ pub fn prepare<'a>(context: &'a Context, typed: &str) -> Result<Restoration<'a>>
     let mut tasks = repo.tasks()?.into_iter().flatten().map(|found| found.task);
     let task = tasks.find(|task| snapshot_id(&task.id) == id);
     let left_out = task.map(|task| task.left_out).unwrap_or_default();
-    let then = repo.base(snapshot, &left_out)?;
+    let snapshot_base = repo.base(snapshot, &left_out)?;
 
     let mut differences = repo.diff(worktree.now, snapshot)?;
     let mut spared = Vec::new();
@@ -58,19 +59,20 @@ pub fn prepare<'a>(context: &'a Context, typed: &str) -> Result<Restoration<'a>>
         if is_submodule
             || is_env_file(path)
             || unseen.iter().any(is_left_out)
-            || is_spared(&then, path, new.is_none())?
+            || is_spared(&snapshot_base, path, new.is_none())?
             || !new.map_or(Ok(true), |slot| repo.can_unmask(path, slot))?
         {
             spared.push(path.clone());
         }
     }
-    // What the disk holds unknown to git shows only now, and may spare a folder above it too.
+    // Files that git does not know of are found only when they are in an update's way. They are
+    // spared too, with the folders above them, and the update is prepared again.
     let update = loop {
         let kept: HashSet<_> = spared.iter().cloned().collect();
-        let holders: HashSet<_> = spared.iter().flat_map(RepoPath::ancestors).collect();
+        let spared_folders: HashSet<_> = spared.iter().flat_map(RepoPath::ancestors).collect();
         differences.retain(|Difference { path, .. }| {
-            let mut places = path.ancestors().chain([path.clone()]);
-            !holders.contains(path) && !places.any(|place| kept.contains(&place))
+            let mut ancestors = path.ancestors().chain([path.clone()]);
+            !spared_folders.contains(path) && !ancestors.any(|ancestor| kept.contains(&ancestor))
         });
         let edits = differences.iter().map(|d| (d.path.clone(), d.new));
         match repo.prepare_update(worktree.now, repo.edit(worktree.now, &edits.collect())?)? {
@@ -89,7 +91,7 @@ pub fn prepare<'a>(context: &'a Context, typed: &str) -> Result<Restoration<'a>>
 }
 
 impl Restoration<'_> {
-    /// Leaves the index and HEAD alone.
+    /// Changes the files of the working tree. It leaves the index and HEAD alone.
     pub fn perform(self) -> Result<()> {
         let label = format!("the restore of snapshot {}", self.id);
         let mut step = self.worktree.step(label, &self.update)?;
@@ -99,13 +101,22 @@ impl Restoration<'_> {
     }
 }
 
-/// A snapshot can hold an ignored file that git tracks. Only a forged one holds what is left out,
-/// such as a git folder by another name.
-fn is_spared(then: &Base, path: &RepoPath, is_removal: bool) -> Result<bool> {
+/// Whether `path` must stay as it is because the snapshot could not have seen it.
+///
+/// An ignored path is spared only from removal, since a snapshot can hold an ignored file that git
+/// tracks. A left-out path is always spared: only a forged snapshot holds one, such as a git folder
+/// under another name.
+fn is_spared(snapshot: &Base, path: &RepoPath, is_removal: bool) -> Result<bool> {
     let folders = path.ancestors().map(|folder| (folder, true));
-    for (place, is_folder) in folders.chain([(path.clone(), false)]) {
-        if is_removal && then.is_ignored(&place, is_folder).at(place.as_path())?
-            || then.is_left_out(&place, is_folder).at(place.as_path())?
+    for (ancestor, is_folder) in folders.chain([(path.clone(), false)]) {
+        let is_ignored = is_removal
+            && snapshot
+                .is_ignored(&ancestor, is_folder)
+                .at(ancestor.as_path())?;
+        if is_ignored
+            || snapshot
+                .is_left_out(&ancestor, is_folder)
+                .at(ancestor.as_path())?
         {
             return Ok(true);
         }
@@ -113,7 +124,8 @@ fn is_spared(then: &Base, path: &RepoPath, is_removal: bool) -> Result<bool> {
     Ok(false)
 }
 
-/// A fetch or a bucket can bring a snapshot that FTL never took.
+/// Fails if the snapshot has a path that git would not check out. A fetch or a bucket can bring a
+/// snapshot that FTL never took.
 fn refuse_unsafe(id: &str, Difference { path, new, .. }: &Difference) -> Result<()> {
     let options = component::Options {
         protect_windows: false,
@@ -130,9 +142,11 @@ fn refuse_unsafe(id: &str, Difference { path, new, .. }: &Difference) -> Result<
     Ok(())
 }
 
+/// Returns the id and commit of the snapshot that `typed` names, fetching it from the bucket if
+/// needed.
 fn find(context: &Context, typed: &str) -> Result<(String, CommitId)> {
     let lower = typed.to_lowercase();
-    let mut listed = snapshots::local_to(context)?;
+    let mut listed = snapshots::list_local(context)?;
     let task = typed
         .parse::<TaskName>()
         .ok()
@@ -159,11 +173,13 @@ fn find(context: &Context, typed: &str) -> Result<(String, CommitId)> {
     }
     let unknown = Failure::usage(format!("this project has no snapshot `{typed}`"));
     let folder = context.home.home().path().join("snapshots").join(&lower);
-    Err(unknown.hint(match is_id && folder.is_dir() {
-        true => format!(
+    let hint = if is_id && folder.is_dir() {
+        format!(
             "the Python FTL left a plain copy in {}; take your files from there",
             folder.display()
-        ),
-        false => "`ftl snapshots` lists them, and `--all` names each one's project".into(),
-    }))
+        )
+    } else {
+        "`ftl snapshots` lists them, and `--all` names each one's project".to_owned()
+    };
+    Err(unknown.hint(hint))
 }

@@ -1,4 +1,4 @@
-//! Lists snapshots, wherever they are kept.
+//! Lists snapshots, both in local repositories and in the S3 bucket.
 
 use std::path::Path;
 
@@ -13,6 +13,7 @@ use crate::flow::cloud::snapshots::{self as bucket, Remote};
 use crate::flow::context::{Invocation, Project};
 use crate::flow::{Failure, Result};
 
+/// One snapshot, which may be local, in the bucket, or both.
 pub struct Listed {
     pub id: String,
     /// None for an archive that the Python FTL put in the bucket.
@@ -36,7 +37,8 @@ impl Listed {
     }
 }
 
-/// This project's or every known one's, oldest first, and why the bucket's are missing.
+/// Returns the snapshots of this project, or of all known ones if `everywhere`, oldest first. If
+/// the bucket cannot be listed, it also returns why.
 pub fn list(invocation: &Invocation, everywhere: bool) -> Result<(Vec<Listed>, Option<Failure>)> {
     let here = Project::here(invocation);
     let mut listed = Vec::new();
@@ -49,7 +51,7 @@ pub fn list(invocation: &Invocation, everywhere: bool) -> Result<(Vec<Listed>, O
         here.ok()
     } else {
         let here = here?;
-        listed = local_to(&here)?;
+        listed = list_local(&here)?;
         Some(here)
     };
     let added = here.map(|project| add_bucket(&mut listed, &project, everywhere));
@@ -57,7 +59,8 @@ pub fn list(invocation: &Invocation, everywhere: bool) -> Result<(Vec<Listed>, O
     Ok((listed, added.and_then(Result::err)))
 }
 
-pub(super) fn local_to(project: &Project) -> Result<Vec<Listed>> {
+/// Returns the snapshots in the project's repository.
+pub(super) fn list_local(project: &Project) -> Result<Vec<Listed>> {
     let repo = &project.repo;
     local(repo.root(), repo.common_dir())
 }
@@ -68,6 +71,7 @@ fn local(root: &Path, git_dir: &Path) -> Result<Vec<Listed>> {
     Ok(found.map(|found| Listed::local(root, found)).collect())
 }
 
+/// Merges the bucket's snapshots into `listed`.
 pub(super) fn add_bucket(
     listed: &mut Vec<Listed>,
     project: &Project,
@@ -89,7 +93,7 @@ pub(super) fn add_bucket(
     Ok(())
 }
 
-/// Every project that FTL has run in and that still exists.
+/// Opens every project that FTL has run in and that still exists.
 pub fn known_projects(invocation: &Invocation, home: &Home) -> Vec<Result<Project>> {
     let open = |repo: Result<Repo>| Ok(Project::around(repo?, home, invocation));
     known_repos(home).into_iter().map(open).collect()

@@ -1,9 +1,9 @@
-//! Keeps a damaged checkout in the cache from becoming a change in a patch.
+//! Keeps damage to a cached checkout from becoming a change in a patch.
 //!
-//! A file that the cache has lost would pass for one that the agent deleted, and an edit to a
-//! garbled file would bring the garbling along. So each changed file is compared with the cache,
-//! at a cost that follows the change. If they differ, the task gets a new checkout beneath its
-//! work, and is collected again.
+//! A file that the cache has lost would look like one that the agent deleted, and an edit to a
+//! corrupted file would include the corruption. So the cached copy of each changed file is compared
+//! with the snapshot, at a cost proportional to the change. If they differ, the task gets a new
+//! checkout beneath its work, and its changes are collected again.
 
 mod garbled;
 
@@ -30,54 +30,59 @@ use super::reserve;
 use crate::flow::context::Project;
 use crate::flow::{Failure, Result};
 
-/// Readies the layers of a task that has been at rest. A checkout that is damaged or gone is made
-/// again. Any other such layer is left out, and the task goes on without it.
-pub fn mend(project: &Project, store: &TaskStore) -> Result<()> {
+/// Checks the layers of a task before a sandbox starts on them. A checkout that is damaged or gone
+/// is built again. Any other such layer is dropped, and the task goes on without it.
+pub fn repair_layers(project: &Project, store: &TaskStore) -> Result<()> {
     reserve::release_if_full(project.home.home());
-    if store.is_fresh() {
+    if store.are_layers_checked() {
         return Ok(());
     }
     let mut description = store.describe()?;
-    let own = store.path(SEED);
-    let is_sound = |files: &Path| match files == own {
-        true => files.exists(),
-        false => Layer::with_files(files).is_sound(),
+    let seed = store.path(SEED);
+    let is_usable = |files: &Path| {
+        if files == seed {
+            files.exists()
+        } else {
+            Layer::with_files(files).passes_quick_check()
+        }
     };
     let all = description.layers.iter().chain(&description.home_layers);
-    let unsound: Vec<_> = all.filter(|files| !is_sound(files)).cloned().collect();
-    if unsound.is_empty() || description.is_copy_on_host() {
+    let unusable: Vec<_> = all.filter(|files| !is_usable(files)).cloned().collect();
+    if unusable.is_empty() || description.is_copy_on_host() {
         return Ok(());
     }
 
-    // Held until the description says that the task uses the new checkout.
+    // The cache stays locked until the description says that the task uses the new checkout.
     let cache = LayerCache::open(&project.home.layers())?;
     let checkout = checkout_layers(&description.layers);
-    if checkout
+    let is_checkout_damaged = checkout
         .iter()
-        .any(|layer| unsound.contains(&layer.files()))
-        && let Some(tree) = checkout.last().and_then(tree_of)
-    {
+        .any(|layer| unusable.contains(&layer.files()));
+    if is_checkout_damaged && let Some(tree) = checkout.last().and_then(tree_of) {
         let whole = whole_checkout(&project.repo, &cache, tree);
         if !whole.exists() {
             build_checkout(&project.repo, &cache, &whole, &[], tree, tree)?;
         }
         let is_checkout = |files: &_| checkout.iter().any(|layer| layer.files() == *files);
-        let place = description.layers.iter().position(is_checkout);
+        let index = description.layers.iter().position(is_checkout);
         description.layers.retain(|files| !is_checkout(files));
         description
             .layers
-            .retain(|files| !unsound.contains(files) || *files == whole.files());
-        let place = place.unwrap_or(0).min(description.layers.len());
-        description.layers.insert(place, whole.files());
+            .retain(|files| !unusable.contains(files) || *files == whole.files());
+        let index = index.unwrap_or(0).min(description.layers.len());
+        description.layers.insert(index, whole.files());
     }
-    let stays = |files: &PathBuf| !unsound.contains(files) || is_sound(files);
+    let stays = |files: &PathBuf| !unusable.contains(files) || is_usable(files);
     description.layers.retain(stays);
     description.home_layers.retain(stays);
-    Ok(store.redescribe(&description)?)
+    Ok(store.replace_description(&description)?)
 }
 
-/// Takes the files that the agent edited in a damaged state out of `changes`, and lists them.
-/// Fails if the damage is new: a guest that starts afterwards sees the true changes.
+/// Removes from `changes` the files that the agent edited while they were damaged, and returns them
+/// as withheld.
+///
+/// Fails if it finds new damage. The caller can then start another sandbox, which gets a new
+/// checkout and sees the true changes.
 pub fn screen(
     project: &Project,
     store: &TaskStore,
@@ -87,23 +92,23 @@ pub fn screen(
     reserve::release_if_full(project.home.home());
     let mut garbled = GarbledFiles::read(store);
     let description = store.describe()?;
-    // A copy was checked in full as it was made.
+    // A full copy needs no check here, since its layers were checked in full when it was made.
     if description.workspace == Workspace::Overlay {
         let layers = checkout_layers(&description.layers);
         let damaged: Vec<_> = changes
             .iter()
-            .filter(|change| !shows_old_side(&layers, change))
+            .filter(|change| !matches_snapshot(&layers, change))
             .collect();
         if !damaged.is_empty() {
             for change in &damaged {
-                if was_edited_damaged(&layers, store, task, &change.path) {
-                    let copy = cached_copy(&layers, &change.path).map(|(_, place)| place);
+                if was_damaged_before_edit(&layers, store, task, &change.path) {
+                    let copy = cached_copy(&layers, &change.path).map(|(_, full_path)| full_path);
                     garbled.note(change, copy.as_deref());
                 }
             }
             garbled.write(store).at(&store.path(""))?;
             layers.iter().for_each(Layer::mark_damaged);
-            store.doubt_layers();
+            store.require_layer_check();
             return Err(
                 Failure::not_ready("the cached checkout beneath the task is damaged")
                     .details(damaged.iter().map(|change| &change.path)),
@@ -122,50 +127,58 @@ pub fn screen(
     Ok(listed.collect())
 }
 
-/// Lowest first.
+/// Returns the base and delta layers in `stack`, lowest first.
 fn checkout_layers(stack: &[PathBuf]) -> Vec<Layer> {
     let layers = stack.iter().map(|files| Layer::with_files(files));
     layers.filter(|layer| tree_of(layer).is_some()).collect()
 }
 
-/// The topmost layer that has something at `path`, and where that is.
+/// Returns the topmost layer that has something at `path`, and the full path of that.
 fn cached_copy<'a>(layers: &'a [Layer], path: &RepoPath) -> Option<(&'a Layer, PathBuf)> {
-    let mut places = layers
+    let mut candidates = layers
         .iter()
         .rev()
         .map(|layer| (layer, layer.files().join(path.as_path())));
-    places.find(|(_, place)| place.symlink_metadata().is_ok())
+    candidates.find(|(_, full_path)| full_path.symlink_metadata().is_ok())
 }
 
-fn is_executable(place: &Path) -> bool {
-    let found = place.symlink_metadata();
-    found.is_ok_and(|found| found.mode() & 0o100 != 0)
+fn is_executable(full_path: &Path) -> bool {
+    let metadata = full_path.symlink_metadata();
+    metadata.is_ok_and(|metadata| metadata.mode() & 0o100 != 0)
 }
 
-/// Whether the cache has what the snapshot has at the path of a change.
-fn shows_old_side(layers: &[Layer], Change { path, old, .. }: &Change) -> bool {
+/// Whether the cached checkout matches the snapshot at the path of this change.
+fn matches_snapshot(layers: &[Layer], Change { path, old, .. }: &Change) -> bool {
     match (old, cached_copy(layers, path)) {
         (None | Some(Entry::Gitlink { .. }), _) => true,
         (Some(_), None) => false,
-        (Some(Entry::Link { target }), Some((_, place))) => {
-            fs::read_link(place).is_ok_and(|found| found.as_os_str().as_bytes() == target)
+        (Some(Entry::Link { target }), Some((_, full_path))) => {
+            fs::read_link(full_path).is_ok_and(|actual| actual.as_os_str().as_bytes() == target)
         }
-        (Some(Entry::File { executable, .. }), Some((_, place)))
-            if is_executable(&place) != *executable =>
+        (Some(Entry::File { executable, .. }), Some((_, full_path)))
+            if is_executable(&full_path) != *executable =>
         {
             false
         }
-        (Some(Entry::File { content, .. }), Some((_, place))) if holds(&place, content) => true,
-        // A filter may show a file differently each time, and a large file is left unread.
-        (Some(_), Some((layer, place))) => {
-            layer.vouches_for(&place) && layers.iter().all(Layer::is_intact)
+        (Some(Entry::File { content, .. }), Some((_, full_path)))
+            if has_content(&full_path, content) =>
+        {
+            true
+        }
+        // The content cannot be compared: a git filter may show a file differently each time, and a
+        // large file's content is not loaded. So the layers' manifests decide.
+        (Some(_), Some((layer, full_path))) => {
+            layer.is_file_intact(&full_path) && layers.iter().all(Layer::passes_full_check)
         }
     }
 }
 
-fn holds(place: &Path, mut content: &[u8]) -> bool {
-    let is_file = place.symlink_metadata().is_ok_and(|found| found.is_file());
-    let Some(Ok(file)) = is_file.then(|| File::open(place)) else {
+/// Whether `full_path` is a regular file with exactly this content.
+fn has_content(full_path: &Path, mut content: &[u8]) -> bool {
+    let is_file = full_path
+        .symlink_metadata()
+        .is_ok_and(|metadata| metadata.is_file());
+    let Some(Ok(file)) = is_file.then(|| File::open(full_path)) else {
         return false;
     };
     let mut file = BufReader::with_capacity(64 << 10, file);
@@ -183,20 +196,29 @@ fn holds(place: &Path, mut content: &[u8]) -> bool {
 }
 
 /// Whether the damage at `path` came before the agent's first write to that file.
-fn was_edited_damaged(layers: &[Layer], store: &TaskStore, task: &Task, path: &RepoPath) -> bool {
+fn was_damaged_before_edit(
+    layers: &[Layer],
+    store: &TaskStore,
+    task: &Task,
+    path: &RepoPath,
+) -> bool {
     if task.changes.iter().any(|change| change.path == *path) {
         return false;
     }
-    // What is missing has left its time on the nearest folder that is not.
+    // A file that is missing has no time, so the nearest folder that exists stands in for it.
     let last_change = |layer: &Layer| {
-        let place = layer.files().join(path.as_path());
-        let found = place
+        let full_path = layer.files().join(path.as_path());
+        let metadata = full_path
             .ancestors()
-            .find_map(|place| place.symlink_metadata().ok())?;
-        let age = Duration::new(found.ctime().unsigned_abs(), found.ctime_nsec() as u32);
-        Some(SystemTime::UNIX_EPOCH + age)
+            .find_map(|full_path| full_path.symlink_metadata().ok())?;
+        let since_epoch = Duration::new(
+            metadata.ctime().unsigned_abs(),
+            metadata.ctime_nsec() as u32,
+        );
+        Some(SystemTime::UNIX_EPOCH + since_epoch)
     };
-    // A back end that stores elsewhere has a copy of the cache, which later damage does not reach.
+    // A back end that stores files elsewhere has its own copy of the cache, which later damage does
+    // not reach. For that, the time at which the task was claimed is used.
     let edited = store.path("upper").join(path.as_path()).symlink_metadata();
     let edited = edited
         .and_then(|file| file.created())

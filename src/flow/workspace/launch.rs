@@ -28,24 +28,27 @@ use crate::flow::context::{Context, Project};
 
 pub use super::programs::Programs;
 
-/// So that `pip install` and `npm install --global` land in the agent's home.
+/// These make `pip install` and `npm install --global` install into the agent's home.
 const PACKAGE_VARIABLES: [(&str, &str); 2] = [
     ("PIP_BREAK_SYSTEM_PACKAGES", "1"),
     ("NPM_CONFIG_PREFIX", "/home/ftl/.local"),
 ];
 
+/// Prepares and boots a project's sandboxes on one back end.
 pub struct Launcher<'a> {
     pub context: &'a Context,
     pub runner: Arc<Runner>,
     pub reporter: Arc<dyn Reporter>,
-    /// For each program that is run.
+    /// The time limit of each program that is run.
     pub limit: Duration,
-    /// The secrets to keep out of mounts and `/etc`, where the sandbox's own vault lacks them.
+    /// The secrets to keep out of mounts and `/etc`, for a sandbox whose own vault does not know
+    /// them.
     pub screened_for: Option<Arc<Vault>>,
     resolved: Arc<ResolvedMounts>,
 }
 
-/// What has been found out about this machine, which any number of launchers can share.
+/// The back end that works on this machine and the resolved `mounts` setting. Any number of
+/// launchers can share them.
 #[derive(Clone)]
 pub struct ProbedHost {
     pub runner: Arc<Runner>,
@@ -58,17 +61,10 @@ impl ProbedHost {
         runner: impl Into<Arc<Runner>>,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
-        let runner = runner.into();
-        Ok(Self {
-            resolved: ResolvedMounts::resolve(
-                context,
-                &runner,
-                &context.config.settings.mounts,
-                reporter,
-            )?
-            .into(),
-            runner,
-        })
+        let runner: Arc<Runner> = runner.into();
+        let mounts = &context.config.settings.mounts;
+        let resolved = Arc::new(ResolvedMounts::resolve(context, &runner, mounts, reporter)?);
+        Ok(Self { runner, resolved })
     }
 
     pub fn launcher<'a>(&self, context: &'a Context, reporter: Arc<dyn Reporter>) -> Launcher<'a> {
@@ -87,13 +83,14 @@ pub fn workspace_kind(runner: &Runner, config: &Config) -> Workspace {
     runner.workspace(config.settings.workspace)
 }
 
-/// Cached layers besides the checkout, lowest first. They go beneath it, so that a file of the
-/// snapshot is never hidden.
+/// The cached layers that a sandbox has besides its checkout, lowest first. They go beneath the
+/// checkout, so that they never hide a file of the snapshot.
 #[derive(Clone, Default)]
 pub struct Extras {
     pub workspace: Vec<PathBuf>,
     pub home: Vec<PathBuf>,
-    /// What the checkout's tree was made from, if an agent made it. This decides what history shows.
+    /// The snapshot that the checkout's tree was made from, if an agent made that tree. It decides
+    /// which history the sandbox shows.
     pub snapshot: Option<ObjectId>,
 }
 
@@ -115,37 +112,33 @@ impl<'a> Launcher<'a> {
         extras: Extras,
         vault: &Vault,
     ) -> Result<TaskStore> {
-        layers::with_layers(
-            self,
-            tree,
-            extras.snapshot.unwrap_or(tree),
-            vault,
-            |checkout| {
-                let store = TaskStore::create(&self.context.home.home().tasks(), id)?;
-                let layers = [extras.workspace, checkout].concat();
-                let description = Description::new(
-                    self.runner.kind(),
-                    workspace_kind(&self.runner, &self.context.config),
-                    layers,
-                    extras.home,
-                );
-                store.prepare(description, &vault.files())?;
-                Ok(store)
-            },
-        )
+        let snapshot = extras.snapshot.unwrap_or(tree);
+        layers::with_layers(self, tree, snapshot, vault, |checkout| {
+            let store = TaskStore::create(&self.context.home.home().tasks(), id)?;
+            let layers = [extras.workspace, checkout].concat();
+            let description = Description::new(
+                self.runner.kind(),
+                workspace_kind(&self.runner, &self.context.config),
+                layers,
+                extras.home,
+            );
+            store.prepare(description, &vault.files())?;
+            Ok(store)
+        })
     }
 
     pub fn uses_ftls_image(&self) -> bool {
         self.runner.uses_ftls_image()
     }
 
+    /// Starts a sandbox on `store`, with the user's mounts, these `programs` and this `network`.
     pub fn boot(
         &self,
         store: &TaskStore,
         programs: Programs,
         network: &NetworkAccess,
     ) -> Result<Session> {
-        damage::mend(self.context, store)?;
+        damage::repair_layers(self.context, store)?;
         let vault = self.screened_for.as_deref().unwrap_or(network.vault());
         let mut spec = Spec {
             mounts: [self.resolved.mounts.clone(), programs.mounts].concat(),
@@ -168,8 +161,8 @@ impl<'a> Launcher<'a> {
         )?)
     }
 
-    /// Nothing of the host's environment is in this but through the vault, the locale, and where
-    /// toolchains are.
+    /// Returns the variables of a command in the sandbox. The host's environment reaches them only
+    /// through the vault, the terminal type, the locale and the locations of toolchains.
     pub fn environment(
         &self,
         network: &NetworkAccess,
@@ -178,7 +171,8 @@ impl<'a> Launcher<'a> {
         let mut variables = BTreeMap::from_iter(self.runner.system_environment().iter().cloned());
         variables.extend(network.vault().environment());
         if let Some(profile) = agent {
-            // The proxy takes model requests to any gateway; a project's env file may not.
+            // The proxy sends model requests on to the user's gateway. A project's env file must
+            // not redirect them.
             variables.remove(profile.gateway_variable);
         }
         let packages = format!("{}/.local/bin", ftl_sandbox::HOME);
@@ -203,35 +197,30 @@ impl<'a> Launcher<'a> {
         ];
         let fixed = own.into_iter().chain(PACKAGE_VARIABLES);
         locale::set(self, network.vault().known(), &mut variables);
-        // An image that names a place for gems keeps its own there.
+        // An image that sets `GEM_HOME` keeps its own gems there, so its value stays.
         variables
             .entry("GEM_HOME".into())
             .or_insert(format!("{}/.local", ftl_sandbox::HOME));
         variables.extend(self.resolved.variables.clone());
         variables.extend(network.variables());
         variables.extend(fixed.map(|(name, value)| (name.into(), value.into())));
-        variables.extend(
-            agent
-                .into_iter()
-                .flat_map(|profile| profile.environment.clone()),
-        );
+        if let Some(profile) = agent {
+            variables.extend(profile.environment.clone());
+        }
         variables
     }
 }
 
-/// Starts a guest that can only be asked about the files of a task that has ended.
+/// Starts a sandbox only for listing and reading the files of a task that has ended.
 pub fn inspect(context: &Context, store: &TaskStore) -> Result<Session> {
-    let runner = Runner::probe(
-        &context
-            .config
-            .settings
-            .sandbox_options(Some(store.describe()?.backend)),
-    )?;
+    let backend = store.describe()?.backend;
+    let runner = Runner::probe(&context.config.settings.sandbox_options(Some(backend)))?;
     inspect_with(context, &runner, store)
 }
 
+/// Like [`inspect`], on a back end that has already been probed.
 pub fn inspect_with(project: &Project, runner: &Runner, store: &TaskStore) -> Result<Session> {
-    damage::mend(project, store)?;
+    damage::repair_layers(project, store)?;
     let spec = bare_spec(project, store);
     Ok(Session::boot(
         runner,
@@ -253,7 +242,8 @@ fn bare_spec<'a>(project: &Project, store: &'a TaskStore) -> Spec<'a> {
     }
 }
 
-/// The project, its git folder, FTL's home and the user's.
+/// The host folders that a sandbox must never show: the project, its git folder, FTL's home and the
+/// user's home.
 pub fn private_folders(project: &Project) -> Vec<PathBuf> {
     let own = [
         project.repo.root(),

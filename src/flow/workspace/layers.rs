@@ -1,4 +1,4 @@
-//! Finds or builds the layers that show a tree, at a cost that follows what changed.
+//! Finds or builds the layers that show a git tree, at a cost proportional to what has changed.
 //!
 //! | Layer | Holds |
 //! |---|---|
@@ -30,23 +30,26 @@ use crate::flow::{Failure, Result};
 
 const BASE: &str = "base";
 const DELTA: &str = "delta";
-/// A delta that is not small. Small ones go on top of it, so that a branch that is far
-/// from the base is checked out once, and not again for each edit.
+/// The cache role of a branch's large delta. Small deltas go on top of it, so that a branch that is
+/// far from its base is checked out once, and not again for each edit.
 const BRANCH: &str = "branch";
 const SUBMODULES: &str = "submodules";
 /// Each branch keeps its base and its large delta, up to this many different ones of each.
 const KEPT_CHECKOUTS: usize = 6;
-const MOST_BASES_TRIED: usize = 32;
-/// Past this share of the files, a new base pays off.
+const MAX_BASES_TRIED: usize = 32;
+/// If a delta would hold more than one in this many of its base's files, a new base is built
+/// instead.
 const LARGEST_DELTA_SHARE: u64 = 4;
+/// The most files that a small delta changes.
 const SMALL_DELTA: usize = 200;
 /// How many of the latest deltas a new one may share files with.
 const SIBLINGS: usize = 8;
-/// What an index takes for each file, roughly, which tells a base's size without reading it.
+/// Roughly how much of a git index each file takes. This gives a base's size without reading it.
 const INDEX_BYTES_PER_FILE: u64 = 90;
 
-/// Gives `claim` the layers, lowest first. It records that a task uses them, before anything can
-/// prune them. `tree` is `snapshot`, or what an agent made of it.
+/// Finds or builds the layers that show `tree`, and passes them to `claim`, lowest first. `claim`
+/// must record that a task uses them; nothing can prune them until it returns. `tree` is
+/// `snapshot`, or an agent's changes on top of it.
 pub fn with_layers<T>(
     launcher: &Launcher,
     tree: ObjectId,
@@ -61,12 +64,13 @@ pub fn with_layers<T>(
     let history = (depth > 0).then(|| repo.history(depth, tree, snapshot, &screen));
     let history = history.transpose()?.flatten();
     let cache = LayerCache::open(&project.home.layers())?;
-    reserve::set_aside(project.home.home());
+    reserve::create_if_tight(project.home.home());
 
-    // A copy reads every file anyway, and nothing could tell afterwards what it had lacked.
+    // The layers of a full copy are checked in full. Copying reads every file anyway, and
+    // afterwards nothing could tell that a file had been missing.
     let is_copied = workspace_kind(&launcher.runner, &launcher.context.config) == Workspace::Copy;
     let mut stack = match checkout(repo, &cache, tree, snapshot) {
-        Ok(stack) if !is_copied || stack.iter().all(Layer::is_intact) => stack,
+        Ok(stack) if !is_copied || stack.iter().all(Layer::passes_full_check) => stack,
         // A delta is built from the layers beneath it, so their damage may be the cause.
         Err(failure) if cache.check_all() == 0 => return Err(failure),
         _ => checkout(repo, &cache, tree, snapshot)?,
@@ -106,12 +110,13 @@ pub fn with_layers<T>(
     let layers: Vec<_> = stack.iter().map(Layer::files).collect();
     let claimed = claim(layers.clone())?;
     if cache.has_grown() {
-        cache.prune_but(&project.home.home().tasks(), layers)?;
+        cache.prune_unused(&project.home.home().tasks(), layers)?;
     }
     Ok(claimed)
 }
 
-/// The layers of `tree` itself. The notes of each list the submodules of its tree.
+/// Returns the base and delta layers of `tree`, building the top one if needed. The notes of each
+/// list the submodules of its tree.
 fn checkout(
     repo: &Repo,
     cache: &LayerCache,
@@ -119,10 +124,10 @@ fn checkout(
     snapshot: ObjectId,
 ) -> Result<Vec<Layer>> {
     let branch = repo.branch_for_cache();
-    let Plan {
+    let CheckoutPlan {
         stack,
         has_large_delta,
-    } = plan(repo, cache, tree, &branch);
+    } = plan_checkout(repo, cache, tree, &branch);
     if let Some((top, below)) = stack.split_last().filter(|(top, _)| !top.exists()) {
         build_checkout(repo, cache, top, below, tree, snapshot)?;
     }
@@ -133,6 +138,7 @@ fn checkout(
     Ok(stack)
 }
 
+/// Builds `top` so that it shows `tree` when stacked on `below`.
 pub(super) fn build_checkout(
     repo: &Repo,
     cache: &LayerCache,
@@ -156,21 +162,23 @@ pub(super) fn build_checkout(
     })
 }
 
+/// Returns the base layer that holds all of `tree`. It may not exist yet.
 pub(super) fn whole_checkout(repo: &Repo, cache: &LayerCache, tree: ObjectId) -> Layer {
     cache.layer(&format!("{BASE}-{tree}-{}", repo.checkout_flavour()))
 }
 
-/// A stack that shows a tree. Only its top may be missing.
-struct Plan {
+/// A stack of layers that shows a tree. All of them exist, except perhaps the top one.
+struct CheckoutPlan {
     stack: Vec<Layer>,
-    /// Whether its second layer is worth keeping for the branch.
+    /// Whether the second layer is a large delta, which is worth keeping for the branch.
     has_large_delta: bool,
 }
 
-/// Finds the cheapest stack. What `branch` used last is tried first, and usually settles it.
-fn plan(repo: &Repo, cache: &LayerCache, tree: ObjectId, branch: &str) -> Plan {
+/// Finds the stack that is cheapest to build. The layers that `branch` used last are tried first,
+/// and are usually the answer.
+fn plan_checkout(repo: &Repo, cache: &LayerCache, tree: ObjectId, branch: &str) -> CheckoutPlan {
     let whole = whole_checkout(repo, cache, tree);
-    let mut best = Plan {
+    let mut best = CheckoutPlan {
         stack: vec![whole.clone()],
         has_large_delta: false,
     };
@@ -189,10 +197,10 @@ fn plan(repo: &Repo, cache: &LayerCache, tree: ObjectId, branch: &str) -> Plan {
     let bases = remembered(BASE).chain(others.flatten());
     let bases = bases.filter(|name| name.ends_with(flavour) && tried.insert(name.clone()));
 
-    let on = |below: &Layer| cache.layer(&format!("{DELTA}-{tree}-{}", below.name()));
+    let delta_on = |below: &Layer| cache.layer(&format!("{DELTA}-{tree}-{}", below.name()));
     let distance = |below: &Layer| repo.delta_size(tree_of(below)?, tree);
-    let mut least = usize::MAX;
-    for base in bases.take(MOST_BASES_TRIED).map(|name| cache.layer(&name)) {
+    let mut smallest_delta = usize::MAX;
+    for base in bases.take(MAX_BASES_TRIED).map(|name| cache.layer(&name)) {
         if !base.exists() {
             continue;
         }
@@ -200,8 +208,8 @@ fn plan(repo: &Repo, cache: &LayerCache, tree: ObjectId, branch: &str) -> Plan {
             .filter(|name| name.ends_with(base.name()))
             .collect();
         large.dedup();
-        let delta = on(&base);
-        let on_base = |has_large_delta| Plan {
+        let delta = delta_on(&base);
+        let on_base = |has_large_delta| CheckoutPlan {
             stack: vec![base.clone(), delta.clone()],
             has_large_delta,
         };
@@ -213,9 +221,9 @@ fn plan(repo: &Repo, cache: &LayerCache, tree: ObjectId, branch: &str) -> Plan {
             .map(|name| cache.layer(name))
             .filter(Layer::exists)
         {
-            let top = on(&large);
+            let top = delta_on(&large);
             if top.exists() || distance(&large).is_some_and(|size| size <= SMALL_DELTA) {
-                return Plan {
+                return CheckoutPlan {
                     stack: vec![base, large, top],
                     has_large_delta: true,
                 };
@@ -226,9 +234,9 @@ fn plan(repo: &Repo, cache: &LayerCache, tree: ObjectId, branch: &str) -> Plan {
         match (distance(&base), files) {
             (Some(..=SMALL_DELTA), Ok(_)) => return on_base(false),
             (Some(size), Ok(files))
-                if size < least && size as u64 <= files / LARGEST_DELTA_SHARE =>
+                if size < smallest_delta && size as u64 <= files / LARGEST_DELTA_SHARE =>
             {
-                least = size;
+                smallest_delta = size;
                 best = on_base(true);
             }
             _ => {}
@@ -237,7 +245,7 @@ fn plan(repo: &Repo, cache: &LayerCache, tree: ObjectId, branch: &str) -> Plan {
     best
 }
 
-/// None for a layer that is no checkout.
+/// Returns the tree that a base or delta layer shows, or None for any other layer.
 pub(super) fn tree_of(layer: &Layer) -> Option<ObjectId> {
     let mut parts = layer.name().split('-');
     parts.next().filter(|kind| [BASE, DELTA].contains(kind))?;

@@ -1,4 +1,4 @@
-//! What an agent needs inside a sandbox before it can start.
+//! Finds the host's agent, and works out the mounts that bring it into a sandbox without an image.
 
 use std::path::{Path, PathBuf};
 
@@ -14,16 +14,21 @@ use crate::flow::{Failure, Result};
 
 const FOLDER: &str = "/ftl/programs";
 
+/// The mounts, links and files that a sandbox needs to run an agent.
 #[derive(Default)]
 pub struct Programs {
     pub mounts: Vec<Mount>,
+    /// Secret files inside the mounts, which are shown as empty.
     pub masked: Vec<PathBuf>,
+    /// The links that put each program on the `PATH`, each as its path and its target.
     pub links: Vec<(PathBuf, PathBuf)>,
+    /// Files to write in the sandbox before the agent starts, each with its path.
     pub files: Vec<(String, Bytes)>,
 }
 
 impl Programs {
-    /// An image brings its own programs, and a path names one that is inside already.
+    /// Finds the agent on the host. Nothing is needed if the sandbox has an image, which has its
+    /// own programs, or if the agent is given as a path, which is a path in the sandbox.
     pub fn for_agent(runner: &Runner, profile: &Profile) -> Result<Self> {
         let mut programs = Self::default();
         let name = &profile.program;
@@ -34,29 +39,30 @@ impl Programs {
             Failure::not_ready(format!("{} is not installed", profile.title))
                 .hint(format!("install it, so that `{name}` is on your PATH"))
         })?;
-        if matches!(
+        let needs_node = matches!(
             found.kind,
             Kind::Package {
                 needs_node: true,
                 ..
             }
-        ) && let Some(node) = install::locate("node")
-        {
+        );
+        if needs_node && let Some(node) = install::locate("node") {
             programs.add("node", node, &[]);
         }
         programs.add(name, found, profile.companions);
         Ok(programs)
     }
 
-    /// An agent that is installed in the project or at the top of the home would bring those along.
+    /// Fails if mounting the agent would expose a private folder, as when it is installed in the
+    /// project or at the top of the user's home.
     pub fn check(self, project: &Project) -> Result<Self> {
         let mut folders = self.mounts.iter().filter(|mount| mount.host.is_dir());
         let Some(mount) = folders.find(|mount| is_forbidden(project, &mount.host)) else {
             return Ok(self);
         };
-        let place = mount.host.display();
+        let path = mount.host.display();
         Err(Failure::not_ready(format!(
-            "the agent is installed in {place}, which a sandbox must not see"
+            "the agent is installed in {path}, which a sandbox must not see"
         ))
         .hint("install it by itself, outside the project"))
     }
@@ -68,11 +74,11 @@ impl Programs {
         let inside = match kind {
             _ if program.starts_with("/usr") => program,
             Kind::Alone => {
-                for other in companions
-                    .iter()
-                    .filter(|other| program.with_file_name(other).is_file())
-                {
-                    show(program.with_file_name(other), folder.join(other));
+                for companion in companions {
+                    let file = program.with_file_name(companion);
+                    if file.is_file() {
+                        show(file, folder.join(companion));
+                    }
                 }
                 show(program, folder.join(name));
                 folder.join(name)
@@ -84,12 +90,11 @@ impl Programs {
                 inside
             }
             Kind::InPlace(folders) => {
-                for place in folders
-                    .into_iter()
-                    .filter(|place| !place.starts_with("/usr"))
-                {
-                    mask(&place, &place, &mut self.masked);
-                    show(place.clone(), place);
+                for path in folders {
+                    if !path.starts_with("/usr") {
+                        mask(&path, &path, &mut self.masked);
+                        show(path.clone(), path);
+                    }
                 }
                 program
             }

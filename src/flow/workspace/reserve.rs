@@ -1,5 +1,5 @@
-//! Room that FTL sets aside on a disk that is getting full. Collecting a task, rejecting one and
-//! even deleting a ref all have to write a little first.
+//! A file that reserves space on a disk that is filling up, and is removed once the disk is full.
+//! Collecting a task, rejecting one and even deleting a ref all have to write a little first.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -8,11 +8,12 @@ use std::path::Path;
 use crate::config::home::Home;
 
 const RESERVE_BYTES: u64 = 8 << 20;
-/// With more free than this, the guest stops an agent long before the disk is full.
+/// With more free space than this there is no reserve, since the guest stops an agent long before
+/// the disk is full.
 const ROOMY_BYTES: u64 = 4 << 30;
 const FULL_BYTES: u64 = 512 << 10;
 
-/// None if the disk does not say.
+/// Returns the free space on the disk that has `folder`, or None if the disk does not report it.
 fn free_bytes(folder: &Path) -> Option<u64> {
     let disk = rustix::fs::statvfs(folder).ok()?;
     (disk.f_blocks > 0).then(|| disk.f_bavail.saturating_mul(disk.f_frsize))
@@ -22,21 +23,20 @@ pub fn is_full(folder: &Path) -> bool {
     free_bytes(folder).is_some_and(|free| free < FULL_BYTES)
 }
 
-/// Whether too little is free for a task to run.
-pub fn is_short(folder: &Path) -> bool {
+/// Whether the disk has too little free space for a task to run.
+pub fn is_low_on_space(folder: &Path) -> bool {
     free_bytes(folder).is_some_and(|free| free < 2 * RESERVE_BYTES)
 }
 
-/// For the start of a task. Without a reserve, the task goes ahead all the same.
-pub fn set_aside(home: &Home) {
+/// Creates the reserve at the start of a task, if space is tight. An error is ignored, since the
+/// task can run without a reserve.
+pub fn create_if_tight(home: &Home) {
     let is_tight = |free: &u64| (4 * FULL_BYTES..ROOMY_BYTES).contains(free);
     if let Some(free) = free_bytes(home.path()).filter(is_tight)
         && let Ok(mut file) = File::create_new(home.reserve())
     {
-        let _ = io::copy(
-            &mut io::repeat(0).take(RESERVE_BYTES.min(free / 8)),
-            &mut file,
-        );
+        let size = RESERVE_BYTES.min(free / 8);
+        let _ = io::copy(&mut io::repeat(0).take(size), &mut file);
     }
 }
 

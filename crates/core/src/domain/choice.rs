@@ -40,7 +40,9 @@ impl std::fmt::Display for Backend {
 #[derive(Clone, Debug, Default)]
 pub struct SandboxOptions {
     pub backend: Backend,
+    /// The user's own image to run in, instead of FTL's.
     pub image: Option<String>,
+    /// The container runtime to use instead of the engine's default, such as gVisor's `runsc`.
     pub docker_runtime: Option<String>,
     pub limits: Limits,
 }
@@ -48,7 +50,8 @@ pub struct SandboxOptions {
 /// An agent that the `agents` setting defines.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CustomAgent {
-    /// `{task}` and `{model}` are filled in. Without `{task}`, the task goes to stdin.
+    /// The program and its arguments, in which `{task}` and `{model}` are filled in. Without
+    /// `{task}`, the task goes to stdin.
     pub command: Vec<String>,
     /// The command for a follow-up, if it differs.
     #[serde(default)]
@@ -56,6 +59,7 @@ pub struct CustomAgent {
     /// The variable that holds its key.
     #[serde(default)]
     pub key: Option<String>,
+    /// The hosts that it may reach, and that its key may be sent to.
     #[serde(default)]
     pub hosts: Vec<String>,
 }

@@ -16,24 +16,30 @@ use crate::USER_ID;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
-/// Something to put at an absolute path. It belongs to the agent's user, unless it is `Shut`.
-pub enum Parcel {
+/// Something to put in a container. It belongs to the agent's user, unless it is `RootOnlyFolder`.
+pub enum ArchiveEntry {
     Folder,
     /// A folder that only root can enter.
-    Shut,
+    RootOnlyFolder,
     /// A copy of this host folder.
     Layer(PathBuf),
     File(Vec<u8>),
     Link(PathBuf),
 }
 
-pub type Parcels = Vec<(PathBuf, Parcel)>;
+/// The entries of one archive, each with its absolute path in the container.
+pub type ArchiveEntries = Vec<(PathBuf, ArchiveEntry)>;
 
-/// Sends the parcels as they are packed, and returns the places of the whiteouts among them.
-pub async fn upload(engine: &Engine, container: &str, parcels: Parcels) -> Result<Vec<PathBuf>> {
+/// Streams `entries` into the container as a tar archive, and returns the paths of the whiteouts
+/// among them.
+pub async fn upload(
+    engine: &Engine,
+    container: &str,
+    entries: ArchiveEntries,
+) -> Result<Vec<PathBuf>> {
     let (reader, writer) = tokio::io::duplex(BUFFER_BYTES);
     let writer = io::BufWriter::with_capacity(BUFFER_BYTES, SyncIoBridge::new(writer));
-    let packing = tokio::task::spawn_blocking(move || pack(parcels, writer));
+    let packing = tokio::task::spawn_blocking(move || pack(entries, writer));
     let options = UploadToContainerOptions {
         path: "/".into(),
         ..Default::default()
@@ -55,6 +61,7 @@ pub async fn upload(engine: &Engine, container: &str, parcels: Parcels) -> Resul
     }
 }
 
+/// Returns the header of an empty entry that was modified now.
 pub fn header(kind: EntryType, mode: u32, owner: u32) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);
@@ -71,22 +78,28 @@ struct Packer<W: Write> {
     whiteouts: Vec<PathBuf>,
 }
 
-fn pack(parcels: Parcels, out: impl Write) -> io::Result<Vec<PathBuf>> {
+fn pack(entries: ArchiveEntries, out: impl Write) -> io::Result<Vec<PathBuf>> {
     let mut packer = Packer {
         archive: tar::Builder::new(out),
         whiteouts: Vec::new(),
     };
-    for (place, parcel) in parcels {
-        let place = place.strip_prefix("/").unwrap_or(&place);
-        match parcel {
-            Parcel::Folder => packer.add(place, header(EntryType::Directory, 0o755, USER_ID))?,
-            Parcel::Shut => packer.add(place, header(EntryType::Directory, 0o700, 0))?,
-            Parcel::Layer(folder) => packer.add_layer(place, &folder)?,
-            Parcel::Link(target) => packer.add_link(place, &target, 0)?,
-            Parcel::File(content) => {
+    for (destination, entry) in entries {
+        let destination = destination.strip_prefix("/").unwrap_or(&destination);
+        match entry {
+            ArchiveEntry::Folder => {
+                packer.add(destination, header(EntryType::Directory, 0o755, USER_ID))?
+            }
+            ArchiveEntry::RootOnlyFolder => {
+                packer.add(destination, header(EntryType::Directory, 0o700, 0))?
+            }
+            ArchiveEntry::Layer(folder) => packer.add_layer(destination, &folder)?,
+            ArchiveEntry::Link(target) => packer.add_link(destination, &target, 0)?,
+            ArchiveEntry::File(content) => {
                 let mut header = header(EntryType::Regular, 0o644, USER_ID);
                 header.set_size(content.len() as u64);
-                packer.archive.append_data(&mut header, place, &*content)?;
+                packer
+                    .archive
+                    .append_data(&mut header, destination, &*content)?;
             }
         }
     }
@@ -95,49 +108,52 @@ fn pack(parcels: Parcels, out: impl Write) -> io::Result<Vec<PathBuf>> {
 }
 
 impl<W: Write> Packer<W> {
-    fn add(&mut self, place: &Path, mut header: Header) -> io::Result<()> {
-        self.archive.append_data(&mut header, place, io::empty())
+    fn add(&mut self, destination: &Path, mut header: Header) -> io::Result<()> {
+        self.archive
+            .append_data(&mut header, destination, io::empty())
     }
 
-    fn add_link(&mut self, place: &Path, target: &Path, modified: u64) -> io::Result<()> {
+    fn add_link(&mut self, destination: &Path, target: &Path, modified: u64) -> io::Result<()> {
         let mut header = header(EntryType::Symlink, 0o777, USER_ID);
         header.set_mtime(modified);
-        // Git compares a target byte for byte, and `append_link` tidies one that is short.
+        // Git compares a link's target byte for byte, but `append_link` normalises a short target.
+        // So that is used only for a target that is too long for the header.
         match header.set_link_name_literal(target.as_os_str().as_bytes()) {
-            Ok(()) => self.add(place, header),
-            Err(_) => self.archive.append_link(&mut header, place, target),
+            Ok(()) => self.add(destination, header),
+            Err(_) => self.archive.append_link(&mut header, destination, target),
         }
     }
 
-    fn add_layer(&mut self, place: &Path, layer: &Path) -> io::Result<()> {
-        let mut waiting = vec![(place.to_owned(), layer.to_owned())];
-        while let Some((place, path)) = waiting.pop() {
+    fn add_layer(&mut self, destination: &Path, layer: &Path) -> io::Result<()> {
+        let mut waiting = vec![(destination.to_owned(), layer.to_owned())];
+        while let Some((destination, path)) = waiting.pop() {
             let metadata = fs::symlink_metadata(&path)?;
             let kind = metadata.file_type();
             let mut header = header(EntryType::Regular, metadata.mode() & 0o777, USER_ID);
-            // The workspace's git index knows each file by its time.
+            // Times are kept, since the workspace's git index uses them to tell that a file is
+            // unchanged.
             let modified = metadata.mtime().max(0) as u64;
             header.set_mtime(modified);
             if kind.is_dir() {
                 header.set_entry_type(EntryType::Directory);
-                self.add(&place, header)?;
+                self.add(&destination, header)?;
                 for entry in fs::read_dir(path)? {
                     let entry = entry?;
-                    waiting.push((place.join(entry.file_name()), entry.path()));
+                    waiting.push((destination.join(entry.file_name()), entry.path()));
                 }
             } else if kind.is_file() {
                 header.set_size(metadata.len());
                 self.archive
-                    .append_data(&mut header, place, File::open(path)?)?;
+                    .append_data(&mut header, destination, File::open(path)?)?;
             } else if kind.is_symlink() {
-                self.add_link(&place, &fs::read_link(path)?, modified)?;
+                self.add_link(&destination, &fs::read_link(path)?, modified)?;
             } else if kind.is_char_device() || kind.is_fifo() {
                 // A host that cannot make devices marks a whiteout with a named pipe.
                 header.set_entry_type(EntryType::Char);
                 header.set_device_major(0)?;
                 header.set_device_minor(0)?;
-                self.add(&place, header)?;
-                self.whiteouts.push(Path::new("/").join(place));
+                self.add(&destination, header)?;
+                self.whiteouts.push(Path::new("/").join(destination));
             }
         }
         Ok(())

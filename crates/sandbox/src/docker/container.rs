@@ -16,24 +16,25 @@ use ftl_core::domain::choice::Limits;
 use ftl_guest::helper_commands;
 use ftl_guest::protocol::Limit;
 
-use super::archive::{self, Parcels};
-use super::engine::{Engine, MAX_COMPLAINT_BYTES, printed, refused};
+use super::archive::{self, ArchiveEntries};
+use super::engine::{Engine, MAX_OUTPUT_BYTES, read_output, refused};
 use super::{Result, SandboxError, lock_down, unavailable};
 use crate::backend::{Channel, Instance, Started};
 use crate::limits::describe;
-use crate::session::GRACE;
+use crate::session::GRACE_PERIOD;
 
 /// The container of one sandbox.
 pub struct Container {
     engine: Engine,
     name: String,
+    /// The names of the overlay volumes, which are removed with the container.
     overlays: Vec<String>,
     limits: Limits,
     /// The start of the guest's stderr.
-    complaint: Arc<Mutex<Vec<u8>>>,
+    stderr_start: Arc<Mutex<Vec<u8>>>,
 }
 
-/// Creates a container, and refuses it unless it is as locked down as was asked.
+/// Creates a container, and fails unless the engine applied every restriction in `wanted`.
 pub(super) async fn create(engine: &Engine, name: &str, wanted: ContainerCreateBody) -> Result<()> {
     let client = &engine.client;
     let failed = engine.failed("create the sandbox");
@@ -45,8 +46,8 @@ pub(super) async fn create(engine: &Engine, name: &str, wanted: ContainerCreateB
         .create_container(Some(options), wanted.clone())
         .await
         .map_err(&failed)?;
-    let made = client.inspect_container(name, None).await.map_err(failed)?;
-    let missing = lock_down::shortfalls(&wanted, made).join(", ");
+    let inspected = client.inspect_container(name, None).await.map_err(failed)?;
+    let missing = lock_down::missing_restrictions(&wanted, inspected).join(", ");
     if missing.is_empty() {
         return Ok(());
     }
@@ -58,14 +59,14 @@ pub(super) async fn create(engine: &Engine, name: &str, wanted: ContainerCreateB
 
 impl Instance for Container {
     fn boot_failure(&mut self) -> LocalBoxFuture<'_, SandboxError> {
-        Box::pin(self.explain_silence())
+        Box::pin(self.explain_boot_failure())
     }
 
     fn intervention(&self) -> LocalBoxFuture<'_, Option<String>> {
-        Box::pin(self.describe_limit_met())
+        Box::pin(self.describe_limit_reached())
     }
 
-    fn end(self: Box<Self>, _is_alone: bool) -> LocalBoxFuture<'static, ()> {
+    fn end(self: Box<Self>, _is_guest_alone: bool) -> LocalBoxFuture<'static, ()> {
         Box::pin(async move { self.remove().await })
     }
 }
@@ -82,14 +83,15 @@ impl Container {
             name,
             overlays,
             limits: limits.clone(),
-            complaint: Arc::default(),
+            stderr_start: Arc::default(),
         }
     }
 
+    /// Creates and starts the container, and removes it again if that fails.
     pub(super) async fn start(
         self,
         wanted: ContainerCreateBody,
-        links: Parcels,
+        links: ArchiveEntries,
     ) -> Result<Started> {
         match self.open(wanted, links).await {
             Ok(channel) => {
@@ -103,7 +105,7 @@ impl Container {
         }
     }
 
-    async fn open(&self, wanted: ContainerCreateBody, links: Parcels) -> Result<Channel> {
+    async fn open(&self, wanted: ContainerCreateBody, links: ArchiveEntries) -> Result<Channel> {
         let client = &self.engine.client;
         let failed = self.engine.failed("start the sandbox");
         create(&self.engine, &self.name, wanted).await?;
@@ -124,11 +126,11 @@ impl Container {
             .await
             .map_err(failed)?;
 
-        let complaint = self.complaint.clone();
+        let stderr_start = self.stderr_start.clone();
         let output = attached.output.try_filter_map(move |chunk| {
-            if let (LogOutput::StdErr { message }, Ok(mut text)) = (&chunk, complaint.lock()) {
+            if let (LogOutput::StdErr { message }, Ok(mut text)) = (&chunk, stderr_start.lock()) {
                 text.extend(message);
-                text.truncate(MAX_COMPLAINT_BYTES);
+                text.truncate(MAX_OUTPUT_BYTES);
             }
             let is_channel = matches!(chunk, LogOutput::StdOut { .. });
             ready(Ok(is_channel.then(|| chunk.into_bytes())))
@@ -137,14 +139,14 @@ impl Container {
         Ok(Box::new(tokio::io::join(output, attached.input)))
     }
 
-    /// Why the guest never answered.
-    async fn explain_silence(&self) -> SandboxError {
-        let complaint = self.complaint.lock().map(|text| text.clone());
-        let complaint = String::from_utf8_lossy(&complaint.unwrap_or_default()).into_owned();
-        let reason = if complaint.is_empty() {
-            self.describe_limit_met().await
+    /// Returns the reason why the guest never answered.
+    async fn explain_boot_failure(&self) -> SandboxError {
+        let bytes = self.stderr_start.lock().map(|text| text.clone());
+        let message = String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned();
+        let reason = if message.is_empty() {
+            self.describe_limit_reached().await
         } else {
-            Some(complaint)
+            Some(message)
         };
         refused(
             "start the sandbox",
@@ -152,23 +154,25 @@ impl Container {
         )
     }
 
-    /// Takes about as long as `docker exec`, so it is for an agent that has failed.
-    async fn describe_limit_met(&self) -> Option<String> {
-        let met = match timeout(GRACE, self.limits_met()).await.ok()? {
-            Ok(met) => met,
+    /// Describes the memory or process limit that the container reached, if any. This takes about
+    /// as long as `docker exec`, so call it only after a command has failed.
+    async fn describe_limit_reached(&self) -> Option<String> {
+        let reached = match timeout(GRACE_PERIOD, self.limits_reached()).await.ok()? {
+            Ok(reached) => reached,
             Err(error) => return Some(error.to_string()),
         };
         let known = [
             (helper_commands::MEMORY, Limit::Memory),
             (helper_commands::PIDS, Limit::Pids),
         ];
-        let (_, limit) = known.into_iter().find(|(word, _)| met.contains(word))?;
+        let (_, limit) = known.into_iter().find(|(word, _)| reached.contains(word))?;
         Some(describe(limit, &self.limits))
     }
 
-    /// The engine tells of a memory kill late, or only once process 1 has ended. The kernel's own
-    /// counters are never late.
-    async fn limits_met(&self) -> Result<String> {
+    /// Returns the guest's words for the limits that were reached. It asks the guest to read the
+    /// kernel's counters, since the engine reports a memory kill late, or only once process 1 has
+    /// ended.
+    async fn limits_reached(&self) -> Result<String> {
         let client = &self.engine.client;
         let ask = async {
             let options = CreateExecOptions {
@@ -178,24 +182,31 @@ impl Container {
             };
             let exec = client.create_exec(&self.name, options).await.ok()?;
             match client.start_exec(&exec.id, None).await.ok()? {
-                StartExecResults::Attached { output, .. } => Some(printed(output).await),
+                StartExecResults::Attached { output, .. } => Some(read_output(output).await),
                 StartExecResults::Detached => None,
             }
         };
-        let met = ask.await;
-        if met.is_none() {
-            // It has ended, or is about to.
-            let _ = timeout(GRACE / 5, client.wait_container(&self.name, None).next()).await;
+        let reached = ask.await;
+        if reached.is_none() {
+            // The container has ended, or is about to.
+            let _ = timeout(
+                GRACE_PERIOD / 5,
+                client.wait_container(&self.name, None).next(),
+            )
+            .await;
         }
-        let made = client.inspect_container(&self.name, None).await;
-        let state = made.map_err(self.engine.failed("find the sandbox"))?.state;
+        let inspected = client.inspect_container(&self.name, None).await;
+        let state = inspected
+            .map_err(self.engine.failed("find the sandbox"))?
+            .state;
         Ok(match state.and_then(|state| state.oom_killed) {
             Some(true) => helper_commands::MEMORY.into(),
-            _ => met.unwrap_or_default(),
+            _ => reached.unwrap_or_default(),
         })
     }
 
-    /// What cannot be removed now goes with the task's next container, or with `ftl gc`.
+    /// Removes the container and its overlays. Whatever cannot be removed now is removed when the
+    /// task next starts a container, or by `ftl gc`.
     async fn remove(&self) {
         if self.engine.remove_container(&self.name).await.is_ok() {
             join_all(self.overlays.iter().map(|o| self.engine.remove_volume(o))).await;

@@ -1,4 +1,4 @@
-//! Where the engine is, decided as the `docker` program decides it.
+//! Finds the Docker engine's address by the same rules as the `docker` program.
 
 use std::path::{Path, PathBuf};
 
@@ -11,8 +11,8 @@ use ftl_core::domain::text;
 use super::{Result, unavailable};
 
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
-/// With no context, where rootless Docker, Docker Desktop, Colima and Podman listen: a variable
-/// and a path below it.
+/// Where rootless Docker, Docker Desktop, Colima and Podman listen, each as a variable and a path
+/// below it. These are tried if no context is chosen.
 const OTHER_SOCKETS: [(&str, &str); 6] = [
     ("XDG_RUNTIME_DIR", "docker.sock"),
     ("HOME", ".docker/run/docker.sock"),
@@ -23,9 +23,10 @@ const OTHER_SOCKETS: [(&str, &str); 6] = [
 ];
 const PODMAN_SYSTEM_SOCKET: &str = "/run/podman/podman.sock";
 
+/// How to reach one Docker engine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
-    /// As `DOCKER_HOST` has it.
+    /// The engine's address, in the form that `DOCKER_HOST` takes.
     pub host: String,
     /// The folder with `ca.pem`, `cert.pem` and `key.pem`, if the engine speaks TLS.
     pub certificates: Option<PathBuf>,
@@ -42,7 +43,8 @@ impl Endpoint {
         Self::from(&variable, &Path::exists)
     }
 
-    /// Only such an engine can see this machine's folders.
+    /// Whether the engine is reached through a Unix socket. Only such an engine can mount this
+    /// machine's folders.
     pub fn is_local(&self) -> bool {
         self.host.starts_with("unix://")
     }
@@ -94,10 +96,12 @@ impl Endpoint {
     }
 
     fn new(host: String, certificates: Option<PathBuf>) -> Self {
-        let host = match host.contains("://") {
-            true => host,
-            false if host.starts_with('/') => format!("unix://{host}"),
-            false => format!("tcp://{host}"),
+        let host = if host.contains("://") {
+            host
+        } else if host.starts_with('/') {
+            format!("unix://{host}")
+        } else {
+            format!("tcp://{host}")
         };
         let is_tcp = host.starts_with("tcp://") || host.starts_with("https://");
         let certificates = certificates.filter(|_| is_tcp);
@@ -105,7 +109,8 @@ impl Endpoint {
     }
 }
 
-/// Null if there is no such file. A broken one must not send a task to another engine.
+/// Reads one of Docker's settings files. Returns null if it is missing or empty. An invalid file is
+/// an error, since ignoring it could send a task to another engine.
 fn read_json(path: &Path) -> Result<Value> {
     let read = match std::fs::read(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Value::Null),

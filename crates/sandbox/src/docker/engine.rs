@@ -13,17 +13,19 @@ use futures_util::{Stream, StreamExt};
 use super::endpoint::Endpoint;
 use super::{Result, SandboxError, unavailable};
 
-/// For an answer to begin.
-const PATIENCE: Duration = Duration::from_secs(120);
-/// For the first answer, so that an engine that hangs is found out soon.
-const FIRST_PATIENCE: Duration = Duration::from_secs(20);
-/// The answer to an upload begins only when all has been sent.
-const UPLOAD_PATIENCE: Duration = Duration::from_secs(4 * 3600);
+/// How long the engine may take to begin an answer.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+/// The shorter timeout of the first request, so that an engine that hangs is noticed soon.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+/// The timeout of an upload, whose answer begins only when everything has been sent.
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
 const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
-pub const MAX_COMPLAINT_BYTES: usize = 4096;
+pub const MAX_OUTPUT_BYTES: usize = 4096;
 
+/// The labels of a container, volume or image, by name.
 pub type Labels = HashMap<String, String>;
+/// The conditions by which the engine lists containers or volumes.
 pub type Filters = HashMap<String, Vec<String>>;
 
 /// A client of one Docker engine.
@@ -40,10 +42,13 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 /// What an engine's overlays can do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Overlays {
-    /// A folder of a lower layer can be renamed. That takes root, and the guest finds such a
-    /// folder by its inode number, which a runtime with a kernel of its own may make up.
+    /// A folder of a lower layer can be renamed. This needs a root engine and a runtime that shares
+    /// the host's kernel: the guest finds a renamed folder by its inode number, which a runtime
+    /// with its own kernel may make up.
     Renaming,
+    /// A folder of a lower layer cannot be renamed, only copied.
     Plain,
+    /// Like `Plain`, but the overlay must keep its marks in user attributes.
     Rootless,
 }
 
@@ -54,15 +59,15 @@ impl Engine {
 
     pub fn connect(endpoint: Endpoint) -> Result<Self> {
         let host = &endpoint.host;
-        let seconds = PATIENCE.as_secs();
+        let seconds = REQUEST_TIMEOUT.as_secs();
         let version = API_DEFAULT_VERSION;
         let client = match (host.split("://").next(), &endpoint.certificates) {
             (_, Some(folder)) => {
                 // bollard takes the process's default provider, and panics if there is none.
                 let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-                let [key, own, authority] =
+                let [key, certificate, authority] =
                     ["key.pem", "cert.pem", "ca.pem"].map(|f| folder.join(f));
-                Docker::connect_with_ssl(host, &key, &own, &authority, seconds, version)
+                Docker::connect_with_ssl(host, &key, &certificate, &authority, seconds, version)
             }
             (Some("unix"), _) => Docker::connect_with_unix(host, seconds, version),
             (Some("tcp" | "http"), _) => Docker::connect_with_http(host, seconds, version),
@@ -79,14 +84,15 @@ impl Engine {
     }
 
     pub fn for_upload(&self) -> Docker {
-        self.client.clone().with_timeout(UPLOAD_PATIENCE)
+        self.client.clone().with_timeout(UPLOAD_TIMEOUT)
     }
 
-    fn for_greeting(&self) -> Docker {
-        self.client.clone().with_timeout(FIRST_PATIENCE)
+    fn for_first_request(&self) -> Docker {
+        self.client.clone().with_timeout(FIRST_REQUEST_TIMEOUT)
     }
 
-    /// `job` completes "Docker could not".
+    /// Returns a function for `map_err` that explains an engine's error. `job` completes the
+    /// sentence "Docker could not".
     pub fn failed(&self, job: &str) -> impl Fn(Error) -> SandboxError {
         move |error| match error {
             Error::DockerResponseServerError { message, .. }
@@ -95,8 +101,9 @@ impl Engine {
         }
     }
 
+    /// Returns the engine's version and address. Fails if the engine runs Windows containers.
     pub async fn describe(&self) -> Result<String> {
-        let version = self.for_greeting().version().await;
+        let version = self.for_first_request().version().await;
         let version = version.map_err(self.failed("say its version"))?;
         let host = &self.endpoint.host;
         if version.os.as_deref() == Some("windows") {
@@ -106,16 +113,12 @@ impl Engine {
         Ok(format!("{} at {host}", version.version.unwrap_or_default()))
     }
 
-    /// `runtime` is the one that the user chose.
+    /// Finds out what this engine's overlays can do under `runtime`, or under its default runtime.
     pub async fn overlays(&self, runtime: Option<&str>) -> Result<Overlays> {
         let info = self.client.info().await;
         let info = info.map_err(self.failed("describe itself"))?;
-        if info
-            .security_options
-            .iter()
-            .flatten()
-            .any(|option| option == "name=rootless")
-        {
+        let mut security_options = info.security_options.iter().flatten();
+        if security_options.any(|option| option == "name=rootless") {
             return Ok(Overlays::Rootless);
         }
         Ok(match runtime.or(info.default_runtime.as_deref()) {
@@ -125,8 +128,8 @@ impl Engine {
     }
 
     pub async fn image(&self, name: &str) -> Result<Option<ImageInspect>> {
-        let found = self.for_greeting().inspect_image(name).await;
-        unless(&[NOT_FOUND], found).map_err(self.failed("look up the image"))
+        let found = self.for_first_request().inspect_image(name).await;
+        none_on_status(&[NOT_FOUND], found).map_err(self.failed("look up the image"))
     }
 
     pub async fn volumes(&self, filters: Filters) -> Result<Vec<Volume>> {
@@ -148,14 +151,14 @@ impl Engine {
         created.await.map_err(self.failed("create a volume"))
     }
 
-    /// False if it is gone already, or a container still has it.
+    /// Removes a volume. Returns false if it is already gone, or a container still uses it.
     pub async fn remove_volume(&self, name: &str) -> Result<bool> {
         let removed = self.client.remove_volume(name, None::<RemoveVolumeOptions>);
-        let removed = unless(&[NOT_FOUND, CONFLICT], removed.await);
+        let removed = none_on_status(&[NOT_FOUND, CONFLICT], removed.await);
         Ok(removed.map_err(self.failed("remove a volume"))?.is_some())
     }
 
-    /// Ends its processes first. Named volumes stay.
+    /// Kills and removes a container, if it exists. Its named volumes stay.
     pub async fn remove_container(&self, name: &str) -> Result<()> {
         let options = RemoveContainerOptions {
             force: true,
@@ -163,24 +166,25 @@ impl Engine {
             ..Default::default()
         };
         let removed = self.client.remove_container(name, Some(options)).await;
-        unless(&[NOT_FOUND], removed).map_err(self.failed("remove a container"))?;
+        none_on_status(&[NOT_FOUND], removed).map_err(self.failed("remove a container"))?;
         Ok(())
     }
 }
 
-/// The start of what a program printed, once it has ended.
-pub async fn printed(
+/// Waits for a program's output to end, and returns the start of it.
+pub async fn read_output(
     mut output: impl Stream<Item = std::result::Result<LogOutput, Error>> + Unpin,
 ) -> String {
     let mut text = Vec::new();
     while let Some(Ok(chunk)) = output.next().await {
         text.extend(chunk.into_bytes());
-        text.truncate(MAX_COMPLAINT_BYTES);
+        text.truncate(MAX_OUTPUT_BYTES);
     }
     String::from_utf8_lossy(&text).trim().into()
 }
 
-fn unless<T>(
+/// Turns an error with one of these HTTP `statuses` into None.
+fn none_on_status<T>(
     statuses: &[u16],
     answer: std::result::Result<T, Error>,
 ) -> std::result::Result<Option<T>, Error> {
@@ -194,9 +198,9 @@ fn unless<T>(
     }
 }
 
-/// Turns what the engine said into a cause and a fix.
-pub fn refused(job: &str, complaint: &str) -> SandboxError {
-    let lower = complaint.to_lowercase();
+/// Turns an error message from the engine into a cause and a fix.
+pub fn refused(job: &str, message: &str) -> SandboxError {
+    let lower = message.to_lowercase();
     let says = |words: &[&str]| words.iter().any(|word| lower.contains(word));
     let fix = if says(&["no space left"]) {
         "free some of the engine's disk, starting with `ftl gc`"
@@ -213,9 +217,10 @@ pub fn refused(job: &str, complaint: &str) -> SandboxError {
     } else {
         "`ftl doctor` tests the engine and the image"
     };
-    unavailable(format!("Docker could not {job}: {}", complaint.trim()), fix)
+    unavailable(format!("Docker could not {job}: {}", message.trim()), fix)
 }
 
+/// Explains a failure to reach the engine, with the likely fix.
 fn unreachable(endpoint: &Endpoint, error: &Error) -> SandboxError {
     let mut cause: &dyn std::error::Error = error;
     while let Some(source) = cause.source() {

@@ -1,7 +1,7 @@
-//! The images: the user's or FTL's own, and the one that holds the guest.
+//! Finds and builds the sandbox's image, which is the user's or FTL's own, and the guest's image.
 //!
-//! `ftl` carries the Dockerfile and the guest's source. The guest's image is named for a digest of
-//! that source, so a guest of another version is never found, let alone run.
+//! `ftl` embeds the Dockerfile and the guest's source. The guest's image is named after a digest of
+//! that source, so FTL never runs a guest of another version.
 
 use std::collections::HashMap;
 use std::io;
@@ -19,12 +19,13 @@ use crate::{BuildOptions, BuildProgress};
 const DEFAULT: &str = "ftl-sandbox";
 const DEFAULT_TARGET: &str = "default";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// The Dockerfile's digest, the target and any base. One label, since each is a step of the build.
+/// The label that holds the Dockerfile's digest, the target and any base image. They share one
+/// label because each label adds a step to the build.
 const RECIPE: &str = "ftl.recipe";
 
 const DOCKERFILE: &str = include_str!("../../Dockerfile");
 
-/// Every file that the Dockerfile copies, by its place in a checkout.
+/// Every file that the Dockerfile copies, with its path in FTL's repository.
 fn sources() -> Vec<(String, &'static [u8])> {
     let mut files = ftl_guest::source::files();
     files.push(("LICENSE".into(), include_bytes!("../../LICENSE")));
@@ -54,23 +55,23 @@ fn dockerfile_version() -> String {
 pub struct Image {
     pub name: String,
     pub id: String,
-    /// What its `ENV` lines set.
+    /// The variables that its `ENV` lines set.
     pub environment: Vec<(String, String)>,
+    /// The words of its `RECIPE` label. An image that FTL did not build has none.
     recipe: Vec<String>,
 }
 
 impl Image {
-    /// The image that a task runs in, provided that the guest is there too.
+    /// Returns the image that a task runs in. Fails if the engine lacks it or the guest's image.
     pub(super) async fn require(engine: &Engine, name: Option<&str>) -> Result<Self> {
         let name = name.unwrap_or(DEFAULT);
         let guest = guest();
         let (image, guest) = tokio::try_join!(Self::find(engine, name), engine.image(&guest))?;
         let image = image.ok_or_else(|| {
-            let fix = match is_ours(name) {
-                true => "build it with `ftl setup --sandbox docker`".into(),
-                false => {
-                    format!("get it with `docker pull {name}`, or correct `image` in the settings")
-                }
+            let fix = if is_ours(name) {
+                "build it with `ftl setup --sandbox docker`".to_owned()
+            } else {
+                format!("get it with `docker pull {name}`, or correct `image` in the settings")
             };
             unavailable(format!("the Docker engine has no image `{name}`"), fix)
         })?;
@@ -114,6 +115,7 @@ impl Image {
         }
     }
 
+    /// The image's `PATH`, or the usual one if it sets none.
     pub fn path(&self) -> &str {
         let found = self.environment.iter().find(|(name, _)| name == "PATH");
         found.map_or(DEFAULT_PATH, |(_, value)| value)
@@ -139,11 +141,11 @@ pub fn build(
 ) -> Result<()> {
     block_on(async {
         let engine = Engine::find()?;
-        let last = Image::find(&engine, DEFAULT).await?;
-        let last = last.map(|image| image.recipe).unwrap_or_default();
-        let target = wanted.target.as_ref().or(last.get(1));
+        let last_recipe = Image::find(&engine, DEFAULT).await?;
+        let last_recipe = last_recipe.map(|image| image.recipe).unwrap_or_default();
+        let target = wanted.target.as_ref().or(last_recipe.get(1));
         let target = target.map_or(DEFAULT_TARGET, String::as_str);
-        let base = wanted.base.clone().or(last.get(2).cloned());
+        let base = wanted.base.clone().or(last_recipe.get(2).cloned());
         let mut recipe = vec![dockerfile_version(), target.into()];
         recipe.extend(base.clone());
 
@@ -152,7 +154,7 @@ pub fn build(
         let mut jobs = vec![(guest.as_str(), "guest", None, has_guest)];
         if image.is_none_or(is_ours) {
             let labels = Labels::from([(RECIPE.into(), recipe.join(" "))]);
-            jobs.push((DEFAULT, target, Some(labels), recipe == last));
+            jobs.push((DEFAULT, target, Some(labels), recipe == last_recipe));
         }
         for (name, target, labels, is_current) in jobs {
             if is_current && !wanted.rebuild {
@@ -165,7 +167,7 @@ pub fn build(
                 t: Some(name.into()),
                 target: target.into(),
                 labels,
-                buildargs: Some(arguments(base.as_deref())),
+                buildargs: Some(build_arguments(base.as_deref())),
                 networkmode: wanted.network.clone(),
                 nocache: wanted.rebuild,
                 rm: true,
@@ -177,9 +179,8 @@ pub fn build(
             while let Some(piece) = output.next().await {
                 let piece = piece.map_err(engine.failed(&format!("build {name}")))?;
                 let pulling = piece.status.map(|status| status + "\n");
-                report(BuildProgress::Printed(
-                    &piece.stream.or(pulling).unwrap_or_default(),
-                ));
+                let text = piece.stream.or(pulling).unwrap_or_default();
+                report(BuildProgress::Printed(&text));
             }
             report(BuildProgress::Built(name));
         }
@@ -187,8 +188,9 @@ pub fn build(
     })
 }
 
-/// Docker keeps the proxy variables out of an image's history.
-fn arguments(base: Option<&str>) -> HashMap<String, String> {
+/// Returns the build arguments: the base image and the user's proxy variables. Docker keeps the
+/// proxy variables out of an image's history.
+fn build_arguments(base: Option<&str>) -> HashMap<String, String> {
     let proxies = ["http_proxy", "https_proxy", "no_proxy"].into_iter();
     let proxies = proxies.flat_map(|name| [name.to_owned(), name.to_uppercase()]);
     let proxies = proxies.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
@@ -196,6 +198,7 @@ fn arguments(base: Option<&str>) -> HashMap<String, String> {
     proxies.chain(base).collect()
 }
 
+/// Returns the build context, as a tar archive.
 fn context(company_ca: &[u8]) -> io::Result<Vec<u8>> {
     let mut files: Vec<(String, &[u8])> = sources();
     files.push(("Dockerfile".into(), DOCKERFILE.as_bytes()));

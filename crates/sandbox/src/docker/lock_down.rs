@@ -1,4 +1,4 @@
-//! What FTL's containers may do, and the check that the engine agreed.
+//! The restrictions on FTL's containers, and the check that the engine applied them.
 
 use bollard::models::{
     ContainerCreateBody, ContainerInspectResponse, HealthConfig, HostConfig, HostConfigLogConfig,
@@ -8,14 +8,16 @@ use bollard::models::{
 use ftl_core::domain::choice::SandboxOptions;
 
 use crate::USER_ID;
-use crate::limits::{beside_cgroups, memory};
+use crate::limits::{memory, with_cgroups};
 
 pub const GUEST_FOLDER: &str = "/ftl/guest";
 pub const GUEST: &str = "/ftl/guest/guest";
-/// Docker's 64 MiB are too few for a browser. What is used counts towards the memory limit.
+/// The size of `/dev/shm`. Docker's default of 64 MiB is too small for a browser. What is used
+/// counts towards the memory limit.
 const SHARED_MEMORY_BYTES: i64 = 1 << 30;
 
-/// Runs the guest program with no network and no privilege, whatever the image asks for.
+/// Configures a container that runs the guest program with no network and no privilege, whatever
+/// the image asks for.
 pub fn guest(image: &str, arguments: Vec<String>, mounts: Vec<Mount>) -> ContainerCreateBody {
     ContainerCreateBody {
         image: Some(image.into()),
@@ -47,21 +49,22 @@ pub fn guest(image: &str, arguments: Vec<String>, mounts: Vec<Mount>) -> Contain
     }
 }
 
+/// Configures a task's container: that of [`guest`], with a channel and the user's limits.
 pub fn sandbox(image: &str, options: &SandboxOptions, mounts: Vec<Mount>) -> ContainerCreateBody {
     let mut wanted = guest(image, vec![ftl_guest::ARGUMENT.into()], mounts);
     wanted.open_stdin = Some(true);
     wanted.attach_stdin = Some(true);
-    // The guest ends with its input, so also when FTL is killed.
+    // The guest exits when its input closes, which also happens if FTL is killed.
     wanted.stdin_once = Some(true);
-    let allowance = beside_cgroups(&options.limits).encode();
+    let guest_limits = with_cgroups(&options.limits).encode();
     wanted.env = Some(vec![format!(
-        "{}={allowance}",
+        "{}={guest_limits}",
         ftl_guest::protocol::ALLOWANCE
     )]);
     let host = wanted.host_config.get_or_insert_default();
     let limits = &options.limits;
     host.memory = Some(memory(limits).bytes());
-    // Memory and swap together: so no swap.
+    // This limits memory and swap together, so the same value allows no swap.
     host.memory_swap = host.memory;
     host.pids_limit = Some(limits.pids.count());
     host.nano_cpus = limits.cpus.map(|cpus| cpus.billionths());
@@ -72,33 +75,33 @@ pub fn sandbox(image: &str, options: &SandboxOptions, mounts: Vec<Mount>) -> Con
     wanted
 }
 
-/// What the engine left out of `wanted`. An old one ignores the fields that it does not know, and
-/// any drops a limit that its kernel cannot enforce.
-pub fn shortfalls(
+/// Names each restriction in `wanted` that the container lacks. An old engine ignores fields that
+/// it does not know, and any engine drops a limit that its kernel cannot enforce.
+pub fn missing_restrictions(
     wanted: &ContainerCreateBody,
-    made: ContainerInspectResponse,
+    actual: ContainerInspectResponse,
 ) -> Vec<&'static str> {
     let asked = wanted.host_config.clone().unwrap_or_default();
-    let host = made.host_config.unwrap_or_default();
-    let config = made.config.unwrap_or_default();
+    let host = actual.host_config.unwrap_or_default();
+    let config = actual.config.unwrap_or_default();
     let has = |list: &Option<Vec<String>>, start: &str| {
         list.iter().flatten().any(|item| item.starts_with(start))
     };
     // Podman answers with the name of each capability that it dropped.
-    let has_none = has(&host.cap_drop, "ALL") || has(&host.cap_drop, "CAP_");
-    let mounted = made.mounts.unwrap_or_default();
+    let has_dropped_all = has(&host.cap_drop, "ALL") || has(&host.cap_drop, "CAP_");
+    let mounted = actual.mounts.unwrap_or_default();
     let is_mounted = |asked: &Mount| {
         let is_writable = asked.read_only != Some(true);
         mounted
             .iter()
             .any(|m| m.destination == asked.target && m.rw == Some(is_writable))
     };
-    let kept = |asked: Option<i64>, made| asked.is_none() || asked == made;
+    let is_applied = |asked: Option<i64>, actual| asked.is_none() || asked == actual;
     let checks = [
         ("no network", host.network_mode == asked.network_mode),
         (
             "no capabilities",
-            has_none && !has(&host.cap_add, "") && host.privileged != Some(true),
+            has_dropped_all && !has(&host.cap_add, "") && host.privileged != Some(true),
         ),
         (
             "no new privileges",
@@ -114,9 +117,12 @@ pub fn shortfalls(
             host.log_config.and_then(|log| log.typ).as_deref() == Some("none"),
         ),
         ("its mounts", asked.mounts.iter().flatten().all(is_mounted)),
-        ("the memory limit", kept(asked.memory, host.memory)),
-        ("the process limit", kept(asked.pids_limit, host.pids_limit)),
-        ("the CPU limit", kept(asked.nano_cpus, host.nano_cpus)),
+        ("the memory limit", is_applied(asked.memory, host.memory)),
+        (
+            "the process limit",
+            is_applied(asked.pids_limit, host.pids_limit),
+        ),
+        ("the CPU limit", is_applied(asked.nano_cpus, host.nano_cpus)),
         (
             "the runtime",
             asked.runtime.is_none() || asked.runtime == host.runtime,
@@ -142,7 +148,7 @@ mod tests {
         let made_with = |change: fn(&mut HostConfig)| {
             let mut host = wanted.host_config.clone().unwrap();
             change(&mut host);
-            let made = ContainerInspectResponse {
+            let actual = ContainerInspectResponse {
                 host_config: Some(host),
                 config: Some(ContainerConfig {
                     user: wanted.user.clone(),
@@ -150,7 +156,7 @@ mod tests {
                 }),
                 ..Default::default()
             };
-            shortfalls(&wanted, made)
+            missing_restrictions(&wanted, actual)
         };
         assert_eq!(made_with(|_| {}), [""; 0]);
         assert_eq!(made_with(|h| h.network_mode = None), ["no network"]);

@@ -1,8 +1,8 @@
 //! The Docker back end.
 //!
-//! Nothing of the workspace or the channel is a host mount, so an engine in a virtual machine or
-//! on another host takes the same path: layers are mirrored into volumes, the engine stacks them,
-//! and the channel is the container's stdin and stdout.
+//! Neither the workspace nor the channel is a host mount, so an engine in a virtual machine or on
+//! another host works like a local one. Each layer is copied into a volume, called its *mirror*.
+//! The engine stacks the mirrors, and the channel is the container's stdin and stdout.
 
 mod archive;
 mod container;
@@ -89,7 +89,7 @@ impl SandboxBackend for Docker {
     }
 }
 
-/// An engine that has answered, and has the image and this version's guest.
+/// An engine that has answered, and that has the sandbox's image and this version's guest.
 struct ProbedDocker {
     endpoint: Endpoint,
     image: Image,
@@ -146,7 +146,7 @@ impl ProbedDocker {
             ));
         }
         let engine = Engine::connect(self.endpoint.clone())?;
-        let registry = VolumeRegistry::beside(spec.store)?;
+        let registry = VolumeRegistry::for_task(spec.store)?;
         let runtime = self.options.docker_runtime.as_deref();
         let (volumes, loader) = volumes::prepare(&engine, &registry, spec.store, runtime).await?;
         let start = async {
@@ -161,7 +161,7 @@ impl ProbedDocker {
             container.start(wanted, layout.links).await
         };
         // The task need not wait for the loader's container to be removed.
-        let (started, ()) = tokio::join!(start, loader.dismiss());
+        let (started, ()) = tokio::join!(start, loader.remove_container());
         started
     }
 }
@@ -173,7 +173,7 @@ fn unavailable(problem: impl Into<String>, fix: impl Into<String>) -> SandboxErr
     }
 }
 
-/// The engine's version and address, once it has answered.
+/// Asks the engine for its version, and returns that with its address.
 fn describe_engine() -> Result<String> {
     block_on(async { Engine::find()?.describe().await })
 }

@@ -9,43 +9,48 @@ use bollard::models::{
 
 use ftl_guest::protocol::{LOWER, MANIFEST, UPPER, WORKSPACE};
 
-use super::archive::{Parcel, Parcels};
+use super::archive::{ArchiveEntries, ArchiveEntry};
 use super::engine::Overlays;
 use super::lock_down::GUEST_FOLDER;
 use super::volume_registry::VolumeRegistry;
-use super::volumes::{self, Place, Volumes};
+use super::volumes::{self, VolumePath, Volumes};
 use super::{Result, SandboxError};
 use crate::{HOME, Spec, USER_ID, Workspace};
 
 /// The names of a task's overlay volumes, which last as long as its container.
 pub const OVERLAYS: [&str; 3] = ["workspace-overlay", "lower-overlay", "home-overlay"];
-/// Where the task's `own` volume is.
+/// Where the task's `own` volume is mounted.
 const OWN: &str = "/ftl/own";
-const ROOTS_HOME: &str = "/root";
+const ROOT_HOME: &str = "/root";
 
+/// The file system of one sandbox's container.
 #[derive(Default)]
 pub struct Layout {
     pub mounts: Vec<Mount>,
-    /// Folders in memory, with their options.
+    /// The tmpfs folders, each with its mount options.
     pub scratch: HashMap<String, String>,
-    pub links: Parcels,
+    /// The symbolic links to upload before the container starts.
+    pub links: ArchiveEntries,
+    /// The names of the overlay volumes that these mounts create.
     pub overlays: Vec<String>,
 }
 
+/// Works out the mounts and links of the container for `spec`.
 pub fn lay_out(spec: &Spec, volumes: &Volumes, registry: &VolumeRegistry) -> Result<Layout> {
     let mut layout = Layout::default();
     let [workspace_overlay, lower_overlay, home_overlay] =
         OVERLAYS.map(|o| registry.task_name(spec.store.id(), o));
     let labels = registry.task_labels(spec.store.id());
-    let mut overlay = |name: String, lower: &[Place], writable: Option<(&Place, &str)>| {
-        let options = overlay_options(volumes, lower, writable);
-        let mut mount = volume(&name, "");
-        let own = mount.volume_options.get_or_insert_default();
-        own.labels = Some(labels.clone());
-        own.driver_config = Some(options);
-        layout.overlays.push(name);
-        mount
-    };
+    let mut overlay =
+        |name: String, lower: &[VolumePath], writable: Option<(&VolumePath, &str)>| {
+            let options = overlay_options(volumes, lower, writable);
+            let mut mount = volume(&name, "");
+            let volume_options = mount.volume_options.get_or_insert_default();
+            volume_options.labels = Some(labels.clone());
+            volume_options.driver_config = Some(options);
+            layout.overlays.push(name);
+            mount
+        };
 
     let mut mounts = vec![read_only(volume(&volumes.guest.volume, GUEST_FOLDER))];
     let workspace = match volumes.workspace {
@@ -53,7 +58,7 @@ pub fn lay_out(spec: &Spec, volumes: &Volumes, registry: &VolumeRegistry) -> Res
             mounts.push(read_only(volume(&volumes.upper.volume, UPPER)));
             if volumes.overlays == Overlays::Renaming {
                 let lower = match &volumes.layers[..] {
-                    // An overlay needs two layers.
+                    // A read-only overlay needs two layers, so a single one is mounted directly.
                     [checkout] => volume(&checkout.volume, ""),
                     layers => overlay(lower_overlay, layers, None),
                 };
@@ -64,7 +69,9 @@ pub fn lay_out(spec: &Spec, volumes: &Volumes, registry: &VolumeRegistry) -> Res
         }
         Workspace::Copy => {
             let manifest = volumes.own.join(volumes::MANIFEST).below(OWN);
-            layout.links.push((MANIFEST.into(), Parcel::Link(manifest)));
+            layout
+                .links
+                .push((MANIFEST.into(), ArchiveEntry::Link(manifest)));
             volume(&volumes.upper.volume, "")
         }
     };
@@ -74,16 +81,18 @@ pub fn lay_out(spec: &Spec, volumes: &Volumes, registry: &VolumeRegistry) -> Res
         let writable = (&volumes.home, volumes::HOME_WORK);
         overlay(home_overlay, &volumes.home_layers, Some(writable))
     };
-    // A second mount, since a link would cost each task a further upload.
-    if is_free(&spec.host_path) {
+    // The workspace is mounted again at the project's host path. A link would cost each task
+    // another upload.
+    if can_mount_at(&spec.host_path) {
         mounts.push(at(workspace.clone(), &spec.host_path));
     }
     mounts.extend([at(workspace, WORKSPACE), at(home, HOME)]);
     mounts.push(read_only(volume(&volumes.own.volume, OWN)));
-    let held = volumes
-        .held()
-        .filter(|(name, _)| *name != volumes.own.volume);
-    mounts.extend(held.map(|(name, place)| read_only(volume(name, place.below(OWN)))));
+    for (name, pin) in volumes.pinned() {
+        if name != volumes.own.volume {
+            mounts.push(read_only(volume(name, pin.below(OWN))));
+        }
+    }
 
     mounts.extend(spec.mounts.iter().map(|m| bind(&m.host, &m.inside)));
     if !spec.masked.is_empty() {
@@ -91,16 +100,18 @@ pub fn lay_out(spec: &Spec, volumes: &Volumes, registry: &VolumeRegistry) -> Res
         write_empty(&empty).map_err(SandboxError::storage(&empty))?;
         mounts.extend(spec.masked.iter().map(|file| bind(&empty, file)));
     }
-    let links = spec.links.iter().cloned();
-    layout
-        .links
-        .extend(links.map(|(place, target)| (place, Parcel::Link(target))));
+    for (link, target) in &spec.links {
+        layout
+            .links
+            .push((link.clone(), ArchiveEntry::Link(target.clone())));
+    }
 
-    // An image keeps root's home shut, and with it whatever is mounted below.
+    // In an image, only root can enter `/root`, so the agent could not reach a mount below it. A
+    // tmpfs at `/root` opens the way.
     let mut targets = mounts.iter().filter_map(|m| m.target.as_deref());
-    let needs_root = targets.any(|target| target.starts_with(&format!("{ROOTS_HOME}/")));
+    let needs_root = targets.any(|target| target.starts_with(&format!("{ROOT_HOME}/")));
     let scratch = ["/tmp", "/ftl/run"].into_iter();
-    for folder in scratch.chain(needs_root.then_some(ROOTS_HOME)) {
+    for folder in scratch.chain(needs_root.then_some(ROOT_HOME)) {
         let options = format!("exec,mode=1777,uid={USER_ID},gid={USER_ID}");
         layout.scratch.insert(folder.into(), options);
     }
@@ -108,21 +119,23 @@ pub fn lay_out(spec: &Spec, volumes: &Volumes, registry: &VolumeRegistry) -> Res
     Ok(layout)
 }
 
-/// Whatever the umask is, the agent's user can read it.
+/// Creates an empty file that the agent's user can read, whatever the umask is.
 fn write_empty(path: &Path) -> std::io::Result<()> {
     use std::os::unix::fs::PermissionsExt;
     std::fs::File::create(path)?.set_permissions(PermissionsExt::from_mode(0o644))
 }
 
-/// Changes are found by the names in the upper layer, so whatever lets the kernel change a file
-/// without copying it there is turned off, whatever the machine's defaults are. `writable` is the
-/// upper layer, and the name of its work folder.
+/// Returns the volume options that mount an overlay. `writable` is the upper layer and the name of
+/// its work folder.
+///
+/// FTL finds changes by the names in the upper layer. So every feature that lets the kernel change
+/// a file without copying it there is turned off, whatever the machine's defaults are.
 fn overlay_options(
     volumes: &Volumes,
-    lower: &[Place],
-    writable: Option<(&Place, &str)>,
+    lower: &[VolumePath],
+    writable: Option<(&VolumePath, &str)>,
 ) -> MountVolumeOptionsDriverConfig {
-    let path = |place: &Place| volumes.in_engine(place).to_string_lossy().into_owned();
+    let path = |layer: &VolumePath| volumes.in_engine(layer).to_string_lossy().into_owned();
     let lower: Vec<_> = lower.iter().rev().map(path).collect();
     let mut options = format!(
         "lowerdir={},index=off,metacopy=off,nosuid,nodev",
@@ -145,8 +158,9 @@ fn overlay_options(
     }
 }
 
-pub fn volume(name: &str, place: impl AsRef<Path>) -> Mount {
-    let mut mount = seeded_volume(name, place);
+/// Mounts a volume at `target`, without copying what the image has there.
+pub fn volume(name: &str, target: impl AsRef<Path>) -> Mount {
+    let mut mount = seeded_volume(name, target);
     mount.volume_options = Some(MountVolumeOptions {
         no_copy: Some(true),
         ..Default::default()
@@ -154,17 +168,18 @@ pub fn volume(name: &str, place: impl AsRef<Path>) -> Mount {
     mount
 }
 
-/// A volume that, while empty, is given what the image has at `place`.
-pub fn seeded_volume(name: &str, place: impl AsRef<Path>) -> Mount {
+/// Mounts a volume at `target`. If the volume is empty, the engine first fills it with what the
+/// image has there.
+pub fn seeded_volume(name: &str, target: impl AsRef<Path>) -> Mount {
     let mount = Mount {
         typ: Some(MountType::VOLUME),
         source: Some(name.into()),
         ..Default::default()
     };
-    at(mount, place)
+    at(mount, target)
 }
 
-fn bind(host: &Path, place: &Path) -> Mount {
+fn bind(host: &Path, target: &Path) -> Mount {
     let mount = Mount {
         typ: Some(MountType::BIND),
         source: Some(host.to_string_lossy().into()),
@@ -175,11 +190,11 @@ fn bind(host: &Path, place: &Path) -> Mount {
         }),
         ..Default::default()
     };
-    read_only(at(mount, place))
+    read_only(at(mount, target))
 }
 
-fn at(mut mount: Mount, place: impl AsRef<Path>) -> Mount {
-    mount.target = Some(place.as_ref().to_string_lossy().into());
+fn at(mut mount: Mount, target: impl AsRef<Path>) -> Mount {
+    mount.target = Some(target.as_ref().to_string_lossy().into());
     mount
 }
 
@@ -189,8 +204,8 @@ fn read_only(mut mount: Mount) -> Mount {
 }
 
 /// Whether the workspace can be mounted at `path` without covering what the sandbox needs.
-fn is_free(path: &Path) -> bool {
-    let closed = [
+fn can_mount_at(path: &Path) -> bool {
+    let reserved = [
         "/bin",
         "/dev",
         "/etc",
@@ -208,8 +223,8 @@ fn is_free(path: &Path) -> bool {
         WORKSPACE,
     ];
     let is_clear = |used: &str| !path.starts_with(used) && !Path::new(used).starts_with(path);
-    let is_shared = ["/opt", "/tmp", "/var", ROOTS_HOME].map(PathBuf::from);
-    closed.into_iter().all(is_clear) && !is_shared.contains(&path.into())
+    let shared_folders = ["/opt", "/tmp", "/var", ROOT_HOME].map(PathBuf::from);
+    reserved.into_iter().all(is_clear) && !shared_folders.contains(&path.into())
 }
 
 #[cfg(test)]
@@ -219,10 +234,10 @@ mod tests {
     #[test]
     fn the_host_path_never_covers_what_the_sandbox_needs() {
         for taken in ["/", "/home", "/workspace/app", "/usr", "/etc/app", "/tmp"] {
-            assert!(!is_free(Path::new(taken)), "{taken}");
+            assert!(!can_mount_at(Path::new(taken)), "{taken}");
         }
         for free in ["/Users/dev/app", "/tmp/app", "/usr/src/app", "/root/app"] {
-            assert!(is_free(Path::new(free)), "{free}");
+            assert!(can_mount_at(Path::new(free)), "{free}");
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Removes containers and volumes. It finds them by the label of one `$FTL_HOME`, and so never
-//! sees any other.
+//! Removes containers and volumes. It finds them by the owner label of one `$FTL_HOME`, and so
+//! never touches those of another.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use ftl_core::domain::id::Token;
 
 use super::engine::{Engine, Filters, Labels, block_on};
-use super::volume_registry::{Record, SOURCE, TASK, VolumeRegistry};
+use super::volume_registry::{EngineRecord, SOURCE, TASK, VolumeRegistry};
 use super::{Result, mounts, unavailable, volumes};
 use crate::storage::{Keep, Needs, Storage, Swept};
 use crate::store::TaskStore;
@@ -20,23 +20,24 @@ pub struct EngineStorage;
 
 impl Storage for EngineStorage {
     fn locate(&self, store: &TaskStore) -> Result<String> {
-        let volume = VolumeRegistry::beside(store)?.task_name(store.id(), volumes::UPPER);
+        let volume = VolumeRegistry::for_task(store)?.task_name(store.id(), volumes::UPPER);
         Ok(format!("the Docker volume {volume}"))
     }
 
-    /// An engine that is down must not stop a rejection: what stays behind is `ftl gc`'s to remove.
+    /// Ignores the engine's errors, since an engine that is down must not stop a rejection. `ftl
+    /// gc` removes what stays behind.
     fn discard(&self, store: &TaskStore, keep: Keep) -> Result<()> {
-        let Some(record) = Record::read(store)? else {
+        let Some(record) = EngineRecord::read(store)? else {
             return Ok(());
         };
-        let registry = VolumeRegistry::beside(store)?;
+        let registry = VolumeRegistry::for_task(store)?;
         let home = registry.task_name(store.id(), volumes::HOME);
-        let is_doomed = |volume: &Volume| {
-            keep == Keep::Nothing || volume.name == home || !volume.options.is_empty()
+        let should_remove = |volume: &Volume| {
+            keep == Keep::Nothing || volume.name == home || is_overlay_mount(volume)
         };
         let _ = block_on(async {
             let engine = Engine::connect(record.endpoint)?;
-            remove(&engine, registry.everything_of(store.id()), is_doomed).await
+            remove(&engine, registry.task_filters(store.id()), should_remove).await
         });
         Ok(())
     }
@@ -63,8 +64,13 @@ impl Storage for EngineStorage {
         let Some(registry) = VolumeRegistry::existing(home)? else {
             return Ok(());
         };
-        block_on(async { remove(&Engine::find()?, registry.everything(), |_| true).await })
+        block_on(async { remove(&Engine::find()?, registry.home_filters(), |_| true).await })
     }
+}
+
+/// Whether the volume only stacks others, and holds no files. Only those have driver options.
+fn is_overlay_mount(volume: &Volume) -> bool {
+    !volume.options.is_empty()
 }
 
 fn task_of(labels: &Labels) -> Option<Token> {
@@ -78,7 +84,7 @@ async fn sweep_containers(
     tasks: &Path,
 ) -> Result<usize> {
     let mut removed = 0;
-    for container in containers(engine, registry.everything()).await? {
+    for container in containers(engine, registry.home_filters()).await? {
         if let Some(id) = &container.id
             && let Some(task) = container.labels.as_ref().and_then(task_of)
             && let (Needs::Files | Needs::Nothing, _guard) = Needs::of(tasks, &task)
@@ -95,10 +101,10 @@ async fn sweep_containers(
 async fn sweep_volumes(engine: &Engine, registry: &VolumeRegistry, tasks: &Path) -> Result<usize> {
     let _lock = registry.lock().await?;
     let mut removed = 0;
-    for volume in &engine.volumes(registry.everything()).await? {
+    for volume in &engine.volumes(registry.home_filters()).await? {
         let needs = task_of(&volume.labels).map(|task| Needs::of(tasks, &task));
         let (is_needed, _guard) = match needs {
-            Some((Needs::Files, guard)) => (volume.options.is_empty(), guard),
+            Some((Needs::Files, guard)) => (!is_overlay_mount(volume), guard),
             Some((needs, guard)) => (needs == Needs::Everything, guard),
             None => (is_current(registry, volume), None),
         };
@@ -110,15 +116,17 @@ async fn sweep_volumes(engine: &Engine, registry: &VolumeRegistry, tasks: &Path)
     Ok(removed)
 }
 
+/// Removes the containers that match `filters`, and then the matching volumes that `should_remove`
+/// accepts.
 async fn remove(
     engine: &Engine,
     filters: Filters,
-    is_doomed: impl Fn(&Volume) -> bool,
+    should_remove: impl Fn(&Volume) -> bool,
 ) -> Result<()> {
     remove_containers(engine, filters.clone()).await?;
     let volumes = engine.volumes(filters).await?;
-    let doomed = volumes.iter().filter(|volume| is_doomed(volume));
-    try_join_all(doomed.map(|volume| engine.remove_volume(&volume.name))).await?;
+    let unwanted = volumes.iter().filter(|volume| should_remove(volume));
+    try_join_all(unwanted.map(|volume| engine.remove_volume(&volume.name))).await?;
     Ok(())
 }
 
@@ -130,7 +138,7 @@ pub(super) async fn end_containers(
 ) -> Result<()> {
     let overlays = mounts::OVERLAYS.map(|overlay| registry.task_name(task, overlay));
     let is_overlay = |volume: &Volume| overlays.contains(&volume.name);
-    remove(engine, registry.everything_of(task), is_overlay).await
+    remove(engine, registry.task_filters(task), is_overlay).await
 }
 
 /// Removes a shared volume whose upload was cut short, and the loader that was left holding it.
@@ -139,21 +147,23 @@ pub(super) async fn remove_incomplete(
     registry: &VolumeRegistry,
     name: &str,
 ) -> Result<()> {
-    let mut holders = registry.everything();
+    let mut holders = registry.home_filters();
     holders.insert("volume".into(), vec![name.into()]);
     holders.insert("status".into(), vec!["created".into(), "exited".into()]);
     remove_containers(engine, holders).await?;
     if engine.remove_volume(name).await? {
         return Ok(());
     }
-    let problem = format!("the Docker volume {name} is incomplete, and a container has it");
+    let problem =
+        format!("the Docker volume {name} is incomplete, and a container is still using it");
     Err(unavailable(
         problem,
         "wait for running tasks, then run `ftl gc`",
     ))
 }
 
-/// Removes the mirrors of layers that the host has pruned. The registry is locked.
+/// Removes the mirrors of layers that the host has pruned. The caller must hold the registry's
+/// lock.
 pub(super) async fn prune_mirrors(
     engine: &Engine,
     registry: &VolumeRegistry,

@@ -1,5 +1,5 @@
-//! A short-lived container through which volumes are filled: an engine takes files only for a
-//! container. It seldom has to run.
+//! Fills volumes through a short-lived container, since an engine accepts files only for a
+//! container. The container seldom has to be started.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,22 +10,24 @@ use futures_util::StreamExt;
 
 use ftl_guest::helper_commands;
 
-use super::archive::{self, Parcel, Parcels};
-use super::engine::{Engine, Labels, printed, refused};
+use super::archive::{self, ArchiveEntries, ArchiveEntry};
+use super::engine::{Engine, Labels, read_output, refused};
 use super::{Result, container, image, lock_down};
 
 const WHITEOUT_LIST: &str = "/whiteouts";
 
+/// The container that one task's volumes are filled through.
 pub struct VolumeLoader {
     engine: Engine,
     name: String,
     labels: Labels,
     mounts: Vec<Mount>,
-    is_present: bool,
+    /// Whether the container may exist, and so has to be removed.
+    has_container: bool,
 }
 
-/// Where the loader has a volume.
-pub fn place(volume: &str) -> PathBuf {
+/// Returns the path at which the loader mounts `volume`.
+pub fn mount_point(volume: &str) -> PathBuf {
     Path::new("/volumes").join(volume)
 }
 
@@ -36,68 +38,61 @@ impl VolumeLoader {
             name,
             labels,
             mounts: Vec::new(),
-            is_present: false,
+            has_container: false,
         }
     }
 
-    pub fn hold(&mut self, mount: Mount) {
+    /// Adds a mount to the containers that the loader creates from here on.
+    pub fn add_mount(&mut self, mount: Mount) {
         self.mounts.push(mount);
     }
 
-    pub async fn deliver(&mut self, parcels: Parcels) -> Result<()> {
+    /// Uploads `entries` into the mounted volumes.
+    pub async fn upload(&mut self, entries: ArchiveEntries) -> Result<()> {
         let list = vec![helper_commands::WHITEOUTS.into(), WHITEOUT_LIST.into()];
-        self.call(list).await?;
-        let whiteouts = archive::upload(&self.engine, &self.name, parcels).await?;
-        // An engine in a user namespace skips devices without a word, and a file that the user
-        // deleted or has since hidden would show again.
+        self.create_container(list).await?;
+        let whiteouts = archive::upload(&self.engine, &self.name, entries).await?;
+        // An engine in a user namespace silently skips devices, and so whiteouts. A file that the
+        // user deleted or has since hidden would then show again, so the guest makes them instead.
         if whiteouts.is_empty() || self.has(&whiteouts[0]).await {
             return Ok(());
         }
         let paths: Vec<_> = whiteouts.iter().map(|p| p.as_os_str().as_bytes()).collect();
-        let list = vec![(WHITEOUT_LIST.into(), Parcel::File(paths.join(&0)))];
+        let list = vec![(WHITEOUT_LIST.into(), ArchiveEntry::File(paths.join(&0)))];
         archive::upload(&self.engine, &self.name, list).await?;
         self.run("mark deleted files").await
     }
 
-    /// Makes plain copies in place of overlays, and the manifest by which changes are found.
-    /// Each list is a folder, then the layers to copy there.
+    /// Makes full copies instead of overlays, and writes the manifest by which changes are found.
+    /// `workspace` and `home` each list a destination folder, then the layers to copy there.
     pub async fn flatten(
         &mut self,
         manifest: PathBuf,
         workspace: Vec<PathBuf>,
         home: Vec<PathBuf>,
     ) -> Result<()> {
-        let paths = [
-            vec![manifest],
-            workspace,
-            vec![helper_commands::AND.into()],
-            home,
-        ]
-        .into_iter()
-        .flatten();
-        let paths = paths.map(|path| path.to_string_lossy().into());
-        self.call(
-            [helper_commands::FLATTEN.into()]
-                .into_iter()
-                .chain(paths)
-                .collect(),
-        )
-        .await?;
+        let to_word = |path: &PathBuf| path.to_string_lossy().into_owned();
+        let mut arguments: Vec<String> = vec![helper_commands::FLATTEN.into(), to_word(&manifest)];
+        arguments.extend(workspace.iter().map(to_word));
+        arguments.push(helper_commands::AND.into());
+        arguments.extend(home.iter().map(to_word));
+        self.create_container(arguments).await?;
         self.run("copy the workspace").await
     }
 
-    /// One that cannot be removed now goes with its task, or with `ftl gc`.
-    pub async fn dismiss(self) {
-        if self.is_present {
+    /// Removes the container. If that fails, it is removed with its task, or by `ftl gc`.
+    pub async fn remove_container(self) {
+        if self.has_container {
             let _ = self.engine.remove_container(&self.name).await;
         }
     }
 
-    async fn call(&mut self, chore: Vec<String>) -> Result<()> {
-        if std::mem::replace(&mut self.is_present, true) {
+    /// Replaces the container with one that runs the guest with these arguments once it is started.
+    async fn create_container(&mut self, arguments: Vec<String>) -> Result<()> {
+        if std::mem::replace(&mut self.has_container, true) {
             self.engine.remove_container(&self.name).await?;
         }
-        let mut wanted = lock_down::guest(&image::guest(), chore, self.mounts.clone());
+        let mut wanted = lock_down::guest(&image::guest(), arguments, self.mounts.clone());
         wanted.labels = Some(self.labels.clone());
         container::create(&self.engine, &self.name, wanted).await
     }
@@ -110,6 +105,7 @@ impl VolumeLoader {
         found.await.is_ok()
     }
 
+    /// Starts the container, and waits for it to succeed. `job` completes "Docker could not".
     async fn run(&self, job: &str) -> Result<()> {
         let client = &self.engine.client;
         let failed = self.engine.failed(job);
@@ -124,11 +120,11 @@ impl VolumeLoader {
             .start_container(&self.name, None)
             .await
             .map_err(&failed)?;
-        let complaint = printed(attached.output).await;
+        let message = read_output(attached.output).await;
         match client.wait_container(&self.name, None).next().await {
             Some(Ok(ended)) if ended.status_code == 0 => Ok(()),
-            Some(Err(error)) if complaint.is_empty() => Err(failed(error)),
-            _ => Err(refused(job, &complaint)),
+            Some(Err(error)) if message.is_empty() => Err(failed(error)),
+            _ => Err(refused(job, &message)),
         }
     }
 }

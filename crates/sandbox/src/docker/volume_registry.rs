@@ -1,5 +1,5 @@
-//! What one `$FTL_HOME` knows of its things in an engine: their names, their labels, and which
-//! are complete.
+//! The names and labels of the containers and volumes that one `$FTL_HOME` has in an engine, and
+//! its record of which shared volumes are complete.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -17,45 +17,50 @@ use super::engine::{Filters, Labels};
 use super::{Result, SandboxError};
 use crate::store::TaskStore;
 
+/// The label by which a `$FTL_HOME` finds its own containers and volumes.
 const OWNER: &str = "ftl.owner";
-/// For people: a path does not say which machine it is on.
+/// The label with the path of `$FTL_HOME`. It is only for people to read, since several machines
+/// may have a home at the same path.
 const HOME: &str = "ftl.home";
 pub const TASK: &str = "ftl.task";
-/// The host folder that a volume mirrors.
+/// The label with the host folder that a volume mirrors.
 pub const SOURCE: &str = "ftl.source";
-/// Tells a volume from an earlier one of its name, or one in another engine.
+/// A random label that tells a volume from another of the same name, earlier or in another engine.
 const NONCE: &str = "ftl.nonce";
 const RECORD: &str = "docker.json";
 
+/// The folder `docker` in `$FTL_HOME`, and the owner id that this home's names and labels carry.
 pub struct VolumeRegistry {
     home: PathBuf,
     owner: String,
 }
 
-/// Kept in a task's folder from before it has anything in an engine.
+/// Which engine has a task's volumes. It is saved in the task's folder before any is created.
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct EngineRecord {
     pub endpoint: Endpoint,
-    /// From then on its volumes may hold work, and are never made anew.
+    /// Whether the volumes have been filled. From then on they may hold work, and are never
+    /// recreated.
     #[serde(rename = "is_furnished")]
     pub is_prepared: bool,
 }
 
 impl VolumeRegistry {
-    /// A task's folder is `tasks/ID` in the home.
-    pub fn beside(store: &TaskStore) -> Result<Self> {
+    /// Opens the registry of the home that has this task, whose folder is `tasks/ID` in that home.
+    pub fn for_task(store: &TaskStore) -> Result<Self> {
         let record = store.path(RECORD);
         Self::open(record.ancestors().nth(3).unwrap_or(&record))
     }
 
-    /// None if this home has never used an engine.
+    /// Opens the registry of `home`. Returns None if that home has never used an engine.
     pub fn existing(home: &Path) -> Result<Option<Self>> {
         let is_there = home.join("docker").exists();
         is_there.then(|| Self::open(home)).transpose()
     }
 
-    /// The owner is random, since machines that share an engine may have homes at one path. A
-    /// copy of a home gets another, so that it does not own the original's volumes.
+    /// Opens or creates the registry. The owner id is random, since machines that share an engine
+    /// may have homes at the same path. A copy of a home gets another id, so that it does not own
+    /// the original's volumes.
     fn open(home: &Path) -> Result<Self> {
         let folder = home.join("docker");
         let file = home.join("docker/id");
@@ -76,7 +81,7 @@ impl VolumeRegistry {
         })
     }
 
-    /// Held while shared volumes are made or removed.
+    /// Waits for the lock that must be held while shared volumes are created or removed.
     pub async fn lock(&self) -> Result<File> {
         let path = self.path("lock");
         let file = File::create(&path).map_err(SandboxError::storage(&path))?;
@@ -94,19 +99,22 @@ impl VolumeRegistry {
         format!("ftl-{}-guest-{}", self.owner, super::image::guest_version())
     }
 
-    /// The folder's time tells it from an earlier layer that was pruned from the same path.
+    /// Returns the name of the volume that mirrors `layer`. It depends on the folder's time, to
+    /// tell the layer from an earlier one that was pruned from the same path.
     pub fn mirror_name(&self, layer: &Path) -> io::Result<String> {
         let built = format!("{:?}", fs::metadata(layer)?.modified()?);
         let key = short_digest(&[layer.as_os_str().as_encoded_bytes(), built.as_bytes()]);
         Ok(format!("ftl-{}-layer-{key}", self.owner))
     }
 
-    pub fn everything(&self) -> Filters {
+    /// Returns the filters that match all containers and volumes of this home.
+    pub fn home_filters(&self) -> Filters {
         [("label".into(), vec![format!("{OWNER}={}", self.owner)])].into()
     }
 
-    pub fn everything_of(&self, task: &Token) -> Filters {
-        let mut filters = self.everything();
+    /// Returns the filters that match all containers and volumes of one task.
+    pub fn task_filters(&self, task: &Token) -> Filters {
+        let mut filters = self.home_filters();
         let labels = filters.entry("label".into()).or_default();
         labels.push(format!("{TASK}={}", task.as_str()));
         filters
@@ -131,21 +139,22 @@ impl VolumeRegistry {
         labels.chain(more).map(|(k, v)| (k.into(), v)).collect()
     }
 
-    /// A shared volume whose upload was cut short looks like any other in the engine.
+    /// Whether the upload into a shared volume finished. The host records this, since in the engine
+    /// a partly filled volume looks like any other.
     pub fn is_complete(&self, volume: &Volume) -> bool {
-        self.receipt(volume).exists()
+        self.completion_marker(volume).exists()
     }
 
     pub fn mark_complete(&self, volume: &Volume) -> Result<()> {
-        let receipt = self.receipt(volume);
-        fs::write(&receipt, "").map_err(SandboxError::storage(receipt))
+        let completion_marker = self.completion_marker(volume);
+        fs::write(&completion_marker, "").map_err(SandboxError::storage(completion_marker))
     }
 
     pub fn forget(&self, volume: &Volume) {
-        let _ = fs::remove_file(self.receipt(volume));
+        let _ = fs::remove_file(self.completion_marker(volume));
     }
 
-    fn receipt(&self, volume: &Volume) -> PathBuf {
+    fn completion_marker(&self, volume: &Volume) -> PathBuf {
         let nonce = volume.labels.get(NONCE).map_or("", String::as_str);
         let key = short_digest(&[volume.name.as_bytes(), nonce.as_bytes()]);
         self.path(&format!("complete-{key}"))
@@ -156,7 +165,7 @@ impl VolumeRegistry {
     }
 }
 
-impl Record {
+impl EngineRecord {
     pub fn read(store: &TaskStore) -> Result<Option<Self>> {
         let read = match fs::read(store.path(RECORD)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -180,18 +189,19 @@ fn short_digest(parts: &[&[u8]]) -> String {
     hex::encode(&Sha256::digest(parts.join(&0))[..8])
 }
 
-/// A moved home keeps its owner, which `docker/owner` holds with the path that it was last used at.
+/// Returns the owner id of `home`. A home that was moved keeps its id, and a copy gets a new one.
+/// To tell them apart, `docker/owner` holds the id and the path at which it was last used.
 fn owner_of(home: &Path, id: &[u8]) -> String {
     let file = home.join("docker/owner");
     let here = home.to_string_lossy();
     let saved = fs::read_to_string(&file).unwrap_or_default();
-    let is_still_there = |place: &Path| {
-        fs::read(place.join("docker/id")).is_ok_and(|other| other == id)
-            && place.canonicalize().is_ok_and(|real| real != home)
+    let is_still_there = |last_path: &Path| {
+        fs::read(last_path.join("docker/id")).is_ok_and(|other| other == id)
+            && last_path.canonicalize().is_ok_and(|real| real != home)
     };
     let owner = match saved.split_once(' ') {
-        Some((owner, place)) if place == here => return owner.into(),
-        Some((owner, place)) if !is_still_there(place.as_ref()) => owner.into(),
+        Some((owner, last_path)) if last_path == here => return owner.into(),
+        Some((owner, last_path)) if !is_still_there(last_path.as_ref()) => owner.into(),
         _ => short_digest(&[id, home.as_os_str().as_encoded_bytes()]),
     };
     let save = || {

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use bollard::models::Volume;
 use futures_util::future::try_join_all;
 
-use super::archive::{Parcel, Parcels};
+use super::archive::{ArchiveEntries, ArchiveEntry};
 use super::engine::{Engine, Overlays};
 use super::volume_loader::{self, VolumeLoader};
-use super::volume_registry::{Record, VolumeRegistry};
+use super::volume_registry::{EngineRecord, VolumeRegistry};
 use super::{Result, SandboxError, lock_down, mounts, sweep, unavailable};
 use crate::Workspace;
 use crate::store::{Description, TaskStore};
@@ -21,37 +21,39 @@ use crate::store::{Description, TaskStore};
 pub const UPPER: &str = "upper";
 pub const HOME: &str = "home";
 const OWN: &str = "own";
-/// In the `own` volume.
+/// This and the next three are names in the `own` volume.
 pub const WORKSPACE_WORK: &str = "work";
 pub const HOME_WORK: &str = "home-work";
 pub const MANIFEST: &str = "manifest";
-const HELD: &str = "held";
+const PINNED: &str = "held";
 
 /// A volume, or a folder in one.
 #[derive(Clone)]
-pub struct Place {
+pub struct VolumePath {
     pub volume: String,
     folder: Option<String>,
 }
 
+/// Where each part of one task's sandbox is stored in the engine.
 pub struct Volumes {
     pub workspace: Workspace,
-    pub guest: Place,
-    pub upper: Place,
-    pub home: Place,
-    pub own: Place,
-    /// Lowest first.
-    pub layers: Vec<Place>,
-    pub home_layers: Vec<Place>,
+    pub guest: VolumePath,
+    pub upper: VolumePath,
+    pub home: VolumePath,
+    pub own: VolumePath,
+    /// The workspace's layers, lowest first.
+    pub layers: Vec<VolumePath>,
+    pub home_layers: Vec<VolumePath>,
     pub overlays: Overlays,
-    /// The shared volumes, each with the host folder that it mirrors.
+    /// The shared volumes by name, each with the host folder that it mirrors. The guest's has none.
     shared: HashMap<String, Option<PathBuf>>,
-    /// The task's private layers.
-    private: Vec<(Place, PathBuf)>,
+    /// The layers that only this task has, each with the host folder that it is copied from.
+    private: Vec<(VolumePath, PathBuf)>,
+    /// The volumes of this `$FTL_HOME` that the engine has, by name.
     existing: HashMap<String, Volume>,
 }
 
-impl Place {
+impl VolumePath {
     fn whole(volume: String) -> Self {
         let folder = None;
         Self { volume, folder }
@@ -64,7 +66,7 @@ impl Place {
         }
     }
 
-    /// Its path, where the volume is at `root`.
+    /// Returns the full path, for a volume that is mounted at `root`.
     pub fn below(&self, root: impl Into<PathBuf>) -> PathBuf {
         let mut path = root.into();
         path.extend(&self.folder);
@@ -72,21 +74,23 @@ impl Place {
     }
 
     fn in_loader(&self) -> PathBuf {
-        self.below(volume_loader::place(&self.volume))
+        self.below(volume_loader::mount_point(&self.volume))
     }
 }
 
-/// Makes what the task lacks in this engine. The caller must dismiss the loader.
+/// Creates and fills the volumes that the task lacks in this engine. The caller must remove the
+/// returned loader's container.
 pub async fn prepare(
     engine: &Engine,
     registry: &VolumeRegistry,
     store: &TaskStore,
     runtime: Option<&str>,
 ) -> Result<(Volumes, VolumeLoader)> {
+    // The loader's container is called "porter" in the engine.
     let name = registry.task_name(store.id(), "porter");
     let labels = registry.task_labels(store.id());
     let mut loader = VolumeLoader::new(engine, name, labels);
-    let mut volumes = Volumes::name(registry, store, store.describe()?)?;
+    let mut volumes = Volumes::new(registry, store, store.describe()?)?;
     let filling = volumes.fill(engine, registry, store, &mut loader);
     let (filled, overlays) = tokio::join!(filling, engine.overlays(runtime));
     match filled.and(overlays) {
@@ -95,39 +99,36 @@ pub async fn prepare(
             Ok((volumes, loader))
         }
         Err(error) => {
-            loader.dismiss().await;
+            loader.remove_container().await;
             Err(error)
         }
     }
 }
 
 impl Volumes {
-    fn name(
-        registry: &VolumeRegistry,
-        store: &TaskStore,
-        description: Description,
-    ) -> Result<Self> {
+    /// Works out the names of the task's volumes, without asking the engine.
+    fn new(registry: &VolumeRegistry, store: &TaskStore, description: Description) -> Result<Self> {
         let [upper, home, own] =
-            [UPPER, HOME, OWN].map(|part| Place::whole(registry.task_name(store.id(), part)));
+            [UPPER, HOME, OWN].map(|part| VolumePath::whole(registry.task_name(store.id(), part)));
         let guest = registry.guest_name();
         let mut shared = HashMap::from([(guest.clone(), None)]);
         let mut private = Vec::new();
-        let mut place = |layer: PathBuf| {
+        let mut locate = |layer: PathBuf| {
             if layer.starts_with(store.path("")) {
-                let place = own.join(&format!("layer-{}", private.len()));
-                private.push((place.clone(), layer));
-                return Ok(place);
+                let location = own.join(&format!("layer-{}", private.len()));
+                private.push((location.clone(), layer));
+                return Ok(location);
             }
             let name = registry
                 .mirror_name(&layer)
                 .map_err(SandboxError::storage(&layer))?;
             shared.insert(name.clone(), Some(layer));
-            Ok(Place::whole(name))
+            Ok(VolumePath::whole(name))
         };
-        let mut stack = |layers: Vec<_>| layers.into_iter().map(&mut place).collect::<Result<_>>();
+        let mut stack = |layers: Vec<_>| layers.into_iter().map(&mut locate).collect::<Result<_>>();
         Ok(Self {
             workspace: description.workspace,
-            guest: Place::whole(guest),
+            guest: VolumePath::whole(guest),
             layers: stack(description.layers)?,
             home_layers: stack(description.home_layers)?,
             upper,
@@ -140,21 +141,24 @@ impl Volumes {
         })
     }
 
-    /// The path by which the engine's own machine knows `place`.
-    pub fn in_engine(&self, place: &Place) -> PathBuf {
-        let volume = self.existing.get(&place.volume);
-        place.below(volume.map_or(Path::new(""), |v| Path::new(&v.mountpoint)))
+    /// Returns the path of `location` on the machine that the engine runs on.
+    pub fn in_engine(&self, location: &VolumePath) -> PathBuf {
+        let volume = self.existing.get(&location.volume);
+        location.below(volume.map_or(Path::new(""), |v| Path::new(&v.mountpoint)))
     }
 
+    /// Returns each volume that the overlays are made of, and where in `own` to mount it.
+    ///
     /// The engine does not know that an overlay needs other volumes, and would let them be pruned
-    /// from under it. So the container also mounts each, at the place given here. The agent cannot
-    /// enter it: a lower layer still has the files that the user has since deleted or hidden.
-    pub fn held(&self) -> impl Iterator<Item = (&str, Place)> {
+    /// while in use. So the container also mounts each of them. The agent cannot enter these
+    /// mounts, since a lower layer still has the files that the user has since deleted or hidden.
+    pub fn pinned(&self) -> impl Iterator<Item = (&str, VolumePath)> {
         let stacked = self.layers.iter().chain(&self.home_layers);
         let stacked = stacked.chain([&self.home]).enumerate();
-        stacked.map(|(n, place)| (&*place.volume, self.own.join(&format!("{HELD}/{n}"))))
+        stacked.map(|(n, location)| (&*location.volume, self.own.join(&format!("{PINNED}/{n}"))))
     }
 
+    /// Creates the missing volumes, and uploads their content through `loader`.
     async fn fill(
         &mut self,
         engine: &Engine,
@@ -162,81 +166,67 @@ impl Volumes {
         store: &TaskStore,
         loader: &mut VolumeLoader,
     ) -> Result<()> {
-        let record = Record::read(store)?;
+        let record = EngineRecord::read(store)?;
         if record.is_some() {
-            // A container that a killed FTL left must not go on writing.
+            // A container that a killed FTL left behind must not go on writing.
             sweep::end_containers(engine, registry, store.id()).await?;
         }
-        self.look(engine, registry).await?;
-        let mut parcels = Parcels::new();
+        self.refresh_existing(engine, registry).await?;
+        let mut entries = ArchiveEntries::new();
         let prepared = record.filter(|record| record.is_prepared);
-        let mut record = Record {
+        let mut record = EngineRecord {
             endpoint: engine.endpoint.clone(),
             is_prepared: false,
         };
         match &prepared {
-            Some(record) => self.require_work(record)?,
+            Some(record) => self.require_task_volumes(record)?,
             None => {
                 record.write(store)?;
-                let folders = [WORKSPACE_WORK, HOME_WORK].map(|name| self.own.join(name));
-                let folders = [&self.upper, &self.own].into_iter().chain(&folders);
-                parcels.extend(folders.map(|place| (place.in_loader(), Parcel::Folder)));
-                parcels.push((self.own.join(HELD).in_loader(), Parcel::Shut));
-                parcels.extend(self.held().map(|(_, at)| (at.in_loader(), Parcel::Shut)));
-                let layers = self.private.iter().cloned();
-                parcels.extend(layers.map(|(to, from)| (to.in_loader(), Parcel::Layer(from))));
+                entries = self.entries_of_new_task();
             }
         }
         // A rejected task has lost its home, and may still be asked for its files.
         if prepared.is_none() || !self.existing.contains_key(&self.home.volume) {
-            parcels.push((self.home.in_loader(), Parcel::Folder));
+            entries.push((self.home.in_loader(), ArchiveEntry::Folder));
         }
 
-        let mut _lock = None;
-        if !self.lacking(registry).is_empty() {
+        let mut registry_lock = None;
+        if !self.missing(registry).is_empty() {
             // Tasks that start together wait for one upload instead of each making their own.
-            _lock = Some(registry.lock().await?);
-            self.look(engine, registry).await?;
+            registry_lock = Some(registry.lock().await?);
+            self.refresh_existing(engine, registry).await?;
         }
-        let lacking = self.lacking(registry);
-        if parcels.is_empty() && lacking.is_empty() {
+        let missing = self.missing(registry);
+        if entries.is_empty() && missing.is_empty() {
             return Ok(());
         }
-        self.create(engine, registry, store, &lacking).await?;
+        self.create(engine, registry, store, &missing).await?;
         for (name, source) in &self.shared {
             match source {
-                // An empty volume takes what the image has at its place.
-                None => loader.hold(mounts::seeded_volume(name, lock_down::GUEST_FOLDER)),
-                Some(_) => loader.hold(mounts::volume(name, volume_loader::place(name))),
+                // The engine fills the guest's empty volume from the guest's image.
+                None => loader.add_mount(mounts::seeded_volume(name, lock_down::GUEST_FOLDER)),
+                Some(_) => loader.add_mount(mounts::volume(name, volume_loader::mount_point(name))),
             }
-            let source = source.clone().filter(|_| lacking.contains(name));
-            parcels.extend(source.map(|layer| (volume_loader::place(name), Parcel::Layer(layer))));
+            let source = source.clone().filter(|_| missing.contains(name));
+            entries.extend(
+                source.map(|layer| (volume_loader::mount_point(name), ArchiveEntry::Layer(layer))),
+            );
         }
-        for place in [&self.upper, &self.home, &self.own] {
-            loader.hold(mounts::volume(&place.volume, place.in_loader()));
+        for location in [&self.upper, &self.home, &self.own] {
+            loader.add_mount(mounts::volume(&location.volume, location.in_loader()));
         }
-        loader.deliver(parcels).await?;
-        for volume in lacking.iter().filter_map(|name| self.existing.get(name)) {
+        loader.upload(entries).await?;
+        for volume in missing.iter().filter_map(|name| self.existing.get(name)) {
             registry.mark_complete(volume)?;
         }
-        if _lock.is_some() {
+        if registry_lock.is_some() {
             sweep::prune_mirrors(engine, registry, self.existing.values()).await?;
         }
-        drop(_lock);
+        drop(registry_lock);
 
         if prepared.is_none() {
             if self.workspace == Workspace::Copy {
-                let copy = |into: &Place, layers: &[Place]| {
-                    [into]
-                        .into_iter()
-                        .chain(layers)
-                        .map(Place::in_loader)
-                        .collect()
-                };
-                let workspace = copy(&self.upper, &self.layers);
-                let home = copy(&self.home, &self.home_layers);
-                let manifest = self.own.join(MANIFEST).in_loader();
-                loader.flatten(manifest, workspace, home).await?;
+                self.copy_layers(loader).await?;
             }
             record.is_prepared = true;
             record.write(store)?;
@@ -244,16 +234,50 @@ impl Volumes {
         Ok(())
     }
 
-    async fn look(&mut self, engine: &Engine, registry: &VolumeRegistry) -> Result<()> {
-        let volumes = engine.volumes(registry.everything()).await?.into_iter();
+    /// Returns the folders and private layers that a new task's volumes start with.
+    fn entries_of_new_task(&self) -> ArchiveEntries {
+        let mut entries = ArchiveEntries::new();
+        let work_folders = [WORKSPACE_WORK, HOME_WORK].map(|name| self.own.join(name));
+        for folder in [&self.upper, &self.own].into_iter().chain(&work_folders) {
+            entries.push((folder.in_loader(), ArchiveEntry::Folder));
+        }
+        entries.push((
+            self.own.join(PINNED).in_loader(),
+            ArchiveEntry::RootOnlyFolder,
+        ));
+        for (_, folder) in self.pinned() {
+            entries.push((folder.in_loader(), ArchiveEntry::RootOnlyFolder));
+        }
+        for (folder, layer) in &self.private {
+            entries.push((folder.in_loader(), ArchiveEntry::Layer(layer.clone())));
+        }
+        entries
+    }
+
+    /// Copies the layers into the task's own volumes, for a workspace that is a full copy.
+    async fn copy_layers(&self, loader: &mut VolumeLoader) -> Result<()> {
+        let paths = |destination: &VolumePath, layers: &[VolumePath]| {
+            let mut paths = vec![destination.in_loader()];
+            paths.extend(layers.iter().map(VolumePath::in_loader));
+            paths
+        };
+        let workspace = paths(&self.upper, &self.layers);
+        let home = paths(&self.home, &self.home_layers);
+        let manifest = self.own.join(MANIFEST).in_loader();
+        loader.flatten(manifest, workspace, home).await
+    }
+
+    /// Asks the engine which volumes exist.
+    async fn refresh_existing(&mut self, engine: &Engine, registry: &VolumeRegistry) -> Result<()> {
+        let volumes = engine.volumes(registry.home_filters()).await?.into_iter();
         self.existing = volumes
             .map(|volume| (volume.name.clone(), volume))
             .collect();
         Ok(())
     }
 
-    /// The shared volumes that are missing or incomplete.
-    fn lacking(&self, registry: &VolumeRegistry) -> Vec<String> {
+    /// Returns the shared volumes that are missing or incomplete.
+    fn missing(&self, registry: &VolumeRegistry) -> Vec<String> {
         let is_ready = |name: &String| {
             self.existing
                 .get(name)
@@ -263,8 +287,9 @@ impl Volumes {
         names.filter(|name| !is_ready(name)).cloned().collect()
     }
 
-    /// The engine would make a missing volume anew, and the task would seem to have done nothing.
-    fn require_work(&self, record: &Record) -> Result<()> {
+    /// Fails if a volume that holds the task's work is missing. Otherwise the engine would create
+    /// an empty one, and the task would seem to have done nothing.
+    fn require_task_volumes(&self, record: &EngineRecord) -> Result<()> {
         let mut names = [&self.upper.volume, &self.own.volume].into_iter();
         let Some(name) = names.find(|name| !self.existing.contains_key(*name)) else {
             return Ok(());
@@ -278,15 +303,17 @@ impl Volumes {
         ))
     }
 
+    /// Creates the `missing` shared volumes and the task's own. An incomplete volume is removed
+    /// first.
     async fn create(
         &mut self,
         engine: &Engine,
         registry: &VolumeRegistry,
         store: &TaskStore,
-        lacking: &[String],
+        missing: &[String],
     ) -> Result<()> {
         let mut wanted = Vec::new();
-        for name in lacking {
+        for name in missing {
             if self.existing.contains_key(name) {
                 sweep::remove_incomplete(engine, registry, name).await?;
             }
@@ -294,12 +321,14 @@ impl Volumes {
             wanted.push((name, registry.shared_labels(source)?));
         }
         let own = [&self.upper, &self.home, &self.own];
-        wanted.extend(own.map(|place| (&place.volume, registry.task_labels(store.id()))));
-        let creations = wanted.into_iter();
-        let created =
-            try_join_all(creations.map(|(name, l)| engine.create_volume(name, l))).await?;
-        self.existing
-            .extend(created.into_iter().map(|v| (v.name.clone(), v)));
+        wanted.extend(own.map(|location| (&location.volume, registry.task_labels(store.id()))));
+        let creations = wanted
+            .into_iter()
+            .map(|(name, labels)| engine.create_volume(name, labels));
+        let created = try_join_all(creations).await?;
+        for volume in created {
+            self.existing.insert(volume.name.clone(), volume);
+        }
         Ok(())
     }
 }

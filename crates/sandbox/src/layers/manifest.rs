@@ -1,7 +1,8 @@
-//! What a layer held when it was built, so that damage to it can be noticed.
+//! Records what a layer held when it was built, so that damage to it can be noticed.
 //!
-//! Sizes and times say that nothing has happened. Where a time differs, as after a copy, the
-//! checksum decides. Folders come first, since a folder's time changes with any name in it.
+//! A file with its recorded size and time counts as undamaged. If its time differs, as after a
+//! copy, its checksum decides. Folders are listed first, since a folder's time changes when any
+//! name in it does.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
@@ -20,13 +21,14 @@ use ftl_core::domain::path::RepoPath;
 use crate::folder;
 
 const FILE: &str = "manifest.v1";
-/// How many entries a glance takes in, and enough bytes to hold them.
-const GLANCE_ENTRIES: usize = 160;
-const GLANCE_BYTES: u64 = 32 << 10;
+/// How many entries the quick check looks at.
+const QUICK_CHECK_ENTRIES: usize = 160;
+/// How much of the manifest the quick check reads, which is usually enough for those entries.
+const QUICK_CHECK_BYTES: u64 = 32 << 10;
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
-    /// From the layer's own folder.
+    /// The path relative to the layer's folder.
     path: Vec<u8>,
     kind: Kind,
     modified: Option<SystemTime>,
@@ -45,40 +47,51 @@ enum Kind {
 }
 
 impl Entry {
-    fn place(&self, layer: &Path) -> PathBuf {
+    fn full_path(&self, layer: &Path) -> PathBuf {
         layer.join(OsStr::from_bytes(&self.path))
     }
 
-    /// What is there now, if it is of the right kind, size and mode.
-    fn look(&self, layer: &Path) -> Option<Metadata> {
-        let found = fs::symlink_metadata(self.place(layer)).ok()?;
+    /// Returns the entry's current metadata, or None if it is gone or has the wrong kind, size or
+    /// mode.
+    fn matching_metadata(&self, layer: &Path) -> Option<Metadata> {
+        let metadata = fs::symlink_metadata(self.full_path(layer)).ok()?;
         let fits = match self.kind {
-            Kind::Folder => found.is_dir(),
+            Kind::Folder => metadata.is_dir(),
             Kind::File {
                 size, executable, ..
-            } => found.is_file() && found.len() == size && is_executable(&found) == executable,
-            Kind::Other => !found.is_dir() && !found.is_file(),
+            } => {
+                metadata.is_file()
+                    && metadata.len() == size
+                    && is_executable(&metadata) == executable
+            }
+            Kind::Other => !metadata.is_dir() && !metadata.is_file(),
         };
-        fits.then_some(found)
+        fits.then_some(metadata)
     }
 
+    /// Whether the entry's kind, size, mode and time are as recorded.
     fn is_untouched(&self, layer: &Path) -> bool {
-        let is_as_old = |found: Metadata| found.modified().ok() == self.modified;
-        self.look(layer)
-            .is_some_and(|found| self.modified.is_none() || is_as_old(found))
+        let has_same_time = |metadata: Metadata| metadata.modified().ok() == self.modified;
+        self.matching_metadata(layer)
+            .is_some_and(|metadata| self.modified.is_none() || has_same_time(metadata))
     }
 
     fn has_same_content(&self, layer: &Path) -> bool {
         match self.kind {
-            _ if self.look(layer).is_none() => false,
-            Kind::File { checksum, .. } => checksum_of(&self.place(layer)).ok() == Some(checksum),
+            _ if self.matching_metadata(layer).is_none() => false,
+            Kind::File { checksum, .. } => {
+                checksum_of(&self.full_path(layer)).ok() == Some(checksum)
+            }
             Kind::Folder | Kind::Other => true,
         }
     }
 
-    fn take_time(&mut self, layer: &Path) {
+    /// Records the entry's current modification time.
+    fn record_time(&mut self, layer: &Path) {
         if !matches!(self.kind, Kind::Other) {
-            self.modified = self.look(layer).and_then(|found| found.modified().ok());
+            self.modified = self
+                .matching_metadata(layer)
+                .and_then(|metadata| metadata.modified().ok());
         }
     }
 }
@@ -93,7 +106,7 @@ fn checksum_of(file: &Path) -> io::Result<u32> {
     Ok(summed.crc().sum())
 }
 
-/// Writes the items of a new layer, and notes each.
+/// Writes the items of a new layer, and records each in the manifest.
 pub struct Builder<'a> {
     layer: &'a Path,
     files: PathBuf,
@@ -109,12 +122,12 @@ impl<'a> Builder<'a> {
             files,
             entries,
         };
-        builder.note(&builder.files, Kind::Folder, None);
+        builder.record(&builder.files, Kind::Folder, None);
         Ok(builder)
     }
 
     pub fn put(&self, path: &RepoPath, item: Item<'_>) -> io::Result<()> {
-        let place = self.files.join(path.as_path());
+        let full_path = self.files.join(path.as_path());
         let (kind, modified) = match item {
             Item::FolderTime(_) => return folder::put(&self.files, path, item),
             Item::Folder => (Some(Kind::Folder), None),
@@ -126,30 +139,28 @@ impl<'a> Builder<'a> {
                 let mut checksum = flate2::Crc::new();
                 checksum.update(content);
                 let size = content.len() as u64;
-                let checksum = checksum.sum();
-                (
-                    Some(Kind::File {
-                        size,
-                        checksum,
-                        executable,
-                    }),
-                    Some(modified),
-                )
+                let kind = Kind::File {
+                    size,
+                    checksum: checksum.sum(),
+                    executable,
+                };
+                (Some(kind), Some(modified))
             }
             Item::Stream { .. } | Item::Twin(_) => (None, None),
             Item::Link { .. } | Item::Whiteout => (Some(Kind::Other), None),
         };
         folder::put(&self.files, path, item)?;
-        self.note(
-            &place,
-            kind.map_or_else(|| read_back(&place), Ok)?,
-            modified,
-        );
+        let kind = match kind {
+            Some(kind) => kind,
+            // The content was never in memory, so it is read back from the disk.
+            None => read_back(&full_path)?,
+        };
+        self.record(&full_path, kind, modified);
         Ok(())
     }
 
-    fn note(&self, place: &Path, kind: Kind, modified: Option<SystemTime>) {
-        let path = place.strip_prefix(self.layer).unwrap_or(place);
+    fn record(&self, full_path: &Path, kind: Kind, modified: Option<SystemTime>) {
+        let path = full_path.strip_prefix(self.layer).unwrap_or(full_path);
         let path = path.as_os_str().as_bytes().to_vec();
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         entries.push(Entry {
@@ -159,15 +170,16 @@ impl<'a> Builder<'a> {
         });
     }
 
-    /// `notes` is a file that has been written beside the layer's files.
+    /// Writes the manifest. It also covers `notes`, a file that is already beside the layer's
+    /// files.
     pub fn finish(self, notes: &Path) -> io::Result<()> {
-        self.note(notes, read_back(notes)?, None);
+        self.record(notes, read_back(notes)?, None);
         let mut entries = self
             .entries
             .into_inner()
             .unwrap_or_else(PoisonError::into_inner);
         for entry in entries.iter_mut().filter(|entry| entry.modified.is_none()) {
-            entry.take_time(self.layer);
+            entry.record_time(self.layer);
         }
         let depth = |entry: &Entry| entry.path.iter().filter(|&&byte| byte == b'/').count();
         entries.sort_by_cached_key(|entry| (!matches!(entry.kind, Kind::Folder), depth(entry)));
@@ -176,10 +188,10 @@ impl<'a> Builder<'a> {
 }
 
 fn read_back(file: &Path) -> io::Result<Kind> {
-    let found = fs::metadata(file)?;
+    let metadata = fs::metadata(file)?;
     Ok(Kind::File {
-        size: found.len(),
-        executable: is_executable(&found),
+        size: metadata.len(),
+        executable: is_executable(&metadata),
         checksum: checksum_of(file)?,
     })
 }
@@ -192,39 +204,48 @@ fn write(layer: &Path, entries: &[Entry]) -> io::Result<()> {
     Ok(())
 }
 
-/// What a look at the first entries shows. It takes the same time for a layer of any size.
+/// The result of checking only a layer's first entries, which takes the same time for a layer of
+/// any size.
 #[derive(PartialEq, Eq)]
-pub enum Glance {
+pub enum QuickCheck {
+    /// All of the layer's entries were checked, and are untouched.
     Untouched,
-    /// Those entries are untouched, and there are more.
+    /// The entries that were checked are untouched, but the layer has more.
     Unfinished,
+    /// An entry differs from its record, or the manifest cannot be read.
     Suspect,
 }
 
-pub fn glance(layer: &Path) -> Glance {
-    let look = || {
-        let mut bytes = Vec::with_capacity(GLANCE_BYTES as usize);
-        let file = File::open(layer.join(FILE)).ok()?;
-        file.take(GLANCE_BYTES).read_to_end(&mut bytes).ok()?;
-        let (count, mut rest) = postcard::take_from_bytes::<usize>(&bytes).ok()?;
-        for _ in 0..count.min(GLANCE_ENTRIES) {
-            let Ok((entry, after)) = postcard::take_from_bytes::<Entry>(rest) else {
-                return (bytes.len() as u64 == GLANCE_BYTES).then_some(false);
-            };
-            entry.is_untouched(layer).then_some(())?;
-            rest = after;
-        }
-        (count > 0).then_some(count <= GLANCE_ENTRIES)
+pub fn quick_check(layer: &Path) -> QuickCheck {
+    let mut bytes = Vec::with_capacity(QUICK_CHECK_BYTES as usize);
+    let loaded = File::open(layer.join(FILE))
+        .and_then(|file| file.take(QUICK_CHECK_BYTES).read_to_end(&mut bytes));
+    if loaded.is_err() {
+        return QuickCheck::Suspect;
+    }
+    let Ok((count, mut rest)) = postcard::take_from_bytes::<usize>(&bytes) else {
+        return QuickCheck::Suspect;
     };
-    match look() {
-        Some(true) => Glance::Untouched,
-        Some(false) => Glance::Unfinished,
-        None => Glance::Suspect,
+    let is_cut_short = bytes.len() as u64 == QUICK_CHECK_BYTES;
+    for _ in 0..count.min(QUICK_CHECK_ENTRIES) {
+        match postcard::take_from_bytes::<Entry>(rest) {
+            Ok((entry, after)) if entry.is_untouched(layer) => rest = after,
+            Err(_) if is_cut_short => return QuickCheck::Unfinished,
+            _ => return QuickCheck::Suspect,
+        }
+    }
+    if count == 0 {
+        QuickCheck::Suspect
+    } else if count <= QUICK_CHECK_ENTRIES {
+        QuickCheck::Untouched
+    } else {
+        QuickCheck::Unfinished
     }
 }
 
-/// Looks at every entry. A layer from before there were manifests passes if it has its parts.
-pub fn is_intact(layer: &Path) -> bool {
+/// Checks every entry. A layer that an older FTL built has no manifest, and passes if it has its
+/// `files` and `notes`.
+pub fn passes_full_check(layer: &Path) -> bool {
     let mut entries = match read(layer) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             return layer.join("files").is_dir() && layer.join("notes").is_file();
@@ -240,20 +261,22 @@ pub fn is_intact(layer: &Path) -> bool {
         if !entry.has_same_content(layer) {
             return false;
         }
-        entry.take_time(layer);
+        entry.record_time(layer);
         has_new_times = true;
     }
     if has_new_times {
-        // Otherwise the next look reads those files again.
+        // Save the new times, so that the next check need not read those files again.
         let _ = write(layer, &entries);
     }
     true
 }
 
-/// Whether the file at `place` is known to hold what it was built with, whatever its time says.
-pub fn vouches_for(layer: &Path, place: &Path) -> bool {
+/// Whether the file at `full_path` is known to hold what it was built with, whatever its time says.
+pub fn is_file_intact(layer: &Path, full_path: &Path) -> bool {
     let entries = read(layer).unwrap_or_default();
-    let entry = entries.iter().find(|entry| entry.place(layer) == place);
+    let entry = entries
+        .iter()
+        .find(|entry| entry.full_path(layer) == full_path);
     entry.is_some_and(|entry| entry.has_same_content(layer))
 }
 

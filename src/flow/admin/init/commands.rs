@@ -11,14 +11,15 @@ use serde_json::{Value, json};
 
 use ftl_core::domain::text;
 
-/// The commands for one language. Either may have nothing to do.
+/// The `setup` and `test` commands for a project, or for one of its languages. Either may be
+/// absent.
 #[derive(Default)]
-pub struct Recipe {
+pub struct Commands {
     pub setup: Option<String>,
     pub test: Option<String>,
 }
 
-impl Recipe {
+impl Commands {
     fn new(setup: &str, test: &str) -> Self {
         let command = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         Self {
@@ -29,9 +30,9 @@ impl Recipe {
 }
 
 /// The project's top folder.
-pub struct Top<'a>(pub &'a Path);
+pub struct ProjectFolder<'a>(pub &'a Path);
 
-impl Top<'_> {
+impl ProjectFolder<'_> {
     fn has(&self, name: &str) -> bool {
         self.0.join(name).exists()
     }
@@ -45,7 +46,8 @@ impl Top<'_> {
         })
     }
 
-    /// Empty unless it is an ordinary file.
+    /// Returns the text of the file `name`, or an empty string if that is not a readable regular
+    /// file.
     pub fn read(&self, name: &str) -> String {
         let place = self.0.join(name);
         let bytes = place.is_file().then(|| fs::read(place).ok());
@@ -56,12 +58,13 @@ impl Top<'_> {
         serde_json::from_str(&self.read(name)).ok()
     }
 
-    /// Null unless it is valid.
+    /// Returns the TOML file `name` as JSON, or null if it is invalid.
     pub fn toml(&self, name: &str) -> Value {
         json!(self.read(name).parse::<toml::Table>().ok())
     }
 
-    /// The project's own script for starting a build tool, or else the tool.
+    /// Returns the command that runs the project's `wrapper` script, or `tool` if there is no such
+    /// script.
     fn wrapper_or(&self, wrapper: &str, tool: &str) -> String {
         match fs::metadata(self.0.join(wrapper)) {
             Ok(found) if found.permissions().mode() & 0o100 != 0 => format!("./{wrapper}"),
@@ -71,9 +74,9 @@ impl Top<'_> {
     }
 }
 
-/// A project in several languages gets the commands of each.
-pub fn recipe(top: &Top) -> Recipe {
-    let plain = |file, setup, test| top.has(file).then(|| Recipe::new(setup, test));
+/// Returns the project's commands. One in several languages gets those of each, joined by `&&`.
+pub fn recipe(top: &ProjectFolder) -> Commands {
+    let plain = |file, setup, test| top.has(file).then(|| Commands::new(setup, test));
     let cmake =
         "cmake -S . -B build && cmake --build build && ctest --test-dir build --output-on-failure";
     let found = [
@@ -90,7 +93,7 @@ pub fn recipe(top: &Top) -> Recipe {
         ),
         java(top),
         top.has_ending(&[".sln", ".slnx", ".csproj", ".fsproj"])
-            .then(|| Recipe::new("dotnet restore", "dotnet test")),
+            .then(|| Commands::new("dotnet restore", "dotnet test")),
         plain("CMakeLists.txt", "", cmake).or_else(|| {
             plain(
                 "meson.build",
@@ -99,17 +102,17 @@ pub fn recipe(top: &Top) -> Recipe {
             )
         }),
     ];
-    let join = |command: fn(&Recipe) -> Option<String>| {
+    let join = |command: fn(&Commands) -> Option<String>| {
         let commands = found.iter().flatten().filter_map(command);
         commands.reduce(|first, next| format!("{first} && {next}"))
     };
-    Recipe {
+    Commands {
         setup: join(|recipe| recipe.setup.clone()),
         test: join(|recipe| recipe.test.clone()).or_else(|| make(top)),
     }
 }
 
-fn make(top: &Top) -> Option<String> {
+fn make(top: &ProjectFolder) -> Option<String> {
     let makefile = top.read("Makefile");
     let targets = makefile.lines().filter_map(|line| line.split_once(':'));
     let is_target = |name: &&str| targets.clone().any(|(target, _)| target == *name);
@@ -117,7 +120,7 @@ fn make(top: &Top) -> Option<String> {
     Some(format!("make {name}"))
 }
 
-fn ruby(top: &Top) -> Option<Recipe> {
+fn ruby(top: &ProjectFolder) -> Option<Commands> {
     let test = if top.has(".rspec") || top.has("spec/spec_helper.rb") {
         "bundle exec rspec"
     } else if top.has("bin/rails") {
@@ -128,10 +131,10 @@ fn ruby(top: &Top) -> Option<Recipe> {
         ""
     };
     top.has("Gemfile")
-        .then(|| Recipe::new("bundle install", test))
+        .then(|| Commands::new("bundle install", test))
 }
 
-fn php(top: &Top) -> Option<Recipe> {
+fn php(top: &ProjectFolder) -> Option<Commands> {
     let manifest = top.json("composer.json")?;
     let needs = |package: &str| manifest["require-dev"][package].is_string();
     let test = if top.has("artisan") {
@@ -149,20 +152,20 @@ fn php(top: &Top) -> Option<Recipe> {
     } else {
         ""
     };
-    Some(Recipe::new("composer install --no-interaction", test))
+    Some(Commands::new("composer install --no-interaction", test))
 }
 
-fn java(top: &Top) -> Option<Recipe> {
+fn java(top: &ProjectFolder) -> Option<Commands> {
     if top.has("pom.xml") {
         let maven = top.wrapper_or("mvnw", "mvn");
         let setup = format!("{maven} -q dependency:go-offline");
-        return Some(Recipe::new(&setup, &format!("{maven} -q test")));
+        return Some(Commands::new(&setup, &format!("{maven} -q test")));
     }
     top.has_ending(&["gradlew", "build.gradle", "settings.gradle", ".gradle.kts"])
         .then(|| {
             let gradle = top.wrapper_or("gradlew", "gradle");
             let setup = format!("{gradle} --no-daemon testClasses");
-            Recipe::new(&setup, &format!("{gradle} --no-daemon test"))
+            Commands::new(&setup, &format!("{gradle} --no-daemon test"))
         })
 }
 
@@ -178,7 +181,7 @@ mod tests {
             fs::create_dir_all(place.parent().unwrap()).unwrap();
             fs::write(place, content).unwrap();
         }
-        let Recipe { setup, test } = recipe(&Top(folder.path()));
+        let Commands { setup, test } = recipe(&ProjectFolder(folder.path()));
         [setup, test].map(Option::unwrap_or_default)
     }
 

@@ -1,8 +1,9 @@
-//! Proposes the hosts that a trial was refused.
+//! Proposes to allow the hosts that a trial was denied.
 //!
-//! The project's commands can ask for any host, so that alone does not make one a registry's. But
-//! if the user's own tool is sent there while it downloads a package, in a sandbox that holds
-//! nothing of the project's, then the user's registry or the tool itself has named it.
+//! The project's commands can ask for any host, so a request does not show that the host belongs to
+//! a package registry. FTL therefore has the user's own tool download a package, in a sandbox that
+//! holds nothing of the project's. If the tool is sent to the same host, then the user's registry
+//! or the tool itself named it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,14 +17,14 @@ use ftl_core::domain::proposal::Proposal;
 use ftl_core::trusted::secrets::Vault;
 use ftl_sandbox::Runner;
 
-use super::commands::Top;
-use super::trial::Refusals;
+use super::commands::ProjectFolder;
+use super::trial::DeniedHosts;
 use crate::flow::Result;
 use crate::flow::context::Context;
 use crate::flow::workspace::environment::script;
 use crate::flow::workspace::launch::{Extras, Launcher};
 
-/// Each becomes a question.
+/// The most hosts of unknown origin to propose, since each is a question to the user.
 const MAX_HOSTS: usize = 12;
 const PACKAGES_TRIED: usize = 3;
 
@@ -31,10 +32,11 @@ const PACKAGES_TRIED: usize = 3;
 struct Download {
     tool: &'static str,
     manifests: &'static [&'static str],
-    /// Finds packages' names in a manifest, since a mirror may have no others. It admits nothing
-    /// that a shell or the tool would take for more than a name.
+    /// A pattern that finds package names in a manifest, since a mirror may serve only the
+    /// project's packages. It matches nothing that a shell or the tool would take for more than a
+    /// name.
     names: &'static str,
-    /// For where it finds none.
+    /// A well-known package that is tried last, in case the pattern finds none.
     common_package: &'static str,
     command: &'static str,
 }
@@ -78,8 +80,9 @@ const DOWNLOADS: [Download; 5] = [
 ];
 
 impl Download {
-    /// None if the project does not use the tool.
-    fn script(&self, top: &Top) -> Option<String> {
+    /// Returns a script that downloads a few packages, or None if the project does not use the
+    /// tool.
+    fn script(&self, top: &ProjectFolder) -> Option<String> {
         let text: String = self
             .manifests
             .iter()
@@ -104,61 +107,60 @@ impl Download {
     }
 }
 
+/// Returns proposals to allow downloads from the `refused` hosts.
 pub fn proposals(context: &Context, mut refused: BTreeSet<String>) -> Result<Vec<Proposal>> {
     let mut proposals = Vec::new();
-    for (tool, place) in needed_by_own_tools(context)? {
-        if refused.remove(&place) {
+    for (tool, destination) in needed_by_own_tools(context)? {
+        if refused.remove(&destination) {
             proposals.push(Proposal {
-                question: format!("Your {tool} also needs {place}. Let agents download from it?"),
-                settings: json!({"network": {"allow": [format!("GET {place}")]}}),
+                question: format!(
+                    "Your {tool} also needs {destination}. Let agents download from it?"
+                ),
+                settings: json!({"network": {"allow": [format!("GET {destination}")]}}),
                 is_personal: true,
                 needs_answer: false,
             });
         }
     }
-    // A stranger must not point the question at an address.
-    refused.retain(|place| Host::with_port(place).is_ok_and(|(host, _)| host.name().is_some()));
-    proposals.extend(refused.iter().take(MAX_HOSTS).map(|place| Proposal {
+    // Only names are proposed, so that a stranger's project cannot ask to be allowed an IP address.
+    refused.retain(|destination| {
+        Host::with_port(destination).is_ok_and(|(host, _)| host.name().is_some())
+    });
+    proposals.extend(refused.iter().take(MAX_HOSTS).map(|destination| Proposal {
         question: format!(
-            "The project's commands asked for {place}, which your own tools do not name. \
+            "The project's commands asked for {destination}, which your own tools do not name. \
              Its owner would see what an agent asks for. Let agents download from it?"
         ),
-        settings: json!({"network": {"allow": [format!("GET {place}")]}}),
+        settings: json!({"network": {"allow": [format!("GET {destination}")]}}),
         is_personal: false,
         needs_answer: true,
     }));
     Ok(proposals)
 }
 
-/// Each tool of the project's, with a host that it is refused when it downloads by itself.
+/// Runs each tool that the project uses in an empty sandbox, and returns each host that it was
+/// denied.
 fn needed_by_own_tools(context: &Context) -> Result<Vec<(&'static str, String)>> {
     let mut bare = context.clone();
     bare.config.project_file = None;
     bare.config.settings.history = 0;
-    let refusals = Arc::new(Refusals::default());
-    let runner = Runner::probe(
-        &bare
-            .config
-            .settings
-            .sandbox_options(context.sandbox_variable()?),
-    )?;
-    let mut launcher = Launcher::new(&bare, runner, refusals.clone())?;
+    let denied_hosts = Arc::new(DeniedHosts::default());
+    let backend = context.sandbox_variable()?;
+    let runner = Runner::probe(&bare.config.settings.sandbox_options(backend))?;
+    let mut launcher = Launcher::new(&bare, runner, denied_hosts.clone())?;
     launcher.screened_for = Some(script::vault(&launcher)?);
     let vault = Arc::new(Vault::default());
-    let nothing = context.repo.tree_of(None)?;
+    let empty_tree = context.repo.tree_of(None)?;
     let store =
-        launcher.prepare_workspace(&Token::random()?, nothing, Extras::default(), &vault)?;
+        launcher.prepare_workspace(&Token::random()?, empty_tree, Extras::default(), &vault)?;
     script::open(&launcher, store, vault, |shell| {
         let mut needed = Vec::new();
         for download in &DOWNLOADS {
             if let Some(script) = download.script(&super::top(context)) {
                 shell.run(&script)?;
-                needed.extend(
-                    refusals
-                        .take()
-                        .into_iter()
-                        .map(|place| (download.tool, place)),
-                );
+                for destination in denied_hosts.take() {
+                    needed.push((download.tool, destination));
+                }
             }
         }
         Ok(needed)

@@ -1,4 +1,4 @@
-//! `ftl init`: what to offer a project, and where the answers go.
+//! `ftl init`: proposes settings for a project, and saves the ones that the user accepts.
 
 mod commands;
 mod hosts;
@@ -13,23 +13,23 @@ use ftl_core::domain::proposal::Proposal;
 use ftl_repo::{Repo, RepoError};
 use ftl_sandbox::Runner;
 
-use self::commands::Top;
+use self::commands::ProjectFolder;
 use crate::config::{self, PROJECT_FILE};
 use crate::flow::context::agents::{agent_key, choose_agent};
 use crate::flow::context::{Context, Project};
 use crate::flow::workspace::launch::Programs;
 use crate::flow::{Failure, Result, access};
 
-/// Whether `git init` would help here. It does not in a repository that git refuses to use, and
-/// in the user's home it would make a project of everything.
+/// Whether `git init` would help here. It would not in a repository that git refuses to use, and in
+/// the user's home it would make all of their files one project.
 pub fn lacks_repository() -> bool {
     let Ok(here) = std::env::current_dir() else {
         return false;
     };
     let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
     let has_git = |folder: &Path| {
-        folder.join(".git").exists()
-            || folder.join("objects").is_dir() && folder.join("HEAD").is_file()
+        let is_bare = folder.join("objects").is_dir() && folder.join("HEAD").is_file();
+        is_bare || folder.join(".git").exists()
     };
     matches!(Repo::discover(None), Err(RepoError::NotARepository(_)))
         && !home.is_some_and(|home| home.starts_with(&here))
@@ -40,23 +40,23 @@ pub fn create_repository() -> Result<()> {
     Ok(Repo::init_here()?)
 }
 
-/// The folder that `setup` and `test` run in.
-fn top<'a>(context: &'a Context) -> Top<'a> {
+/// Returns the folder that `setup` and `test` run in.
+fn top<'a>(context: &'a Context) -> ProjectFolder<'a> {
     let folder = context
         .config
         .project_file
         .as_deref()
         .and_then(Path::parent);
-    Top(folder.unwrap_or(context.repo.root()))
+    ProjectFolder(folder.unwrap_or(context.repo.root()))
 }
 
-/// Only what the settings do not have yet.
+/// Returns a proposal for each useful setting that the project does not have yet.
 pub fn proposals(context: &Context) -> Result<Vec<Proposal>> {
     let settings = &context.config.settings;
     let top = top(context);
     let recipe = commands::recipe(&top);
     let shared = top.json(PROJECT_FILE).unwrap_or_default();
-    let own = context.home.state()?.settings;
+    let personal_settings = context.home.state()?.settings;
 
     let mut proposals = Vec::new();
     let mut commands = Vec::new();
@@ -74,8 +74,9 @@ pub fn proposals(context: &Context) -> Result<Vec<Proposal>> {
             "on each task's patch, in a sandbox",
         ),
     ] {
-        // An empty command says that there is to be none.
-        let is_decided = set.is_some() || shared.get(key).is_some() || own.contains_key(key);
+        // A command that is set to an empty string means that the user wants none.
+        let is_decided =
+            set.is_some() || shared.get(key).is_some() || personal_settings.contains_key(key);
         let found = found.filter(|_| !is_decided);
         commands.extend(set.map(String::from).or(found.clone()));
         proposals.extend(found.map(|command| Proposal {
@@ -96,22 +97,22 @@ pub fn proposals(context: &Context) -> Result<Vec<Proposal>> {
     Ok(proposals)
 }
 
-/// What became of the project's `.ftlconfig`.
+/// What `ftl init` did to the project's `.ftlconfig`.
 pub enum Adopted {
     Created(PathBuf),
     Extended(PathBuf),
     Unchanged,
 }
 
-/// Saves what was agreed. A `.ftlconfig` that has been committed is the team's and stays as it is:
-/// all then goes into the user's own settings for the project.
+/// Saves the proposals that the user accepted. A committed `.ftlconfig` belongs to the team and is
+/// not changed: everything then goes into the user's own settings for the project.
 pub fn adopt(context: &Context, agreed: Vec<Proposal>) -> Result<Adopted> {
     let file = context.config.project_file.as_deref();
-    let is_the_teams = file.map_or(Ok(false), |file| is_committed(context, file))?;
+    let is_team_file = file.map_or(Ok(false), |file| is_committed(context, file))?;
     let mut shared = Map::new();
     let mut personal = Map::new();
     for proposal in agreed {
-        let layer = if proposal.is_personal || is_the_teams {
+        let layer = if proposal.is_personal || is_team_file {
             &mut personal
         } else {
             &mut shared
@@ -126,10 +127,8 @@ pub fn adopt(context: &Context, agreed: Vec<Proposal>) -> Result<Adopted> {
             .update(|state| config::merge(&mut state.settings, personal))?;
     }
     let Some(file) = file else {
-        let mut keys = Map::from_iter([(
-            "agent".into(),
-            context.config.settings.agent.as_str().into(),
-        )]);
+        let agent = context.config.settings.agent.as_str();
+        let mut keys = Map::from_iter([("agent".into(), agent.into())]);
         keys.extend(shared);
         let path = context.repo.root().join(PROJECT_FILE);
         config::edit::create_shared(&context.home, &path, keys)?;
@@ -140,7 +139,7 @@ pub fn adopt(context: &Context, agreed: Vec<Proposal>) -> Result<Adopted> {
     }
     let before = file
         .parent()
-        .and_then(|folder| Top(folder).json(PROJECT_FILE));
+        .and_then(|folder| ProjectFolder(folder).json(PROJECT_FILE));
     let mut keys = before
         .and_then(|keys| keys.as_object().cloned())
         .unwrap_or_default();
@@ -160,17 +159,13 @@ fn is_committed(project: &Project, file: &Path) -> Result<bool> {
     Ok(repo.view(repo.tree_of(repo.head())?).get(&path)?.is_some())
 }
 
-/// Everything that would stop `ftl code` in this project.
+/// Returns the problems that would stop `ftl code` in this project.
 pub fn obstacles(project: &Project) -> Result<Vec<Failure>> {
     let context = &project.load_context()?;
     let agent = choose_agent(context, None, None)?;
-    let runner = Runner::probe(
-        &context
-            .config
-            .settings
-            .sandbox_options(context.sandbox_variable()?),
-    )
-    .map_err(Failure::from);
+    let backend = context.sandbox_variable()?;
+    let options = context.config.settings.sandbox_options(backend);
+    let runner = Runner::probe(&options).map_err(Failure::from);
     let sandbox =
         runner.and_then(|runner| Programs::for_agent(&runner, agent.profile())?.check(context));
     let key = agent_key(agent).ok();

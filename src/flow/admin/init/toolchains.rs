@@ -8,7 +8,7 @@ use ftl_core::domain::choice::Backend;
 use ftl_core::domain::proposal::Proposal;
 use ftl_sandbox::backend::candidates;
 
-use super::commands::Top;
+use super::commands::ProjectFolder;
 use crate::agents::install::{self, Install, Kind};
 use crate::config::home::expand_home;
 use crate::config::settings::Settings;
@@ -22,15 +22,15 @@ const PYTHON_FILES: &[&str] = &[
     ".python-version",
 ];
 
-/// The parts of an installation that its programs need. Homebrew's and conda's also have settings,
-/// databases and other projects' environments.
+/// The parts of an installation that its programs need. The rest is not mounted, since Homebrew's
+/// and conda's also hold settings, databases and other projects' environments.
 const PROGRAM_PARTS: &str =
     "bin sbin lib lib64 libexec include share opt Cellar pkg tools boot jmods release";
 /// A folder that has one of these holds more than a toolchain.
-const OWN_DATA: [&str; 4] = ["etc", "var", "envs", "pyvenv.cfg"];
+const USER_DATA: [&str; 4] = ["etc", "var", "envs", "pyvenv.cfg"];
 
-/// The programs that a command may name, each with what it runs on. No other program is offered,
-/// since a stranger may have written the command.
+/// The runtimes that a command may name, each with the tools that run on it. No other program is
+/// proposed, since a stranger may have written the command.
 const PROGRAMS: [(&str, &[&str]); 9] = [
     (
         "python3",
@@ -51,12 +51,13 @@ const PROGRAMS: [(&str, &[&str]); 9] = [
     ),
 ];
 
-/// `commands` has the words of `setup` and `test`.
+/// Proposes a mount for each toolchain that the project needs and that the sandbox would hide.
+/// `commands` is the text of `setup` and `test`.
 pub fn proposals(
     project: &Project,
     settings: &Settings,
     backend: Backend,
-    top: &Top,
+    top: &ProjectFolder,
     commands: &str,
 ) -> Vec<Proposal> {
     let allowed = candidates(&settings.sandbox_options(Some(backend)));
@@ -67,7 +68,7 @@ pub fn proposals(
     let [rustup, pyenv, uv_pythons, go, java, .., browsers] =
         TOOLCHAIN_HOMES.map(|home| toolchain_home(project, home));
     let home = |variable, usual| toolchain_home(project, (variable, usual));
-    // Only the programs: the rest of Cargo's home has the user's tokens.
+    // Only Cargo's programs are mounted, since the rest of its home has the user's tokens.
     let on_path = which::which("cargo").ok();
     let on_path = on_path.filter(|cargo| cargo.with_file_name("rustup").exists());
     let cargo = on_path.and_then(|cargo| Some(cargo.parent()?.to_owned()));
@@ -98,9 +99,9 @@ pub fn proposals(
     let used = toolchains
         .into_iter()
         .filter(|(_, markers, _)| is_used(markers));
-    let used = used.map(|(name, _, places)| (name, places));
+    let used = used.map(|(name, _, paths)| (name, paths));
     let named = named_programs(commands).into_iter();
-    let named = named.filter_map(|name| Some((name, places_of(project, name)?)));
+    let named = named.filter_map(|name| Some((name, paths_to_mount(project, name)?)));
     let mut manifests = PYTHON_FILES
         .iter()
         .chain(&["requirements-dev.txt", "package.json"]);
@@ -114,20 +115,20 @@ pub fn proposals(
         .collect();
     shown.extend(["/usr", "/bin", "/sbin"].map(PathBuf::from));
     let mut proposals = Vec::new();
-    for (name, mut places) in used.chain(named).chain(playwright) {
-        places.retain(|place| {
-            place.is_absolute()
-                && place
+    for (name, mut paths) in used.chain(named).chain(playwright) {
+        paths.retain(|path| {
+            path.is_absolute()
+                && path
                     .canonicalize()
                     .is_ok_and(|real| !is_forbidden(project, &real))
-                && !shown.iter().any(|folder| place.starts_with(folder))
+                && !shown.iter().any(|folder| path.starts_with(folder))
         });
-        if places.is_empty() {
+        if paths.is_empty() {
             continue;
         }
-        let names: Vec<_> = places
+        let names: Vec<_> = paths
             .iter()
-            .map(|place| place.display().to_string())
+            .map(|path| path.display().to_string())
             .collect();
         proposals.push(Proposal {
             question: format!(
@@ -136,18 +137,19 @@ pub fn proposals(
             ),
             settings: json!({ "mounts": names }),
             is_personal: true,
-            needs_answer: places.iter().any(|place| has_own_data(place)),
+            needs_answer: paths.iter().any(|path| has_user_data(path)),
         });
-        shown.extend(places);
+        shown.extend(paths);
     }
     proposals
 }
 
-fn has_own_data(place: &Path) -> bool {
-    OWN_DATA.iter().any(|name| place.join(name).exists())
+fn has_user_data(path: &Path) -> bool {
+    USER_DATA.iter().any(|name| path.join(name).exists())
 }
 
-/// The installation that has the programs in `folder`, such as `~/.rbenv/shims` or `/opt/node/bin`.
+/// Returns the folders of the installation whose programs are in `folder`, such as `~/.rbenv/shims`
+/// or `/opt/node/bin`. Returns None if `folder` does not look like part of one.
 fn installation(project: &Project, folder: &Path) -> Option<Vec<PathBuf>> {
     let top = folder.parent()?;
     if top.ends_with(".local") || is_forbidden(project, top) {
@@ -156,9 +158,8 @@ fn installation(project: &Project, folder: &Path) -> Option<Vec<PathBuf>> {
     // A version manager, Go, Java and a virtual environment need all of their folder.
     let has = |names: &[&str]| names.iter().any(|name| top.join(name).exists());
     let is_bin = folder.ends_with("bin");
-    if folder.ends_with("shims")
-        || is_bin && has(&["pkg/tool", "lib/jvm.cfg", "bin/m2.conf", "pyvenv.cfg"])
-    {
+    let markers = ["pkg/tool", "lib/jvm.cfg", "bin/m2.conf", "pyvenv.cfg"];
+    if folder.ends_with("shims") || (is_bin && has(&markers)) {
         return Some(vec![top.into()]);
     }
     let parts = PROGRAM_PARTS.split(' ').map(|name| top.join(name));
@@ -171,30 +172,31 @@ fn named_programs(commands: &str) -> Vec<&'static str> {
         .split(|c: char| !c.is_ascii_alphanumeric())
         .collect();
     let mut programs = Vec::new();
-    for (base, tools) in PROGRAMS {
+    for (runtime, tools) in PROGRAMS {
         let named: Vec<_> = tools.iter().filter(|tool| words.contains(tool)).collect();
-        if !base.is_empty() && (words.contains(&base) || !named.is_empty()) {
-            programs.push(base);
+        if !runtime.is_empty() && (words.contains(&runtime) || !named.is_empty()) {
+            programs.push(runtime);
         }
         programs.extend(named);
     }
     programs
 }
 
-/// What has to be shown for the program to run by its name.
-fn places_of(project: &Project, name: &str) -> Option<Vec<PathBuf>> {
+/// Returns the paths that must be mounted for the program to run by its name.
+fn paths_to_mount(project: &Project, name: &str) -> Option<Vec<PathBuf>> {
     let on_path = which::which(name).ok()?;
     let Install { program, kind } = install::locate(name)?;
     let folder = on_path.parent()?;
-    if let Some(places) = installation(project, folder) {
-        return Some(places);
+    if let Some(paths) = installation(project, folder) {
+        return Some(paths);
     }
-    let mut places = match kind {
+    let mut paths = match kind {
         Kind::InPlace(folders) => folders,
-        // It finds its package through its link, which only its whole folder keeps.
+        // The program finds its package through its link, which survives only if its whole folder
+        // is mounted.
         Kind::Package { root, .. } => return Some(vec![folder.into(), root]),
         Kind::Alone => installation(project, program.parent()?).unwrap_or_default(),
     };
-    places.push(on_path);
-    Some(places)
+    paths.push(on_path);
+    Some(paths)
 }

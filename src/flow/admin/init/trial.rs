@@ -17,61 +17,62 @@ use crate::flow::workspace::environment::{self, Purpose, diagnosis, script};
 use crate::flow::workspace::launch::Launcher;
 use crate::flow::{Failure, Result};
 
+/// The result of trying `setup` and `test`.
 pub struct Trial {
-    /// None if both commands worked.
+    /// Why a command failed, or None if both worked.
     pub failure: Option<Failure>,
-    /// For the hosts that a failed command was refused.
+    /// Proposals to allow the hosts that a failed command was denied.
     pub proposals: Vec<Proposal>,
 }
 
-/// Notes each host that no rule allows, in place of asking about it.
+/// A reporter that records each host that no rule allows, instead of asking the user about it.
 #[derive(Default)]
-pub(super) struct Refusals {
+pub(super) struct DeniedHosts {
     reporter: Option<Arc<dyn Reporter>>,
-    places: Mutex<BTreeSet<String>>,
+    denied: Mutex<BTreeSet<String>>,
 }
 
-impl Refusals {
-    /// Each is `host[:port]`, as a rule has it.
+impl DeniedHosts {
+    /// Returns and clears the recorded hosts, each as `host[:port]` as a network rule spells it.
     pub fn take(&self) -> BTreeSet<String> {
-        let places = self.places.lock();
-        places
-            .map(|mut places| std::mem::take(&mut *places))
+        let denied = self.denied.lock();
+        denied
+            .map(|mut denied| std::mem::take(&mut *denied))
             .unwrap_or_default()
     }
 }
 
-impl Reporter for Refusals {
+impl Reporter for DeniedHosts {
     fn report(&self, event: Event) {
         if let Some(reporter) = &self.reporter {
             reporter.report(event);
         }
     }
 
-    fn ask(&self, place: &HostPattern) -> Option<Answer> {
-        let place = place.to_string();
-        let usual = [":443", ":80"]
+    fn ask(&self, host: &HostPattern) -> Option<Answer> {
+        let host = host.to_string();
+        let without_default_port = [":443", ":80"]
             .iter()
-            .find_map(|port| place.strip_suffix(port));
-        self.places
+            .find_map(|port| host.strip_suffix(port));
+        self.denied
             .lock()
             .ok()?
-            .insert(usual.unwrap_or(&place).into());
+            .insert(without_default_port.unwrap_or(&host).into());
         None
     }
 }
 
-/// Fails only if interrupted.
+/// Tries both commands. Their failure is part of the result, but an interruption is an error.
 pub fn run(context: &Context, reporter: Arc<dyn Reporter>) -> Result<Trial> {
-    let refusals = Arc::new(Refusals {
+    let denied_hosts = Arc::new(DeniedHosts {
         reporter: Some(reporter),
-        ..Refusals::default()
+        ..DeniedHosts::default()
     });
-    let failure = match try_commands(context, refusals.clone()) {
+    let failure = match try_commands(context, denied_hosts.clone()) {
         Err(failure) if failure.exit == Exit::Interrupted => return Err(failure),
         tried => tried.err(),
     };
-    let refused = refusals.take();
+    let refused = denied_hosts.take();
     let proposals = if failure.is_none() || refused.is_empty() {
         Vec::new()
     } else {
@@ -81,12 +82,8 @@ pub fn run(context: &Context, reporter: Arc<dyn Reporter>) -> Result<Trial> {
 }
 
 fn try_commands(context: &Context, reporter: Arc<dyn Reporter>) -> Result<()> {
-    let runner = Runner::probe(
-        &context
-            .config
-            .settings
-            .sandbox_options(context.sandbox_variable()?),
-    )?;
+    let backend = context.sandbox_variable()?;
+    let runner = Runner::probe(&context.config.settings.sandbox_options(backend))?;
     let launcher = Launcher::new(context, runner, reporter)?;
     let vault = script::vault(&launcher)?;
     let screen = context.screen(vault.known())?;

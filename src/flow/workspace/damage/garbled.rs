@@ -1,6 +1,7 @@
-//! A task's record of the files that its agent edited or moved when their cached copy was damaged.
+//! A task's record of *garbled* files: those that its agent edited or moved while their cached copy
+//! was damaged.
 //!
-//! Each is withheld for as long as it shows the damage, so a follow-up that writes it anew lifts that.
+//! Each is withheld for as long as it shows the damage, so a follow-up that rewrites it frees it.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
@@ -18,9 +19,10 @@ use ftl_sandbox::store::TaskStore;
 use super::is_executable;
 
 const FILE: &str = "garbled.v1.json";
-/// How many lines of each kind are enough to know the damage by.
+/// How many lines of each kind are recorded, which is enough to recognise the damage.
 const MAX_LINES: usize = 256;
 
+/// All of one task's garbled files.
 #[derive(Default, Serialize, Deserialize)]
 pub struct GarbledFiles(Vec<Garbled>);
 
@@ -30,7 +32,8 @@ struct Garbled {
     /// The damaged file, if the agent moved or copied it to `path`.
     source: Option<RepoPath>,
     damage: Damage,
-    /// Some of its lines when it was last seen, to know a copy by. None if there was no such file.
+    /// Checksums of some of its lines when it was last seen, by which a copy is recognised. None if
+    /// there was no such file.
     sample: Option<HashSet<u32>>,
 }
 
@@ -53,7 +56,8 @@ impl GarbledFiles {
         store.write(FILE, &serde_json::to_vec(self)?)
     }
 
-    /// Notes that `copy`, the cached copy beneath `change`, is damaged.
+    /// Records that `copy`, the cached copy beneath `change`, is damaged. It is None if it is
+    /// missing.
     pub fn note(&mut self, change: &Change, copy: Option<&Path>) {
         let content = copy.and_then(read_file);
         let mut damage = Damage::default();
@@ -131,15 +135,17 @@ impl GarbledFiles {
 }
 
 impl Garbled {
-    /// Whether the change gives a file most of this one's lines, and more of them than it had. They
-    /// must be most of that file too, unless this one has gone.
+    /// Whether `change` copies or moves this file. It must give a file most of this one's lines,
+    /// and more of them than it had. Unless this file is gone, they must also be most of the new
+    /// file.
     fn was_copied_by(&self, change: &Change, all: &[Change]) -> bool {
         let Some((sample, new)) = self.sample.as_ref().zip(content_of(&change.new)) else {
             return false;
         };
         let has_gone = || match all.iter().find(|other| other.path == self.path) {
             Some(own) => own.new.is_none(),
-            // Unless it was a new file, it has been put back as it was.
+            // With no change at this path, a new file has been removed, or an old one put back as
+            // it was.
             None => self.source.is_some(),
         };
         if sample.is_empty() {
@@ -154,7 +160,7 @@ impl Garbled {
 }
 
 impl Damage {
-    /// In doubt, it does.
+    /// Whether `entry` still has this damage. Returns true if that cannot be told.
     fn shows_in(&self, entry: &Entry) -> bool {
         let Entry::File {
             content,
@@ -165,20 +171,21 @@ impl Damage {
         };
         let lines = lines_of(content);
         let lost = self.lost_lines.iter().copied().collect();
-        *self == Self::default()
-            || self.wrong_mode == Some(*executable)
-            || self.foreign_lines.iter().any(|line| lines.contains(line))
-            || !self.lost_lines.is_empty() && !has_most_of(&lines, &lost)
+        let is_unknown = *self == Self::default();
+        let has_wrong_mode = self.wrong_mode == Some(*executable);
+        let has_foreign_line = self.foreign_lines.iter().any(|line| lines.contains(line));
+        let lacks_lost_lines = !self.lost_lines.is_empty() && !has_most_of(&lines, &lost);
+        is_unknown || has_wrong_mode || has_foreign_line || lacks_lost_lines
     }
 }
 
-fn read_file(place: &Path) -> Option<Vec<u8>> {
-    place
+fn read_file(file_path: &Path) -> Option<Vec<u8>> {
+    file_path
         .symlink_metadata()
         .ok()
         .filter(fs::Metadata::is_file)?;
     let mut content = Vec::new();
-    let file = File::open(place).ok()?;
+    let file = File::open(file_path).ok()?;
     file.take(MAX_FILE_BYTES).read_to_end(&mut content).ok()?;
     Some(content)
 }

@@ -1,4 +1,4 @@
-//! Why one of the project's commands failed in the sandbox, and what would fix that.
+//! Explains why one of the project's commands failed in the sandbox, and what would fix that.
 
 use regex::Regex;
 
@@ -11,13 +11,14 @@ use crate::flow::Failure;
 use crate::flow::workspace::launch::Launcher;
 
 const SHOWN_LINES: usize = 40;
-/// How dash, bash and `env`, and make name a program that they cannot find.
+/// The messages with which dash, bash, `env` and make report a program that they cannot find.
 const NOT_FOUND: [&str; 2] = [
     r"(?m): ([\w.+-]+): (?:command )?not found\r?$",
     r"(?m)(?:env|make(?:\[\d+\])?): ['‘]?([\w.+-]+)['’]?: No such file or directory",
 ];
 
-/// For the command of the setting `key`. `advice` is the hint where nothing points at the sandbox.
+/// Returns the error for a failed `command`, which the setting `key` names. `advice` is the hint to
+/// give if nothing suggests that the sandbox was the cause.
 pub fn failure(launcher: &Launcher, key: &str, command: &str, ran: &Ran, advice: &str) -> Failure {
     let code = ran.ending.exit_code.map(|code| format!("exit code {code}"));
     let cause = ran.ending.summary.clone().or(code).unwrap_or_default();
@@ -33,8 +34,8 @@ pub fn failure(launcher: &Launcher, key: &str, command: &str, ran: &Ran, advice:
 
 fn fixes(launcher: &Launcher, ran: &Ran) -> Vec<String> {
     let says = |texts: &[&str]| texts.iter().any(|text| ran.output.contains(text));
-    let mut fixes = Vec::from_iter(missing_program(ran).map(|name| install(launcher, name)));
-    fixes.extend(ran.denials.iter().filter_map(allow));
+    let mut fixes = Vec::from_iter(missing_program(ran).map(|name| install_hint(launcher, name)));
+    fixes.extend(ran.denials.iter().filter_map(allow_hint));
     if says(&["ensurepip is not available"]) {
         fixes.push("this Python cannot make a virtual environment: install python3-venv".into());
     }
@@ -66,17 +67,18 @@ fn missing_program(ran: &Ran) -> Option<&str> {
     })
 }
 
-fn install(launcher: &Launcher, name: &str) -> String {
+/// Returns a hint on how to get the missing program `name` into the sandbox.
+fn install_hint(launcher: &Launcher, name: &str) -> String {
     if launcher.runner.capabilities().uses_image {
         return format!(
             "the sandbox's image has no `{name}`: set `image` to one that does (see docs/docker.md)"
         );
     }
     match which::which(name) {
-        Ok(place) => format!(
+        Ok(path) => format!(
             "your `{name}` is at {}, which the sandbox does not show: \
              run `ftl init`, or list it in `mounts`",
-            place.display()
+            path.display()
         ),
         Err(_) => {
             format!("`{name}` is not installed on this machine: install it, then run `ftl init`")
@@ -84,30 +86,32 @@ fn install(launcher: &Launcher, name: &str) -> String {
     }
 }
 
-fn allow(denial: &Denial) -> Option<String> {
+/// Returns a hint on how to allow a request that the proxy denied.
+fn allow_hint(denial: &Denial) -> Option<String> {
     let host: Host = denial.host.parse().ok()?;
-    let place = place(denial)?;
+    let destination = destination(denial)?;
     Some(match denial.reason {
         Reason::PrivateAddress if host.is_loopback() => format!(
-            "{place} is on this machine: list the port {} in `network.forward`",
+            "{destination} is on this machine: list the port {} in `network.forward`",
             denial.port
         ),
         Reason::PrivateAddress if host.name().is_some() => format!(
             "{host} is on a private address: if it is your mirror, list it in `network.private`"
         ),
         Reason::NotAllowed | Reason::Declined | Reason::PrivateAddress => {
-            format!("if it needs {place}, run `ftl init`, or `ftl allow 'GET {place}'`")
+            format!("if it needs {destination}, run `ftl init`, or `ftl allow 'GET {destination}'`")
         }
         Reason::MethodOrPath => format!(
-            "your rules for {place} refused a request, as a download-only one does git's POST: \
-             `ftl allow 'POST {place}/*/git-upload-pack'` admits that, and `ftl allow {place}` all"
+            "your rules for {destination} refused a request (a download-only rule refuses git's POST): \
+             `ftl allow 'POST {destination}/*/git-upload-pack'` allows that POST, \
+             and `ftl allow {destination}` allows everything"
         ),
         _ => return None,
     })
 }
 
-/// `host[:port]`, as a rule has it. None where the denial names no host.
-fn place(denial: &Denial) -> Option<String> {
+/// Returns `host[:port]` as a network rule spells it, or None if the denial names no host.
+fn destination(denial: &Denial) -> Option<String> {
     let host: Host = denial.host.parse().ok()?;
     Some(match denial.port {
         80 | 443 => host.to_string(),
@@ -115,7 +119,8 @@ fn place(denial: &Denial) -> Option<String> {
     })
 }
 
-/// A server on the host's loopback is asked for without the proxy, so no denial tells of it.
+/// Returns the loopback port that the command failed to connect to, according to its output. Such a
+/// connection does not go through the proxy, so there is no denial for it.
 fn local_port(ran: &Ran) -> Option<u16> {
     let refused = Regex::new("(?i)connection refused|ECONNREFUSED|connect to server").ok()?;
     let address = Regex::new(r#"(?:localhost|127\.0\.0\.1)["')]*(?::|,? port[ =])(\d+)"#).ok()?;

@@ -1,4 +1,4 @@
-//! The user's time zone and locale.
+//! Gives a sandbox the user's time zone and locale.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,7 +7,7 @@ use ftl_core::trusted::known::KnownSecrets;
 
 use crate::flow::workspace::launch::Launcher;
 
-/// Every C library has it.
+/// The default locale, which every C library has.
 const PLAIN_LOCALE: &str = "C.UTF-8";
 const LOCALE_VARIABLES: [&str; 15] = [
     "LANG",
@@ -27,51 +27,46 @@ const LOCALE_VARIABLES: [&str; 15] = [
     "LC_TIME",
 ];
 
-/// As on the host, the user's own variables outrank those of the project's env files.
+/// Adds the time zone and locale to `variables`. As on the host, the user's own variables override
+/// those of the project's env files.
 pub fn set(launcher: &Launcher, known: &KnownSecrets, variables: &mut BTreeMap<String, String>) {
     let is_image = launcher.runner.capabilities().uses_image;
-    let of_host = |name: &str| {
+    let host_variable = |name: &str| {
         let value = launcher.context.environment.get(name)?;
         (!value.is_empty() && !known.holds_real_value(value.as_bytes())).then_some(value)
     };
 
-    // A sandbox without an image shows the machine's own `/etc/localtime`.
-    if is_image && let Some(zone) = machines_zone() {
+    // Only an image needs `TZ`, since any other sandbox shows the host's `/etc/localtime`.
+    if is_image && let Some(zone) = host_time_zone() {
         variables.entry("TZ".into()).or_insert(zone);
     }
-    // In an image, that file would be the image's.
-    let is_own = |zone: &&String| !is_image || zone.trim_start_matches(':') != "/etc/localtime";
-    variables.extend(
-        of_host("TZ")
-            .filter(is_own)
-            .map(|zone| ("TZ".into(), zone.clone())),
-    );
+    // A `TZ` that names `/etc/localtime` is not passed to an image, where that is another file.
+    let applies_inside =
+        |zone: &&String| !is_image || zone.trim_start_matches(':') != "/etc/localtime";
+    if let Some(zone) = host_variable("TZ").filter(applies_inside) {
+        variables.insert("TZ".into(), zone.clone());
+    }
 
     let mut system = launcher.runner.system_environment().iter();
-    let usual = system.find(|(name, _)| name == "LANG");
-    let usual = usual.map_or(PLAIN_LOCALE, |(_, locale)| locale);
-    variables.insert("LANG".into(), usual.into());
+    let default_locale = system.find(|(name, _)| name == "LANG");
+    let default_locale = default_locale.map_or(PLAIN_LOCALE, |(_, locale)| locale);
+    variables.insert("LANG".into(), default_locale.into());
+    let passed_names = &launcher.context.config.settings.agent_env;
     for name in LOCALE_VARIABLES {
         // With a locale that the image lacks, programs would complain and fall back to ASCII.
         let is_usable = |locale: &&String| {
             !is_image
                 || name == "LANGUAGE"
                 || matches!(locale.split('.').next(), Some("C" | "POSIX"))
-                || launcher
-                    .context
-                    .config
-                    .settings
-                    .agent_env
-                    .iter()
-                    .any(|own| own == name)
+                || passed_names.iter().any(|passed| passed == name)
         };
-        if let Some(locale) = of_host(name).filter(is_usable) {
+        if let Some(locale) = host_variable(name).filter(is_usable) {
             variables.insert(name.into(), locale.clone());
         }
     }
 }
 
-fn machines_zone() -> Option<String> {
+fn host_time_zone() -> Option<String> {
     let file = fs::read_link("/etc/localtime").ok()?;
     Some(file.to_str()?.rsplit_once("zoneinfo/")?.1.into())
 }

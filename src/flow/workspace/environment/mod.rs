@@ -1,5 +1,5 @@
-//! What makes a sandbox ready to work in, besides the snapshot: the result of `setup`, packages
-//! from approved tasks, and folders that the user shares.
+//! Adds what a sandbox needs besides the snapshot: the result of `setup`, packages from approved
+//! tasks, and folders that the user shares.
 
 pub mod diagnosis;
 pub mod etc;
@@ -27,21 +27,23 @@ use ftl_core::trusted::secrets::Vault;
 use ftl_sandbox::layers::LayerCache;
 use ftl_sandbox::store::TaskStore;
 
-use self::screened::{Screened, left_out_of};
+use self::screened::{Screened, left_out_notice};
 use super::launch::{Extras, Launcher};
 use crate::flow::{Failure, Result};
 
-/// In a task's folder: what was said of its layers, one notice on each line.
+/// The file in a task's folder that keeps the notices about its layers, one on each line.
 const NOTICES: &str = "notices.v1";
 
+/// What a workspace is for, which decides its layers and how its tree is checked for secrets.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
+    /// An agent's or a command's task.
     Task {
-        /// Without the packages of earlier tasks.
+        /// Whether to leave out the packages that earlier tasks installed.
         is_fresh: bool,
-        /// The agent's files in the user's home.
+        /// The paths of the agent's instruction files in the user's home.
         instructions: &'static [&'static str],
-        /// What the tree was made from, if it has an agent's unapproved patch.
+        /// The snapshot that the tree was made from, if the tree has an agent's unapproved patch.
         snapshot: Option<ObjectId>,
     },
     /// Tests, on the snapshot.
@@ -51,7 +53,7 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    /// The same, for a tree that an agent made from `snapshot`.
+    /// Returns this purpose for a tree that an agent made from `snapshot`.
     pub fn with_patch_on(mut self, snapshot: ObjectId) -> Self {
         let Self::Task { snapshot: own, .. } = &mut self else {
             return Self::Unreviewed { snapshot };
@@ -61,7 +63,7 @@ impl Purpose {
     }
 }
 
-/// What stayed out of the sandbox's layers, as `prepare_workspace` said when it made them.
+/// Returns the notices that [`prepare_workspace`] gave about files left out of this task's layers.
 pub fn notices(store: &TaskStore) -> Vec<String> {
     let text = fs::read_to_string(store.path(NOTICES)).unwrap_or_default();
     text.lines().map(String::from).collect()
@@ -92,25 +94,26 @@ pub fn prepare_workspace(
             snapshot: Some(snapshot),
             ..
         } => {
-            tree = screened(fit_to_show(launcher, snapshot, tree, vault)?)?;
+            tree = screened(safe_to_check_out(launcher, snapshot, tree, vault)?)?;
             extras.snapshot = Some(screened(snapshot)?);
         }
     }
-    let is_bare = settings.setup().is_none() && settings.share.is_empty() && !settings.instructions;
-    if is_bare && !home.environment().exists() {
+    let has_no_extras =
+        settings.setup().is_none() && settings.share.is_empty() && !settings.instructions;
+    if has_no_extras && !home.environment().exists() {
         return launcher.prepare_workspace(id, tree, extras, vault);
     }
     let open_cache = || LayerCache::open(&home.environment());
-    let said = RefCell::new(String::new());
-    // Tests would only repeat what their task has said.
+    let notice_lines = RefCell::new(String::new());
+    // Only a task gives notices, since its tests would repeat them.
     let notify = |notice: String| {
         if matches!(purpose, Purpose::Task { .. }) {
-            said.borrow_mut().push_str(&format!("{notice}\n"));
+            notice_lines.borrow_mut().push_str(&format!("{notice}\n"));
             launcher.reporter.report(Event::Notice(notice));
         }
     };
-    let show = |place: &str, screened: Screened| {
-        left_out_of(place, &screened.left_out)
+    let report_left_out = |source: &str, screened: Screened| {
+        left_out_notice(source, &screened.left_out)
             .into_iter()
             .for_each(notify);
         screened.layer.files()
@@ -119,13 +122,17 @@ pub fn prepare_workspace(
         let shared = share::layer(launcher, &open_cache()?, tree, folder, vault)?;
         extras
             .workspace
-            .extend(shared.map(|layer| show("`share`", layer)));
+            .extend(shared.map(|layer| report_left_out("`share`", layer)));
     }
-    // It can run for minutes, so it does not hold the cache.
+    // `setup` can run for minutes, so the cache is not locked meanwhile.
     if let Some(command) = settings.setup() {
         let [workspace, home] = setup::layers(launcher, command, tree, vault, &extras)?;
-        extras.workspace.push(show("what `setup` made", workspace));
-        extras.home.push(show("the home that `setup` made", home));
+        extras
+            .workspace
+            .push(report_left_out("what `setup` made", workspace));
+        extras
+            .home
+            .push(report_left_out("the home that `setup` made", home));
         if let Some(snapshot) = extras.snapshot {
             setup::hide_deleted(launcher, [snapshot, tree], &mut extras)?;
         }
@@ -141,30 +148,33 @@ pub fn prepare_workspace(
             let own = share::instructions(&cache, instructions, vault)?;
             extras
                 .home
-                .extend(own.map(|layer| show("your instructions", layer)));
+                .extend(own.map(|layer| report_left_out("your instructions", layer)));
         }
         if !is_fresh {
             let snapshot = extras.snapshot.unwrap_or(tree);
             let kept = packages::layer(launcher, &cache, snapshot, vault, &notify)?;
             extras
                 .home
-                .extend(kept.map(|layer| show("the kept packages", layer)));
+                .extend(kept.map(|layer| report_left_out("the kept packages", layer)));
         }
     }
     let layers = [&extras.workspace[..], &extras.home].concat();
     let store = launcher.prepare_workspace(id, tree, extras, vault)?;
-    if !said.borrow().is_empty() {
+    if !notice_lines.borrow().is_empty() {
         store
-            .write(NOTICES, said.borrow().as_bytes())
+            .write(NOTICES, notice_lines.borrow().as_bytes())
             .at(&store.path(NOTICES))?;
     }
-    cache.prune_but(&home.home().tasks(), layers)?;
+    cache.prune_unused(&home.home().tasks(), layers)?;
     Ok(store)
 }
 
-/// A checkout runs the user's filters on the host. The agent must not choose which, nor have one
-/// turn its text into a secret, as Git LFS would with a pointer.
-fn fit_to_show(
+/// Returns the `patched` tree with the git attributes of `snapshot`, so that it is safe to check
+/// out.
+///
+/// A checkout runs the user's git filters on the host. The agent must not choose which filters run,
+/// nor have one turn its text into a secret, as Git LFS would with a pointer.
+fn safe_to_check_out(
     launcher: &Launcher,
     snapshot: ObjectId,
     patched: ObjectId,
@@ -173,11 +183,11 @@ fn fit_to_show(
     let repo = &launcher.context.repo;
     let tree = repo.under_attributes_of(snapshot, patched)?;
     let tainted = repo.secrets_by_filter(snapshot, tree, vault.known())?;
-    match tainted.is_empty() {
-        true => Ok(tree),
-        false => Err(Failure::refused(
-            "the patch enters no sandbox, since your filters put a real secret in",
+    if !tainted.is_empty() {
+        return Err(Failure::refused(
+            "the patch cannot enter a sandbox, since your filters put a real secret in these files",
         )
-        .details(tainted)),
+        .details(tainted));
     }
+    Ok(tree)
 }

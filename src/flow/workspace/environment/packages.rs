@@ -1,4 +1,4 @@
-//! Packages that an approved task installed in its home, kept for later agents.
+//! Keeps the packages that an approved task installed in its home, for later agents.
 
 mod checker;
 
@@ -21,7 +21,7 @@ use ftl_sandbox::layers::{Layer, LayerCache};
 use ftl_sandbox::session::Session;
 use ftl_sandbox::store::{Claim, TaskStore};
 
-use self::checker::Checker;
+use self::checker::OriginChecker;
 use super::screened::{Screened, drop_empty_folders, screen};
 use super::transfer::{self, Listing};
 use crate::flow::access::granted::Granted;
@@ -31,9 +31,11 @@ use crate::flow::{Failure, Result};
 
 /// Where pip, pipx, uv and npm install for a user.
 const PACKAGES: &[u8] = b".local";
-/// Histories and logs, which live among them.
+/// Histories and logs, which are inside `PACKAGES` but are not kept.
 const STATE: &[u8] = b".local/state";
 
+/// Returns the cache role of the packages. Each back end and system has its own, since packages
+/// that were built on one may not run on another.
 fn role(runner: &Runner) -> String {
     format!(
         "packages{}",
@@ -41,7 +43,7 @@ fn role(runner: &Runner) -> String {
     )
 }
 
-/// The files that one task installed, and what it could see. A layer's notes list these.
+/// The files that one task installed, and what that task could see. The layer's notes list these.
 #[derive(Serialize, Deserialize)]
 struct Origin {
     task: String,
@@ -51,8 +53,10 @@ struct Origin {
     files: Vec<RepoPath>,
 }
 
-/// Version 0.2 kept no notes. Its layer gets one origin: what is `now` in force when it is first
-/// seen, which is then kept beside it.
+/// Reads the origins from the notes of `layer`.
+///
+/// A layer from FTL 0.2 has no notes. It gets a single origin, from the tree and grants in `now`
+/// when it is first seen. That origin is saved beside the layer.
 fn origins(project: &Project, layer: &Layer, now: (ObjectId, &Granted)) -> Result<Vec<Origin>> {
     let mut notes = fs::read(layer.notes()).at(&layer.notes())?;
     if notes.is_empty() {
@@ -61,7 +65,7 @@ fn origins(project: &Project, layer: &Layer, now: (ObjectId, &Granted)) -> Resul
             .environment()
             .join(format!("{}.origin", layer.name()));
         if !file.exists() {
-            let mut files = stacked(&[layer.files()])?;
+            let mut files = list_layers(&[layer.files()])?;
             files.retain(|_, source| source.found != Found::Folder);
             let origin = Origin {
                 task: "an earlier version of FTL".into(),
@@ -83,8 +87,8 @@ fn origins(project: &Project, layer: &Layer, now: (ObjectId, &Granted)) -> Resul
     })
 }
 
-/// The kept packages for a sandbox that shows `tree`. What a task installed stays out while that
-/// task saw more than this sandbox may.
+/// Returns the kept packages for a sandbox that shows `tree`. A task's packages are left out if
+/// that task had a file or a grant that this sandbox may not have.
 pub(super) fn layer(
     launcher: &Launcher,
     cache: &LayerCache,
@@ -97,7 +101,7 @@ pub(super) fn layer(
         return Ok(None);
     };
     let granted = Granted::now(&launcher.context.config, vault);
-    let mut checker = Checker::open(launcher.context, tree, vault.known());
+    let mut checker = OriginChecker::open(launcher.context, tree, vault.known());
     let mut unwanted = BTreeSet::new();
     for origin in origins(launcher.context, &layer, (tree, &granted))? {
         let mut withdrawn = origin.granted.withdrawn(&granted);
@@ -120,8 +124,8 @@ fn is_package(path: &RepoPath, found: &Found) -> Result<bool> {
     Ok(is_top || (!path.parent().is_root() && path.as_bytes() != STATE))
 }
 
-/// What a stack of layers shows.
-fn stacked(layers: &[PathBuf]) -> Result<Listing> {
+/// Lists the packages that a stack of layers shows.
+fn list_layers(layers: &[PathBuf]) -> Result<Listing> {
     let mut listing = Listing::new();
     for layer in layers {
         listing.extend(transfer::list_host(
@@ -133,7 +137,7 @@ fn stacked(layers: &[PathBuf]) -> Result<Listing> {
     Ok(listing)
 }
 
-/// As Docker's copy of a layer has it.
+/// Rounds a file's time down to a whole second, as Docker's copy of a layer does.
 fn in_whole_seconds(found: &Found) -> Found {
     let mut found = found.clone();
     if let Found::File { modified, .. } = &mut found {
@@ -151,7 +155,7 @@ struct Installed {
 impl Installed {
     fn read(session: &Session, store: &TaskStore) -> Result<Self> {
         Ok(Self {
-            before: stacked(&store.describe()?.home_layers)?,
+            before: list_layers(&store.describe()?.home_layers)?,
             now: transfer::list_guest(session, Area::Home, RepoPath::root(), &mut is_package)?,
         })
     }
@@ -177,7 +181,7 @@ impl Installed {
             .filter(|path| !self.is_same(path))
     }
 
-    /// `packages` with the same changes. Other tasks may have changed them meanwhile.
+    /// Applies this task's changes to `packages`, which other tasks may have changed meanwhile.
     fn merged_into(&self, mut packages: Listing) -> Listing {
         packages.retain(|path, _| !self.before.contains_key(path) || self.now.contains_key(path));
         let changed = self
@@ -196,12 +200,13 @@ impl Installed {
     }
 }
 
+/// Whether the task has installed, changed or removed any package.
 pub fn have_changed(session: &Session, store: &TaskStore) -> Result<bool> {
     Ok(Installed::read(session, store)?.has_changed())
 }
 
-/// Adds what `task` installed or removed to the project's packages. Returns whether there was
-/// anything.
+/// Adds what `task` installed to the project's kept packages, and drops what it removed. Returns
+/// whether anything changed.
 pub fn keep(context: &Context, task: &Task) -> Result<bool> {
     let store = match context.claim(task)? {
         Claim::Claimed(store) => store,
@@ -215,45 +220,55 @@ pub fn keep(context: &Context, task: &Task) -> Result<bool> {
     };
     let runner = Runner::probe(&context.config.settings.sandbox_options(Some(task.sandbox)))?;
     let session = launch::inspect_with(context, &runner, &store)?;
-    let kept = Installed::read(&session, &store).and_then(|installed| {
-        if !installed.has_changed() {
-            return Ok(false);
-        }
-        let cache = LayerCache::open(&context.home.environment())?;
-        let current = cache.recall(&role(&runner));
-        let earlier = Vec::from_iter(current.iter().map(Layer::files));
-        let packages = installed.merged_into(stacked(&earlier)?);
-
-        let mut granted = Granted::to_task(&store)?;
-        // The user may have allowed a host while it ran.
-        granted.add(Granted::by_settings(&context.config));
-        let tree = context.repo.tree_of(task.snapshot)?;
-        let noted = current
-            .as_ref()
-            .map(|layer| origins(context, layer, (tree, &granted)));
-        let mut all = noted.transpose()?.unwrap_or_default();
-        let own = Origin {
-            task: task.name.to_string(),
-            tree: tree.to_string(),
-            granted,
-            files: installed.changed_files().cloned().collect(),
-        };
-        let replaced: HashSet<_> = own.files.iter().collect();
-        all.retain_mut(|origin| {
-            let is_left = |path: &RepoPath| packages.contains_key(path) && !replaced.contains(path);
-            origin.files.retain(is_left);
-            !origin.files.is_empty()
-        });
-        all.push(own);
-        let notes = serde_json::to_vec(&all)?;
-
-        let layer = cache.layer(&format!("packages-{}", Token::random()?.as_str()));
-        cache.build(&layer, |sink| {
-            transfer::write(sink, &packages, Some((&session, Area::Home))).map(|_| notes)
-        })?;
-        cache.remember(&role(&runner), &layer, 1)?;
-        Ok(true)
-    });
+    let kept = keep_installed(context, task, &runner, &store, &session);
     session.close();
     kept
+}
+
+/// Does the work of [`keep`], in a `session` on the task's files.
+fn keep_installed(
+    context: &Context,
+    task: &Task,
+    runner: &Runner,
+    store: &TaskStore,
+    session: &Session,
+) -> Result<bool> {
+    let installed = Installed::read(session, store)?;
+    if !installed.has_changed() {
+        return Ok(false);
+    }
+    let cache = LayerCache::open(&context.home.environment())?;
+    let current = cache.recall(&role(runner));
+    let earlier = Vec::from_iter(current.iter().map(Layer::files));
+    let packages = installed.merged_into(list_layers(&earlier)?);
+
+    let mut granted = Granted::to_task(store)?;
+    // The user may have allowed a host while it ran.
+    granted.add(Granted::by_settings(&context.config));
+    let tree = context.repo.tree_of(task.snapshot)?;
+    let noted = current
+        .as_ref()
+        .map(|layer| origins(context, layer, (tree, &granted)));
+    let mut all = noted.transpose()?.unwrap_or_default();
+    let own = Origin {
+        task: task.name.to_string(),
+        tree: tree.to_string(),
+        granted,
+        files: installed.changed_files().cloned().collect(),
+    };
+    let replaced: HashSet<_> = own.files.iter().collect();
+    all.retain_mut(|origin| {
+        let is_left = |path: &RepoPath| packages.contains_key(path) && !replaced.contains(path);
+        origin.files.retain(is_left);
+        !origin.files.is_empty()
+    });
+    all.push(own);
+    let notes = serde_json::to_vec(&all)?;
+
+    let layer = cache.layer(&format!("packages-{}", Token::random()?.as_str()));
+    cache.build(&layer, |sink| {
+        transfer::write(sink, &packages, Some((session, Area::Home))).map(|_| notes)
+    })?;
+    cache.remember(&role(runner), &layer, 1)?;
+    Ok(true)
 }

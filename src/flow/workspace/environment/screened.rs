@@ -1,4 +1,4 @@
-//! A cached layer as today's secrets allow it to be shown.
+//! Screens a cached layer: removes the files that hold a value which is now known to be secret.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -21,10 +21,11 @@ use super::transfer::{self, Listing};
 use crate::flow::access::granted::passed_names;
 use crate::flow::{Failure, Result};
 
-/// The notes of a search that found nothing. No path starts so.
+/// The notes of a search that found nothing. No path starts with a slash, so this is no path.
 const CLEAN: &[u8] = b"/clean";
 const SHOWN_NAMES: usize = 10;
-/// An agent and its tests may know different keys, and all projects share the copy of `/etc`.
+/// How many screened versions of a layer stay cached. An agent and its tests may know different
+/// keys, and all projects share the copy of `/etc`.
 const VERSIONS_KEPT: usize = 8;
 
 /// A layer, and the files that it lacks because they hold a secret.
@@ -34,7 +35,7 @@ pub struct Screened {
 }
 
 impl Screened {
-    /// For a layer whose notes are `notes_of` those files.
+    /// Reads the left-out files from the notes of `layer`, which [`Self::notes_of`] made.
     pub fn read(layer: Layer) -> Result<Self> {
         let notes = fs::read(layer.notes()).at(&layer.notes())?;
         let paths = notes.split_str("\0").filter(|path| !path.is_empty());
@@ -49,8 +50,8 @@ impl Screened {
     }
 }
 
-/// `source` without the files in `unwanted`, and those that hold a real value which the user does
-/// not pass in. It is searched once for each set of secrets.
+/// Returns `source` without the files in `unwanted`, and without those that hold a real secret
+/// which the user does not pass in. A layer is searched once for each set of secrets.
 pub fn screen(
     cache: &LayerCache,
     role: &str,
@@ -67,10 +68,15 @@ pub fn screen(
         return Ok(whole);
     }
     let passed = passed_names(vault);
-    // A layer that was damaged or pruned is made again under its name, with other content.
+    // A layer that was damaged or pruned is rebuilt under the same name, perhaps with other
+    // content. So the key also identifies this build, by its notes file.
     let notes = fs::metadata(source.notes()).at(&source.notes())?;
-    let made = (notes.ino(), notes.modified().at(&source.notes())?);
-    let state = format!("{} {made:?} {} {passed:?}", source.name(), known.digest());
+    let build_id = (notes.ino(), notes.modified().at(&source.notes())?);
+    let state = format!(
+        "{} {build_id:?} {} {passed:?}",
+        source.name(),
+        known.digest()
+    );
     let parts = unwanted.iter().map(RepoPath::as_bytes);
     let layer = cache.layer(&format!(
         "screened-{}",
@@ -87,7 +93,7 @@ pub fn screen(
         let mut left_out = Vec::new();
         for (path, source) in &listing {
             let content = match (&source.found, &source.on_host) {
-                (Found::File { .. }, Some(place)) => fs::read(place).at(place)?,
+                (Found::File { .. }, Some(full_path)) => fs::read(full_path).at(full_path)?,
                 (Found::Link { target }, _) => target.to_vec(),
                 _ => Vec::new(),
             };
@@ -98,21 +104,21 @@ pub fn screen(
         }
         let is_clean = left_out.is_empty() && unwanted.is_empty();
         if is_clean {
-            // Only the result is kept, and `source` itself is shown.
+            // The new layer only records that the search found nothing, and `source` itself is
+            // shown.
             listing.clear();
         }
-        left_out.iter().for_each(|path| drop(listing.remove(path)));
+        for path in &left_out {
+            listing.remove(path);
+        }
         cache.build::<Failure>(&layer, |sink| {
             for (path, source) in &listing {
-                match (&source.found, &source.on_host) {
-                    (Found::File { .. }, Some(place)) => {
-                        sink(path, Item::Twin(place)).at(path.as_path())?
-                    }
-                    (Found::Link { target }, _) => {
-                        sink(path, Item::Link { target }).at(path.as_path())?
-                    }
-                    _ => sink(path, Item::Folder).at(path.as_path())?,
-                }
+                let item = match (&source.found, &source.on_host) {
+                    (Found::File { .. }, Some(full_path)) => Item::Twin(full_path),
+                    (Found::Link { target }, _) => Item::Link { target },
+                    _ => Item::Folder,
+                };
+                sink(path, item).at(path.as_path())?;
             }
             times::date_folders(sink, &listing)?;
             // A path that holds a secret must be neither stored nor shown.
@@ -131,7 +137,8 @@ pub fn screen(
     Screened::read(layer)
 }
 
-/// A folder has no origin of its own, and its name may hold what only some tasks may see.
+/// Removes the folders that hold no file. FTL does not record which task made a folder, and its
+/// name may hold something that only some tasks may see.
 pub(super) fn drop_empty_folders(listing: &mut Listing) {
     let files = listing
         .iter()
@@ -140,7 +147,8 @@ pub(super) fn drop_empty_folders(listing: &mut Listing) {
     listing.retain(|path, source| source.found != Found::Folder || needed.contains(path));
 }
 
-/// One value may go by several names, and passing any of them lets it in.
+/// Whether `content` has a real secret that the user does not pass in. One value may have several
+/// names, and passing any of them allows it.
 fn holds_secret(content: &[u8], known: &KnownSecrets, passed: &BTreeSet<String>) -> bool {
     if !known.holds_real_value(content) {
         return false;
@@ -154,14 +162,17 @@ fn holds_secret(content: &[u8], known: &KnownSecrets, passed: &BTreeSet<String>)
     reals.is_empty() || reals.iter().any(|seen| !allowed.contains(&seen.span.start))
 }
 
-/// A notice of the files that stay out of `place`, if there are any.
-pub fn left_out_of(place: &str, files: impl IntoIterator<Item = impl Display>) -> Option<String> {
+/// Returns a notice that lists the files left out of `source`, or None if there are none.
+pub fn left_out_notice(
+    source: &str,
+    files: impl IntoIterator<Item = impl Display>,
+) -> Option<String> {
     let names: Vec<_> = files.into_iter().map(|file| file.to_string()).collect();
     let mut listed = names.chunks(SHOWN_NAMES).next()?.join(", ");
     if names.len() > SHOWN_NAMES {
         listed += &format!(" and {} more", names.len() - SHOWN_NAMES);
     }
     Some(format!(
-        "left out of {place}, for holding a real secret: {listed}"
+        "left out of {source}, for holding a real secret: {listed}"
     ))
 }

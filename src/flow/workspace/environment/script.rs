@@ -21,15 +21,18 @@ use crate::flow::{Failure, Result};
 const OUTPUT_BYTES: usize = 8 << 10;
 const TRANSCRIPT_BYTES: usize = 4 << 20;
 
+/// How a script ended, and what it printed.
 pub struct Ran {
     pub ending: Ending,
-    /// The end of what it printed.
+    /// The last few kilobytes of its output, for showing to the user.
     pub output: String,
-    /// Far more of that, to read results from.
+    /// The last few megabytes of its output, for parsing test results.
     pub transcript: String,
+    /// The requests from its sandbox that the proxy has denied.
     pub denials: Vec<Denial>,
 }
 
+/// Collects the end of a script's output.
 #[derive(Default)]
 struct Tail(Mutex<VecDeque<u8>>);
 
@@ -43,13 +46,13 @@ impl Reporter for Tail {
     }
 }
 
-/// The project's secrets, without an agent's key: these commands have no business with the model.
+/// Returns the project's secrets without an agent's key, since these commands never need a model.
 pub fn vault(launcher: &Launcher) -> Result<Arc<Vault>> {
     let context = launcher.context;
     Ok(Arc::new(context.vault(&context.repo.survey()?, None)?))
 }
 
-/// A sandbox that runs commands beside the settings that name them.
+/// A running sandbox for the project's commands.
 pub struct Shell<'a> {
     launcher: &'a Launcher<'a>,
     network: &'a NetworkAccess,
@@ -57,18 +60,15 @@ pub struct Shell<'a> {
 }
 
 impl Shell<'_> {
+    /// Runs `script` with `sh`, in the folder that has the project's settings file.
     pub fn run(&self, script: &str) -> Result<Ran> {
         let Self {
             launcher,
             network,
             session,
         } = self;
-        let folder = launcher
-            .context
-            .config
-            .project_file
-            .as_deref()
-            .and_then(|file| launcher.context.repo.relative(file.parent()?));
+        let project_file = launcher.context.config.project_file.as_deref();
+        let folder = project_file.and_then(|file| launcher.context.repo.relative(file.parent()?));
         let setting = Setting {
             environment: launcher.environment(network, None),
             folder: &folder.unwrap_or_else(RepoPath::root),
@@ -82,7 +82,7 @@ impl Shell<'_> {
             return Err(Failure::interrupted());
         }
         let tail = Vec::from(tail.0.into_inner().unwrap_or_default());
-        // A value that the user passes in for real may be printed, and this text is stored and sent on.
+        // The output may show a real value that the user passed in, and it is stored and sent on.
         let transcript = network
             .vault()
             .known()
@@ -97,7 +97,7 @@ impl Shell<'_> {
     }
 }
 
-/// Runs `script`, gives `then` the sandbox, and discards it.
+/// Boots a sandbox on `store`, runs `script` and then `then` in it, and discards `store`.
 pub fn run<T>(
     launcher: &Launcher,
     store: TaskStore,
@@ -110,7 +110,7 @@ pub fn run<T>(
     })
 }
 
-/// Boots the sandbox for `work`, and discards it afterwards.
+/// Boots a sandbox on `store` for `work`, and discards `store` afterwards.
 pub fn open<T>(
     launcher: &Launcher,
     store: TaskStore,
@@ -131,5 +131,7 @@ pub fn open<T>(
     };
     let result = attempt();
     let discarded = discard(store, Keep::Nothing);
-    result.and_then(|value| Ok(discarded.map(|()| value)?))
+    let value = result?;
+    discarded?;
+    Ok(value)
 }

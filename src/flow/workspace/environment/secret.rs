@@ -1,4 +1,4 @@
-//! Which files of a shared or mounted folder stay hidden.
+//! Decides which files of a shared or mounted folder are hidden from the sandbox.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -24,47 +24,57 @@ const TOKEN_STORES: [&str; 6] = [
     "settings.xml",
 ];
 const MAX_PEM_BYTES: u64 = 1 << 20;
-/// A mount may hold gigabytes of programs, and people keep secrets in small files.
+/// Larger files are not searched. A mount may hold gigabytes of programs, and people keep secrets
+/// in small files.
 const MAX_SEARCHED_BYTES: u64 = 256 << 10;
 /// Down to this many folders below a mount's top, each task looks for files that were edited in
 /// place. Further down, a file is searched again once its folder changes.
 const WATCHED_DEPTH: usize = 2;
-/// A folder with more files holds programs, headers or libraries, and is not watched in that way.
+/// A folder with more files than this is not checked for such edits. It probably holds programs,
+/// headers or libraries.
 const MAX_WATCHED_FILES: usize = 16;
 
-/// Changes with `Scan`, and with each release, which may take more names for secret.
+/// The version of a saved `Scan`. It also changes with each release, which may treat more names as
+/// secret.
 pub const SCAN_FORMAT: &str = concat!("3-", env!("CARGO_PKG_VERSION"));
-/// A second change within one step of a disk's clock would leave a folder's time as it was.
-const SETTLING_SECONDS: i64 = 3;
+/// A stamp is trusted only once it is this old. A second change within one tick of a disk's clock
+/// would leave the time as it was.
+const MIN_STAMP_AGE_SECONDS: i64 = 3;
 
+/// The device, inode and times by which a change to a file or folder is noticed.
 type Stamp = (u64, u64, [i64; 4]);
 
-/// Some disks, such as FAT and SMB ones, may give a folder's birth as its ctime.
-fn stamp(found: &fs::Metadata) -> Stamp {
+/// Includes both times, since some disks, such as FAT and SMB ones, give a folder's creation time
+/// as its ctime.
+fn stamp(metadata: &fs::Metadata) -> Stamp {
     let times = [
-        found.ctime(),
-        found.ctime_nsec(),
-        found.mtime(),
-        found.mtime_nsec(),
+        metadata.ctime(),
+        metadata.ctime_nsec(),
+        metadata.mtime(),
+        metadata.mtime_nsec(),
     ];
-    (found.dev(), found.ino(), times)
+    (metadata.dev(), metadata.ino(), times)
 }
 
-/// Files by their paths inside the sandbox.
+/// The files to hide, by their paths in the sandbox.
 #[derive(Default)]
-pub struct Hidden {
-    /// With the sockets and pipes.
+pub struct HiddenFiles {
+    /// Files with a secret's name, and all sockets and pipes.
     pub by_name: Vec<PathBuf>,
+    /// Files that hold a known secret.
     pub by_content: Vec<PathBuf>,
 }
 
 /// What a folder held when it was last listed, for one set of known secrets.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Scan {
-    /// Changes whenever a name in the folder does. None if it cannot be relied on yet.
+    /// The folder's stamp, which changes whenever a name in it does. None if it is too new to
+    /// trust.
     stamp: Option<Stamp>,
+    /// The entries that may be hidden by their name or kind. Each task checks these again.
     suspects: Vec<OsString>,
-    /// The files that were searched and can change unseen, or that hold a secret.
+    /// The searched files that each task checks for edits: those near the top, and those that hold
+    /// a secret.
     searched: BTreeMap<OsString, Searched>,
     folders: BTreeMap<OsString, Scan>,
 }
@@ -76,35 +86,36 @@ struct Searched {
 }
 
 impl Searched {
-    /// Returns whether the file had to be read.
-    fn update(&mut self, place: &Path, known: &KnownSecrets) -> bool {
-        let Some(found) = fs::metadata(place).ok().filter(fs::Metadata::is_file) else {
+    /// Searches the file again if it has changed. Returns whether it had.
+    fn update(&mut self, path: &Path, known: &KnownSecrets) -> bool {
+        let Some(metadata) = fs::metadata(path).ok().filter(fs::Metadata::is_file) else {
             *self = Self::default();
             return false;
         };
-        if self.stamp == Some(stamp(&found)) {
+        if self.stamp == Some(stamp(&metadata)) {
             return false;
         }
-        self.stamp = is_settled(&found).then(|| stamp(&found));
-        self.holds_secret = found.len() <= MAX_SEARCHED_BYTES
-            && fs::read(place).is_ok_and(|content| known.holds_real_value(&content));
+        self.stamp = is_stamp_reliable(&metadata).then(|| stamp(&metadata));
+        self.holds_secret = metadata.len() <= MAX_SEARCHED_BYTES
+            && fs::read(path).is_ok_and(|content| known.holds_real_value(&content));
         true
     }
 }
 
-fn is_settled(found: &fs::Metadata) -> bool {
-    jiff::Timestamp::now().as_second() - found.ctime().max(found.mtime()) >= SETTLING_SECONDS
+fn is_stamp_reliable(metadata: &fs::Metadata) -> bool {
+    jiff::Timestamp::now().as_second() - metadata.ctime().max(metadata.mtime())
+        >= MIN_STAMP_AGE_SECONDS
 }
 
 impl Scan {
-    /// Adds what to hide below `host`, by its path below `inside`. Returns whether anything had to
-    /// be listed or read.
+    /// Adds the files to hide below `host` to `hidden`, by their paths below `inside`. Returns
+    /// whether the scan has changed, and so should be saved.
     pub fn update(
         &mut self,
         host: &Path,
         inside: &Path,
         known: &KnownSecrets,
-        hidden: &mut Hidden,
+        hidden: &mut HiddenFiles,
     ) -> bool {
         if host.is_dir() {
             return self.update_folder(host, inside, 0, known, hidden);
@@ -124,15 +135,15 @@ impl Scan {
         inside: &Path,
         depth: usize,
         known: &KnownSecrets,
-        hidden: &mut Hidden,
+        hidden: &mut HiddenFiles,
     ) -> bool {
-        let Ok(found) = fs::metadata(host) else {
+        let Ok(metadata) = fs::metadata(host) else {
             return false;
         };
-        let mut has_changed = self.stamp != Some(stamp(&found));
+        let mut has_changed = self.stamp != Some(stamp(&metadata));
         if has_changed {
             let is_whole = self.list(host, known.has_real_values()).is_ok();
-            self.stamp = (is_whole && is_settled(&found)).then(|| stamp(&found));
+            self.stamp = (is_whole && is_stamp_reliable(&metadata)).then(|| stamp(&metadata));
         }
         let suspects = self.suspects.iter();
         let suspects = suspects.filter(|name| is_hidden(&host.join(name)));
@@ -140,7 +151,7 @@ impl Scan {
             .by_name
             .extend(suspects.map(|name| inside.join(name)));
         let is_small = self.searched.len() <= MAX_WATCHED_FILES;
-        let is_watched = depth == 0 || depth <= WATCHED_DEPTH && is_small;
+        let is_watched = depth == 0 || (depth <= WATCHED_DEPTH && is_small);
         self.searched.retain(|name, file| {
             has_changed |= file.update(&host.join(name), known);
             if file.holds_secret {
@@ -156,7 +167,7 @@ impl Scan {
         has_changed
     }
 
-    fn list(&mut self, host: &Path, searches: bool) -> std::io::Result<()> {
+    fn list(&mut self, host: &Path, should_search: bool) -> std::io::Result<()> {
         let mut earlier = std::mem::take(self);
         for entry in fs::read_dir(host)? {
             let entry = entry?;
@@ -168,7 +179,7 @@ impl Scan {
                 }
                 Ok(kind) if kind.is_symlink() => {}
                 Ok(kind) if kind.is_file() && !has_secret_name(name.as_ref()) => {
-                    if searches {
+                    if should_search {
                         let file = earlier.searched.remove(&name).unwrap_or_default();
                         self.searched.insert(name, file);
                     }
@@ -180,12 +191,12 @@ impl Scan {
     }
 }
 
-fn is_hidden(place: &Path) -> bool {
-    !place.is_dir() && (!place.is_file() || is_secret(place))
+fn is_hidden(path: &Path) -> bool {
+    !path.is_dir() && (!path.is_file() || is_secret(path))
 }
 
-pub fn has_secret_name(place: &Path) -> bool {
-    let name = place.file_name().unwrap_or_default();
+pub fn has_secret_name(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
     RepoPath::new(name.as_encoded_bytes()).is_ok_and(|name| {
         is_env_file(&name)
             || is_key_file(&name)
@@ -194,17 +205,17 @@ pub fn has_secret_name(place: &Path) -> bool {
     })
 }
 
-pub fn is_secret(place: &Path) -> bool {
-    if !place
-        .extension()
-        .is_some_and(|ending| ending.eq_ignore_ascii_case("pem"))
-    {
-        return has_secret_name(place);
+/// Whether the file is secret by its name. A PEM file is secret only if it has a private key or
+/// cannot be read.
+pub fn is_secret(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    if !extension.eq_ignore_ascii_case("pem") {
+        return has_secret_name(path);
     }
     // Libraries ship their root certificates under this ending, and break without them.
     let mut content = Vec::new();
     let read =
-        fs::File::open(place).and_then(|file| file.take(MAX_PEM_BYTES).read_to_end(&mut content));
+        fs::File::open(path).and_then(|file| file.take(MAX_PEM_BYTES).read_to_end(&mut content));
     read.is_err() || content.contains_str("PRIVATE KEY")
 }
 
@@ -212,13 +223,13 @@ pub fn is_secret(place: &Path) -> bool {
 mod tests {
     use super::*;
 
-    /// As if each folder had been as it is for a long time.
-    fn settle(scan: &mut Scan, host: &Path) {
-        let found = fs::metadata(host).unwrap();
-        scan.stamp = Some(stamp(&found));
+    /// Makes the scan trust each folder's stamp, as if the folder had not changed for a long time.
+    fn trust_stamps(scan: &mut Scan, host: &Path) {
+        let metadata = fs::metadata(host).unwrap();
+        scan.stamp = Some(stamp(&metadata));
         scan.folders
             .iter_mut()
-            .for_each(|(name, scan)| settle(scan, &host.join(name)));
+            .for_each(|(name, scan)| trust_stamps(scan, &host.join(name)));
     }
 
     #[test]
@@ -227,7 +238,7 @@ mod tests {
         let host = top.path();
         let mut scan = Scan::default();
         let update = |scan: &mut Scan| {
-            let mut hidden = Hidden::default();
+            let mut hidden = HiddenFiles::default();
             let known = KnownSecrets::default();
             let was_listed = scan.update(host, Path::new(""), &known, &mut hidden);
             (was_listed, hidden.by_name)
@@ -235,7 +246,7 @@ mod tests {
         fs::create_dir_all(host.join("a/b")).unwrap();
         fs::write(host.join("a/b/roots.pem"), "CERTIFICATE").unwrap();
         assert_eq!(update(&mut scan), (true, vec![]));
-        settle(&mut scan, host);
+        trust_stamps(&mut scan, host);
         let mut scan = postcard::from_bytes(&postcard::to_stdvec(&scan).unwrap()).unwrap();
         assert_eq!(update(&mut scan), (false, vec![]));
 

@@ -28,7 +28,7 @@ use crate::flow::access::granted::{Granted, passed_names};
 use crate::flow::workspace::launch::{Extras, Launcher};
 use crate::flow::{Failure, Result};
 
-/// The files that say which dependencies a project has, or what `setup` may see. `*` stands for anything.
+/// The files that say which dependencies a project has, or what `setup` may see. `*` is a wildcard.
 const MANIFESTS: [&str; 33] = [
     ".ftlignore",
     "*.lock",
@@ -66,25 +66,25 @@ const MANIFESTS: [&str; 33] = [
 ];
 const SHOWN_NAMES: usize = 10;
 
-/// How many results stay cached, for those who move between branches.
+/// How many results stay cached, for users who switch between branches.
 const VERSIONS_KEPT: usize = 3;
 
-/// What a run of the command could see, which its layers keep as their notes.
+/// What one run of `setup` could see. It is stored as the notes of the run's layers.
 #[derive(Serialize, Deserialize)]
-struct Seen {
+struct SetupInputs {
     tree: String,
     granted: Granted,
 }
 
-/// The workspace's layer and the home's.
-struct Pair<'a> {
+/// The cache entry for one run of `setup`, which is two layers: the workspace's and the home's.
+struct SetupLayers<'a> {
     launcher: &'a Launcher<'a>,
-    /// `setup`, or `trial` for an agent's tree.
+    /// The cache role: `setup`, or `trial` for a run on an agent's tree.
     role: &'static str,
     key: String,
 }
 
-impl Pair<'_> {
+impl SetupLayers<'_> {
     fn open_cache(&self) -> Result<LayerCache> {
         Ok(LayerCache::open(&self.launcher.context.home.environment())?)
     }
@@ -93,12 +93,15 @@ impl Pair<'_> {
         ["", "home"].map(|part| cache.layer(&format!("{}{part}-{}", self.role, self.key)))
     }
 
-    /// `setup` may have copied anything that it saw, as `pip install .` does. So a result is passed
-    /// over once it was made with a file that `snapshot` no longer may have, or with a grant that
-    /// has been withdrawn.
-    fn pass_over_outdated(&mut self, cache: &LayerCache, snapshot: ObjectId, vault: &Vault) {
-        let repo = &self.launcher.context.repo;
-        let is_fit_tree = |built| {
+    /// Changes the key until it no longer names an outdated result.
+    ///
+    /// `setup` may have copied anything that it saw, as `pip install .` does. So a result is
+    /// outdated if it was made with a file that `snapshot` may not have, or with a grant that has
+    /// been withdrawn.
+    fn skip_outdated(&mut self, cache: &LayerCache, snapshot: ObjectId, vault: &Vault) {
+        let context = self.launcher.context;
+        let repo = &context.repo;
+        let is_current_tree = |built| {
             built == snapshot
                 || matches!(
                     repo.shows_too_much(built, snapshot, vault.known()),
@@ -108,33 +111,28 @@ impl Pair<'_> {
         // The user may have allowed a host since this command read the settings.
         let is_granted = |seen: &Granted| {
             let is_in = |config: &Config| seen.withdrawn(&Granted::now(config, vault)).is_empty();
-            is_in(&self.launcher.context.config)
-                || self
-                    .launcher
-                    .context
-                    .load_config()
-                    .as_ref()
-                    .is_ok_and(is_in)
+            is_in(&context.config) || context.load_config().as_ref().is_ok_and(is_in)
         };
-        let is_fit =
-            |seen: Seen| is_granted(&seen.granted) && seen.tree.parse().is_ok_and(is_fit_tree);
+        let is_current = |seen: SetupInputs| {
+            is_granted(&seen.granted) && seen.tree.parse().is_ok_and(is_current_tree)
+        };
         while let Ok(notes) = fs::read_to_string(self.layers(cache)[0].notes())
-            && !serde_json::from_str(&notes).is_ok_and(is_fit)
+            && !serde_json::from_str(&notes).is_ok_and(is_current)
         {
             self.key = key([&self.key, &notes]);
         }
     }
 
-    fn take(&self, cache: &LayerCache) -> Result<Option<[Layer; 2]>> {
+    /// Returns both layers if they exist, and remembers them as recently used.
+    fn find(&self, cache: &LayerCache) -> Result<Option<[Layer; 2]>> {
         let layers = self.layers(cache);
-        layers
-            .iter()
-            .all(Layer::exists)
-            .then(|| self.keep(cache, layers))
-            .transpose()
+        if !layers.iter().all(Layer::exists) {
+            return Ok(None);
+        }
+        self.remember(cache, layers).map(Some)
     }
 
-    fn keep(&self, cache: &LayerCache, layers: [Layer; 2]) -> Result<[Layer; 2]> {
+    fn remember(&self, cache: &LayerCache, layers: [Layer; 2]) -> Result<[Layer; 2]> {
         for (part, layer) in ["", "home"].iter().zip(&layers) {
             cache.remember(&format!("{}{part}", self.role), layer, VERSIONS_KEPT)?;
         }
@@ -142,7 +140,8 @@ impl Pair<'_> {
     }
 }
 
-/// The workspace's layer and the home's, to go on top of `extras`.
+/// Returns the workspace's layer and the home's, to go on top of `extras`. It runs `command` unless
+/// a result is cached.
 pub fn layers(
     launcher: &Launcher,
     command: &str,
@@ -150,24 +149,24 @@ pub fn layers(
     vault: &Vault,
     extras: &Extras,
 ) -> Result<[Screened; 2]> {
-    let own = identity(launcher, command, tree, extras, vault)?;
-    let mut pair = Pair {
+    let base_key = cache_key(launcher, command, tree, extras, vault)?;
+    let mut entry = SetupLayers {
         launcher,
         role: "setup",
-        key: own.clone(),
+        key: base_key.clone(),
     };
-    let mut cache = pair.open_cache()?;
-    pair.pass_over_outdated(&cache, extras.snapshot.unwrap_or(tree), vault);
+    let mut cache = entry.open_cache()?;
+    entry.skip_outdated(&cache, extras.snapshot.unwrap_or(tree), vault);
     // What was built from an agent's files must never serve a later task.
     if let Some(snapshot) = extras.snapshot
-        && (own != identity(launcher, command, snapshot, extras, vault)?
-            || pair.take(&cache)?.is_none())
+        && (base_key != cache_key(launcher, command, snapshot, extras, vault)?
+            || entry.find(&cache)?.is_none())
     {
-        pair.role = "trial";
-        pair.key = key([own, tree.to_string()]);
-        pair.pass_over_outdated(&cache, tree, vault);
+        entry.role = "trial";
+        entry.key = key([base_key, tree.to_string()]);
+        entry.skip_outdated(&cache, tree, vault);
     }
-    let [workspace, home] = match pair.take(&cache)? {
+    let [workspace, home] = match entry.find(&cache)? {
         Some(layers) => layers,
         None => {
             // The command can run for minutes, and other tasks need the cache meanwhile.
@@ -175,37 +174,49 @@ pub fn layers(
             let started = Instant::now();
             launcher.reporter.report(Stage::Setup.started());
             // Tasks that start together wait for one run of it.
-            let _turn = launcher.context.home.lock(&format!("{}.lock", pair.role))?;
+            let _lock = launcher
+                .context
+                .home
+                .lock(&format!("{}.lock", entry.role))?;
             let granted = Granted::now(&launcher.context.config, vault);
-            let built = pair.take(&pair.open_cache()?)?;
-            let layers = built.map_or_else(|| build(&pair, command, tree, extras, granted), Ok)?;
+            let built = entry.find(&entry.open_cache()?)?;
+            let layers = match built {
+                Some(layers) => layers,
+                None => build(&entry, command, tree, extras, granted)?,
+            };
             launcher
                 .reporter
                 .report(Stage::Setup.ended(started.elapsed()));
-            cache = pair.open_cache()?;
+            cache = entry.open_cache()?;
             layers
         }
     };
     let screen = |part: &str, layer| {
-        let role = format!("{}{part}", pair.role);
+        let role = format!("{}{part}", entry.role);
         screen(&cache, &role, layer, &BTreeSet::new(), vault)
     };
     Ok([screen("", workspace)?, screen("home", home)?])
 }
 
-/// A file that `setup` made may have been committed since. If the patch deletes it, the copy in
-/// the layers beneath must not stand in for it.
+/// Adds a layer that hides the files which were deleted between the trees `old` and `new`.
+///
+/// A file that `setup` made may have been committed since. If the patch deletes it, the copy in a
+/// lower layer must not show in its place.
 pub fn hide_deleted(
     launcher: &Launcher,
     [old, new]: [ObjectId; 2],
     extras: &mut Extras,
 ) -> Result<()> {
     let shows_through = |path: &RepoPath| {
-        let mut places = extras
+        let mut copies = extras
             .workspace
             .iter()
             .map(|layer| layer.join(path.as_path()));
-        places.any(|place| place.symlink_metadata().is_ok_and(|found| !found.is_dir()))
+        copies.any(|full_path| {
+            full_path
+                .symlink_metadata()
+                .is_ok_and(|found| !found.is_dir())
+        })
     };
     let deleted: Vec<_> = launcher
         .context
@@ -242,14 +253,15 @@ pub fn hide_deleted(
     Ok(())
 }
 
+/// Runs `command` in a new sandbox, and caches what it added to the workspace and the home.
 fn build(
-    pair: &Pair,
+    entry: &SetupLayers,
     command: &str,
     tree: ObjectId,
     extras: &Extras,
     mut granted: Granted,
 ) -> Result<[Layer; 2]> {
-    let launcher = pair.launcher;
+    let launcher = entry.launcher;
     let vault = script::vault(launcher)?;
     let store = launcher.prepare_workspace(&Token::random()?, tree, extras.clone(), &vault)?;
     let base = launcher.context.repo.base(tree, &[])?;
@@ -263,9 +275,9 @@ fn build(
             granted.add(Granted::by_settings(&config));
         }
         let tree = tree.to_string();
-        let notes = serde_json::to_vec(&Seen { tree, granted })?;
+        let notes = serde_json::to_vec(&SetupInputs { tree, granted })?;
         let mut unignored = Vec::new();
-        // Only what is new: the snapshot's own files come from the checkout.
+        // Only new files are cached, since the snapshot's own come from the checkout.
         let mut is_new = |path: &RepoPath, found: &Found| {
             let old = base.node(path).at(path.as_path())?;
             let is_folder = *found == Found::Folder;
@@ -278,19 +290,13 @@ fn build(
             }
             Ok(old.is_none() || (old == Some(Node::Folder) && is_folder))
         };
-        let root = RepoPath::root;
-        let listings = [
-            (
-                Area::Workspace,
-                transfer::list_guest(session, Area::Workspace, root(), &mut is_new)?,
-            ),
-            (
-                Area::Home,
-                transfer::list_guest(session, Area::Home, root(), &mut |path, _| {
-                    Ok(path.as_bstr() != BROWSER_FOLDER)
-                })?,
-            ),
-        ];
+        let mut is_kept_in_home =
+            |path: &RepoPath, _: &Found| -> Result<bool> { Ok(path.as_bstr() != BROWSER_FOLDER) };
+        let workspace =
+            transfer::list_guest(session, Area::Workspace, RepoPath::root(), &mut is_new)?;
+        let home =
+            transfer::list_guest(session, Area::Home, RepoPath::root(), &mut is_kept_in_home)?;
+        let listings = [(Area::Workspace, workspace), (Area::Home, home)];
         if !unignored.is_empty() {
             let names = unignored[..unignored.len().min(SHOWN_NAMES)].join(", ");
             let notice = format!(
@@ -298,23 +304,22 @@ fn build(
             );
             launcher.reporter.report(Event::Notice(notice));
         }
-        let cache = pair.open_cache()?;
-        let layers = pair.layers(&cache);
-        for (layer, (area, listing)) in layers
-            .iter()
-            .zip(listings)
-            .filter(|(layer, _)| !layer.exists())
-        {
+        let cache = entry.open_cache()?;
+        let layers = entry.layers(&cache);
+        for (layer, (area, listing)) in layers.iter().zip(listings) {
+            if layer.exists() {
+                continue;
+            }
             cache.build(layer, |sink| {
                 times::write(sink, listing, Some((session, area))).map(|()| notes.clone())
             })?;
         }
-        pair.keep(&cache, layers)
+        entry.remember(&cache, layers)
     })
 }
 
-/// Stands for all that the command's result depends on.
-fn identity(
+/// Returns a digest of everything that the command's result depends on.
+fn cache_key(
     launcher: &Launcher,
     command: &str,
     tree: ObjectId,
@@ -323,7 +328,7 @@ fn identity(
 ) -> Result<String> {
     let runner = &launcher.runner;
     let config = &launcher.context.config;
-    // A value that was let in for real may be in the result, and may have changed since.
+    // A real value that the user passed in may be in the result, and may have changed since.
     let passed = passed_names(vault);
     let values = (!passed.is_empty()).then(|| vault.known().digest());
     let mut parts = vec![
@@ -336,25 +341,28 @@ fn identity(
             config.project_file, config.settings.mounts, extras.workspace
         ),
     ];
-    // A script that the command names is as much a part of it.
+    // A script that the command names counts as a manifest.
     let words = command.split(|letter: char| letter.is_whitespace() || ";&|'\"".contains(letter));
     let named: Vec<_> = words.filter_map(|word| word.rsplit('/').next()).collect();
     let repo = &launcher.context.repo;
     let mut submodules = Vec::new();
-    note_manifests(
+    collect_manifests(
         &repo.view(tree),
         &RepoPath::root(),
         &named,
         &mut parts,
         &mut submodules,
     )?;
-    // No tree of the project's has their files, to tell later what the command saw.
+    // The submodules are part of the key, since no tree of the project records what the command saw
+    // in them.
     let screen = launcher.context.screen(vault.known())?;
     parts.extend(repo.submodules(submodules, &screen)?.key(&screen));
     Ok(key(parts))
 }
 
-fn note_manifests(
+/// Adds the path and object id of each manifest below `folder` to `parts`, and each submodule's
+/// path to `submodules`. A file whose name is in `named` counts as a manifest.
+fn collect_manifests(
     view: &TreeView,
     folder: &RepoPath,
     named: &[&str],
@@ -367,7 +375,7 @@ fn note_manifests(
             |pattern: &&str| gix::glob::wildmatch((*pattern).into(), name.as_ref(), mode);
         let is_requirements = folder.name() == b"requirements";
         if slot.kind == Kind::Tree {
-            note_manifests(view, &folder.join(name)?, named, parts, submodules)?;
+            collect_manifests(view, &folder.join(name)?, named, parts, submodules)?;
         } else if slot.kind == Kind::Commit {
             submodules.push(folder.join(name)?);
         } else if is_requirements

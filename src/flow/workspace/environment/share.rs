@@ -1,7 +1,8 @@
-//! Folders of the user's as layers that the agent can write over: `share` and `instructions`.
+//! Turns the user's folders into layers that the agent can write over, for the settings `share` and
+//! `instructions`.
 //!
-//! Each is a cached copy, not a view. So the user's folder can change under a running task, secrets
-//! are left out by content, and a remote engine can have it too.
+//! Each is a cached copy, not a mount. So the user's folder can change while a task runs, files are
+//! left out by their content, and a remote Docker engine can have it too.
 
 use std::path::Path;
 
@@ -22,7 +23,7 @@ use super::{times, transfer};
 use crate::flow::workspace::launch::Launcher;
 use crate::flow::{Failure, Result};
 
-/// None if the folder is not there.
+/// Returns the layer of the shared folder `named`, or None if that folder does not exist.
 pub fn layer(
     launcher: &Launcher,
     cache: &LayerCache,
@@ -41,20 +42,20 @@ pub fn layer(
         return Ok(None);
     }
     let base = repo.base(tree, &[])?;
-    let mut way = top.ancestors().chain([top.clone()]);
-    if !way.any(|folder| base.is_ignored(&folder, true).unwrap_or(false)) {
+    let mut folders = top.ancestors().chain([top.clone()]);
+    if !folders.any(|folder| base.is_ignored(&folder, true).unwrap_or(false)) {
         return Err(refuse("which git does not ignore")
             .hint("what git does not ignore is in the sandbox already"));
     }
 
     let ftl_home = launcher.context.home.home().path();
     let mut is_shown = |path: &RepoPath, found: &Found| {
-        let place = repo.root().join(path.as_path());
+        let full_path = repo.root().join(path.as_path());
         let is_folder = *found == Found::Folder;
         let is_hidden = !(path.is_within(&top) || top.is_within(path))
             || path.name() == b".git"
-            || place == ftl_home
-            || (matches!(found, Found::File { .. }) && is_secret(&place))
+            || full_path == ftl_home
+            || (matches!(found, Found::File { .. }) && is_secret(&full_path))
             || base.is_left_out(path, is_folder).at(path.as_path())?;
         Ok(!is_hidden)
     };
@@ -62,28 +63,30 @@ pub fn layer(
     cache_without_secrets(cache, &key([top.as_bytes()]), listing, vault).map(Some)
 }
 
-/// The user's own instructions and skills, as a layer of the agent's home.
+/// Returns the user's own instructions and skills as a layer of the agent's home. `names` are their
+/// paths in the user's home.
 pub fn instructions(cache: &LayerCache, names: &[&str], vault: &Vault) -> Result<Option<Screened>> {
     let Some(home) = std::env::home_dir().filter(|_| !names.is_empty()) else {
         return Ok(None);
     };
     let mut listing = transfer::Listing::new();
     for name in names {
+        let top = RepoPath::new(name)?;
         // These are often links into a repository of dotfiles.
-        let (top, Ok(place)) = (RepoPath::new(name)?, home.join(name).canonicalize()) else {
+        let Ok(full_path) = home.join(name).canonicalize() else {
             continue;
         };
-        let found = Found::at(&place, &place.metadata().at(&place)?).at(&place)?;
+        let found = Found::at(&full_path, &full_path.metadata().at(&full_path)?).at(&full_path)?;
         if found == Found::Folder {
             let mut is_shown = |path: &RepoPath, found: &Found| {
                 let is_file = matches!(found, Found::File { .. });
-                Ok(path.name() != b".git" && !(is_file && is_secret(&place.join(path.as_path()))))
+                Ok(path.name() != b".git"
+                    && !(is_file && is_secret(&full_path.join(path.as_path()))))
             };
-            for (path, source) in transfer::list_host(&place, RepoPath::root(), &mut is_shown)? {
-                listing.insert(
-                    RepoPath::new([top.as_bytes(), b"/", path.as_bytes()].concat())?,
-                    source,
-                );
+            for (path, source) in transfer::list_host(&full_path, RepoPath::root(), &mut is_shown)?
+            {
+                let in_home = [top.as_bytes(), b"/", path.as_bytes()].concat();
+                listing.insert(RepoPath::new(in_home)?, source);
             }
         }
         let source = |found, on_host| transfer::Source { found, on_host };
@@ -91,11 +94,12 @@ pub fn instructions(cache: &LayerCache, names: &[&str], vault: &Vault) -> Result
             top.ancestors()
                 .map(|folder| (folder, source(Found::Folder, None))),
         );
-        listing.insert(top, source(found, Some(place)));
+        listing.insert(top, source(found, Some(full_path)));
     }
     cache_without_secrets(cache, &key(names), listing, vault).map(Some)
 }
 
+/// Finds or builds the layer of `listing`, without the files that hold a known secret.
 fn cache_without_secrets(
     cache: &LayerCache,
     role: &str,
@@ -112,9 +116,10 @@ fn cache_without_secrets(
     ));
     if !layer.exists() {
         let holds_secret = |source: &transfer::Source| match (&source.found, &source.on_host) {
-            // A larger one is refused below, unread.
-            (Found::File { size, .. }, Some(place)) if *size <= transfer::MAX_FILE_BYTES => {
-                !std::fs::read(place).is_ok_and(|content| !known.holds_real_value(&content))
+            // A larger file is not read, since writing the layer refuses it. An unreadable one is
+            // left out.
+            (Found::File { size, .. }, Some(full_path)) if *size <= transfer::MAX_FILE_BYTES => {
+                !std::fs::read(full_path).is_ok_and(|content| !known.holds_real_value(&content))
             }
             _ => false,
         };

@@ -1,8 +1,8 @@
 //! Keeps cached build output from looking newer than its sources.
 //!
-//! A checkout's files are as old as their cached layer, which says nothing of when a shared folder
-//! was built, or from what. So the files of `share` and `setup` are dated back to before any
-//! checkout, in the same order, and a build tool that goes by times builds again.
+//! A checkout's files are as old as their cached layer, which says nothing about when a shared
+//! folder was built, or from what. So the files of `share` and `setup` are dated back to before any
+//! checkout, keeping their order. A build tool that compares times then builds again.
 
 use std::time::{Duration, SystemTime};
 
@@ -21,17 +21,18 @@ use crate::flow::Result;
 pub const FORMAT: &str = "dated back 1";
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 const SHIFT: Duration = YEAR.saturating_mul(20);
-/// 1981. A zip file, such as a wheel or a jar, holds no time before 1980.
+/// The earliest time that a file is given, in 1981. A zip file, such as a wheel or a jar, cannot
+/// hold a time before 1980.
 const EARLIEST: Duration = YEAR.saturating_mul(11);
 
-/// As `transfer::write`, with every time dated back.
+/// Like [`transfer::write`], but dates every file and folder back.
 pub fn write(sink: Sink, mut listing: Listing, guest: Option<(&Session, Area)>) -> Result<()> {
     date_back(&mut listing);
     transfer::write(sink, &listing, guest)?;
     date_folders(sink, &listing)
 }
 
-/// A folder can be a build's target too.
+/// Dates back the folders of `listing`, since a folder can be a build's target too.
 pub fn date_folders(sink: Sink, listing: &Listing) -> Result<()> {
     let time = SystemTime::now() - SHIFT;
     for (path, source) in listing {
@@ -43,7 +44,8 @@ pub fn date_folders(sink: Sink, listing: &Listing) -> Result<()> {
 }
 
 fn date_back(listing: &mut Listing) {
-    // Python's own bytecode would pass for that of any source of the same size and second.
+    // The project's own Python bytecode is dropped. Python would take it as valid for any source
+    // file of the same size and time.
     let is_bytecode = |path: &RepoPath| path.components().any(|name| name == b"__pycache__");
     listing.retain(|path, _| is_installed_python(path) || !is_bytecode(path));
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -57,7 +59,8 @@ fn date_back(listing: &mut Listing) {
     }
 }
 
-/// The bytecode of installed modules names each one's exact time, and would all be compiled again.
+/// Whether `path` is an installed Python module or its bytecode. These keep their times: bytecode
+/// records its module's exact time, and would otherwise all be compiled again.
 fn is_installed_python(path: &RepoPath) -> bool {
     let is_module = path.name().ends_with(b".py") || path.name().ends_with(b".pyc");
     let is_library = path.components().any(|name| name == b"site-packages")

@@ -1,4 +1,4 @@
-//! Lists folders, in a sandbox or on the host, and makes layers of them.
+//! Lists folders, in a sandbox or on the host, and writes them into layers.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -17,21 +17,23 @@ use crate::flow::{Failure, Result};
 const MAX_ENTRIES: usize = 2_000_000;
 pub const MAX_FILE_BYTES: u64 = 2 << 30;
 const MAX_TOTAL_BYTES: u64 = 50 << 30;
-/// How much is fetched before any of it is written.
+/// How much is read from a sandbox before any of it is written.
 const BATCH_BYTES: u64 = 32 << 20;
 
-/// Sorted, so each folder comes before what it holds.
+/// Files, links and folders by path. It is sorted, so each folder comes before its content.
 pub type Listing = BTreeMap<RepoPath, Source>;
+/// Decides whether an entry is listed. A folder that it refuses is not entered.
 pub type Filter<'a> = &'a mut dyn FnMut(&RepoPath, &Found) -> Result<bool>;
 
+/// One entry of a listing: what it is, and where to read it.
 #[derive(Clone)]
 pub struct Source {
     pub found: Found,
-    /// None for what is in the sandbox.
+    /// Its full path on the host, or None if it is in the sandbox.
     pub on_host: Option<PathBuf>,
 }
 
-/// What the sandbox has touched below `top`. A folder that `keep` refuses is not entered.
+/// Lists what the sandbox has written below `top`.
 pub fn list_guest(session: &Session, area: Area, top: RepoPath, keep: Filter) -> Result<Listing> {
     let mut listing = Listing::new();
     let mut level = vec![top];
@@ -60,15 +62,15 @@ pub fn list_guest(session: &Session, area: Area, top: RepoPath, keep: Filter) ->
     Ok(listing)
 }
 
-/// What is below `top` in the host folder `root`. Links are not followed.
+/// Lists what is below `top` in the host folder `root`, without following links.
 pub fn list_host(root: &Path, top: RepoPath, keep: Filter) -> Result<Listing> {
     let mut listing = Listing::new();
     let mut waiting = vec![top];
     while let Some(folder) = waiting.pop() {
-        let place = root.join(folder.as_path());
+        let full_path = root.join(folder.as_path());
         let unreadable =
-            |error| Failure::not_ready(format!("cannot read {}: {error}", place.display()));
-        for entry in fs::read_dir(&place).map_err(unreadable)? {
+            |error| Failure::not_ready(format!("cannot read {}: {error}", full_path.display()));
+        for entry in fs::read_dir(&full_path).map_err(unreadable)? {
             let entry = entry.map_err(unreadable)?;
             let found = entry
                 .metadata()
@@ -85,23 +87,11 @@ pub fn list_host(root: &Path, top: RepoPath, keep: Filter) -> Result<Listing> {
     Ok(listing)
 }
 
-/// Sends `listing` to `sink`, keeping each file's time, which build tools and bytecode go by.
-/// Returns what `LayerCache::build` takes for an index.
+/// Sends `listing` to `sink`. Each file keeps its time, which build tools and bytecode rely on.
+/// Files that are not on the host are read from `guest`. Returns empty notes, for
+/// [`ftl_sandbox::layers::LayerCache::build`].
 pub fn write(sink: Sink, listing: &Listing, guest: Option<(&Session, Area)>) -> Result<Vec<u8>> {
-    let mut total = 0;
-    for (path, source) in listing {
-        // Anything below a link would be written wherever that leads.
-        let above = listing.get(&path.parent()).map(|folder| &folder.found);
-        if !path.parent().is_root() && above != Some(&Found::Folder) {
-            return Err(Failure::refused(format!("`{path}` is not in a folder")));
-        }
-        if let Found::File { size, .. } = source.found {
-            total += size.min(MAX_TOTAL_BYTES);
-            if size > MAX_FILE_BYTES || total > MAX_TOTAL_BYTES {
-                return Err(too_much("2 GiB in a file and 50 GiB in all"));
-            }
-        }
-    }
+    check_listing(listing)?;
     let put = |path: &RepoPath, content: &[u8]| {
         let item = match &listing[path].found {
             &Found::File {
@@ -132,7 +122,9 @@ pub fn write(sink: Sink, listing: &Listing, guest: Option<(&Session, Area)>) -> 
     };
     for (path, source) in listing {
         match (&source.found, &source.on_host) {
-            (Found::File { .. }, Some(place)) => put(path, &fs::read(place).at(place)?)?,
+            (Found::File { .. }, Some(full_path)) => {
+                put(path, &fs::read(full_path).at(full_path)?)?
+            }
             (Found::File { size, .. }, None) => {
                 batch.push((path.clone(), *size));
                 batch_bytes += size;
@@ -145,6 +137,25 @@ pub fn write(sink: Sink, listing: &Listing, guest: Option<(&Session, Area)>) -> 
         }
     }
     fetch(&mut batch).map(|()| Vec::new())
+}
+
+/// Fails if the listing is too large, or has an entry that is not inside one of its folders.
+fn check_listing(listing: &Listing) -> Result<()> {
+    let mut total = 0;
+    for (path, source) in listing {
+        // Anything below a link would be written wherever that leads.
+        let above = listing.get(&path.parent()).map(|folder| &folder.found);
+        if !path.parent().is_root() && above != Some(&Found::Folder) {
+            return Err(Failure::refused(format!("`{path}` is not in a folder")));
+        }
+        if let Found::File { size, .. } = source.found {
+            total += size.min(MAX_TOTAL_BYTES);
+            if size > MAX_FILE_BYTES || total > MAX_TOTAL_BYTES {
+                return Err(too_much("2 GiB in a file and 50 GiB in all"));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn too_much(limit: &str) -> Failure {

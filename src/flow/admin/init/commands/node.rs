@@ -2,15 +2,15 @@
 
 use serde_json::Value;
 
-use super::{Recipe, Top};
+use super::{Commands, ProjectFolder};
 
-/// Each runner's package and program, and the arguments that make it run once.
+/// Each test runner's package, which is also its program, and the arguments that make it run once.
 const RUNNERS: [(&str, &str); 4] = [("vitest", " run"), ("jest", ""), ("mocha", ""), ("ava", "")];
 
-pub fn recipe(top: &Top) -> Option<Recipe> {
+pub fn recipe(top: &ProjectFolder) -> Option<Commands> {
     let Some(manifest) = top.json("package.json") else {
         let is_deno = top.has("deno.json") || top.has("deno.jsonc");
-        return is_deno.then(|| Recipe::new("deno install", "deno test --allow-all"));
+        return is_deno.then(|| Commands::new("deno install", "deno test --allow-all"));
     };
     let (manager, setup) = if top.has("pnpm-lock.yaml") {
         ("pnpm", "pnpm install --frozen-lockfile")
@@ -25,13 +25,13 @@ pub fn recipe(top: &Top) -> Option<Recipe> {
     } else {
         ("npm", "npm install")
     };
-    Some(Recipe {
+    Some(Commands {
         setup: Some(setup.into()),
         test: test(&manifest, manager),
     })
 }
 
-/// A command that ends by itself, where the project's own would watch for changes.
+/// Returns a test command that ends by itself, even if the project's own would watch for changes.
 fn test(manifest: &Value, manager: &str) -> Option<String> {
     let script = |name: &str| manifest["scripts"][name].as_str();
     let watches = |script: &str| {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Recipe, Top};
+use super::{Commands, ProjectFolder};
 
 pub const VENV: &str =
     "python3 -m venv --system-site-packages .venv && .venv/bin/python -m pip install";
@@ -21,9 +21,9 @@ const REQUIREMENTS: [&str; 12] = [
     "requirements/test.txt",
     "requirements/tests.txt",
 ];
-/// Of extras and dependency groups, likeliest first.
+/// The usual names of the extra or dependency group that tests need, likeliest first.
 const TEST_GROUPS: [&str; 4] = ["test", "tests", "testing", "dev"];
-/// Each manager's file, how it installs, and how it runs Python.
+/// For each package manager: the file that identifies it, how it installs, and how it runs Python.
 const MANAGERS: [(&str, &str, &str); 4] = [
     ("uv.lock", "uv sync --frozen", "uv run --frozen python"),
     ("poetry.lock", "poetry install", "poetry run python"),
@@ -31,17 +31,18 @@ const MANAGERS: [(&str, &str, &str); 4] = [
     ("Pipfile", "pipenv install --dev", "pipenv run python"),
 ];
 
-enum Runner {
-    /// With the folder of its `manage.py`, which is empty for the top.
+enum TestRunner {
+    /// Holds the folder of `manage.py`, which is empty for the project's top folder.
     Django(&'static str),
     Pytest,
     Tox,
     Unittest,
 }
 
-impl Runner {
-    /// `is_managed` if FTL cannot add pytest to what the project installs.
-    fn of(top: &Top, is_managed: bool) -> Self {
+impl TestRunner {
+    /// Chooses the test runner. `is_managed` is true if a package manager installs the
+    /// dependencies, so that FTL cannot add pytest to them.
+    fn of(top: &ProjectFolder, is_managed: bool) -> Self {
         let settings = [
             "pyproject.toml",
             "pytest.ini",
@@ -87,19 +88,19 @@ impl Runner {
     }
 }
 
-pub fn recipe(top: &Top) -> Option<Recipe> {
+pub fn recipe(top: &ProjectFolder) -> Option<Commands> {
     let manifest = top.toml("pyproject.toml");
     let extras = &manifest["project"]["optional-dependencies"];
     let extra = TEST_GROUPS.into_iter().find(|name| extras[name].is_array());
-    let is_poetrys = manifest["tool"]["poetry"].is_object() && manifest["project"].is_null();
-    let is_used = |file: &str| top.has(file) || (file == "poetry.lock" && is_poetrys);
+    let uses_poetry = manifest["tool"]["poetry"].is_object() && manifest["project"].is_null();
+    let is_used = |file: &str| top.has(file) || (file == "poetry.lock" && uses_poetry);
     if let Some((file, setup, python)) = MANAGERS.into_iter().find(|(file, ..)| is_used(file)) {
         let extra = extra.filter(|_| file == "uv.lock");
         let extra = extra
             .map(|name| format!(" --extra {name}"))
             .unwrap_or_default();
-        let test = Runner::of(top, true).command(python);
-        return Some(Recipe::new(&format!("{setup}{extra}"), &test));
+        let test = TestRunner::of(top, true).command(python);
+        return Some(Commands::new(&format!("{setup}{extra}"), &test));
     }
 
     let lists = REQUIREMENTS.into_iter().filter(|name| top.has(name));
@@ -108,24 +109,25 @@ pub fn recipe(top: &Top) -> Option<Recipe> {
         wanted.push(extra.map_or("-e .".into(), |name| format!("-e '.[{name}]'")));
     }
     wanted.extend(test_group(&manifest));
-    let runner = Runner::of(top, false);
-    let is_django = matches!(runner, Runner::Django(_));
+    let runner = TestRunner::of(top, false);
+    let is_django = matches!(runner, TestRunner::Django(_));
     if wanted.is_empty() {
-        return is_django.then(|| Recipe::new("", &runner.command("python3")));
+        return is_django.then(|| Commands::new("", &runner.command("python3")));
     }
     match runner {
-        Runner::Pytest if top.read("manage.py").contains("django") => {
+        TestRunner::Pytest if top.read("manage.py").contains("django") => {
             wanted.push("pytest pytest-django".into())
         }
-        Runner::Pytest => wanted.push("pytest".into()),
-        Runner::Tox => wanted.push("tox".into()),
-        Runner::Django(_) | Runner::Unittest => {}
+        TestRunner::Pytest => wanted.push("pytest".into()),
+        TestRunner::Tox => wanted.push("tox".into()),
+        TestRunner::Django(_) | TestRunner::Unittest => {}
     }
     let setup = format!("{VENV} {}", wanted.join(" "));
-    Some(Recipe::new(&setup, &runner.command(VENV_PYTHON)))
+    Some(Commands::new(&setup, &runner.command(VENV_PYTHON)))
 }
 
-/// Its packages one by one, quoted for the shell, since an older pip has no `--group`.
+/// Returns the packages of the tests' dependency group, quoted for the shell. They are named one by
+/// one, since an older pip has no `--group`.
 fn test_group(manifest: &Value) -> Vec<String> {
     let groups = &manifest["dependency-groups"];
     let group = TEST_GROUPS.iter().find_map(|name| groups[name].as_array());

@@ -1,8 +1,8 @@
 //! Keeps the secrets in a file of `/etc` out of the sandbox.
 //!
-//! The detector decides what is one. For a file that was written on this machine, a secret's name
-//! or a secret's looks is enough, where the credential lint wants both: nobody reviews these files,
-//! and a password in them may be an ordinary word.
+//! The detector decides what is a secret. The credential lint needs both a secret's name and a
+//! value that looks like one. For a file that was written on this machine, either is enough: nobody
+//! reviews these files, and a password in them may be an ordinary word.
 
 use bstr::ByteSlice;
 
@@ -13,12 +13,14 @@ use ftl_core::trusted::known::KnownSecrets;
 
 use crate::flow::workspace::environment::secret::has_secret_name;
 
-/// What the credential lint says. No project's settings excuse a finding, as all share the copy.
+/// Whether the credential lint finds a secret. No project's settings can excuse a finding, since
+/// all projects share the copy.
 pub fn holds_secret(path: &RepoPath, content: &[u8]) -> bool {
     KnownSecrets::default().holds_secret(path, content)
 }
 
-/// A file that no package vouches for, without what may be secret. None if all of it stays out.
+/// Returns the content of a file that was written on this machine, without anything that may be
+/// secret. Returns None if the whole file must be left out.
 pub fn local_file(path: &RepoPath, content: Vec<u8>) -> Option<Vec<u8>> {
     if content.contains_str("PRIVATE KEY") {
         return None;
@@ -37,16 +39,16 @@ pub fn local_file(path: &RepoPath, content: Vec<u8>) -> Option<Vec<u8>> {
     let lines = text.split_inclusive('\n').enumerate();
     let lines = lines.filter(|(at, line)| *at == 0 && line.starts_with("#!") || !is_comment(line));
     let text: String = lines.map(|(_, line)| line).collect();
-    let shown = match without_doubtful_settings(&text) {
+    let shown = match without_suspect_settings(&text) {
         Some(shown) => shown,
         // In any other syntax, a secret need not be on the line that gives it away.
-        None if names_secret(&text) || is_doubtful_value(&text) => return None,
+        None if names_secret(&text) || is_suspect_value(&text) => return None,
         None => text,
     };
     Some(shown.into_bytes()).filter(|shown| !holds_secret(path, shown))
 }
 
-/// The certificates alone, without any text between them.
+/// Returns only the certificates of a PEM file, without any text between them.
 fn certificates(content: &[u8]) -> Option<Vec<u8>> {
     let mut blocks = pem::parse_many(content).ok()?;
     blocks.retain(|block| block.tag() == "CERTIFICATE");
@@ -55,14 +57,15 @@ fn certificates(content: &[u8]) -> Option<Vec<u8>> {
     Some(String::from_iter(blocks).into_bytes())
 }
 
-/// A shell script ends a case with `;;`.
+/// Whether the line starts with `#` or `;`. The `;;` that ends a shell script's case is no comment.
 fn is_comment(line: &str) -> bool {
     line.trim_start().starts_with(['#', ';']) && line.trim() != ";;"
 }
 
-/// None unless the text is all `[section]`, `.include` and `name = value`.
-fn without_doubtful_settings(text: &str) -> Option<String> {
-    let text = String::from_iter(text.split_inclusive('\n').map(without_remark));
+/// Removes the settings that may hold a secret. Returns None unless the text consists of
+/// `[section]`, `.include` and `name = value` lines, and each such setting can be removed whole.
+fn without_suspect_settings(text: &str) -> Option<String> {
+    let text = String::from_iter(text.split_inclusive('\n').map(without_trailing_comment));
     let mut shown = String::new();
     for setting in settings(&text) {
         let is_name = |name: &str| {
@@ -70,41 +73,42 @@ fn without_doubtful_settings(text: &str) -> Option<String> {
             !name.is_empty() && name.chars().all(is_plain)
         };
         let line = setting.trim();
-        let is_doubtful = match line.split_once('=') {
+        let is_suspect = match line.split_once('=') {
             Some((name, value)) if is_name(name.trim()) => {
-                is_doubtful_setting(name.trim(), value.trim()) || is_doubtful_value(line)
+                is_suspect_setting(name.trim(), value.trim()) || is_suspect_value(line)
             }
             _ if line.is_empty() || line.starts_with(['[', '.']) && !line.contains('\n') => {
-                if is_doubtful_value(line) {
+                if is_suspect_value(line) {
                     return None;
                 }
                 false
             }
             _ => return None,
         };
-        if !is_doubtful {
+        if !is_suspect {
             shown += setting;
         } else if line.matches(['"', '\'']).count() % 2 == 1 || line.ends_with(['[', '(', '{']) {
-            // The value goes on, and there is no telling how far.
+            // The value continues on later lines, and its end cannot be found.
             return None;
         }
     }
     Some(shown)
 }
 
-/// The line without a comment at its end.
-fn without_remark(line: &str) -> String {
-    let starts_remark = |(at, _): &(usize, &str)| {
+/// Returns the line without any comment at its end.
+fn without_trailing_comment(line: &str) -> String {
+    let starts_comment = |(at, _): &(usize, &str)| {
         let before = &line[..*at];
         before.ends_with([' ', '\t']) && before.matches(['"', '\'']).count().is_multiple_of(2)
     };
-    match line.match_indices('#').find(starts_remark) {
+    match line.match_indices('#').find(starts_comment) {
         Some((at, _)) => format!("{}\n", line[..at].trim_end()),
         None => line.into(),
     }
 }
 
-/// Each line, with those that continue it after a backslash or by being indented further.
+/// Splits the text into lines, each joined with those that continue it after a backslash or with a
+/// deeper indent.
 fn settings(text: &str) -> Vec<&str> {
     let mut starts = Vec::new();
     let mut offset = 0;
@@ -126,13 +130,13 @@ fn settings(text: &str) -> Vec<&str> {
     bounds.map(|bounds| &text[bounds[0]..bounds[1]]).collect()
 }
 
-fn is_doubtful_setting(name: &str, value: &str) -> bool {
+fn is_suspect_setting(name: &str, value: &str) -> bool {
     let name = Name::new(name);
     let is_named = match name.meaning() {
         Meaning::Password => true,
         // GnuTLS's `insecure-sig` names an algorithm.
         Meaning::Unclear => !name.ends_with("SIG SIGNATURE"),
-        // OpenSSL's `keyUsage` and Java's `keyLimits` are about keys, and are none.
+        // OpenSSL's `keyUsage` and Java's `keyLimits` describe keys, but hold none.
         Meaning::Secret => {
             name.ends_with_secret_word()
                 || !name.has("KEY")
@@ -141,7 +145,7 @@ fn is_doubtful_setting(name: &str, value: &str) -> bool {
         }
         Meaning::Harmless | Meaning::Other => false,
     };
-    // As in `login me password x`.
+    // A value may itself name a password, as in `login me password x`.
     let mut before_last = value.split_whitespace().rev().skip(1);
     is_named || before_last.any(is_password_name)
 }
@@ -151,16 +155,16 @@ fn is_password_name(word: &str) -> bool {
 }
 
 /// Whether the text has a generated value, a login, or an option such as `?auth=x` or `--token x`.
-fn is_doubtful_value(text: &str) -> bool {
+fn is_suspect_value(text: &str) -> bool {
     let has_login = |word: &str| {
         word.split_once('@')
             .is_some_and(|(user, _)| user.contains(':'))
     };
-    let is_doubtful = |word: &str| values::is_generated(word) || has_login(word);
+    let is_suspect = |word: &str| values::is_generated(word) || has_login(word);
     let mut parts = text.split(|c: char| c.is_whitespace() || "\"'=,;<>".contains(c));
     let mut assigned = assignments::all(text.as_bytes()).into_iter();
-    parts.any(is_doubtful)
-        || assigned.any(|one| is_doubtful_setting(one.name, one.value))
+    parts.any(is_suspect)
+        || assigned.any(|one| is_suspect_setting(one.name, one.value))
         || !KnownSecrets::default()
             .suspects(None, text.as_bytes())
             .is_empty()

@@ -16,25 +16,22 @@ const DPKG: &str = "var/lib/dpkg/status";
 const UCF: &str = "var/lib/ucf/hashfile";
 const PACMAN: &str = "var/lib/pacman/local";
 const RPM: &str = "var/lib/rpm/rpmdb.sqlite";
-/// One of these changes whenever a package is installed or removed.
+/// The package managers' databases. One of them changes whenever a package is installed or removed.
 pub const DATABASES: [&str; 3] = [DPKG, PACMAN, RPM];
 
-/// MD5 or SHA-256 in hex, by the path below `/etc`.
+/// Each shipped file's MD5 or SHA-256 checksum in hex, by its path below `/etc`.
 #[derive(Default)]
 pub struct Shipped(HashMap<Vec<u8>, Vec<u8>>);
 
 impl Shipped {
-    /// A database that cannot be read vouches for nothing.
+    /// Reads the package databases below `root`. One that cannot be read counts as empty.
     pub fn read(root: &Path) -> Self {
         let read = |file: &Path| fs::read(root.join(file)).unwrap_or_default();
         let mut shipped = Self::default();
         shipped.add(&read(DPKG.as_ref()), "/etc/", [0, 1]);
         shipped.add(&read(UCF.as_ref()), "/etc/", [1, 0]);
-        for package in fs::read_dir(root.join(PACMAN))
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
+        let packages = fs::read_dir(root.join(PACMAN)).into_iter().flatten();
+        for package in packages.flatten() {
             shipped.add(&read(&package.path().join("files")), "etc/", [0, 1]);
         }
         if root.join(RPM).exists() {
@@ -48,7 +45,8 @@ impl Shipped {
         shipped
     }
 
-    /// Takes the lines that have a path below `etc` and a checksum in these columns.
+    /// Adds each line of `text` that has a path starting with `etc` and a checksum in the given
+    /// columns.
     fn add(&mut self, text: &[u8], etc: &str, [path, sum]: [usize; 2]) {
         for line in text.lines().filter(|line| line.contains_str(etc)) {
             let words = Vec::from_iter(line.fields());

@@ -1,7 +1,7 @@
 //! Decides whether the tasks that installed packages saw a file that is now hidden or secret.
 //!
 //! That takes a search of each task's tree, so the trees that passed are remembered. A later task
-//! then pays only for what has changed in the project since the last one.
+//! then checks only what has changed in the project since the last one.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -18,23 +18,24 @@ use crate::flow::Result;
 use crate::flow::context::Project;
 
 const FILE: &str = "packages-checked.v1.json";
-/// Agents differ in their keys, and each set of secrets has a record of its own.
+/// How many records are saved. Each set of secrets needs its own, and agents have different keys.
 const RECORDS_KEPT: usize = 4;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Record {
-    /// Stands for the secrets that were searched for.
+    /// A digest of the secrets that were searched for.
     secrets: String,
     /// The trees that held none of them.
     passed: BTreeSet<String>,
-    /// The latest snapshot.
+    /// The tree of the latest snapshot.
     tree: String,
     /// The files that those trees may have and that snapshot lacks. Only these can be hidden.
     gone: BTreeSet<RepoPath>,
 }
 
-/// Use it while the project's cache of layers is locked.
-pub struct Checker<'a> {
+/// Checks earlier tasks' trees against one snapshot. Use it only while the project's layer cache is
+/// locked.
+pub struct OriginChecker<'a> {
     project: &'a Project,
     known: &'a KnownSecrets,
     snapshot: ObjectId,
@@ -43,7 +44,7 @@ pub struct Checker<'a> {
     record: Record,
 }
 
-impl<'a> Checker<'a> {
+impl<'a> OriginChecker<'a> {
     pub fn open(project: &'a Project, snapshot: ObjectId, known: &'a KnownSecrets) -> Self {
         let file = project.home.environment().join(FILE);
         let saved = fs::read(&file).unwrap_or_default();
@@ -59,14 +60,15 @@ impl<'a> Checker<'a> {
                 ..Record::default()
             },
         };
-        if let Some(record) = checker.still_true() {
+        if let Some(record) = checker.updated_record() {
             checker.record = record;
         }
         checker
     }
 
-    /// The saved record for these secrets, brought up to date. None if a file in it is now hidden.
-    fn still_true(&self) -> Option<Record> {
+    /// Returns the saved record for these secrets, brought up to date. Returns None if there is
+    /// none, or if one of its `gone` files is now hidden.
+    fn updated_record(&self) -> Option<Record> {
         let mut saved = self.saved.iter();
         let mut record = saved
             .find(|one| one.secrets == self.record.secrets)?
@@ -82,18 +84,22 @@ impl<'a> Checker<'a> {
             let is_in_view = |path: &RepoPath| {
                 path.ancestors().all(|folder| is_shown(&folder, true)) && is_shown(path, false)
             };
-            record.gone.iter().all(is_in_view).then_some(())?;
+            if !record.gone.iter().all(is_in_view) {
+                return None;
+            }
         }
         Some(record)
     }
 
+    /// Returns the files that `tree` has and the snapshot lacks.
     fn gone_from(&self, tree: ObjectId) -> Result<Vec<RepoPath>> {
         let differences = self.project.repo.diff(tree, self.snapshot)?.into_iter();
         let gone = differences.filter(|file| file.new.is_none());
         Ok(gone.map(|file| file.path).collect())
     }
 
-    /// What a task that saw `tree` had and the next must not, if anything.
+    /// Describes what a task that saw `tree` had and the next task must not have. Returns None if
+    /// there is nothing.
     pub fn objection(&mut self, tree: &str) -> Option<&'static str> {
         if self.record.passed.contains(tree) {
             return None;
@@ -110,11 +116,11 @@ impl<'a> Checker<'a> {
                 None
             }
             Ok(Ok(None)) => Some("a file that is now hidden or holds a secret"),
-            _ => Some("files that git no longer has, and that so cannot be checked"),
+            _ => Some("files that cannot be checked because git no longer has them"),
         }
     }
 
-    /// If this fails, the next task checks every tree again.
+    /// Saves the record. An error is ignored, since the next task then checks every tree again.
     pub fn save(mut self) {
         if self.saved.contains(&self.record) {
             return;
