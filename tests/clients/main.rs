@@ -22,6 +22,8 @@ mod web;
 
 use serde_json::json;
 
+const BACKEND: support::TestedBackend = support::BUBBLEWRAP;
+
 /// A project whose sandbox also has the SDKs, and this machine's Rust.
 fn start() -> web::Web {
     let mut web = web::Web::start();

@@ -6,6 +6,7 @@ mod agents;
 mod cloud;
 mod conformance;
 mod layouts;
+mod output;
 mod patch;
 mod plan;
 mod refusals;

@@ -169,6 +169,10 @@ impl Task {
                 line > 0 && earlier.get((path, line)).is_none() && edits.contains(&(path, line - 1))
             };
             changed.retain(|place| !is_in_an_edit(place) || now.get(*place).is_some());
+            // The user may have taken back by hand what the last approval takes back too.
+            changed.retain(|&place| {
+                now.get(place) != earlier.get(place) || now.get(place) != self.result().get(place)
+            });
             let has = |files: &Files| {
                 changed
                     .iter()
