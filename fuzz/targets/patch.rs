@@ -7,7 +7,7 @@ use ftl_core::domain::change::Entry;
 use ftl_core::domain::path::RepoPath;
 use ftl_repo::patch_file;
 
-const LIMITS: patch_file::Limits = patch_file::Limits {
+const LIMITS: patch_file::PatchLimits = patch_file::PatchLimits {
     files: 50,
     bytes: 1 << 20,
 };
@@ -34,7 +34,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         return;
     };
     let mut total = 0;
-    for step in parsed.steps {
+    for step in parsed.commit_changes {
         assert!(step.is_sorted_by(|one, other| one.path < other.path));
         for change in step {
             assert_eq!(RepoPath::new(change.path.as_bytes()), Ok(change.path));

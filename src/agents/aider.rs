@@ -4,7 +4,7 @@ use ftl_core::domain::event::Event;
 use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_API_KEY, OPENAI};
 use ftl_guest::protocol::HOME;
 
-use super::{Adapter, AgentCall, Profile, Signal, TurnInput, Usage};
+use super::{Adapter, AgentCall, AgentUpdate, Profile, TurnInput, Usage};
 
 /// The name prefix of the cache folder that Aider makes in the workspace.
 pub const TAGS_CACHE: &str = ".aider.tags.cache.";
@@ -117,15 +117,15 @@ impl Adapter for Aider {
         }
     }
 
-    fn interpret(&self, line: &str) -> Vec<Signal> {
-        let said = Signal::Progress(Event::Said(line.into()));
+    fn interpret(&self, line: &str) -> Vec<AgentUpdate> {
+        let said = AgentUpdate::Progress(Event::AgentMessage(line.into()));
         let summary = line.into();
         if line.starts_with("litellm.AuthenticationError") {
-            vec![Signal::KeyRefused]
+            vec![AgentUpdate::KeyRefused]
         } else if line.starts_with("litellm.") && line.contains("Error") {
             vec![
                 said,
-                Signal::Finished {
+                AgentUpdate::Finished {
                     failed: true,
                     summary,
                 },
@@ -134,14 +134,14 @@ impl Adapter for Aider {
             // Aider prints this after each answer, so any earlier error was retried with success.
             vec![
                 said,
-                Signal::SpentMore(usage(line)),
-                Signal::Finished {
+                AgentUpdate::SpentMore(usage(line)),
+                AgentUpdate::Finished {
                     failed: false,
                     summary,
                 },
             ]
         } else if line.starts_with("Cost: $") {
-            vec![said, Signal::SpentMore(usage(line))]
+            vec![said, AgentUpdate::SpentMore(usage(line))]
         } else {
             vec![said]
         }

@@ -10,7 +10,7 @@ use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_API_KEY, BEDROCK, DEFAULT_
 use ftl_guest::protocol::WORKSPACE;
 
 use super::{
-    Adapter, AgentCall, Profile, Signal, TurnInput, Usage, project_relative, text, uuid_of,
+    Adapter, AgentCall, AgentUpdate, Profile, TurnInput, Usage, project_relative, text, uuid_of,
 };
 
 /// Variables that are set to 1, to stop Claude Code from contacting hosts other than the model's.
@@ -99,7 +99,7 @@ impl Adapter for Claude {
     }
 
     /// Claude Code reports the tokens of this turn, but the cost of the whole conversation.
-    fn share_of_turn(&self, reported: Usage, before: Usage) -> Usage {
+    fn usage_of_turn(&self, reported: Usage, before: Usage) -> Usage {
         let cost_of_turn = |total: f64| {
             let earlier = before.dollars.filter(|&paid| paid <= total);
             total - earlier.unwrap_or(0.0)
@@ -110,32 +110,34 @@ impl Adapter for Claude {
         }
     }
 
-    fn interpret(&self, line: &str) -> Vec<Signal> {
+    fn interpret(&self, line: &str) -> Vec<AgentUpdate> {
         let Ok(event) = serde_json::from_str::<Value>(line) else {
-            return vec![Signal::Progress(Event::Said(line.into()))];
+            return vec![AgentUpdate::Progress(Event::AgentMessage(line.into()))];
         };
         match (event["type"].as_str(), event["subtype"].as_str()) {
             (Some("assistant" | "user"), _) => {
                 let blocks = event["message"]["content"].as_array().into_iter().flatten();
                 let is_assistant = event["type"] == "assistant";
                 let progress = blocks.filter_map(|block| progress(block, is_assistant));
-                progress.map(Signal::Progress).collect()
+                progress.map(AgentUpdate::Progress).collect()
             }
             (Some("system"), Some("api_retry")) => vec![match event["error_status"].as_u64() {
-                Some(401) => Signal::KeyRefused,
+                Some(401) => AgentUpdate::KeyRefused,
                 status => {
                     let cause =
                         status.map_or("no answer".into(), |status| format!("HTTP {status}"));
-                    Signal::Progress(Event::Warning(format!(
+                    AgentUpdate::Progress(Event::Warning(format!(
                         "the model request failed ({cause}); retrying"
                     )))
                 }
             }],
-            (Some("result"), _) if event["api_error_status"] == 401 => vec![Signal::KeyRefused],
+            (Some("result"), _) if event["api_error_status"] == 401 => {
+                vec![AgentUpdate::KeyRefused]
+            }
             // `subtype` says "success" even after an API error.
             (Some("result"), _) => vec![
-                Signal::Spent(usage(&event)),
-                Signal::Finished {
+                AgentUpdate::Spent(usage(&event)),
+                AgentUpdate::Finished {
                     failed: event["is_error"] == true,
                     summary: text(event.get("result").unwrap_or(&event["errors"][0])),
                 },
@@ -182,7 +184,7 @@ fn usage(result: &Value) -> Usage {
 /// Converts one content block of a message to an event, if it is worth showing.
 fn progress(block: &Value, is_assistant: bool) -> Option<Event> {
     match block["type"].as_str()? {
-        "text" if is_assistant => Some(Event::Said(text(&block["text"]))),
+        "text" if is_assistant => Some(Event::AgentMessage(text(&block["text"]))),
         "tool_use" => {
             let inputs = LABEL_INPUTS.iter().map(|key| &block["input"][key]);
             let detail = inputs.filter_map(Value::as_str).next().unwrap_or_default();
@@ -211,7 +213,7 @@ mod tests {
         let summary = "API Error".into();
         assert_eq!(
             Claude.interpret(line)[1],
-            Signal::Finished { failed, summary }
+            AgentUpdate::Finished { failed, summary }
         );
     }
 

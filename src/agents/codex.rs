@@ -8,7 +8,7 @@ use ftl_core::domain::provider::{OPENAI, OPENAI_API_KEY};
 use ftl_guest::protocol::WORKSPACE;
 
 use super::{
-    Adapter, AgentCall, Profile, Signal, TurnInput, Usage, project_relative, text, uuid_of,
+    Adapter, AgentCall, AgentUpdate, Profile, TurnInput, Usage, project_relative, text, uuid_of,
 };
 
 /// The adapter for Codex.
@@ -68,7 +68,7 @@ impl Adapter for Codex {
         uuid_of(file)
     }
 
-    fn share_of_turn(&self, reported: Usage, before: Usage) -> Usage {
+    fn usage_of_turn(&self, reported: Usage, before: Usage) -> Usage {
         Usage {
             input_tokens: reported.input_tokens.saturating_sub(before.input_tokens),
             output_tokens: reported.output_tokens.saturating_sub(before.output_tokens),
@@ -76,36 +76,36 @@ impl Adapter for Codex {
         }
     }
 
-    fn interpret(&self, line: &str) -> Vec<Signal> {
+    fn interpret(&self, line: &str) -> Vec<AgentUpdate> {
         let event: Value = serde_json::from_str(line).unwrap_or_default();
         let item = &event["item"];
         let problem = text(&event.get("error").unwrap_or(&event)["message"]);
         let id = text(&item["id"]);
         let said = text(&item["text"]);
         let count = |field: &str| event["usage"][field].as_u64().unwrap_or(0);
-        let finished = |failed, summary| Signal::Finished { failed, summary };
+        let finished = |failed, summary| AgentUpdate::Finished { failed, summary };
         match (event["type"].as_str().unwrap_or_default(), tool_label(item)) {
             ("error" | "turn.failed", _) if problem.contains("status 401") => {
-                vec![Signal::KeyRefused]
+                vec![AgentUpdate::KeyRefused]
             }
             // An `error` event is only a warning. A real failure is reported as `turn.failed`.
-            ("error", _) => vec![Signal::Progress(Event::Warning(problem))],
+            ("error", _) => vec![AgentUpdate::Progress(Event::Warning(problem))],
             ("turn.failed", _) => vec![finished(true, problem)],
-            ("turn.completed", _) => vec![Signal::Spent(Usage {
+            ("turn.completed", _) => vec![AgentUpdate::Spent(Usage {
                 input_tokens: count("input_tokens"),
                 output_tokens: count("output_tokens"),
                 dollars: None,
             })],
             ("item.started", Some(label)) => {
-                vec![Signal::Progress(Event::ToolStarted { id, label })]
+                vec![AgentUpdate::Progress(Event::ToolStarted { id, label })]
             }
             ("item.completed", Some(_)) => {
                 let failed = item["status"] == "failed";
-                vec![Signal::Progress(Event::ToolEnded { id, failed })]
+                vec![AgentUpdate::Progress(Event::ToolEnded { id, failed })]
             }
             ("item.completed", None) if item["type"] == "agent_message" => {
                 vec![
-                    Signal::Progress(Event::Said(said.clone())),
+                    AgentUpdate::Progress(Event::AgentMessage(said.clone())),
                     finished(false, said),
                 ]
             }

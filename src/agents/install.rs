@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 pub struct Install {
     /// The program's path, with links resolved.
     pub program: PathBuf,
-    pub kind: Kind,
+    pub kind: InstallKind,
 }
 
 /// How a program is installed, which decides what else a sandbox needs in order to run it.
-pub enum Kind {
+pub enum InstallKind {
     /// A standalone executable, which runs from any path.
-    Alone,
+    Standalone,
     /// A program that needs its package folder, `root`. The folder can be mounted at any path.
     Package { root: PathBuf, needs_node: bool },
     /// A Python program, with the folders of its virtual environment and interpreter. They refer to
@@ -26,7 +26,7 @@ pub enum Kind {
 pub fn locate(name: &str) -> Option<Install> {
     let program = which::which(name).ok()?.canonicalize().ok()?;
     let prefix = program.ancestors().nth(2).unwrap_or(Path::new("/"));
-    let package = |root: &Path, needs_node| Kind::Package {
+    let package = |root: &Path, needs_node| InstallKind::Package {
         root: root.into(),
         needs_node,
     };
@@ -37,9 +37,9 @@ pub fn locate(name: &str) -> Option<Install> {
     } else if prefix.join("pyvenv.cfg").is_file() {
         let mut folders = vec![prefix.to_owned()];
         folders.extend(interpreter_folders(prefix));
-        Kind::InPlace(folders)
+        InstallKind::InPlace(folders)
     } else {
-        Kind::Alone
+        InstallKind::Standalone
     };
     Some(Install { program, kind })
 }

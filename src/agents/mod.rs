@@ -13,14 +13,14 @@ use std::sync::Arc;
 use ftl_core::domain::choice::CustomAgent;
 use ftl_core::domain::event::Event;
 use ftl_core::domain::path::RepoPath;
-use ftl_core::domain::provider::Facts;
+use ftl_core::domain::provider::ProviderFacts;
 
 pub use ftl_core::domain::task::Usage;
 
 /// The names of the built-in agents.
 pub const NAMES: [&str; 4] = ["claude-code", "codex", "aider", "kiro"];
 /// The name prefixes of the scratch files that agents leave at the top of a workspace.
-pub const LITTER: [&str; 1] = [aider::TAGS_CACHE];
+pub const SCRATCH_PREFIXES: [&str; 1] = [aider::TAGS_CACHE];
 
 /// A coding agent that FTL can run, either built in or defined in the settings.
 #[derive(Clone)]
@@ -57,7 +57,7 @@ pub struct Profile {
 
 impl Profile {
     /// Returns a profile with the keys and hosts of `provider`, and every other field empty.
-    fn served_by(provider: &Facts) -> Self {
+    fn served_by(provider: &ProviderFacts) -> Self {
         let owned = |names: &[&str]| Vec::from_iter(names.iter().map(|&name| name.to_owned()));
         Self {
             key_variables: owned(provider.agent_keys),
@@ -76,7 +76,7 @@ pub struct TurnInput<'a> {
     /// The id of the conversation to resume.
     pub resumes: Option<&'a str>,
     /// The task's earlier requests, if there is no conversation to resume that has them.
-    pub asked_before: &'a [String],
+    pub earlier_requests: &'a [String],
     pub model: Option<&'a str>,
     pub is_interactive: bool,
     /// The agent's working folder, as a path inside the sandbox.
@@ -98,7 +98,7 @@ pub struct AgentCall {
 
 /// Something that FTL learns from a line of an agent's output.
 #[derive(Debug, PartialEq)]
-pub enum Signal {
+pub enum AgentUpdate {
     /// An event to show to the user.
     Progress(Event),
     /// The provider refused the key. Left alone, the agent would retry for minutes.
@@ -123,13 +123,13 @@ trait Adapter: Send + Sync {
 
     /// Returns the part of `reported` that this turn used. Some agents report totals for the whole
     /// conversation, of which earlier turns used `before`.
-    fn share_of_turn(&self, reported: Usage, _before: Usage) -> Usage {
+    fn usage_of_turn(&self, reported: Usage, _before: Usage) -> Usage {
         reported
     }
 
     /// Parses one line of the agent's output. The default suits an agent that prints plain text.
-    fn interpret(&self, line: &str) -> Vec<Signal> {
-        vec![Signal::Progress(Event::Said(
+    fn interpret(&self, line: &str) -> Vec<AgentUpdate> {
+        vec![AgentUpdate::Progress(Event::AgentMessage(
             console::strip_ansi_codes(line).into(),
         ))]
     }
@@ -185,7 +185,7 @@ impl Agent {
         self.adapter.call(turn)
     }
 
-    pub fn interpret(&self, line: &str) -> Vec<Signal> {
+    pub fn interpret(&self, line: &str) -> Vec<AgentUpdate> {
         self.adapter.interpret(line)
     }
 
@@ -193,8 +193,8 @@ impl Agent {
         self.adapter.conversation_in(file)
     }
 
-    pub fn share_of_turn(&self, reported: Usage, before: Usage) -> Usage {
-        self.adapter.share_of_turn(reported, before)
+    pub fn usage_of_turn(&self, reported: Usage, before: Usage) -> Usage {
+        self.adapter.usage_of_turn(reported, before)
     }
 }
 
@@ -207,10 +207,10 @@ impl TurnInput<'_> {
 
     /// Returns the prompt, preceded by any earlier requests that the conversation has not seen.
     fn message(&self) -> String {
-        if self.asked_before.is_empty() || self.prompt.is_empty() {
+        if self.earlier_requests.is_empty() || self.prompt.is_empty() {
             return self.prompt.into();
         }
-        let earlier = self.asked_before.join("\n\n");
+        let earlier = self.earlier_requests.join("\n\n");
         let now = self.prompt;
         format!(
             "The files already hold the work on this earlier request:\n\n{earlier}\n\nThe request now:\n\n{now}"

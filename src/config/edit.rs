@@ -43,7 +43,7 @@ pub fn set(path: &Path, keys: &[&str], value: Value) -> Result<(), ConfigError> 
 }
 
 /// Sets a value in a `.ftlconfig`. The result is trusted, unless the file was untrusted before.
-pub fn set_shared(
+pub fn set_in_project_file(
     project: &ProjectHome,
     path: &Path,
     keys: &[&str],
@@ -62,7 +62,7 @@ pub fn set_shared(
 }
 
 /// Writes a new `.ftlconfig`. It is trusted, unless other settings were waiting for trust.
-pub fn create_shared(
+pub fn create_project_file(
     project: &ProjectHome,
     path: &Path,
     keys: Map<String, Value>,

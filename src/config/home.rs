@@ -96,7 +96,7 @@ impl Home {
     }
 
     /// A file that only takes up space, so that FTL can delete it when the disk is full.
-    pub fn reserve(&self) -> PathBuf {
+    pub fn reserve_file(&self) -> PathBuf {
         self.0.join("reserve")
     }
 
@@ -231,14 +231,14 @@ impl ProjectHome {
 
     /// The link that marks this working tree as being changed, and so as needing recovery if FTL is
     /// killed.
-    pub fn unsettled_note(&self) -> PathBuf {
+    pub fn recovery_marker(&self) -> PathBuf {
         self.home
             .recovery_marker_folder()
             .join(path_digest(&self.root))
     }
 
     /// A file that counts the runs since the project was last pruned, with one byte for each.
-    pub fn tally(&self) -> PathBuf {
+    pub fn run_counter(&self) -> PathBuf {
         self.folder.join("runs")
     }
 

@@ -42,7 +42,7 @@ pub struct State {
     pub trust: TrustRecord,
     /// The user's own settings for this project.
     pub settings: Map<String, Value>,
-    pub scanned: Option<Scanned>,
+    pub scanned: Option<ScannedTree>,
     /// Whether the state file is damaged, so that this came from its backup. If the user had
     /// decided nothing, it is empty.
     #[serde(skip)]
@@ -51,7 +51,7 @@ pub struct State {
 
 /// The last tree that was searched for secrets, and that holds none of them.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Scanned {
+pub struct ScannedTree {
     /// A digest of the secrets that were searched for.
     pub secrets: String,
     pub tree: String,
@@ -168,9 +168,9 @@ impl ProjectHome {
 
     /// Records that FTL is about to change this working tree, so that a later command can recover
     /// if FTL is killed.
-    pub fn note_unsettled(&self) -> Result<(), ConfigError> {
+    pub fn create_recovery_marker(&self) -> Result<(), ConfigError> {
         let folder = self.home().recovery_marker_folder();
-        match create_private(&folder).and_then(|()| symlink(&self.root, self.unsettled_note())) {
+        match create_private(&folder).and_then(|()| symlink(&self.root, self.recovery_marker())) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             other => other.map_err(ConfigError::io(&folder)),
         }
@@ -179,7 +179,7 @@ impl ProjectHome {
 
 impl Home {
     /// Lists the markers of working trees that may need recovery: each marker's path, and its tree.
-    pub fn unsettled(&self) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+    pub fn recovery_markers(&self) -> impl Iterator<Item = (PathBuf, PathBuf)> {
         let markers = fs::read_dir(self.recovery_marker_folder())
             .into_iter()
             .flatten();

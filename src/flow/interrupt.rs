@@ -26,9 +26,9 @@ pub fn install() -> io::Result<()> {
 }
 
 /// A guard that keeps Ctrl-C and SIGTERM from ending FTL. Its holder must deal with them.
-pub struct Deferred(());
+pub struct DeferSignalsGuard(());
 
-impl Deferred {
+impl DeferSignalsGuard {
     pub fn new() -> Self {
         Self::add_guards(1);
         Self(())
@@ -42,7 +42,7 @@ impl Deferred {
     }
 }
 
-impl Drop for Deferred {
+impl Drop for DeferSignalsGuard {
     fn drop(&mut self) {
         Self::add_guards(-1);
     }
@@ -53,7 +53,7 @@ impl Drop for Deferred {
 pub struct IgnoreSignalsGuard {
     /// Each ignored signal, with the action to restore.
     previous: Vec<(libc::c_int, libc::sigaction)>,
-    _deferred: Deferred,
+    _deferred: DeferSignalsGuard,
 }
 
 impl IgnoreSignalsGuard {
@@ -64,7 +64,7 @@ impl IgnoreSignalsGuard {
         ];
         const LAST_SIGNAL: libc::c_int = 64;
 
-        let _deferred = Deferred::new();
+        let _deferred = DeferSignalsGuard::new();
         let ignore = |number| {
             // SAFETY: all zeros is a valid `sigaction`, and both pointers are to live values. The
             // call refuses a number that is no signal, or one that cannot be caught.
@@ -100,7 +100,7 @@ static ALL_INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 /// second signal ends FTL at once.
 pub struct InterruptAllGuard {
     handlers: Vec<SigId>,
-    _deferred: Deferred,
+    _deferred: DeferSignalsGuard,
 }
 
 impl InterruptAllGuard {
@@ -120,7 +120,7 @@ impl InterruptAllGuard {
         }
         Ok(Self {
             handlers,
-            _deferred: Deferred::new(),
+            _deferred: DeferSignalsGuard::new(),
         })
     }
 
@@ -139,12 +139,12 @@ impl Drop for InterruptAllGuard {
 }
 
 /// Receives Ctrl-C and SIGTERM, and keeps them from ending FTL for as long as it lives.
-pub struct Interrupts {
+pub struct InterruptListener {
     signals: [Signal; 2],
-    _deferred: Deferred,
+    _deferred: DeferSignalsGuard,
 }
 
-impl Interrupts {
+impl InterruptListener {
     pub fn catch() -> io::Result<Self> {
         let _entered = ftl_core::runtime::shared()?.enter();
         let signals = [
@@ -153,7 +153,7 @@ impl Interrupts {
         ];
         Ok(Self {
             signals,
-            _deferred: Deferred::new(),
+            _deferred: DeferSignalsGuard::new(),
         })
     }
 

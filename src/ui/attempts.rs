@@ -23,7 +23,7 @@ const MAX_LINE_BYTES: usize = 8 << 10;
 
 /// Shows the progress of several tasks at once. Each is identified by its index.
 #[derive(Clone)]
-pub struct Board(Arc<Mutex<View>>);
+pub struct ParallelProgress(Arc<Mutex<View>>);
 
 struct View {
     /// The live lines, or `None` without a terminal.
@@ -44,7 +44,7 @@ struct TaskRow {
     partial_lines: [Vec<u8>; 2],
 }
 
-impl Board {
+impl ParallelProgress {
     pub fn new(count: usize, output: To) -> Self {
         let target = ProgressDrawTarget::stderr();
         let is_live = io::stderr().is_terminal() && !target.is_hidden();
@@ -176,7 +176,7 @@ impl View {
             }
             Event::Stdout(data) => self.forward_output(index, 0, &data),
             Event::Stderr(data) => self.forward_output(index, 1, &data),
-            Event::Said(text) => {
+            Event::AgentMessage(text) => {
                 for line in text.lines().filter(|line| !line.trim().is_empty()) {
                     self.show_activity(index, format!("│ {}", escape::line(line)));
                 }

@@ -38,7 +38,7 @@ impl Editor {
     }
 
     /// Loads the history file, if there is one.
-    pub fn recall(&mut self, history: &Path) -> io::Result<()> {
+    pub fn load_history(&mut self, history: &Path) -> io::Result<()> {
         match self.0.load_history(history) {
             Err(ReadlineError::Io(error)) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             other => other.map_err(io::Error::other),
@@ -46,7 +46,7 @@ impl Editor {
     }
 
     /// Appends `line` to the history file, which only its owner can read.
-    pub fn remember(&mut self, line: &str, history: &Path) -> io::Result<()> {
+    pub fn append_to_history(&mut self, line: &str, history: &Path) -> io::Result<()> {
         let added = self.0.add_history_entry(line);
         added
             .and_then(|_| self.0.append_history(history))

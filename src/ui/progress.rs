@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use ftl_core::domain::event::{Answer, Event, Reporter, Stage};
+use ftl_core::domain::event::{Event, NetworkAnswer, Reporter, Stage};
 use ftl_core::domain::host::HostPattern;
 use ftl_core::domain::task::{LeftOut, Omission};
 
@@ -114,7 +114,7 @@ impl Reporter for Progress {
         self.view().show_or_defer(event);
     }
 
-    fn ask(&self, host: &HostPattern) -> Option<Answer> {
+    fn ask(&self, host: &HostPattern) -> Option<NetworkAnswer> {
         let _one_question_at_a_time = self.keyboard.lock();
         let keyboard = self.view().open_question(host)?;
         let asked = Instant::now();
@@ -124,9 +124,9 @@ impl Reporter for Progress {
             // The question is closed if its stage has ended, or if too much output is waiting.
             view.question.as_ref()?;
             let (answer, word) = match key.as_deref() {
-                Ok("o" | "once") => (Answer::Once, "once"),
-                Ok("a" | "always") => (Answer::Always, "always"),
-                Ok("n" | "never") => (Answer::Never, "never"),
+                Ok("o" | "once") => (NetworkAnswer::Once, "once"),
+                Ok("a" | "always") => (NetworkAnswer::Always, "always"),
+                Ok("n" | "never") => (NetworkAnswer::Never, "never"),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {
                     view.stop_asking("interrupted");
                     drop(keyboard);
@@ -192,7 +192,7 @@ impl View {
         };
         let content_bytes = match &event {
             Event::Stdout(data) | Event::Stderr(data) => data.len(),
-            Event::Said(text) | Event::ToolEnded { id: text, .. } => text.len(),
+            Event::AgentMessage(text) | Event::ToolEnded { id: text, .. } => text.len(),
             Event::ToolStarted { id, label } => id.len() + label.len(),
             _ => 0,
         };
@@ -230,7 +230,7 @@ impl View {
             }
             Event::Stdout(data) => self.forward_output(0, self.output, &data),
             Event::Stderr(data) => self.forward_output(1, To::Stderr, &data),
-            Event::Said(text) => {
+            Event::AgentMessage(text) => {
                 // The bar marks the agent's words, so that they cannot be mistaken for FTL's.
                 for line in escape::lines(text.trim()).lines() {
                     self.write_line(format!("  {} {line}", To::Stderr.paint("│").dim()));

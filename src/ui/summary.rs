@@ -52,11 +52,14 @@ pub fn render(task: &Task, length: Length, to: To) -> String {
         state += &format!(", on {branch}");
     }
     let title = Row::new(task.name.as_str(), &Style::new().bold()).then(&state, &Style::new());
-    text::paint([title.into()].into_iter().chain(verdicts(task, length)), to)
+    text::paint(
+        [title.into()].into_iter().chain(task_lines(task, length)),
+        to,
+    )
 }
 
 /// The lines of a task's summary, without a title.
-pub fn verdicts(task: &Task, length: Length) -> Vec<Line> {
+pub fn task_lines(task: &Task, length: Length) -> Vec<Line> {
     let show_command = format!("ftl show {}", task.name);
     let mut summary = Summary::new(length);
     summary.add_overview(task);
@@ -104,7 +107,7 @@ pub fn branch(message: &str, approver: &str, objections: &[String]) -> Vec<Line>
 }
 
 /// The line that names the commit under review. `note` says how much of its change is shown.
-pub fn shown(tip: CommitId, note: Option<&str>) -> Line {
+pub fn commit_line(tip: CommitId, note: Option<&str>) -> Line {
     let note = note.map(|note| format!(": {note}")).unwrap_or_default();
     labelled_line(
         "shown",
@@ -124,7 +127,7 @@ pub fn gate(files: &[Withheld], findings: &[Finding]) -> Vec<Line> {
 
 /// The details at the end of a review: the full version of each text that the summary shortened,
 /// and the output of tests that did not pass.
-pub fn appendix(task: &Task) -> Vec<Line> {
+pub fn details(task: &Task) -> Vec<Line> {
     let mut lines = Vec::new();
     let mut add = |title: &str, text: &str| {
         let bar = || Row::new("│ ", &Style::new().dim());

@@ -11,7 +11,7 @@ use anstyle_parse::{Params, Parser, Perform};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
-use ftl_core::domain::event::{Answer, Event, Reporter};
+use ftl_core::domain::event::{Event, NetworkAnswer, Reporter};
 use ftl_core::domain::host::HostPattern;
 use ftl_core::domain::terminal::Terminal;
 
@@ -67,7 +67,7 @@ impl State {
 
 impl TerminalPassthrough {
     /// Wraps `reporter`, so that FTL's own messages wait while the program has the screen.
-    pub fn in_front_of(self: Arc<Self>, reporter: Arc<dyn Reporter>) -> Arc<dyn Reporter> {
+    pub fn wrap_reporter(self: Arc<Self>, reporter: Arc<dyn Reporter>) -> Arc<dyn Reporter> {
         self.state().reporter = Some(reporter);
         self
     }
@@ -78,14 +78,14 @@ impl TerminalPassthrough {
 
     /// Drops keys until the user stops typing. The program chooses when it ends, so it could
     /// otherwise have the user's next key answer the review.
-    pub fn await_silence(&self) -> io::Result<()> {
-        self.seize()?;
+    pub fn wait_until_typing_stops(&self) -> io::Result<()> {
+        self.enter_raw_mode()?;
         let stdin = io::stdin();
         let mut typing = [PollFd::new(&stdin, PollFlags::IN)];
         while poll(&mut typing, Some(&TYPING_PAUSE)) == Ok(1)
             && rustix::io::read(&stdin, &mut [0; 256]).is_ok_and(|n| n > 0)
         {}
-        self.release();
+        self.leave_raw_mode();
         Ok(())
     }
 
@@ -110,7 +110,7 @@ impl Reporter for TerminalPassthrough {
 
     /// Asks about `host`, unless the user has typed to the program. The program could time its
     /// request so that their next key answers the question.
-    fn ask(&self, host: &HostPattern) -> Option<Answer> {
+    fn ask(&self, host: &HostPattern) -> Option<NetworkAnswer> {
         let _keyboard = self
             .has_typed
             .lock()
@@ -135,7 +135,7 @@ impl Terminal for TerminalPassthrough {
         tcgetwinsize(io::stdout()).map_or((24, 80), |size| (size.ws_row, size.ws_col))
     }
 
-    fn seize(&self) -> io::Result<()> {
+    fn enter_raw_mode(&self) -> io::Result<()> {
         let saved = tcgetattr(io::stdin())?;
         let mut raw = saved.clone();
         raw.make_raw();
@@ -165,7 +165,7 @@ impl Terminal for TerminalPassthrough {
         To::Stdout.write(filter.allowed);
     }
 
-    fn release(&self) {
+    fn leave_raw_mode(&self) {
         let mut state = self.state();
         let Some(saved) = state.saved_modes.take() else {
             return;
@@ -181,7 +181,7 @@ impl Terminal for TerminalPassthrough {
 
 impl Drop for TerminalPassthrough {
     fn drop(&mut self) {
-        self.release();
+        self.leave_raw_mode();
     }
 }
 

@@ -18,8 +18,8 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 
 use crate::mux::Stream;
 use crate::protocol::{
-    Area, CHUNK_BYTES, Found, HOME, LOWER, Listed, MANIFEST, Manifest, Reply, Stamp, UPPER,
-    WORKSPACE, send,
+    Area, CHUNK_BYTES, HOME, LOWER, ListedEntry, ListedKind, MANIFEST, Manifest, Reply, Stamp,
+    UPPER, WORKSPACE, send,
 };
 
 /// The manifest of a workspace that is a copy. It is read when a listing first needs it.
@@ -44,7 +44,7 @@ pub async fn list(
                 let name = entry?.file_name();
                 let found = touched.describe(folder, &name, &full_path.join(&name))?;
                 let name = name.into_vec().into();
-                send(&mut out, &Reply::Entry(Listed { name, found })).await?;
+                send(&mut out, &Reply::Entry(ListedEntry { name, found })).await?;
             }
             send(&mut out, &Reply::End).await?;
         }
@@ -179,14 +179,14 @@ impl<'a> TouchedNames<'a> {
         Ok(Self::Manifest(cache.0.get_or_init(|| manifest)))
     }
 
-    fn describe(&self, folder: &Path, name: &OsStr, full_path: &Path) -> io::Result<Found> {
+    fn describe(&self, folder: &Path, name: &OsStr, full_path: &Path) -> io::Result<ListedKind> {
         if matches!(self, Self::Upper(touched) if !touched.contains(name)) {
-            return Ok(Found::Untouched);
+            return Ok(ListedKind::Untouched);
         }
         let metadata = match fs::symlink_metadata(full_path) {
             // Git could not check out a path this long either.
             Err(error) if error.kind() == io::ErrorKind::InvalidFilename => {
-                return Ok(Found::Special);
+                return Ok(ListedKind::Special);
             }
             other => other?,
         };
@@ -195,8 +195,8 @@ impl<'a> TouchedNames<'a> {
                 .count_untouched(&folder.join(name), &metadata)
                 .is_some()
         {
-            return Ok(Found::Untouched);
+            return Ok(ListedKind::Untouched);
         }
-        Found::at(full_path, &metadata)
+        ListedKind::at(full_path, &metadata)
     }
 }

@@ -76,7 +76,7 @@ pub async fn run(command: Command, budget: Option<Budget>, stream: &mut Stream) 
     };
     let mut code = tokio::select! { code = output => code, never = input => never }?;
     if let Some(limit) = monitor.limit_reached() {
-        send(stream, &Reply::Overstepped(limit)).await?;
+        send(stream, &Reply::LimitReached(limit)).await?;
         // It may have ended by itself just before it was stopped.
         code = if code == 0 { KILLED } else { code };
     }

@@ -15,7 +15,7 @@ use std::{fs, io};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::exec::kill_all;
-use crate::protocol::{ALLOWANCE, Allowance, HOME, Limit, UPPER, WORKSPACE};
+use crate::protocol::{ALLOWANCE, GuestLimits, HOME, Limit, UPPER, WORKSPACE};
 
 /// The time between the cheap checks, which count processes and read the disk's free space.
 const FAST_INTERVAL: Duration = Duration::from_millis(100);
@@ -34,7 +34,7 @@ const CLOCK_TICK: Duration = Duration::from_millis(10);
 /// The sandbox's limits, and the time from which they count.
 #[derive(Clone, Copy)]
 pub struct Budget {
-    allowance: Allowance,
+    allowance: GuestLimits,
     since: SystemTime,
 }
 
@@ -43,7 +43,7 @@ impl Budget {
     /// already in the sandbox are not the agent's, so they do not count.
     pub fn from_environment() -> Option<Self> {
         Some(Self {
-            allowance: Allowance::decode(&std::env::var(ALLOWANCE).unwrap_or_default())?,
+            allowance: GuestLimits::decode(&std::env::var(ALLOWANCE).unwrap_or_default())?,
             since: SystemTime::now() - CLOCK_TICK,
         })
     }
@@ -51,7 +51,7 @@ impl Budget {
 
 /// Checks one command against the sandbox's limits.
 pub struct Monitor {
-    allowance: Allowance,
+    allowance: GuestLimits,
     since: SystemTime,
     /// The command is stopped if less than this is free.
     min_free: u64,

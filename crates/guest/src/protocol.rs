@@ -66,12 +66,12 @@ pub struct Command {
     /// The working directory, relative to the workspace.
     pub folder: Bytes,
     /// The size of the command's terminal. If None, the command gets pipes instead.
-    pub terminal: Option<Size>,
+    pub terminal: Option<TerminalSize>,
 }
 
 /// The size of a terminal.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Size {
+pub struct TerminalSize {
     pub rows: u16,
     pub columns: u16,
 }
@@ -88,7 +88,7 @@ pub enum Area {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Input {
     Data(Bytes),
-    Resize(Size),
+    Resize(TerminalSize),
     End,
 }
 
@@ -99,11 +99,11 @@ pub enum Reply {
     Stderr(Bytes),
     /// The command has ended, and so has everything that it started.
     Exited(i32),
-    Entry(Listed),
+    Entry(ListedEntry),
     End,
     Failed(String),
     /// The command reached a limit. This comes just before `Exited`.
-    Overstepped(Limit),
+    LimitReached(Limit),
 }
 
 /// A limit that can stop a command.
@@ -121,7 +121,7 @@ pub enum Limit {
 /// The limits that the guest enforces on each command. A field is None if the back end enforces
 /// that limit itself.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Allowance {
+pub struct GuestLimits {
     pub disk: u64,
     pub output: u64,
     pub memory: Option<u64>,
@@ -130,7 +130,7 @@ pub struct Allowance {
     pub has_own_count: bool,
 }
 
-impl Allowance {
+impl GuestLimits {
     /// Encodes the limits as text for an environment variable.
     pub fn encode(&self) -> String {
         let bytes = postcard::to_stdvec(self).unwrap_or_default();
@@ -146,16 +146,16 @@ impl Allowance {
 
 /// One entry of a folder.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Listed {
+pub struct ListedEntry {
     pub name: Bytes,
-    pub found: Found,
+    pub found: ListedKind,
 }
 
-impl Listed {
+impl ListedEntry {
     /// Returns how many bytes of memory this entry takes.
-    pub fn weight(&self) -> usize {
+    pub fn bytes_in_memory(&self) -> usize {
         let target = match &self.found {
-            Found::Link { target } => target.len(),
+            ListedKind::Link { target } => target.len(),
             _ => 0,
         };
         size_of::<Self>() + self.name.len() + target
@@ -164,7 +164,7 @@ impl Listed {
 
 /// What kind of thing an entry of a folder is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Found {
+pub enum ListedKind {
     /// The entry, and all that is below it, is as the task received it.
     Untouched,
     Folder,
@@ -181,7 +181,7 @@ pub enum Found {
     Special,
 }
 
-impl Found {
+impl ListedKind {
     /// Describes what is at `path`. `metadata` must be that of `path` itself, not of what it links
     /// to.
     pub fn at(path: &std::path::Path, metadata: &std::fs::Metadata) -> io::Result<Self> {

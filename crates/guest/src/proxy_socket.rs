@@ -19,6 +19,7 @@ pub fn hand_out_proxy_port() -> io::Result<()> {
     let handoff = unsafe { UnixDatagram::from_raw_fd(descriptor) };
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, PROXY_PORT))?;
     // Many connections may have to wait, so the queue is long.
+    // SAFETY: takes no pointers.
     unsafe { libc::listen(listener.as_raw_fd(), 1024) };
     handoff.send_fds(&[0], &[listener.as_raw_fd()]).map(drop)
 }

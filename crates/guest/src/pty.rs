@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::pty::{grantpt, ptsname, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 
-use crate::protocol::Size;
+use crate::protocol::TerminalSize;
 
 const FLAGS: OFlags = OFlags::RDWR.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
@@ -18,7 +18,7 @@ const FLAGS: OFlags = OFlags::RDWR.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 pub struct Pty(File);
 
 impl Pty {
-    pub fn open(size: Size) -> io::Result<Self> {
+    pub fn open(size: TerminalSize) -> io::Result<Self> {
         let pty = Self(rustix::fs::open("/dev/ptmx", FLAGS, Mode::empty())?.into());
         grantpt(&pty.0)?;
         unlockpt(&pty.0)?;
@@ -26,7 +26,7 @@ impl Pty {
         Ok(pty)
     }
 
-    pub fn resize(&self, Size { rows, columns }: Size) -> io::Result<()> {
+    pub fn resize(&self, TerminalSize { rows, columns }: TerminalSize) -> io::Result<()> {
         let size = Winsize {
             ws_row: rows,
             ws_col: columns,

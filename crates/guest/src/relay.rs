@@ -17,14 +17,14 @@ use crate::protocol::{CHUNK_BYTES, Destination, HANDOFF_VARIABLE, PROXY_PORT, se
 const MAX_CONNECTIONS: usize = MAX_STREAMS * 3 / 4;
 
 /// Returns a semaphore with one permit for each connection that may be open at once.
-pub fn turns() -> Semaphore {
+pub fn connection_permits() -> Semaphore {
     Semaphore::new(MAX_CONNECTIONS)
 }
 
 /// Listens on the `forward` ports and the proxy's, and relays each connection to the host. It
 /// leaves out the proxy's port if the host listens there itself.
 pub async fn listen(forward: &[u16], mux: &Mux) -> io::Result<()> {
-    let permits = Arc::new(turns());
+    let permits = Arc::new(connection_permits());
     let forwarded = forward
         .iter()
         .map(|&port| (port, Destination::Forward(port)));

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::rule::RuleId;
-use ftl_core::domain::trailers::{Block, DIGEST, SQUASH_DIGEST, Trailers};
+use ftl_core::domain::trailers::{DIGEST, SQUASH_DIGEST, TrailerBlock, Trailers};
 
 use crate::history::Commit;
 use crate::tree::Difference;
@@ -65,7 +65,7 @@ impl ApprovalStatus {
 }
 
 /// The contents of a commit that the user has approved, for `Repo::commit_approved` to write.
-pub struct Approved<'a> {
+pub struct ApprovedCommit<'a> {
     pub tree: GatedTree,
     pub parents: Vec<CommitId>,
     /// The commit message, without the trailers.
@@ -78,7 +78,7 @@ pub struct Approved<'a> {
     pub replaces: Option<CommitId>,
 }
 
-impl<'a> Approved<'a> {
+impl<'a> ApprovedCommit<'a> {
     pub fn new(
         tree: GatedTree,
         parent: Option<CommitId>,
@@ -122,7 +122,7 @@ fn squash_digest(trailers: &Trailers, differences: &[Difference]) -> String {
 
 /// Returns the trailers in `message` that approve exactly `differences`, if there are any.
 fn matching_trailers(message: &[u8], differences: &[Difference]) -> Option<Trailers> {
-    let blocks = Block::all(message);
+    let blocks = TrailerBlock::all(message);
     for block in blocks.iter().take(MAX_BLOCKS) {
         let mut trailers = block.trailers.clone();
         if block.digest == Some(digest(&trailers, differences)) {
@@ -140,7 +140,7 @@ fn matching_trailers(message: &[u8], differences: &[Difference]) -> Option<Trail
 impl Repo {
     /// Writes a commit with an approval. Nothing else in FTL does. Allowed paths that the commit
     /// does not touch are dropped from its trailers.
-    pub fn commit_approved(&self, commit: Approved) -> Result<CommitId> {
+    pub fn commit_approved(&self, commit: ApprovedCommit) -> Result<CommitId> {
         let tree = commit.tree.id();
         let parent_tree = self.remerge(&commit.parents)?;
         let differences = self.diff(parent_tree, tree)?;

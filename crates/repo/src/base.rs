@@ -18,21 +18,21 @@ use ftl_core::trusted::gate::limits::MAX_FILE_BYTES;
 
 use crate::filters::Source;
 use crate::ignore::IgnoreRules;
-use crate::snapshot::Masked;
+use crate::snapshot::MaskedFile;
 use crate::tree::{Kind, Slot, TreeView};
 use crate::{Repo, Result};
 
 pub(super) use self::links::LinkCache;
 
 /// The tree that changes are made to, with the ignore rules that the gate judges them by.
-pub struct Base<'r> {
+pub struct GateBase<'r> {
     repo: &'r Repo,
     tree: Rc<TreeView<'r>>,
     gitignore: Option<IgnoreRules<'r>>,
     ftlignore: IgnoreRules<'r>,
     left_out: HashSet<RepoPath>,
     /// The tree's masked files, found on first use. It holds None if they could not be read.
-    masked: OnceCell<Option<Vec<Masked>>>,
+    masked: OnceCell<Option<Vec<MaskedFile>>>,
     /// Whether the changes are meant for the user's working tree, whose ignored files then count.
     has_working_tree: bool,
 }
@@ -40,9 +40,9 @@ pub struct Base<'r> {
 impl Repo {
     /// Returns `tree` as a base, under only the ignore rules that are committed in the tree
     /// `rules`.
-    pub fn committed_base(&self, tree: ObjectId, rules: ObjectId) -> Base<'_> {
+    pub fn committed_base(&self, tree: ObjectId, rules: ObjectId) -> GateBase<'_> {
         let [gitignore, ftlignore] = self.committed_rules(Rc::new(self.view(rules)));
-        Base {
+        GateBase {
             repo: self,
             tree: Rc::new(self.view(tree)),
             gitignore: Some(gitignore),
@@ -55,9 +55,9 @@ impl Repo {
 
     /// Returns a snapshot's `tree` as a base, under the user's own ignore rules. `left_out` lists
     /// the files that the snapshot lacks.
-    pub fn base(&self, tree: ObjectId, left_out: &[LeftOut]) -> Result<Base<'_>> {
+    pub fn base(&self, tree: ObjectId, left_out: &[LeftOut]) -> Result<GateBase<'_>> {
         let tree = Rc::new(self.view(tree));
-        Ok(Base {
+        Ok(GateBase {
             repo: self,
             gitignore: Some(self.gitignore(tree.clone())?),
             ftlignore: self.ftlignore(Some(tree.clone())),
@@ -73,7 +73,7 @@ impl Repo {
     }
 }
 
-impl Base<'_> {
+impl GateBase<'_> {
     /// Turns git's ignore rules off. Use it for the user's own files in a snapshot, since some may
     /// have been added by force.
     pub fn ignoring_nothing(mut self) -> Self {
@@ -119,7 +119,7 @@ fn node(slot: Slot) -> Node {
     }
 }
 
-impl BaseTree for Base<'_> {
+impl BaseTree for GateBase<'_> {
     fn list(&self, folder: &RepoPath) -> io::Result<Vec<(BString, Node)>> {
         let folder = self.tree.folder(folder).map_err(io::Error::other)?;
         let names = folder

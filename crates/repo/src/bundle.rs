@@ -48,7 +48,7 @@ impl Repo {
     /// Returns the root commit that HEAD's first parents lead to, or None in a shallow clone or
     /// before the first commit.
     pub fn first_commit(&self) -> Result<Option<CommitId>> {
-        let Some(head) = self.head.filter(|_| self.shallow_ends().is_empty()) else {
+        let Some(head) = self.head.filter(|_| self.shallow_boundary().is_empty()) else {
             return Ok(None);
         };
         let call = self.git.call("rev-list").args([
@@ -60,7 +60,7 @@ impl Repo {
     }
 
     /// Returns the host and path of `origin`, which are the same over SSH and HTTPS.
-    pub fn origin_place(&self) -> Option<String> {
+    pub fn origin_host_and_path(&self) -> Option<String> {
         let url = self.objects.config_snapshot().string("remote.origin.url")?;
         let url = gix::url::parse(url.as_bstr()).ok()?;
         let path = url.path.to_str_lossy();
@@ -101,7 +101,7 @@ impl Repo {
 
     /// Whether `commit` is a snapshot that this repository has with all of its files. A commit with
     /// parents does not count, because its bundle would carry the project's history.
-    pub fn has_whole(&self, commit: CommitId) -> bool {
+    pub fn has_whole_snapshot(&self, commit: CommitId) -> bool {
         let call = self
             .git
             .call("rev-list")
@@ -121,7 +121,7 @@ impl Repo {
             .args(["unbundle"])
             .args([file])
             .run()?;
-        if !self.has_whole(commit) {
+        if !self.has_whole_snapshot(commit) {
             return Err(unusable(
                 "the bundle lacks the snapshot that its name promises",
             ));
@@ -139,7 +139,7 @@ impl Repo {
     }
 
     /// Points the ref of the snapshot `id` at `commit`.
-    pub fn name_snapshot(&self, id: &str, commit: CommitId) -> Result<()> {
+    pub fn save_snapshot_ref(&self, id: &str, commit: CommitId) -> Result<()> {
         self.update_refs(format!("update {SNAPSHOTS}{id} {commit}\n"))
     }
 

@@ -13,7 +13,7 @@ use gix::index::entry::stat::Time;
 use sha2::{Digest, Sha256};
 
 use ftl_core::domain::change::Entry;
-use ftl_core::domain::layer::{Item, Sink};
+use ftl_core::domain::layer::{LayerItem, Sink};
 use ftl_core::domain::path::RepoPath;
 
 use self::times::LayerTimes;
@@ -22,7 +22,7 @@ use crate::inner_git::ObjectWriter;
 use crate::tree::{Difference, Kind, Slot};
 use crate::{Repo, RepoError, Result};
 
-pub use crate::inner_git::{Beneath, INDEX};
+pub use crate::inner_git::{INDEX, LowerLayers};
 
 /// Changes whenever a layer would be built differently, which retires the cached ones.
 const LAYER_FORMAT: &str = "4";
@@ -39,7 +39,7 @@ struct WriteJob<'a> {
 impl Repo {
     /// Returns a digest of the settings that decide how a tree is checked out, for use in cache
     /// keys.
-    pub fn checkout_flavour(&self) -> String {
+    pub fn checkout_settings_digest(&self) -> String {
         let mut digest = Sha256::new_with_prefix(LAYER_FORMAT);
         digest.update(self.inner_config());
         let config = self.objects.config_snapshot();
@@ -89,7 +89,7 @@ impl Repo {
         &self,
         tree: ObjectId,
         snapshot: ObjectId,
-        beneath: Option<&Beneath>,
+        beneath: Option<&LowerLayers>,
         sink: Sink<'_>,
     ) -> Result<Vec<RepoPath>> {
         let below = beneath.map_or(self.empty_tree(), |beneath| beneath.tree);
@@ -200,10 +200,10 @@ impl Repo {
         let mut folders: BTreeSet<_> = innermost.iter().flat_map(RepoPath::ancestors).collect();
         folders.extend(innermost.into_iter().filter(|folder| !folder.is_root()));
         for folder in &folders {
-            put(sink, folder, Item::Folder)?;
+            put(sink, folder, LayerItem::Folder)?;
         }
         for path in &whiteouts {
-            put(sink, path, Item::Whiteout)?;
+            put(sink, path, LayerItem::Whiteout)?;
         }
 
         let attributes = self.attribute_index(&self.view(tree), folders, [])?;
@@ -238,7 +238,7 @@ impl Repo {
             let stream = |content: &mut dyn Read| {
                 // What a `Take` has left of its limit tells how much was read.
                 let mut content = content.take(u64::MAX);
-                let file = Item::Stream {
+                let file = LayerItem::Stream {
                     content: &mut content,
                     executable: job.slot.kind == Kind::BlobExecutable,
                     modified,
@@ -263,7 +263,7 @@ impl Repo {
                     ref content,
                     executable,
                 } => {
-                    let file = Item::File {
+                    let file = LayerItem::File {
                         content,
                         executable,
                         modified,
@@ -271,7 +271,7 @@ impl Repo {
                     put(sink, job.path, file).map(|()| content.len())?
                 }
                 Entry::Link { ref target } => {
-                    put(sink, job.path, Item::Link { target }).map(|()| target.len())?
+                    put(sink, job.path, LayerItem::Link { target }).map(|()| target.len())?
                 }
                 _ => 0,
             };
@@ -297,7 +297,7 @@ fn jobs(differences: &[Difference], mut is_new: impl FnMut(ObjectId) -> bool) ->
 }
 
 /// Sends one item to `sink`, and refuses any that is named `.git`.
-fn put(sink: Sink, path: &RepoPath, item: Item<'_>) -> Result<()> {
+fn put(sink: Sink, path: &RepoPath, item: LayerItem<'_>) -> Result<()> {
     if path.name().eq_ignore_ascii_case(b".git") {
         let text = format!("the snapshot holds `{path}`, which git would refuse to check out");
         return Err(RepoError::Objects(text));

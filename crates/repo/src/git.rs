@@ -206,11 +206,11 @@ pub fn log_exit(command: &'static str, started: Instant, output: &Output) {
 }
 
 pub fn parse_id(hex: &[u8]) -> Result<ObjectId> {
-    ObjectId::from_hex(hex).map_err(|_| unreadable(hex))
+    ObjectId::from_hex(hex).map_err(|_| unexpected_output(hex))
 }
 
 /// Returns the error for output of git's that FTL cannot parse.
-pub fn unreadable(output: &[u8]) -> RepoError {
+pub fn unexpected_output(output: &[u8]) -> RepoError {
     RepoError::Objects(format!(
         "unexpected output from git: `{}`",
         output.escape_bytes()

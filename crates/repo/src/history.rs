@@ -6,7 +6,7 @@ use gix::ObjectId;
 use ftl_core::domain::id::{CommitId, TaskName};
 use ftl_core::domain::path::RepoPath;
 
-use crate::git::{parse_id, unreadable};
+use crate::git::{parse_id, unexpected_output};
 use crate::tree::{Edits, Kind, Slot};
 use crate::{Repo, RepoError, Result};
 
@@ -119,7 +119,7 @@ impl Repo {
     }
 
     /// Returns the commits at which a shallow clone's history is cut off.
-    pub fn shallow_ends(&self) -> Vec<CommitId> {
+    pub fn shallow_boundary(&self) -> Vec<CommitId> {
         let listed = std::fs::read(self.common_dir.join("shallow")).unwrap_or_default();
         listed
             .lines()
@@ -150,7 +150,7 @@ impl Repo {
         for [line, path] in fields.as_chunks().0 {
             let path = RepoPath::new(path)?;
             let [_, mode, _, id, status] = Vec::from_iter(line.fields())[..] else {
-                return Err(unreadable(line));
+                return Err(unexpected_output(line));
             };
             let kind = match mode {
                 _ if status == b"U" => return Err(RepoError::Unmerged(path)),
@@ -184,7 +184,9 @@ impl Repo {
             )])
             .run()?;
         let parse = |line: &[u8]| {
-            let (id, name) = line.split_once_str(" ").ok_or_else(|| unreadable(line))?;
+            let (id, name) = line
+                .split_once_str(" ")
+                .ok_or_else(|| unexpected_output(line))?;
             Ok((name.to_str_lossy().into(), CommitId(parse_id(id)?)))
         };
         listed.lines().map(parse).collect()
@@ -192,7 +194,7 @@ impl Repo {
 
     /// Formats one commit as a mail for `git am`, whatever the user's `format.*` and `diff.*`
     /// settings.
-    pub fn as_mail(&self, commit: CommitId) -> Result<Vec<u8>> {
+    pub fn format_as_mail(&self, commit: CommitId) -> Result<Vec<u8>> {
         self.git
             .call("diff-tree")
             .args(["--root", "--pretty=email", "--stat", "--patch", "--binary"])

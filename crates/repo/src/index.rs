@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bstr::ByteSlice;
 
 use crate::git::Call;
-use crate::journal::Step;
+use crate::journal::UndoStep;
 use crate::tree::Difference;
 use crate::{Repo, Result};
 
@@ -37,7 +37,7 @@ impl Repo {
 
     /// Makes git notice the files that `step` deleted outside a sparse checkout. Git does not take
     /// such a file for deleted until its skip-worktree bit is cleared.
-    pub fn show_deletions(&self, step: &Step) -> Result<()> {
+    pub fn show_deletions(&self, step: &UndoStep) -> Result<()> {
         if !self.is_sparse() {
             return Ok(());
         }

@@ -17,7 +17,7 @@ use gix::hashtable::HashSet as Ids;
 use gix::index::extension::Tree as CacheTree;
 use gix::objs::Kind as ObjectKind;
 
-use ftl_core::domain::layer::{Item, Sink};
+use ftl_core::domain::layer::{LayerItem, Sink};
 use ftl_core::domain::path::RepoPath;
 
 use crate::tree::{Difference, Kind};
@@ -33,7 +33,7 @@ const LINE_ENDING_KEYS: [&str; 2] = ["autocrlf", "eol"];
 const FIXED_TIME: i64 = 946_684_800;
 
 /// The layers that a new one goes on top of, lowest first, and the tree that they show.
-pub struct Beneath {
+pub struct LowerLayers {
     pub tree: ObjectId,
     pub layers: Vec<PathBuf>,
     /// Other cached deltas. One may have hidden the same objects, and then its packs are reused.
@@ -64,7 +64,7 @@ impl Repo {
     }
 
     /// Returns the index of the top layer in `beneath`, or an empty one.
-    pub(super) fn inner_index(&self, beneath: Option<&Beneath>) -> Result<gix::index::State> {
+    pub(super) fn inner_index(&self, beneath: Option<&LowerLayers>) -> Result<gix::index::State> {
         let hash = self.objects.object_hash();
         Ok(match beneath.and_then(|beneath| beneath.layers.last()) {
             Some(top) => {
@@ -83,7 +83,7 @@ impl Repo {
         sink: Sink,
     ) -> Result<BlobChanges> {
         put_folders(sink)?;
-        put(sink, ".git/hooks", Item::Folder)?;
+        put(sink, ".git/hooks", LayerItem::Folder)?;
         put(sink, ".git/HEAD", file(b"ref: refs/heads/main\n"))?;
         put(sink, ".git/config", file(self.inner_config().as_bytes()))?;
 
@@ -105,7 +105,7 @@ impl Repo {
     pub(super) fn finish_inner_git(
         &self,
         tree: ObjectId,
-        beneath: Option<&Beneath>,
+        beneath: Option<&LowerLayers>,
         mut index: gix::index::State,
         mut dropped: Ids,
         sink: Sink,
@@ -216,7 +216,7 @@ fn snapshot_commit(
 /// Hides the one commit of the checkout of `tree`.
 fn hide_commit(tree: ObjectId, sink: Sink) -> Result<()> {
     let (commit, _) = snapshot_commit(tree, None, FIXED_TIME)?;
-    objects::put_loose(sink, commit, Item::Whiteout)
+    objects::put_loose(sink, commit, LayerItem::Whiteout)
 }
 
 fn put_folders(sink: Sink) -> Result<()> {
@@ -229,18 +229,18 @@ fn put_folders(sink: Sink) -> Result<()> {
     ];
     folders
         .iter()
-        .try_for_each(|folder| put(sink, folder, Item::Folder))
+        .try_for_each(|folder| put(sink, folder, LayerItem::Folder))
 }
 
-fn file(content: &[u8]) -> Item<'_> {
-    Item::File {
+fn file(content: &[u8]) -> LayerItem<'_> {
+    LayerItem::File {
         content,
         executable: false,
         modified: SystemTime::now(),
     }
 }
 
-fn put(sink: Sink, path: &str, item: Item<'_>) -> Result<()> {
+fn put(sink: Sink, path: &str, item: LayerItem<'_>) -> Result<()> {
     let path = RepoPath::new(path)?;
     sink(&path, item).map_err(RepoError::file(&path))
 }

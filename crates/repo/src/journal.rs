@@ -25,7 +25,7 @@ const KEPT_RESCUES: usize = 100;
 
 /// One apply or restore, which `ftl undo` can take back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
+pub struct UndoStep {
     /// Describes the step to the user. It completes the sentence "Took back ...".
     pub label: String,
     pub task: Option<TaskName>,
@@ -54,7 +54,7 @@ pub type HeadMove = (Option<CommitId>, Option<CommitId>);
 /// A change to the working tree that has begun, and may not have finished. It is recorded so that
 /// the next command can recover from a crash.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Move {
+pub struct UnfinishedMove {
     pub direction: Direction,
     /// A commit of the user's files before the change.
     pub from: CommitId,
@@ -82,7 +82,7 @@ pub enum Direction {
 
 impl Direction {
     /// Names the change for a message to the user.
-    pub fn describe(self, step: &Step) -> String {
+    pub fn describe(self, step: &UndoStep) -> String {
         match self {
             Self::Undo => format!("undoing {}", step.label),
             Self::Do | Self::Redo => step.label.clone(),
@@ -96,8 +96,8 @@ impl Direction {
 struct JournalEntry {
     version: u32,
     previous: Option<CommitId>,
-    step: Step,
-    under_way: Option<Move>,
+    step: UndoStep,
+    under_way: Option<UnfinishedMove>,
 }
 
 /// Returns the ref of one working tree's journal. `git_folder` is that working tree's own git
@@ -127,7 +127,7 @@ impl Repo {
     }
 
     /// Returns up to `count` of the latest steps, newest first.
-    pub fn steps(&self, count: usize) -> Result<Vec<Step>> {
+    pub fn steps(&self, count: usize) -> Result<Vec<UndoStep>> {
         let mut next = self.resolve(&self.journal_ref())?;
         let mut steps = Vec::new();
         while let Some(id) = next.filter(|_| steps.len() < count) {
@@ -139,14 +139,14 @@ impl Repo {
     }
 
     /// Returns the latest step, and its change to the working tree if that has not finished.
-    pub fn latest_step(&self) -> Result<Option<(Step, Option<Move>)>> {
+    pub fn latest_step(&self) -> Result<Option<(UndoStep, Option<UnfinishedMove>)>> {
         let top = self.resolve(&self.journal_ref())?;
         let entry = top.map(|top| self.entry(top)).transpose()?;
         Ok(entry.map(|entry| (entry.step, entry.under_way)))
     }
 
     /// Adds a step whose change to the working tree is about to begin.
-    pub fn push_step(&self, step: Step, under_way: Move) -> Result<()> {
+    pub fn push_step(&self, step: UndoStep, under_way: UnfinishedMove) -> Result<()> {
         let top = self.resolve(&self.journal_ref())?;
         let id = self.write_entry(step, Some(under_way), top)?;
         self.move_ref(&self.journal_ref(), top, Some(id))
@@ -154,7 +154,7 @@ impl Repo {
 
     /// Replaces the latest step and its unfinished change. None records that the change has
     /// finished.
-    pub fn amend_step(&self, step: Step, under_way: Option<Move>) -> Result<()> {
+    pub fn amend_step(&self, step: UndoStep, under_way: Option<UnfinishedMove>) -> Result<()> {
         let top = self.resolve(&self.journal_ref())?;
         let entry = top.map(|top| self.entry(top)).transpose()?;
         let id = self.write_entry(step, under_way, entry.and_then(|entry| entry.previous))?;
@@ -163,8 +163,8 @@ impl Repo {
 
     fn write_entry(
         &self,
-        step: Step,
-        under_way: Option<Move>,
+        step: UndoStep,
+        under_way: Option<UnfinishedMove>,
         previous: Option<CommitId>,
     ) -> Result<CommitId> {
         let tree = self.tree_of(step.after)?;

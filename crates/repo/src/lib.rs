@@ -45,7 +45,7 @@ use bstr::ByteSlice;
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::io_error::{IoContext, IoError};
 use ftl_core::domain::path::{PathError, RepoPath};
-use ftl_core::domain::thread::joined;
+use ftl_core::domain::thread::join_scoped;
 
 use self::git::Git;
 
@@ -369,7 +369,7 @@ impl Repo {
             let workers: Vec<_> = files.chunks(chunk_size).map(start).collect();
             let mut results = Vec::new();
             for worker in workers {
-                results.extend(joined(worker)?);
+                results.extend(join_scoped(worker)?);
             }
             Ok(results)
         })

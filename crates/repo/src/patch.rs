@@ -12,7 +12,7 @@ use ftl_core::domain::task::{ChangedPath, Status};
 use ftl_core::trusted::gate::{Answers, CheckedPatch, Gate, GateError};
 
 use crate::filters::{Filters, Source};
-use crate::git::unreadable;
+use crate::git::unexpected_output;
 use crate::tree::{Difference, Edits, file_kind};
 use crate::{Repo, Result};
 
@@ -32,7 +32,7 @@ impl Repo {
                 Ok(patch) => patch,
                 Err(error) => return Ok(Err(error)),
             };
-            patch.blame_filters();
+            patch.relabel_skips_as_filter_failures();
             let failure = match self.tree_with(base, &patch, None) {
                 Ok(tree) => return Ok(Ok((patch, tree))),
                 Err(failure) => failure,
@@ -179,7 +179,7 @@ impl Repo {
             let from = RepoPath::new(from)?;
             let to = RepoPath::new(to)?;
             let position = summary.binary_search_by(|change| change.path.cmp(&to));
-            let change = &mut summary[position.map_err(|_| unreadable(to.as_bytes()))?];
+            let change = &mut summary[position.map_err(|_| unexpected_output(to.as_bytes()))?];
             change.status = Status::Renamed;
             change.from = Some(from.clone());
             moved.insert(from);

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 
 use ftl_core::domain::id::{CommitId, TaskName};
 
-use crate::git::{parse_id, unreadable};
+use crate::git::{parse_id, unexpected_output};
 use crate::{Repo, Result, hooks};
 
 /// A remote's branches, by name.
@@ -47,7 +47,7 @@ impl Repo {
         let parse = |line: &[u8]| {
             let (id, name) = line
                 .split_once_str("\trefs/heads/")
-                .ok_or_else(|| unreadable(line))?;
+                .ok_or_else(|| unexpected_output(line))?;
             Ok((name.to_str_lossy().into(), CommitId(parse_id(id)?)))
         };
         call.run()?.lines().map(parse).collect()

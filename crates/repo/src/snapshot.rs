@@ -20,8 +20,8 @@ use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::secret_file::is_env_file;
 use ftl_core::domain::task::{LeftOut, Omission};
-use ftl_core::domain::thread::joined;
-use ftl_core::trusted::known::{Guess, KnownSecrets};
+use ftl_core::domain::thread::join_scoped;
+use ftl_core::trusted::known::{GuessedSecret, KnownSecrets};
 
 use self::uncommitted::{Admitted, Uncommitted};
 use crate::ignore::IgnoreRules;
@@ -30,13 +30,13 @@ use crate::submodules::{Submodule, Submodules};
 use crate::tree::{Edits, Kind};
 use crate::{Repo, RepoError, Result, is_absent};
 
-pub use self::masks::{Aligner, Masked};
+pub use self::masks::{MaskAligner, MaskedFile};
 
 /// An untracked file that is larger than this is left out of a snapshot.
 pub const MAX_UNTRACKED_BYTES: u64 = 10 << 20;
 
 /// What `git status` and a walk of HEAD's tree have found, before any file is stored.
-pub struct Survey<'r> {
+pub struct WorktreeSurvey<'r> {
     status: WorktreeStatus,
     ftlignore: IgnoreRules<'r>,
     committed: CommittedPaths,
@@ -55,16 +55,16 @@ struct CommittedPaths {
 
 /// A tree that a sandbox may see, and how it differs from what the user has.
 #[derive(Clone)]
-pub struct Captured {
+pub struct CapturedTree {
     pub tree: ObjectId,
     pub head: Option<CommitId>,
     pub left_out: Vec<LeftOut>,
-    pub masked: Vec<Masked>,
+    pub masked: Vec<MaskedFile>,
     /// The submodules that are not checked out.
     pub submodules: Vec<RepoPath>,
 }
 
-impl Captured {
+impl CapturedTree {
     pub(super) fn of_tree(tree: ObjectId) -> Self {
         Self {
             tree,
@@ -77,7 +77,7 @@ impl Captured {
 }
 
 /// What to keep out of a snapshot, besides what the repository's own ignore rules cover.
-pub struct Screen<'a> {
+pub struct SecretScreen<'a> {
     /// The secrets to mask or leave out.
     pub known: &'a KnownSecrets,
     /// A tree already found free of those secrets, so that only what differs from it is read.
@@ -95,7 +95,7 @@ pub(super) enum Purpose {
     Merge,
 }
 
-impl Screen<'_> {
+impl SecretScreen<'_> {
     /// Whether `path` lies in `$FTL_HOME`.
     pub(super) fn is_in_ftl_home(&self, path: &RepoPath) -> bool {
         self.ftl_home.iter().any(|home| path.is_within(home))
@@ -105,11 +105,14 @@ impl Screen<'_> {
 impl Repo {
     /// Finds how the working tree and its submodules differ from HEAD. This is the first step of a
     /// snapshot.
-    pub fn survey(&self) -> Result<Survey<'_>> {
+    pub fn survey(&self) -> Result<WorktreeSurvey<'_>> {
         self.survey_under(self.ftlignore(None))
     }
 
-    pub(super) fn survey_under<'r>(&self, ftlignore: IgnoreRules<'r>) -> Result<Survey<'r>> {
+    pub(super) fn survey_under<'r>(
+        &self,
+        ftlignore: IgnoreRules<'r>,
+    ) -> Result<WorktreeSurvey<'r>> {
         let git = &self.git;
         let lists_untracked = !self.is_for_dotfiles();
         let (status, unwatched, committed) = std::thread::scope(|scope| {
@@ -118,7 +121,7 @@ impl Repo {
             let committed = self
                 .tree_of(self.head)
                 .and_then(|tree| self.scan_committed(tree, &ftlignore));
-            (joined(status), joined(unwatched), committed)
+            (join_scoped(status), join_scoped(unwatched), committed)
         });
         let mut status = status?;
         let committed = if status.head == self.head {
@@ -139,7 +142,7 @@ impl Repo {
             .filter(|path| status.dirty.get(path).is_none_or(is_gitlink))
             .cloned()
             .collect();
-        Ok(Survey {
+        Ok(WorktreeSurvey {
             submodules: self.survey_submodules(gitlinks, &ftlignore)?,
             status,
             ftlignore,
@@ -225,27 +228,31 @@ impl Repo {
     }
 
     /// Writes the snapshot's tree. What is left out or masked never reaches a git object.
-    pub fn capture(&self, survey: Survey, screen: &Screen) -> Result<Captured> {
+    pub fn capture(&self, survey: WorktreeSurvey, screen: &SecretScreen) -> Result<CapturedTree> {
         let mut captured = self.gather(&survey, screen, Purpose::Sandbox)?;
         let submodules = Submodules::gather(&survey.submodules, screen)?;
         captured.left_out.extend(submodules.left_out);
         captured.masked.extend(submodules.masked);
         captured.submodules = submodules.empty;
-        self.screened(captured, screen)
+        self.screen_secrets(captured, screen)
     }
 
     /// Writes the working tree as a tree to merge into. Only its uncommitted secrets are masked or
     /// left out, to keep them out of git's objects.
-    pub fn capture_for_merge(&self, survey: &Survey, screen: &Screen) -> Result<Captured> {
+    pub fn capture_for_merge(
+        &self,
+        survey: &WorktreeSurvey,
+        screen: &SecretScreen,
+    ) -> Result<CapturedTree> {
         self.gather(survey, screen, Purpose::Merge)
     }
 
     /// Applies the current exclusions and masks to a stored tree, such as a commit's or an earlier
     /// snapshot's.
-    pub fn capture_tree(&self, tree: ObjectId, screen: &Screen) -> Result<Captured> {
+    pub fn capture_tree(&self, tree: ObjectId, screen: &SecretScreen) -> Result<CapturedTree> {
         let committed = self.scan_committed(tree, &self.ftlignore(None))?;
         let shown = self.edit(tree, &self.exclusions_by_path(&committed, screen))?;
-        self.screened(Captured::of_tree(shown), screen)
+        self.screen_secrets(CapturedTree::of_tree(shown), screen)
     }
 
     /// Does what `capture_tree` does, for a tree `patched` that someone else made from `snapshot`.
@@ -254,7 +261,7 @@ impl Repo {
         &self,
         snapshot: ObjectId,
         patched: ObjectId,
-        screen: &Screen,
+        screen: &SecretScreen,
     ) -> Result<ObjectId> {
         let shown = self.under_attributes_of(snapshot, patched)?;
         let differences = self.diff(shown, self.capture_tree(shown, screen)?.tree)?;
@@ -263,7 +270,7 @@ impl Repo {
     }
 
     /// Returns the edits that remove the committed files which stay out because of their path.
-    fn exclusions_by_path(&self, committed: &CommittedPaths, screen: &Screen) -> Edits {
+    fn exclusions_by_path(&self, committed: &CommittedPaths, screen: &SecretScreen) -> Edits {
         let env_files = committed
             .env_files
             .iter()
@@ -280,17 +287,17 @@ impl Repo {
     /// but its committed files have not.
     pub(super) fn gather(
         &self,
-        survey: &Survey,
-        screen: &Screen,
+        survey: &WorktreeSurvey,
+        screen: &SecretScreen,
         purpose: Purpose,
-    ) -> Result<Captured> {
+    ) -> Result<CapturedTree> {
         let (captured, mut guesses) = self.gather_once(survey, screen, purpose)?;
         guesses.extend(self.guesses_in_ignored_settings(survey, screen.known));
         if guesses.is_empty() {
             return Ok(captured);
         }
         // Another uncommitted file may have the same value where the lint does not notice it.
-        let screen = Screen {
+        let screen = SecretScreen {
             known: &screen.known.with_guesses(&guesses),
             clean_tree: None,
             ftl_home: screen.ftl_home.clone(),
@@ -301,11 +308,11 @@ impl Repo {
     /// Makes one pass of `gather`. Also returns the secrets that the credential lint found in it.
     fn gather_once(
         &self,
-        survey: &Survey,
-        screen: &Screen,
+        survey: &WorktreeSurvey,
+        screen: &SecretScreen,
         purpose: Purpose,
-    ) -> Result<(Captured, Vec<Guess>)> {
-        let Survey {
+    ) -> Result<(CapturedTree, Vec<GuessedSecret>)> {
+        let WorktreeSurvey {
             status, ftlignore, ..
         } = survey;
         let head = self.view(self.tree_of(status.head)?);
@@ -356,7 +363,7 @@ impl Repo {
             };
             edits.insert(path.clone(), slot);
         }
-        let captured = Captured {
+        let captured = CapturedTree {
             tree: self.edit(head.id(), &edits)?,
             head: status.head,
             left_out,

@@ -10,7 +10,7 @@ use ftl_core::domain::path::RepoPath;
 
 use crate::Result;
 use crate::blobs::LARGE_BYTES;
-use crate::git::{Git, parse_id, unreadable};
+use crate::git::{Git, parse_id, unexpected_output};
 use crate::tree::{Kind, Slot};
 
 /// The parsed output of `git status`.
@@ -96,7 +96,7 @@ pub fn status(git: &Git, lists_untracked: bool) -> Result<WorktreeStatus> {
             }
             (b'1', _) => {
                 let [_, states, _, _, in_index, on_disk, _, id, path] = fields(9)[..] else {
-                    return Err(unreadable(line));
+                    return Err(unexpected_output(line));
                 };
                 let is_staged = states.ends_with(b".");
                 let mode = if is_staged { in_index } else { on_disk };
@@ -105,13 +105,13 @@ pub fn status(git: &Git, lists_untracked: bool) -> Result<WorktreeStatus> {
             }
             (b'u', _) => {
                 let [_, _, _, _, _, _, on_disk, _, ours, _, path] = fields(11)[..] else {
-                    return Err(unreadable(line));
+                    return Err(unexpected_output(line));
                 };
                 status
                     .dirty
                     .insert(RepoPath::new(path)?, tracked_state(on_disk, false, ours)?);
             }
-            _ => return Err(unreadable(line)),
+            _ => return Err(unexpected_output(line)),
         }
     }
     Ok(status)

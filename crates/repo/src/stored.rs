@@ -15,12 +15,12 @@ use crate::tree::{Difference, Edits, Kind, Slot, TreeView, file_kind};
 use crate::{Repo, RepoError, Result};
 
 /// A tree that a patch file is applied to.
-pub struct Target<'r> {
+pub struct PatchTarget<'r> {
     pub repo: &'r Repo,
     pub tree: TreeView<'r>,
     /// Whether the patch may name other versions of its files by their blob ids, to use as its
     /// base.
-    pub lends_blobs: bool,
+    pub allows_blobs_by_id: bool,
 }
 
 impl Repo {
@@ -115,7 +115,7 @@ impl Repo {
     }
 }
 
-impl Originals for Target<'_> {
+impl Originals for PatchTarget<'_> {
     fn at(&self, path: &RepoPath) -> io::Result<Option<Entry>> {
         let slot = self
             .tree
@@ -136,7 +136,7 @@ impl Originals for Target<'_> {
     }
 
     fn blob(&self, id: &str) -> Option<Bytes> {
-        if !self.lends_blobs {
+        if !self.allows_blobs_by_id {
             return None;
         }
         let prefix = gix::hash::Prefix::from_hex(id).ok()?;

@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 use gix::ObjectId;
 use sha2::{Digest, Sha256};
 
-use ftl_core::domain::layer::{Item, Sink};
+use ftl_core::domain::layer::{LayerItem, Sink};
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::LeftOut;
 
 use crate::ignore::IgnoreRules;
-use crate::snapshot::{Captured, Masked, Purpose, Screen, Survey};
+use crate::snapshot::{CapturedTree, MaskedFile, Purpose, SecretScreen, WorktreeSurvey};
 use crate::{Repo, RepoError, Result};
 
 /// One submodule that a survey has found.
@@ -21,7 +21,7 @@ pub(super) struct Submodule<'r> {
     /// Its path in the repository that holds it.
     pub path: RepoPath,
     /// Its own repository and survey, or None if it is not checked out.
-    pub checkout: Option<(Repo, Survey<'r>)>,
+    pub checkout: Option<(Repo, WorktreeSurvey<'r>)>,
 }
 
 /// The submodules at every depth, each before those that it holds.
@@ -29,7 +29,7 @@ pub(super) struct Submodule<'r> {
 pub struct Submodules {
     trees: Vec<(RepoPath, Repo, ObjectId)>,
     pub(super) left_out: Vec<LeftOut>,
-    pub(super) masked: Vec<Masked>,
+    pub(super) masked: Vec<MaskedFile>,
     /// The submodules that are not checked out.
     pub(super) empty: Vec<RepoPath>,
 }
@@ -75,20 +75,25 @@ impl Repo {
     }
 
     /// Reads the current files of the submodules at `paths`.
-    pub fn submodules(&self, paths: Vec<RepoPath>, screen: &Screen) -> Result<Submodules> {
+    pub fn submodules(&self, paths: Vec<RepoPath>, screen: &SecretScreen) -> Result<Submodules> {
         let surveyed = self.survey_submodules(paths, &self.ftlignore(None))?;
         Submodules::gather(&surveyed, screen)
     }
 }
 
 impl Submodules {
-    pub(super) fn gather(surveyed: &[Submodule], screen: &Screen) -> Result<Self> {
+    pub(super) fn gather(surveyed: &[Submodule], screen: &SecretScreen) -> Result<Self> {
         let mut all = Self::default();
         all.add(surveyed, &RepoPath::root(), screen)?;
         Ok(all)
     }
 
-    fn add(&mut self, surveyed: &[Submodule], above: &RepoPath, screen: &Screen) -> Result<()> {
+    fn add(
+        &mut self,
+        surveyed: &[Submodule],
+        above: &RepoPath,
+        screen: &SecretScreen,
+    ) -> Result<()> {
         for Submodule { path, checkout } in surveyed {
             let top = above.append(path);
             let Some((repo, survey)) = checkout else {
@@ -96,11 +101,11 @@ impl Submodules {
                 continue;
             };
             let ftl_home = screen.ftl_home.as_ref().and_then(|home| home.below(&top));
-            let own_screen = Screen {
+            let own_screen = SecretScreen {
                 ftl_home,
                 ..*screen
             };
-            let Captured {
+            let CapturedTree {
                 tree,
                 left_out,
                 masked,
@@ -111,10 +116,11 @@ impl Submodules {
                     path: top.append(&file.path),
                     ..file
                 }));
-            self.masked.extend(masked.into_iter().map(|file| Masked {
-                path: top.append(&file.path),
-                ..file
-            }));
+            self.masked
+                .extend(masked.into_iter().map(|file| MaskedFile {
+                    path: top.append(&file.path),
+                    ..file
+                }));
             self.trees.push((top.clone(), repo.clone(), tree));
             self.add(&survey.submodules, &top, screen)?;
         }
@@ -122,17 +128,21 @@ impl Submodules {
     }
 
     /// Returns a digest of all that the layer depends on, or None if no submodule is checked out.
-    pub fn key(&self, screen: &Screen) -> Option<String> {
+    pub fn key(&self, screen: &SecretScreen) -> Option<String> {
         let mut digest = Sha256::new_with_prefix(screen.known.digest());
         for (top, repo, tree) in &self.trees {
-            digest.update(format!("{top}\0{tree} {}", repo.checkout_flavour()));
+            digest.update(format!("{top}\0{tree} {}", repo.checkout_settings_digest()));
         }
         (!self.trees.is_empty()).then(|| hex::encode(&digest.finalize()[..12]))
     }
 
     /// Sends `sink` the files of all the submodules. Returns the committed files that were left out
     /// and the paths of those that were masked, which are known only once all have been read.
-    pub fn check_out(&self, screen: &Screen, sink: Sink) -> Result<(Vec<LeftOut>, Vec<RepoPath>)> {
+    pub fn check_out(
+        &self,
+        screen: &SecretScreen,
+        sink: Sink,
+    ) -> Result<(Vec<LeftOut>, Vec<RepoPath>)> {
         let mut made = BTreeSet::new();
         let mut left_out = Vec::new();
         let mut masked = Vec::new();
@@ -141,16 +151,16 @@ impl Submodules {
             if !earlier.any(|(outer, ..)| top.is_within(outer)) {
                 for folder in top.ancestors().chain([top.clone()]) {
                     if made.insert(folder.clone()) {
-                        sink(&folder, Item::Folder).map_err(RepoError::file(&folder))?;
+                        sink(&folder, LayerItem::Folder).map_err(RepoError::file(&folder))?;
                     }
                 }
             }
-            let own_screen = Screen {
+            let own_screen = SecretScreen {
                 clean_tree: None,
                 ftl_home: None,
                 known: screen.known,
             };
-            let screened = repo.screened(Captured::of_tree(*tree), &own_screen)?;
+            let screened = repo.screen_secrets(CapturedTree::of_tree(*tree), &own_screen)?;
             left_out.extend(screened.left_out.into_iter().map(|file| LeftOut {
                 path: top.append(&file.path),
                 ..file

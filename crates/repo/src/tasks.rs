@@ -13,7 +13,7 @@ use ftl_core::domain::id::{CommitId, TaskName, Token};
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{Heading, RecordError, State, Task, TaskRecord};
 
-use crate::git::{Git, parse_id, unreadable};
+use crate::git::{Git, parse_id, unexpected_output};
 use crate::tree::{Edits, Kind, Slot};
 use crate::{Repo, RepoError, Result};
 
@@ -78,7 +78,7 @@ fn list_refs_with(git: &Git, prefixes: &[&str], pattern_end: &str, extra: &str) 
         .run_accepting(&[0])?;
     let parse = |line: &[u8]| {
         let [id, name, extra] = line.splitn_str(3, " ").collect::<Vec<_>>()[..] else {
-            return Err(unreadable(line));
+            return Err(unexpected_output(line));
         };
         Ok(Ref {
             name: name.to_str_lossy().into(),

@@ -30,7 +30,7 @@ use crate::tree::{Difference, Kind, Slot};
 use crate::{Repo, RepoError, Result};
 
 /// A change to the working tree whose new files are staged, and ready to be swapped into place.
-pub struct Update<'r> {
+pub struct WorktreeUpdate<'r> {
     repo: &'r Repo,
     /// The tree that the files will match.
     pub target: ObjectId,
@@ -46,7 +46,7 @@ struct FileUpdate {
 
 /// How far the working tree has got in an update from one tree to another.
 #[derive(Default)]
-pub struct Progress {
+pub struct UpdateProgress {
     /// The files that match the new tree.
     pub landed: Vec<Difference>,
     /// The files that match neither tree.
@@ -55,7 +55,7 @@ pub struct Progress {
     waiting: usize,
 }
 
-impl Progress {
+impl UpdateProgress {
     /// Whether every file matches the new tree.
     pub fn is_whole(&self) -> bool {
         self.edited.is_empty() && self.waiting == 0
@@ -69,7 +69,7 @@ impl Repo {
         &self,
         before: ObjectId,
         after: ObjectId,
-    ) -> Result<Result<Update<'_>, Vec<RepoPath>>> {
+    ) -> Result<Result<WorktreeUpdate<'_>, Vec<RepoPath>>> {
         let differences = self.diff(before, after)?;
         let paths = differences.iter().map(|difference| &difference.path);
         let mut filters = self.unmasking_filters(&self.view(before), paths)?;
@@ -137,7 +137,7 @@ impl Repo {
         in_the_way.dedup();
         // Deletions first, so that a file and a folder can trade places.
         files.sort_by_key(|file| file.swap.brings_file());
-        let update = Update {
+        let update = WorktreeUpdate {
             repo: self,
             target: after,
             files,
@@ -151,9 +151,9 @@ impl Repo {
     }
 
     /// Compares the files on disk with both sides of the update from `from` to `to`.
-    pub fn progress(&self, from: ObjectId, to: ObjectId) -> Result<Progress> {
+    pub fn progress(&self, from: ObjectId, to: ObjectId) -> Result<UpdateProgress> {
         let differences = self.diff(from, to)?;
-        let mut progress = Progress::default();
+        let mut progress = UpdateProgress::default();
         let paths = differences.iter().map(|difference| &difference.path);
         let mut filters = self.unmasking_filters(&self.view(from), paths)?;
         for difference @ Difference { path, old, new } in &differences {
@@ -329,7 +329,7 @@ fn stage(entry: &Entry, disk_path: &Path, kept_mode: Option<u32>) -> io::Result<
     Ok(())
 }
 
-impl Update<'_> {
+impl WorktreeUpdate<'_> {
     /// Swaps every file into place. If this fails, every file is as it was, except for those that
     /// the user has saved meanwhile.
     pub fn perform(mut self) -> Result<()> {

@@ -12,7 +12,7 @@ use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use ftl_core::domain::folder::create_private;
-use ftl_core::domain::layer::Item;
+use ftl_core::domain::layer::LayerItem;
 use ftl_core::domain::path::RepoPath;
 
 /// Creates a private folder if it is missing, waits for its lock, and returns the locked file.
@@ -26,7 +26,7 @@ pub fn create_locked(path: &Path) -> io::Result<File> {
 ///
 /// Nothing is ever replaced, so a link cannot redirect a later item: the item's folder is made
 /// first, and making a link of the same name then fails.
-pub fn put(layer: &Path, path: &RepoPath, item: Item<'_>) -> io::Result<()> {
+pub fn put(layer: &Path, path: &RepoPath, item: LayerItem<'_>) -> io::Result<()> {
     let full_path = layer.join(path.as_path());
     let create = |executable| {
         let mode = if executable { 0o755 } else { 0o644 };
@@ -38,9 +38,9 @@ pub fn put(layer: &Path, path: &RepoPath, item: Item<'_>) -> io::Result<()> {
             .open(&full_path)
     };
     match item {
-        Item::Folder => fs::create_dir(full_path),
-        Item::FolderTime(time) => File::open(full_path)?.set_modified(time),
-        Item::File {
+        LayerItem::Folder => fs::create_dir(full_path),
+        LayerItem::FolderTime(time) => File::open(full_path)?.set_modified(time),
+        LayerItem::File {
             content,
             executable,
             modified,
@@ -49,7 +49,7 @@ pub fn put(layer: &Path, path: &RepoPath, item: Item<'_>) -> io::Result<()> {
             file.write_all(content)?;
             file.set_modified(modified)
         }
-        Item::Stream {
+        LayerItem::Stream {
             content,
             executable,
             modified,
@@ -58,12 +58,12 @@ pub fn put(layer: &Path, path: &RepoPath, item: Item<'_>) -> io::Result<()> {
             io::copy(content, &mut file)?;
             file.into_inner()?.set_modified(modified)
         }
-        Item::Link { target } => symlink(OsStr::from_bytes(target), full_path),
+        LayerItem::Link { target } => symlink(OsStr::from_bytes(target), full_path),
         // Some disks have no hard links.
-        Item::Twin(other) => fs::hard_link(other, &full_path).or_else(|_| {
+        LayerItem::SameAsFile(other) => fs::hard_link(other, &full_path).or_else(|_| {
             io::copy(&mut File::open(other)?, &mut File::create_new(full_path)?).map(drop)
         }),
-        Item::Whiteout => whiteout(&full_path),
+        LayerItem::Whiteout => whiteout(&full_path),
     }
 }
 

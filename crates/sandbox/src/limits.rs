@@ -2,7 +2,7 @@
 
 use ftl_core::domain::choice::Limits;
 use ftl_core::domain::limits::Size;
-use ftl_guest::protocol::{Allowance, Limit};
+use ftl_guest::protocol::{GuestLimits, Limit};
 
 /// From this version on, Linux counts processes for each user namespace.
 const PER_NAMESPACE_COUNT_SINCE: [u32; 2] = [5, 14];
@@ -16,8 +16,8 @@ pub fn memory(limits: &Limits) -> Size {
 }
 
 /// The limits for the guest to enforce when the back end limits memory and processes with cgroups.
-pub fn with_cgroups(limits: &Limits) -> Allowance {
-    Allowance {
+pub fn with_cgroups(limits: &Limits) -> GuestLimits {
+    GuestLimits {
         disk: limits.disk.bytes().unsigned_abs(),
         output: limits.output.bytes().unsigned_abs(),
         memory: None,
@@ -27,12 +27,12 @@ pub fn with_cgroups(limits: &Limits) -> Allowance {
 }
 
 /// The limits for the guest to enforce when it must also limit memory and processes itself.
-pub fn without_cgroups(limits: &Limits) -> Allowance {
+pub fn without_cgroups(limits: &Limits) -> GuestLimits {
     let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let version = release
         .split(['.', '-'])
         .map_while(|n| n.parse::<u32>().ok());
-    Allowance {
+    GuestLimits {
         memory: Some(memory(limits).bytes().unsigned_abs()),
         pids: Some(limits.pids.count().unsigned_abs()),
         has_own_count: version.ge(PER_NAMESPACE_COUNT_SINCE),

@@ -59,7 +59,11 @@ impl ProxySocketHandoff {
                 served.await;
             });
         };
-        runtime::spawn(relay::accept(listener, Arc::new(relay::turns()), serve));
+        runtime::spawn(relay::accept(
+            listener,
+            Arc::new(relay::connection_permits()),
+            serve,
+        ));
         Ok(())
     }
 }

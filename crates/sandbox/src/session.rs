@@ -20,7 +20,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::runtime::{self, Scope};
 use ftl_guest::mux::{Mux, Stream, WeakMux};
 use ftl_guest::protocol::{
-    Area, Command, Destination, Input, Listed, Reply, Request, Setup, receive, send,
+    Area, Command, Destination, Input, ListedEntry, Reply, Request, Setup, receive, send,
 };
 
 use crate::backend::Channel;
@@ -74,7 +74,7 @@ pub enum Output {
 }
 
 /// How a command ended: by itself with an exit code, or stopped by the caller for a `Reason`.
-pub enum Ended<Reason> {
+pub enum ExecOutcome<Reason> {
     Exited(i32),
     Stopped(Reason),
 }
@@ -142,7 +142,7 @@ impl Session {
         input: mpsc::Receiver<Input>,
         stop: impl Future<Output = Reason>,
         mut output: impl FnMut(Output) -> Option<Reason> + Send,
-    ) -> Result<Ended<Reason>, SandboxError> {
+    ) -> Result<ExecOutcome<Reason>, SandboxError> {
         let (outputs, mut pending_output) = mpsc::channel(OUTPUTS_IN_FLIGHT);
         let (request_stop, mut stop_requests) = mpsc::channel(1);
         let stop = async {
@@ -166,7 +166,7 @@ impl Session {
         })?;
         // The last of the output may have given a reason to stop after the command exited.
         Ok(match (ended, stop_requests.try_recv()) {
-            (Ended::Exited(_), Ok(reason)) => Ended::Stopped(reason),
+            (ExecOutcome::Exited(_), Ok(reason)) => ExecOutcome::Stopped(reason),
             (ended, _) => ended,
         })
     }
@@ -178,7 +178,7 @@ impl Session {
         mut input: mpsc::Receiver<Input>,
         stop: impl Future<Output = Reason>,
         outputs: mpsc::Sender<Output>,
-    ) -> Result<Ended<Reason>, SandboxError> {
+    ) -> Result<ExecOutcome<Reason>, SandboxError> {
         let (mut replies, mut to_guest) =
             tokio::io::split(self.send_request(Request::Exec(command)).await?);
         let feed = async {
@@ -193,7 +193,7 @@ impl Session {
                 let output = match next_reply(&mut replies).await? {
                     Reply::Data(data) => Output::Stdout(data),
                     Reply::Stderr(data) => Output::Stderr(data),
-                    Reply::Overstepped(limit) => {
+                    Reply::LimitReached(limit) => {
                         self.running.record_limit(limit);
                         continue;
                     }
@@ -211,17 +211,17 @@ impl Session {
         let reason = tokio::select! {
             biased;
             reason = stop => reason,
-            code = &mut listen => return code.map(Ended::Exited),
+            code = &mut listen => return code.map(ExecOutcome::Exited),
             never = async { let _ = feed.await; std::future::pending().await } => never,
         };
         is_stopping.cancel();
         let stopping = async { tokio::try_join!(self.call(Request::Stop), listen) };
         timeout(GRACE_PERIOD, stopping).await.map_err(timed_out)??;
-        Ok(Ended::Stopped(reason))
+        Ok(ExecOutcome::Stopped(reason))
     }
 
     /// Returns the entries of each of these workspace folders.
-    pub fn list(&self, folders: &[RepoPath]) -> Result<Vec<Vec<Listed>>, SandboxError> {
+    pub fn list(&self, folders: &[RepoPath]) -> Result<Vec<Vec<ListedEntry>>, SandboxError> {
         self.list_in(Area::Workspace, folders)
     }
 
@@ -235,7 +235,7 @@ impl Session {
         &self,
         area: Area,
         folders: &[RepoPath],
-    ) -> Result<Vec<Vec<Listed>>, SandboxError> {
+    ) -> Result<Vec<Vec<ListedEntry>>, SandboxError> {
         let mut listings = Vec::new();
         for batch in folders.chunks(PATHS_PER_REQUEST) {
             self.within_file_deadline(async {
@@ -248,7 +248,9 @@ impl Session {
                             Reply::Entry(entry) => {
                                 // The folder's path counts too, since the caller joins it to each
                                 // name.
-                                self.count_listed(folder.as_bytes().len() + entry.weight())?;
+                                self.count_listed(
+                                    folder.as_bytes().len() + entry.bytes_in_memory(),
+                                )?;
                                 listing.push(entry);
                             }
                             Reply::End if has_distinct_names(&listing) => {
@@ -296,7 +298,7 @@ impl Session {
 
     /// Resets the size and time limits on listing and reading, for a sandbox that is read more than
     /// once.
-    pub fn renew_allowance(&self) {
+    pub fn reset_read_limits(&self) {
         self.listed_bytes.store(0, Ordering::Relaxed);
         *self
             .first_file_request
@@ -395,7 +397,7 @@ async fn next_reply(
     }
 }
 
-fn has_distinct_names(listing: &[Listed]) -> bool {
+fn has_distinct_names(listing: &[ListedEntry]) -> bool {
     let mut names = std::collections::HashSet::new();
     listing.iter().all(|entry| names.insert(&entry.name))
 }

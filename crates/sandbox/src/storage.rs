@@ -105,7 +105,7 @@ fn storage_of(store: &TaskStore) -> &'static dyn Storage {
 
 impl TaskStore {
     /// Describes where a person can find what the task wrote in its workspace.
-    pub fn whereabouts(&self) -> String {
+    pub fn describe_location(&self) -> String {
         let located = storage_of(self).locate(self);
         located.unwrap_or_else(|_| upper_folder(self))
     }

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 use ftl_core::domain::choice::Backend;
 use ftl_core::domain::id::Token;
-use ftl_core::domain::layer::Item;
+use ftl_core::domain::layer::LayerItem;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::gate::limits::MAX_FILE_BYTES;
 use ftl_guest::copy;
@@ -204,10 +204,10 @@ impl TaskStore {
         fs::create_dir(&layer)?;
         let folders: BTreeSet<_> = files.iter().flat_map(|(at, _)| at.ancestors()).collect();
         for path in &folders {
-            folder::put(&layer, path, Item::Folder)?;
+            folder::put(&layer, path, LayerItem::Folder)?;
         }
         for (path, content) in files {
-            let file = Item::File {
+            let file = LayerItem::File {
                 content,
                 executable: false,
                 modified: SystemTime::now(),
@@ -274,7 +274,7 @@ impl TaskStore {
 
     /// Saves a copy of a withheld file's content, and returns the digest to read it back by. If the
     /// disk is nearly full it saves nothing, and the file is later read from the workspace instead.
-    pub fn keep(&self, content: &[u8]) -> Result<String, SandboxError> {
+    pub fn save_withheld(&self, content: &[u8]) -> Result<String, SandboxError> {
         let digest = hex::encode(Sha256::digest(content));
         let file = self.path(&format!("{WITHHELD_PREFIX}{digest}"));
         let disk = rustix::fs::statvfs(&self.root);
@@ -288,7 +288,7 @@ impl TaskStore {
 
     /// Returns the withheld content that has this digest. Returns None if the file is gone, or
     /// differs from what was reviewed.
-    pub fn kept(&self, digest: &str) -> Option<Vec<u8>> {
+    pub fn read_withheld(&self, digest: &str) -> Option<Vec<u8>> {
         let read = |file: &Path| {
             let content = fs::read(file).ok()?;
             (hex::encode(Sha256::digest(&content)) == digest).then_some(content)

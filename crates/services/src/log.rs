@@ -30,17 +30,17 @@ pub struct Log(PathBuf);
 /// newer FTL wrote.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Entry(Map<String, Value>);
+pub struct LogEntry(Map<String, Value>);
 
 /// The most recent entries of the log, oldest first.
 #[derive(Default)]
 pub struct Tail {
-    pub entries: VecDeque<Entry>,
+    pub entries: VecDeque<LogEntry>,
     /// The number of lines read that were not valid entries.
     pub damaged: usize,
 }
 
-impl Entry {
+impl LogEntry {
     pub fn with(mut self, field: &str, value: impl Serialize) -> Self {
         let value = serde_json::to_value(value).unwrap_or_default();
         self.0.insert(field.into(), value);
@@ -123,13 +123,13 @@ impl Log {
     }
 
     /// Appends an entry for `event`, and returns it with its version and timestamp filled in.
-    pub fn append(&self, event: &str, fields: Entry) -> io::Result<Entry> {
+    pub fn append(&self, event: &str, fields: LogEntry) -> io::Result<LogEntry> {
         let (mut file, length) = self.open_with_room()?;
 
         // The time is local and has its offset, so a reader that ignores the offset still shows the
         // right time.
         let now = Timestamp::now().to_zoned_datetime(TimeZone::system());
-        let mut entry = Entry::default()
+        let mut entry = LogEntry::default()
             .with("version", FORMAT_VERSION)
             .with(
                 "timestamp",
@@ -148,7 +148,7 @@ impl Log {
     }
 
     /// Returns the last `limit` entries that `is_wanted` accepts, oldest first.
-    pub fn tail(&self, limit: usize, is_wanted: impl Fn(&Entry) -> bool) -> io::Result<Tail> {
+    pub fn tail(&self, limit: usize, is_wanted: impl Fn(&LogEntry) -> bool) -> io::Result<Tail> {
         let mut tail = Tail::default();
         for age in 0..=ROTATED_FILES {
             let wanted = limit - tail.entries.len();
@@ -163,7 +163,11 @@ impl Log {
         Ok(tail)
     }
 
-    fn tail_of(path: &Path, limit: usize, is_wanted: impl Fn(&Entry) -> bool) -> io::Result<Tail> {
+    fn tail_of(
+        path: &Path,
+        limit: usize,
+        is_wanted: impl Fn(&LogEntry) -> bool,
+    ) -> io::Result<Tail> {
         let mut tail = Tail::default();
         let file = match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(tail),
@@ -171,7 +175,7 @@ impl Log {
         };
         for line in BufReader::new(file).split(b'\n') {
             let line = line?;
-            match serde_json::from_str::<Entry>(&text::decode(&line)) {
+            match serde_json::from_str::<LogEntry>(&text::decode(&line)) {
                 Ok(entry) if !entry.text("event").is_empty() => {
                     if is_wanted(&entry) {
                         tail.entries.push_back(entry);
@@ -197,7 +201,7 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let log = Log::in_folder(home.path());
         std::fs::write(log.path(), r#"{"event": "mer"#).unwrap();
-        let long = Entry::default().with("task", "a\n".repeat(5000));
+        let long = LogEntry::default().with("task", "a\n".repeat(5000));
         std::thread::scope(|scope| {
             for _ in 0..8 {
                 scope.spawn(|| (0..20).for_each(|_| drop(log.append("e", long.clone()).unwrap())));

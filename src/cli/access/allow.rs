@@ -1,8 +1,8 @@
 use ftl_core::domain::host::HostPattern;
-use ftl_core::trusted::proxy::Rule;
+use ftl_core::trusted::proxy::NetworkRule;
 
 use super::trust;
-use crate::flow::access::grants::{self, listed};
+use crate::flow::access::grants::{self, host_list};
 use crate::flow::context::{Invocation, Project};
 use crate::flow::{Failure, Result};
 use crate::ui;
@@ -39,7 +39,7 @@ pub fn run(
             grants::unbind(&context, &name, &hosts)?;
             ui::say("Removed, from the next task on.");
         } else {
-            let hosts = listed(&grants::bind(&context, &name, hosts)?);
+            let hosts = host_list(&grants::bind(&context, &name, hosts)?);
             ui::say(format!(
                 "This project's agents may now use {name} at {hosts}, and send any request there."
             ));
@@ -55,7 +55,7 @@ pub fn run(
                 .map(|rule| ui::escape::line(&rule.to_string()) + "\n"),
         ))?;
     } else {
-        let rule: Rule = rule.join(" ").parse().map_err(Failure::usage)?;
+        let rule: NetworkRule = rule.join(" ").parse().map_err(Failure::usage)?;
         if remove {
             grants::remove(&context, &rule)?;
             ui::say(format!("Removed `{rule}`, from the next task on."));

@@ -1,4 +1,4 @@
-use ftl_services::log::Entry;
+use ftl_services::log::LogEntry;
 
 use crate::flow::Result;
 use crate::flow::access::audit;
@@ -48,7 +48,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     remote_result
 }
 
-fn row(entry: &Entry) -> [String; 5] {
+fn row(entry: &LogEntry) -> [String; 5] {
     let first_line = entry.text("task").lines().next().unwrap_or_default();
     let task = match (entry.text("name"), first_line) {
         ("", text) => text.into(),

@@ -4,7 +4,7 @@ use ftl_core::trusted::secrets::{Decision, Treatment};
 
 use super::trust;
 use crate::flow::Result;
-use crate::flow::access::grants::{self, listed};
+use crate::flow::access::grants::{self, host_list};
 use crate::flow::context::{Invocation, Project};
 use crate::ui::{self, table};
 
@@ -44,7 +44,7 @@ fn row(decision: &Decision) -> [String; 5] {
         Treatment::Shadowed | Treatment::PasswordShadowed if decision.hosts.is_empty() => {
             "none".into()
         }
-        _ => listed(&decision.hosts),
+        _ => host_list(&decision.hosts),
     };
     [
         decision.name.clone(),
@@ -58,7 +58,7 @@ fn row(decision: &Decision) -> [String; 5] {
 /// Says how to allow a secret, if FTL can guess its hosts.
 fn hint(decision: &Decision) -> Option<String> {
     let name = &decision.name;
-    let hosts = listed(&decision.suggested_hosts);
+    let hosts = host_list(&decision.suggested_hosts);
     (!hosts.is_empty())
         .then(|| format!("`ftl allow --secret {name}` lets agents use it at {hosts}"))
 }

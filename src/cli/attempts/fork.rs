@@ -9,7 +9,7 @@ use crate::cli::access::trust::trusted_context;
 use crate::cli::task::start::{ReviewFlags, TurnFlags, agent_work, count_parser, task_text};
 use crate::flow::Result;
 use crate::flow::context::Invocation;
-use crate::flow::exec::drive::Attached;
+use crate::flow::exec::drive::InputSource;
 use crate::flow::exec::work::Work;
 use crate::flow::failure::Exit;
 use crate::flow::records::tasks;
@@ -60,7 +60,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
         None if arguments.command.is_empty() => None,
         None => Some(Work::Command {
             arguments: arguments.command,
-            attached: Attached::Text(String::new()),
+            attached: InputSource::Text(String::new()),
         }),
     };
     let forks = attempts::fork(&context, name, arguments.count)?;

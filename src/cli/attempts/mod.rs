@@ -16,7 +16,7 @@ use crate::flow::context::{Context, Invocation};
 use crate::flow::failure::Exit;
 use crate::flow::task::{self, Request, TurnObserver};
 use crate::ui;
-use crate::ui::attempts::Board;
+use crate::ui::attempts::ParallelProgress;
 
 /// The commands that fork tasks and compare attempts.
 #[derive(clap::Subcommand)]
@@ -32,7 +32,7 @@ pub fn run(invocation: &Invocation, command: Command) -> Result<Exit> {
     }
 }
 
-impl TurnObserver for Board {
+impl TurnObserver for ParallelProgress {
     fn reporter(&self, index: usize) -> Arc<dyn Reporter> {
         self.reporter_of(index)
     }
@@ -53,7 +53,7 @@ pub fn run_and_rank(
     jobs: Option<NonZeroUsize>,
     after: &ReviewFlags,
 ) -> Result<Exit> {
-    let board = Board::new(requests.len(), after.output());
+    let board = ParallelProgress::new(requests.len(), after.output());
     let mut tasks = Vec::new();
     let mut exits = Vec::new();
     let mut explained = Vec::new();

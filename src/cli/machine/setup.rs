@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use ftl_core::domain::choice::Backend;
 
 use crate::flow::Result;
-use crate::flow::admin::setup::{self, BuildOptions, BuildProgress, Found};
+use crate::flow::admin::setup::{self, BuildOptions, BuildProgress, ChosenBackend};
 use crate::flow::admin::surroundings::Surroundings;
 use crate::flow::context::Invocation;
 use crate::flow::context::agents::save_credential;
@@ -74,7 +74,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     ask_for_key(&here)
 }
 
-fn build(found: &Found, wanted: &BuildOptions) -> Result<()> {
+fn build(found: &ChosenBackend, wanted: &BuildOptions) -> Result<()> {
     let mut view = None;
     let built = found.build_images(wanted, &mut |event| match event {
         BuildProgress::Current(image) => ui::say(format!("The image {image} is current.")),

@@ -7,9 +7,9 @@ use ftl_core::domain::io_error::IoContext;
 
 use crate::cli::access::trust::trusted_context;
 use crate::flow::context::{Invocation, Project};
-use crate::flow::patch::apply::{self, How, Landed};
+use crate::flow::patch::apply::{self, ApplyOptions, ApplyOutcome};
 use crate::flow::patch::approve::{answers_among, paths};
-use crate::flow::patch::fetched::{self, Found, Named};
+use crate::flow::patch::fetched::{self, TaskOrBranch, TaskOrBranchName};
 use crate::flow::patch::{earlier, shown};
 use crate::flow::{Failure, Result};
 use crate::ui;
@@ -48,24 +48,24 @@ pub fn run(
     }: Arguments,
 ) -> Result<()> {
     let context = trusted_context(invocation)?;
-    let how = How { commit, merge };
+    let how = ApplyOptions { commit, merge };
     let label = source.display().to_string();
-    let named = label.parse::<Named>().ok();
+    let named = label.parse::<TaskOrBranchName>().ok();
     if let Some(named) = &named {
         refuse_ambiguous(&context, named, &source)?;
     }
     let found = named.map(|named| fetched::find(&context, &named));
     let landed = match found {
-        Some(Ok(Found::Task(_))) if !skip.is_empty() => {
+        Some(Ok(TaskOrBranch::Task(_))) if !skip.is_empty() => {
             return Err(
                 Failure::usage("a task's files are skipped when it is approved")
                     .hint(format!("give that flag to `ftl approve {label}`")),
             );
         }
-        Some(Ok(Found::Task(mut stored))) => {
+        Some(Ok(TaskOrBranch::Task(mut stored))) => {
             apply::task(&context, &mut stored, &paths(&context, &allow), how)?
         }
-        Some(Ok(Found::Branch(branch))) if !branch.objections.is_empty() => {
+        Some(Ok(TaskOrBranch::Branch(branch))) if !branch.objections.is_empty() => {
             return Err(Failure::refused(format!(
                 "`{}` is not approved as it stands",
                 branch.label
@@ -73,7 +73,7 @@ pub fn run(
             .details(&branch.objections)
             .hint(format!("read and apply it with `ftl review {label}`")));
         }
-        Some(Ok(Found::Branch(branch))) => {
+        Some(Ok(TaskOrBranch::Branch(branch))) => {
             shown::require_unmoved(&context, &branch)?;
             let mut answers = answers_among(&context, &branch.changes, &allow, &[])?;
             if !skip.is_empty() {
@@ -81,7 +81,7 @@ pub fn run(
                 changes.extend_from_slice(&branch.changes);
                 answers.skip = answers_among(&context, &changes, &[], &skip)?.skip;
             }
-            answers.allow.extend_from_slice(&branch.vouched);
+            answers.allow.extend_from_slice(&branch.already_allowed);
             apply::branch(&context, &branch, answers, how)?
         }
         Some(Err(failure)) if !source.is_file() => return Err(failure),
@@ -95,7 +95,7 @@ pub fn run(
 
 /// Refuses a name that belongs to both a file and a branch. If it names one of the user's tasks and
 /// the file holds no patch, the task is meant: it may have made that file itself.
-fn refuse_ambiguous(project: &Project, named: &Named, file: &Path) -> Result<()> {
+fn refuse_ambiguous(project: &Project, named: &TaskOrBranchName, file: &Path) -> Result<()> {
     if !file.is_file() {
         return Ok(());
     }
@@ -131,7 +131,7 @@ fn holds_patch(file: &Path) -> Result<bool> {
 }
 
 /// Says what the apply did. Fails if it left conflict markers.
-pub fn report(label: &str, landed: Landed) -> Result<()> {
+pub fn report(label: &str, landed: ApplyOutcome) -> Result<()> {
     ui::say(match (&landed.applied, landed.commit) {
         (None, _) => format!("{label} is already applied."),
         (_, Some(commit)) => format!("Applied {label} as commit {:.12}.", commit.to_string()),

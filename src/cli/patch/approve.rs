@@ -7,8 +7,8 @@ use ftl_repo::tasks::Stored;
 use crate::cli::access::trust::trusted_context;
 use crate::flow::context::{Context, Invocation};
 use crate::flow::patch::approve::Answers;
-use crate::flow::patch::fetched::{self, Fetched, Found, Named};
-use crate::flow::patch::moved::Moved;
+use crate::flow::patch::fetched::{self, FetchedBranch, TaskOrBranch, TaskOrBranchName};
+use crate::flow::patch::moved::MovedBranch;
 use crate::flow::patch::shown;
 use crate::flow::{self, Failure, Result};
 use crate::ui;
@@ -20,7 +20,7 @@ use crate::ui;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A task's name, or an ftl/ branch that you fetched
-    name: Named,
+    name: TaskOrBranchName,
     /// Accept a file that FTL held for your decision, or a binary that it withheld
     #[arg(long, value_name = "PATH")]
     allow: Vec<PathBuf>,
@@ -41,18 +41,18 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     } = arguments;
     let context = trusted_context(invocation)?;
     let mut stored = match fetched::find(&context, &name)? {
-        Found::Task(stored) => stored,
-        Found::Branch(branch) if keep_tests => {
+        TaskOrBranch::Task(stored) => stored,
+        TaskOrBranch::Branch(branch) if keep_tests => {
             return Err(Failure::usage(format!(
                 "`{}` is a fetched branch, which has no generated tests to keep",
                 branch.label
             )));
         }
-        Found::Branch(branch) => {
+        TaskOrBranch::Branch(branch) => {
             shown::require_unmoved(&context, &branch)?;
             let mut answers =
                 flow::patch::approve::answers_among(&context, &branch.changes, &allow, &skip)?;
-            answers.allow.extend_from_slice(&branch.vouched);
+            answers.allow.extend_from_slice(&branch.already_allowed);
             return approve_fetched(&context, &branch, answers);
         }
     };
@@ -60,7 +60,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
         flow::advice::keep_tests(&context, &mut stored)?;
     }
     let name = name.name;
-    if let Some(moved) = Moved::lapsed(&context, &stored.task)? {
+    if let Some(moved) = MovedBranch::find_needing_approval(&context, &stored.task)? {
         let answers =
             flow::patch::approve::answers_among(&context, &moved.branch.changes, &allow, &skip)?;
         renew(&context, &mut stored, &moved, answers)?;
@@ -80,7 +80,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     approve(&context, &mut stored, answers)?;
     // If the user had changed the branch, the follow-up went on top of those changes, which
     // still need their own approval.
-    if let Some(moved) = Moved::lapsed(&context, &stored.task)? {
+    if let Some(moved) = MovedBranch::find_needing_approval(&context, &stored.task)? {
         let renewed = renew(&context, &mut stored, &moved, Answers::default());
         renewed.map_err(|failure| {
             failure.hint("the follow-up is approved; your own changes to the branch are not")
@@ -126,7 +126,7 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
 pub fn renew(
     context: &Context,
     stored: &mut Stored,
-    moved: &Moved,
+    moved: &MovedBranch,
     answers: Answers,
 ) -> Result<()> {
     let renewed = moved.renew(context, stored, answers)?;
@@ -159,7 +159,7 @@ fn keep_packages(context: &Context, task: &Task) -> bool {
     has_any
 }
 
-pub fn approve_fetched(context: &Context, branch: &Fetched, answers: Answers) -> Result<()> {
+pub fn approve_fetched(context: &Context, branch: &FetchedBranch, answers: Answers) -> Result<()> {
     let replaced = branch.approve(context, answers)?;
     ui::say(format!(
         "Approved {}: it is on the branch {}.",

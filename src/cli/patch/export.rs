@@ -6,7 +6,7 @@ use ftl_core::domain::verdict::Level;
 use crate::cli::access::trust::trusted_context;
 use crate::flow::Result;
 use crate::flow::context::Invocation;
-use crate::flow::patch::fetched::{self, Found, Named};
+use crate::flow::patch::fetched::{self, TaskOrBranch, TaskOrBranchName};
 use crate::flow::patch::{export, withheld};
 use crate::flow::records::tasks;
 use crate::ui::{self, escape};
@@ -15,7 +15,7 @@ use crate::ui::{self, escape};
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A task's name, or an ftl/ branch that you fetched
-    name: Named,
+    name: TaskOrBranchName,
     /// Save the withheld files in this new folder, renamed so that nothing runs them
     #[arg(long, value_name = "DIR")]
     withheld: Option<PathBuf>,
@@ -38,7 +38,7 @@ pub fn run(invocation: &Invocation, Arguments { name, withheld }: Arguments) -> 
     }
     let found = fetched::find(&context, &name)?;
     let mail = export::mail(&context, &found)?;
-    if let Found::Task(stored) = &found
+    if let TaskOrBranch::Task(stored) = &found
         && stored.task.approval.is_none()
     {
         ui::warn(format!("{} is not approved", name.name));
@@ -47,7 +47,7 @@ pub fn run(invocation: &Invocation, Arguments { name, withheld }: Arguments) -> 
             .filter(|finding| finding.level != Level::Warn)
             .for_each(ui::detail);
     }
-    if let Found::Branch(branch) = &found {
+    if let TaskOrBranch::Branch(branch) = &found {
         let reading = branch.reading(&context)?;
         let mut notes = branch.objections.clone();
         let findings = reading.findings.iter().filter(|f| f.level != Level::Warn);

@@ -13,20 +13,22 @@ use ftl_repo::tasks::Stored;
 use super::{apply, approve, reject};
 use crate::cli::access::trust::{load_trusted, trusted_context};
 use crate::cli::task::start;
-use crate::flow::advice::{self, Asker};
+use crate::flow::advice::{self, QuestionAnswerer};
 use crate::flow::context::{Context, Invocation, Project};
 use crate::flow::failure::Exit;
-use crate::flow::interrupt::Deferred;
-use crate::flow::patch::apply::{self as applying, How};
+use crate::flow::interrupt::DeferSignalsGuard;
+use crate::flow::patch::apply::{self as applying, ApplyOptions};
 use crate::flow::patch::approve::Answers;
-use crate::flow::patch::fetched::{self, Fetched, Found, Named, Reading};
-use crate::flow::patch::moved::Moved;
+use crate::flow::patch::fetched::{
+    self, FetchedBranch, GatedBranch, TaskOrBranch, TaskOrBranchName,
+};
+use crate::flow::patch::moved::MovedBranch;
 use crate::flow::patch::{earlier, shown};
 use crate::flow::records::tasks;
 use crate::flow::task::Conversation;
 use crate::flow::{Failure, Result};
 use crate::ui::review::{Decision, Exchange, Origin, Reply, ReviewDocument};
-use crate::ui::signal::Watch;
+use crate::ui::signal::SignalFlag;
 use crate::ui::summary::{self, Length};
 use crate::ui::{self, To, diff};
 
@@ -35,17 +37,17 @@ use crate::ui::{self, To, diff};
 pub struct Arguments {
     /// A pending task, an approved task whose branch you have changed, or an ftl/ branch that you
     /// fetched
-    name: Named,
+    name: TaskOrBranchName,
 }
 
 pub fn run(invocation: &Invocation, Arguments { name }: Arguments) -> Result<()> {
     let context = trusted_context(invocation)?;
     let mut stored = match fetched::find(&context, &name)? {
-        Found::Task(stored) => stored,
-        Found::Branch(branch) => return review_fetched(&context, &branch),
+        TaskOrBranch::Task(stored) => stored,
+        TaskOrBranch::Branch(branch) => return review_fetched(&context, &branch),
     };
     let name = name.name;
-    if let Some(moved) = Moved::lapsed(&context, &stored.task)? {
+    if let Some(moved) = MovedBranch::find_needing_approval(&context, &stored.task)? {
         return review_moved(&context, &mut stored, &moved);
     }
     match stored.task.state {
@@ -99,7 +101,7 @@ pub fn review_in(
             Decision::Leave => return Ok(()),
             Decision::FollowUp(text) => {
                 ui::heading(&format!("Follow-up: {text}"));
-                let termination = Watch::new(SIGTERM).doing("handle signals")?;
+                let termination = SignalFlag::new(SIGTERM).doing("handle signals")?;
                 // Reload the settings, because an answer to a network question may have added a rule.
                 let result = load_trusted(context).and_then(|reloaded| {
                     start::send_to_agent(&reloaded, conversation, Some(&name), text)
@@ -107,7 +109,7 @@ pub fn review_in(
                 match result {
                     // The turn caught SIGTERM in order to save its work, so FTL must exit here.
                     // After Ctrl-C, the review opens again.
-                    _ if termination.has_come() => return Err(Failure::interrupted()),
+                    _ if termination.was_received() => return Err(Failure::interrupted()),
                     Ok(followed) => *stored = followed,
                     Err(failure) if failure.exit == Exit::Interrupted => return Err(failure),
                     Err(failure) => {
@@ -142,7 +144,7 @@ pub fn review_in(
         approve::approve(context, stored, answers)?;
         // If the user had changed the branch, the follow-up went on top of those changes, which
         // still need their own review.
-        if let Some(moved) = Moved::lapsed(context, &stored.task)? {
+        if let Some(moved) = MovedBranch::find_needing_approval(context, &stored.task)? {
             return review_moved(context, stored, &moved);
         }
         return apply_if_chosen(context, stored, &decision);
@@ -155,7 +157,7 @@ fn apply_if_chosen(context: &Context, stored: &mut Stored, decision: &Decision) 
         approve::suggest_apply(&stored.task.name);
         return Ok(());
     }
-    let landed = applying::task(context, stored, &[], How::default())?;
+    let landed = applying::task(context, stored, &[], ApplyOptions::default())?;
     apply::report(stored.task.name.as_str(), landed)
 }
 
@@ -169,8 +171,8 @@ pub fn present(project: &Project, task: &Task) -> Result<()> {
 fn document_of(project: &Project, task: &Task) -> Result<(ReviewDocument, Vec<Change>)> {
     let contents = tasks::contents(project, task)?;
     let mut document = ReviewDocument::new(task.name.to_string(), &task.findings);
-    document.verdicts = summary::verdicts(task, Length::Review);
-    document.appendix = summary::appendix(task);
+    document.summary = summary::task_lines(task, Length::Review);
+    document.details = summary::details(task);
     document.takes_follow_ups = true;
     document.add(Origin::Patch, diff::files(&contents.patch, &task.changes));
     document.add(Origin::Carried, diff::files(&contents.carried, &[]));
@@ -192,7 +194,7 @@ fn ask_for_decision(
 ) -> Result<Decision> {
     let ask = |earlier: &[Exchange], question: &str| {
         let (sender, replies) = channel();
-        let asker = Asker::new(context, task, brief, patch);
+        let asker = QuestionAnswerer::new(context, task, brief, patch);
         let earlier = earlier.to_vec();
         let question = question.to_owned();
         std::thread::spawn(move || {
@@ -210,27 +212,29 @@ fn ask_for_decision(
     }
     let pager = context.repo.pager()?;
     // The screen handles signals itself, so that it can restore the terminal.
-    let _deferred = Deferred::new();
+    let _deferred = DeferSignalsGuard::new();
     Ok(ui::review::on_screen(document, &pager, &ask).doing("show the review")?)
 }
 
 /// Reviews a branch. If the user approves it, returns the decision and the answers for its files.
 fn review_branch(
     context: &Context,
-    branch: &Fetched,
-    reading: &Reading,
+    branch: &FetchedBranch,
+    reading: &GatedBranch,
     taken_back: &[Change],
     note: Option<&str>,
 ) -> Result<Option<(Decision, Answers)>> {
     let label = &branch.label;
     let mut document = ReviewDocument::new(label.clone(), &reading.findings);
-    document.verdicts = summary::branch(&branch.text, &branch.claimed.approver, &branch.objections);
-    document.verdicts.push(summary::shown(branch.tip, note));
+    document.summary = summary::branch(&branch.text, &branch.claimed.approver, &branch.objections);
     document
-        .verdicts
+        .summary
+        .push(summary::commit_line(branch.tip, note));
+    document
+        .summary
         .extend(summary::gate(&reading.withheld, &reading.findings));
     document.add(Origin::Patch, diff::files(&reading.patch, &reading.summary));
-    document.add(Origin::TakenBack, diff::files(taken_back, &[]));
+    document.add(Origin::Reverted, diff::files(taken_back, &[]));
     let decision = ask_for_decision(context, &mut document, None, &branch.text, &reading.patch)?;
     if matches!(decision, Decision::Apply | Decision::Branch) {
         return Ok(Some((decision, document.answers())));
@@ -240,7 +244,7 @@ fn review_branch(
 }
 
 /// Reviews a task whose branch the user has changed since approving it.
-fn review_moved(context: &Context, stored: &mut Stored, moved: &Moved) -> Result<()> {
+fn review_moved(context: &Context, stored: &mut Stored, moved: &MovedBranch) -> Result<()> {
     let (reading, note) = match moved.difference(context)? {
         Some(difference) => (
             difference,
@@ -259,9 +263,9 @@ fn review_moved(context: &Context, stored: &mut Stored, moved: &Moved) -> Result
     apply_if_chosen(context, stored, &decision)
 }
 
-fn review_fetched(context: &Context, branch: &Fetched) -> Result<()> {
+fn review_fetched(context: &Context, branch: &FetchedBranch) -> Result<()> {
     let reading = branch.reading(context)?;
-    let taken_back = earlier::taken_back(context, branch)?;
+    let taken_back = earlier::taken_back_by_gated(context, branch, &reading)?;
     shown::note(context, branch)?;
     let reviewed = review_branch(context, branch, &reading, &taken_back, None)?;
     let Some((decision, mut answers)) = reviewed else {
@@ -275,7 +279,7 @@ fn review_fetched(context: &Context, branch: &Fetched) -> Result<()> {
     answers
         .skip
         .extend(withheld.filter_map(|file| file.repo_path()));
-    answers.allow.extend_from_slice(&branch.vouched);
+    answers.allow.extend_from_slice(&branch.already_allowed);
     match decision {
         Decision::Branch => {
             let paths = taken_back.iter().map(|change| &change.path);
@@ -294,7 +298,7 @@ fn review_fetched(context: &Context, branch: &Fetched) -> Result<()> {
         }
         _ => apply::report(
             &branch.label,
-            applying::branch(context, branch, answers, How::default())?,
+            applying::branch(context, branch, answers, ApplyOptions::default())?,
         ),
     }
 }

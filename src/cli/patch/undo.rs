@@ -4,7 +4,7 @@ use crate::cli::access::trust::load_trusted;
 use crate::flow::Result;
 use crate::flow::context::{Invocation, Project};
 use crate::flow::patch::land;
-use crate::flow::patch::recovery::{self, Fate, Settled};
+use crate::flow::patch::recovery::{self, RecoveredChange, RecoveryOutcome};
 use crate::ui;
 
 pub fn run(invocation: &Invocation) -> Result<()> {
@@ -15,7 +15,8 @@ pub fn run(invocation: &Invocation) -> Result<()> {
     if let Some(recovered) = recovered {
         report(&recovered);
         match (recovered.direction, recovered.fate) {
-            (Direction::Undo, Fate::Finished) | (Direction::Do, Fate::TakenBack(_)) => {
+            (Direction::Undo, RecoveryOutcome::Finished)
+            | (Direction::Do, RecoveryOutcome::TakenBack(_)) => {
                 return Ok(());
             }
             _ => {}
@@ -42,11 +43,13 @@ pub fn recover_first(invocation: &Invocation) {
     }
 }
 
-fn report(recovered: &Settled) {
+fn report(recovered: &RecoveredChange) {
     let change = recovered.direction.describe(&recovered.step);
     match &recovered.fate {
-        Fate::Finished => ui::warn(format!("{change} was cut short, and is now finished")),
-        Fate::TakenBack(edited) => {
+        RecoveryOutcome::Finished => {
+            ui::warn(format!("{change} was cut short, and is now finished"))
+        }
+        RecoveryOutcome::TakenBack(edited) => {
             ui::warn(format!("{change} was cut short, and has been taken back"));
             for path in edited {
                 ui::detail(format!("{path} stays as you have edited it since"));
@@ -58,7 +61,7 @@ fn report(recovered: &Settled) {
                 ));
             }
         }
-        Fate::Left => {
+        RecoveryOutcome::Left => {
             ui::warn(format!(
                 "{change} was cut short; HEAD has moved since, so your files stay as they are"
             ));

@@ -6,14 +6,14 @@ use crate::cli::access::trust::trusted_context;
 use crate::flow::Result;
 use crate::flow::context::Invocation;
 use crate::flow::patch::export;
-use crate::flow::patch::fetched::{self, Named};
+use crate::flow::patch::fetched::{self, TaskOrBranchName};
 use crate::ui::{self, escape};
 
 /// Check a task out in a git worktree, and print its path
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A task's name, or an ftl/ branch that you fetched
-    name: Named,
+    name: TaskOrBranchName,
     /// Where to put the worktree [default: PROJECT-NAME, beside the project]
     #[arg(value_name = "DIR")]
     folder: Option<PathBuf>,

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use crate::cli::access::trust::load_trusted;
 use crate::flow::Result;
 use crate::flow::context::{Invocation, Project};
-use crate::flow::plan::contacts::{self, Changed, Contact};
+use crate::flow::plan::contacts::{self, Contact, ContactChanges};
 use crate::ui::{self, table};
 
 /// List, add or import the people that a plan can write to
@@ -109,7 +109,7 @@ fn list(json: bool) -> Result<()> {
 }
 
 /// Reads every source before it saves anything, so that a bad source changes nothing.
-fn import(invocation: &Invocation, sources: &[PathBuf]) -> Result<Changed> {
+fn import(invocation: &Invocation, sources: &[PathBuf]) -> Result<ContactChanges> {
     let mut found = Vec::new();
     for source in sources {
         if source.as_os_str().eq_ignore_ascii_case("slack") {

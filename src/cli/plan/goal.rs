@@ -8,8 +8,8 @@ use crate::cli::access::trust::trusted_context;
 use crate::flow::context::Invocation;
 use crate::flow::failure::Exit;
 use crate::flow::plan::draft;
-use crate::flow::plan::journal::{Claim, Journal};
-use crate::flow::plan::status::{Status, statuses};
+use crate::flow::plan::journal::{Journal, PlanLock};
+use crate::flow::plan::status::{StepStatus, statuses};
 use crate::flow::plan::tools::Tools;
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
@@ -59,7 +59,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     let tools = Tools { context, notify };
 
     let claim = (!arguments.dry_run)
-        .then(|| Claim::take(context, &goal))
+        .then(|| PlanLock::take(context, &goal))
         .transpose()?;
     let found = if arguments.new {
         None
@@ -80,7 +80,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     show::plan(&journal, (!is_new).then_some(&before[..]));
 
     let mut exit = Exit::Done;
-    if before.iter().all(|status| status.is_settled()) {
+    if before.iter().all(|status| status.is_concluded()) {
         ui::say("This plan has ended, so there is nothing to do.");
         ui::hint("add --new to make a new plan for the same goal");
     } else if let Some(claim) = &claim {
@@ -139,9 +139,9 @@ fn resolve_destinations(
 
 /// Returns the exit code for a plan. A rejected task, a declined message and a pending task are not
 /// failures.
-fn exit_for(journal: &Journal, statuses: &[Status]) -> Exit {
+fn exit_for(journal: &Journal, statuses: &[StepStatus]) -> Exit {
     let mut steps = journal.entries.iter().zip(statuses);
-    match steps.find(|(_, status)| matches!(status, Status::Failed | Status::Unknown)) {
+    match steps.find(|(_, status)| matches!(status, StepStatus::Failed | StepStatus::Unknown)) {
         Some((entry, _)) if entry.task().is_some() => Exit::AgentFailed,
         Some(_) => Exit::Refused,
         None => Exit::Done,

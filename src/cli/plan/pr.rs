@@ -3,8 +3,8 @@ use ftl_core::domain::id::TaskName;
 use super::show;
 use crate::cli::access::trust::trusted_context;
 use crate::flow::context::{Invocation, Project};
-use crate::flow::plan::pull_request::{Offer, Target};
-use crate::flow::plan::tools::{Call, Tools};
+use crate::flow::plan::pull_request::{PreparedPullRequest, PullRequestTarget};
+use crate::flow::plan::tools::{ToolCall, Tools};
 use crate::flow::{Failure, Result};
 use crate::ui::{self, escape};
 
@@ -32,13 +32,13 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn find(&self, project: &Project) -> Result<Target> {
-        Target::find(project, self.remote.as_deref(), self.base.as_deref())
+    pub fn find(&self, project: &Project) -> Result<PullRequestTarget> {
+        PullRequestTarget::find(project, self.remote.as_deref(), self.base.as_deref())
     }
 
     /// Applies these flags to the target of a plan that has started. Nothing but the user's own
     /// flags may change that target.
-    pub fn amend(&self, project: &Project, target: &mut Target) -> Result<()> {
+    pub fn amend(&self, project: &Project, target: &mut PullRequestTarget) -> Result<()> {
         if self.remote.is_some() {
             let found = self.find(project)?;
             target.remote = found.remote;
@@ -54,14 +54,15 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     let notify = ui::say;
     let tools = Tools { context, notify };
     let target = arguments.destination.find(context)?;
-    let offer = Offer::new(&tools, &target, &arguments.name, arguments.title.as_deref())?;
-    let url = match offer.fulfilled() {
+    let offer =
+        PreparedPullRequest::new(&tools, &target, &arguments.name, arguments.title.as_deref())?;
+    let url = match offer.already_published() {
         Some(pull) => {
             show::fulfilled(&offer, pull);
             pull.html_url.clone()
         }
         None => {
-            let call = Call::PullRequest(offer.into());
+            let call = ToolCall::PullRequest(offer.into());
             if show::confirm(&call)? != Some(true) {
                 return Err(Failure::refused(
                     "nothing was pushed or opened, because you did not confirm it",

@@ -2,7 +2,7 @@
 
 use ftl_core::domain::plan::Medium;
 
-use crate::flow::plan::contacts::{self, Book, Doubt, Recipient};
+use crate::flow::plan::contacts::{self, AddressBook, Recipient, UnresolvedName};
 use crate::flow::plan::journal::Journal;
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
@@ -43,11 +43,11 @@ pub fn resolve_all(journal: &mut Journal, is_interactive: bool) -> Result<Vec<Fa
 /// Looks up one name. If the user can be asked, it asks until the answer names one recipient or is
 /// empty.
 fn resolve(
-    book: &Book,
+    book: &AddressBook,
     medium: Medium,
     typed: &str,
     is_interactive: bool,
-) -> Result<std::result::Result<Recipient, Doubt>> {
+) -> Result<std::result::Result<Recipient, UnresolvedName>> {
     let (what, address) = match medium {
         Medium::Slack => ("Slack message", "a Slack ID or #channel"),
         Medium::Mail => ("mail", "an address"),

@@ -6,10 +6,10 @@ use ftl_core::domain::io_error::IoError;
 use ftl_core::domain::plan::Action;
 use ftl_core::domain::task::{Outcome, State, Task};
 
-use crate::flow::plan::journal::{Entry, Journal, Progress};
-use crate::flow::plan::pull_request::{Offer, PullRequest};
-use crate::flow::plan::status::Status;
-use crate::flow::plan::tools::Call;
+use crate::flow::plan::journal::{Journal, JournalStep, StepProgress};
+use crate::flow::plan::pull_request::{PreparedPullRequest, PullRequest};
+use crate::flow::plan::status::StepStatus;
+use crate::flow::plan::tools::ToolCall;
 use crate::ui::summary::{self, Length};
 use crate::ui::{self, To, prompt};
 
@@ -23,7 +23,7 @@ fn quote(text: &str, indent: &str) {
 }
 
 /// Prints the plan's steps. `statuses` is given only for a plan that has been started.
-pub fn plan(journal: &Journal, statuses: Option<&[Status]>) {
+pub fn plan(journal: &Journal, statuses: Option<&[StepStatus]>) {
     ui::heading(if statuses.is_some() {
         "The plan, as it stands"
     } else {
@@ -71,14 +71,14 @@ pub fn summary_unless_reviewed(task: &Task, is_interactive: bool) {
 }
 
 /// Prints what a tool call would send.
-pub fn call(call: &Call) {
+pub fn call(call: &ToolCall) {
     match call {
-        Call::PullRequest(offer) => pull_request(offer),
-        Call::Slack { to, text, .. } => {
+        ToolCall::PullRequest(offer) => pull_request(offer),
+        ToolCall::Slack { to, text, .. } => {
             ui::heading(&format!("Slack message to {to}"));
             quote(text, "  ");
         }
-        Call::Mail {
+        ToolCall::Mail {
             mailer,
             to,
             subject,
@@ -92,7 +92,7 @@ pub fn call(call: &Call) {
     }
 }
 
-fn pull_request(offer: &Offer) {
+fn pull_request(offer: &PreparedPullRequest) {
     let proposal = &offer.proposal;
     let repository = &offer.target.repository;
     match &offer.existing {
@@ -132,7 +132,7 @@ fn pull_request(offer: &Offer) {
 }
 
 /// Says that the branch already has a pull request.
-pub fn fulfilled(offer: &Offer, pull: &PullRequest) {
+pub fn fulfilled(offer: &PreparedPullRequest, pull: &PullRequest) {
     let branch = offer.name.branch();
     let state = &pull.state;
     ui::say(format!(
@@ -140,31 +140,31 @@ pub fn fulfilled(offer: &Offer, pull: &PullRequest) {
     ));
 }
 
-pub fn confirm(what: &Call) -> std::result::Result<Option<bool>, IoError> {
+pub fn confirm(what: &ToolCall) -> std::result::Result<Option<bool>, IoError> {
     call(what);
     prompt::confirm(match what {
-        Call::PullRequest(offer) if offer.existing.is_some() => "Push them?",
-        Call::PullRequest(offer) if offer.is_pushed => "Open this pull request?",
-        Call::PullRequest(_) => "Push, and open this pull request?",
-        Call::Slack { .. } => "Send this message?",
-        Call::Mail { .. } => "Send this mail?",
+        ToolCall::PullRequest(offer) if offer.existing.is_some() => "Push them?",
+        ToolCall::PullRequest(offer) if offer.is_pushed => "Open this pull request?",
+        ToolCall::PullRequest(_) => "Push, and open this pull request?",
+        ToolCall::Slack { .. } => "Send this message?",
+        ToolCall::Mail { .. } => "Send this mail?",
     })
 }
 
-pub fn outcome(journal: &Journal, statuses: &[Status], is_interactive: bool) {
+pub fn outcome(journal: &Journal, statuses: &[StepStatus], is_interactive: bool) {
     ui::heading("Outcome");
     let ids = journal.entries.iter().map(|entry| entry.step.id.len());
     let width = ids.max().unwrap_or_default();
     for (entry, status) in journal.entries.iter().zip(statuses) {
         let note = match (status, entry.task()) {
-            (Status::Approved, Some(name)) => name.branch(),
-            (Status::Pending | Status::Failed, Some(name)) => format!("`ftl show {name}`"),
+            (StepStatus::Approved, Some(name)) => name.branch(),
+            (StepStatus::Pending | StepStatus::Failed, Some(name)) => format!("`ftl show {name}`"),
             _ => entry.url().unwrap_or_default().into(),
         };
         let line = format!("{:width$}  {:8}  {note}", entry.step.id, status.to_string());
         ui::detail(line.trim_end());
     }
-    if !statuses.iter().all(|status| status.is_settled()) {
+    if !statuses.iter().all(|status| status.is_concluded()) {
         ui::hint(if is_interactive {
             "continue with `ftl plan --resume`"
         } else {
@@ -173,15 +173,15 @@ pub fn outcome(journal: &Journal, statuses: &[Status], is_interactive: bool) {
     }
 }
 
-pub fn json(journal: &Journal, statuses: &[Status]) -> Value {
-    let step = |(entry, status): (&Entry, &Status)| {
+pub fn json(journal: &Journal, statuses: &[StepStatus]) -> Value {
+    let step = |(entry, status): (&JournalStep, &StepStatus)| {
         let problem = match &entry.progress {
-            Progress::Failed { problem } => Some(problem),
+            StepProgress::Failed { problem } => Some(problem),
             _ => None,
         };
         json!({
             "id": entry.step.id, "after": entry.step.after, "action": entry.step.action,
-            "state": status, "task": entry.task().filter(|_| *status != Status::Waiting),
+            "state": status, "task": entry.task().filter(|_| *status != StepStatus::Waiting),
             "recipient": entry.recipient, "url": entry.url(), "problem": problem,
         })
     };

@@ -11,9 +11,9 @@ use crate::cli::task::start::side_by_side;
 use crate::cli::warn_of;
 use crate::flow::failure::Exit;
 use crate::flow::plan::coding;
-use crate::flow::plan::journal::{Claim, Journal, Progress};
-use crate::flow::plan::status::{Status, statuses};
-use crate::flow::plan::tools::{Call, Tools};
+use crate::flow::plan::journal::{Journal, PlanLock, StepProgress};
+use crate::flow::plan::status::{StepStatus, statuses};
+use crate::flow::plan::tools::{ToolCall, Tools};
 use crate::flow::records::tasks;
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt};
@@ -23,7 +23,7 @@ const DELIVERY_QUESTION: &str = "[d] it was delivered  [s] send it again  [q] de
 /// Carries out the steps of a plan, and asks the user where one needs an answer.
 pub struct Steps<'a> {
     pub tools: &'a Tools<'a>,
-    pub claim: &'a Claim,
+    pub claim: &'a PlanLock,
     pub journal: &'a mut Journal,
     pub sandbox: Option<Backend>,
     /// Whether the user can be asked. If not, tasks are left pending and nothing is sent.
@@ -43,20 +43,20 @@ impl Steps<'_> {
             let is_open = |index: &usize| {
                 let is_ready = self
                     .journal
-                    .before(*index)
+                    .dependencies_of(*index)
                     .iter()
                     .all(|&step| statuses[step].is_success());
                 is_ready
                     && match statuses[*index] {
-                        Status::Pending => self.is_interactive && !reviewed.contains(index),
-                        Status::Waiting | Status::Failed | Status::Unknown => {
+                        StepStatus::Pending => self.is_interactive && !reviewed.contains(index),
+                        StepStatus::Waiting | StepStatus::Failed | StepStatus::Unknown => {
                             !tried.contains(index) && (self.is_interactive || is_code(index))
                         }
                         _ => false,
                     }
             };
             let open: Vec<_> = (0..statuses.len()).filter(is_open).collect();
-            let is_pending = |index: &usize| statuses[*index] == Status::Pending;
+            let is_pending = |index: &usize| statuses[*index] == StepStatus::Pending;
             let pending = open.iter().copied().find(is_pending);
             let coding: Vec<_> = open.iter().copied().filter(is_code).collect();
             let failures = match (pending, open.first()) {
@@ -87,13 +87,13 @@ impl Steps<'_> {
     }
 
     /// Runs these coding steps side by side, and returns their failures.
-    fn run_tasks(&mut self, steps: &[usize], statuses: &[Status]) -> Result<Vec<Failure>> {
+    fn run_tasks(&mut self, steps: &[usize], statuses: &[StepStatus]) -> Result<Vec<Failure>> {
         let context = self.tools.context;
         let mut started = Vec::new();
         let mut requests = Vec::new();
         let mut failures = Vec::new();
         for &index in steps {
-            if statuses[index] == Status::Failed && !self.confirm_retry(index)? {
+            if statuses[index] == StepStatus::Failed && !self.confirm_retry(index)? {
                 continue;
             }
             match coding::request(context, self.claim, self.journal, index) {
@@ -118,7 +118,7 @@ impl Steps<'_> {
                     show::summary_unless_reviewed(&stored.task, self.is_interactive);
                     let task = stored.task.name;
                     self.claim
-                        .record(self.journal, index, Progress::Ran { task })?;
+                        .record(self.journal, index, StepProgress::Ran { task })?;
                 }
                 // The task may have been created despite the failure, so the journal keeps its name.
                 Err(failure) => failures.push(failure),
@@ -145,25 +145,25 @@ impl Steps<'_> {
     }
 
     /// Opens a pull request or sends a message, if the user agrees.
-    fn call_tool(&mut self, index: usize, status: Status) -> Result<()> {
+    fn call_tool(&mut self, index: usize, status: StepStatus) -> Result<()> {
         let call = match self.tools.prepare(self.journal, index) {
             Ok(call) => call,
-            Err(failure) if status == Status::Unknown => return Err(failure),
+            Err(failure) if status == StepStatus::Unknown => return Err(failure),
             Err(failure) => return Err(self.record_failure(index, failure)?),
         };
         let sends = match &call {
             // GitHub has just said whether the pull request exists, so its status is never unknown.
-            Call::PullRequest(offer) => match offer.fulfilled() {
+            ToolCall::PullRequest(offer) => match offer.already_published() {
                 Some(pull) => {
                     show::fulfilled(offer, pull);
                     let url = Some(pull.html_url.clone());
                     return self
                         .claim
-                        .record(self.journal, index, Progress::Sent { url });
+                        .record(self.journal, index, StepProgress::Sent { url });
                 }
                 None => show::confirm(&call)?,
             },
-            _ if status == Status::Unknown => {
+            _ if status == StepStatus::Unknown => {
                 show::call(&call);
                 ui::warn(
                     "this was being sent when FTL stopped or lost the connection, and may have arrived",
@@ -175,7 +175,7 @@ impl Steps<'_> {
                 ];
                 match prompt::choose(DELIVERY_QUESTION, &choices)?.flatten() {
                     Some(false) => {
-                        let sent = Progress::Sent { url: None };
+                        let sent = StepProgress::Sent { url: None };
                         return self.claim.record(self.journal, index, sent);
                     }
                     other => other,
@@ -190,7 +190,9 @@ impl Steps<'_> {
                 ui::say(self.journal.entries[index].url().unwrap_or("Sent."));
                 Ok(())
             }
-            Some(false) => self.claim.record(self.journal, index, Progress::Declined),
+            Some(false) => self
+                .claim
+                .record(self.journal, index, StepProgress::Declined),
             None => Ok(()),
         }
     }
@@ -198,7 +200,7 @@ impl Steps<'_> {
     fn record_failure(&mut self, index: usize, failure: Failure) -> Result<Failure> {
         let problem = failure.message.clone();
         self.claim
-            .record(self.journal, index, Progress::Failed { problem })?;
+            .record(self.journal, index, StepProgress::Failed { problem })?;
         Ok(failure)
     }
 }

@@ -109,7 +109,7 @@ fn load(invocation: &Invocation) -> Result<Config> {
 fn show(config: &Config, as_json: bool) -> Result<()> {
     let origins = settings::origins(config).into_iter();
     if as_json {
-        let object = |origin: settings::Origin| {
+        let object = |origin: settings::SettingOrigin| {
             let file = origin.file.to_string_lossy();
             json!({"key": origin.key, "value": origin.value, "file": file})
         };

@@ -18,12 +18,12 @@ use super::task::{diff, snapshots, start, test};
 use crate::flow::admin::history;
 use crate::flow::context::{Invocation, Project};
 use crate::flow::failure::Exit;
-use crate::flow::interrupt::Deferred;
+use crate::flow::interrupt::DeferSignalsGuard;
 use crate::flow::records::tasks;
 use crate::flow::task::Conversation;
 use crate::flow::{Failure, Result};
 use crate::ui::editor::Editor;
-use crate::ui::signal::Watch;
+use crate::ui::signal::SignalFlag;
 use crate::ui::summary::{self, Length};
 use crate::ui::{self, To, prompt};
 
@@ -38,7 +38,7 @@ struct Interactive {
     editor: Editor,
     history: PathBuf,
     /// Makes Ctrl-C end the current command instead of the shell.
-    _deferred: Deferred,
+    _deferred: DeferSignalsGuard,
 }
 
 pub fn run(invocation: &Invocation) -> Result<Exit> {
@@ -66,7 +66,7 @@ impl Shell {
         invocation: &Invocation,
         mut interactive: Option<&mut Interactive>,
     ) -> Result<Exit> {
-        let termination = Watch::new(SIGTERM).doing("handle signals")?;
+        let termination = SignalFlag::new(SIGTERM).doing("handle signals")?;
         let mut exit = Exit::Done;
         loop {
             let prompt = if self.active.is_some() {
@@ -87,7 +87,7 @@ impl Shell {
                 Command::Nothing => continue,
                 _ => {}
             }
-            let interrupt = Watch::new(SIGINT).doing("handle signals")?;
+            let interrupt = SignalFlag::new(SIGINT).doing("handle signals")?;
             // Find the project again for each line, because HEAD and the settings may have changed.
             let project = Project::here(invocation)?;
             if let (Some(interactive), Some(line)) = (&mut interactive, &line) {
@@ -111,7 +111,7 @@ impl Shell {
                 exit = code;
             }
             // Ctrl-C ends a script, because its next lines could approve unfinished work.
-            if termination.has_come() || (interactive.is_none() && interrupt.has_come()) {
+            if termination.was_received() || (interactive.is_none() && interrupt.was_received()) {
                 return Ok(Exit::Interrupted);
             }
         }
@@ -204,14 +204,14 @@ impl Interactive {
         let mut editor = Editor::new(move |start| command::completions(&invocation, start))
             .doing("use the terminal")?;
         let history = history::file(project)?;
-        if let Err(error) = editor.recall(&history) {
+        if let Err(error) = editor.load_history(&history) {
             ui::warn(format!("{} could not be read: {error}", history.display()));
         }
         ui::say("Describe a task for the agent. `help` lists the commands.");
         Ok(Self {
             editor,
             history,
-            _deferred: Deferred::new(),
+            _deferred: DeferSignalsGuard::new(),
         })
     }
 
@@ -223,7 +223,7 @@ impl Interactive {
         }
         Ok(self
             .editor
-            .remember(line, &self.history)
+            .append_to_history(line, &self.history)
             .at(&self.history)?)
     }
 }

@@ -5,8 +5,8 @@ use ftl_core::domain::task::{State, Task};
 
 use crate::flow::Result;
 use crate::flow::context::{Invocation, Project};
-use crate::flow::interrupt::Deferred;
-use crate::flow::patch::fetched::Named;
+use crate::flow::interrupt::DeferSignalsGuard;
+use crate::flow::patch::fetched::TaskOrBranchName;
 use crate::flow::records::tasks;
 use crate::ui::review::{Origin, ReviewDocument};
 use crate::ui::{self, To, diff, pager};
@@ -18,7 +18,7 @@ use crate::ui::{self, To, diff, pager};
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A task's name, or an ftl/ branch that you fetched
-    name: Named,
+    name: TaskOrBranchName,
     /// Do not use the pager
     #[arg(long)]
     no_pager: bool,
@@ -45,6 +45,6 @@ pub fn show(project: &Project, task: &Task, is_paged: bool) -> Result<()> {
     }
     let pager = project.repo.pager()?;
     // The pager handles Ctrl-C itself.
-    let _deferred = Deferred::new();
+    let _deferred = DeferSignalsGuard::new();
     Ok(pager::show(&pager, pager::LIKE_GIT, &text, To::Stdout).doing("show the diff")?)
 }

@@ -5,7 +5,7 @@ use ftl_core::domain::proposal::Proposal;
 
 use crate::cli::access::trust;
 use crate::flow::Result;
-use crate::flow::admin::init::{self, Adopted, trial};
+use crate::flow::admin::init::{self, ProjectFileChange, trial};
 use crate::flow::context::{Invocation, Project};
 use crate::ui::progress::Progress;
 use crate::ui::{self, To, prompt};
@@ -35,12 +35,14 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     let agreed = arguments.choose(init::proposals(&context)?)?;
     let has_agreed = !agreed.is_empty();
     ui::say(match init::adopt(&context, agreed)? {
-        Adopted::Created(path) => format!("Wrote {}.", path.display()),
-        Adopted::Extended(path) => format!("Added to {}.", path.display()),
-        Adopted::Unchanged if has_agreed => "A .ftlconfig is already there, and stays as it is. \
+        ProjectFileChange::Created(path) => format!("Wrote {}.", path.display()),
+        ProjectFileChange::Extended(path) => format!("Added to {}.", path.display()),
+        ProjectFileChange::Unchanged if has_agreed => {
+            "A .ftlconfig is already there, and stays as it is. \
             Your answers are in your own settings for this project."
-            .into(),
-        Adopted::Unchanged => "A .ftlconfig is already there, and stays as it is.".into(),
+                .into()
+        }
+        ProjectFileChange::Unchanged => "A .ftlconfig is already there, and stays as it is.".into(),
     });
     let commands_work = arguments.no_tests || try_commands(&context, &arguments)?;
     let obstacles = init::obstacles(&context)?;

@@ -6,7 +6,7 @@ use super::start::{Flags, start, start_attempts};
 use crate::cli::access::trust::trusted_context;
 use crate::flow::Result;
 use crate::flow::context::Invocation;
-use crate::flow::exec::drive::Attached;
+use crate::flow::exec::drive::InputSource;
 use crate::flow::exec::work::Work;
 use crate::flow::failure::Exit;
 use crate::ui::prompt;
@@ -30,11 +30,11 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     let has_screen = prompt::has_terminal() && io::stdout().is_terminal() && !after.json;
     let terminal = (has_screen && is_single).then(|| Arc::new(TerminalPassthrough::default()));
     let attached = match &terminal {
-        Some(terminal) => Attached::Terminal(terminal.clone()),
+        Some(terminal) => InputSource::Terminal(terminal.clone()),
         None if !is_single || after.review || io::stdin().is_terminal() => {
-            Attached::Text(String::new())
+            InputSource::Text(String::new())
         }
-        None => Attached::Stdin,
+        None => InputSource::Stdin,
     };
     let work = Work::Command {
         arguments: arguments.command,

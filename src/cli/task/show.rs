@@ -3,8 +3,8 @@ use ftl_core::domain::task::{Task, TaskJson};
 use crate::cli::access::trust::load_trusted;
 use crate::flow::Result;
 use crate::flow::context::{Context, Invocation, Project};
-use crate::flow::patch::adopt::{self, Use};
-use crate::flow::patch::fetched::{self, Fetched, Found, Named};
+use crate::flow::patch::adopt::{self, TaskPurpose};
+use crate::flow::patch::fetched::{self, FetchedBranch, TaskOrBranch, TaskOrBranchName};
 use crate::flow::patch::{earlier, shown};
 use crate::flow::records::tasks;
 use crate::ui::summary::{self, Length};
@@ -14,7 +14,7 @@ use crate::ui::{self, To};
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A task's name, or an ftl/ branch that you fetched
-    name: Named,
+    name: TaskOrBranchName,
     /// Print the task as JSON
     #[arg(long)]
     json: bool,
@@ -22,24 +22,24 @@ pub struct Arguments {
 
 /// Finds the task of that name. For a fetched branch, it builds a task from the branch, and records
 /// that the user has seen the branch's tip.
-pub fn find(project: &Project, named: &Named) -> Result<Task> {
-    if !named.is_branch_alone(project)? {
+pub fn find(project: &Project, named: &TaskOrBranchName) -> Result<Task> {
+    if !named.names_a_branch(project)? {
         return Ok(tasks::find(project, &named.name)?.task);
     }
     let context = load_trusted(project)?;
     match fetched::find(&context, named)? {
-        Found::Task(stored) => Ok(stored.task),
-        Found::Branch(branch) => {
+        TaskOrBranch::Task(stored) => Ok(stored.task),
+        TaskOrBranch::Branch(branch) => {
             warn_of_taken_back(&context, &branch)?;
             shown::note(project, &branch)?;
-            adopt::task_of(&context, &branch, Use::Reading)
+            adopt::task_of(&context, &branch, TaskPurpose::Reading)
         }
     }
 }
 
 /// Warns if the branch has dropped changes that the user applied from it earlier. The branch's
 /// patch does not show those removals.
-fn warn_of_taken_back(context: &Context, branch: &Fetched) -> Result<()> {
+fn warn_of_taken_back(context: &Context, branch: &FetchedBranch) -> Result<()> {
     let changes = earlier::taken_back(context, branch)?;
     if !changes.is_empty() {
         let label = &branch.label;

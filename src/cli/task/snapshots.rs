@@ -2,8 +2,8 @@ use ftl_repo::tree::Difference;
 
 use crate::cli::access::trust::trusted_context;
 use crate::flow::context::Invocation;
-use crate::flow::storage::clean::{self, Chosen};
-use crate::flow::storage::prune::Need;
+use crate::flow::storage::clean::{self, CleanCandidate};
+use crate::flow::storage::prune::KeepReason;
 use crate::flow::storage::{restore, snapshots};
 use crate::flow::{Failure, Result};
 use crate::ui::{self, prompt, table};
@@ -163,16 +163,16 @@ fn clean(invocation: &Invocation, arguments: Clean) -> Result<()> {
 }
 
 /// Describes a snapshot in one line, with its task or the reason why it is kept.
-fn describe(item: &Chosen, names_project: bool) -> String {
+fn describe(item: &CleanCandidate, names_project: bool) -> String {
     let snapshot = &item.snapshot;
     let mut words = vec![snapshot.id.clone(), ui::local_time(snapshot.created)];
     words.extend(names_project.then(|| snapshot.project.clone()));
     words.extend(match (item.task.as_ref().map(|s| &s.task), item.need) {
         (Some(task), None) => Some(format!("with the {} task {}", task.state, task.name)),
-        (Some(task), Some(Need::Unapplied)) => {
+        (Some(task), Some(KeepReason::Unapplied)) => {
             Some(format!("{} is approved and not yet applied", task.name))
         }
-        (Some(task), Some(Need::Admissible)) => {
+        (Some(task), Some(KeepReason::Admissible)) => {
             Some(format!("{} has binaries to approve or reject", task.name))
         }
         (Some(task), Some(_)) => Some(format!("{} is {}", task.name, task.state)),

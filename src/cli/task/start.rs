@@ -24,7 +24,7 @@ use crate::flow::records::tasks;
 use crate::flow::task::attempts::MAX_ATTEMPTS;
 use crate::flow::task::{self, Conversation, Request};
 use crate::flow::{Failure, Result};
-use crate::ui::attempts::Board;
+use crate::ui::attempts::ParallelProgress;
 use crate::ui::progress::Progress;
 use crate::ui::summary::{self, Length};
 use crate::ui::terminal::TerminalPassthrough;
@@ -194,7 +194,7 @@ pub fn start_attempts(context: &Context, works: &[Work], flags: &Flags) -> Resul
             attempt: Some(number),
             ..flags.request(work.clone())
         });
-    attempts::try_all(context, requests.collect(), flags.jobs, &flags.after)
+    attempts::run_and_rank(context, requests.collect(), flags.jobs, &flags.after)
 }
 
 /// Runs one task, then opens its review or prints its summary. `terminal` is set if the sandbox
@@ -210,7 +210,7 @@ pub fn start(
         flags.after.output(),
         |request, progress| {
             let reporter = match terminal.clone() {
-                Some(terminal) => terminal.in_front_of(progress),
+                Some(terminal) => terminal.wrap_reporter(progress),
                 None => progress,
             };
             task::run(context, request, reporter)
@@ -222,7 +222,9 @@ pub fn start(
     if is_pending && flags.after.wants_review() && exit != Exit::Interrupted {
         if let Some(terminal) = terminal.filter(|terminal| terminal.was_typed_to()) {
             ui::heading("The sandbox has ended. What you type from here on goes to FTL.");
-            terminal.await_silence().doing("use the terminal")?;
+            terminal
+                .wait_until_typing_stops()
+                .doing("use the terminal")?;
         }
         review::review(context, &mut stored)?;
         // A follow-up may have made up for a turn that failed.
@@ -286,7 +288,7 @@ pub fn side_by_side(
     for request in &mut requests {
         request.sandbox = request.sandbox.or(context.sandbox_variable()?);
     }
-    let board = Board::new(requests.len(), To::Stderr);
+    let board = ParallelProgress::new(requests.len(), To::Stderr);
     task::side_by_side(context, requests, jobs, &board)
 }
 

@@ -9,8 +9,8 @@ use crate::flow::Result;
 use crate::flow::advice::testing;
 use crate::flow::context::{Context, Invocation};
 use crate::flow::failure::Exit;
-use crate::flow::patch::adopt::{self, Use};
-use crate::flow::patch::fetched::{self, Found, Named};
+use crate::flow::patch::adopt::{self, TaskPurpose};
+use crate::flow::patch::fetched::{self, TaskOrBranch, TaskOrBranchName};
 use crate::flow::records::tasks;
 use crate::ui::progress::Progress;
 use crate::ui::{self, To};
@@ -19,7 +19,7 @@ use crate::ui::{self, To};
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A task's name, or an ftl/ branch that you fetched
-    name: Named,
+    name: TaskOrBranchName,
     /// Print the task as JSON
     #[arg(long)]
     json: bool,
@@ -30,21 +30,21 @@ pub struct Arguments {
 
 pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     let context = trusted_context(invocation)?;
-    let found = if arguments.name.is_branch_alone(&context)? {
+    let found = if arguments.name.names_a_branch(&context)? {
         fetched::find(&context, &arguments.name)?
     } else {
-        Found::Task(tasks::find(&context, &arguments.name.name)?.into())
+        TaskOrBranch::Task(tasks::find(&context, &arguments.name.name)?.into())
     };
     let (task, have_passed) = match found {
-        Found::Task(mut stored) => {
+        TaskOrBranch::Task(mut stored) => {
             if arguments.regenerate {
                 testing::forget_generated(&mut stored.task)?;
             }
             let have_passed = retest(&context, &mut stored)?;
             (stored.task, have_passed)
         }
-        Found::Branch(branch) => {
-            let mut task = adopt::task_of(&context, &branch, Use::Sandbox)?;
+        TaskOrBranch::Branch(branch) => {
+            let mut task = adopt::task_of(&context, &branch, TaskPurpose::Sandbox)?;
             task.sandbox = context.sandbox_variable()?.unwrap_or(task.sandbox);
             let progress = Arc::new(Progress::new(false, To::Stderr));
             let tested = testing::run_again(&context, &mut task, progress.clone());

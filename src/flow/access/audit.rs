@@ -13,7 +13,7 @@ use ftl_core::domain::verdict::{Finding, Level};
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_repo::tasks::snapshot_id;
 use ftl_repo::{Repo, RepoError};
-use ftl_services::log::{Entry, Log, Tail};
+use ftl_services::log::{Log, LogEntry, Tail};
 
 use crate::config::home::Home;
 use crate::flow::cloud::{self, Tracer};
@@ -28,7 +28,7 @@ const MAX_LISTED_BYTES: usize = 32 << 10;
 
 /// Something that happened to a task, which gets a line in the audit log.
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum AuditEvent {
     Started,
     FollowedUp,
     Finished,
@@ -44,7 +44,7 @@ pub enum Step {
 pub(super) struct AuditWriter {
     log: Log,
     /// The fields that every line of this writer has.
-    common_fields: Entry,
+    common_fields: LogEntry,
     tracer: Option<Tracer>,
     table: Option<Outbox>,
     known: KnownSecrets,
@@ -69,7 +69,7 @@ impl AuditWriter {
 
     /// Writes to this machine's log alone.
     fn local(project: &Project) -> Self {
-        let common_fields = Entry::default().with("task", "").with("snapshot", "");
+        let common_fields = LogEntry::default().with("task", "").with("snapshot", "");
         Self {
             log: Log::in_folder(project.home.home().path()),
             common_fields: common_fields.with("project", project.repo.root().to_string_lossy()),
@@ -98,7 +98,7 @@ impl AuditWriter {
         }
     }
 
-    pub fn append(&self, event: &str, fields: Entry) -> Result<()> {
+    pub fn append(&self, event: &str, fields: LogEntry) -> Result<()> {
         let fields = redaction::masked_json(&fields, &self.known)?;
         let entry = self
             .log
@@ -111,7 +111,7 @@ impl AuditWriter {
                 .hint("check that disk's space, and the file's permissions")
             })?;
         if let Some(tracer) = &self.tracer {
-            tracer.logged(&entry);
+            tracer.copy_log_entry(&entry);
         }
         if let Some(table) = &self.table {
             table.post("", json!(entry));
@@ -122,31 +122,35 @@ impl AuditWriter {
 
 /// Logs `step`. Call it after the change is saved. `task` is None for a patch that has no task,
 /// such as a patch file.
-pub fn record<'a>(project: &Project, step: Step, task: impl Into<Option<&'a Task>>) -> Result<()> {
+pub fn record<'a>(
+    project: &Project,
+    step: AuditEvent,
+    task: impl Into<Option<&'a Task>>,
+) -> Result<()> {
     let task = task.into();
     let outcome = task.and_then(|task| Some(task.outcome?.to_string()));
     let (event, result) = match step {
-        Step::Started => ("session_start", None),
-        Step::FollowedUp => ("follow_up", None),
-        Step::Finished => ("session_end", outcome.as_deref()),
-        Step::Tested => ("tests", task.map(test_result)),
-        Step::Approved => ("review", Some("approved")),
-        Step::Rejected => ("review", Some("rejected")),
-        Step::Applied => ("merge", Some("merged")),
-        Step::Undone => ("undo", Some("undone")),
+        AuditEvent::Started => ("session_start", None),
+        AuditEvent::FollowedUp => ("follow_up", None),
+        AuditEvent::Finished => ("session_end", outcome.as_deref()),
+        AuditEvent::Tested => ("tests", task.map(test_result)),
+        AuditEvent::Approved => ("review", Some("approved")),
+        AuditEvent::Rejected => ("review", Some("rejected")),
+        AuditEvent::Applied => ("merge", Some("merged")),
+        AuditEvent::Undone => ("undo", Some("undone")),
     };
     let audit = AuditWriter::of(project);
-    let entry = Entry::default().with("result", result);
+    let entry = LogEntry::default().with("result", result);
     let Some(task) = task else {
         return audit.append(event, entry);
     };
     let audit = audit.for_task(task);
     match (step, &audit.tracer) {
-        (Step::FollowedUp, Some(tracer)) => tracer.follow_up_began(task),
-        (Step::Finished, Some(tracer)) => tracer.turn_ended(task),
+        (AuditEvent::FollowedUp, Some(tracer)) => tracer.follow_up_began(task),
+        (AuditEvent::Finished, Some(tracer)) => tracer.turn_ended(task),
         _ => {}
     }
-    if let (Step::Finished, Some(verdict)) = (step, gate_verdict(task)) {
+    if let (AuditEvent::Finished, Some(verdict)) = (step, gate_verdict(task)) {
         audit.append("gate", verdict)?;
     }
     audit.append(event, entry.and(details(step, task)))
@@ -154,7 +158,7 @@ pub fn record<'a>(project: &Project, step: Step, task: impl Into<Option<&'a Task
 
 /// Logs that a task's approval was refused, and for which findings.
 pub fn refusal(project: &Project, task: &Task, findings: &[&Finding]) -> Result<()> {
-    let entry = Entry::default()
+    let entry = LogEntry::default()
         .with("result", "refused")
         .and(findings_entry(findings.iter().copied()));
     AuditWriter::of(project)
@@ -163,29 +167,29 @@ pub fn refusal(project: &Project, task: &Task, findings: &[&Finding]) -> Result<
 }
 
 /// Logs an event that belongs to no task.
-pub fn note(project: &Project, event: &str, fields: Entry) -> Result<()> {
+pub fn note(project: &Project, event: &str, fields: LogEntry) -> Result<()> {
     AuditWriter::of(project).append(event, fields)
 }
 
-fn details(step: Step, task: &Task) -> Entry {
-    let entry = Entry::default();
+fn details(step: AuditEvent, task: &Task) -> LogEntry {
+    let entry = LogEntry::default();
     let blocks = task
         .findings
         .iter()
         .filter(|finding| finding.level == Level::Block);
     let entry = match (step, &task.approval) {
-        (Step::Started | Step::FollowedUp, _) => {
+        (AuditEvent::Started | AuditEvent::FollowedUp, _) => {
             return entry
                 .with("agent", &task.agent)
                 .with("sandbox", task.sandbox);
         }
-        (Step::Tested, _) => {
+        (AuditEvent::Tested, _) => {
             let runs = task.tests.iter().map(|run| json!({"kind": run.kind, "result": run.result, "failed_before": run.failed_before}));
             return entry
                 .with("commit", task.commit)
                 .with("tests", Vec::from_iter(runs));
         }
-        (Step::Approved, Some(approval)) => entry
+        (AuditEvent::Approved, Some(approval)) => entry
             .with("tip", approval.tip)
             .with("allowed", within_size_limit(&approval.allowed))
             .with("skipped", within_size_limit(&approval.skipped)),
@@ -212,7 +216,7 @@ fn test_result(task: &Task) -> &'static str {
 }
 
 /// Returns the log entry for the gate's verdict, or None if it withheld and found nothing.
-fn gate_verdict(task: &Task) -> Option<Entry> {
+fn gate_verdict(task: &Task) -> Option<LogEntry> {
     let result = match task.findings.iter().map(|finding| finding.level).min() {
         Some(Level::Block) => "blocked",
         Some(Level::Hold) => "held",
@@ -220,19 +224,19 @@ fn gate_verdict(task: &Task) -> Option<Entry> {
         Some(Level::Warn) => "warned",
         None => return None,
     };
-    let entry = Entry::default()
+    let entry = LogEntry::default()
         .with("result", result)
         .and(findings_entry(&task.findings));
     Some(entry.with("withheld", within_size_limit(&task.withheld)))
 }
 
 /// Lists the most serious findings, without their messages.
-fn findings_entry<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Entry {
+fn findings_entry<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> LogEntry {
     let mut findings = Vec::from_iter(findings);
     findings.sort();
     let summarise = |item: &&Finding| json!({"level": item.level, "rule": item.rule, "path": item.path, "line": item.line});
     let summaries = Vec::from_iter(within_size_limit(&findings).iter().map(summarise));
-    Entry::default().with("findings", summaries)
+    LogEntry::default().with("findings", summaries)
 }
 
 /// Returns as many of the first items as fit in [`MAX_LISTED_BYTES`].
@@ -258,7 +262,7 @@ pub fn read(
         Err(error) if all_projects || matches!(error, RepoError::NotARepository(_)) => None,
         repo => Some(repo?),
     };
-    let is_wanted = |entry: &Entry| {
+    let is_wanted = |entry: &LogEntry| {
         // A line with no format version names the folder of the `.ftlconfig`, which may lie below
         // the root.
         let project = Path::new(entry.text("project"));
@@ -275,7 +279,7 @@ pub fn read(
     })?;
     let Some(project) = repo
         .filter(|_| !is_local)
-        .map(|repo| Project::around(repo, &home, invocation))
+        .map(|repo| Project::for_repo(repo, &home, invocation))
     else {
         return Ok((tail, Ok(())));
     };
@@ -291,14 +295,14 @@ pub fn read(
 }
 
 /// Adds the `remote` entries that `tail` lacks, and keeps the latest `limit`.
-fn merge(tail: &mut Tail, mut remote: Vec<Entry>, limit: usize) {
+fn merge(tail: &mut Tail, mut remote: Vec<LogEntry>, limit: usize) {
     let local: HashSet<_> = tail.entries.iter().collect();
     remote.retain(|entry| !local.contains(entry));
     if !remote.is_empty() {
         tail.entries.extend(remote);
         tail.entries
             .make_contiguous()
-            .sort_by_cached_key(Entry::time);
+            .sort_by_cached_key(LogEntry::time);
         tail.entries
             .drain(..tail.entries.len().saturating_sub(limit));
     }

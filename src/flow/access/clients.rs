@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 
-use ftl_core::trusted::known::Kind;
+use ftl_core::trusted::known::KnownValueKind;
 use ftl_core::trusted::proxy::Proxy;
 use ftl_core::trusted::secrets::Vault;
 use ftl_guest::protocol::PROXY_PORT;
@@ -109,7 +109,7 @@ pub fn variables(vault: &Vault) -> Vec<(String, String)> {
                 && vault
                     .known()
                     .find(project_value.as_bytes())
-                    .all(|seen| seen.kind != Kind::Shadow)
+                    .all(|seen| seen.kind != KnownValueKind::Shadow)
         };
         if let Some((_, project_value)) = project_variables
             .iter()

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use ftl_core::domain::digest::key;
 use ftl_core::domain::io_error::IoContext;
-use ftl_core::trusted::known::Kind;
-use ftl_core::trusted::proxy::Rule;
+use ftl_core::trusted::known::KnownValueKind;
+use ftl_core::trusted::proxy::NetworkRule;
 use ftl_core::trusted::secrets::{Treatment, Vault};
 use ftl_sandbox::store::TaskStore;
 
@@ -27,7 +27,7 @@ const DIGEST_DIGITS: usize = 6;
 
 /// The hosts, ports, folders and real secrets that a sandbox was given.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Granted {
+pub struct GrantRecord {
     version: u32,
     /// A description of each grant. It never holds a secret's value.
     grants: BTreeSet<String>,
@@ -36,7 +36,7 @@ pub struct Granted {
     values: BTreeSet<(String, String)>,
 }
 
-impl Default for Granted {
+impl Default for GrantRecord {
     fn default() -> Self {
         Self {
             version: FORMAT_VERSION,
@@ -46,7 +46,7 @@ impl Default for Granted {
     }
 }
 
-impl Granted {
+impl GrantRecord {
     /// Returns what a sandbox would be given if it started now.
     pub fn now(config: &Config, vault: &Vault) -> Self {
         let mut granted = Self::by_settings(config);
@@ -124,7 +124,7 @@ impl Granted {
     }
 }
 
-fn rule_grant(rule: &Rule) -> String {
+fn rule_grant(rule: &NetworkRule) -> String {
     format!("the rule `{rule}`")
 }
 
@@ -140,7 +140,7 @@ fn passed_values(vault: &Vault, passed: &BTreeSet<String>) -> BTreeSet<(String, 
     let mut values = BTreeSet::new();
     for text in variables.chain(vault.files().into_iter().map(|(_, content)| content)) {
         for seen in vault.known().find(&text) {
-            if seen.kind == Kind::Real && passed.contains(seen.name) {
+            if seen.kind == KnownValueKind::Real && passed.contains(seen.name) {
                 let digest = key([seen.name.as_bytes(), &text[seen.span]]);
                 values.insert((seen.name.into(), digest[..DIGEST_DIGITS].into()));
             }
@@ -158,7 +158,7 @@ pub fn passed_names(vault: &Vault) -> BTreeSet<String> {
 
 /// Records what the sandbox of `store` is about to be given.
 pub fn note(store: &TaskStore, config: &Config, vault: &Vault) -> Result<()> {
-    let granted = Granted::now(config, vault);
+    let granted = GrantRecord::now(config, vault);
     if granted.grants.is_empty() {
         return Ok(());
     }
@@ -171,13 +171,13 @@ pub fn file_of(store: &TaskStore) -> PathBuf {
 }
 
 /// Adds to the record in `file` a rule that the user granted while the sandbox was running.
-pub fn record_rule(file: &Path, rule: &Rule) -> Result<()> {
-    let mut granted = Granted::default();
+pub fn record_rule(file: &Path, rule: &NetworkRule) -> Result<()> {
+    let mut granted = GrantRecord::default();
     granted.grants.insert(rule_grant(rule));
     granted.add_to(file)
 }
 
 /// Describes what an earlier turn of the task was given, and the next would not be.
 pub fn withdrawn(store: &TaskStore, config: &Config, vault: &Vault) -> Result<Vec<String>> {
-    Ok(Granted::to_task(store)?.withdrawn(&Granted::now(config, vault)))
+    Ok(GrantRecord::to_task(store)?.withdrawn(&GrantRecord::now(config, vault)))
 }

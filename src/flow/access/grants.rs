@@ -4,9 +4,9 @@
 use serde_json::{Value, json};
 
 use ftl_core::domain::host::HostPattern;
-use ftl_core::trusted::proxy::Rule;
+use ftl_core::trusted::proxy::NetworkRule;
 use ftl_core::trusted::secrets::{AWS_KEY_ID, AWS_SECRET_KEY, Decision, Treatment, Vault};
-use ftl_services::log::Entry;
+use ftl_services::log::LogEntry;
 
 use super::audit;
 use crate::config;
@@ -28,7 +28,7 @@ pub fn vault(context: &Context) -> Result<Vault> {
 }
 
 /// Adds a network rule to the user's own settings. Returns false if they have it already.
-pub fn allow(project: &Project, rule: &Rule) -> Result<bool> {
+pub fn allow(project: &Project, rule: &NetworkRule) -> Result<bool> {
     let user_settings = Value::Object(project.home.state()?.settings);
     let rules = user_settings["network"]["allow"].as_array();
     if rules.is_some_and(|rules| rules.contains(&json!(rule))) {
@@ -38,7 +38,7 @@ pub fn allow(project: &Project, rule: &Rule) -> Result<bool> {
     log_change(project, "allow", rule.to_string()).map(|()| true)
 }
 
-pub fn remove(project: &Project, rule: &Rule) -> Result<()> {
+pub fn remove(project: &Project, rule: &NetworkRule) -> Result<()> {
     revoke(
         project,
         "/network/allow",
@@ -121,7 +121,7 @@ pub fn unbind(project: &Project, name: &str, hosts: &[HostPattern]) -> Result<()
     )
 }
 
-pub fn listed(hosts: &[HostPattern]) -> String {
+pub fn host_list(hosts: &[HostPattern]) -> String {
     let names: Vec<_> = hosts.iter().map(HostPattern::to_string).collect();
     names.join(", ")
 }
@@ -161,9 +161,13 @@ fn revoke(
 }
 
 fn describe_binding(name: &str, hosts: &[HostPattern]) -> String {
-    format!("{name} {}", listed(hosts)).trim_end().into()
+    format!("{name} {}", host_list(hosts)).trim_end().into()
 }
 
 fn log_change(project: &Project, event: &str, description: String) -> Result<()> {
-    audit::note(project, event, Entry::default().with("result", description))
+    audit::note(
+        project,
+        event,
+        LogEntry::default().with("result", description),
+    )
 }

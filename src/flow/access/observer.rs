@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use serde_json::json;
 use tokio::task::block_in_place;
 
-use ftl_core::domain::event::{Answer, Event, Reporter};
+use ftl_core::domain::event::{Event, NetworkAnswer, Reporter};
 use ftl_core::domain::host::{Host, HostPattern};
 use ftl_core::domain::task::Task;
 use ftl_core::trusted::proxy::{Denial, Observer};
-use ftl_services::log::Entry;
+use ftl_services::log::LogEntry;
 
 use super::audit::AuditWriter;
 use super::{granted, grants};
@@ -58,7 +58,7 @@ impl ProxyObserver {
     }
 
     fn record(&self, event: &str, host: &str, port: u16, result: &str) {
-        let entry = Entry::default()
+        let entry = LogEntry::default()
             .with("host", host)
             .with("port", port)
             .with("result", result);
@@ -96,19 +96,19 @@ impl Observer for ProxyObserver {
         block_in_place(|| self.record("network", host, port, "allowed"));
     }
 
-    fn ask(&self, host: &Host, port: u16) -> Option<Answer> {
+    fn ask(&self, host: &Host, port: u16) -> Option<NetworkAnswer> {
         let destination = HostPattern::exact(host.clone(), port);
         let answer = self.reporter.ask(&destination)?;
         let (word, list) = match answer {
-            Answer::Once => ("once", None),
-            Answer::Always => ("always", Some("allow")),
-            Answer::Never => ("never", Some("never")),
+            NetworkAnswer::Once => ("once", None),
+            NetworkAnswer::Always => ("always", Some("allow")),
+            NetworkAnswer::Never => ("never", Some("never")),
         };
         if let Some(list) = list {
             let layer = json!({"network": {list: [destination]}});
             self.warn_on_failure(grants::save(&self.home, layer));
         }
-        if matches!(answer, Answer::Always)
+        if matches!(answer, NetworkAnswer::Always)
             && let (Some(file), Ok(rule)) =
                 (self.grants_file.get(), destination.to_string().parse())
         {

@@ -11,10 +11,10 @@ use url::Url;
 
 use ftl_core::domain::host::Host;
 use ftl_core::domain::proposal::Proposal;
-use ftl_core::trusted::proxy::Rule;
+use ftl_core::trusted::proxy::NetworkRule;
 use ftl_core::trusted::secrets::{Decision, Treatment, Vault};
 
-use super::grants::{self, listed};
+use super::grants::{self, host_list};
 use super::registries::{ProjectRegistries, Registry, Tool};
 use crate::config::settings::Settings;
 use crate::flow::Result;
@@ -49,7 +49,7 @@ fn registry_proposals(project: &Project, settings: &Settings) -> Vec<Proposal> {
         let address = host_and_port(url)?;
         let is_known = [address.clone(), format!("GET {address}")]
             .iter()
-            .filter_map(|rule| rule.parse::<Rule>().ok())
+            .filter_map(|rule| rule.parse::<NetworkRule>().ok())
             .any(|rule| network.allow.contains(&rule));
         (!is_known && seen.insert(address.clone())).then_some(address)
     };
@@ -151,7 +151,7 @@ fn secret_proposals(decisions: &[Decision]) -> Vec<Proposal> {
             question: format!(
                 "Let agents use {name} (from {}) at {}? They never see it, but can do there all that it permits.",
                 sources(name),
-                listed(hosts)
+                host_list(hosts)
             ),
             settings: json!({"secrets": {name: {"hosts": hosts}}}),
             is_personal: false,

@@ -10,15 +10,15 @@ use crate::flow::context::{Invocation, Project};
 use crate::flow::{Failure, Result};
 
 /// One setting's value, and the file that sets it.
-pub struct Origin {
+pub struct SettingOrigin {
     pub key: String,
     pub value: Value,
     pub file: PathBuf,
 }
 
 /// Returns each value that a settings file sets, starting with the file of lowest precedence.
-pub fn origins(config: &Config) -> Vec<Origin> {
-    fn add(origins: &mut Vec<Origin>, key: String, value: &Value, file: &PathBuf) {
+pub fn origins(config: &Config) -> Vec<SettingOrigin> {
+    fn add(origins: &mut Vec<SettingOrigin>, key: String, value: &Value, file: &PathBuf) {
         match value.as_object().filter(|object| !object.is_empty()) {
             Some(object) => {
                 for (inner, value) in object {
@@ -30,7 +30,7 @@ pub fn origins(config: &Config) -> Vec<Origin> {
                 origins.retain(|earlier| earlier.key != key || value.is_array());
                 let value = value.clone();
                 let file = file.clone();
-                origins.push(Origin { key, value, file });
+                origins.push(SettingOrigin { key, value, file });
             }
         }
     }
@@ -70,6 +70,6 @@ pub fn set(keys: &[&str], value: Value, is_global: bool) -> Result<PathBuf> {
     let root = project.repo.root();
     let here = project.repo.prefix().as_path();
     let path = Config::nearest_file(&root.join(here)).unwrap_or_else(|| root.join(PROJECT_FILE));
-    edit::set_shared(&project.home, &path, keys, value)?;
+    edit::set_in_project_file(&project.home, &path, keys, value)?;
     Ok(path)
 }

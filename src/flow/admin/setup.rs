@@ -15,7 +15,7 @@ pub use ftl_sandbox::{BuildOptions, BuildProgress};
 const MAX_CA_BYTES: u64 = 4 << 20;
 
 /// The back end that tasks will use. It may still lack its images.
-pub struct Found {
+pub struct ChosenBackend {
     /// What was found, worded to follow "Sandbox:".
     pub description: String,
     backend: &'static dyn SandboxBackend,
@@ -24,12 +24,12 @@ pub struct Found {
 
 /// Returns the first allowed back end that is installed. `wants_image` is true if the user gave a
 /// flag that only a back end with images can follow.
-pub fn find_sandbox(mut options: SandboxOptions, wants_image: bool) -> Result<Found> {
+pub fn find_sandbox(mut options: SandboxOptions, wants_image: bool) -> Result<ChosenBackend> {
     if wants_image {
         options.backend = backend::for_image(options.backend).name();
     }
     let found = backend::first_that_works(&options, |candidate| {
-        Ok(Found {
+        Ok(ChosenBackend {
             description: candidate.check_installed(&options)?,
             backend: candidate,
             options: options.clone(),
@@ -38,7 +38,7 @@ pub fn find_sandbox(mut options: SandboxOptions, wants_image: bool) -> Result<Fo
     Ok(found?)
 }
 
-impl Found {
+impl ChosenBackend {
     pub fn uses_image(&self) -> bool {
         self.backend.capabilities().uses_image
     }

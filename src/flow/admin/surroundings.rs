@@ -3,7 +3,7 @@
 
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::provider;
-use ftl_core::trusted::secrets::{Credentials, Sources, Vault};
+use ftl_core::trusted::secrets::{Credentials, Vault, VaultSources};
 
 use crate::agents::Agent;
 use crate::config::Config;
@@ -72,7 +72,7 @@ impl Surroundings {
         }
         let variables = std::env::vars_os();
         let text = variables.filter_map(|(k, v)| k.into_string().ok().zip(v.into_string().ok()));
-        Vault::open(&Sources {
+        Vault::open(&VaultSources {
             env_files: &[],
             host_env: &text.collect(),
             credentials: &Credentials::load(self.home.path())?,

@@ -16,7 +16,7 @@ use crate::flow::Result;
 use crate::flow::context::Context;
 
 /// What is known of a task before its agent starts.
-pub struct Brief<'a> {
+pub struct AdviserInputs<'a> {
     /// The user's request. It is empty if the user will type it in the agent's own UI.
     pub prompt: &'a str,
     pub snapshot: ObjectId,
@@ -47,7 +47,7 @@ pub struct Advisers {
 
 impl Advisers {
     /// Chooses the models, and starts the tester writing tests in the background.
-    pub fn start(context: &Context, brief: Brief, reporter: &dyn Reporter) -> Self {
+    pub fn start(context: &Context, brief: AdviserInputs, reporter: &dyn Reporter) -> Self {
         let may_choose = brief.agent.is_some() && may_choose_models(context);
         let is_wanted = |role: Role| match role.model_setting(&context.config) {
             ModelSetting::Off => false,

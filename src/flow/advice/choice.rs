@@ -9,7 +9,7 @@ use ftl_core::domain::provider::Provider;
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_core::trusted::secrets::{AgentKey, Credential};
 use ftl_services::http::Http;
-use ftl_services::models::{Connection, ModelName, TIMEOUT_VARIABLE};
+use ftl_services::models::{ModelConnection, ModelName, TIMEOUT_VARIABLE};
 
 use super::Model;
 use crate::agents;
@@ -175,10 +175,10 @@ impl<'a> Models<'a> {
         name.map(model).transpose()
     }
 
-    fn connect(&self, name: ModelName) -> Result<Connection> {
+    fn connect(&self, name: ModelName) -> Result<ModelConnection> {
         let provider = name.provider;
         if provider == Provider::Bedrock {
-            return Ok(Connection::bedrock(name, account::aws(self.context)?));
+            return Ok(ModelConnection::bedrock(name, account::aws(self.context)?));
         }
         let key = self.key(&[provider])?;
         if let (None, Some(variable)) = (&key, provider.facts().own_keys.first()) {
@@ -196,7 +196,7 @@ impl<'a> Models<'a> {
             &self.context.config.settings.network,
             &self.context.config.extra_ca,
         );
-        Connection::direct(name, key, http, &self.context.environment).map_err(Failure::usage)
+        ModelConnection::direct(name, key, http, &self.context.environment).map_err(Failure::usage)
     }
 
     fn find_provider_with_key(&self) -> Result<Option<Provider>> {

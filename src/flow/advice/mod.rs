@@ -15,10 +15,10 @@ pub mod reviewer;
 pub mod tester;
 pub mod testing;
 
-pub use self::advisers::{Advisers, Brief};
+pub use self::advisers::{AdviserInputs, Advisers};
 pub use self::choice::{Models, Role};
 pub use self::model::Model;
-pub use self::questions::Asker;
+pub use self::questions::QuestionAnswerer;
 pub use self::reply::json_in;
 pub use self::tester::keep::{generated_files, keep_tests};
 pub use ftl_services::models::Message;

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::runtime;
 use ftl_core::trusted::known::KnownSecrets;
-use ftl_services::models::{Connection, OnText, Reply};
+use ftl_services::models::{ModelConnection, OnText, Reply};
 
 use super::{Message, Role};
 use crate::flow::cloud::{ModelCall, Tracer};
@@ -18,7 +18,7 @@ use crate::flow::{Failure, Result};
 #[derive(Clone)]
 pub struct Model {
     pub(super) role: Role,
-    pub(super) connection: Connection,
+    pub(super) connection: ModelConnection,
     /// The secrets to mask. A caller must mask text itself before it shortens or marks it up, since
     /// a secret that is cut in two would not be recognised here.
     pub(super) known: KnownSecrets,

@@ -17,12 +17,12 @@ const MAX_EARLIER_QUESTIONS: usize = 10;
 
 /// A model that has been given one patch, and answers questions about it.
 #[derive(Clone)]
-pub struct Asker {
+pub struct QuestionAnswerer {
     model: Model,
     system: String,
 }
 
-impl Asker {
+impl QuestionAnswerer {
     /// Chooses the model. `task` is the id to trace calls under, and is None for a fetched branch.
     pub fn new(
         context: &Context,

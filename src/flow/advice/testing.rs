@@ -10,25 +10,25 @@ use gix::ObjectId;
 use tokio_util::sync::CancellationToken;
 
 use ftl_core::domain::choice::Backend;
-use ftl_core::domain::event::{Answer, Event, Reporter};
+use ftl_core::domain::event::{Event, NetworkAnswer, Reporter};
 use ftl_core::domain::host::HostPattern;
 use ftl_core::domain::id::Token;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::{Outcome, State, Task};
 use ftl_core::domain::test_run::{TestKind, TestResult, TestRun};
-use ftl_core::domain::thread::joined;
+use ftl_core::domain::thread::join_scoped;
 use ftl_core::runtime::Scope;
 use ftl_repo::RepoError;
 use ftl_repo::tasks::Stored;
 use ftl_sandbox::Runner;
 
 use super::{Advisers, results, reviewer, tester};
-use crate::flow::access::audit::{self, Step};
+use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::context::{Context, Project};
 use crate::flow::failure::Exit;
-use crate::flow::interrupt::Interrupts;
+use crate::flow::interrupt::InterruptListener;
 use crate::flow::records::tasks;
-use crate::flow::workspace::environment::{self, Purpose, script};
+use crate::flow::workspace::environment::{self, WorkspacePurpose, script};
 use crate::flow::workspace::launch::Launcher;
 use crate::flow::{Failure, Result};
 
@@ -41,7 +41,7 @@ const GENERATED_TIMEOUT: Duration = Duration::from_secs(600);
 pub fn retest(context: &Context, stored: &mut Stored, reporter: Arc<dyn Reporter>) -> Result<()> {
     run_again(context, &mut stored.task, reporter)?;
     save_results(context, stored)?;
-    audit::record(context, Step::Tested, &stored.task)
+    audit::record(context, AuditEvent::Tested, &stored.task)
 }
 
 /// Runs the tests again without saving the results. This suits a task that has no stored record,
@@ -150,7 +150,11 @@ pub fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -> Resul
                 .or_else(|failure| not_run(TestKind::Project, failure))
         });
         drop(service_guard);
-        (project_run, generated.map(joined), advice.map(joined))
+        (
+            project_run,
+            generated.map(join_scoped),
+            advice.map(join_scoped),
+        )
     });
 
     let (generated, record) = generated.unzip();
@@ -161,13 +165,11 @@ pub fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -> Resul
         .into_iter()
         .chain(generated.and_then(Result::transpose));
     let mut interruption = None;
+    let commit = task.commit;
     task.tests.clear();
     for run in runs {
         match run {
-            Ok(run) => task.tests.push(TestRun {
-                commit: task.commit,
-                ..run
-            }),
+            Ok(run) => task.tests.push(TestRun { commit, ..run }),
             Err(failure) => interruption = Some(failure),
         }
     }
@@ -181,7 +183,7 @@ pub fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -> Resul
 /// wait.
 fn cancel_on_interrupt(stop: &CancellationToken) -> Result<Scope> {
     let scope = Scope::new().doing("start the async runtime")?;
-    let mut interrupts = Interrupts::catch().doing("handle signals")?;
+    let mut interrupts = InterruptListener::catch().doing("handle signals")?;
     let stop = stop.clone();
     scope.spawn(async move {
         interrupts.next().await;
@@ -203,7 +205,7 @@ impl Reporter for NetworkOnlyReporter {
         }
     }
 
-    fn ask(&self, place: &HostPattern) -> Option<Answer> {
+    fn ask(&self, place: &HostPattern) -> Option<NetworkAnswer> {
         self.0.ask(place)
     }
 }
@@ -219,7 +221,7 @@ fn project_tests(
     let repo = &launcher.context.repo;
     let snapshot = repo.tree_of(task.snapshot)?;
     let patched = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
-    let purpose = Purpose::Unreviewed { snapshot };
+    let purpose = WorkspacePurpose::Unreviewed { snapshot };
     let (result, ran) = run_test_command(launcher, command, patched, purpose, stop)?;
     let parts = [ran.output].into_iter().chain(ran.ending.summary);
     let output = Vec::from_iter(parts.filter(|_| result != TestResult::Passed)).join("\n");
@@ -228,7 +230,13 @@ fn project_tests(
         return Ok(run);
     }
 
-    let baseline = match run_test_command(launcher, command, snapshot, Purpose::Baseline, stop) {
+    let baseline = match run_test_command(
+        launcher,
+        command,
+        snapshot,
+        WorkspacePurpose::Baseline,
+        stop,
+    ) {
         Err(failure) if failure.exit == Exit::Interrupted => return Err(failure),
         Err(_) | Ok((TestResult::NotRun, _)) => None,
         Ok(baseline) => Some(baseline),
@@ -252,9 +260,9 @@ fn run_test_command(
     launcher: &Launcher,
     command: &str,
     tree: ObjectId,
-    purpose: Purpose,
+    purpose: WorkspacePurpose,
     stop: &CancellationToken,
-) -> Result<(TestResult, script::Ran)> {
+) -> Result<(TestResult, script::ScriptResult)> {
     let vault = script::vault(launcher)?;
     let store = environment::prepare_workspace(launcher, &Token::random()?, tree, purpose, &vault)?;
     let ran = script::open(launcher, store, vault, |shell| {

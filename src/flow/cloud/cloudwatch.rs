@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::flow::Failure;
 use crate::flow::context::Context;
-use crate::flow::context::account::{aws, given};
+use crate::flow::context::account::{aws, non_empty_setting};
 use crate::flow::context::outbox::Outbox;
 
 /// The queue of events for the configured log group.
@@ -17,7 +17,7 @@ pub struct CloudWatch(Outbox);
 impl CloudWatch {
     /// Returns None if no log group is set.
     pub fn open(context: &Context) -> Option<Self> {
-        let group = given(&context.config.settings.cloudwatch_log_group)?;
+        let group = non_empty_setting(&context.config.settings.cloudwatch_log_group)?;
         Some(Self(Outbox::open(context, "CloudWatch", group, || {
             let context = context.clone();
             let group = group.to_owned();

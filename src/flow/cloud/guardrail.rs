@@ -15,7 +15,7 @@ use ftl_core::trusted::known::KnownSecrets;
 use ftl_services::aws::{Guardrail, Objection};
 
 use crate::flow::context::Context;
-use crate::flow::context::account::{aws, given};
+use crate::flow::context::account::{aws, non_empty_setting};
 use crate::flow::{Failure, Result};
 
 /// The size limit for one request. The smallest quota of any region is 25 units of 1,000
@@ -47,19 +47,19 @@ struct Piece<'a> {
 
 /// Adds a blocking finding for each of the guardrail's objections to `changes`, or for a failure to
 /// ask it. Removes the finding of any earlier failure. Does nothing if no guardrail is set.
-pub fn guard(
+pub fn check_with_guardrail(
     context: &Context,
     known: &KnownSecrets,
     changes: &[Change],
     findings: &mut Vec<Finding>,
 ) {
-    let Some(id) = given(&context.config.settings.guardrail_id) else {
+    let Some(id) = non_empty_setting(&context.config.settings.guardrail_id) else {
         return;
     };
     findings.retain(|finding| finding.rule != RuleId::GUARDRAIL_ERROR);
     let guardrail = Guardrail {
         id: id.into(),
-        version: given(&context.config.settings.guardrail_version)
+        version: non_empty_setting(&context.config.settings.guardrail_version)
             .unwrap_or("DRAFT")
             .to_ascii_uppercase(),
     };

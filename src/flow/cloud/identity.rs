@@ -28,7 +28,7 @@ impl ProjectIds {
                 .first_commit()?
                 .map(|commit| short(commit.0.as_bytes())),
             origin: repo
-                .origin_place()
+                .origin_host_and_path()
                 .map(|place| short(&Sha256::digest(place))),
             path: of_folder(repo.root()),
         })

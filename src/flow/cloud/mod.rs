@@ -10,11 +10,11 @@ mod tracer;
 pub mod wizard;
 
 use super::context::Context;
-use super::context::account::{aws, given};
+use super::context::account::{aws, non_empty_setting};
 use super::{Failure, Result};
 use crate::config::settings::{Settings, SnapshotBackend};
 
-pub use self::guardrail::guard;
+pub use self::guardrail::check_with_guardrail;
 pub use self::snapshots::Upload;
 pub use self::tracer::{ModelCall, Tracer};
 
@@ -27,7 +27,11 @@ pub fn check(context: &Context) -> Result<()> {
         &settings.cloudwatch_log_group,
         &settings.dynamodb_table,
     ];
-    if bucket_name(settings)?.is_some() || named.into_iter().any(|name| given(name).is_some()) {
+    if bucket_name(settings)?.is_some()
+        || named
+            .into_iter()
+            .any(|name| non_empty_setting(name).is_some())
+    {
         aws(context)?;
     }
     Ok(())
@@ -35,7 +39,7 @@ pub fn check(context: &Context) -> Result<()> {
 
 /// Returns the bucket for snapshots, or None if they are kept only locally.
 fn bucket_name(settings: &Settings) -> Result<Option<&str>> {
-    match (settings.snapshot_backend, given(&settings.s3_bucket)) {
+    match (settings.snapshot_backend, non_empty_setting(&settings.s3_bucket)) {
         (SnapshotBackend::Local, _) => Ok(None),
         (SnapshotBackend::S3, Some(name)) => Ok(Some(bare_bucket(name))),
         (SnapshotBackend::S3, None) => Err(Failure::usage("`snapshot_backend` is s3, and `s3_bucket` is not set")

@@ -6,12 +6,12 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use ftl_services::aws::{Item, PARTITION_KEY, SORT_KEY};
-use ftl_services::log::Entry;
+use ftl_services::log::LogEntry;
 
 use super::identity::ProjectIds;
 use crate::flow::Result;
 use crate::flow::context::Context;
-use crate::flow::context::account::{aws, given};
+use crate::flow::context::account::{aws, non_empty_setting};
 use crate::flow::context::outbox::Outbox;
 
 /// The attribute that holds the whole line of the log.
@@ -28,7 +28,7 @@ const COPIED_FIELDS: [&str; 6] = [
 
 /// Opens the queue of events for the table. Returns None if no table is set.
 pub fn outbox(context: &Context) -> Option<Outbox> {
-    let table = given(&context.config.settings.dynamodb_table)?.to_owned();
+    let table = non_empty_setting(&context.config.settings.dynamodb_table)?.to_owned();
     Some(Outbox::open(context, "DynamoDB", &table.clone(), || {
         let context = context.clone();
         let mut project_id = None;
@@ -50,7 +50,7 @@ pub fn outbox(context: &Context) -> Option<Outbox> {
 /// Converts an event to an item. The key is derived from the event, so an event that is sent twice
 /// is stored once.
 fn item(project: &str, event: &Value) -> Option<Item> {
-    let entry = serde_json::from_value::<Entry>(event.clone()).ok()?;
+    let entry = serde_json::from_value::<LogEntry>(event.clone()).ok()?;
     let line = event.to_string();
     let time = entry.time()?.strftime("%Y-%m-%dT%H:%M:%S%.6fZ");
     let id = format!("{time}#{}", hex::encode(&Sha256::digest(&line)[..8]));
@@ -66,8 +66,8 @@ fn item(project: &str, event: &Value) -> Option<Item> {
 }
 
 /// Returns at least the last `limit` entries that any clone of the project has written, unsorted.
-pub fn logged(context: &Context, limit: usize, all_projects: bool) -> Result<Vec<Entry>> {
-    let Some(table) = given(&context.config.settings.dynamodb_table) else {
+pub fn logged(context: &Context, limit: usize, all_projects: bool) -> Result<Vec<LogEntry>> {
+    let Some(table) = non_empty_setting(&context.config.settings.dynamodb_table) else {
         return Ok(Vec::new());
     };
     let aws = aws(context)?;

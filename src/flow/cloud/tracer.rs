@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use ftl_core::domain::event::{Answer, Event, Reporter, Stage};
+use ftl_core::domain::event::{Event, NetworkAnswer, Reporter, Stage};
 use ftl_core::domain::host::HostPattern;
 use ftl_core::domain::id::Token;
 use ftl_core::domain::task::{Outcome, Task};
@@ -16,7 +16,7 @@ use ftl_core::trusted::known::KnownSecrets;
 use ftl_repo::tasks::snapshot_id;
 use ftl_services::http::Http;
 use ftl_services::langfuse::{self, Langfuse, LangfuseError, Span, SpanIds};
-use ftl_services::log::Entry;
+use ftl_services::log::LogEntry;
 
 use super::cloudwatch::CloudWatch;
 use crate::flow::context::Context;
@@ -162,7 +162,7 @@ impl Tracer {
     }
 
     /// Copies a line of the audit log to CloudWatch.
-    pub fn logged(&self, entry: &Entry) {
+    pub fn copy_log_entry(&self, entry: &LogEntry) {
         let event = entry.text("event");
         if event == "session_start" {
             let fields = ["task", "project", "agent"].map(|field| (field, entry.text(field)));
@@ -307,7 +307,7 @@ impl Reporter for TracingReporter {
         self.reporter.report(event);
     }
 
-    fn ask(&self, place: &HostPattern) -> Option<Answer> {
+    fn ask(&self, place: &HostPattern) -> Option<NetworkAnswer> {
         self.reporter.ask(place)
     }
 }

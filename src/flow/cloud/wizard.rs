@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ftl_services::aws::{Aws, AwsError, Guardrail, Resource};
 
 use crate::flow::context::Context;
-use crate::flow::context::account::{aws, given};
+use crate::flow::context::account::{aws, non_empty_setting};
 use crate::flow::{Failure, Result};
 
 const DRAFT: &str = "DRAFT";
@@ -75,7 +75,8 @@ pub fn plan(context: &Context) -> Result<AwsSetup> {
     let identity = aws.identity()?;
     let region = aws.region();
     let folder = name_of_folder(context.repo.root());
-    let setting_or = |setting, default: String| given(setting).map_or(default, String::from);
+    let setting_or =
+        |setting, default: String| non_empty_setting(setting).map_or(default, String::from);
     let bucket = setting_or(
         &settings.s3_bucket,
         format!("ftl-{}-{region}", identity.account),
@@ -93,7 +94,8 @@ pub fn plan(context: &Context) -> Result<AwsSetup> {
             format!("/ftl/{folder}"),
         )),
     ];
-    let table = given(&settings.dynamodb_table).map(|name| Resource::Table(name.into()));
+    let table =
+        non_empty_setting(&settings.dynamodb_table).map(|name| Resource::Table(name.into()));
 
     let mut steps = Vec::<SetupStep>::new();
     let mut errors = Vec::new();
@@ -108,7 +110,7 @@ pub fn plan(context: &Context) -> Result<AwsSetup> {
         let subject = Subject::Resource(resource);
         steps.push(SetupStep { subject, is_done });
     }
-    if given(&settings.guardrail_id).is_none() {
+    if non_empty_setting(&settings.guardrail_id).is_none() {
         let name = format!("ftl-{folder}");
         let found = aws.find_guardrail(&name).unwrap_or_else(|error| {
             errors.push(error);

@@ -9,7 +9,7 @@ use configparser::ini::Ini;
 
 use ftl_core::domain::provider::BEDROCK_TOKEN;
 use ftl_core::domain::text;
-use ftl_core::trusted::secrets::{AWS_KEY_ID, Credential, Credentials, Fetched};
+use ftl_core::trusted::secrets::{AWS_KEY_ID, Credential, Credentials, FetchedSecrets};
 use ftl_services::aws::{self, Aws, AwsError, Login};
 
 use super::{Context, Project};
@@ -36,7 +36,7 @@ impl From<AwsError> for Failure {
 pub(super) struct Account {
     client: Mutex<Option<Arc<dyn Aws>>>,
     /// The secrets under each prefix, and when they were read.
-    secrets: Mutex<BTreeMap<String, (Instant, Arc<Fetched>)>>,
+    secrets: Mutex<BTreeMap<String, (Instant, Arc<FetchedSecrets>)>>,
 }
 
 /// Returns the AWS client, without using the network. An invocation has only one client, so that
@@ -103,8 +103,8 @@ pub fn profile_keys(project: &Project) -> Vec<Credential> {
 
 /// Fetches the secrets in Secrets Manager that take the place of `.env`. Returns None if
 /// `secrets_manager_prefix` is not set.
-pub fn secrets(context: &Context) -> Result<Option<Arc<Fetched>>> {
-    let Some(prefix) = given(&context.config.settings.secrets_manager_prefix) else {
+pub fn secrets(context: &Context) -> Result<Option<Arc<FetchedSecrets>>> {
+    let Some(prefix) = non_empty_setting(&context.config.settings.secrets_manager_prefix) else {
         return Ok(None);
     };
     let mut cache = lock(&context.invocation.account.secrets);
@@ -119,14 +119,14 @@ pub fn secrets(context: &Context) -> Result<Option<Arc<Fetched>>> {
         ))
         .caused_by(error)
     })?;
-    let fetched = Arc::new(Fetched::new(&secrets)?);
+    let fetched = Arc::new(FetchedSecrets::new(&secrets)?);
     cache.insert(prefix.into(), (Instant::now(), fetched.clone()));
     Ok(Some(fetched))
 }
 
 /// Returns a setting's trimmed value, or None if it is unset or empty. An empty value is how one
 /// settings file turns off what an earlier one set.
-pub fn given(setting: &Option<String>) -> Option<&str> {
+pub fn non_empty_setting(setting: &Option<String>) -> Option<&str> {
     setting
         .as_deref()
         .map(str::trim)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use ftl_core::trusted::secrets::{AgentKey, Credentials, proper_name};
+use ftl_core::trusted::secrets::{AgentKey, Credentials, variable_for_key};
 
 use super::Context;
 use crate::agents::{self, Agent};
@@ -92,7 +92,7 @@ pub fn agent_key(agent: Agent) -> Result<AgentKey> {
 /// credentials file.
 pub fn save_credential<'a>(name: &'a str, value: &str) -> Result<(&'a str, PathBuf)> {
     let home = Home::locate()?;
-    let name = proper_name(name, value);
+    let name = variable_for_key(name, value);
     Credentials::save(home.path(), name, value)?;
     Ok((name, home.path().join("credentials")))
 }

@@ -11,10 +11,10 @@ use ftl_core::domain::task::Task;
 use ftl_core::domain::unprintable::Unprintable;
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_core::trusted::secrets::{
-    AgentKey, Credential, Credentials, EnvFile, SecretsError, Sources, Vault,
+    AgentKey, Credential, Credentials, EnvFile, SecretsError, Vault, VaultSources,
 };
 use ftl_repo::Repo;
-use ftl_repo::snapshot::Screen;
+use ftl_repo::snapshot::SecretScreen;
 use ftl_sandbox::store::{Claim, TaskStore};
 
 use super::account::lock;
@@ -40,7 +40,7 @@ pub struct Project {
 impl Project {
     /// Opens the project that contains the current folder.
     pub fn here(invocation: &Invocation) -> Result<Self> {
-        Ok(Self::around(
+        Ok(Self::for_repo(
             Repo::discover(None)?,
             &Home::locate()?,
             invocation,
@@ -48,7 +48,7 @@ impl Project {
     }
 
     /// Opens the project of `repo`, with this process's environment.
-    pub(in crate::flow) fn around(repo: Repo, home: &Home, invocation: &Invocation) -> Self {
+    pub(in crate::flow) fn for_repo(repo: Repo, home: &Home, invocation: &Invocation) -> Self {
         let environment = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
             .collect();
@@ -146,9 +146,9 @@ impl Project {
         settings: &Settings,
         env_files: &[EnvFile],
         agent: Option<&AgentKey>,
-        read: impl FnOnce(&Sources) -> std::result::Result<T, SecretsError>,
+        read: impl FnOnce(&VaultSources) -> std::result::Result<T, SecretsError>,
     ) -> Result<T> {
-        Ok(read(&Sources {
+        Ok(read(&VaultSources {
             env_files,
             host_env: &self.environment,
             credentials: &Credentials::load(self.home.home().path())?,
@@ -162,10 +162,10 @@ impl Project {
 
     /// Returns what to keep out of a snapshot. If an earlier search for the same secrets found a
     /// tree clean, the result names that tree, so that its files are not searched again.
-    pub(in crate::flow) fn screen<'a>(&self, known: &'a KnownSecrets) -> Result<Screen<'a>> {
+    pub(in crate::flow) fn screen<'a>(&self, known: &'a KnownSecrets) -> Result<SecretScreen<'a>> {
         let scanned = self.home.state()?.scanned;
         let scanned = scanned.filter(|scanned| scanned.secrets == self.scan_key(known));
-        Ok(Screen {
+        Ok(SecretScreen {
             known,
             clean_tree: scanned.and_then(|scanned| scanned.tree.parse().ok()),
             ftl_home: self.repo.relative(self.home.home().path()),
@@ -176,13 +176,17 @@ impl Project {
     /// as the secrets, because an encrypting git filter may have been unlocked since the last
     /// search.
     pub(in crate::flow) fn scan_key(&self, known: &KnownSecrets) -> String {
-        format!("{} {}", known.digest(), self.repo.checkout_flavour())
+        format!(
+            "{} {}",
+            known.digest(),
+            self.repo.checkout_settings_digest()
+        )
     }
 }
 
 /// Returns the paths that the user may mean by `typed`, likeliest first: relative to the current
 /// folder, relative to the repository's root, or quoted as FTL prints paths.
-pub(in crate::flow) fn readings_of(
+pub(in crate::flow) fn path_interpretations(
     repo: &Repo,
     typed: &Path,
 ) -> impl Iterator<Item = RepoPath> + use<> {

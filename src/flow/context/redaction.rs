@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use ftl_core::domain::event::{Answer, Event, Reporter};
+use ftl_core::domain::event::{Event, NetworkAnswer, Reporter};
 use ftl_core::domain::host::HostPattern;
 use ftl_core::trusted::known::KnownSecrets;
 
@@ -55,16 +55,16 @@ pub fn masked_json<T: Serialize + DeserializeOwned>(value: &T, known: &KnownSecr
 }
 
 /// Passes on an agent's events with their secrets masked.
-pub struct Masking<'a> {
+pub struct MaskingReporter<'a> {
     pub reporter: &'a dyn Reporter,
     pub known: &'a KnownSecrets,
 }
 
-impl Reporter for Masking<'_> {
+impl Reporter for MaskingReporter<'_> {
     fn report(&self, event: Event) {
         let mask = |text: String| self.known.mask(&text);
         self.reporter.report(match event {
-            Event::Said(text) => Event::Said(mask(text)),
+            Event::AgentMessage(text) => Event::AgentMessage(mask(text)),
             Event::Notice(text) => Event::Notice(mask(text)),
             Event::Warning(text) => Event::Warning(mask(text)),
             Event::ToolStarted { id, label } => Event::ToolStarted {
@@ -78,7 +78,7 @@ impl Reporter for Masking<'_> {
         });
     }
 
-    fn ask(&self, place: &HostPattern) -> Option<Answer> {
+    fn ask(&self, place: &HostPattern) -> Option<NetworkAnswer> {
         self.reporter.ask(place)
     }
 }

@@ -3,8 +3,8 @@
 use ftl_core::domain::id::Token;
 use ftl_core::trusted::gate::GateContext;
 use ftl_core::trusted::known::KnownSecrets;
-use ftl_core::trusted::secrets::{AgentKey, Credential, EnvFile, Extras, Vault};
-use ftl_repo::snapshot::Survey;
+use ftl_core::trusted::secrets::{AgentKey, Credential, EnvFile, Vault, VaultOptions};
+use ftl_repo::snapshot::WorktreeSurvey;
 
 use super::{Context, account};
 use crate::flow::Result;
@@ -13,7 +13,7 @@ impl Context {
     /// Opens a vault, with new shadows each time.
     pub(in crate::flow) fn vault(
         &self,
-        survey: &Survey,
+        survey: &WorktreeSurvey,
         agent: Option<&AgentKey>,
     ) -> Result<Vault> {
         self.task_vault(&self.repo.env_files(survey)?, agent, None)
@@ -28,7 +28,7 @@ impl Context {
     ) -> Result<Vault> {
         let settings = &self.config.settings;
         let fetched = account::secrets(self)?;
-        let extras = Extras {
+        let extras = VaultOptions {
             seed: task.map(Token::as_str),
             fetched: fetched.as_deref(),
             stored_elsewhere: &account::profile_keys(self),
@@ -45,9 +45,9 @@ impl Context {
     /// for an agent's key.
     pub(in crate::flow) fn model_key(&self, key: &AgentKey) -> Result<Option<Credential>> {
         let fetched = account::secrets(self)?;
-        let extras = Extras {
+        let extras = VaultOptions {
             fetched: fetched.as_deref(),
-            ..Extras::default()
+            ..VaultOptions::default()
         };
         let env_files = self.repo.listed_env_files()?;
         self.with_sources(&self.config.settings, &env_files, Some(key), |sources| {

@@ -15,25 +15,25 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{Outcome, Usage};
 use ftl_core::domain::terminal::Terminal;
 use ftl_guest::protocol::Command;
-use ftl_sandbox::session::{Ended, Output, Session};
+use ftl_sandbox::session::{ExecOutcome, Output, Session};
 
 use super::input::{self, Keyboard};
 use super::listen::OutputParser;
 use crate::agents::Agent;
 use crate::flow::Result;
-use crate::flow::interrupt::Interrupts;
+use crate::flow::interrupt::InterruptListener;
 
 /// A program to run, and where its input comes from.
 pub struct Job {
     pub arguments: Vec<OsString>,
-    pub attached: Attached,
+    pub attached: InputSource,
     /// The agent whose adapter interprets the output, or None for a plain command.
     pub agent: Option<Agent>,
 }
 
 /// Where a program's input comes from: fixed text, FTL's own stdin, or the user's terminal.
 #[derive(Clone)]
-pub enum Attached {
+pub enum InputSource {
     Text(String),
     Stdin,
     Terminal(Arc<dyn Terminal>),
@@ -42,14 +42,14 @@ pub enum Attached {
 impl Job {
     fn terminal(&self) -> Option<&Arc<dyn Terminal>> {
         match &self.attached {
-            Attached::Terminal(terminal) => Some(terminal),
+            InputSource::Terminal(terminal) => Some(terminal),
             _ => None,
         }
     }
 }
 
 /// The environment, working folder and time limit of one run.
-pub struct Setting<'a> {
+pub struct RunSettings<'a> {
     pub environment: BTreeMap<String, String>,
     pub folder: &'a RepoPath,
     pub limit: Duration,
@@ -58,7 +58,7 @@ pub struct Setting<'a> {
 }
 
 /// How a run ended.
-pub struct Ending {
+pub struct RunResult {
     pub outcome: Outcome,
     pub exit_code: Option<i32>,
     /// The agent's own summary, or why the run was stopped.
@@ -78,9 +78,9 @@ enum StopReason {
 pub fn drive(
     session: &Session,
     job: &Job,
-    setting: Setting,
+    setting: RunSettings,
     reporter: &dyn Reporter,
-) -> Result<Ending> {
+) -> Result<RunResult> {
     let mut command = Command {
         arguments: job
             .arguments
@@ -93,11 +93,11 @@ pub fn drive(
     };
     super::path::add_project_folders(&mut command, job.agent.is_some() && setting.is_ftls_image);
 
-    let mut interrupts = Interrupts::catch().doing("handle signals")?;
+    let mut interrupts = InterruptListener::catch().doing("handle signals")?;
     let (keyboard, input) = match job.attached.clone() {
-        Attached::Text(text) => (None, input::from_reader(io::Cursor::new(text))),
-        Attached::Stdin => (None, input::from_reader(io::stdin())),
-        Attached::Terminal(terminal) => Keyboard::attach(terminal)
+        InputSource::Text(text) => (None, input::from_reader(io::Cursor::new(text))),
+        InputSource::Stdin => (None, input::from_reader(io::stdin())),
+        InputSource::Terminal(terminal) => Keyboard::attach(terminal)
             .map(|(keyboard, keys)| (Some(keyboard), keys))
             .doing("use the terminal")?,
     };
@@ -126,18 +126,20 @@ pub fn drive(
     let (final_report, usage) = parser.finish();
     let (has_failed, summary) = final_report.unzip();
     let (outcome, exit_code, summary) = match ended {
-        Ok(Ended::Exited(0)) if has_failed != Some(true) => (Outcome::Ok, Some(0), summary),
-        Ok(Ended::Exited(code)) if was_interrupted => (Outcome::Interrupted, Some(code), None),
-        Ok(Ended::Exited(code)) => (Outcome::Failed, Some(code), summary),
-        Ok(Ended::Stopped(StopReason::Interrupt)) => (Outcome::Interrupted, None, None),
-        Ok(Ended::Stopped(StopReason::Timeout)) => {
+        Ok(ExecOutcome::Exited(0)) if has_failed != Some(true) => (Outcome::Ok, Some(0), summary),
+        Ok(ExecOutcome::Exited(code)) if was_interrupted => {
+            (Outcome::Interrupted, Some(code), None)
+        }
+        Ok(ExecOutcome::Exited(code)) => (Outcome::Failed, Some(code), summary),
+        Ok(ExecOutcome::Stopped(StopReason::Interrupt)) => (Outcome::Interrupted, None, None),
+        Ok(ExecOutcome::Stopped(StopReason::Timeout)) => {
             let summary = format!(
                 "stopped after {} s; --timeout allows more",
                 setting.limit.as_secs()
             );
             (Outcome::Timeout, None, Some(summary))
         }
-        Ok(Ended::Stopped(StopReason::KeyRefused(summary))) => {
+        Ok(ExecOutcome::Stopped(StopReason::KeyRefused(summary))) => {
             (Outcome::Failed, None, Some(summary))
         }
         Err(error) => (Outcome::Crashed, None, Some(error.to_string())),
@@ -148,7 +150,7 @@ pub fn drive(
     } else {
         summary
     };
-    Ok(Ending {
+    Ok(RunResult {
         outcome,
         exit_code,
         usage,

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, mpsc};
 
 use ftl_core::domain::terminal::Terminal;
 use ftl_core::runtime::Scope;
-use ftl_guest::protocol::{CHUNK_BYTES, Input, Size};
+use ftl_guest::protocol::{CHUNK_BYTES, Input, TerminalSize};
 
 const CTRL_C: u8 = 0x03;
 /// Pressing Ctrl-] three times in a row ends a program that will not end by itself.
@@ -34,9 +34,9 @@ pub fn from_reader(mut reader: impl Read + Send + 'static) -> mpsc::Receiver<Inp
     receiver
 }
 
-pub fn size(terminal: &dyn Terminal) -> Size {
+pub fn size(terminal: &dyn Terminal) -> TerminalSize {
     let (rows, columns) = terminal.size();
-    Size { rows, columns }
+    TerminalSize { rows, columns }
 }
 
 /// Passes the user's keys and the terminal's size to a command. Once dropped it stops reading
@@ -70,7 +70,7 @@ impl Keyboard {
                 && sizes.send(Input::Resize(size(&*screen))).await.is_ok()
             {}
         });
-        terminal.seize()?;
+        terminal.enter_raw_mode()?;
         let key_state = Arc::new(KeyState::default());
         let screen = terminal.clone();
         let shared_state = key_state.clone();
@@ -97,7 +97,7 @@ impl Keyboard {
 
 impl Drop for Keyboard {
     fn drop(&mut self) {
-        self.terminal.release();
+        self.terminal.leave_raw_mode();
     }
 }
 

@@ -3,7 +3,7 @@
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_sandbox::session::Output;
 
-use crate::agents::{Agent, Signal, Usage};
+use crate::agents::{Agent, AgentUpdate, Usage};
 
 /// A longer line of an agent's output is cut short.
 const MAX_LINE_BYTES: usize = 16 << 20;
@@ -54,11 +54,15 @@ impl<'a> OutputParser<'a> {
         let line = std::mem::take(&mut self.line);
         for signal in agent.interpret(String::from_utf8_lossy(&line).trim_end()) {
             match signal {
-                Signal::Progress(event) => self.reporter.report(event),
-                Signal::Finished { failed, summary } => self.final_report = Some((failed, summary)),
-                Signal::Spent(usage) => self.usage = Some(usage),
-                Signal::SpentMore(more) => self.usage = Some(self.usage.unwrap_or_default() + more),
-                Signal::KeyRefused => {
+                AgentUpdate::Progress(event) => self.reporter.report(event),
+                AgentUpdate::Finished { failed, summary } => {
+                    self.final_report = Some((failed, summary))
+                }
+                AgentUpdate::Spent(usage) => self.usage = Some(usage),
+                AgentUpdate::SpentMore(more) => {
+                    self.usage = Some(self.usage.unwrap_or_default() + more)
+                }
+                AgentUpdate::KeyRefused => {
                     let host = &agent.profile().model_host;
                     let variable = agent.profile().key_variables.first()?;
                     return Some(format!(

@@ -11,7 +11,7 @@ use ftl_core::domain::terminal::Terminal;
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_guest::protocol::{HOME, WORKSPACE};
 
-use super::drive::{Attached, Job};
+use super::drive::{InputSource, Job};
 use crate::agents::{Agent, TurnInput};
 
 /// What a task runs: an agent with a prompt, or a plain command.
@@ -27,13 +27,13 @@ pub enum Work {
     },
     Command {
         arguments: Vec<OsString>,
-        attached: Attached,
+        attached: InputSource,
     },
 }
 
 /// What an agent knows of the task's earlier turns.
 #[derive(Default)]
-pub enum Memory {
+pub enum PriorTurns {
     /// This is the first turn.
     #[default]
     New,
@@ -48,7 +48,7 @@ impl Work {
     pub fn script(script: &str) -> Self {
         Self::Command {
             arguments: ["sh", "-c", script].map(OsString::from).into(),
-            attached: Attached::Text(String::new()),
+            attached: InputSource::Text(String::new()),
         }
     }
 
@@ -106,13 +106,13 @@ impl Work {
         environment: &BTreeMap<String, String>,
         folder: &RepoPath,
     ) -> (Job, Vec<(String, Bytes)>) {
-        self.job_after(&Memory::New, environment, folder)
+        self.job_after(&PriorTurns::New, environment, folder)
     }
 
     /// Like [`Self::job`], for a turn that follows those in `memory`. The files are the same.
     pub fn job_after(
         &self,
-        memory: &Memory,
+        memory: &PriorTurns,
         environment: &BTreeMap<String, String>,
         folder: &RepoPath,
     ) -> (Job, Vec<(String, Bytes)>) {
@@ -128,14 +128,14 @@ impl Work {
                 terminal,
             } => {
                 let (resumes, asked_before) = match memory {
-                    Memory::New => (None, &[][..]),
-                    Memory::Resumed(id) => (Some(id.as_str()), &[][..]),
-                    Memory::Told(asked) => (None, &asked[..]),
+                    PriorTurns::New => (None, &[][..]),
+                    PriorTurns::Resumed(id) => (Some(id.as_str()), &[][..]),
+                    PriorTurns::Told(asked) => (None, &asked[..]),
                 };
                 let call = agent.call(&TurnInput {
                     prompt,
                     resumes,
-                    asked_before,
+                    earlier_requests: asked_before,
                     model: model.as_deref(),
                     is_interactive: terminal.is_some(),
                     folder: format!("{WORKSPACE}/{folder}").trim_end_matches('/'),
@@ -146,7 +146,7 @@ impl Work {
                     .chain(call.arguments);
                 let attached = terminal
                     .clone()
-                    .map_or(Attached::Text(call.stdin), Attached::Terminal);
+                    .map_or(InputSource::Text(call.stdin), InputSource::Terminal);
                 (words.map(OsString::from).collect(), attached, call.files)
             }
         };

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use ftl_core::domain::choice::Backend;
 use ftl_core::domain::id::{TaskName, Token};
 use ftl_core::domain::task::{Approval, NewTask, Outcome, Task};
-use ftl_repo::snapshot::Captured;
+use ftl_repo::snapshot::CapturedTree;
 use ftl_repo::tasks::Stored;
 
-use super::fetched::{self, Fetched};
+use super::fetched::{self, FetchedBranch};
 use super::shown;
 use crate::flow::Result;
 use crate::flow::context::{Context, Project};
@@ -17,7 +17,7 @@ use crate::flow::records::{finish, register};
 
 /// What a task that is made from a branch will be used for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Use {
+pub enum TaskPurpose {
     /// It will only be shown, so its trees are the branch's own.
     Reading,
     /// Its files will enter a sandbox, so secrets are kept out of its trees, as for a snapshot.
@@ -26,13 +26,13 @@ pub enum Use {
 
 /// Returns a task whose patch is what the gate keeps of `branch`. The task is approved if `ftl
 /// apply` would take the branch as it is, and otherwise pending. Nothing is stored.
-pub fn task_of(context: &Context, branch: &Fetched, purpose: Use) -> Result<Task> {
+pub fn task_of(context: &Context, branch: &FetchedBranch, purpose: TaskPurpose) -> Result<Task> {
     let repo = &context.repo;
     let reading = branch.reading(context)?;
     let mut start = repo.tree_of(branch.base)?;
     let mut result = reading.tree;
     let mut left_out = Vec::new();
-    if purpose == Use::Sandbox {
+    if purpose == TaskPurpose::Sandbox {
         let known = context.known_secrets()?;
         let screen = context.screen(&known)?;
         result = repo.capture_unreviewed(start, result, &screen)?;
@@ -69,7 +69,7 @@ pub fn task_of(context: &Context, branch: &Fetched, purpose: Use) -> Result<Task
         task.approve(Approval {
             tip: branch.tip,
             proposed: task.commit,
-            allowed: branch.vouched.clone(),
+            allowed: branch.already_allowed.clone(),
             skipped: Vec::new(),
         })?;
     }
@@ -87,13 +87,13 @@ pub fn record_branch(project: &Project, name: &TaskName) -> Result<Option<Stored
         return Ok(None);
     };
     shown::require_unmoved(project, &branch)?;
-    let task = task_of(&context, &branch, Use::Sandbox)?;
+    let task = task_of(&context, &branch, TaskPurpose::Sandbox)?;
     shown::forget(project, name);
     register::register(project, task, true).map(Some)
 }
 
 /// Returns a committed tree as a snapshot would have it, without the secrets.
-pub(super) fn snapshot_of(context: &Context, tree: ObjectId) -> Result<Captured> {
+pub(super) fn snapshot_of(context: &Context, tree: ObjectId) -> Result<CapturedTree> {
     let known = context.known_secrets()?;
     Ok(context.repo.capture_tree(tree, &context.screen(&known)?)?)
 }

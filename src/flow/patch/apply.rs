@@ -15,16 +15,16 @@ use ftl_core::domain::trailers::Trailers;
 use ftl_core::domain::verdict::Withheld;
 use ftl_core::trusted::gate::{CheckedPatch, ClearedPatch, Gate, GateContext};
 use ftl_repo::approval::GatedTree;
-use ftl_repo::base::Base;
-use ftl_repo::journal::{KEPT_STEPS, Step};
+use ftl_repo::base::GateBase;
+use ftl_repo::journal::{KEPT_STEPS, UndoStep};
 use ftl_repo::tasks::Stored;
 
 use super::approve::{self, Answers};
 use super::earlier::{EarlierApplies, source_of};
-use super::fetched::Fetched;
+use super::fetched::FetchedBranch;
 use super::incoming::{Incoming, NOTHING_APPLIED};
 use super::land::LockedWorktree;
-use super::moved::Moved;
+use super::moved::MovedBranch;
 use super::rounds::TaskVersions;
 use super::versions::{Version, Versions};
 use super::{file, shown};
@@ -35,14 +35,14 @@ use crate::flow::{Failure, Result, cloud};
 
 /// The flags of `ftl apply`.
 #[derive(Clone, Copy, Default)]
-pub struct How {
+pub struct ApplyOptions {
     pub commit: bool,
     pub merge: bool,
 }
 
 /// What an apply did.
 #[derive(Default)]
-pub struct Landed {
+pub struct ApplyOutcome {
     /// The working tree before and after. None if it already had the change.
     pub applied: Option<Applied>,
     /// The commit that HEAD moved to, for `--commit`.
@@ -68,8 +68,8 @@ pub fn task(
     context: &Context,
     stored: &mut Stored,
     allow: &[RepoPath],
-    options: How,
-) -> Result<Landed> {
+    options: ApplyOptions,
+) -> Result<ApplyOutcome> {
     let repo = &context.repo;
     let task = &stored.task;
     let name = task.name.clone();
@@ -93,7 +93,7 @@ pub fn task(
             )),
         );
     }
-    let branch_tip = match Moved::find(context, task)? {
+    let branch_tip = match MovedBranch::find(context, task)? {
         None => Some(tip),
         Some(moved) if !moved.is_same_change => return Err(moved.refusal()),
         Some(moved) if moved.needs_approval() => None,
@@ -148,7 +148,7 @@ pub fn task(
             .task
             .record_landing(&tip.to_string(), Landing::Present);
         repo.save_task(stored)?;
-        audit::record(context, audit::Step::Applied, &stored.task)?;
+        audit::record(context, audit::AuditEvent::Applied, &stored.task)?;
     }
     Ok(landed)
 }
@@ -209,10 +209,10 @@ fn gate_round(
 /// the user review it.
 pub fn branch(
     context: &Context,
-    fetched: &Fetched,
+    fetched: &FetchedBranch,
     answers: Answers,
-    options: How,
-) -> Result<Landed> {
+    options: ApplyOptions,
+) -> Result<ApplyOutcome> {
     let repo = &context.repo;
     let worktree = LockedWorktree::enter(context)?;
     let start = repo.tree_of(fetched.base)?;
@@ -249,8 +249,8 @@ pub fn patch_file(
     context: &Context,
     path: &Path,
     [allow, skip]: [&[PathBuf]; 2],
-    options: How,
-) -> Result<Landed> {
+    options: ApplyOptions,
+) -> Result<ApplyOutcome> {
     let repo = &context.repo;
     let text = file::read(path)?;
     let worktree = LockedWorktree::enter(context)?;
@@ -263,7 +263,7 @@ pub fn patch_file(
         None => worktree.now,
     };
     let parsed = file::parse(repo, path, &text, target, true)?;
-    let changes = file::squash(parsed.steps);
+    let changes = file::squash(parsed.commit_changes);
     let answers = approve::answers_among(context, &changes, allow, skip)?;
 
     // The gate withholds a change to a submodule whatever its old commit was, so the base need not
@@ -312,14 +312,14 @@ impl ExternalChange {
         self,
         worktree: &LockedWorktree,
         patch: &CheckedPatch,
-        options: How,
-    ) -> Result<Landed> {
+        options: ApplyOptions,
+    ) -> Result<ApplyOutcome> {
         let repo = &worktree.project.repo;
         let start = self.start;
         let result = self.result;
         // Each earlier apply is a version. The latest may be an apply of this very change.
         let is_same_change =
-            |(step, _): &mut (Step, ObjectId)| step.source.as_ref() == Some(&self.source);
+            |(step, _): &mut (UndoStep, ObjectId)| step.source.as_ref() == Some(&self.source);
         let mut earlier = self.earlier.versions;
         let mut step = earlier.pop_if(is_same_change).map(|(step, _)| step);
         if step.is_none() && earlier.is_empty() {
@@ -358,7 +358,7 @@ impl ExternalChange {
 }
 
 /// Returns the latest journal step that applied the change named `source`, if there is one.
-fn earlier_step(worktree: &LockedWorktree, source: &str) -> Result<Option<Step>> {
+fn earlier_step(worktree: &LockedWorktree, source: &str) -> Result<Option<UndoStep>> {
     let mut steps = worktree.project.repo.steps(KEPT_STEPS)?.into_iter();
     Ok(steps.find(|step| step.source.as_deref() == Some(source)))
 }
@@ -368,7 +368,7 @@ fn earlier_step(worktree: &LockedWorktree, source: &str) -> Result<Option<Step>>
 pub(super) fn gate_change(
     context: &Context,
     gate_context: &GateContext,
-    base: &Base,
+    base: &GateBase,
     changes: Vec<Change>,
     answers: &Answers,
 ) -> Result<ClearedPatch> {
@@ -383,7 +383,7 @@ pub(super) fn gate_change(
     let passes_gate = patch.obstacles().is_empty();
     let mut blocks = Vec::new();
     if passes_gate {
-        cloud::guard(context, &gate_context.known, patch.kept(), &mut blocks);
+        cloud::check_with_guardrail(context, &gate_context.known, patch.kept(), &mut blocks);
     }
     patch.clear(blocks).map_err(|obstacles| {
         let checker = if passes_gate { "guardrail" } else { "gate" };

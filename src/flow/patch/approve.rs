@@ -12,12 +12,12 @@ use ftl_core::domain::trailers::Trailers;
 use ftl_core::domain::verdict::{Finding, Level, Withheld};
 use ftl_core::trusted::gate::Gate;
 use ftl_repo::RepoError;
-use ftl_repo::base::Base;
+use ftl_repo::base::GateBase;
 use ftl_repo::tasks::Stored;
 
 use super::commits::{Committed, PlannedCommit, commit_round};
 use crate::flow::access::audit;
-use crate::flow::context::project::readings_of;
+use crate::flow::context::project::path_interpretations;
 use crate::flow::context::{Context, Project};
 use crate::flow::records::finish::{carried_findings, gate_carried, record_tree};
 use crate::flow::records::proof;
@@ -59,7 +59,7 @@ pub fn answers(
     };
     let resolve = |typed: &PathBuf| {
         let has_match = |path: &RepoPath| answerable.iter().any(|file| file.is_within(path));
-        readings_of(&project.repo, typed)
+        path_interpretations(&project.repo, typed)
             .find(has_match)
             .ok_or_else(|| unmatched(typed))
     };
@@ -72,7 +72,7 @@ pub fn answers(
 /// Resolves the paths given to `--allow` for an apply. They need not match the patch, because the
 /// merge can follow a rename to any path, and that path may be held.
 pub fn paths(project: &Project, typed: &[PathBuf]) -> Vec<RepoPath> {
-    let first = |typed: &PathBuf| readings_of(&project.repo, typed).next();
+    let first = |typed: &PathBuf| path_interpretations(&project.repo, typed).next();
     typed.iter().filter_map(first).collect()
 }
 
@@ -86,7 +86,7 @@ pub fn answers_among(
 ) -> Result<Answers> {
     let resolve = |typed: &PathBuf| {
         let has_match = |path: &RepoPath| changes.iter().any(|change| change.path.is_within(path));
-        readings_of(&project.repo, typed)
+        path_interpretations(&project.repo, typed)
             .find(has_match)
             .ok_or_else(|| {
                 Failure::usage(format!(
@@ -155,7 +155,7 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
     }
     let mut findings: Vec<_> = carried.iter().flat_map(carried_findings).collect();
     findings.extend(recorded_obstacles(&task, &kept));
-    cloud::guard(context, &gate_context.known, patch.kept(), &mut findings);
+    cloud::check_with_guardrail(context, &gate_context.known, patch.kept(), &mut findings);
     let refuse = |obstacles| refusal(context, &task, obstacles);
     let patch = patch.clear(findings).map_err(refuse)?;
     let carried = carried.map(|patch| patch.clear(Vec::new()).map_err(refuse));
@@ -236,7 +236,7 @@ fn save_approval(
             continue;
         }
         saved?;
-        return audit::record(context, audit::Step::Approved, &stored.task);
+        return audit::record(context, audit::AuditEvent::Approved, &stored.task);
     }
 }
 
@@ -255,7 +255,7 @@ pub(super) fn checked_out_refusal(name: &TaskName) -> Failure {
 fn admitted_changes(
     project: &Project,
     task: &Task,
-    base: &Base,
+    base: &GateBase,
     answers: &Answers,
 ) -> Result<Vec<Change>> {
     if !task
@@ -271,7 +271,7 @@ fn admitted_changes(
     let mut changes = Vec::new();
     for (file, old) in task.admissible.iter().zip(base.load(&paths)?) {
         let read = |digest: &String| {
-            let content = store.as_ref().and_then(|store| store.kept(digest));
+            let content = store.as_ref().and_then(|store| store.read_withheld(digest));
             let lost = || Failure::refused(format!("the withheld copy of `{}` is gone", file.path));
             content.ok_or_else(lost).map(|content| Entry::File {
                 content: content.into(),

@@ -7,7 +7,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Task;
 use ftl_core::domain::trailers::Trailers;
 use ftl_repo::Repo;
-use ftl_repo::approval::{Approved, GatedTree};
+use ftl_repo::approval::{ApprovedCommit, GatedTree};
 
 use super::approve::{carried_text, checked_out_refusal, trailers};
 use crate::flow::{Failure, Result};
@@ -61,9 +61,9 @@ pub(super) fn commit_round(
     let branch_base = rounds.first().map_or(task.base, |round| round.base);
     let start = repo.tree_of(branch_base)?;
     let commit = |plan: &PlannedCommit, tree: GatedTree, parent| {
-        repo.commit_approved(Approved {
+        repo.commit_approved(ApprovedCommit {
             branch_start: (tree.id() == plan.tree.id()).then_some(start),
-            ..Approved::new(tree, parent, &plan.text, plan.trailers.clone())
+            ..ApprovedCommit::new(tree, parent, &plan.text, plan.trailers.clone())
         })
     };
     let no_commit = || Failure::refused(format!("`{}` has no changes to approve", task.name));

@@ -13,10 +13,10 @@ use gix::ObjectId;
 use ftl_core::domain::change::Change;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::verdict::Withheld;
-use ftl_repo::journal::{KEPT_STEPS, Step};
+use ftl_repo::journal::{KEPT_STEPS, UndoStep};
 use ftl_repo::tree::Difference;
 
-use super::fetched::Fetched;
+use super::fetched::{FetchedBranch, GatedBranch};
 use super::incoming::NOTHING_APPLIED;
 use super::land::LockedWorktree;
 use crate::flow::context::Context;
@@ -27,7 +27,7 @@ use crate::flow::{Failure, Result};
 pub(super) struct EarlierApplies {
     /// Each form of this branch that was applied, oldest first: its journal step, and the branch's
     /// present base with that change.
-    pub versions: Vec<(Step, ObjectId)>,
+    pub versions: Vec<(UndoStep, ObjectId)>,
     /// The parts of those versions that the branch has dropped, each as the change that removes it.
     pub taken_back: Vec<Difference>,
     /// Files with a committed change from another branch of this name. That change stays.
@@ -38,13 +38,28 @@ pub(super) struct EarlierApplies {
 
 /// Returns what an apply of `fetched` would remove from the user's files, besides what its patch
 /// shows.
-pub fn taken_back(context: &Context, fetched: &Fetched) -> Result<Vec<Change>> {
-    let repo = &context.repo;
-    let steps = repo.steps(KEPT_STEPS)?;
-    if !steps.iter().any(|step| has_branch_name(step, fetched)) {
+pub fn taken_back(context: &Context, fetched: &FetchedBranch) -> Result<Vec<Change>> {
+    if !was_applied(context, fetched)? {
         return Ok(Vec::new());
     }
-    let reading = fetched.reading(context)?;
+    taken_back_by_gated(context, fetched, &fetched.reading(context)?)
+}
+
+fn was_applied(context: &Context, fetched: &FetchedBranch) -> Result<bool> {
+    let steps = context.repo.steps(KEPT_STEPS)?;
+    Ok(steps.iter().any(|step| has_branch_name(step, fetched)))
+}
+
+/// The same as [`taken_back`], for a caller that has gated the branch already.
+pub fn taken_back_by_gated(
+    context: &Context,
+    fetched: &FetchedBranch,
+    reading: &GatedBranch,
+) -> Result<Vec<Change>> {
+    if !was_applied(context, fetched)? {
+        return Ok(Vec::new());
+    }
+    let repo = &context.repo;
     let worktree = LockedWorktree::enter(context)?;
     let sides = [repo.tree_of(fetched.base)?, reading.tree];
     let earlier = EarlierApplies::find(&worktree, fetched, sides, &reading.withheld, &[])?;
@@ -61,7 +76,7 @@ impl EarlierApplies {
     /// `result`.
     pub fn find(
         worktree: &LockedWorktree,
-        fetched: &Fetched,
+        fetched: &FetchedBranch,
         [start, result]: [ObjectId; 2],
         withheld: &[Withheld],
         skipped: &[RepoPath],
@@ -111,7 +126,7 @@ impl EarlierApplies {
 
     /// Refuses if an earlier branch of this name left uncommitted changes that this one lacks. Only
     /// the user knows whether those were dropped on purpose, or are other work.
-    pub fn require_no_stale_changes(&self, fetched: &Fetched) -> Result<()> {
+    pub fn require_no_stale_changes(&self, fetched: &FetchedBranch) -> Result<()> {
         if self.uncommitted.is_empty() {
             return Ok(());
         }
@@ -128,7 +143,7 @@ impl EarlierApplies {
 
 /// Whether `step` applied a branch with this one's name. A local branch may be a copy of any
 /// remote's, so it matches them all.
-fn has_branch_name(step: &Step, fetched: &Fetched) -> bool {
+fn has_branch_name(step: &UndoStep, fetched: &FetchedBranch) -> bool {
     let local = fetched.name.branch();
     let Some(label) = step.label.strip_prefix("the apply of ") else {
         return false;
@@ -141,7 +156,7 @@ fn has_branch_name(step: &Step, fetched: &Fetched) -> bool {
 /// Returns `start` with the change that `step` applied, or None if the step did not apply a branch.
 fn applied_tree(
     worktree: &LockedWorktree,
-    step: &Step,
+    step: &UndoStep,
     start: ObjectId,
 ) -> Result<Option<ObjectId>> {
     let repo = &worktree.project.repo;
@@ -178,8 +193,8 @@ fn without_excluded(
 /// Whether one of the branch's own commits is the one that was applied, or a rebased copy of it.
 fn is_on_branch(
     worktree: &LockedWorktree,
-    fetched: &Fetched,
-    step: &Step,
+    fetched: &FetchedBranch,
+    step: &UndoStep,
     applied: ObjectId,
 ) -> Result<bool> {
     let repo = &worktree.project.repo;
@@ -221,9 +236,9 @@ fn only_adds(worktree: &LockedWorktree, file: &Difference, start: ObjectId) -> R
     if !keeps_kind {
         return Ok(false);
     }
-    let start_text = repo.small_file(at_start)?;
-    let old = repo.small_file(file.old)?;
-    let new = repo.small_file(file.new)?;
+    let start_text = repo.read_small_file(at_start)?;
+    let old = repo.read_small_file(file.old)?;
+    let new = repo.read_small_file(file.new)?;
     // A large file is read as an empty one.
     if old.is_empty() || at_start.is_some() && start_text.is_empty() {
         return Ok(false);

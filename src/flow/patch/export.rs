@@ -11,11 +11,11 @@ use ftl_core::domain::trailers::TASK;
 use ftl_core::domain::verdict::{Finding, Level, Withheld};
 use ftl_core::trusted::gate::{CheckedPatch, Gate};
 use ftl_repo::Repo;
-use ftl_repo::base::Base;
+use ftl_repo::base::GateBase;
 
 use super::approve::{self, Answers};
-use super::fetched::Found;
-use super::moved::{self, Moved};
+use super::fetched::TaskOrBranch;
+use super::moved::{self, MovedBranch};
 use crate::flow::context::Context;
 use crate::flow::records::tasks;
 use crate::flow::{Failure, Result};
@@ -32,27 +32,29 @@ fn patch_commit(task: &Task) -> Result<CommitId> {
 }
 
 /// Returns the commits of a task or a branch in the form that `git am` takes.
-pub fn mail(context: &Context, found: &Found) -> Result<Vec<u8>> {
+pub fn mail(context: &Context, found: &TaskOrBranch) -> Result<Vec<u8>> {
     let repo = &context.repo;
     let commits = match found {
-        Found::Branch(fetched)
+        TaskOrBranch::Branch(fetched)
             if fetched.objections.is_empty() && is_linear(repo, &fetched.commits)? =>
         {
             fetched.commits.clone()
         }
         // Any other branch becomes one commit with exactly what a review shows, under a message
         // that cannot hide a patch.
-        Found::Branch(fetched) => vec![repo.commit_internally(
+        TaskOrBranch::Branch(fetched) => vec![repo.commit_internally(
             repo.tree_of(fetched.tip)?,
             &Vec::from_iter(fetched.base),
             &format!("{}\n\n{TASK}{}", fetched.text, fetched.name),
         )?],
-        Found::Task(stored) => match &stored.task.approval {
+        TaskOrBranch::Task(stored) => match &stored.task.approval {
             Some(approval) => approved_commits(context, &stored.task, approval.tip)?,
             None => unapproved_commits(context, &stored.task)?,
         },
     };
-    let mails = commits.into_iter().map(|commit| Ok(repo.as_mail(commit)?));
+    let mails = commits
+        .into_iter()
+        .map(|commit| Ok(repo.format_as_mail(commit)?));
     Ok(mails.collect::<Result<Vec<_>>>()?.join(&b'\n'))
 }
 
@@ -70,7 +72,7 @@ fn is_linear(repo: &Repo, commits: &[CommitId]) -> Result<bool> {
 /// made. If these include a merge, they become one commit.
 fn approved_commits(context: &Context, task: &Task, tip: CommitId) -> Result<Vec<CommitId>> {
     let repo = &context.repo;
-    if let Some(moved) = Moved::find(context, task)?
+    if let Some(moved) = MovedBranch::find(context, task)?
         && !moved.needs_approval()
         && is_linear(repo, &moved.branch.commits)?
     {
@@ -119,7 +121,11 @@ fn unapproved_commits(context: &Context, task: &Task) -> Result<Vec<CommitId>> {
 ///
 /// An approved change is checked out on its branch, and this returns None. Any other change gets a
 /// detached worktree without its held files, and this returns the files that were left out.
-pub fn worktree(context: &Context, found: &Found, folder: &Path) -> Result<Option<Vec<Withheld>>> {
+pub fn worktree(
+    context: &Context,
+    found: &TaskOrBranch,
+    folder: &Path,
+) -> Result<Option<Vec<Withheld>>> {
     let repo = &context.repo;
     let add_on_branch = |name, tip| {
         let branch = TaskName::branch(name);
@@ -138,7 +144,7 @@ pub fn worktree(context: &Context, found: &Found, folder: &Path) -> Result<Optio
         Ok(repo.add_worktree(folder, &branch).map(|()| None)?)
     };
     let (parent, tree, patch): (_, ObjectId, _) = match found {
-        Found::Task(stored) => {
+        TaskOrBranch::Task(stored) => {
             let task = &stored.task;
             if let Some(approval) = &task.approval {
                 let tip = moved::approved_tip(context, task, approval.tip)?;
@@ -152,7 +158,7 @@ pub fn worktree(context: &Context, found: &Found, folder: &Path) -> Result<Optio
             let tree = repo.tree_with(snapshot, &patch, Some(result))?;
             (Some(task.snapshot), tree, patch)
         }
-        Found::Branch(fetched) => {
+        TaskOrBranch::Branch(fetched) => {
             let start = repo.tree_of(fetched.base)?;
             let changes = fetched.changes.clone();
             let patch = without_held(context, &repo.base(start, &[])?, changes, &[])?;
@@ -185,7 +191,7 @@ pub fn worktree(context: &Context, found: &Found, folder: &Path) -> Result<Optio
 /// shells run such files as soon as the folder is opened.
 fn without_held(
     context: &Context,
-    base: &Base,
+    base: &GateBase,
     changes: Vec<Change>,
     recorded: &[Finding],
 ) -> Result<CheckedPatch> {

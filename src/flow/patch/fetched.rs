@@ -12,10 +12,10 @@ use ftl_core::domain::change::Change;
 use ftl_core::domain::id::{CommitId, IdError, TaskName};
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::ChangedPath;
-use ftl_core::domain::trailers::{Block, Trailers};
+use ftl_core::domain::trailers::{TrailerBlock, Trailers};
 use ftl_core::domain::verdict::{Finding, Withheld};
 use ftl_core::trusted::gate::Gate;
-use ftl_repo::approval::{ApprovalStatus, Approved};
+use ftl_repo::approval::{ApprovalStatus, ApprovedCommit};
 use ftl_repo::tasks::Stored;
 
 use super::approve::{Answers, holds_credential, sanitise_message};
@@ -28,12 +28,12 @@ use crate::flow::{Failure, Result};
 
 /// A task or a branch as the user typed it: `NAME`, `ftl/NAME` or `REMOTE/ftl/NAME`.
 #[derive(Clone)]
-pub struct Named {
+pub struct TaskOrBranchName {
     pub name: TaskName,
     remote: Option<String>,
 }
 
-impl FromStr for Named {
+impl FromStr for TaskOrBranchName {
     type Err = IdError;
 
     fn from_str(text: &str) -> std::result::Result<Self, IdError> {
@@ -49,13 +49,13 @@ impl FromStr for Named {
 }
 
 /// What a typed name refers to: a task of the user's, or somebody else's branch.
-pub enum Found {
+pub enum TaskOrBranch {
     Task(Box<Stored>),
-    Branch(Box<Fetched>),
+    Branch(Box<FetchedBranch>),
 }
 
 /// An `ftl/*` branch and its change, as read from git.
-pub struct Fetched {
+pub struct FetchedBranch {
     pub name: TaskName,
     /// The branch's name in git, such as `origin/ftl/NAME`.
     pub label: String,
@@ -75,11 +75,11 @@ pub struct Fetched {
     /// The commits that have an objection.
     pub unapproved: Vec<CommitId>,
     /// Paths that need no `--allow`, because a verified signer or an earlier approval allowed them.
-    pub vouched: Vec<RepoPath>,
+    pub already_allowed: Vec<RepoPath>,
 }
 
 /// The gate's result for a branch, as a review shows it.
-pub struct Reading {
+pub struct GatedBranch {
     pub patch: Vec<Change>,
     pub summary: Vec<ChangedPath>,
     pub withheld: Vec<Withheld>,
@@ -91,13 +91,16 @@ pub struct Reading {
 }
 
 /// Finds the user's own task of that name, or else the branch.
-pub fn find(context: &Context, Named { name, remote }: &Named) -> Result<Found> {
+pub fn find(
+    context: &Context,
+    TaskOrBranchName { name, remote }: &TaskOrBranchName,
+) -> Result<TaskOrBranch> {
     let stored = context.repo.task(name)?;
     let is_own = stored.map(|stored| proof::exists(context, &stored.task));
     if (remote.is_some() || is_own != Some(true))
         && let Some(branch) = branch(context, name, remote.as_deref())?
     {
-        return Ok(Found::Branch(branch.into()));
+        return Ok(TaskOrBranch::Branch(branch.into()));
     }
     match remote {
         Some(remote) => Err(
@@ -108,11 +111,11 @@ pub fn find(context: &Context, Named { name, remote }: &Named) -> Result<Found> 
             "the record of `{name}` was not made on this machine, or under this FTL_HOME"
         ))
         .hint(format!("fetch its branch, `ftl/{name}`, and review that"))),
-        None => Ok(Found::Task(tasks::find(context, name)?.into())),
+        None => Ok(TaskOrBranch::Task(tasks::find(context, name)?.into())),
     }
 }
 
-impl Named {
+impl TaskOrBranchName {
     /// Returns the name and tip of each branch that this may mean. If there is a local branch and
     /// no remote was named, that is the only one.
     pub fn branches(&self, project: &Project) -> Result<Vec<(String, CommitId)>> {
@@ -128,7 +131,7 @@ impl Named {
 
     /// Whether this names a branch rather than a task's record. It agrees with `find` wherever
     /// there is a branch, so that what is shown is what would be applied.
-    pub fn is_branch_alone(&self, project: &Project) -> Result<bool> {
+    pub fn names_a_branch(&self, project: &Project) -> Result<bool> {
         if self.remote.is_some() {
             return Ok(true);
         }
@@ -143,8 +146,8 @@ pub(super) fn branch(
     context: &Context,
     name: &TaskName,
     remote: Option<&str>,
-) -> Result<Option<Fetched>> {
-    let named = Named {
+) -> Result<Option<FetchedBranch>> {
+    let named = TaskOrBranchName {
         name: name.clone(),
         remote: remote.map(String::from),
     };
@@ -152,7 +155,7 @@ pub(super) fn branch(
         [] => Ok(None),
         [(label, tip)] => {
             let own = BranchCommits::of_fetched(&context.repo, name, *tip)?;
-            Fetched::read(context, name, label, own).map(Some)
+            FetchedBranch::read(context, name, label, own).map(Some)
         }
         several => Err(Failure::usage(format!(
             "several remotes have an `ftl/{name}`; name one of"
@@ -161,7 +164,7 @@ pub(super) fn branch(
     }
 }
 
-impl Fetched {
+impl FetchedBranch {
     /// Reads a branch's change, and checks the approval and the message of each of its commits.
     pub(super) fn read(
         context: &Context,
@@ -224,7 +227,7 @@ impl Fetched {
         if holds_credential(&message, &gate) {
             message = format!("Task {name}").into();
         }
-        let last_block = Block::all(&message).into_iter().next();
+        let last_block = TrailerBlock::all(&message).into_iter().next();
         let is_signed = signers.is_some() && objections.is_empty();
         Ok(Self {
             name: name.clone(),
@@ -235,7 +238,7 @@ impl Fetched {
             changes: repo.written_changes(head, &repo.diff(start, tip.tree)?)?,
             text: sanitise_message(&Trailers::strip(&message.to_str_lossy())),
             claimed: last_block.map(|block| block.trailers).unwrap_or_default(),
-            vouched: if is_signed { allowed } else { Vec::new() },
+            already_allowed: if is_signed { allowed } else { Vec::new() },
             objections,
             unapproved,
         })
@@ -251,18 +254,18 @@ impl Fetched {
     }
 
     /// Runs the gate on the branch's change.
-    pub fn reading(&self, context: &Context) -> Result<Reading> {
+    pub fn reading(&self, context: &Context) -> Result<GatedBranch> {
         let repo = &context.repo;
         let gate_context = context.current_gate_context()?;
         let tree = repo.tree_of(self.base)?;
         let base = repo.base(tree, &[])?;
         let answers = Answers {
-            allow: self.vouched.clone(),
+            allow: self.already_allowed.clone(),
             skip: Vec::new(),
         };
         let patch = Gate::new(&base, &gate_context)?.check(self.changes.clone(), &answers)?;
         let kept = repo.tree_with(tree, &patch, Some(repo.tree_of(self.tip)?))?;
-        Ok(Reading {
+        Ok(GatedBranch {
             tree: kept,
             is_clear: patch.obstacles().is_empty(),
             patch: patch.kept().to_vec(),
@@ -293,7 +296,8 @@ impl Fetched {
         if !self.objections.is_empty() || !patch.withheld().is_empty() {
             let tree = repo.gated_tree(start, &patch, repo.tree_of(self.tip)?)?;
             let trailers = self.trailers(answers.allow);
-            tip = repo.commit_approved(Approved::new(tree, self.base, &self.text, trailers))?;
+            tip =
+                repo.commit_approved(ApprovedCommit::new(tree, self.base, &self.text, trailers))?;
         }
         if old != Some(tip) {
             let branch = self.name.branch();
@@ -308,7 +312,7 @@ impl Fetched {
             repo.move_ref(&format!("refs/heads/{branch}"), old, Some(tip))?;
         }
         shown::forget(context, &self.name);
-        audit::record(context, audit::Step::Approved, None)?;
+        audit::record(context, audit::AuditEvent::Approved, None)?;
         Ok((self.tip != tip).then_some(self.tip))
     }
 }

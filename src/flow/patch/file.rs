@@ -10,8 +10,8 @@ use ftl_core::domain::change::Change;
 use ftl_core::domain::text;
 use ftl_core::trusted::gate::limits::{MAX_FILES, MAX_PATCH_BYTES};
 use ftl_repo::Repo;
-use ftl_repo::patch_file::{self, Limits, Parsed, PatchError};
-use ftl_repo::stored::Target;
+use ftl_repo::patch_file::{self, ParsedPatch, PatchError, PatchLimits};
+use ftl_repo::stored::PatchTarget;
 
 use crate::flow::{Failure, Result};
 
@@ -52,20 +52,20 @@ pub fn parse(
     text: &[u8],
     tree: ObjectId,
     lends_blobs: bool,
-) -> Result<Parsed> {
-    let target = Target {
+) -> Result<ParsedPatch> {
+    let target = PatchTarget {
         repo,
         tree: repo.view(tree),
-        lends_blobs,
+        allows_blobs_by_id: lends_blobs,
     };
-    let limits = Limits {
+    let limits = PatchLimits {
         files: MAX_FILES,
         bytes: MAX_PATCH_BYTES,
     };
     patch_file::parse(text, &target, &limits).map_err(|error| {
         let message = format!("cannot use the patch `{}`: {error}", path.display());
         let hint = match error {
-            PatchError::Misfit(_) => {
+            PatchError::DoesNotApply(_) => {
                 "fetch the commit that it was made against, or ask for a new patch"
             }
             PatchError::Prefixes { .. } => {

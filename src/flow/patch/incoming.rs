@@ -9,12 +9,12 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Applied;
 use ftl_core::domain::trailers::Trailers;
 use ftl_core::trusted::gate::Gate;
-use ftl_repo::approval::{Approved, GatedTree};
-use ftl_repo::journal::{Direction, Step};
+use ftl_repo::approval::{ApprovedCommit, GatedTree};
+use ftl_repo::journal::{Direction, UndoStep};
 use ftl_repo::merge::Merged;
 use ftl_repo::tree::Difference;
 
-use super::apply::{How, Landed, objections};
+use super::apply::{ApplyOptions, ApplyOutcome, objections};
 use super::approve::Answers;
 use super::land::LockedWorktree;
 use super::versions::{Positions, Record, Version, Versions};
@@ -49,7 +49,7 @@ pub(super) struct Incoming {
 impl Incoming {
     /// Merges the change into the working tree. Afterwards, either the working tree holds the
     /// change or nothing has changed.
-    pub fn apply(self, worktree: &LockedWorktree, options: How) -> Result<Landed> {
+    pub fn apply(self, worktree: &LockedWorktree, options: ApplyOptions) -> Result<ApplyOutcome> {
         let repo = &worktree.project.repo;
         let label = &self.label;
         if !self.positions.unresolved.is_empty() {
@@ -69,9 +69,9 @@ impl Incoming {
             .hint("`--merge` applies it with conflict markers, and `ftl undo` takes that back"));
         }
         if changes_nothing {
-            return Ok(Landed {
+            return Ok(ApplyOutcome {
                 edited: self.positions.edited,
-                ..Landed::default()
+                ..ApplyOutcome::default()
             });
         }
 
@@ -108,7 +108,7 @@ impl Incoming {
         let step = self.write(worktree, &merged, commit)?;
         let is_touched =
             |path: &RepoPath| touched.binary_search_by(|file| file.path.cmp(path)).is_ok();
-        Ok(Landed {
+        Ok(ApplyOutcome {
             applied: Some(Applied {
                 before: step.before,
                 after: step.after,
@@ -117,7 +117,7 @@ impl Incoming {
             conflicts: merged.conflicts,
             followed,
             restored: self.positions.lost.into_iter().filter(is_touched).collect(),
-            ..Landed::default()
+            ..ApplyOutcome::default()
         })
     }
 
@@ -174,7 +174,7 @@ impl Incoming {
         {
             return Ok(tip.id);
         }
-        let approved = Approved::new(tree, worktree.head, &self.text, self.trailers.clone());
+        let approved = ApprovedCommit::new(tree, worktree.head, &self.text, self.trailers.clone());
         let commit = repo.commit_approved(approved)?;
         // The user may have gone on working while git waited for a passphrase.
         if repo.resolve("HEAD")? != worktree.head || repo.current_branch()? != worktree.branch {
@@ -194,7 +194,7 @@ impl Incoming {
         worktree: &LockedWorktree,
         merged: &Merged<GatedTree>,
         commit: Option<CommitId>,
-    ) -> Result<Step> {
+    ) -> Result<UndoStep> {
         let repo = &worktree.project.repo;
         let update = worktree.prepare(merged.tree.id(), NOTHING_APPLIED)?;
         let head = commit.map(|new| (worktree.head, Some(new)));
@@ -212,7 +212,7 @@ impl Incoming {
             worktree.perform(update, &latest, Direction::Redo, head)?;
             return Ok(latest);
         }
-        let step = Step {
+        let step = UndoStep {
             task: self.task.clone(),
             source: Some(self.source.clone()),
             tip: self.fetched_tip,

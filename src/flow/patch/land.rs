@@ -8,12 +8,12 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::LeftOut;
 use ftl_core::trusted::gate::GateContext;
 use ftl_repo::Repo;
-use ftl_repo::journal::{Direction, HeadMove, Move, Step};
-use ftl_repo::snapshot::Aligner;
+use ftl_repo::journal::{Direction, HeadMove, UndoStep, UnfinishedMove};
+use ftl_repo::snapshot::MaskAligner;
 use ftl_repo::tree::{Difference, Edits};
-use ftl_repo::worktree::Update;
+use ftl_repo::worktree::WorktreeUpdate;
 
-use super::recovery::{Fate, Settled, WorktreeLock};
+use super::recovery::{RecoveredChange, RecoveryOutcome, WorktreeLock};
 use crate::flow::context::{Context, Project};
 use crate::flow::interrupt::IgnoreSignalsGuard;
 use crate::flow::{Failure, Result};
@@ -30,7 +30,7 @@ pub struct LockedWorktree<'a> {
     /// The user's files that `now` lacks.
     pub left_out: Vec<LeftOut>,
     /// Masks secrets as `now` does. Every tree that is merged with `now` must go through it first.
-    pub aligner: Aligner<'a>,
+    pub aligner: MaskAligner<'a>,
     lock: WorktreeLock<'a>,
 }
 
@@ -57,7 +57,7 @@ impl<'a> LockedWorktree<'a> {
 
     /// Prepares the update from `now` to `target`, without changing any of the user's files. If it
     /// refuses, its message begins with `refusal_start`.
-    pub fn prepare(&self, target: ObjectId, refusal_start: &str) -> Result<Update<'a>> {
+    pub fn prepare(&self, target: ObjectId, refusal_start: &str) -> Result<WorktreeUpdate<'a>> {
         let repo = &self.project.repo;
         let change = repo.diff(self.now, target)?;
         let lost = repo.with_lost_masks(&change, repo.tree_of(self.head)?)?;
@@ -94,9 +94,9 @@ impl<'a> LockedWorktree<'a> {
     }
 
     /// Makes the journal step for `update`. `perform` records it.
-    pub fn step(&self, label: String, update: &Update) -> Result<Step> {
+    pub fn step(&self, label: String, update: &WorktreeUpdate) -> Result<UndoStep> {
         let (before, after) = self.commit_before_and_after(update)?;
-        Ok(Step {
+        Ok(UndoStep {
             label,
             task: None,
             source: None,
@@ -111,7 +111,7 @@ impl<'a> LockedWorktree<'a> {
     }
 
     /// Commits the working tree as it is, and as `update` would leave it.
-    fn commit_before_and_after(&self, update: &Update) -> Result<(CommitId, CommitId)> {
+    fn commit_before_and_after(&self, update: &WorktreeUpdate) -> Result<(CommitId, CommitId)> {
         let repo = &self.project.repo;
         let before = repo.commit_internally(self.now, &[], "FTL: your files before a change")?;
         let after = repo.commit_internally(update.target, &[before], "FTL: and after it")?;
@@ -123,8 +123,8 @@ impl<'a> LockedWorktree<'a> {
     /// files that differ.
     pub fn perform(
         &self,
-        update: Update,
-        step: &Step,
+        update: WorktreeUpdate,
+        step: &UndoStep,
         direction: Direction,
         head: Option<HeadMove>,
     ) -> Result<()> {
@@ -135,7 +135,7 @@ impl<'a> LockedWorktree<'a> {
             Direction::Do => (step.before, step.after),
             Direction::Redo | Direction::Undo => self.commit_before_and_after(&update)?,
         };
-        let under_way = Move {
+        let under_way = UnfinishedMove {
             direction,
             from,
             to,
@@ -169,8 +169,8 @@ impl<'a> LockedWorktree<'a> {
     /// user's files as they were before the change.
     fn roll_back(&self, failure: Failure, from: CommitId) -> Failure {
         match self.lock.recover() {
-            Ok(Some(Settled {
-                fate: Fate::TakenBack(saved),
+            Ok(Some(RecoveredChange {
+                fate: RecoveryOutcome::TakenBack(saved),
                 ..
             })) if !saved.is_empty() => {
                 let note = |path| format!("{path} stays as you saved it");
@@ -213,7 +213,7 @@ impl<'a> LockedWorktree<'a> {
 /// Updates the index, then HEAD, then the files. `recovery` relies on that order.
 fn write_change(
     repo: &Repo,
-    update: Update,
+    update: WorktreeUpdate,
     head: Option<(HeadMove, Vec<Difference>)>,
 ) -> Result<()> {
     if let Some(((old, new), differences)) = head {
@@ -225,7 +225,7 @@ fn write_change(
 
 /// Takes back the latest journal step, and keeps the edits made since. Returns that step, and
 /// whether HEAD moved back too.
-pub fn undo(context: &Context) -> Result<(Step, bool)> {
+pub fn undo(context: &Context) -> Result<(UndoStep, bool)> {
     let repo = &context.repo;
     let mut worktree = LockedWorktree::enter(context)?;
     let step = repo

@@ -13,16 +13,16 @@ use ftl_core::domain::task::{State, Task};
 use ftl_core::domain::verdict::Level;
 
 use super::approve;
-use super::fetched::{Fetched, Reading};
+use super::fetched::{FetchedBranch, GatedBranch};
 use super::span::BranchCommits;
 use crate::flow::context::Context;
 use crate::flow::{Failure, Result};
 
 /// A task's branch that is not where approval left it.
-pub struct Moved {
+pub struct MovedBranch {
     /// The branch as it is. A file that was allowed before needs no new answer, as long as it is
     /// still as it was approved.
-    pub branch: Fetched,
+    pub branch: FetchedBranch,
     /// Whether the approval still counts, because the branch makes the change that was approved.
     pub is_same_change: bool,
     /// The approved change, made to the branch's present base. It may hold conflict markers.
@@ -33,7 +33,7 @@ pub struct Moved {
     allowed_before: Vec<RepoPath>,
 }
 
-impl Moved {
+impl MovedBranch {
     /// Reads the task's branch, if the user has moved it.
     ///
     /// Returns None if the task has no approval, or its branch is unmoved or gone. It also returns
@@ -67,7 +67,7 @@ impl Moved {
         let non_merges = own.commits.iter().filter(|commit| commit.parents.len() < 2);
         let approved_commits = repo.commits(approved, &Vec::from_iter(start), &[])?;
         let has_more_commits = non_merges.count() > approved_commits.len();
-        let mut branch = Fetched::read(context, &task.name, &task.name.branch(), own)?;
+        let mut branch = FetchedBranch::read(context, &task.name, &task.name.branch(), own)?;
 
         let old_start = repo.tree_of(start)?;
         let old_end = repo.tree_of(approved)?;
@@ -91,7 +91,7 @@ impl Moved {
         let files = branch.changes.iter().map(|change| &change.path);
         let is_as_approved =
             |path: &&RepoPath| !differing.iter().any(|other| other.is_within(path));
-        branch.vouched = files
+        branch.already_allowed = files
             .filter(|path| approve::covers(&allowed_before, path))
             .filter(is_as_approved)
             .cloned()
@@ -117,7 +117,7 @@ impl Moved {
 
     /// Returns the moved branch only if it needs a new approval, and the task has no running or
     /// pending follow-up.
-    pub fn lapsed(context: &Context, task: &Task) -> Result<Option<Self>> {
+    pub fn find_needing_approval(context: &Context, task: &Task) -> Result<Option<Self>> {
         if matches!(task.state, State::Running | State::Pending) {
             return Ok(None);
         }
@@ -147,7 +147,7 @@ impl Moved {
 
     /// Returns what a review shows: the difference from the approved change, with the gate's
     /// verdicts on the branch. Returns None if there is no difference.
-    pub fn difference(&self, context: &Context) -> Result<Option<Reading>> {
+    pub fn difference(&self, context: &Context) -> Result<Option<GatedBranch>> {
         let repo = &context.repo;
         let now = repo.tree_of(self.branch.tip)?;
         if now == self.expected {
@@ -161,9 +161,9 @@ impl Moved {
     }
 
     /// Returns the branch's whole change, without the holds that the user has already answered.
-    pub fn reading(&self, context: &Context) -> Result<Reading> {
+    pub fn reading(&self, context: &Context) -> Result<GatedBranch> {
         let mut reading = self.branch.reading(context)?;
-        let is_answered = |path: &RepoPath| self.branch.vouched.contains(path);
+        let is_answered = |path: &RepoPath| self.branch.already_allowed.contains(path);
         reading.findings.retain(|finding| {
             finding.level != Level::Hold || !finding.path.as_ref().is_some_and(is_answered)
         });
@@ -174,7 +174,7 @@ impl Moved {
 /// Returns the tip of an approved task's branch, for a command that passes its commits on. Fails if
 /// the branch needs a new approval. `approved` is where the approval left the branch.
 pub fn approved_tip(context: &Context, task: &Task, approved: CommitId) -> Result<CommitId> {
-    match Moved::find(context, task)? {
+    match MovedBranch::find(context, task)? {
         None => Ok(approved),
         Some(moved) if moved.needs_approval() => Err(moved.refusal()),
         Some(moved) => Ok(moved.branch.tip),

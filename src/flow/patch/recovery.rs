@@ -14,9 +14,9 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{Applied, Landing, Task};
 use ftl_repo::Repo;
 use ftl_repo::flush::flush;
-use ftl_repo::journal::{Direction, HeadMove, Move, Step};
+use ftl_repo::journal::{Direction, HeadMove, UndoStep, UnfinishedMove};
 use ftl_repo::tree::Difference;
-use ftl_services::log::Entry;
+use ftl_services::log::LogEntry;
 
 use crate::config::home::Home;
 use crate::flow::access::audit;
@@ -28,15 +28,15 @@ use crate::flow::{Failure, Result};
 const LOCK: &str = "apply.lock";
 
 /// A change that had stopped halfway, and what recovery did about it.
-pub struct Settled {
-    pub step: Step,
+pub struct RecoveredChange {
+    pub step: UndoStep,
     pub direction: Direction,
-    pub fate: Fate,
+    pub fate: RecoveryOutcome,
 }
 
 /// What recovery did about a change that had stopped halfway.
 #[derive(PartialEq, Eq)]
-pub enum Fate {
+pub enum RecoveryOutcome {
     /// The whole change had been made, so it was recorded as done.
     Finished,
     /// The change was taken back, except in these files, which the user has edited since.
@@ -57,24 +57,24 @@ pub struct WorktreeLock<'a> {
 impl<'a> WorktreeLock<'a> {
     /// Waits for any other apply, undo or restore, and then recovers an interrupted change, if
     /// there is one.
-    pub fn take(project: &'a Project) -> Result<(Self, Option<Settled>)> {
+    pub fn take(project: &'a Project) -> Result<(Self, Option<RecoveredChange>)> {
         Self::begin(project, project.home.lock(LOCK)?)
     }
 
     /// Like `take`, but returns None if another process holds the lock.
-    fn try_take(project: &'a Project) -> Result<Option<(Self, Option<Settled>)>> {
+    fn try_take(project: &'a Project) -> Result<Option<(Self, Option<RecoveredChange>)>> {
         let lock = project.home.try_lock(LOCK)?;
         lock.map(|lock| Self::begin(project, lock)).transpose()
     }
 
     /// Takes the lock for work on the journal alone, and recovers nothing. Returns None if another
     /// process holds the lock.
-    pub fn quietly(project: &Project) -> Result<Option<File>> {
+    pub fn lock_journal_only(project: &Project) -> Result<Option<File>> {
         Ok(project.home.try_lock(LOCK)?)
     }
 
-    fn begin(project: &'a Project, _lock: File) -> Result<(Self, Option<Settled>)> {
-        project.home.note_unsettled()?;
+    fn begin(project: &'a Project, _lock: File) -> Result<(Self, Option<RecoveredChange>)> {
+        project.home.create_recovery_marker()?;
         let lock = Self { project, _lock };
         project.repo.remove_stale_staging();
         let recovered = lock.recover()?;
@@ -83,13 +83,13 @@ impl<'a> WorktreeLock<'a> {
 
     /// Flushes the note to disk, so that it survives a power cut.
     pub fn flush_note(&self) -> Result<()> {
-        let note = self.project.home.unsettled_note();
+        let note = self.project.home.recovery_marker();
         Ok(flush(note.ancestors().take(2).map(PathBuf::from)).at(&note)?)
     }
 
     /// Finishes or takes back the change that the journal shows as under way. Returns None if there
     /// is no such change.
-    pub fn recover(&self) -> Result<Option<Settled>> {
+    pub fn recover(&self) -> Result<Option<RecoveredChange>> {
         let repo = &self.project.repo.durable();
         let _ignore_signals = IgnoreSignalsGuard::new();
         let Some((step, under_way)) = unfinished_step(repo)? else {
@@ -102,8 +102,8 @@ impl<'a> WorktreeLock<'a> {
             ))
         })?;
         match (&fate, under_way.direction) {
-            (Fate::Finished, direction) => self.finish(&step, direction)?,
-            (Fate::TakenBack(edited), Direction::Do) => {
+            (RecoveryOutcome::Finished, direction) => self.finish(&step, direction)?,
+            (RecoveryOutcome::TakenBack(edited), Direction::Do) => {
                 // The step may hold the only copy of what such a file was before it.
                 if !edited.is_empty() {
                     repo.rescue(step.before)?;
@@ -112,7 +112,7 @@ impl<'a> WorktreeLock<'a> {
             }
             _ => repo.amend_step(step.clone(), None)?,
         }
-        Ok(Some(Settled {
+        Ok(Some(RecoveredChange {
             step,
             direction: under_way.direction,
             fate,
@@ -121,29 +121,29 @@ impl<'a> WorktreeLock<'a> {
 
     /// Records that a step was carried out or undone. It updates the task's record first, because
     /// nothing would correct that once the journal is closed.
-    pub fn finish(&self, step: &Step, direction: Direction) -> Result<()> {
+    pub fn finish(&self, step: &UndoStep, direction: Direction) -> Result<()> {
         let project = self.project;
         let is_undo = direction == Direction::Undo;
         let task = self.mark_task(step, is_undo)?;
         let repo = project.repo.durable();
         if is_undo {
             repo.pop_step()?;
-            return audit::record(project, audit::Step::Undone, task.as_ref());
+            return audit::record(project, audit::AuditEvent::Undone, task.as_ref());
         }
         repo.show_deletions(step)?;
         repo.amend_step(step.clone(), None)?;
         match &step.snapshot {
             Some(id) => {
-                let entry = Entry::default().with("snapshot", id);
+                let entry = LogEntry::default().with("snapshot", id);
                 audit::note(project, "restore", entry.with("result", "restored"))
             }
-            None => audit::record(project, audit::Step::Applied, task.as_ref()),
+            None => audit::record(project, audit::AuditEvent::Applied, task.as_ref()),
         }
     }
 
     /// Records the apply or the undo in the step's task, and returns the task. Returns None if the
     /// step has no task, or the task is gone.
-    fn mark_task(&self, step: &Step, is_undo: bool) -> Result<Option<Task>> {
+    fn mark_task(&self, step: &UndoStep, is_undo: bool) -> Result<Option<Task>> {
         let repo = self.project.repo.durable();
         let Some(name) = &step.task else {
             return Ok(None);
@@ -170,20 +170,20 @@ impl<'a> WorktreeLock<'a> {
 impl Drop for WorktreeLock<'_> {
     fn drop(&mut self) {
         if matches!(unfinished_step(&self.project.repo), Ok(None)) {
-            let _ = fs::remove_file(self.project.home.unsettled_note());
+            let _ = fs::remove_file(self.project.home.recovery_marker());
         }
     }
 }
 
 /// Recovers the working tree that the command was typed in, if FTL was killed while changing it.
-pub fn here(invocation: &Invocation) -> Result<Option<Settled>> {
+pub fn here(invocation: &Invocation) -> Result<Option<RecoveredChange>> {
     let (Ok(home), Ok(folder)) = (Home::locate(), std::env::current_dir()) else {
         return Ok(None);
     };
     reserve::release_if_full(&home);
     // A working tree that is no longer at its place may have been moved here.
     let may_be_here = |(_, root): (PathBuf, PathBuf)| folder.starts_with(&root) || !root.exists();
-    let is_noted = home.unsettled().any(may_be_here);
+    let is_noted = home.recovery_markers().any(may_be_here);
     if !is_noted {
         return Ok(None);
     }
@@ -191,7 +191,7 @@ pub fn here(invocation: &Invocation) -> Result<Option<Settled>> {
         return Ok(None);
     };
     if matches!(unfinished_step(&project.repo), Ok(None))
-        && !project.home.unsettled_note().is_symlink()
+        && !project.home.recovery_marker().is_symlink()
     {
         return Ok(None);
     }
@@ -199,14 +199,14 @@ pub fn here(invocation: &Invocation) -> Result<Option<Settled>> {
 }
 
 /// Returns the journal's latest step and its move, if that move has begun and not ended.
-fn unfinished_step(repo: &Repo) -> Result<Option<(Step, Move)>> {
+fn unfinished_step(repo: &Repo) -> Result<Option<(UndoStep, UnfinishedMove)>> {
     let latest = repo.latest_step()?;
     Ok(latest.and_then(|(step, under_way)| Some((step, under_way?))))
 }
 
 /// Finds out how far `change` got, and takes it back if it is incomplete and the user has not moved
 /// HEAD since.
-fn roll_back_if_incomplete(repo: &Repo, change: &Move) -> Result<Fate> {
+fn roll_back_if_incomplete(repo: &Repo, change: &UnfinishedMove) -> Result<RecoveryOutcome> {
     let from = repo.tree_of(change.from)?;
     let to = repo.tree_of(change.to)?;
     let progress = repo.progress(from, to)?;
@@ -215,16 +215,16 @@ fn roll_back_if_incomplete(repo: &Repo, change: &Move) -> Result<Fate> {
     let has_moved_head = is_on_branch && change.head.is_some_and(|(_, new)| new == head);
     let is_head_unmoved = is_on_branch && head == change.started_at;
     if progress.is_whole() && (change.head.is_none() || !is_head_unmoved) {
-        return Ok(Fate::Finished);
+        return Ok(RecoveryOutcome::Finished);
     }
     if !has_moved_head && !is_head_unmoved {
         if !progress.landed.is_empty() {
-            return Ok(Fate::Left);
+            return Ok(RecoveryOutcome::Left);
         }
         if let Some(head_move) = change.head {
             unstage(repo, head_move, head)?;
         }
-        return Ok(Fate::TakenBack(progress.edited));
+        return Ok(RecoveryOutcome::TakenBack(progress.edited));
     }
 
     if !progress.landed.is_empty() {
@@ -240,7 +240,7 @@ fn roll_back_if_incomplete(repo: &Repo, change: &Move) -> Result<Fate> {
         }
         unstage(repo, (old, new), old)?;
     }
-    Ok(Fate::TakenBack(progress.edited))
+    Ok(RecoveryOutcome::TakenBack(progress.edited))
 }
 
 /// Takes back what was staged for a move of HEAD. Each file that the index still has as it was

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::io_error::IoContext;
 
-use super::fetched::Fetched;
+use super::fetched::FetchedBranch;
 use crate::flow::context::Project;
 use crate::flow::records::proof;
 use crate::flow::{Failure, Result};
@@ -23,7 +23,7 @@ fn record_path(project: &Project, name: &TaskName) -> PathBuf {
 }
 
 /// Records that the user has been shown the branch at its present tip.
-pub fn note(project: &Project, branch: &Fetched) -> Result<()> {
+pub fn note(project: &Project, branch: &FetchedBranch) -> Result<()> {
     let folder = proof::folder(project);
     fs::create_dir_all(&folder).at(&folder)?;
     let path = record_path(project, &branch.name);
@@ -36,7 +36,7 @@ pub(super) fn forget(project: &Project, name: &TaskName) {
 }
 
 /// Refuses a branch that has moved since the user was shown it.
-pub fn require_unmoved(project: &Project, branch: &Fetched) -> Result<()> {
+pub fn require_unmoved(project: &Project, branch: &FetchedBranch) -> Result<()> {
     let path = record_path(project, &branch.name);
     let shown = match fs::read_to_string(&path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),

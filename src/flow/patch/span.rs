@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ftl_core::domain::id::{CommitId, TaskName};
 use ftl_core::domain::task::Task;
-use ftl_core::domain::trailers::Block;
+use ftl_core::domain::trailers::TrailerBlock;
 use ftl_repo::Repo;
 use ftl_repo::history::Commit;
 
@@ -101,12 +101,12 @@ impl BranchCommits {
 
 /// Whether the commit's trailers name one of these tasks.
 fn names_task(commit: &Commit, names: &[&TaskName]) -> bool {
-    let is_named = |block: &Block| {
+    let is_named = |block: &TrailerBlock| {
         names
             .iter()
             .any(|name| name.as_str() == block.trailers.task)
     };
-    Block::all(&commit.message).iter().any(is_named)
+    TrailerBlock::all(&commit.message).iter().any(is_named)
 }
 
 /// Returns the commits of a branch that HEAD has merged: its last commit, and those just before it

@@ -17,7 +17,7 @@ use gix::ObjectId;
 
 use ftl_core::domain::path::RepoPath;
 use ftl_repo::Repo;
-use ftl_repo::journal::Step;
+use ftl_repo::journal::UndoStep;
 use ftl_repo::merge::Presence;
 use ftl_repo::tree::{Edits, Slot, TreeView};
 
@@ -44,11 +44,11 @@ pub(super) struct Version {
     pub tree: ObjectId,
     pub record: Record,
     /// The journal step of the latest apply that wrote this version.
-    pub step: Option<Step>,
+    pub step: Option<UndoStep>,
 }
 
 impl Version {
-    pub fn new(worktree: &LockedWorktree, tree: ObjectId, step: Option<&Step>) -> Result<Self> {
+    pub fn new(worktree: &LockedWorktree, tree: ObjectId, step: Option<&UndoStep>) -> Result<Self> {
         let repo = &worktree.project.repo;
         let record = match step {
             None => Record::None,

@@ -16,7 +16,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{State, Task};
 use ftl_core::domain::verdict::Withheld;
 use ftl_core::trusted::gate::is_git_dir;
-use ftl_guest::protocol::Found;
+use ftl_guest::protocol::ListedKind;
 use ftl_sandbox::session::Session;
 use ftl_sandbox::store::Claim;
 
@@ -95,24 +95,24 @@ fn copy_out(session: &Session, wanted: &HashSet<RepoPath>, folder: &Path) -> Res
             let path = parent.join(&entry.name)?;
             let is_wanted = is_parent_wanted || wanted.contains(&path);
             match entry.found {
-                Found::Folder if is_wanted || parent_folders.contains(&path) => {
+                ListedKind::Folder if is_wanted || parent_folders.contains(&path) => {
                     waiting.push((path, is_wanted))
                 }
-                Found::File { size, .. }
+                ListedKind::File { size, .. }
                     if is_wanted && size <= MAX_FILE_BYTES.min(MAX_TOTAL_BYTES - total) =>
                 {
                     total += size;
                     files.push((path, size));
                 }
-                Found::File { .. } if is_wanted => {
+                ListedKind::File { .. } if is_wanted => {
                     recovered.notes.push(format!(
                         "{path} is over the limit of 1 GiB a file or 16 GiB in all"
                     ));
                 }
-                Found::Link { target } if is_wanted => recovered
+                ListedKind::Link { target } if is_wanted => recovered
                     .write(folder, &path, LINK_ENDING, &target)
                     .at(&folder.join(path.as_path()))?,
-                Found::Special if is_wanted => recovered
+                ListedKind::Special if is_wanted => recovered
                     .notes
                     .push(format!("{path} is a special file, with no content")),
                 _ => {}

@@ -5,19 +5,19 @@ use ftl_core::domain::plan::Action;
 use ftl_core::domain::task::Task;
 use ftl_repo::Repo;
 
-use super::journal::{Claim, Journal, Progress};
+use super::journal::{Journal, PlanLock, StepProgress};
 use super::status::task_of;
 use crate::flow::context::Context;
 use crate::flow::context::agents::choose_agent;
 use crate::flow::exec::work::Work;
-use crate::flow::task::{Origin, Request};
+use crate::flow::task::{Request, StartingPoint};
 use crate::flow::{Failure, Result};
 
 /// Builds the request for the coding step at `index`. Saves the task's name in the journal before
 /// the task exists.
 pub fn request(
     context: &Context,
-    claim: &Claim,
+    claim: &PlanLock,
     journal: &mut Journal,
     index: usize,
 ) -> Result<Request> {
@@ -44,11 +44,15 @@ pub fn request(
         name = name.with_suffix(&Token::random()?);
     }
     let mut earlier = Vec::new();
-    for before in journal.before(index) {
+    for before in journal.dependencies_of(index) {
         earlier.extend(task_of(context, &journal.entries[before])?);
     }
     let from = origin(&context.repo, &earlier)?;
-    claim.record(journal, index, Progress::Starting { task: name.clone() })?;
+    claim.record(
+        journal,
+        index,
+        StepProgress::Starting { task: name.clone() },
+    )?;
     Ok(Request {
         name: Some(name),
         from,
@@ -58,17 +62,17 @@ pub fn request(
 
 /// Returns a starting point that has the work of all the approved `tasks`, or None if there are
 /// none. Branches that do not build on one another are merged.
-fn origin(repo: &Repo, tasks: &[Task]) -> Result<Option<Origin>> {
+fn origin(repo: &Repo, tasks: &[Task]) -> Result<Option<StartingPoint>> {
     let tip = |task: &Task| task.approval.as_ref().map(|approval| approval.tip);
     let heads = repo.independent(tasks.iter().filter_map(tip).collect())?;
-    let mut origin: Option<Origin> = None;
+    let mut origin: Option<StartingPoint> = None;
     for task in tasks {
         let Some(next) = tip(task).filter(|tip| heads.contains(tip)) else {
             continue;
         };
-        let Some(Origin { head, tree }) = origin else {
+        let Some(StartingPoint { head, tree }) = origin else {
             let tree = repo.tree_of(task.commit)?;
-            origin = Some(Origin { head: next, tree });
+            origin = Some(StartingPoint { head: next, tree });
             continue;
         };
         let merged = repo.merge_commits(head, next)?;
@@ -84,7 +88,7 @@ fn origin(repo: &Repo, tasks: &[Task]) -> Result<Option<Origin>> {
         // The first task's tree also has the user's uncommitted work. Keep that, unless it
         // conflicts.
         let with_uncommitted = repo.merge(repo.tree_of(head)?, tree, merged.tree)?;
-        origin = Some(Origin {
+        origin = Some(StartingPoint {
             head: repo.commit_as_user(merged.tree, [head, next], &format!("Merge {branch}"))?,
             tree: if with_uncommitted.is_clean {
                 with_uncommitted.tree

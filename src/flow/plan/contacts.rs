@@ -18,7 +18,7 @@ use crate::config::Config;
 use crate::config::home::Home;
 use crate::flow::{Failure, Result};
 
-pub use ftl_services::outreach::contacts::{Book, Contact, Doubt, Recipient};
+pub use ftl_services::outreach::contacts::{AddressBook, Contact, Recipient, UnresolvedName};
 
 const FILE_NAME: &str = "world.yaml";
 const MAX_BOOK_MIB: u64 = 16;
@@ -26,7 +26,7 @@ const MAX_BOOK_MIB: u64 = 16;
 const MAX_CARDS_MIB: u64 = 256;
 
 /// What an edit did to the address book.
-pub struct Changed {
+pub struct ContactChanges {
     pub added: usize,
     pub updated: usize,
     /// Where the old file was saved, if rewriting it lost the user's comments or layout.
@@ -52,7 +52,7 @@ fn read(path: &Path, limit_mib: u64) -> io::Result<String> {
 }
 
 /// Returns the address book and the text of its file. A missing file is an empty book.
-fn read_book(path: &Path) -> Result<(Book, String)> {
+fn read_book(path: &Path) -> Result<(AddressBook, String)> {
     let text = match read(path, MAX_BOOK_MIB) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
         other => other.map_err(storage_failure(path))?,
@@ -60,7 +60,7 @@ fn read_book(path: &Path) -> Result<(Book, String)> {
     let book = if text.contains(char::REPLACEMENT_CHARACTER) {
         Err("it is not in UTF-8".into())
     } else {
-        Book::parse(&text)
+        AddressBook::parse(&text)
     };
     let book = book.map_err(|problem| {
         Failure::usage(format!("cannot read {}: {problem}", path.display()))
@@ -69,17 +69,17 @@ fn read_book(path: &Path) -> Result<(Book, String)> {
     Ok((book, text))
 }
 
-pub fn load() -> Result<Book> {
+pub fn load() -> Result<AddressBook> {
     let path = Home::locate()?.path().join(FILE_NAME);
     let (book, _text) = read_book(&path)?;
     Ok(book)
 }
 
-pub fn add(contact: Contact) -> Result<Changed> {
+pub fn add(contact: Contact) -> Result<ContactChanges> {
     edit_book(|book| book.add(contact).map_err(Failure::usage))
 }
 
-pub fn import(contacts: Vec<Contact>) -> Result<Changed> {
+pub fn import(contacts: Vec<Contact>) -> Result<ContactChanges> {
     edit_book(|book| {
         book.import(contacts);
         Ok(())
@@ -87,7 +87,7 @@ pub fn import(contacts: Vec<Contact>) -> Result<Changed> {
 }
 
 /// Applies `edit` to the address book, and saves the book if it changed.
-fn edit_book(edit: impl FnOnce(&mut Book) -> Result<()>) -> Result<Changed> {
+fn edit_book(edit: impl FnOnce(&mut AddressBook) -> Result<()>) -> Result<ContactChanges> {
     let home = Home::locate()?;
     let path = home.path().join(FILE_NAME);
     let failed = storage_failure(&path);
@@ -99,7 +99,7 @@ fn edit_book(edit: impl FnOnce(&mut Book) -> Result<()>) -> Result<Changed> {
     let mut book = before.clone();
     edit(&mut book)?;
     let pairs = before.contacts.iter().zip(&book.contacts);
-    let mut changed = Changed {
+    let mut changed = ContactChanges {
         added: book.contacts.len() - before.contacts.len(),
         updated: pairs.filter(|(old, new)| old != new).count(),
         backup: None,
@@ -109,7 +109,7 @@ fn edit_book(edit: impl FnOnce(&mut Book) -> Result<()>) -> Result<Changed> {
     }
     let text = book.render().map_err(Failure::refused)?;
     // Never save a file that cannot be read back, since that would make every contact unusable.
-    Book::parse(&text).map_err(Failure::refused)?;
+    AddressBook::parse(&text).map_err(Failure::refused)?;
     if text.len() as u64 > MAX_BOOK_MIB << 20 {
         let problem = format!("{FILE_NAME} would be over the limit of {MAX_BOOK_MIB} MiB");
         return Err(Failure::refused(problem));

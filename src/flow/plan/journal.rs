@@ -15,7 +15,7 @@ use ftl_core::domain::id::TaskName;
 use ftl_core::domain::plan::{Plan, Step};
 use ftl_services::outreach::contacts::Recipient;
 
-use super::pull_request::Target;
+use super::pull_request::PullRequestTarget;
 use super::{private_folder, storage_failure, write_atomically};
 use crate::flow::context::Project;
 use crate::flow::{Failure, Result};
@@ -28,24 +28,24 @@ pub struct Journal {
     pub version: u32,
     pub goal: String,
     /// Where the plan's pull requests go.
-    pub target: Option<Target>,
+    pub target: Option<PullRequestTarget>,
     /// The steps, ordered so that each comes after those that it depends on.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<JournalStep>,
 }
 
 /// One step of a plan, with its progress.
 #[derive(Serialize, Deserialize)]
-pub struct Entry {
+pub struct JournalStep {
     pub step: Step,
     /// The resolved recipient, if the step is a message.
     pub recipient: Option<Recipient>,
-    pub progress: Progress,
+    pub progress: StepProgress,
 }
 
 /// How far a step has come, as the journal stores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "is", rename_all = "snake_case")]
-pub enum Progress {
+pub enum StepProgress {
     Waiting,
     /// The task has a name. This is written before the task is created, so the task may not exist.
     Starting {
@@ -69,7 +69,7 @@ pub enum Progress {
 }
 
 /// The lock on one goal's journal, so that only one process at a time runs the plan.
-pub struct Claim {
+pub struct PlanLock {
     path: PathBuf,
     _lock: File,
 }
@@ -87,10 +87,10 @@ fn path(project: &Project, goal: &str) -> PathBuf {
 
 impl Journal {
     pub fn new(goal: &str, plan: Plan) -> Self {
-        let entry = |step| Entry {
+        let entry = |step| JournalStep {
             step,
             recipient: None,
-            progress: Progress::Waiting,
+            progress: StepProgress::Waiting,
         };
         Self {
             version: FORMAT_VERSION,
@@ -138,10 +138,10 @@ impl Journal {
 
     /// Returns the indexes of the steps that the step at `index` depends on, directly or not, in
     /// the plan's order.
-    pub fn before(&self, index: usize) -> Vec<usize> {
+    pub fn dependencies_of(&self, index: usize) -> Vec<usize> {
         let mut needed = BTreeSet::from_iter(&self.entries[index].step.after);
         let mut found = Vec::new();
-        for (earlier, Entry { step, .. }) in self.entries[..index].iter().enumerate().rev() {
+        for (earlier, JournalStep { step, .. }) in self.entries[..index].iter().enumerate().rev() {
             if needed.contains(&step.id) {
                 needed.extend(&step.after);
                 found.insert(0, earlier);
@@ -151,23 +151,23 @@ impl Journal {
     }
 }
 
-impl Entry {
+impl JournalStep {
     pub fn task(&self) -> Option<&TaskName> {
         match &self.progress {
-            Progress::Starting { task } | Progress::Ran { task } => Some(task),
+            StepProgress::Starting { task } | StepProgress::Ran { task } => Some(task),
             _ => None,
         }
     }
 
     pub fn url(&self) -> Option<&str> {
         match &self.progress {
-            Progress::Sent { url } => url.as_deref(),
+            StepProgress::Sent { url } => url.as_deref(),
             _ => None,
         }
     }
 }
 
-impl Claim {
+impl PlanLock {
     pub fn take(project: &Project, goal: &str) -> Result<Self> {
         let path = path(project, goal);
         let lock = private_folder(&folder(project))
@@ -189,7 +189,12 @@ impl Claim {
     }
 
     /// Sets the progress of the step at `index`, and saves the journal.
-    pub fn record(&self, journal: &mut Journal, index: usize, progress: Progress) -> Result<()> {
+    pub fn record(
+        &self,
+        journal: &mut Journal,
+        index: usize,
+        progress: StepProgress,
+    ) -> Result<()> {
         journal.entries[index].progress = progress;
         self.save(journal)
     }

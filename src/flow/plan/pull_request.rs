@@ -25,7 +25,7 @@ const MAX_LISTED: usize = 50;
 
 /// Where a pull request goes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Target {
+pub struct PullRequestTarget {
     pub remote: String,
     /// The repository on GitHub, as `owner/name`.
     pub repository: String,
@@ -36,8 +36,8 @@ pub struct Target {
 }
 
 /// A push and a pull request that are ready to send, with all that the user is asked to confirm.
-pub struct Offer {
-    pub target: Target,
+pub struct PreparedPullRequest {
+    pub target: PullRequestTarget,
     /// The URL that the push goes to, with any credential removed.
     pub url: String,
     pub name: TaskName,
@@ -54,7 +54,7 @@ pub struct Offer {
     github: GitHub,
 }
 
-impl Target {
+impl PullRequestTarget {
     /// Chooses the remote, and finds its repository on GitHub. Does not use the network.
     pub fn find(project: &Project, remote: Option<&str>, base: Option<&str>) -> Result<Self> {
         let repo = &project.repo;
@@ -100,12 +100,12 @@ impl Target {
     }
 }
 
-impl Offer {
+impl PreparedPullRequest {
     /// Works out what would be pushed and opened. Reads from the remote and from GitHub, and
     /// changes nothing.
     pub fn new(
         tools: &Tools,
-        target: &Target,
+        target: &PullRequestTarget,
         name: &TaskName,
         title: Option<&str>,
     ) -> Result<Self> {
@@ -178,7 +178,7 @@ impl Offer {
     }
 
     /// Returns the existing pull request if there is nothing left to push or open.
-    pub fn fulfilled(&self) -> Option<&PullRequest> {
+    pub fn already_published(&self) -> Option<&PullRequest> {
         let pull = self.existing.as_ref()?;
         // A merged branch is often deleted on the remote, and must not be pushed again.
         (self.is_pushed || pull.state != "open").then_some(pull)
@@ -240,7 +240,7 @@ fn count_other_commits(context: &Context, task: &Task, commits: &[String]) -> Re
     let tips = rounds(task).filter_map(|round| Some(round.approval.as_ref()?.tip.to_string()));
     let mut tips: Vec<_> = tips.collect();
     // The user may have reworded or squashed those commits since approving them.
-    if let Some(moved) = moved::Moved::find(context, task)? {
+    if let Some(moved) = moved::MovedBranch::find(context, task)? {
         tips.extend(moved.branch.commits.iter().map(CommitId::to_string));
     }
     let is_other = |line: &&String| {

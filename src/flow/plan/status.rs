@@ -6,7 +6,7 @@ use serde::Serialize;
 use ftl_core::domain::plan::Action;
 use ftl_core::domain::task::{Outcome, State, Task};
 
-use super::journal::{Entry, Journal, Progress};
+use super::journal::{Journal, JournalStep, StepProgress};
 use crate::flow::Result;
 use crate::flow::context::Project;
 use crate::flow::records::{proof, tasks};
@@ -14,7 +14,7 @@ use crate::flow::records::{proof, tasks};
 /// The status of a step, as the user sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum StepStatus {
     Waiting,
     Running,
     Pending,
@@ -33,7 +33,7 @@ pub enum Status {
     Skipped,
 }
 
-impl Status {
+impl StepStatus {
     pub fn is_success(self) -> bool {
         matches!(self, Self::Approved | Self::Sent)
     }
@@ -47,27 +47,27 @@ impl Status {
     }
 
     /// Returns whether the status is final, so that resuming the plan would not change it.
-    pub fn is_settled(self) -> bool {
+    pub fn is_concluded(self) -> bool {
         self.is_success() || self.is_dead_end() || self == Self::Skipped
     }
 }
 
-impl std::fmt::Display for Status {
+impl std::fmt::Display for StepStatus {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(out)
     }
 }
 
 /// Returns the status of every step, in the plan's order.
-pub fn statuses(project: &Project, journal: &Journal) -> Result<Vec<Status>> {
-    let mut statuses = Vec::<Status>::new();
+pub fn statuses(project: &Project, journal: &Journal) -> Result<Vec<StepStatus>> {
+    let mut statuses = Vec::<StepStatus>::new();
     for (index, entry) in journal.entries.iter().enumerate() {
         let is_cut_off = journal
-            .before(index)
+            .dependencies_of(index)
             .iter()
             .any(|&step| statuses[step].is_dead_end());
         statuses.push(match own_status(project, entry)? {
-            Status::Waiting | Status::Failed if is_cut_off => Status::Skipped,
+            StepStatus::Waiting | StepStatus::Failed if is_cut_off => StepStatus::Skipped,
             status => status,
         });
     }
@@ -75,29 +75,31 @@ pub fn statuses(project: &Project, journal: &Journal) -> Result<Vec<Status>> {
 }
 
 /// Returns a step's status, ignoring the steps that it depends on.
-fn own_status(project: &Project, entry: &Entry) -> Result<Status> {
+fn own_status(project: &Project, entry: &JournalStep) -> Result<StepStatus> {
     Ok(match (&entry.progress, task_of(project, entry)?) {
         (_, Some(task)) => match task.state {
-            State::Running => Status::Running,
-            State::Rejected => Status::Rejected,
-            State::Approved | State::Applied if proof::exists(project, &task) => Status::Approved,
-            State::Approved | State::Applied => Status::Gone,
-            _ if task.outcome != Some(Outcome::Ok) => Status::Failed,
-            State::Pending => Status::Pending,
-            State::Empty => Status::Empty,
+            State::Running => StepStatus::Running,
+            State::Rejected => StepStatus::Rejected,
+            State::Approved | State::Applied if proof::exists(project, &task) => {
+                StepStatus::Approved
+            }
+            State::Approved | State::Applied => StepStatus::Gone,
+            _ if task.outcome != Some(Outcome::Ok) => StepStatus::Failed,
+            State::Pending => StepStatus::Pending,
+            State::Empty => StepStatus::Empty,
         },
-        (Progress::Waiting | Progress::Starting { .. }, None) => Status::Waiting,
-        (Progress::Ran { .. }, None) => Status::Gone,
-        (Progress::Sending, None) => Status::Unknown,
-        (Progress::Sent { .. }, None) => Status::Sent,
-        (Progress::Declined, None) => Status::Declined,
-        (Progress::Failed { .. }, None) => Status::Failed,
+        (StepProgress::Waiting | StepProgress::Starting { .. }, None) => StepStatus::Waiting,
+        (StepProgress::Ran { .. }, None) => StepStatus::Gone,
+        (StepProgress::Sending, None) => StepStatus::Unknown,
+        (StepProgress::Sent { .. }, None) => StepStatus::Sent,
+        (StepProgress::Declined, None) => StepStatus::Declined,
+        (StepProgress::Failed { .. }, None) => StepStatus::Failed,
     })
 }
 
 /// Returns the task that a coding step started, if it exists. The prompt must match too, since
 /// another task may have taken the name before this one was created or after it was cleaned away.
-pub fn task_of(project: &Project, entry: &Entry) -> Result<Option<Task>> {
+pub fn task_of(project: &Project, entry: &JournalStep) -> Result<Option<Task>> {
     let (Some(name), Action::Code { task: prompt }) = (entry.task(), &entry.step.action) else {
         return Ok(None);
     };

@@ -3,7 +3,7 @@
 use ftl_core::domain::plan::Action;
 use ftl_core::trusted::secrets::Credential;
 use ftl_services::http::Http;
-use ftl_services::log::Entry;
+use ftl_services::log::LogEntry;
 use ftl_services::outreach::api::Access;
 use ftl_services::outreach::contacts::Recipient;
 use ftl_services::outreach::github::GitHub;
@@ -11,8 +11,8 @@ use ftl_services::outreach::mail::Mailer;
 use ftl_services::outreach::slack::Slack;
 use ftl_services::outreach::{self, OutreachError};
 
-use super::journal::{Claim, Journal, Progress};
-use super::pull_request::{Offer, Target};
+use super::journal::{Journal, PlanLock, StepProgress};
+use super::pull_request::{PreparedPullRequest, PullRequestTarget};
 use crate::flow::access::audit;
 use crate::flow::context::Context;
 use crate::flow::{Failure, Result};
@@ -28,8 +28,8 @@ pub struct Tools<'a> {
 }
 
 /// A call that is ready to send, with the exact content and recipient for the user to confirm.
-pub enum Call {
-    PullRequest(Box<Offer>),
+pub enum ToolCall {
+    PullRequest(Box<PreparedPullRequest>),
     Slack {
         slack: Box<Slack>,
         to: Recipient,
@@ -73,14 +73,14 @@ impl Tools<'_> {
 
     /// Builds the call for the step at `index`. A message has the plan's own text, followed by the
     /// links of the pull requests that it depends on.
-    pub fn prepare(&self, journal: &Journal, index: usize) -> Result<Call> {
+    pub fn prepare(&self, journal: &Journal, index: usize) -> Result<ToolCall> {
         let entry = &journal.entries[index];
         let id = &entry.step.id;
         let incomplete =
             || Failure::refused(format!("the journal's record of step `{id}` is incomplete"));
         let to = || entry.recipient.clone().ok_or_else(incomplete);
         let with_links = |text: &str| {
-            let before = journal.before(index).into_iter();
+            let before = journal.dependencies_of(index).into_iter();
             let links = before.filter_map(|earlier| journal.entries[earlier].url());
             Vec::from_iter([text].into_iter().chain(links)).join("\n")
         };
@@ -90,14 +90,16 @@ impl Tools<'_> {
                 let coding = journal.entries.iter().find(|other| other.step.id == *of);
                 let name = coding.and_then(|coding| coding.task());
                 let (name, target) = name.zip(journal.target.as_ref()).ok_or_else(incomplete)?;
-                Call::PullRequest(Offer::new(self, target, name, Some(title))?.into())
+                ToolCall::PullRequest(
+                    PreparedPullRequest::new(self, target, name, Some(title))?.into(),
+                )
             }
-            Action::Slack { text, .. } => Call::Slack {
+            Action::Slack { text, .. } => ToolCall::Slack {
                 slack: self.slack()?.into(),
                 to: to()?,
                 text: with_links(text),
             },
-            Action::Mail { subject, text, .. } => Call::Mail {
+            Action::Mail { subject, text, .. } => ToolCall::Mail {
                 mailer: self.mailer()?,
                 to: to()?,
                 subject: subject.clone(),
@@ -110,22 +112,22 @@ impl Tools<'_> {
     /// and only a definite answer replaces it, so nothing is sent twice without the user knowing.
     pub fn send_step(
         &self,
-        call: &Call,
-        claim: &Claim,
+        call: &ToolCall,
+        claim: &PlanLock,
         journal: &mut Journal,
         index: usize,
     ) -> Result<()> {
         // If an earlier try may have delivered the message, a refusal of this try does not prove
         // otherwise.
-        let may_have_arrived = journal.entries[index].progress == Progress::Sending
-            && !matches!(call, Call::PullRequest(_));
-        claim.record(journal, index, Progress::Sending)?;
+        let may_have_arrived = journal.entries[index].progress == StepProgress::Sending
+            && !matches!(call, ToolCall::PullRequest(_));
+        claim.record(journal, index, StepProgress::Sending)?;
         let result = self.deliver(call);
         let progress = match &result {
-            Ok(url) => Progress::Sent { url: url.clone() },
-            Err(OutreachError::Unknown(_)) => Progress::Sending,
-            Err(_) if may_have_arrived => Progress::Sending,
-            Err(error) => Progress::Failed {
+            Ok(url) => StepProgress::Sent { url: url.clone() },
+            Err(OutreachError::Unknown(_)) => StepProgress::Sending,
+            Err(_) if may_have_arrived => StepProgress::Sending,
+            Err(error) => StepProgress::Failed {
                 problem: error.to_string(),
             },
         };
@@ -134,15 +136,15 @@ impl Tools<'_> {
     }
 
     /// Sends a call that is not part of a plan. Returns the URL if the call is a pull request.
-    pub fn send(&self, call: &Call) -> Result<Option<String>> {
+    pub fn send(&self, call: &ToolCall) -> Result<Option<String>> {
         self.log(call, self.deliver(call))
     }
 
-    fn deliver(&self, call: &Call) -> outreach::Result<Option<String>> {
+    fn deliver(&self, call: &ToolCall) -> outreach::Result<Option<String>> {
         match call {
-            Call::PullRequest(offer) => offer.publish(self.context).map(Some),
-            Call::Slack { slack, to, text } => slack.post(&to.address, text).map(|()| None),
-            Call::Mail {
+            ToolCall::PullRequest(offer) => offer.publish(self.context).map(Some),
+            ToolCall::Slack { slack, to, text } => slack.post(&to.address, text).map(|()| None),
+            ToolCall::Mail {
                 mailer,
                 to,
                 subject,
@@ -152,15 +154,19 @@ impl Tools<'_> {
     }
 
     /// Writes the call's result to the audit log, and passes that result on.
-    fn log(&self, call: &Call, result: outreach::Result<Option<String>>) -> Result<Option<String>> {
-        let entry = Entry::default();
+    fn log(
+        &self,
+        call: &ToolCall,
+        result: outreach::Result<Option<String>>,
+    ) -> Result<Option<String>> {
+        let entry = LogEntry::default();
         let (event, to, entry) = match call {
-            Call::PullRequest(offer) => {
+            ToolCall::PullRequest(offer) => {
                 let entry = entry.with("name", &offer.name).with("commit", offer.tip);
                 ("pull_request", &offer.target.repository, entry)
             }
-            Call::Slack { to, .. } => ("slack", &to.address, entry),
-            Call::Mail { to, .. } => ("mail", &to.address, entry),
+            ToolCall::Slack { to, .. } => ("slack", &to.address, entry),
+            ToolCall::Mail { to, .. } => ("mail", &to.address, entry),
         };
         // `ftl logs` has a column for `task`, and none for `to`.
         let entry = entry.with("to", to).with("task", format!("to {to}"));
@@ -189,7 +195,7 @@ impl Tools<'_> {
         })
     }
 
-    pub(super) fn github(&self, target: &Target) -> Result<GitHub> {
+    pub(super) fn github(&self, target: &PullRequestTarget) -> Result<GitHub> {
         let access = self.access("GITHUB_API_URL", &GITHUB_TOKENS)?;
         Ok(GitHub::new(access, &target.repository)?)
     }

@@ -10,11 +10,11 @@ use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::gate::Gate;
 use ftl_core::trusted::gate::limits::{MAX_FILE_BYTES, MAX_PATCH_BYTES};
-use ftl_guest::protocol::Found;
-use ftl_repo::base::Base;
+use ftl_guest::protocol::ListedKind;
+use ftl_repo::base::GateBase;
 use ftl_sandbox::session::Session;
 
-use crate::agents::LITTER;
+use crate::agents::SCRATCH_PREFIXES;
 use crate::flow::Result;
 
 /// Limits the memory and the record space that file names can take. Each entry counts as its path
@@ -30,7 +30,7 @@ const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 /// The state of one walk through a workspace's changed folders.
 struct Collector<'a> {
     session: &'a Session,
-    base: &'a Base<'a>,
+    base: &'a GateBase<'a>,
     gate: &'a Gate<'a>,
     /// Where the agent starts, which is made for it if the snapshot lacks it.
     start: RepoPath,
@@ -60,7 +60,7 @@ pub struct RawChanges {
 
 pub fn raw_changes(
     session: &Session,
-    base: &Base,
+    base: &GateBase,
     gate: &Gate,
     start: RepoPath,
 ) -> Result<RawChanges> {
@@ -105,7 +105,7 @@ pub fn raw_changes(
 }
 
 impl Collector<'_> {
-    fn list(&self, folders: &[RepoPath]) -> Result<Vec<BTreeMap<RepoPath, Found>>> {
+    fn list(&self, folders: &[RepoPath]) -> Result<Vec<BTreeMap<RepoPath, ListedKind>>> {
         let mut listings = Vec::new();
         for (folder, listing) in folders.iter().zip(self.session.list(folders)?) {
             let entries = listing
@@ -136,10 +136,10 @@ impl Collector<'_> {
     fn note_new_project(
         &self,
         folder: &RepoPath,
-        listing: &BTreeMap<RepoPath, Found>,
+        listing: &BTreeMap<RepoPath, ListedKind>,
     ) -> Result<()> {
         let gitignore = folder.join(".gitignore")?;
-        if let Some(&Found::File { size, .. }) = listing.get(&gitignore)
+        if let Some(&ListedKind::File { size, .. }) = listing.get(&gitignore)
             && size <= MAX_GITIGNORE_BYTES
             && self.gate.is_new_project(folder)?
         {
@@ -149,14 +149,18 @@ impl Collector<'_> {
         Ok(())
     }
 
-    fn note_deletions(&mut self, folder: &RepoPath, now: &BTreeMap<RepoPath, Found>) -> Result<()> {
+    fn note_deletions(
+        &mut self,
+        folder: &RepoPath,
+        now: &BTreeMap<RepoPath, ListedKind>,
+    ) -> Result<()> {
         for (name, node) in self.base.list(folder).at(folder.as_path())? {
             let path = folder.join(name)?;
             let is_gone = match (now.get(&path), node) {
                 (None, _) => true,
-                (Some(Found::Untouched), _)
-                | (Some(Found::Folder), Node::Folder | Node::Gitlink) => false,
-                (Some(Found::Folder), _) | (Some(_), Node::Folder) => true,
+                (Some(ListedKind::Untouched), _)
+                | (Some(ListedKind::Folder), Node::Folder | Node::Gitlink) => false,
+                (Some(ListedKind::Folder), _) | (Some(_), Node::Folder) => true,
                 (Some(_), _) => false,
             };
             match node {
@@ -176,7 +180,7 @@ impl Collector<'_> {
     fn overflows(
         &mut self,
         folder: &RepoPath,
-        listing: &BTreeMap<RepoPath, Found>,
+        listing: &BTreeMap<RepoPath, ListedKind>,
     ) -> Result<bool> {
         let bytes: usize = listing
             .keys()
@@ -192,26 +196,27 @@ impl Collector<'_> {
     }
 
     /// Notes one entry. Returns its path if it is a folder to enter.
-    fn note(&mut self, path: RepoPath, found: Found) -> Result<Option<RepoPath>> {
+    fn note(&mut self, path: RepoPath, found: ListedKind) -> Result<Option<RepoPath>> {
         let is_litter = |start: &&str| path.as_bytes().starts_with(start.as_bytes());
-        if found == Found::Untouched
-            || (LITTER.iter().any(is_litter) && self.base.node(&path).at(path.as_path())?.is_none())
+        if found == ListedKind::Untouched
+            || (SCRATCH_PREFIXES.iter().any(is_litter)
+                && self.base.node(&path).at(path.as_path())?.is_none())
         {
             return Ok(None);
         }
-        if found == Found::Folder && path.as_bytes() == b".git" {
+        if found == ListedKind::Folder && path.as_bytes() == b".git" {
             return self.note_git_folder(&path).map(|()| None);
         }
         self.bytes_noted += path.as_bytes().len() + ENTRY_BYTES;
         let has_room = self.bytes_noted <= MAX_NOTED_BYTES
             || self.base.node(&path).at(path.as_path())?.is_some();
         let entry = match found {
-            Found::Folder if has_room && self.gate.wants(&path, Shape::Folder)? => {
+            ListedKind::Folder if has_room && self.gate.wants(&path, Shape::Folder)? => {
                 return Ok(Some(path));
             }
-            Found::Folder if self.is_empty_start_path(&path)? => return Ok(None),
-            Found::Folder => Entry::Unread(Shape::Folder),
-            Found::File {
+            ListedKind::Folder if self.is_empty_start_path(&path)? => return Ok(None),
+            ListedKind::Folder => Entry::Unread(Shape::Folder),
+            ListedKind::File {
                 size, executable, ..
             } => {
                 let shape = Shape::File { size };
@@ -220,8 +225,8 @@ impl Collector<'_> {
                 }
                 Entry::Unread(shape)
             }
-            Found::Link { target } => Entry::Link { target },
-            Found::Special | Found::Untouched => Entry::Special,
+            ListedKind::Link { target } => Entry::Link { target },
+            ListedKind::Special | ListedKind::Untouched => Entry::Special,
         };
         self.found.insert(path, Some(entry));
         Ok(None)
@@ -233,8 +238,8 @@ impl Collector<'_> {
             return Ok(false);
         }
         for (path, found) in self.list(std::slice::from_ref(folder))?.remove(0) {
-            if found != Found::Untouched
-                && !(found == Found::Folder && self.is_empty_start_path(&path)?)
+            if found != ListedKind::Untouched
+                && !(found == ListedKind::Folder && self.is_empty_start_path(&path)?)
             {
                 return Ok(false);
             }
@@ -260,7 +265,7 @@ impl Collector<'_> {
         let logs = git.join("logs")?;
         let logged = self.touched_below(git, "logs")?;
         self.has_used_git = !refs.is_empty() || !logged.is_empty();
-        let has_stash = logged.get(&logs.join("refs")?) == Some(&Found::Folder)
+        let has_stash = logged.get(&logs.join("refs")?) == Some(&ListedKind::Folder)
             && self
                 .touched_below(&logs, "refs")?
                 .keys()
@@ -277,14 +282,14 @@ impl Collector<'_> {
 
     /// Returns the touched entries of the folder `name` in `git`. If that is not a folder, returns
     /// whatever has taken its place.
-    fn touched_below(&self, git: &RepoPath, name: &str) -> Result<BTreeMap<RepoPath, Found>> {
+    fn touched_below(&self, git: &RepoPath, name: &str) -> Result<BTreeMap<RepoPath, ListedKind>> {
         let folder = git.join(name)?;
         let mut touched = self.list(std::slice::from_ref(git))?.remove(0);
         touched.retain(|path, _| *path == folder);
-        if touched.get(&folder) == Some(&Found::Folder) {
+        if touched.get(&folder) == Some(&ListedKind::Folder) {
             touched = self.list(&[folder])?.remove(0);
         }
-        touched.retain(|_, found| *found != Found::Untouched);
+        touched.retain(|_, found| *found != ListedKind::Untouched);
         Ok(touched)
     }
 
@@ -362,8 +367,8 @@ impl Collector<'_> {
             for (path, found) in listings.into_iter().flatten() {
                 searched += 1;
                 match found {
-                    Found::Folder => level.push(path),
-                    Found::File {
+                    ListedKind::Folder => level.push(path),
+                    ListedKind::File {
                         size, executable, ..
                     } if names.contains(path.name()) || sizes.contains(&size) => {
                         self.want(&path, size, executable);

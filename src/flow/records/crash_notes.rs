@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use serde::{Deserialize, Serialize};
 
-use ftl_core::domain::event::{Answer, Event, Reporter};
+use ftl_core::domain::event::{Event, NetworkAnswer, Reporter};
 use ftl_core::domain::host::HostPattern;
 use ftl_core::domain::task::{Outcome, Task, Usage};
 use ftl_core::domain::verdict::Denied;
@@ -111,7 +111,7 @@ impl Reporter for CrashNotes {
         }
     }
 
-    fn ask(&self, place: &HostPattern) -> Option<Answer> {
+    fn ask(&self, place: &HostPattern) -> Option<NetworkAnswer> {
         self.reporter()?.ask(place)
     }
 }

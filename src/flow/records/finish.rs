@@ -9,7 +9,7 @@ use ftl_core::domain::task::{Admissible, Outcome, Task};
 use ftl_core::domain::verdict::Finding;
 use ftl_core::trusted::gate::{Answers, CheckedPatch, Gate, GateContext};
 use ftl_repo::Repo;
-use ftl_repo::base::Base;
+use ftl_repo::base::GateBase;
 use ftl_repo::branch::Transplant;
 use ftl_repo::tasks::Stored;
 use ftl_sandbox::session::Session;
@@ -17,7 +17,7 @@ use ftl_sandbox::store::TaskStore;
 use ftl_sandbox::{Keep, discard};
 
 use super::collect::{RawChanges, raw_changes};
-use crate::flow::access::audit::{self, Step};
+use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::context::{Context, Project};
 use crate::flow::workspace::environment::packages;
 use crate::flow::workspace::launch;
@@ -47,10 +47,14 @@ pub fn collect(
     let gate = Gate::new(&base, gate_context)?;
     let checkout = repo.base(repo.tree_of(task.resume.checkout)?, &task.left_out)?;
     let read = |session: &Session| -> Result<_> {
-        session.renew_allowance();
+        session.reset_read_limits();
         let mut raw = raw_changes(session, &checkout, &gate, task.start_folder())?;
-        let garbled =
-            crate::flow::workspace::damage::screen(context, store, task, &mut raw.changes)?;
+        let garbled = crate::flow::workspace::damage::withhold_garbled_files(
+            context,
+            store,
+            task,
+            &mut raw.changes,
+        )?;
         // Packages matter only if there is no change to keep the sandbox for. If the check fails,
         // the sandbox is kept.
         let has_packages =
@@ -74,7 +78,7 @@ pub fn collect(
     let (patch, tree) = repo.checked_tree(&gate, snapshot, changes)??;
     task.withheld = [patch.withheld(), &garbled].concat();
     task.findings = patch.findings().to_vec();
-    cloud::guard(
+    cloud::check_with_guardrail(
         context,
         &gate_context.known,
         patch.kept(),
@@ -87,7 +91,7 @@ pub fn collect(
             Some(Entry::File {
                 content,
                 executable,
-            }) => (Some(store.keep(content)?), *executable),
+            }) => (Some(store.save_withheld(content)?), *executable),
             None => (None, false),
             Some(_) => continue,
         };
@@ -123,7 +127,7 @@ pub fn collect(
 fn against_snapshot(
     repo: &Repo,
     task: &Task,
-    base: &Base,
+    base: &GateBase,
     changes: Vec<Change>,
 ) -> Result<Vec<Change>> {
     if task.resume.checkout == task.snapshot {
@@ -221,7 +225,7 @@ pub fn save_result(
 ) -> Result<bool> {
     let task = &mut stored.task;
     let leftovers = collected.map_err(|failure: Failure| {
-        let place = store.whereabouts();
+        let place = store.describe_location();
         failure
             .hint(format!("the agent's work is safe in {place}"))
             .hint(format!("`ftl show {}` collects it again", task.name))
@@ -248,6 +252,6 @@ pub fn save_result(
     task.summary = parts.reduce(|one, other| format!("{one}; {other}"));
     task.drop_empty_round();
     project.repo.save_task(stored)?;
-    audit::record(project, Step::Finished, &stored.task)?;
+    audit::record(project, AuditEvent::Finished, &stored.task)?;
     Ok(is_needed)
 }

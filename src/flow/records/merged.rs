@@ -19,7 +19,7 @@ fn waiting_round(task: &Task) -> Option<&Task> {
 
 /// Marks as applied each of `tasks` that has been merged into a main line. It runs no git command
 /// unless one of them is approved, and then the same few for any number of tasks.
-pub fn finish<'s>(
+pub fn mark_merged_as_applied<'s>(
     project: &Project,
     tasks: impl IntoIterator<Item = &'s mut Stored>,
 ) -> Result<()> {

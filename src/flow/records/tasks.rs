@@ -9,7 +9,7 @@ use ftl_sandbox::store::{Claim, TaskStore};
 use ftl_sandbox::{Keep, discard};
 
 use super::{crash_notes, finish, merged};
-use crate::flow::access::audit::{self, Step};
+use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::context::Project;
 use crate::flow::workspace::{caches, reserve};
 use crate::flow::{Failure, Result};
@@ -25,7 +25,7 @@ pub struct Contents {
 pub fn find(project: &Project, name: &TaskName) -> Result<Stored> {
     let mut stored = recover(project, load(project, name)?)?;
     // A repository that cannot be written to still shows its tasks.
-    let _ = merged::finish(project, [&mut stored]);
+    let _ = merged::mark_merged_as_applied(project, [&mut stored]);
     Ok(stored)
 }
 
@@ -84,7 +84,7 @@ fn bring_up_to_date(
         }
     }
     // A repository that cannot be written to still lists its tasks.
-    let _ = merged::finish(project, &mut tasks);
+    let _ = merged::mark_merged_as_applied(project, &mut tasks);
     (tasks, failures)
 }
 
@@ -202,7 +202,7 @@ pub fn reject(project: &Project, name: &TaskName) -> Result<Rejected> {
     };
     let is_uncollected = state == State::Running;
     let mut warning = store.as_ref().filter(|_| is_uncollected).map(|store| {
-        let place = store.whereabouts();
+        let place = store.describe_location();
         format!("its last turn could not be collected; that work stays in {place} until the task is cleaned")
     });
     let mut saved = project.repo.save_task(&mut stored);
@@ -225,7 +225,7 @@ pub fn reject(project: &Project, name: &TaskName) -> Result<Rejected> {
     }
     saved?;
     let discarded = store.map_or(Ok(()), |store| discard(store, keep));
-    audit::record(project, Step::Rejected, &stored.task)?;
+    audit::record(project, AuditEvent::Rejected, &stored.task)?;
     discarded?;
     Ok(Rejected {
         task: stored.task,

@@ -2,11 +2,11 @@
 //! the task's record would keep `git gc` from freeing the snapshot.
 
 use ftl_repo::tasks::{Stored, snapshot_id};
-use ftl_services::log::Entry;
+use ftl_services::log::LogEntry;
 
 use super::gc;
-use super::prune::{self, Need};
-use super::snapshots::{self, Listed};
+use super::prune::{self, KeepReason};
+use super::snapshots::{self, ListedSnapshot};
 use crate::config::home::Home;
 use crate::flow::access::audit;
 use crate::flow::cloud::snapshots as bucket;
@@ -15,26 +15,26 @@ use crate::flow::records::merged;
 use crate::flow::{Failure, Result};
 
 /// The snapshots that `ftl snapshots clean` has chosen, and has not yet removed.
-pub struct Cleaning {
+pub struct CleanPlan {
     projects: Vec<Project>,
     /// The chosen snapshots, oldest first.
-    pub chosen: Vec<Chosen>,
+    pub chosen: Vec<CleanCandidate>,
     /// An error for each project that cannot be opened, and so is left as it is.
     pub skipped: Vec<Failure>,
 }
 
 /// A snapshot that the user asked to remove, with its task if it has one.
-pub struct Chosen {
-    pub snapshot: Listed,
+pub struct CleanCandidate {
+    pub snapshot: ListedSnapshot,
     pub task: Option<Stored>,
     /// Why it must be kept, or None if it can be removed.
-    pub need: Option<Need>,
+    pub need: Option<KeepReason>,
     /// The index of its project in `projects`.
     project: usize,
 }
 
 /// Chooses the `newest` few snapshots, or all of them, in this project or `everywhere`.
-pub fn plan(invocation: &Invocation, newest: Option<usize>, everywhere: bool) -> Result<Cleaning> {
+pub fn plan(invocation: &Invocation, newest: Option<usize>, everywhere: bool) -> Result<CleanPlan> {
     let mut projects = Vec::new();
     let mut skipped = Vec::new();
     if everywhere {
@@ -55,16 +55,16 @@ pub fn plan(invocation: &Invocation, newest: Option<usize>, everywhere: bool) ->
         let mut tasks = project.repo.tasks()?;
         let branches = project.repo.branch_names()?;
         // On a full disk this fails, and those tasks stay.
-        let _ = merged::finish(project, tasks.iter_mut().flatten());
+        let _ = merged::mark_merged_as_applied(project, tasks.iter_mut().flatten());
         let has_unreadable = tasks.iter().any(|task| task.is_err());
         for snapshot in listed {
             let mut known = tasks.iter().flatten();
             let task = known.find(|stored| snapshot_id(&stored.task.id) == snapshot.id);
             let need = match task {
                 Some(stored) => prune::need(&stored.task, &branches),
-                None => has_unreadable.then_some(Need::Unknown),
+                None => has_unreadable.then_some(KeepReason::Unknown),
             };
-            chosen.push(Chosen {
+            chosen.push(CleanCandidate {
                 snapshot,
                 task: task.cloned(),
                 need,
@@ -74,14 +74,14 @@ pub fn plan(invocation: &Invocation, newest: Option<usize>, everywhere: bool) ->
     }
     chosen.sort_by_key(|item| item.snapshot.created);
     chosen.drain(..newest.map_or(0, |count| chosen.len().saturating_sub(count)));
-    Ok(Cleaning {
+    Ok(CleanPlan {
         projects,
         chosen,
         skipped,
     })
 }
 
-impl Cleaning {
+impl CleanPlan {
     /// Removes the snapshots that nothing needs, and returns how many. One whose task has come into
     /// use meanwhile stays.
     pub fn perform(mut self) -> Result<usize> {
@@ -100,7 +100,10 @@ impl Cleaning {
 }
 
 /// Removes one snapshot, locally and from the bucket. Returns false if its task is in use.
-fn remove(project: &Project, Chosen { snapshot, task, .. }: Chosen) -> Result<bool> {
+fn remove(
+    project: &Project,
+    CleanCandidate { snapshot, task, .. }: CleanCandidate,
+) -> Result<bool> {
     let from_bucket = || match &snapshot.remote {
         Some(remote) => bucket::remove(&project.load_context()?, std::slice::from_ref(remote)),
         None => Ok(()),
@@ -117,7 +120,7 @@ fn remove(project: &Project, Chosen { snapshot, task, .. }: Chosen) -> Result<bo
             project.repo.delete_snapshot(&snapshot.id)?;
         }
     }
-    let entry = Entry::default().with("snapshot", &snapshot.id);
+    let entry = LogEntry::default().with("snapshot", &snapshot.id);
     audit::note(project, "clean", entry.with("result", "removed"))?;
     Ok(true)
 }

@@ -92,7 +92,7 @@ pub fn remove_leftovers(
             Err(error) => results.push(Err(error.into())),
         }
     }
-    for (note, _) in home.unsettled().filter(|(_, root)| !root.exists()) {
+    for (note, _) in home.recovery_markers().filter(|(_, root)| !root.exists()) {
         let _ = fs::remove_file(note);
     }
     collected

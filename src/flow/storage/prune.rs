@@ -27,7 +27,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 /// Why a task is not finished, and so must be kept.
 #[derive(Clone, Copy)]
-pub enum Need {
+pub enum KeepReason {
     Running,
     Pending,
     /// All of its work is binaries, which `approve --allow` would admit.
@@ -48,15 +48,17 @@ pub struct Pruned {
 
 /// Returns why `task` must be kept, or None if it is finished. `branches` are the names of the
 /// branches under `ftl/`.
-pub fn need(task: &Task, branches: &BTreeSet<String>) -> Option<Need> {
+pub fn need(task: &Task, branches: &BTreeSet<String>) -> Option<KeepReason> {
     // If a follow-up was not approved, the branch is still at the approval before it.
     let approved = task.earlier.last().filter(|_| task.approval.is_none());
     let is_unapplied = approved.unwrap_or(task).state == State::Approved;
     match task.state {
-        State::Running => Some(Need::Running),
-        State::Pending => Some(Need::Pending),
-        State::Empty if !task.admissible.is_empty() => Some(Need::Admissible),
-        _ => (is_unapplied && branches.contains(task.name.as_str())).then_some(Need::Unapplied),
+        State::Running => Some(KeepReason::Running),
+        State::Pending => Some(KeepReason::Pending),
+        State::Empty if !task.admissible.is_empty() => Some(KeepReason::Admissible),
+        _ => {
+            (is_unapplied && branches.contains(task.name.as_str())).then_some(KeepReason::Unapplied)
+        }
     }
 }
 
@@ -64,7 +66,7 @@ pub fn need(task: &Task, branches: &BTreeSet<String>) -> Option<Need> {
 /// leftovers, in `$FTL_HOME` and in `backend`, which the run has just used.
 pub fn after_run(context: &Context, backend: Backend) -> Result<()> {
     // The file has one byte for each run since the last pruning.
-    let path = context.home.tally();
+    let path = context.home.run_counter();
     let mut options = OpenOptions::new();
     let mut counter = options.append(true).create(true).open(&path).at(&path)?;
     counter.write_all(b".").at(&path)?;
@@ -92,11 +94,11 @@ pub fn prune(project: &Project, keep: Retention) -> Result<Pruned> {
     let mut all = repo.tasks()?;
     let branches = repo.branch_names()?;
     // On a full disk this fails, and those tasks stay.
-    let _ = merged::finish(project, all.iter_mut().flatten());
+    let _ = merged::mark_merged_as_applied(project, all.iter_mut().flatten());
     let mut decided = Vec::new();
     for stored in all.into_iter().flatten() {
         let need = need(&stored.task, &branches);
-        if let None | Some(Need::Unapplied) = need {
+        if let None | Some(KeepReason::Unapplied) = need {
             let order = (repo.last_saved(&stored)?, stored.task.created);
             decided.push((Reverse(order), need.is_none(), stored));
         }
@@ -126,7 +128,7 @@ pub fn prune(project: &Project, keep: Retention) -> Result<Pruned> {
     }
     // A process that holds this lock is about to add to the journal, so trimming waits for next
     // time.
-    if let Some(_lock) = WorktreeLock::quietly(project)? {
+    if let Some(_lock) = WorktreeLock::lock_journal_only(project)? {
         repo.trim_rescues()?;
         repo.trim_journals()?;
     }

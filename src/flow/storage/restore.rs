@@ -12,11 +12,11 @@ use ftl_core::domain::id::{CommitId, TaskName};
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::secret_file::is_env_file;
-use ftl_repo::base::Base;
+use ftl_repo::base::GateBase;
 use ftl_repo::journal::Direction;
 use ftl_repo::tasks::snapshot_id;
 use ftl_repo::tree::{Difference, Kind};
-use ftl_repo::worktree::Update;
+use ftl_repo::worktree::WorktreeUpdate;
 
 use super::snapshots;
 use crate::flow::cloud::snapshots as bucket;
@@ -25,19 +25,19 @@ use crate::flow::patch::land::LockedWorktree;
 use crate::flow::{Failure, Result};
 
 /// A restore that has been worked out, with the working tree locked, and is not yet performed.
-pub struct Restoration<'a> {
+pub struct RestorePlan<'a> {
     pub id: String,
     /// The changes that turn the working tree into the snapshot.
     pub differences: Vec<Difference>,
     /// Files that differ from the snapshot and stay as they are.
     pub spared: Vec<RepoPath>,
-    update: Update<'a>,
+    update: WorktreeUpdate<'a>,
     worktree: LockedWorktree<'a>,
 }
 
 /// Works out a restore without changing any file. `typed` is a snapshot's id, the start of one, or
 /// a task's name.
-pub fn prepare<'a>(context: &'a Context, typed: &str) -> Result<Restoration<'a>> {
+pub fn prepare<'a>(context: &'a Context, typed: &str) -> Result<RestorePlan<'a>> {
     let repo = &context.repo;
     let (id, commit) = find(context, typed.trim())?;
     let worktree = LockedWorktree::enter(context)?;
@@ -81,7 +81,7 @@ pub fn prepare<'a>(context: &'a Context, typed: &str) -> Result<Restoration<'a>>
         }
     };
     spared.sort();
-    Ok(Restoration {
+    Ok(RestorePlan {
         id,
         differences,
         spared,
@@ -90,7 +90,7 @@ pub fn prepare<'a>(context: &'a Context, typed: &str) -> Result<Restoration<'a>>
     })
 }
 
-impl Restoration<'_> {
+impl RestorePlan<'_> {
     /// Changes the files of the working tree. It leaves the index and HEAD alone.
     pub fn perform(self) -> Result<()> {
         let label = format!("the restore of snapshot {}", self.id);
@@ -106,7 +106,7 @@ impl Restoration<'_> {
 /// An ignored path is spared only from removal, since a snapshot can hold an ignored file that git
 /// tracks. A left-out path is always spared: only a forged snapshot holds one, such as a git folder
 /// under another name.
-fn is_spared(snapshot: &Base, path: &RepoPath, is_removal: bool) -> Result<bool> {
+fn is_spared(snapshot: &GateBase, path: &RepoPath, is_removal: bool) -> Result<bool> {
     let folders = path.ancestors().map(|folder| (folder, true));
     for (ancestor, is_folder) in folders.chain([(path.clone(), false)]) {
         let is_ignored = is_removal

@@ -9,22 +9,22 @@ use ftl_repo::Repo;
 use ftl_repo::tasks::{Snapshot, snapshots_in};
 
 use crate::config::home::{Home, ProjectHome};
-use crate::flow::cloud::snapshots::{self as bucket, Remote};
+use crate::flow::cloud::snapshots::{self as bucket, RemoteSnapshot};
 use crate::flow::context::{Invocation, Project};
 use crate::flow::{Failure, Result};
 
 /// One snapshot, which may be local, in the bucket, or both.
-pub struct Listed {
+pub struct ListedSnapshot {
     pub id: String,
     /// None for an archive that the Python FTL put in the bucket.
     pub commit: Option<CommitId>,
     pub project: String,
     pub created: Timestamp,
     pub(super) is_local: bool,
-    pub(super) remote: Option<Remote>,
+    pub(super) remote: Option<RemoteSnapshot>,
 }
 
-impl Listed {
+impl ListedSnapshot {
     fn local(project: &str, snapshot: Snapshot) -> Self {
         Self {
             id: snapshot.id,
@@ -39,7 +39,10 @@ impl Listed {
 
 /// Returns the snapshots of this project, or of all known ones if `everywhere`, oldest first. If
 /// the bucket cannot be listed, it also returns why.
-pub fn list(invocation: &Invocation, everywhere: bool) -> Result<(Vec<Listed>, Option<Failure>)> {
+pub fn list(
+    invocation: &Invocation,
+    everywhere: bool,
+) -> Result<(Vec<ListedSnapshot>, Option<Failure>)> {
     let here = Project::here(invocation);
     let mut listed = Vec::new();
     let here = if everywhere {
@@ -60,27 +63,29 @@ pub fn list(invocation: &Invocation, everywhere: bool) -> Result<(Vec<Listed>, O
 }
 
 /// Returns the snapshots in the project's repository.
-pub(super) fn list_local(project: &Project) -> Result<Vec<Listed>> {
+pub(super) fn list_local(project: &Project) -> Result<Vec<ListedSnapshot>> {
     let repo = &project.repo;
     local(repo.root(), repo.common_dir())
 }
 
-fn local(root: &Path, git_dir: &Path) -> Result<Vec<Listed>> {
+fn local(root: &Path, git_dir: &Path) -> Result<Vec<ListedSnapshot>> {
     let root = &root.display().to_string();
     let found = snapshots_in(git_dir)?.into_iter();
-    Ok(found.map(|found| Listed::local(root, found)).collect())
+    Ok(found
+        .map(|found| ListedSnapshot::local(root, found))
+        .collect())
 }
 
 /// Merges the bucket's snapshots into `listed`.
 pub(super) fn add_bucket(
-    listed: &mut Vec<Listed>,
+    listed: &mut Vec<ListedSnapshot>,
     project: &Project,
     everywhere: bool,
 ) -> Result<()> {
     for remote in bucket::list(&project.load_context()?, everywhere)? {
         match listed.iter_mut().find(|known| known.id == remote.id) {
             Some(known) => known.remote = Some(remote),
-            None => listed.push(Listed {
+            None => listed.push(ListedSnapshot {
                 id: remote.id.clone(),
                 commit: remote.commit,
                 project: remote.project.clone(),
@@ -95,7 +100,7 @@ pub(super) fn add_bucket(
 
 /// Opens every project that FTL has run in and that still exists.
 pub fn known_projects(invocation: &Invocation, home: &Home) -> Vec<Result<Project>> {
-    let open = |repo: Result<Repo>| Ok(Project::around(repo?, home, invocation));
+    let open = |repo: Result<Repo>| Ok(Project::for_repo(repo?, home, invocation));
     known_repos(home).into_iter().map(open).collect()
 }
 

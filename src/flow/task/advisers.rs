@@ -10,7 +10,7 @@ use ftl_core::trusted::known::KnownSecrets;
 
 use super::turn::Turn;
 use crate::flow::Result;
-use crate::flow::advice::{Advisers, Brief};
+use crate::flow::advice::{AdviserInputs, Advisers};
 use crate::flow::context::Context;
 
 /// The testers and reviewers that have been started, by prompt and snapshot. Attempts with the same
@@ -34,7 +34,7 @@ impl SharedAdvisers {
         } else {
             String::new()
         };
-        let brief = Brief {
+        let brief = AdviserInputs {
             prompt: &prompt,
             snapshot,
             agent: work.agent(),

@@ -7,8 +7,8 @@ use ftl_core::domain::task::{Task, Usage};
 
 use super::sandbox::Sandbox;
 use super::turn::Turn;
-use crate::flow::context::redaction::Masking;
-use crate::flow::exec::drive::{self, Job, Setting};
+use crate::flow::context::redaction::MaskingReporter;
+use crate::flow::exec::drive::{self, Job, RunSettings};
 use crate::flow::{Result, cloud};
 
 const MAX_SUMMARY_CHARACTERS: usize = 4000;
@@ -30,12 +30,12 @@ pub fn run(
     turn: &Turn,
     sandbox: &Sandbox,
     job: &Job,
-    setting: Setting,
+    setting: RunSettings,
     task: &mut Task,
 ) -> Result<()> {
     let began = Timestamp::now();
     let known = sandbox.inputs.vault.known();
-    let masking = Masking {
+    let masking = MaskingReporter {
         reporter: &*turn.reporter,
         known,
     };
@@ -53,7 +53,7 @@ pub fn run(
     task.summary = summary.map(|text| text.chars().take(MAX_SUMMARY_CHARACTERS).collect());
     task.denied = sandbox.denied();
     if let Some((agent, reported)) = turn.request.work.agent().zip(ending.usage) {
-        let spent = agent.share_of_turn(reported, task.resume.spent);
+        let spent = agent.usage_of_turn(reported, task.resume.spent);
         add_usage(turn, spent, began, task);
     }
     Ok(())

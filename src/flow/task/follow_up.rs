@@ -7,7 +7,7 @@ use ftl_core::domain::event::Event;
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{State, Task, Usage};
-use ftl_guest::protocol::{Area, Found};
+use ftl_guest::protocol::{Area, ListedKind};
 use ftl_repo::tasks::Stored;
 use ftl_sandbox::session::Session;
 use ftl_sandbox::store::TaskStore;
@@ -17,7 +17,7 @@ use super::sandbox::{Sandbox, SandboxInputs, current_secrets};
 use super::turn::Turn;
 use crate::agents::Agent;
 use crate::flow::context::{Context, Project};
-use crate::flow::exec::work::{Memory, Work};
+use crate::flow::exec::work::{PriorTurns, Work};
 use crate::flow::patch::adopt;
 use crate::flow::records::{proof, tasks};
 use crate::flow::workspace::environment::{self, transfer};
@@ -112,9 +112,9 @@ pub(super) fn hand_to_agent(
     sandbox: &Sandbox,
     task: &mut Task,
     is_rebuilt: bool,
-) -> Result<Memory> {
+) -> Result<PriorTurns> {
     let Work::Agent { agent, model, .. } = &turn.request.work else {
-        return Ok(Memory::New);
+        return Ok(PriorTurns::New);
     };
     let is_same = task.agent.as_deref() == Some(agent.name()) && !is_rebuilt;
     let session = sandbox.guest.session()?;
@@ -122,14 +122,14 @@ pub(super) fn hand_to_agent(
         .then(|| latest_conversation(session, agent))
         .flatten()
     {
-        Some(id) => Memory::Resumed(id),
+        Some(id) => PriorTurns::Resumed(id),
         None => {
             turn.report(Event::Notice(format!(
                 "{} has no conversation in this sandbox, so it starts a new one on the task's files",
                 agent.profile().title
             )));
             task.resume.spent = Usage::default();
-            Memory::Told(task.rounds().map(Task::brief).collect())
+            PriorTurns::Told(task.rounds().map(Task::brief).collect())
         }
     };
     task.agent = Some(agent.name().into());
@@ -224,13 +224,13 @@ fn latest_conversation(session: &Session, agent: &Agent) -> Option<String> {
     let Some(folder) = agent.profile().transcripts else {
         return Some(String::new());
     };
-    session.renew_allowance();
+    session.reset_read_limits();
     let top = RepoPath::new(folder).ok()?;
     let listing = transfer::list_guest(session, Area::Home, top, &mut |_, _| Ok(true)).ok()?;
     let transcripts = listing
         .iter()
         .filter_map(|(path, source)| match source.found {
-            Found::File { modified, .. } => Some((modified, agent.conversation_in(path)?)),
+            ListedKind::File { modified, .. } => Some((modified, agent.conversation_in(path)?)),
             _ => None,
         });
     transcripts.max().map(|(_, id)| id)

@@ -47,7 +47,7 @@ pub struct Request {
     /// The task that this turn follows up, if any.
     pub continues: Option<TaskName>,
     /// What to start from, if not the working tree.
-    pub from: Option<Origin>,
+    pub from: Option<StartingPoint>,
     pub sandbox: Option<Backend>,
     pub timeout: Option<Duration>,
     /// Whether to start without the packages that earlier tasks installed.
@@ -57,7 +57,7 @@ pub struct Request {
 
 /// What a task starts from in place of HEAD and the working tree.
 #[derive(Clone, Copy)]
-pub struct Origin {
+pub struct StartingPoint {
     pub head: CommitId,
     pub tree: ObjectId,
 }

@@ -10,7 +10,7 @@ use ftl_core::domain::task::{NewTask, Task};
 use ftl_core::domain::verdict::Level;
 use ftl_core::trusted::gate::{Gate, GateContext};
 use ftl_core::trusted::known::KnownSecrets;
-use ftl_repo::snapshot::Captured;
+use ftl_repo::snapshot::CapturedTree;
 
 use super::Request;
 use crate::flow::context::Project;
@@ -46,7 +46,12 @@ pub fn prompt(
     Ok(prompt)
 }
 
-pub fn new_task(project: &Project, request: &Request, draft: Draft, captured: &Captured) -> Task {
+pub fn new_task(
+    project: &Project,
+    request: &Request,
+    draft: Draft,
+    captured: &CapturedTree,
+) -> Task {
     Task::new(NewTask {
         name: request
             .name

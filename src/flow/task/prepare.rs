@@ -10,16 +10,16 @@ use jiff::Timestamp;
 
 use ftl_core::domain::event::{Event, Stage};
 use ftl_core::domain::task::Task;
-use ftl_core::domain::thread::joined;
+use ftl_core::domain::thread::join_scoped;
 use ftl_core::trusted::known::KnownSecrets;
-use ftl_repo::snapshot::{Captured, Survey};
+use ftl_repo::snapshot::{CapturedTree, WorktreeSurvey};
 use ftl_sandbox::Runner;
 
 use super::naming;
 use super::sandbox::{SandboxInputs, current_secrets};
 use super::turn::Turn;
 use crate::config::Config;
-use crate::config::state::Scanned;
+use crate::config::state::ScannedTree;
 use crate::flow::Result;
 use crate::flow::context::{Context, Project};
 use crate::flow::workspace::launch::ProbedHost;
@@ -55,7 +55,7 @@ pub fn all(context: &Context, turns: &mut [&mut Turn]) -> Result<Vec<Prepared>> 
             )
         });
         let survey = repo.survey();
-        let (runner, taken) = joined(checks);
+        let (runner, taken) = join_scoped(checks);
         (survey, runner, taken)
     });
     let survey = survey?;
@@ -89,7 +89,7 @@ pub fn all(context: &Context, turns: &mut [&mut Turn]) -> Result<Vec<Prepared>> 
         if let Some(origin) = turn.request.from {
             snapshot.head = Some(origin.head);
             snapshot.tree = origin.tree;
-            snapshot = repo.screened(snapshot, &context.screen(inputs.vault.known())?)?;
+            snapshot = repo.screen_secrets(snapshot, &context.screen(inputs.vault.known())?)?;
             commit = repo.commit_snapshot(snapshot.tree, created)?;
         }
         let draft = naming::Draft {
@@ -115,24 +115,28 @@ pub fn all(context: &Context, turns: &mut [&mut Turn]) -> Result<Vec<Prepared>> 
 
 /// Captures the working tree without the secrets in any of `secret_sets`. The sets can differ,
 /// because each agent has its own key.
-fn capture(project: &Project, survey: Survey, secret_sets: &[&KnownSecrets]) -> Result<Captured> {
+fn capture(
+    project: &Project,
+    survey: WorktreeSurvey,
+    secret_sets: &[&KnownSecrets],
+) -> Result<CapturedTree> {
     let repo = &project.repo;
     let known = secret_sets[0];
     let mut snapshot = repo.capture(survey, &project.screen(known)?)?;
     project.home.update(|state| {
-        state.scanned = repo.searches_for(known).then(|| Scanned {
+        state.scanned = repo.must_search_for(known).then(|| ScannedTree {
             secrets: project.scan_key(known),
             tree: snapshot.tree.to_string(),
         });
     })?;
     for known in &secret_sets[1..] {
-        snapshot = repo.screened(snapshot, &project.screen(known)?)?;
+        snapshot = repo.screen_secrets(snapshot, &project.screen(known)?)?;
     }
     Ok(snapshot)
 }
 
 /// Tells the user what the sandbox will lack, and which settings its back end cannot follow.
-fn announce(config: &Config, turn: &Turn, inputs: &SandboxInputs, snapshot: &Captured) {
+fn announce(config: &Config, turn: &Turn, inputs: &SandboxInputs, snapshot: &CapturedTree) {
     let settings = &config.settings;
     let runner = &inputs.probed_host.runner;
     let mut notices = inputs.vault.notices();

@@ -7,7 +7,7 @@ use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::Task;
-use ftl_core::domain::thread::joined;
+use ftl_core::domain::thread::join_scoped;
 use ftl_repo::tasks::Stored;
 
 use super::advisers::SharedAdvisers;
@@ -95,7 +95,7 @@ pub fn side_by_side(
         let workers: Vec<_> = copies
             .map(|context| scope.spawn(|| work(context)))
             .collect();
-        workers.into_iter().flat_map(joined).collect()
+        workers.into_iter().flat_map(join_scoped).collect()
     });
     results.sort_by_key(|(index, _)| *index);
     for (index, result) in &results {

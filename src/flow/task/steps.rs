@@ -21,11 +21,11 @@ use super::prepare::{self, Prepared};
 use super::sandbox::{Sandbox, SandboxInputs, discard_after};
 use super::turn::Turn;
 use super::{Conversation, agent, follow_up, naming};
-use crate::flow::access::audit::{self, Step};
+use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::advice::{Advisers, testing};
 use crate::flow::context::Context;
-use crate::flow::exec::drive::Setting;
-use crate::flow::exec::work::Memory;
+use crate::flow::exec::drive::RunSettings;
+use crate::flow::exec::work::PriorTurns;
 use crate::flow::failure::Exit;
 use crate::flow::records::finish::{self, Leftovers};
 use crate::flow::records::{proof, register};
@@ -96,7 +96,7 @@ struct Resumed {
 struct Running {
     sandbox: Sandbox,
     stored: Stored,
-    memory: Memory,
+    memory: PriorTurns,
 }
 
 /// Takes a snapshot of the working tree with its secrets kept out, and names the task.
@@ -150,11 +150,11 @@ fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Run
     let sandbox = Sandbox::new(inputs, store, session, &turn.request.work, task);
     sandbox.inputs.crash_notes.start(&sandbox.store, task);
     turn.ended(Stage::Boot, started);
-    audit::record(context, Step::Started, task)?;
+    audit::record(context, AuditEvent::Started, task)?;
     Ok(Running {
         sandbox,
         stored,
-        memory: Memory::New,
+        memory: PriorTurns::New,
     })
 }
 
@@ -197,7 +197,7 @@ fn record_follow_up(context: &Context, turn: &mut Turn, resumed: Resumed) -> Res
     proof::keep(context, task)?;
     context.repo.save_task(&mut stored)?;
     turn.ended(Stage::Boot, started);
-    audit::record(context, Step::FollowedUp, &stored.task)?;
+    audit::record(context, AuditEvent::FollowedUp, &stored.task)?;
     Ok(Running {
         sandbox,
         stored,
@@ -232,7 +232,7 @@ fn run_agent(turn: &mut Turn, launcher: &Launcher, running: &mut Running) -> Res
     let environment = turn.environment(launcher, &sandbox.inputs.network, task);
     let work = &turn.request.work;
     let (job, _) = work.job_after(&running.memory, &environment, &folder);
-    let setting = Setting {
+    let setting = RunSettings {
         environment,
         folder: &folder,
         limit: launcher.limit,
@@ -335,7 +335,7 @@ fn run_tests_and_reviewer(
     if task.tests.is_empty() {
         return Ok(());
     }
-    audit::record(context, Step::Tested, task)
+    audit::record(context, AuditEvent::Tested, task)
 }
 
 /// Waits for the snapshot's upload, if this turn started one. A failed upload is only a warning.

@@ -15,7 +15,7 @@ use crate::agents::Agent;
 use crate::flow::access::network::NetworkAccess;
 use crate::flow::context::Context;
 use crate::flow::records::crash_notes::CrashNotes;
-use crate::flow::workspace::environment::Purpose;
+use crate::flow::workspace::environment::WorkspacePurpose;
 use crate::flow::workspace::launch::{Launcher, ProbedHost};
 use crate::flow::{Result, cloud};
 
@@ -94,9 +94,9 @@ impl Turn {
         launcher
     }
 
-    pub fn purpose(&self) -> Purpose {
+    pub fn purpose(&self) -> WorkspacePurpose {
         let agent = self.request.work.agent();
-        Purpose::Task {
+        WorkspacePurpose::Task {
             is_fresh: self.request.is_fresh,
             instructions: agent.map_or(&[], |agent| agent.profile().instructions),
             snapshot: None,

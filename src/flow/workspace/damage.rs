@@ -83,7 +83,7 @@ pub fn repair_layers(project: &Project, store: &TaskStore) -> Result<()> {
 ///
 /// Fails if it finds new damage. The caller can then start another sandbox, which gets a new
 /// checkout and sees the true changes.
-pub fn screen(
+pub fn withhold_garbled_files(
     project: &Project,
     store: &TaskStore,
     task: &Task,

@@ -21,7 +21,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::LeftOut;
 use ftl_core::trusted::secrets::Vault;
 use ftl_repo::Repo;
-use ftl_repo::checkout::{Beneath, INDEX};
+use ftl_repo::checkout::{INDEX, LowerLayers};
 use ftl_sandbox::layers::{Layer, LayerCache};
 
 use super::launch::{Launcher, workspace_kind};
@@ -147,7 +147,7 @@ pub(super) fn build_checkout(
     tree: ObjectId,
     snapshot: ObjectId,
 ) -> Result<()> {
-    let beneath = below.last().and_then(tree_of).map(|tree| Beneath {
+    let beneath = below.last().and_then(tree_of).map(|tree| LowerLayers {
         tree,
         layers: below.iter().map(Layer::files).collect(),
         siblings: cache
@@ -164,7 +164,10 @@ pub(super) fn build_checkout(
 
 /// Returns the base layer that holds all of `tree`. It may not exist yet.
 pub(super) fn whole_checkout(repo: &Repo, cache: &LayerCache, tree: ObjectId) -> Layer {
-    cache.layer(&format!("{BASE}-{tree}-{}", repo.checkout_flavour()))
+    cache.layer(&format!(
+        "{BASE}-{tree}-{}",
+        repo.checkout_settings_digest()
+    ))
 }
 
 /// A stack of layers that shows a tree. All of them exist, except perhaps the top one.

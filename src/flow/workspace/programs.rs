@@ -8,7 +8,7 @@ use ftl_sandbox::{Mount, Runner};
 
 use super::environment::mounts::{is_forbidden, mask};
 use crate::agents::Profile;
-use crate::agents::install::{self, Install, Kind};
+use crate::agents::install::{self, Install, InstallKind};
 use crate::flow::context::Project;
 use crate::flow::{Failure, Result};
 
@@ -41,7 +41,7 @@ impl Programs {
         })?;
         let needs_node = matches!(
             found.kind,
-            Kind::Package {
+            InstallKind::Package {
                 needs_node: true,
                 ..
             }
@@ -73,7 +73,7 @@ impl Programs {
         let mut show = |host: PathBuf, inside| self.mounts.push(Mount { host, inside });
         let inside = match kind {
             _ if program.starts_with("/usr") => program,
-            Kind::Alone => {
+            InstallKind::Standalone => {
                 for companion in companions {
                     let file = program.with_file_name(companion);
                     if file.is_file() {
@@ -83,13 +83,13 @@ impl Programs {
                 show(program, folder.join(name));
                 folder.join(name)
             }
-            Kind::Package { root, .. } => {
+            InstallKind::Package { root, .. } => {
                 let inside = folder.join(program.strip_prefix(&root).unwrap_or(&program));
                 mask(&root, &folder, &mut self.masked);
                 show(root, folder);
                 inside
             }
-            Kind::InPlace(folders) => {
+            InstallKind::InPlace(folders) => {
                 for path in folders {
                     if !path.starts_with("/usr") {
                         mask(&path, &path, &mut self.masked);

@@ -33,7 +33,7 @@ pub fn is_low_on_space(folder: &Path) -> bool {
 pub fn create_if_tight(home: &Home) {
     let is_tight = |free: &u64| (4 * FULL_BYTES..ROOMY_BYTES).contains(free);
     if let Some(free) = free_bytes(home.path()).filter(is_tight)
-        && let Ok(mut file) = File::create_new(home.reserve())
+        && let Ok(mut file) = File::create_new(home.reserve_file())
     {
         let size = RESERVE_BYTES.min(free / 8);
         let _ = io::copy(&mut io::repeat(0).take(size), &mut file);
@@ -42,6 +42,6 @@ pub fn create_if_tight(home: &Home) {
 
 pub fn release_if_full(home: &Home) {
     if is_full(home.path()) {
-        let _ = fs::remove_file(home.reserve());
+        let _ = fs::remove_file(home.reserve_file());
     }
 }

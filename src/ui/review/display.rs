@@ -15,7 +15,7 @@ use super::screen::{Action, Input, Screen};
 use super::{Ask, Decision, Reply, ReviewDocument};
 use crate::ui::highlight::Highlighter;
 use crate::ui::keyboard::PAUSE;
-use crate::ui::signal::Watch;
+use crate::ui::signal::SignalFlag;
 use crate::ui::text::Row;
 use crate::ui::{To, pager};
 
@@ -29,7 +29,7 @@ const TICK: Duration = Duration::from_millis(50);
 struct Display {
     /// The rows on the screen, so that only those that change are drawn again.
     shown: Vec<Row>,
-    interrupt: Watch,
+    interrupt: SignalFlag,
 }
 
 /// Runs the review on the full screen. The answers about single files are left in `document`.
@@ -37,14 +37,14 @@ struct Display {
 /// Ctrl-C gives an `Interrupted` error. The caller must keep SIGINT and SIGTERM from ending FTL at
 /// once.
 pub fn on_screen(document: &mut ReviewDocument, pager: &str, ask: Ask) -> io::Result<Decision> {
-    let termination = Watch::new(SIGTERM)?;
+    let termination = SignalFlag::new(SIGTERM)?;
     let highlighter = To::Stderr.has_colours().then(Highlighter::start);
     let mut screen = Screen::new(document, terminal_size());
     let mut display = Display::enter()?;
     let mut replies = None;
     let mut last_key: Option<Instant> = None;
     let mut needs_redraw = true;
-    while !termination.has_come() && !display.interrupt.has_come() {
+    while !termination.was_received() && !display.interrupt.was_received() {
         if screen.size != terminal_size() {
             screen.size = terminal_size();
             needs_redraw = true;
@@ -156,7 +156,7 @@ impl Display {
     fn enter() -> io::Result<Self> {
         let display = Self {
             shown: Vec::new(),
-            interrupt: Watch::new(SIGINT)?,
+            interrupt: SignalFlag::new(SIGINT)?,
         };
         enable_raw_mode()?;
         To::Stderr.write(ENTER_SCREEN);

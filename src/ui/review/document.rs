@@ -34,7 +34,7 @@ pub enum Origin {
     Generated,
     /// The user applied a change to it from a fetched branch, and the branch has since dropped that
     /// change.
-    TakenBack,
+    Reverted,
 }
 
 /// One file in the review, with the gate's findings about it.
@@ -52,9 +52,9 @@ pub(super) struct ReviewedFile {
 pub struct ReviewDocument {
     pub title: String,
     /// The summary at the top.
-    pub verdicts: Vec<Line>,
+    pub summary: Vec<Line>,
     /// The details at the end, which are too long for the summary.
-    pub appendix: Vec<Line>,
+    pub details: Vec<Line>,
     /// A message that says why the review has opened again.
     pub notice: Option<String>,
     pub takes_follow_ups: bool,
@@ -292,7 +292,7 @@ impl ReviewDocument {
         let files = || {
             self.files
                 .iter()
-                .filter(|file| matches!(file.origin, Origin::Patch | Origin::TakenBack))
+                .filter(|file| matches!(file.origin, Origin::Patch | Origin::Reverted))
         };
         let at = |level| {
             self.findings
@@ -369,7 +369,7 @@ impl ReviewDocument {
             Origin::Patch => summary::status_label(file.diff.change.status),
             Origin::Carried => ("carried".into(), Style::new().yellow()),
             Origin::Generated => ("generated".into(), Style::new().dim()),
-            Origin::TakenBack => ("reverted".into(), Style::new().red()),
+            Origin::Reverted => ("reverted".into(), Style::new().red()),
         };
         let name = Row::new(&summary::changed_path(&file.diff.change), &Style::new());
         self.with_status(name, file)
@@ -394,7 +394,7 @@ impl ReviewedFile {
                 Some("Your uncommitted edits, which the branch needs beneath the patch.")
             }
             Origin::Generated => Some("A generated test. It joins the patch only if you keep it."),
-            Origin::TakenBack => Some(
+            Origin::Reverted => Some(
                 "The branch reverts a change that you applied. Skip the file to keep the change.",
             ),
         }
@@ -408,15 +408,15 @@ impl ReviewedFile {
 
 impl Document for ReviewDocument {
     fn section_count(&self) -> usize {
-        1 + self.files.len() + usize::from(!self.appendix.is_empty())
+        1 + self.files.len() + usize::from(!self.details.is_empty())
     }
 
     /// Includes the empty line that ends each section.
     fn line_count(&self, section: usize) -> usize {
         let content = match self.file(section) {
             Some(file) => file.header_lines() + file.diff.line_count(),
-            None if section == 0 => self.verdicts.len() + self.files.len(),
-            None => self.appendix.len(),
+            None if section == 0 => self.summary.len() + self.files.len(),
+            None => self.details.len(),
         };
         content + 1
     }
@@ -426,10 +426,10 @@ impl Document for ReviewDocument {
             return Line::default();
         }
         let Some(file) = self.file(section) else {
-            return match (section, index.checked_sub(self.verdicts.len())) {
+            return match (section, index.checked_sub(self.summary.len())) {
                 (0, Some(position)) => self.list_entry(&self.files[position]),
-                (0, None) => self.verdicts[index].clone(),
-                _ => self.appendix[index].clone(),
+                (0, None) => self.summary[index].clone(),
+                _ => self.details[index].clone(),
             };
         };
         let has_finding = |number: usize| {

@@ -56,7 +56,7 @@ pub struct Adherence {
 
 /// The tests that the tester wrote. Their result is among the task's `tests`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Generated {
+pub struct GeneratedTests {
     pub model: String,
     pub language: Language,
     /// A commit with no parent, whose tree holds `files` and nothing else.
@@ -68,7 +68,7 @@ pub struct Generated {
     pub kept: bool,
 }
 
-impl Generated {
+impl GeneratedTests {
     /// Returns the commits that the task's ref must keep from `git gc`.
     pub fn commits(&self) -> Vec<CommitId> {
         vec![self.commit]

@@ -53,7 +53,7 @@ pub enum Event {
     Stdout(Vec<u8>),
     Stderr(Vec<u8>),
     /// A message from the agent.
-    Said(String),
+    AgentMessage(String),
     ToolStarted {
         id: String,
         label: String,
@@ -72,7 +72,7 @@ pub enum Event {
 /// The user's answer to whether a sandbox may reach a host. Every answer holds for the rest of the
 /// task, and all but `Once` are saved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum NetworkAnswer {
     Once,
     Always,
     Never,
@@ -84,7 +84,7 @@ pub trait Reporter: Send + Sync {
 
     /// Asks whether the sandbox may reach a host, and blocks until the user answers. Returns None
     /// if nobody does.
-    fn ask(&self, _host: &HostPattern) -> Option<Answer> {
+    fn ask(&self, _host: &HostPattern) -> Option<NetworkAnswer> {
         None
     }
 }

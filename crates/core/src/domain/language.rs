@@ -26,7 +26,7 @@ pub struct UnknownLanguage(String);
 impl Language {
     /// Whether the two languages share their projects and test runners. Of different languages,
     /// only TypeScript and JavaScript do.
-    pub fn is_akin_to(self, other: Self) -> bool {
+    pub fn shares_tooling_with(self, other: Self) -> bool {
         let is_node = |language| matches!(language, Self::TypeScript | Self::JavaScript);
         self == other || (is_node(self) && is_node(other))
     }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::path::RepoPath;
 
 /// One thing to write into a layer.
-pub enum Item<'a> {
+pub enum LayerItem<'a> {
     /// A folder. It must come before anything inside it.
     Folder,
     /// Sets the modification time of a folder that was written earlier. It must come after all that
@@ -28,10 +28,10 @@ pub enum Item<'a> {
         target: &'a [u8],
     },
     /// A file that is the same as this one in another layer. The two may be hard links.
-    Twin(&'a Path),
+    SameAsFile(&'a Path),
     /// Hides what the layers below have at this path.
     Whiteout,
 }
 
 /// A function that writes a layer's items. Several threads may call it at once.
-pub type Sink<'a> = &'a (dyn Fn(&RepoPath, Item<'_>) -> io::Result<()> + Sync);
+pub type Sink<'a> = &'a (dyn Fn(&RepoPath, LayerItem<'_>) -> io::Result<()> + Sync);

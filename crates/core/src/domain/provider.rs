@@ -20,7 +20,7 @@ pub const BEDROCK_TOKEN: &str = "AWS_BEARER_TOKEN_BEDROCK";
 pub const DEFAULT_REGION: &str = "us-east-1";
 
 /// One provider's row in [`TABLE`]. Lists of variables are in order of preference.
-pub struct Facts {
+pub struct ProviderFacts {
     /// The host that serves its models.
     pub host: &'static str,
     /// Whether each AWS region has its own hosts, with its name in place of [`DEFAULT_REGION`].
@@ -60,7 +60,7 @@ pub struct Facts {
     pub key_prefixes: &'static str,
 }
 
-const EMPTY: Facts = Facts {
+const EMPTY: ProviderFacts = ProviderFacts {
     host: "",
     is_regional: false,
     url: "",
@@ -81,7 +81,7 @@ const EMPTY: Facts = Facts {
 };
 
 /// Every provider.
-pub const TABLE: [&Facts; 7] = [
+pub const TABLE: [&ProviderFacts; 7] = [
     &ANTHROPIC,
     &OPENAI,
     &GEMINI,
@@ -91,7 +91,7 @@ pub const TABLE: [&Facts; 7] = [
     &KIRO,
 ];
 
-pub const ANTHROPIC: Facts = Facts {
+pub const ANTHROPIC: ProviderFacts = ProviderFacts {
     host: "api.anthropic.com",
     url: "https://api.anthropic.com",
     url_variables: &["ANTHROPIC_BASE_URL"],
@@ -112,7 +112,7 @@ pub const ANTHROPIC: Facts = Facts {
     ..EMPTY
 };
 
-pub const OPENAI: Facts = Facts {
+pub const OPENAI: ProviderFacts = ProviderFacts {
     host: "api.openai.com",
     url: "https://api.openai.com/v1",
     url_variables: &["OPENAI_BASE_URL", "OPENAI_API_BASE"],
@@ -128,7 +128,7 @@ pub const OPENAI: Facts = Facts {
     ..EMPTY
 };
 
-pub const GEMINI: Facts = Facts {
+pub const GEMINI: ProviderFacts = ProviderFacts {
     host: "generativelanguage.googleapis.com",
     url: "https://generativelanguage.googleapis.com/v1beta",
     url_variables: &["GEMINI_API_BASE"],
@@ -142,7 +142,7 @@ pub const GEMINI: Facts = Facts {
     ..EMPTY
 };
 
-pub const OPENROUTER: Facts = Facts {
+pub const OPENROUTER: ProviderFacts = ProviderFacts {
     host: "openrouter.ai",
     url: "https://openrouter.ai/api/v1",
     url_variables: &["OPENROUTER_API_BASE"],
@@ -156,7 +156,7 @@ pub const OPENROUTER: Facts = Facts {
 
 /// Amazon Bedrock. When FTL itself calls it, the AWS SDK chooses the address, and may sign requests
 /// instead of sending a key.
-pub const BEDROCK: Facts = Facts {
+pub const BEDROCK: ProviderFacts = ProviderFacts {
     host: "bedrock-runtime.us-east-1.amazonaws.com",
     is_regional: true,
     url: "https://bedrock-runtime.us-east-1.amazonaws.com",
@@ -171,7 +171,7 @@ pub const BEDROCK: Facts = Facts {
 };
 
 /// Ollama. FTL sends it no key, and so asks it only if a setting names one of its models.
-pub const OLLAMA: Facts = Facts {
+pub const OLLAMA: ProviderFacts = ProviderFacts {
     host: "localhost:11434",
     url: "http://localhost:11434",
     url_variables: &["OLLAMA_API_BASE", "OLLAMA_HOST"],
@@ -181,7 +181,7 @@ pub const OLLAMA: Facts = Facts {
 };
 
 /// Kiro's service. It serves only its own agent, so it is not a [`Provider`].
-pub const KIRO: Facts = Facts {
+pub const KIRO: ProviderFacts = ProviderFacts {
     host: "runtime.us-east-1.kiro.dev",
     url: "https://runtime.us-east-1.kiro.dev",
     agent_keys: &["KIRO_API_KEY"],
@@ -189,7 +189,7 @@ pub const KIRO: Facts = Facts {
     ..EMPTY
 };
 
-impl Facts {
+impl ProviderFacts {
     /// Whether `host` serves this provider's models, in any region.
     pub fn is_at(&self, host: &str) -> bool {
         match self.host.split_once(DEFAULT_REGION) {
@@ -230,7 +230,7 @@ impl Provider {
         Self::Ollama,
     ];
 
-    pub fn facts(self) -> &'static Facts {
+    pub fn facts(self) -> &'static ProviderFacts {
         match self {
             Self::Anthropic => &ANTHROPIC,
             Self::OpenAi => &OPENAI,

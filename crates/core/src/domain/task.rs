@@ -22,7 +22,7 @@ use std::ops::{Deref, DerefMut};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::advice::Generated;
+use super::advice::GeneratedTests;
 use super::choice::Backend;
 use super::id::{CommitId, TaskName, Token};
 use super::path::RepoPath;
@@ -290,7 +290,7 @@ impl Task {
         if let Some(applied) = &self.applied {
             commits.extend([applied.before, applied.after]);
         }
-        commits.extend(self.generated.iter().flat_map(Generated::commits));
+        commits.extend(self.generated.iter().flat_map(GeneratedTests::commits));
         commits.extend(self.earlier.iter().flat_map(Self::commits));
         commits.sort();
         commits.dedup();

@@ -8,7 +8,7 @@ pub trait Terminal: Send + Sync {
     fn size(&self) -> (u16, u16);
 
     /// Switches to raw mode, in which every key arrives on stdin as it is typed.
-    fn seize(&self) -> io::Result<()>;
+    fn enter_raw_mode(&self) -> io::Result<()>;
 
     /// Reads the keys that are waiting on stdin, and returns how many bytes they take. Returns None
     /// if a question from FTL read them first.
@@ -18,5 +18,5 @@ pub trait Terminal: Send + Sync {
     fn draw(&self, output: &[u8]);
 
     /// Leaves raw mode.
-    fn release(&self);
+    fn leave_raw_mode(&self);
 }

@@ -26,7 +26,7 @@ pub struct Trailers {
 }
 
 /// One block of trailers, with the digests that it claims.
-pub struct Block {
+pub struct TrailerBlock {
     pub trailers: Trailers,
     pub digest: Option<String>,
     pub squash_digest: Option<String>,
@@ -39,7 +39,7 @@ impl Trailers {
     pub fn parse(message: &[u8]) -> Option<(Self, Option<String>)> {
         let message = message.to_str_lossy();
         let start = message.rfind(&format!("\n{TASK}"))?;
-        let block = Block::parse(&Vec::from_iter(message[start..].lines()))?;
+        let block = TrailerBlock::parse(&Vec::from_iter(message[start..].lines()))?;
         Some((block.trailers, block.digest))
     }
 
@@ -52,7 +52,7 @@ impl Trailers {
     }
 }
 
-impl Block {
+impl TrailerBlock {
     /// Returns every block of a message, last first. A squashed commit has the messages of all of
     /// its commits, which `git merge --squash` indents.
     pub fn all(message: &[u8]) -> Vec<Self> {

@@ -26,7 +26,7 @@ const SEARCH_VERSION: &str = "2";
 
 /// Whether a known value is a real secret or its shadow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum KnownValueKind {
     Real,
     Shadow,
 }
@@ -36,7 +36,7 @@ pub enum Kind {
 pub struct Sighting<'a> {
     /// The variable that the value belongs to.
     pub name: &'a str,
-    pub kind: Kind,
+    pub kind: KnownValueKind,
     pub span: Range<usize>,
 }
 
@@ -49,7 +49,7 @@ pub struct SecretPart {
 }
 
 /// A value that the credential lint has found in one of the user's files.
-pub struct Guess {
+pub struct GuessedSecret {
     pub name: Option<String>,
     pub value: Vec<u8>,
 }
@@ -96,7 +96,7 @@ impl Search {
         search
     }
 
-    fn find(&self, text: &[u8], kind: Kind) -> Vec<Sighting<'_>> {
+    fn find(&self, text: &[u8], kind: KnownValueKind) -> Vec<Sighting<'_>> {
         let sighting = |found: Match| {
             let (variable, encoding) = self.owners[found.value];
             let span = match encoding {
@@ -124,11 +124,11 @@ pub fn is_distinctive(value: &[u8]) -> bool {
 }
 
 /// Returns the sentence that tells the user how to declare that `name` is not a secret.
-pub fn how_to_call_plain(name: &str) -> String {
+pub fn not_a_secret_hint(name: &str) -> String {
     format!("If that is not a secret, run `ftl config set secrets.{name}.secret false`.")
 }
 
-impl Guess {
+impl GuessedSecret {
     /// Takes the value of `suspect` from `text`. Returns None if the value is so ordinary that it
     /// could turn up elsewhere by chance.
     pub fn of(suspect: &Suspect, text: &[u8]) -> Option<Self> {
@@ -142,19 +142,19 @@ impl Guess {
 
 impl KnownSecrets {
     /// Takes each value with its variable's name. Values that fail `is_distinctive` are ignored.
-    pub fn new<'a>(values: impl IntoIterator<Item = (&'a str, Kind, &'a [u8])>) -> Self {
+    pub fn new<'a>(values: impl IntoIterator<Item = (&'a str, KnownValueKind, &'a [u8])>) -> Self {
         let values = Vec::from_iter(values);
-        let of_kind = |wanted: Kind| {
+        let of_kind = |wanted: KnownValueKind| {
             let own = values.iter().filter(move |(_, kind, _)| *kind == wanted);
             own.map(|(name, _, value)| (*name, *value))
         };
         let mut digest = Sha256::new_with_prefix(SEARCH_VERSION);
-        for (_, value) in of_kind(Kind::Real).filter(|(_, value)| is_distinctive(value)) {
+        for (_, value) in of_kind(KnownValueKind::Real).filter(|(_, value)| is_distinctive(value)) {
             digest.update(Sha256::digest(value));
         }
         Self {
-            reals: Arc::new(Search::new(of_kind(Kind::Real))),
-            shadows: Arc::new(Search::new(of_kind(Kind::Shadow))),
+            reals: Arc::new(Search::new(of_kind(KnownValueKind::Real))),
+            shadows: Arc::new(Search::new(of_kind(KnownValueKind::Shadow))),
             digest: hex::encode(digest.finalize()),
             ..Self::default()
         }
@@ -166,7 +166,7 @@ impl KnownSecrets {
     }
 
     /// Returns a copy that also masks these values, wherever and however they are written.
-    pub fn with_guesses(&self, guesses: &[Guess]) -> Self {
+    pub fn with_guesses(&self, guesses: &[GuessedSecret]) -> Self {
         let mut known = self.clone();
         let named = guesses
             .iter()
@@ -193,8 +193,8 @@ impl KnownSecrets {
 
     /// Finds each real value in `bytes`, and then each shadow.
     pub fn find<'a>(&'a self, bytes: &[u8]) -> impl Iterator<Item = Sighting<'a>> + use<'a> {
-        let reals = self.reals.find(bytes, Kind::Real).into_iter();
-        reals.chain(self.shadows.find(bytes, Kind::Shadow))
+        let reals = self.reals.find(bytes, KnownValueKind::Real).into_iter();
+        reals.chain(self.shadows.find(bytes, KnownValueKind::Shadow))
     }
 
     /// What the credential lint finds in a text, which comes from `file` if that is given.
@@ -225,7 +225,7 @@ impl KnownSecrets {
     pub fn secret_parts(&self, text: &[u8], suspects: Vec<Suspect>) -> Vec<SecretPart> {
         let reals = [&self.reals, &self.guesses]
             .into_iter()
-            .flat_map(|search| search.find(text, Kind::Real));
+            .flat_map(|search| search.find(text, KnownValueKind::Real));
         // A guessed value may have no name.
         let reals = reals.map(|seen| {
             let name = (!seen.name.is_empty()).then(|| seen.name.to_owned());
@@ -282,7 +282,7 @@ impl KnownSecrets {
 
     pub fn holds_real_value(&self, bytes: &[u8]) -> bool {
         let mut searches = [&self.reals, &self.guesses].into_iter();
-        searches.any(|search| !search.find(bytes, Kind::Real).is_empty())
+        searches.any(|search| !search.find(bytes, KnownValueKind::Real).is_empty())
     }
 
     /// Whether a file holds a known real value, or anything that looks like a credential.

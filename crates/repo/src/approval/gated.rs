@@ -6,7 +6,7 @@ use ftl_core::trusted::gate::ClearedPatch;
 
 use crate::branch::Transplant;
 use crate::merge::Merged;
-use crate::snapshot::Aligner;
+use crate::snapshot::MaskAligner;
 use crate::tree::Difference;
 use crate::{Repo, RepoError, Result};
 
@@ -27,7 +27,7 @@ impl GatedTree {
     }
 
     /// Returns the same change, masked like the other sides of a merge.
-    pub fn aligned(self, aligner: &Aligner) -> Result<Self> {
+    pub fn aligned(self, aligner: &MaskAligner) -> Result<Self> {
         aligner.align(self.0).map(Self)
     }
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::trailers::DIGEST;
 
-use crate::git::{parse_id, unreadable};
+use crate::git::{parse_id, unexpected_output};
 use crate::{Repo, Result};
 
 const LOCAL_DEFAULTS: [&str; 2] = ["refs/heads/main", "refs/heads/master"];
@@ -79,7 +79,7 @@ impl Repo {
         let mut branches = Vec::new();
         for line in listed.to_str_lossy().lines() {
             let [id, name, upstream, target] = Vec::from_iter(line.split(' '))[..] else {
-                return Err(unreadable(line.as_bytes()));
+                return Err(unexpected_output(line.as_bytes()));
             };
             if !is_ftl_branch(name) && !is_ftl_branch(target) {
                 branches.push(Branch {

@@ -22,7 +22,7 @@ use ftl_core::trusted::known::KnownSecrets;
 use super::{BRANCH, Ids, ObjectWriter, file, hide_commit, put, put_folders, snapshot_commit};
 use crate::git::parse_id;
 use crate::ignore::FTLIGNORE;
-use crate::snapshot::Screen;
+use crate::snapshot::SecretScreen;
 use crate::tree::{Difference, Edits, Kind};
 use crate::{Repo, RepoError, Result};
 
@@ -63,7 +63,7 @@ impl Repo {
         depth: u32,
         snapshot: ObjectId,
         original: ObjectId,
-        screen: &Screen<'a>,
+        screen: &SecretScreen<'a>,
     ) -> Result<Option<History<'a>>> {
         let Some(head) = self.head else {
             return Ok(None);

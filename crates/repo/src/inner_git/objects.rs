@@ -18,9 +18,9 @@ use gix::odb::pack;
 use gix::odb::pack::data::entry::Header;
 
 use ftl_core::domain::io_error::IoContext;
-use ftl_core::domain::layer::{Item, Sink};
+use ftl_core::domain::layer::{LayerItem, Sink};
 
-use super::{Beneath, Ids, file, put};
+use super::{Ids, LowerLayers, file, put};
 use crate::blobs::Blob;
 use crate::{RepoError, Result};
 
@@ -89,7 +89,7 @@ impl<'a> ObjectWriter<'a> {
     pub fn write_large(&mut self, id: ObjectId, blob: Blob) -> Result<()> {
         let header = gix::objs::encode::loose_header(Kind::Blob, blob.size);
         let object = io::Cursor::new(header).chain(blob);
-        let file = Item::Stream {
+        let file = LayerItem::Stream {
             content: &mut flate2::read::ZlibEncoder::new(object, flate2::Compression::none()),
             executable: false,
             modified: SystemTime::now(),
@@ -146,7 +146,7 @@ fn pack_files(name: ObjectId) -> [String; 2] {
 }
 
 /// Makes objects that the layers `beneath` hold unreadable.
-pub fn hide(mut unwanted: Ids, beneath: &Beneath, sink: Sink) -> Result<()> {
+pub fn hide(mut unwanted: Ids, beneath: &LowerLayers, sink: Sink) -> Result<()> {
     let hash = beneath.tree.kind();
     for (name, index_path) in packs(&beneath.layers)? {
         if unwanted.is_empty() {
@@ -168,16 +168,20 @@ pub fn hide(mut unwanted: Ids, beneath: &Beneath, sink: Sink) -> Result<()> {
         match beneath.siblings.iter().find(has_it) {
             Some(layer) => files
                 .iter()
-                .try_for_each(|path| put(sink, path, Item::Twin(&layer.join(path))))?,
+                .try_for_each(|path| put(sink, path, LayerItem::SameAsFile(&layer.join(path))))?,
             None => copy_without(&gone, &index, &index_path, sink)?.finish_as(Some(new_name))?,
         }
         for extension in ["pack", "idx"] {
-            put(sink, &format!("{PACKS}/{name}.{extension}"), Item::Whiteout)?;
+            put(
+                sink,
+                &format!("{PACKS}/{name}.{extension}"),
+                LayerItem::Whiteout,
+            )?;
         }
     }
     unwanted
         .into_iter()
-        .try_for_each(|id| put_loose(sink, id, Item::Whiteout))
+        .try_for_each(|id| put_loose(sink, id, LayerItem::Whiteout))
 }
 
 /// Starts a pack with the objects that `index` lists, except those in `gone`, which must be sorted.
@@ -236,16 +240,16 @@ pub fn append_checksum(content: &mut Vec<u8>, hash: gix::hash::Kind) -> Result<O
     Ok(checksum)
 }
 
-pub fn put_loose(sink: Sink, id: ObjectId, item: Item<'_>) -> Result<()> {
+pub fn put_loose(sink: Sink, id: ObjectId, item: LayerItem<'_>) -> Result<()> {
     let hex = id.to_string();
     let folder = format!(".git/objects/{}", &hex[..2]);
-    put_once(sink, &folder, Item::Folder)?;
+    put_once(sink, &folder, LayerItem::Folder)?;
     put_once(sink, &format!("{folder}/{}", &hex[2..]), item)
 }
 
 /// Sends an item unless its path exists already. Use it for what is named after its content, where
 /// the existing one must be the same.
-fn put_once(sink: Sink, path: &str, item: Item<'_>) -> Result<()> {
+fn put_once(sink: Sink, path: &str, item: LayerItem<'_>) -> Result<()> {
     match put(sink, path, item) {
         Err(RepoError::File { source, .. }) if source.kind() == io::ErrorKind::AlreadyExists => {
             Ok(())

@@ -35,7 +35,7 @@ pub enum PatchError {
     #[error("it is damaged: {0}")]
     Damaged(String),
     #[error("its change to `{0}` does not apply to this version of the file")]
-    Misfit(RepoPath),
+    DoesNotApply(RepoPath),
     #[error("it changes the binary file `{0}` but does not include the content")]
     NoContent(RepoPath),
     #[error("it is unclear where the prefixes end and the path starts in `{old}` and `{new}`")]
@@ -72,7 +72,7 @@ pub trait Originals {
 }
 
 /// Bounds on the work that one patch file can cause.
-pub struct Limits {
+pub struct PatchLimits {
     /// How many files the patch may change, counted over all of its commits.
     pub files: usize,
     /// How many bytes the patch may read and produce in total.
@@ -80,10 +80,10 @@ pub struct Limits {
 }
 
 /// The changes and the other text of a patch file.
-pub struct Parsed {
+pub struct ParsedPatch {
     /// The changes of each commit in the series. A change's `old` side is what the patch was made
     /// against, which need not be what the project has.
-    pub steps: Vec<Vec<Change>>,
+    pub commit_changes: Vec<Vec<Change>>,
     /// The same changes at the other paths where `git apply` would put them. Git always takes the
     /// first folder for the prefix, so this is empty for the usual `a/` and `b/`.
     pub misread_by_git: Vec<Change>,
@@ -92,7 +92,7 @@ pub struct Parsed {
 }
 
 /// Parses a patch file, and applies it in memory to the files in `originals`.
-pub fn parse(text: &[u8], originals: &dyn Originals, limits: &Limits) -> Result<Parsed> {
+pub fn parse(text: &[u8], originals: &dyn Originals, limits: &PatchLimits) -> Result<ParsedPatch> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     if split_before(text, |line| !matches!(line, [b' ' | b'\t', ..])).any(declares_encoding) {
         return Err(PatchError::Encoded);
@@ -128,8 +128,8 @@ pub fn parse(text: &[u8], originals: &dyn Originals, limits: &Limits) -> Result<
     if parser.files == 0 && !text.trim().is_empty() {
         return Err(PatchError::NotGit);
     }
-    Ok(Parsed {
-        steps,
+    Ok(ParsedPatch {
+        commit_changes: steps,
         misread_by_git: parser.misread_by_git.into_values().collect(),
         prose,
     })
@@ -201,7 +201,7 @@ fn split_before(text: &[u8], is_start: impl Fn(&[u8]) -> bool) -> impl Iterator<
 /// The state that is kept while the files of a patch are read in order.
 struct PatchParser<'a> {
     originals: &'a dyn Originals,
-    limits: &'a Limits,
+    limits: &'a PatchLimits,
     bytes_used: u64,
     files: usize,
     comparisons: usize,
@@ -326,7 +326,7 @@ impl PatchParser<'_> {
                 break;
             }
         }
-        let (old, new) = fitted.ok_or_else(|| PatchError::Misfit(from.clone()))?;
+        let (old, new) = fitted.ok_or_else(|| PatchError::DoesNotApply(from.clone()))?;
 
         let old = (status != Delta::Added).then(|| make_entry(old, old_mode, present.as_ref()));
         let new = (status != Delta::Deleted).then(|| make_entry(new, new_mode, old.as_ref()));

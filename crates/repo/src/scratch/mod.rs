@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use ftl_core::domain::io_error::IoContext;
 
-use self::packs::{Packs, Reader};
+use self::packs::{PackReader, Packs};
 use crate::{Repo, RepoError, Result};
 
 /// For the objects that `Packs` leaves to gix.
@@ -66,7 +66,7 @@ impl Repo {
         let packs = Arc::new(Packs::open(stores.iter(), self.objects.object_hash()));
         let store = gix::odb::at_opts(scratch.path(), self.objects.object_hash(), [], options)?
             .with_pack_cache(|| Box::new(lru::MemoryCappedHashmap::new(CACHE_BYTES)))
-            .with_object_cache(move || Box::new(Reader(packs.clone(), Default::default())));
+            .with_object_cache(move || Box::new(PackReader(packs.clone(), Default::default())));
         self.objects.objects = gix::OdbHandle::from(store).with_write_passthrough();
         self.git.objects = Some(scratch.path().into());
         Ok(scratch)

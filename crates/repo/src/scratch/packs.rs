@@ -119,9 +119,9 @@ impl Packs {
 
 /// One thread's reader of `Packs`. It poses as the thread's object cache, which gix asks before it
 /// looks anywhere else.
-pub struct Reader(pub Arc<Packs>, pub Inflate);
+pub struct PackReader(pub Arc<Packs>, pub Inflate);
 
-impl cache::Object for Reader {
+impl cache::Object for PackReader {
     fn put(&mut self, _: ObjectId, _: Kind, _: &[u8]) {}
 
     fn get(&mut self, id: &ObjectId, out: &mut Vec<u8>) -> Option<Kind> {

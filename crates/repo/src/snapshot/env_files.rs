@@ -11,10 +11,10 @@ use ftl_core::domain::secret_file::{
     is_backup, is_env_file, is_env_in_other_format, is_example_env_file,
 };
 use ftl_core::domain::text;
-use ftl_core::trusted::known::{Guess, KnownSecrets};
+use ftl_core::trusted::known::{GuessedSecret, KnownSecrets};
 use ftl_core::trusted::secrets::EnvFile;
 
-use super::{CommittedPaths, Survey};
+use super::{CommittedPaths, WorktreeSurvey};
 use crate::status::PathState;
 use crate::tree::{Kind, Slot, TreeView};
 use crate::{Repo, Result};
@@ -28,7 +28,7 @@ const USUAL_NAMES: [&str; 2] = [".env", ".env.local"];
 
 impl Repo {
     /// Reads every env file, whether tracked, untracked or ignored, and those of submodules.
-    pub fn env_files(&self, survey: &Survey) -> Result<Vec<EnvFile>> {
+    pub fn env_files(&self, survey: &WorktreeSurvey) -> Result<Vec<EnvFile>> {
         let untracked = survey.status.ignored_files.iter().map(|path| (path, false));
         let dirty = survey
             .status
@@ -162,7 +162,7 @@ impl Repo {
         // A cloned repository must not get to name a file of the user's as its `.env`.
         if disk_path.is_file() && (!tracked || self.relative(&disk_path).is_some()) {
             match self.read_start(path, MAX_ENV_FILE_BYTES + 1) {
-                Ok(content) => file.content = content,
+                Ok(content) => file.content = content.into(),
                 Err(_) => file.unread = Some("you cannot read it"),
             }
         } else if self.is_special(path) {
@@ -174,7 +174,7 @@ impl Repo {
             .off_disk(head, path)?
             .filter(|slot| self.has_object(slot.id))
         {
-            file.content = self.read_blob(slot.id)?;
+            file.content = self.read_blob(slot.id)?.into();
             file.visible = false;
         } else {
             return Ok(None);
@@ -202,9 +202,9 @@ impl Repo {
     /// Returns the secrets that the credential lint finds in ignored files such as `.env.yaml`.
     pub(super) fn guesses_in_ignored_settings(
         &self,
-        survey: &Survey,
+        survey: &WorktreeSurvey,
         known: &KnownSecrets,
-    ) -> Vec<Guess> {
+    ) -> Vec<GuessedSecret> {
         let mut guesses = Vec::new();
         for path in &survey.status.ignored_files {
             if is_env_in_other_format(path)
@@ -215,7 +215,7 @@ impl Repo {
                 guesses.extend(
                     suspects
                         .iter()
-                        .filter_map(|suspect| Guess::of(suspect, &text)),
+                        .filter_map(|suspect| GuessedSecret::of(suspect, &text)),
                 );
             }
         }

@@ -18,12 +18,12 @@ use std::ops::Range;
 use bstr::ByteSlice;
 
 use ftl_core::domain::path::RepoPath;
-use ftl_core::trusted::known::{Guess, MASK_LENGTH, MASK_PREFIX, SecretPart};
+use ftl_core::trusted::known::{GuessedSecret, MASK_LENGTH, MASK_PREFIX, SecretPart};
 
 use crate::tree::{Difference, Kind, Slot};
 use crate::{Repo, RepoError, Result};
 
-pub use self::forms::Aligner;
+pub use self::forms::MaskAligner;
 pub(crate) use self::store::MaskStore;
 
 const ID_DIGITS: usize = MASK_LENGTH - MASK_PREFIX.len();
@@ -36,7 +36,7 @@ const MAX_MASKS: usize = 1000;
 
 /// A file that a snapshot holds with masks.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Masked {
+pub struct MaskedFile {
     pub path: RepoPath,
     /// The line number of each mask, and the name of its secret if that is known.
     pub secrets: Vec<(usize, Option<String>)>,
@@ -61,7 +61,7 @@ impl<'r> Masker<'r> {
         kind: Kind,
         stored: &[u8],
         parts: &[SecretPart],
-    ) -> Result<Option<(Slot, Masked)>> {
+    ) -> Result<Option<(Slot, MaskedFile)>> {
         let is_maskable = kind != Kind::Link
             && stored.len() <= MAX_MASKED_BYTES
             && parts.len() <= MAX_MASKS
@@ -90,7 +90,7 @@ impl<'r> Masker<'r> {
         text.extend(&stored[done..]);
         let id = self.repo.write_blob(&text)?;
         let path = path.clone();
-        Ok(Some((Slot { kind, id }, Masked { path, secrets })))
+        Ok(Some((Slot { kind, id }, MaskedFile { path, secrets })))
     }
 }
 
@@ -102,29 +102,31 @@ impl Repo {
     }
 
     /// Returns the files of a snapshot that have masks.
-    pub fn masked_in(&self, tree: gix::ObjectId) -> Result<Vec<Masked>> {
+    pub fn masked_in(&self, tree: gix::ObjectId) -> Result<Vec<MaskedFile>> {
         let view = self.view(tree);
         let mut files = Vec::new();
         for path in self.masks()?.iter().flat_map(MaskStore::paths) {
-            let text = self.small_file(view.get(path)?)?;
+            let text = self.read_small_file(view.get(path)?)?;
             let masks_of =
                 |(line, number)| find_ids(line, MASK_PREFIX).map(move |_| (number, None));
             let secrets = Vec::from_iter(text.lines().zip(1..).flat_map(masks_of));
             if !secrets.is_empty() {
                 let path = path.clone();
-                files.push(Masked { path, secrets });
+                files.push(MaskedFile { path, secrets });
             }
         }
         Ok(files)
     }
 
     /// Returns every value that has been masked in this repository.
-    pub fn masked_values(&self) -> Result<Vec<Guess>> {
+    pub fn masked_values(&self) -> Result<Vec<GuessedSecret>> {
         let Some(store) = self.masks()? else {
             return Ok(Vec::new());
         };
         let values = store.values_in(store.paths())?.into_values();
-        Ok(values.map(|value| Guess { name: None, value }).collect())
+        Ok(values
+            .map(|value| GuessedSecret { name: None, value })
+            .collect())
     }
 
     pub(super) fn placeholder(&self) -> Result<Slot> {
@@ -136,12 +138,12 @@ impl Repo {
     }
 
     pub(super) fn is_placeholder(&self, slot: Slot) -> Result<bool> {
-        Ok(self.small_file(Some(slot))? == PLACEHOLDER)
+        Ok(self.read_small_file(Some(slot))? == PLACEHOLDER)
     }
 
     /// Whether this machine has all the real values that are needed to restore a snapshot's file.
     pub fn can_unmask(&self, path: &RepoPath, slot: Slot) -> Result<bool> {
-        let stored = self.small_file(Some(slot))?;
+        let stored = self.read_small_file(Some(slot))?;
         if !stored.contains_str(MASK_PREFIX) {
             return Ok(stored != PLACEHOLDER);
         }
@@ -160,11 +162,15 @@ impl Repo {
         let head = self.view(head);
         let mut paths = Vec::new();
         for Difference { path, old, new } in change {
-            let text = self.small_file(*new)?;
+            let text = self.read_small_file(*new)?;
             if !text.contains_str(MASK_PREFIX) {
                 continue;
             }
-            let as_text = [self.small_file(*old)?, self.small_file(head.get(path)?)?].concat();
+            let as_text = [
+                self.read_small_file(*old)?,
+                self.read_small_file(head.get(path)?)?,
+            ]
+            .concat();
             let as_text = BTreeSet::from_iter(find_ids(&as_text, MASK_PREFIX).map(|(id, _)| id));
             for (id, _) in find_ids(&text, MASK_PREFIX).filter(|(id, _)| !as_text.contains(id)) {
                 let value = match &store {
@@ -182,7 +188,7 @@ impl Repo {
 
     /// Returns the content of a file that is small enough to have masks. Anything else reads as
     /// empty.
-    pub fn small_file(&self, slot: Option<Slot>) -> Result<Vec<u8>> {
+    pub fn read_small_file(&self, slot: Option<Slot>) -> Result<Vec<u8>> {
         let Some(slot) = slot.filter(|slot| slot.is_file()) else {
             return Ok(Vec::new());
         };

@@ -8,10 +8,10 @@ use gix::ObjectId;
 use ftl_core::domain::change::Entry;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{LeftOut, Omission};
-use ftl_core::trusted::known::{self, Guess, KnownSecrets};
+use ftl_core::trusted::known::{self, GuessedSecret, KnownSecrets};
 
 use super::masks::Masker;
-use super::{Captured, Screen};
+use super::{CapturedTree, SecretScreen};
 use crate::filters::{Driver, Filters, Source};
 use crate::tree::{Difference, Edits, Kind, Slot};
 use crate::{Repo, RepoError, Result};
@@ -38,7 +38,11 @@ enum Remedy {
 impl Repo {
     /// Masks the known secrets in a tree's text files, and leaves out every other file that holds
     /// one.
-    pub fn screened(&self, mut captured: Captured, screen: &Screen) -> Result<Captured> {
+    pub fn screen_secrets(
+        &self,
+        mut captured: CapturedTree,
+        screen: &SecretScreen,
+    ) -> Result<CapturedTree> {
         let mut edits = Edits::new();
         let mut masker = Masker::new(self);
         let found = self.search(captured.tree, screen.known, screen.clean_tree)?;
@@ -80,7 +84,7 @@ impl Repo {
         let names = |bytes: &[u8]| -> BTreeSet<String> {
             let reals = known
                 .find(bytes)
-                .filter(|seen| seen.kind == known::Kind::Real);
+                .filter(|seen| seen.kind == known::KnownValueKind::Real);
             reals.map(|seen| seen.name.into()).collect()
         };
         let view = self.view(patched);
@@ -101,7 +105,7 @@ impl Repo {
 
     /// Whether the `earlier` snapshot has anything that today's rules keep from a sandbox. `now` is
     /// a current snapshot, so only what differs from it is checked.
-    pub fn shows_too_much(
+    pub fn exposes_hidden_content(
         &self,
         earlier: ObjectId,
         now: ObjectId,
@@ -123,16 +127,16 @@ impl Repo {
         head: ObjectId,
         snapshot: ObjectId,
         known: &KnownSecrets,
-    ) -> Result<Vec<Guess>> {
+    ) -> Result<Vec<GuessedSecret>> {
         let mut guesses = Vec::new();
         for Difference { path, old, new } in self.diff(head, snapshot)? {
-            let text = self.small_file(new)?;
+            let text = self.read_small_file(new)?;
             if !text.is_empty() {
-                let suspects = known.new_suspects(&path, &self.small_file(old)?, &text);
+                let suspects = known.new_suspects(&path, &self.read_small_file(old)?, &text);
                 guesses.extend(
                     suspects
                         .iter()
-                        .filter_map(|suspect| Guess::of(suspect, &text)),
+                        .filter_map(|suspect| GuessedSecret::of(suspect, &text)),
                 );
             }
         }
@@ -141,7 +145,7 @@ impl Repo {
 
     /// Whether committed files have to be searched for secrets at all. They do if any real value is
     /// known, or if git has a filter other than LFS.
-    pub fn searches_for(&self, known: &KnownSecrets) -> bool {
+    pub fn must_search_for(&self, known: &KnownSecrets) -> bool {
         known.has_real_values()
             || self
                 .drivers()
@@ -157,7 +161,7 @@ impl Repo {
         known: &KnownSecrets,
         clean: Option<ObjectId>,
     ) -> Result<Vec<FileWithSecret>> {
-        if !self.searches_for(known) {
+        if !self.must_search_for(known) {
             return Ok(Vec::new());
         }
         // `git gc` may have pruned any part of the clean tree, and then every file is read.
@@ -223,7 +227,7 @@ impl Repo {
             return Ok(false);
         }
         // A large file's own text is not compared, so all that it shows counts as added.
-        let stored = self.small_file(Some(slot))?;
+        let stored = self.read_small_file(Some(slot))?;
         let holds_secret = |piece: &[u8]| {
             let has_new_suspect = || !known.new_suspects(path, &stored, piece).is_empty();
             known.holds_real_value(piece) || (is_linted && has_new_suspect())

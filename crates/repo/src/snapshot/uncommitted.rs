@@ -13,9 +13,9 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::secret_file::{is_key_file, is_token_store};
 use ftl_core::domain::task::Omission;
 use ftl_core::domain::text;
-use ftl_core::trusted::known::{Guess, KnownSecrets, SecretPart};
+use ftl_core::trusted::known::{GuessedSecret, KnownSecrets, SecretPart};
 
-use super::masks::{Masked, Masker};
+use super::masks::{MaskedFile, Masker};
 use super::{MAX_UNTRACKED_BYTES, Purpose, search};
 use crate::blobs::LARGE_BYTES;
 use crate::filters::{Driver, DriverLookup, Filters, Source};
@@ -28,7 +28,7 @@ pub(super) enum Admitted {
     /// The file is gone, or is neither a file nor a link.
     Nothing,
     Whole(Slot),
-    Masked(Slot, Masked),
+    Masked(Slot, MaskedFile),
     LeftOut(Omission),
     /// A filter decrypts the file, so the snapshot has a placeholder at its path.
     Decrypted,
@@ -44,7 +44,7 @@ pub(super) struct Uncommitted<'a> {
     masker: Masker<'a>,
     purpose: Purpose,
     /// The secrets that the credential lint has found so far.
-    pub guesses: Vec<Guess>,
+    pub guesses: Vec<GuessedSecret>,
 }
 
 impl<'a> Uncommitted<'a> {
@@ -191,7 +191,7 @@ impl<'a> Uncommitted<'a> {
         self.guesses.extend(
             suspects
                 .iter()
-                .filter_map(|suspect| Guess::of(suspect, readable)),
+                .filter_map(|suspect| GuessedSecret::of(suspect, readable)),
         );
         let parts = self.known.secret_parts(readable, suspects);
         let is_clean =

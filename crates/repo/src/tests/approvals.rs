@@ -7,7 +7,7 @@ use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::trailers::Trailers;
 
 use super::support::{TestRepo, path};
-use crate::approval::{ApprovalStatus, Approved, GatedTree};
+use crate::approval::{ApprovalStatus, ApprovedCommit, GatedTree};
 use crate::tree::Edits;
 
 /// The message that approves the change from `BEFORE` to `AFTER`. Approved commits that users
@@ -34,12 +34,12 @@ fn trailers(allowed: &[&str]) -> Trailers {
 }
 
 /// Returns an approval of `tree` on top of `parent`. It names no approver, since git supplies that.
-fn approval(parent: CommitId, tree: ObjectId, allowed: &[&str]) -> Approved<'static> {
+fn approval(parent: CommitId, tree: ObjectId, allowed: &[&str]) -> ApprovedCommit<'static> {
     let unattributed = Trailers {
         approver: String::new(),
         ..trailers(allowed)
     };
-    Approved::new(
+    ApprovedCommit::new(
         GatedTree::unchecked(tree),
         Some(parent),
         "Add login",
@@ -190,7 +190,7 @@ fn a_squash_is_valid_only_if_the_whole_branch_was_approved() {
         (Some(start), ApprovalStatus::Valid(trailers(&["b", "a"]))),
         (None, ApprovalStatus::Mismatched),
     ] {
-        let second = Approved {
+        let second = ApprovedCommit {
             branch_start,
             ..approval(first, end, &["b"])
         };

@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 
 use super::support::TestRepo;
-use crate::journal::{Direction, KEPT_STEPS, Move, Step};
+use crate::journal::{Direction, KEPT_STEPS, UndoStep, UnfinishedMove};
 
 /// The journal of a repository's main working tree.
 const JOURNAL: &str = "refs/ftl/undo/e3b0c44298fc1c14";
 
-fn new_step(repo: &TestRepo, label: &str) -> Step {
-    Step {
+fn new_step(repo: &TestRepo, label: &str) -> UndoStep {
+    UndoStep {
         label: label.into(),
         task: None,
         source: None,
@@ -24,8 +24,8 @@ fn new_step(repo: &TestRepo, label: &str) -> Step {
 }
 
 /// Returns the change to the working tree that makes `step` for the first time.
-fn doing(step: &Step) -> Move {
-    Move {
+fn doing(step: &UndoStep) -> UnfinishedMove {
+    UnfinishedMove {
         direction: Direction::Do,
         from: step.before,
         to: step.after,
@@ -35,7 +35,7 @@ fn doing(step: &Step) -> Move {
     }
 }
 
-fn push(repo: &TestRepo, step: &Step) {
+fn push(repo: &TestRepo, step: &UndoStep) {
     repo.push_step(step.clone(), doing(step)).unwrap();
 }
 
@@ -158,7 +158,7 @@ fn trimming_drops_the_oldest_steps_and_the_journals_of_removed_working_trees() {
     let template = new_step(&repo, "any");
     let mut steps = Vec::new();
     for number in 0..KEPT_STEPS + 2 {
-        let step = Step {
+        let step = UndoStep {
             label: number.to_string(),
             ..template.clone()
         };

@@ -6,11 +6,11 @@ use ftl_core::domain::change::{Change, Entry};
 use ftl_core::domain::path::RepoPath;
 
 use super::support::{TestRepo, lines, path};
-use crate::patch_file::{self, Limits, Parsed, PatchError};
-use crate::stored::Target;
+use crate::patch_file::{self, ParsedPatch, PatchError, PatchLimits};
+use crate::stored::PatchTarget;
 use crate::tree::Edits;
 
-const LIMITS: Limits = Limits {
+const LIMITS: PatchLimits = PatchLimits {
     files: 10,
     bytes: 1 << 20,
 };
@@ -28,11 +28,15 @@ diff --git a/f b/f
  three
 ";
 
-fn parse(repo: &TestRepo, tree: ObjectId, text: impl AsRef<[u8]>) -> Result<Parsed, PatchError> {
-    let target = Target {
+fn parse(
+    repo: &TestRepo,
+    tree: ObjectId,
+    text: impl AsRef<[u8]>,
+) -> Result<ParsedPatch, PatchError> {
+    let target = PatchTarget {
         repo,
         tree: repo.view(tree),
-        lends_blobs: false,
+        allows_blobs_by_id: false,
     };
     patch_file::parse(text.as_ref(), &target, &LIMITS)
 }
@@ -72,7 +76,7 @@ fn a_patch_from_git_gives_the_changes_that_it_was_made_from() {
 
     let parsed = parse(&repo, old, repo.patch_text(old, new).unwrap()).unwrap();
     let expected = repo.stored_changes(&repo.diff(old, new).unwrap()).unwrap();
-    assert_eq!(parsed.steps, [expected]);
+    assert_eq!(parsed.commit_changes, [expected]);
     assert!(parsed.misread_by_git.is_empty());
     assert!(parsed.prose.is_empty());
 }
@@ -83,7 +87,7 @@ fn a_hunk_is_applied_where_its_lines_have_moved_to() {
     let old = format!("new first line\n{ORIGINAL}");
     let new = format!("new first line\n{PATCHED}");
     let parsed = parse(&repo, repo.tree(&[("f", &old)]), EDIT).unwrap();
-    assert_eq!(parsed.steps, [vec![edit("f", &old, &new)]]);
+    assert_eq!(parsed.commit_changes, [vec![edit("f", &old, &new)]]);
 }
 
 #[test]
@@ -95,7 +99,7 @@ fn each_commit_of_a_series_builds_on_the_one_before() {
     let text = format!("{first_mail}{EDIT}{second_mail}{second_edit}");
     let parsed = parse(&repo, repo.tree(&[("f", ORIGINAL)]), text).unwrap();
     assert_eq!(
-        parsed.steps,
+        parsed.commit_changes,
         [
             vec![edit("f", ORIGINAL, PATCHED)],
             vec![edit("f", PATCHED, "one\n2\nthree\n")],
@@ -113,7 +117,10 @@ fn a_patch_without_prefixes_also_names_the_file_that_git_apply_would_change() {
     let tree = repo.tree(&[("f", ORIGINAL), ("src/f", ORIGINAL)]);
     let text = EDIT.replace("a/f", "src/f").replace("b/f", "src/f");
     let parsed = parse(&repo, tree, text).unwrap();
-    assert_eq!(parsed.steps, [vec![edit("src/f", ORIGINAL, PATCHED)]]);
+    assert_eq!(
+        parsed.commit_changes,
+        [vec![edit("src/f", ORIGINAL, PATCHED)]]
+    );
     assert_eq!(parsed.misread_by_git, [edit("f", ORIGINAL, PATCHED)]);
 }
 
@@ -145,7 +152,7 @@ fn a_faulty_patch_is_refused_with_its_reason() {
         ),
         (
             EDIT.replace("-two", "-other"),
-            PatchError::Misfit(path("f")),
+            PatchError::DoesNotApply(path("f")),
         ),
         (
             "diff --git a/f b/f\nBinary files a/f and b/f differ\n".into(),

@@ -15,7 +15,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use ftl_core::domain::layer::Item;
+use ftl_core::domain::layer::LayerItem;
 use ftl_core::domain::path::RepoPath;
 
 use crate::folder;
@@ -126,12 +126,12 @@ impl<'a> Builder<'a> {
         Ok(builder)
     }
 
-    pub fn put(&self, path: &RepoPath, item: Item<'_>) -> io::Result<()> {
+    pub fn put(&self, path: &RepoPath, item: LayerItem<'_>) -> io::Result<()> {
         let full_path = self.files.join(path.as_path());
         let (kind, modified) = match item {
-            Item::FolderTime(_) => return folder::put(&self.files, path, item),
-            Item::Folder => (Some(Kind::Folder), None),
-            Item::File {
+            LayerItem::FolderTime(_) => return folder::put(&self.files, path, item),
+            LayerItem::Folder => (Some(Kind::Folder), None),
+            LayerItem::File {
                 content,
                 executable,
                 modified,
@@ -146,8 +146,8 @@ impl<'a> Builder<'a> {
                 };
                 (Some(kind), Some(modified))
             }
-            Item::Stream { .. } | Item::Twin(_) => (None, None),
-            Item::Link { .. } | Item::Whiteout => (Some(Kind::Other), None),
+            LayerItem::Stream { .. } | LayerItem::SameAsFile(_) => (None, None),
+            LayerItem::Link { .. } | LayerItem::Whiteout => (Some(Kind::Other), None),
         };
         folder::put(&self.files, path, item)?;
         let kind = match kind {

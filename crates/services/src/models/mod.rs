@@ -70,7 +70,7 @@ pub type OnText<'a> = &'a mut dyn FnMut(&str);
 
 /// A model, with the address and credentials for reaching it.
 #[derive(Clone)]
-pub struct Connection {
+pub struct ModelConnection {
     name: ModelName,
     route: Route,
 }
@@ -81,7 +81,7 @@ enum Route {
     Bedrock(Arc<dyn Aws>),
 }
 
-impl Connection {
+impl ModelConnection {
     pub fn direct(
         name: ModelName,
         key: Option<Credential>,

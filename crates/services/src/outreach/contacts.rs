@@ -45,7 +45,7 @@ pub struct Contact {
 /// The address book, as it is stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Book {
+pub struct AddressBook {
     version: u32,
     pub contacts: Vec<Contact>,
 }
@@ -60,7 +60,7 @@ pub struct Recipient {
 
 /// Why a name did not resolve to one address, with the recipients that it might mean.
 #[derive(Debug, PartialEq)]
-pub struct Doubt {
+pub struct UnresolvedName {
     pub problem: String,
     pub candidates: Vec<Recipient>,
 }
@@ -169,7 +169,7 @@ fn extend_unique(
     }
 }
 
-impl Book {
+impl AddressBook {
     pub fn parse(text: &str) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -254,7 +254,7 @@ impl Book {
 
     /// Finds the recipient for text that the user typed. Succeeds only if the text is an address,
     /// or names one contact who has one address.
-    pub fn resolve(&self, medium: Medium, typed: &str) -> Result<Recipient, Doubt> {
+    pub fn resolve(&self, medium: Medium, typed: &str) -> Result<Recipient, UnresolvedName> {
         let typed = typed.trim();
         let (is_address, kind) = match medium {
             Medium::Slack => (is_slack_address(typed), "Slack ID"),
@@ -281,7 +281,7 @@ impl Book {
             }
             (several, _) => format!("{} contacts are called `{typed}`", several.len()),
         };
-        Err(Doubt {
+        Err(UnresolvedName {
             problem,
             candidates,
         })
@@ -360,7 +360,7 @@ mod tests {
 
     #[test]
     fn a_name_resolves_only_if_it_means_one_address() {
-        let book = Book::parse(BOOK).unwrap();
+        let book = AddressBook::parse(BOOK).unwrap();
         for (medium, typed, address) in [
             (Medium::Slack, "smith, BRIAN", "U01"),
             (Medium::Slack, "zoe", "U03"),
@@ -388,7 +388,7 @@ mod tests {
 
     #[test]
     fn an_import_joins_entries_by_address_and_never_by_name_alone() {
-        let mut book = Book::parse(BOOK).unwrap();
+        let mut book = AddressBook::parse(BOOK).unwrap();
         let more = "contacts:
 - {name: Brian K. Jones, email: BJ@shop.test, slack: U02}
 - {name: Brian Smith, email: bs@shop.test, slack: U05}
@@ -396,7 +396,7 @@ mod tests {
 - {name: Ann Smith, email: brian@home.test}
 ";
         for _ in 0..2 {
-            book.import(Book::parse(more).unwrap().contacts);
+            book.import(AddressBook::parse(more).unwrap().contacts);
             let ids = Vec::from_iter(
                 book.contacts
                     .iter()
@@ -406,7 +406,9 @@ mod tests {
         }
         assert_eq!(book.contacts[1].phone.as_deref(), Some("+15550100"));
         assert_eq!(
-            Book::parse(&book.render().unwrap()).unwrap().contacts,
+            AddressBook::parse(&book.render().unwrap())
+                .unwrap()
+                .contacts,
             book.contacts
         );
     }

@@ -98,7 +98,7 @@ pub fn proposals(context: &Context) -> Result<Vec<Proposal>> {
 }
 
 /// What `ftl init` did to the project's `.ftlconfig`.
-pub enum Adopted {
+pub enum ProjectFileChange {
     Created(PathBuf),
     Extended(PathBuf),
     Unchanged,
@@ -106,7 +106,7 @@ pub enum Adopted {
 
 /// Saves the proposals that the user accepted. A committed `.ftlconfig` belongs to the team and is
 /// not changed: everything then goes into the user's own settings for the project.
-pub fn adopt(context: &Context, agreed: Vec<Proposal>) -> Result<Adopted> {
+pub fn adopt(context: &Context, agreed: Vec<Proposal>) -> Result<ProjectFileChange> {
     let file = context.config.project_file.as_deref();
     let is_team_file = file.map_or(Ok(false), |file| is_committed(context, file))?;
     let mut shared = Map::new();
@@ -131,11 +131,11 @@ pub fn adopt(context: &Context, agreed: Vec<Proposal>) -> Result<Adopted> {
         let mut keys = Map::from_iter([("agent".into(), agent.into())]);
         keys.extend(shared);
         let path = context.repo.root().join(PROJECT_FILE);
-        config::edit::create_shared(&context.home, &path, keys)?;
-        return Ok(Adopted::Created(path));
+        config::edit::create_project_file(&context.home, &path, keys)?;
+        return Ok(ProjectFileChange::Created(path));
     };
     if shared.is_empty() {
-        return Ok(Adopted::Unchanged);
+        return Ok(ProjectFileChange::Unchanged);
     }
     let before = file
         .parent()
@@ -146,9 +146,9 @@ pub fn adopt(context: &Context, agreed: Vec<Proposal>) -> Result<Adopted> {
     let changed: Vec<_> = shared.keys().cloned().collect();
     config::merge(&mut keys, shared);
     for key in changed {
-        config::edit::set_shared(&context.home, file, &[&key], keys[&key].clone())?;
+        config::edit::set_in_project_file(&context.home, file, &[&key], keys[&key].clone())?;
     }
-    Ok(Adopted::Extended(file.into()))
+    Ok(ProjectFileChange::Extended(file.into()))
 }
 
 fn is_committed(project: &Project, file: &Path) -> Result<bool> {

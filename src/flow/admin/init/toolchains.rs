@@ -9,7 +9,7 @@ use ftl_core::domain::proposal::Proposal;
 use ftl_sandbox::backend::candidates;
 
 use super::commands::ProjectFolder;
-use crate::agents::install::{self, Install, Kind};
+use crate::agents::install::{self, Install, InstallKind};
 use crate::config::home::expand_home;
 use crate::config::settings::Settings;
 use crate::flow::context::Project;
@@ -191,11 +191,11 @@ fn paths_to_mount(project: &Project, name: &str) -> Option<Vec<PathBuf>> {
         return Some(paths);
     }
     let mut paths = match kind {
-        Kind::InPlace(folders) => folders,
+        InstallKind::InPlace(folders) => folders,
         // The program finds its package through its link, which survives only if its whole folder
         // is mounted.
-        Kind::Package { root, .. } => return Some(vec![folder.into(), root]),
-        Kind::Alone => installation(project, program.parent()?).unwrap_or_default(),
+        InstallKind::Package { root, .. } => return Some(vec![folder.into(), root]),
+        InstallKind::Standalone => installation(project, program.parent()?).unwrap_or_default(),
     };
     paths.push(on_path);
     Some(paths)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use ftl_core::domain::event::{Answer, Event, Reporter};
+use ftl_core::domain::event::{Event, NetworkAnswer, Reporter};
 use ftl_core::domain::host::HostPattern;
 use ftl_core::domain::id::Token;
 use ftl_core::domain::proposal::Proposal;
@@ -13,7 +13,7 @@ use ftl_sandbox::Runner;
 use super::hosts;
 use crate::flow::context::Context;
 use crate::flow::failure::Exit;
-use crate::flow::workspace::environment::{self, Purpose, diagnosis, script};
+use crate::flow::workspace::environment::{self, WorkspacePurpose, diagnosis, script};
 use crate::flow::workspace::launch::Launcher;
 use crate::flow::{Failure, Result};
 
@@ -49,7 +49,7 @@ impl Reporter for DeniedHosts {
         }
     }
 
-    fn ask(&self, host: &HostPattern) -> Option<Answer> {
+    fn ask(&self, host: &HostPattern) -> Option<NetworkAnswer> {
         let host = host.to_string();
         let without_default_port = [":443", ":80"]
             .iter()
@@ -92,7 +92,7 @@ fn try_commands(context: &Context, reporter: Arc<dyn Reporter>) -> Result<()> {
         &launcher,
         &Token::random()?,
         tree,
-        Purpose::Baseline,
+        WorkspacePurpose::Baseline,
         &vault,
     )?;
     script::open(&launcher, store, vault.clone(), |shell| {

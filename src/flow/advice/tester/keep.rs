@@ -81,7 +81,7 @@ fn add_to_patch(context: &Context, task: &mut Task) -> Result<()> {
             )));
         }
         let mut findings = patch.findings().to_vec();
-        cloud::guard(context, &gate_context.known, patch.kept(), &mut findings);
+        cloud::check_with_guardrail(context, &gate_context.known, patch.kept(), &mut findings);
         task.findings.extend(findings);
         finish::record_tree(repo, task, tree)?;
     }

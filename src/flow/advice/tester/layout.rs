@@ -82,8 +82,9 @@ impl Layout {
         let likeliest = ranked.first().copied();
         let likeliest = likeliest.unwrap_or(languages.settings_folder.as_str());
         let (mut language, language_folder) = languages.at(likeliest)?;
-        let is_in_language =
-            |path: &&str| Language::of_file(path).is_some_and(|other| other.is_akin_to(language));
+        let is_in_language = |path: &&str| {
+            Language::of_file(path).is_some_and(|other| other.shares_tooling_with(language))
+        };
         let main_file = ranked
             .iter()
             .copied()
@@ -108,9 +109,9 @@ impl Layout {
                 .take_while(|(one, other)| one == other)
                 .count()
         };
-        let tests = listing
-            .sources()
-            .filter(|(path, other)| other.is_akin_to(language) && is_within(path, package_root));
+        let tests = listing.sources().filter(|(path, other)| {
+            other.shares_tooling_with(language) && is_within(path, package_root)
+        });
         let tests = tests.map(|(path, _)| path).filter(|path| {
             is_named_as_test(path) || (is_test(path) && language != Language::Python)
         });

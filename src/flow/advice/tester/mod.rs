@@ -12,7 +12,7 @@ mod writing;
 use gix::ObjectId;
 use tokio_util::sync::CancellationToken;
 
-use ftl_core::domain::advice::Generated;
+use ftl_core::domain::advice::GeneratedTests;
 use ftl_core::domain::change::{Change, Entry};
 use ftl_core::domain::language::Language;
 use ftl_core::domain::path::RepoPath;
@@ -60,9 +60,9 @@ impl Suite {
     }
 
     /// Saves the file in a commit of its own, and returns the record for the task.
-    fn store(&self, repo: &Repo, model: &Model, repaired: bool) -> Result<Generated> {
+    fn store(&self, repo: &Repo, model: &Model, repaired: bool) -> Result<GeneratedTests> {
         let tree = self.added_to(repo, repo.empty_tree())?;
-        Ok(Generated {
+        Ok(GeneratedTests {
             model: model.name(),
             language: self.language,
             commit: repo.commit_internally(tree, &[], "FTL generated tests")?,
@@ -72,7 +72,7 @@ impl Suite {
         })
     }
 
-    fn load(repo: &Repo, stored: &Generated) -> Result<Self> {
+    fn load(repo: &Repo, stored: &GeneratedTests) -> Result<Self> {
         let damaged = || Failure::refused("the task's record of its generated tests is damaged");
         // The name goes into shell commands, and the record may have been fetched from someone
         // else.

@@ -48,8 +48,9 @@ pub fn describe_project(
     if let Some(command) = test {
         text += &format!("The project's test command: {command}\n");
     }
-    let is_in_language =
-        |path: &&str| Language::of_file(path).is_some_and(|other| other.is_akin_to(*language));
+    let is_in_language = |path: &&str| {
+        Language::of_file(path).is_some_and(|other| other.shares_tooling_with(*language))
+    };
     let code: Vec<_> = ranked
         .iter()
         .copied()
@@ -169,7 +170,7 @@ fn signature_of(language: Language, text: &str) -> String {
             .unwrap_or_default()
             .into();
     }
-    let is_javascript = language.is_akin_to(Language::JavaScript);
+    let is_javascript = language.shares_tooling_with(Language::JavaScript);
     let mut depth = 0;
     let end = text.char_indices().find(|&(at, c)| {
         depth += i32::from(matches!(c, '(' | '[')) - i32::from(matches!(c, ')' | ']'));

@@ -14,8 +14,8 @@ use super::layout::{marker_of, normalised};
 use super::listing::{Listing, file_name};
 use super::{Suite, commands};
 use crate::flow::advice::results::{self, pattern};
-use crate::flow::workspace::environment::script::{self, Ran};
-use crate::flow::workspace::environment::{self, Purpose};
+use crate::flow::workspace::environment::script::{self, ScriptResult};
+use crate::flow::workspace::environment::{self, WorkspacePurpose};
 use crate::flow::workspace::launch::Launcher;
 use crate::flow::{Failure, Result};
 
@@ -68,7 +68,7 @@ pub fn run(
         launcher,
         &Token::random()?,
         tree,
-        Purpose::Unreviewed { snapshot },
+        WorkspacePurpose::Unreviewed { snapshot },
         &vault,
     )?;
     script::open(launcher, store, vault, |shell| {
@@ -97,7 +97,7 @@ pub fn run(
 
 /// Reads the results of `suite` from a runner's output. `is_alone` says that the command ran no
 /// other tests.
-fn interpret(suite: &Suite, ran: &Ran, is_alone: bool) -> SuiteRun {
+fn interpret(suite: &Suite, ran: &ScriptResult, is_alone: bool) -> SuiteRun {
     let output = results::plain_text(&ran.transcript);
     let file = file_name(&suite.path);
     let marker = marker_of(file).unwrap_or_default();

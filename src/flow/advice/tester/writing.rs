@@ -80,7 +80,7 @@ impl TestRequest {
             .sources
             .iter()
             .filter_map(|path| self.languages.at(path));
-        patch.sources.is_empty() || changed.any(|(other, _)| other.is_akin_to(language))
+        patch.sources.is_empty() || changed.any(|(other, _)| other.shares_tooling_with(language))
     }
 
     /// Asks `model` for a file of tests, or for a repair of `broken`. `patch` is None while the
@@ -104,7 +104,8 @@ impl TestRequest {
         };
         if let Some(BrokenSuite { suite, .. }) = &broken {
             ranked.retain(|path| {
-                Language::of_file(path).is_some_and(|other| other.is_akin_to(suite.language))
+                Language::of_file(path)
+                    .is_some_and(|other| other.shares_tooling_with(suite.language))
             });
         }
         let rest: Vec<_> = before

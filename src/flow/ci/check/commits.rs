@@ -8,7 +8,7 @@ use gix::ObjectId;
 
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
-use ftl_core::domain::thread::joined;
+use ftl_core::domain::thread::join_scoped;
 use ftl_core::domain::trailers::Trailers;
 use ftl_core::domain::verdict::{Finding, Level};
 use ftl_core::trusted::gate::{Audit, Gate, GateContext};
@@ -68,7 +68,7 @@ impl CommitChecker<'_> {
             let each = in_parallel(repo, commits, |repo, commit| {
                 self.audit_commit(repo, graph, commit)
             });
-            (each, joined(net))
+            (each, join_scoped(net))
         });
         let audited = each?;
         let net = unreported(net.transpose()?.unwrap_or_default(), audited.iter());
@@ -301,7 +301,7 @@ fn in_parallel(
             .map(start)
             .collect();
         let mut done = work(repo);
-        done.extend(workers.into_iter().flat_map(joined));
+        done.extend(workers.into_iter().flat_map(join_scoped));
         done
     });
     done.sort_by_key(|(number, _)| *number);

@@ -13,14 +13,14 @@ use std::path::{Path, PathBuf};
 
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
-use ftl_core::domain::thread::joined;
+use ftl_core::domain::thread::join_scoped;
 use ftl_core::trusted::gate::Gate;
 use ftl_repo::Repo;
 use ftl_repo::history::Commit;
 
 use self::commits::CommitChecker;
 use self::report::{Report, ReportOptions};
-use crate::flow::context::project::readings_of;
+use crate::flow::context::project::path_interpretations;
 use crate::flow::patch::file;
 use crate::flow::{Failure, Result};
 
@@ -71,7 +71,7 @@ pub fn check(subject: &Subject, mut options: Options, allow: &[PathBuf]) -> Resu
             Subject::Staged => Ok(("the index".into(), repo.head(), Vec::new())),
             Subject::Patch(path) => Ok((path.display().to_string(), repo.head(), Vec::new())),
         };
-        (joined(env_files), resolved)
+        (join_scoped(env_files), resolved)
     });
     let (title, base, commits) = resolved?;
     let mut report = Report::new(title);
@@ -111,7 +111,7 @@ pub fn check(subject: &Subject, mut options: Options, allow: &[PathBuf]) -> Resu
 /// Resolves a path given to `--allow`. There may be no list of changes to match it against, so
 /// only its likeliest meaning counts.
 fn allowed_path(repo: &Repo, typed: &Path) -> Result<RepoPath> {
-    let mut candidates = readings_of(repo, typed);
+    let mut candidates = path_interpretations(repo, typed);
     let is_quoted = typed.as_os_str().as_encoded_bytes().starts_with(b"\"");
     let path = if is_quoted {
         candidates.last()
@@ -134,10 +134,10 @@ fn check_patch_file(
     let mut parsed = parse(false).or_else(|_| parse(true))?;
     // With unusual path prefixes, `git apply` writes to other paths than FTL does. Check both.
     if !parsed.misread_by_git.is_empty() {
-        parsed.steps.push(parsed.misread_by_git);
+        parsed.commit_changes.push(parsed.misread_by_git);
     }
     let mut tree = checker.base;
-    for step in parsed.steps {
+    for step in parsed.commit_changes {
         tree = repo.tree_with_side(tree, &step, |change| &change.old)?;
         let base = repo.committed_base(tree, checker.base).with_working_tree();
         let prose = std::mem::take(&mut parsed.prose);
@@ -167,7 +167,7 @@ fn resolve_range(
     let mut names = Vec::from([from, to].map(|name| if name.is_empty() { "HEAD" } else { name }));
     names.extend(revisions.iter().map(String::as_str));
     let ids = repo.resolve_all(&names)?;
-    let shallow_ends = repo.shallow_ends();
+    let shallow_ends = repo.shallow_boundary();
     let too_shallow = |problem: String| {
         Failure::not_ready(format!("{problem}, and this clone is shallow"))
             .hint("fetch the rest with `git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'`")

@@ -99,7 +99,7 @@ fn known_secrets(
         return Ok(KnownSecrets::default());
     };
     // This calls no service, so a separate `Invocation` that is never flushed is enough.
-    let project = Project::around(repo.clone(), &home, &Invocation::default());
+    let project = Project::for_repo(repo.clone(), &home, &Invocation::default());
     // The working tree's settings may be the very thing that is being checked, so the variables
     // that the base names count too.
     let mut settings = match project.load_config() {

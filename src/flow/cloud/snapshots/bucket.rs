@@ -14,7 +14,7 @@ use ftl_repo::Repo;
 use ftl_repo::tasks::Snapshot;
 use ftl_services::aws::Aws;
 
-use super::key::{KEY_PREFIX, Remote, bundle_key};
+use super::key::{KEY_PREFIX, RemoteSnapshot, bundle_key};
 use crate::flow::{Failure, Result};
 
 /// Added to a full bundle's key, this names the empty object that marks it for removal.
@@ -31,14 +31,14 @@ pub struct Bucket {
 /// The snapshots in the bucket, or in one of its folders.
 pub struct Listing {
     /// The snapshots, oldest first.
-    pub snapshots: Vec<Remote>,
+    pub snapshots: Vec<RemoteSnapshot>,
     /// The keys of the full bundles that are marked for removal.
     marked: HashSet<String>,
 }
 
 impl Listing {
     /// Returns the full bundles that a new bundle may depend on, newest first.
-    fn bases(&self) -> impl Iterator<Item = &Remote> {
+    fn bases(&self) -> impl Iterator<Item = &RemoteSnapshot> {
         self.snapshots
             .iter()
             .rev()
@@ -50,7 +50,7 @@ impl Bucket {
     pub fn list(&self, folder: Option<&str>) -> Result<Listing> {
         let prefix = folder.map_or(KEY_PREFIX.into(), |folder| format!("{KEY_PREFIX}{folder}/"));
         let objects = self.aws.objects(&self.name, &prefix)?;
-        let mut snapshots: Vec<_> = objects.iter().filter_map(Remote::parse).collect();
+        let mut snapshots: Vec<_> = objects.iter().filter_map(RemoteSnapshot::parse).collect();
         snapshots.sort_by_key(|remote| remote.created);
         let marked = objects
             .iter()
@@ -76,8 +76,11 @@ impl Bucket {
             created,
         } = snapshot;
         let listing = self.list(Some(folder))?;
-        let is_usable = |base: &&Remote| {
-            base.id != *id && base.commit.is_some_and(|commit| repo.has_whole(commit))
+        let is_usable = |base: &&RemoteSnapshot| {
+            base.id != *id
+                && base
+                    .commit
+                    .is_some_and(|commit| repo.has_whole_snapshot(commit))
         };
         let Some(base) = listing.bases().find(is_usable) else {
             return self.store_full(repo, folder, snapshot);
@@ -119,14 +122,14 @@ impl Bucket {
     pub fn load(
         &self,
         repo: &Repo,
-        remote: &Remote,
+        remote: &RemoteSnapshot,
         commit: CommitId,
-        others: &[Remote],
+        others: &[RemoteSnapshot],
     ) -> Result<()> {
-        if repo.has_whole(commit) {
+        if repo.has_whole_snapshot(commit) {
             return Ok(());
         }
-        if let Some(base) = remote.base.filter(|base| !repo.has_whole(*base)) {
+        if let Some(base) = remote.base.filter(|base| !repo.has_whole_snapshot(*base)) {
             let Some(full) = others.iter().find(|other| other.is_base_of(remote)) else {
                 let id = &remote.id;
                 let problem = format!(
@@ -145,7 +148,7 @@ impl Bucket {
 
     /// Removes the snapshots in `folder` that have these ids. It is safe to interrupt at any point.
     pub fn remove(&self, repo: &Repo, folder: &str, ids: &HashSet<&str>) -> Result<()> {
-        let should_remove = |remote: &&Remote| ids.contains(remote.id.as_str());
+        let should_remove = |remote: &&RemoteSnapshot| ids.contains(remote.id.as_str());
         let before = self.list(Some(folder))?.snapshots;
         for remote in before.iter().filter(should_remove) {
             if remote.is_full_bundle() {

@@ -19,7 +19,7 @@ const VERSION: &str = "v1";
 
 /// A snapshot in the bucket.
 #[derive(Clone)]
-pub struct Remote {
+pub struct RemoteSnapshot {
     pub id: String,
     /// The snapshot's commit, or None for an archive that the Python FTL wrote.
     pub commit: Option<CommitId>,
@@ -48,7 +48,7 @@ pub fn bundle_key(
     )
 }
 
-impl Remote {
+impl RemoteSnapshot {
     /// Parses an object's key. Returns None if the object is not a snapshot, or is in a newer
     /// format.
     pub(super) fn parse(object: &Object) -> Option<Self> {

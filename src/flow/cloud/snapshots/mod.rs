@@ -20,7 +20,7 @@ use crate::flow::context::account::aws;
 use crate::flow::context::{Context, Project};
 use crate::flow::{Failure, Result};
 
-pub use self::key::Remote;
+pub use self::key::RemoteSnapshot;
 pub use self::upload::Upload;
 
 /// The start of the name of a pointer: an empty object in the folder of a project's `origin` id,
@@ -74,7 +74,7 @@ impl ProjectBucket {
     }
 
     /// Lists this project's snapshots.
-    fn list(&self, context: &Context) -> Result<Vec<Remote>> {
+    fn list(&self, context: &Context) -> Result<Vec<RemoteSnapshot>> {
         let mut all = Vec::new();
         for folder in self.folders(context) {
             all.extend(self.bucket.list(Some(&folder))?.snapshots);
@@ -96,7 +96,7 @@ fn archived_folder(context: &Context) -> RepoPath {
 }
 
 /// Lists the snapshots in the bucket, oldest first. Retries any failed uploads beforehand.
-pub fn list(context: &Context, all_projects: bool) -> Result<Vec<Remote>> {
+pub fn list(context: &Context, all_projects: bool) -> Result<Vec<RemoteSnapshot>> {
     let Some(project_bucket) = ProjectBucket::of(context)? else {
         return Ok(Vec::new());
     };
@@ -133,7 +133,7 @@ pub fn fetch(context: &Context, id: &str) -> Result<Option<CommitId>> {
     };
     let repo = &context.repo;
     let all = project_bucket.list(context)?;
-    let lacks_base = |remote: &&Remote| {
+    let lacks_base = |remote: &&RemoteSnapshot| {
         remote.base.is_some() && !all.iter().any(|other| other.is_base_of(remote))
     };
     let matching = all
@@ -160,13 +160,13 @@ pub fn fetch(context: &Context, id: &str) -> Result<Option<CommitId>> {
             repo.commit_snapshot(tree, remote.created)?
         }
     };
-    repo.name_snapshot(&remote.id, commit)?;
+    repo.save_snapshot_ref(&remote.id, commit)?;
     Ok(Some(commit))
 }
 
 /// Removes these snapshots from the bucket. Any other snapshot that depends on one of them is
 /// uploaded again first.
-pub fn remove(context: &Context, to_remove: &[Remote]) -> Result<()> {
+pub fn remove(context: &Context, to_remove: &[RemoteSnapshot]) -> Result<()> {
     let Some(name) = bucket_name(&context.config.settings)?.filter(|_| !to_remove.is_empty())
     else {
         return Ok(());

@@ -11,11 +11,11 @@ use ftl_core::domain::trailers::Trailers;
 use ftl_core::domain::verdict::Withheld;
 use ftl_core::trusted::gate::{Gate, GateContext};
 use ftl_repo::Repo;
-use ftl_repo::approval::{ApprovalStatus, Approved};
+use ftl_repo::approval::{ApprovalStatus, ApprovedCommit};
 use ftl_repo::tasks::Stored;
 use ftl_repo::tree::Edits;
 
-use super::Moved;
+use super::MovedBranch;
 use crate::flow::access::audit;
 use crate::flow::context::Context;
 use crate::flow::patch::adopt::snapshot_of;
@@ -33,7 +33,7 @@ pub struct Renewed {
     pub as_approved: Vec<RepoPath>,
 }
 
-impl Moved {
+impl MovedBranch {
     /// Approves the branch as it was read. Its commits stay, with new trailers where those are
     /// missing or stale, unless a file is skipped or a commit on the way fails the gate.
     pub fn renew(
@@ -44,7 +44,7 @@ impl Moved {
     ) -> Result<Renewed> {
         let repo = &context.repo;
         let branch = &self.branch;
-        answers.allow.extend_from_slice(&branch.vouched);
+        answers.allow.extend_from_slice(&branch.already_allowed);
         let gate_context = context.current_gate_context()?;
         let start = repo.tree_of(branch.base)?;
         let tip_tree = repo.tree_of(branch.tip)?;
@@ -89,7 +89,12 @@ impl Moved {
             Some(tip) => tip,
             None => {
                 let trailers = branch.trailers(answers.allow.clone());
-                repo.commit_approved(Approved::new(result, branch.base, &branch.text, trailers))?
+                repo.commit_approved(ApprovedCommit::new(
+                    result,
+                    branch.base,
+                    &branch.text,
+                    trailers,
+                ))?
             }
         };
 
@@ -117,7 +122,7 @@ impl Moved {
             proof::keep(context, task)?;
         }
         repo.save_task_moving_branch(stored, Some(branch.tip), tip)?;
-        audit::record(context, audit::Step::Approved, &stored.task)?;
+        audit::record(context, audit::AuditEvent::Approved, &stored.task)?;
         Ok(Renewed {
             squashed,
             withheld: patch.withheld().to_vec(),
@@ -214,11 +219,11 @@ impl Moved {
             }
             let tree = repo.gated_tree(before, &patch, commit.tree)?;
             let branch_start = repo.tree_of(self.branch.base)?;
-            let approved = Approved {
+            let approved = ApprovedCommit {
                 parents,
                 replaces: Some(id),
                 branch_start: (id == self.branch.tip).then_some(branch_start),
-                ..Approved::new(tree, None, &text, trailers)
+                ..ApprovedCommit::new(tree, None, &text, trailers)
             };
             rewritten.insert(id, repo.commit_approved(approved)?);
         }

@@ -15,15 +15,15 @@ use bytes::Bytes;
 use tar::{Builder, EntryType, Header};
 
 use ftl_core::domain::io_error::IoContext;
-use ftl_core::domain::layer::Item;
+use ftl_core::domain::layer::LayerItem;
 use ftl_core::domain::path::RepoPath;
-use ftl_guest::protocol::{Area, Command, Found, HOME, WORKSPACE};
+use ftl_guest::protocol::{Area, Command, HOME, ListedKind, WORKSPACE};
 use ftl_sandbox::Runner;
-use ftl_sandbox::session::{Ended, Output, Session};
+use ftl_sandbox::session::{ExecOutcome, Output, Session};
 use ftl_sandbox::store::TaskStore;
 
 use crate::flow::exec::input;
-use crate::flow::workspace::environment::transfer::{self, Listing, Source};
+use crate::flow::workspace::environment::transfer::{self, Listing, ListingEntry};
 use crate::flow::{Failure, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(3600);
@@ -32,7 +32,7 @@ const REMOVE: &str = "rm -rf --";
 const REMOVE_LINKS: &str =
     r#"sh -ec 'for path in "$@"; do if [ -L "$path" ]; then rm -- "$path"; fi; done' sh"#;
 
-type Files = BTreeMap<RepoPath, Found>;
+type Files = BTreeMap<RepoPath, ListedKind>;
 
 /// Makes `area` in `to` match the same area in `from`. The changed files travel in an archive,
 /// which is kept in `scratch` meanwhile.
@@ -45,12 +45,12 @@ pub fn copy_changes(
 ) -> Result<()> {
     let wanted = walk(from, area)?;
     let present = walk(to, area)?;
-    let differs = |(path, found): &(&RepoPath, &Found)| match found {
-        Found::Untouched | Found::Special => false,
-        Found::Folder => true,
+    let differs = |(path, found): &(&RepoPath, &ListedKind)| match found {
+        ListedKind::Untouched | ListedKind::Special => false,
+        ListedKind::Folder => true,
         _ => present.get(*path) != Some(found),
     };
-    let source = |found: &Found| Source {
+    let source = |found: &ListedKind| ListingEntry {
         found: found.clone(),
         on_host: None,
     };
@@ -67,10 +67,10 @@ pub fn copy_changes(
 
     let (folders, files): (Vec<_>, Vec<_>) = changed
         .keys()
-        .partition(|path| changed[*path].found == Found::Folder);
+        .partition(|path| changed[*path].found == ListedKind::Folder);
     // Remove each link that a folder replaces first. Otherwise, removing a path in that folder
     // would follow the link.
-    let is_new = |path: &&RepoPath| present.get(*path) != Some(&Found::Folder);
+    let is_new = |path: &&RepoPath| present.get(*path) != Some(&ListedKind::Folder);
     shell.run_on(REMOVE_LINKS, folders.into_iter().filter(is_new))?;
     // An archive cannot put a file where a folder is.
     shell.run_on(REMOVE, files.into_iter())?;
@@ -78,13 +78,13 @@ pub fn copy_changes(
         let file = tempfile::tempfile_in(scratch.path("")).at(&scratch.path(""))?;
         shell.run("tar -xf -", pack(&changed, from, area, file)?)?;
     }
-    let is_gone = |path: &&RepoPath| matches!(wanted.get(*path), None | Some(Found::Special));
+    let is_gone = |path: &&RepoPath| matches!(wanted.get(*path), None | Some(ListedKind::Special));
     shell.run_on(REMOVE, walk(to, area)?.keys().filter(is_gone))
 }
 
 /// Lists every entry of the folders that were touched.
 fn walk(session: &Session, area: Area) -> Result<Files> {
-    session.renew_allowance();
+    session.reset_read_limits();
     let mut files = Files::new();
     let mut level = vec![RepoPath::root()];
     while !level.is_empty() {
@@ -92,7 +92,7 @@ fn walk(session: &Session, area: Area) -> Result<Files> {
         for (folder, entries) in folders.iter().zip(session.list_in(area, &folders)?) {
             for entry in entries {
                 let path = folder.join(&entry.name)?;
-                level.extend((entry.found == Found::Folder).then(|| path.clone()));
+                level.extend((entry.found == ListedKind::Folder).then(|| path.clone()));
                 files.insert(path, entry.found);
             }
         }
@@ -103,7 +103,7 @@ fn walk(session: &Session, area: Area) -> Result<Files> {
 fn pack(listing: &Listing, from: &Session, area: Area, file: File) -> Result<File> {
     let archive = Mutex::new(Builder::new(BufWriter::new(file)));
     let poisoned = || io::Error::other("an earlier write failed");
-    let sink = |path: &RepoPath, item: Item| {
+    let sink = |path: &RepoPath, item: LayerItem| {
         append(
             &mut *archive.lock().map_err(|_| poisoned())?,
             path.as_path(),
@@ -122,7 +122,7 @@ fn pack(listing: &Listing, from: &Session, area: Area, file: File) -> Result<Fil
     Ok(file)
 }
 
-fn append(archive: &mut Builder<impl io::Write>, path: &Path, item: Item) -> io::Result<()> {
+fn append(archive: &mut Builder<impl io::Write>, path: &Path, item: LayerItem) -> io::Result<()> {
     let mut header = Header::new_gnu();
     header.set_uid(0);
     header.set_gid(0);
@@ -130,7 +130,7 @@ fn append(archive: &mut Builder<impl io::Write>, path: &Path, item: Item) -> io:
     header.set_mode(0o755);
     header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
     match item {
-        Item::File {
+        LayerItem::File {
             content,
             executable,
             modified,
@@ -145,7 +145,7 @@ fn append(archive: &mut Builder<impl io::Write>, path: &Path, item: Item) -> io:
             );
             archive.append_data(&mut header, path, content)
         }
-        Item::Link { target } => {
+        LayerItem::Link { target } => {
             header.set_entry_type(EntryType::Symlink);
             // Git compares a target byte for byte, and `append_link` tidies one that is short.
             match header.set_link_name_literal(target) {
@@ -155,7 +155,7 @@ fn append(archive: &mut Builder<impl io::Write>, path: &Path, item: Item) -> io:
                 }
             }
         }
-        Item::Twin(other) => archive.append_path_with_name(other, path),
+        LayerItem::SameAsFile(other) => archive.append_path_with_name(other, path),
         _ => {
             header.set_entry_type(EntryType::Directory);
             archive.append_data(&mut header, path, io::empty())
@@ -207,7 +207,7 @@ impl AreaShell<'_> {
                 None
             })?;
         match ended {
-            Ended::Exited(0) => Ok(()),
+            ExecOutcome::Exited(0) => Ok(()),
             _ => Err(Failure::not_ready(format!(
                 "cannot copy the task's files: `{script}` failed in the sandbox"
             ))

@@ -9,13 +9,13 @@ use ftl_core::domain::id::{TaskName, Token};
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Task;
-use ftl_guest::protocol::{Area, Found};
+use ftl_guest::protocol::{Area, ListedKind};
 use ftl_sandbox::Runner;
 use ftl_sandbox::session::Session;
 use ftl_sandbox::store::{SEED, TaskStore};
 
 use super::copy_changes::copy_changes;
-use crate::flow::access::audit::{self, Step};
+use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::context::{Context, Project};
 use crate::flow::records::{crash_notes, proof, register, tasks};
 use crate::flow::task::sandbox::discard_after;
@@ -96,7 +96,7 @@ fn create(project: &Project, original: Option<&Original>, mut fork: Task) -> Res
             }
         }
     };
-    audit::record(project, Step::Started, &stored.task)?;
+    audit::record(project, AuditEvent::Started, &stored.task)?;
     Ok(stored.task)
 }
 
@@ -111,7 +111,7 @@ fn copy_sandbox(
     let mut env_files = Vec::new();
     if description.layers.pop_if(|layer| *layer == seed).is_some() {
         for (path, source) in transfer::list_host(&seed, RepoPath::root(), &mut |_, _| Ok(true))? {
-            if let (Found::File { .. }, Some(place)) = (source.found, source.on_host) {
+            if let (ListedKind::File { .. }, Some(place)) = (source.found, source.on_host) {
                 env_files.push((path, fs::read(&place).at(&place)?));
             }
         }
@@ -122,8 +122,8 @@ fn copy_sandbox(
         .admissible
         .iter()
         .filter_map(|file| file.sha256.as_ref());
-    for content in digests.filter_map(|digest| original.store.kept(digest)) {
-        store.keep(&content)?;
+    for content in digests.filter_map(|digest| original.store.read_withheld(digest)) {
+        store.save_withheld(&content)?;
     }
 
     let session = inspect_with(project, &original.runner, store)?;

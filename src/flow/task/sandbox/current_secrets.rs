@@ -15,10 +15,10 @@ use ftl_core::domain::event::Event;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{LeftOut, Omission, State, Task};
-use ftl_core::trusted::known::{Kind, KnownSecrets, how_to_call_plain};
+use ftl_core::trusted::known::{KnownSecrets, KnownValueKind, not_a_secret_hint};
 use ftl_core::trusted::secrets::Vault;
-use ftl_guest::protocol::Found;
-use ftl_repo::snapshot::{Masked, Screen};
+use ftl_guest::protocol::ListedKind;
+use ftl_repo::snapshot::{MaskedFile, SecretScreen};
 use ftl_sandbox::store::TaskStore;
 use ftl_sandbox::{Keep, discard};
 
@@ -61,8 +61,8 @@ pub fn has_no_withdrawn_grant(sandbox: &Sandbox, config: &Config) -> Result<bool
 }
 
 /// Returns a sentence for each masked file, and one on how to mark a value as not secret.
-pub fn mask_notices(masked: &[Masked]) -> Vec<String> {
-    let notice = |file: &Masked| {
+pub fn mask_notices(masked: &[MaskedFile]) -> Vec<String> {
+    let notice = |file: &MaskedFile| {
         let place = |(line, name): &(usize, Option<String>)| {
             format!(
                 "{} on line {line}",
@@ -86,7 +86,7 @@ pub fn mask_notices(masked: &[Masked]) -> Vec<String> {
     if let (Some(name), Some(last)) = (names.next_back(), notices.last_mut()) {
         *last += &format!(
             " Your own files keep the real values. {}",
-            how_to_call_plain(name)
+            not_a_secret_hint(name)
         );
     }
     notices
@@ -146,7 +146,7 @@ fn reason_to_replace(
     task: &Task,
     store: &TaskStore,
     vault: &Vault,
-    screen: &Screen,
+    screen: &SecretScreen,
 ) -> Result<Option<String>> {
     if holds_new_secret(context, task, store, vault, screen)? {
         return Ok(Some("held something that is now secret".into()));
@@ -162,7 +162,7 @@ fn holds_new_secret(
     task: &Task,
     store: &TaskStore,
     vault: &Vault,
-    screen: &Screen,
+    screen: &SecretScreen,
 ) -> Result<bool> {
     let given = SecretsGiven::read(store)?;
     let known = vault.known();
@@ -206,7 +206,7 @@ fn holds_new_secret(
 fn secrets_in<'a>(files: &[(RepoPath, Vec<u8>)], known: &'a KnownSecrets) -> BTreeSet<&'a str> {
     let sightings = files.iter().flat_map(|(_, content)| known.find(content));
     sightings
-        .filter(|seen| seen.kind == Kind::Real)
+        .filter(|seen| seen.kind == KnownValueKind::Real)
         .map(|seen| seen.name)
         .collect()
 }
@@ -217,7 +217,7 @@ fn holds_secret(layer: &Path, known: &KnownSecrets) -> Result<bool> {
     }
     for source in transfer::list_host(layer, RepoPath::root(), &mut |_, _| Ok(true))?.into_values()
     {
-        if let (Found::File { .. }, Some(place)) = (source.found, source.on_host)
+        if let (ListedKind::File { .. }, Some(place)) = (source.found, source.on_host)
             && known.holds_real_value(&fs::read(&place).at(&place)?)
         {
             return Ok(true);
@@ -232,7 +232,7 @@ fn remove_new_secrets(
     project: &Project,
     turn: &Turn,
     task: &mut Task,
-    screen: &Screen,
+    screen: &SecretScreen,
 ) -> Result<()> {
     let repo = &project.repo;
     let latest = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;

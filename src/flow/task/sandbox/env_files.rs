@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::secrets::{EnvFile, Vault};
-use ftl_guest::protocol::{Found, WORKSPACE};
+use ftl_guest::protocol::{ListedKind, WORKSPACE};
 use ftl_sandbox::store::{SEED, TaskStore};
 
 use crate::flow::context::Project;
@@ -105,7 +105,7 @@ pub fn first_versions(store: &TaskStore) -> Result<Vec<(RepoPath, Vec<u8>)>> {
     if folder.exists() {
         for (path, source) in transfer::list_host(&folder, RepoPath::root(), &mut |_, _| Ok(true))?
         {
-            if let (Found::File { .. }, Some(place)) = (source.found, source.on_host) {
+            if let (ListedKind::File { .. }, Some(place)) = (source.found, source.on_host) {
                 files.push((path, fs::read(&place).at(&place)?));
             }
         }

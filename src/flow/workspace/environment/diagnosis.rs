@@ -4,9 +4,9 @@ use regex::Regex;
 
 use ftl_core::domain::host::{Host, HostPattern};
 use ftl_core::domain::task::Outcome;
-use ftl_core::trusted::proxy::{Denial, Reason};
+use ftl_core::trusted::proxy::{Denial, DenialReason};
 
-use super::script::Ran;
+use super::script::ScriptResult;
 use crate::flow::Failure;
 use crate::flow::workspace::launch::Launcher;
 
@@ -19,7 +19,13 @@ const NOT_FOUND: [&str; 2] = [
 
 /// Returns the error for a failed `command`, which the setting `key` names. `advice` is the hint to
 /// give if nothing suggests that the sandbox was the cause.
-pub fn failure(launcher: &Launcher, key: &str, command: &str, ran: &Ran, advice: &str) -> Failure {
+pub fn failure(
+    launcher: &Launcher,
+    key: &str,
+    command: &str,
+    ran: &ScriptResult,
+    advice: &str,
+) -> Failure {
     let code = ran.ending.exit_code.map(|code| format!("exit code {code}"));
     let cause = ran.ending.summary.clone().or(code).unwrap_or_default();
     let lines: Vec<_> = ran.output.lines().collect();
@@ -32,7 +38,7 @@ pub fn failure(launcher: &Launcher, key: &str, command: &str, ran: &Ran, advice:
     failure
 }
 
-fn fixes(launcher: &Launcher, ran: &Ran) -> Vec<String> {
+fn fixes(launcher: &Launcher, ran: &ScriptResult) -> Vec<String> {
     let says = |texts: &[&str]| texts.iter().any(|text| ran.output.contains(text));
     let mut fixes = Vec::from_iter(missing_program(ran).map(|name| install_hint(launcher, name)));
     fixes.extend(ran.denials.iter().filter_map(allow_hint));
@@ -57,7 +63,7 @@ fn fixes(launcher: &Launcher, ran: &Ran) -> Vec<String> {
     fixes
 }
 
-fn missing_program(ran: &Ran) -> Option<&str> {
+fn missing_program(ran: &ScriptResult) -> Option<&str> {
     NOT_FOUND.iter().find_map(|pattern| {
         let last = Regex::new(pattern)
             .ok()?
@@ -91,17 +97,17 @@ fn allow_hint(denial: &Denial) -> Option<String> {
     let host: Host = denial.host.parse().ok()?;
     let destination = destination(denial)?;
     Some(match denial.reason {
-        Reason::PrivateAddress if host.is_loopback() => format!(
+        DenialReason::PrivateAddress if host.is_loopback() => format!(
             "{destination} is on this machine: list the port {} in `network.forward`",
             denial.port
         ),
-        Reason::PrivateAddress if host.name().is_some() => format!(
+        DenialReason::PrivateAddress if host.name().is_some() => format!(
             "{host} is on a private address: if it is your mirror, list it in `network.private`"
         ),
-        Reason::NotAllowed | Reason::Declined | Reason::PrivateAddress => {
+        DenialReason::NotAllowed | DenialReason::Declined | DenialReason::PrivateAddress => {
             format!("if it needs {destination}, run `ftl init`, or `ftl allow 'GET {destination}'`")
         }
-        Reason::MethodOrPath => format!(
+        DenialReason::MethodOrPath => format!(
             "your rules for {destination} refused a request (a download-only rule refuses git's POST): \
              `ftl allow 'POST {destination}/*/git-upload-pack'` allows that POST, \
              and `ftl allow {destination}` allows everything"
@@ -121,7 +127,7 @@ fn destination(denial: &Denial) -> Option<String> {
 
 /// Returns the loopback port that the command failed to connect to, according to its output. Such a
 /// connection does not go through the proxy, so there is no denial for it.
-fn local_port(ran: &Ran) -> Option<u16> {
+fn local_port(ran: &ScriptResult) -> Option<u16> {
     let refused = Regex::new("(?i)connection refused|ECONNREFUSED|connect to server").ok()?;
     let address = Regex::new(r#"(?:localhost|127\.0\.0\.1)["')]*(?::|,? port[ =])(\d+)"#).ok()?;
     let port = address.captures(&ran.output)?[1].parse().ok();

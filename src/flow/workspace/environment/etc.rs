@@ -25,7 +25,7 @@ use bstr::ByteSlice;
 use ftl_core::domain::digest::key;
 use ftl_core::domain::event::Event;
 use ftl_core::domain::io_error::IoContext;
-use ftl_core::domain::layer::{Item, Sink};
+use ftl_core::domain::layer::{LayerItem, Sink};
 use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::secrets::Vault;
 use ftl_sandbox::layers::{Layer, LayerCache};
@@ -231,18 +231,18 @@ impl EtcCopier<'_> {
         let mut written = HashSet::new();
         for (path, metadata) in found.iter().filter(|(_, found)| is_public(found)) {
             if metadata.is_dir() {
-                sink(path, Item::Folder).at(path.as_path())?;
+                sink(path, LayerItem::Folder).at(path.as_path())?;
                 folders.insert(path.clone());
             } else if SYSTEM_ROOTS.iter().any(|roots| path.as_bstr() == roots) {
                 let target = TRUST_BUNDLE.as_bytes();
-                sink(path, Item::Link { target }).at(path.as_path())?;
+                sink(path, LayerItem::Link { target }).at(path.as_path())?;
             } else if metadata.is_symlink()
                 && let Ok(target) = fs::read_link(self.full_path(path.as_bytes()))
             {
                 let target = target.as_os_str().as_bytes();
-                sink(path, Item::Link { target }).at(path.as_path())?;
+                sink(path, LayerItem::Link { target }).at(path.as_path())?;
             } else if let Some(content) = self.content(path, metadata, &shipped) {
-                let item = Item::File {
+                let item = LayerItem::File {
                     content: &content,
                     executable: metadata.mode() & 0o001 != 0,
                     modified: metadata.modified().at(path.as_path())?,
@@ -284,7 +284,7 @@ impl EtcCopier<'_> {
                 if path == mount_point && !mount.host.is_dir() {
                     sink(&path, new_file(b"")).at(path.as_path())?;
                 } else {
-                    sink(&path, Item::Folder).at(path.as_path())?;
+                    sink(&path, LayerItem::Folder).at(path.as_path())?;
                     folders.insert(path);
                 }
             }
@@ -293,8 +293,8 @@ impl EtcCopier<'_> {
     }
 }
 
-fn new_file(content: &[u8]) -> Item<'_> {
-    Item::File {
+fn new_file(content: &[u8]) -> LayerItem<'_> {
+    LayerItem::File {
         content,
         executable: false,
         modified: std::time::SystemTime::now(),

@@ -36,7 +36,7 @@ const NOTICES: &str = "notices.v1";
 
 /// What a workspace is for, which decides its layers and how its tree is checked for secrets.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum WorkspacePurpose {
     /// An agent's or a command's task.
     Task {
         /// Whether to leave out the packages that earlier tasks installed.
@@ -52,7 +52,7 @@ pub enum Purpose {
     Unreviewed { snapshot: ObjectId },
 }
 
-impl Purpose {
+impl WorkspacePurpose {
     /// Returns this purpose for a tree that an agent made from `snapshot`.
     pub fn with_patch_on(mut self, snapshot: ObjectId) -> Self {
         let Self::Task { snapshot: own, .. } = &mut self else {
@@ -74,7 +74,7 @@ pub fn prepare_workspace(
     launcher: &Launcher,
     id: &Token,
     tree: ObjectId,
-    purpose: Purpose,
+    purpose: WorkspacePurpose,
     vault: &Arc<Vault>,
 ) -> Result<TaskStore> {
     let home = &launcher.context.home;
@@ -87,10 +87,10 @@ pub fn prepare_workspace(
         Ok(launcher.context.repo.capture_tree(tree, &screen)?.tree)
     };
     match purpose {
-        Purpose::Task { snapshot: None, .. } => {}
-        Purpose::Baseline => tree = screened(tree)?,
-        Purpose::Unreviewed { snapshot }
-        | Purpose::Task {
+        WorkspacePurpose::Task { snapshot: None, .. } => {}
+        WorkspacePurpose::Baseline => tree = screened(tree)?,
+        WorkspacePurpose::Unreviewed { snapshot }
+        | WorkspacePurpose::Task {
             snapshot: Some(snapshot),
             ..
         } => {
@@ -107,7 +107,7 @@ pub fn prepare_workspace(
     let notice_lines = RefCell::new(String::new());
     // Only a task gives notices, since its tests would repeat them.
     let notify = |notice: String| {
-        if matches!(purpose, Purpose::Task { .. }) {
+        if matches!(purpose, WorkspacePurpose::Task { .. }) {
             notice_lines.borrow_mut().push_str(&format!("{notice}\n"));
             launcher.reporter.report(Event::Notice(notice));
         }
@@ -138,7 +138,7 @@ pub fn prepare_workspace(
         }
     }
     let cache = open_cache()?;
-    if let Purpose::Task {
+    if let WorkspacePurpose::Task {
         is_fresh,
         instructions,
         ..

@@ -15,7 +15,7 @@ use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Task;
 use ftl_core::trusted::secrets::Vault;
-use ftl_guest::protocol::{Area, Found};
+use ftl_guest::protocol::{Area, ListedKind};
 use ftl_sandbox::Runner;
 use ftl_sandbox::layers::{Layer, LayerCache};
 use ftl_sandbox::session::Session;
@@ -24,7 +24,7 @@ use ftl_sandbox::store::{Claim, TaskStore};
 use self::checker::OriginChecker;
 use super::screened::{Screened, drop_empty_folders, screen};
 use super::transfer::{self, Listing};
-use crate::flow::access::granted::Granted;
+use crate::flow::access::granted::GrantRecord;
 use crate::flow::context::{Context, Project};
 use crate::flow::workspace::launch::{self, Launcher};
 use crate::flow::{Failure, Result};
@@ -49,7 +49,7 @@ struct Origin {
     task: String,
     /// The tree of its snapshot.
     tree: String,
-    granted: Granted,
+    granted: GrantRecord,
     files: Vec<RepoPath>,
 }
 
@@ -57,7 +57,7 @@ struct Origin {
 ///
 /// A layer from FTL 0.2 has no notes. It gets a single origin, from the tree and grants in `now`
 /// when it is first seen. That origin is saved beside the layer.
-fn origins(project: &Project, layer: &Layer, now: (ObjectId, &Granted)) -> Result<Vec<Origin>> {
+fn origins(project: &Project, layer: &Layer, now: (ObjectId, &GrantRecord)) -> Result<Vec<Origin>> {
     let mut notes = fs::read(layer.notes()).at(&layer.notes())?;
     if notes.is_empty() {
         let file = project
@@ -66,7 +66,7 @@ fn origins(project: &Project, layer: &Layer, now: (ObjectId, &Granted)) -> Resul
             .join(format!("{}.origin", layer.name()));
         if !file.exists() {
             let mut files = list_layers(&[layer.files()])?;
-            files.retain(|_, source| source.found != Found::Folder);
+            files.retain(|_, source| source.found != ListedKind::Folder);
             let origin = Origin {
                 task: "an earlier version of FTL".into(),
                 tree: now.0.to_string(),
@@ -100,7 +100,7 @@ pub(super) fn layer(
     let Some(layer) = cache.recall(&role) else {
         return Ok(None);
     };
-    let granted = Granted::now(&launcher.context.config, vault);
+    let granted = GrantRecord::now(&launcher.context.config, vault);
     let mut checker = OriginChecker::open(launcher.context, tree, vault.known());
     let mut unwanted = BTreeSet::new();
     for origin in origins(launcher.context, &layer, (tree, &granted))? {
@@ -119,8 +119,8 @@ pub(super) fn layer(
     screen(cache, &role, layer, &unwanted, vault).map(Some)
 }
 
-fn is_package(path: &RepoPath, found: &Found) -> Result<bool> {
-    let is_top = path.as_bytes() == PACKAGES && *found == Found::Folder;
+fn is_package(path: &RepoPath, found: &ListedKind) -> Result<bool> {
+    let is_top = path.as_bytes() == PACKAGES && *found == ListedKind::Folder;
     Ok(is_top || (!path.parent().is_root() && path.as_bytes() != STATE))
 }
 
@@ -138,9 +138,9 @@ fn list_layers(layers: &[PathBuf]) -> Result<Listing> {
 }
 
 /// Rounds a file's time down to a whole second, as Docker's copy of a layer does.
-fn in_whole_seconds(found: &Found) -> Found {
+fn in_whole_seconds(found: &ListedKind) -> ListedKind {
     let mut found = found.clone();
-    if let Found::File { modified, .. } = &mut found {
+    if let ListedKind::File { modified, .. } = &mut found {
         *modified -= *modified % 1_000_000_000;
     }
     found
@@ -168,14 +168,14 @@ impl Installed {
 
     fn has_changed(&self) -> bool {
         let mut all = self.before.iter().chain(&self.now);
-        all.any(|(path, source)| source.found != Found::Folder && !self.is_same(path))
+        all.any(|(path, source)| source.found != ListedKind::Folder && !self.is_same(path))
     }
 
     fn changed_files(&self) -> impl Iterator<Item = &RepoPath> {
         let files = self
             .now
             .iter()
-            .filter(|(_, source)| source.found != Found::Folder);
+            .filter(|(_, source)| source.found != ListedKind::Folder);
         files
             .map(|(path, _)| path)
             .filter(|path| !self.is_same(path))
@@ -187,12 +187,12 @@ impl Installed {
         let changed = self
             .now
             .iter()
-            .filter(|(path, source)| source.found == Found::Folder || !self.is_same(path));
+            .filter(|(path, source)| source.found == ListedKind::Folder || !self.is_same(path));
         packages.extend(changed.map(|(path, source)| (path.clone(), source.clone())));
         // Nothing may be written below what has become a link or a file.
         let folders = packages
             .iter()
-            .filter(|(_, source)| source.found == Found::Folder);
+            .filter(|(_, source)| source.found == ListedKind::Folder);
         let folders: HashSet<_> = folders.map(|(path, _)| path.clone()).collect();
         packages.retain(|path, _| path.ancestors().all(|above| folders.contains(&above)));
         drop_empty_folders(&mut packages);
@@ -242,9 +242,9 @@ fn keep_installed(
     let earlier = Vec::from_iter(current.iter().map(Layer::files));
     let packages = installed.merged_into(list_layers(&earlier)?);
 
-    let mut granted = Granted::to_task(store)?;
+    let mut granted = GrantRecord::to_task(store)?;
     // The user may have allowed a host while it ran.
-    granted.add(Granted::by_settings(&context.config));
+    granted.add(GrantRecord::by_settings(&context.config));
     let tree = context.repo.tree_of(task.snapshot)?;
     let noted = current
         .as_ref()

@@ -9,11 +9,11 @@ use bstr::ByteSlice;
 
 use ftl_core::domain::digest::key;
 use ftl_core::domain::io_error::IoContext;
-use ftl_core::domain::layer::Item;
+use ftl_core::domain::layer::LayerItem;
 use ftl_core::domain::path::RepoPath;
-use ftl_core::trusted::known::{Kind, KnownSecrets};
+use ftl_core::trusted::known::{KnownSecrets, KnownValueKind};
 use ftl_core::trusted::secrets::Vault;
-use ftl_guest::protocol::Found;
+use ftl_guest::protocol::ListedKind;
 use ftl_sandbox::layers::{Layer, LayerCache};
 
 use super::times;
@@ -93,8 +93,8 @@ pub fn screen(
         let mut left_out = Vec::new();
         for (path, source) in &listing {
             let content = match (&source.found, &source.on_host) {
-                (Found::File { .. }, Some(full_path)) => fs::read(full_path).at(full_path)?,
-                (Found::Link { target }, _) => target.to_vec(),
+                (ListedKind::File { .. }, Some(full_path)) => fs::read(full_path).at(full_path)?,
+                (ListedKind::Link { target }, _) => target.to_vec(),
                 _ => Vec::new(),
             };
             let has_secret_path = holds_secret(path.as_bytes(), known, &passed);
@@ -114,9 +114,9 @@ pub fn screen(
         cache.build::<Failure>(&layer, |sink| {
             for (path, source) in &listing {
                 let item = match (&source.found, &source.on_host) {
-                    (Found::File { .. }, Some(full_path)) => Item::Twin(full_path),
-                    (Found::Link { target }, _) => Item::Link { target },
-                    _ => Item::Folder,
+                    (ListedKind::File { .. }, Some(full_path)) => LayerItem::SameAsFile(full_path),
+                    (ListedKind::Link { target }, _) => LayerItem::Link { target },
+                    _ => LayerItem::Folder,
                 };
                 sink(path, item).at(path.as_path())?;
             }
@@ -142,9 +142,9 @@ pub fn screen(
 pub(super) fn drop_empty_folders(listing: &mut Listing) {
     let files = listing
         .iter()
-        .filter(|(_, source)| source.found != Found::Folder);
+        .filter(|(_, source)| source.found != ListedKind::Folder);
     let needed: BTreeSet<_> = files.flat_map(|(path, _)| path.ancestors()).collect();
-    listing.retain(|path, source| source.found != Found::Folder || needed.contains(path));
+    listing.retain(|path, source| source.found != ListedKind::Folder || needed.contains(path));
 }
 
 /// Whether `content` has a real secret that the user does not pass in. One value may have several
@@ -155,7 +155,7 @@ fn holds_secret(content: &[u8], known: &KnownSecrets, passed: &BTreeSet<String>)
     }
     let reals: Vec<_> = known
         .find(content)
-        .filter(|seen| seen.kind == Kind::Real)
+        .filter(|seen| seen.kind == KnownValueKind::Real)
         .collect();
     let allowed = reals.iter().filter(|seen| passed.contains(seen.name));
     let allowed: BTreeSet<_> = allowed.map(|seen| seen.span.start).collect();

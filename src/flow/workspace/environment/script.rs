@@ -13,7 +13,7 @@ use ftl_sandbox::store::TaskStore;
 use ftl_sandbox::{Keep, discard};
 
 use crate::flow::access::network::NetworkAccess;
-use crate::flow::exec::drive::{Ending, Setting, drive};
+use crate::flow::exec::drive::{RunResult, RunSettings, drive};
 use crate::flow::exec::work::Work;
 use crate::flow::workspace::launch::{Launcher, Programs};
 use crate::flow::{Failure, Result};
@@ -22,8 +22,8 @@ const OUTPUT_BYTES: usize = 8 << 10;
 const TRANSCRIPT_BYTES: usize = 4 << 20;
 
 /// How a script ended, and what it printed.
-pub struct Ran {
-    pub ending: Ending,
+pub struct ScriptResult {
+    pub ending: RunResult,
     /// The last few kilobytes of its output, for showing to the user.
     pub output: String,
     /// The last few megabytes of its output, for parsing test results.
@@ -61,7 +61,7 @@ pub struct Shell<'a> {
 
 impl Shell<'_> {
     /// Runs `script` with `sh`, in the folder that has the project's settings file.
-    pub fn run(&self, script: &str) -> Result<Ran> {
+    pub fn run(&self, script: &str) -> Result<ScriptResult> {
         let Self {
             launcher,
             network,
@@ -69,7 +69,7 @@ impl Shell<'_> {
         } = self;
         let project_file = launcher.context.config.project_file.as_deref();
         let folder = project_file.and_then(|file| launcher.context.repo.relative(file.parent()?));
-        let setting = Setting {
+        let setting = RunSettings {
             environment: launcher.environment(network, None),
             folder: &folder.unwrap_or_else(RepoPath::root),
             limit: launcher.limit,
@@ -88,7 +88,7 @@ impl Shell<'_> {
             .known()
             .mask(String::from_utf8_lossy(&tail).trim_end());
         let start = transcript.ceil_char_boundary(transcript.len().saturating_sub(OUTPUT_BYTES));
-        Ok(Ran {
+        Ok(ScriptResult {
             ending,
             output: transcript[start..].into(),
             transcript,
@@ -103,7 +103,7 @@ pub fn run<T>(
     store: TaskStore,
     vault: Arc<Vault>,
     script: &str,
-    then: impl FnOnce(&Session, Ran) -> Result<T>,
+    then: impl FnOnce(&Session, ScriptResult) -> Result<T>,
 ) -> Result<T> {
     open(launcher, store, vault, |shell| {
         then(shell.session, shell.run(script)?)

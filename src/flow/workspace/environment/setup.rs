@@ -12,11 +12,11 @@ use ftl_core::domain::digest::key;
 use ftl_core::domain::event::{Event, Stage};
 use ftl_core::domain::id::Token;
 use ftl_core::domain::io_error::IoContext;
-use ftl_core::domain::layer::Item;
+use ftl_core::domain::layer::LayerItem;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Outcome;
 use ftl_core::trusted::secrets::Vault;
-use ftl_guest::protocol::{Area, Found};
+use ftl_guest::protocol::{Area, ListedKind};
 use ftl_repo::tree::{Kind, TreeView};
 use ftl_sandbox::layers::{Layer, LayerCache};
 
@@ -24,7 +24,7 @@ use super::screened::{Screened, screen};
 use super::{diagnosis, script, times, transfer};
 use crate::config::Config;
 use crate::flow::access::clients::BROWSER_FOLDER;
-use crate::flow::access::granted::{Granted, passed_names};
+use crate::flow::access::granted::{GrantRecord, passed_names};
 use crate::flow::workspace::launch::{Extras, Launcher};
 use crate::flow::{Failure, Result};
 
@@ -73,7 +73,7 @@ const VERSIONS_KEPT: usize = 3;
 #[derive(Serialize, Deserialize)]
 struct SetupInputs {
     tree: String,
-    granted: Granted,
+    granted: GrantRecord,
 }
 
 /// The cache entry for one run of `setup`, which is two layers: the workspace's and the home's.
@@ -104,13 +104,14 @@ impl SetupLayers<'_> {
         let is_current_tree = |built| {
             built == snapshot
                 || matches!(
-                    repo.shows_too_much(built, snapshot, vault.known()),
+                    repo.exposes_hidden_content(built, snapshot, vault.known()),
                     Ok(false)
                 )
         };
         // The user may have allowed a host since this command read the settings.
-        let is_granted = |seen: &Granted| {
-            let is_in = |config: &Config| seen.withdrawn(&Granted::now(config, vault)).is_empty();
+        let is_granted = |seen: &GrantRecord| {
+            let is_in =
+                |config: &Config| seen.withdrawn(&GrantRecord::now(config, vault)).is_empty();
             is_in(&context.config) || context.load_config().as_ref().is_ok_and(is_in)
         };
         let is_current = |seen: SetupInputs| {
@@ -178,7 +179,7 @@ pub fn layers(
                 .context
                 .home
                 .lock(&format!("{}.lock", entry.role))?;
-            let granted = Granted::now(&launcher.context.config, vault);
+            let granted = GrantRecord::now(&launcher.context.config, vault);
             let built = entry.find(&entry.open_cache()?)?;
             let layers = match built {
                 Some(layers) => layers,
@@ -239,11 +240,11 @@ pub fn hide_deleted(
             let folders: BTreeSet<_> = deleted.iter().flat_map(RepoPath::ancestors).collect();
             folders
                 .iter()
-                .try_for_each(|folder| sink(folder, Item::Folder))
+                .try_for_each(|folder| sink(folder, LayerItem::Folder))
                 .doing("write a cached layer")?;
             deleted
                 .iter()
-                .try_for_each(|path| sink(path, Item::Whiteout))
+                .try_for_each(|path| sink(path, LayerItem::Whiteout))
                 .doing("write a cached layer")?;
             Ok(Vec::new())
         })?;
@@ -259,7 +260,7 @@ fn build(
     command: &str,
     tree: ObjectId,
     extras: &Extras,
-    mut granted: Granted,
+    mut granted: GrantRecord,
 ) -> Result<[Layer; 2]> {
     let launcher = entry.launcher;
     let vault = script::vault(launcher)?;
@@ -272,15 +273,15 @@ fn build(
         }
         // The user may have allowed a host while it ran.
         if let Ok(config) = launcher.context.load_config() {
-            granted.add(Granted::by_settings(&config));
+            granted.add(GrantRecord::by_settings(&config));
         }
         let tree = tree.to_string();
         let notes = serde_json::to_vec(&SetupInputs { tree, granted })?;
         let mut unignored = Vec::new();
         // Only new files are cached, since the snapshot's own come from the checkout.
-        let mut is_new = |path: &RepoPath, found: &Found| {
+        let mut is_new = |path: &RepoPath, found: &ListedKind| {
             let old = base.node(path).at(path.as_path())?;
-            let is_folder = *found == Found::Folder;
+            let is_folder = *found == ListedKind::Folder;
             let is_outermost =
                 old.is_none() && base.node(&path.parent()).at(path.as_path())?.is_some();
             if path.as_bytes() == b".git" {
@@ -290,8 +291,9 @@ fn build(
             }
             Ok(old.is_none() || (old == Some(Node::Folder) && is_folder))
         };
-        let mut is_kept_in_home =
-            |path: &RepoPath, _: &Found| -> Result<bool> { Ok(path.as_bstr() != BROWSER_FOLDER) };
+        let mut is_kept_in_home = |path: &RepoPath, _: &ListedKind| -> Result<bool> {
+            Ok(path.as_bstr() != BROWSER_FOLDER)
+        };
         let workspace =
             transfer::list_guest(session, Area::Workspace, RepoPath::root(), &mut is_new)?;
         let home =

@@ -14,7 +14,7 @@ use ftl_core::domain::event::Event;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::secrets::Vault;
-use ftl_guest::protocol::Found;
+use ftl_guest::protocol::ListedKind;
 use ftl_sandbox::layers::LayerCache;
 
 use super::screened::Screened;
@@ -49,13 +49,13 @@ pub fn layer(
     }
 
     let ftl_home = launcher.context.home.home().path();
-    let mut is_shown = |path: &RepoPath, found: &Found| {
+    let mut is_shown = |path: &RepoPath, found: &ListedKind| {
         let full_path = repo.root().join(path.as_path());
-        let is_folder = *found == Found::Folder;
+        let is_folder = *found == ListedKind::Folder;
         let is_hidden = !(path.is_within(&top) || top.is_within(path))
             || path.name() == b".git"
             || full_path == ftl_home
-            || (matches!(found, Found::File { .. }) && is_secret(&full_path))
+            || (matches!(found, ListedKind::File { .. }) && is_secret(&full_path))
             || base.is_left_out(path, is_folder).at(path.as_path())?;
         Ok(!is_hidden)
     };
@@ -76,10 +76,11 @@ pub fn instructions(cache: &LayerCache, names: &[&str], vault: &Vault) -> Result
         let Ok(full_path) = home.join(name).canonicalize() else {
             continue;
         };
-        let found = Found::at(&full_path, &full_path.metadata().at(&full_path)?).at(&full_path)?;
-        if found == Found::Folder {
-            let mut is_shown = |path: &RepoPath, found: &Found| {
-                let is_file = matches!(found, Found::File { .. });
+        let found =
+            ListedKind::at(&full_path, &full_path.metadata().at(&full_path)?).at(&full_path)?;
+        if found == ListedKind::Folder {
+            let mut is_shown = |path: &RepoPath, found: &ListedKind| {
+                let is_file = matches!(found, ListedKind::File { .. });
                 Ok(path.name() != b".git"
                     && !(is_file && is_secret(&full_path.join(path.as_path()))))
             };
@@ -89,10 +90,10 @@ pub fn instructions(cache: &LayerCache, names: &[&str], vault: &Vault) -> Result
                 listing.insert(RepoPath::new(in_home)?, source);
             }
         }
-        let source = |found, on_host| transfer::Source { found, on_host };
+        let source = |found, on_host| transfer::ListingEntry { found, on_host };
         listing.extend(
             top.ancestors()
-                .map(|folder| (folder, source(Found::Folder, None))),
+                .map(|folder| (folder, source(ListedKind::Folder, None))),
         );
         listing.insert(top, source(found, Some(full_path)));
     }
@@ -115,15 +116,18 @@ fn cache_without_secrets(
         key(states.chain([known.digest().into(), times::FORMAT.into()]))
     ));
     if !layer.exists() {
-        let holds_secret = |source: &transfer::Source| match (&source.found, &source.on_host) {
+        let holds_secret = |source: &transfer::ListingEntry| match (&source.found, &source.on_host)
+        {
             // A larger file is not read, since writing the layer refuses it. An unreadable one is
             // left out.
-            (Found::File { size, .. }, Some(full_path)) if *size <= transfer::MAX_FILE_BYTES => {
+            (ListedKind::File { size, .. }, Some(full_path))
+                if *size <= transfer::MAX_FILE_BYTES =>
+            {
                 !std::fs::read(full_path).is_ok_and(|content| !known.holds_real_value(&content))
             }
             _ => false,
         };
-        let is_tainted = |_: &RepoPath, source: &mut transfer::Source| {
+        let is_tainted = |_: &RepoPath, source: &mut transfer::ListingEntry| {
             known.has_real_values() && holds_secret(source)
         };
         let left_out = listing.extract_if(.., is_tainted).map(|(path, _)| path);

@@ -9,9 +9,9 @@ use std::time::{Duration, SystemTime};
 use bstr::ByteSlice;
 
 use ftl_core::domain::io_error::IoContext;
-use ftl_core::domain::layer::{Item, Sink};
+use ftl_core::domain::layer::{LayerItem, Sink};
 use ftl_core::domain::path::RepoPath;
-use ftl_guest::protocol::{Area, Found};
+use ftl_guest::protocol::{Area, ListedKind};
 use ftl_sandbox::session::Session;
 
 use super::transfer::{self, Listing};
@@ -36,8 +36,8 @@ pub fn write(sink: Sink, mut listing: Listing, guest: Option<(&Session, Area)>) 
 pub fn date_folders(sink: Sink, listing: &Listing) -> Result<()> {
     let time = SystemTime::now() - SHIFT;
     for (path, source) in listing {
-        if source.found == Found::Folder {
-            sink(path, Item::FolderTime(time)).at(path.as_path())?;
+        if source.found == ListedKind::Folder {
+            sink(path, LayerItem::FolderTime(time)).at(path.as_path())?;
         }
     }
     Ok(())
@@ -50,7 +50,7 @@ fn date_back(listing: &mut Listing) {
     listing.retain(|path, _| is_installed_python(path) || !is_bytecode(path));
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     for (path, source) in listing {
-        if let Found::File { modified, .. } = &mut source.found
+        if let ListedKind::File { modified, .. } = &mut source.found
             && !is_installed_python(path)
         {
             let time = Duration::from_nanos(*modified).min(now + YEAR);

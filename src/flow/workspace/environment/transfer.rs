@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use ftl_core::domain::io_error::IoContext;
-use ftl_core::domain::layer::{Item, Sink};
+use ftl_core::domain::layer::{LayerItem, Sink};
 use ftl_core::domain::path::RepoPath;
-use ftl_guest::protocol::{Area, Found};
+use ftl_guest::protocol::{Area, ListedKind};
 use ftl_sandbox::session::Session;
 
 use crate::flow::{Failure, Result};
@@ -21,14 +21,14 @@ const MAX_TOTAL_BYTES: u64 = 50 << 30;
 const BATCH_BYTES: u64 = 32 << 20;
 
 /// Files, links and folders by path. It is sorted, so each folder comes before its content.
-pub type Listing = BTreeMap<RepoPath, Source>;
+pub type Listing = BTreeMap<RepoPath, ListingEntry>;
 /// Decides whether an entry is listed. A folder that it refuses is not entered.
-pub type Filter<'a> = &'a mut dyn FnMut(&RepoPath, &Found) -> Result<bool>;
+pub type Filter<'a> = &'a mut dyn FnMut(&RepoPath, &ListedKind) -> Result<bool>;
 
 /// One entry of a listing: what it is, and where to read it.
 #[derive(Clone)]
-pub struct Source {
-    pub found: Found,
+pub struct ListingEntry {
+    pub found: ListedKind,
     /// Its full path on the host, or None if it is in the sandbox.
     pub on_host: Option<PathBuf>,
 }
@@ -43,11 +43,13 @@ pub fn list_guest(session: &Session, area: Area, top: RepoPath, keep: Filter) ->
             for entry in entries {
                 let path = folder.join(&entry.name)?;
                 let found = entry.found;
-                if !matches!(found, Found::Untouched | Found::Special) && keep(&path, &found)? {
-                    level.extend((found == Found::Folder).then(|| path.clone()));
+                if !matches!(found, ListedKind::Untouched | ListedKind::Special)
+                    && keep(&path, &found)?
+                {
+                    level.extend((found == ListedKind::Folder).then(|| path.clone()));
                     listing.insert(
                         path,
-                        Source {
+                        ListingEntry {
                             found,
                             on_host: None,
                         },
@@ -74,13 +76,13 @@ pub fn list_host(root: &Path, top: RepoPath, keep: Filter) -> Result<Listing> {
             let entry = entry.map_err(unreadable)?;
             let found = entry
                 .metadata()
-                .and_then(|metadata| Found::at(&entry.path(), &metadata));
+                .and_then(|metadata| ListedKind::at(&entry.path(), &metadata));
             let path = folder.join(entry.file_name().as_bytes())?;
             let found = found.map_err(unreadable)?;
-            if found != Found::Special && keep(&path, &found)? {
-                waiting.extend((found == Found::Folder).then(|| path.clone()));
+            if found != ListedKind::Special && keep(&path, &found)? {
+                waiting.extend((found == ListedKind::Folder).then(|| path.clone()));
                 let on_host = Some(entry.path());
-                listing.insert(path, Source { found, on_host });
+                listing.insert(path, ListingEntry { found, on_host });
             }
         }
     }
@@ -94,17 +96,17 @@ pub fn write(sink: Sink, listing: &Listing, guest: Option<(&Session, Area)>) -> 
     check_listing(listing)?;
     let put = |path: &RepoPath, content: &[u8]| {
         let item = match &listing[path].found {
-            &Found::File {
+            &ListedKind::File {
                 executable,
                 modified,
                 ..
-            } => Item::File {
+            } => LayerItem::File {
                 content,
                 executable,
                 modified: SystemTime::UNIX_EPOCH + Duration::from_nanos(modified),
             },
-            Found::Link { target } => Item::Link { target },
-            _ => Item::Folder,
+            ListedKind::Link { target } => LayerItem::Link { target },
+            _ => LayerItem::Folder,
         };
         sink(path, item)
             .map_err(|error| Failure::not_ready(format!("cannot cache `{path}`: {error}")))
@@ -122,10 +124,10 @@ pub fn write(sink: Sink, listing: &Listing, guest: Option<(&Session, Area)>) -> 
     };
     for (path, source) in listing {
         match (&source.found, &source.on_host) {
-            (Found::File { .. }, Some(full_path)) => {
+            (ListedKind::File { .. }, Some(full_path)) => {
                 put(path, &fs::read(full_path).at(full_path)?)?
             }
-            (Found::File { size, .. }, None) => {
+            (ListedKind::File { size, .. }, None) => {
                 batch.push((path.clone(), *size));
                 batch_bytes += size;
             }
@@ -145,10 +147,10 @@ fn check_listing(listing: &Listing) -> Result<()> {
     for (path, source) in listing {
         // Anything below a link would be written wherever that leads.
         let above = listing.get(&path.parent()).map(|folder| &folder.found);
-        if !path.parent().is_root() && above != Some(&Found::Folder) {
+        if !path.parent().is_root() && above != Some(&ListedKind::Folder) {
             return Err(Failure::refused(format!("`{path}` is not in a folder")));
         }
-        if let Found::File { size, .. } = source.found {
+        if let ListedKind::File { size, .. } = source.found {
             total += size.min(MAX_TOTAL_BYTES);
             if size > MAX_FILE_BYTES || total > MAX_TOTAL_BYTES {
                 return Err(too_much("2 GiB in a file and 50 GiB in all"));
@@ -169,11 +171,14 @@ mod tests {
     #[test]
     fn nothing_is_written_if_anything_lies_below_a_link() {
         let target = "/elsewhere".into();
-        let entries = [("x", Found::Link { target }), ("x/y", Found::Folder)];
+        let entries = [
+            ("x", ListedKind::Link { target }),
+            ("x/y", ListedKind::Folder),
+        ];
         let listing = entries.map(|(path, found)| {
             (
                 RepoPath::new(path).unwrap(),
-                Source {
+                ListingEntry {
                     found,
                     on_host: None,
                 },

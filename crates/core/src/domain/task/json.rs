@@ -13,7 +13,7 @@ use super::{
     Admissible, Applied, Approval, ChangedPath, LeftOut, Outcome, ResumeState, Round, State, Task,
     Usage,
 };
-use crate::domain::advice::{Advice, Generated};
+use crate::domain::advice::{Advice, GeneratedTests};
 use crate::domain::choice::Backend;
 use crate::domain::id::{CommitId, TaskName, Token};
 use crate::domain::path::RepoPath;
@@ -42,7 +42,7 @@ pub struct TaskJson<'a> {
     follow_ups: &'a [String],
     carried: &'a [RepoPath],
     advice: Option<&'a Advice>,
-    generated: Option<&'a Generated>,
+    generated: Option<&'a GeneratedTests>,
     #[serde(skip_serializing_if = "Option::is_none")]
     from_branch: Option<CommitId>,
     sandbox: Backend,

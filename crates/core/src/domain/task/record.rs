@@ -14,7 +14,7 @@ use super::{
     Admissible, Applied, Approval, ChangedPath, LeftOut, Outcome, ResumeState, Round, State, Task,
     Usage,
 };
-use crate::domain::advice::{Advice, Generated};
+use crate::domain::advice::{Advice, GeneratedTests};
 use crate::domain::choice::Backend;
 use crate::domain::id::{CommitId, TaskName, Token};
 use crate::domain::path::RepoPath;
@@ -50,7 +50,7 @@ pub struct TaskRecord {
     follow_ups: Vec<String>,
     carried: Vec<RepoPath>,
     advice: Option<Advice>,
-    generated: Option<Generated>,
+    generated: Option<GeneratedTests>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     from_branch: Option<CommitId>,
     sandbox: Backend,

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::{Applied, Approval, ChangedPath, State};
-use crate::domain::advice::{Advice, Generated};
+use crate::domain::advice::{Advice, GeneratedTests};
 use crate::domain::id::CommitId;
 use crate::domain::path::RepoPath;
 use crate::domain::test_run::TestRun;
@@ -29,7 +29,7 @@ pub struct Round {
     /// Files whose uncommitted edits the branch needs beneath the patch.
     pub carried: Vec<RepoPath>,
     pub advice: Option<Advice>,
-    pub generated: Option<Generated>,
+    pub generated: Option<GeneratedTests>,
     /// The tip of the branch that the patch was read from, if no agent of this task made it. Such
     /// a round holds the branch's whole change, so it replaces the rounds before it.
     pub from_branch: Option<CommitId>,

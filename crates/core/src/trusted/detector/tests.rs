@@ -3,7 +3,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
 use super::*;
 use crate::trusted::gate::is_credential_rule;
-use crate::trusted::known::{Kind, KnownSecrets};
+use crate::trusted::known::{KnownSecrets, KnownValueKind};
 
 const TOKEN: &str = concat!("q7Zk", "P0xW9mB2", "vT5nR8cY", "3dLa");
 
@@ -134,7 +134,7 @@ fn published_test_keys_are_spared() {
 #[test]
 fn a_known_value_is_masked_whichever_of_its_characters_are_escaped() {
     let value = "Zk3+Qv8/Lx1&Tm6 Rb9W~~~?>\"Zk3'Qv8==";
-    let known = KnownSecrets::new([("KEY", Kind::Real, value.as_bytes())]);
+    let known = KnownSecrets::new([("KEY", KnownValueKind::Real, value.as_bytes())]);
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..500 {
         let text = match random.usize(..4) {
@@ -168,7 +168,7 @@ fn no_text_makes_the_detector_panic() {
         "\n", " ", "&", "%", "${", "}", "é", "(", "://", "@", "#", ">-", "\0", "Bearer ", "u00",
         ";", TOKEN,
     ];
-    let known = KnownSecrets::new([("KEY", Kind::Real, TOKEN.as_bytes())]);
+    let known = KnownSecrets::new([("KEY", KnownValueKind::Real, TOKEN.as_bytes())]);
     let mut random = fastrand::Rng::with_seed(3);
     for _ in 0..20_000 {
         let text =

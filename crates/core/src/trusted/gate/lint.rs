@@ -14,7 +14,9 @@ use super::windows::{self, line_end, line_start};
 use crate::domain::path::RepoPath;
 use crate::domain::rule::RuleId;
 use crate::domain::verdict::Finding;
-use crate::trusted::known::{Kind, KnownSecrets, MASK_LENGTH, MASK_PREFIX, how_to_call_plain};
+use crate::trusted::known::{
+    KnownSecrets, KnownValueKind, MASK_LENGTH, MASK_PREFIX, not_a_secret_hint,
+};
 
 /// Unchanged text that is searched on each side of a change, for secrets of many lines. It grows
 /// with the longest known value.
@@ -155,8 +157,8 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
     /// Finds the project's real values and their shadows, and any other shadow.
     fn known_values(&self, text: &[u8]) -> Vec<Hit> {
         let rule = |kind| match kind {
-            Kind::Real => self.rules.get(&RuleId::REAL_CREDENTIAL),
-            Kind::Shadow => self.rules.get(&RuleId::SHADOW_CREDENTIAL),
+            KnownValueKind::Real => self.rules.get(&RuleId::REAL_CREDENTIAL),
+            KnownValueKind::Shadow => self.rules.get(&RuleId::SHADOW_CREDENTIAL),
         };
         let known = self.known.find(text).map(|seen| Hit {
             rule: rule(seen.kind),
@@ -164,7 +166,7 @@ impl<'a, F: Fn(&Rule) -> bool> Lint<'a, F> {
             variable: Some(seen.name.into()),
         });
         let shadows = encoded::shadows(text).into_iter().map(|span| Hit {
-            rule: rule(Kind::Shadow),
+            rule: rule(KnownValueKind::Shadow),
             span,
             variable: None,
         });
@@ -199,7 +201,7 @@ fn findings(hits: Vec<Hit>, text: &[u8]) -> Vec<Finding> {
                 finding.message += &format!(" It belongs to {name}.");
             }
             if hit.rule.id != RuleId::SHADOW_CREDENTIAL {
-                finding.message += &format!(" {}", how_to_call_plain(&name));
+                finding.message += &format!(" {}", not_a_secret_hint(&name));
             }
         }
         found.push(finding);

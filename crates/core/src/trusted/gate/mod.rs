@@ -293,7 +293,7 @@ impl CheckedPatch {
 
     /// Changes the rule of every skipped file to `filter-failed`. Call it when it was FTL that
     /// skipped them, because their git filter failed.
-    pub fn blame_filters(&mut self) {
+    pub fn relabel_skips_as_filter_failures(&mut self) {
         let skipped = self
             .withheld
             .iter_mut()

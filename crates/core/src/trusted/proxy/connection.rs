@@ -24,7 +24,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::denial::RequestError;
 use super::policy::Access;
-use super::{Origin, Reason, Shared, Stream, Target, exchange, lock, splice};
+use super::{DenialReason, Origin, Shared, Stream, Target, exchange, lock, splice};
 use crate::domain::host::Host;
 use crate::runtime::Executor;
 
@@ -82,8 +82,8 @@ fn serve_http(
         };
         if ending.is_err_and(|error| error.is_parse()) {
             let reason = match &connect_origin {
-                Some(origin) if !origin.tls => Reason::UnknownProtocol,
-                _ => Reason::Malformed,
+                Some(origin) if !origin.tls => DenialReason::UnknownProtocol,
+                _ => DenialReason::Malformed,
             };
             let target = connect_origin.as_ref().map(|origin| &origin.target);
             shared.denial_log.deny(target, reason);
@@ -106,7 +106,7 @@ async fn respond(
         Some(origin) if is_connect => {
             return shared
                 .denial_log
-                .refuse(Some(&origin.target), &Reason::Malformed.into());
+                .refuse(Some(&origin.target), &DenialReason::Malformed.into());
         }
         Some(origin) => Some(origin),
         None if is_connect => request
@@ -117,7 +117,9 @@ async fn respond(
         None => Origin::of(request.uri()),
     };
     let Some(origin) = origin else {
-        return shared.denial_log.refuse(None, &Reason::Malformed.into());
+        return shared
+            .denial_log
+            .refuse(None, &DenialReason::Malformed.into());
     };
     let result = if is_connect {
         connect(shared, &origin, request, continuation).await
@@ -186,13 +188,15 @@ async fn serve_after_connect(
 ) -> Result<(), RequestError> {
     let mut seen = Vec::new();
     let greeting = tokio::time::timeout(GREETING_TIMEOUT, greeting(&mut client, &mut seen)).await;
-    let tls = match greeting.map_err(|_| Reason::UnknownProtocol)?? {
+    let tls = match greeting.map_err(|_| DenialReason::UnknownProtocol)?? {
         Greeting::HungUp => return Ok(()),
         Greeting::NotTls => false,
         // An address has no server name. With any other name, a shared front end would pick another site.
         Greeting::Tls(name) if name.as_deref() == target.host.name() => true,
         Greeting::Tls(_) => {
-            shared.denial_log.deny(Some(target), Reason::NameMismatch);
+            shared
+                .denial_log
+                .deny(Some(target), DenialReason::NameMismatch);
             let _ = client.write_all(&TLS_ACCESS_DENIED).await;
             let _ = client.shutdown().await;
             return Ok(());
@@ -238,7 +242,7 @@ enum Greeting {
 }
 
 /// Reads as far as the end of a TLS ClientHello, keeping every byte in `seen`.
-async fn greeting(client: &mut impl Stream, seen: &mut Vec<u8>) -> Result<Greeting, Reason> {
+async fn greeting(client: &mut impl Stream, seen: &mut Vec<u8>) -> Result<Greeting, DenialReason> {
     let mut acceptor = Acceptor::default();
     let mut buffer = [0; 4096];
     while seen.len() < MAX_HEAD_BYTES {
@@ -252,9 +256,12 @@ async fn greeting(client: &mut impl Stream, seen: &mut Vec<u8>) -> Result<Greeti
         }
         while !fresh.is_empty() {
             let Ok(1..) = acceptor.read_tls(&mut fresh) else {
-                return Err(Reason::UnknownProtocol);
+                return Err(DenialReason::UnknownProtocol);
             };
-            if let Some(accepted) = acceptor.accept().map_err(|_| Reason::UnknownProtocol)? {
+            if let Some(accepted) = acceptor
+                .accept()
+                .map_err(|_| DenialReason::UnknownProtocol)?
+            {
                 let hello = accepted.client_hello();
                 return Ok(Greeting::Tls(
                     hello
@@ -264,5 +271,5 @@ async fn greeting(client: &mut impl Stream, seen: &mut Vec<u8>) -> Result<Greeti
             }
         }
     }
-    Err(Reason::UnknownProtocol)
+    Err(DenialReason::UnknownProtocol)
 }

@@ -26,7 +26,7 @@ const NO_HOST: &str = "(no host)";
 
 /// Why the proxy denied a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
+pub enum DenialReason {
     NotAllowed,
     Declined,
     MethodOrPath,
@@ -45,7 +45,7 @@ pub enum Reason {
     Busy,
 }
 
-impl Reason {
+impl DenialReason {
     /// Returns the reason's short code. Clients and the log depend on it, so it must not change.
     pub fn code(self) -> &'static str {
         self.code_and_message().0
@@ -129,7 +129,7 @@ impl Reason {
     }
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for DenialReason {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(self.code_and_message().1)
     }
@@ -140,20 +140,20 @@ impl fmt::Display for Reason {
 pub struct Denial {
     pub host: String,
     pub port: u16,
-    pub reason: Reason,
+    pub reason: DenialReason,
 }
 
 /// Why a request was not completed: the proxy denied it, or it failed on the way.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum RequestError {
     #[error("{0}")]
-    Denied(Reason),
+    Denied(DenialReason),
     #[error("{0}")]
     Failed(String),
 }
 
-impl From<Reason> for RequestError {
-    fn from(reason: Reason) -> Self {
+impl From<DenialReason> for RequestError {
+    fn from(reason: DenialReason) -> Self {
         Self::Denied(reason)
     }
 }
@@ -238,7 +238,7 @@ impl DenialLog {
         }
     }
 
-    pub fn deny(&self, target: Option<&Target>, reason: Reason) {
+    pub fn deny(&self, target: Option<&Target>, reason: DenialReason) {
         self.tally.add(reason.code());
         let host = target.map_or_else(|| NO_HOST.into(), |target| self.safe_name(&target.host));
         let port = target.map_or(0, |target| target.port);

@@ -21,7 +21,9 @@ use tokio_rustls::client::TlsStream;
 use super::address::{Scope, scope};
 use super::denial::RequestError;
 use super::roots::Roots;
-use super::{COPY_BUFFER, Endpoint, Origin, ProxyConfig, Reason, Rule, Stream, Target, crypto};
+use super::{
+    COPY_BUFFER, DenialReason, Endpoint, NetworkRule, Origin, ProxyConfig, Stream, Target, crypto,
+};
 use crate::domain::host::{Host, HostPattern};
 use crate::runtime;
 
@@ -31,7 +33,7 @@ const STAGGER: Duration = Duration::from_millis(250);
 
 /// Opens connections to allowed servers, directly or through a company proxy.
 pub(super) struct Dialer {
-    rules: Vec<Rule>,
+    rules: Vec<NetworkRule>,
     private: Vec<HostPattern>,
     connect_to: BTreeMap<Endpoint, Endpoint>,
     gateway: Option<Target>,
@@ -43,7 +45,7 @@ pub(super) struct Dialer {
 impl Dialer {
     pub fn new(
         config: &ProxyConfig,
-        rules: &[Rule],
+        rules: &[NetworkRule],
         gateway: Option<&Origin>,
         roots: Roots,
     ) -> Self {
@@ -221,7 +223,7 @@ async fn open(
         };
         addresses.retain(|address| permits(*address));
         if addresses.is_empty() {
-            return Err(Reason::PrivateAddress.into());
+            return Err(DenialReason::PrivateAddress.into());
         }
         let stagger = if target.host.is_loopback() {
             STAGGER / 50

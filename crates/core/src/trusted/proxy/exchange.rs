@@ -18,7 +18,7 @@ use super::policy::Access;
 use super::scrub::{ScrubTable, ScrubbedBody, Scrubber};
 use super::signing::{PendingSignature, may_echo_token};
 use super::swap::Swap;
-use super::{Origin, Reason, Shared, Target, lock, usual_port, websocket};
+use super::{DenialReason, Origin, Shared, Target, lock, usual_port, websocket};
 
 /// The largest request body that is read into memory. Anthropic's API has the same limit.
 pub(super) const MAX_BUFFERED_BODY: usize = 32 << 20;
@@ -62,7 +62,7 @@ pub(super) async fn relay(
         .requests
         .clone()
         .try_acquire_owned()
-        .map_err(|_| Reason::Busy)?;
+        .map_err(|_| DenialReason::Busy)?;
     let client_upgrade =
         websocket::is_requested(&request).then(|| hyper::upgrade::on(&mut request));
     let upgrades = client_upgrade.is_some();
@@ -194,7 +194,7 @@ async fn check(
     origin: &Origin,
     head: &mut Parts,
     uploads: bool,
-) -> Result<(), Reason> {
+) -> Result<(), DenialReason> {
     // A server that hosts many sites would route by these, whatever name the connection was made to.
     let hosts = head
         .headers
@@ -204,18 +204,18 @@ async fn check(
     for name in hosts.chain(head.uri.authority().map(|authority| authority.as_str())) {
         let names = |port| Target::parse(name, Some(port)).as_ref() == Some(&origin.target);
         if !names(usual_port(origin.tls)) && !names(origin.target.port) {
-            return Err(Reason::NameMismatch);
+            return Err(DenialReason::NameMismatch);
         }
     }
     if !head.uri.path().starts_with('/') {
-        return Err(Reason::Malformed);
+        return Err(DenialReason::Malformed);
     }
     if let Access::Limited(rules) = shared.policy.access(&origin.target).await? {
         if !rules
             .iter()
             .any(|rule| rule.admits(&head.method, head.uri.path(), uploads))
         {
-            return Err(Reason::MethodOrPath);
+            return Err(DenialReason::MethodOrPath);
         }
         remove(&mut head.headers, &OVERRIDE_HEADERS);
     }
@@ -289,15 +289,15 @@ impl AsRef<[u8]> for Buffered {
 }
 
 /// Reads and decompresses a whole request body.
-async fn buffer(shared: &Shared, head: &mut Parts, body: Body) -> Result<Buffered, Reason> {
+async fn buffer(shared: &Shared, head: &mut Parts, body: Body) -> Result<Buffered, DenialReason> {
     let declared = body.size_hint().exact();
     // Each layer of compression costs a decoder's memory.
     let layers = tokens(&head.headers, header::CONTENT_ENCODING).count();
     if layers > 1 {
-        return Err(Reason::Malformed);
+        return Err(DenialReason::Malformed);
     }
     if declared > Some(MAX_BUFFERED_BODY as u64) {
-        return Err(Reason::TooLarge);
+        return Err(DenialReason::TooLarge);
     }
     let is_encoded = head.headers.contains_key(header::CONTENT_ENCODING);
     let limit = declared
@@ -309,19 +309,19 @@ async fn buffer(shared: &Shared, head: &mut Parts, body: Body) -> Result<Buffere
         .clone()
         .acquire_many_owned(limit as u32)
         .await;
-    let share = share.map_err(|_| Reason::Busy)?;
+    let share = share.map_err(|_| DenialReason::Busy)?;
 
     let decoded = hudsucker::decode_request(Request::from_parts(head.clone(), body));
-    let (decoded_head, mut body) = decoded.map_err(|_| Reason::Malformed)?.into_parts();
+    let (decoded_head, mut body) = decoded.map_err(|_| DenialReason::Malformed)?.into_parts();
     *head = decoded_head;
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
         let data = frame
-            .map_err(|_| Reason::Malformed)?
+            .map_err(|_| DenialReason::Malformed)?
             .into_data()
             .unwrap_or_default();
         if bytes.len() + data.len() > limit {
-            return Err(Reason::TooLarge);
+            return Err(DenialReason::TooLarge);
         }
         bytes.extend_from_slice(&data);
     }

@@ -42,14 +42,14 @@ use self::scrub::ScrubTables;
 use self::signing::SignerQueue;
 use self::upstream::Upstream;
 use super::secrets::Vault;
-use crate::domain::event::Answer;
+use crate::domain::event::NetworkAnswer;
 use crate::domain::host::{Host, HostPattern};
 use crate::domain::verdict::Denied;
 
-pub use self::denial::{Denial, Reason};
+pub use self::denial::{Denial, DenialReason};
 pub use self::roots::certificates;
-pub use self::rule::{Endpoint, NetworkSettings, Rule};
-pub use self::signing::{Signer, Unsigned};
+pub use self::rule::{Endpoint, NetworkRule, NetworkSettings};
+pub use self::signing::{Signer, UnsignedRequest};
 
 const MAX_CONNECTIONS: usize = 1024;
 /// The most requests that may be open. HTTP/2 carries many on one connection, so a limit on
@@ -106,7 +106,7 @@ pub trait Observer: Send + Sync {
     fn reached(&self, _host: &str, _port: u16) {}
     /// Asks the user about a host that no rule covers. It is called for one question at a time, and
     /// may block. Returns None if there is nobody to ask.
-    fn ask(&self, host: &Host, port: u16) -> Option<Answer>;
+    fn ask(&self, host: &Host, port: u16) -> Option<NetworkAnswer>;
     /// Called when an allowed request fails upstream, once for each host and cause.
     fn failed(&self, host: &str, cause: &str);
 }
@@ -188,7 +188,7 @@ impl Proxy {
             let connection = BufWriter::with_capacity(2 * COPY_BUFFER, connection);
             connection::serve(self.0.clone(), Box::new(connection)).await;
         } else {
-            self.0.denial_log.deny(None, Reason::Busy);
+            self.0.denial_log.deny(None, DenialReason::Busy);
             let reply = b"HTTP/1.1 503 FTL: too many connections\r\ncontent-length: 0\r\n\r\n";
             let _ = connection.write_all(reply).await;
             let _ = connection.shutdown().await;
@@ -207,10 +207,14 @@ impl Proxy {
         let target = Target { host, port };
         let result = async {
             if !self.0.forward.contains(&port) {
-                return Err(Reason::NotForwarded.into());
+                return Err(DenialReason::NotForwarded.into());
             }
             self.0.policy.allowed.add("forwarded-port");
-            let _slot = self.0.connections.try_acquire().map_err(|_| Reason::Busy)?;
+            let _slot = self
+                .0
+                .connections
+                .try_acquire()
+                .map_err(|_| DenialReason::Busy)?;
             let mut server = self.0.dialer.dial_forwarded(&target).await?;
             self.0.denial_log.record_reached(&target);
             splice(&mut connection, &mut server).await;

@@ -14,7 +14,7 @@ use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::rule::has_parent_segment;
 use super::swap::{Swap, is_authentication};
-use super::{ModelRoute, Origin, ProxyError, Reason};
+use super::{DenialReason, ModelRoute, Origin, ProxyError};
 use crate::domain::host::{Host, HostPattern};
 use crate::domain::provider::OPENAI;
 
@@ -103,7 +103,7 @@ impl ModelGuard {
     ///
     /// With an attacker's own key, a request would store the user's code where the attacker can
     /// read it.
-    pub fn check_head(&self, head: &mut Parts, swap: &Swap) -> Result<(), Reason> {
+    pub fn check_head(&self, head: &mut Parts, swap: &Swap) -> Result<(), DenialReason> {
         // A cookie can be a login too, but CDNs set harmless ones, so it is dropped and not refused.
         head.headers.remove(header::COOKIE);
         let is_ours = |token: &[u8]| token.is_empty() || swap.is_agents_shadow(token);
@@ -125,13 +125,13 @@ impl ModelGuard {
                 && !is_ours(value.as_bytes())
         });
         if foreign_header || foreign_parameter {
-            Err(Reason::ForeignCredential)
+            Err(DenialReason::ForeignCredential)
         } else if has_parent_segment(head.uri.path()) {
-            Err(Reason::Malformed)
+            Err(DenialReason::Malformed)
         } else if self.checks_bodies() && head.headers.contains_key(header::UPGRADE) {
-            Err(Reason::ModelWebsocket)
+            Err(DenialReason::ModelWebsocket)
         } else if self.checks_bodies() && is_networked_api(head.uri.path()) {
-            Err(Reason::ProviderFetch)
+            Err(DenialReason::ProviderFetch)
         } else {
             Ok(())
         }
@@ -139,9 +139,9 @@ impl ModelGuard {
 
     /// Denies a body that could make the provider fetch a URL. Every body is checked, since its
     /// declared content type is only the sender's claim.
-    pub fn check_body(&self, body: &[u8]) -> Result<(), Reason> {
+    pub fn check_body(&self, body: &[u8]) -> Result<(), DenialReason> {
         if reaches_the_web(body) {
-            Err(Reason::ProviderFetch)
+            Err(DenialReason::ProviderFetch)
         } else {
             Ok(())
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::address::{Scope, scope};
 use super::model::ModelGuard;
 use super::tally::Tally;
-use super::{Answer, NetworkSettings, Observer, Reason, Rule, Target, lock};
+use super::{DenialReason, NetworkAnswer, NetworkRule, NetworkSettings, Observer, Target, lock};
 use crate::domain::host::HostPattern;
 use crate::trusted::secrets::Vault;
 
@@ -18,16 +18,16 @@ const MAX_QUESTIONS: usize = 32;
 pub(super) enum Access<'a> {
     Whole,
     /// Each request must match one of these rules.
-    Limited(Vec<&'a Rule>),
+    Limited(Vec<&'a NetworkRule>),
 }
 
 /// The network rules, and the user's answers about hosts that no rule covers.
 pub(super) struct Policy {
-    rules: Vec<Rule>,
+    rules: Vec<NetworkRule>,
     never: Vec<HostPattern>,
     vault: Arc<Vault>,
     observer: Arc<dyn Observer>,
-    answers: Arc<Mutex<HashMap<Target, Answer>>>,
+    answers: Arc<Mutex<HashMap<Target, NetworkAnswer>>>,
     /// Held while a question is open, so that the user gets one at a time.
     question_lock: Arc<tokio::sync::Mutex<()>>,
     pub allowed: Tally,
@@ -41,7 +41,7 @@ impl Policy {
         observer: Arc<dyn Observer>,
     ) -> Self {
         let mut rules = network.allow.clone();
-        rules.extend(vault.hosts().iter().cloned().map(Rule::from));
+        rules.extend(vault.hosts().iter().cloned().map(NetworkRule::from));
         rules.extend(model.map(|model| HostPattern::exact(model.host.clone(), 443).into()));
         Self {
             rules,
@@ -54,11 +54,11 @@ impl Policy {
         }
     }
 
-    pub fn rules(&self) -> &[Rule] {
+    pub fn rules(&self) -> &[NetworkRule] {
         &self.rules
     }
 
-    pub async fn access(&self, target: &Target) -> Result<Access<'_>, Reason> {
+    pub async fn access(&self, target: &Target) -> Result<Access<'_>, DenialReason> {
         let rules: Vec<_> = self
             .rules
             .iter()
@@ -74,30 +74,30 @@ impl Policy {
         }
         let host = &target.host;
         if host.is_loopback() || host.address().is_some_and(|ip| scope(ip) != Scope::Public) {
-            return Err(Reason::PrivateAddress);
+            return Err(DenialReason::PrivateAddress);
         }
         if self
             .never
             .iter()
             .any(|never| never.matches(host, target.port))
         {
-            return Err(Reason::Declined);
+            return Err(DenialReason::Declined);
         }
         // The question would show the secret, and the answer would be logged and saved with it.
         if self.vault.is_spelled_in(host) {
-            return Err(Reason::NotAllowed);
+            return Err(DenialReason::NotAllowed);
         }
         match self.answer(target).await {
-            Some(Answer::Once | Answer::Always) => {
+            Some(NetworkAnswer::Once | NetworkAnswer::Always) => {
                 self.allowed.add("answer");
                 Ok(Access::Whole)
             }
-            Some(Answer::Never) => Err(Reason::Declined),
-            None => Err(Reason::NotAllowed),
+            Some(NetworkAnswer::Never) => Err(DenialReason::Declined),
+            None => Err(DenialReason::NotAllowed),
         }
     }
 
-    async fn answer(&self, target: &Target) -> Option<Answer> {
+    async fn answer(&self, target: &Target) -> Option<NetworkAnswer> {
         if let Some(answer) = lock(&self.answers).get(target) {
             return Some(*answer);
         }

@@ -27,7 +27,7 @@ const METHODS: [Method; 7] = [
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NetworkSettings {
-    pub allow: Vec<Rule>,
+    pub allow: Vec<NetworkRule>,
     /// Hosts that the user is not asked about. A rule still allows them.
     pub never: Vec<HostPattern>,
     /// Names that may resolve to private or loopback addresses. This allows nothing by itself.
@@ -66,13 +66,13 @@ pub enum RuleError {
 /// One entry of `network.allow`, written as `[METHODS ]host[:port][/path glob]`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Rule {
+pub struct NetworkRule {
     methods: Vec<Method>,
     hosts: HostPattern,
     path: Option<String>,
 }
 
-impl Rule {
+impl NetworkRule {
     pub(super) fn covers(&self, target: &Target) -> bool {
         self.hosts.matches(&target.host, target.port)
     }
@@ -128,7 +128,7 @@ fn glob_matches(glob: &str, path: &str) -> bool {
     rest.ends_with(last)
 }
 
-impl From<HostPattern> for Rule {
+impl From<HostPattern> for NetworkRule {
     fn from(hosts: HostPattern) -> Self {
         Self {
             methods: Vec::new(),
@@ -138,7 +138,7 @@ impl From<HostPattern> for Rule {
     }
 }
 
-impl FromStr for Rule {
+impl FromStr for NetworkRule {
     type Err = RuleError;
 
     fn from_str(text: &str) -> Result<Self, RuleError> {
@@ -172,7 +172,7 @@ impl FromStr for Rule {
     }
 }
 
-impl fmt::Display for Rule {
+impl fmt::Display for NetworkRule {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.methods.is_empty() {
             let names: Vec<_> = self.methods.iter().map(Method::as_str).collect();
@@ -208,5 +208,5 @@ impl fmt::Display for Endpoint {
     }
 }
 
-stored_as_text!(Rule);
+stored_as_text!(NetworkRule);
 stored_as_text!(Endpoint);

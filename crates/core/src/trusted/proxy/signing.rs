@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::denial::RequestError;
 use super::scrub::{Replacement, spellings};
-use super::{Origin, Reason, Target};
+use super::{DenialReason, Origin, Target};
 use crate::domain::host::{Host, HostPattern};
 use crate::trusted::secrets::{AwsGrant, AwsKeys, Vault};
 
@@ -52,7 +52,7 @@ pub trait Signer: Send + Sync {
     /// Returns the headers to add. It may block.
     fn sign(
         &self,
-        request: &Unsigned,
+        request: &UnsignedRequest,
     ) -> Result<Vec<(&'static str, String)>, Box<dyn Error + Send + Sync>>;
 }
 
@@ -71,7 +71,10 @@ impl SignerQueue {
         }
     }
 
-    async fn sign(&self, request: Unsigned) -> Result<Vec<(&'static str, String)>, RequestError> {
+    async fn sign(
+        &self,
+        request: UnsignedRequest,
+    ) -> Result<Vec<(&'static str, String)>, RequestError> {
         let slot = self.slots.clone().acquire_owned().await;
         let signer = self.signer.clone();
         let signing = tokio::task::spawn_blocking(move || {
@@ -86,7 +89,7 @@ impl SignerQueue {
 }
 
 /// The parts of a request that its signature covers, and the keys to sign with.
-pub struct Unsigned {
+pub struct UnsignedRequest {
     pub method: String,
     pub url: String,
     pub headers: Vec<(String, String)>,
@@ -114,7 +117,7 @@ impl<'a> PendingSignature<'a> {
         vault: &'a Vault,
         origin: &Origin,
         head: &mut Parts,
-    ) -> Result<Option<Self>, Reason> {
+    ) -> Result<Option<Self>, DenialReason> {
         let target = &origin.target;
         let grants = vault
             .aws_grants()
@@ -122,7 +125,7 @@ impl<'a> PendingSignature<'a> {
             .filter(|grant| grant.belongs_to(&target.host));
         let query = head.uri.query().unwrap_or_default();
         if grants.clone().any(|grant| query.contains(&grant.id)) {
-            return Err(Reason::Unsignable);
+            return Err(DenialReason::Unsignable);
         }
         let authorization = head
             .headers
@@ -146,7 +149,7 @@ impl<'a> PendingSignature<'a> {
         let (&[_, _, region, service, "aws4_request"], Some(signed_headers)) =
             (&scope[..], field("SignedHeaders="))
         else {
-            return Err(Reason::Unsignable);
+            return Err(DenialReason::Unsignable);
         };
         let is_plain = |word: &str| {
             word.bytes()
@@ -160,7 +163,7 @@ impl<'a> PendingSignature<'a> {
             UNHASHED_PAYLOADS.contains(&payload) || payload.len() == 64 && is_plain(payload)
         };
         if !origin.tls || !is_plain(region) || !is_plain(service) || !payload.is_none_or(is_known) {
-            return Err(Reason::Unsignable);
+            return Err(DenialReason::Unsignable);
         }
         let covers = |grant: &&AwsGrant| {
             let is_exact = names_exact_host(&grant.hosts, target);
@@ -171,7 +174,10 @@ impl<'a> PendingSignature<'a> {
             }
         };
         let signing = Self {
-            grant: grants.into_iter().find(covers).ok_or(Reason::NotSigned)?,
+            grant: grants
+                .into_iter()
+                .find(covers)
+                .ok_or(DenialReason::NotSigned)?,
             region: region.into(),
             service: service.into(),
             signed_headers: signed_headers.split(';').map(String::from).collect(),
@@ -212,13 +218,13 @@ impl<'a> PendingSignature<'a> {
             if name.starts_with("x-amz-") || self.signed_headers.iter().any(|own| own == name) {
                 headers.push((
                     name.into(),
-                    value.to_str().map_err(|_| Reason::Unsignable)?.into(),
+                    value.to_str().map_err(|_| DenialReason::Unsignable)?.into(),
                 ));
             }
         }
         // HTTP/2 drops this one on the way.
         headers.retain(|(name, _)| name != "transfer-encoding");
-        let request = Unsigned {
+        let request = UnsignedRequest {
             method: head.method.to_string(),
             url,
             headers,
@@ -229,11 +235,12 @@ impl<'a> PendingSignature<'a> {
             service: self.service,
             keys: self.grant.keys.clone(),
         };
-        let signer = signer.ok_or(Reason::NotSigned)?;
+        let signer = signer.ok_or(DenialReason::NotSigned)?;
         let added = signer.sign(request).await?;
         let mut quotable = Vec::new();
         for (name, text) in added {
-            let mut value = HeaderValue::from_str(&text).map_err(|_| Reason::UnsendableSecret)?;
+            let mut value =
+                HeaderValue::from_str(&text).map_err(|_| DenialReason::UnsendableSecret)?;
             value.set_sensitive(true);
             head.headers.insert(name, value);
             let reals = match name {

@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::exchange::MAX_BUFFERED_BODY;
 use super::scrub::Replacement;
-use super::{Origin, Reason};
+use super::{DenialReason, Origin};
 use crate::trusted::secrets::{Place, Secret, Vault};
 
 /// Headers that servers read a credential from, and do not store or return.
@@ -73,7 +73,7 @@ impl<'a> Swap<'a> {
 
     /// Swaps the shadows in `headers`. Returns each changed Basic login as it is sent and as the
     /// client wrote it, so that the reply can be scrubbed of it.
-    pub fn headers(&self, headers: &mut HeaderMap) -> Result<Vec<Replacement>, Reason> {
+    pub fn headers(&self, headers: &mut HeaderMap) -> Result<Vec<Replacement>, DenialReason> {
         let mut logins = Vec::new();
         if self.0.is_empty() {
             return Ok(logins);
@@ -98,7 +98,8 @@ impl<'a> Swap<'a> {
                 _ => swap(value.as_bytes()),
             };
             if swapped != value.as_bytes() {
-                *value = HeaderValue::from_bytes(&swapped).map_err(|_| Reason::UnsendableSecret)?;
+                *value = HeaderValue::from_bytes(&swapped)
+                    .map_err(|_| DenialReason::UnsendableSecret)?;
                 // This keeps it out of HTTP/2's compression tables, where lengths would betray it.
                 value.set_sensitive(true);
             }
@@ -118,7 +119,7 @@ impl<'a> Swap<'a> {
         format!("{}?{query}", uri.path())
     }
 
-    pub fn body(&self, headers: &HeaderMap, body: &mut Vec<u8>) -> Result<(), Reason> {
+    pub fn body(&self, headers: &HeaderMap, body: &mut Vec<u8>) -> Result<(), DenialReason> {
         let kind = headers
             .get(header::CONTENT_TYPE)
             .map(|kind| kind.as_bytes().to_ascii_lowercase());
@@ -132,7 +133,7 @@ impl<'a> Swap<'a> {
             let real = encode(real);
             let growth = body.find_iter(shadow).count() * real.len().saturating_sub(shadow.len());
             if body.len() + growth > MAX_BUFFERED_BODY {
-                return Err(Reason::TooLarge);
+                return Err(DenialReason::TooLarge);
             }
             *body = body.replace(shadow, real);
         }

@@ -17,7 +17,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 
 use super::denial::RequestError;
 use super::dial::Dialer;
-use super::{Origin, Reason, Stream};
+use super::{DenialReason, Origin, Stream};
 use crate::runtime::Executor;
 
 /// The HTTP client that sends allowed requests on to their servers.
@@ -60,7 +60,7 @@ impl Upstream {
     ) -> Result<Response<Incoming>, RequestError> {
         *request.uri_mut() = format!("{origin}{path}")
             .parse()
-            .map_err(|_| Reason::Malformed)?;
+            .map_err(|_| DenialReason::Malformed)?;
         // The pool turns this into HTTP/2 where the server chose that.
         *request.version_mut() = http::Version::HTTP_11;
         if !origin.tls
@@ -102,7 +102,7 @@ impl tower_service::Service<Uri> for Connector {
     fn call(&mut self, uri: Uri) -> Self::Future {
         let Self { dialer, protocols } = self.clone();
         Box::pin(async move {
-            let origin = Origin::of(&uri).ok_or(Reason::Malformed)?;
+            let origin = Origin::of(&uri).ok_or(DenialReason::Malformed)?;
             let mut stream = dialer.dial(&origin).await?;
             let mut is_h2 = false;
             if origin.tls {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use super::secret::plain_shadow;
 use super::variables::{Role, Variable};
-use super::{Credential, SecretsError, Sources, binding};
+use super::{Credential, SecretsError, VaultSources, binding};
 use crate::domain::host::{Host, HostPattern};
 use crate::domain::provider::BEDROCK_TOKEN;
 
@@ -81,7 +81,7 @@ impl RequestedGrants {
     pub fn new(
         inside: &[(&Variable, String)],
         all: &[Variable],
-        sources: &Sources,
+        sources: &VaultSources,
         bedrock: Option<&Host>,
         notices: &mut Vec<String>,
     ) -> Result<Self, SecretsError> {

@@ -4,7 +4,7 @@
 //! live one in `.env.production`. Only the value that programs get by default takes the grant.
 
 use super::variables::{Role, Variable, is_agent_key, precedence};
-use super::{EnvFile, Sources};
+use super::{EnvFile, VaultSources};
 
 /// How strongly a value counts as its name's default, from weakest to strongest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +22,7 @@ enum Priority {
 pub(super) fn reason_not_to_bind(
     variable: &Variable,
     namesakes: &[&Variable],
-    sources: &Sources,
+    sources: &VaultSources,
 ) -> Option<&'static str> {
     let priorities = namesakes
         .iter()

@@ -23,7 +23,7 @@ pub struct Credentials(BTreeMap<String, SecretString>);
 
 /// Returns the variable that `value` belongs in. That is `name`, unless a Claude subscription's
 /// token was given as an API key.
-pub fn proper_name<'a>(name: &'a str, value: &str) -> &'a str {
+pub fn variable_for_key<'a>(name: &'a str, value: &str) -> &'a str {
     if name == ANTHROPIC_API_KEY && value.trim().starts_with(SUBSCRIPTION_TOKEN_PREFIX) {
         CLAUDE_CODE_OAUTH_TOKEN
     } else {

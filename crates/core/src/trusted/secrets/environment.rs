@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::variables::{Role, Variable, precedence};
-use super::{Extras, SecretsError, Sources};
+use super::{SecretsError, VaultOptions, VaultSources};
 use crate::domain::provider;
 use crate::domain::secret_file::is_backup;
 use crate::trusted::detector::references::without_references;
@@ -23,8 +23,8 @@ const MAX_ENVIRONMENT_BYTES: usize = 1 << 20;
 /// Builds the sandbox's environment. `inside` pairs each variable with what the sandbox sees of it.
 pub(super) fn build(
     inside: &[(&Variable, String)],
-    sources: &Sources,
-    extras: &Extras,
+    sources: &VaultSources,
+    extras: &VaultOptions,
     notices: &mut Vec<String>,
 ) -> Result<BTreeMap<String, String>, SecretsError> {
     let disputed = disputed_names(inside);

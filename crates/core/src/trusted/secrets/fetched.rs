@@ -11,7 +11,7 @@ use crate::domain::path::RepoPath;
 pub(super) const SOURCE: &str = "Secrets Manager";
 
 /// The variables that were fetched from AWS Secrets Manager.
-pub struct Fetched {
+pub struct FetchedSecrets {
     /// The env file in which the sandbox finds their shadows.
     pub(super) file: EnvFile,
     variables: BTreeMap<String, Entry>,
@@ -25,7 +25,7 @@ struct Entry {
     is_whole: bool,
 }
 
-impl Fetched {
+impl FetchedSecrets {
     /// Turns stored secrets into variables. A JSON object gives a variable for each member. Any
     /// other text gives one, named by the last segment of the secret's name.
     pub fn new(secrets: &[Credential]) -> Result<Self, SecretsError> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::variables::{Role, gather};
-use super::{Credentials, Extras, SecretsError, Sources, project_files};
+use super::{Credentials, SecretsError, VaultOptions, VaultSources, project_files};
 use crate::domain::provider;
 
 /// The credentials of the services that FTL uses, apart from model providers.
@@ -65,7 +65,10 @@ impl Credential {
 
     /// Finds the key that `sources.agent` describes, by the same rules as for a running agent.
     /// Returns None if there is no usable key.
-    pub fn of_model(sources: &Sources, extras: &Extras) -> Result<Option<Self>, SecretsError> {
+    pub fn of_model(
+        sources: &VaultSources,
+        extras: &VaultOptions,
+    ) -> Result<Option<Self>, SecretsError> {
         let files = project_files::read(sources, extras);
         let all = match gather(&files, sources, extras, &mut Vec::new()) {
             Err(SecretsError::NoAgentKey { .. } | SecretsError::SubscriptionToken) => {

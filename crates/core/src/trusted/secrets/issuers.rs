@@ -1,7 +1,7 @@
 //! Well-known services that issue keys. The table only suggests hosts; it never binds a secret.
 
 use crate::domain::host::{Host, HostPattern};
-use crate::domain::provider::{ANTHROPIC, Facts, GEMINI, OPENAI, OPENROUTER};
+use crate::domain::provider::{ANTHROPIC, GEMINI, OPENAI, OPENROUTER, ProviderFacts};
 
 /// Words in a variable's name, prefixes of its value, and the hosts that take it.
 type Issuer = (&'static str, &'static str, &'static [&'static str]);
@@ -42,7 +42,7 @@ const ISSUERS: [Issuer; 24] = [
     ("VERCEL", "", &["api.vercel.com"]),
 ];
 
-const fn model_provider(facts: &'static Facts) -> Issuer {
+const fn model_provider(facts: &'static ProviderFacts) -> Issuer {
     let hosts = std::slice::from_ref(&facts.host);
     (facts.name_words, facts.key_prefixes, hosts)
 }

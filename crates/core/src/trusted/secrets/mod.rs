@@ -31,8 +31,8 @@ use crate::domain::unprintable::Unprintable;
 
 pub(in crate::trusted) use self::aws::AwsGrant;
 pub use self::aws::{AWS_KEY_ID, AWS_SECRET_KEY, AwsKeys};
-pub use self::credentials::{Credentials, proper_name};
-pub use self::fetched::Fetched;
+pub use self::credentials::{Credentials, variable_for_key};
+pub use self::fetched::FetchedSecrets;
 pub use self::host::Credential;
 pub(in crate::trusted) use self::secret::Secret;
 pub use self::setting::{Place, SecretSetting};
@@ -144,7 +144,7 @@ pub struct AgentKey {
 }
 
 /// The env files, variables, saved credentials and settings that a vault is built from.
-pub struct Sources<'a> {
+pub struct VaultSources<'a> {
     pub env_files: &'a [EnvFile],
     pub host_env: &'a BTreeMap<String, String>,
     pub credentials: &'a Credentials,
@@ -160,10 +160,10 @@ pub struct Sources<'a> {
 
 /// The optional inputs of a vault.
 #[derive(Default)]
-pub struct Extras<'a> {
+pub struct VaultOptions<'a> {
     /// A task's id. With it, each of the task's vaults has the same shadows.
     pub seed: Option<&'a str>,
-    pub fetched: Option<&'a Fetched>,
+    pub fetched: Option<&'a FetchedSecrets>,
     /// More secrets to search for. They stay on the host, and get no shadows.
     pub stored_elsewhere: &'a [Credential],
     /// Whether the values in env files stay out of the sandbox's environment.

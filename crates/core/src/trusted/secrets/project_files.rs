@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::env_file::{self, Code, Contents};
 use super::variables::{Role, Variable, precedence};
-use super::{EnvFile, Extras, Sources};
+use super::{EnvFile, VaultOptions, VaultSources};
 use crate::trusted::detector::names::{Meaning, Name};
 use crate::trusted::detector::{self, values};
 use crate::trusted::known::KnownSecrets;
@@ -20,7 +20,7 @@ pub(super) struct ProjectFile<'a> {
     is_replaced: bool,
 }
 
-pub(super) fn read<'a>(sources: &Sources<'a>, extras: &Extras) -> Vec<ProjectFile<'a>> {
+pub(super) fn read<'a>(sources: &VaultSources<'a>, extras: &VaultOptions) -> Vec<ProjectFile<'a>> {
     let parse = |file: &'a EnvFile| ProjectFile {
         file,
         source: file.path.to_string(),

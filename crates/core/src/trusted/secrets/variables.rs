@@ -1,10 +1,10 @@
 //! Where variables come from, and whether each is a secret.
 
 use super::classify::{self, Class};
-use super::credentials::proper_name;
+use super::credentials::variable_for_key;
 use super::host::is_host_credential;
 use super::project_files::ProjectFile;
-use super::{AgentKey, EnvFile, Extras, SecretsError, Sources, fetched};
+use super::{AgentKey, EnvFile, SecretsError, VaultOptions, VaultSources, fetched};
 use crate::trusted::detector::references::without_references;
 use crate::trusted::detector::{self, values};
 
@@ -117,8 +117,8 @@ pub(super) fn unescape(password: &str) -> String {
 /// Returns every variable from every source, the agent's key first.
 pub(super) fn gather<'a>(
     files: &'a [ProjectFile<'a>],
-    sources: &Sources<'a>,
-    extras: &Extras<'a>,
+    sources: &VaultSources<'a>,
+    extras: &VaultOptions<'a>,
     notices: &mut Vec<String>,
 ) -> Result<Vec<Variable<'a>>, SecretsError> {
     let variable = Variable::new;
@@ -185,7 +185,7 @@ pub(super) fn gather<'a>(
         let on_host = names()
             .filter_map(|name| exported(name, Role::AgentKey))
             .chain(names().filter_map(|name| saved(name, Role::AgentKey)));
-        let is_misplaced = |key: &Variable| proper_name(&key.name, &key.value) != key.name;
+        let is_misplaced = |key: &Variable| variable_for_key(&key.name, &key.value) != key.name;
         let (misplaced, usable): (Vec<_>, Vec<_>) = on_host.partition(is_misplaced);
         match usable.into_iter().next().map_or_else(from_file, Ok) {
             Ok(key) if !is_misplaced(&key) => all.insert(0, key),
@@ -246,7 +246,7 @@ fn refuse_gateway_key(
     key: &Variable,
     agent: &AgentKey,
     all: &[Variable],
-    sources: &Sources,
+    sources: &VaultSources,
 ) -> Result<(), SecretsError> {
     let gateway_variable = agent.gateway_variable;
     let is_exported = sources
@@ -277,8 +277,8 @@ fn refuse_gateway_key(
 /// override the result.
 pub(super) fn classify_variable(
     variable: &Variable,
-    sources: &Sources,
-    extras: &Extras,
+    sources: &VaultSources,
+    extras: &VaultOptions,
 ) -> (Class, &'static str) {
     let Variable {
         name,
@@ -331,7 +331,7 @@ pub(super) fn precedence(file: &EnvFile) -> Option<u8> {
     }
 }
 
-pub(super) fn is_agent_key(name: &str, sources: &Sources) -> bool {
+pub(super) fn is_agent_key(name: &str, sources: &VaultSources) -> bool {
     sources.agent_variables.contains(&name)
         || sources
             .agent

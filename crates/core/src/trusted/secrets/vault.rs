@@ -12,17 +12,17 @@ use super::host::host_credentials;
 use super::secret::{self, Secret};
 use super::variables::{Role, Variable, classify_variable, gather, is_agent_key, unescape};
 use super::{
-    Decision, Extras, Place, SecretsError, Sources, Treatment, binding, env_file, environment,
-    issuers, project_files,
+    Decision, Place, SecretsError, Treatment, VaultOptions, VaultSources, binding, env_file,
+    environment, issuers, project_files,
 };
 use crate::domain::host::{Host, HostPattern};
 use crate::domain::path::RepoPath;
 use crate::domain::provider::BEDROCK_TOKEN;
-use crate::trusted::known::{Kind, KnownSecrets, MIN_KNOWN_LENGTH, is_distinctive};
+use crate::trusted::known::{KnownSecrets, KnownValueKind, MIN_KNOWN_LENGTH, is_distinctive};
 
 /// All the variables of a vault that is being built, with an index by name.
 struct Lookup<'a> {
-    sources: &'a Sources<'a>,
+    sources: &'a VaultSources<'a>,
     all: &'a [Variable<'a>],
     by_name: HashMap<&'a str, Vec<&'a Variable<'a>>>,
 }
@@ -50,17 +50,17 @@ pub struct Vault {
 }
 
 impl Vault {
-    pub fn open(sources: &Sources) -> Result<Self, SecretsError> {
-        Self::open_with(sources, &Extras::default())
+    pub fn open(sources: &VaultSources) -> Result<Self, SecretsError> {
+        Self::open_with(sources, &VaultOptions::default())
     }
 
-    pub fn open_with(sources: &Sources, extras: &Extras) -> Result<Self, SecretsError> {
+    pub fn open_with(sources: &VaultSources, extras: &VaultOptions) -> Result<Self, SecretsError> {
         match (Self::build(sources, extras, None), sources.agent) {
             // Bedrock takes a signature where there is no token.
             (Err(SecretsError::NoAgentKey { .. }), Some(agent))
                 if agent.variables == [BEDROCK_TOKEN] =>
             {
-                let without_agent = Sources {
+                let without_agent = VaultSources {
                     agent: None,
                     ..*sources
                 };
@@ -72,8 +72,8 @@ impl Vault {
 
     /// Builds the vault. `bedrock` is the model's host, for an agent whose requests are signed.
     fn build(
-        sources: &Sources,
-        extras: &Extras,
+        sources: &VaultSources,
+        extras: &VaultOptions,
         bedrock: Option<&Host>,
     ) -> Result<Self, SecretsError> {
         let seed = match extras.seed {
@@ -181,7 +181,7 @@ impl Vault {
         &mut self,
         variables: &[Variable],
         classes: &[(Class, &str)],
-        sources: &Sources,
+        sources: &VaultSources,
     ) {
         let mut reals = Vec::new();
         let mut plain_values = Vec::new();
@@ -207,7 +207,7 @@ impl Vault {
             .collect();
         let reals = reals
             .iter()
-            .map(|(name, value)| (*name, Kind::Real, value.as_bytes()));
+            .map(|(name, value)| (*name, KnownValueKind::Real, value.as_bytes()));
         let plain_names = sources
             .settings
             .keys()
@@ -421,7 +421,7 @@ impl Vault {
         }: &Variable,
         part: &Range<usize>,
         is_bindable: bool,
-        sources: &Sources,
+        sources: &VaultSources,
     ) -> &Secret {
         let mut setting = sources.settings.get(name).cloned().unwrap_or_default();
         // AWS's keys sign, and are never swapped.

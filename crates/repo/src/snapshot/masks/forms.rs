@@ -22,7 +22,7 @@ const REDACTED_PREFIX: &str = "REDACTED_";
 ///
 /// What is masked depends on the day's settings and on what is committed, so two trees with the
 /// same secret may spell it differently. Here a value that was ever masked in a file has its mask.
-pub struct Aligner<'r> {
+pub struct MaskAligner<'r> {
     repo: &'r Repo,
     files: Vec<FileMasks>,
     /// For each file, maps a redacted line to the masked line that it stands for.
@@ -45,7 +45,7 @@ struct FileMasks {
     finder: AhoCorasick,
 }
 
-impl Aligner<'_> {
+impl MaskAligner<'_> {
     /// Returns `tree` with a mask wherever a file has a value that was ever masked in it.
     pub fn align(&self, tree: ObjectId) -> Result<ObjectId> {
         let tree = self.without_redactions(tree)?;
@@ -55,7 +55,7 @@ impl Aligner<'_> {
             let Some(slot) = view.get(&file.path)? else {
                 continue;
             };
-            let stored = self.repo.small_file(Some(slot))?;
+            let stored = self.repo.read_small_file(Some(slot))?;
             let aligned = file.align(&stored);
             if aligned != stored {
                 let id = self.repo.write_blob(&aligned)?;
@@ -74,14 +74,14 @@ impl Aligner<'_> {
         let redact = |id: &str| Some(format!("{REDACTED_PREFIX}{id}").into());
         for Difference { path, old, new } in self.repo.diff(sides[0], sides[1])? {
             for side in [old, new] {
-                let text = self.repo.small_file(side)?;
+                let text = self.repo.read_small_file(side)?;
                 let masked = text.lines().filter(|line| line.contains_str(MASK_PREFIX));
                 for (line, count) in count_each(masked) {
                     // A user who has merged the branch has the redacted line as their own.
                     if let Some(redacted) = replace_ids(line, MASK_PREFIX, redact)
                         && !self
                             .repo
-                            .small_file(now.get(&path)?)?
+                            .read_small_file(now.get(&path)?)?
                             .contains_str(&redacted)
                     {
                         let lines = self.redacted_lines.entry(path.clone()).or_default();
@@ -101,7 +101,7 @@ impl Aligner<'_> {
         let mut edits = Edits::new();
         for (path, lines) in &self.redacted_lines {
             let slot = view.get(path)?;
-            let stored = self.repo.small_file(slot)?;
+            let stored = self.repo.read_small_file(slot)?;
             // A line that has the mask or the real value is a copy too.
             let file = self.files.iter().find(|file| file.path == *path);
             let aligned = file.map_or_else(|| stored.clone(), |file| file.align(&stored));
@@ -154,7 +154,7 @@ fn finder_of(values: &Values) -> Result<AhoCorasick> {
 
 impl Repo {
     /// Prepares to mask the sides of a merge alike, with all the values that have been masked here.
-    pub fn aligner(&self) -> Result<Aligner<'_>> {
+    pub fn aligner(&self) -> Result<MaskAligner<'_>> {
         let mut files = Vec::new();
         if let Some(store) = self.masks()? {
             for path in store.paths() {
@@ -166,7 +166,7 @@ impl Repo {
                 });
             }
         }
-        Ok(Aligner {
+        Ok(MaskAligner {
             repo: self,
             files,
             redacted_lines: BTreeMap::new(),
@@ -180,7 +180,7 @@ impl Repo {
             return Ok(Vec::new());
         }
         let ids = |slot, prefix| -> Result<Vec<String>> {
-            Ok(find_ids(&self.small_file(slot)?, prefix)
+            Ok(find_ids(&self.read_small_file(slot)?, prefix)
                 .map(|(id, _)| id.into())
                 .collect())
         };
@@ -219,9 +219,9 @@ impl Repo {
         }
         for Difference { path, old, new } in &differences {
             // What was text in this file stays text.
-            let earlier = self.small_file(*old)?;
+            let earlier = self.read_small_file(*old)?;
             let earlier = BTreeSet::from_iter(find_ids(&earlier, MASK_PREFIX).map(|(id, _)| id));
-            for (id, _) in find_ids(&self.small_file(*new)?, MASK_PREFIX) {
+            for (id, _) in find_ids(&self.read_small_file(*new)?, MASK_PREFIX) {
                 if moving.contains_key(id) && !earlier.contains(id) {
                     store.record_location(path, id)?;
                 }
@@ -250,7 +250,7 @@ impl Repo {
         let mut is_public = vec![false; values.len()];
         for view in public.iter().map(|&tree| self.view(tree)) {
             for Difference { path, .. } in &differences {
-                for found in finder.find_iter(&self.small_file(view.get(path)?)?) {
+                for found in finder.find_iter(&self.read_small_file(view.get(path)?)?) {
                     is_public[found.pattern().as_usize()] = true;
                 }
             }
@@ -263,7 +263,7 @@ impl Repo {
         let mut edits = [Edits::new(), Edits::new()];
         for Difference { path, old, new } in &differences {
             for (edits, slot) in edits.iter_mut().zip([*old, *new]) {
-                let text = replace_ids(&self.small_file(slot)?, MASK_PREFIX, |id| {
+                let text = replace_ids(&self.read_small_file(slot)?, MASK_PREFIX, |id| {
                     values.get(id).cloned()
                 });
                 if let Some((slot, text)) = slot.zip(text) {
@@ -288,7 +288,7 @@ impl Repo {
         let mut redacted = Vec::new();
         if self.masks()?.is_some() {
             for path in paths {
-                let text = self.small_file(view.get(path)?)?;
+                let text = self.read_small_file(view.get(path)?)?;
                 if find_ids(&text, REDACTED_PREFIX).next().is_some() {
                     redacted.push(path);
                 }

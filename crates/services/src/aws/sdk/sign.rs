@@ -8,7 +8,7 @@ use aws_sigv4::http_request::{
 };
 use aws_sigv4::sign::v4::SigningParams;
 
-use ftl_core::trusted::proxy::{Signer, Unsigned};
+use ftl_core::trusted::proxy::{Signer, UnsignedRequest};
 
 use super::{Sdk, credentials_of};
 
@@ -19,7 +19,7 @@ const S3_SERVICES: [&str; 4] = ["s3", "s3-object-lambda", "s3-outposts", "s3expr
 impl Signer for Sdk {
     fn sign(
         &self,
-        request: &Unsigned,
+        request: &UnsignedRequest,
     ) -> Result<Vec<(&'static str, String)>, Box<dyn std::error::Error + Send + Sync>> {
         let identity = match &request.keys {
             Some(keys) => credentials_of(keys).into(),

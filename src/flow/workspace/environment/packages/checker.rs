@@ -106,7 +106,7 @@ impl<'a> OriginChecker<'a> {
         }
         let check = |seen| -> Result<_> {
             let repo = &self.project.repo;
-            let is_unfit = repo.shows_too_much(seen, self.snapshot, self.known)?;
+            let is_unfit = repo.exposes_hidden_content(seen, self.snapshot, self.known)?;
             (!is_unfit).then(|| self.gone_from(seen)).transpose()
         };
         match tree.parse().map(check) {

@@ -3,7 +3,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::*;
-use crate::trusted::known::Kind;
+use crate::trusted::known::KnownValueKind;
 
 const SHADOW: &str = concat!("ftl_shadow_", "api_key_", "0123456789abcdef");
 const SHAPED: &str = "a-shadow-in-disguise";
@@ -11,7 +11,10 @@ const REAL: &str = "made up/value>>>???~~~";
 
 fn project() -> Case {
     let mut project = case();
-    let values = [("DB", Kind::Real, REAL), ("PAY", Kind::Shadow, SHAPED)];
+    let values = [
+        ("DB", KnownValueKind::Real, REAL),
+        ("PAY", KnownValueKind::Shadow, SHAPED),
+    ];
     project.context.known =
         KnownSecrets::new(values.map(|(name, kind, value)| (name, kind, value.as_bytes())));
     project
@@ -66,7 +69,7 @@ fn a_secret_of_many_lines_is_found_when_only_its_end_is_new() {
     let start = "a line of the value\n".repeat(200);
     let value = format!("{start}the end");
     let mut project = case();
-    project.context.known = KnownSecrets::new([("PEM", Kind::Real, value.as_bytes())]);
+    project.context.known = KnownSecrets::new([("PEM", KnownValueKind::Real, value.as_bytes())]);
     project
         .has("a", file(start))
         .put("a", file(value))

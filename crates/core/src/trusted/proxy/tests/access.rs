@@ -52,7 +52,7 @@ async fn a_host_with_no_secret_is_tunnelled_once_the_server_name_matches() {
                 .is_err()
         );
     }
-    assert_eq!(rig.reasons(), [Reason::NameMismatch; 2]);
+    assert_eq!(rig.reasons(), [DenialReason::NameMismatch; 2]);
 }
 
 #[tokio::test]
@@ -78,7 +78,7 @@ async fn the_inner_host_must_be_the_one_connected_to() {
         .unwrap();
     assert_eq!(
         (rig.reasons(), mock.count()),
-        (vec![Reason::NameMismatch; 3], 0)
+        (vec![DenialReason::NameMismatch; 3], 0)
     );
     assert!(
         rig.curl(&["--proxytunnel", "-d", "x", "http://open.test/form"])
@@ -96,7 +96,7 @@ async fn other_protocols_do_not_pass() {
     stream.read_to_end(&mut Vec::new()).await.unwrap();
     assert_eq!(
         (rig.reasons(), mock.count()),
-        (vec![Reason::UnknownProtocol], 0)
+        (vec![DenialReason::UnknownProtocol], 0)
     );
 }
 
@@ -128,7 +128,7 @@ async fn a_download_rule_admits_only_downloads_below_its_path() {
     }
     assert_eq!(
         (rig.reasons(), mock.count()),
-        (vec![Reason::MethodOrPath; 6], 4)
+        (vec![DenialReason::MethodOrPath; 6], 4)
     );
 }
 
@@ -143,7 +143,7 @@ async fn loopback_needs_a_rule_that_names_it() {
         .await;
     assert_eq!(
         (rig.reasons(), lock(&rig.watcher.asked).len()),
-        (vec![Reason::PrivateAddress], 0)
+        (vec![DenialReason::PrivateAddress], 0)
     );
     assert!(
         rig.curl(&[&format!("https://{address}/mine")])
@@ -155,7 +155,10 @@ async fn loopback_needs_a_rule_that_names_it() {
 #[tokio::test]
 async fn the_user_is_asked_once_for_each_host() {
     let mock = Mock::echo().await;
-    let answers = vec![("open.test", Answer::Once), ("other.test", Answer::Never)];
+    let answers = vec![
+        ("open.test", NetworkAnswer::Once),
+        ("other.test", NetworkAnswer::Never),
+    ];
     let rig = Setup {
         answers,
         ..Setup::default()
@@ -169,7 +172,7 @@ async fn the_user_is_asked_once_for_each_host() {
     assert_eq!(*lock(&rig.watcher.asked), ["open.test", "other.test"]);
     assert_eq!(
         (rig.reasons(), mock.count()),
-        (vec![Reason::Declined; 3], 3)
+        (vec![DenialReason::Declined; 3], 3)
     );
 }
 
@@ -296,7 +299,7 @@ async fn only_listed_ports_are_forwarded() {
             (connections, connections)
         );
     }
-    assert_eq!(rig.reasons(), [Reason::NotForwarded]);
+    assert_eq!(rig.reasons(), [DenialReason::NotForwarded]);
 }
 
 #[tokio::test]

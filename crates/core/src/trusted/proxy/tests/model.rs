@@ -6,7 +6,7 @@ use serde_json::json;
 use super::rig::*;
 use crate::trusted::proxy::exchange::MAX_BUFFERED_BODY;
 use crate::trusted::proxy::model::{ModelGuard, is_networked_api, reaches_the_web};
-use crate::trusted::proxy::{ModelRoute, Origin, Reason};
+use crate::trusted::proxy::{DenialReason, ModelRoute, Origin};
 
 const URL: &str = "https://model.test/v1/messages";
 const FETCH: &str = r#"{"tools":[{"type":"web_fetch_20250910","name":"web_fetch"}]}"#;
@@ -28,7 +28,7 @@ async fn only_the_tasks_own_key_is_taken() {
         .await;
     assert_eq!(
         (rig.reasons(), mock.count()),
-        (vec![Reason::ForeignCredential; 5], 0)
+        (vec![DenialReason::ForeignCredential; 5], 0)
     );
 
     let body = json!({"messages": [{"content": rig.model_shadow}]}).to_string();
@@ -63,7 +63,7 @@ async fn no_host_of_the_agents_takes_another_secret_or_a_presigned_request() {
     }
     assert_eq!(
         (rig.reasons(), mock.count()),
-        (vec![Reason::ForeignCredential; 8], 2)
+        (vec![DenialReason::ForeignCredential; 8], 2)
     );
 }
 
@@ -144,10 +144,10 @@ async fn what_cannot_be_checked_is_refused_until_the_setting_allows_it() {
     assert_eq!(
         rig.reasons(),
         [
-            Reason::ProviderFetch,
-            Reason::ProviderFetch,
-            Reason::TooLarge,
-            Reason::ModelWebsocket
+            DenialReason::ProviderFetch,
+            DenialReason::ProviderFetch,
+            DenialReason::TooLarge,
+            DenialReason::ModelWebsocket
         ]
     );
     assert_eq!(mock.count(), 0);
@@ -192,7 +192,10 @@ async fn a_gateway_on_localhost_gets_the_key_and_is_not_otherwise_reachable() {
     rig.curl(&[&base]).await;
     rig.curl(&["--path-as-is", "https://model.test/%2e%2e/admin"])
         .await;
-    assert_eq!(rig.reasons(), [Reason::PrivateAddress, Reason::Malformed]);
+    assert_eq!(
+        rig.reasons(),
+        [DenialReason::PrivateAddress, DenialReason::Malformed]
+    );
     assert_eq!((provider.count(), gateway.count()), (0, 1));
 }
 

@@ -60,7 +60,7 @@ async fn a_name_leads_to_a_private_address_only_if_a_setting_says_so() {
 
 #[test]
 fn rules_are_read_as_typed_or_refused_with_a_message() {
-    let rule: Rule = " get, Post  *.Example.test:8443/A/* ".parse().unwrap();
+    let rule: NetworkRule = " get, Post  *.Example.test:8443/A/* ".parse().unwrap();
     assert_eq!(rule.to_string(), "GET,POST *.example.test:8443/A/*");
     for (network, words) in [
         (json!({"allow": ["https://a.test"]}), "has a scheme"),
@@ -81,7 +81,7 @@ fn rules_are_read_as_typed_or_refused_with_a_message() {
 #[test]
 fn a_path_cannot_climb_out_of_its_rule() {
     let admits = |rule: &str, path| {
-        rule.parse::<Rule>()
+        rule.parse::<NetworkRule>()
             .unwrap()
             .admits(&Method::GET, path, false)
     };

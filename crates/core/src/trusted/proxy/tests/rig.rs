@@ -20,7 +20,7 @@ use tokio_rustls::{LazyConfigAcceptor, TlsConnector};
 
 use crate::domain::path::RepoPath;
 use crate::trusted::proxy::*;
-use crate::trusted::secrets::{AgentKey, Credentials, EnvFile, Sources};
+use crate::trusted::secrets::{AgentKey, Credentials, EnvFile, VaultSources};
 
 /// Has characters that URLs, JSON and base64 each spell differently.
 pub const REAL: &str = concat!("q7Zk/P0x+W9", "\"mB2&vT5", "nR8cY?3dLa");
@@ -31,7 +31,7 @@ type Handler = Arc<dyn Fn(&mut Seen) -> Response<Body> + Send + Sync>;
 
 #[derive(Default)]
 pub struct Watcher {
-    pub answers: BTreeMap<&'static str, Answer>,
+    pub answers: BTreeMap<&'static str, NetworkAnswer>,
     pub asked: Mutex<Vec<String>>,
     pub denials: Mutex<Vec<Denial>>,
     pub failures: Mutex<Vec<String>>,
@@ -42,7 +42,7 @@ impl Observer for Watcher {
         lock(&self.denials).push(denial.clone());
     }
 
-    fn ask(&self, host: &Host, _: u16) -> Option<Answer> {
+    fn ask(&self, host: &Host, _: u16) -> Option<NetworkAnswer> {
         lock(&self.asked).push(host.to_string());
         self.answers.get(host.to_string().as_str()).copied()
     }
@@ -195,7 +195,7 @@ pub struct Setup {
     /// More hosts that the agent's key may go to. Both keys are bound to them.
     pub other_hosts: Vec<&'static str>,
     pub host_env: Vec<(&'static str, String)>,
-    pub answers: Vec<(&'static str, Answer)>,
+    pub answers: Vec<(&'static str, NetworkAnswer)>,
     pub distrusts_mock: bool,
 }
 
@@ -225,7 +225,7 @@ impl Setup {
         let host: Host = "model.test".parse().unwrap();
         let content = format!("API_KEY='{REAL}'").into();
         let api_hosts = [&["api.test"], &self.other_hosts[..]].concat();
-        let vault = Vault::open(&Sources {
+        let vault = Vault::open(&VaultSources {
             env_files: &[EnvFile::new(RepoPath::new(".env").unwrap(), content)],
             host_env: &host_env,
             credentials: &Credentials::default(),
@@ -328,7 +328,7 @@ impl Rig {
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
     }
 
-    pub fn reasons(&self) -> Vec<Reason> {
+    pub fn reasons(&self) -> Vec<DenialReason> {
         lock(&self.watcher.denials)
             .iter()
             .map(|denial| denial.reason)

@@ -1,13 +1,13 @@
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 
-use crate::trusted::known::{Kind, KnownSecrets};
-use crate::trusted::secrets::{Credentials, Extras, Sources, Vault};
+use crate::trusted::known::{KnownSecrets, KnownValueKind};
+use crate::trusted::secrets::{Credentials, Vault, VaultOptions, VaultSources};
 
 #[test]
 fn a_seed_decides_the_shadows_and_the_value_does_not() {
     let shadows = |seed, value: &str| {
-        let sources = Sources {
+        let sources = VaultSources {
             env_files: &[],
             host_env: &[("API_KEY".into(), value.into())].into(),
             credentials: &Credentials::default(),
@@ -17,9 +17,9 @@ fn a_seed_decides_the_shadows_and_the_value_does_not() {
             agent: None,
             agent_variables: &[],
         };
-        let extras = Extras {
+        let extras = VaultOptions {
             seed,
-            ..Extras::default()
+            ..VaultOptions::default()
         };
         Vault::open_with(&sources, &extras).unwrap().environment()
     };
@@ -33,8 +33,8 @@ fn masking_covers_each_encoding_and_keeps_the_lines() {
     let real = "made/up \"é\" 4f9Qz7\nsecond line 4f9Qz7";
     let shadow = "ftl_shadow_key_0123456789abcdef";
     let values = [
-        ("KEY", Kind::Real, real.as_bytes()),
-        ("KEY", Kind::Shadow, shadow.as_bytes()),
+        ("KEY", KnownValueKind::Real, real.as_bytes()),
+        ("KEY", KnownValueKind::Shadow, shadow.as_bytes()),
     ];
     let known = KnownSecrets::new(values);
     assert_eq!(

@@ -7,7 +7,7 @@ mod syntax;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::trusted::known::Kind;
+use crate::trusted::known::KnownValueKind;
 
 const TOKEN: &str = concat!("q7Zk", "P0xW9mB2", "vT5nR8cY", "3dLa");
 const OTHER: &str = concat!("h4Jd", "N1sE6uG3", "wK9bX2fM", "7pQz");
@@ -56,7 +56,7 @@ impl Project {
     }
 
     fn try_open(&self) -> Result<Vault, SecretsError> {
-        Vault::open(&Sources {
+        Vault::open(&VaultSources {
             env_files: &self.files,
             host_env: &self.host_env,
             credentials: &self.credentials,
@@ -404,7 +404,7 @@ fn a_shaped_shadow_looks_like_the_token_and_is_known_to_a_later_run() {
     let later = project(OTHER).open();
     assert_eq!(
         later.known().find(shadow.as_bytes()).next().unwrap().kind,
-        Kind::Shadow
+        KnownValueKind::Shadow
     );
     let decision = &vault.decisions()[0];
     assert_eq!(
