@@ -16,7 +16,7 @@ use ftl_sandbox::session::Session;
 use ftl_sandbox::store::TaskStore;
 use ftl_sandbox::{Keep, discard};
 
-use super::collect::{RawChanges, raw_changes};
+use super::collect::raw_changes;
 use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::context::{Context, Project};
 use crate::flow::workspace::environment::packages;
