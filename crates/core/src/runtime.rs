@@ -14,8 +14,8 @@ use tokio::task::JoinSet;
 
 const FEWEST_WORKERS: usize = 2;
 const MOST_WORKERS: usize = 8;
-/// These start only on demand. There are enough for every connection of a sandbox to wait for a
-/// name lookup, with as many to spare for the other sandboxes.
+/// These start only on demand. Each sandbox's proxy may use a few dozen, for name lookups and
+/// signing, so there are enough for many sandboxes side by side.
 const MOST_BLOCKING_THREADS: usize = 2048;
 /// How long the end of a scope waits for a task that is stuck in a blocking call.
 const SCOPE_PATIENCE: Duration = Duration::from_secs(2);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -27,6 +28,8 @@ use super::{
 use crate::domain::host::{Host, HostPattern};
 use crate::runtime;
 
+/// A lookup cannot be cancelled, and holds one of the threads that all sandboxes share.
+const MAX_LOOKUPS: usize = 64;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The head start of each address over the next, so that a dead IPv6 route costs little.
 const STAGGER: Duration = Duration::from_millis(250);
@@ -39,6 +42,8 @@ pub(super) struct Dialer {
     gateway: Option<Target>,
     company: Matcher,
     roots: Roots,
+    /// One permit for each name lookup that may run.
+    lookups: Arc<Semaphore>,
     tls: OnceLock<Result<ClientConfig, rustls::Error>>,
 }
 
@@ -56,6 +61,7 @@ impl Dialer {
             gateway: gateway.map(|origin| origin.target.clone()),
             company: company_proxies(config.host_env),
             roots,
+            lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
             tls: OnceLock::new(),
         }
     }
@@ -74,12 +80,15 @@ impl Dialer {
         // The user wrote these destinations down, so no stranger's DNS record chose them.
         let is_chosen = *target != origin.target || self.gateway.as_ref() == Some(target);
         Ok(Box::new(
-            open(target, |address| is_chosen || self.permits(target, address)).await?,
+            open(&self.lookups, target, |address| {
+                is_chosen || self.permits(target, address)
+            })
+            .await?,
         ))
     }
 
     pub async fn dial_forwarded(&self, target: &Target) -> Result<TcpStream, RequestError> {
-        open(target, |address| address.is_loopback()).await
+        open(&self.lookups, target, |address| address.is_loopback()).await
     }
 
     pub fn company_proxy(&self, origin: &Origin) -> Option<Intercept> {
@@ -161,7 +170,7 @@ impl Dialer {
         };
         let own = Origin::of(proxy.uri()).ok_or_else(|| failed(&"HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not the URL of an HTTP proxy; write it as http://host:port"))?;
         let mut stream: Box<dyn Stream> = Box::new(
-            open(&own.target, |_| true)
+            open(&self.lookups, &own.target, |_| true)
                 .await
                 .map_err(|error| failed(&error))?,
         );
@@ -206,8 +215,21 @@ impl Dialer {
     }
 }
 
+/// The addresses of a name. The permit lasts as long as the lookup, even if the caller gives up.
+async fn look_up(lookups: &Arc<Semaphore>, host: &Host) -> io::Result<Vec<IpAddr>> {
+    let permit = lookups.clone().acquire_owned().await;
+    let name = host.unbracketed().to_owned();
+    let lookup = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        let found = (name, 0).to_socket_addrs()?;
+        Ok(found.map(|address| address.ip()).collect())
+    });
+    lookup.await?
+}
+
 /// Resolves once and connects to an address that it checked, so a second answer cannot differ.
 async fn open(
+    lookups: &Arc<Semaphore>,
     target: &Target,
     permits: impl Fn(IpAddr) -> bool,
 ) -> Result<TcpStream, RequestError> {
@@ -215,11 +237,9 @@ async fn open(
         let mut addresses: Vec<IpAddr> = match (target.host.address(), target.host.is_loopback()) {
             (Some(address), _) => vec![address],
             (None, true) => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
-            (None, false) => tokio::net::lookup_host((target.host.unbracketed(), target.port))
+            (None, false) => look_up(lookups, &target.host)
                 .await
-                .map_err(|error| RequestError::from_error(&error))?
-                .map(|found| found.ip())
-                .collect(),
+                .map_err(|error| RequestError::from_error(&error))?,
         };
         addresses.retain(|address| permits(*address));
         if addresses.is_empty() {

@@ -7,8 +7,8 @@ use tracing::{Level, debug, enabled};
 
 use super::lock;
 
-/// Logs the first decision of each kind, and the totals when it is dropped. A line for every
-/// decision would let the sandbox flood the log.
+/// Logs its totals when it is dropped. A line for each decision would let the sandbox flood the log,
+/// and would hold up the proxy whenever stderr is blocked.
 pub(super) struct Tally {
     decision: &'static str,
     counts: Mutex<BTreeMap<&'static str, u64>>,
@@ -26,12 +26,7 @@ impl Tally {
         if !enabled!(Level::DEBUG) {
             return;
         }
-        let mut counts = lock(&self.counts);
-        let count = counts.entry(kind).or_default();
-        *count += 1;
-        if *count == 1 {
-            debug!(decision = self.decision, kind, "first proxy decision");
-        }
+        *lock(&self.counts).entry(kind).or_default() += 1;
     }
 }
 
