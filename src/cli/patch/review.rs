@@ -245,17 +245,23 @@ fn review_branch(
 
 /// Reviews a task whose branch the user has changed since approving it.
 fn review_moved(context: &Context, stored: &mut Stored, moved: &MovedBranch) -> Result<()> {
-    let (reading, note) = match moved.difference(context)? {
+    let (reading, shown) = match moved.difference(context)? {
         Some(difference) => (
             difference,
             "only what differs from the change that you approved",
         ),
-        None => (
+        None if moved.conflicts.is_empty() => (
             moved.reading(context)?,
             "the whole change; nothing differs from what you approved",
         ),
+        None => (moved.reading(context)?, "the whole change"),
     };
-    let reviewed = review_branch(context, &moved.branch, &reading, &[], Some(note))?;
+    let mut note = shown.to_owned();
+    if !moved.conflicts.is_empty() {
+        let paths = Vec::from_iter(moved.conflicts.iter().map(ToString::to_string)).join(", ");
+        note += &format!("; what you approved conflicts with the branch's new base in {paths}");
+    }
+    let reviewed = review_branch(context, &moved.branch, &reading, &[], Some(&note))?;
     let Some((decision, answers)) = reviewed else {
         return Ok(());
     };

@@ -28,7 +28,7 @@ pub struct MovedBranch {
     /// The approved change, made to the branch's present base. It may hold conflict markers.
     expected: ObjectId,
     /// The files of `expected` that hold conflict markers.
-    conflicts: Vec<RepoPath>,
+    pub conflicts: Vec<RepoPath>,
     /// Every path that an approval of the task has allowed.
     allowed_before: Vec<RepoPath>,
 }

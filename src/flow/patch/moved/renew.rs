@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::ByteSlice;
+use gix::ObjectId;
 
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
@@ -50,7 +51,8 @@ impl MovedBranch {
         let tip_tree = repo.tree_of(branch.tip)?;
         let asked_to_skip = answers.skip.clone();
         let as_approved = self.take_skipped_differences(repo, &mut answers)?;
-        refuse_skips_of_uncommitted_work(repo, &stored.task, &asked_to_skip, &as_approved)?;
+        let task = &stored.task;
+        refuse_skips_of_uncommitted_work(repo, task, self.expected, &asked_to_skip, &as_approved)?;
         let end = repo.edit(tip_tree, &as_approved)?;
         let changes = if as_approved.is_empty() {
             branch.changes.clone()
@@ -136,16 +138,17 @@ impl MovedBranch {
     /// A review shows only the difference from the approved change, so such a skip drops only that.
     fn take_skipped_differences(&self, repo: &Repo, answers: &mut Answers) -> Result<Edits> {
         let now = repo.tree_of(self.branch.tip)?;
-        // A review shows a rename as one file, so a skip of either name takes back both.
-        for change in repo.summarise(self.expected, now)? {
-            let Some(from) = change.from else { continue };
-            let names = [from, change.path];
-            if names
-                .iter()
-                .any(|name| approve::covers(&answers.skip, name))
-            {
-                answers.skip.extend(names);
-            }
+        // A skip of a renamed file takes back both its names. An old name may be a folder by now, so
+        // that its skip covers more renames.
+        let mut renames = renames(repo, self.expected, now)?;
+        let is_skipped = |skip: &[RepoPath], names: &[RepoPath; 2]| {
+            names.iter().any(|name| approve::covers(skip, name))
+        };
+        while let Some(index) = renames
+            .iter()
+            .position(|names| is_skipped(&answers.skip, names))
+        {
+            answers.skip.extend(renames.swap_remove(index));
         }
         let mut edits = Edits::new();
         for file in repo.diff(now, self.expected)? {
@@ -237,27 +240,36 @@ impl MovedBranch {
 fn refuse_skips_of_uncommitted_work(
     repo: &Repo,
     task: &Task,
+    expected: ObjectId,
     skip: &[RepoPath],
     as_approved: &Edits,
 ) -> Result<()> {
-    let mut paths = BTreeSet::new();
-    let mut former_names = BTreeSet::<RepoPath>::new();
+    if skip.is_empty() {
+        return Ok(());
+    }
+    let is_skipped_whole =
+        |path: &RepoPath| approve::covers(skip, path) && !as_approved.contains_key(path);
     let rounds = Vec::from_iter(task.rounds().filter(|round| round.approval.is_some()));
+    // The branch's new base may have renamed a file since the last approval.
+    let last_approved = repo.tree_of(rounds.last().and_then(|round| round.approved_tip()))?;
+    let mut former_names = BTreeSet::new();
+    for [old_name, new_name] in renames(repo, last_approved, expected)? {
+        if is_skipped_whole(&new_name) {
+            former_names.insert(old_name);
+        }
+    }
+    let mut paths = BTreeSet::new();
     for (number, round) in rounds.iter().enumerate().rev() {
         // A renewed round's changes start from the branch's base, so they do not show the rename of
         // a file that an earlier round added.
         let mut changes = round.changes.clone();
         if let Some(previous) = rounds[..number].last()
             && round.from_branch.is_some()
-            && !skip.is_empty()
         {
             let old = repo.tree_of(previous.approved_tip())?;
             changes.extend(repo.summarise(old, repo.tree_of(round.approved_tip())?)?);
         }
-        let is_dropped = |path: &RepoPath| {
-            let is_skipped_whole = approve::covers(skip, path) && !as_approved.contains_key(path);
-            is_skipped_whole || former_names.contains(path)
-        };
+        let is_dropped = |path: &RepoPath| is_skipped_whole(path) || former_names.contains(path);
         let carried = round.carried.iter().filter(|path| is_dropped(path));
         paths.extend(carried.cloned());
         let dropped = changes.iter().filter_map(|change| {
@@ -284,4 +296,12 @@ fn refuse_skips_of_uncommitted_work(
             .details(paths)
             .hint("approve without that skip, and correct the file by hand after `ftl apply`"),
     )
+}
+
+/// The old and the new name of each file that is renamed between two trees.
+fn renames(repo: &Repo, old: ObjectId, new: ObjectId) -> Result<Vec<[RepoPath; 2]>> {
+    let changes = repo.summarise(old, new)?.into_iter();
+    Ok(changes
+        .filter_map(|change| Some([change.from?, change.path]))
+        .collect())
 }

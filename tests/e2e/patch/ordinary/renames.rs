@@ -75,3 +75,44 @@ fn a_skip_of_uncommitted_work_is_refused_after_an_approved_rename_by_hand() {
     let ran = world.ftl(&["approve", "t", "--skip", "util"]);
     ran.exits(1).says("uncommitted work").says("notes");
 }
+
+#[test]
+fn a_skip_of_uncommitted_work_is_refused_under_the_name_that_a_rebase_gave_it() {
+    let world = World::new();
+    world.shell("echo mine >> app.py");
+    world.task("t", "echo agent >> app.py; echo doc > doc");
+    world.shell(
+        "ftl approve t
+        git stash -q
+        git mv app.py lib.py
+        git commit -qm rename
+        git stash pop -q
+        git worktree add -q ../aside ftl/t
+        cd ../aside
+        git rebase -q main
+        git switch -q --detach",
+    );
+    let ran = world.ftl(&["approve", "t", "--skip", "lib.py"]);
+    ran.exits(1).says("uncommitted work").says("app.py");
+}
+
+#[test]
+fn a_skip_that_empties_a_new_folder_takes_back_each_move_into_it() {
+    let world = World::new();
+    world.shell("seq 9 > util; seq 20 29 > helper");
+    world.task("t", "echo 10 >> util; echo 30 >> helper");
+    world.shell(
+        "ftl approve t
+        git worktree add -q ../aside ftl/t
+        cd ../aside
+        mv util main
+        mkdir util
+        mv main helper util
+        git add -A
+        git commit -qm move
+        git switch -q --detach",
+    );
+    world.shell("ftl approve t --skip util/main; ftl apply t");
+    assert_eq!(world.read("util"), world.shell("seq 10"));
+    assert_eq!(world.read("helper"), world.shell("seq 20 30"));
+}

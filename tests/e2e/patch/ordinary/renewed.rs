@@ -277,6 +277,8 @@ fn a_renewal_counts_where_main_has_deleted_the_file_that_the_branch_brings_back(
     world.shell("git rm -q app.py; git commit -qm gone");
     follow_up(&world, "seq 9 > app.py");
     on_branch(&world, "git rebase -q main");
+    let reviewed = world.ftl_with_input(&["review", "t"], "q\n");
+    reviewed.says("conflicts with the branch's new base in app.py");
     world.approve_and_apply("t");
     assert_eq!(world.read("app.py"), world.shell("seq 9"));
 }
