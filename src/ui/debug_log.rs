@@ -1,7 +1,7 @@
 //! The diagnostic log on stderr, which `FTL_LOG=debug` turns on.
 //!
 //! Nothing is masked here, so an event may hold only what cannot be a secret: FTL's own words,
-//! numbers, and text that has been masked. It never holds arguments, hosts, paths or content.
+//! numbers, and text that has been masked. Only a failure's masked cause may name a host or a path.
 
 use std::io::{self, Write};
 

@@ -1,7 +1,8 @@
 //! All access to the user's repository.
 //!
-//! Objects are read and written in this process, by gix. Refs, `status` and merges go through the
-//! `git` program, which knows every ref store and index form. Nothing here opens a sandbox's `.git`.
+//! Objects are read and written in this process, by gix. Refs, `status` and merges of trees go
+//! through the `git` program, which knows every ref store and index form. libgit2 applies the hunks
+//! of patch files, and merges single files in memory. Nothing here opens a sandbox's `.git`.
 
 pub mod approval;
 pub mod base;

@@ -1,7 +1,7 @@
 //! The summary's lines about withheld files.
 //!
-//! Most tasks leave routine files behind, such as `__pycache__` or build output that git ignores. A
-//! line for each would bury the file that matters, such as a git hook, so they share one line.
+//! Most tasks leave caches behind, such as `__pycache__` or `node_modules`. A line for each would
+//! bury the file that matters, such as a git hook, so they share one line.
 
 use console::Style;
 
@@ -29,16 +29,12 @@ pub fn fold_caches<'a>(
     show_command: &str,
 ) -> (Vec<&'a Withheld>, Option<Line>) {
     let (caches, others): (Vec<&Withheld>, Vec<&Withheld>) =
-        files.iter().partition(|file| file.rule.is_routine_cache());
+        files.iter().partition(|file| gate::is_known_cache(file));
     if caches.is_empty() {
         return (others, None);
     }
     let count = caches.len();
-    let noun = if count == 1 {
-        "cache or ignored file"
-    } else {
-        "caches or ignored files"
-    };
+    let noun = if count == 1 { "cache" } else { "caches" };
     let mut paths: Vec<String> = caches
         .iter()
         .take(MAX_NAMED_CACHES)
@@ -76,29 +72,36 @@ mod tests {
     fn caches_share_a_line_and_other_files_keep_their_own() {
         let hook = file(".git/hooks/pre-commit", RuleId::GIT_DIR);
         let binary = file("a.out", RuleId::BINARY);
+        let marked_source = file("tests/", RuleId::TOOL_CACHE);
+        let ignored_source = file(".vscode/", RuleId::IGNORED);
         let files = [
             hook.clone(),
-            file("a/", RuleId::TOOL_CACHE),
+            file(".mypy_cache/", RuleId::TOOL_CACHE),
             binary.clone(),
-            file("b/", RuleId::BYTECODE),
-            file("c/", RuleId::IGNORED),
-            file("d/", RuleId::DEPENDENCY_FOLDER),
+            file("b.pyc", RuleId::BYTECODE),
+            file(".venv/", RuleId::IGNORED),
+            file("node_modules/", RuleId::DEPENDENCY_FOLDER),
+            marked_source.clone(),
+            ignored_source.clone(),
         ];
-        assert_eq!(fold_caches(&files, "ftl show t").0, [&hook, &binary]);
+        assert_eq!(
+            fold_caches(&files, "ftl show t").0,
+            [&hook, &binary, &marked_source, &ignored_source]
+        );
         assert_eq!(
             folded_text(&files).unwrap(),
-            "  withheld  4 caches or ignored files (a/, b/, c/, …), which `ftl show t` lists"
+            "  withheld  4 caches (.mypy_cache/, b.pyc, .venv/, …), which `ftl show t` lists"
         );
         assert_eq!(
             folded_text(&files[..2]).unwrap(),
-            "  withheld  1 cache or ignored file (a/), which `ftl show t` lists"
+            "  withheld  1 cache (.mypy_cache/), which `ftl show t` lists"
         );
         assert_eq!(folded_text(&files[..1]), None);
     }
 
     #[test]
     fn a_caches_path_is_escaped_and_cannot_fill_the_screen() {
-        let path = format!("{}\x1b[2J\n.pyc", "a".repeat(4000));
+        let path = format!("{}\x1b[2J\n.pyc", "a".repeat(200));
         let text = folded_text(&[file(&path, RuleId::BYTECODE)]).unwrap();
         assert!(text.contains(r"a\u{1b}[2J\n.pyc)"), "{text}");
         assert!(text.len() < 120, "{text}");

@@ -125,9 +125,10 @@ fn a_working_tree_encoding_is_kept_on_disk_and_out_of_git() {
         ("UTF-16", r"\377\376"),
     ] {
         let world = World::new();
-        let plain = match encoding.starts_with("UTF") {
-            true => "UTF-16LE",
-            false => encoding,
+        let plain = if encoding.starts_with("UTF") {
+            "UTF-16LE"
+        } else {
+            encoding
         };
         let write = |file, text| {
             format!("(printf '{start}'; printf '{text}' | iconv -f UTF-8 -t {plain}) > {file}")

@@ -169,10 +169,7 @@ fn routine_caches_share_one_line_everywhere_but_in_show() {
             "{shown}"
         );
         assert!(lines[1].contains("z.bin [binary]"), "{shown}");
-        assert!(
-            lines[2].contains("25 caches or ignored files (1/__pycache__/, "),
-            "{shown}"
-        );
+        assert!(lines[2].contains("25 caches (1/__pycache__/, "), "{shown}");
         assert!(lines[2].ends_with("which `ftl show t` lists"), "{shown}");
     }
     reviewing(&world)

@@ -90,7 +90,7 @@ impl RuleId {
     }
 
     /// Whether the rule withholds what any build or test run leaves behind: caches, build output,
-    /// installed packages and files that git ignores. The user need not look at those one by one.
+    /// installed packages and files that git ignores. `gate::is_known_cache` also checks the name.
     pub fn is_routine_cache(&self) -> bool {
         let routine = [
             Self::IGNORED,

@@ -7,9 +7,11 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde::Deserialize;
 
 use super::findings::manifests::Manifests;
+use super::names::Folded;
 use super::patterns::Patterns;
 use crate::domain::path::RepoPath;
 use crate::domain::rule::RuleId;
+use crate::domain::verdict::Withheld;
 use crate::domain::verdict::{Finding, Level};
 
 const SOURCES: [&str; 4] = [
@@ -210,6 +212,19 @@ impl Rules {
 /// Every rule, in the manual's order.
 pub(super) fn rules() -> &'static [Rule] {
     Rules::built_in().map_or(&[], |rules| &rules.all)
+}
+
+/// Whether a withheld file has the name of a well-known cache, and no more serious rule withheld it.
+///
+/// Its rule alone does not say, since an agent can put a cache's marker in a folder of source, or
+/// write source at an ignored path.
+pub fn is_known_cache(file: &Withheld) -> bool {
+    let Some(path) = file.repo_path().filter(|_| file.rule.is_routine_cache()) else {
+        return false;
+    };
+    let path = Folded::new(&path);
+    let mut routine = rules().iter().filter(|rule| rule.id.is_routine_cache());
+    routine.any(|rule| rule.paths.matches(&path, file.path.ends_with('/')))
 }
 
 /// The one-line reason of a rule id.
