@@ -258,7 +258,7 @@ fn review_moved(context: &Context, stored: &mut Stored, moved: &MovedBranch) -> 
     };
     let mut note = shown.to_owned();
     if !moved.conflicts.is_empty() {
-        let paths = Vec::from_iter(moved.conflicts.iter().map(ToString::to_string)).join(", ");
+        let paths = ui::text::first_paths(moved.conflicts.iter());
         note += &format!("; what you approved conflicts with the branch's new base in {paths}");
     }
     let reviewed = review_branch(context, &moved.branch, &reading, &[], Some(&note))?;

@@ -25,6 +25,8 @@ pub struct MovedBranch {
     pub branch: FetchedBranch,
     /// Whether the approval still counts, because the branch makes the change that was approved.
     pub is_same_change: bool,
+    /// The tree that the approved change starts from.
+    old_start: ObjectId,
     /// The approved change, made to the branch's present base. It may hold conflict markers.
     expected: ObjectId,
     /// The files of `expected` that hold conflict markers.
@@ -99,6 +101,7 @@ impl MovedBranch {
         let moved = Self {
             branch,
             is_same_change,
+            old_start,
             expected: expected.tree,
             conflicts: expected.conflicts,
             allowed_before,

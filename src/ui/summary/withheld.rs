@@ -11,10 +11,6 @@ use ftl_core::trusted::gate;
 use super::{label, labelled_line};
 use crate::ui::text::{self, Line};
 
-const MAX_NAMED_CACHES: usize = 3;
-/// The agent chooses the paths, so a long one is cut to this many cells.
-const MAX_PATH_WIDTH: usize = 30;
-
 /// The line for one file, with its rule and the rule's reason.
 pub fn line(file: &Withheld) -> Line {
     let reason = gate::reason(&file.rule).unwrap_or_default();
@@ -28,22 +24,16 @@ pub fn fold_caches<'a>(
     files: &'a [Withheld],
     show_command: &str,
 ) -> (Vec<&'a Withheld>, Option<Line>) {
-    let (caches, others): (Vec<&Withheld>, Vec<&Withheld>) =
+    let (caches, mut others): (Vec<&Withheld>, Vec<&Withheld>) =
         files.iter().partition(|file| gate::is_known_cache(file));
+    // Ignored files come last, so that many of them cannot crowd out a file that matters.
+    others.sort_by_key(|file| file.rule.is_routine_cache());
     if caches.is_empty() {
         return (others, None);
     }
     let count = caches.len();
     let noun = if count == 1 { "cache" } else { "caches" };
-    let mut paths: Vec<String> = caches
-        .iter()
-        .take(MAX_NAMED_CACHES)
-        .map(|file| text::tail(&file.path, MAX_PATH_WIDTH))
-        .collect();
-    if count > MAX_NAMED_CACHES {
-        paths.push("…".into());
-    }
-    let paths = paths.join(", ");
+    let paths = text::first_paths(caches.iter().map(|file| &file.path));
     let detail = format!("{count} {noun} ({paths}), which `{show_command}` lists");
     let dim = Style::new().dim();
     let folded = Line::prose(&detail, &dim).labelled(label("withheld", &dim));
@@ -75,13 +65,13 @@ mod tests {
         let marked_source = file("tests/", RuleId::TOOL_CACHE);
         let ignored_source = file(".vscode/", RuleId::IGNORED);
         let files = [
+            marked_source.clone(),
             hook.clone(),
             file(".mypy_cache/", RuleId::TOOL_CACHE),
             binary.clone(),
             file("b.pyc", RuleId::BYTECODE),
             file(".venv/", RuleId::IGNORED),
             file("node_modules/", RuleId::DEPENDENCY_FOLDER),
-            marked_source.clone(),
             ignored_source.clone(),
         ];
         assert_eq!(
@@ -93,10 +83,10 @@ mod tests {
             "  withheld  4 caches (.mypy_cache/, b.pyc, .venv/, …), which `ftl show t` lists"
         );
         assert_eq!(
-            folded_text(&files[..2]).unwrap(),
+            folded_text(&files[..3]).unwrap(),
             "  withheld  1 cache (.mypy_cache/), which `ftl show t` lists"
         );
-        assert_eq!(folded_text(&files[..1]), None);
+        assert_eq!(folded_text(&files[..2]), None);
     }
 
     #[test]

@@ -51,8 +51,11 @@ impl MovedBranch {
         let tip_tree = repo.tree_of(branch.tip)?;
         let asked_to_skip = answers.skip.clone();
         let as_approved = self.take_skipped_differences(repo, &mut answers)?;
-        let task = &stored.task;
-        refuse_skips_of_uncommitted_work(repo, task, self.expected, &asked_to_skip, &as_approved)?;
+        if !asked_to_skip.is_empty() {
+            let task = &stored.task;
+            let renames = self.renames_by_new_base(repo, task)?;
+            refuse_skips_of_uncommitted_work(repo, task, renames, &asked_to_skip, &as_approved)?;
+        }
         let end = repo.edit(tip_tree, &as_approved)?;
         let changes = if as_approved.is_empty() {
             branch.changes.clone()
@@ -132,6 +135,15 @@ impl MovedBranch {
         })
     }
 
+    /// Returns the files that the branch's new base has renamed since the last approval.
+    fn renames_by_new_base(&self, repo: &Repo, task: &Task) -> Result<Vec<[RepoPath; 2]>> {
+        let mut found = renames(repo, self.old_start, repo.tree_of(self.branch.base)?)?;
+        // A file that the task added is in neither base, but follows a renamed folder.
+        let last_approved = task.rounds().rev().find_map(|round| round.approved_tip());
+        found.extend(renames(repo, repo.tree_of(last_approved)?, self.expected)?);
+        Ok(found)
+    }
+
     /// Handles skips of files that differ from the approved change. It removes those skips from
     /// `answers`, and returns the approved versions of the files.
     ///
@@ -140,19 +152,20 @@ impl MovedBranch {
         let now = repo.tree_of(self.branch.tip)?;
         // A skip of a renamed file takes back both its names. An old name may be a folder by now, so
         // that its skip covers more renames.
+        let mut with_other_names = answers.skip.clone();
         let mut renames = renames(repo, self.expected, now)?;
         let is_skipped = |skip: &[RepoPath], names: &[RepoPath; 2]| {
             names.iter().any(|name| approve::covers(skip, name))
         };
         while let Some(index) = renames
             .iter()
-            .position(|names| is_skipped(&answers.skip, names))
+            .position(|names| is_skipped(&with_other_names, names))
         {
-            answers.skip.extend(renames.swap_remove(index));
+            with_other_names.extend(renames.swap_remove(index));
         }
         let mut edits = Edits::new();
         for file in repo.diff(now, self.expected)? {
-            if !approve::covers(&answers.skip, &file.path) {
+            if !approve::covers(&with_other_names, &file.path) {
                 continue;
             }
             if self.conflicts.contains(&file.path) {
@@ -240,20 +253,15 @@ impl MovedBranch {
 fn refuse_skips_of_uncommitted_work(
     repo: &Repo,
     task: &Task,
-    expected: ObjectId,
+    renames_by_new_base: Vec<[RepoPath; 2]>,
     skip: &[RepoPath],
     as_approved: &Edits,
 ) -> Result<()> {
-    if skip.is_empty() {
-        return Ok(());
-    }
     let is_skipped_whole =
         |path: &RepoPath| approve::covers(skip, path) && !as_approved.contains_key(path);
     let rounds = Vec::from_iter(task.rounds().filter(|round| round.approval.is_some()));
-    // The branch's new base may have renamed a file since the last approval.
-    let last_approved = repo.tree_of(rounds.last().and_then(|round| round.approved_tip()))?;
     let mut former_names = BTreeSet::new();
-    for [old_name, new_name] in renames(repo, last_approved, expected)? {
+    for [old_name, new_name] in renames_by_new_base {
         if is_skipped_whole(&new_name) {
             former_names.insert(old_name);
         }

@@ -78,22 +78,31 @@ fn a_skip_of_uncommitted_work_is_refused_after_an_approved_rename_by_hand() {
 
 #[test]
 fn a_skip_of_uncommitted_work_is_refused_under_the_name_that_a_rebase_gave_it() {
-    let world = World::new();
-    world.shell("echo mine >> app.py");
-    world.task("t", "echo agent >> app.py; echo doc > doc");
-    world.shell(
-        "ftl approve t
-        git stash -q
-        git mv app.py lib.py
-        git commit -qm rename
-        git stash pop -q
-        git worktree add -q ../aside ftl/t
-        cd ../aside
-        git rebase -q main
-        git switch -q --detach",
-    );
-    let ran = world.ftl(&["approve", "t", "--skip", "lib.py"]);
-    ran.exits(1).says("uncommitted work").says("app.py");
+    // In the second case, only the two bases are alike enough for git to see the rename.
+    for (agents_edit, mains_edit) in [
+        ("true", "true"),
+        ("sed -i 20,90d list", "seq 201 240 >> new"),
+    ] {
+        let world = World::new();
+        world.shell("seq 100 > list; git add list; git commit -qm list; sed -i 3s/$/mine/ list");
+        world.task(
+            "t",
+            &format!("sed -i s/mine/ours/ list; {agents_edit}; echo doc > doc"),
+        );
+        world.shell(&format!(
+            "ftl approve t
+            git stash -q
+            git mv list new
+            {mains_edit}
+            git commit -qam rename
+            git worktree add -q ../aside ftl/t
+            cd ../aside
+            git rebase -q main
+            git switch -q --detach"
+        ));
+        let ran = world.ftl(&["approve", "t", "--skip", "new"]);
+        ran.exits(1).says("uncommitted work").says("list");
+    }
 }
 
 #[test]
