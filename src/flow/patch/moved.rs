@@ -11,6 +11,8 @@ use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{State, Task};
 use ftl_core::domain::verdict::Level;
+use ftl_repo::Repo;
+use ftl_repo::tree::Edits;
 
 use super::approve;
 use super::fetched::{FetchedBranch, GatedBranch};
@@ -156,11 +158,33 @@ impl MovedBranch {
         if now == self.expected {
             return Ok(None);
         }
+        let before = self.review_start(repo)?;
         let mut reading = self.reading(context)?;
         let rules = repo.tree_of(repo.head())?;
-        reading.patch = repo.written_changes(rules, &repo.diff(self.expected, now)?)?;
+        reading.patch = repo.written_changes(rules, &repo.diff(before, now)?)?;
         reading.summary = repo.summarise(self.expected, now)?;
         Ok(Some(reading))
+    }
+
+    /// Returns the tree that a review compares the branch with: `expected`, but with the base's
+    /// version of each file whose conflict would otherwise hide what the branch brings.
+    fn review_start(&self, repo: &Repo) -> Result<ObjectId> {
+        let differing = repo.diff(self.expected, repo.tree_of(self.branch.tip)?)?;
+        let mut edits = Edits::new();
+        for in_base in repo.diff(self.expected, repo.tree_of(self.branch.base)?)? {
+            if !self.conflicts.contains(&in_base.path) {
+                continue;
+            }
+            let is_hidden = match differing.iter().find(|file| file.path == in_base.path) {
+                // The base deleted the file, and the branch brings it back with further edits.
+                Some(on_branch) => in_base.new.is_none() && on_branch.new.is_some(),
+                None => true,
+            };
+            if is_hidden {
+                edits.insert(in_base.path, in_base.new);
+            }
+        }
+        Ok(repo.edit(self.expected, &edits)?)
     }
 
     /// Returns the branch's whole change, without the holds that the user has already answered.

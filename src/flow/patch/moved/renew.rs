@@ -138,7 +138,7 @@ impl MovedBranch {
     /// Returns the files that the branch's new base has renamed since the last approval.
     fn renames_by_new_base(&self, repo: &Repo, task: &Task) -> Result<Vec<[RepoPath; 2]>> {
         let mut found = renames(repo, self.old_start, repo.tree_of(self.branch.base)?)?;
-        // A file that the task added is in neither base, but follows a renamed folder.
+        // A file that the task added is in neither base, so compare the task's own trees too.
         let last_approved = task.rounds().rev().find_map(|round| round.approved_tip());
         found.extend(renames(repo, repo.tree_of(last_approved)?, self.expected)?);
         Ok(found)
@@ -150,23 +150,32 @@ impl MovedBranch {
     /// A review shows only the difference from the approved change, so such a skip drops only that.
     fn take_skipped_differences(&self, repo: &Repo, answers: &mut Answers) -> Result<Edits> {
         let now = repo.tree_of(self.branch.tip)?;
-        // A skip of a renamed file takes back both its names. An old name may be a folder by now, so
-        // that its skip covers more renames.
-        let mut with_other_names = answers.skip.clone();
-        let mut renames = renames(repo, self.expected, now)?;
-        let is_skipped = |skip: &[RepoPath], names: &[RepoPath; 2]| {
-            names.iter().any(|name| approve::covers(skip, name))
-        };
-        while let Some(index) = renames
-            .iter()
-            .position(|names| is_skipped(&with_other_names, names))
-        {
-            with_other_names.extend(renames.swap_remove(index));
-        }
+        // A skip of a renamed file takes back both its names.
+        let is_skipped = |path: &RepoPath| approve::covers(&answers.skip, path);
+        let mut skipped_renames = renames(repo, self.expected, now)?;
+        skipped_renames.retain(|names| names.iter().any(is_skipped));
+        let is_taken_back =
+            |path: &RepoPath| is_skipped(path) || skipped_renames.as_flattened().contains(path);
+        let (taken_back, kept): (Vec<_>, Vec<_>) = repo
+            .diff(now, self.expected)?
+            .into_iter()
+            .partition(|file| is_taken_back(&file.path));
         let mut edits = Edits::new();
-        for file in repo.diff(now, self.expected)? {
-            if !approve::covers(&with_other_names, &file.path) {
-                continue;
+        for file in taken_back {
+            // One path cannot be both a file and a folder.
+            let overlaps =
+                |path: &RepoPath| file.path.is_within(path) || path.is_within(&file.path);
+            if file.new.is_some()
+                && let Some(blocker) = kept.iter().find(|other| overlaps(&other.path))
+            {
+                return Err(Failure::refused(format!(
+                    "nothing was approved: the skip brings back `{}`, but `{}` is in its way",
+                    file.path, blocker.path
+                ))
+                .hint(format!(
+                    "skip that file too, or move it on `{}` and approve again",
+                    self.branch.label
+                )));
             }
             if self.conflicts.contains(&file.path) {
                 return Err(Failure::refused(format!(
@@ -268,14 +277,18 @@ fn refuse_skips_of_uncommitted_work(
     }
     let mut paths = BTreeSet::new();
     for (number, round) in rounds.iter().enumerate().rev() {
-        // A renewed round's changes start from the branch's base, so they do not show the rename of
-        // a file that an earlier round added.
+        // A renewed round's changes start from the branch's base. They show neither the rename of a
+        // file that an earlier round added, nor a rename that came with a new base.
         let mut changes = round.changes.clone();
         if let Some(previous) = rounds[..number].last()
             && round.from_branch.is_some()
         {
             let old = repo.tree_of(previous.approved_tip())?;
             changes.extend(repo.summarise(old, repo.tree_of(round.approved_tip())?)?);
+            let renewed_before = rounds[..number].iter().rfind(|it| it.from_branch.is_some());
+            let old_base = repo.tree_of(renewed_before.unwrap_or(&rounds[0]).base)?;
+            let by_new_base = repo.summarise(old_base, repo.tree_of(round.base)?)?;
+            changes.extend(by_new_base.into_iter().filter(|it| it.from.is_some()));
         }
         let is_dropped = |path: &RepoPath| is_skipped_whole(path) || former_names.contains(path);
         let carried = round.carried.iter().filter(|path| is_dropped(path));

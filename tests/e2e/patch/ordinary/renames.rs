@@ -102,11 +102,27 @@ fn a_skip_of_uncommitted_work_is_refused_under_the_name_that_a_rebase_gave_it() 
         ));
         let ran = world.ftl(&["approve", "t", "--skip", "new"]);
         ran.exits(1).says("uncommitted work").says("list");
+
+        // The rename is still known once an approval has moved the task to the new base.
+        world.shell(
+            "add_by_hand() {
+                git switch -q ftl/t
+                echo $1 > $1
+                git add $1
+                git commit -qm $1
+                git switch -q --detach
+            }
+            (cd ../aside; add_by_hand first)
+            ftl approve t
+            (cd ../aside; add_by_hand second)",
+        );
+        let ran = world.ftl(&["approve", "t", "--skip", "new"]);
+        ran.exits(1).says("uncommitted work").says("list");
     }
 }
 
 #[test]
-fn a_skip_that_empties_a_new_folder_takes_back_each_move_into_it() {
+fn a_skip_that_removes_a_new_folder_must_name_each_move_into_it() {
     let world = World::new();
     world.shell("seq 9 > util; seq 20 29 > helper");
     world.task("t", "echo 10 >> util; echo 30 >> helper");
@@ -121,7 +137,50 @@ fn a_skip_that_empties_a_new_folder_takes_back_each_move_into_it() {
         git commit -qm move
         git switch -q --detach",
     );
-    world.shell("ftl approve t --skip util/main; ftl apply t");
+    let ran = world.ftl(&["approve", "t", "--skip", "util/main"]);
+    ran.exits(1).says("`util/helper` is in its way");
+    world.shell("ftl approve t --skip util/main --skip util/helper; ftl apply t");
     assert_eq!(world.read("util"), world.shell("seq 10"));
     assert_eq!(world.read("helper"), world.shell("seq 20 30"));
+}
+
+#[test]
+fn a_skip_is_refused_when_a_file_has_replaced_the_folder_that_it_would_bring_back() {
+    let world = World::new();
+    world.shell("mkdir util; seq 9 > util/main; seq 20 29 > util/helper");
+    world.task("t", "echo 10 >> util/main; echo 30 >> util/helper");
+    world.shell(
+        "ftl approve t
+        git worktree add -q ../aside ftl/t
+        cd ../aside
+        mv util/main util/helper .
+        rmdir util
+        mv main util
+        git add -A
+        git commit -qm move
+        git switch -q --detach",
+    );
+    let ran = world.ftl(&["approve", "t", "--skip", "helper"]);
+    ran.exits(1).says("`util` is in its way");
+    world.shell("ftl approve t --skip helper --skip util; ftl apply t");
+    assert_eq!(world.read("util/main"), world.shell("seq 10"));
+    assert_eq!(world.read("util/helper"), world.shell("seq 20 30"));
+}
+
+#[test]
+fn a_skip_is_refused_when_a_folder_has_replaced_the_file_that_it_would_bring_back() {
+    let world = untracked_file_renamed_on_the_branch();
+    world.shell(
+        "cd ../aside
+        git switch -q ftl/t
+        mkdir notes
+        echo by hand > notes/new
+        git add notes
+        git commit -qm folder
+        git switch -q --detach",
+    );
+    let ran = world.ftl(&["approve", "t", "--skip", "util"]);
+    ran.exits(1).says("`notes/new` is in its way");
+    world.shell("ftl approve t --skip util --skip notes/new; ftl apply t");
+    assert_eq!(world.read("notes"), world.shell("seq 10"));
 }

@@ -282,3 +282,23 @@ fn a_renewal_counts_where_main_has_deleted_the_file_that_the_branch_brings_back(
     world.approve_and_apply("t");
     assert_eq!(world.read("app.py"), world.shell("seq 9"));
 }
+
+#[test]
+fn a_review_shows_a_file_that_a_rebase_brought_back_beside_a_change_by_hand() {
+    for edited_by_hand in ["other", "app.py"] {
+        let world = approved("sed -i 's/^line 3$/brought back/' app.py");
+        world.shell("git rm -q app.py; git commit -qm gone");
+        on_branch(
+            &world,
+            &format!(
+                "git rebase -q main || git add app.py
+                GIT_EDITOR=true git rebase --continue
+                echo hand >> {edited_by_hand}
+                git add {edited_by_hand}
+                git commit -qm hand"
+            ),
+        );
+        let reviewed = world.ftl_with_input(&["review", "t"], "q\n");
+        reviewed.says("only what differs").says("brought back");
+    }
+}
