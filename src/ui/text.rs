@@ -69,19 +69,6 @@ impl Row {
         self.0.iter().map(paint).collect()
     }
 
-    /// Names the first few of `paths`. An agent chooses them, so a long one is cut.
-    pub fn first_paths(paths: impl ExactSizeIterator<Item = impl ToString>) -> String {
-        const MAX_PATHS: usize = 3;
-        const MAX_CELLS: usize = 30;
-        let has_more = paths.len() > MAX_PATHS;
-        let named = paths
-            .take(MAX_PATHS)
-            .map(|path| tail(&path.to_string(), MAX_CELLS));
-        let mut named = Vec::from_iter(named);
-        named.extend(has_more.then(|| "…".into()));
-        named.join(", ")
-    }
-
     #[cfg(test)]
     pub fn plain(&self) -> String {
         self.characters().map(|(character, _)| character).collect()
@@ -185,6 +172,19 @@ pub fn tail(text: &str, width: usize) -> String {
     });
     let start = fitting.last().map_or(text.len(), |(start, _)| start);
     format!("…{}", &text[start..])
+}
+
+/// Names the first few of `paths`. An agent chooses them, so a long one is cut.
+pub fn first_paths(paths: impl ExactSizeIterator<Item = impl ToString>) -> String {
+    const MAX_PATHS: usize = 3;
+    const MAX_CELLS: usize = 30;
+    let has_more = paths.len() > MAX_PATHS;
+    let named = paths
+        .take(MAX_PATHS)
+        .map(|path| tail(&path.to_string(), MAX_CELLS));
+    let mut named = Vec::from_iter(named);
+    named.extend(has_more.then(|| "…".into()));
+    named.join(", ")
 }
 
 /// How many cells a character takes. Terminals disagree about zero-width marks and selectors, so

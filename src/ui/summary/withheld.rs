@@ -5,6 +5,7 @@
 
 use console::Style;
 
+use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::verdict::Withheld;
 use ftl_core::trusted::gate;
 
@@ -26,8 +27,8 @@ pub fn fold_caches<'a>(
 ) -> (Vec<&'a Withheld>, Option<Line>) {
     let (caches, mut others): (Vec<&Withheld>, Vec<&Withheld>) =
         files.iter().partition(|file| gate::is_known_cache(file));
-    // Ignored files come last, so that many of them cannot crowd out a file that matters.
-    others.sort_by_key(|file| file.rule.is_routine_cache());
+    // Marked caches and then ignored files come last, so that they cannot crowd out other files.
+    others.sort_by_key(|file| (file.rule == RuleId::IGNORED, file.rule.is_routine_cache()));
     if caches.is_empty() {
         return (others, None);
     }
@@ -42,8 +43,6 @@ pub fn fold_caches<'a>(
 
 #[cfg(test)]
 mod tests {
-    use ftl_core::domain::rule::RuleId;
-
     use super::*;
 
     fn file(path: &str, rule: RuleId) -> Withheld {
@@ -65,14 +64,14 @@ mod tests {
         let marked_source = file("tests/", RuleId::TOOL_CACHE);
         let ignored_source = file(".vscode/", RuleId::IGNORED);
         let files = [
-            marked_source.clone(),
+            ignored_source.clone(),
             hook.clone(),
             file(".mypy_cache/", RuleId::TOOL_CACHE),
             binary.clone(),
             file("b.pyc", RuleId::BYTECODE),
             file(".venv/", RuleId::IGNORED),
             file("node_modules/", RuleId::DEPENDENCY_FOLDER),
-            ignored_source.clone(),
+            marked_source.clone(),
         ];
         assert_eq!(
             fold_caches(&files, "ftl show t").0,
