@@ -161,7 +161,7 @@ impl View {
             To::Stderr.paint("?").yellow().bold(),
             To::Stderr.paint(host).bold()
         ));
-        To::Stderr.write("  Allow it? [o]nce, for this task; [a]lways; [n]ever: ");
+        To::Stderr.write("  Allow it? [o]nly for this task; [a]lways; [n]ever: ");
         self.question = Some(OpenQuestion::default());
         Some(keyboard)
     }

@@ -91,7 +91,7 @@ impl std::fmt::Display for TestRun {
                 "failed, some of them only since the change"
             }
             (TestResult::Failed, Some(true)) => "failed, as they did before the change",
-            (TestResult::Failed, Some(false)) => "failed, and passed before the change",
+            (TestResult::Failed, Some(false)) => "failed; they passed before the change",
             (TestResult::Failed, None) => "failed",
         };
         write!(out, "{whose} {result}")
