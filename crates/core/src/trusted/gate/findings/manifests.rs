@@ -175,11 +175,13 @@ impl Manifest {
         let folder = change.path.parent();
         let old = self.format.read(&change.old);
         let new = self.format.read(&change.new);
+        // A file that did not parse may have had values that the search misses.
+        let may_hide_values = matches!(&old, Content::Unparsed(text) if !text.trim().is_empty());
         let mut found = Vec::new();
         for watch in &self.watch {
             let before = watch.search(&old, &folder);
             let after = watch.search(&new, &folder);
-            if before.is_empty() && after.len() <= watch.expected {
+            if before.is_empty() && !may_hide_values && after.len() <= watch.expected {
                 continue;
             }
             let rule = rules.get(&watch.rule);

@@ -246,6 +246,15 @@ fn a_manifest_is_held_for_a_new_source_and_not_for_an_upgrade() {
 }
 
 #[test]
+fn mending_a_lock_file_does_not_count_as_adding_a_first_one() {
+    let lock = r#"{"packages": {"a": {"resolved": "https:\/\/other.test\/a"}}}"#;
+    let mended = case().change("package-lock.json", &format!("{lock},"), lock);
+    assert_eq!(mended.holds(), ["package-lock.json package-source"]);
+    case().change("package-lock.json", "", lock).passes();
+    case().put("package-lock.json", file(lock)).passes();
+}
+
+#[test]
 fn a_manifest_is_held_with_the_script_that_it_newly_names() {
     let rows = [
         ("Cargo.toml", "[package]\nbuild = './tools/a'"),
