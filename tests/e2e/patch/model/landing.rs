@@ -70,8 +70,15 @@ impl Sequence {
             "apply refused: an earlier branch of that name is uncommitted"
         } else if says("is not approved as it stands") {
             let base = model.fetched.unwrap().base;
-            assert!(!self.contains("HEAD", &base));
-            "apply refused: the branch has commits that the user has dropped"
+            if self.contains("HEAD", &base) {
+                // Once a branch is merged, only its trailers show where it began.
+                let message = self.world.git(&["log", "-1", "--format=%B", &base]);
+                assert!(message.contains(&format!("FTL-Task: {}", model.name)));
+                assert!(self.contains("HEAD", &format!("mate/ftl/{}", model.name)));
+                "apply refused: a merged branch follows an amended commit of the same name"
+            } else {
+                "apply refused: the branch has commits that the user has dropped"
+            }
         } else if says("no change that the gate keeps") {
             assert!(model.fetched.is_some() && *model.result() == model.start);
             "apply refused: the branch has taken everything back"
@@ -144,7 +151,9 @@ impl Sequence {
                 merge_file(&self.world, sides).is_none()
             };
             let is_known = is_never_landed && !model.shares_a_removal(path, now)
-                || is_on_record && !model.hides_an_insertion(path, base, now);
+                || is_on_record
+                    && !model.hides_an_insertion(path, base, now)
+                    && !model.edits_a_taken_back_line(path, base, now);
             // Each half of a rename is looked for by itself.
             let is_renamed = model.renames(path) && !is_known;
             // A fetched branch's own commits are no evidence of what the user was given.
@@ -190,6 +199,9 @@ impl Sequence {
                 let sides = [base, before, model.result()].map(|files| files.text(path));
                 merge_file(&self.world, sides) == Some(after.text(path).map(String::from))
             };
+            if self.was_deleted_since_apply(model, path, before) && after.text(path).is_none() {
+                continue;
+            }
             if self.has_come_unseen(model, path, before)
                 && model.versions().any(|base| explains(&base))
             {
@@ -207,6 +219,14 @@ impl Sequence {
             outcome = "applied, taking a partly lost file for an edited one";
         }
         self.count(outcome);
+    }
+
+    /// Whether the user had `path` when the last approval was applied, and has deleted it since.
+    /// That is an edit of theirs, even if an earlier approval that they never got deleted it too.
+    fn was_deleted_since_apply(&self, model: &Task, path: &str, now: &Files) -> bool {
+        let last_approval = Some((model.approved_as.clone(), model.approved.len()));
+        let apply = self.applies.iter().rfind(|it| it.source == last_approval);
+        now.text(path).is_none() && apply.is_some_and(|it| it.before.files.text(path).is_some())
     }
 
     /// Whether git may have brought a version that FTL has no record of, and of which the user has

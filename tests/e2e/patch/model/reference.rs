@@ -233,6 +233,25 @@ impl Task {
         })
     }
 
+    /// Whether the user has edited a line that one approval after `version` changes and a later one
+    /// takes back. That looks the same as an edit of the first approval, brought in without a record.
+    pub fn edits_a_taken_back_line(
+        &self,
+        path: &'static str,
+        version: &Files,
+        now: &Files,
+    ) -> bool {
+        let mut later = self.approved.iter().skip_while(|files| *files != version);
+        later.any(|between| {
+            groups(path).iter().any(|group| {
+                [version, self.result()]
+                    .iter()
+                    .all(|files| !files.agrees_with(between, group))
+                    && !now.agrees_with(version, group)
+            })
+        })
+    }
+
     pub fn renames(&self, path: &str) -> bool {
         let is_name = |name: &Option<String>| name.as_deref() != Some(GONE);
         let mut written = self.written.iter();
