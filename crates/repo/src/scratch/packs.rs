@@ -1,7 +1,7 @@
 //! Reads packed objects through one cache for all threads, which also keeps each delta's base.
 //!
-//! gix inflates the start of a delta chain again for every version of a file, which would be a
-//! third of the work of checking a range. Whatever is unusual here is left to gix.
+//! gix inflates the start of a delta chain again for every version of a file, which makes checking
+//! a range about a tenth slower. Whatever is unusual here is left to gix.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
