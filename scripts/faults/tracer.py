@@ -214,6 +214,23 @@ def run(
     return trace
 
 
+def children() -> list[str]:
+    return Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+
+
+def end_stranded_bubblewrap() -> None:
+    """Ends a child of `bwrap` that waits for a parent which the fault killed, as docs/recovery.md describes."""
+    for process in children():
+        folder = Path("/proc", process)
+        # The process may end, or be in a call that takes no descriptor.
+        with contextlib.suppress(OSError, IndexError):
+            descriptor = int((folder / "syscall").read_text().split()[1], 16)
+            waits_for = os.readlink(folder / "fd" / str(descriptor))
+            if waits_for == "anon_inode:[eventfd]" and (folder / "comm").read_text() == "bwrap\n":
+                print("Ended a bwrap that was killed as it started", flush=True)
+                os.kill(int(process), signal.SIGKILL)
+
+
 def supervise(
     command: int,
     ending: int,
@@ -237,11 +254,13 @@ def supervise(
     while not has_ended or has_children():
         elapsed = time.monotonic() - started
         if elapsed > PATIENCE_SECONDS:
-            left = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+            left = children()
             names = [Path(f"/proc/{process}/cmdline").read_text().replace("\0", " ") for process in left]
             for process in left:
                 os.kill(int(process), signal.SIGKILL)
             raise AssertionError(f"still running: {names}")
+        if has_ended and trace.has_struck:
+            end_stranded_bubblewrap()
         wait = 0.005 if has_ended else 1
         if fault and not trace.has_struck and fault.seconds is not None:
             wait = min(wait, max(fault.seconds - elapsed, 0))
