@@ -7,6 +7,7 @@ use ftl_core::domain::event::Event;
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{State, Task, Usage};
+use ftl_core::trusted::gate;
 use ftl_guest::protocol::{Area, ListedKind};
 use ftl_repo::tasks::Stored;
 use ftl_sandbox::session::Session;
@@ -138,20 +139,25 @@ pub(super) fn hand_to_agent(
 }
 
 /// Removes a sandbox that lacks what the user has added to the branch. If the sandbox holds the
-/// only copy of withheld files, this needs `--fresh`.
+/// only copy of withheld files other than tools' caches, this needs `--fresh`.
 fn discard_outgrown(turn: &Turn, task: &Task, store: TaskStore) -> Result<()> {
     let name = &task.name;
-    if !task.withheld.is_empty() && !turn.request.is_fresh {
+    let at_risk = Vec::from_iter(
+        task.withheld
+            .iter()
+            .filter(|file| !gate::is_disposable(file)),
+    );
+    if !at_risk.is_empty() && !turn.request.is_fresh {
         return Err(Failure::refused(format!(
             "`{name}` needs a new sandbox for the branch as you last approved it, which would lack these withheld files"
         ))
-        .details(task.withheld.iter().map(|file| &file.path))
+        .details(at_risk.iter().map(|file| &file.path))
         .hint(format!("`ftl export {name} --withheld DIR` saves them"))
         .hint("then run this again with `--fresh`"));
     }
     turn.report(Event::Notice(
         "the task gets a new sandbox, with the branch as you last approved it; the agent's \
-         conversation and stashes end here"
+         conversation, stashes and caches end here"
             .into(),
     ));
     Ok(discard(store, Keep::Nothing)?)

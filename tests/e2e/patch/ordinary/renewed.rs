@@ -84,19 +84,35 @@ fn a_skip_drops_only_the_difference_that_was_shown() {
 
 #[test]
 fn a_follow_up_after_a_renewal_drops_no_withheld_file_unasked() {
-    let world = approved(&format!(r"{EDIT}; printf '\0' > logo.png"));
+    let world = approved(&format!(
+        r"{EDIT}; printf '\0' > logo.png; mkdir node_modules; echo fix > node_modules/a.js"
+    ));
     on_branch(&world, BY_HAND);
     world.ftl(&["approve", "t"]).success();
     world
         .ftl(&["run", "--continue", "t", "true"])
         .exits(1)
         .says("logo.png")
+        .says("node_modules/")
         .says("--withheld");
     world.shell(
         "ftl export t --withheld ../saved; test -e ../saved/logo.png.withheld
         ftl run --fresh --continue t -- test -e hand",
     );
     follow_up(&world, "cp hand copy");
+}
+
+#[test]
+fn a_cache_does_not_stop_a_follow_up_after_a_renewal() {
+    let world = approved(&format!(
+        "{EDIT}; mkdir __pycache__; echo x > __pycache__/app.pyc"
+    ));
+    on_branch(&world, BY_HAND);
+    world.ftl(&["approve", "t"]).success();
+    follow_up(
+        &world,
+        "test -e hand; test ! -e __pycache__; echo doc > doc",
+    );
 }
 
 #[test]

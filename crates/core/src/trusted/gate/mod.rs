@@ -43,7 +43,7 @@ use crate::domain::verdict::{Finding, Level, Withheld};
 pub use self::cleared::ClearedPatch;
 pub use self::content::is_binary;
 pub use self::names::is_git_dir;
-pub use self::rules::{is_credential_rule, is_known_cache, reason};
+pub use self::rules::{is_credential_rule, is_disposable, is_known_cache, reason};
 
 /// The gate's limits. A change past a limit is withheld, and the other changes are kept.
 pub mod limits {

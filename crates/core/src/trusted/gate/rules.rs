@@ -219,12 +219,25 @@ pub(super) fn rules() -> &'static [Rule] {
 /// Its rule alone does not say, since an agent can put a cache's marker in a folder of source, or
 /// write source at an ignored path.
 pub fn is_known_cache(file: &Withheld) -> bool {
+    has_cache_name(file, RuleId::is_routine_cache)
+}
+
+/// Whether a withheld file is a known cache that only a tool writes, so that no work is lost with
+/// it. A dependency folder is not, since it may hold a fixture or a fix made by hand.
+pub fn is_disposable(file: &Withheld) -> bool {
+    has_cache_name(file, |id| {
+        [RuleId::BYTECODE, RuleId::TOOL_CACHE].contains(id)
+    })
+}
+
+/// Whether `file` was withheld as a cache, and has a name that one of the chosen rules lists.
+fn has_cache_name(file: &Withheld, is_chosen: impl Fn(&RuleId) -> bool) -> bool {
     let Some(path) = file.repo_path().filter(|_| file.rule.is_routine_cache()) else {
         return false;
     };
     let path = Folded::new(&path);
-    let mut routine = rules().iter().filter(|rule| rule.id.is_routine_cache());
-    routine.any(|rule| rule.paths.matches(&path, file.path.ends_with('/')))
+    let mut chosen = rules().iter().filter(|rule| is_chosen(&rule.id));
+    chosen.any(|rule| rule.paths.matches(&path, file.path.ends_with('/')))
 }
 
 /// The one-line reason of a rule id.
