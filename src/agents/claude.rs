@@ -10,7 +10,8 @@ use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_API_KEY, BEDROCK, DEFAULT_
 use ftl_guest::protocol::WORKSPACE;
 
 use super::{
-    Adapter, AgentCall, AgentUpdate, Profile, TurnInput, Usage, project_relative, text, uuid_of,
+    Adapter, AgentCall, AgentUpdate, Profile, TurnInput, Usage, project_relative, text, text_parts,
+    uuid_of,
 };
 
 /// Variables that are set to 1, to stop Claude Code from contacting hosts other than the model's.
@@ -197,6 +198,7 @@ fn progress(block: &Value, is_assistant: bool) -> Option<Event> {
         "tool_result" => Some(Event::ToolEnded {
             id: text(&block["tool_use_id"]),
             failed: block["is_error"] == true,
+            output: text_parts(&block["content"]),
         }),
         _ => None,
     }

@@ -101,7 +101,12 @@ impl Adapter for Codex {
             }
             ("item.completed", Some(_)) => {
                 let failed = item["status"] == "failed";
-                vec![AgentUpdate::Progress(Event::ToolEnded { id, failed })]
+                let output = text(&item["aggregated_output"]);
+                vec![AgentUpdate::Progress(Event::ToolEnded {
+                    id,
+                    failed,
+                    output,
+                })]
             }
             ("item.completed", None) if item["type"] == "agent_message" => {
                 vec![

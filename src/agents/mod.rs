@@ -240,6 +240,15 @@ fn text(value: &serde_json::Value) -> String {
     value.as_str().unwrap_or_default().into()
 }
 
+/// Returns the text of a message's content, which is either a string or a list of parts.
+fn text_parts(content: &serde_json::Value) -> String {
+    let Some(parts) = content.as_array() else {
+        return text(content);
+    };
+    let texts = parts.iter().filter_map(|part| part["text"].as_str());
+    texts.collect::<Vec<_>>().join("\n")
+}
+
 /// Returns the UUID at the end of a `.jsonl` file's name, if there is one.
 fn uuid_of(file: &RepoPath) -> Option<String> {
     const LENGTH: usize = 36;

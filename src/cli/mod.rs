@@ -6,6 +6,7 @@ mod help;
 mod machine;
 mod patch;
 mod plan;
+mod revise;
 mod settings;
 mod shell;
 mod task;
@@ -36,6 +37,8 @@ enum Command {
     Task(task::Command),
     #[command(flatten)]
     Patch(patch::Command),
+    #[command(flatten)]
+    Revise(revise::Command),
     #[command(flatten)]
     Attempts(attempts::Command),
     #[command(flatten)]
@@ -111,6 +114,7 @@ fn dispatch(invocation: &Invocation, command: Option<Command>) -> Result<Exit> {
     match command {
         Command::Task(command) => task::run(invocation, command),
         Command::Patch(command) => patch::run(invocation, command),
+        Command::Revise(command) => revise::run(invocation, command),
         Command::Attempts(command) => attempts::run(invocation, command),
         Command::Plan(command) => plan::run(invocation, command),
         Command::Access(command) => access::run(invocation, command),

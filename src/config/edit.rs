@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::file::{self, SettingsFile};
 use super::home::ProjectHome;
+use super::keys::USERS_ONLY;
 use super::restriction::CHOICE_KEYS;
 use super::{Config, ConfigError};
 
@@ -50,6 +51,9 @@ pub fn set_in_project_file(
     value: Value,
 ) -> Result<(), ConfigError> {
     super::refuse_escaping_link(project, path)?;
+    if let Some(key) = keys.first().filter(|key| USERS_ONLY.contains(key)) {
+        return Err(ConfigError::Refused(file::only_global(key)));
+    }
     write_trusted(project, path, || {
         set(path, keys, value.clone())?;
         match keys {

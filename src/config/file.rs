@@ -13,7 +13,9 @@ use super::settings::Settings;
 use super::{ConfigError, keys};
 
 /// The top-level keys whose values must be objects.
-const OBJECT_KEYS: [&str; 6] = ["agents", "keep", "limits", "network", "policy", "secrets"];
+const OBJECT_KEYS: [&str; 9] = [
+    "agents", "budget", "keep", "limits", "network", "policy", "prices", "secrets", "services",
+];
 const MAX_BYTES: u64 = 1 << 20;
 
 /// One layer of settings, which has been checked.
@@ -23,7 +25,7 @@ pub struct SettingsFile {
     pub keys: Map<String, Value>,
     /// The content of the file that `network.extra_ca` names, or empty.
     pub extra_ca: Vec<u8>,
-    /// A warning for each key that FTL does not know.
+    /// A warning for each key that FTL does not know, or does not take from this file.
     pub unknown_keys: Vec<String>,
 }
 
@@ -33,6 +35,19 @@ impl SettingsFile {
         read_keys(path)?
             .map(|keys| Self::new(path, keys))
             .transpose()
+    }
+
+    /// Reads a `.ftlconfig`, without the keys that only the user's own settings may have.
+    pub fn read_project_file(path: &Path) -> Result<Option<Self>, ConfigError> {
+        let Some(mut file) = Self::read(path)? else {
+            return Ok(None);
+        };
+        for key in keys::USERS_ONLY {
+            if file.keys.shift_remove(*key).is_some() {
+                file.unknown_keys.push(only_global(key));
+            }
+        }
+        Ok(Some(file))
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -91,6 +106,13 @@ impl SettingsFile {
     }
 }
 
+pub fn only_global(key: &str) -> String {
+    format!(
+        "`{key}` runs on your machine, so FTL never takes it from a project; \
+         use `ftl config set {key} VALUE --global`"
+    )
+}
+
 /// Checks that each value that should be an object is one. serde would also accept a list there,
 /// which would hide the names of the keys from the user who is asked to trust them.
 fn require_objects(path: &Path, keys: &Map<String, Value>) -> Result<(), ConfigError> {
@@ -105,7 +127,9 @@ fn require_objects(path: &Path, keys: &Map<String, Value>) -> Result<(), ConfigE
         .filter(|(key, _)| OBJECT_KEYS.contains(&key.as_str()));
     let mut expected = top_level
         .chain(entries_of("secrets"))
-        .chain(entries_of("agents"));
+        .chain(entries_of("agents"))
+        .chain(entries_of("prices"))
+        .chain(entries_of("services"));
     match expected.find(|(_, value)| !value.is_object()) {
         Some((key, _)) => {
             let problem = format!("`{key}` must be a JSON object");

@@ -80,6 +80,11 @@ impl Home {
         self.0.join("tasks")
     }
 
+    /// The folder with the locks and control sockets of all running and queued turns.
+    pub fn running(&self) -> PathBuf {
+        self.0.join("running")
+    }
+
     /// The folder with a link to each working tree that FTL is changing, or was changing when it
     /// was killed.
     pub(super) fn recovery_marker_folder(&self) -> PathBuf {
@@ -245,6 +250,12 @@ impl ProjectHome {
     /// The cache of the layers that `setup`, `share` and installed packages make.
     pub fn environment(&self) -> PathBuf {
         self.folder.join("environment")
+    }
+
+    /// The folder of a task's transcript and other notes. It lasts as long as the task's record,
+    /// whereas its sandbox's folder may go earlier. No sandbox sees it.
+    pub fn task_notes(&self, task: &Token) -> PathBuf {
+        self.folder.join("notes").join(task.as_str())
     }
 
     pub fn plans(&self) -> PathBuf {

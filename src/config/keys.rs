@@ -16,6 +16,7 @@ const NEED_NO_TRUST: &[&str] = &[
 const NEED_TRUST: &[&str] = &[
     "agent_env",
     "agents",
+    "budget",
     "cloudwatch_log_group",
     "docker_runtime",
     "dynamodb_table",
@@ -27,20 +28,27 @@ const NEED_TRUST: &[&str] = &[
     "instructions",
     "keep",
     "limits",
+    "max_running",
     "mounts",
     "network",
+    "notify",
     "planner",
     "planner_model",
     "policy",
+    "prices",
     "s3_bucket",
     "sandbox",
     "secrets",
     "secrets_manager_prefix",
+    "services",
     "shadow_env",
     "share",
     "snapshot_backend",
     "workspace",
 ];
+
+/// The keys that name a command for the host to run. No `.ftlconfig` can set them, trusted or not.
+pub const USERS_ONLY: &[&str] = &["notify"];
 
 pub fn is_known(key: &str) -> bool {
     names().any(|name| name == key)

@@ -91,7 +91,7 @@ impl Config {
         }
         let global = SettingsFile::read(&project.home().settings_file())?;
         let mut nearest = match &project_file {
-            Some(file) => SettingsFile::read(file)?,
+            Some(file) => SettingsFile::read_project_file(file)?,
             None => None,
         };
         let own = SettingsFile::new(&project.state_file(), state.settings.clone())?;
@@ -162,8 +162,10 @@ pub fn merge(into: &mut Map<String, Value>, layer: Map<String, Value>) {
     for (key, value) in layer {
         match (into.get_mut(&key), value) {
             (Some(Value::Object(old)), Value::Object(new)) => merge(old, new),
-            // An agent's command line is one value, though it is written as a list.
-            (Some(Value::Array(old)), Value::Array(new)) if key != "command" => old.extend(new),
+            // A command line is one value, though it is written as a list.
+            (Some(Value::Array(old)), Value::Array(new)) if key != "command" && key != "notify" => {
+                old.extend(new)
+            }
             (_, value) => {
                 into.insert(key, value);
             }

@@ -159,10 +159,11 @@ fn restricts(key: &[String], value: &Value) -> bool {
     match key[..] {
         _ if value.is_null() => false,
         ["policy", "hold" | "withhold" | "signers"]
-        | ["limits", _]
-        | ["timeout" | "shadow_env" | "docker_runtime" | "guardrail_id" | "guardrail_version"] => {
-            true
-        }
+        | ["limits" | "budget", _]
+        | [
+            "timeout" | "max_running" | "shadow_env" | "docker_runtime" | "guardrail_id"
+            | "guardrail_version",
+        ] => true,
         ["policy", "new_files"] => value == "deny",
         ["secrets", _, "pass"] | ["export_env" | "instructions"] => value == false,
         ["secrets", _, "secret"] => value == true,

@@ -1,13 +1,15 @@
 //! The settings, once their layers are merged.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use ftl_core::domain::budget::{Budget, Price};
 use ftl_core::domain::choice::{Backend, CustomAgent, Limits, SandboxOptions, Workspace};
 use ftl_core::domain::limits::Retention;
+use ftl_core::domain::service::Service;
 use ftl_core::trusted::gate::Policy;
 use ftl_core::trusted::proxy::NetworkSettings;
 use ftl_core::trusted::secrets::SecretSetting;
@@ -30,6 +32,14 @@ pub struct Settings {
     pub docker_runtime: Option<String>,
     pub limits: Limits,
     pub keep: Retention,
+    /// How many turns may run at once on this machine. Further ones are queued.
+    pub max_running: Option<NonZeroUsize>,
+    /// The command that runs on the host when a task ends or waits.
+    pub notify: Vec<String>,
+    pub budget: Budget,
+    /// The prices of models, besides those that FTL knows.
+    pub prices: BTreeMap<String, Price>,
+    pub services: BTreeMap<String, Service>,
     setup: String,
     test: String,
     pub share: Vec<PathBuf>,
@@ -107,6 +117,11 @@ impl Default for Settings {
             docker_runtime: None,
             limits: Limits::default(),
             keep: Retention::default(),
+            max_running: None,
+            notify: Vec::new(),
+            budget: Budget::default(),
+            prices: BTreeMap::new(),
+            services: BTreeMap::new(),
             setup: String::new(),
             test: String::new(),
             share: Vec::new(),

@@ -261,7 +261,7 @@ impl<'a> Evaluator<'a> {
     /// Keeps the restrictions of a file above the nearest one in force.
     fn inherit(&mut self, path: PathBuf) {
         // If the file cannot be read, its remembered restrictions still apply.
-        let file = SettingsFile::read(&path).ok().flatten();
+        let file = SettingsFile::read_project_file(&path).ok().flatten();
         let project_file = self.inspect(path, file.as_ref());
         let lost = self.lost_restrictions(&project_file).into_iter();
         let mut in_force: Vec<_> = lost.map(|loosening| loosening.restriction).collect();

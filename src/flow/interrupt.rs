@@ -1,4 +1,4 @@
-//! Handles Ctrl-C and SIGTERM.
+//! Handles Ctrl-C, SIGTERM and a closed terminal, which all count as an interrupt.
 //!
 //! By default they end FTL at once. The guards here change that for as long as they live. While an
 //! agent runs, for example, Ctrl-C ends the agent, and FTL goes on to collect its work.
@@ -7,18 +7,32 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
+use futures_util::future::select_all;
 use signal_hook::SigId;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use super::failure::Exit;
 
 /// Whether a signal ends FTL. It is false while any guard is alive.
 static EXITS_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
 
-/// Installs the handlers that end FTL on Ctrl-C and SIGTERM.
+/// The signals that interrupt FTL. SIGHUP is left alone if it was ignored, as `nohup` arranges.
+static SIGNALS: LazyLock<Vec<libc::c_int>> = LazyLock::new(|| {
+    // SAFETY: all zeros is a valid `sigaction`, and the call only fills it in.
+    let is_ignored = unsafe {
+        let mut present: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(SIGHUP, std::ptr::null(), &mut present);
+        present.sa_sigaction == libc::SIG_IGN
+    };
+    let hang_up = (!is_ignored).then_some(SIGHUP);
+    [SIGINT, SIGTERM].into_iter().chain(hang_up).collect()
+});
+
+/// Installs the handlers that end FTL on an interrupt.
 pub fn install() -> io::Result<()> {
-    for number in [SIGINT, SIGTERM] {
+    for &number in SIGNALS.iter() {
         let code = Exit::Interrupted as i32;
         signal_hook::flag::register_conditional_shutdown(number, code, EXITS_AT_ONCE.clone())?;
     }
@@ -108,14 +122,13 @@ impl InterruptAllGuard {
         use signal_hook::flag::{register, register_conditional_shutdown};
         let mut handlers = Vec::new();
         let code = Exit::Interrupted as i32;
-        for number in [SIGINT, SIGTERM] {
+        for &number in SIGNALS.iter() {
             // Handlers run in the order of registration, so the first signal finds the flag unset
-            // and only sets it.
-            handlers.push(register_conditional_shutdown(
-                number,
-                code,
-                ALL_INTERRUPTED.clone(),
-            )?);
+            // and only sets it. Closing a terminal once can send SIGHUP twice.
+            if number != SIGHUP {
+                let flag = ALL_INTERRUPTED.clone();
+                handlers.push(register_conditional_shutdown(number, code, flag)?);
+            }
             handlers.push(register(number, ALL_INTERRUPTED.clone())?);
         }
         Ok(Self {
@@ -138,31 +151,31 @@ impl Drop for InterruptAllGuard {
     }
 }
 
-/// Receives Ctrl-C and SIGTERM, and keeps them from ending FTL for as long as it lives.
+/// Receives interrupts, and keeps them from ending FTL for as long as it lives.
 pub struct InterruptListener {
-    signals: [Signal; 2],
+    signals: Vec<Signal>,
+    stop: CancellationToken,
     _deferred: DeferSignalsGuard,
 }
 
 impl InterruptListener {
-    pub fn catch() -> io::Result<Self> {
+    /// Cancelling `stop` counts as an interrupt too. That is how `ftl stop` ends a single task.
+    pub fn catch(stop: &CancellationToken) -> io::Result<Self> {
         let _entered = ftl_core::runtime::shared()?.enter();
-        let signals = [
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        ];
+        let listen = |&number| signal(SignalKind::from_raw(number));
         Ok(Self {
-            signals,
+            signals: SIGNALS.iter().map(listen).collect::<io::Result<_>>()?,
+            stop: stop.clone(),
             _deferred: DeferSignalsGuard::new(),
         })
     }
 
-    /// Waits for the next signal. Returns at once if a signal has already stopped every task.
+    /// Waits for the next interrupt. Returns at once if a signal has already stopped every task.
     pub async fn next(&mut self) {
         if ALL_INTERRUPTED.load(Ordering::SeqCst) {
             return;
         }
-        let [interrupt, terminate] = &mut self.signals;
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        let signals = self.signals.iter_mut().map(|one| Box::pin(one.recv()));
+        self.stop.run_until_cancelled(select_all(signals)).await;
     }
 }

@@ -12,7 +12,7 @@ use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::task::{Outcome, Task};
 use ftl_core::domain::test_run::TestResult;
 
-use super::progress::{left_out_notice, tool_label};
+use super::progress::{left_out_notice, published_notice, tool_label};
 use super::{To, duration, escape};
 
 /// How many distinct notes, warnings and denials are printed. An agent can cause any number of
@@ -167,7 +167,13 @@ impl View {
                 }
             }
             Event::StageEnded(..) => self.flush(index),
-            Event::StageStarted(_) | Event::ToolEnded { .. } => {}
+            Event::StageStarted(_)
+            | Event::ToolEnded { .. }
+            | Event::Spent(_)
+            | Event::QuestionClosed => {}
+            Event::Published { port, url } => {
+                self.print_once(index, "note:", &published_notice(port, &url))
+            }
             Event::LeftOut(file) => self.print_once(index, "note:", &left_out_notice(&file)),
             Event::Notice(text) => self.print_once(index, "note:", &text),
             Event::Warning(text) => self.print_once(index, "warning:", &text),

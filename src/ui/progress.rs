@@ -108,8 +108,10 @@ impl Progress {
 
 impl Reporter for Progress {
     fn report(&self, event: Event) {
-        if let Event::StageEnded(..) = event {
-            self.end_stage();
+        match event {
+            Event::StageEnded(..) => self.end_stage(),
+            Event::QuestionClosed => self.view().close_question("answered elsewhere"),
+            _ => {}
         }
         self.view().show_or_defer(event);
     }
@@ -192,8 +194,11 @@ impl View {
         };
         let content_bytes = match &event {
             Event::Stdout(data) | Event::Stderr(data) => data.len(),
-            Event::AgentMessage(text) | Event::ToolEnded { id: text, .. } => text.len(),
-            Event::ToolStarted { id, label } => id.len() + label.len(),
+            Event::AgentMessage(text) => text.len(),
+            Event::ToolStarted { id, label: text }
+            | Event::ToolEnded {
+                id, output: text, ..
+            } => id.len() + text.len(),
             _ => 0,
         };
         question.deferred_bytes += size_of::<Event>() + content_bytes;
@@ -237,7 +242,11 @@ impl View {
                 }
             }
             Event::ToolStarted { id, label } => self.start_tool(id, &label),
-            Event::ToolEnded { id, failed } => self.end_tool(&id, failed),
+            Event::ToolEnded { id, failed, .. } => self.end_tool(&id, failed),
+            Event::Published { port, url } => {
+                self.show(Event::Notice(published_notice(port, &url)))
+            }
+            Event::Spent(_) | Event::QuestionClosed => {}
         }
     }
 
@@ -333,6 +342,10 @@ impl View {
 pub(super) fn tool_label(text: &str) -> String {
     let label = escape::line(&text.split_whitespace().collect::<Vec<_>>().join(" "));
     console::truncate_str(&label, LABEL_WIDTH, "…").into_owned()
+}
+
+pub(super) fn published_notice(port: u16, url: &str) -> String {
+    format!("the sandbox's port {port} is at {url}")
 }
 
 /// Says which file was left out of the snapshot, and why.

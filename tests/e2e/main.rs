@@ -3,7 +3,10 @@
 
 mod advice;
 mod agents;
+mod background;
+mod budget;
 mod cloud;
+mod commits;
 mod conformance;
 mod layouts;
 mod output;
@@ -12,6 +15,7 @@ mod plan;
 mod refusals;
 mod repositories;
 mod review;
+mod revise;
 mod safety;
 mod secrets;
 mod settings;

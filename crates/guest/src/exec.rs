@@ -1,4 +1,4 @@
-//! Runs one command, and kills every process that it leaves behind.
+//! Runs commands. There is one main command at a time, and every other process ends with it.
 
 use std::ffi::OsStr;
 use std::io;
@@ -6,80 +6,220 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Stdio};
+use std::sync::{Arc, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use rustix::process::{Pid, WaitOptions, wait};
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, oneshot};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
-use crate::monitor::{Budget, Monitor};
+use crate::children::Children;
+use crate::monitor::{Budget, Monitor, Sampling};
 use crate::mux::Stream;
-use crate::protocol::{CHUNK_BYTES, Command, Input, Reply, WORKSPACE, receive, send};
+use crate::protocol::{CHUNK_BYTES, Command, Input, Reply, Role, WORKSPACE, receive, send};
 use crate::pty::Pty;
 
 /// The exit codes that a shell gives for a program that is missing, cannot start, or was killed.
 const NOT_FOUND: i32 = 127;
 const NOT_STARTED: i32 = 126;
 const KILLED: i32 = 128 + libc::SIGKILL;
+/// How long the output of a command that has exited may pause before it counts as complete. A
+/// daemon that the command left behind can keep the pipes open.
+const LAST_OUTPUT_PAUSE: Duration = Duration::from_millis(100);
 
 type Reader = Box<dyn AsyncRead + Unpin + Send>;
 type Writer = Box<dyn AsyncWrite + Unpin + Send>;
 
-/// Runs `command`, relays its input and output over `stream`, and sends its exit code.
-pub async fn run(command: Command, budget: Option<Budget>, stream: &mut Stream) -> io::Result<()> {
-    let pty = command.terminal.map(Pty::open).transpose()?;
-    let (monitor, sampling) = Monitor::start(budget)?;
-    let mut child = match spawn(&command, pty.as_ref(), &monitor) {
-        Ok(child) => child,
-        Err(error) => {
-            let program = command
-                .arguments
-                .first()
-                .map(|name| OsStr::from_bytes(name));
-            let program = program.unwrap_or_default();
-            let text = format!("cannot run {program:?} in the sandbox: {error}\r\n");
-            send(stream, &Reply::Stderr(text.into())).await?;
-            let is_missing = error.kind() == io::ErrorKind::NotFound;
-            let code = if is_missing { NOT_FOUND } else { NOT_STARTED };
-            return send(stream, &Reply::Exited(code)).await;
-        }
-    };
-    let main = Pid::from_child(&child);
-    let reaper_monitor = monitor.clone();
-    let reaper = tokio::task::spawn_blocking(move || {
-        let _sampling = sampling;
-        reap(main, &reaper_monitor)
-    });
-    let (stdin, stdout, stderr): (Writer, Reader, Reader) = match &pty {
-        Some(pty) => (
-            Box::new(pty.file()?),
-            Box::new(pty.file()?),
-            Box::new(tokio::io::empty()),
-        ),
-        None => pipes(&mut child)?,
-    };
+/// Runs a sandbox's commands, all under the same limits.
+pub struct Commands {
+    budget: Option<Budget>,
+    children: Arc<Children>,
+    phase: std::sync::Mutex<Phase>,
+}
 
-    let (from_host, to_host) = tokio::io::split(&mut *stream);
-    let to_host = Mutex::new(to_host);
-    let output = async {
-        tokio::try_join!(
-            forward_output(stdout, Reply::Data, &monitor, &to_host),
-            forward_output(stderr, Reply::Stderr, &monitor, &to_host),
-        )?;
-        reaper.await.map_err(io::Error::other)
-    };
-    let input = async {
-        // A command is free to leave its input unread.
-        let _ = forward_input(from_host, stdin, pty.as_ref()).await;
-        std::future::pending().await
-    };
-    let mut code = tokio::select! { code = output => code, never = input => never }?;
-    if let Some(limit) = monitor.limit_reached() {
-        send(stream, &Reply::LimitReached(limit)).await?;
-        // It may have ended by itself just before it was stopped.
-        code = if code == 0 { KILLED } else { code };
+/// Where the sandbox is in the life of a main command.
+enum Phase {
+    /// No command has run yet.
+    Fresh,
+    /// Processes may be running, and this checks them against the limits.
+    Busy(Sampling),
+    /// The main command has ended, and the host may be reading the workspace.
+    Ended,
+}
+
+/// A command that has started.
+struct Started {
+    id: Pid,
+    exit_code: oneshot::Receiver<i32>,
+    pty: Option<Pty>,
+    stdin: Writer,
+    stdout: Reader,
+    stderr: Reader,
+}
+
+impl Commands {
+    pub fn new(budget: Option<Budget>) -> io::Result<Self> {
+        Ok(Self {
+            budget,
+            children: Children::watch()?,
+            phase: Phase::Fresh.into(),
+        })
     }
+
+    /// Runs the main command, relays its input and output over `stream`, and sends its exit code
+    /// once no process is left. Nothing can then write to the workspace while its changes are read.
+    pub async fn run(self: &Arc<Self>, command: Command, stream: &mut Stream) -> io::Result<()> {
+        let monitor = self.monitor()?;
+        let started = match self.start(&command, &monitor) {
+            Ok(started) => started,
+            Err(error) => {
+                self.end_all().await;
+                return report_no_start(&command, &error, stream).await;
+            }
+        };
+        let commands = self.clone();
+        let failure_monitor = monitor.clone();
+        let ending = tokio::spawn(async move {
+            let code = started.exit_code.await.unwrap_or(NOT_STARTED);
+            if code != 0 {
+                failure_monitor.find_limit_behind_failure();
+            }
+            commands.end_all().await;
+            code
+        });
+
+        let (mut from_host, to_host) = tokio::io::split(&mut *stream);
+        let to_host = Mutex::new(to_host);
+        let output = async {
+            tokio::try_join!(
+                forward_output(started.stdout, Reply::Data, &monitor, &to_host),
+                forward_output(started.stderr, Reply::Stderr, &monitor, &to_host),
+            )?;
+            ending.await.map_err(io::Error::other)
+        };
+        let input = async {
+            // A command is free to leave its input unread.
+            let _ = forward_input(&mut from_host, started.stdin, started.pty.as_ref()).await;
+            std::future::pending().await
+        };
+        let mut code = tokio::select! { code = output => code, never = input => never }?;
+        if let Some(limit) = monitor.limit_reached() {
+            send(stream, &Reply::LimitReached(limit)).await?;
+            // It may have ended by itself just before it was stopped.
+            code = if code == 0 { KILLED } else { code };
+        }
+        send(stream, &Reply::Exited(code)).await
+    }
+
+    /// Runs a command beside the main one. What it leaves running ends with the main command.
+    pub async fn run_beside(
+        &self,
+        command: Command,
+        role: Role,
+        stream: &mut Stream,
+    ) -> io::Result<()> {
+        if role == Role::Visit && matches!(*self.phase(), Phase::Ended) {
+            return Err(io::Error::other("its turn has ended"));
+        }
+        let monitor = self.monitor()?;
+        let mut started = match self.start(&command, &monitor) {
+            Ok(started) => started,
+            Err(error) => return report_no_start(&command, &error, stream).await,
+        };
+        let has_exited = CancellationToken::new();
+        let (mut from_host, to_host) = tokio::io::split(&mut *stream);
+        let to_host = Mutex::new(to_host);
+        let output = async {
+            let exit_code = async {
+                let code = started.exit_code.await.unwrap_or(NOT_STARTED);
+                has_exited.cancel();
+                Ok(code)
+            };
+            let (code, (), ()) = tokio::try_join!(
+                exit_code,
+                forward_until_exit(&mut started.stdout, Reply::Data, &has_exited, &to_host),
+                forward_until_exit(&mut started.stderr, Reply::Stderr, &has_exited, &to_host),
+            )?;
+            Ok(code)
+        };
+        let hang_up = async {
+            let _ = forward_input(&mut from_host, started.stdin, started.pty.as_ref()).await;
+            while receive::<Input>(&mut from_host).await.is_ok() {}
+            Err(io::Error::from(io::ErrorKind::BrokenPipe))
+        };
+        let ended = tokio::select! { code = output => code, error = hang_up => error };
+        if role == Role::Visit && !has_exited.is_cancelled() {
+            let _ = kill_process_group(started.id, Signal::KILL);
+        }
+        // A daemon would be killed by writing to a pipe that has no reader.
+        for mut rest in [started.stdout, started.stderr] {
+            tokio::spawn(async move { tokio::io::copy(&mut rest, &mut tokio::io::sink()).await });
+        }
+        send(stream, &Reply::Exited(ended?)).await
+    }
+
+    /// Returns the monitor of the running commands, and starts one if there is none.
+    fn monitor(&self) -> io::Result<Arc<Monitor>> {
+        let mut phase = self.phase();
+        if let Phase::Busy(sampling) = &*phase {
+            return Ok(sampling.monitor());
+        }
+        let sampling = Monitor::start(self.budget)?;
+        let monitor = sampling.monitor();
+        *phase = Phase::Busy(sampling);
+        Ok(monitor)
+    }
+
+    fn start(&self, command: &Command, monitor: &Monitor) -> io::Result<Started> {
+        let pty = command.terminal.map(Pty::open).transpose()?;
+        let mut child = spawn(command, pty.as_ref(), monitor)?;
+        let exit_code = self.children.exit_code(&child);
+        let (stdin, stdout, stderr): (Writer, Reader, Reader) = match &pty {
+            Some(pty) => (
+                Box::new(pty.file()?),
+                Box::new(pty.file()?),
+                Box::new(tokio::io::empty()),
+            ),
+            None => pipes(&mut child)?,
+        };
+        Ok(Started {
+            id: Pid::from_child(&child),
+            exit_code,
+            pty,
+            stdin,
+            stdout,
+            stderr,
+        })
+    }
+
+    async fn end_all(&self) {
+        let _sampling = std::mem::replace(&mut *self.phase(), Phase::Ended);
+        self.children.end_all().await;
+    }
+
+    fn phase(&self) -> MutexGuard<'_, Phase> {
+        self.phase.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Answers as a shell does for a program that cannot be started.
+async fn report_no_start(
+    command: &Command,
+    error: &io::Error,
+    stream: &mut Stream,
+) -> io::Result<()> {
+    let program = command.arguments.first();
+    let program = program
+        .map(|name| OsStr::from_bytes(name))
+        .unwrap_or_default();
+    let text = format!("cannot run {program:?} in the sandbox: {error}\r\n");
+    send(stream, &Reply::Stderr(text.into())).await?;
+    let is_missing = error.kind() == io::ErrorKind::NotFound;
+    let code = if is_missing { NOT_FOUND } else { NOT_STARTED };
     send(stream, &Reply::Exited(code)).await
 }
 
@@ -121,12 +261,12 @@ fn pipes(child: &mut Child) -> io::Result<(Writer, Reader, Reader)> {
 }
 
 async fn forward_input(
-    mut from_host: impl AsyncRead + Unpin,
+    from_host: &mut (impl AsyncRead + Unpin),
     mut stdin: Writer,
     pty: Option<&Pty>,
 ) -> io::Result<()> {
     loop {
-        match receive(&mut from_host).await? {
+        match receive(from_host).await? {
             Input::Data(data) => stdin.write_all(&data).await?,
             Input::Resize(size) => pty.map_or(Ok(()), |pty| pty.resize(size))?,
             Input::End => return Ok(()),
@@ -151,29 +291,33 @@ async fn forward_output(
     }
 }
 
-/// Waits for `main`, kills every other process, and returns the exit code of `main` once none is
-/// left. Nothing can then write to the workspace while its changes are read.
-fn reap(main: Pid, monitor: &Monitor) -> i32 {
-    let mut code = NOT_STARTED;
-    loop {
-        match wait(WaitOptions::empty()) {
-            Ok(Some((pid, status))) if pid == main => {
-                let signalled = status.terminating_signal().map(|signal| 128 + signal);
-                code = status.exit_status().or(signalled).unwrap_or(code);
-                if code != 0 {
-                    monitor.find_limit_behind_failure();
-                }
-                kill_all();
+/// Forwards `output` until it ends, or pauses after its command has exited.
+async fn forward_until_exit(
+    output: &mut Reader,
+    reply: fn(Bytes) -> Reply,
+    has_exited: &CancellationToken,
+    to_host: &Mutex<impl AsyncWrite + Unpin>,
+) -> io::Result<()> {
+    // A pipe holds at most this many chunks. Anything later is from a daemon.
+    const CHUNKS_AFTER_EXIT: usize = 16;
+    let mut late_chunks = 0;
+    while late_chunks < CHUNKS_AFTER_EXIT {
+        let mut chunk = BytesMut::with_capacity(CHUNK_BYTES);
+        let read = match has_exited
+            .run_until_cancelled(output.read_buf(&mut chunk))
+            .await
+        {
+            Some(read) => read,
+            None => {
+                late_chunks += 1;
+                let last = timeout(LAST_OUTPUT_PAUSE, output.read_buf(&mut chunk));
+                last.await.unwrap_or(Ok(0))
             }
-            Ok(_) | Err(rustix::io::Errno::INTR) => {}
-            Err(_) => return code,
+        };
+        if read.unwrap_or(0) == 0 {
+            break;
         }
+        send(&mut *to_host.lock().await, &reply(chunk.freeze())).await?;
     }
-}
-
-/// Kills every process in the sandbox except the guest.
-pub fn kill_all() {
-    // SAFETY: `kill` takes no pointers. The guest runs only as process 1 of its own namespace,
-    // where -1 means the sandbox's other processes.
-    unsafe { libc::kill(-1, libc::SIGKILL) };
+    Ok(())
 }

@@ -5,6 +5,7 @@
 //! says.
 
 mod changes;
+mod children;
 pub mod copy;
 mod exec;
 #[cfg(target_os = "linux")]
@@ -31,6 +32,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 
 use self::changes::ManifestCache;
+use self::exec::Commands;
 use self::monitor::Budget;
 use self::mux::{Mux, Stream};
 use self::protocol::{Reply, Request, Setup, receive, send};
@@ -67,7 +69,13 @@ async fn serve() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
 
-    let budget = Budget::from_environment();
+    // The host may ignore these, and its sandbox's programs would inherit that.
+    for signal in [libc::SIGHUP, libc::SIGQUIT] {
+        // SAFETY: takes no pointers, and installs no handler.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+
+    let commands = Arc::new(Commands::new(Budget::from_environment())?);
     let manifest = Arc::new(ManifestCache::default());
 
     let input = io::stdin().as_fd().try_clone_to_owned()?;
@@ -81,7 +89,12 @@ async fn serve() -> io::Result<()> {
     );
     let (mux, mut incoming) = Mux::start(channel, yamux::Mode::Server);
     while let Some(stream) = incoming.recv().await {
-        tokio::spawn(answer(stream, mux.clone(), budget, manifest.clone()));
+        tokio::spawn(answer(
+            stream,
+            mux.clone(),
+            commands.clone(),
+            manifest.clone(),
+        ));
     }
     Ok(())
 }
@@ -90,14 +103,15 @@ async fn serve() -> io::Result<()> {
 async fn answer(
     mut stream: Stream,
     mux: Mux,
-    budget: Option<Budget>,
+    commands: Arc<Commands>,
     manifest: Arc<ManifestCache>,
 ) -> io::Result<()> {
     let result = match receive(&mut stream).await? {
         Request::Setup(setup) => set_up(setup, &mux).await,
-        Request::Exec(command) => exec::run(command, budget, &mut stream).await,
+        Request::Exec(command) => commands.run(command, &mut stream).await,
+        Request::ExecBeside(command, role) => commands.run_beside(command, role, &mut stream).await,
         Request::Stop => {
-            exec::kill_all();
+            children::kill_all();
             Ok(())
         }
         Request::List(area, folders) => changes::list(area, &folders, &manifest, &mut stream).await,

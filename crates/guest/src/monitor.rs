@@ -6,15 +6,15 @@
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::exec::kill_all;
+use crate::children::kill_all;
 use crate::protocol::{ALLOWANCE, GuestLimits, HOME, Limit, UPPER, WORKSPACE};
 
 /// The time between the cheap checks, which count processes and read the disk's free space.
@@ -24,6 +24,12 @@ const FAST_INTERVAL: Duration = Duration::from_millis(100);
 const INTERVAL_FACTOR: u32 = 20;
 /// The shortest time between two slow checks.
 const MIN_SLOW_INTERVAL: Duration = Duration::from_millis(500);
+/// The sandbox is idle once it has done next to nothing between this many slow checks in a row.
+const QUIET_CHECKS: u32 = 6;
+/// The time between the cheap checks while the sandbox is idle, so that idle tasks cost little.
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+/// While the sandbox is idle, only one check in this many is a slow one.
+const IDLE_CHECKS_PER_SLOW: u32 = 30;
 /// How much of the disk must stay free. On a small disk, a twentieth is enough.
 const RESERVE_BYTES: u64 = 1 << 30;
 /// The folders whose files are kept in memory, and so count towards the memory limit.
@@ -49,7 +55,7 @@ impl Budget {
     }
 }
 
-/// Checks one command against the sandbox's limits.
+/// Checks a main command, and those beside it, against the sandbox's limits.
 pub struct Monitor {
     allowance: GuestLimits,
     since: SystemTime,
@@ -59,14 +65,39 @@ pub struct Monitor {
     printed: AtomicU64,
     /// The first limit that the command reached.
     limit_reached: OnceLock<Limit>,
+    is_idle: AtomicBool,
+    has_ended: AtomicBool,
 }
 
-/// Keeps the two sampling threads running. They end when this is dropped.
-pub type SamplingGuard = [mpsc::Sender<()>; 2];
+/// Keeps a monitor's two sampling threads running. They end when this is dropped.
+pub struct Sampling {
+    monitor: Arc<Monitor>,
+    threads: Vec<Thread>,
+}
+
+impl Sampling {
+    pub fn monitor(&self) -> Arc<Monitor> {
+        self.monitor.clone()
+    }
+
+    fn spawn(&mut self, sample: impl FnOnce(&Monitor) + Send + 'static) -> io::Result<Thread> {
+        let monitor = self.monitor();
+        let handle = thread::Builder::new().spawn(move || sample(&monitor))?;
+        self.threads.push(handle.thread().clone());
+        Ok(handle.thread().clone())
+    }
+}
+
+impl Drop for Sampling {
+    fn drop(&mut self) {
+        self.monitor.has_ended.store(true, Ordering::SeqCst);
+        self.threads.iter().for_each(Thread::unpark);
+    }
+}
 
 impl Monitor {
     /// Starts sampling. Fails if there is no `budget`, so that no command runs without limits.
-    pub fn start(budget: Option<Budget>) -> io::Result<(Arc<Self>, SamplingGuard)> {
+    pub fn start(budget: Option<Budget>) -> io::Result<Sampling> {
         let Budget { allowance, since } =
             budget.ok_or(io::Error::other("the guest was given no limits"))?;
         let (free, size) = disk_space(WORKSPACE).unwrap_or_default();
@@ -78,42 +109,78 @@ impl Monitor {
             min_free: reserve.min(free / 2),
             printed: AtomicU64::default(),
             limit_reached: OnceLock::new(),
+            is_idle: false.into(),
+            has_ended: false.into(),
         });
+        let mut sampling = Sampling {
+            monitor,
+            threads: Vec::new(),
+        };
         // Each check has its own thread, so that a long count of files does not hide a burst of
         // processes.
-        let guard = [
-            monitor.sample(FAST_INTERVAL, Self::check_fast)?,
-            monitor.sample(MIN_SLOW_INTERVAL, Self::check_slow)?,
-        ];
-        Ok((monitor, guard))
+        let fast = sampling.spawn(Self::sample_fast)?;
+        sampling.spawn(move |monitor| monitor.sample_slow(&fast))?;
+        Ok(sampling)
     }
 
-    /// Runs `check` again and again on a new thread, until the returned sender is dropped. Stops
-    /// the command if a check reports a limit.
-    fn sample(
-        self: &Arc<Self>,
-        min_interval: Duration,
-        check: fn(&Self) -> Option<Limit>,
-    ) -> io::Result<mpsc::Sender<()>> {
-        let monitor = self.clone();
-        let (guard, ended) = mpsc::channel();
-        std::thread::Builder::new().spawn(move || {
-            let mut interval = min_interval;
-            while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                let started = Instant::now();
-                // By the end of a long check, another command may be running.
-                if let Some(limit) = check(&monitor)
-                    && ended.try_recv() == Err(mpsc::TryRecvError::Empty)
-                {
-                    monitor.stop(limit);
-                }
-                if min_interval > FAST_INTERVAL {
-                    let wanted = started.elapsed() * INTERVAL_FACTOR;
-                    interval = wanted.clamp(min_interval, min_interval * INTERVAL_FACTOR);
-                }
+    /// Makes the cheap checks, except while the sandbox is idle.
+    fn sample_fast(&self) {
+        while self.pause(FAST_INTERVAL) {
+            self.enforce(self.check_fast());
+            if self.is_idle.load(Ordering::SeqCst) {
+                thread::park();
             }
-        })?;
-        Ok(guard)
+        }
+    }
+
+    /// Makes the slow checks. While the sandbox is idle, it also does the work of the `fast` thread.
+    fn sample_slow(&self, fast: &Thread) {
+        let mut interval = MIN_SLOW_INTERVAL;
+        let mut before = Effort::default();
+        let mut quiet_checks = 0_u32;
+        while self.pause(interval) {
+            let started = Instant::now();
+            let now = Effort::measure();
+            let is_quiet = now.is_little_more_than(&before);
+            before = now;
+            quiet_checks = if is_quiet {
+                quiet_checks.wrapping_add(1)
+            } else {
+                0
+            };
+            let is_idle = quiet_checks >= QUIET_CHECKS;
+            if self.is_idle.swap(is_idle, Ordering::SeqCst) && !is_idle {
+                fast.unpark();
+            }
+            if is_idle && !quiet_checks.is_multiple_of(IDLE_CHECKS_PER_SLOW) {
+                self.enforce(self.check_free_space());
+                interval = IDLE_INTERVAL;
+                continue;
+            }
+            self.enforce(self.check_slow());
+            let wanted = started.elapsed() * INTERVAL_FACTOR;
+            let longest = if is_idle {
+                IDLE_INTERVAL
+            } else {
+                MIN_SLOW_INTERVAL * INTERVAL_FACTOR
+            };
+            interval = wanted.clamp(MIN_SLOW_INTERVAL, longest);
+        }
+    }
+
+    /// Waits for at most `interval`, and returns whether to go on sampling.
+    fn pause(&self, interval: Duration) -> bool {
+        if !self.has_ended.load(Ordering::SeqCst) {
+            thread::park_timeout(interval);
+        }
+        !self.has_ended.load(Ordering::SeqCst)
+    }
+
+    fn enforce(&self, reached: Option<Limit>) {
+        // By the end of a long check, another command may be running.
+        if let Some(limit) = reached.filter(|_| !self.has_ended.load(Ordering::SeqCst)) {
+            self.stop(limit);
+        }
     }
 
     /// Makes the kernel enforce the limit on processes, if it counts the sandbox's separately.
@@ -171,6 +238,10 @@ impl Monitor {
         if self.allowance.pids.is_some_and(is_at_limit) {
             return Some(Limit::Pids);
         }
+        self.check_free_space()
+    }
+
+    fn check_free_space(&self) -> Option<Limit> {
         let is_low = |(free, _)| free < self.min_free;
         disk_space(WORKSPACE)
             .is_some_and(is_low)
@@ -214,6 +285,36 @@ impl Monitor {
         };
         let is_over = total(&rough) >= max && total(&exact) >= max;
         is_over.then_some(Limit::Memory)
+    }
+}
+
+/// How much the sandbox's processes have done so far.
+#[derive(Default)]
+struct Effort {
+    /// The processor time of all but the guest, in hundredths of a second.
+    ticks: u64,
+    threads: u64,
+}
+
+impl Effort {
+    fn measure() -> Self {
+        let mut total = Self::default();
+        for process in processes().filter(|process| !process.ends_with("1")) {
+            let stat = fs::read(process.join("stat")).unwrap_or_default();
+            // The fields follow the program's name, which is in brackets and may hold any byte.
+            let fields = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+            let fields = String::from_utf8_lossy(fields);
+            let numbers = Vec::from_iter(fields.split_whitespace().map(|n| n.parse().unwrap_or(0)));
+            // See proc_pid_stat(5): the four times are fields 14 to 17, and the threads field 20.
+            total.ticks += numbers.iter().skip(11).take(4).sum::<u64>();
+            total.threads += numbers.get(17).unwrap_or(&0);
+        }
+        total
+    }
+
+    /// An agent that waits for its user still wakes now and then, which may cost a tick or two.
+    fn is_little_more_than(&self, before: &Self) -> bool {
+        self.threads == before.threads && (before.ticks..=before.ticks + 2).contains(&self.ticks)
     }
 }
 

@@ -47,6 +47,19 @@ pub enum Request {
     Read(Area, Vec<Bytes>),
     /// Joins the stream to a port on the sandbox's loopback.
     Connect(u16),
+    /// Like `Exec`, for a command that runs beside the main one. It can start before the main
+    /// command, and ends with that at the latest.
+    ExecBeside(Command, Role),
+}
+
+/// Why a command runs beside the main one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// The next main command needs it. It goes on even if the host closes its stream.
+    Service,
+    /// The user looks into the sandbox. It is killed if the host closes its stream, and refused
+    /// once the main command has ended, since the host then reads the workspace.
+    Visit,
 }
 
 /// The files and ports that the guest sets up before any command runs.
@@ -97,7 +110,7 @@ pub enum Input {
 pub enum Reply {
     Data(Bytes),
     Stderr(Bytes),
-    /// The command has ended, and so has everything that it started.
+    /// The command has ended. After a main command, so has every other process.
     Exited(i32),
     Entry(ListedEntry),
     End,

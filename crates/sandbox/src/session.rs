@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use tokio::io::{AsyncReadExt, BufReader};
+use tokio::io::{AsyncReadExt, BufReader, WriteHalf};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -20,7 +20,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::runtime::{self, Scope};
 use ftl_guest::mux::{Mux, Stream, WeakMux};
 use ftl_guest::protocol::{
-    Area, Command, Destination, Input, ListedEntry, Reply, Request, Setup, receive, send,
+    Area, Command, Destination, Input, ListedEntry, Reply, Request, Role, Setup, receive, send,
 };
 
 use crate::backend::Channel;
@@ -55,16 +55,52 @@ pub struct Session {
     first_file_request: Mutex<Option<Instant>>,
 }
 
-/// Opens streams to ports on a sandbox's loopback. It does not keep the sandbox alive.
+/// Reaches into a running sandbox from async code. It does not keep the sandbox alive.
 #[derive(Clone)]
 pub struct Connector(WeakMux);
 
 impl Connector {
+    /// Opens a stream to a port on the sandbox's loopback.
     pub async fn connect(&self, port: u16) -> io::Result<Stream> {
         let mut stream = self.0.open().await?;
         send(&mut stream, &Request::Connect(port)).await?;
         Ok(stream)
     }
+
+    /// Runs `command` beside the main command, which may start later, and returns its exit code.
+    /// Whatever it leaves running ends with the main command.
+    pub async fn exec_beside(
+        &self,
+        command: Command,
+        role: Role,
+        input: mpsc::Receiver<Input>,
+        outputs: mpsc::Sender<Output>,
+    ) -> Result<i32, SandboxError> {
+        let mut stream = self.0.open().await?;
+        send(&mut stream, &Request::ExecBeside(command, role)).await?;
+        let (mut replies, to_guest) = tokio::io::split(stream);
+        let listen = async {
+            loop {
+                let output = match next_reply(&mut replies).await? {
+                    Reply::Data(data) => Output::Stdout(data),
+                    Reply::Stderr(data) => Output::Stderr(data),
+                    Reply::Exited(code) => return Ok(code),
+                    _ => return Err(protocol_error()),
+                };
+                let _ = outputs.send(output).await;
+            }
+        };
+        tokio::select! { code = listen => code, never = feed(input, to_guest) => never }
+    }
+}
+
+/// Sends a command its input, and then waits for ever.
+async fn feed<T>(mut input: mpsc::Receiver<Input>, mut to_guest: WriteHalf<Stream>) -> T {
+    while let Some(input) = input.recv().await
+        && send(&mut to_guest, &input).await.is_ok()
+    {}
+    let _ = send(&mut to_guest, &Input::End).await;
+    std::future::pending().await
 }
 
 /// A piece of what a command printed.
@@ -129,7 +165,7 @@ impl Session {
         self.scope.block_on(self.running.intervention())
     }
 
-    /// Returns a handle for connecting to ports on the sandbox's loopback.
+    /// Returns a handle for connecting to the sandbox's ports, and for running further commands.
     pub fn connector(&self) -> Connector {
         Connector(self.mux.downgrade())
     }
@@ -175,18 +211,12 @@ impl Session {
     async fn run_command<Reason>(
         &self,
         command: Command,
-        mut input: mpsc::Receiver<Input>,
+        input: mpsc::Receiver<Input>,
         stop: impl Future<Output = Reason>,
         outputs: mpsc::Sender<Output>,
     ) -> Result<ExecOutcome<Reason>, SandboxError> {
-        let (mut replies, mut to_guest) =
+        let (mut replies, to_guest) =
             tokio::io::split(self.send_request(Request::Exec(command)).await?);
-        let feed = async {
-            while let Some(input) = input.recv().await {
-                send(&mut to_guest, &input).await?;
-            }
-            send(&mut to_guest, &Input::End).await
-        };
         let is_stopping = CancellationToken::new();
         let mut listen = std::pin::pin!(async {
             loop {
@@ -212,7 +242,7 @@ impl Session {
             biased;
             reason = stop => reason,
             code = &mut listen => return code.map(ExecOutcome::Exited),
-            never = async { let _ = feed.await; std::future::pending().await } => never,
+            never = feed(input, to_guest) => never,
         };
         is_stopping.cancel();
         let stopping = async { tokio::try_join!(self.call(Request::Stop), listen) };

@@ -24,6 +24,22 @@ const EXAMPLES: &[(&str, &str)] = &[
         "Fix something yourself in a task's sandbox",
         "ftl run --continue login -- bash",
     ),
+    (
+        "Bring your newer files into the task named login",
+        "ftl sync login",
+    ),
+    (
+        "Do that, and have the agent resolve any conflicts",
+        "ftl sync login --resolve",
+    ),
+    (
+        "Change a file of the task named login in your editor",
+        "ftl edit login app.py",
+    ),
+    (
+        "Take the edits that you made in its worktree",
+        "ftl edit login --from ../shop-login",
+    ),
     ("List the tasks and their states", "ftl list"),
     ("Print them for a script", "ftl list --json"),
     ("See what the task named login did", "ftl show login"),

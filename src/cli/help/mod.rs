@@ -21,7 +21,16 @@ const GROUPS: &[(&str, &[&str])] = &[
     ),
     (
         "More task commands",
-        &["test", "fork", "compare", "worktree", "export", "snapshots"],
+        &[
+            "sync",
+            "edit",
+            "test",
+            "fork",
+            "compare",
+            "worktree",
+            "export",
+            "snapshots",
+        ],
     ),
     ("Network and secret commands", &["allow", "secrets", "logs"]),
     (

@@ -30,6 +30,9 @@ pub struct Arguments {
     /// Add the tests that the tester model wrote to the patch
     #[arg(long)]
     keep_tests: bool,
+    /// Choose the hunks to approve, one by one
+    #[arg(short, long)]
+    patch: bool,
 }
 
 pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
@@ -38,6 +41,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
         allow,
         skip,
         keep_tests,
+        patch,
     } = arguments;
     let context = trusted_context(invocation)?;
     let mut stored = match fetched::find(&context, &name)? {
@@ -48,6 +52,13 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
                 branch.label
             )));
         }
+        TaskOrBranch::Branch(branch) if patch => {
+            return Err(Failure::usage(format!(
+                "-p needs a pending task, and `{}` is a fetched branch",
+                branch.label
+            ))
+            .hint("leave whole files out with `--skip PATH`"));
+        }
         TaskOrBranch::Branch(branch) => {
             shown::require_unmoved(&context, &branch)?;
             let mut answers =
@@ -56,6 +67,9 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
             return approve_fetched(&context, &branch, answers);
         }
     };
+    if patch && !super::choose_hunks::choose(&context, &mut stored)? {
+        return Ok(());
+    }
     if keep_tests {
         flow::advice::keep_tests(&context, &mut stored)?;
     }

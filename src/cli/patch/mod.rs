@@ -3,6 +3,7 @@
 mod apply;
 pub mod approve;
 mod check;
+mod choose_hunks;
 mod export;
 mod hooks;
 pub(super) mod reject;

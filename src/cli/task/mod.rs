@@ -1,5 +1,6 @@
 //! Commands that start tasks and look at them.
 
+mod budget;
 mod code;
 pub mod diff;
 mod init;

@@ -14,6 +14,7 @@ use ftl_core::domain::task::{Outcome, State, Task, TaskJson};
 use ftl_core::domain::terminal::Terminal;
 use ftl_repo::tasks::Stored;
 
+use super::budget::BudgetFlags;
 use crate::cli::attempts;
 use crate::cli::patch::review;
 use crate::flow::context::Context;
@@ -69,6 +70,8 @@ pub struct TurnFlags {
     /// Do not run tests on the patch
     #[arg(long)]
     no_tests: bool,
+    #[command(flatten)]
+    budget: BudgetFlags,
 }
 
 /// The flags that say whether a review follows once the task is pending.
@@ -107,6 +110,7 @@ impl TurnFlags {
         Request {
             timeout: self.timeout.map(Duration::from_secs),
             runs_tests: !self.no_tests,
+            budget: self.budget.budget(),
             ..Request::new(work)
         }
     }

@@ -1,23 +1,20 @@
 //! Sets up the proxy, which is a sandbox's only way out, and what programs inside need to use it.
 
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::net::TcpListener;
 
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::provider::BEDROCK_TOKEN;
 use ftl_core::domain::task::Task;
 use ftl_core::domain::text;
 use ftl_core::domain::verdict::Denied;
-use ftl_core::runtime;
 use ftl_core::trusted::proxy::{Denial, ModelRoute, NetworkSettings, Proxy, ProxyConfig};
 use ftl_core::trusted::secrets::{SecretSetting, Vault};
 use ftl_guest::protocol::{Destination, Setup};
 use ftl_sandbox::HOME;
-use ftl_sandbox::session::{ConnectionHandler, Session};
+use ftl_sandbox::session::ConnectionHandler;
 
 use super::clients;
 use super::observer::ProxyObserver;
@@ -160,36 +157,11 @@ impl NetworkAccess {
             })
         })
     }
-
-    /// Makes the `publish` ports reachable on the host's loopback, until the session closes.
-    pub fn publish(&self, session: &Session) -> Result<()> {
-        for &port in &self.network.publish {
-            let bound = session
-                .scope()
-                .block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, port)));
-            let listener = bound.map_err(|error| {
-                Failure::not_ready(format!("cannot publish port {port}: {error}"))
-                    .hint("stop what is using it, or change `network.publish`")
-            })?;
-            let connector = session.connector();
-            session.scope().spawn(async move {
-                while let Ok((mut socket, _)) = listener.accept().await {
-                    let connector = connector.clone();
-                    runtime::spawn(async move {
-                        socket.set_nodelay(true)?;
-                        let mut stream = connector.connect(port).await?;
-                        tokio::io::copy_bidirectional(&mut socket, &mut stream).await
-                    });
-                }
-            });
-        }
-        Ok(())
-    }
 }
 
 /// Returns the network settings with each port listed once. Fails if a port is both forwarded and
 /// published.
-fn network_settings(context: &Context) -> Result<NetworkSettings> {
+pub fn network_settings(context: &Context) -> Result<NetworkSettings> {
     let mut network = context.config.settings.network.clone();
     // Several settings files may list a port, and it can be bound only once.
     for ports in [&mut network.forward, &mut network.publish] {

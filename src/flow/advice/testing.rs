@@ -112,7 +112,7 @@ pub fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -> Resul
     let stop = &CancellationToken::new();
     let calls_models = has_generated || advisers.have_reviewer();
     let _interrupt_guard = calls_models
-        .then(|| cancel_on_interrupt(stop))
+        .then(|| cancel_on_interrupt(context, stop))
         .transpose()?;
     // Two sets of tests would disturb each other in a forwarded database, so they run one after the
     // other if any port is forwarded.
@@ -181,9 +181,9 @@ pub fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -> Resul
 
 /// Cancels `stop` on Ctrl-C for as long as the result lives, so that one press ends every thread's
 /// wait.
-fn cancel_on_interrupt(stop: &CancellationToken) -> Result<Scope> {
+fn cancel_on_interrupt(project: &Project, stop: &CancellationToken) -> Result<Scope> {
     let scope = Scope::new().doing("start the async runtime")?;
-    let mut interrupts = InterruptListener::catch().doing("handle signals")?;
+    let mut interrupts = InterruptListener::catch(&project.stop).doing("handle signals")?;
     let stop = stop.clone();
     scope.spawn(async move {
         interrupts.next().await;
@@ -221,7 +221,9 @@ fn project_tests(
     let repo = &launcher.context.repo;
     let snapshot = repo.tree_of(task.snapshot)?;
     let patched = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
-    let purpose = WorkspacePurpose::Unreviewed { snapshot };
+    let purpose = WorkspacePurpose::Unreviewed {
+        snapshot: repo.tree_of(task.users_snapshot())?,
+    };
     let (result, ran) = run_test_command(launcher, command, patched, purpose, stop)?;
     let parts = [ran.output].into_iter().chain(ran.ending.summary);
     let output = Vec::from_iter(parts.filter(|_| result != TestResult::Passed)).join("\n");
@@ -234,7 +236,7 @@ fn project_tests(
         launcher,
         command,
         snapshot,
-        WorkspacePurpose::Baseline,
+        WorkspacePurpose::Baseline.for_snapshot_of(repo, task)?,
         stop,
     ) {
         Err(failure) if failure.exit == Exit::Interrupted => return Err(failure),

@@ -296,7 +296,7 @@ impl Reporter for TracingReporter {
                     .collect();
                 lock(&self.running_tools).insert(id.clone(), (label, Instant::now()));
             }
-            Event::ToolEnded { id, failed } => {
+            Event::ToolEnded { id, failed, .. } => {
                 if let Some((label, since)) = lock(&self.running_tools).remove(id) {
                     self.tracer
                         .trace_elapsed("tool", &label, since.elapsed(), *failed);

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use tokio_util::sync::CancellationToken;
+
 use ftl_core::domain::choice::Backend;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::provider;
@@ -33,6 +35,8 @@ pub struct Project {
     /// The host's variables, exported keys included. Only shadows of them enter a sandbox.
     pub environment: Unprintable<BTreeMap<String, String>>,
     pub invocation: Invocation,
+    /// Interrupts the work that is done with this value, as Ctrl-C does for the whole process.
+    pub stop: CancellationToken,
     /// The secrets of the latest vault that was opened for this project.
     latest_secrets: Arc<Mutex<KnownSecrets>>,
 }
@@ -68,6 +72,7 @@ impl Project {
             home: project_home,
             environment: environment.into(),
             invocation: invocation.clone(),
+            stop: CancellationToken::new(),
             latest_secrets: Arc::default(),
         }
     }

@@ -71,6 +71,11 @@ impl Reporter for MaskingReporter<'_> {
                 id,
                 label: mask(label),
             },
+            Event::ToolEnded { id, failed, output } => Event::ToolEnded {
+                id,
+                failed,
+                output: mask(output),
+            },
             Event::Stderr(bytes) => {
                 Event::Stderr(mask(String::from_utf8_lossy(&bytes).into()).into())
             }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::OptionFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
+use tokio_util::sync::CancellationToken;
 
 use ftl_core::domain::event::Reporter;
 use ftl_core::domain::io_error::IoContext;
@@ -55,6 +56,25 @@ pub struct RunSettings<'a> {
     pub limit: Duration,
     /// Whether the sandbox is a container of FTL's own image, which has the agents and a shell.
     pub is_ftls_image: bool,
+    /// Cancelling this interrupts the run.
+    pub stop: CancellationToken,
+    /// Resolves if the run must fail at once, and gives the reason.
+    pub fails_with: Option<BoxFuture<'static, String>>,
+}
+
+impl RunSettings<'_> {
+    /// Returns the command that runs `arguments` with these settings, and with no terminal.
+    pub fn command(&self, arguments: &[OsString], is_agent: bool) -> Command {
+        let word = |word: &OsString| word.clone().into_encoded_bytes().into();
+        let mut command = Command {
+            arguments: arguments.iter().map(word).collect(),
+            environment: self.environment.clone().into_iter().collect(),
+            folder: Bytes::copy_from_slice(self.folder.as_bytes()),
+            terminal: None,
+        };
+        super::path::add_project_folders(&mut command, is_agent && self.is_ftls_image);
+        command
+    }
 }
 
 /// How a run ended.
@@ -71,7 +91,7 @@ pub struct RunResult {
 enum StopReason {
     Timeout,
     Interrupt,
-    KeyRefused(String),
+    Failure(String),
 }
 
 /// Runs `job` until it ends, times out or is interrupted, and reports its output as it comes.
@@ -81,19 +101,10 @@ pub fn drive(
     setting: RunSettings,
     reporter: &dyn Reporter,
 ) -> Result<RunResult> {
-    let mut command = Command {
-        arguments: job
-            .arguments
-            .iter()
-            .map(|word| word.clone().into_encoded_bytes().into())
-            .collect(),
-        environment: setting.environment.into_iter().collect(),
-        folder: Bytes::copy_from_slice(setting.folder.as_bytes()),
-        terminal: job.terminal().map(|terminal| input::size(&**terminal)),
-    };
-    super::path::add_project_folders(&mut command, job.agent.is_some() && setting.is_ftls_image);
+    let mut command = setting.command(&job.arguments, job.agent.is_some());
+    command.terminal = job.terminal().map(|terminal| input::size(&**terminal));
 
-    let mut interrupts = InterruptListener::catch().doing("handle signals")?;
+    let mut interrupts = InterruptListener::catch(&setting.stop).doing("handle signals")?;
     let (keyboard, input) = match job.attached.clone() {
         InputSource::Text(text) => (None, input::from_reader(io::Cursor::new(text))),
         InputSource::Stdin => (None, input::from_reader(io::stdin())),
@@ -108,6 +119,7 @@ pub fn drive(
         tokio::select! {
             () = tokio::time::sleep(setting.limit) => StopReason::Timeout,
             () = interrupts.next() => StopReason::Interrupt,
+            Some(reason) = OptionFuture::from(setting.fails_with) => StopReason::Failure(reason),
             Some(()) = escaped => StopReason::Interrupt,
         }
     };
@@ -118,7 +130,7 @@ pub fn drive(
                 terminal.draw(&data);
                 None
             }
-            (output, None) => parser.feed(output).map(StopReason::KeyRefused),
+            (output, None) => parser.feed(output).map(StopReason::Failure),
         }
     });
     let was_interrupted = keyboard.is_some_and(|keyboard| keyboard.ended_with_ctrl_c());
@@ -139,7 +151,7 @@ pub fn drive(
             );
             (Outcome::Timeout, None, Some(summary))
         }
-        Ok(ExecOutcome::Stopped(StopReason::KeyRefused(summary))) => {
+        Ok(ExecOutcome::Stopped(StopReason::Failure(summary))) => {
             (Outcome::Failed, None, Some(summary))
         }
         Err(error) => (Outcome::Crashed, None, Some(error.to_string())),

@@ -108,6 +108,7 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
     let name = stored.task.name.clone();
     let mut task = stored.task.clone();
     task.check_approvable()?;
+    super::worktree_edits::refuse_if_untaken(context, &task)?;
     let snapshot = repo.tree_of(task.snapshot)?;
     let reviewed = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
     let base = repo.base(snapshot, &task.left_out)?;

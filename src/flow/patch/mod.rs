@@ -16,6 +16,7 @@ pub mod earlier;
 pub mod export;
 pub mod fetched;
 pub(super) mod file;
+pub mod forecast;
 mod incoming;
 pub mod land;
 pub mod moved;
@@ -27,6 +28,7 @@ pub(super) mod signers;
 mod span;
 mod versions;
 pub mod withheld;
+pub mod worktree_edits;
 
 use ftl_core::domain::task::{State, WrongState};
 

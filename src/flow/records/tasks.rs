@@ -269,7 +269,16 @@ fn already_approved(project: &Project, task: &Task) -> Failure {
     }
 }
 
+/// Fails if a turn of the task is running or queued.
+pub fn require_idle(task: &Task) -> Result<()> {
+    if task.shown_state() == State::Running {
+        return Err(still_running(&task.name));
+    }
+    Ok(())
+}
+
 pub fn still_running(name: &TaskName) -> Failure {
-    Failure::refused(format!("`{name}` is still running"))
-        .hint("wait for it, or stop it with Ctrl-C where it was started")
+    Failure::refused(format!("`{name}` is still running")).hint(format!(
+        "`ftl wait {name}` waits for it, and `ftl stop {name}` ends it and keeps its work"
+    ))
 }

@@ -191,6 +191,8 @@ impl<'a> LockedTask<'a> {
         self.remove_sandbox()?;
         project.repo.delete_task(stored)?;
         proof::forget(project, &stored.task);
+        // Most tasks of earlier releases have no notes.
+        let _ = fs::remove_dir_all(project.home.task_notes(&stored.task.id));
         Ok(())
     }
 }

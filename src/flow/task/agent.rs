@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use ftl_core::domain::event::{Event, Reporter};
-use ftl_core::domain::task::{Task, Usage};
+use ftl_core::domain::task::{Outcome, Task, Usage};
 
 use super::sandbox::Sandbox;
 use super::turn::Turn;
@@ -11,7 +11,8 @@ use crate::flow::context::redaction::MaskingReporter;
 use crate::flow::exec::drive::{self, Job, RunSettings};
 use crate::flow::{Result, cloud};
 
-const MAX_SUMMARY_CHARACTERS: usize = 4000;
+/// This is more than any model writes in one reply.
+const MAX_SUMMARY_CHARACTERS: usize = 1_000_000;
 
 /// Warns if the request holds a real secret. The agent gets the request as it was typed, so that
 /// secret is not replaced by a shadow.
@@ -51,6 +52,10 @@ pub fn run(
     // Mask before shortening, which could otherwise leave the start of a secret unmasked.
     let summary = ending.summary.map(|text| known.mask(&text));
     task.summary = summary.map(|text| text.chars().take(MAX_SUMMARY_CHARACTERS).collect());
+    if ending.outcome == Outcome::Ok {
+        task.answer = task.summary.take().or(task.answer.take());
+        task.summary = task.answer.clone();
+    }
     task.denied = sandbox.denied();
     if let Some((agent, reported)) = turn.request.work.agent().zip(ending.usage) {
         let spent = agent.usage_of_turn(reported, task.resume.spent);

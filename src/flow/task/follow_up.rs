@@ -205,7 +205,7 @@ fn boot(
         Some(store) => store,
         None => {
             let checkout = stored.task.commit.unwrap_or(stored.task.snapshot);
-            let snapshot = repo.tree_of(stored.task.snapshot)?;
+            let snapshot = repo.tree_of(stored.task.users_snapshot())?;
             let tree = repo.tree_of(checkout)?;
             // Save first, because changes are found by comparing the workspace with this commit.
             stored.task.resume.checkout = checkout;
@@ -213,7 +213,7 @@ fn boot(
             // What `setup` builds from an unapproved patch must not be cached for later tasks.
             let purpose = match stored.task.state {
                 State::Pending => turn.purpose().with_patch_on(snapshot),
-                _ => turn.purpose(),
+                _ => turn.purpose().for_snapshot_of(repo, &stored.task)?,
             };
             environment::prepare_workspace(&launcher, &turn.id, tree, purpose, &inputs.vault)?
         }

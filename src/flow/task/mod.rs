@@ -8,6 +8,7 @@ pub mod attempts;
 mod follow_up;
 mod naming;
 mod prepare;
+pub mod revise;
 mod sandbox;
 mod side_by_side;
 mod steps;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use gix::ObjectId;
 
+use ftl_core::domain::budget::Budget;
 use ftl_core::domain::choice::Backend;
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::id::{CommitId, TaskName};
@@ -53,6 +55,8 @@ pub struct Request {
     /// Whether to start without the packages that earlier tasks installed.
     pub is_fresh: bool,
     pub runs_tests: bool,
+    /// The limits that flags have set.
+    pub budget: Budget,
 }
 
 /// What a task starts from in place of HEAD and the working tree.
@@ -74,6 +78,7 @@ impl Request {
             timeout: None,
             is_fresh: false,
             runs_tests: true,
+            budget: Budget::default(),
         }
     }
 }

@@ -52,7 +52,7 @@ pub fn new_task(
     draft: Draft,
     captured: &CapturedTree,
 ) -> Task {
-    Task::new(NewTask {
+    let mut task = Task::new(NewTask {
         name: request
             .name
             .clone()
@@ -68,7 +68,9 @@ pub fn new_task(
         model: request.work.model().map(String::from),
         folder: Some(project.repo.prefix().clone()).filter(|folder| !folder.is_root()),
         attempt: request.attempt,
-    })
+    });
+    task.budget = request.budget;
+    task
 }
 
 /// Returns `stem`, followed by the attempt's number if there is one.

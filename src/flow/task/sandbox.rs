@@ -25,6 +25,7 @@ use crate::flow::exec::work::Work;
 use crate::flow::records::crash_notes::CrashNotes;
 use crate::flow::records::finish::{self, Leftovers};
 use crate::flow::workspace::launch::{Launcher, ProbedHost, Programs};
+use crate::flow::workspace::ports;
 use crate::flow::{Failure, Result};
 
 /// Everything that a sandbox needs besides its files. Creating one writes nothing.
@@ -99,9 +100,7 @@ impl SandboxInputs {
             return Err(failure);
         }
         self.rewritten_env_files = given.rewritten;
-        if turn.is_alone
-            && let Err(failure) = self.network.publish(&session)
-        {
+        if let Err(failure) = ports::publish(launcher, &session) {
             session.close();
             return Err(failure);
         }

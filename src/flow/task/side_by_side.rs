@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
-use ftl_core::domain::event::{Event, Reporter};
+use ftl_core::domain::event::Reporter;
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::Task;
@@ -54,17 +54,11 @@ pub fn side_by_side(
     let mut prepared = prepare::all(context, &mut new)?.into_iter();
 
     let mut waiting = Vec::new();
-    for (index, mut turn) in turns.into_iter().enumerate() {
+    for (index, turn) in turns.into_iter().enumerate() {
         let prepared = turn.continued.is_none().then(|| prepared.next()).flatten();
         let new = prepared.as_ref().map(|prepared| &prepared.task.name);
         if let Some(name) = new.or(turn.request.continues.as_ref()) {
             observer.named(index, name);
-        }
-        turn.is_alone = jobs == 1;
-        if !turn.is_alone && !context.config.settings.network.publish.is_empty() {
-            turn.report(Event::Notice(
-                "tasks that run side by side publish no ports; `--jobs 1` does".into(),
-            ));
         }
         let head_start = HeadStart {
             prepared,

@@ -9,7 +9,7 @@
 
 use std::time::Instant;
 
-use ftl_core::domain::event::Stage;
+use ftl_core::domain::event::{Event, Stage};
 use ftl_core::domain::task::{Outcome, State, Task};
 use ftl_repo::tasks::Stored;
 use ftl_sandbox::session::Session;
@@ -24,13 +24,12 @@ use super::{Conversation, agent, follow_up, naming};
 use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::advice::{Advisers, testing};
 use crate::flow::context::Context;
-use crate::flow::exec::drive::RunSettings;
 use crate::flow::exec::work::PriorTurns;
 use crate::flow::failure::Exit;
 use crate::flow::records::finish::{self, Leftovers};
 use crate::flow::records::{proof, register};
-use crate::flow::workspace::environment;
 use crate::flow::workspace::launch::Launcher;
+use crate::flow::workspace::{environment, services};
 use crate::flow::{Result, cloud};
 
 /// Takes one turn, and returns the task as it was saved. In a `conversation` the sandbox stays up
@@ -115,9 +114,20 @@ fn start_sandbox(context: &Context, turn: &Turn, prepared: Prepared) -> Result<B
     let started = turn.started(Stage::Boot);
     let launcher = turn.launcher(context, &inputs.probed_host);
     let tree = context.repo.tree_of(task.snapshot)?;
-    let store =
-        environment::prepare_workspace(&launcher, &turn.id, tree, turn.purpose(), &inputs.vault)?;
-    match inputs.boot(&launcher, &store, turn, &task) {
+    let purpose = turn.purpose().for_snapshot_of(&context.repo, &task)?;
+    let store = environment::prepare_workspace(&launcher, &turn.id, tree, purpose, &inputs.vault)?;
+    let with_services = |session: Session, inputs: &SandboxInputs| {
+        let environment = turn.environment(&launcher, &inputs.network, &task);
+        match services::start(&launcher, &session, &environment) {
+            Ok(()) => Ok(session),
+            Err(failure) => {
+                session.close();
+                Err(failure)
+            }
+        }
+    };
+    let booted = inputs.boot(&launcher, &store, turn, &task);
+    match booted.and_then(|session| with_services(session, &inputs)) {
         Ok(session) => Ok(Booted {
             task,
             inputs,
@@ -168,6 +178,18 @@ fn resume_sandbox(
     let started = turn.started(Stage::Boot);
     let (sandbox, is_rebuilt) =
         follow_up::reuse_or_boot(context, turn, &mut stored, head_start.sandbox)?;
+    let launcher = turn.launcher(context, &sandbox.inputs.probed_host);
+    let environment = turn.environment(&launcher, &sandbox.inputs.network, &stored.task);
+    match services::start(&launcher, sandbox.guest.session()?, &environment) {
+        // The patch may have broken a service, and this turn may be the one that mends it.
+        Err(failure) if failure.exit != Exit::Interrupted => {
+            let lines = [vec![failure.message], failure.details].concat();
+            lines
+                .into_iter()
+                .for_each(|line| turn.report(Event::Warning(line)));
+        }
+        other => other?,
+    }
     Ok(Resumed {
         sandbox,
         stored,
@@ -190,6 +212,7 @@ fn record_follow_up(context: &Context, turn: &mut Turn, resumed: Resumed) -> Res
     let work = &turn.request.work;
     let prompt = naming::prompt(context, work, task.snapshot, &sandbox.inputs.gate_context)?;
     task.start_turn(prompt)?;
+    task.budget = turn.request.budget.or(task.budget);
 
     // Reset the notes before saving the record. Otherwise, recovery from a crash would use the
     // ending of the previous turn.
@@ -232,12 +255,7 @@ fn run_agent(turn: &mut Turn, launcher: &Launcher, running: &mut Running) -> Res
     let environment = turn.environment(launcher, &sandbox.inputs.network, task);
     let work = &turn.request.work;
     let (job, _) = work.job_after(&running.memory, &environment, &folder);
-    let setting = RunSettings {
-        environment,
-        folder: &folder,
-        limit: launcher.limit,
-        is_ftls_image: launcher.uses_ftls_image(),
-    };
+    let setting = launcher.run_settings(environment, &folder);
     let started = turn.started(Stage::Agent);
     agent::run(turn, sandbox, &job, setting, task)?;
     turn.crash_notes.note_ending(task);

@@ -26,8 +26,6 @@ pub struct Turn {
     pub id: Token,
     /// The task that a follow-up is for, as it was found.
     pub continued: Option<Stored>,
-    /// Whether no other turn runs beside it. Only then can it publish ports on the host.
-    pub is_alone: bool,
     pub crash_notes: Arc<CrashNotes>,
     pub reporter: Arc<dyn Reporter>,
     pub tracer: cloud::Tracer,
@@ -50,7 +48,6 @@ impl Turn {
             request,
             id,
             continued,
-            is_alone: true,
             crash_notes: Arc::new(CrashNotes::new(&reporter)),
             reporter,
             tracer,

@@ -10,6 +10,7 @@ use gix::ObjectId;
 use ftl_core::domain::choice::Workspace;
 use ftl_core::domain::event::Reporter;
 use ftl_core::domain::id::Token;
+use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::secrets::Vault;
 use ftl_guest::protocol::Setup;
 use ftl_sandbox::session::Session;
@@ -25,6 +26,7 @@ use crate::flow::Result;
 use crate::flow::access::granted;
 use crate::flow::access::network::NetworkAccess;
 use crate::flow::context::{Context, Project};
+use crate::flow::exec::drive::RunSettings;
 
 pub use super::programs::Programs;
 
@@ -125,6 +127,22 @@ impl<'a> Launcher<'a> {
             store.prepare(description, &vault.files())?;
             Ok(store)
         })
+    }
+
+    /// Returns the settings for running a program in `folder` of one of these sandboxes.
+    pub fn run_settings<'f>(
+        &self,
+        environment: BTreeMap<String, String>,
+        folder: &'f RepoPath,
+    ) -> RunSettings<'f> {
+        RunSettings {
+            environment,
+            folder,
+            limit: self.limit,
+            is_ftls_image: self.uses_ftls_image(),
+            stop: self.context.stop.clone(),
+            fails_with: None,
+        }
     }
 
     pub fn uses_ftls_image(&self) -> bool {

@@ -5,5 +5,7 @@ pub mod damage;
 pub mod environment;
 pub mod launch;
 pub mod layers;
+pub mod ports;
 mod programs;
 pub mod reserve;
+pub mod services;

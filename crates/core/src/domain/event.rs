@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::host::HostPattern;
-use super::task::LeftOut;
+use super::task::{LeftOut, Usage};
 
 /// A part of a turn that FTL shows and times separately.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     Snapshot,
     Setup,
@@ -42,7 +44,7 @@ impl Stage {
 }
 
 /// Something that a running task reports. The agent may have chosen any text in it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     StageStarted(Stage),
     StageEnded(Stage, Duration),
@@ -61,17 +63,28 @@ pub enum Event {
     ToolEnded {
         id: String,
         failed: bool,
+        /// What the tool gave back to the agent.
+        output: String,
     },
     /// The proxy denied a connection.
     Denied {
         host: String,
         reason: String,
     },
+    /// What the task has spent on models so far, over all its turns.
+    Spent(Usage),
+    /// A port of the sandbox can be reached at this URL on the host.
+    Published {
+        port: u16,
+        url: String,
+    },
+    /// The open question about a host was answered elsewhere, or nobody answered in time.
+    QuestionClosed,
 }
 
 /// The user's answer to whether a sandbox may reach a host. Every answer holds for the rest of the
 /// task, and all but `Once` are saved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NetworkAnswer {
     Once,
     Always,

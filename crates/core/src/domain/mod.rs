@@ -1,6 +1,7 @@
 //! Plain data types that all of FTL's crates share.
 
 pub mod advice;
+pub mod budget;
 pub mod change;
 pub mod choice;
 pub mod digest;
@@ -18,6 +19,7 @@ pub mod proposal;
 pub mod provider;
 pub mod rule;
 pub mod secret_file;
+pub mod service;
 pub mod task;
 pub mod terminal;
 pub mod test_run;

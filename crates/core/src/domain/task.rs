@@ -23,6 +23,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::advice::GeneratedTests;
+use super::budget::Budget;
 use super::choice::Backend;
 use super::id::{CommitId, TaskName, Token};
 use super::path::RepoPath;
@@ -51,8 +52,10 @@ pub struct Task {
     pub created: Timestamp,
     /// None when a plain command ran.
     pub agent: Option<String>,
-    /// The agent's final message, or why it failed.
+    /// The agent's final message, or why the last turn failed.
     pub summary: Option<String>,
+    /// The final message of the last agent that ended well, whatever has run since.
+    pub answer: Option<String>,
     /// The user's files that were left out of the snapshot, other than `.ftlignore` matches.
     pub left_out: Vec<LeftOut>,
     pub admissible: Vec<Admissible>,
@@ -73,6 +76,40 @@ pub struct Task {
     /// Its number among several attempts or forks.
     pub attempt: Option<u32>,
     pub resume: ResumeState,
+    /// The limits that flags have set for this task. They outrank the `budget` setting.
+    pub budget: Budget,
+    pub after: Option<StackedOn>,
+    /// What a supervisor is doing with the task right now. It is never stored.
+    pub live: Option<Live>,
+}
+
+/// The task whose result a task started from, with `--after`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StackedOn {
+    pub task: TaskName,
+    pub id: Token,
+    /// The snapshot at the bottom of the stack, which is the last that holds no agent's work.
+    pub snapshot: CommitId,
+}
+
+/// The state of a task that has a supervisor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Live {
+    pub activity: Activity,
+    /// Whether a turn is queued or runs detached. The task then counts as running until the tests
+    /// of its last turn have ended.
+    pub is_in_background: bool,
+}
+
+/// What a running task is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Activity {
+    Queued,
+    Working,
+    /// It waits for the user.
+    Waiting,
+    Testing,
 }
 
 impl Deref for Task {
@@ -229,6 +266,21 @@ impl Task {
         asked.map(String::as_str).collect::<Vec<_>>().join("\n\n")
     }
 
+    /// The state that users see, in which a task in the background runs until all its work is done.
+    pub fn shown_state(&self) -> State {
+        match self.live {
+            Some(live) if live.is_in_background => State::Running,
+            _ => self.state,
+        }
+    }
+
+    /// The snapshot that holds only what the user made or approved. It differs from `snapshot` for
+    /// a task that is stacked on another.
+    pub fn users_snapshot(&self) -> CommitId {
+        let stacked = self.after.as_ref();
+        stacked.map_or(self.snapshot, |stacked| stacked.snapshot)
+    }
+
     /// The earlier rounds and the present one, oldest first.
     pub fn rounds(&self) -> impl DoubleEndedIterator<Item = &Self> {
         self.earlier.iter().chain([self])
@@ -283,7 +335,8 @@ impl Task {
     pub fn commits(&self) -> Vec<CommitId> {
         let mut commits = vec![self.snapshot, self.resume.checkout];
         commits.extend(self.commit.iter().chain(&self.base).chain(&self.replaced));
-        commits.extend(self.from_branch);
+        commits.extend(self.from_branch.iter().chain(&self.before_turn));
+        commits.push(self.users_snapshot());
         if let Some(approval) = &self.approval {
             commits.extend(approval.proposed.iter().chain([&approval.tip]));
         }
@@ -308,4 +361,4 @@ macro_rules! display_as_json {
         }
     )*};
 }
-display_as_json!(State, Outcome, Status, super::verdict::Level);
+display_as_json!(Activity, State, Outcome, Status, super::verdict::Level);

@@ -103,6 +103,7 @@ pub fn run_generated_tests(
 ) -> Result<Option<TestRun>> {
     let repo = &launcher.context.repo;
     let snapshot = repo.tree_of(task.snapshot)?;
+    let users_snapshot = repo.tree_of(task.users_snapshot())?;
     let patched = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
     let patch = PatchedFiles::between(repo, snapshot, patched)?;
     let request = TestRequest::new(repo, &launcher.context.config, &task.brief(), snapshot)?;
@@ -130,7 +131,7 @@ pub fn run_generated_tests(
         }
     };
 
-    let mut after = suite_run::run(launcher, snapshot, patch.tree, &suite, stop)?;
+    let mut after = suite_run::run(launcher, users_snapshot, patch.tree, &suite, stop)?;
     let mut notes = Vec::new();
     // The tester may have guessed a name wrongly. It gets one chance to repair its tests.
     let guessed_wrongly = after.used_undefined_name
@@ -150,7 +151,7 @@ pub fn run_generated_tests(
             Ok(Some(repaired)) => {
                 suite = repaired;
                 task.generated = Some(suite.store(repo, model()?, true)?);
-                after = suite_run::run(launcher, snapshot, patch.tree, &suite, stop)?;
+                after = suite_run::run(launcher, users_snapshot, patch.tree, &suite, stop)?;
             }
             Ok(None) => {}
             Err(failure) if failure.exit == Exit::Interrupted => return Err(failure),
@@ -160,7 +161,7 @@ pub fn run_generated_tests(
 
     let mut run = summarise(&after, &patch, &notes);
     if run.result == TestResult::Failed {
-        let before = match suite_run::run(launcher, snapshot, snapshot, &suite, stop) {
+        let before = match suite_run::run(launcher, users_snapshot, snapshot, &suite, stop) {
             Err(failure) if failure.exit == Exit::Interrupted => return Err(failure),
             before => before.ok().filter(|before| {
                 matches!(before.outcome, SuiteOutcome::Passed | SuiteOutcome::Failed)

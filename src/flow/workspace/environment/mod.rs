@@ -23,7 +23,9 @@ use gix::ObjectId;
 use ftl_core::domain::event::Event;
 use ftl_core::domain::id::Token;
 use ftl_core::domain::io_error::IoContext;
+use ftl_core::domain::task::Task;
 use ftl_core::trusted::secrets::Vault;
+use ftl_repo::Repo;
 use ftl_sandbox::layers::LayerCache;
 use ftl_sandbox::store::TaskStore;
 
@@ -60,6 +62,15 @@ impl WorkspacePurpose {
         };
         *own = Some(snapshot);
         self
+    }
+
+    /// Returns this purpose for the snapshot of `task`. That has an agent's work if the task is
+    /// stacked on another.
+    pub fn for_snapshot_of(self, repo: &Repo, task: &Task) -> Result<Self> {
+        if task.after.is_none() {
+            return Ok(self);
+        }
+        Ok(self.with_patch_on(repo.tree_of(task.users_snapshot())?))
     }
 }
 

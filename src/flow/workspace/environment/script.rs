@@ -13,7 +13,7 @@ use ftl_sandbox::store::TaskStore;
 use ftl_sandbox::{Keep, discard};
 
 use crate::flow::access::network::NetworkAccess;
-use crate::flow::exec::drive::{RunResult, RunSettings, drive};
+use crate::flow::exec::drive::{RunResult, drive};
 use crate::flow::exec::work::Work;
 use crate::flow::workspace::launch::{Launcher, Programs};
 use crate::flow::{Failure, Result};
@@ -69,12 +69,8 @@ impl Shell<'_> {
         } = self;
         let project_file = launcher.context.config.project_file.as_deref();
         let folder = project_file.and_then(|file| launcher.context.repo.relative(file.parent()?));
-        let setting = RunSettings {
-            environment: launcher.environment(network, None),
-            folder: &folder.unwrap_or_else(RepoPath::root),
-            limit: launcher.limit,
-            is_ftls_image: launcher.uses_ftls_image(),
-        };
+        let folder = folder.unwrap_or_else(RepoPath::root);
+        let setting = launcher.run_settings(launcher.environment(network, None), &folder);
         let (job, _) = Work::script(script).job(&setting.environment, setting.folder);
         let tail = Tail::default();
         let ending = drive(session, &job, setting, &tail)?;

@@ -10,10 +10,11 @@ use serde::Serialize;
 
 use super::round::Decision;
 use super::{
-    Admissible, Applied, Approval, ChangedPath, LeftOut, Outcome, ResumeState, Round, State, Task,
-    Usage,
+    Activity, Admissible, Applied, Approval, ChangedPath, LeftOut, Outcome, ResumeState, Round,
+    State, Task, Usage,
 };
 use crate::domain::advice::{Advice, GeneratedTests};
+use crate::domain::budget::Budget;
 use crate::domain::choice::Backend;
 use crate::domain::id::{CommitId, TaskName, Token};
 use crate::domain::path::RepoPath;
@@ -65,6 +66,16 @@ pub struct TaskJson<'a> {
     attempt: Option<u32>,
     #[serde(rename = "sitting")]
     resume: &'a ResumeState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    activity: Option<Activity>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    unresolved: &'a [RepoPath],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answer: Option<&'a str>,
+    #[serde(skip_serializing_if = "Budget::is_unlimited")]
+    budget: Budget,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    after: Option<&'a TaskName>,
 }
 
 impl<'a> TaskJson<'a> {
@@ -92,6 +103,10 @@ impl<'a> TaskJson<'a> {
             earlier,
             attempt,
             resume,
+            answer,
+            budget,
+            after,
+            live,
         } = task;
         let Round {
             decision,
@@ -107,9 +122,11 @@ impl<'a> TaskJson<'a> {
             advice,
             generated,
             from_branch,
+            before_turn: _,
+            unresolved,
         } = round;
         let Decision {
-            state,
+            state: _,
             branch,
             approval,
             applied,
@@ -117,7 +134,7 @@ impl<'a> TaskJson<'a> {
         Self {
             version: VERSION,
             name,
-            state: *state,
+            state: task.shown_state(),
             branch: branch.as_deref(),
             approval: approval.as_ref(),
             applied: applied.as_ref(),
@@ -152,6 +169,11 @@ impl<'a> TaskJson<'a> {
             earlier: earlier.iter().map(Self::of).collect(),
             attempt: *attempt,
             resume,
+            activity: live.map(|live| live.activity),
+            unresolved,
+            answer: answer.as_deref(),
+            budget: *budget,
+            after: after.as_ref().map(|stacked| &stacked.task),
         }
     }
 

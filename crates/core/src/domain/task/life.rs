@@ -19,6 +19,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{Applied, Approval, LeftOut, ResumeState, Round, State, Task, Usage};
+use crate::domain::budget::Budget;
 use crate::domain::choice::Backend;
 use crate::domain::id::{CommitId, TaskName, Token};
 use crate::domain::path::RepoPath;
@@ -103,6 +104,7 @@ impl Task {
             created: new.created,
             agent: new.agent,
             summary: None,
+            answer: None,
             left_out: new.left_out,
             admissible: Vec::new(),
             usage: None,
@@ -116,6 +118,9 @@ impl Task {
                 seed: new.id,
                 spent: Usage::default(),
             },
+            budget: Budget::default(),
+            after: None,
+            live: None,
         }
     }
 
@@ -139,6 +144,7 @@ impl Task {
             self.prompt = prompt;
         } else {
             self.follow_ups.push(prompt);
+            self.before_turn = Some(self.commit.unwrap_or(self.snapshot));
         }
         self.outcome = None;
         self.exit_code = None;
@@ -170,6 +176,12 @@ impl Task {
     /// Fails if `approve` would fail, but changes nothing. It is for a caller that has work to do
     /// first.
     pub fn check_approvable(&self) -> Result<(), WrongState> {
+        if self.shown_state() == State::Running {
+            return Err(WrongState {
+                name: self.name.clone(),
+                state: State::Running,
+            });
+        }
         self.next_state(Transition::Approve).map(drop)
     }
 

@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use super::round::Decision;
 use super::{
-    Admissible, Applied, Approval, ChangedPath, LeftOut, Outcome, ResumeState, Round, State, Task,
-    Usage,
+    Admissible, Applied, Approval, ChangedPath, LeftOut, Outcome, ResumeState, Round, StackedOn,
+    State, Task, Usage,
 };
 use crate::domain::advice::{Advice, GeneratedTests};
+use crate::domain::budget::Budget;
 use crate::domain::choice::Backend;
 use crate::domain::id::{CommitId, TaskName, Token};
 use crate::domain::path::RepoPath;
@@ -74,6 +75,16 @@ pub struct TaskRecord {
     attempt: Option<u32>,
     #[serde(rename = "sitting")]
     resume: ResumeState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    before_turn: Option<CommitId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    unresolved: Vec<RepoPath>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    answer: Option<String>,
+    #[serde(default, skip_serializing_if = "Budget::is_unlimited")]
+    budget: Budget,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    after: Option<StackedOn>,
 }
 
 /// Why a `task.json` cannot be loaded.
@@ -138,6 +149,10 @@ impl TaskRecord {
             earlier,
             attempt,
             resume,
+            answer,
+            budget,
+            after,
+            live: _,
         } = task;
         let Round {
             decision,
@@ -153,6 +168,8 @@ impl TaskRecord {
             advice,
             generated,
             from_branch,
+            before_turn,
+            unresolved,
         } = round;
         let Decision {
             state,
@@ -200,6 +217,11 @@ impl TaskRecord {
             earlier: earlier.into_iter().map(nested).collect(),
             attempt,
             resume,
+            before_turn,
+            unresolved,
+            answer,
+            budget,
+            after,
         }
     }
 }
@@ -251,6 +273,11 @@ impl From<TaskRecord> for Task {
             earlier,
             attempt,
             resume,
+            before_turn,
+            unresolved,
+            answer,
+            budget,
+            after,
         } = record;
         let decision = Decision {
             state,
@@ -272,6 +299,8 @@ impl From<TaskRecord> for Task {
             advice,
             generated,
             from_branch,
+            before_turn,
+            unresolved,
         };
         Self {
             name,
@@ -295,6 +324,10 @@ impl From<TaskRecord> for Task {
             earlier: earlier.into_iter().map(Self::from).collect(),
             attempt,
             resume,
+            answer,
+            budget,
+            after,
+            live: None,
         }
     }
 }

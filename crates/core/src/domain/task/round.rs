@@ -33,6 +33,10 @@ pub struct Round {
     /// The tip of the branch that the patch was read from, if no agent of this task made it. Such
     /// a round holds the branch's whole change, so it replaces the rounds before it.
     pub from_branch: Option<CommitId>,
+    /// `commit`, or else `snapshot`, as it was when the latest follow-up began.
+    pub before_turn: Option<CommitId>,
+    /// The files in which `ftl sync` left conflict markers that are still there.
+    pub unresolved: Vec<RepoPath>,
 }
 
 /// Where a round stands. Anything may read it, and only the transitions in `life` change it.
@@ -65,6 +69,8 @@ impl Round {
             advice: None,
             generated: None,
             from_branch: None,
+            before_turn: None,
+            unresolved: Vec::new(),
         }
     }
 

@@ -1,0 +1,1 @@
+//! Tasks in the background: starting, following, stopping and removing them.

@@ -1,0 +1,1 @@
+//! Tokens and dollars, as the proxy counts and limits them.

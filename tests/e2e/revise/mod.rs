@@ -1,0 +1,1 @@
+//! Changing a patch by hand, and bringing a task up to date.
