@@ -13,8 +13,8 @@ from tree_sitter import Language, Node, Parser
 
 # Each part of src/flow may import only those before it.
 FLOW_ORDER = [
-    "failure", "interrupt", "context", "exec", "cloud", "access", "workspace", "records",
-    "advice", "patch", "storage", "ci", "task", "plan", "admin",
+    "failure", "interrupt", "detach", "context", "exec", "supervisor", "cloud", "access", "workspace",
+    "records", "advice", "patch", "storage", "ci", "task", "background", "plan", "admin",
 ]
 TYPES = {"struct_item", "enum_item", "trait_item", "type_item"}
 # A method can follow any of these with no brackets around it.

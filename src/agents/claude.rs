@@ -10,8 +10,8 @@ use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_API_KEY, BEDROCK, DEFAULT_
 use ftl_guest::protocol::WORKSPACE;
 
 use super::{
-    Adapter, AgentCall, AgentUpdate, Profile, TurnInput, Usage, project_relative, text, text_parts,
-    uuid_of,
+    Adapter, AgentCall, AgentUpdate, Profile, SavedItem, TurnInput, Usage, project_relative, text,
+    text_parts, uuid_of,
 };
 
 /// Variables that are set to 1, to stop Claude Code from contacting hosts other than the model's.
@@ -97,6 +97,21 @@ impl Adapter for Claude {
     /// Accepts only `.claude/projects/PROJECT/ID.jsonl`. Deeper files belong to subagents.
     fn conversation_in(&self, file: &RepoPath) -> Option<String> {
         uuid_of(file).filter(|_| file.components().count() == 4)
+    }
+
+    fn interpret_saved(&self, line: &Value) -> Vec<SavedItem> {
+        let content = &line["message"]["content"];
+        match (line["type"].as_str(), content) {
+            _ if line["isMeta"] == true => Vec::new(),
+            (Some("user"), Value::String(typed)) => vec![SavedItem::Request(typed.clone())],
+            (Some(role @ ("assistant" | "user")), Value::Array(blocks)) => {
+                let events = blocks
+                    .iter()
+                    .filter_map(|block| progress(block, role == "assistant"));
+                events.map(SavedItem::Progress).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// Claude Code reports the tokens of this turn, but the cost of the whole conversation.

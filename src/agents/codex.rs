@@ -8,7 +8,8 @@ use ftl_core::domain::provider::{OPENAI, OPENAI_API_KEY};
 use ftl_guest::protocol::WORKSPACE;
 
 use super::{
-    Adapter, AgentCall, AgentUpdate, Profile, TurnInput, Usage, project_relative, text, uuid_of,
+    Adapter, AgentCall, AgentUpdate, Profile, SavedItem, TurnInput, Usage, project_relative, text,
+    text_parts, uuid_of,
 };
 
 /// The adapter for Codex.
@@ -66,6 +67,29 @@ impl Adapter for Codex {
 
     fn conversation_in(&self, file: &RepoPath) -> Option<String> {
         uuid_of(file)
+    }
+
+    fn interpret_saved(&self, line: &Value) -> Vec<SavedItem> {
+        let item = &line["payload"];
+        let id = text(&item["call_id"]);
+        let event = match item["type"].as_str().unwrap_or_default() {
+            "user_message" => return vec![SavedItem::Request(text(&item["message"]))],
+            "message" if item["role"] == "assistant" => {
+                Event::AgentMessage(text_parts(&item["content"]))
+            }
+            "function_call" | "custom_tool_call" => {
+                let input = text(item.get("arguments").unwrap_or(&item["input"]));
+                let label = format!("{} {input}", text(&item["name"]));
+                Event::ToolStarted { id, label }
+            }
+            "function_call_output" | "custom_tool_call_output" => Event::ToolEnded {
+                id,
+                failed: false,
+                output: text_parts(&item["output"]),
+            },
+            _ => return Vec::new(),
+        };
+        vec![SavedItem::Progress(event)]
     }
 
     fn usage_of_turn(&self, reported: Usage, before: Usage) -> Usage {

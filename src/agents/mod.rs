@@ -111,6 +111,14 @@ pub enum AgentUpdate {
     SpentMore(Usage),
 }
 
+/// One item of a conversation that an agent has saved.
+#[derive(Debug, PartialEq)]
+pub enum SavedItem {
+    /// What the user typed.
+    Request(String),
+    Progress(Event),
+}
+
 /// The behaviour that differs between agents. Each agent's file implements it.
 trait Adapter: Send + Sync {
     /// Builds the command line, input and files for one turn.
@@ -119,6 +127,11 @@ trait Adapter: Send + Sync {
     /// Returns the id of the conversation that a file in `Profile::transcripts` holds, if any.
     fn conversation_in(&self, _file: &RepoPath) -> Option<String> {
         None
+    }
+
+    /// Parses one line of a file that `conversation_in` accepts.
+    fn interpret_saved(&self, _line: &serde_json::Value) -> Vec<SavedItem> {
+        Vec::new()
     }
 
     /// Returns the part of `reported` that this turn used. Some agents report totals for the whole
@@ -187,6 +200,11 @@ impl Agent {
 
     pub fn interpret(&self, line: &str) -> Vec<AgentUpdate> {
         self.adapter.interpret(line)
+    }
+
+    pub fn interpret_saved(&self, line: &[u8]) -> Vec<SavedItem> {
+        self.adapter
+            .interpret_saved(&serde_json::from_slice(line).unwrap_or_default())
     }
 
     pub fn conversation_in(&self, file: &RepoPath) -> Option<String> {

@@ -2,6 +2,7 @@
 
 mod access;
 mod attempts;
+mod background;
 mod help;
 mod machine;
 mod patch;
@@ -19,6 +20,7 @@ use ftl_core::domain::io_error::IoContext;
 use ftl_guest::proxy_socket;
 
 use crate::flow::context::{Invocation, redaction};
+use crate::flow::detach::Detacher;
 use crate::flow::failure::Exit;
 use crate::flow::{Failure, Result, interrupt};
 use crate::ui;
@@ -35,6 +37,8 @@ struct Arguments {
 enum Command {
     #[command(flatten)]
     Task(task::Command),
+    #[command(flatten)]
+    Background(background::Command),
     #[command(flatten)]
     Patch(patch::Command),
     #[command(flatten)]
@@ -63,8 +67,11 @@ pub fn main() -> ExitCode {
         }
         return ftl_guest::main();
     }
-    let invocation = Invocation::default();
-    let exit = dispatch(&invocation, parse().command).unwrap_or_else(|failure| {
+    let mut invocation = Invocation::default();
+    let command = parse().command;
+    let ran = allow_detaching(&mut invocation, command.as_ref())
+        .and_then(|()| dispatch(&invocation, command));
+    let exit = ran.unwrap_or_else(|failure| {
         show_error(&failure);
         failure.exit
     });
@@ -99,6 +106,24 @@ fn parse() -> Arguments {
     Arguments::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit())
 }
 
+/// Prepares for going into the background, if the user gave `-d` or could ask for it with a key.
+/// This must come before any thread is started.
+fn allow_detaching(invocation: &mut Invocation, command: Option<&Command>) -> Result<()> {
+    let at_once = match command {
+        Some(Command::Task(task::Command::Code(code))) => code.flags.detach,
+        Some(Command::Task(task::Command::Run(run))) => run.flags.detach,
+        Some(
+            Command::Patch(patch::Command::Review(_))
+            | Command::Attempts(attempts::Command::Fork(_)),
+        ) => false,
+        _ => return Ok(()),
+    };
+    if at_once || ui::prompt::has_terminal() {
+        invocation.detacher = Some(Detacher::split(at_once).doing("start a process")?);
+    }
+    Ok(())
+}
+
 fn dispatch(invocation: &Invocation, command: Option<Command>) -> Result<Exit> {
     start_debug_log()?;
     interrupt::install().doing("handle signals")?;
@@ -113,6 +138,7 @@ fn dispatch(invocation: &Invocation, command: Option<Command>) -> Result<Exit> {
     };
     match command {
         Command::Task(command) => task::run(invocation, command),
+        Command::Background(command) => background::run(invocation, command),
         Command::Patch(command) => patch::run(invocation, command),
         Command::Revise(command) => revise::run(invocation, command),
         Command::Attempts(command) => attempts::run(invocation, command),
@@ -132,6 +158,15 @@ fn start_debug_log() -> Result<()> {
             .hint("set FTL_LOG=debug for a diagnostic log on stderr, or unset it"));
     }
     Ok(())
+}
+
+/// Calls `act` for every item, even if it fails for some. Returns the last failure, and warns of the
+/// others.
+fn each_or_warn<T>(items: &[T], act: impl Fn(&T) -> Result<()>) -> Result<()> {
+    let mut failures: Vec<_> = items.iter().filter_map(|item| act(item).err()).collect();
+    let last = failures.pop();
+    failures.iter().for_each(warn_of);
+    last.map_or(Ok(()), Err)
 }
 
 /// Prints a failure that ends the command.

@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::io;
 
+use serde::{Deserialize, Serialize};
+
 use ftl_core::domain::io_error::IoError;
 use ftl_core::domain::path::PathError;
 use ftl_core::trusted::gate::GateError;
@@ -14,7 +16,8 @@ use ftl_sandbox::SandboxError;
 use crate::config::ConfigError;
 
 /// FTL's exit codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Exit {
     Done = 0,
     Refused = 1,

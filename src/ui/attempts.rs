@@ -111,6 +111,13 @@ impl ParallelProgress {
         view.write(To::Stderr, &line);
     }
 
+    /// Removes the live lines.
+    pub fn close(&self) {
+        let mut view = self.view();
+        let bars = view.rows.iter_mut().filter_map(|row| row.bar.take());
+        bars.for_each(|bar| bar.finish_and_clear());
+    }
+
     fn view(&self) -> MutexGuard<'_, View> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -10,6 +10,7 @@ pub mod debug_log;
 pub mod diff;
 pub mod editor;
 pub mod escape;
+pub mod full_screen;
 mod highlight;
 mod keyboard;
 pub mod pager;

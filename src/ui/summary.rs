@@ -47,7 +47,10 @@ struct Summary {
 
 /// The summary under a title that gives the task's name and state.
 pub fn render(task: &Task, length: Length, to: To) -> String {
-    let mut state = format!(" is {}", task.state);
+    let mut state = format!(" is {}", task.shown_state());
+    if let Some(live) = task.live {
+        state += &format!(" ({})", live.activity);
+    }
     if let Some(branch) = &task.branch {
         state += &format!(", on {branch}");
     }
@@ -197,8 +200,12 @@ impl Summary {
         if self.length != Length::Full {
             return self.add_line(name, style, &format!("{start}{}", shortened(text)));
         }
-        let text = format!("{start}{}", text.trim());
-        for (index, line) in text.split('\n').enumerate() {
+        self.add_lines(name, style, &format!("{start}{}", text.trim()));
+    }
+
+    /// Adds the whole of `text`, line by line.
+    fn add_lines(&mut self, name: &str, style: Style, text: &str) {
+        for (index, line) in text.trim_end().split('\n').enumerate() {
             self.add_line(if index == 0 { name } else { "" }, style.clone(), line);
         }
     }
@@ -228,14 +235,33 @@ impl Summary {
                     _ => message.into(),
                 });
                 let detail: Vec<_> = code.into_iter().chain(message).collect();
-                self.add_line(&outcome.to_string(), Style::new().red(), &detail.join(": "));
+                self.add_lines(&outcome.to_string(), Style::new().red(), &detail.join(": "));
             }
             _ if message.is_empty() => {}
+            // The progress view has just shown the agent's message, but not what FTL added to it.
+            _ if task.state == State::Empty && is_short => {
+                let last_line = message.trim_end().lines().last().unwrap_or_default();
+                self.add_line("note", Style::new().yellow(), last_line)
+            }
             _ if task.state == State::Empty => {
-                self.add_line("note", Style::new().yellow(), message)
+                self.add_lines("note", Style::new().yellow(), message)
             }
             _ if is_short => {}
             _ => self.add_text("agent", dim.clone(), "", message),
+        }
+        if let Some(answer) = task
+            .answer
+            .as_ref()
+            .filter(|answer| !is_short && !message.starts_with(*answer))
+        {
+            self.add_text("agent", dim.clone(), "before that: ", answer);
+        }
+        if let Some(stacked) = &task.after {
+            self.add_line(
+                "after",
+                dim.clone(),
+                &format!("{}, whose result it started from", stacked.task),
+            );
         }
         if self.length == Length::Full || task.commit.is_none() {
             for commit in &task.replaced {

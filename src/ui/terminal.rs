@@ -132,7 +132,10 @@ impl Reporter for TerminalPassthrough {
 
 impl Terminal for TerminalPassthrough {
     fn size(&self) -> (u16, u16) {
-        tcgetwinsize(io::stdout()).map_or((24, 80), |size| (size.ws_row, size.ws_col))
+        let size = tcgetwinsize(io::stdout())
+            .ok()
+            .filter(|size| size.ws_row > 0 && size.ws_col > 0);
+        size.map_or((24, 80), |size| (size.ws_row, size.ws_col))
     }
 
     fn enter_raw_mode(&self) -> io::Result<()> {

@@ -159,6 +159,21 @@ impl Repo {
         }
     }
 
+    /// Returns the names of all tasks.
+    pub fn task_names(&self) -> Result<Vec<TaskName>> {
+        let refs = list_refs(&self.git, &[TASKS], "")?.into_iter();
+        Ok(refs
+            .filter_map(|found| found.name.try_into().ok())
+            .collect())
+    }
+
+    /// Saves a task that has a new snapshot, and moves the snapshot's ref with it.
+    pub fn save_task_and_snapshot(&self, stored: &mut Stored) -> Result<()> {
+        let id = snapshot_id(&stored.task.id);
+        let command = format!("update {SNAPSHOTS}{id} {}\n", stored.task.snapshot);
+        self.save_with(stored, command)
+    }
+
     pub fn save_task(&self, stored: &mut Stored) -> Result<()> {
         self.save_with(stored, String::new())
     }

@@ -18,7 +18,7 @@ use crate::ui;
 
 /// Copy a task, to try several follow-ups from the same point
 ///
-/// Each copy has the task's files, its installed packages and its agent's conversation. TurnFlags
+/// Each copy has the task's files, its installed packages and its agent's conversation. Running
 /// processes are not copied.
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -10,6 +10,7 @@ use ftl_core::domain::event::Reporter;
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::task::{Task, TaskJson};
 
+use super::task::leaving::{self, Printed};
 use super::task::start::{ReviewFlags, exit_of};
 use crate::flow::Result;
 use crate::flow::context::{Context, Invocation};
@@ -53,11 +54,23 @@ pub fn run_and_rank(
     jobs: Option<NonZeroUsize>,
     after: &ReviewFlags,
 ) -> Result<Exit> {
-    let board = ParallelProgress::new(requests.len(), after.output());
+    let board = ParallelProgress::new(requests.len(), after.output(context));
+    let view = board.clone();
+    let printed = if after.json {
+        Printed::JsonArray
+    } else {
+        Printed::Names
+    };
+    let permit = leaving::permit(&context.invocation, printed, move || view.close());
+    let results = task::side_by_side(context, requests, jobs, &board)?;
+    drop(permit);
+    if context.invocation.is_detached() {
+        return Ok(Exit::Done);
+    }
     let mut tasks = Vec::new();
     let mut exits = Vec::new();
     let mut explained = Vec::new();
-    for result in task::side_by_side(context, requests, jobs, &board)? {
+    for result in results {
         match result {
             Ok(stored) => {
                 exits.push(exit_of(&stored.task));

@@ -17,6 +17,10 @@ const EXAMPLES: &[(&str, &str)] = &[
         "ftl code -n 3 --name cache 'add a cache'",
     ),
     (
+        "Start a long job in the background",
+        "ftl run -d --name upgrade -- scripts/upgrade",
+    ),
+    (
         "Run a formatter in the sandbox, and review what it changes",
         "ftl run --name format -- black .",
     ),
@@ -40,6 +44,29 @@ const EXAMPLES: &[(&str, &str)] = &[
         "Take the edits that you made in its worktree",
         "ftl edit login --from ../shop-login",
     ),
+    ("See the tasks of all your projects", "ftl watch"),
+    (
+        "Join the task named login; Ctrl-\\ leaves it again",
+        "ftl attach login",
+    ),
+    (
+        "Wait for two tasks, and print them for a script",
+        "ftl wait login cache --json",
+    ),
+    (
+        "End the task named login, and keep its work",
+        "ftl stop login",
+    ),
+    (
+        "See what is running in the task named login",
+        "ftl exec login -- ps x",
+    ),
+    ("Open a shell beside its agent", "ftl exec login -- bash"),
+    (
+        "Follow what the agent of the task named login says and runs",
+        "ftl transcript login -f",
+    ),
+    ("Remove the task named login", "ftl rm login"),
     ("List the tasks and their states", "ftl list"),
     ("Print them for a script", "ftl list --json"),
     ("See what the task named login did", "ftl show login"),

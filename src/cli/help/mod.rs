@@ -16,6 +16,10 @@ const GROUPS: &[(&str, &[&str])] = &[
         ],
     ),
     (
+        "Background commands",
+        &["watch", "attach", "wait", "stop", "exec", "transcript"],
+    ),
+    (
         "Setup commands",
         &["demo", "setup", "auth", "init", "doctor", "config", "trust"],
     ),
@@ -29,6 +33,7 @@ const GROUPS: &[(&str, &[&str])] = &[
             "compare",
             "worktree",
             "export",
+            "rm",
             "snapshots",
         ],
     ),

@@ -11,6 +11,7 @@ use crate::flow::patch::apply::{self, ApplyOptions, ApplyOutcome};
 use crate::flow::patch::approve::{answers_among, paths};
 use crate::flow::patch::fetched::{self, TaskOrBranch, TaskOrBranchName};
 use crate::flow::patch::{earlier, shown};
+use crate::flow::records::names;
 use crate::flow::{Failure, Result};
 use crate::ui;
 
@@ -50,7 +51,13 @@ pub fn run(
     let context = trusted_context(invocation)?;
     let how = ApplyOptions { commit, merge };
     let label = source.display().to_string();
-    let named = label.parse::<TaskOrBranchName>().ok();
+    // A file's whole name outranks the start of a task's.
+    let is_only_a_start =
+        |named: &TaskOrBranchName| !matches!(names::complete(&context, &named.name), Ok(None));
+    let named = label
+        .parse()
+        .ok()
+        .filter(|named| !(source.is_file() && is_only_a_start(named)));
     if let Some(named) = &named {
         refuse_ambiguous(&context, named, &source)?;
     }

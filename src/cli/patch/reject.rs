@@ -16,17 +16,12 @@ pub struct Arguments {
 /// Rejects each task, and goes on to the rest if one cannot be rejected.
 pub fn run(invocation: &Invocation, Arguments { names }: Arguments) -> Result<()> {
     let project = Project::here(invocation)?;
-    let mut failures: Vec<_> = names
-        .iter()
-        .filter_map(|name| reject(&project, name).err())
-        .collect();
-    let last = failures.pop();
-    failures.iter().for_each(crate::cli::warn_of);
-    last.map_or(Ok(()), Err)
+    crate::cli::each_or_warn(&names, |name| reject(&project, name))
 }
 
 pub fn reject(project: &Project, name: &TaskName) -> Result<()> {
     let tasks::Rejected { task, warning } = tasks::reject(project, name)?;
+    let name = &task.name;
     ui::say(format!("Rejected {name}."));
     warning.iter().for_each(ui::warn);
     if let Some(round) = task.earlier.last() {

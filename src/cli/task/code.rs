@@ -4,6 +4,7 @@ use std::sync::Arc;
 use super::start::{Flags, agent_work, start, start_attempts, task_text};
 use crate::cli::access::trust::trusted_context;
 use crate::flow::context::Invocation;
+use crate::flow::exec::screen::Screen;
 use crate::flow::failure::Exit;
 use crate::flow::{Failure, Result, task};
 use crate::ui::prompt;
@@ -23,10 +24,10 @@ pub struct Arguments {
     #[arg(long)]
     model: Option<String>,
     /// Open the agent's own terminal UI
-    #[arg(short, long, conflicts_with_all = ["json", "count"])]
+    #[arg(short, long, conflicts_with = "count")]
     interactive: bool,
     #[command(flatten)]
-    flags: Flags,
+    pub flags: Flags,
 }
 
 pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
@@ -35,7 +36,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     let continued = flags
         .continues
         .as_ref()
-        .map(|name| task::find_own(&context, name));
+        .map(|name| task::find_for_follow_up(&context, name));
     let continued = continued.transpose()?.map(|stored| stored.task);
     let prompt = task_text(arguments.task.unwrap_or_default(), arguments.interactive)?;
     let passthrough = arguments
@@ -51,7 +52,10 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     }
     let work = |name| {
         let model = arguments.model.clone();
-        let terminal = passthrough.clone().map(|passthrough| passthrough as _);
+        let screen = |passthrough: Arc<TerminalPassthrough>| {
+            Screen::new(passthrough, invocation.detacher.clone())
+        };
+        let terminal = passthrough.clone().map(screen);
         agent_work(
             &context,
             continued.as_ref(),
@@ -66,7 +70,13 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
         (2.., _, true) => {
             Err(Failure::usage("-i opens the UI of one agent").hint("name only one with --agent"))
         }
-        (_, _, true) if !(prompt::has_terminal() && io::stdout().is_terminal()) => {
+        (_, _, true) if flags.after.json && !flags.detach => Err(Failure::usage(
+            "-i cannot be used with --json, since the agent's UI takes stdout",
+        )
+        .hint("leave one out, or add -d")),
+        (_, _, true)
+            if !flags.detach && !(prompt::has_terminal() && io::stdout().is_terminal()) =>
+        {
             Err(Failure::usage("-i needs a terminal")
                 .hint("leave it out to run the agent unattended"))
         }

@@ -1,8 +1,10 @@
-use ftl_core::domain::task::{Heading, TaskJson};
+use ftl_core::domain::task::TaskJson;
 
+use crate::cli::background::cells;
 use crate::flow::Result;
+use crate::flow::background::overview::{self, Row};
 use crate::flow::context::{Invocation, Project};
-use crate::flow::records::tasks;
+use crate::flow::records::tasks::{self, Turns};
 use crate::ui::{self, table};
 
 const PROMPT_WIDTH: usize = 40;
@@ -22,22 +24,27 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
         failures.iter().for_each(crate::cli::warn_of);
         return Ok(ui::json(&TaskJson::of_each(&tasks))?);
     }
-    let (tasks, failures) = tasks::headings(&project)?;
+    let (tasks, failures) = overview::of_project(&project, &Turns::now(&project))?;
     failures.iter().for_each(crate::cli::warn_of);
     if tasks.is_empty() {
         ui::say("No tasks yet. Start one with `ftl code 'TASK'`.");
         return Ok(());
     }
-    let header = ["NAME", "STATE", "FILES", "CREATED", "TASK"];
+    let header = [
+        "NAME", "STATE", "FILES", "RESULT", "COST", "CREATED", "TASK",
+    ];
     Ok(ui::output(table::render(header, tasks.iter().map(row)))?)
 }
 
-fn row(task: &Heading) -> [String; 5] {
+fn row(task: &Row) -> [String; 7] {
+    let heading = &task.heading;
     [
-        task.name.to_string(),
-        task.state.to_string(),
-        task.files.to_string(),
-        ui::local_time(task.created),
-        console::truncate_str(&task.title, PROMPT_WIDTH, "…").into(),
+        heading.name.to_string(),
+        task.state().to_string(),
+        heading.files.to_string(),
+        cells::result(task),
+        cells::cost(task),
+        ui::local_time(heading.created),
+        console::truncate_str(&heading.title, PROMPT_WIDTH, "…").into(),
     ]
 }

@@ -4,6 +4,7 @@ mod budget;
 mod code;
 pub mod diff;
 mod init;
+pub mod leaving;
 mod list;
 mod run;
 mod show;

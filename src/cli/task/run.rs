@@ -7,6 +7,7 @@ use crate::cli::access::trust::trusted_context;
 use crate::flow::Result;
 use crate::flow::context::Invocation;
 use crate::flow::exec::drive::InputSource;
+use crate::flow::exec::screen::Screen;
 use crate::flow::exec::work::Work;
 use crate::flow::failure::Exit;
 use crate::ui::prompt;
@@ -16,7 +17,7 @@ use crate::ui::terminal::TerminalPassthrough;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    flags: Flags,
+    pub flags: Flags,
     /// The program and its arguments, after `--`
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -30,8 +31,10 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     let has_screen = prompt::has_terminal() && io::stdout().is_terminal() && !after.json;
     let terminal = (has_screen && is_single).then(|| Arc::new(TerminalPassthrough::default()));
     let attached = match &terminal {
-        Some(terminal) => InputSource::Terminal(terminal.clone()),
-        None if !is_single || after.review || io::stdin().is_terminal() => {
+        Some(terminal) => {
+            InputSource::Terminal(Screen::new(terminal.clone(), invocation.detacher.clone()))
+        }
+        None if !is_single || flags.detach || after.review || io::stdin().is_terminal() => {
             InputSource::Text(String::new())
         }
         None => InputSource::Stdin,

@@ -1,10 +1,11 @@
-use ftl_core::domain::task::{Task, TaskJson};
+use ftl_core::domain::task::{State, Task, TaskJson};
 
 use crate::cli::access::trust::load_trusted;
 use crate::flow::Result;
 use crate::flow::context::{Context, Invocation, Project};
 use crate::flow::patch::adopt::{self, TaskPurpose};
 use crate::flow::patch::fetched::{self, FetchedBranch, TaskOrBranch, TaskOrBranchName};
+use crate::flow::patch::forecast::{self, Patch};
 use crate::flow::patch::{earlier, shown};
 use crate::flow::records::tasks;
 use crate::ui::summary::{self, Length};
@@ -53,13 +54,27 @@ fn warn_of_taken_back(context: &Context, branch: &FetchedBranch) -> Result<()> {
 }
 
 pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
-    let task = find(&Project::here(invocation)?, &arguments.name)?;
+    let project = Project::here(invocation)?;
+    let task = find(&project, &arguments.name)?;
     if arguments.json {
         return Ok(ui::json(&TaskJson::of(&task))?);
     }
-    Ok(ui::output(summary::render(
-        &task,
-        Length::Full,
-        To::Stdout,
-    ))?)
+    ui::output(summary::render(&task, Length::Full, To::Stdout))?;
+    if let Some(commit) = task.commit.filter(|_| task.shown_state() == State::Pending) {
+        let snapshot = task.snapshot;
+        // The summary stands even if the working tree cannot be read.
+        let found = forecast::conflicts(&project, &[Patch { snapshot, commit }]);
+        let paths = found.unwrap_or_default().concat();
+        if !paths.is_empty() {
+            let paths = ui::text::first_paths(paths.iter());
+            ui::warn(format!(
+                "the patch conflicts with your files as they are now, in {paths}"
+            ));
+            ui::hint(format!(
+                "`ftl sync {}` brings the task up to date",
+                task.name
+            ));
+        }
+    }
+    Ok(())
 }

@@ -11,19 +11,20 @@ use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::{Outcome, State, Task, TaskJson};
-use ftl_core::domain::terminal::Terminal;
 use ftl_repo::tasks::Stored;
 
 use super::budget::BudgetFlags;
+use super::leaving::{self, Printed};
 use crate::cli::attempts;
 use crate::cli::patch::review;
 use crate::flow::context::Context;
 use crate::flow::context::agents::choose_agent;
+use crate::flow::exec::screen::Screen;
 use crate::flow::exec::work::Work;
 use crate::flow::failure::Exit;
 use crate::flow::records::tasks;
 use crate::flow::task::attempts::MAX_ATTEMPTS;
-use crate::flow::task::{self, Conversation, Request};
+use crate::flow::task::{self, Conversation, Request, StartingPoint};
 use crate::flow::{Failure, Result};
 use crate::ui::attempts::ParallelProgress;
 use crate::ui::progress::Progress;
@@ -32,7 +33,7 @@ use crate::ui::terminal::TerminalPassthrough;
 use crate::ui::{self, To, prompt};
 
 /// The longest timeout is a year, so that computing a deadline cannot overflow.
-const MAX_TIMEOUT_SECS: u64 = 365 * 24 * 3600;
+pub const MAX_TIMEOUT_SECS: u64 = 365 * 24 * 3600;
 
 /// The flags that `code` and `run` share.
 #[derive(clap::Args)]
@@ -43,6 +44,15 @@ pub struct Flags {
     /// Continue this task, with its files and its agent's conversation
     #[arg(long = "continue", value_name = "NAME", conflicts_with = "name")]
     pub continues: Option<TaskName>,
+    /// Run in the background, and print the task's name. A follow-up to a running task is queued
+    #[arg(short, long, conflicts_with = "review")]
+    pub detach: bool,
+    /// Start from this commit, without your uncommitted work
+    #[arg(long, value_name = "REF", conflicts_with = "continues")]
+    from: Option<String>,
+    /// Wait for this task, and start from its result
+    #[arg(long = "after", value_name = "NAME", conflicts_with_all = ["continues", "from"])]
+    parent: Option<TaskName>,
     /// Make N separate attempts, named NAME-1 to NAME-N
     #[arg(short = 'n', value_name = "N", value_parser = count_parser())]
     pub count: Option<u32>,
@@ -75,7 +85,7 @@ pub struct TurnFlags {
 }
 
 /// The flags that say whether a review follows once the task is pending.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct ReviewFlags {
     /// Skip the review for now, and leave the task pending
     #[arg(long)]
@@ -94,14 +104,19 @@ pub fn count_parser() -> RangedI64ValueParser<u32> {
 }
 
 impl Flags {
-    fn request(&self, work: Work) -> Request {
-        Request {
+    fn request(&self, context: &Context, work: Work) -> Result<Request> {
+        let from = self.from.as_deref();
+        Ok(Request {
             name: self.name.clone(),
             continues: self.continues.clone(),
+            from: from
+                .map(|revision| StartingPoint::at(context, revision))
+                .transpose()?,
+            after: self.parent.clone(),
             sandbox: self.sandbox,
             is_fresh: self.fresh,
             ..self.turn.request(work)
-        }
+        })
     }
 }
 
@@ -121,10 +136,14 @@ impl ReviewFlags {
         self.review || (prompt::has_terminal() && !self.no_review && !self.json)
     }
 
-    /// Returns where a sandboxed command's stdout goes. With `--json`, FTL's stdout holds only
-    /// JSON.
-    pub fn output(&self) -> To {
-        if self.json { To::Stderr } else { To::Stdout }
+    /// Returns where a sandboxed command's stdout goes. With `--json` or `-d`, FTL's stdout holds
+    /// only the task.
+    pub fn output(&self, context: &Context) -> To {
+        if self.json || context.invocation.detaches_at_once() {
+            To::Stderr
+        } else {
+            To::Stdout
+        }
     }
 }
 
@@ -148,7 +167,7 @@ pub fn agent_work(
     agent_name: Option<&str>,
     mut model: Option<String>,
     prompt: String,
-    terminal: Option<Arc<dyn Terminal>>,
+    terminal: Option<Arc<Screen>>,
 ) -> Result<Work> {
     let tasks_agent = continued.and_then(|task| task.agent.as_deref());
     let mut agent = choose_agent(context, agent_name.or(tasks_agent), model.as_deref())?;
@@ -192,13 +211,18 @@ pub fn start_attempts(context: &Context, works: &[Work], flags: &Flags) -> Resul
         .hint("name fewer agents, or raise -n"));
     }
     let numbers = 1..=flags.count.unwrap_or(agents as u32);
-    let requests = numbers
-        .zip(works.iter().cycle())
-        .map(|(number, work)| Request {
+    let requests = numbers.zip(works.iter().cycle()).map(|(number, work)| {
+        Ok(Request {
             attempt: Some(number),
-            ..flags.request(work.clone())
-        });
-    attempts::run_and_rank(context, requests.collect(), flags.jobs, &flags.after)
+            ..flags.request(context, work.clone())?
+        })
+    });
+    attempts::run_and_rank(
+        context,
+        requests.collect::<Result<_>>()?,
+        flags.jobs,
+        &flags.after,
+    )
 }
 
 /// Runs one task, then opens its review or prints its summary. `terminal` is set if the sandbox
@@ -209,9 +233,21 @@ pub fn start(
     flags: &Flags,
     terminal: Option<Arc<TerminalPassthrough>>,
 ) -> Result<Exit> {
-    let mut stored = with_progress(
-        flags.request(work),
-        flags.after.output(),
+    let after = &flags.after;
+    if work.agent().is_some() && context.invocation.detacher.is_some() && !flags.detach {
+        ui::hint("Ctrl-\\ sends the task to the background");
+    }
+    let printed = if after.json {
+        Printed::Json
+    } else {
+        Printed::Names
+    };
+    let request = flags.request(context, work)?;
+    let stored = with_progress(
+        context,
+        request,
+        after.output(context),
+        printed,
         |request, progress| {
             let reporter = match terminal.clone() {
                 Some(terminal) => terminal.wrap_reporter(progress),
@@ -220,10 +256,20 @@ pub fn start(
             task::run(context, request, reporter)
         },
     )?;
+    conclude(context, stored, after, terminal)
+}
+
+/// Opens the review of a task whose turn has ended, or prints its summary.
+pub fn conclude(
+    context: &Context,
+    mut stored: Stored,
+    after: &ReviewFlags,
+    terminal: Option<Arc<TerminalPassthrough>>,
+) -> Result<Exit> {
     let task = &stored.task;
     let exit = exit_of(&stored.task);
     let is_pending = task.state == State::Pending;
-    if is_pending && flags.after.wants_review() && exit != Exit::Interrupted {
+    if is_pending && after.wants_review() && exit != Exit::Interrupted {
         if let Some(terminal) = terminal.filter(|terminal| terminal.was_typed_to()) {
             ui::heading("The sandbox has ended. What you type from here on goes to FTL.");
             terminal
@@ -244,7 +290,7 @@ pub fn start(
     } else if task.approval.is_some() {
         ui::say("The follow-up changed nothing.");
     }
-    if flags.after.json {
+    if after.json {
         ui::json(&TaskJson::of(task))?;
     }
     Ok(exit)
@@ -252,9 +298,13 @@ pub fn start(
 
 /// Runs the task with its progress on screen, and asks nothing.
 pub fn run_unattended(context: &Context, request: Request, output: To) -> Result<Stored> {
-    with_progress(request, output, |request, progress| {
-        task::run(context, request, Arc::new(Unattended(progress)))
-    })
+    with_progress(
+        context,
+        request,
+        output,
+        Printed::Names,
+        |request, progress| task::run(context, request, Arc::new(Unattended(progress))),
+    )
 }
 
 /// Gives `text` to the agent of `task`, or starts a new task with it, and shows the progress.
@@ -278,9 +328,13 @@ pub fn send_to_agent(
             None,
         )?)
     };
-    with_progress(request, To::Stdout, |request, progress| {
-        conversation.take_turn(context, request, progress)
-    })
+    with_progress(
+        context,
+        request,
+        To::Stdout,
+        Printed::Names,
+        |request, progress| conversation.take_turn(context, request, progress),
+    )
 }
 
 /// Runs the requests under one display, and asks nothing. The results are in their order.
@@ -296,15 +350,25 @@ pub fn side_by_side(
     task::side_by_side(context, requests, jobs, &board)
 }
 
+/// Calls `run` with a view of its progress. If FTL goes into the background meanwhile, this ends
+/// with an interruption, since nobody is left to review the result.
 fn with_progress(
+    context: &Context,
     request: Request,
     output: To,
+    printed: Printed,
     run: impl FnOnce(Request, Arc<dyn Reporter>) -> Result<Stored>,
 ) -> Result<Stored> {
     let is_agent = matches!(request.work, Work::Agent { terminal: None, .. });
     let progress = Arc::new(Progress::new(is_agent, output));
+    let view = progress.clone();
+    let permit = leaving::permit(&context.invocation, printed, move || view.close());
     let stored = run(request, progress.clone());
+    drop(permit);
     progress.close();
+    if context.invocation.is_detached() {
+        return Err(Failure::interrupted());
+    }
     stored
 }
 

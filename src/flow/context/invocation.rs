@@ -8,12 +8,15 @@ use jiff::Timestamp;
 use super::account::{Account, lock};
 use super::outbox::Outboxes;
 use crate::flow::Failure;
+use crate::flow::detach::Detacher;
 
 /// What all the projects of one run of `ftl` share. Clones share it too.
 ///
 /// The command line makes one, hands it to each project that it opens, and flushes it at exit.
 #[derive(Clone, Default)]
 pub struct Invocation {
+    /// Set if this process can go into the background.
+    pub detacher: Option<Arc<Detacher>>,
     pub(super) account: Arc<Account>,
     pub(super) outboxes: Arc<Outboxes>,
     pub(in crate::flow) warnings: Warnings,
@@ -22,6 +25,17 @@ pub struct Invocation {
 }
 
 impl Invocation {
+    /// Whether this process has left its terminal, so that nobody sees what it prints.
+    pub fn is_detached(&self) -> bool {
+        self.detacher.as_deref().is_some_and(Detacher::is_detached)
+    }
+
+    /// Whether the user gave `-d`.
+    pub fn detaches_at_once(&self) -> bool {
+        let detacher = self.detacher.as_deref();
+        detacher.is_some_and(Detacher::was_asked_at_start)
+    }
+
     /// Delivers the events that are still queued, and returns what went wrong in the background.
     pub fn flush(self) -> Vec<Failure> {
         let undelivered = self.outboxes.flush();

@@ -14,12 +14,12 @@ use ftl_core::domain::event::Reporter;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{Outcome, Usage};
-use ftl_core::domain::terminal::Terminal;
 use ftl_guest::protocol::Command;
 use ftl_sandbox::session::{ExecOutcome, Output, Session};
 
-use super::input::{self, Keyboard};
+use super::input;
 use super::listen::OutputParser;
+use super::screen::Screen;
 use crate::agents::Agent;
 use crate::flow::Result;
 use crate::flow::interrupt::InterruptListener;
@@ -37,13 +37,13 @@ pub struct Job {
 pub enum InputSource {
     Text(String),
     Stdin,
-    Terminal(Arc<dyn Terminal>),
+    Terminal(Arc<Screen>),
 }
 
 impl Job {
-    fn terminal(&self) -> Option<&Arc<dyn Terminal>> {
+    fn screen(&self) -> Option<&Screen> {
         match &self.attached {
-            InputSource::Terminal(terminal) => Some(terminal),
+            InputSource::Terminal(screen) => Some(screen),
             _ => None,
         }
     }
@@ -102,20 +102,20 @@ pub fn drive(
     reporter: &dyn Reporter,
 ) -> Result<RunResult> {
     let mut command = setting.command(&job.arguments, job.agent.is_some());
-    command.terminal = job.terminal().map(|terminal| input::size(&**terminal));
-
     let mut interrupts = InterruptListener::catch(&setting.stop).doing("handle signals")?;
-    let (keyboard, input) = match job.attached.clone() {
-        InputSource::Text(text) => (None, input::from_reader(io::Cursor::new(text))),
-        InputSource::Stdin => (None, input::from_reader(io::stdin())),
-        InputSource::Terminal(terminal) => Keyboard::attach(terminal)
-            .map(|(keyboard, keys)| (Some(keyboard), keys))
-            .doing("use the terminal")?,
+    let input = match &job.attached {
+        InputSource::Text(text) => input::from_reader(io::Cursor::new(text.clone())),
+        InputSource::Stdin => input::from_reader(io::stdin()),
+        InputSource::Terminal(screen) => {
+            let (size, keys) = screen.open().doing("use the terminal")?;
+            command.terminal = Some(size);
+            keys
+        }
     };
 
     let stop = async {
-        // This resolves to None at once if there is no keyboard, which disables its branch.
-        let escaped = OptionFuture::from(keyboard.as_ref().map(Keyboard::escaped));
+        // This resolves to None at once if there is no screen, which disables its branch.
+        let escaped = OptionFuture::from(job.screen().map(Screen::escaped));
         tokio::select! {
             () = tokio::time::sleep(setting.limit) => StopReason::Timeout,
             () = interrupts.next() => StopReason::Interrupt,
@@ -125,15 +125,15 @@ pub fn drive(
     };
     let mut parser = OutputParser::new(job.agent.as_ref(), reporter);
     let ended = session.exec(command, input, stop, |output| {
-        match (output, job.terminal()) {
-            (Output::Stdout(data) | Output::Stderr(data), Some(terminal)) => {
-                terminal.draw(&data);
+        match (output, job.screen()) {
+            (Output::Stdout(data) | Output::Stderr(data), Some(screen)) => {
+                screen.draw(data);
                 None
             }
             (output, None) => parser.feed(output).map(StopReason::Failure),
         }
     });
-    let was_interrupted = keyboard.is_some_and(|keyboard| keyboard.ended_with_ctrl_c());
+    let was_interrupted = job.screen().is_some_and(Screen::close);
 
     let (final_report, usage) = parser.finish();
     let (has_failed, summary) = final_report.unzip();

@@ -2,6 +2,8 @@
 
 pub mod drive;
 pub mod input;
+pub mod keyboard;
 mod listen;
 pub mod path;
+pub mod screen;
 pub mod work;

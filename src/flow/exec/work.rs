@@ -7,11 +7,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use ftl_core::domain::path::RepoPath;
-use ftl_core::domain::terminal::Terminal;
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_guest::protocol::{HOME, WORKSPACE};
 
 use super::drive::{InputSource, Job};
+use super::screen::Screen;
 use crate::agents::{Agent, TurnInput};
 
 /// What a task runs: an agent with a prompt, or a plain command.
@@ -23,7 +23,7 @@ pub enum Work {
         prompt: String,
         model: Option<String>,
         /// The terminal for the agent's own interface, or None if the agent runs unattended.
-        terminal: Option<Arc<dyn Terminal>>,
+        terminal: Option<Arc<Screen>>,
     },
     Command {
         arguments: Vec<OsString>,
@@ -57,6 +57,23 @@ impl Work {
             Self::Agent { agent, .. } => Some(agent),
             Self::Command { .. } => None,
         }
+    }
+
+    /// Returns the program's terminal, if it has one.
+    pub fn screen(&self) -> Option<&Arc<Screen>> {
+        match self {
+            Self::Agent { terminal, .. } => terminal.as_ref(),
+            Self::Command {
+                attached: InputSource::Terminal(screen),
+                ..
+            } => Some(screen),
+            Self::Command { .. } => None,
+        }
+    }
+
+    /// Whether this is an agent in its own terminal UI.
+    pub fn is_agents_ui(&self) -> bool {
+        self.agent().is_some() && self.screen().is_some()
     }
 
     pub fn model(&self) -> Option<&str> {

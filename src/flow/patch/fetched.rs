@@ -23,7 +23,7 @@ use super::span::BranchCommits;
 use super::{apply, shown, signers};
 use crate::flow::access::audit;
 use crate::flow::context::{Context, Project};
-use crate::flow::records::{proof, tasks};
+use crate::flow::records::{names, proof, tasks};
 use crate::flow::{Failure, Result};
 
 /// A task or a branch as the user typed it: `NAME`, `ftl/NAME` or `REMOTE/ftl/NAME`.
@@ -96,6 +96,12 @@ pub fn find(
     TaskOrBranchName { name, remote }: &TaskOrBranchName,
 ) -> Result<TaskOrBranch> {
     let stored = context.repo.task(name)?;
+    if stored.is_none()
+        && remote.is_none()
+        && let Some(name) = names::complete(context, name)?
+    {
+        return find(context, &TaskOrBranchName { name, remote: None });
+    }
     let is_own = stored.map(|stored| proof::exists(context, &stored.task));
     if (remote.is_some() || is_own != Some(true))
         && let Some(branch) = branch(context, name, remote.as_deref())?
@@ -136,6 +142,11 @@ impl TaskOrBranchName {
             return Ok(true);
         }
         let stored = project.repo.task(&self.name)?;
+        if stored.is_none()
+            && let Some(name) = names::complete(project, &self.name)?
+        {
+            return Self { name, remote: None }.names_a_branch(project);
+        }
         let is_own = stored.is_some_and(|stored| proof::exists(project, &stored.task));
         Ok(!is_own && !self.branches(project)?.is_empty())
     }

@@ -3,7 +3,10 @@
 mod collect;
 pub mod crash_notes;
 pub mod finish;
+pub mod last_failure;
 pub mod merged;
+pub mod names;
 pub mod proof;
+pub mod queued;
 pub mod register;
 pub mod tasks;

@@ -1,16 +1,20 @@
 //! Finding, showing and rejecting tasks. Finding one also recovers it, if its FTL was killed.
 
 use ftl_core::domain::change::Change;
-use ftl_core::domain::id::TaskName;
+use ftl_core::domain::id::{TaskName, Token};
 use ftl_core::domain::task::{Heading, Outcome, State, Task};
 use ftl_repo::RepoError;
 use ftl_repo::tasks::{Listed, Stored};
 use ftl_sandbox::store::{Claim, TaskStore};
 use ftl_sandbox::{Keep, discard};
 
-use super::{crash_notes, finish, merged};
+use super::{crash_notes, finish, merged, names, queued};
+use crate::config::home::Home;
 use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::context::Project;
+use crate::flow::supervisor::client;
+use crate::flow::supervisor::messages::Status;
+use crate::flow::supervisor::queue::{self, Place};
 use crate::flow::workspace::{caches, reserve};
 use crate::flow::{Failure, Result};
 
@@ -22,24 +26,78 @@ pub struct Contents {
     pub carried: Vec<Change>,
 }
 
-pub fn find(project: &Project, name: &TaskName) -> Result<Stored> {
-    let mut stored = recover(project, load(project, name)?)?;
+/// Finds the task of this name, or the only one whose name starts with it.
+pub fn find(project: &Project, typed: &TaskName) -> Result<Stored> {
+    let home = project.home.home();
+    let held_before = queue::held(home);
+    let mut stored = load_typed(project, typed)?;
+    let id = stored.task.id.clone();
+    let turns = client::statuses(&queue::held_in(home, id.as_str()));
+    let live = client::live(&Vec::from_iter(turns.into_iter().flatten()));
+    // The last turn may have saved its results and ended since the record was read.
+    if live.is_none() && held_before.iter().any(|place| place.queue == id.as_str()) {
+        stored = load(project, &stored.task.name)?;
+    }
+    let mut stored = recover_if_abandoned(project, stored)?;
     // A repository that cannot be written to still shows its tasks.
     let _ = merged::mark_merged_as_applied(project, [&mut stored]);
+    stored.task.live = live;
     Ok(stored)
 }
 
-fn load(project: &Project, name: &TaskName) -> Result<Stored> {
-    project.repo.task(name)?.ok_or_else(|| {
-        Failure::usage(format!("there is no task named `{name}`")).hint("`ftl list` shows them all")
-    })
+fn load_typed(project: &Project, typed: &TaskName) -> Result<Stored> {
+    match project.repo.task(typed)? {
+        Some(stored) => Ok(stored),
+        None => load(
+            project,
+            &names::complete(project, typed)?.ok_or_else(|| names::unknown(typed))?,
+        ),
+    }
+}
+
+/// Reads the record of exactly this name, as it is stored.
+pub fn load(project: &Project, name: &TaskName) -> Result<Stored> {
+    project.repo.task(name)?.ok_or_else(|| names::unknown(name))
+}
+
+/// The turns that are running or queued on this machine, oldest first.
+pub struct Turns(pub Vec<(Place, Status)>);
+
+impl Turns {
+    pub fn now(project: &Project) -> Self {
+        Self::in_home(project.home.home())
+    }
+
+    pub fn in_home(home: &Home) -> Self {
+        let mut places = queue::held(home);
+        places.retain(|place| place.queue != queue::MACHINE);
+        let statuses = client::statuses(&places);
+        let turns = places.into_iter().zip(statuses);
+        Self(
+            turns
+                .filter_map(|(place, status)| Some((place, status?)))
+                .collect(),
+        )
+    }
+
+    pub fn of(&self, task: &Token) -> (Vec<Place>, Vec<Status>) {
+        let own = self
+            .0
+            .iter()
+            .filter(|(place, _)| place.queue == task.as_str());
+        own.cloned().unzip()
+    }
 }
 
 /// Returns every task, oldest first, and a failure for each one that could not be read or
 /// recovered.
 pub fn all(project: &Project) -> Result<(Vec<Task>, Vec<Failure>)> {
+    let turns = Turns::now(project);
     let (whole, failures) = bring_up_to_date(project, project.repo.tasks()?);
     let mut tasks: Vec<_> = whole.into_iter().map(|stored| stored.task).collect();
+    for task in &mut tasks {
+        task.live = client::live(&turns.of(&task.id).1);
+    }
     tasks.sort_by_key(|task| task.created);
     Ok((tasks, failures))
 }
@@ -71,7 +129,7 @@ fn bring_up_to_date(
     for record in records {
         match record {
             Ok(stored) if stored.task.state == State::Running => {
-                match recover(project, stored.clone()) {
+                match recover_if_abandoned(project, stored.clone()) {
                     Ok(recovered) => tasks.push(recovered),
                     Err(failure) => {
                         failures.push(failure);
@@ -102,8 +160,17 @@ pub fn open_store(project: &Project, task: &Task) -> Result<Option<TaskStore>> {
     }
 }
 
-/// Collects and saves the work of a task that is recorded as running, but that no FTL holds.
-fn recover(project: &Project, stored: Stored) -> Result<Stored> {
+fn recover_if_abandoned(project: &Project, stored: Stored) -> Result<Stored> {
+    let is_supervised = || !queue::held_in(project.home.home(), stored.task.id.as_str()).is_empty();
+    if stored.task.state != State::Running || is_supervised() {
+        return Ok(stored);
+    }
+    recover(project, stored)
+}
+
+/// Collects and saves the work of a task that is recorded as running, unless an FTL holds its
+/// sandbox. No supervisor may be at the head of its queue, other than the caller.
+pub fn recover(project: &Project, stored: Stored) -> Result<Stored> {
     if stored.task.state != State::Running {
         return Ok(stored);
     }
@@ -114,6 +181,11 @@ fn recover(project: &Project, stored: Stored) -> Result<Stored> {
         _ if stored.task.state != State::Running => return Ok(stored),
         Claim::Claimed(store) if store.is_prepared() => store,
         Claim::Busy => return Ok(stored),
+        Claim::Claimed(_) | Claim::Missing if queued::is_marked(project, &stored.task) => {
+            let cause = "its supervisor ended while it was queued";
+            queued::give_up(project, &mut stored, Outcome::Crashed, cause)?;
+            return Ok(stored);
+        }
         Claim::Claimed(_) | Claim::Missing => return without_sandbox(project, stored),
     };
     let task = &mut stored.task;
@@ -175,7 +247,11 @@ pub fn reject(project: &Project, name: &TaskName) -> Result<Rejected> {
     if is_disk_full(project) {
         make_room_to_collect(project, name);
     }
-    let mut stored = find(project, name).or_else(|_| load(project, name))?;
+    let mut stored = find(project, name).or_else(|_| load_typed(project, name))?;
+    let name = &stored.task.name.clone();
+    if stored.task.live.is_some() {
+        require_idle(&stored.task)?;
+    }
     let claim = project.claim(&stored.task)?;
     let state = stored.task.state;
     match (state, &claim) {
@@ -242,7 +318,7 @@ fn is_disk_full(project: &Project) -> bool {
 /// Frees disk space without touching a killed task's work, by removing the caches and its agent's
 /// home.
 fn make_room_to_collect(project: &Project, name: &TaskName) {
-    if let Ok(Stored { task, .. }) = load(project, name)
+    if let Ok(Stored { task, .. }) = load_typed(project, name)
         && task.state == State::Running
         && let Ok(Claim::Claimed(store)) = project.claim(&task)
     {

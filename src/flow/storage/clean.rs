@@ -99,15 +99,41 @@ impl CleanPlan {
     }
 }
 
+fn remove_from_bucket(project: &Project, snapshot: &ListedSnapshot) -> Result<()> {
+    match &snapshot.remote {
+        Some(remote) => bucket::remove(&project.load_context()?, std::slice::from_ref(remote)),
+        None => Ok(()),
+    }
+}
+
+/// Removes a task with its snapshot, sandbox and notes, whether or not its work has landed.
+pub fn remove_task(project: &Project, stored: &Stored) -> Result<()> {
+    let task = &stored.task;
+    let held = prune::LockedTask::take(project, stored)?.ok_or_else(|| {
+        Failure::refused(format!("`{}` is in use, or has just changed", task.name)).hint(format!(
+            "see it with `ftl show {}`, and try again",
+            task.name
+        ))
+    })?;
+    let mut in_bucket = Vec::new();
+    snapshots::add_bucket(&mut in_bucket, project, false)?;
+    let id = snapshot_id(&task.id);
+    for snapshot in in_bucket.iter().filter(|snapshot| snapshot.id == id) {
+        remove_from_bucket(project, snapshot)?;
+    }
+    held.remove_task()?;
+    let entry = LogEntry::default()
+        .with("name", &task.name)
+        .with("snapshot", id);
+    audit::note(project, "clean", entry.with("result", "removed"))
+}
+
 /// Removes one snapshot, locally and from the bucket. Returns false if its task is in use.
 fn remove(
     project: &Project,
     CleanCandidate { snapshot, task, .. }: CleanCandidate,
 ) -> Result<bool> {
-    let from_bucket = || match &snapshot.remote {
-        Some(remote) => bucket::remove(&project.load_context()?, std::slice::from_ref(remote)),
-        None => Ok(()),
-    };
+    let from_bucket = || remove_from_bucket(project, &snapshot);
     if let Some(stored) = &task {
         let Some(held) = prune::LockedTask::take(project, stored)? else {
             return Ok(false);

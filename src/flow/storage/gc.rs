@@ -18,6 +18,7 @@ use super::snapshots::{known_projects, known_repos};
 use crate::config::home::{Home, ProjectHome};
 use crate::flow::context::{Invocation, Project};
 use crate::flow::records::crash_notes;
+use crate::flow::supervisor::queue;
 use crate::flow::workspace::caches::{
     mark_unwanted_layers, open_if_idle, remove_spare_copies_of_etc,
 };
@@ -92,6 +93,7 @@ pub fn remove_leftovers(
             Err(error) => results.push(Err(error.into())),
         }
     }
+    queue::remove_abandoned(home);
     for (note, _) in home.recovery_markers().filter(|(_, root)| !root.exists()) {
         let _ = fs::remove_file(note);
     }

@@ -19,6 +19,7 @@ use crate::flow::Result;
 use crate::flow::context::{Context, Project};
 use crate::flow::patch::recovery::WorktreeLock;
 use crate::flow::records::{merged, proof};
+use crate::flow::supervisor::queue;
 
 /// Only one run in this many prunes, since reading every record would slow each run.
 const RUNS_BETWEEN_PRUNINGS: u64 = 16;
@@ -168,7 +169,9 @@ impl<'a> LockedTask<'a> {
     /// Locks the task. Returns None if it is in use, or its record has changed.
     pub fn take(project: &'a Project, stored: &'a Stored) -> Result<Option<Self>> {
         let claim = project.claim(&stored.task)?;
-        let is_free = !matches!(claim, Claim::Busy) && project.repo.is_current(stored)?;
+        let has_turn = !queue::held_in(project.home.home(), stored.task.id.as_str()).is_empty();
+        let is_free =
+            !has_turn && !matches!(claim, Claim::Busy) && project.repo.is_current(stored)?;
         Ok(is_free.then_some(Self {
             project,
             stored,

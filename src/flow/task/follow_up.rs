@@ -5,38 +5,54 @@ use jiff::Timestamp;
 use ftl_core::domain::choice::Backend;
 use ftl_core::domain::event::Event;
 use ftl_core::domain::id::TaskName;
-use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{State, Task, Usage};
 use ftl_core::trusted::gate;
-use ftl_guest::protocol::{Area, ListedKind};
 use ftl_repo::tasks::Stored;
 use ftl_sandbox::session::Session;
 use ftl_sandbox::store::TaskStore;
 use ftl_sandbox::{Keep, Runner, discard};
 
 use super::sandbox::{Sandbox, SandboxInputs, current_secrets};
+use super::saved_conversation;
 use super::turn::Turn;
 use crate::agents::Agent;
 use crate::flow::context::{Context, Project};
 use crate::flow::exec::work::{PriorTurns, Work};
 use crate::flow::patch::adopt;
 use crate::flow::records::{proof, tasks};
-use crate::flow::workspace::environment::{self, transfer};
+use crate::flow::workspace::environment;
 use crate::flow::workspace::launch::ProbedHost;
 use crate::flow::{Failure, Result};
 
 /// Finds a task that can take a follow-up: one that was started on this machine, and is neither
 /// running nor rejected. If only a fetched branch has that name, a task is made from it.
 pub fn find_own(project: &Project, name: &TaskName) -> Result<Stored> {
+    let stored = find_running_or_idle(project, name)?;
+    tasks::require_idle(&stored.task)?;
+    Ok(stored)
+}
+
+/// Like [`find_own`], but with `-d` the task may be running, since the follow-up is then queued.
+pub fn find_for_follow_up(project: &Project, name: &TaskName) -> Result<Stored> {
+    let stored = find_running_or_idle(project, name)?;
+    if !project.invocation.detaches_at_once() {
+        let queue_it = |failure: Failure| failure.hint("with -d, the follow-up is queued");
+        tasks::require_idle(&stored.task).map_err(queue_it)?;
+    }
+    Ok(stored)
+}
+
+/// Finds a task that was started on this machine, and is not rejected.
+pub(super) fn find_running_or_idle(project: &Project, name: &TaskName) -> Result<Stored> {
     let stored = match tasks::find(project, name) {
         Ok(stored) => stored,
         Err(failure) => adopt::record_branch(project, name)?.ok_or(failure)?,
     };
+    let name = &stored.task.name;
     // A fork writes proofs for the earlier approvals that it copies, so those need proof too.
     let is_proven = |round: &Task| proof::exists(project, round);
     let is_own = is_proven(&stored.task) && stored.task.earlier.iter().all(is_proven);
     match stored.task.state {
-        State::Running => Err(tasks::still_running(name)),
         State::Rejected => Err(Failure::refused(format!(
             "`{name}` was rejected, and its sandbox is gone"
         ))
@@ -227,17 +243,12 @@ fn boot(
 /// Returns the id of the agent's latest conversation. It is read from the agent's own files,
 /// because neither its terminal UI nor a killed turn reports one.
 fn latest_conversation(session: &Session, agent: &Agent) -> Option<String> {
-    let Some(folder) = agent.profile().transcripts else {
+    if agent.profile().transcripts.is_none() {
         return Some(String::new());
-    };
-    session.reset_read_limits();
-    let top = RepoPath::new(folder).ok()?;
-    let listing = transfer::list_guest(session, Area::Home, top, &mut |_, _| Ok(true)).ok()?;
-    let transcripts = listing
-        .iter()
-        .filter_map(|(path, source)| match source.found {
-            ListedKind::File { modified, .. } => Some((modified, agent.conversation_in(path)?)),
-            _ => None,
-        });
-    transcripts.max().map(|(_, id)| id)
+    }
+    let files = saved_conversation::files(session, agent).into_iter();
+    files
+        .map(|file| (file.modified, file.id))
+        .max()
+        .map(|(_, id)| id)
 }

@@ -5,14 +5,19 @@
 mod advisers;
 mod agent;
 pub mod attempts;
+mod ending;
 mod follow_up;
 mod naming;
 mod prepare;
+mod queueing;
 pub mod revise;
 mod sandbox;
+mod saved_conversation;
 mod side_by_side;
+mod stacking;
 mod steps;
 mod turn;
+mod visits;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,13 +36,13 @@ use self::advisers::SharedAdvisers;
 use self::sandbox::Sandbox;
 use self::steps::HeadStart;
 use self::turn::Turn;
-use super::Result;
 use super::context::Context;
 use super::exec::work::Work;
 use super::interrupt::InterruptAllGuard;
 use super::storage::prune;
+use super::{Failure, Result};
 
-pub use self::follow_up::{find_own, start_new_patch};
+pub use self::follow_up::{find_for_follow_up, find_own, start_new_patch};
 pub use self::side_by_side::{TurnObserver, side_by_side};
 
 /// What the user asks of one turn.
@@ -50,6 +55,8 @@ pub struct Request {
     pub continues: Option<TaskName>,
     /// What to start from, if not the working tree.
     pub from: Option<StartingPoint>,
+    /// The task to wait for, and whose result to start from.
+    pub after: Option<TaskName>,
     pub sandbox: Option<Backend>,
     pub timeout: Option<Duration>,
     /// Whether to start without the packages that earlier tasks installed.
@@ -66,6 +73,18 @@ pub struct StartingPoint {
     pub tree: ObjectId,
 }
 
+impl StartingPoint {
+    /// Returns the commit that `revision` names, without any uncommitted work.
+    pub fn at(context: &Context, revision: &str) -> Result<Self> {
+        let head = context.repo.resolve(revision)?.ok_or_else(|| {
+            Failure::usage(format!("`{revision}` is not a commit of this repository"))
+                .hint("give --from a branch, a tag or a commit's id; `git fetch` brings a remote's")
+        })?;
+        let tree = context.repo.tree_of(head)?;
+        Ok(Self { head, tree })
+    }
+}
+
 impl Request {
     pub fn new(work: Work) -> Self {
         Self {
@@ -74,6 +93,7 @@ impl Request {
             attempt: None,
             continues: None,
             from: None,
+            after: None,
             sandbox: None,
             timeout: None,
             is_fresh: false,

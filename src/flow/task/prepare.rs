@@ -87,9 +87,14 @@ pub fn all(context: &Context, turns: &mut [&mut Turn]) -> Result<Vec<Prepared>> 
         let mut snapshot = working_tree.clone();
         let mut commit = working_commit;
         if let Some(origin) = turn.request.from {
+            let captured =
+                repo.capture_tree(origin.tree, &context.screen(inputs.vault.known())?)?;
+            // The user's own files that stayed out must still be safe from the patch.
+            let mut left_out = snapshot.left_out;
+            left_out.retain(|file| !captured.left_out.contains(file));
+            snapshot = captured;
             snapshot.head = Some(origin.head);
-            snapshot.tree = origin.tree;
-            snapshot = repo.screen_secrets(snapshot, &context.screen(inputs.vault.known())?)?;
+            snapshot.left_out.extend(left_out);
             commit = repo.commit_snapshot(snapshot.tree, created)?;
         }
         let draft = naming::Draft {

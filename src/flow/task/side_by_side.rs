@@ -1,7 +1,7 @@
 //! Takes several turns at once, each on a thread and in a sandbox of its own.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ftl_core::domain::event::Reporter;
 use ftl_core::domain::id::TaskName;
@@ -11,6 +11,7 @@ use ftl_core::domain::thread::join_scoped;
 use ftl_repo::tasks::Stored;
 
 use super::advisers::SharedAdvisers;
+use super::queueing::AttemptPlace;
 use super::steps::{self, HeadStart};
 use super::turn::Turn;
 use super::{Request, prepare, prune_after};
@@ -41,9 +42,7 @@ pub fn side_by_side(
     jobs: Option<NonZeroUsize>,
     observer: &dyn TurnObserver,
 ) -> Result<Vec<Result<Stored>>> {
-    let jobs = jobs
-        .map_or(DEFAULT_JOBS, NonZeroUsize::get)
-        .min(requests.len());
+    let places = AttemptPlace::all(requests.len(), jobs.map_or(DEFAULT_JOBS, NonZeroUsize::get));
     let turns = requests.into_iter().enumerate();
     let turns = turns.map(|(index, request)| Turn::new(context, request, observer.reporter(index)));
     let mut turns = turns.collect::<Result<Vec<_>>>()?;
@@ -54,7 +53,8 @@ pub fn side_by_side(
     let mut prepared = prepare::all(context, &mut new)?.into_iter();
 
     let mut waiting = Vec::new();
-    for (index, turn) in turns.into_iter().enumerate() {
+    for (index, (mut turn, place)) in turns.into_iter().zip(places).enumerate() {
+        turn.attempt_place = Some(place);
         let prepared = turn.continued.is_none().then(|| prepared.next()).flatten();
         let new = prepared.as_ref().map(|prepared| &prepared.task.name);
         if let Some(name) = new.or(turn.request.continues.as_ref()) {
@@ -69,33 +69,28 @@ pub fn side_by_side(
 
     let interrupts = InterruptAllGuard::start().doing("handle signals")?;
     let shared = SharedAdvisers::default();
-    let waiting = Mutex::new(waiting.into_iter());
-    let next = || waiting.lock().ok()?.next();
-    let work = |context: Context| {
-        let take = |(index, turn, head_start)| {
-            let result = if interrupts.was_interrupted() {
-                Err(Failure::interrupted())
-            } else {
-                steps::take_turn(&context, turn, head_start, &shared, None)
-            };
-            let outcome = result.as_ref().map(|stored| &stored.task);
-            observer.ended(index, outcome.map_err(|failure| &*failure.message));
-            (index, result)
+    let take = |context: Context, (index, turn, head_start)| {
+        let result = if interrupts.was_interrupted() {
+            Err(Failure::interrupted())
+        } else {
+            steps::take_turn(&context, turn, head_start, &shared, None)
         };
-        std::iter::from_fn(next).map(take).collect::<Vec<_>>()
+        let outcome = result.as_ref().map(|stored| &stored.task);
+        observer.ended(index, outcome.map_err(|failure| &*failure.message));
+        result
     };
-    let mut results: Vec<_> = std::thread::scope(|scope| {
-        let copies = std::iter::repeat_n(context, jobs).cloned();
-        let workers: Vec<_> = copies
-            .map(|context| scope.spawn(|| work(context)))
-            .collect();
-        workers.into_iter().flat_map(join_scoped).collect()
+    let results: Vec<_> = std::thread::scope(|scope| {
+        let start = |one| {
+            let context = context.clone();
+            scope.spawn(|| take(context, one))
+        };
+        let threads: Vec<_> = waiting.into_iter().map(start).collect();
+        threads.into_iter().map(join_scoped).collect()
     });
-    results.sort_by_key(|(index, _)| *index);
-    for (index, result) in &results {
+    for (index, result) in results.iter().enumerate() {
         if let Ok(stored) = result {
-            prune_after(context, stored, &*observer.reporter(*index));
+            prune_after(context, stored, &*observer.reporter(index));
         }
     }
-    Ok(results.into_iter().map(|(_, result)| result).collect())
+    Ok(results)
 }

@@ -3,11 +3,11 @@
 //! Single runs, follow-ups, conversations and tasks that run side by side all come through here.
 //!
 //! The order of the steps matters, because FTL can be killed between any two of them. A task is
-//! recorded as `running` only once its sandbox is up, and stays so until its pending commit is
-//! saved. If a later command finds a `running` task that no FTL holds, it collects the work and
-//! saves the commit itself: see `recover` in `records/tasks.rs`.
+//! recorded as `running` once its sandbox is up, or earlier if it is queued, and stays so until its
+//! pending commit is saved. If a later command finds a `running` task that no FTL holds, it collects
+//! the work and saves the commit itself: see `recover` in `records/tasks.rs`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ftl_core::domain::event::{Event, Stage};
 use ftl_core::domain::task::{Outcome, State, Task};
@@ -20,17 +20,22 @@ use super::advisers::SharedAdvisers;
 use super::prepare::{self, Prepared};
 use super::sandbox::{Sandbox, SandboxInputs, discard_after};
 use super::turn::Turn;
-use super::{Conversation, agent, follow_up, naming};
+use super::visits::Visits;
+use super::{Conversation, agent, ending, follow_up, naming, queueing, stacking};
 use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::advice::{Advisers, testing};
 use crate::flow::context::Context;
 use crate::flow::exec::work::PriorTurns;
 use crate::flow::failure::Exit;
 use crate::flow::records::finish::{self, Leftovers};
-use crate::flow::records::{proof, register};
+use crate::flow::records::{last_failure, proof, queued, register};
+use crate::flow::supervisor::transcript::Kind;
 use crate::flow::workspace::launch::Launcher;
 use crate::flow::workspace::{environment, services};
 use crate::flow::{Result, cloud};
+
+/// The time limit of an agent's own UI, unless `--timeout` sets one. A person may leave it for days.
+const UI_TIME_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Takes one turn, and returns the task as it was saved. In a `conversation` the sandbox stays up
 /// for the next turn.
@@ -41,27 +46,43 @@ pub(super) fn take_turn(
     shared: &SharedAdvisers,
     conversation: Option<&mut Conversation>,
 ) -> Result<Stored> {
+    let mut context = context.clone();
+    context.project.stop = turn.supervisor().stop.clone();
+    let result = take_steps(&context, &mut turn, head_start, shared, conversation);
+    ending::announce(&context, &mut turn, &result);
+    result
+}
+
+fn take_steps(
+    context: &Context,
+    turn: &mut Turn,
+    head_start: HeadStart,
+    shared: &SharedAdvisers,
+    conversation: Option<&mut Conversation>,
+) -> Result<Stored> {
     let mut running = match turn.continued.clone() {
         None => {
-            let prepared = take_snapshot(context, &mut turn, head_start)?;
-            let booted = start_sandbox(context, &turn, prepared)?;
-            record_task(context, &mut turn, booted)?
+            let prepared = take_snapshot(context, turn, head_start)?;
+            let prepared = wait_as_new_task(context, turn, prepared)?;
+            let booted = start_sandbox(context, turn, prepared)?;
+            record_task(context, turn, booted)?
         }
         Some(stored) => {
-            let resumed = resume_sandbox(context, &mut turn, stored, head_start)?;
-            record_follow_up(context, &mut turn, resumed)?
+            let stored = wait_as_follow_up(context, turn, stored)?;
+            let resumed = resume_sandbox(context, turn, stored, head_start)?;
+            record_follow_up(context, turn, resumed)?
         }
     };
     let conversation = conversation.map(|conversation| conversation.set_task(&running.stored.task));
     let launcher = turn.launcher(context, &running.sandbox.inputs.probed_host);
 
-    let (advisers, upload) = start_background_work(context, &turn, &running, shared)?;
-    run_agent(&mut turn, &launcher, &mut running)?;
-    let collected = collect_and_gate(context, &mut turn, &mut running);
+    let (advisers, upload) = start_background_work(context, turn, &running, shared)?;
+    run_agent(turn, &launcher, &mut running)?;
+    let collected = collect_and_gate(context, turn, &mut running);
     let is_needed = save_pending_commit(context, &mut running, collected, conversation.is_some())?;
     let mut stored = release_sandbox(running, is_needed, conversation)?;
-    let tested = run_tests_and_reviewer(&mut turn, &launcher, &advisers, &mut stored);
-    finish_upload(&turn, upload);
+    let tested = run_tests_and_reviewer(turn, &launcher, &advisers, &mut stored);
+    finish_upload(turn, upload);
     tested.map(|()| stored)
 }
 
@@ -108,6 +129,38 @@ fn take_snapshot(context: &Context, turn: &mut Turn, head_start: HeadStart) -> R
     }
 }
 
+/// Waits until the new task may start. With `--after`, its snapshot is then the other task's result.
+fn wait_as_new_task(
+    context: &Context,
+    turn: &mut Turn,
+    mut prepared: Prepared,
+) -> Result<Prepared> {
+    let task = &mut prepared.task;
+    queueing::wait(context, turn, task)?;
+    if let Some(parent) = &turn.parent {
+        stacking::stack(context, task, parent, prepared.inputs.vault.known())?;
+    }
+    if let Some(stored) = &mut turn.queued {
+        task.name = stored.task.name.clone();
+        if stored.task != *task {
+            proof::keep(context, task)?;
+            stored.task = task.clone();
+            context.repo.save_task_and_snapshot(stored)?;
+        }
+    }
+    Ok(prepared)
+}
+
+/// Waits until the follow-up may start, and returns the task as it is by then.
+fn wait_as_follow_up(context: &Context, turn: &mut Turn, mut stored: Stored) -> Result<Stored> {
+    let has_waited = queueing::wait(context, turn, &stored.task)?;
+    if has_waited || stored.task.live.is_some() || stored.task.state == State::Running {
+        stored = queueing::read_again(context, &stored.task)?;
+        turn.continued = Some(stored.clone());
+    }
+    Ok(stored)
+}
+
 /// Builds the workspace from the snapshot and the cached layers, and starts the guest on it.
 fn start_sandbox(context: &Context, turn: &Turn, prepared: Prepared) -> Result<Booted> {
     let Prepared { task, mut inputs } = prepared;
@@ -149,7 +202,11 @@ fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Run
         started,
     } = booted;
     let is_name_chosen = turn.request.name.is_some();
-    let stored = match register::register(context, task, is_name_chosen) {
+    let recorded = match turn.queued.take() {
+        Some(stored) => queued::unmark(context, &task).map(|()| stored),
+        None => register::register(context, task, is_name_chosen),
+    };
+    let stored = match recorded {
         Ok(stored) => stored,
         Err(failure) => {
             session.close();
@@ -159,6 +216,7 @@ fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Run
     let task = &stored.task;
     let sandbox = Sandbox::new(inputs, store, session, &turn.request.work, task);
     sandbox.inputs.crash_notes.start(&sandbox.store, task);
+    begin(turn, &sandbox, task);
     turn.ended(Stage::Boot, started);
     audit::record(context, AuditEvent::Started, task)?;
     Ok(Running {
@@ -166,6 +224,13 @@ fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Run
         stored,
         memory: PriorTurns::New,
     })
+}
+
+/// Notes that the turn's request is in the record, and starts the turn's part of the transcript.
+fn begin(turn: &mut Turn, sandbox: &Sandbox, task: &Task) {
+    turn.has_begun = true;
+    let request = task.follow_ups.last().unwrap_or(&task.prompt);
+    turn.start_transcript(task, sandbox.inputs.vault.known(), Kind::Request, request);
 }
 
 /// Reuses the task's sandbox for a follow-up, or starts or rebuilds it if necessary.
@@ -218,7 +283,9 @@ fn record_follow_up(context: &Context, turn: &mut Turn, resumed: Resumed) -> Res
     // ending of the previous turn.
     sandbox.inputs.crash_notes.start(&sandbox.store, task);
     proof::keep(context, task)?;
+    last_failure::forget(context, &task.id);
     context.repo.save_task(&mut stored)?;
+    begin(turn, &sandbox, &stored.task);
     turn.ended(Stage::Boot, started);
     audit::record(context, AuditEvent::FollowedUp, &stored.task)?;
     Ok(Running {
@@ -255,9 +322,16 @@ fn run_agent(turn: &mut Turn, launcher: &Launcher, running: &mut Running) -> Res
     let environment = turn.environment(launcher, &sandbox.inputs.network, task);
     let work = &turn.request.work;
     let (job, _) = work.job_after(&running.memory, &environment, &folder);
-    let setting = launcher.run_settings(environment, &folder);
+    let mut setting = launcher.run_settings(environment, &folder);
+    if work.is_agents_ui() && turn.request.timeout.is_none() {
+        setting.limit = UI_TIME_LIMIT;
+    }
     let started = turn.started(Stage::Agent);
-    agent::run(turn, sandbox, &job, setting, task)?;
+    std::thread::scope(|scope| {
+        let _visits = Visits::open(scope, launcher.context, turn, sandbox, task, &setting)?;
+        turn.allow_detaching(task);
+        agent::run(turn, sandbox, &job, setting, task)
+    })?;
     turn.crash_notes.note_ending(task);
     turn.ended(Stage::Agent, started);
     Ok(())

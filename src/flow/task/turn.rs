@@ -7,14 +7,20 @@ use std::time::Instant;
 use ftl_core::domain::event::{Event, Reporter, Stage};
 use ftl_core::domain::id::Token;
 use ftl_core::domain::task::Task;
+use ftl_core::trusted::known::KnownSecrets;
 use ftl_repo::tasks::Stored;
 
 use super::Request;
-use super::follow_up::find_own;
+use super::follow_up::{find_for_follow_up, find_running_or_idle};
+use super::queueing::AttemptPlace;
 use crate::agents::Agent;
 use crate::flow::access::network::NetworkAccess;
 use crate::flow::context::Context;
+use crate::flow::detach::StartingTurn;
 use crate::flow::records::crash_notes::CrashNotes;
+use crate::flow::supervisor::queue::Ticket;
+use crate::flow::supervisor::transcript::Kind;
+use crate::flow::supervisor::{Supervision, Supervisor};
 use crate::flow::workspace::environment::WorkspacePurpose;
 use crate::flow::workspace::launch::{Launcher, ProbedHost};
 use crate::flow::{Result, cloud};
@@ -31,19 +37,45 @@ pub struct Turn {
     pub tracer: cloud::Tracer,
     /// How long each stage that has ended took.
     pub timings_ms: BTreeMap<String, u64>,
+    /// The task that `--after` names, as it was found.
+    pub parent: Option<Task>,
+    /// The record of a new task, for as long as that is queued.
+    pub queued: Option<Stored>,
+    /// Whether the turn's own request is in the task's record.
+    pub has_begun: bool,
+    /// Its place among the turns that `--jobs` limits.
+    pub attempt_place: Option<AttemptPlace>,
+    /// Its place among the turns that `max_running` limits.
+    pub machine_ticket: Option<Ticket>,
+    /// Keeps FTL on its terminal until the turn runs or is queued.
+    pub starting: Option<StartingTurn>,
+    pub supervision: Supervision,
 }
 
 impl Turn {
-    pub fn new(context: &Context, request: Request, reporter: Arc<dyn Reporter>) -> Result<Self> {
+    pub fn new(
+        context: &Context,
+        mut request: Request,
+        reporter: Arc<dyn Reporter>,
+    ) -> Result<Self> {
         cloud::check(context)?;
         let continued = request.continues.as_ref();
-        let continued = continued.map(|name| find_own(context, name)).transpose()?;
+        let continued = continued
+            .map(|name| find_for_follow_up(context, name))
+            .transpose()?;
+        request.continues = continued.as_ref().map(|stored| stored.task.name.clone());
+        let parent = request.after.as_ref();
+        let parent = parent
+            .map(|name| find_running_or_idle(context, name))
+            .transpose()?;
         let id = match &continued {
             Some(stored) => stored.task.id.clone(),
             None => Token::random()?,
         };
         let tracer = cloud::Tracer::new(context, Some(&id));
-        let reporter = tracer.watch(reporter);
+        let supervision = Supervision::start(context, &id, &request.work, reporter)?;
+        let reporter = tracer.watch(supervision.supervisor.clone());
+        let detacher = context.invocation.detacher.as_ref();
         Ok(Self {
             request,
             id,
@@ -52,7 +84,42 @@ impl Turn {
             reporter,
             tracer,
             timings_ms: BTreeMap::new(),
+            parent: parent.map(|stored| stored.task),
+            queued: None,
+            has_begun: false,
+            attempt_place: None,
+            machine_ticket: None,
+            starting: detacher.map(|detacher| detacher.starting_turn()),
+            supervision,
         })
+    }
+
+    pub fn supervisor(&self) -> &Arc<Supervisor> {
+        &self.supervision.supervisor
+    }
+
+    /// Opens the transcript of the recorded `task`, and adds a first entry to it.
+    pub fn start_transcript(&self, task: &Task, known: &KnownSecrets, kind: Kind, text: &str) {
+        let supervisor = self.supervisor();
+        supervisor.set_task(task);
+        if let Err(error) = supervisor.transcript.open(known) {
+            self.report(Event::Warning(format!(
+                "this turn will have no transcript: {error}"
+            )));
+        }
+        supervisor.transcript.add(kind, text);
+    }
+
+    /// Lets FTL go into the background, now that other commands can find the turn.
+    pub fn allow_detaching(&mut self, task: &Task) {
+        if let Some(starting) = self.starting.take() {
+            let mut task = task.clone();
+            task.live = Some(self.supervisor().live());
+            let screen = self.request.work.screen().cloned();
+            starting.started(task, move || {
+                screen.iter().for_each(|screen| screen.leave_local())
+            });
+        }
     }
 
     /// Directs the events of a sandbox that an earlier turn started to this turn.

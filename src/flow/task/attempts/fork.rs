@@ -18,6 +18,7 @@ use super::copy_changes::copy_changes;
 use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::context::{Context, Project};
 use crate::flow::records::{crash_notes, proof, register, tasks};
+use crate::flow::supervisor::transcript;
 use crate::flow::task::sandbox::discard_after;
 use crate::flow::task::{self, naming};
 use crate::flow::workspace::environment::transfer;
@@ -34,7 +35,9 @@ struct Original {
 /// Makes `count` copies of a task, and names them with the first free numbers.
 pub fn fork(context: &Context, name: &TaskName, count: u32) -> Result<Vec<Task>> {
     let stored = task::find_own(context, name)?;
+    let name = &stored.task.name;
     let mut task = stored.task.clone();
+    task.live = None;
     let taken = context.repo.taken_names()?;
     let names = (1..).map(|number| Ok((number, naming::full_name(name, Some(number))?)));
     let names =
@@ -65,7 +68,9 @@ pub fn fork(context: &Context, name: &TaskName, count: u32) -> Result<Vec<Task>>
             fork.attempt = Some(number);
             fork.id = Token::random()?;
             fork.created = Timestamp::now();
-            create(context, original.as_ref(), fork)
+            let fork = create(context, original.as_ref(), fork)?;
+            transcript::copy(&context.home, &task.id, &fork.id)?;
+            Ok(fork)
         };
         names.into_iter().map(copy).collect()
     });

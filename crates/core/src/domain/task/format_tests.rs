@@ -126,6 +126,17 @@ fn a_record_is_written_as_it_was_read() {
 }
 
 #[test]
+fn keys_that_are_written_only_when_set_survive_a_round_trip() {
+    let mut record = plain();
+    record["before_turn"] = record["snapshot"].clone();
+    record["unresolved"] = json!(["app.py"]);
+    record["answer"] = json!("I added the form.");
+    record["budget"] = json!({"dollars": 5.0, "tokens": 1000});
+    record["after"] = json!({"task": "users", "id": record["id"], "snapshot": record["base"]});
+    assert_writes(&TaskRecord::from(load(&record).unwrap()), &record);
+}
+
+#[test]
 fn a_task_with_earlier_rounds_survives_a_round_trip() {
     let mut task = load(&full()).unwrap();
     task.start_round(task.resume.checkout).unwrap();
@@ -204,6 +215,13 @@ fn a_heading_has_the_version_of_its_record_and_the_first_line_of_the_prompt() {
             "files": 2,
             "created": "2026-01-02T03:04:05Z",
             "title": "add a login form",
+            "id": record["id"],
+            "snapshot": record["snapshot"],
+            "commit": record["commit"],
+            "outcome": "timeout",
+            "tests": "passed",
+            "is_blocked": false,
+            "usage": record["usage"],
         });
         assert_writes(&Heading::of(&load(&record).unwrap()), &expected);
 

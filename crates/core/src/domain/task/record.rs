@@ -19,8 +19,8 @@ use crate::domain::budget::Budget;
 use crate::domain::choice::Backend;
 use crate::domain::id::{CommitId, TaskName, Token};
 use crate::domain::path::RepoPath;
-use crate::domain::test_run::TestRun;
-use crate::domain::verdict::{Denied, Finding, Withheld};
+use crate::domain::test_run::{TestResult, TestRun};
+use crate::domain::verdict::{Denied, Finding, Level, Withheld};
 
 /// The version of a record that any release can read.
 const FIRST_VERSION: u32 = 1;
@@ -334,7 +334,7 @@ impl From<TaskRecord> for Task {
 
 /// What a list of tasks shows of one. The record's commit message holds it as JSON, so that a list
 /// need not read every `task.json`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Heading {
     /// The version of the record that this heading belongs to.
     version: u32,
@@ -345,6 +345,15 @@ pub struct Heading {
     pub created: Timestamp,
     /// How the prompt starts.
     pub title: String,
+    pub id: Token,
+    pub snapshot: CommitId,
+    pub commit: Option<CommitId>,
+    pub outcome: Option<Outcome>,
+    /// The worst result among the task's test runs.
+    pub tests: Option<TestResult>,
+    /// Whether a block keeps the patch from being approved as it is.
+    pub is_blocked: bool,
+    pub usage: Option<Usage>,
 }
 
 impl Heading {
@@ -357,10 +366,22 @@ impl Heading {
             files: task.changes.len(),
             created: task.created,
             title: first_line.chars().take(MAX_TITLE_LETTERS).collect(),
+            id: task.id.clone(),
+            snapshot: task.snapshot,
+            commit: task.commit,
+            outcome: task.outcome,
+            tests: [TestResult::Failed, TestResult::NotRun, TestResult::Passed]
+                .into_iter()
+                .find(|&result| task.tests.iter().any(|run| run.result == result)),
+            is_blocked: task
+                .findings
+                .iter()
+                .any(|found| found.level == Level::Block),
+            usage: task.usage,
         }
     }
 
-    /// Reads a heading, unless it is damaged or belongs to a record from a newer FTL.
+    /// Reads a heading, unless it is damaged, lacks a key, or belongs to a record from a newer FTL.
     pub fn parse(json: &str) -> Option<Self> {
         let heading: Self = serde_json::from_str(json).ok()?;
         (heading.version <= NEWEST_VERSION).then_some(heading)

@@ -1,0 +1,105 @@
+//! Copies a conversation from an agent's own files to the transcript. In its terminal UI an agent
+//! reports no steps, so those files are the only account of what it said and ran.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+
+use ftl_core::domain::path::RepoPath;
+use ftl_guest::protocol::{Area, ListedKind};
+use ftl_sandbox::session::Session;
+
+use crate::agents::{Agent, SavedItem};
+use crate::flow::exec::work::Work;
+use crate::flow::supervisor::Supervisor;
+use crate::flow::supervisor::transcript::Kind;
+use crate::flow::workspace::environment::transfer;
+
+/// A larger file is not read.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// A file in which an agent keeps one conversation.
+pub struct ConversationFile {
+    pub id: String,
+    pub modified: u64,
+    path: RepoPath,
+    size: u64,
+}
+
+/// Lists the agent's conversations in the sandbox. A folder that cannot be read has none.
+pub fn files(session: &Session, agent: &Agent) -> Vec<ConversationFile> {
+    session.reset_read_limits();
+    let list = |folder| {
+        let top = RepoPath::new(folder).ok()?;
+        transfer::list_guest(session, Area::Home, top, &mut |_, _| Ok(true)).ok()
+    };
+    let listing = agent
+        .profile()
+        .transcripts
+        .and_then(list)
+        .unwrap_or_default();
+    let describe = |(path, entry): (RepoPath, transfer::ListingEntry)| match entry.found {
+        ListedKind::File { modified, size, .. } => Some(ConversationFile {
+            id: agent.conversation_in(&path)?,
+            modified,
+            path,
+            size,
+        }),
+        _ => None,
+    };
+    listing.into_iter().filter_map(describe).collect()
+}
+
+/// Follows the files of one turn in an agent's UI.
+pub struct SavedConversation {
+    agent: Agent,
+    supervisor: Arc<Supervisor>,
+    /// The turn's own request, which the transcript has already.
+    first_request: Option<String>,
+    /// How many bytes of each file are from earlier turns, or have been copied.
+    copied: BTreeMap<RepoPath, u64>,
+}
+
+impl SavedConversation {
+    /// Call this before the agent starts. Returns None unless `work` is an agent's UI.
+    pub fn of(work: &Work, session: &Session, supervisor: &Arc<Supervisor>) -> Option<Self> {
+        let agent = work.agent().filter(|_| work.is_agents_ui())?;
+        let earlier = files(session, agent).into_iter();
+        Some(Self {
+            agent: agent.clone(),
+            supervisor: supervisor.clone(),
+            first_request: work.texts().next(),
+            copied: earlier.map(|file| (file.path, file.size)).collect(),
+        })
+    }
+
+    /// Copies the whole lines that are new. A file that changes while it is read waits for the next
+    /// call.
+    pub fn copy_new(&mut self, session: &Session) {
+        for ConversationFile { path, size, .. } in files(session, &self.agent) {
+            let copied = self.copied.entry(path.clone()).or_default();
+            if size <= *copied || size > MAX_FILE_BYTES {
+                continue;
+            }
+            let Ok(contents) = session.read_in(Area::Home, &[(path, size)]) else {
+                continue;
+            };
+            let lines = contents[0][*copied as usize..].lines_with_terminator();
+            for line in lines.filter(|line| line.ends_with(b"\n")) {
+                *copied += line.len() as u64;
+                for item in self.agent.interpret_saved(line) {
+                    let transcript = &self.supervisor.transcript;
+                    match item {
+                        SavedItem::Progress(event) => transcript.add_event(&event),
+                        SavedItem::Request(text) => {
+                            if self.first_request.take().as_ref() != Some(&text) {
+                                transcript.add(Kind::Request, &text);
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
