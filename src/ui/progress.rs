@@ -14,6 +14,13 @@ use ftl_core::domain::task::{LeftOut, Omission};
 use super::keyboard::{self, Keyboard};
 use super::{To, duration, escape, prompt};
 
+/// The answers to the question about a host, with their keys.
+pub const NETWORK_CHOICES: &str =
+    "For this task: [d]ownloads only, [o]nce, [n]o. Saved: [a]lways, ne[v]er: ";
+/// What the user should know before choosing downloads.
+pub const DOWNLOADS_CAVEAT: &str =
+    "Downloads are GET and HEAD requests; their URLs can still carry data out.";
+
 const LABEL_WIDTH: usize = 64;
 /// How many running tools and distinct warnings are tracked. An agent can cause any number of both.
 const MAX_TRACKED: usize = 100;
@@ -125,10 +132,8 @@ impl Reporter for Progress {
             let mut view = self.view();
             // The question is closed if its stage has ended, or if too much output is waiting.
             view.question.as_ref()?;
-            let (answer, word) = match key.as_deref() {
-                Ok("o" | "once") => (NetworkAnswer::Once, "once"),
-                Ok("a" | "always") => (NetworkAnswer::Always, "always"),
-                Ok("n" | "never") => (NetworkAnswer::Never, "never"),
+            let answer = match key.map(|typed| NetworkAnswer::typed(&typed)) {
+                Ok(Some(answer)) => answer,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {
                     view.stop_asking("interrupted");
                     drop(keyboard);
@@ -141,7 +146,7 @@ impl Reporter for Progress {
                     return None;
                 }
             };
-            view.close_question(word);
+            view.close_question(answer.word());
             return Some(answer);
         }
     }
@@ -163,7 +168,7 @@ impl View {
             To::Stderr.paint("?").yellow().bold(),
             To::Stderr.paint(host).bold()
         ));
-        To::Stderr.write("  Allow it? [o]nly for this task; [a]lways; [n]ever: ");
+        To::Stderr.write(format!("  {DOWNLOADS_CAVEAT}\n  {NETWORK_CHOICES}"));
         self.question = Some(OpenQuestion::default());
         Some(keyboard)
     }
@@ -359,4 +364,20 @@ pub(super) fn left_out_notice(file: &LeftOut) -> String {
         Omission::Unreadable => "you have no permission to read it",
     };
     format!("{} stays out of the sandbox: {reason}", file.path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_choices_fit_on_a_line_and_show_every_key() {
+        assert!(NETWORK_CHOICES.len() <= 76 && DOWNLOADS_CAVEAT.len() <= 76);
+        for answer in NetworkAnswer::ALL {
+            let key = answer.key();
+            let marked = answer.word().replacen(key, &format!("[{key}]"), 1);
+            assert!(NETWORK_CHOICES.contains(&marked), "{marked}");
+            assert_eq!(NetworkAnswer::typed(&key.to_string()), Some(answer));
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Adds and removes the user's grants for a project. They are stored in `$FTL_HOME`, not in any
+//! Adds the user's grants for a project. They are stored in `$FTL_HOME`, not in any
 //! file that the project shares.
 
 use serde_json::{Value, json};
@@ -36,15 +36,6 @@ pub fn allow(project: &Project, rule: &NetworkRule) -> Result<bool> {
     }
     save(&project.home, json!({"network": {"allow": [rule]}}))?;
     log_change(project, "allow", rule.to_string()).map(|()| true)
-}
-
-pub fn remove(project: &Project, rule: &NetworkRule) -> Result<()> {
-    revoke(
-        project,
-        "/network/allow",
-        Some(&[json!(rule)]),
-        rule.to_string(),
-    )
 }
 
 /// Binds a secret to `hosts`, or to the suggested hosts if that is empty. Returns the hosts.
@@ -109,18 +100,6 @@ pub fn bind(
     Ok(hosts)
 }
 
-/// Unbinds a secret from `hosts`, or from all its hosts if that is empty.
-pub fn unbind(project: &Project, name: &str, hosts: &[HostPattern]) -> Result<()> {
-    let listed: Vec<_> = hosts.iter().map(|host| json!(host)).collect();
-    let selected = (!hosts.is_empty()).then_some(listed.as_slice());
-    revoke(
-        project,
-        &format!("/secrets/{name}/hosts"),
-        selected,
-        describe_binding(name, hosts),
-    )
-}
-
 pub fn host_list(hosts: &[HostPattern]) -> String {
     let names: Vec<_> = hosts.iter().map(HostPattern::to_string).collect();
     names.join(", ")
@@ -132,39 +111,11 @@ pub(super) fn save(home: &ProjectHome, layer: Value) -> Result<()> {
     Ok(home.update(|state| config::merge(&mut state.settings, layer))?)
 }
 
-/// Removes the `selected` items, or all if that is None, from the list at a JSON pointer in the
-/// user's own settings. `description` goes in the audit log.
-fn revoke(
-    project: &Project,
-    pointer: &str,
-    selected: Option<&[Value]>,
-    description: String,
-) -> Result<()> {
-    let mut removed = 0;
-    project.home.update(|state| {
-        let mut settings = Value::Object(state.settings.clone());
-        if let Some(Value::Array(items)) = settings.pointer_mut(pointer) {
-            let is_match =
-                |item: &mut Value| selected.is_none_or(|selected| selected.contains(item));
-            removed = items.extract_if(.., is_match).count();
-        }
-        state.settings = settings.as_object().cloned().unwrap_or_default();
-    })?;
-    if removed == 0 {
-        return Err(
-            Failure::refused("your own settings for this project have no such grant").hint(
-                "`ftl allow` lists the rules; to remove one from .ftlconfig or config.json, edit that file",
-            ),
-        );
-    }
-    log_change(project, "revoke", description)
-}
-
 fn describe_binding(name: &str, hosts: &[HostPattern]) -> String {
     format!("{name} {}", host_list(hosts)).trim_end().into()
 }
 
-fn log_change(project: &Project, event: &str, description: String) -> Result<()> {
+pub(super) fn log_change(project: &Project, event: &str, description: String) -> Result<()> {
     audit::note(
         project,
         event,

@@ -8,4 +8,5 @@ pub mod network;
 mod observer;
 pub mod proposals;
 mod registries;
+pub mod saved;
 mod trust_stores;

@@ -10,7 +10,7 @@ use ftl_core::domain::provider::BEDROCK_TOKEN;
 use ftl_core::domain::task::Task;
 use ftl_core::domain::text;
 use ftl_core::domain::verdict::Denied;
-use ftl_core::trusted::proxy::{Denial, ModelRoute, NetworkSettings, Proxy, ProxyConfig};
+use ftl_core::trusted::proxy::{Denial, Meter, ModelRoute, NetworkSettings, Proxy, ProxyConfig};
 use ftl_core::trusted::secrets::{SecretSetting, Vault};
 use ftl_guest::protocol::{Destination, Setup};
 use ftl_sandbox::HOME;
@@ -42,11 +42,22 @@ pub struct NetworkAccess {
 }
 
 impl NetworkAccess {
+    /// Opens the network for a sandbox whose calls to models are not counted.
     pub fn open(
         context: &Context,
         vault: Arc<Vault>,
         agent: Option<&Profile>,
         reporter: Arc<dyn Reporter>,
+    ) -> Result<Self> {
+        Self::open_with_meter(context, vault, agent, reporter, None)
+    }
+
+    pub fn open_with_meter(
+        context: &Context,
+        vault: Arc<Vault>,
+        agent: Option<&Profile>,
+        reporter: Arc<dyn Reporter>,
+        meter: Option<Arc<Meter>>,
     ) -> Result<Self> {
         let network = network_settings(context)?;
         raise_open_file_limit();
@@ -83,6 +94,7 @@ impl NetworkAccess {
             host_env: &context.environment,
             observer: observer.clone(),
             signer: aws.map(|aws| aws as _),
+            meter,
         })?;
         let is_bound = |secret: &SecretSetting| !secret.hosts.is_empty();
         let needs_roots = agent.is_some()

@@ -99,10 +99,10 @@ impl Observer for ProxyObserver {
     fn ask(&self, host: &Host, port: u16) -> Option<NetworkAnswer> {
         let destination = HostPattern::exact(host.clone(), port);
         let answer = self.reporter.ask(&destination)?;
-        let (word, list) = match answer {
-            NetworkAnswer::Once => ("once", None),
-            NetworkAnswer::Always => ("always", Some("allow")),
-            NetworkAnswer::Never => ("never", Some("never")),
+        let list = match answer {
+            NetworkAnswer::Downloads | NetworkAnswer::Once | NetworkAnswer::No => None,
+            NetworkAnswer::Always => Some("allow"),
+            NetworkAnswer::Never => Some("never"),
         };
         if let Some(list) = list {
             let layer = json!({"network": {list: [destination]}});
@@ -114,7 +114,7 @@ impl Observer for ProxyObserver {
         {
             self.warn_on_failure(granted::record_rule(file, &rule));
         }
-        self.record("answer", &host.to_string(), port, word);
+        self.record("answer", &host.to_string(), port, answer.word());
         Some(answer)
     }
 

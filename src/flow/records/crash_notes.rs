@@ -1,7 +1,7 @@
 //! What is known of a running task, kept beside its files so that a crash does not forget it.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,8 @@ const FILE: &str = "trace.json";
 const FORMAT_VERSION: u32 = 1;
 const MAX_HOSTS: usize = 256;
 
-/// A reporter that passes every event on, and writes the denied hosts and the ending to a file.
+/// A reporter that passes every event on, and writes the denied hosts, the usage and the ending to
+/// a file.
 pub struct CrashNotes {
     /// The reporter of the current turn. It can be replaced, because a sandbox can outlive its
     /// turn.
@@ -57,6 +58,7 @@ impl CrashNotes {
     pub fn start(&self, store: &TaskStore, task: &Task) {
         let notes = Notes {
             denied: task.denied.clone(),
+            usage: task.usage.map(|usage| (usage, task.resume.spent)),
             ..Notes::default()
         };
         if let Ok(mut kept) = self.kept.lock() {
@@ -87,13 +89,28 @@ impl CrashNotes {
             && change(notes)
         {
             notes.version = FORMAT_VERSION;
-            let _ = serde_json::to_vec(notes).map(|json| fs::write(file, json));
+            let _ = serde_json::to_vec(notes).map(|json| replace(file, &json));
         }
     }
 }
 
+/// Writes `file` so that a crash halfway leaves the earlier notes. On a full disk it writes in
+/// place, since even an empty file shows that the task was recorded.
+fn replace(file: &Path, content: &[u8]) -> std::io::Result<()> {
+    let draft = file.with_extension("draft");
+    fs::write(&draft, content)
+        .and_then(|()| fs::rename(&draft, file))
+        .or_else(|_| fs::write(file, content))
+}
+
 impl Reporter for CrashNotes {
     fn report(&self, event: Event) {
+        if let Event::Spent(total) = &event {
+            self.note(|notes| {
+                notes.usage.get_or_insert_default().0 = *total;
+                true
+            });
+        }
         if let Event::Denied { host, .. } = &event {
             self.note(|notes| {
                 let is_new = notes.denied.len() < MAX_HOSTS

@@ -1,5 +1,7 @@
 //! Runs a turn's agent or command, and notes in the task how it ended and what it spent.
 
+use futures_util::FutureExt;
+use futures_util::future::select;
 use jiff::Timestamp;
 
 use ftl_core::domain::event::{Event, Reporter};
@@ -31,7 +33,7 @@ pub fn run(
     turn: &Turn,
     sandbox: &Sandbox,
     job: &Job,
-    setting: RunSettings,
+    mut setting: RunSettings,
     task: &mut Task,
 ) -> Result<()> {
     let began = Timestamp::now();
@@ -46,7 +48,23 @@ pub fn run(
     } else {
         &*turn.reporter
     };
-    let ending = drive::drive(sandbox.guest.session()?, job, setting, reporter)?;
+    let spending = &sandbox.inputs.spending;
+    let refused = spending.start_turn(turn, task);
+    setting.fails_with = Some(match setting.fails_with.take() {
+        Some(other) => select(other, refused)
+            .map(|first| first.factor_first().0)
+            .boxed(),
+        None => refused,
+    });
+    let mut ending = drive::drive(sandbox.guest.session()?, job, setting, reporter)?;
+    // The program may end by itself before it is stopped, and may even call the refusal a success.
+    if matches!(ending.outcome, Outcome::Ok | Outcome::Failed)
+        && let Some(reason) = spending.refusal(turn, task)
+    {
+        ending.outcome = Outcome::Failed;
+        ending.exit_code = None;
+        ending.summary = Some(reason);
+    }
     task.outcome = Some(ending.outcome);
     task.exit_code = ending.exit_code;
     // Mask before shortening, which could otherwise leave the start of a secret unmasked.
@@ -57,18 +75,30 @@ pub fn run(
         task.summary = task.answer.clone();
     }
     task.denied = sandbox.denied();
-    if let Some((agent, reported)) = turn.request.work.agent().zip(ending.usage) {
-        let spent = agent.usage_of_turn(reported, task.resume.spent);
-        add_usage(turn, spent, began, task);
+    if let Some(total) = spending
+        .meter
+        .total()
+        .filter(|&total| Some(total) != task.usage)
+    {
+        set_usage(turn, total, began, task);
+    }
+    for notice in spending.unpriced_notices() {
+        turn.report(Event::Notice(known.mask(&notice)));
     }
     Ok(())
 }
 
-/// Adds what this turn spent to the task's totals, and tells the user and the tracer.
-fn add_usage(turn: &Turn, spent: Usage, started: Timestamp, task: &mut Task) {
-    turn.report(Event::Notice(format!("the agent reports {spent}")));
-    task.resume.spent = task.resume.spent + spent;
-    task.usage = Some(task.usage.unwrap_or_default() + spent);
+/// Sets the task's total, and tells the user and the tracer what this turn added to it.
+fn set_usage(turn: &Turn, total: Usage, started: Timestamp, task: &mut Task) {
+    let before = task.usage.replace(total).unwrap_or_default();
+    let added = |dollars: f64| (dollars - before.dollars.unwrap_or(0.0)).max(0.0);
+    let spent = Usage {
+        input_tokens: total.input_tokens.saturating_sub(before.input_tokens),
+        output_tokens: total.output_tokens.saturating_sub(before.output_tokens),
+        dollars: total.dollars.map(added),
+    };
+    turn.report(Event::Spent(total));
+    turn.report(Event::Notice(format!("this turn used {spent}")));
     let model = task.model.as_deref().or(task.agent.as_deref());
     turn.tracer.model_call(&cloud::ModelCall {
         role: "agent",

@@ -2,6 +2,7 @@
 
 pub(super) mod current_secrets;
 mod env_files;
+mod spending;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -15,6 +16,7 @@ use ftl_sandbox::session::Session;
 use ftl_sandbox::store::TaskStore;
 use ftl_sandbox::{Keep, discard};
 
+use self::spending::Spending;
 use super::turn::Turn;
 use crate::agents::{Agent, Profile};
 use crate::config::Config;
@@ -35,6 +37,7 @@ pub struct SandboxInputs {
     pub network: NetworkAccess,
     pub gate_context: GateContext,
     pub crash_notes: Arc<CrashNotes>,
+    pub spending: Spending,
     /// The env files that FTL has written into the workspace. They do not count as the agent's
     /// changes.
     pub rewritten_env_files: BTreeSet<String>,
@@ -54,6 +57,7 @@ impl SandboxInputs {
     ) -> Result<Self> {
         let agent = turn.request.work.agent();
         let settings = serde_json::to_value(&context.config.settings)?;
+        let spending = Spending::new(&context.config.settings, turn)?;
         let widened = agent.map(|agent| with_agent_hosts(agent.profile(), &context.config));
         let widened = widened.transpose()?;
         let widened = widened.map(|config| context.with_config(config));
@@ -66,12 +70,21 @@ impl SandboxInputs {
         let programs = programs.transpose()?.unwrap_or_default();
         let model = agent_with_key.map(Agent::profile);
         let crash_notes = turn.crash_notes.clone();
+        let reporter = crash_notes.clone();
+        let meter = Some(spending.meter.clone());
         Ok(Self {
-            network: NetworkAccess::open(context, vault.clone(), model, crash_notes.clone())?,
+            network: NetworkAccess::open_with_meter(
+                context,
+                vault.clone(),
+                model,
+                reporter,
+                meter,
+            )?,
             gate_context: context.gate_context(vault.known()),
             probed_host,
             vault,
             crash_notes,
+            spending,
             rewritten_env_files: BTreeSet::new(),
             programs,
             env_digest: env_files::digest(context, env_files),
@@ -171,9 +184,11 @@ impl Sandbox {
     }
 
     /// Whether `work` can run in this sandbox without a restart. The settings must be unchanged, so
-    /// that a host which the user has removed from them does not stay open.
+    /// that a host which the user has removed from them does not stay open. A task with no budget left
+    /// starts again too, which is where its follow-up is refused.
     pub fn can_reuse_for(&self, work: &Work, config: &Config) -> bool {
         self.guest.0.is_some()
+            && !self.inputs.spending.meter.is_exhausted()
             && self.reusable_for.is_some()
             && self.reusable_for == agent_and_model(work)
             && serde_json::to_value(&config.settings).is_ok_and(|now| now == self.inputs.settings)

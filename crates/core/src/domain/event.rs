@@ -83,12 +83,55 @@ pub enum Event {
 }
 
 /// The user's answer to whether a sandbox may reach a host. Every answer holds for the rest of the
-/// task, and all but `Once` are saved.
+/// task, and `Always` and `Never` are saved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NetworkAnswer {
+    /// Only GET and HEAD requests, with no body.
+    Downloads,
     Once,
+    No,
     Always,
     Never,
+}
+
+impl NetworkAnswer {
+    /// Every answer, in the order in which they are offered.
+    pub const ALL: [Self; 5] = [
+        Self::Downloads,
+        Self::Once,
+        Self::No,
+        Self::Always,
+        Self::Never,
+    ];
+
+    /// The key that gives this answer.
+    pub fn key(self) -> char {
+        match self {
+            Self::Downloads => 'd',
+            Self::Once => 'o',
+            Self::No => 'n',
+            Self::Always => 'a',
+            Self::Never => 'v',
+        }
+    }
+
+    /// The answer's name on the screen and in the audit log.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Downloads => "downloads",
+            Self::Once => "once",
+            Self::No => "no",
+            Self::Always => "always",
+            Self::Never => "never",
+        }
+    }
+
+    /// Returns the answer whose key or word is `typed`, in either case.
+    pub fn typed(typed: &str) -> Option<Self> {
+        let typed = typed.to_lowercase();
+        let is_named = |answer: &Self| typed == answer.word() || typed.chars().eq([answer.key()]);
+        Self::ALL.into_iter().find(is_named)
+    }
 }
 
 /// Receives events, from any thread.

@@ -25,7 +25,6 @@ use tokio_rustls::TlsAcceptor;
 use super::denial::RequestError;
 use super::policy::Access;
 use super::{DenialReason, Origin, Shared, Stream, Target, exchange, lock, splice};
-use crate::domain::host::Host;
 use crate::runtime::Executor;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -138,7 +137,9 @@ async fn connect(
 ) -> Result<Response<Body>, RequestError> {
     let target = origin.target.clone();
     let is_whole = matches!(shared.policy.access(&target).await?, Access::Whole);
-    let must_read = !is_whole || has_credentials_for(shared, &target.host);
+    let must_read = !is_whole
+        || shared.has_credentials_for(&target.host)
+        || shared.meter_for(&target.host).is_some();
     // A tunnel's server is dialled before the reply, which is the last chance to explain a failure
     // to the client. Node sends plain HTTP through CONNECT, so port 80 is unlikely to need a
     // tunnel.
@@ -164,17 +165,6 @@ async fn connect(
         }
     }));
     Ok(Response::new(Body::empty()))
-}
-
-/// Whether a secret, an AWS grant or the agent's key is for `host`. The proxy must then decrypt
-/// its requests.
-fn has_credentials_for(shared: &Shared, host: &Host) -> bool {
-    let secrets = shared.vault.secrets();
-    let grants = shared.vault.aws_grants();
-    let model = shared.model.as_ref();
-    secrets.iter().any(|secret| secret.belongs_to(host))
-        || grants.iter().any(|grant| grant.belongs_to(host))
-        || model.is_some_and(|model| model.guards(host))
 }
 
 /// Serves what follows an accepted CONNECT: plain HTTP, TLS that the proxy decrypts, or a tunnel.

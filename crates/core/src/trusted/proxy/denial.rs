@@ -36,6 +36,9 @@ pub enum DenialReason {
     ForeignCredential,
     ProviderFetch,
     ModelWebsocket,
+    OverBudget,
+    UnknownPrice,
+    Uncountable,
     UnsendableSecret,
     NotSigned,
     Unsignable,
@@ -86,6 +89,18 @@ impl DenialReason {
                 "model-websocket",
                 "WebSocket messages to the model's host cannot be checked; use HTTP",
             ),
+            Self::OverBudget => (
+                "over-budget",
+                "the task has reached its budget; the user can raise it",
+            ),
+            Self::UnknownPrice => (
+                "unknown-price",
+                "the task has a budget in dollars, and this model's price is unknown; the user can add it to `prices`",
+            ),
+            Self::Uncountable => (
+                "uncountable",
+                "the task has a budget, and no reply would show what this request costs; make an ordinary call to the model",
+            ),
             Self::UnsendableSecret => (
                 "unsendable-secret",
                 "the real value has characters that a header cannot carry; the user should check it for line breaks",
@@ -123,6 +138,8 @@ impl DenialReason {
             Self::ModelWebsocket => StatusCode::UPGRADE_REQUIRED,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Malformed => StatusCode::BAD_REQUEST,
+            // Codex and Aider retry a 402 or a 403, but no agent retries this.
+            Self::OverBudget | Self::UnknownPrice => StatusCode::BAD_REQUEST,
             Self::Busy => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::FORBIDDEN,
         }

@@ -1,4 +1,4 @@
-//! One request and its reply: check, swap, send, scrub.
+//! One request and its reply: check, swap, send, count, scrub.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::connection::Continuation;
 use super::denial::RequestError;
+use super::meter::{Candidate, HostKind};
 use super::policy::Access;
 use super::scrub::{ScrubTable, ScrubbedBody, Scrubber};
 use super::signing::{PendingSignature, may_echo_token};
@@ -68,6 +69,7 @@ pub(super) async fn relay(
     let upgrades = client_upgrade.is_some();
     let (mut head, body) = request.into_parts();
     let uploads = upgrades || !body.is_end_stream();
+    let body_length = body.size_hint().exact();
     let version = head.version;
     let swap = Swap::new(&shared.vault, origin);
     let guard = shared
@@ -81,9 +83,13 @@ pub(super) async fn relay(
         if let Some(model) = guard {
             model.check_head(&mut head, &swap)?;
         }
-        Ok::<_, RequestError>(signing)
+        let candidate = match shared.meter_for(&origin.target.host) {
+            Some((meter, kind)) => Candidate::of(meter, kind, &head, uploads, body_length)?,
+            None => None,
+        };
+        Ok::<_, RequestError>((signing, candidate))
     };
-    let mut signing = match admit.await {
+    let (mut signing, candidate) = match admit.await {
         Err(error) if version == http::Version::HTTP_2 => {
             discard(body).await;
             return Err(error);
@@ -94,10 +100,15 @@ pub(super) async fn relay(
     let body_checker = model.filter(|model| model.checks_bodies());
     let mut body = Body::from(body);
     let is_hashed = signing.as_ref().is_some_and(PendingSignature::needs_body);
-    if !body.is_end_stream() && (body_checker.is_some() || swap.reaches_body() || is_hashed) {
+    let must_read = body_checker.is_some() || swap.reaches_body() || is_hashed;
+    let mut call = None;
+    if candidate.is_some() || (must_read && !body.is_end_stream()) {
         let mut whole = buffer(shared, &mut head, body).await?;
         if let Some(model) = body_checker {
             model.check_body(&whole.bytes)?;
+        }
+        if let Some(candidate) = candidate {
+            call = candidate.admit(head.uri.path(), &mut whole.bytes).await?;
         }
         swap.body(&head.headers, &mut whole.bytes)?;
         head.headers
@@ -120,7 +131,7 @@ pub(super) async fn relay(
         shared
             .scrub_tables
             .for_reply(&shared.vault, &origin.target.host, logins.clone());
-    if scrub.is_some() {
+    if scrub.is_some() || call.is_some() {
         remove(&mut head.headers, &UNSEARCHABLE_HEADERS);
         head.headers.insert(
             header::ACCEPT_ENCODING,
@@ -140,7 +151,11 @@ pub(super) async fn relay(
     let may_echo = may_echo_token(&server.target.host, &head.headers);
     shared.denial_log.record_reached(&origin.target);
     let request = Request::from_parts(head, body);
-    let mut response = shared.upstream.send(server, &path, request).await?;
+    let sending = shared.upstream.send(server, &path, request);
+    let mut response = match &call {
+        Some(call) => call.send(sending).await?,
+        None => sending.await?,
+    };
     // A data service such as S3 quotes a request only in an error. Its other replies are not
     // scrubbed for the signature, so they keep their lengths and checksums.
     if !quotable.is_empty() && (may_echo || !response.status().is_success()) {
@@ -170,8 +185,13 @@ pub(super) async fn relay(
     }
     let mut response = response.map(Body::from);
     *response.version_mut() = http::Version::HTTP_11;
-    if let Some(scrub) = &scrub {
+    if scrub.is_some() || call.is_some() {
         response = make_searchable(response, is_head)?;
+    }
+    if let Some(call) = call {
+        response = response.map(|body| call.count(body));
+    }
+    if let Some(scrub) = &scrub {
         response.extensions_mut().remove::<ReasonPhrase>();
         scrub.headers(response.headers_mut());
     }
@@ -210,13 +230,14 @@ async fn check(
     if !head.uri.path().starts_with('/') {
         return Err(DenialReason::Malformed);
     }
-    if let Access::Limited(rules) = shared.policy.access(&origin.target).await? {
-        if !rules
-            .iter()
-            .any(|rule| rule.admits(&head.method, head.uri.path(), uploads))
-        {
-            return Err(DenialReason::MethodOrPath);
-        }
+    let access = shared.policy.access(&origin.target).await?;
+    if !access.admits(&head.method, head.uri.path(), uploads) {
+        return Err(DenialReason::MethodOrPath);
+    }
+    let meter = shared.meter_for(&origin.target.host);
+    let has_budget =
+        meter.is_some_and(|(meter, kind)| kind != HostKind::Secrets && meter.is_limited());
+    if has_budget || !matches!(access, Access::Whole) {
         remove(&mut head.headers, &OVERRIDE_HEADERS);
     }
     Ok(())

@@ -3,7 +3,7 @@
 //! The sandbox chose every byte that arrives here. A request is checked before its name is resolved
 //! (`policy`), leaves through one function (`dial`), and carries a real secret only to that
 //! secret's hosts (`swap`), whose replies are searched for it (`scrub`). AWS takes a signature
-//! instead (`signing`).
+//! instead (`signing`). Calls to a model are counted, and held to the task's budget (`meter`).
 
 mod address;
 mod authority;
@@ -11,6 +11,7 @@ mod connection;
 mod denial;
 mod dial;
 mod exchange;
+mod meter;
 mod model;
 mod policy;
 mod roots;
@@ -35,6 +36,7 @@ use tokio::sync::Semaphore;
 use self::authority::TaskAuthority;
 use self::denial::DenialLog;
 use self::dial::Dialer;
+use self::meter::HostKind;
 use self::model::ModelGuard;
 use self::policy::Policy;
 use self::roots::Roots;
@@ -47,6 +49,7 @@ use crate::domain::host::{Host, HostPattern};
 use crate::domain::verdict::Denied;
 
 pub use self::denial::{Denial, DenialReason};
+pub use self::meter::{Meter, MeterConfig, Refusal};
 pub use self::roots::certificates;
 pub use self::rule::{Endpoint, NetworkRule, NetworkSettings};
 pub use self::signing::{Signer, UnsignedRequest};
@@ -96,6 +99,8 @@ pub struct ProxyConfig<'a> {
     pub observer: Arc<dyn Observer>,
     /// Signs requests to AWS. It is needed if `Vault::signs_for_aws` is true.
     pub signer: Option<Arc<dyn Signer>>,
+    /// Counts the calls to models. None for a sandbox that is not a task's own.
+    pub meter: Option<Arc<Meter>>,
 }
 
 /// Receives the proxy's events, and passes its questions to the user.
@@ -120,6 +125,7 @@ struct Shared {
     vault: Arc<Vault>,
     policy: Policy,
     model: Option<ModelGuard>,
+    meter: Option<Arc<Meter>>,
     authority: TaskAuthority,
     dialer: Arc<Dialer>,
     upstream: Upstream,
@@ -130,6 +136,35 @@ struct Shared {
     connections: Semaphore,
     requests: Arc<Semaphore>,
     buffered_bytes: Arc<Semaphore>,
+}
+
+impl Shared {
+    /// Whether a secret, an AWS grant or the agent's key is for `host`.
+    fn has_credentials_for(&self, host: &Host) -> bool {
+        let secrets = self.vault.secrets();
+        let grants = self.vault.aws_grants();
+        secrets.iter().any(|secret| secret.belongs_to(host))
+            || grants.iter().any(|grant| grant.belongs_to(host))
+            || self.is_agents(host)
+    }
+
+    fn is_agents(&self, host: &Host) -> bool {
+        self.model.as_ref().is_some_and(|model| model.guards(host))
+    }
+
+    /// Returns the meter and what `host` is to it, if requests there may be calls to a model.
+    fn meter_for(&self, host: &Host) -> Option<(&Arc<Meter>, HostKind)> {
+        let meter = self.meter.as_ref()?;
+        let has_credentials = self.has_credentials_for(host);
+        // A key that was passed into the sandbox needs only a rule, and must not avoid a budget.
+        if meter::is_provider(host) && (has_credentials || meter.is_limited()) {
+            Some((meter, HostKind::Provider))
+        } else if self.is_agents(host) {
+            Some((meter, HostKind::Agents))
+        } else {
+            has_credentials.then_some((meter, HostKind::Secrets))
+        }
+    }
 }
 
 impl Proxy {
@@ -154,6 +189,7 @@ impl Proxy {
             vault: config.vault.clone(),
             policy,
             model,
+            meter: config.meter,
             authority: TaskAuthority::new()?,
             upstream: Upstream::new(dialer.clone()),
             dialer,

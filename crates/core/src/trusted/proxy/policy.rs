@@ -4,6 +4,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use http::Method;
+
 use super::address::{Scope, scope};
 use super::model::ModelGuard;
 use super::tally::Tally;
@@ -19,6 +21,19 @@ pub(super) enum Access<'a> {
     Whole,
     /// Each request must match one of these rules.
     Limited(Vec<&'a NetworkRule>),
+    /// GET and HEAD, with no body.
+    Downloads,
+}
+
+impl Access<'_> {
+    /// `uploads` says that the request has a body or opens a WebSocket.
+    pub fn admits(&self, method: &Method, path: &str, uploads: bool) -> bool {
+        match self {
+            Self::Whole => true,
+            Self::Limited(rules) => rules.iter().any(|rule| rule.admits(method, path, uploads)),
+            Self::Downloads => matches!(*method, Method::GET | Method::HEAD) && !uploads,
+        }
+    }
 }
 
 /// The network rules, and the user's answers about hosts that no rule covers.
@@ -92,7 +107,11 @@ impl Policy {
                 self.allowed.add("answer");
                 Ok(Access::Whole)
             }
-            Some(NetworkAnswer::Never) => Err(DenialReason::Declined),
+            Some(NetworkAnswer::Downloads) => {
+                self.allowed.add("answer");
+                Ok(Access::Downloads)
+            }
+            Some(NetworkAnswer::No | NetworkAnswer::Never) => Err(DenialReason::Declined),
             None => Err(DenialReason::NotAllowed),
         }
     }

@@ -1,6 +1,7 @@
 //! The proxy between real clients and mock servers, all on loopback.
 
 mod access;
+mod budget;
 mod model;
 mod pure;
 mod rig;

@@ -197,6 +197,7 @@ pub struct Setup {
     pub host_env: Vec<(&'static str, String)>,
     pub answers: Vec<(&'static str, NetworkAnswer)>,
     pub distrusts_mock: bool,
+    pub meter: Option<Arc<Meter>>,
 }
 
 impl Setup {
@@ -267,6 +268,7 @@ impl Setup {
             host_env: &host_env,
             observer: watcher.clone(),
             signer: None,
+            meter: self.meter,
         })?;
         Ok((proxy, watcher))
     }

@@ -1,0 +1,206 @@
+//! Calls to a model, as the proxy counts them and holds them to a budget.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hudsucker::Body;
+use hyper::body::Frame;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::rig::*;
+use crate::domain::budget::Prices;
+use crate::domain::task::Usage;
+use crate::trusted::proxy::{DenialReason, Meter, MeterConfig, Refusal};
+
+const URL: &str = "https://model.test/v1/messages";
+const CALL: &str = r#"{"model": "claude-haiku-4-5", "max_tokens": 100, "stream": true}"#;
+const USAGE: &str = r#"{"usage": {"input_tokens": 30, "output_tokens": 20}}"#;
+const EVENTS: &[(&str, &str)] = &[("content-type", "text/event-stream")];
+
+struct Metered {
+    rig: Rig,
+    meter: Arc<Meter>,
+    totals: mpsc::UnboundedReceiver<Usage>,
+}
+
+async fn start(mock: &Mock, budget: Value) -> Metered {
+    let (sender, totals) = mpsc::unbounded_channel();
+    let meter = Arc::new(Meter::new(MeterConfig {
+        budget: serde_json::from_value(budget).unwrap(),
+        prices: Prices::default(),
+        spent: None,
+        model: None,
+        on_spent: Box::new(move |total| drop(sender.send(total))),
+    }));
+    let setup = Setup {
+        network: json!({"provider_fetch": true}),
+        meter: Some(meter.clone()),
+        ..Setup::default()
+    };
+    let rig = setup.start(mock).await;
+    Metered { rig, meter, totals }
+}
+
+impl Metered {
+    fn tokens(&self) -> Option<(u64, u64)> {
+        let total = self.meter.total()?;
+        Some((total.input_tokens, total.output_tokens))
+    }
+}
+
+async fn answering(body: &'static str) -> Mock {
+    Mock::start(move |_| Response::new(Body::from(body))).await
+}
+
+fn event(data: &str) -> Result<Frame<Bytes>, hudsucker::Error> {
+    Ok(Frame::data(format!("data: {data}\n\n").into()))
+}
+
+#[tokio::test]
+async fn a_compressed_reply_is_counted_and_the_next_call_is_refused_for_good() {
+    let mock = Mock::start(|_| {
+        let reply = Response::builder().header("content-encoding", "gzip");
+        reply.body(Body::from(gzip(USAGE.as_bytes()))).unwrap()
+    });
+    let mock = mock.await;
+    let metered = start(&mock, json!({"dollars": 0.00013})).await;
+    assert!(metered.rig.curl(&["-d", CALL, URL]).await.ends_with(USAGE));
+    assert_eq!(metered.tokens(), Some((30, 20)));
+    assert_eq!(metered.meter.refusal(), None);
+
+    let refused = metered.rig.curl(&["-d", CALL, URL]).await;
+    for part in ["HTTP/2 400", "over-budget", "x-should-retry: false"] {
+        assert!(refused.contains(part), "{refused}");
+    }
+    assert!(matches!(metered.meter.refused().await, Refusal::Reached(_)));
+    assert_eq!(mock.count(), 1);
+}
+
+#[tokio::test]
+async fn a_stream_is_passed_on_at_once_and_counts_when_it_is_cut_off() {
+    let (mock, mut feeds) = fed_mock(EVENTS).await;
+    let mut metered = start(&mock, json!({})).await;
+    let mut client = metered.rig.h2("model.test").await;
+    let request = Request::post(URL).body(Body::from(CALL)).unwrap();
+    let mut body = client.send_request(request).await.unwrap().into_body();
+    let feed = feeds.recv().await.unwrap();
+    for data in [
+        r#"{"message": {"usage": {"input_tokens": 30, "output_tokens": 1}}}"#,
+        r#"{"delta": {"text": "twelve bytes"}}"#,
+    ] {
+        feed.send(event(data)).unwrap();
+        let frame = body.frame().await.unwrap().unwrap();
+        assert_eq!(frame.into_data().unwrap(), format!("data: {data}\n\n"));
+    }
+    assert_eq!(metered.tokens(), Some((30, 5)));
+    drop(body);
+    assert_eq!(metered.totals.recv().await, metered.meter.total());
+    assert_eq!(metered.tokens(), Some((30, 5)));
+}
+
+#[tokio::test]
+async fn parallel_calls_pass_the_budget_by_at_most_one() {
+    let mock = answering(USAGE).await;
+    let metered = start(&mock, json!({"tokens": 420})).await;
+    let calls = (0..24).map(|_| metered.rig.curl(&["-d", CALL, URL]));
+    futures_util::future::join_all(calls).await;
+    assert_eq!((mock.count(), metered.tokens()), (9, Some((270, 180))));
+    assert_eq!(metered.rig.reasons(), [DenialReason::OverBudget; 15]);
+}
+
+#[tokio::test]
+async fn calls_run_together_while_the_budget_has_room_and_then_wait() {
+    let (mock, mut feeds) = fed_mock(EVENTS).await;
+    let metered = start(&mock, json!({"tokens": 300})).await;
+    let mut client = metered.rig.h2("model.test").await;
+    let mut call = || client.send_request(Request::post(URL).body(Body::from(CALL)).unwrap());
+    let open = [call().await.unwrap(), call().await.unwrap()];
+    let mut third = Box::pin(call());
+    // A whole other request has time to pass, and the third call has still not been sent.
+    metered.rig.curl(&["-I", URL]).await;
+    assert!((&mut third).now_or_never().is_none());
+    assert_eq!(mock.count(), 3);
+
+    feeds.recv().await.unwrap().send(event(USAGE)).unwrap();
+    assert!(third.await.unwrap().status().is_success());
+    drop(open);
+}
+
+#[tokio::test]
+async fn a_reply_without_usage_is_estimated_and_an_error_costs_nothing() {
+    let mock = Mock::start(|seen| match seen.uri().query() {
+        Some("error") => Response::builder().status(529).body(Body::empty()).unwrap(),
+        _ => Response::new(Body::from(r#"{"content": [{"text": "twelve bytes"}]}"#)),
+    });
+    let metered = start(&mock.await, json!({"tokens": 1000})).await;
+    let failing = format!("{URL}?error");
+    metered.rig.curl(&["-d", CALL, &failing]).await;
+    assert_eq!(metered.tokens(), None);
+    metered.rig.curl(&["-d", CALL, URL]).await;
+    assert_eq!(metered.tokens(), Some((CALL.len().div_ceil(3) as u64, 4)));
+}
+
+#[tokio::test]
+async fn an_unknown_api_is_estimated_only_under_a_budget() {
+    let mock = answering("twelve bytes").await;
+    for (budget, expected) in [(json!({}), None), (json!({"tokens": 99}), Some((2, 4)))] {
+        let metered = start(&mock, budget).await;
+        let request = ["-d", "hello", "https://model.test/infer"];
+        metered.rig.curl(&request).await;
+        assert_eq!(metered.tokens(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_budget_refuses_what_it_cannot_count_or_price_before_it_is_sent() {
+    let mock = answering(USAGE).await;
+    let batches = format!("{URL}/batches");
+    let requests: [&[&str]; 4] = [
+        &["--http1.1", "-H", "Upgrade: websocket", URL],
+        &["-d", CALL, &batches],
+        &["-d", r#"{"model": "gpt-5", "background": true}"#, URL],
+        &["-d", r#"{"model": "mine"}"#, URL],
+    ];
+    let limited = start(&mock, json!({"dollars": 5})).await;
+    for request in requests {
+        limited.rig.curl(request).await;
+    }
+    let expected = [
+        DenialReason::ModelWebsocket,
+        DenialReason::Uncountable,
+        DenialReason::Uncountable,
+        DenialReason::UnknownPrice,
+    ];
+    assert_eq!((limited.rig.reasons(), mock.count()), (expected.into(), 0));
+
+    let unlimited = start(&mock, json!({})).await;
+    for request in requests {
+        unlimited.rig.curl(request).await;
+    }
+    assert_eq!(mock.count(), 4);
+    assert_eq!(Vec::from_iter(unlimited.meter.take_unpriced()), ["mine"]);
+}
+
+#[tokio::test]
+async fn a_chat_stream_is_asked_for_its_usage_which_the_client_never_sees() {
+    let mock = Mock::start(|seen| {
+        let request: Value = serde_json::from_slice(seen.body()).unwrap();
+        assert_eq!(request["stream_options"], json!({"include_usage": true}));
+        let usage = json!({"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3}});
+        let reply = Response::builder().header(EVENTS[0].0, EVENTS[0].1);
+        let stream = format!("data: {usage}\n\ndata: [DONE]");
+        reply.body(Body::from(stream)).unwrap()
+    });
+    let metered = start(&mock.await, json!({"tokens": 1000})).await;
+    let url = "https://api.test/v1/chat/completions";
+    let unasked = metered.rig.curl(&["-d", CALL, url]).await;
+    assert!(unasked.ends_with("\r\n\r\n\ndata: [DONE]"), "{unasked}");
+    let asking = r#"{"stream": true, "stream_options": {"include_usage": true}}"#;
+    let asked = metered.rig.curl(&["-d", asking, url]).await;
+    assert!(asked.contains("prompt_tokens"), "{asked}");
+    assert_eq!(metered.tokens(), Some((14, 6)));
+}
