@@ -4,7 +4,7 @@ use super::web::Web;
 use crate::support::rows;
 use crate::support::terminal::Terminal;
 
-const QUESTION: &str = "[n]ever: ";
+const QUESTION: &str = "ne[v]er: ";
 const TWICE: &str =
     "for n in 1 2; do curl -sf https://other.example.test/hello || echo refused; done";
 
@@ -40,13 +40,56 @@ fn the_answer_never_is_saved_until_a_rule_overrides_it() {
     let web = Web::start();
     start(&web, TWICE)
         .expect(QUESTION)
-        .press("n")
+        .press("v")
         .expect("declined")
         .exits(0);
     assert!(!start(&web, TWICE).exits(0).contains(QUESTION));
     assert!(rows(&web.requests(), &[]).is_empty());
     web.world.ftl(&["allow", "other.example.test"]).success();
     assert_eq!(web.world.inside(TWICE), "hello\nhello\n");
+}
+
+#[test]
+fn the_answer_no_holds_for_the_task_and_is_not_saved() {
+    let web = Web::start();
+    for key in ["n", "N"] {
+        let screen = start(&web, TWICE).expect(QUESTION).press(key).exits(0);
+        assert_eq!(screen.matches(QUESTION).count(), 1, "{screen}");
+        assert_eq!(screen.matches("refused\r").count(), 2, "{screen}");
+    }
+    assert!(rows(&web.requests(), &[]).is_empty());
+}
+
+#[test]
+fn the_answer_downloads_lets_nothing_be_uploaded_and_is_not_saved() {
+    let web = Web::start();
+    let script = "for how in -G -XPOST -XDELETE '-XGET -dsource'; do
+        curl -s $how https://other.example.test/hello
+    done";
+    start(&web, script)
+        .expect("URLs can still carry data")
+        .expect(QUESTION)
+        .press("d")
+        .exits(0);
+    assert_eq!(rows(&web.requests(), &["method"]), ["GET"]);
+    assert_eq!(web.world.inside(TWICE), "refused\nrefused\n");
+}
+
+#[test]
+fn saved_answers_are_listed_and_removed_by_their_hosts_names() {
+    let web = Web::start();
+    let world = &web.world;
+    for (key, kind) in [("v", "never"), ("a", "allow")] {
+        start(&web, TWICE).expect(QUESTION).press(key).exits(0);
+        let listed = rows(&world.ftl(&["allow", "--json"]).json(), &["kind", "rule"]);
+        assert_eq!(listed[2..], [format!("{kind} other.example.test:443")]);
+        let table = Terminal::start(world, &["allow"]).exits(0);
+        let is_its_row = |row: &str| row.starts_with(kind) && row.contains("your settings");
+        assert!(table.lines().any(is_its_row), "{table}");
+        let remove = || world.ftl(&["allow", "--remove", "Other.Example.Test"]);
+        remove().success().says("other.example.test:443");
+        remove().exits(1).says("no such grant");
+    }
 }
 
 #[test]

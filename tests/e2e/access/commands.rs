@@ -83,6 +83,40 @@ fn a_rule_is_added_once_listed_and_taken_back() {
 }
 
 #[test]
+fn a_secrets_hosts_are_listed_with_their_source_but_kept_off_a_scripts_stdout() {
+    let web = Web::start();
+    let world = &web.world;
+    let bind = ["allow", "--secret", "API_KEY", "other.example.test"];
+    world.ftl(&bind).success();
+    let listed = world
+        .ftl(&["allow"])
+        .says("secret API_KEY")
+        .says("config.json");
+    assert_eq!(listed.stdout, "open.example.test\n");
+    let entries = || {
+        rows(
+            &world.ftl(&["allow", "--json"]).json(),
+            &["secret", "rule", "own"],
+        )
+    };
+    let all = [
+        "open.example.test false",
+        "API_KEY api.example.test false",
+        "API_KEY other.example.test true",
+    ];
+    assert_eq!(entries(), all);
+
+    let remove = |host| world.ftl(&["allow", "--remove", host]);
+    remove("other.example.test").success().says("API_KEY");
+    remove("api.example.test").exits(1).says("config.json");
+    world
+        .ftl(&["allow", "--remove"])
+        .exits(2)
+        .says("needs a rule");
+    assert_eq!(entries(), all[..2]);
+}
+
+#[test]
 fn a_secret_is_inert_until_its_suggested_hosts_are_agreed_to() {
     let web = Web::start();
     let world = &web.world;

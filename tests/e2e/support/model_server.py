@@ -157,8 +157,11 @@ def chat_completion(request, kind, choice):
 
 def chat_events(request, text):
     kind = "chat.completion.chunk"
-    yield chat_completion(request, kind, {"delta": {"role": "assistant", "content": text}})
-    yield chat_completion(request, kind, {"delta": {}, "finish_reason": "stop"})
+    first = {"delta": {"role": "assistant", "content": text}}
+    for choice in first, {"delta": {}, "finish_reason": "stop"}:
+        yield chat_completion(request, kind, choice) | {"usage": None}
+    if (request.get("stream_options") or {}).get("include_usage"):
+        yield chat_completion(request, kind, {}) | {"choices": []}
     yield "[DONE]"
 
 

@@ -49,6 +49,7 @@ fn claude_code_goes_on_with_its_conversation_in_a_follow_up_a_fork_and_its_ui() 
         changes(&world.show("t")),
         ["added a.txt", "added b.txt", "added d.txt"]
     );
+    assert!(world.show("t")["usage"]["input_tokens"].as_u64().unwrap() >= 600);
 }
 
 #[test]

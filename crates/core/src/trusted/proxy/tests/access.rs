@@ -177,6 +177,23 @@ async fn the_user_is_asked_once_for_each_host() {
 }
 
 #[tokio::test]
+async fn the_answer_downloads_admits_only_get_and_head() {
+    let mock = Mock::echo().await;
+    let setup = Setup {
+        answers: vec![("open.test", NetworkAnswer::Downloads)],
+        ..Setup::default()
+    };
+    let rig = setup.start(&mock).await;
+    for how in ["-G", "-I", "-XPUT", "-dsource"] {
+        let hidden = "x-http-method-override: POST";
+        rig.curl(&[how, "-H", hidden, "https://open.test/"]).await;
+    }
+    assert_eq!(rig.reasons(), [DenialReason::MethodOrPath; 2]);
+    assert_eq!(mock.count(), 2);
+    assert!(!mock.last().headers().contains_key("x-http-method-override"));
+}
+
+#[tokio::test]
 async fn an_unverified_server_gets_no_request() {
     let mock = Mock::echo().await;
     let rig = Setup {
