@@ -1,6 +1,8 @@
 //! Converts between the two forms of a patch: a pair of trees, and a list of changes with their
 //! content.
 
+pub mod pathspecs;
+
 use std::collections::HashSet;
 
 use bstr::ByteSlice;
@@ -190,10 +192,19 @@ impl Repo {
 
     /// Returns the difference between two trees as a patch that `git apply` accepts.
     pub fn patch_text(&self, old: ObjectId, new: ObjectId) -> Result<Vec<u8>> {
+        self.diff_text(old, new, &["--patch", "--binary"])
+    }
+
+    /// Returns git's table of how many lines differ in each file, at most `columns` wide.
+    pub fn stat_text(&self, old: ObjectId, new: ObjectId, columns: u16) -> Result<Vec<u8>> {
+        self.diff_text(old, new, &[&format!("--stat={columns}")])
+    }
+
+    fn diff_text(&self, old: ObjectId, new: ObjectId, format: &[&str]) -> Result<Vec<u8>> {
         self.git
             .call("diff-tree")
-            .args(["-r", "--patch", "--binary", "--find-renames"])
-            .args(["--no-ext-diff", "--no-textconv"])
+            .args(["-r", "--find-renames", "--no-ext-diff", "--no-textconv"])
+            .args(format)
             .args([old.to_string(), new.to_string()])
             .run()
     }

@@ -3,6 +3,7 @@
 mod apply;
 mod branch;
 mod check;
+mod diff;
 mod export;
 mod foreign;
 mod hooks;
