@@ -1,5 +1,6 @@
 //! Settings, trust, `init` and `auth`.
 
+mod completions;
 mod trust;
 
 use std::os::unix::fs::PermissionsExt;

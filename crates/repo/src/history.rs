@@ -192,6 +192,22 @@ impl Repo {
         listed.lines().map(parse).collect()
     }
 
+    /// Returns every `ftl/*` branch, local or fetched: its name in git, and the name of its task.
+    pub fn task_branches(&self) -> Result<Vec<(String, TaskName)>> {
+        let listed = self
+            .git
+            .call("for-each-ref")
+            .args(["--format=%(refname:lstrip=2)"])
+            .args(["refs/heads/ftl/*", "refs/remotes/*/ftl/*"])
+            .run()?;
+        let parse = |line: &[u8]| {
+            let label = line.to_str().ok()?;
+            let (_, name) = label.rsplit_once('/')?;
+            Some((label.into(), name.parse().ok()?))
+        };
+        Ok(listed.lines().filter_map(parse).collect())
+    }
+
     /// Formats one commit as a mail for `git am`, whatever the user's `format.*` and `diff.*`
     /// settings.
     pub fn format_as_mail(&self, commit: CommitId) -> Result<Vec<u8>> {

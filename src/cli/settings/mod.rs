@@ -1,8 +1,9 @@
 //! Commands about FTL's own settings and help.
 
 mod aws;
+mod completions;
 mod config;
-mod generate;
+mod man;
 
 use crate::flow::Result;
 use crate::flow::context::Invocation;
@@ -12,15 +13,15 @@ use crate::flow::failure::Exit;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Config(config::Arguments),
-    Completions(generate::Completions),
-    Man(generate::Man),
+    Completions(completions::Arguments),
+    Man(man::Arguments),
 }
 
 pub fn run(invocation: &Invocation, command: Command) -> Result<Exit> {
     match command {
         Command::Config(arguments) => config::run(invocation, arguments),
-        Command::Completions(arguments) => generate::completions(arguments),
-        Command::Man(arguments) => generate::man(arguments),
+        Command::Completions(arguments) => completions::run(arguments),
+        Command::Man(arguments) => man::run(arguments),
     }
     .map(|()| Exit::Done)
 }

@@ -1,4 +1,4 @@
-//! Generates the shell completions and the man pages.
+//! Generates the man pages.
 
 use std::path::PathBuf;
 
@@ -6,27 +6,14 @@ use crate::cli::help;
 use crate::flow::{Failure, Result};
 use crate::ui;
 
-/// Print a script that adds tab completion to your shell
-#[derive(clap::Args)]
-pub struct Completions {
-    /// Your shell
-    shell: clap_complete::Shell,
-}
-
 /// Write the man pages, which `git ftl --help` shows
 #[derive(clap::Args)]
-pub struct Man {
+pub struct Arguments {
     /// A `man1` folder that `man` searches, such as ~/.local/share/man/man1
     folder: PathBuf,
 }
 
-pub fn completions(Completions { shell }: Completions) -> Result<()> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut help::command(), "ftl", &mut script);
-    Ok(ui::output(script)?)
-}
-
-pub fn man(Man { folder }: Man) -> Result<()> {
+pub fn run(Arguments { folder }: Arguments) -> Result<()> {
     let write = || {
         std::fs::create_dir_all(&folder)?;
         clap_mangen::generate_to(help::command(), &folder)?;
