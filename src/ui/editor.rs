@@ -9,8 +9,9 @@ use rustyline::completion::Completer;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{Behavior, CompletionType, Config, Context};
-use signal_hook::consts::SIGTERM;
 use signal_hook::low_level;
+
+use super::signal;
 
 const HISTORY_LINES: usize = 1000;
 const EXIT_INTERRUPTED: i32 = 130;
@@ -54,18 +55,24 @@ impl Editor {
     }
 
     /// Reads one line and trims it. Ctrl-C gives an empty line, and Ctrl-D gives `None`. The caller
-    /// must keep SIGTERM from ending FTL before the terminal is restored.
+    /// must keep SIGTERM and SIGHUP from ending FTL before the terminal is restored.
     pub fn read(&mut self, prompt: &str) -> io::Result<Option<String>> {
         let modes = tcgetattr(stdin())?;
-        let restore_and_exit = move || {
-            let _ = tcsetattr(stdin(), OptionalActions::Flush, &modes);
-            let _ = rustix::io::write(rustix::stdio::stderr(), b"\x1b[?2004l\n");
-            low_level::exit(EXIT_INTERRUPTED);
-        };
-        // SAFETY: the action makes three system calls, each of which a signal handler may make.
-        let action = unsafe { low_level::register(SIGTERM, restore_and_exit) }?;
+        let mut actions = Vec::new();
+        for number in signal::terminating() {
+            let modes = modes.clone();
+            let restore_and_exit = move || {
+                let _ = tcsetattr(stdin(), OptionalActions::Flush, &modes);
+                let _ = rustix::io::write(rustix::stdio::stderr(), b"\x1b[?2004l\n");
+                low_level::exit(EXIT_INTERRUPTED);
+            };
+            // SAFETY: the action makes three system calls, each of which a signal handler may make.
+            actions.push(unsafe { low_level::register(number, restore_and_exit) }?);
+        }
         let line = self.0.readline(prompt);
-        low_level::unregister(action);
+        for action in actions {
+            low_level::unregister(action);
+        }
         match line {
             Ok(line) => Ok(Some(line.trim().into())),
             Err(ReadlineError::Interrupted) => Ok(Some(String::new())),

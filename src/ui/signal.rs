@@ -6,18 +6,32 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use signal_hook::SigId;
+use signal_hook::consts::{SIGHUP, SIGTERM};
 
 /// Records whether a signal arrives, for as long as this value exists.
 pub struct SignalFlag {
-    handler: SigId,
+    handlers: Vec<SigId>,
     flag: Arc<AtomicBool>,
 }
 
 impl SignalFlag {
     pub fn new(signal: c_int) -> io::Result<Self> {
+        Self::for_any([signal])
+    }
+
+    /// A flag for the signals that tell FTL to end, and not only to stop what it is doing.
+    pub fn termination() -> io::Result<Self> {
+        Self::for_any(terminating())
+    }
+
+    fn for_any(signals: impl IntoIterator<Item = c_int>) -> io::Result<Self> {
         let flag = Arc::new(AtomicBool::new(false));
-        let handler = signal_hook::flag::register(signal, flag.clone())?;
-        Ok(Self { handler, flag })
+        let register = |signal| signal_hook::flag::register(signal, flag.clone());
+        let handlers = signals
+            .into_iter()
+            .map(register)
+            .collect::<io::Result<_>>()?;
+        Ok(Self { handlers, flag })
     }
 
     pub fn was_received(&self) -> bool {
@@ -27,6 +41,19 @@ impl SignalFlag {
 
 impl Drop for SignalFlag {
     fn drop(&mut self) {
-        signal_hook::low_level::unregister(self.handler);
+        for &handler in &self.handlers {
+            signal_hook::low_level::unregister(handler);
+        }
     }
+}
+
+/// Returns SIGTERM, and the SIGHUP of a closed terminal unless it is ignored, as `nohup` arranges.
+pub(super) fn terminating() -> impl Iterator<Item = c_int> {
+    // SAFETY: all zeros is a valid `sigaction`, and the call only fills it in.
+    let is_ignored = unsafe {
+        let mut present: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(SIGHUP, std::ptr::null(), &mut present);
+        present.sa_sigaction == libc::SIG_IGN
+    };
+    [SIGTERM].into_iter().chain((!is_ignored).then_some(SIGHUP))
 }

@@ -1,5 +1,6 @@
 //! Parses and completes the lines typed at the interactive shell.
 
+use super::mistakes::{self, Meant};
 use crate::flow::context::Invocation;
 use crate::flow::storage::snapshots;
 
@@ -15,16 +16,16 @@ Text starts a task, or follows up the active one in the same sandbox.
   help          show this
   exit          leave, as Ctrl-D does; the active task stays pending
 
+A line that looks like some other command is not sent, unless it is in quotes.
 Ctrl-C stops the agent, and keeps its work.
 ";
 
-const WORDS: [&str; 11] = [
-    "diff", "test", "merge", "done", "reject", "list", "list all", "restore ", "help", "exit",
-    "quit",
+pub const COMMANDS: [&str; 10] = [
+    "diff", "test", "merge", "done", "reject", "list", "restore", "help", "exit", "quit",
 ];
 
 /// What a line typed at the interactive shell asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command<'a> {
     Nothing,
     Diff,
@@ -39,6 +40,8 @@ pub enum Command<'a> {
     Exit,
     /// An answer to a review, typed when no review is open. It must not start a task.
     ReviewAnswer,
+    /// A mistyped command, or one that the shell lacks. It must not start a task either.
+    Mistake(Meant),
     /// Anything else, which starts a task or follows up the active one.
     Text(&'a str),
 }
@@ -59,14 +62,29 @@ impl<'a> Command<'a> {
             ["help" | "?"] => Self::Help,
             ["exit" | "quit"] => Self::Exit,
             ["a" | "approve" | "b" | "branch" | "r" | "q"] => Self::ReviewAnswer,
-            _ => Self::Text(line),
+            _ => match unquoted(line) {
+                Some("") => Self::Nothing,
+                Some(text) => Self::Text(text),
+                None => mistakes::meant_by(line).map_or(Self::Text(line), Self::Mistake),
+            },
         }
     }
 }
 
+/// Returns what is between the quotes, if the whole line is one quotation.
+fn unquoted(line: &str) -> Option<&str> {
+    ['"', '\''].into_iter().find_map(|quote| {
+        let text = line.strip_prefix(quote)?.strip_suffix(quote)?;
+        (!text.contains(quote)).then(|| text.trim())
+    })
+}
+
 pub fn completions(invocation: &Invocation, start: &str) -> Vec<String> {
     if !start.starts_with("restore ") {
-        return WORDS.map(String::from).into();
+        let lines = COMMANDS.into_iter().chain(["list all"]);
+        return lines
+            .map(|line| line.replace("restore", "restore "))
+            .collect();
     }
     let (snapshots, _) = snapshots::list(invocation, false).unwrap_or_default();
     let line = |id| format!("restore {id}");
@@ -87,5 +105,17 @@ mod tests {
         for task in ["test the parser", "list all users", "restore the old form"] {
             assert_eq!(Command::parse(task), Command::Text(task));
         }
+    }
+
+    #[test]
+    fn quotes_make_any_line_a_task() {
+        assert_eq!(Command::parse("\"diff\""), Command::Text("diff"));
+        assert_eq!(Command::parse("'run tests'"), Command::Text("run tests"));
+        assert_eq!(Command::parse("\" \""), Command::Nothing);
+        let two_quotations = r#""Save" should read "Send""#;
+        assert_eq!(
+            Command::parse(two_quotations),
+            Command::Text(two_quotations)
+        );
     }
 }

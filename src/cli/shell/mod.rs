@@ -1,10 +1,11 @@
 //! The interactive shell: one task at a time, in a sandbox that stays up between its turns.
 
 mod command;
+mod mistakes;
 
 use std::path::PathBuf;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::SIGINT;
 
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::io_error::IoContext;
@@ -66,7 +67,7 @@ impl Shell {
         invocation: &Invocation,
         mut interactive: Option<&mut Interactive>,
     ) -> Result<Exit> {
-        let termination = SignalFlag::new(SIGTERM).doing("handle signals")?;
+        let termination = SignalFlag::termination().doing("handle signals")?;
         let mut exit = Exit::Done;
         loop {
             let prompt = if self.active.is_some() {
@@ -78,9 +79,14 @@ impl Shell {
                 Some(interactive) => interactive
                     .editor
                     .read(&format!("{prompt} "))
-                    .doing("read a command")?,
-                None => prompt::line(prompt)?,
+                    .doing("read a command"),
+                None => prompt::line(prompt),
             };
+            // A closed terminal also makes the reading fail.
+            if termination.was_received() {
+                return Ok(Exit::Interrupted);
+            }
+            let line = line?;
             let command = line.as_deref().map_or(Command::Exit, Command::parse);
             match command {
                 Command::Exit => return Ok(exit),
@@ -120,11 +126,8 @@ impl Shell {
     /// Reads the active task again. A task that has been approved or rejected, here or elsewhere,
     /// stops being active.
     fn refresh_active(&mut self, project: &Project) -> Result<Option<Stored>> {
-        let found = self
-            .active
-            .take()
-            .map(|name| tasks::find(project, &name))
-            .transpose();
+        let active = self.active.take();
+        let found = active.map(|name| find_exactly(project, &name)).transpose();
         let is_open = |stored: &Stored| {
             matches!(
                 stored.task.state,
@@ -146,6 +149,7 @@ impl Shell {
             (Command::Nothing | Command::Exit, _) => {}
             (Command::Help, _) => ui::output(command::HELP)?,
             (Command::ReviewAnswer, _) => ui::say("No review is open. `merge` opens one."),
+            (Command::Mistake(meant), _) => return Err(meant.failure()),
             (Command::List { all }, _) => snapshots::list(&project.invocation, all, false)?,
             (Command::Restore(Some(id)), _) => snapshots::restore(&project.invocation, id, false)?,
             (Command::Restore(None), _) => {
@@ -198,6 +202,17 @@ impl Shell {
     }
 }
 
+/// Finds the task of that very name. Once it has been removed, its name may be the start of another
+/// task's, which must not become active in its place.
+fn find_exactly(project: &Project, name: &TaskName) -> Result<Stored> {
+    if project.repo.task(name)?.is_none() {
+        return Err(Failure::refused(format!(
+            "`{name}` was removed outside this shell"
+        )));
+    }
+    tasks::find(project, name)
+}
+
 impl Interactive {
     fn start(project: &Project) -> Result<Self> {
         let invocation = project.invocation.clone();
@@ -217,7 +232,10 @@ impl Interactive {
 
     /// Adds a line to the history, unless it holds a secret.
     fn remember(&mut self, project: &Project, line: &str) -> Result<()> {
-        let is_free_text = matches!(Command::parse(line), Command::Text(_) | Command::Restore(_));
+        let is_free_text = matches!(
+            Command::parse(line),
+            Command::Text(_) | Command::Mistake(_) | Command::Restore(_)
+        );
         if is_free_text && history::holds_secret(project, line)? {
             return Err(Failure::refused("it holds a secret"));
         }

@@ -93,8 +93,11 @@ fn the_history_is_private_and_keeps_no_secret() {
     enter(&mut terminal, "help")
         .expect("restore ID")
         .expect(IDLE);
-    for secret in [in_file, saved] {
-        enter(&mut terminal, &format!("restore {secret}"))
+    for line in [
+        format!("restore {in_file}"),
+        format!("ftl auth KEY {saved}"),
+    ] {
+        enter(&mut terminal, &line)
             .expect("holds a secret")
             .expect(IDLE);
     }
@@ -175,4 +178,53 @@ fn a_script_whose_agent_fails_does_not_end_in_success() {
         .ftl_with_input(&[], "touch a; false\ntouch b\n")
         .exits(3);
     assert_eq!(changes(&tasks(&world)[0]), ["added a", "added b"]);
+}
+
+#[test]
+fn a_mistaken_command_starts_nothing_unless_it_is_in_quotes() {
+    let world = scripted();
+    for (line, advice) in [
+        ("aprove", "did you mean `merge`?"),
+        ("lsit", "did you mean `list`?"),
+        ("dif f", "did you mean `diff`?"),
+        ("/reveiw", "did you mean `merge`?"),
+        ("ftl list", "run `ftl list`"),
+        ("fork x", "run `ftl fork`"),
+        ("git status", "`help` lists"),
+        ("ls", "`help` lists"),
+    ] {
+        let ran = world.ftl_with_input(&[], line).exits(2);
+        ran.says(advice).says("put the line in quotes");
+    }
+    assert_eq!(rows(&tasks(&world), &["task"]), [""; 0]);
+
+    let script = "\"git mv app.py main.py\"\ngit rm README.md\n";
+    world.ftl_with_input(&[], script).exits(2);
+    assert_eq!(changes(&tasks(&world)[0]), ["renamed app.py main.py"]);
+}
+
+#[test]
+fn a_removed_task_is_not_replaced_by_one_with_a_longer_name() {
+    let world = scripted();
+    let mut terminal = open(&world);
+    enter(&mut terminal, "touch a").expect(ACTIVE);
+    world.task("touch-a-longer", "touch b");
+    world.git(&["update-ref", "-d", "refs/ftl/tasks/touch-a"]);
+    enter(&mut terminal, "reject")
+        .expect("`touch-a` was removed")
+        .expect(IDLE);
+    assert_eq!(world.show("touch-a-longer")["state"], "pending");
+}
+
+#[test]
+fn a_hang_up_ends_the_shell_at_its_prompt_and_in_a_turn() {
+    let world = scripted();
+    open(&world).signal(Signal::HUP).exits(130);
+
+    let mut terminal = open(&world);
+    enter(&mut terminal, "touch work; echo started; exec sleep 600").expect("started");
+    terminal.signal(Signal::HUP).exits(130);
+    let tasks = tasks(&world);
+    assert_eq!(rows(&tasks, &["state", "outcome"]), ["pending interrupted"]);
+    assert_eq!(changes(&tasks[0]), ["added work"]);
 }
