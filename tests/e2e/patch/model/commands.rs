@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value;
 
 use super::Sequence;
-use super::files::{Files, GONE, path_of, places};
+use super::files::{Files, GONE, NAME, path_of, places};
 use super::reference::{Branch, Task};
 use crate::support::Ran;
 
@@ -203,6 +203,9 @@ impl Sequence {
                     model
                         .written
                         .push((place, old.result().get(place).map(String::from)));
+                    if place == NAME {
+                        model.carried_name = old.result().get(NAME).map(String::from);
+                    }
                 }
             }
             model.record_approval(result);

@@ -199,6 +199,11 @@ impl Sequence {
                 let sides = [base, before, model.result()].map(|files| files.text(path));
                 merge_file(&self.world, sides) == Some(after.text(path).map(String::from))
             };
+            let renamed = model.with_users_former_name(&model.true_base(before), before);
+            if renamed.is_some_and(|base| explains(&&base)) {
+                outcome = "applied, under the user's later name for a file";
+                continue;
+            }
             if self.was_deleted_since_apply(model, path, before) && after.text(path).is_none() {
                 continue;
             }

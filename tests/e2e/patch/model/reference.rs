@@ -28,6 +28,8 @@ pub struct Task {
     pub approved: Vec<Files>,
     /// Every line that an approval has put on the branch.
     pub written: Vec<(Place, Option<String>)>,
+    /// The name that the user's own uncommitted rename gave a file, if that went on the branch.
+    pub carried_name: Option<String>,
     /// How many of `approved` the user has ever applied or merged.
     pub landed: usize,
     /// Whether the user has merged an approval without its trailers.
@@ -67,6 +69,7 @@ impl Task {
             start,
             approved: Vec::new(),
             written: Vec::new(),
+            carried_name: None,
             landed: 0,
             has_lost_trailers: false,
             branch: Branch::Absent,
@@ -154,6 +157,21 @@ impl Task {
             }
         }
         base
+    }
+
+    /// `base` with the name that the user had given a file when the task started, if they have
+    /// given it another since. A renewal makes that first rename part of the branch's change, but it
+    /// is still the user's own, so their later name may replace it.
+    pub fn with_users_former_name(&self, base: &Files, now: &Files) -> Option<Files> {
+        let former = self.carried_name.as_deref()?;
+        let name = base.get(NAME).filter(|name| *name != GONE)?;
+        let is_renamed_again = now.get(NAME).is_some_and(|now| now != GONE && now != name);
+        let is_before_former = former.starts_with(name);
+        (self.is_renewed && is_before_former && is_renamed_again).then(|| {
+            let mut base = base.clone();
+            base.set(NAME, Some(former));
+            base
+        })
     }
 
     /// The versions of `path` that the user was given and may still have, edited. Where their file

@@ -44,16 +44,49 @@ fn both_halves_of_an_uncommitted_rename_go_beneath_the_patch() {
     }
 }
 
+/// Runs `script` on `ftl/t` in a working tree of its own, and commits what it changes.
+fn commit_by_hand(world: &World, script: &str) {
+    world.shell(&format!(
+        "test -d ../aside || git worktree add -q --detach ../aside
+        cd ../aside
+        git switch -q ftl/t
+        {script}
+        git add -A
+        git commit -qm 'by hand'
+        git switch -q --detach"
+    ));
+}
+
+/// The user makes uncommitted changes, `t` builds on them and is approved, and the user then
+/// changes its branch.
+fn changed_on_the_branch(uncommitted: &str, task: &str, by_hand: &str) -> World {
+    let world = World::new();
+    world.shell(uncommitted);
+    world.task("t", task);
+    world.ftl(&["approve", "t"]).success();
+    commit_by_hand(&world, by_hand);
+    world
+}
+
 /// `t` edits the untracked file `notes`, which the user has then renamed on the branch.
 fn untracked_file_renamed_on_the_branch() -> World {
-    let world = World::new();
-    world.shell("seq 9 > notes");
-    world.task("t", "echo 10 >> notes; echo doc > doc");
-    world.shell(
-        "ftl approve t; git worktree add -q ../aside ftl/t
-        cd ../aside; git mv notes util; git commit -qm rename; git switch -q --detach",
-    );
-    world
+    let task = "echo 10 >> notes; echo doc > doc";
+    changed_on_the_branch("seq 9 > notes", task, "mv notes util")
+}
+
+#[test]
+fn the_users_own_rename_beneath_a_renewed_change_gives_way_to_their_next_one() {
+    let task = EDIT.replace("app.py", "first.py");
+    let world = changed_on_the_branch("mv app.py first.py", &task, "echo hand > hand");
+    follow_up(&world, "sed -i 's/^line 15$/fifteen/' first.py");
+    world.ftl(&["apply", "t"]).success();
+    let approved = world.read("first.py");
+    assert!(approved.contains("three") && approved.contains("fifteen"));
+
+    world.shell("git stash -qu; mv app.py second.py");
+    world.ftl(&["apply", "t"]).success();
+    assert_eq!(world.read("second.py"), approved);
+    assert_eq!(world.shell("ls"), "README.md\nhand\nsecond.py\n");
 }
 
 #[test]
@@ -68,10 +101,8 @@ fn a_skip_of_the_new_name_takes_back_a_rename_by_hand() {
 #[test]
 fn a_skip_of_uncommitted_work_is_refused_after_an_approved_rename_by_hand() {
     let world = untracked_file_renamed_on_the_branch();
-    world.shell(
-        "ftl approve t; cd ../aside; git switch -q ftl/t
-        echo hand > hand; git add hand; git commit -qm hand; git switch -q --detach",
-    );
+    world.ftl(&["approve", "t"]).success();
+    commit_by_hand(&world, "echo hand > hand");
     let ran = world.ftl(&["approve", "t", "--skip", "util"]);
     ran.exits(1).says("uncommitted work").says("notes");
 }
@@ -104,18 +135,9 @@ fn a_skip_of_uncommitted_work_is_refused_under_the_name_that_a_rebase_gave_it() 
         ran.exits(1).says("uncommitted work").says("list");
 
         // The rename is still known once an approval has moved the task to the new base.
-        world.shell(
-            "add_by_hand() {
-                git switch -q ftl/t
-                echo $1 > $1
-                git add $1
-                git commit -qm $1
-                git switch -q --detach
-            }
-            (cd ../aside; add_by_hand first)
-            ftl approve t
-            (cd ../aside; add_by_hand second)",
-        );
+        commit_by_hand(&world, "echo first > first");
+        world.ftl(&["approve", "t"]).success();
+        commit_by_hand(&world, "echo second > second");
         let ran = world.ftl(&["approve", "t", "--skip", "new"]);
         ran.exits(1).says("uncommitted work").says("list");
     }
@@ -123,19 +145,10 @@ fn a_skip_of_uncommitted_work_is_refused_under_the_name_that_a_rebase_gave_it() 
 
 #[test]
 fn a_skip_that_removes_a_new_folder_must_name_each_move_into_it() {
-    let world = World::new();
-    world.shell("seq 9 > util; seq 20 29 > helper");
-    world.task("t", "echo 10 >> util; echo 30 >> helper");
-    world.shell(
-        "ftl approve t
-        git worktree add -q ../aside ftl/t
-        cd ../aside
-        mv util main
-        mkdir util
-        mv main helper util
-        git add -A
-        git commit -qm move
-        git switch -q --detach",
+    let world = changed_on_the_branch(
+        "seq 9 > util; seq 20 29 > helper",
+        "echo 10 >> util; echo 30 >> helper",
+        "mv util main; mkdir util; mv main helper util",
     );
     let ran = world.ftl(&["approve", "t", "--skip", "util/main"]);
     ran.exits(1).says("`util/helper` is in its way");
@@ -146,19 +159,10 @@ fn a_skip_that_removes_a_new_folder_must_name_each_move_into_it() {
 
 #[test]
 fn a_skip_is_refused_when_a_file_has_replaced_the_folder_that_it_would_bring_back() {
-    let world = World::new();
-    world.shell("mkdir util; seq 9 > util/main; seq 20 29 > util/helper");
-    world.task("t", "echo 10 >> util/main; echo 30 >> util/helper");
-    world.shell(
-        "ftl approve t
-        git worktree add -q ../aside ftl/t
-        cd ../aside
-        mv util/main util/helper .
-        rmdir util
-        mv main util
-        git add -A
-        git commit -qm move
-        git switch -q --detach",
+    let world = changed_on_the_branch(
+        "mkdir util; seq 9 > util/main; seq 20 29 > util/helper",
+        "echo 10 >> util/main; echo 30 >> util/helper",
+        "mv util/main util/helper .; rmdir util; mv main util",
     );
     let ran = world.ftl(&["approve", "t", "--skip", "helper"]);
     ran.exits(1).says("`util` is in its way");
@@ -170,15 +174,7 @@ fn a_skip_is_refused_when_a_file_has_replaced_the_folder_that_it_would_bring_bac
 #[test]
 fn a_skip_is_refused_when_a_folder_has_replaced_the_file_that_it_would_bring_back() {
     let world = untracked_file_renamed_on_the_branch();
-    world.shell(
-        "cd ../aside
-        git switch -q ftl/t
-        mkdir notes
-        echo by hand > notes/new
-        git add notes
-        git commit -qm folder
-        git switch -q --detach",
-    );
+    commit_by_hand(&world, "mkdir notes; echo by hand > notes/new");
     let ran = world.ftl(&["approve", "t", "--skip", "util"]);
     ran.exits(1).says("`notes/new` is in its way");
     world.shell("ftl approve t --skip util --skip notes/new; ftl apply t");
