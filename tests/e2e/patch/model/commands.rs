@@ -5,8 +5,8 @@ use std::fs;
 use serde_json::Value;
 
 use super::Sequence;
-use super::files::{Files, GONE, NAME, path_of, places};
-use super::reference::{Branch, Task};
+use super::files::{Files, NAME, path_of, places};
+use super::reference::Branch;
 use crate::support::Ran;
 
 /// The user's files, index, HEAD and the commit that HEAD is at.
@@ -37,74 +37,49 @@ impl Sequence {
     }
 
     /// Runs a command where the task lives, and checks that the user's work stays as it is.
-    fn for_task(&mut self, task: usize, arguments: &[&str]) -> Ran {
+    pub fn for_task(&mut self, task: usize, arguments: &[&str]) -> Ran {
+        self.for_task_with_input(task, arguments, "")
+    }
+
+    fn for_task_with_input(&mut self, task: usize, arguments: &[&str], input: &str) -> Ran {
         let before = self.users_work();
         let project = self.world.cwd.clone();
         if self.tasks[task].fetched.is_some() {
             self.world.cwd = self.world.outside("teammate");
         }
-        let ran = self.ftl(arguments);
+        let ran = self.ftl_with_input(arguments, input);
         self.world.cwd = project;
         assert_eq!(self.users_work(), before);
         ran
     }
 
-    pub fn start_task(&mut self) {
-        let name = format!("t{}", self.tasks.len());
-        let task = if self.one_in(4) {
-            self.teammates_task(name)
-        } else {
-            Task::new(name, Files::on_disk(&self.world.cwd))
-        };
-        self.tasks.push(task);
-        self.take_turn(self.tasks.len() - 1, "--name");
+    /// Runs a command that must refuse, and leave the task as it is.
+    pub fn refuses(&mut self, task: usize, command: &str) -> Ran {
+        let name = self.tasks[task].name.clone();
+        let branch = format!("ftl/{name}");
+        let state = |it: &Self| (it.record(&name)["commit"].clone(), it.commit_id(&branch));
+        let before = state(self);
+        let ran = self.for_task(task, &[command, &name]).exits(1);
+        assert_eq!(state(self), before);
+        ran
     }
 
-    pub fn follow_up(&mut self, task: usize) {
-        if !self.tasks[task].is_rejected {
-            self.take_turn(task, "--continue");
-        }
-    }
-
-    /// The agent edits, deletes, renames, and takes back what it did before.
-    pub fn take_turn(&mut self, task: usize, flag: &str) {
+    /// The later steps show that the task's forks, and those stacked on it, do not need it.
+    pub fn remove(&mut self, task: usize) {
         let old = self.tasks[task].clone();
-        let mut new = old.workspace.clone();
-        for _ in 0..self.random.u32(1..4) {
-            let mut changed = places();
-            changed.retain(|&place| new.get(place) != old.start.get(place));
-            match self.random.choice(changed) {
-                Some(place) if flag == "--continue" && self.one_in(2) => {
-                    if [&new, &old.start]
-                        .iter()
-                        .any(|files| files.get(place) == Some(GONE))
-                    {
-                        new.set_text(place.0, old.start.text(place.0));
-                    } else {
-                        new.set(place, old.start.get(place));
-                    }
-                }
-                _ => {
-                    let place = self.any_place();
-                    self.change(&mut new, place, "agent");
-                }
-            }
+        let record = format!("refs/ftl/tasks/{}", old.name);
+        if old.is_pending {
+            self.for_task_with_input(task, &["rm", &old.name], "n\n");
+            assert!(self.commit_id(&record).is_some(), "removed without a yes");
         }
-        let script = old.workspace.script_to(&new);
-        let mut arguments = vec!["run", "--json", flag, &old.name, "--", "sh", "-ec", &script];
-        let mut ran = self.for_task(task, &arguments);
-        if ran.code == 1 && old.is_renewed && ran.stderr.contains("withheld files") {
-            arguments.insert(1, "--fresh");
-            ran = self.for_task(task, &arguments);
+        self.for_task_with_input(task, &["rm", &old.name], "y\n")
+            .success();
+        assert_eq!(self.commit_id(&record), None);
+        self.tasks.remove(task);
+        self.count("removed");
+        if self.tasks.is_empty() {
+            self.start_task();
         }
-        let shown = ran.success().json();
-        let is_pending = new != *old.result();
-        assert_eq!(shown["state"] == "pending", is_pending);
-        if is_pending && old.fetched.is_none() {
-            assert_eq!(self.files_in(shown["commit"].as_str().unwrap()), new);
-        }
-        self.tasks[task].workspace = new;
-        self.tasks[task].is_pending = is_pending;
     }
 
     pub fn fork(&mut self, task: usize) {
@@ -139,25 +114,46 @@ impl Sequence {
         if !old.is_pending && !is_moved {
             return;
         }
-        let mut result = old.workspace.clone();
+        let mut result = old.proposal.clone();
         let mut arguments = vec!["approve", &old.name];
         let changed = old.result().differing(&result);
         if old.is_pending && changed.len() > 1 && self.one_in(4) {
             let skipped = self.random.choice(changed).unwrap();
             result.set_text(skipped, old.result().text(skipped));
             let (name, _) = old
-                .workspace
+                .proposal
                 .file(skipped)
                 .or(old.result().file(skipped))
                 .unwrap();
             arguments.extend(["--skip", name]);
             self.count("skipped a file");
         }
+        let is_own_patch = old.is_pending && old.fetched.is_none();
+        let mut answers = String::new();
+        if is_own_patch && result == old.proposal && self.one_in(8) {
+            arguments.push("-p");
+            answers = self.any_answers();
+        }
+        let subject = (is_own_patch && self.one_in(5)).then(|| self.mark("words"));
+        arguments.extend(subject.iter().flat_map(|subject| ["-m", subject]));
         let branch = format!("ftl/{}", old.name);
         let on_branch = is_moved.then(|| self.files_in(&branch));
         let mut lines = vec!["main", "side"];
         lines.retain(|line| is_moved && self.contains(&branch, line));
-        let ran = self.for_task(task, &arguments);
+        let ran = self.for_task_with_input(task, &arguments, &answers);
+        if !answers.is_empty() {
+            let Some(chosen) = self.chosen_hunks(&old, &answers, &ran.stderr) else {
+                ran.success();
+                self.check_record(task);
+                return self.count("accepted no hunk");
+            };
+            result = chosen;
+            self.tasks[task].revise(result.clone());
+            self.count("chose hunks");
+        }
+        if ran.code == 1 && old.is_stacked && ran.stderr.contains("builds on work of") {
+            return self.count("approval refused: it needs another task's work");
+        }
         if ran.code != 0 {
             // Only the user's own changes to the branch can stand in the way.
             assert_eq!(ran.code, 1);
@@ -177,6 +173,11 @@ impl Sequence {
 
         for line in lines {
             assert!(self.contains(&branch, line), "rewrote commits of {line}");
+        }
+        if let Some(subject) = subject {
+            let subjects = self.world.git(&["log", "--format=%s", &branch]);
+            assert!(subjects.lines().any(|line| line == subject), "{subjects}");
+            self.count("worded a commit");
         }
         let shown = self.record(&old.name);
         let tip = self.files_in(&branch);

@@ -29,6 +29,11 @@ impl Sequence {
 
     /// Ends the sequence early if the user's git has committed a file under two names.
     pub fn files_in(&self, revision: &str) -> Files {
+        Files::named(self.list_in(revision)).unwrap_or_else(|twins| resume_unwind(Box::new(twins)))
+    }
+
+    /// The name and content of each file in a commit.
+    pub fn list_in(&self, revision: &str) -> Vec<(String, String)> {
         let repository = self.repository();
         let object = repository.revparse_single(revision).unwrap();
         let mut found = Vec::new();
@@ -42,7 +47,7 @@ impl Sequence {
             TreeWalkResult::Ok
         });
         walked.unwrap();
-        Files::named(found).unwrap_or_else(|twins| resume_unwind(Box::new(twins)))
+        found
     }
 
     /// A task as FTL has stored it.

@@ -5,15 +5,20 @@
 //! seed. `FTL_MODEL_PROGRAM` names another build of `ftl` to drive, such as an optimised one.
 //! A failure prints its seed and its steps.
 
+mod background;
 mod commands;
 mod files;
 mod history;
+mod hunks;
 mod landing;
 mod reference;
+mod revising;
 mod teammate;
+mod turns;
 mod user;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -35,6 +40,8 @@ struct Sequence {
     tasks: Vec<Task>,
     /// What `ftl undo` takes back, oldest first.
     applies: Vec<landing::Apply>,
+    /// How many tasks have been started. A removed task's name is not used again.
+    started: u32,
     /// Makes each edit unlike any other.
     edits: u32,
     steps: Vec<String>,
@@ -58,6 +65,7 @@ impl Sequence {
             random: fastrand::Rng::with_seed(seed),
             tasks: Vec::new(),
             applies: Vec::new(),
+            started: 0,
             edits: 0,
             steps: Vec::new(),
             outcomes: BTreeMap::new(),
@@ -70,6 +78,9 @@ impl Sequence {
         }
         self.start_task();
         for _ in 0..STEPS {
+            if self.one_in(6) {
+                self.working_step();
+            }
             self.step();
         }
         // Whatever has happened, the last word is an apply.
@@ -78,12 +89,38 @@ impl Sequence {
         self.apply(task);
     }
 
-    fn step(&mut self) {
-        // Most steps go to the latest task, so that it has several rounds.
-        let mut task = self.tasks.len() - 1;
+    /// Most steps go to the latest task, so that it has several rounds.
+    fn any_task(&mut self) -> usize {
         if self.one_in(5) {
-            task = self.random.usize(..self.tasks.len());
+            return self.random.usize(..self.tasks.len());
         }
+        self.tasks.len() - 1
+    }
+
+    /// A step that works on a task of the user's own, before it is approved or between its rounds.
+    fn working_step(&mut self) {
+        let task = self.any_task();
+        let model = &self.tasks[task];
+        if model.fetched.is_some() {
+            return;
+        }
+        let is_rejected = model.is_rejected;
+        match self.random.u32(..100) {
+            0..8 => self.remove(task),
+            8..16 => self.start_from_commit(),
+            _ if is_rejected => {}
+            16..24 => self.start_after(task),
+            24..32 => self.follow_up_in_background(task),
+            32..40 => self.stop_a_follow_up(task),
+            40..52 => self.queue_behind_a_follow_up(task),
+            52..74 => self.edit_patch(task),
+            _ => self.sync(task),
+        }
+    }
+
+    /// A step that leads from a task to the user's files, or gets in the way of that.
+    fn step(&mut self) {
+        let task = self.any_task();
         if self.tasks[task].is_pending && !self.one_in(4) {
             return self.approve(task);
         }
@@ -124,8 +161,11 @@ impl Sequence {
     }
 
     fn ftl(&mut self, arguments: &[&str]) -> Ran {
-        let program = std::env::var_os("FTL_MODEL_PROGRAM").unwrap_or(FTL.into());
-        let ran = Ran::of(self.world.command(program).args(arguments), "");
+        self.ftl_with_input(arguments, "")
+    }
+
+    fn ftl_with_input(&mut self, arguments: &[&str], input: &str) -> Ran {
+        let ran = Ran::of(self.world.command(program()).args(arguments), input);
         let step = format!(
             "ftl {} => {}\n{}",
             arguments.join(" "),
@@ -142,6 +182,10 @@ impl Sequence {
         self.steps.push(format!("{script} => {}", ran.code));
         ran.code == 0
     }
+}
+
+fn program() -> OsString {
+    std::env::var_os("FTL_MODEL_PROGRAM").unwrap_or(FTL.into())
 }
 
 fn setting(name: &str, default: u64) -> u64 {

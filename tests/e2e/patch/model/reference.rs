@@ -24,6 +24,10 @@ pub struct Task {
     pub start: Files,
     /// The agent's files, with what was skipped and what is not approved yet.
     pub workspace: Files,
+    /// The files that are up for approval, while the task is pending.
+    pub proposal: Files,
+    /// Whether it started from the result of another task.
+    pub is_stacked: bool,
     /// The result of each approval, oldest first.
     pub approved: Vec<Files>,
     /// Every line that an approval has put on the branch.
@@ -66,6 +70,8 @@ impl Task {
             is_rejected: false,
             is_renewed: false,
             workspace: start.clone(),
+            proposal: start.clone(),
+            is_stacked: false,
             start,
             approved: Vec::new(),
             written: Vec::new(),
@@ -79,6 +85,31 @@ impl Task {
     /// The reviewed change ends here, and the next round starts here.
     pub fn result(&self) -> &Files {
         self.approved.last().unwrap_or(&self.start)
+    }
+
+    /// The files with all of the task's change, approved or not.
+    pub fn latest(&self) -> &Files {
+        if self.is_pending {
+            &self.proposal
+        } else {
+            self.result()
+        }
+    }
+
+    /// A turn ends, and all that is in its workspace is up for approval.
+    pub fn end_turn(&mut self, workspace: Files) {
+        self.is_pending = workspace != *self.result();
+        self.proposal = workspace.clone();
+        self.workspace = workspace;
+    }
+
+    /// The user changes the patch by hand. The agent gets the files that they have changed.
+    pub fn revise(&mut self, new: Files) {
+        for path in self.latest().differing(&new) {
+            self.workspace.set_text(path, new.text(path));
+        }
+        self.is_pending = new != *self.result();
+        self.proposal = new;
     }
 
     pub fn record_approval(&mut self, result: Files) {

@@ -89,7 +89,7 @@ impl Sequence {
         let is_reused = new.approved.is_empty();
         self.tasks[task] = new;
         if is_reused {
-            self.take_turn(task, "--name");
+            self.take_first_turn(task, &[]);
         } else {
             self.fetch(task);
         }

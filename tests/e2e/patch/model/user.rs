@@ -99,7 +99,7 @@ impl Sequence {
     /// Brings the task's branch into HEAD without FTL.
     pub fn merge_branch(&mut self, task: usize) {
         let model = self.tasks[task].clone();
-        if model.approved.is_empty() || model.branch == Branch::Edited {
+        if model.approved.is_empty() || model.branch == Branch::Edited || model.is_stacked {
             return;
         }
         let branch = format!("ftl/{}", model.name);
@@ -121,7 +121,7 @@ impl Sequence {
     /// Changes the task's branch, in a working tree of its own.
     pub fn rewrite_branch(&mut self, task: usize) {
         let model = self.tasks[task].clone();
-        if model.branch == Branch::Absent {
+        if model.branch == Branch::Absent || model.is_stacked {
             return;
         }
         let branch = format!("ftl/{}", model.name);
