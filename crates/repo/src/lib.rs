@@ -19,6 +19,7 @@ mod ignore;
 mod index;
 mod inner_git;
 pub mod journal;
+pub mod linked;
 pub mod merge;
 pub mod patch;
 pub mod patch_file;
@@ -327,6 +328,12 @@ impl Repo {
     /// Returns the shell command that git uses as its pager.
     pub fn pager(&self) -> Result<String> {
         let printed = self.git.call("var").args(["GIT_PAGER"]).run()?;
+        Ok(printed.trim().to_str_lossy().into())
+    }
+
+    /// Returns the shell command that git uses as its editor.
+    pub fn editor(&self) -> Result<String> {
+        let printed = self.git.call("var").args(["GIT_EDITOR"]).run()?;
         Ok(printed.trim().to_str_lossy().into())
     }
 

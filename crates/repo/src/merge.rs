@@ -1,7 +1,9 @@
 //! Three-way merges of trees. They touch neither the index nor the working tree.
 
+mod forecast;
 mod labels;
 mod lines;
+mod marked;
 mod presence;
 
 use std::collections::BTreeSet;
@@ -19,6 +21,8 @@ use crate::git::parse_id;
 use crate::tree::{Difference, Slot};
 use crate::{Repo, RepoError, Result};
 
+pub use self::forecast::Forecaster;
+pub use self::marked::CONFLICT_NOTE_ENDING;
 pub use self::presence::Presence;
 
 /// The largest file that is merged in this process. Larger ones are left to git.

@@ -3,6 +3,7 @@
 //! A snapshot is HEAD's tree with the dirty paths replaced. It takes two steps, because the env
 //! files that `survey` finds say which values `capture` has to mask or keep out.
 
+mod edits;
 mod env_files;
 pub(super) mod masks;
 mod search;

@@ -5,8 +5,8 @@ use ftl_core::domain::io_error::IoContext;
 use crate::cli::access::trust::trusted_context;
 use crate::flow::Result;
 use crate::flow::context::Invocation;
-use crate::flow::patch::export;
-use crate::flow::patch::fetched::{self, TaskOrBranchName};
+use crate::flow::patch::fetched::{self, TaskOrBranch, TaskOrBranchName};
+use crate::flow::patch::{export, worktree_edits};
 use crate::ui::{self, escape};
 
 /// Check a task out in a git worktree, and print its path
@@ -36,6 +36,12 @@ pub fn run(invocation: &Invocation, Arguments { name, folder }: Arguments) -> Re
             omitted
                 .iter()
                 .for_each(|file| ui::detail(format!("without {}", file.path)));
+            if let TaskOrBranch::Task(stored) = &found {
+                ui::hint(format!(
+                    "if you edit it, `{}` takes your edits into the task",
+                    worktree_edits::take_command(&stored.task, &folder)
+                ));
+            }
         }
     }
     Ok(ui::output(

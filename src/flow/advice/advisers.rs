@@ -119,6 +119,16 @@ impl Advisers {
         })
     }
 
+    /// For running the tests that a task already has, with no call to a model.
+    pub fn without_models() -> Self {
+        Self {
+            runs_tests: true,
+            tester: None,
+            reviewer: None,
+            pending: None,
+        }
+    }
+
     /// Whether there are any tests to run or keep, or a reviewer to ask.
     pub fn have_work(&self, config: &Config, task: &Task) -> bool {
         (self.runs_tests && config.settings.test().is_some())

@@ -16,6 +16,7 @@ use ftl_repo::base::GateBase;
 use super::approve::{self, Answers};
 use super::fetched::TaskOrBranch;
 use super::moved::{self, MovedBranch};
+use super::worktree_edits::TaskWorktree;
 use crate::flow::context::Context;
 use crate::flow::records::tasks;
 use crate::flow::{Failure, Result};
@@ -181,9 +182,10 @@ pub fn worktree(
         &Vec::from_iter(parent),
         "FTL: an unapproved patch, without its held files",
     )?;
-    repo.publish(&[commit.0], || {
-        repo.add_worktree(folder, &commit.to_string())
-    })?;
+    repo.publish(&[commit.0], || repo.add_unapproved_worktree(folder, commit))?;
+    if let TaskOrBranch::Task(stored) = found {
+        TaskWorktree::start_watching(context, &stored.task, folder, commit)?;
+    }
     Ok(Some(patch.withheld().to_vec()))
 }
 

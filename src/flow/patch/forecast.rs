@@ -14,6 +14,20 @@ pub struct Patch {
 }
 
 /// Returns, for each patch, the paths in which it conflicts with the working tree as it is now.
-pub fn conflicts(_project: &Project, patches: &[Patch]) -> Result<Vec<Vec<RepoPath>>> {
-    Ok(vec![Vec::new(); patches.len()])
+///
+/// This is only a forecast, and applying makes the real merge. So a patch that cannot be compared,
+/// because a file is unreadable or a filter fails, has no conflicts here and hides no other's.
+pub fn conflicts(project: &Project, patches: &[Patch]) -> Result<Vec<Vec<RepoPath>>> {
+    if patches.is_empty() {
+        return Ok(Vec::new());
+    }
+    let repo = &project.repo;
+    let mut forecaster = repo.forecaster()?;
+    let mut compare = |patch: &Patch| {
+        forecaster.conflicts(repo.tree_of(patch.snapshot)?, repo.tree_of(patch.commit)?)
+    };
+    Ok(patches
+        .iter()
+        .map(|patch| compare(patch).unwrap_or_default())
+        .collect())
 }

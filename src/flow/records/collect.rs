@@ -34,6 +34,9 @@ struct Collector<'a> {
     gate: &'a Gate<'a>,
     /// Where the agent starts, which is made for it if the snapshot lacks it.
     start: RepoPath,
+    /// The user's files that came into the workspace after its checkout, and their folders. They
+    /// are read even if the gate would keep no change to them, to tell that there is none.
+    brought_in: &'a HashSet<RepoPath>,
     /// What is now at each path that may differ. Files are unread until `fetch`.
     found: BTreeMap<RepoPath, Option<Entry>>,
     executables: HashSet<RepoPath>,
@@ -63,12 +66,14 @@ pub fn raw_changes(
     base: &GateBase,
     gate: &Gate,
     start: RepoPath,
+    brought_in: &HashSet<RepoPath>,
 ) -> Result<RawChanges> {
     let mut collector = Collector {
         session,
         base,
         gate,
         start,
+        brought_in,
         found: BTreeMap::new(),
         executables: HashSet::new(),
         wanted: Vec::new(),
@@ -200,6 +205,7 @@ impl Collector<'_> {
         let is_litter = |start: &&str| path.as_bytes().starts_with(start.as_bytes());
         if found == ListedKind::Untouched
             || (SCRATCH_PREFIXES.iter().any(is_litter)
+                && !self.brought_in.contains(&path)
                 && self.base.node(&path).at(path.as_path())?.is_none())
         {
             return Ok(None);
@@ -211,7 +217,7 @@ impl Collector<'_> {
         let has_room = self.bytes_noted <= MAX_NOTED_BYTES
             || self.base.node(&path).at(path.as_path())?.is_some();
         let entry = match found {
-            ListedKind::Folder if has_room && self.gate.wants(&path, Shape::Folder)? => {
+            ListedKind::Folder if has_room && self.wants(&path, Shape::Folder)? => {
                 return Ok(Some(path));
             }
             ListedKind::Folder if self.is_empty_start_path(&path)? => return Ok(None),
@@ -220,7 +226,7 @@ impl Collector<'_> {
                 size, executable, ..
             } => {
                 let shape = Shape::File { size };
-                if has_room && self.gate.wants(&path, shape)? {
+                if has_room && self.wants(&path, shape)? {
                     self.want(&path, size, executable);
                 }
                 Entry::Unread(shape)
@@ -230,6 +236,10 @@ impl Collector<'_> {
         };
         self.found.insert(path, Some(entry));
         Ok(None)
+    }
+
+    fn wants(&self, path: &RepoPath, shape: Shape) -> Result<bool> {
+        Ok(self.brought_in.contains(path) || self.gate.wants(path, shape)?)
     }
 
     /// Whether `folder` exists only because FTL made it on the way to the agent's start folder.

@@ -1,12 +1,14 @@
 //! Turns the work of an agent that has ended into the task's pending commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use gix::ObjectId;
 
 use ftl_core::domain::change::{Change, Entry};
+use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::task::{Admissible, Outcome, Task};
-use ftl_core::domain::verdict::Finding;
+use ftl_core::domain::verdict::{Finding, Level};
 use ftl_core::trusted::gate::{Answers, CheckedPatch, Gate, GateContext};
 use ftl_repo::Repo;
 use ftl_repo::base::GateBase;
@@ -46,9 +48,10 @@ pub fn collect(
     let base = repo.base(snapshot, &task.left_out)?;
     let gate = Gate::new(&base, gate_context)?;
     let checkout = repo.base(repo.tree_of(task.resume.checkout)?, &task.left_out)?;
+    let brought_in = brought_in(repo, task)?;
     let read = |session: &Session| -> Result<_> {
         session.reset_read_limits();
-        let mut raw = raw_changes(session, &checkout, &gate, task.start_folder())?;
+        let mut raw = raw_changes(session, &checkout, &gate, task.start_folder(), &brought_in)?;
         let garbled = crate::flow::workspace::damage::withhold_garbled_files(
             context,
             store,
@@ -77,15 +80,18 @@ pub fn collect(
     let changes = against_snapshot(repo, task, &base, raw.changes)?;
     let (patch, tree) = repo.checked_tree(&gate, snapshot, changes)??;
     task.withheld = [patch.withheld(), &garbled].concat();
-    task.findings = patch.findings().to_vec();
-    cloud::check_with_guardrail(
-        context,
-        &gate_context.known,
-        patch.kept(),
-        &mut task.findings,
-    );
-    task.admissible.clear();
-    task.carried.clear();
+    task.admissible = save_admissible(store, &patch)?;
+    record_patch(context, gate_context, task, &patch, tree)?;
+    Ok(match (task.commit, has_packages, raw.has_used_git) {
+        (None, true, _) => Leftovers::Packages,
+        (None, _, true) => Leftovers::Commits,
+        _ => Leftovers::None,
+    })
+}
+
+/// Keeps a copy of each withheld change that `approve --allow` can admit, and lists them.
+pub fn save_admissible(store: &TaskStore, patch: &CheckedPatch) -> Result<Vec<Admissible>> {
+    let mut admissible = Vec::new();
     for change in patch.admissible() {
         let (sha256, executable) = match &change.new {
             Some(Entry::File {
@@ -95,13 +101,33 @@ pub fn collect(
             None => (None, false),
             Some(_) => continue,
         };
-        task.admissible.push(Admissible {
+        admissible.push(Admissible {
             path: change.path.clone(),
             sha256,
             executable,
         });
     }
+    Ok(admissible)
+}
 
+/// Makes `tree`, which the gate made of `patch`, the task's result, and records its findings.
+pub fn record_patch(
+    context: &Context,
+    gate_context: &GateContext,
+    task: &mut Task,
+    patch: &CheckedPatch,
+    tree: ObjectId,
+) -> Result<()> {
+    let repo = &context.repo;
+    task.findings = patch.findings().to_vec();
+    cloud::check_with_guardrail(
+        context,
+        &gate_context.known,
+        patch.kept(),
+        &mut task.findings,
+    );
+    block_conflict_markers(repo, task, tree)?;
+    task.carried.clear();
     if let Some(commit) = task.commit
         && repo.tree_of(commit)? != tree
     {
@@ -115,15 +141,55 @@ pub fn collect(
             .extend(carried.iter().flat_map(carried_findings));
         task.carried = transplant.carried;
     }
-    Ok(match (task.commit, has_packages, raw.has_used_git) {
-        (None, true, _) => Leftovers::Packages,
-        (None, _, true) => Leftovers::Commits,
-        _ => Leftovers::None,
-    })
+    Ok(())
+}
+
+/// Blocks each file of `tree` that still has the markers of a conflict. All changed files are
+/// searched, since a file may have been moved. A file that an approval skipped keeps its markers in
+/// the workspace, so earlier rounds count too.
+fn block_conflict_markers(repo: &Repo, task: &mut Task, tree: ObjectId) -> Result<()> {
+    if task.rounds().all(|round| round.unresolved.is_empty()) {
+        return Ok(());
+    }
+    task.unresolved.clear();
+    for file in repo.diff(repo.tree_of(task.snapshot)?, tree)? {
+        let Some(line) = repo.added_conflict_marker(&file)? else {
+            continue;
+        };
+        let message = format!(
+            "A conflict is not resolved; `ftl edit {0}` opens it, and `ftl sync {0} --resolve` asks the agent.",
+            task.name
+        );
+        task.findings.push(Finding {
+            level: Level::Block,
+            rule: RuleId::UNRESOLVED_CONFLICT,
+            path: Some(file.path.clone()),
+            line: Some(line),
+            message,
+        });
+        task.unresolved.push(file.path);
+    }
+    Ok(())
+}
+
+/// Returns the files that the snapshot has gained or changed since the workspace's checkout, with
+/// their folders.
+fn brought_in(repo: &Repo, task: &Task) -> Result<HashSet<RepoPath>> {
+    let mut paths = HashSet::new();
+    if task.resume.checkout != task.snapshot {
+        let checkout = repo.tree_of(task.resume.checkout)?;
+        for file in repo.diff(checkout, repo.tree_of(task.snapshot)?)? {
+            if file.new.is_some() {
+                paths.extend(file.path.ancestors());
+                paths.insert(file.path);
+            }
+        }
+    }
+    Ok(paths)
 }
 
 /// Turns changes relative to the workspace's checkout into changes relative to the task's snapshot.
-/// The two differ once a follow-up has come after an approval.
+/// The two differ once a follow-up has come after an approval, or a sync has moved the snapshot.
 fn against_snapshot(
     repo: &Repo,
     task: &Task,
@@ -137,8 +203,14 @@ fn against_snapshot(
         repo.tree_of(task.resume.checkout)?,
         repo.tree_of(task.snapshot)?,
     )?;
+    // A sync leaves the workspace's submodules as they were, and that is no change of the agent's.
+    let is_submodule = |change: &Change| {
+        matches!(change.new, Some(Entry::Gitlink { .. }))
+            || (change.new.is_none() && matches!(change.old, Some(Entry::Gitlink { .. })))
+    };
     let mut result: BTreeMap<_, _> = between
         .into_iter()
+        .filter(|change| !is_submodule(change))
         .map(|change| (change.path, change.old))
         .collect();
     // Tests that the user kept were never in the workspace, so the agent has not deleted them.
@@ -146,10 +218,15 @@ fn against_snapshot(
         .earlier
         .iter()
         .filter_map(|round| round.generated.as_ref());
-    let kept: Vec<_> = generated
+    // One that the user has since deleted by hand stays deleted.
+    let latest = repo.view(repo.tree_of(task.commit.unwrap_or(task.snapshot))?);
+    let mut kept = Vec::new();
+    for path in generated
         .filter(|tests| tests.kept)
         .flat_map(|tests| &tests.files)
-        .collect();
+    {
+        kept.extend(latest.get(path)?.map(|_| path));
+    }
     result.retain(|path, entry| entry.is_some() || !kept.contains(&path));
     result.extend(changes.into_iter().map(|change| (change.path, change.new)));
     let old = base.load(&result.keys().collect::<Vec<_>>())?;

@@ -78,6 +78,9 @@ constants! {
     GUARDRAIL = "guardrail";
     GUARDRAIL_ERROR = "guardrail-error";
 
+    // From `ftl sync` and `ftl edit`, about a merge that did not go through.
+    UNRESOLVED_CONFLICT = "unresolved-conflict";
+
     // From `ftl check`, about a commit's approval.
     APPROVAL_MISSING = "approval-missing";
     APPROVAL_MISMATCH = "approval-mismatch";

@@ -10,7 +10,7 @@ use super::Merged;
 use crate::tree::{Edits, Slot};
 use crate::{Repo, Result};
 
-const OURS: &str = "yours";
+pub(super) const OURS: &str = "yours";
 const BASE: &str = "base";
 /// The shortest abbreviation that git prints.
 const MIN_ID_LENGTH: usize = 4;

@@ -122,7 +122,12 @@ fn pack(listing: &Listing, from: &Session, area: Area, file: File) -> Result<Fil
     Ok(file)
 }
 
-fn append(archive: &mut Builder<impl io::Write>, path: &Path, item: LayerItem) -> io::Result<()> {
+/// Adds one file, link or folder to an archive that a sandbox will unpack.
+pub fn append(
+    archive: &mut Builder<impl io::Write>,
+    path: &Path,
+    item: LayerItem,
+) -> io::Result<()> {
     let mut header = Header::new_gnu();
     header.set_uid(0);
     header.set_gid(0);
@@ -164,15 +169,19 @@ fn append(archive: &mut Builder<impl io::Write>, path: &Path, item: LayerItem) -
 }
 
 /// Runs shell commands in a sandbox, at the top of its workspace or its home.
-struct AreaShell<'a> {
-    session: &'a Session,
-    area: Area,
-    runner: &'a Runner,
+pub struct AreaShell<'a> {
+    pub session: &'a Session,
+    pub area: Area,
+    pub runner: &'a Runner,
 }
 
 impl AreaShell<'_> {
     /// Runs `command` with `paths` as its arguments, unless there are none.
-    fn run_on<'p>(&self, command: &str, paths: impl Iterator<Item = &'p RepoPath>) -> Result<()> {
+    pub fn run_on<'p>(
+        &self,
+        command: &str,
+        paths: impl Iterator<Item = &'p RepoPath>,
+    ) -> Result<()> {
         let list: Vec<u8> = paths
             .flat_map(|path| path.as_bytes().iter().copied().chain([0]))
             .collect();
@@ -182,7 +191,7 @@ impl AreaShell<'_> {
         self.run(&format!("xargs -0 {command}"), io::Cursor::new(list))
     }
 
-    fn run(&self, script: &str, stdin: impl Read + Send + 'static) -> Result<()> {
+    pub fn run(&self, script: &str, stdin: impl Read + Send + 'static) -> Result<()> {
         let top = match self.area {
             Area::Workspace => WORKSPACE,
             Area::Home => HOME,
@@ -212,7 +221,7 @@ impl AreaShell<'_> {
                 "cannot copy the task's files: `{script}` failed in the sandbox"
             ))
             .details(String::from_utf8_lossy(&stderr).lines().take(5))
-            .hint("a fork needs sh, tar, xargs and rm there, and room on the disk")),
+            .hint("that needs sh, tar, xargs and rm there, and room on the disk")),
         }
     }
 }

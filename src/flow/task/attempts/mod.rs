@@ -4,6 +4,7 @@ mod copy_changes;
 mod fork;
 mod rank;
 
+pub(super) use self::copy_changes::{AreaShell, append};
 pub use self::fork::fork;
 pub use self::rank::{Ranked, difference, difference_text, rank};
 

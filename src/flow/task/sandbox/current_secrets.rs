@@ -29,6 +29,7 @@ use crate::flow::access::granted;
 use crate::flow::context::{Context, Project};
 use crate::flow::records::finish;
 use crate::flow::task::follow_up::start_new_patch;
+use crate::flow::task::revise::workspace::WorkspaceNotes;
 use crate::flow::task::turn::Turn;
 use crate::flow::workspace::environment::{self, transfer};
 use crate::flow::{Failure, Result};
@@ -119,7 +120,11 @@ pub fn keep_or_discard(
         remove_new_secrets(context, turn, task, &screen)?;
         return Ok(None);
     };
-    let Some(reason) = reason_to_replace(context, task, &store, &inputs.vault, &screen)? else {
+    let mut reason = reason_to_replace(context, task, &store, &inputs.vault, &screen)?;
+    if reason.is_none() {
+        reason = catch_up(context, turn, task, &store)?;
+    }
+    let Some(reason) = reason else {
         announce_layers(turn, &store);
         return Ok(Some(store));
     };
@@ -138,6 +143,23 @@ pub fn keep_or_discard(
     remove_new_secrets(context, turn, task, &screen)?;
     discard(store, Keep::Nothing)?;
     Ok(None)
+}
+
+/// Gives the workspace what an edit or a sync has not yet written there. If that fails, no turn may
+/// run in it: with `--fresh`, this returns the reason to replace it.
+fn catch_up(
+    context: &Context,
+    turn: &Turn,
+    task: &Task,
+    store: &TaskStore,
+) -> Result<Option<String>> {
+    match WorkspaceNotes::read(store)?.catch_up(context, store, task) {
+        Ok(()) => Ok(None),
+        Err(_) if turn.request.is_fresh => Ok(Some("cannot take the changes to its patch".into())),
+        Err(failure) => Err(failure.hint(
+            "the sandbox still lacks an edit or a sync; `--fresh` makes a new one from the patch",
+        )),
+    }
 }
 
 /// Returns why the sandbox is not safe for another turn, or None if it is safe.
@@ -174,6 +196,15 @@ fn holds_new_secret(
         || project.repo.capture_tree(checkout, screen)?.tree != checkout
     {
         return Ok(true);
+    }
+    for synced in WorkspaceNotes::read(store)?.snapshots {
+        // A snapshot that is gone cannot be shown to be free of secrets.
+        let Ok(tree) = project.repo.tree_of(synced) else {
+            return Ok(true);
+        };
+        if project.repo.capture_tree(tree, screen)?.tree != tree {
+            return Ok(true);
+        }
     }
     if given.known.as_deref() == Some(known.digest()) {
         return Ok(false);

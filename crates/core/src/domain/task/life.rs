@@ -8,8 +8,9 @@
 //!               └▶ Rejected ◀       └─────── new round ──────────┘
 //! ```
 //!
-//! A round is one patch with its review. A follow-up to an approved task starts a new round, and
-//! the finished one moves to `Task::earlier`.
+//! A round is one patch with its review. A follow-up or an edit to an approved task starts a new
+//! round, and the finished one moves to `Task::earlier`. An edit or a sync leaves a round pending
+//! or empty.
 
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,10 @@ use crate::domain::path::RepoPath;
 enum Transition {
     StartTurn,
     EndTurn {
+        has_patch: bool,
+    },
+    /// Changes the patch without a turn: by hand, or by a sync.
+    Revise {
         has_patch: bool,
     },
     Approve,
@@ -73,6 +78,8 @@ impl State {
             (Pending | Empty, Transition::StartTurn) => Some(Running),
             (Running, Transition::EndTurn { has_patch: true }) => Some(Pending),
             (Running, Transition::EndTurn { has_patch: false }) => Some(Empty),
+            (Pending | Empty, Transition::Revise { has_patch: true }) => Some(Pending),
+            (Pending | Empty, Transition::Revise { has_patch: false }) => Some(Empty),
             // An empty task may have withheld binaries that the approval admits.
             (Pending | Empty, Transition::Approve) => Some(Approved),
             (Running | Pending | Empty | Rejected, Transition::Reject) => Some(Rejected),
@@ -158,6 +165,16 @@ impl Task {
     pub fn end_turn(&mut self) -> Result<(), WrongState> {
         let has_patch = self.commit.is_some();
         self.advance(Transition::EndTurn { has_patch })
+    }
+
+    /// Accepts the patch that `commit` now holds, which no turn made. What the tests and the
+    /// reviewer said was about another patch, so it is dropped.
+    pub fn revise(&mut self) -> Result<(), WrongState> {
+        let has_patch = self.commit.is_some();
+        self.advance(Transition::Revise { has_patch })?;
+        self.tests.clear();
+        self.advice = None;
+        Ok(())
     }
 
     /// Goes back to the approved round before, if the present one leaves nothing to decide on.

@@ -47,6 +47,7 @@ fn each_id_that_code_names_is_in_the_rule_data() {
     let made_elsewhere = [
         RuleId::GUARDRAIL,
         RuleId::GUARDRAIL_ERROR,
+        RuleId::UNRESOLVED_CONFLICT,
         RuleId::APPROVAL_MISSING,
         RuleId::APPROVAL_MISMATCH,
         RuleId::APPROVAL_UNSIGNED,
