@@ -5,9 +5,12 @@
 
 mod code_line;
 mod hunks;
+mod partial;
+mod places;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
@@ -23,8 +26,12 @@ use ftl_core::trusted::gate::is_binary;
 
 use self::code_line::CodeLine;
 use self::hunks::Run;
+use self::partial::{Hunk, HunkKind, is_executable};
 use super::highlight::{Highlights, Source};
 use super::text::{Line, Row};
+
+pub use self::partial::{Edit, digest_of};
+pub use self::places::FileLine;
 
 /// How long to search for the shortest diffs. Files compared later get a diff that is correct, but
 /// may be longer.
@@ -56,6 +63,11 @@ pub struct FileDiff {
     line_count: usize,
     /// The width of the line numbers.
     digits: usize,
+    /// The file before and after the change.
+    entries: [Option<Entry>; 2],
+    hunks: Vec<Hunk>,
+    digest: OnceLock<String>,
+    hunk_digests: OnceLock<Vec<String>>,
 }
 
 /// Consecutive lines of a diff.
@@ -121,15 +133,59 @@ impl FileDiff {
             blocks: Vec::new(),
             line_count: 0,
             digits: 3,
+            entries: [old.cloned(), new.cloned()],
+            hunks: Vec::new(),
+            digest: OnceLock::new(),
+            hunk_digests: OnceLock::new(),
         };
-        if content_of(old) != content_of(new) {
+        let is_edited = content_of(old) != content_of(new);
+        let changes_mode = is_executable(old) != is_executable(new);
+        // Where a change has several parts, a rename and a new mode are hunks of their own.
+        let parts = [source.is_some(), changes_mode, is_edited];
+        if file.stays_a_file() && parts.iter().filter(|&&is_present| is_present).count() > 1 {
+            let kinds = source.map(|_| HunkKind::Rename).into_iter();
+            let kinds = kinds.chain(changes_mode.then_some(HunkKind::Mode));
+            for (kind, note) in kinds.zip(file.notes.clone()) {
+                file.start_hunk(kind);
+                file.push_remark(&format!("@@ {note} @@"));
+            }
+        }
+        if is_edited {
             file.compare(content_of(old), content_of(new), deadline);
+        }
+        if file.hunks.is_empty() {
+            file.start_hunk(HunkKind::Content);
         }
         file
     }
 
+    /// Whether there is an ordinary file on both sides of the change.
+    fn stays_a_file(&self) -> bool {
+        matches!(
+            self.entries,
+            [Some(Entry::File { .. }), Some(Entry::File { .. })]
+        )
+    }
+
+    fn start_hunk(&mut self, kind: HunkKind) {
+        let first_line = self.line_count;
+        self.hunks.push(Hunk { first_line, kind });
+    }
+
     fn compare(&mut self, old: Bytes, new: Bytes, deadline: Instant) {
-        let [before, after] = [old, new].map(readable_text);
+        let [before, after] = [old.clone(), new.clone()].map(readable_text);
+        let found = hunks::hunks(&before, &after, deadline);
+        let ranges: Vec<_> = found.iter().map(|hunk| hunks::line_ranges(hunk)).collect();
+        // Different bytes can look the same once escaped. Then the hunks are not the whole change.
+        let are_complete = || {
+            (before == old && after == new) || partial::without(&old, &new, ranges.iter()) == old
+        };
+        let is_divisible = self.stays_a_file()
+            && [&old, &new].iter().all(|bytes| has_plain_lines(bytes))
+            && are_complete();
+        if !is_divisible {
+            self.start_hunk(HunkKind::Content);
+        }
         if before == after {
             self.push_remark("The file changed, but it is binary or only its encoding differs.");
         }
@@ -140,7 +196,10 @@ impl FileDiff {
         }
         self.texts = [before.clone(), after.clone()];
         let mut end_of_additions = 0;
-        for hunk in hunks::hunks(&before, &after, deadline) {
+        for (hunk, ranges) in found.into_iter().zip(ranges) {
+            if is_divisible {
+                self.start_hunk(HunkKind::Lines(ranges));
+            }
             self.push_remark(&hunks::header(&hunk));
             for run in hunk {
                 if run.tag == ChangeTag::Insert {
@@ -292,14 +351,22 @@ fn content_of(entry: Option<&Entry>) -> Bytes {
     }
 }
 
+fn is_utf_16(bytes: &[u8]) -> bool {
+    encoding_rs::Encoding::for_bom(bytes).is_some_and(|(found, _)| found != encoding_rs::UTF_8)
+}
+
+/// Whether each line of `readable_text` stands for one line of the bytes.
+fn has_plain_lines(bytes: &[u8]) -> bool {
+    !is_binary(bytes) && !is_utf_16(bytes)
+}
+
 /// Converts a file's content to UTF-8 text. Invalid bytes are escaped, so that a change to one
 /// shows.
 fn readable_text(bytes: Bytes) -> Bytes {
     if is_binary(&bytes) {
         return format!("(binary, {} bytes)\n", bytes.len()).into();
     }
-    if encoding_rs::Encoding::for_bom(&bytes).is_some_and(|(found, _)| found != encoding_rs::UTF_8)
-    {
+    if is_utf_16(&bytes) {
         return text::decode(&bytes).into_owned().into();
     }
     if str::from_utf8(&bytes).is_ok() {

@@ -69,7 +69,22 @@ impl Row {
         self.0.iter().map(paint).collect()
     }
 
-    #[cfg(test)]
+    /// Underlines the row, and points at it from its first cell, which shows without colour too. The
+    /// pointer covers only a blank or a bar of the margin.
+    pub fn with_cursor(&self) -> Self {
+        let mut characters = self.characters().peekable();
+        let is_margin = |(character, _): &(char, _)| " ─│█░".contains(*character);
+        let mut row = Self::default();
+        if characters.next_if(is_margin).is_some() || self.0.is_empty() {
+            row.push("▸", &Style::new().bold());
+        }
+        for (character, style) in characters {
+            let style = style.clone().underlined();
+            row.push(character.encode_utf8(&mut [0; 4]), &style);
+        }
+        row
+    }
+
     pub fn plain(&self) -> String {
         self.characters().map(|(character, _)| character).collect()
     }
@@ -102,6 +117,26 @@ impl Line {
     pub fn labelled(self, label: Row) -> Self {
         let indent = Row::new(&" ".repeat(label.width()), &Style::new());
         self.with_margins(label, indent)
+    }
+
+    /// Appends `text`.
+    pub fn then(mut self, text: &str, style: &Style) -> Self {
+        self.text = self.text.then(text, style);
+        self
+    }
+
+    pub fn dimmed(mut self) -> Self {
+        for row in [&mut self.margin, &mut self.later_margin, &mut self.text] {
+            for (_, style) in &mut row.0 {
+                *style = style.clone().dim();
+            }
+        }
+        self
+    }
+
+    /// The text, without its margin or styles.
+    pub fn plain(&self) -> String {
+        self.text.plain()
     }
 
     /// Wraps the line to `width`. There is always at least one row, and no character is lost.

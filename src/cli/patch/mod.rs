@@ -6,8 +6,12 @@ mod check;
 mod choose_hunks;
 mod export;
 mod hooks;
+mod recheck;
 pub(super) mod reject;
 pub mod review;
+mod review_task;
+mod saved_marks;
+mod task_document;
 pub mod undo;
 mod worktree;
 

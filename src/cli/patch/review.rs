@@ -1,21 +1,17 @@
+use std::io;
 use std::sync::mpsc::channel;
-
-use signal_hook::consts::SIGTERM;
 
 use ftl_core::domain::change::Change;
 use ftl_core::domain::id::Token;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::task::{State, Task};
-use ftl_core::domain::verdict::{Finding, Level};
 use ftl_repo::tasks::Stored;
 
-use super::{apply, approve, reject};
-use crate::cli::access::trust::{load_trusted, trusted_context};
-use crate::cli::task::start;
-use crate::flow::advice::{self, QuestionAnswerer};
+use super::{apply, approve, review_task, task_document};
+use crate::cli::access::trust::trusted_context;
+use crate::flow::advice::QuestionAnswerer;
 use crate::flow::context::{Context, Invocation, Project};
-use crate::flow::failure::Exit;
 use crate::flow::interrupt::DeferSignalsGuard;
 use crate::flow::patch::apply::{self as applying, ApplyOptions};
 use crate::flow::patch::approve::Answers;
@@ -27,10 +23,8 @@ use crate::flow::patch::{earlier, shown};
 use crate::flow::records::tasks;
 use crate::flow::task::Conversation;
 use crate::flow::{Failure, Result};
-use crate::ui::review::{Decision, Exchange, Origin, Reply, ReviewDocument};
-use crate::ui::signal::SignalFlag;
-use crate::ui::summary::{self, Length};
-use crate::ui::{self, To, diff};
+use crate::ui::review::{Decision, Exchange, Origin, Reply, ReviewDocument, Save};
+use crate::ui::{self, To, diff, summary};
 
 /// Read a task's patch, then approve or reject it
 #[derive(clap::Args)]
@@ -46,13 +40,13 @@ pub fn run(invocation: &Invocation, Arguments { name }: Arguments) -> Result<()>
         TaskOrBranch::Task(stored) => stored,
         TaskOrBranch::Branch(branch) => return review_fetched(&context, &branch),
     };
-    let name = name.name;
+    tasks::require_idle(&stored.task)?;
+    let name = stored.task.name.clone();
     if let Some(moved) = MovedBranch::find_needing_approval(&context, &stored.task)? {
         return review_moved(&context, &mut stored, &moved);
     }
     match stored.task.state {
         State::Pending => review(&context, &mut stored),
-        State::Running => Err(tasks::still_running(&name)),
         state => Err(
             Failure::refused(format!("`{name}` is {state}, not pending")).hint(format!(
                 "see it with `ftl show {name}` and `ftl diff {name}`"
@@ -80,75 +74,15 @@ pub fn review_in(
     stored: &mut Stored,
     conversation: &mut Conversation,
 ) -> Result<()> {
-    let name = stored.task.name.clone();
-    let mut notice = None;
-    loop {
-        let is_pending = stored.task.state == State::Pending;
-        if !is_pending || ui::review::has_screen() {
-            // The summary stays in the terminal after the review screen closes.
-            let summary = summary::render(&stored.task, Length::Short, To::Stderr);
-            To::Stderr.write(format!("\n{summary}"));
-        }
-        if !is_pending {
-            return Ok(());
-        }
-        let (mut document, patch) = document_of(context, &stored.task)?;
-        document.notice = notice.take();
-        let id = Some(&stored.task.id);
-        let brief = stored.task.brief();
-        let decision = ask_for_decision(context, &mut document, id, &brief, &patch)?;
-        match &decision {
-            Decision::Leave => return Ok(()),
-            Decision::FollowUp(text) => {
-                ui::heading(&format!("Follow-up: {text}"));
-                let termination = SignalFlag::new(SIGTERM).doing("handle signals")?;
-                // Reload the settings, because an answer to a network question may have added a rule.
-                let result = load_trusted(context).and_then(|reloaded| {
-                    start::send_to_agent(&reloaded, conversation, Some(&name), text)
-                });
-                match result {
-                    // The turn caught SIGTERM in order to save its work, so FTL must exit here.
-                    // After Ctrl-C, the review opens again.
-                    _ if termination.was_received() => return Err(Failure::interrupted()),
-                    Ok(followed) => *stored = followed,
-                    Err(failure) if failure.exit == Exit::Interrupted => return Err(failure),
-                    Err(failure) => {
-                        crate::cli::warn_of(&failure);
-                        notice = Some(format!("The follow-up failed: {}", failure.message));
-                        *stored = tasks::find(context, &name)?;
-                    }
-                }
-                continue;
-            }
-            Decision::Reject => {
-                conversation.close();
-                reject::reject(context, &name)?;
-                *stored = tasks::find(context, &name)?;
-                return Ok(());
-            }
-            Decision::Apply | Decision::Branch => conversation.close(),
-        }
-        if document.keeps_tests {
-            let seen = stored.task.findings.clone();
-            advice::keep_tests(context, stored)?;
-            let is_new_obstacle =
-                |found: &Finding| found.level != Level::Warn && !seen.contains(found);
-            if stored.task.findings.iter().any(is_new_obstacle) {
-                notice = Some("The gate stopped a generated test. Review the patch again.".into());
-                continue;
-            }
-        }
-        let answers = document.answers();
-        // Free the memory first, because approval loads the same files again.
-        drop((document, patch));
-        approve::approve(context, stored, answers)?;
-        // If the user had changed the branch, the follow-up went on top of those changes, which
-        // still need their own review.
-        if let Some(moved) = MovedBranch::find_needing_approval(context, &stored.task)? {
-            return review_moved(context, stored, &moved);
-        }
-        return apply_if_chosen(context, stored, &decision);
+    let Some(decision) = review_task::run(context, stored, conversation)? else {
+        return Ok(());
+    };
+    // If the user had changed the branch, the follow-up went on top of those changes, which still
+    // need their own review.
+    if let Some(moved) = MovedBranch::find_needing_approval(context, &stored.task)? {
+        return review_moved(context, stored, &moved);
     }
+    apply_if_chosen(context, stored, &decision)
 }
 
 /// Applies an approved task, unless the user chose to approve it only to its branch.
@@ -163,34 +97,19 @@ fn apply_if_chosen(context: &Context, stored: &mut Stored, decision: &Decision) 
 
 /// Prints what a review would show, and asks nothing.
 pub fn present(project: &Project, task: &Task) -> Result<()> {
-    document_of(project, task)?.0.print(To::Stderr);
+    task_document::build(project, task)?.0.print(To::Stderr);
     Ok(())
-}
-
-/// Builds what the review shows, and also returns the patch.
-fn document_of(project: &Project, task: &Task) -> Result<(ReviewDocument, Vec<Change>)> {
-    let contents = tasks::contents(project, task)?;
-    let mut document = ReviewDocument::new(task.name.to_string(), &task.findings);
-    document.summary = summary::task_lines(task, Length::Review);
-    document.details = summary::details(task);
-    document.takes_follow_ups = true;
-    document.add(Origin::Patch, diff::files(&contents.patch, &task.changes));
-    document.add(Origin::Carried, diff::files(&contents.carried, &[]));
-    if task.generated.as_ref().is_some_and(|tests| !tests.kept) {
-        let tests = advice::generated_files(project, task)?;
-        document.add(Origin::Generated, diff::files(&tests, &[]));
-    }
-    Ok((document, contents.patch))
 }
 
 /// Shows the review until the user decides. The user can ask a model about `patch`, and `brief`
 /// tells that model what the patch was meant to do.
-fn ask_for_decision(
+pub(super) fn ask_for_decision(
     context: &Context,
     document: &mut ReviewDocument,
     task: Option<&Token>,
     brief: &str,
     patch: &[Change],
+    save: Save,
 ) -> Result<Decision> {
     let ask = |earlier: &[Exchange], question: &str| {
         let (sender, replies) = channel();
@@ -208,12 +127,17 @@ fn ask_for_decision(
         replies
     };
     if !ui::review::has_screen() {
-        return Ok(ui::review::by_lines(document, &ask).doing("show the review")?);
+        return match ui::review::by_lines(document, &ask, save) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                Err(Failure::usage(error).hint("the line `/help` lists the review's commands"))
+            }
+            other => Ok(other.doing("show the review")?),
+        };
     }
     let pager = context.repo.pager()?;
     // The screen handles signals itself, so that it can restore the terminal.
     let _deferred = DeferSignalsGuard::new();
-    Ok(ui::review::on_screen(document, &pager, &ask).doing("show the review")?)
+    Ok(ui::review::on_screen(document, &pager, &ask, save).doing("show the review")?)
 }
 
 /// Reviews a branch. If the user approves it, returns the decision and the answers for its files.
@@ -235,7 +159,10 @@ fn review_branch(
         .extend(summary::gate(&reading.withheld, &reading.findings));
     document.add(Origin::Patch, diff::files(&reading.patch, &reading.summary));
     document.add(Origin::Reverted, diff::files(taken_back, &[]));
-    let decision = ask_for_decision(context, &mut document, None, &branch.text, &reading.patch)?;
+    // A branch's marks are not kept, since it need not have a task to keep them with.
+    let forget = &mut |_| Ok(());
+    let patch = &reading.patch;
+    let decision = ask_for_decision(context, &mut document, None, &branch.text, patch, forget)?;
     if matches!(decision, Decision::Apply | Decision::Branch) {
         return Ok(Some((decision, document.answers())));
     }

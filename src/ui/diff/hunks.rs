@@ -184,16 +184,21 @@ pub fn hunks(old: &[u8], new: &[u8], deadline: Instant) -> Vec<Vec<Run>> {
     hunks
 }
 
-/// A hunk's header, such as `@@ -1,4 +1,5 @@`.
-pub fn header(hunk: &[Run]) -> String {
-    let [old, new] = [(0, ChangeTag::Insert), (1, ChangeTag::Delete)].map(|(side, other)| {
+/// The indexes of a hunk's lines in the old text and in the new.
+pub fn line_ranges(hunk: &[Run]) -> [Range<usize>; 2] {
+    [(0, ChangeTag::Insert), (1, ChangeTag::Delete)].map(|(side, other)| {
         let before = hunk.first().map_or(0, |run| run.lines_before[side]);
         let own = hunk.iter().filter(|run| run.tag != other);
-        match own.map(|run| run.lines).sum() {
-            0 => format!("{before},0"),
-            1 => format!("{}", before + 1),
-            count @ 2_usize.. => format!("{},{count}", before + 1),
-        }
+        before..before + own.map(|run| run.lines).sum::<usize>()
+    })
+}
+
+/// A hunk's header, such as `@@ -1,4 +1,5 @@`.
+pub fn header(hunk: &[Run]) -> String {
+    let [old, new] = line_ranges(hunk).map(|lines| match lines.len() {
+        0 => format!("{},0", lines.start),
+        1 => format!("{}", lines.start + 1),
+        count => format!("{},{count}", lines.start + 1),
     });
     format!("@@ -{old} +{new} @@")
 }

@@ -6,13 +6,15 @@ use std::io;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
-use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use crossterm::terminal::{disable_raw_mode, enable_raw_mode};
+use rustix::process::{Signal, kill_current_process_group};
 use rustix::termios::{QueueSelector, tcflush};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGTSTP};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::events::{self, Events};
 use super::screen::{Action, Input, Screen};
-use super::{Ask, Decision, Reply, ReviewDocument};
+use super::{Ask, Decision, Reply, ReviewDocument, Save};
 use crate::ui::highlight::Highlighter;
 use crate::ui::keyboard::PAUSE;
 use crate::ui::signal::SignalFlag;
@@ -34,29 +36,56 @@ struct Display {
 
 /// Runs the review on the full screen. The answers about single files are left in `document`.
 ///
-/// Ctrl-C gives an `Interrupted` error. The caller must keep SIGINT and SIGTERM from ending FTL at
-/// once.
-pub fn on_screen(document: &mut ReviewDocument, pager: &str, ask: Ask) -> io::Result<Decision> {
-    let termination = SignalFlag::new(SIGTERM)?;
-    let highlighter = To::Stderr.has_colours().then(Highlighter::start);
+/// Ctrl-C, SIGTERM and a closed terminal give an `Interrupted` error. The caller must keep signals
+/// from ending FTL at once.
+pub fn on_screen(
+    document: &mut ReviewDocument,
+    pager: &str,
+    ask: Ask,
+    save: Save,
+) -> io::Result<Decision> {
     let mut screen = Screen::new(document, terminal_size());
-    let mut display = Display::enter()?;
+    let result = run(&mut screen, pager, ask, save);
+    screen.keep_unfinished_comment();
+    if let Some(Err(why)) = document.take_unsaved_marks().map(save) {
+        crate::ui::warn(why);
+    }
+    // Whichever call was the first to fail on a closed terminal, the user has simply left.
+    result.map_err(|error| {
+        if events::is_terminal_closed() {
+            io::ErrorKind::Interrupted.into()
+        } else {
+            error
+        }
+    })
+}
+
+fn run(screen: &mut Screen, pager: &str, ask: Ask, save: Save) -> io::Result<Decision> {
+    let endings = [SignalFlag::new(SIGTERM)?, SignalFlag::new(SIGHUP)?];
+    let highlighter = To::Stderr.has_colours().then(Highlighter::start);
+    let events = Events::start();
+    let mut display = Display::enter(&events)?;
     let mut replies = None;
     let mut last_key: Option<Instant> = None;
     let mut needs_redraw = true;
-    while !termination.was_received() && !display.interrupt.was_received() {
+    while !endings.iter().any(SignalFlag::was_received) && !display.interrupt.was_received() {
         if screen.size != terminal_size() {
             screen.size = terminal_size();
             needs_redraw = true;
             display.shown.clear();
         }
-        needs_redraw |= receive_replies(&mut screen, &mut replies);
+        needs_redraw |= receive_replies(screen, &mut replies);
+        if let Some(Err(why)) = screen.document.take_unsaved_marks().map(&mut *save) {
+            screen.note = Some(why);
+        }
         if let Some(highlighter) = &highlighter {
             for section in screen.visible_sections() {
                 screen.document.request_highlights(section, highlighter);
             }
-            for (index, highlights) in highlighter.results.try_iter() {
-                screen.document.files[index].diff.highlights = highlights;
+            for (number, highlights) in highlighter.results.try_iter() {
+                if let Some(diff) = screen.document.numbered_diff(number) {
+                    diff.highlights = highlights;
+                }
                 needs_redraw = true;
             }
         }
@@ -64,8 +93,7 @@ pub fn on_screen(document: &mut ReviewDocument, pager: &str, ask: Ask) -> io::Re
             display.draw(screen.frame());
         }
 
-        let event = event::poll(TICK)?.then(event::read).transpose()?;
-        let input = match event {
+        let input = match events.next(TICK)? {
             Some(Event::Resize(..)) => {
                 display.shown.clear();
                 needs_redraw = true;
@@ -87,15 +115,16 @@ pub fn on_screen(document: &mut ReviewDocument, pager: &str, ask: Ask) -> io::Re
             Some(Action::Redraw) => display.shown.clear(),
             Some(Action::Suspend) => {
                 drop(display);
-                signal_hook::low_level::raise(SIGTSTP)?;
-                display = Display::enter()?;
+                // The user's shell waits for the whole job, and this process may be only part of it.
+                kill_current_process_group(Signal::TSTP)?;
+                display = Display::enter(&events)?;
             }
             Some(Action::OpenPager) => {
                 let text = screen.document.render(To::Stderr);
                 drop(display);
                 let shown = pager::show(pager, pager::ALWAYS_WAIT, &text, To::Stderr);
                 screen.note = shown.err().map(|error| error.to_string());
-                display = Display::enter()?;
+                display = Display::enter(&events)?;
             }
         }
     }
@@ -153,7 +182,7 @@ fn to_input(event: Event) -> Input {
 
 impl Display {
     /// Takes over the terminal, and drops the keys typed so far.
-    fn enter() -> io::Result<Self> {
+    fn enter(events: &Events) -> io::Result<Self> {
         let display = Self {
             shown: Vec::new(),
             interrupt: SignalFlag::new(SIGINT)?,
@@ -161,9 +190,7 @@ impl Display {
         enable_raw_mode()?;
         To::Stderr.write(ENTER_SCREEN);
         tcflush(io::stdin(), QueueSelector::IFlush)?;
-        while event::poll(Duration::ZERO)? {
-            event::read()?;
-        }
+        while events.next(Duration::ZERO)?.is_some() {}
         Ok(display)
     }
 

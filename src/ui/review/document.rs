@@ -1,7 +1,13 @@
-//! What one review shows, and what the user has answered about each file. A follow-up gets a new
-//! document, so an answer never applies to a patch other than the one it was given for.
+//! What one review shows, and what the user has marked in it.
+
+mod choices;
+mod comments;
+mod find;
+mod layout;
+mod marks;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use console::Style;
@@ -9,13 +15,16 @@ use console::Style;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Status;
 use ftl_core::domain::verdict::{Finding, Level};
-use ftl_core::trusted::gate::Answers;
 
 use super::view::Document;
 use crate::ui::diff::FileDiff;
 use crate::ui::highlight::Highlighter;
-use crate::ui::text::{self, Line, Row};
-use crate::ui::{To, escape, summary};
+use crate::ui::text::{self, Line};
+use crate::ui::{To, summary};
+
+pub(super) use self::choices::OpenFinding;
+pub(super) use self::comments::Comment;
+pub use self::marks::Marks;
 
 /// How long printing waits for syntax highlighting. Files that are not ready are printed without
 /// it.
@@ -42,6 +51,11 @@ pub(super) struct ReviewedFile {
     pub diff: FileDiff,
     origin: Origin,
     findings: Vec<Finding>,
+    /// The hunks that the user has answered for, each with whether it was accepted.
+    hunks: BTreeMap<usize, bool>,
+    /// The comments to show, in order: the line that each one follows, counted without comments,
+    /// and its index among the document's comments.
+    comment_lines: Vec<(usize, usize)>,
 }
 
 /// The content of a review, and the user's answers so far.
@@ -57,30 +71,29 @@ pub struct ReviewDocument {
     pub details: Vec<Line>,
     /// A message that says why the review has opened again.
     pub notice: Option<String>,
-    pub takes_follow_ups: bool,
+    /// The file at which the review opens, if not at its summary.
+    pub opens_at: Option<RepoPath>,
+    /// Whether the patch is a pending task's. Only then can it take follow-ups, comments and edits,
+    /// or lose single hunks.
+    pub can_be_changed: bool,
+    /// Whether the user's last change to the patch can be taken back.
+    pub can_undo: bool,
     /// Whether the user wants the generated tests added to the patch.
     pub keeps_tests: bool,
     pub(super) files: Vec<ReviewedFile>,
+    /// What has changed since the latest follow-up began, if there has been one.
+    last_turn: Option<Vec<ReviewedFile>>,
+    /// Whether the sections show `last_turn` in place of `files`.
+    pub(super) shows_last_turn: bool,
+    /// The indexes of the `files` that have each path.
+    by_path: BTreeMap<RepoPath, Vec<usize>>,
     findings: BTreeMap<RepoPath, Vec<Finding>>,
     accepted: BTreeSet<RepoPath>,
     skipped: BTreeSet<RepoPath>,
-}
-
-/// A block or a hold that the user has not answered yet, and that prevents approval.
-#[derive(Clone, PartialEq, Eq)]
-pub(super) struct OpenFinding {
-    pub path: RepoPath,
-    pub level: Level,
-}
-
-impl OpenFinding {
-    /// The question to ask, which is printed after the path.
-    pub fn question(&self) -> &'static str {
-        match self.level {
-            Level::Block => "is blocked. Approve the rest without it?",
-            _ => "is held. Allow it? If not, it is skipped.",
-        }
-    }
+    /// The accepted and skipped paths that the user marked in an earlier review.
+    restored: BTreeSet<RepoPath>,
+    pub(super) comments: Vec<Comment>,
+    has_unsaved_marks: bool,
 }
 
 impl ReviewDocument {
@@ -103,27 +116,54 @@ impl ReviewDocument {
 
     pub fn add(&mut self, origin: Origin, diffs: Vec<FileDiff>) {
         for diff in diffs {
-            let findings = diff.paths().filter_map(|path| self.findings.get(path));
-            self.files.push(ReviewedFile {
-                findings: findings.flatten().cloned().collect(),
-                diff,
-                origin,
-            });
+            for path in diff.paths() {
+                let indexes = self.by_path.entry(path.clone()).or_default();
+                indexes.push(self.files.len());
+            }
+            self.files.push(self.reviewed(origin, diff));
         }
     }
 
-    /// The user's answers, for the gate. Only held files are listed as allowed, because accepting
-    /// any other file must not admit a withheld binary.
-    pub fn answers(&self) -> Answers {
-        let is_held = |path: &&RepoPath| self.strictest_level(path) == Some(Level::Hold);
-        let allowed = self.accepted.iter().filter(is_held);
-        Answers {
-            allow: allowed
-                .filter(|path| !self.is_skipped(path))
-                .cloned()
-                .collect(),
-            skip: self.skipped.iter().cloned().collect(),
+    /// Sets what has changed since the latest follow-up began.
+    pub fn set_last_turn(&mut self, diffs: Vec<FileDiff>) {
+        let reviewed = |diff| self.reviewed(Origin::Patch, diff);
+        self.last_turn = Some(diffs.into_iter().map(reviewed).collect());
+    }
+
+    fn reviewed(&self, origin: Origin, diff: FileDiff) -> ReviewedFile {
+        let findings = diff.paths().filter_map(|path| self.findings.get(path));
+        ReviewedFile {
+            findings: findings.flatten().cloned().collect(),
+            diff,
+            origin,
+            hunks: BTreeMap::new(),
+            comment_lines: Vec::new(),
         }
+    }
+
+    /// Puts a line above the summary, for something that the user must know before reading on.
+    pub fn add_caution(&mut self, label: &str, text: &str) {
+        let style = Style::new().yellow();
+        let line = Line::prose(text, &style).labelled(summary::label(label, &style));
+        self.summary.insert(0, line);
+    }
+
+    pub(super) fn has_last_turn(&self) -> bool {
+        self.last_turn.is_some()
+    }
+
+    /// The files that the sections show at present.
+    pub(super) fn shown_files(&self) -> &[ReviewedFile] {
+        let last_turn = self.last_turn.as_ref().filter(|_| self.shows_last_turn);
+        last_turn.unwrap_or(&self.files)
+    }
+
+    /// The diff with this number for the highlighter, which counts the last turn's files after the
+    /// patch's.
+    pub(super) fn numbered_diff(&mut self, number: usize) -> Option<&mut FileDiff> {
+        let last_turn = self.last_turn.iter_mut().flatten();
+        let file = self.files.iter_mut().chain(last_turn).nth(number)?;
+        Some(&mut file.diff)
     }
 
     /// The whole document as text, for a stream or a pager.
@@ -144,9 +184,12 @@ impl ReviewDocument {
     }
 
     pub(super) fn print_section(&self, section: usize, to: To) {
-        let length = self.line_count(section);
-        for start in (0..length).step_by(LINES_PER_WRITE) {
-            let indexes = start..length.min(start + LINES_PER_WRITE);
+        self.print_lines(section, 0..self.line_count(section), to);
+    }
+
+    pub(super) fn print_lines(&self, section: usize, lines: Range<usize>, to: To) {
+        for start in lines.clone().step_by(LINES_PER_WRITE) {
+            let indexes = start..lines.end.min(start + LINES_PER_WRITE);
             to.write(text::paint(
                 indexes.map(|index| self.line(section, index)),
                 to,
@@ -154,7 +197,7 @@ impl ReviewDocument {
         }
     }
 
-    fn highlight_all(&mut self, to: To) {
+    pub(super) fn highlight_all(&mut self, to: To) {
         if !to.has_colours() {
             return;
         }
@@ -165,8 +208,10 @@ impl ReviewDocument {
             .count();
         for _ in 0..requested {
             let time_left = deadline.saturating_duration_since(Instant::now());
-            if let Ok((index, highlights)) = highlighter.results.recv_timeout(time_left) {
-                self.files[index].diff.highlights = highlights;
+            if let Ok((number, highlights)) = highlighter.results.recv_timeout(time_left)
+                && let Some(diff) = self.numbered_diff(number)
+            {
+                diff.highlights = highlights;
             }
         }
     }
@@ -178,112 +223,24 @@ impl ReviewDocument {
 
     /// Sends a section's file to the highlighter. Returns false if there was nothing left to send.
     pub(super) fn request_highlights(&mut self, section: usize, highlighter: &Highlighter) -> bool {
-        let Some(index) = section.checked_sub(1) else {
+        if self.file(section).is_none() {
             return false;
-        };
+        }
+        let number = section - 1 + usize::from(self.shows_last_turn) * self.files.len();
         let source = self
-            .files
-            .get_mut(index)
-            .and_then(|file| file.diff.source.take());
-        source.is_some_and(|source| highlighter.sources.send((index, source)).is_ok())
+            .numbered_diff(number)
+            .and_then(|diff| diff.source.take());
+        source.is_some_and(|source| highlighter.sources.send((number, source)).is_ok())
     }
 
     /// The file that a section shows, if it shows one.
     pub(super) fn file(&self, section: usize) -> Option<&ReviewedFile> {
-        self.files.get(section.checked_sub(1)?)
+        self.shown_files().get(section.checked_sub(1)?)
     }
 
     pub(super) fn section_of(&self, path: &RepoPath) -> Option<usize> {
         let has_path = |file: &ReviewedFile| file.diff.paths().any(|own| own == path);
-        Some(self.files.iter().position(has_path)? + 1)
-    }
-
-    pub(super) fn is_held(&self, section: usize) -> bool {
-        let is_held = |path: &RepoPath| self.strictest_level(path) == Some(Level::Hold);
-        self.file(section)
-            .is_some_and(|file| file.diff.paths().any(is_held))
-    }
-
-    /// Accepts or skips a section's file. Returns a message that says what was done, or why nothing
-    /// was.
-    pub(super) fn choose(&mut self, section: usize, accepts: bool) -> Result<String, &'static str> {
-        let file = self
-            .file(section)
-            .ok_or("Move to a file first, with n or p.")?;
-        if file.origin == Origin::Generated {
-            return Ok(self.keep_tests(accepts).into());
-        }
-        let paths: Vec<_> = file.diff.paths().cloned().collect();
-        let is_blocked = paths
-            .iter()
-            .any(|path| self.strictest_level(path) == Some(Level::Block));
-        if accepts && is_blocked {
-            return Err("A blocked file cannot be accepted. Skip it, or have the agent fix it.");
-        }
-        let verb = if accepts { "Accepted" } else { "Skipped" };
-        let done = format!("{verb} {}.", file.diff.change.path);
-        for path in paths {
-            self.set_accepted(path, accepts);
-        }
-        Ok(done)
-    }
-
-    pub(super) fn keep_tests(&mut self, keeps: bool) -> &'static str {
-        self.keeps_tests = keeps;
-        if keeps {
-            "The generated tests will join the patch."
-        } else {
-            "The generated tests will stay out of the patch."
-        }
-    }
-
-    fn set_accepted(&mut self, path: RepoPath, accepts: bool) {
-        if accepts {
-            self.skipped.remove(&path);
-            self.accepted.insert(path);
-        } else {
-            self.accepted.remove(&path);
-            self.skipped.insert(path);
-        }
-    }
-
-    /// The first block or hold that still needs an answer.
-    pub(super) fn open_finding(&self) -> Option<OpenFinding> {
-        self.findings.keys().find_map(|path| {
-            let level = self
-                .strictest_level(path)
-                .filter(|&level| level != Level::Warn)?;
-            let is_open = !self.is_skipped(path) && !self.accepted.contains(path);
-            let path = path.clone();
-            is_open.then_some(OpenFinding { path, level })
-        })
-    }
-
-    /// Records the answer to a finding's question, and returns whether that resolves the finding.
-    pub(super) fn answer(&mut self, finding: OpenFinding, is_yes: bool) -> bool {
-        if finding.level == Level::Hold {
-            self.set_accepted(finding.path, is_yes);
-            return true;
-        }
-        // For a block, a yes means to approve the rest without this file.
-        if is_yes {
-            self.set_accepted(finding.path, false);
-        }
-        is_yes
-    }
-
-    pub(super) fn has_tests(&self) -> bool {
-        self.files
-            .iter()
-            .any(|file| file.origin == Origin::Generated)
-    }
-
-    pub(super) fn is_all_skipped(&self) -> bool {
-        let is_out = |file: &ReviewedFile| match file.origin {
-            Origin::Generated => !self.keeps_tests,
-            _ => file.diff.paths().any(|path| self.is_skipped(path)),
-        };
-        self.files.iter().all(is_out)
+        Some(self.shown_files().iter().position(has_path)? + 1)
     }
 
     /// The counts that the user must not miss, such as `4 changed, 1 deleted, 1 held`. They are
@@ -300,13 +257,16 @@ impl ReviewDocument {
                 .filter(move |path| self.strictest_level(path) == Some(level))
         };
         let deleted = files().filter(|file| file.diff.change.status == Status::Deleted);
-        let skipped = files().filter(|file| file.diff.paths().any(|path| self.is_skipped(path)));
+        let skipped = files().filter(|file| self.is_file_skipped(file));
+        let partial = files().filter(|file| self.is_partial(file));
         let counts = [
             (files().count(), "changed"),
             (deleted.count(), "deleted"),
             (at(Level::Block).count(), "blocked"),
             (at(Level::Hold).count(), "held"),
             (skipped.count(), "skipped"),
+            (partial.count(), "partial"),
+            (self.comments.len(), "commented"),
         ];
         let present = counts.iter().filter(|(count, _)| *count > 0);
         let words: Vec<_> = present
@@ -321,133 +281,5 @@ impl ReviewDocument {
             .iter()
             .map(|finding| finding.level)
             .min()
-    }
-
-    /// Whether `path` or a path above it is skipped. The gate does the same: skipping a file also
-    /// skips a folder of the same name.
-    fn is_skipped(&self, path: &RepoPath) -> bool {
-        self.skipped.contains(path) || path.ancestors().any(|above| self.skipped.contains(&above))
-    }
-
-    /// Appends the file's counts of added and removed lines to `row`, and a status such as
-    /// `[held]`.
-    fn with_status(&self, row: Row, file: &ReviewedFile) -> Line {
-        let diff = &file.diff;
-        let plain = Style::new();
-        let level = diff
-            .paths()
-            .filter_map(|path| self.strictest_level(path))
-            .min();
-        let is_accepted = diff.paths().any(|path| self.accepted.contains(path));
-        let (status, style) = match (file.origin, level) {
-            (Origin::Generated, _) if self.keeps_tests => ("kept", Style::new().green()),
-            (Origin::Generated, _) => ("not kept", Style::new().dim()),
-            _ if diff.paths().any(|path| self.is_skipped(path)) => {
-                ("skipped", Style::new().magenta())
-            }
-            (_, Some(Level::Block)) => ("blocked", Style::new().red()),
-            _ if is_accepted => ("accepted", Style::new().green()),
-            (_, Some(Level::Hold)) => ("held", Style::new().yellow()),
-            _ => ("", plain.clone()),
-        };
-        let mut row = row.then(" ", &plain);
-        if diff.added > 0 {
-            row = row.then(&format!(" +{}", diff.added), &Style::new().green());
-        }
-        if diff.removed > 0 {
-            row = row.then(&format!(" -{}", diff.removed), &Style::new().red());
-        }
-        if !status.is_empty() {
-            row = row.then(&format!("  [{status}]"), &style);
-        }
-        row.into()
-    }
-
-    /// The file's line in the list of files.
-    fn list_entry(&self, file: &ReviewedFile) -> Line {
-        let (label, style) = match file.origin {
-            Origin::Patch => summary::status_label(file.diff.change.status),
-            Origin::Carried => ("carried".into(), Style::new().yellow()),
-            Origin::Generated => ("generated".into(), Style::new().dim()),
-            Origin::Reverted => ("reverted".into(), Style::new().red()),
-        };
-        let name = Row::new(&summary::changed_path(&file.diff.change), &Style::new());
-        self.with_status(name, file)
-            .labelled(summary::label(&label, &style))
-    }
-
-    /// The first line of the file's section.
-    fn heading(&self, file: &ReviewedFile) -> Line {
-        let notes = file.diff.notes.iter().map(|note| format!(" ({note})"));
-        let title = file.diff.change.path.to_string() + &notes.collect::<String>();
-        let bold = Style::new().bold();
-        self.with_status(Row::new(&escape::line(&title), &bold), file)
-            .labelled(Row::new("── ", &bold))
-    }
-}
-
-impl ReviewedFile {
-    fn explanation(&self) -> Option<&'static str> {
-        match self.origin {
-            Origin::Patch => None,
-            Origin::Carried => {
-                Some("Your uncommitted edits, which the branch needs beneath the patch.")
-            }
-            Origin::Generated => Some("A generated test. It joins the patch only if you keep it."),
-            Origin::Reverted => Some(
-                "The branch reverts a change that you applied. Skip the file to keep the change.",
-            ),
-        }
-    }
-
-    /// How many lines come before the file's hunks: its heading, any explanation, and its findings.
-    fn header_lines(&self) -> usize {
-        1 + usize::from(self.explanation().is_some()) + self.findings.len()
-    }
-}
-
-impl Document for ReviewDocument {
-    fn section_count(&self) -> usize {
-        1 + self.files.len() + usize::from(!self.details.is_empty())
-    }
-
-    /// Includes the empty line that ends each section.
-    fn line_count(&self, section: usize) -> usize {
-        let content = match self.file(section) {
-            Some(file) => file.header_lines() + file.diff.line_count(),
-            None if section == 0 => self.summary.len() + self.files.len(),
-            None => self.details.len(),
-        };
-        content + 1
-    }
-
-    fn line(&self, section: usize, index: usize) -> Line {
-        if index + 1 == self.line_count(section) {
-            return Line::default();
-        }
-        let Some(file) = self.file(section) else {
-            return match (section, index.checked_sub(self.summary.len())) {
-                (0, Some(position)) => self.list_entry(&self.files[position]),
-                (0, None) => self.summary[index].clone(),
-                _ => self.details[index].clone(),
-            };
-        };
-        let has_finding = |number: usize| {
-            let line = Some(number as u32);
-            file.findings.iter().any(|finding| finding.line == line)
-        };
-        let first_finding = file.header_lines() - file.findings.len();
-        match index {
-            0 => self.heading(file),
-            _ if index < first_finding => Line::prose(
-                file.explanation().unwrap_or_default(),
-                &Style::new().yellow(),
-            )
-            .labelled(Row::new("   ", &Style::new())),
-            _ if index < file.header_lines() => {
-                summary::finding(&file.findings[index - first_finding])
-            }
-            _ => file.diff.line(index - file.header_lines(), has_finding),
-        }
     }
 }

@@ -3,18 +3,25 @@
 
 use std::io;
 
+use super::line_commands::{self, Outcome};
 use super::questions::QuestionHistory;
-use super::{Ask, DECISIONS, Decision, Reply, ReviewDocument};
+use super::{Ask, DECISIONS, Decision, Reply, ReviewDocument, Save};
 use crate::ui::{self, To, escape, prompt};
 
 /// Prints the review and reads commands. The answers about single files are left in `document`.
-pub fn by_lines(document: &mut ReviewDocument, ask: Ask) -> io::Result<Decision> {
+///
+/// A piped command that cannot be carried out gives an `InvalidInput` error, because the next line
+/// could approve the very file that it was meant to skip.
+pub fn by_lines(document: &mut ReviewDocument, ask: Ask, save: Save) -> io::Result<Decision> {
     ui::heading(&format!("{}: {}", document.title, document.counts_line()));
     document.print(To::Stderr);
     document.notice.iter().for_each(ui::warn);
     let mut history = QuestionHistory::default();
     let mut section = 1_usize;
     let decision = loop {
+        if let Some(Err(why)) = document.take_unsaved_marks().map(&mut *save) {
+            ui::warn(why);
+        }
         let Some(line) = prompt::line(DECISIONS)? else {
             return Ok(Decision::Leave);
         };
@@ -29,14 +36,24 @@ pub fn by_lines(document: &mut ReviewDocument, ask: Ask) -> io::Result<Decision>
                 section.saturating_sub(1).max(1).min(document.files.len())
             }
             _ => {
-                print_answer(&mut history, &line, ask);
+                match line_commands::run(document, &line) {
+                    Ok(Outcome::NoCommand) => print_answer(&mut history, &line, ask),
+                    Ok(Outcome::Done) => {}
+                    Ok(Outcome::Finish(decision)) => return Ok(decision),
+                    Err(why) if prompt::has_terminal() => ui::warn(why),
+                    Err(why) => return Err(io::Error::new(io::ErrorKind::InvalidInput, why)),
+                }
                 continue;
             }
         };
         document.print_section(section, To::Stderr);
     };
-    // If a block or hold stays open, the approval refuses it and tells the user what to do.
-    while let Some(finding) = document.open_finding() {
+    if document.comment_count() > 0 {
+        ui::warn("your comments have not been sent, and approving drops them");
+    }
+    // A script has one line for each block and hold, so saved answers must not leave any out. If
+    // one stays open, the approval refuses it and tells the user what to do.
+    while let Some(finding) = document.open_finding(true) {
         let question = format!("{} {}", finding.path, finding.question());
         let Some(is_yes) = prompt::confirm(&question)? else {
             break;

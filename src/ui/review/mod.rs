@@ -3,6 +3,9 @@
 
 mod display;
 mod document;
+mod each_hunk;
+mod events;
+mod line_commands;
 mod lines;
 mod questions;
 mod screen;
@@ -10,10 +13,13 @@ mod screen;
 mod tests;
 mod view;
 
-pub use self::document::{Origin, ReviewDocument};
+pub use self::document::{Marks, Origin, ReviewDocument};
 pub use self::questions::{Ask, Exchange, Reply};
 pub use display::on_screen;
+pub use each_hunk::ask_about_each_hunk;
 pub use lines::by_lines;
+
+use ftl_core::domain::path::RepoPath;
 
 use super::prompt;
 
@@ -30,9 +36,16 @@ pub enum Decision {
     Reject,
     /// Leave the task pending.
     Leave,
-    /// Send this text to the agent.
+    /// Send the agent this text, with the document's comments.
     FollowUp(String),
+    /// Open this file in the user's editor.
+    Edit(RepoPath),
+    /// Take back the user's last change to the patch.
+    Undo,
 }
+
+/// A function that stores the user's marks each time they change, or says why it could not.
+pub type Save<'a> = &'a mut dyn FnMut(Marks) -> Result<(), String>;
 
 /// Whether the review takes the whole terminal.
 pub fn has_screen() -> bool {

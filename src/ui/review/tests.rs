@@ -27,7 +27,7 @@ fn document(changes: &[Change], findings: &[(&str, Level)]) -> ReviewDocument {
         "t".into(),
         &findings.iter().map(finding).collect::<Vec<_>>(),
     );
-    document.takes_follow_ups = true;
+    document.can_be_changed = true;
     document.add(Origin::Patch, diff::files(changes, &[]));
     document
 }
@@ -37,6 +37,13 @@ fn added(names: &[&str]) -> Vec<Change> {
         .iter()
         .map(|name| change(name, b"", b"text\n"))
         .collect()
+}
+
+/// A change to lines 1 and 11 of a file. The second becomes `last`.
+fn two_hunks(name: &str, last: &str) -> Change {
+    let gap = "same\n".repeat(9);
+    let old = format!("old a\n{gap}old b\n");
+    change(name, old.as_bytes(), format!("a\n{gap}{last}\n").as_bytes())
 }
 
 /// Types `keys` in one go, and then waits.
@@ -64,7 +71,9 @@ fn finish(decision: Decision) -> Option<Action> {
 fn only_a_key_on_its_own_decides() {
     let mut document = document(&added(&["a"]), &[]);
     let mut screen = Screen::new(&mut document, (24, 80));
-    for keys in ["\r", "ls -la", "aaaa", "bar", "A", "aj", "cd a\r", "ga\r"] {
+    for keys in [
+        "\r", "ls -la", "aaaa", "bar", "A", "aj", "cd a\r", "ca", "echo", "ga\r",
+    ] {
         assert_eq!(press(&mut screen, keys), None, "{keys:?}");
     }
     screen.handle(Input::Paste("a".into()));
@@ -176,13 +185,19 @@ fn any_keys_at_any_size_draw_within_the_screen() {
         change("z", b"", b"z"),
     ];
     let mut document = document(&changes, &[("z", Level::Hold)]);
+    document.add(Origin::Patch, diff::files(&[two_hunks("two", "b")], &[]));
+    document.set_last_turn(diff::files(&changes[1..], &[]));
     let mut screen = Screen::new(&mut document, (24, 80));
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..1500 {
         if random.bool() {
             screen.size = (random.usize(1..30), random.usize(2..100));
         }
-        let key = random.choice("jk ugGnpysfia?界\r\x1b".chars().collect::<Vec<_>>());
+        let key = random.choice(
+            "jjjk ugGnpysfia?JKYSNPcdlo/界\r\r\x1b"
+                .chars()
+                .collect::<Vec<_>>(),
+        );
         press(&mut screen, &key.unwrap().to_string());
         let frame = screen.frame();
         assert!(frame.len() <= screen.size.0);
@@ -219,4 +234,96 @@ fn typed_text_is_never_taken_for_keys_and_an_answer_streams_in_as_text() {
         press(&mut screen, "fbar \r"),
         finish(Decision::FollowUp("bar".into()))
     );
+}
+
+fn cursor_row(screen: &Screen) -> String {
+    let mut rows = screen.frame().into_iter().map(|row| row.plain());
+    rows.find(|row| row.starts_with('▸')).unwrap()
+}
+
+#[test]
+fn hunks_and_their_file_agree_on_what_is_skipped() {
+    let mut document = document(&[two_hunks("x", "b")], &[]);
+    let mut screen = Screen::new(&mut document, (24, 80));
+    press(&mut screen, "nSS");
+    assert!(screen.document.is_all_skipped() && !screen.document.has_partial_files());
+    press(&mut screen, "Y");
+    assert!(screen.document.answers().skip.is_empty());
+    press(&mut screen, "Ky");
+    assert!(shown(&screen).contains("[accepted]  [1 of 2 hunks skipped]"));
+    press(&mut screen, "sy");
+    assert!(screen.document.has_partial_files());
+    press(&mut screen, "JSy");
+    assert!(document.edits().is_empty());
+}
+
+#[test]
+fn accepting_each_hunk_does_not_allow_a_held_file() {
+    let mut document = document(&[two_hunks("x", "b")], &[("x", Level::Hold)]);
+    let mut screen = Screen::new(&mut document, (24, 80));
+    assert_eq!(press(&mut screen, "nYYa"), None);
+    assert!(shown(&screen).contains("x is held"));
+}
+
+#[test]
+fn marks_apply_only_to_what_has_not_changed() {
+    let findings = [("held", Level::Hold)];
+    let changes = |last| [two_hunks("held", last), two_hunks("x", last)];
+    let mut first = document(&changes("b"), &findings);
+    let mut screen = Screen::new(&mut first, (24, 80));
+    for keys in ["ny", "S", "S"] {
+        press(&mut screen, keys);
+    }
+    let marks = first.marks();
+
+    let mut same = document(&changes("b"), &findings);
+    assert!(same.restore(&marks).is_empty());
+    assert_eq!(same.answers().allow, [path("held")]);
+    assert_eq!(same.answers().skip, [path("x")]);
+
+    let mut changed = document(&changes("other"), &findings);
+    assert_eq!(Vec::from_iter(changed.restore(&marks)), [path("x")]);
+    assert!(changed.answers().allow.is_empty() && changed.answers().skip.is_empty());
+    assert!(changed.has_partial_files());
+}
+
+#[test]
+fn comments_follow_their_lines_and_say_when_a_line_has_gone() {
+    let mut first = document(&[change("x", b"old\n", b"one\ntwo\x1b\n")], &[]);
+    let mut screen = Screen::new(&mut first, (24, 80));
+    press(&mut screen, "/old\rcwhy\r/one\rcfirst\r/two\rcsecond\r");
+    let mut later = document(&[change("x", b"old\n", b"1\n2\ntwo\x1b\n")], &[]);
+    later.restore(&first.marks());
+    let expected = "Also this.\n\nAddress these review comments on your changes.\n\n\
+        x:1 (changed since this comment)\n> one\nfirst\n\n\
+        x:1 (removed line, numbered as in the old file)\n> old\nwhy\n\n\
+        x:3\n> two\\u{1b}\nsecond";
+    assert_eq!(later.follow_up("Also this."), expected);
+}
+
+#[test]
+fn search_goes_both_ways_and_round_the_end_and_a_name_finds_its_file() {
+    let changes = [
+        two_hunks("a/main.rs", "Needle"),
+        two_hunks("b/main.rs", "needles"),
+    ];
+    let mut document = document(&changes, &[]);
+    let mut screen = Screen::new(&mut document, (12, 80));
+    for (keys, line) in [
+        ("/needle\r", "+Needle"),
+        ("N", "+needles"),
+        ("N", "+Needle"),
+        ("P", "+needles"),
+        ("/Needle\rN", "+Needle"),
+        ("omain.rs\r", "b/main.rs  +2 -2"),
+        ("oMAIN\r", "a/main.rs  +2 -2"),
+        ("/absent\roabsent\r", "a/main.rs  +2 -2"),
+    ] {
+        press(&mut screen, keys);
+        assert!(
+            cursor_row(&screen).ends_with(line),
+            "{keys:?}: {}",
+            shown(&screen)
+        );
+    }
 }

@@ -27,10 +27,10 @@ impl Document for Vec<Line> {
 }
 
 /// The position of one row in a document.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub section: usize,
-    line: usize,
+    pub line: usize,
     /// Which row of the wrapped line.
     row: usize,
 }
@@ -55,9 +55,14 @@ pub struct View<'a> {
 
 impl Position {
     pub fn start_of(section: usize) -> Self {
+        Self::at(section, 0)
+    }
+
+    pub fn at(section: usize, line: usize) -> Self {
         Self {
             section,
-            ..Self::default()
+            line,
+            row: 0,
         }
     }
 }
@@ -110,6 +115,32 @@ impl View<'_> {
             }
             Move::PreviousSection => Position::start_of(top.section),
         }
+    }
+
+    /// The row after this one, or this one at the end of the document.
+    pub fn below(&self, position: Position) -> Position {
+        let next = self.rows(position).nth(1);
+        next.map_or(position, |(below, _)| below)
+    }
+
+    pub fn last(&self) -> Position {
+        self.end_of(self.document.section_count() - 1)
+    }
+
+    /// The nearest row that exists, now that lines may have gone or become shorter.
+    pub fn clamped(&self, Position { section, line, row }: Position) -> Position {
+        let line = line.min(self.document.line_count(section) - 1);
+        let row = row.min(self.last_row(section, line).row);
+        Position { section, line, row }
+    }
+
+    /// The window's top row, after scrolling from `top` as little as it takes to show `cursor`.
+    pub fn showing(&self, top: Position, cursor: Position) -> Position {
+        let mut visible = self.rows(top).take(self.height);
+        if cursor <= top || visible.any(|(position, _)| position == cursor) {
+            return top.min(cursor);
+        }
+        self.moved(cursor, Move::Up(self.height - 1))
     }
 
     /// The row before this one, or `None` at the start of the document.

@@ -2,21 +2,13 @@ use std::collections::BTreeSet;
 
 use rustix::process::Signal;
 
-use super::{QUESTION, scripted};
+use super::{QUESTION, SCREEN_CLOSES, SCREEN_OPENS, reviewing, scripted};
 use crate::support::terminal::Terminal;
 use crate::support::{World, changes, withheld};
 
-const SCREEN_OPENS: &str = "\x1b[?1049h";
-const SCREEN_CLOSES: &str = "\x1b[?1049l";
 const RED: &str = "31";
 const GREEN: &str = "32";
 const CYAN: &str = "36";
-
-fn reviewing(world: &World) -> Terminal {
-    let mut terminal = Terminal::start(world, &["review", "t"]);
-    terminal.expect(SCREEN_OPENS);
-    terminal
-}
 
 #[test]
 fn verdicts_come_first_and_files_are_accepted_or_skipped_one_by_one() {
@@ -51,7 +43,7 @@ fn verdicts_come_first_and_files_are_accepted_or_skipped_one_by_one() {
 }
 
 #[test]
-fn a_follow_up_shows_the_new_diff_and_drops_the_earlier_answers() {
+fn a_follow_up_shows_the_new_diff_and_drops_the_answers_for_what_it_changed() {
     let world = scripted();
     let script = "echo first > .envrc; touch other";
     let mut terminal = Terminal::start(&world, &["code", "--name", "t", script]);
@@ -73,7 +65,7 @@ fn a_follow_up_shows_the_new_diff_and_drops_the_earlier_answers() {
         .expect(".envrc is held")
         .press("y")
         .exits(0);
-    assert_eq!(world.paths_changed("main..ftl/t"), [".envrc", "other"]);
+    assert_eq!(world.paths_changed("main..ftl/t"), [".envrc"]);
     assert_eq!(world.git(&["show", "ftl/t:.envrc"]), "second\n");
 }
 

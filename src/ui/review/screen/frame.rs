@@ -2,52 +2,29 @@
 
 use console::Style;
 
-use super::{Mode, Page, Screen, TextKind};
+use super::{Doubt, Mode, Page, Screen, keys};
 use crate::ui::review::DECISIONS;
 use crate::ui::review::view::{Document, View};
 use crate::ui::text::{Line, Row, tail};
 
 const MAX_TYPED_ROWS: usize = 4;
-const HELP: [(&str, &str); 16] = [
-    ("j k ↓ ↑", "scroll by a line"),
-    ("Space u", "scroll by a page, as PgDn and PgUp do"),
-    (
-        "n p → ←",
-        "the next or previous file, as Tab and Shift-Tab do",
-    ),
-    ("g G", "go to the summary, or to the end"),
-    (
-        "y",
-        "accept the file in the title bar; this allows a held file",
-    ),
-    (
-        "s",
-        "skip that file; every file that you do not skip is approved",
-    ),
-    ("t", "keep the generated tests, or leave them out again"),
-    ("f", "send the agent a follow-up, then review the new diff"),
-    (
-        "i",
-        "ask a model about the patch; it cannot change any file",
-    ),
-    ("v", "read the whole review in your pager"),
-    ("a", "approve, and apply to your working tree"),
-    ("b", "approve to the task's branch only"),
-    ("r", "reject the task; you can still export its patch"),
-    ("q", "leave the task pending"),
-    ("Esc", "go back"),
-    (
-        "",
-        "Enter never approves, and a, b and r count only when pressed alone.",
-    ),
-];
+const LAST_TURN_DECISIONS: &str =
+    "This is not the whole patch.  [l] see it all, to approve  [q] leave pending:";
 
 impl Screen<'_> {
     /// The rows to draw, one for each row of the terminal.
     pub fn frame(&self) -> Vec<Row> {
         let mut rows = vec![self.title()];
+        let cursor = (self.page == Page::Patch).then(|| self.cursor());
         self.with_view(|view| {
-            rows.extend(view.rows(self.top()).take(view.height).map(|(_, row)| row));
+            let visible = view.rows(self.top()).take(view.height);
+            rows.extend(visible.map(|(position, row)| {
+                if Some(position) == cursor {
+                    row.with_cursor()
+                } else {
+                    row
+                }
+            }));
             rows.resize(1 + view.height, Row::default());
         });
         rows.extend(self.footer());
@@ -57,7 +34,7 @@ impl Screen<'_> {
 
     /// The sections of the document that could be on the screen.
     pub fn visible_sections(&self) -> std::ops::Range<usize> {
-        let first = self.tops[Page::Patch as usize].section;
+        let first = self.top().section;
         // A section takes at least two rows.
         first..first + self.size.0 / 2
     }
@@ -75,14 +52,10 @@ impl Screen<'_> {
 
     /// Calls `use_view` with a view of the current page.
     pub(super) fn with_view<T>(&self, use_view: impl FnOnce(View) -> T) -> T {
-        let key = |(keys, meaning): &(&str, &str)| {
-            let keys = Row::new(&format!("  {keys:<9}"), &Style::new().bold());
-            Line::prose(meaning, &Style::new()).labelled(keys)
-        };
         let document: &dyn Document = match self.page {
             Page::Patch => self.document,
             Page::Questions => &self.history.lines(),
-            Page::Help => &HELP.iter().map(key).collect::<Vec<_>>(),
+            Page::Help => &keys::help(),
         };
         use_view(View {
             document,
@@ -93,16 +66,31 @@ impl Screen<'_> {
 
     fn title(&self) -> Row {
         let document = &self.document;
-        let section = self.top().section;
-        let (subject, detail) = match (self.page, document.file(section)) {
+        let cursor = self.cursor();
+        let (subject, mut detail) = match (self.page, document.file(cursor.section)) {
             (Page::Questions, _) => (document.title.clone(), "questions".into()),
             (Page::Help, _) => (document.title.clone(), "keys".into()),
+            (Page::Patch, None) if document.shows_last_turn => {
+                let count = document.shown_files().len();
+                (document.title.clone(), format!("{count} changed"))
+            }
             (Page::Patch, None) => (document.title.clone(), document.counts_line()),
-            (Page::Patch, Some(file)) => (
-                file.diff.change.path.to_string(),
-                format!("file {section} of {}", document.files.len()),
-            ),
+            (Page::Patch, Some(file)) => {
+                let count = document.shown_files().len();
+                let mut place = format!("file {} of {count}", cursor.section);
+                if file.has_several_hunks() {
+                    let hunk = file.hunk_at(cursor.line);
+                    place += &format!(", hunk {} of {}", hunk + 1, file.diff.hunk_count());
+                    if document.hunk_mark(file, hunk) == Some(false) {
+                        place += " (skipped)";
+                    }
+                }
+                (file.diff.change.path.to_string(), place)
+            }
         };
+        if document.shows_last_turn {
+            detail += " · LAST TURN ONLY";
+        }
         let more = if self.has_more() { "more ↓" } else { "end" };
         let right = tail(&format!("  {detail} · {more} "), self.size.1);
         let style = Style::new().reverse();
@@ -120,51 +108,45 @@ impl Screen<'_> {
 
     fn footer(&self) -> Vec<Row> {
         let width = self.size.1;
-        let bold = Style::new().bold();
-        let keys = match (&self.mode, self.page) {
-            (Mode::Typing(TextKind::Question, _), _) => {
-                "Enter asks a model, which cannot change files  Esc goes back"
-            }
-            (Mode::Typing(..), _) => "Enter sends it, and drops your answers so far  Esc goes back",
-            (Mode::Confirming(..), _) => "j/k scroll  Space page  v pager  Esc goes back",
-            (_, Page::Questions) if self.history.is_waiting => {
-                "Answering…  j/k scroll  Esc stops it"
-            }
-            (_, Page::Questions) => "j/k scroll  i ask again  f follow up  Esc back to the patch",
-            (_, Page::Help) => "Esc back to the patch",
-            _ if self.document.has_tests() => {
-                "j/k move  n/p file  y accept  s skip  t keep tests  f follow up  i ask  ? keys"
-            }
-            _ => "j/k scroll  n/p file  y accept  s skip  f follow up  i ask  v pager  ? keys",
-        };
-        let style = match self.note {
-            Some(_) => Style::new().yellow().reverse(),
-            None => Style::new().reverse(),
-        };
-        let bar = Line::prose(self.note.as_deref().unwrap_or(keys), &style);
+        let mut style = Style::new().reverse();
+        let mut rows = keys::rows(&self.keys(), width, &style);
+        if let Some(note) = &self.note {
+            style = style.yellow();
+            // A short note takes as many rows as the keys did, so that the page does not jump.
+            let height = rows.len();
+            let line = Line::prose(note, &style).labelled(Row::new(" ", &style));
+            rows = line.rows(width);
+            rows.resize(rows.len().max(height).min(keys::MAX_ROWS), Row::default());
+        }
         let fill = |row: Row| {
             let gap = " ".repeat(width.saturating_sub(row.width()));
             row.then(&gap, &style)
         };
-        let bar = bar.labelled(Row::new(" ", &style)).rows(width);
-        let mut rows: Vec<_> = bar.into_iter().take(2).map(fill).collect();
+        let bar = rows.into_iter().map(fill);
+        bar.chain(self.question().rows(width)).collect()
+    }
+
+    /// The last line of the screen, which asks for a decision, an answer or some text.
+    fn question(&self) -> Line {
+        let width = self.size.1;
+        let bold = Style::new().bold();
         let question = match &self.mode {
-            Mode::Reading => Line::prose(DECISIONS, &bold),
-            Mode::Confirming(_, finding) => {
+            Mode::Reading if self.document.shows_last_turn => LAST_TURN_DECISIONS.into(),
+            Mode::Reading => DECISIONS.into(),
+            Mode::Confirming(_, Doubt::Finding(finding)) => {
                 let path = tail(&finding.path.to_string(), width);
-                Line::prose(&format!("{path} {} [y/n]", finding.question()), &bold)
+                format!("{path} {} [y/n]", finding.question())
+            }
+            Mode::Confirming(_, Doubt::UnsentComments) => {
+                "Your comments have not been sent. Approve, and drop them? [y/n]".into()
             }
             Mode::Typing(kind, text) => {
-                let label = match kind {
-                    TextKind::Question => "Question: ",
-                    TextKind::FollowUp => "Follow-up: ",
-                };
+                let label = kind.label();
                 let room = width.saturating_sub(label.len() + 1).max(1) * MAX_TYPED_ROWS;
-                Line::code(Row::new(&format!("{}█", tail(text, room)), &Style::new()))
-                    .labelled(Row::new(label, &bold))
+                return Line::code(Row::new(&format!("{}█", tail(text, room)), &Style::new()))
+                    .labelled(Row::new(label, &bold));
             }
         };
-        rows.extend(question.rows(width));
-        rows
+        Line::prose(&question, &bold)
     }
 }
