@@ -175,6 +175,9 @@ pub fn setbacks(before: &Task, after: &Task) -> Vec<String> {
         .iter()
         .filter(|run| is_worse(run, &before.tests));
     reasons.extend(worse.map(TestRun::to_string));
+    if after.tests.is_empty() && !before.tests.is_empty() {
+        reasons.push("the tests did not run".into());
+    }
     reasons
 }
 
