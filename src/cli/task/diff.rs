@@ -5,14 +5,13 @@ use bstr::ByteSlice;
 use gix::ObjectId;
 
 use ftl_core::domain::io_error::IoContext;
-use ftl_core::domain::task::{ChangedPath, State, Task};
+use ftl_core::domain::task::{ChangedPath, Task};
 use ftl_repo::Repo;
 
 use crate::flow::context::{Invocation, Project};
 use crate::flow::interrupt::DeferSignalsGuard;
 use crate::flow::patch::fetched::TaskOrBranchName;
-use crate::flow::records::tasks;
-use crate::flow::{Failure, Result};
+use crate::flow::{Failure, Result, background};
 use crate::ui::review::{Origin, ReviewDocument};
 use crate::ui::{self, To, diff, escape, pager};
 
@@ -22,7 +21,7 @@ const DEFAULT_COLUMNS: u16 = 80;
 /// Show a task's patch
 ///
 /// In a terminal, it opens in git's pager. When piped, it is printed in the form that `git apply`
-/// takes.
+/// takes. For a running task, it is the work so far.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A task's name, or an ftl/ branch that you fetched
@@ -68,10 +67,11 @@ pub fn show(project: &Project, task: &Task, is_paged: bool) -> Result<()> {
 }
 
 fn show_with(project: &Project, task: &Task, options: &DiffOptions) -> Result<()> {
-    if task.state == State::Running {
-        return Err(tasks::still_running(&task.name));
-    }
-    print(&project.repo, task, options)
+    print(
+        &project.repo,
+        &background::current_work(project, task)?,
+        options,
+    )
 }
 
 /// Of the task, this reads only the name, `snapshot`, `commit`, `changes` and `findings`.

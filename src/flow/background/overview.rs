@@ -73,7 +73,8 @@ impl Row {
 
     /// How long ago its present turn began, or else the task itself.
     pub fn age(&self) -> Duration {
-        let created = SystemTime::from(self.heading.created);
+        let created = SystemTime::UNIX_EPOCH
+            + Duration::from_secs(self.heading.created.as_second().unsigned_abs());
         let since = self.places.first().map_or(created, Place::taken_at);
         since.elapsed().unwrap_or_default()
     }

@@ -5,6 +5,7 @@
 
 #[path = "../access/mod.rs"]
 mod access;
+mod background;
 mod capabilities;
 pub mod changes;
 mod claude;

@@ -1,6 +1,7 @@
 //! A sealed world for each test: its own repository, home and environment.
 
 mod backend;
+pub mod background;
 pub mod docker;
 pub mod process;
 pub mod server;
@@ -267,6 +268,7 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
+        self.end_supervisors();
         (self.backend.clean_up)(self.folder.path());
         // An overlay's work folder has no permissions.
         let mut chmod = Command::new("chmod");

@@ -42,3 +42,14 @@ impl Reads {
             .collect()
     }
 }
+
+/// The process that does the work of the `ftl` with this id. On a terminal, that can be its child.
+pub fn worker_of(process: u32) -> u32 {
+    let command = |process: u32| fs::read(format!("/proc/{process}/cmdline")).ok();
+    let children = fs::read_to_string(format!("/proc/{process}/task/{process}/children"));
+    let children = children.unwrap_or_default();
+    let mut children = children.split_whitespace().filter_map(|id| id.parse().ok());
+    children
+        .find(|&child| command(child) == command(process))
+        .unwrap_or(process)
+}

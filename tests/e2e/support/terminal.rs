@@ -9,7 +9,7 @@ use std::sync::mpsc::{Receiver, channel};
 use rustix::process::{Pid, Signal};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
-use super::process::Reads;
+use super::process::{Reads, worker_of};
 use super::wait::{PATIENCE, wait_for, wait_until};
 use super::{FTL, World};
 
@@ -103,7 +103,7 @@ impl Terminal {
     /// the question has judged the burst and is still open.
     #[track_caller]
     pub fn press_ignored(&mut self, keys: &str) -> &mut Self {
-        let process = self.child.id();
+        let process = worker_of(self.child.id());
         let before = Reads::of_each_thread(process);
         self.press(keys);
         let (reader, with_keys) = wait_for("FTL reads the keys", || {
