@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::support::{World, changes, made_up, rows, withheld};
+use crate::support::{FTL, Ran, World, changes, made_up, rows, withheld};
 
 #[track_caller]
 pub fn follow_up(world: &World, name: &str, script: &str) -> Value {
@@ -47,7 +47,7 @@ fn a_kill_during_a_follow_up_loses_neither_turn() {
     let world = World::new();
     world.task("t", "echo 1 > a.txt");
     let script = "echo 2 > b.txt; echo ready; exec sleep 600";
-    let mut command = world.command(crate::support::FTL);
+    let mut command = world.command(FTL);
     command.args(["run", "--continue", "t", "--", "sh", "-c", script]);
     let mut child = command
         .stdout(Stdio::piped())
@@ -122,4 +122,43 @@ fn a_fork_spares_the_target_of_a_link_that_became_a_folder() {
     let original = world.task("t", "rm link; mkdir link; echo own > link/a.txt");
     let forks = world.ftl(&["fork", "t", "--json", "--", "true"]);
     assert_eq!(changes(&forks.success().json()[0]), changes(&original));
+}
+
+#[test]
+fn a_follow_up_finds_an_edit_and_a_sync_beside_all_that_it_had() {
+    for workspace in ["overlay", "copy"] {
+        let world = World::with(&[
+            (".gitignore", "build/\n"),
+            ("gone/old.txt", "one\n"),
+            ("was-a-file", "two\n"),
+            ("was-a-folder/old.txt", "three\n"),
+        ]);
+        world.configure(json!({"workspace": workspace}));
+        world.task(
+            "t",
+            "echo 1 > a.txt; echo 1 > b.txt; mkdir build; echo x > build/x; echo x > ~/kept",
+        );
+        let mut edit = world.command(FTL);
+        edit.env("GIT_EDITOR", r#"f() { echo 2 > "$1"; rm "$2"; }; f"#);
+        let edited = Ran::of(edit.args(["edit", "t"]), "").success();
+        world.shell(
+            r"rm -r gone was-a-file was-a-folder; mkdir was-a-file; echo a > was-a-file/in.txt
+              echo b > was-a-folder; echo c > './-odd name'; chmod +x './-odd name'
+              ln -s was-a-folder link; printf '\0' > logo.png",
+        );
+        world.commit(&[]);
+        let synced = world.ftl(&["sync", "t"]).success();
+        for ran in [edited, synced] {
+            assert!(!ran.stderr.contains("next follow-up"), "{}", ran.stderr);
+        }
+
+        let task = follow_up(
+            &world,
+            "t",
+            r#"test "$(cat a.txt was-a-file/in.txt link ~/kept | tr -d '\n')" = 2abx
+               test ! -e b.txt; test ! -e gone; test -x './-odd name'; test -s logo.png"#,
+        );
+        assert_eq!(changes(&task), ["added a.txt"]);
+        assert_eq!(withheld(&task), ["build/ ignored"]);
+    }
 }

@@ -19,7 +19,6 @@ use super::editor::Copies;
 use super::revision::{Proposal, Revision, result_of, test_again};
 use crate::flow::context::Context;
 use crate::flow::patch::worktree_edits::TaskWorktree;
-use crate::flow::task::sandbox::current_secrets::mask_notices;
 use crate::flow::task::start_new_patch;
 use crate::flow::{Failure, Result};
 
@@ -151,8 +150,12 @@ fn take(
         .details(screened.left_out.iter().map(|file| &file.path))
         .hint("take the secret out, and make that change in your own files instead"));
     }
-    for notice in mask_notices(&screened.masked) {
-        reporter.report(Event::Notice(notice));
+    for file in &screened.masked {
+        reporter.report(Event::Warning(format!(
+            "your edit of {} has a secret, or text that looks like one; it is stored with a mask \
+             in its place, which blocks approval until that line is changed",
+            file.path
+        )));
     }
     let tree = merge(repo, &mut task, [base_tree, screened.tree, result])?;
     if tree == result && unstored.is_empty() {

@@ -268,19 +268,25 @@ fn credentials_still_there(repo: &Repo, before: &Task, task: &Task) -> Result<Ve
         }
         let [original, old, new] = [snapshot, old, new].map(|tree| repo.stored_file(tree, path));
         let [original, old, new] = [original?, old?, new?].map(Option::unwrap_or_default);
-        let line = match finding.line {
-            _ if new == original => continue,
-            line if new == old => line,
-            None => continue,
-            Some(number) => {
-                let text = old.lines().nth((number as usize).saturating_sub(1));
-                let is_same = |(line, _): &(&[u8], u32)| Some(*line) == text;
-                match new.lines().zip(1..).find(is_same) {
-                    Some((_, number)) => Some(number),
-                    None => continue,
-                }
-            }
+        let text = finding
+            .line
+            .and_then(|number| old.lines().nth((number as usize).saturating_sub(1)));
+        let line_in = |content: &[u8]| {
+            let same = content
+                .lines()
+                .zip(1..)
+                .find(|(line, _)| Some(*line) == text);
+            same.map(|(_, number): (_, u32)| number)
         };
+        let line = if new == old {
+            finding.line
+        } else {
+            line_in(&new)
+        };
+        let is_gone = new != old && line.is_none();
+        if is_gone || new == original || line_in(&original).is_some() {
+            continue;
+        }
         let is_known = |other: &Finding| {
             other.rule == finding.rule && other.path == finding.path && other.line == line
         };
