@@ -184,7 +184,7 @@ pub fn setbacks(before: &Task, after: &Task) -> Vec<String> {
 /// Whether `run` has a failure that the user has not seen in the `earlier` runs.
 fn is_worse(run: &TestRun, earlier: &[TestRun]) -> bool {
     let is_same = |old: &TestRun| {
-        let is_known = |name| old.failures.iter().any(|failure| failure.name == *name);
+        let is_known = |name: &String| old.failures.iter().any(|failure| failure.name == *name);
         old.kind == run.kind
             && old.result == run.result
             && run

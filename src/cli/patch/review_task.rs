@@ -34,6 +34,8 @@ struct TaskReview<'a> {
     /// Why the review is opening again.
     notice: Option<String>,
     opens_at: Option<RepoPath>,
+    /// The commit of the generated tests that the user has chosen to keep.
+    kept_tests: Option<CommitId>,
     /// The patch and the skipped files that were last tested together. The user has seen the result.
     tried: Option<(Option<CommitId>, Vec<RepoPath>)>,
 }
@@ -52,6 +54,7 @@ pub fn run(
         saved,
         notice,
         opens_at: None,
+        kept_tests: None,
         tried: None,
     };
     loop {
@@ -101,6 +104,9 @@ impl TaskReview<'_> {
         document.notice = self.notice.take();
         document.opens_at = self.opens_at.take().filter(|_| lapsed.is_empty());
         document.can_undo = self.saved.undo_for(task).is_some();
+        let generated = task.generated.as_ref().filter(|tests| !tests.kept);
+        let generated = generated.map(|tests| tests.commit);
+        document.keeps_tests = generated.is_some() && generated == self.kept_tests;
 
         let mut save = |marks| {
             self.saved.marks = marks;
@@ -110,6 +116,7 @@ impl TaskReview<'_> {
         let id = Some(&task.id);
         let brief = task.brief();
         let decision = ask_for_decision(context, &mut document, id, &brief, &patch, &mut save)?;
+        self.kept_tests = generated.filter(|_| document.keeps_tests);
         Ok((document, decision))
     }
 
