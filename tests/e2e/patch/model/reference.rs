@@ -24,10 +24,16 @@ pub struct Task {
     pub start: Files,
     /// The agent's files, with what was skipped and what is not approved yet.
     pub workspace: Files,
+    /// The files that are up for approval, while the task is pending.
+    pub proposal: Files,
+    /// Whether it started from the result of another task.
+    pub is_stacked: bool,
     /// The result of each approval, oldest first.
     pub approved: Vec<Files>,
     /// Every line that an approval has put on the branch.
     pub written: Vec<(Place, Option<String>)>,
+    /// The name that the user's own uncommitted rename gave a file, if that went on the branch.
+    pub carried_name: Option<String>,
     /// How many of `approved` the user has ever applied or merged.
     pub landed: usize,
     /// Whether the user has merged an approval without its trailers.
@@ -64,9 +70,12 @@ impl Task {
             is_rejected: false,
             is_renewed: false,
             workspace: start.clone(),
+            proposal: start.clone(),
+            is_stacked: false,
             start,
             approved: Vec::new(),
             written: Vec::new(),
+            carried_name: None,
             landed: 0,
             has_lost_trailers: false,
             branch: Branch::Absent,
@@ -76,6 +85,31 @@ impl Task {
     /// The reviewed change ends here, and the next round starts here.
     pub fn result(&self) -> &Files {
         self.approved.last().unwrap_or(&self.start)
+    }
+
+    /// The files with all of the task's change, approved or not.
+    pub fn latest(&self) -> &Files {
+        if self.is_pending {
+            &self.proposal
+        } else {
+            self.result()
+        }
+    }
+
+    /// A turn ends, and all that is in its workspace is up for approval.
+    pub fn end_turn(&mut self, workspace: Files) {
+        self.is_pending = workspace != *self.result();
+        self.proposal = workspace.clone();
+        self.workspace = workspace;
+    }
+
+    /// The user changes the patch by hand. The agent gets the files that they have changed.
+    pub fn revise(&mut self, new: Files) {
+        for path in self.latest().differing(&new) {
+            self.workspace.set_text(path, new.text(path));
+        }
+        self.is_pending = new != *self.result();
+        self.proposal = new;
     }
 
     pub fn record_approval(&mut self, result: Files) {
@@ -154,6 +188,21 @@ impl Task {
             }
         }
         base
+    }
+
+    /// `base` with the name that the user had given a file when the task started, if they have
+    /// given it another since. A renewal makes that first rename part of the branch's change, but it
+    /// is still the user's own, so their later name may replace it.
+    pub fn with_users_former_name(&self, base: &Files, now: &Files) -> Option<Files> {
+        let former = self.carried_name.as_deref()?;
+        let name = base.get(NAME).filter(|name| *name != GONE)?;
+        let is_renamed_again = now.get(NAME).is_some_and(|now| now != GONE && now != name);
+        let is_before_former = former.starts_with(name);
+        (self.is_renewed && is_before_former && is_renamed_again).then(|| {
+            let mut base = base.clone();
+            base.set(NAME, Some(former));
+            base
+        })
     }
 
     /// The versions of `path` that the user was given and may still have, edited. Where their file
