@@ -137,6 +137,24 @@ fn matching_trailers(message: &[u8], differences: &[Difference]) -> Option<Trail
     None
 }
 
+/// Whether the last paragraph of `text` is a block of trailers that credits somebody, as
+/// `Signed-off-by` does.
+fn ends_with_credits(text: &str) -> bool {
+    let Some((_, last)) = text.rsplit_once("\n\n") else {
+        return false;
+    };
+    let is_key = |key: &&str| {
+        key.bytes()
+            .all(|it| it.is_ascii_alphanumeric() || it == b'-')
+    };
+    let keys = last.lines().map(|line| {
+        let (key, _) = line.split_once(": ")?;
+        Some(key).filter(is_key).map(str::to_lowercase)
+    });
+    let keys: Option<Vec<_>> = keys.collect();
+    keys.is_some_and(|keys| keys.iter().any(|key| key.ends_with("-by")))
+}
+
 impl Repo {
     /// Writes a commit with an approval. Nothing else in FTL does. Allowed paths that the commit
     /// does not touch are dropped from its trailers.
@@ -160,7 +178,13 @@ impl Repo {
             None => "FTL <ftl@localhost>".into(),
         };
         let digest = digest(&trailers, &differences);
-        let mut message = format!("{}\n\n{trailers}{DIGEST}{digest}\n", commit.text);
+        // Git and forges read trailers only from a message's last paragraph.
+        let gap = if ends_with_credits(commit.text) {
+            ""
+        } else {
+            "\n"
+        };
+        let mut message = format!("{}\n{gap}{trailers}{DIGEST}{digest}\n", commit.text);
         if let Some(start) = commit.branch_start.filter(|&start| start != parent_tree) {
             let digest = squash_digest(&trailers, &self.diff(start, tree)?);
             message.push_str(&format!("{SQUASH_DIGEST}{digest}\n"));

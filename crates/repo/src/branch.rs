@@ -131,6 +131,13 @@ impl Repo {
         }
     }
 
+    /// Returns when `commit` was made, in seconds since 1970.
+    pub fn commit_time(&self, commit: CommitId) -> Result<i64> {
+        let bytes = self.read_object(commit.0, "commit")?;
+        let fields = gix::objs::CommitRefIter::from_bytes(&bytes, commit.0.kind());
+        Ok(fields.committer()?.seconds())
+    }
+
     /// Writes a commit in the user's name, signed if their git signs commits. No hook runs.
     pub fn commit_as_user(
         &self,

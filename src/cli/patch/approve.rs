@@ -2,14 +2,16 @@ use std::path::PathBuf;
 
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::task::{State, Task};
+use ftl_repo::history::Commit;
 use ftl_repo::tasks::Stored;
 
 use crate::cli::access::trust::trusted_context;
 use crate::flow::context::{Context, Invocation};
-use crate::flow::patch::approve::Answers;
+use crate::flow::patch::approve::{Answers, CommitOptions};
 use crate::flow::patch::fetched::{self, FetchedBranch, TaskOrBranch, TaskOrBranchName};
+use crate::flow::patch::message::TypedMessage;
 use crate::flow::patch::moved::MovedBranch;
-use crate::flow::patch::shown;
+use crate::flow::patch::{commits, shown};
 use crate::flow::{self, Failure, Result};
 use crate::ui;
 
@@ -33,6 +35,12 @@ pub struct Arguments {
     /// Choose the hunks to approve, one by one
     #[arg(short, long)]
     patch: bool,
+    /// The commit's message; each further -m adds a paragraph [default: drafted from the work]
+    #[arg(short, long, allow_hyphen_values = true)]
+    message: Vec<String>,
+    /// Keep the commits that the agent made, each checked by the gate
+    #[arg(long, conflicts_with = "patch")]
+    keep_commits: bool,
 }
 
 pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
@@ -42,8 +50,14 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
         skip,
         keep_tests,
         patch,
+        message,
+        keep_commits,
     } = arguments;
     let context = trusted_context(invocation)?;
+    let options = CommitOptions {
+        message: TypedMessage::new(&context, &message)?,
+        keep_commits,
+    };
     let mut stored = match fetched::find(&context, &name)? {
         TaskOrBranch::Task(stored) => stored,
         TaskOrBranch::Branch(branch) if keep_tests => {
@@ -59,39 +73,73 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
             ))
             .hint("leave whole files out with `--skip PATH`"));
         }
-        TaskOrBranch::Branch(branch) => {
+        TaskOrBranch::Branch(branch) if keep_commits => {
+            return Err(Failure::usage(format!(
+                "--keep-commits needs a pending task, and `{}` is a fetched branch",
+                branch.label
+            ))
+            .hint("without it, the branch keeps its commits if each of them is approved"));
+        }
+        TaskOrBranch::Branch(mut branch) => {
             shown::require_unmoved(&context, &branch)?;
             let mut answers =
                 flow::patch::approve::answers_among(&context, &branch.changes, &allow, &skip)?;
             answers.allow.extend_from_slice(&branch.already_allowed);
+            if let Some(message) = &options.message {
+                flow::patch::approve::reword_fetched(&context, &mut branch, &answers, message)?;
+            }
             return approve_fetched(&context, &branch, answers);
         }
     };
+    let name = stored.task.name.clone();
+    let is_approved = matches!(stored.task.state, State::Approved | State::Applied);
+    if keep_commits && is_approved {
+        return Err(Failure::refused(format!(
+            "--keep-commits needs a pending task, and `{name}` is already {}",
+            stored.task.state
+        ))
+        .hint("a branch that you have changed keeps its commits without it"));
+    }
     if patch && !super::choose_hunks::choose(&context, &mut stored)? {
         return Ok(());
     }
     if keep_tests {
         flow::advice::keep_tests(&context, &mut stored)?;
     }
-    let name = name.name;
     if let Some(moved) = MovedBranch::find_needing_approval(&context, &stored.task)? {
         let answers =
             flow::patch::approve::answers_among(&context, &moved.branch.changes, &allow, &skip)?;
-        renew(&context, &mut stored, &moved, answers)?;
+        renew_with(
+            &context,
+            &mut stored,
+            &moved,
+            answers,
+            options.message.as_ref(),
+        )?;
         suggest_apply(&name);
         return Ok(());
     }
     let task = &stored.task;
-    if matches!(task.state, State::Approved | State::Applied) && allow.is_empty() && skip.is_empty()
-    {
+    if is_approved && options.message.is_some() {
+        return Err(Failure::refused(format!(
+            "`{name}` is already {}, so -m has no commit to go on",
+            task.state
+        ))
+        .hint(format!(
+            "reword it with `git commit --amend` on {}; its approval still counts",
+            name.branch()
+        )));
+    }
+    if is_approved && allow.is_empty() && skip.is_empty() {
         ui::say(format!("{name} is already approved, on {}.", name.branch()));
         return Ok(());
     }
-    if task.state == State::Empty && allow.is_empty() && keep_packages(&context, task) {
+    let wants_commit = !allow.is_empty() || options.message.is_some() || keep_commits;
+    if task.state == State::Empty && !wants_commit && keep_packages(&context, task) {
         return Ok(());
     }
     let answers = flow::patch::approve::answers(&context, task, &allow, &skip)?;
-    approve(&context, &mut stored, answers)?;
+    approve_with(&context, &mut stored, answers, &options)?;
     // If the user had changed the branch, the follow-up went on top of those changes, which
     // still need their own approval.
     if let Some(moved) = MovedBranch::find_needing_approval(&context, &stored.task)? {
@@ -105,8 +153,17 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
 }
 
 pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Result<()> {
+    approve_with(context, stored, answers, &CommitOptions::default())
+}
+
+pub fn approve_with(
+    context: &Context,
+    stored: &mut Stored,
+    answers: Answers,
+    options: &CommitOptions,
+) -> Result<()> {
     let withheld_before = stored.task.withheld.clone();
-    flow::patch::approve::approve(context, stored, answers)?;
+    let notes = flow::patch::approve::approve(context, stored, answers, options)?;
     let task = &stored.task;
     ui::say(format!(
         "Approved {}: it is on the branch {}.",
@@ -132,8 +189,24 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
             "with REDACTED in place of the secret in {path}; `ftl apply` keeps your real value, and `git merge` would not"
         ));
     }
+    let mut made = commits::of_round(&context.repo, task)?;
+    // A task that was made from a fetched branch also has that branch's commits.
+    if task.from_branch.is_some() && !options.keep_commits {
+        made.drain(..made.len().saturating_sub(1));
+    }
+    made.iter().for_each(show_message);
+    notes.notices.iter().for_each(ui::detail);
+    notes.warning.iter().for_each(ui::warn);
     keep_packages(context, task);
     Ok(())
+}
+
+/// Prints a commit's message behind a bar, so that it cannot be mistaken for FTL's own lines.
+fn show_message(commit: &Commit) {
+    for (number, line) in commits::text_of(commit).lines().enumerate() {
+        let bar = if number == 0 { '┌' } else { '│' };
+        ui::detail(format!("{bar} {line}").trim_end());
+    }
 }
 
 /// Approves the task's branch as the user has changed it.
@@ -143,7 +216,17 @@ pub fn renew(
     moved: &MovedBranch,
     answers: Answers,
 ) -> Result<()> {
-    let renewed = moved.renew(context, stored, answers)?;
+    renew_with(context, stored, moved, answers, None)
+}
+
+fn renew_with(
+    context: &Context,
+    stored: &mut Stored,
+    moved: &MovedBranch,
+    answers: Answers,
+    message: Option<&TypedMessage>,
+) -> Result<()> {
+    let renewed = moved.renew(context, stored, answers, message)?;
     ui::say(format!("Approved {} as it now is.", moved.branch.label));
     for file in &renewed.withheld {
         ui::detail(format!("without {} [{}]", file.path, file.rule));

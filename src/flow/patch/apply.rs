@@ -27,7 +27,7 @@ use super::land::LockedWorktree;
 use super::moved::MovedBranch;
 use super::rounds::TaskVersions;
 use super::versions::{Version, Versions};
-use super::{file, shown};
+use super::{commits, file, shown};
 use crate::flow::access::audit;
 use crate::flow::context::Context;
 use crate::flow::records::proof;
@@ -130,6 +130,10 @@ pub fn task(
         positions,
         task: Some(name.clone()),
         tip: branch_tip,
+        is_series_on_head: branch_tip == Some(tip)
+            && last.from_branch.is_none()
+            && last.carried.is_empty()
+            && last.base == worktree.head,
         fetched_tip: None,
         text: texts.join("\n\n"),
         trailers: approve::trailers(last, allowed),
@@ -202,7 +206,17 @@ fn gate_round(
         )));
     };
     let result = repo.gated_tree(snapshot, &patch, reviewed)?;
-    Ok((result, approve::commit_text(round, &gate)))
+    let texts = Vec::from_iter(commits::of_round(repo, round)?.iter().map(commits::text_of));
+    let text = approve::sanitise_message(&texts.join("\n\n"));
+    let is_fit = !text.is_empty() && !approve::holds_credential(text.as_bytes(), &gate);
+    Ok((
+        result,
+        if is_fit {
+            text
+        } else {
+            approve::commit_text(round, &gate)
+        },
+    ))
 }
 
 /// Applies somebody else's branch. The caller must have checked that it is approved, or have had
@@ -339,6 +353,7 @@ impl ExternalChange {
             versions,
             task: None,
             tip: self.tip,
+            is_series_on_head: false,
             fetched_tip: self.fetched_tip,
             text: self.text,
             trailers: self.trailers,

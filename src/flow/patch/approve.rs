@@ -16,6 +16,10 @@ use ftl_repo::base::GateBase;
 use ftl_repo::tasks::Stored;
 
 use super::commits::{Committed, PlannedCommit, commit_round};
+use super::fetched::FetchedBranch;
+use super::kept_commits::ApprovedPatch;
+use super::message::TypedMessage;
+use super::stacked;
 use crate::flow::access::audit;
 use crate::flow::context::project::path_interpretations;
 use crate::flow::context::{Context, Project};
@@ -25,7 +29,24 @@ use crate::flow::{Failure, Result, cloud};
 
 pub use ftl_core::trusted::gate::Answers;
 
-const MAX_SUBJECT_CHARACTERS: usize = 72;
+pub use super::message::holds_credential;
+pub(super) use super::message::{commit_text, sanitise_message};
+
+/// How the approved patch becomes commits.
+#[derive(Default)]
+pub struct CommitOptions {
+    /// The user's own message, in place of the one that FTL drafts.
+    pub message: Option<TypedMessage>,
+    /// Whether the commits that were made in the sandbox stay separate.
+    pub keep_commits: bool,
+}
+
+/// What the user should know of an approval, besides what the task records.
+#[derive(Default)]
+pub struct ApprovalNotes {
+    pub warning: Option<String>,
+    pub notices: Vec<String>,
+}
 
 /// Resolves the paths given to `--allow` and `--skip` for a task.
 ///
@@ -103,12 +124,21 @@ pub fn answers_among(
 
 /// Approves `stored` exactly as it was read. If its patch has changed since, this fails and
 /// approves nothing.
-pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Result<()> {
+pub fn approve(
+    context: &Context,
+    stored: &mut Stored,
+    answers: Answers,
+    options: &CommitOptions,
+) -> Result<ApprovalNotes> {
     let repo = &context.repo;
     let name = stored.task.name.clone();
     let mut task = stored.task.clone();
     task.check_approvable()?;
     super::worktree_edits::refuse_if_untaken(context, &task)?;
+    let mut notes = ApprovalNotes {
+        warning: stacked::put_on_top(context, &mut task)?,
+        notices: Vec::new(),
+    };
     let snapshot = repo.tree_of(task.snapshot)?;
     let reviewed = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
     let base = repo.base(snapshot, &task.left_out)?;
@@ -148,6 +178,7 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
     let transplant = repo
         .transplant(&task, tree)?
         .map_err(|paths| cannot_carry(paths.iter().map(RepoPath::to_string).collect()))?;
+    stacked::refuse_carried_work(context, &task, &transplant.carried)?;
     let carried = gate_carried(repo, &task, &gate_context, &transplant)?;
     let withheld = carried.iter().flat_map(|patch| patch.withheld());
     let withheld: Vec<_> = withheld.map(|file| file.path.clone()).collect();
@@ -182,9 +213,32 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
     let result = repo
         .gated_tree(snapshot, &patch, tree)?
         .transplanted(&transplant)?;
-    let text = commit_text(&task, &gate);
-    let allowed = answers.allow.clone();
-    planned.push(PlannedCommit::patch(&task, result, text, allowed));
+    let mut own = Vec::new();
+    if options.keep_commits {
+        let approved = ApprovedPatch {
+            context,
+            gate_context: &gate_context,
+            base: &base,
+            gate: &gate,
+            task: &task,
+            answers: &answers,
+            changes: patch.kept(),
+            beneath: transplant.beneath,
+            result,
+        };
+        own = approved.plan_commits(options.message.as_ref(), &mut notes.notices)?;
+    }
+    if own.is_empty() {
+        let typed = options.message.as_ref().map(|typed| typed.as_str().into());
+        let text = typed.unwrap_or_else(|| commit_text(&task, &gate));
+        own.push(PlannedCommit::patch(
+            &task,
+            result,
+            text,
+            answers.allow.clone(),
+        ));
+    }
+    planned.extend(own);
     let committed = commit_round(repo, &task, &planned)?;
     task.approve(Approval {
         tip: committed.approved,
@@ -193,7 +247,35 @@ pub fn approve(context: &Context, stored: &mut Stored, answers: Answers) -> Resu
         skipped: answers.skip,
     })?;
     proof::keep(context, &task)?;
-    save_approval(context, stored, task, &committed)
+    let restacked = (task.base != stored.task.base).then(|| stored.task.clone());
+    save_approval(context, stored, task, &committed)?;
+    // The proof of a task's start names its base, so nothing would find this one again.
+    if let Some(old) = restacked {
+        proof::forget(context, &old);
+    }
+    Ok(notes)
+}
+
+/// Has `message` used when the fetched `branch` is approved. Fails if approving it makes no commit.
+pub fn reword_fetched(
+    context: &Context,
+    branch: &mut FetchedBranch,
+    answers: &Answers,
+    message: &TypedMessage,
+) -> Result<()> {
+    let repo = &context.repo;
+    let base = repo.base(repo.tree_of(branch.base)?, &[])?;
+    let gate_context = context.current_gate_context()?;
+    let patch = Gate::new(&base, &gate_context)?.check(branch.changes.clone(), answers)?;
+    if branch.objections.is_empty() && patch.withheld().is_empty() {
+        return Err(Failure::usage(format!(
+            "-m has no commit to go on: the commits of `{}` are approved, and stay as they are",
+            branch.label
+        ))
+        .hint("approve without -m"));
+    }
+    branch.text = message.as_str().into();
+    Ok(())
 }
 
 /// Returns the blocks and holds that the task's run recorded, and that still apply to the `kept`
@@ -357,89 +439,4 @@ pub(super) fn carried_text(name: &TaskName) -> String {
          These edits were in the working tree when the task started, and its change\n\
          does not merge without them."
     )
-}
-
-/// The message of the task's commit, without trailers. A branch gets pushed, so the message only
-/// names the task if the request holds a credential.
-pub(super) fn commit_text(task: &Task, gate: &Gate) -> String {
-    if holds_credential(task.brief().as_bytes(), gate) {
-        format!("Task {}", task.name)
-    } else {
-        sanitise_message(&describe(task))
-    }
-}
-
-/// Whether the gate finds a credential in `text`. A mere warning does not count.
-pub fn holds_credential(text: &[u8], gate: &Gate) -> bool {
-    gate.check_message(text)
-        .iter()
-        .any(|finding| finding.level != Level::Warn)
-}
-
-fn is_message_character(letter: &char) -> bool {
-    !letter.is_control() || "\n\t".contains(*letter)
-}
-
-/// Removes control characters, and indents the lines that `git am` would take for the start of a
-/// patch or of another mail.
-pub(super) fn sanitise_message(text: &str) -> String {
-    let text: String = text.chars().filter(is_message_character).collect();
-    let indent = |(number, line): (usize, &str)| {
-        let starts = ["---", "diff -", "Index: ", "@@ -"];
-        let is_start = starts.iter().any(|start| line.starts_with(start))
-            || line.starts_with("From ") && line.contains(':');
-        format!("{}{line}", if number > 0 && is_start { " " } else { "" })
-    };
-    text.split_inclusive('\n').enumerate().map(indent).collect()
-}
-
-/// Turns the task's request into a commit's subject and body.
-fn describe(task: &Task) -> String {
-    let verb = if task.agent.is_some() { "" } else { "Run " };
-    let text: String = verb
-        .chars()
-        .chain(task.brief().chars().filter(is_message_character))
-        .collect();
-    subject_and_body(&text)
-}
-
-/// Makes the first line of `text` the subject, and the rest the body. If that line is too long,
-/// the subject is its start, and the body is the whole text.
-fn subject_and_body(text: &str) -> String {
-    let (first_line, rest) = text.split_once('\n').unwrap_or((text, ""));
-    let subject = console::truncate_str(first_line, MAX_SUBJECT_CHARACTERS, "...");
-    let body = if subject == first_line {
-        rest.trim_start_matches('\n')
-    } else {
-        text
-    };
-    if body.is_empty() {
-        subject.into_owned()
-    } else {
-        format!("{subject}\n\n{body}")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_body_does_not_repeat_a_subject_that_fits() {
-        for (text, message) in [
-            ("Run one", "Run one"),
-            ("Run one\n", "Run one"),
-            ("Run one\ntwo", "Run one\n\ntwo"),
-            ("Run one\n\ntwo\n\nthree", "Run one\n\ntwo\n\nthree"),
-        ] {
-            assert_eq!(subject_and_body(text), message);
-        }
-    }
-
-    #[test]
-    fn the_body_has_the_whole_of_a_subject_that_was_cut() {
-        let text = format!("{}\n\ntwo", "x".repeat(73));
-        let subject = format!("{}...", "x".repeat(69));
-        assert_eq!(subject_and_body(&text), format!("{subject}\n\n{text}"));
-    }
 }

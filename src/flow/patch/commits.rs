@@ -2,12 +2,15 @@
 
 use std::collections::HashSet;
 
+use bstr::ByteSlice;
+
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Task;
 use ftl_core::domain::trailers::Trailers;
 use ftl_repo::Repo;
 use ftl_repo::approval::{ApprovedCommit, GatedTree};
+use ftl_repo::history::Commit;
 
 use super::approve::{carried_text, checked_out_refusal, trailers};
 use crate::flow::{Failure, Result};
@@ -133,6 +136,23 @@ pub(super) fn commit_round(
         before = plan.tree.id();
     }
     Ok(committed)
+}
+
+/// Returns the commits that hold an approved round's patch, oldest first. They do not include one
+/// that carries the user's uncommitted edits.
+pub fn of_round(repo: &Repo, round: &Task) -> Result<Vec<Commit>> {
+    let Some(tip) = round.approved_tip() else {
+        return Ok(Vec::new());
+    };
+    let mut commits = repo.commits(tip, &Vec::from_iter(round.base), &[])?;
+    let carried = carried_text(&round.name);
+    commits.retain(|commit| commit.parents.len() < 2 && text_of(commit) != carried);
+    Ok(commits)
+}
+
+/// Returns a commit's message without FTL's trailers.
+pub fn text_of(commit: &Commit) -> String {
+    Trailers::strip(&commit.message.to_str_lossy())
 }
 
 /// Whether two commits have the same tree and the same message.

@@ -39,6 +39,8 @@ pub(super) struct Incoming {
     pub task: Option<TaskName>,
     /// The approved commit. `--commit` reuses it if it sits on HEAD and has the right tree.
     pub tip: Option<CommitId>,
+    /// Whether one approval made all the commits from HEAD to `tip`, as `--keep-commits` does.
+    pub is_series_on_head: bool,
     /// The tip of the fetched branch that the change was read from, approved or not.
     pub fetched_tip: Option<CommitId>,
     /// The message for `--commit`, without the trailers.
@@ -170,7 +172,7 @@ impl Incoming {
         refuse_uncommitted(worktree, &touched)?;
         if let Some(tip) = self.tip.map(|tip| repo.commit(tip)).transpose()?
             && tip.tree == tree.id()
-            && tip.parents == Vec::from_iter(worktree.head)
+            && (self.is_series_on_head || tip.parents == Vec::from_iter(worktree.head))
         {
             return Ok(tip.id);
         }

@@ -1,7 +1,8 @@
 //! Takes a pending patch to its branch, and from there to the working tree.
 //!
-//! - Approving: `approve` gates the patch, and `commits` commits it. `moved` deals with a branch
-//!   that the user has changed since.
+//! - Approving: `approve` gates the patch, `message` words it, and `commits` commits it.
+//!   `kept_commits` keeps the agent's own commits, and `stacked` puts one task on top of another.
+//!   `moved` deals with a branch that the user has changed since.
 //! - Applying: `apply` gates the change again. `rounds`, `earlier` and `versions` find the base of
 //!   the merge, `incoming` merges, and `land` writes the files or undoes that. `recovery` cleans up
 //!   after a crash.
@@ -11,14 +12,16 @@
 pub mod adopt;
 pub mod apply;
 pub mod approve;
-mod commits;
+pub mod commits;
 pub mod earlier;
 pub mod export;
 pub mod fetched;
 pub(super) mod file;
 pub mod forecast;
 mod incoming;
+mod kept_commits;
 pub mod land;
+pub mod message;
 pub mod moved;
 pub mod recovery;
 mod replay;
@@ -26,6 +29,7 @@ mod rounds;
 pub mod shown;
 pub(super) mod signers;
 mod span;
+mod stacked;
 mod versions;
 pub mod withheld;
 pub mod worktree_edits;

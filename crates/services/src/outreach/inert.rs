@@ -41,7 +41,12 @@ pub fn disable_closing_keywords(text: &str) -> String {
 /// Disables mentions and closing keywords. A code block would not be enough, because a squash merge
 /// copies a pull request's text into a commit message.
 fn github(text: &str) -> String {
-    disable_closing_keywords(&MENTION.replace_all(text, "${1}＠$2"))
+    disable_closing_keywords(&disable_mentions(text))
+}
+
+/// Turns "@name" into "＠name", which notifies nobody.
+pub fn disable_mentions(text: &str) -> String {
+    MENTION.replace_all(text, "${1}＠$2").into()
 }
 
 /// Makes `text` safe as the title of a pull request.
@@ -51,7 +56,11 @@ pub fn title(text: &str) -> String {
 
 /// Wraps text for GitHub in a Markdown code block, with a fence too long for the text to close.
 pub fn block(words: &str) -> String {
-    let text = github(&text(words));
+    fenced(&github(&text(words)))
+}
+
+/// Like `block`, but leaves the words as they are. It is for what the user wrote.
+pub fn fenced(text: &str) -> String {
     let longest = text.split(|letter| letter != '`').map(str::len).max();
     let fence = "`".repeat(longest.unwrap_or(0).max(2) + 1);
     format!("{fence}text\n{text}\n{fence}")

@@ -22,6 +22,7 @@ use crate::flow::context::Context;
 use crate::flow::patch::adopt::snapshot_of;
 use crate::flow::patch::apply;
 use crate::flow::patch::approve::{self, Answers};
+use crate::flow::patch::message::TypedMessage;
 use crate::flow::records::{finish, proof};
 use crate::flow::{Failure, Result};
 
@@ -36,12 +37,14 @@ pub struct Renewed {
 
 impl MovedBranch {
     /// Approves the branch as it was read. Its commits stay, with new trailers where those are
-    /// missing or stale, unless a file is skipped or a commit on the way fails the gate.
+    /// missing or stale, unless a file is skipped or a commit on the way fails the gate. A
+    /// `message` needs a branch that is one commit, or becomes one.
     pub fn renew(
         &self,
         context: &Context,
         stored: &mut Stored,
         mut answers: Answers,
+        message: Option<&TypedMessage>,
     ) -> Result<Renewed> {
         let repo = &context.repo;
         let branch = &self.branch;
@@ -85,7 +88,14 @@ impl MovedBranch {
         let result = repo.gated_tree(start, &patch, end)?;
         let mut tip = None;
         if result.id() == tip_tree {
-            tip = self.with_new_trailers(repo, &gate_context, &answers)?;
+            tip = self.with_new_trailers(repo, &gate_context, &answers, message)?;
+            if tip.is_some() && message.is_some() && branch.commits.len() > 1 {
+                return Err(Failure::usage(format!(
+                    "-m has no commit to go on: `{}` has several, which keep their messages",
+                    branch.label
+                ))
+                .hint("approve without -m, or squash the branch into one commit first"));
+            }
         } else if repo.is_checked_out(&branch.label)? {
             return Err(approve::checked_out_refusal(&branch.name));
         }
@@ -97,7 +107,7 @@ impl MovedBranch {
                 repo.commit_approved(ApprovedCommit::new(
                     result,
                     branch.base,
-                    &branch.text,
+                    message.map_or(branch.text.as_str(), TypedMessage::as_str),
                     trailers,
                 ))?
             }
@@ -205,6 +215,7 @@ impl MovedBranch {
         repo: &Repo,
         gate_context: &GateContext,
         answers: &Answers,
+        message: Option<&TypedMessage>,
     ) -> Result<Option<CommitId>> {
         let answers = Answers {
             allow: [&answers.allow[..], &self.allowed_before].concat(),
@@ -225,7 +236,11 @@ impl MovedBranch {
             };
             let new_parent = |old: &CommitId| *rewritten.get(old).unwrap_or(old);
             let parents: Vec<_> = commit.parents.iter().map(new_parent).collect();
-            if parents == commit.parents && !self.branch.unapproved.contains(&id) {
+            let message = message.filter(|_| self.branch.commits.len() == 1);
+            if parents == commit.parents
+                && message.is_none()
+                && !self.branch.unapproved.contains(&id)
+            {
                 continue;
             }
             let mut trailers = match repo.approval_status(&commit, &differences, None)? {
@@ -239,7 +254,9 @@ impl MovedBranch {
             trailers.allowed = answers.allow.clone();
             let mut text =
                 approve::sanitise_message(&Trailers::strip(&commit.message.to_str_lossy()));
-            if approve::holds_credential(&commit.message, &gate) {
+            if let Some(message) = message {
+                text = message.as_str().into();
+            } else if approve::holds_credential(&commit.message, &gate) {
                 text = format!("Task {}", self.branch.name);
             }
             let tree = repo.gated_tree(before, &patch, commit.tree)?;
