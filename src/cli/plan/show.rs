@@ -94,14 +94,19 @@ pub fn call(call: &ToolCall) {
 
 fn pull_request(offer: &PreparedPullRequest) {
     let proposal = &offer.proposal;
-    let repository = &offer.target.repository;
+    let repository = &proposal.head.to;
     match &offer.existing {
         Some(pull) => ui::heading(&format!("New commits for {}", pull.html_url)),
         None => {
             let head = &proposal.head;
             let base = &proposal.base;
+            let kind = if proposal.is_draft {
+                "Draft pull"
+            } else {
+                "Pull"
+            };
             ui::heading(&format!(
-                "Pull request on {repository}, from {head} into {base}"
+                "{kind} request on {repository}, from {head} into {base}"
             ));
             ui::detail(format!("Title: {}", proposal.title));
             quote(&proposal.body, "  ");
@@ -112,7 +117,7 @@ fn pull_request(offer: &PreparedPullRequest) {
     }
     ui::detail(format!(
         "Pushes {} to {}, which publishes:",
-        proposal.head, offer.url
+        proposal.head.branch, offer.url
     ));
     for commit in offer.commits.iter().take(MAX_COMMITS) {
         ui::detail(format!("  {commit}"));

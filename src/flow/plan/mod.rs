@@ -5,6 +5,7 @@ pub mod coding;
 pub mod contacts;
 mod credential_filter;
 pub mod draft;
+mod gh;
 pub mod journal;
 pub mod pull_request;
 pub mod status;

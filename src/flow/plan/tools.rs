@@ -11,8 +11,9 @@ use ftl_services::outreach::mail::Mailer;
 use ftl_services::outreach::slack::Slack;
 use ftl_services::outreach::{self, OutreachError};
 
+use super::gh;
 use super::journal::{Journal, PlanLock, StepProgress};
-use super::pull_request::{PreparedPullRequest, PullRequestTarget};
+use super::pull_request::{PreparedPullRequest, Wording};
 use crate::flow::access::audit;
 use crate::flow::context::Context;
 use crate::flow::{Failure, Result};
@@ -62,7 +63,7 @@ impl Tools<'_> {
     pub fn check(&self, journal: &Journal) -> Result<()> {
         for entry in &journal.entries {
             match (&entry.step.action, &journal.target) {
-                (Action::PullRequest { .. }, Some(target)) => drop(self.github(target)?),
+                (Action::PullRequest { .. }, Some(_)) => drop(self.github()?),
                 (Action::Slack { .. }, _) => drop(self.slack()?),
                 (Action::Mail { .. }, _) => drop(self.mailer()?),
                 _ => {}
@@ -90,8 +91,9 @@ impl Tools<'_> {
                 let coding = journal.entries.iter().find(|other| other.step.id == *of);
                 let name = coding.and_then(|coding| coding.task());
                 let (name, target) = name.zip(journal.target.as_ref()).ok_or_else(incomplete)?;
+                let wording = Wording::planned(self.context, title)?;
                 ToolCall::PullRequest(
-                    PreparedPullRequest::new(self, target, name, Some(title))?.into(),
+                    PreparedPullRequest::new(self, target, name, &wording)?.into(),
                 )
             }
             Action::Slack { text, .. } => ToolCall::Slack {
@@ -163,7 +165,7 @@ impl Tools<'_> {
         let (event, to, entry) = match call {
             ToolCall::PullRequest(offer) => {
                 let entry = entry.with("name", &offer.name).with("commit", offer.tip);
-                ("pull_request", &offer.target.repository, entry)
+                ("pull_request", &offer.proposal.head.to, entry)
             }
             ToolCall::Slack { to, .. } => ("slack", &to.address, entry),
             ToolCall::Mail { to, .. } => ("mail", &to.address, entry),
@@ -183,25 +185,32 @@ impl Tools<'_> {
         require_credential(names, |name| self.context.credential(name))
     }
 
-    fn access(&self, endpoint: &str, tokens: &[&str]) -> Result<Access> {
-        Ok(Access {
+    fn access(&self, endpoint: &str, token: Credential) -> Access {
+        Access {
             http: Http::new(
                 &self.context.config.settings.network,
                 &self.context.config.extra_ca,
             ),
             endpoint: self.context.environment.get(endpoint).cloned(),
-            token: self.credential(tokens)?,
+            token,
             notify: self.notify,
-        })
+        }
     }
 
-    pub(super) fn github(&self, target: &PullRequestTarget) -> Result<GitHub> {
-        let access = self.access("GITHUB_API_URL", &GITHUB_TOKENS)?;
-        Ok(GitHub::new(access, &target.repository)?)
+    /// Connects with the user's token, or if they have set none, with their login in `gh`.
+    pub(super) fn github(&self) -> Result<GitHub> {
+        let find = |name: &str| match self.context.credential(name)? {
+            None if Some(&name) == GITHUB_TOKENS.last() => Ok(gh::token(self.context)),
+            found => Ok(found),
+        };
+        let token = require_credential(&GITHUB_TOKENS, find)
+            .map_err(|failure| failure.hint("or log in with `gh auth login`"))?;
+        Ok(GitHub::new(self.access("GITHUB_API_URL", token))?)
     }
 
     fn slack(&self) -> Result<Slack> {
-        Ok(Slack::new(self.access("SLACK_API_URL", &SLACK_TOKENS)?)?)
+        let token = self.credential(&SLACK_TOKENS)?;
+        Ok(Slack::new(self.access("SLACK_API_URL", token))?)
     }
 
     #[expect(

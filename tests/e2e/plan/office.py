@@ -3,13 +3,15 @@
     office.py FOLDER REMOTE KEY
 
 The mail server is aiosmtpd. GitHub and Slack are mocks that follow their API references. REMOTE
-is the bare repository behind acme/shop. A token is "SERVICE-KEY", and KEY is the mail password.
+is the bare repository behind acme/shop, and the others lie beside it in the same way. A token is
+"SERVICE-KEY", and KEY is the mail password.
 
 The first line printed has the ports. The rest is files in FOLDER, each a JSON list:
 
     replies         what the planner says, in order
     faults-ROUTE    what happens to that route's next requests, in order (see FAULTS)
     members, pulls  Slack's members and GitHub's pull requests
+    repositories    what GitHub says of a repository, in place of the usual (see `about`)
     slack, mail     what was delivered
     requests        every HTTP request
 
@@ -20,6 +22,7 @@ import base64
 import email
 import email.policy
 import json
+import re
 import socket
 import ssl
 import subprocess
@@ -28,7 +31,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from aiosmtpd.smtp import SMTP, AuthResult
 
@@ -37,9 +40,10 @@ LOCK = threading.RLock()
 PAGE = 2  # Both services may return fewer items than were asked for.
 ROUTES = {
     ("POST", "/v1/chat/completions"): "planner",
-    ("GET", "/github/repos/acme/shop"): "repository",
-    ("GET", "/github/repos/acme/shop/pulls"): "list_pulls",
-    ("POST", "/github/repos/acme/shop/pulls"): "create_pull",
+    ("GET", "/github/repos/([^/]+/[^/]+)"): "repository",
+    ("GET", "/github/repos/([^/]+/[^/]+)/branches/(.+)"): "get_branch",
+    ("GET", "/github/repos/([^/]+/[^/]+)/pulls"): "list_pulls",
+    ("POST", "/github/repos/([^/]+/[^/]+)/pulls"): "create_pull",
     ("GET", "/slack/users.list"): "list_users",
     ("POST", "/slack/chat.postMessage"): "post_message",
 }
@@ -86,8 +90,30 @@ def pop(name):
             return items[0]
 
 
-def branch(name):
-    command = ["git", "--git-dir", REMOTE, "rev-parse", "--verify", "-q", f"refs/heads/{name}"]
+def route_of(method, path):
+    """The route's name, and the parts of the path that it takes."""
+    for (wanted, pattern), name in ROUTES.items():
+        if wanted == method and (found := re.fullmatch(pattern, path)):
+            return name, [unquote(part) for part in found.groups()]
+    return None, []
+
+
+def place(repository):
+    return Path(REMOTE).parent.parent / f"{repository}.git"
+
+
+def about(repository):
+    usual = {"full_name": repository, "default_branch": "main", "fork": False,
+             "permissions": {"admin": False, "push": True, "pull": True}}
+    return usual | next((one for one in load("repositories") if one["full_name"] == repository), {})
+
+
+def label(pull):
+    return pull["head"].get("label", f"acme:{pull['head']['ref']}")
+
+
+def branch(repository, name):
+    command = ["git", "--git-dir", str(place(repository)), "rev-parse", "--verify", "-q", f"refs/heads/{name}"]
     return subprocess.run(command, check=False, capture_output=True, text=True).stdout.strip()
 
 
@@ -107,13 +133,13 @@ class Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         arguments = json.loads(body) if body else dict(parse_qsl(url.query))
-        route = ROUTES.get((self.command, url.path))
+        route, parts = route_of(self.command, url.path)
         append("requests", {"route": route, "arguments": arguments})
         fault = pop(f"faults-{route}")
         if fault in FAULTS:
             return self.reply(*FAULTS[fault]())
         if fault != "hold":
-            answer = self.refusal(url.path.split("/")[1], route) or getattr(self, route)(arguments)
+            answer = self.refusal(url.path.split("/")[1], route, parts) or getattr(self, route)(arguments, *parts)
         if fault in ("stall", "hold"):
             print(route, flush=True)
             self.rfile.read(1)
@@ -130,7 +156,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    def refusal(self, service, route):
+    def refusal(self, service, route, parts):
         has_token = self.headers.get("Authorization") == f"Bearer {service}-{KEY}"
         if service == "slack" and not has_token:
             return slack_error("invalid_auth")
@@ -138,7 +164,7 @@ class Handler(BaseHTTPRequestHandler):
             return 403, {"message": "Please make sure your request has a User-Agent header"}, {}
         if service == "github" and not has_token:
             return 401, {"message": "Bad credentials"}, {}
-        if route is None:
+        if route is None or (parts and not place(parts[0]).exists()):
             return 404, {"message": "Not Found"}, {}
 
     def planner(self, request):
@@ -148,31 +174,46 @@ class Handler(BaseHTTPRequestHandler):
             "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
             "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}}, {}
 
-    def repository(self, _):
-        return 200, {"full_name": "acme/shop", "default_branch": "main"}, {}
+    def repository(self, _, name):
+        return 200, about(name), {}
 
-    def list_pulls(self, query):
+    def get_branch(self, _, repository, name):
+        if sha := branch(repository, name):
+            return 200, {"name": name, "commit": {"sha": sha}, "protected": False}, {}
+        return 404, {"message": "Branch not found"}, {}
+
+    def list_pulls(self, query, repository):
         pulls = [pull for pull in load("pulls")
-                 if query.get("head") in (None, f"acme:{pull['head']['ref']}")
+                 if pull["html_url"].startswith(f"https://github.test/{repository}/")
+                 and query.get("head") in (None, label(pull))
                  and query.get("state", "open") in ("all", pull["state"])]
         for pull in pulls:
             if pull["state"] == "open":
-                pull["head"]["sha"] = branch(pull["head"]["ref"])
+                source = pull["head"].get("repo", {}).get("full_name", repository)
+                pull["head"]["sha"] = branch(source, pull["head"]["ref"])
         page = int(query.get("page", 1))
         link = f'<https://api.github.test/repositories/1/pulls?page={page + 1}>; rel="next"'
         headers = {"Link": link} if len(pulls) > page * PAGE else {}
         return 200, pulls[(page - 1) * PAGE:page * PAGE], headers
 
-    def create_pull(self, request):
-        for field in ("head", "base"):
-            if not branch(request[field]):
-                return invalid(field=field, code="invalid")
-        pulls, head = load("pulls"), request["head"]
-        if any(pull["state"] == "open" and pull["head"]["ref"] == head for pull in pulls):
-            return invalid(code="custom", message=f"A pull request already exists for acme:{head}.")
-        pull = {"html_url": f"https://github.test/acme/shop/pull/{len(pulls) + 1}", "state": "open",
-                "title": request["title"], "body": request["body"], "base": {"ref": request["base"]},
-                "head": {"ref": head, "sha": branch(head)}}
+    def create_pull(self, request, repository):
+        own_owner, name = repository.split("/")
+        owner, _, head = request["head"].rpartition(":")
+        owner = owner or own_owner
+        source = request.get("head_repo", f"{owner}/{name}")
+        is_related = repository in (source, about(source).get("parent", {}).get("full_name"))
+        if not is_related or not branch(source, head):
+            return invalid(field="head", code="invalid")
+        if not branch(repository, request["base"]):
+            return invalid(field="base", code="invalid")
+        pulls = load("pulls")
+        if any(pull["state"] == "open" and label(pull) == f"{owner}:{head}" for pull in pulls):
+            return invalid(code="custom", message=f"A pull request already exists for {owner}:{head}.")
+        pull = {"html_url": f"https://github.test/{repository}/pull/{len(pulls) + 1}", "state": "open",
+                "title": request["title"], "body": request["body"], "draft": request.get("draft", False),
+                "base": {"ref": request["base"]},
+                "head": {"label": f"{owner}:{head}", "ref": head, "sha": branch(source, head),
+                         "repo": {"full_name": source}}}
         append("pulls", pull)
         return 201, pull, {}
 
