@@ -10,14 +10,16 @@ use std::path::Path;
 
 use futures_util::future::LocalBoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc;
 
 use ftl_core::domain::choice::{Backend, SandboxOptions};
 
 use crate::bubblewrap::Bubblewrap;
 use crate::docker::Docker;
 use crate::proxy_socket::ProxySocketHandoff;
+use crate::session::Output;
 use crate::storage::Storage;
-use crate::{BuildOptions, BuildProgress, Capabilities, SandboxError, Spec};
+use crate::{BuildOptions, BuildProgress, Capabilities, ImageService, SandboxError, Spec};
 
 /// A stream of bytes in both directions.
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -28,6 +30,10 @@ pub type Channel = Box<dyn Duplex>;
 
 /// A sandbox that has just started, and the channel to its guest.
 pub type Started = (Channel, Box<dyn Instance>);
+
+/// Passes on a service's output, and resolves to its exit code. Dropping it leaves the service
+/// running.
+pub type ServiceEnding = LocalBoxFuture<'static, Result<i32, SandboxError>>;
 
 /// One way to make sandboxes, which may or may not work on this machine.
 pub trait SandboxBackend: Sync {
@@ -121,6 +127,21 @@ pub trait Instance: Send + Sync {
     /// Describes what the back end itself did to the agent, such as killing it at a memory limit.
     fn intervention(&self) -> LocalBoxFuture<'_, Option<String>> {
         Box::pin(ready(None))
+    }
+
+    /// Starts `service` on the sandbox's loopback, in place of an earlier one with the same port. It
+    /// ends with the sandbox.
+    fn start_service<'a>(
+        &'a self,
+        _service: &'a ImageService,
+        _outputs: mpsc::Sender<Output>,
+    ) -> LocalBoxFuture<'a, Result<ServiceEnding, SandboxError>> {
+        Box::pin(ready(Err(SandboxError::Unavailable {
+            problem: "it is an `image`, and this sandbox's back end runs no containers".into(),
+            fix: "start the task with `--sandbox docker`, \
+                  or give the service a `command` instead (see docs/services.md)"
+                .into(),
+        })))
     }
 
     /// Ends the sandbox, whose channel is already closed, and returns once nothing in it runs.

@@ -19,6 +19,7 @@ pub mod session;
 mod storage;
 pub mod store;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
@@ -80,6 +81,17 @@ pub struct Spec<'a> {
     pub links: Vec<(PathBuf, PathBuf)>,
     /// The `/etc` for a back end without an image. A sandbox that runs only the guest needs none.
     pub etc: Option<Etc>,
+}
+
+/// A server that runs from an image of its own, and shares only a sandbox's loopback.
+pub struct ImageService {
+    pub image: String,
+    /// The port that it listens on, which also tells it from the sandbox's other services.
+    pub port: u16,
+    /// What replaces the image's `CMD`, unless it is empty.
+    pub arguments: Vec<String>,
+    /// Its variables, besides those of the image.
+    pub environment: BTreeMap<String, String>,
 }
 
 /// A host folder to show as `/etc`.

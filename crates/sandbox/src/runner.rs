@@ -3,12 +3,15 @@
 use std::path::Path;
 use std::sync::Mutex;
 
+use tokio::sync::mpsc;
+
 use ftl_core::domain::choice::{Backend, Limits, SandboxOptions, Workspace};
 use ftl_guest::protocol::Limit;
 
-use crate::backend::{self, Channel, Instance, ProbedBackend};
+use crate::backend::{self, Channel, Instance, ProbedBackend, ServiceEnding};
 use crate::proxy_socket::ProxySocketHandoff;
-use crate::{Capabilities, SandboxError, Spec, limits};
+use crate::session::Output;
+use crate::{Capabilities, ImageService, SandboxError, Spec, limits};
 
 /// The back end that was chosen for a task, and has shown that it works here.
 pub struct Runner {
@@ -131,6 +134,14 @@ impl Running {
 
     pub fn take_handoff(&mut self) -> Option<ProxySocketHandoff> {
         self.instance.take_handoff()
+    }
+
+    pub async fn start_service(
+        &self,
+        service: &ImageService,
+        outputs: mpsc::Sender<Output>,
+    ) -> Result<ServiceEnding, SandboxError> {
+        self.instance.start_service(service, outputs).await
     }
 
     pub fn record_limit(&self, limit: Limit) {

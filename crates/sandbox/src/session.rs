@@ -23,9 +23,9 @@ use ftl_guest::protocol::{
     Area, Command, Destination, Input, ListedEntry, Reply, Request, Role, Setup, receive, send,
 };
 
-use crate::backend::Channel;
+use crate::backend::{Channel, ServiceEnding};
 use crate::runner::Running;
-use crate::{Runner, SandboxError, Spec};
+use crate::{ImageService, Runner, SandboxError, Spec};
 
 /// How long a guest may take to start.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -168,6 +168,16 @@ impl Session {
     /// Returns a handle for connecting to the sandbox's ports, and for running further commands.
     pub fn connector(&self) -> Connector {
         Connector(self.mux.downgrade())
+    }
+
+    /// Starts `service` on the sandbox's loopback, in place of an earlier one with the same port. It
+    /// ends with the sandbox. Fails if the back end runs no containers.
+    pub async fn start_service(
+        &self,
+        service: &ImageService,
+        outputs: mpsc::Sender<Output>,
+    ) -> Result<ServiceEnding, SandboxError> {
+        self.running.start_service(service, outputs).await
     }
 
     /// Runs `command` until it ends, `stop` resolves or `output` gives a reason to stop. By then

@@ -5,7 +5,7 @@ use ftl_core::domain::proposal::Proposal;
 
 use crate::cli::access::trust;
 use crate::flow::Result;
-use crate::flow::admin::init::{self, ProjectFileChange, trial};
+use crate::flow::admin::init::{self, ProjectFileChange, services, trial};
 use crate::flow::context::{Invocation, Project};
 use crate::ui::progress::Progress;
 use crate::ui::{self, To, prompt};
@@ -18,10 +18,10 @@ const MAX_TRIALS: usize = 6;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Answer yes to running `git init`, to trying the commands, and to each proposal that allows
-    /// only downloads or your toolchains
+    /// only downloads, your toolchains or a service's official image
     #[arg(short, long)]
     yes: bool,
-    /// Do not try the project's `setup` and `test` commands
+    /// Do not try the project's `setup`, `services` and `test`
     #[arg(long)]
     no_tests: bool,
 }
@@ -32,7 +32,12 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
         init::create_repository()?;
     }
     let context = trust::load(&Project::here(invocation)?)?;
-    let agreed = arguments.choose(init::proposals(&context)?)?;
+    let found = services::find(&context)?;
+    found.notes.iter().for_each(ui::say);
+    let mut agreed = arguments.choose(found.proposals)?;
+    let mut proposals = init::proposals(&context)?;
+    services::drop_clashes(&context, &agreed, &mut proposals);
+    agreed.extend(arguments.choose(proposals)?);
     let has_agreed = !agreed.is_empty();
     ui::say(match init::adopt(&context, agreed)? {
         ProjectFileChange::Created(path) => format!("Wrote {}.", path.display()),
@@ -53,16 +58,21 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Tries the project's `setup` and `test` commands. Returns false if one of them failed, or if the
+/// Tries the project's `setup`, `services` and `test`. Returns false if one of them failed, or if the
 /// settings are not trusted.
 fn try_commands(project: &Project, arguments: &Arguments) -> Result<bool> {
     let mut context = project.load_context()?;
     let settings = &context.config.settings;
-    let names = match (settings.setup(), settings.test()) {
-        (Some(_), Some(_)) => "`setup` and `test`",
-        (Some(_), None) => "`setup`",
-        (None, Some(_)) => "`test`",
-        (None, None) => return Ok(true),
+    let has_services = settings.services.values().any(|service| !service.is_off());
+    let names = [
+        settings.setup().map(|_| "`setup`"),
+        has_services.then_some("`services`"),
+        settings.test().map(|_| "`test`"),
+    ];
+    let names = match &Vec::from_iter(names.into_iter().flatten())[..] {
+        [] => return Ok(true),
+        [only] => (*only).to_owned(),
+        [others @ .., last] => format!("{} and {last}", others.join(", ")),
     };
     if context.config.untrusted.is_some() {
         ui::say(format!(

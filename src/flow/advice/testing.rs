@@ -3,7 +3,7 @@
 //! The project's tests, the generated tests and the reviewer run in parallel. Each set of tests
 //! gets a fresh sandbox, which holds nothing else that the agent left behind.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gix::ObjectId;
@@ -30,6 +30,7 @@ use crate::flow::interrupt::InterruptListener;
 use crate::flow::records::tasks;
 use crate::flow::workspace::environment::{self, WorkspacePurpose, script};
 use crate::flow::workspace::launch::Launcher;
+use crate::flow::workspace::ports;
 use crate::flow::{Failure, Result};
 
 /// The exit codes of a shell that cannot find or start a command.
@@ -114,15 +115,9 @@ pub fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -> Resul
     let _interrupt_guard = calls_models
         .then(|| cancel_on_interrupt(context, stop))
         .transpose()?;
-    // Two sets of tests would disturb each other in a forwarded database, so they run one after the
-    // other if any port is forwarded.
-    let forwards_ports = !context.config.settings.network.forward.is_empty();
-    let shared_service = forwards_ports.then(|| Mutex::new(()));
-    let lock_service = || shared_service.as_ref().map(Mutex::lock);
 
     let tested = &*task;
     let (project_run, generated, advice) = std::thread::scope(|scope| {
-        let service_guard = lock_service();
         let advice = advisers.have_reviewer().then(|| {
             let repo = context.repo.clone();
             scope.spawn(move || reviewer::review(&repo, advisers, tested, stop))
@@ -134,7 +129,6 @@ pub fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -> Resul
             let reporter = Arc::new(NetworkOnlyReporter(launcher.reporter.clone()));
             let limit = launcher.limit;
             scope.spawn(move || {
-                let _service_guard = lock_service();
                 let run = Launcher::new(&context, runner, reporter).and_then(|mut launcher| {
                     launcher.limit = limit.min(GENERATED_TIMEOUT);
                     tester::run_generated_tests(&launcher, advisers, &mut task, stop)
@@ -149,7 +143,6 @@ pub fn check(launcher: &Launcher, advisers: &Advisers, task: &mut Task) -> Resul
             project_tests(launcher, command, tested, stop)
                 .or_else(|failure| not_run(TestKind::Project, failure))
         });
-        drop(service_guard);
         (
             project_run,
             generated.map(join_scoped),
@@ -194,14 +187,16 @@ fn cancel_on_interrupt(project: &Project, stop: &CancellationToken) -> Result<Sc
     Ok(scope)
 }
 
-/// Passes on only network denials and questions. It serves the second of two sandboxes, whose
-/// progress and notices would repeat the first's.
+/// Passes on only network denials and questions, and waits for a port. It serves the second of two
+/// sandboxes, whose progress and other notices would repeat the first's.
 struct NetworkOnlyReporter(Arc<dyn Reporter>);
 
 impl Reporter for NetworkOnlyReporter {
     fn report(&self, event: Event) {
-        if let Event::Denied { .. } = event {
-            self.0.report(event);
+        match &event {
+            Event::Denied { .. } => self.0.report(event),
+            Event::Notice(text) if text.starts_with(ports::WAITING_NOTICE) => self.0.report(event),
+            _ => {}
         }
     }
 
@@ -271,7 +266,7 @@ fn run_test_command(
         if stop.is_cancelled() {
             return Err(Failure::interrupted());
         }
-        shell.run(command)
+        shell.run_tests(command)
     })?;
     let result = match (ran.ending.outcome, ran.ending.exit_code) {
         (Outcome::Ok, _) => TestResult::Passed,
@@ -287,6 +282,6 @@ fn not_run(kind: TestKind, failure: Failure) -> Result<TestRun> {
     if failure.exit == Exit::Interrupted {
         return Err(failure);
     }
-    let why = [vec![failure.message], failure.details].concat().join("\n");
-    Ok(TestRun::new(kind, TestResult::NotRun, why))
+    let why = [vec![failure.message], failure.details, failure.hints].concat();
+    Ok(TestRun::new(kind, TestResult::NotRun, why.join("\n")))
 }

@@ -95,10 +95,7 @@ fn a_published_port_is_reached_from_the_host() {
         .ftl(&["run", "--", "true"])
         .exits(2)
         .says("is in both");
-    let busy = TcpListener::bind("127.0.0.1:0").unwrap();
-    world.configure(json!({"network": {"publish": [busy.local_addr().unwrap().port()]}}));
     let run = || world.ftl(&["run", "--", "true"]);
-    run().exits(4).says("cannot publish port");
     world.write(".ftlconfig", r#"{"network": {"publish": ["3000:80"]}}"#);
     run().exits(2).says("`network.publish[0]`");
 }

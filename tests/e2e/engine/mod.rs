@@ -5,6 +5,7 @@ mod lock_down;
 mod relay;
 mod remote;
 mod renames;
+mod services;
 mod volumes;
 
 use serde_json::Value;

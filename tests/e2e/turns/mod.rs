@@ -2,4 +2,5 @@
 
 mod attempts;
 mod conversations;
+mod databases;
 mod follow_ups;

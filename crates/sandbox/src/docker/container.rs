@@ -9,6 +9,7 @@ use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
 use futures_util::future::{LocalBoxFuture, join_all, ready};
 use futures_util::{StreamExt, TryStreamExt};
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 
@@ -18,10 +19,12 @@ use ftl_guest::protocol::Limit;
 
 use super::archive::{self, ArchiveEntries};
 use super::engine::{Engine, MAX_OUTPUT_BYTES, read_output, refused};
+use super::services::ServiceContainers;
 use super::{Result, SandboxError, lock_down, unavailable};
-use crate::backend::{Channel, Instance, Started};
+use crate::ImageService;
+use crate::backend::{Channel, Instance, ServiceEnding, Started};
 use crate::limits::describe;
-use crate::session::GRACE_PERIOD;
+use crate::session::{GRACE_PERIOD, Output};
 
 /// The container of one sandbox.
 pub struct Container {
@@ -30,6 +33,7 @@ pub struct Container {
     /// The names of the overlay volumes, which are removed with the container.
     overlays: Vec<String>,
     limits: Limits,
+    services: ServiceContainers,
     /// The start of the guest's stderr.
     stderr_start: Arc<Mutex<Vec<u8>>>,
 }
@@ -66,6 +70,14 @@ impl Instance for Container {
         Box::pin(self.describe_limit_reached())
     }
 
+    fn start_service<'a>(
+        &'a self,
+        service: &'a ImageService,
+        outputs: mpsc::Sender<Output>,
+    ) -> LocalBoxFuture<'a, Result<ServiceEnding>> {
+        Box::pin(self.services.start(&self.name, service, outputs))
+    }
+
     fn end(self: Box<Self>, _is_guest_alone: bool) -> LocalBoxFuture<'static, ()> {
         Box::pin(async move { self.remove().await })
     }
@@ -77,12 +89,14 @@ impl Container {
         name: String,
         overlays: Vec<String>,
         limits: &Limits,
+        services: ServiceContainers,
     ) -> Self {
         Self {
             engine: engine.clone(),
             name,
             overlays,
             limits: limits.clone(),
+            services,
             stderr_start: Arc::default(),
         }
     }
@@ -205,9 +219,10 @@ impl Container {
         })
     }
 
-    /// Removes the container and its overlays. Whatever cannot be removed now is removed when the
-    /// task next starts a container, or by `ftl gc`.
+    /// Removes the container, its services and its overlays. Whatever cannot be removed now is
+    /// removed when the task next starts a container, or by `ftl gc`.
     async fn remove(&self) {
+        self.services.remove().await;
         if self.engine.remove_container(&self.name).await.is_ok() {
             join_all(self.overlays.iter().map(|o| self.engine.remove_volume(o))).await;
         }

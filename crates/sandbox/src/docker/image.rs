@@ -83,6 +83,17 @@ impl Image {
         })
     }
 
+    /// Returns the image of a service. FTL never pulls one, since that would let a project's
+    /// settings make the engine call a registry with the user's login.
+    pub(super) async fn require_for_service(engine: &Engine, name: &str) -> Result<Self> {
+        Self::find(engine, name).await?.ok_or_else(|| {
+            unavailable(
+                format!("the Docker engine has no image `{name}`"),
+                format!("get it with `docker pull {name}`, or correct the service's `image`"),
+            )
+        })
+    }
+
     async fn find(engine: &Engine, name: &str) -> Result<Option<Self>> {
         // The name becomes part of a request's path.
         let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._-/:@".contains(letter);

@@ -11,6 +11,7 @@ mod engine;
 mod image;
 mod lock_down;
 mod mounts;
+mod services;
 mod sweep;
 mod volume_loader;
 mod volume_registry;
@@ -26,6 +27,7 @@ use self::container::Container;
 use self::endpoint::Endpoint;
 use self::engine::{Engine, block_on};
 use self::image::Image;
+use self::services::ServiceContainers;
 use self::sweep::EngineStorage;
 use self::volume_registry::VolumeRegistry;
 use crate::backend::{ProbedBackend, SandboxBackend, Started};
@@ -157,7 +159,10 @@ impl ProbedDocker {
                 host.tmpfs = Some(layout.scratch);
             }
             let name = registry.task_name(spec.store.id(), "sandbox");
-            let container = Container::new(&engine, name, layout.overlays, &self.options.limits);
+            let services =
+                ServiceContainers::new(&engine, &registry, spec.store.id(), &self.options);
+            let limits = &self.options.limits;
+            let container = Container::new(&engine, name, layout.overlays, limits, services);
             container.start(wanted, layout.links).await
         };
         // The task need not wait for the loader's container to be removed.

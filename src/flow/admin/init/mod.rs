@@ -2,6 +2,7 @@
 
 mod commands;
 mod hosts;
+pub mod services;
 mod toolchains;
 pub mod trial;
 

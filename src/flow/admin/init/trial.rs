@@ -1,4 +1,5 @@
-//! Tries the project's `setup` and `test` on the working tree, as a task's tests would run.
+//! Tries the project's `setup`, `services` and `test` on the working tree, as a task's tests would
+//! run.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -97,9 +98,9 @@ fn try_commands(context: &Context, reporter: Arc<dyn Reporter>) -> Result<()> {
     )?;
     script::open(&launcher, store, vault.clone(), |shell| {
         let Some(command) = context.config.settings.test() else {
-            return Ok(());
+            return shell.start_services();
         };
-        let ran = shell.run(command)?;
+        let ran = shell.run_tests(command)?;
         if ran.ending.outcome == Outcome::Ok {
             return Ok(());
         }

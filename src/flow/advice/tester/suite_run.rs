@@ -75,7 +75,7 @@ pub fn run(
         let mut first = None;
         if let Some(test) = launcher.context.config.settings.test() {
             check_interrupt()?;
-            let ran = shell.run(&commands::with_project_command(test, suite))?;
+            let ran = shell.run_tests(&commands::with_project_command(test, suite))?;
             let result = interpret(suite, &ran, false);
             let is_cut_off = matches!(ran.ending.outcome, Outcome::Timeout | Outcome::Crashed);
             if is_cut_off || matches!(result.outcome, SuiteOutcome::Passed | SuiteOutcome::Failed) {
@@ -85,7 +85,7 @@ pub fn run(
         }
         check_interrupt()?;
         let listing = Listing::of(repo, tree)?;
-        let ran = shell.run(&commands::with_usual_runner(&listing, suite))?;
+        let ran = shell.run_tests(&commands::with_usual_runner(&listing, suite))?;
         let mut second = interpret(suite, &ran, true);
         second.used_fallback_runner = first.is_some();
         let is_conclusive = matches!(second.outcome, SuiteOutcome::Passed | SuiteOutcome::Failed);

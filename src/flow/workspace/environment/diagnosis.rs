@@ -28,9 +28,8 @@ pub fn failure(
 ) -> Failure {
     let code = ran.ending.exit_code.map(|code| format!("exit code {code}"));
     let cause = ran.ending.summary.clone().or(code).unwrap_or_default();
-    let lines: Vec<_> = ran.output.lines().collect();
     let mut failure = Failure::not_ready(format!("the {key} command `{command}` failed ({cause})"))
-        .details(&lines[lines.len().saturating_sub(SHOWN_LINES)..]);
+        .details(last_lines(&ran.output));
     failure.hints = fixes(launcher, ran);
     if failure.hints.is_empty() {
         failure.hints.push(advice.into());
@@ -38,9 +37,15 @@ pub fn failure(
     failure
 }
 
+/// Returns as much of the end of `output` as an error shows.
+pub fn last_lines(output: &str) -> Vec<&str> {
+    let mut lines: Vec<_> = output.lines().collect();
+    lines.split_off(lines.len().saturating_sub(SHOWN_LINES))
+}
+
 fn fixes(launcher: &Launcher, ran: &ScriptResult) -> Vec<String> {
     let says = |texts: &[&str]| texts.iter().any(|text| ran.output.contains(text));
-    let mut fixes = Vec::from_iter(missing_program(ran).map(|name| install_hint(launcher, name)));
+    let mut fixes = Vec::from_iter(missing_program_hint(launcher, &ran.output));
     fixes.extend(ran.denials.iter().filter_map(allow_hint));
     if says(&["ensurepip is not available"]) {
         fixes.push("this Python cannot make a virtual environment: install python3-venv".into());
@@ -53,7 +58,8 @@ fn fixes(launcher: &Launcher, ran: &ScriptResult) -> Vec<String> {
     }
     if let Some(port) = local_port(ran) {
         fixes.push(format!(
-            "if port {port} is a server on this machine, list it in `network.forward`"
+            "if port {port} is a server on this machine, list it in `network.forward`, \
+             or start one in the sandbox with `services`"
         ));
     }
     if ran.ending.outcome == Outcome::Timeout {
@@ -63,13 +69,11 @@ fn fixes(launcher: &Launcher, ran: &ScriptResult) -> Vec<String> {
     fixes
 }
 
-fn missing_program(ran: &ScriptResult) -> Option<&str> {
+/// Returns a hint on how to get a program into the sandbox, if `output` says that one is missing.
+pub fn missing_program_hint(launcher: &Launcher, output: &str) -> Option<String> {
     NOT_FOUND.iter().find_map(|pattern| {
-        let last = Regex::new(pattern)
-            .ok()?
-            .captures_iter(&ran.output)
-            .last()?;
-        Some(last.get(1)?.as_str())
+        let last = Regex::new(pattern).ok()?.captures_iter(output).last()?;
+        Some(install_hint(launcher, last.get(1)?.as_str()))
     })
 }
 

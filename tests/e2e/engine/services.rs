@@ -1,0 +1,182 @@
+//! Services that run from an image, beside the sandbox.
+
+use serde_json::{Value, json};
+
+use super::{containers, start_waiting};
+use crate::support::docker::docker;
+use crate::support::{Ran, World, made_up, rows};
+
+/// Starts as a database's official image does: root hands the data folder to the server's user, and
+/// then becomes that user.
+const ENTRY_POINT: &str = r#"set -e
+[ -n "$PASSWORD" ] || { echo 'set PASSWORD first' >&2; exit 3; }
+mkdir -p /data/files
+chown -R 999:999 /data
+chmod 700 /data/files
+touch /data/files/version
+exec setpriv --reuid=999 --regid=999 --clear-groups "$@"
+"#;
+/// Runs the line that each caller sends as a shell command, and answers with its output.
+const SERVER: &str = "import socket, subprocess, sys
+server = socket.create_server(('0.0.0.0', int(sys.argv[1])))
+while True:
+    with server.accept()[0] as caller:
+        subprocess.run(caller.makefile().readline(), shell=True, stdout=caller, stderr=caller)
+";
+const CLIENT: &str = "import socket, sys
+call = socket.create_connection(('localhost', int(sys.argv[1])))
+call.sendall(sys.argv[2].encode() + b'\\n')
+print(call.makefile().read(), end='')
+";
+
+/// A world with an image of its own, which is removed with it.
+struct Setting {
+    world: World,
+    image: String,
+}
+
+impl Setting {
+    fn new() -> Self {
+        let world = World::with(&[("ask.py", CLIENT), (".gitignore", ".env\n")]);
+        let image = format!("ftl-test-service:{:x}", fastrand::u64(..));
+        world.write("../image/entry.sh", ENTRY_POINT);
+        world.write("../image/server.py", SERVER);
+        world.write(
+            "../image/Dockerfile",
+            format!(
+                "FROM ftl-sandbox\nLABEL test={image}\nUSER root\nWORKDIR /\nVOLUME /data\n\
+                 COPY entry.sh server.py /\nENTRYPOINT [\"sh\", \"/entry.sh\"]\n\
+                 CMD [\"python3\", \"/server.py\", \"7001\"]\n"
+            ),
+        );
+        let mut build = world.command("docker");
+        build.env("DOCKER_BUILDKIT", "0");
+        Ran::of(build.args(["build", "-qt", &image, "../image"]), "").success();
+        Self { world, image }
+    }
+
+    /// Writes `settings`, with a service `db` that has the image and these `keys`.
+    fn configure(&self, keys: Value, mut settings: Value) {
+        let mut service = json!({"image": self.image, "port": 7001, "env": {"PASSWORD": "dev"}});
+        let service_keys = service.as_object_mut().unwrap();
+        service_keys.extend(keys.as_object().unwrap().clone());
+        settings["services"]["db"] = service;
+        self.world.configure(settings);
+    }
+
+    fn running_service(&self) -> Value {
+        let names = containers(&self.world);
+        let name = names.iter().find(|name| name.ends_with("-service-7001"));
+        let inspect = ["container", "inspect", "--format={{json .}}", name.unwrap()];
+        serde_json::from_str(&docker(&inspect)).unwrap()
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        for name in containers(&self.world) {
+            docker(&["container", "rm", "--force", "--volumes", &name]);
+        }
+        docker(&["image", "rm", "--force", &self.image]);
+    }
+}
+
+#[test]
+fn an_image_that_starts_as_root_serves_the_agent_and_the_tests_afresh() {
+    let setting = Setting::new();
+    let world = &setting.world;
+    let ask = "python3 ask.py 80 'id -u; ls /data/files; touch /data/files/row'";
+    setting.configure(
+        json!({"args": "python3 /server.py '80'", "port": 80}),
+        json!({"test": format!("test \"$({ask} | xargs)\" = '999 version'")}),
+    );
+    let script = format!("{ask}; {ask}; echo >> new");
+    for flag in ["--name=t", "--continue=t"] {
+        let ran = world.ftl(&["run", flag, "--", "sh", "-ec", &script]);
+        assert_eq!(ran.success().stdout, "999\nversion\n999\nrow\nversion\n");
+        assert_eq!(rows(&world.show("t")["tests"], &["result"]), ["passed"]);
+        assert_eq!(containers(world), [""; 0]);
+    }
+}
+
+#[test]
+fn it_shares_loopback_and_none_of_the_sandboxs_files_variables_or_processes() {
+    let setting = Setting::new();
+    let world = &setting.world;
+    world.write(".env", format!("PAY_KEY={}\n", made_up("pay")));
+    setting.configure(json!({}), json!({"secrets": {"PAY_KEY": {"pass": true}}}));
+    let look = "ls /sys/class/net; find /workspace /ftl /tmp /dev/shm -type f 2>&-; \
+                echo $PASSWORD $PAY_KEY; grep -l ask[.]py /proc/*/cmdline";
+    let script = format!("touch /tmp/own /dev/shm/own; python3 ask.py 7001 '{look}'");
+    assert_eq!(world.inside(&script), "lo\ndev\n");
+}
+
+#[test]
+fn it_is_locked_down_and_gc_removes_it_after_a_kill() {
+    let setting = Setting::new();
+    let world = &setting.world;
+    setting.configure(json!({}), json!({"limits": {"memory": "1g", "cpus": 1}}));
+    let mut terminal = start_waiting(world);
+    let service = setting.running_service();
+    for (field, value) in [
+        ("CapDrop", json!(["ALL"])),
+        (
+            "CapAdd",
+            json!(["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"]),
+        ),
+        ("SecurityOpt", json!(["no-new-privileges"])),
+        ("Privileged", json!(false)),
+        ("Memory", json!(1 << 30)),
+        ("PidsLimit", json!(4096)),
+        ("NanoCpus", json!(1_000_000_000)),
+    ] {
+        assert_eq!(service["HostConfig"][field], value, "{field}");
+    }
+    assert_eq!(
+        rows(&service["Mounts"], &["Type", "Destination"]),
+        ["volume /data"]
+    );
+    let data = service["Mounts"][0]["Name"].as_str().unwrap();
+
+    world.ftl(&["gc"]).success();
+    assert_eq!(setting.running_service()["State"]["Running"], true);
+    terminal.kill();
+    world.ftl(&["gc"]).success();
+    assert_eq!(containers(world), [""; 0]);
+    assert!(!docker(&["volume", "ls", "--quiet"]).contains(data));
+}
+
+#[test]
+fn one_that_ends_is_reported_with_its_output_and_leaves_nothing() {
+    let setting = Setting::new();
+    let world = &setting.world;
+    for (keys, code, output) in [
+        (json!({"env": {}}), 3, "set PASSWORD first"),
+        (json!({"args": "echo all done"}), 0, "all done"),
+    ] {
+        setting.configure(keys, json!({}));
+        world
+            .ftl(&["run", "--", "true"])
+            .exits(4)
+            .says(&format!("the service `db` ended with exit code {code}"))
+            .says(output)
+            .says("services.db.env");
+        assert_eq!(containers(world), [""; 0]);
+    }
+}
+
+#[test]
+fn init_offers_the_move_to_docker_and_auto_then_makes_it() {
+    let mut setting = Setting::new();
+    setting.world.set("FTL_SANDBOX", "auto");
+    let Setting { world, image } = &setting;
+    let db = format!("{{image: '{image}', ports: [7001], environment: [PASSWORD=dev]}}");
+    world.write("compose.yaml", format!("services:\n  db: {db}\n"));
+    world
+        .ftl_with_input(&["init"], "y\ny\n")
+        .success()
+        .says("Tasks would then run under Docker")
+        .says("`services` passed");
+    let task = world.task("t", "python3 ask.py 7001 id");
+    assert_eq!(task["sandbox"], "docker");
+}
