@@ -42,6 +42,15 @@ fn claude_code_stops_at_the_budget_and_goes_on_with_a_higher_one() {
 }
 
 #[test]
+fn the_models_behind_claude_codes_short_names_have_prices() {
+    let (world, _server) = set_up("claude", ANTHROPIC);
+    for model in ["opus", "sonnet", "haiku"] {
+        let ran = world.ftl(&["code", "--json", "--budget", "5", "--model", model, "hello"]);
+        assert!(ran.success().json()["usage"]["dollars"].as_f64().unwrap() > 0.0);
+    }
+}
+
+#[test]
 fn codex_stops_at_a_budget_in_dollars_from_the_settings() {
     let (world, server) = set_up("codex", OPENAI);
     let prices = json!({"gpt-5.5": {"input": 1000, "output": 5000}});

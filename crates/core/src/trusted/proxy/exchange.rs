@@ -150,11 +150,14 @@ pub(super) async fn relay(
     }
     let may_echo = may_echo_token(&server.target.host, &head.headers);
     shared.denial_log.record_reached(&origin.target);
-    let request = Request::from_parts(head, body);
-    let sending = shared.upstream.send(server, &path, request);
+    let send = |request| shared.upstream.send(server, &path, request);
     let mut response = match &call {
-        Some(call) => call.send(sending).await?,
-        None => sending.await?,
+        Some(call) => {
+            // The body of a call is in memory already.
+            let body = body.collect().await.map_err(|_| DenialReason::Malformed)?;
+            call.send(head, body.to_bytes(), send).await?
+        }
+        None => send(Request::from_parts(head, body)).await?,
     };
     // A data service such as S3 quotes a request only in an error. Its other replies are not
     // scrubbed for the signature, so they keep their lengths and checksums.

@@ -2,13 +2,16 @@
 
 use std::sync::{Arc, Mutex};
 
-use http::Response;
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Request, Response, header};
 use http_body_util::BodyExt;
 use hudsucker::Body;
 
 use super::body::MeteredBody;
 use super::counts::{Reading, estimate};
 use super::reply::ReplyReader;
+use super::request::without_usage_option;
 use super::{Meter, ModelRequest, lock};
 use crate::domain::budget::{Price, Tokens};
 use crate::domain::task::Usage;
@@ -45,13 +48,24 @@ impl Call {
         Self { meter, open }
     }
 
-    /// Awaits the provider's answer. If this future is dropped, the call counts as cut off.
-    pub async fn send<B, E>(
+    /// Sends the call with `send`. If this future is dropped, the call counts as cut off.
+    pub async fn send<B, E, Sending: Future<Output = Result<Response<B>, E>>>(
         &self,
-        sending: impl Future<Output = Result<Response<B>, E>>,
+        mut head: Parts,
+        body: Bytes,
+        send: impl Fn(Request<Body>) -> Sending,
     ) -> Result<Response<B>, E> {
         *lock(&self.open.stage) = Stage::Sent;
-        let result = sending.await;
+        let mut result = send(Request::from_parts(head.clone(), body.clone().into())).await;
+        // A server that does not know the option for usage may refuse the request for it.
+        let is_refused = |reply: &Response<B>| matches!(reply.status().as_u16(), 400 | 422);
+        if self.open.request.has_added_usage_option && result.as_ref().is_ok_and(is_refused) {
+            drop(result);
+            let body = without_usage_option(&body);
+            head.headers
+                .insert(header::CONTENT_LENGTH, body.len().into());
+            result = send(Request::from_parts(head, body.into())).await;
+        }
         *lock(&self.open.stage) = match &result {
             Ok(reply) if reply.status().is_success() => {
                 Stage::Answered(Box::new(ReplyReader::new(reply.headers())))

@@ -46,14 +46,10 @@ impl<'a> Candidate<'a> {
         let Some(mut request) = ModelRequest::read(self.kind, self.api, path, body) else {
             return Ok(None);
         };
-        let is_limited = self.meter.is_limited();
-        if request.is_deferred && is_limited {
+        if request.is_deferred && self.meter.is_limited() {
             return Err(DenialReason::Uncountable);
         }
-        // Some other servers refuse the option, so only a budget justifies the risk there.
-        if is_limited || self.kind == HostKind::Provider {
-            request.ask_for_usage(body);
-        }
+        request.ask_for_usage(body);
         self.meter.admit(request).await.map(Some)
     }
 }

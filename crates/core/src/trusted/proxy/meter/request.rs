@@ -132,6 +132,14 @@ impl ModelRequest {
     }
 }
 
+/// Undoes [`ModelRequest::ask_for_usage`].
+pub(super) fn without_usage_option(body: &[u8]) -> Vec<u8> {
+    match body.rsplit_once_str(USAGE_OPTION) {
+        Some((before, after)) => [before, after].concat(),
+        None => body.into(),
+    }
+}
+
 impl Fields {
     /// Returns the most tokens that all of the call's answers can have.
     fn max_output(&self) -> u64 {

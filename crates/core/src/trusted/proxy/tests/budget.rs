@@ -34,7 +34,7 @@ async fn start(mock: &Mock, budget: Value) -> Metered {
         prices: Prices::default(),
         spent: None,
         model: None,
-        on_spent: Box::new(move |total| drop(sender.send(total))),
+        on_spent: Box::new(move |total| sender.send(total).unwrap_or_default()),
     }));
     let setup = Setup {
         network: json!({"provider_fetch": true}),
@@ -203,4 +203,18 @@ async fn a_chat_stream_is_asked_for_its_usage_which_the_client_never_sees() {
     let asked = metered.rig.curl(&["-d", asking, url]).await;
     assert!(asked.contains("prompt_tokens"), "{asked}");
     assert_eq!(metered.tokens(), Some((14, 6)));
+}
+
+#[tokio::test]
+async fn a_server_that_refuses_the_option_for_usage_gets_the_request_as_it_was() {
+    let mock = Mock::start(|seen| {
+        let status = if seen.body() == CALL { 200 } else { 422 };
+        let reply = Response::builder().status(status);
+        reply.body(Body::from(USAGE)).unwrap()
+    });
+    let mock = mock.await;
+    let metered = start(&mock, json!({})).await;
+    let request = ["-d", CALL, "https://model.test/v1/chat/completions"];
+    assert!(metered.rig.curl(&request).await.contains("HTTP/2 200"));
+    assert_eq!((mock.count(), metered.tokens()), (2, Some((30, 20))));
 }
