@@ -14,13 +14,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import background
 import tasks
 from tasks import CommandFailed, Project, Row
 
 HERE = Path(__file__).parent
 SMALL = 1000
 CHECKED_COMMITS = 300
-ROWS = [*(measure.__name__ for measure in tasks.FOR_EACH_SIZE), "commands", "secrets", "check", "proxy"]
+FOR_EACH_SIZE = [background.detach, *tasks.FOR_EACH_SIZE]
+ROWS = [*(measure.__name__ for measure in FOR_EACH_SIZE), "idle", "commands", "secrets", "check", "proxy"]
 
 
 def amount(value: float, unit: str) -> str:
@@ -67,7 +69,7 @@ def measure_all(options: argparse.Namespace, top: Path, ftl: Path) -> bool:
 
     results = []
     measures: list[Callable[[Project], Iterator[Row]]]
-    measures = [measure for measure in tasks.FOR_EACH_SIZE if measure.__name__ in options.rows]
+    measures = [measure for measure in FOR_EACH_SIZE if measure.__name__ in options.rows]
 
     def earlier(sized: Project) -> Iterator[Row]:
         return tasks.earlier(sized, str(options.earlier.resolve()))
@@ -78,6 +80,8 @@ def measure_all(options: argparse.Namespace, top: Path, ftl: Path) -> bool:
     print("| Files | Measure | FTL | Baseline | | Ratio | At most |\n|--:|---|--:|---|--:|--:|---|", flush=True)
     if "commands" in options.rows:
         results.append(report(project("commands", SMALL), tasks.commands))
+    if "idle" in options.rows:
+        results.append(report(project("idle", 10_000), background.idle))
     if "secrets" in options.rows:
         results.append(report(project("secrets", SMALL), tasks.many_secrets))
     for files in sorted(set(options.sizes)) if measures else []:

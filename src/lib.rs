@@ -4,6 +4,7 @@
 mod agents;
 pub mod cli;
 mod config;
+mod drawing;
 mod flow;
 mod ui;
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -17,6 +18,20 @@ CHANGED = ["app.py", "new/file", "old", "swap", "swap/in", "tool"]
 FINISHED = "finished: 42"
 RUN = ["run", "--name", "t", "--", "sh", "-ec", f"{AGENT}; echo finished: $((6 * 7))"]
 FOLLOW_UP = ["run", "--continue", "t", "--", "sh", "-ec", "echo z > more; echo finished: $((6 * 7))"]
+SHELL = "/bin/sh"
+# A task in the background, with a follow-up and another task queued behind it.
+QUEUE = f"""
+ftl run -d --name t -- sh -ec '{AGENT}; echo finished: $((6 * 7)); sleep 0.3'
+ftl run -d {shlex.join(FOLLOW_UP[1:])}
+ftl run -d --after t --name u -- cp more copy
+ftl wait t u
+"""
+STOP = f"""
+trap 'ftl stop t' EXIT
+ftl run -d --name t -- sh -ec '{AGENT}; touch /tmp/done; sleep 15'
+ftl exec t -- sh -c 'until [ -e /tmp/done ]; do sleep 0.01; done; echo finished: $((6 * 7))'
+ftl diff t
+"""
 # The user has staged, unstaged, untracked and ignored work.
 PROJECT = """
 git init --quiet --initial-branch=main
@@ -50,6 +65,7 @@ class World:
             "HOME": str(folder / "home"),
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_TEMPLATE_DIR": "",
+            "GIT_EDITOR": "sed -i s/theirs/by-hand/",
             "FTL_SANDBOX": "docker" if docker else "bubblewrap",
             "AWS_EC2_METADATA_DISABLED": "true",
             **{f"GIT_{who}_{what}": "dev" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")},
@@ -168,6 +184,70 @@ def check_follow_up(it: Aftermath) -> None:
         assert "more" in paths(task), f"the follow-up's work is lost: {task}"
 
 
+def check_queue(it: Aftermath) -> None:
+    world = it.world
+    tasks = world.tasks()
+    assert world.state() == it.before, "the user's files changed"
+    assert all(task["state"] in ("pending", "empty") for task in tasks.values()), tasks
+    if "t" not in tasks:
+        assert it.trace.code != 0, "it claimed success"
+        return
+    found, turns = paths(tasks["t"]), world.ftl("transcript", "t").count(FINISHED)
+    assert set(found) <= {*CHANGED, "more"}, tasks
+    if turns == 2 or it.trace.code == 0:
+        assert found == sorted([*CHANGED, "more"]), f"a turn's work is lost: {tasks}"
+    elif turns == 1:
+        assert set(CHANGED) <= set(found) or "more" in found, f"a turn's work is lost: {tasks}"
+    if "u" in tasks:
+        assert paths(tasks["u"]) == ["copy"] or not paths(tasks["u"]) and it.trace.code != 0, tasks
+    world.ftl(*FOLLOW_UP)
+
+
+def check_stop(it: Aftermath) -> None:
+    task = it.world.tasks().get("t")
+    assert it.world.state() == it.before, "the user's files changed"
+    assert not task or task["state"] in ("pending", "empty") and set(paths(task)) <= set(CHANGED), task
+    if FINISHED in it.trace.output:
+        assert task and paths(task) == CHANGED, f"the agent's work is lost: {task}"
+
+
+def check_revision(mark: str) -> Callable[[Aftermath], None]:
+    """`mark` is a line that the task's app.py has once the command is done."""
+
+    def check(it: Aftermath) -> None:
+        world = it.world
+        task = world.tasks()["t"]
+        assert world.state() == it.before, "the user's files changed"
+        assert task["state"] == "pending" and paths(task) == CHANGED, f"the agent's work is lost: {task}"
+        recorded = world.call("git", "show", f"{task['commit']}:app.py")
+        assert mark in recorded or it.trace.code != 0, "it claimed success"
+        in_workspace = world.ftl("run", "--continue", "t", "--", "cat", "app.py")
+        assert in_workspace == recorded, "the record and the workspace differ"
+        assert paths(world.tasks()["t"]) == CHANGED, "a follow-up changed the patch"
+        world.ftl(*it.arguments)
+        world.ftl("approve", "t")
+        world.ftl("apply", "t")
+        assert mark in (world.project / "app.py").read_text(), "a second try went wrong"
+
+    return check
+
+
+def move_on(world: World) -> None:
+    world.ftl(*RUN)
+    world.call("sh", "-ec", "sed -i 1imine app.py; git commit --quiet --message=mine app.py")
+
+
+def check_rm(it: Aftermath) -> None:
+    world = it.world
+    assert world.state() == it.before, "the user's files changed"
+    if "t" in world.tasks():
+        assert it.trace.code != 0, "it claimed success"
+        assert "+theirs" in world.ftl("diff", "t"), "the task stays, and its patch is lost"
+        world.ftl(*it.arguments)
+    assert not world.call("git", "for-each-ref", "refs/ftl"), "a ref is left"
+    assert not [*world.ftl_home.glob("projects/*/notes/*/*")], "its transcript is left"
+
+
 def check_reject(it: Aftermath) -> None:
     world = it.world
     task = world.tasks()["t"]
@@ -223,10 +303,17 @@ def after(*commands: list[str]) -> Callable[[World], object]:
 
 
 APPROVE, APPLY, COMMIT, UNDO = ["approve", "t"], ["apply", "t"], ["apply", "t", "--commit"], ["undo"]
+COMMITTING_RUN = ["run", "--name", "t", "--", "sh", "-ec", f"{AGENT}; git commit -qm Edit app.py"]
 KEEPS_A_BINARY = ["--", "sh", "-c", r"printf '\0' > blob; echo x > text"]
 SCENARIOS = [
     Scenario("run", after(), RUN, check_run),
     Scenario("follow-up", after(RUN), FOLLOW_UP, check_follow_up),
+    Scenario("queue", after(), [SHELL, "-ec", QUEUE], check_queue),
+    Scenario("stop", after(), [SHELL, "-ec", STOP], check_stop),
+    Scenario("edit", after(RUN), ["edit", "t", "app.py"], check_revision("by-hand\n")),
+    Scenario("sync", move_on, ["sync", "t"], check_revision("mine\n")),
+    Scenario("rm", after(RUN), ["rm", "t", "--yes"], check_rm),
+    Scenario("keep-commits", after(COMMITTING_RUN), [*APPROVE, "--keep-commits"], check_approve),
     Scenario("reject", after(RUN), ["reject", "t"], check_reject),
     Scenario("approve", after(RUN), APPROVE, check_approve),
     Scenario("apply", after(RUN, APPROVE), APPLY, check_change("approved", "applied", UNDO)),
@@ -253,6 +340,12 @@ LOCK, HALFWAY = "open* */refs/ftl/tasks/t.lock", "rename* project/app.py"
 LANDMARKS: dict[str, list[tuple[str, ...]]] = {
     "run": [("rename* */layers/base-*",), ("rename* */sandbox.json",), (SAVE,), (SAVE, PUBLISH)],
     "follow-up": [(SAVE,), (SAVE, SAVE)],
+    "queue": [(SAVE, "write* */transcript.v1.jsonl"), (SAVE, PUBLISH), ("rename* */refs/ftl/tasks/u",)],
+    "stop": [(SAVE, PUBLISH), (SAVE, SAVE)],
+    "edit": [("rename* */revised.v1.json",), (SAVE,), (SAVE, "execve */bwrap")],
+    "sync": [("rename* */revised.v1.json",), (SAVE,), (SAVE, "execve */bwrap")],
+    "rm": [("rename* *.discarded",), (LOCK,)],
+    "keep-commits": [("execve */bwrap",), ("rename* */refs/heads/ftl/t",)],
     "reject": [(SAVE,), ("rename* *.discarded",)],
     "approve": [(PUBLISH,), ("rename* */refs/heads/ftl/t",), (SAVE,)],
     "apply": [(JOURNAL,), (HALFWAY,), (LOCK,)],

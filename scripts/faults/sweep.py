@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tracer
-from scenarios import LANDMARKS, SCENARIOS, Aftermath, State, World, remove_folder
+from scenarios import LANDMARKS, SCENARIOS, SHELL, Aftermath, State, World, remove_folder
 from tracer import Fault, Trace
 
 BY_NAME = {scenario.name: scenario for scenario in SCENARIOS}
@@ -63,7 +63,9 @@ class Rehearsal:
 
 
 def perform(world: World, name: str, fault: Fault | None) -> Trace:
-    arguments = [world.program, *BY_NAME[name].arguments]
+    arguments = BY_NAME[name].arguments
+    if arguments[0] != SHELL:
+        arguments = [world.program, *arguments]
     return tracer.run(arguments, world.project, world.environment, world.folder, fault)
 
 

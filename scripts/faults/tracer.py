@@ -16,7 +16,7 @@ import signal
 import socket
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -105,7 +105,7 @@ CALLS = {
 class Fault:
     """`kill` sends SIGKILL to the command's process group, and `kill-one` to it alone.
 
-    `signal` sends the signal `number` to the group.
+    `signal` sends the signal `number` to the group. Each also strikes the command's supervisors.
 
     With `full`, every call that needs room fails from that step on. A `landmark` names the step by
     patterns: it is the first to match the last one, after others have matched those before it.
@@ -214,8 +214,21 @@ def run(
     return trace
 
 
-def children() -> list[str]:
-    return Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+def children(process: str = "self") -> list[str]:
+    lists = Path("/proc", process, "task").glob("*/children")
+    return [child for listed in lists for child in listed.read_text().split()]
+
+
+def supervisors(below: str = "self") -> Iterator[int]:
+    """The descendants that have left the command's process group to run a task in the background."""
+    # A process may end while it is looked at.
+    with contextlib.suppress(OSError):
+        for process in children(below):
+            with contextlib.suppress(OSError):
+                is_leader = os.getsid(int(process)) == int(process)
+                if is_leader and Path("/proc", process, "comm").read_text() == "ftl\n":
+                    yield int(process)
+            yield from supervisors(process)
 
 
 def end_stranded_bubblewrap() -> None:
@@ -248,8 +261,10 @@ def supervise(
 
     def strike(kind: str) -> None:
         trace.has_struck = True
-        if kind != "full" and not has_ended:
-            os.kill(command if kind == "kill-one" else -command, fault.number if fault else signal.SIGKILL)
+        leaders = {*supervisors(), *([] if has_ended else [command])}
+        for leader in leaders if kind != "full" else []:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(leader if kind == "kill-one" else -leader, fault.number if fault else signal.SIGKILL)
 
     while not has_ended or has_children():
         elapsed = time.monotonic() - started

@@ -14,6 +14,8 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use tokio_util::sync::CancellationToken;
+
 use ftl_core::domain::task::Task;
 
 /// Tells the user which tasks go on in the background.
@@ -28,6 +30,8 @@ pub struct Detacher {
     /// The open files that FTL was started with. A caller may wait until they are closed.
     inherited: Vec<RawFd>,
     was_asked_at_start: bool,
+    /// Cancelled once the user has asked to go into the background.
+    pub requested: CancellationToken,
     is_detached: AtomicBool,
     state: Mutex<State>,
 }
@@ -59,12 +63,16 @@ impl Detacher {
             link,
             inherited,
             was_asked_at_start: at_once,
+            requested: CancellationToken::new(),
             is_detached: false.into(),
             state: Mutex::new(State {
                 is_wanted: at_once,
                 ..State::default()
             }),
         });
+        if at_once {
+            detacher.requested.cancel();
+        }
         let listener = detacher.clone();
         std::thread::Builder::new().spawn(move || {
             while from_parent.read_exact(&mut [0]).is_ok() {
@@ -101,7 +109,10 @@ impl Detacher {
     /// Goes into the background as soon as all turns have started. Does nothing between turns.
     pub fn request(&self) {
         let mut state = self.state();
-        state.is_wanted |= state.announce.is_some();
+        if state.announce.is_some() {
+            state.is_wanted = true;
+            self.requested.cancel();
+        }
         self.detach_if_ready(state);
     }
 

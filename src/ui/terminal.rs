@@ -1,13 +1,8 @@
-//! Connects a program in the sandbox to the user's terminal.
-//!
-//! The program may draw: text, colours, cursor moves and screen modes pass. It may not reach beyond
-//! the screen. So FTL drops the sequences that set the clipboard, title or palette, that move the
-//! window, that print, or that make the terminal reply with anything but its size and kind.
+//! Connects a program in the sandbox to the user's terminal, through the filter in `drawing.rs`.
 
-use std::io::{self, Write};
-use std::sync::{Arc, Mutex};
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use anstyle_parse::{Params, Parser, Perform};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
@@ -16,18 +11,12 @@ use ftl_core::domain::host::HostPattern;
 use ftl_core::domain::terminal::Terminal;
 
 use super::To;
+use crate::drawing::DrawingFilter;
 
-/// The final bytes of the control sequences that only draw, or that ask for the cursor's position
-/// or the terminal's kind.
-const DRAWING_COMMANDS: &[u8] = b"@ABCDEFGHIJKLMPSTXZ`abcdefghlmnqrsu";
 const MAX_DEFERRED_EVENTS: usize = 100;
-/// The private modes that a program may set: cursor keys, wrapping, the cursor, the alternate
-/// screen, mouse and focus reports in their escaped forms, bracketed paste and synchronised output.
-const ALLOWED_MODES: [u16; 15] = [
-    1, 7, 12, 25, 47, 1000, 1002, 1003, 1004, 1006, 1047, 1048, 1049, 2004, 2026,
-];
-const INSERT_MODE: u16 = 4;
-/// Resets those modes, and whatever else could hide or garble the review: margins, concealed text,
+/// If a program draws more than this while a question is open, the question is closed.
+const MAX_HELD_BYTES: usize = 8 << 20;
+/// Resets the modes that a program may set, and whatever else could hide or garble the review: margins, concealed text,
 /// another character set, and keyboard protocols.
 const RESTORE: &str = "\x1b7\x1b[?1047l\x1b[r\x1b8\x1b[0m\x0f\x1b(B\x1b>\x1b[4l\x1b[?7;25h\x1b[<99u\x1b[>4m\
                        \x1b[?1;1000;1002;1003;1004;1006;2004;2026l";
@@ -41,7 +30,8 @@ const TYPING_PAUSE: Timespec = Timespec {
 #[derive(Default)]
 pub struct TerminalPassthrough {
     state: Mutex<State>,
-    /// Whether any key has gone to the program. Code that reads stdin holds this lock.
+    /// Whether any key has gone to the program. Code that reads stdin or sets its modes holds this
+    /// lock, and takes it before `state`.
     has_typed: Mutex<bool>,
 }
 
@@ -52,7 +42,9 @@ struct State {
     reporter: Option<Arc<dyn Reporter>>,
     /// Events to report once FTL has the terminal again.
     deferred: Vec<Event>,
-    parser: Parser,
+    filter: DrawingFilter,
+    /// What the program has drawn since a question was opened. None unless one is open.
+    held_output: Option<Vec<u8>>,
     has_changed_modes: bool,
 }
 
@@ -89,7 +81,15 @@ impl TerminalPassthrough {
         Ok(())
     }
 
-    fn state(&self) -> std::sync::MutexGuard<'_, State> {
+    /// Closes any open question, and returns the lock on the keyboard once that has let go of it.
+    fn close_question(&self) -> Option<MutexGuard<'_, bool>> {
+        if self.state().held_output.is_some() {
+            self.report(Event::QuestionClosed);
+        }
+        self.has_typed.lock().ok()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
         self.state
             .lock()
             .unwrap_or_else(|poisoned| poisoned.into_inner())
@@ -99,7 +99,7 @@ impl TerminalPassthrough {
 impl Reporter for TerminalPassthrough {
     fn report(&self, event: Event) {
         let mut state = self.state();
-        if state.saved_modes.is_none()
+        if (state.saved_modes.is_none() || event == Event::QuestionClosed)
             && let Some(reporter) = &state.reporter
         {
             reporter.report(event);
@@ -116,16 +116,20 @@ impl Reporter for TerminalPassthrough {
             .lock()
             .ok()
             .filter(|has_typed| !**has_typed)?;
-        let state = self.state();
-        let reporter = state.reporter.clone()?;
-        let Some(saved) = &state.saved_modes else {
-            drop(state);
-            return reporter.ask(host);
-        };
         let raw = tcgetattr(io::stdin()).ok()?;
-        state.restore(saved);
+        let mut state = self.state();
+        let reporter = state.reporter.clone()?;
+        // The program must not draw over the question.
+        state.held_output = Some(Vec::new());
+        state
+            .saved_modes
+            .iter()
+            .for_each(|saved| state.restore(saved));
+        drop(state);
         let answer = reporter.ask(host);
         let _ = tcsetattr(io::stdin(), OptionalActions::Drain, &raw);
+        let mut state = self.state();
+        To::Stdout.write(state.held_output.take().unwrap_or_default());
         answer
     }
 }
@@ -139,6 +143,7 @@ impl Terminal for TerminalPassthrough {
     }
 
     fn enter_raw_mode(&self) -> io::Result<()> {
+        let _keyboard = self.has_typed.lock();
         let saved = tcgetattr(io::stdin())?;
         let mut raw = saved.clone();
         raw.make_raw();
@@ -159,23 +164,28 @@ impl Terminal for TerminalPassthrough {
 
     fn draw(&self, output: &[u8]) {
         let mut state = self.state();
-        let mut filter = OutputFilter::default();
-        for &byte in output {
-            state.parser.advance(&mut filter, byte);
-        }
+        let allowed = state.filter.allowed(output);
         // A mode can change only through an escape sequence or a character set shift.
-        state.has_changed_modes |= filter.allowed.iter().any(|byte| b"\x1b\x0e".contains(byte));
-        To::Stdout.write(filter.allowed);
+        state.has_changed_modes |= allowed.iter().any(|byte| b"\x1b\x0e".contains(byte));
+        let Some(held) = &mut state.held_output else {
+            return To::Stdout.write(allowed);
+        };
+        held.extend(allowed);
+        if held.len() > MAX_HELD_BYTES {
+            drop(state);
+            drop(self.close_question());
+        }
     }
 
     fn leave_raw_mode(&self) {
+        let keyboard = self.close_question();
         let mut state = self.state();
         let Some(saved) = state.saved_modes.take() else {
             return;
         };
         state.restore(&saved);
         let deferred = std::mem::take(&mut state.deferred);
-        drop(state);
+        drop((state, keyboard));
         for event in deferred {
             self.report(event);
         }
@@ -185,123 +195,5 @@ impl Terminal for TerminalPassthrough {
 impl Drop for TerminalPassthrough {
     fn drop(&mut self) {
         self.leave_raw_mode();
-    }
-}
-
-/// Collects the output that is allowed. Each sequence is written out again from its parsed form, so
-/// that the terminal cannot read it differently from FTL.
-#[derive(Default)]
-struct OutputFilter {
-    allowed: Vec<u8>,
-}
-
-impl Perform for OutputFilter {
-    fn print(&mut self, character: char) {
-        if !character.is_control() {
-            let _ = write!(self.allowed, "{character}");
-        }
-    }
-
-    fn execute(&mut self, byte: u8) {
-        // These are the bell, backspace, tabs, line breaks and the character set shifts.
-        if (0x07..=0x0f).contains(&byte) {
-            self.allowed.push(byte);
-        }
-    }
-
-    fn csi_dispatch(
-        &mut self,
-        numbers: &Params,
-        intermediates: &[u8],
-        is_truncated: bool,
-        final_byte: u8,
-    ) {
-        // Only the `q` sequence that sets the cursor's shape passes. Another one asks for the
-        // terminal's name.
-        if is_truncated
-            || !DRAWING_COMMANDS.contains(&final_byte)
-            || (final_byte == b'q' && intermediates != b" ")
-        {
-            return;
-        }
-        let is_allowed_mode = |number: &[u16]| match intermediates {
-            b"?" => ALLOWED_MODES.iter().any(|mode| number == [*mode]),
-            _ => intermediates.is_empty() && number == [INSERT_MODE],
-        };
-        if matches!(final_byte, b'h' | b'l') && !numbers.iter().all(is_allowed_mode) {
-            return;
-        }
-        let (before, after): (Vec<u8>, Vec<u8>) =
-            intermediates.iter().partition(|&&mark| mark >= b'<');
-        let group = |parts: &[u16]| {
-            parts
-                .iter()
-                .map(u16::to_string)
-                .collect::<Vec<_>>()
-                .join(":")
-        };
-        let numbers = numbers.iter().map(group).collect::<Vec<_>>().join(";");
-        // The parser gives a lone missing number as 0, and some sequences take none.
-        let numbers = if numbers == "0" { "" } else { &numbers };
-        self.allowed.extend(
-            [
-                b"\x1b[",
-                &before[..],
-                numbers.as_bytes(),
-                &after,
-                &[final_byte],
-            ]
-            .concat(),
-        );
-    }
-
-    fn esc_dispatch(&mut self, intermediates: &[u8], _: bool, final_byte: u8) {
-        if matches!(
-            (intermediates, final_byte),
-            (b"", b'7' | b'8' | b'=' | b'>' | b'D' | b'E' | b'M') | (b"(" | b")", b'0' | b'B')
-        ) {
-            self.allowed
-                .extend([b"\x1b", intermediates, &[final_byte]].concat());
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn filtered(output: &str) -> String {
-        let mut parser = <Parser>::default();
-        let mut filter = OutputFilter::default();
-        output
-            .bytes()
-            .for_each(|byte| parser.advance(&mut filter, byte));
-        String::from_utf8(filter.allowed).unwrap()
-    }
-
-    #[test]
-    fn drawing_passes() {
-        let drawing = "\x1b[?1049h\x1b[2;5H\x1b[38:5:9mé\x1b[m\x1b[K\x1b(B\x1b[2 q\r\n";
-        assert_eq!(filtered(drawing), drawing);
-    }
-
-    #[test]
-    fn what_reaches_beyond_the_screen_is_dropped() {
-        let clipboard = "\x1b]52;c;aGk=\x07";
-        for sequence in [
-            clipboard,
-            "\x1b]0;title\x1b\\",
-            "\x1bP$qm\x1b\\",
-            "\x1b[21t",
-            "\x1b[5i",
-            "\x1b[?9h",
-            "\x1b[?25;2l",
-            "\x1b[2h",
-            "\x1b[>q",
-            "\x05",
-            "\u{9d}",
-        ] {
-            assert_eq!(filtered(&format!("a{sequence}b")), "ab", "{sequence:?}");
-        }
     }
 }

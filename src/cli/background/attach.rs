@@ -77,7 +77,7 @@ pub fn run(invocation: &Invocation, Arguments { name, no_review }: Arguments) ->
     }
 
     let (stored, _) = background::wait(&project, name, None)?;
-    let has_failed = last_failure::load(&project, &task.id).is_some();
+    let has_failed = last_failure::load(&project, &task).is_some();
     if no_review || has_failed || !has_terminal || stored.task.state != State::Pending {
         return Ok(super::wait::report(&project, &stored.task));
     }

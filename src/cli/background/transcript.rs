@@ -58,6 +58,7 @@ fn render(entry: &Entry) -> String {
     let paint = |margin| To::Stdout.paint(margin);
     let (first, later) = match entry.kind {
         Kind::Request => (paint("> ").bold(), paint("> ").bold()),
+        Kind::ReportedRequest => (paint("│ you typed: ").cyan(), paint("│ ").cyan()),
         Kind::Message => (paint("│ ").cyan(), paint("│ ").cyan()),
         Kind::Tool => (paint("▸ ").green(), paint("▸ ").dim()),
         Kind::ToolOutput | Kind::Stdout | Kind::Stderr => (paint("    "), paint("    ")),

@@ -75,7 +75,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
 /// Prints how the task's last turn ended, and returns the exit code that the turn had.
 pub fn report(project: &Project, task: &Task) -> Exit {
     To::Stderr.write(summary::render(task, Length::Short, To::Stderr));
-    if let Some(failure) = last_failure::load(project, &task.id) {
+    if let Some(failure) = last_failure::load(project, task) {
         crate::cli::show_error(&failure);
         return failure.exit;
     }

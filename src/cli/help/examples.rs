@@ -76,6 +76,10 @@ const EXAMPLES: &[(&str, &str)] = &[
     ),
     ("Read the patch of the task named login", "ftl diff login"),
     (
+        "See how much it changes in each file of one folder",
+        "ftl diff login --stat src",
+    ),
+    (
         "Read the patch, ask questions about it, and decide",
         "ftl review login",
     ),

@@ -127,7 +127,7 @@ pub fn drive(
     let ended = session.exec(command, input, stop, |output| {
         match (output, job.screen()) {
             (Output::Stdout(data) | Output::Stderr(data), Some(screen)) => {
-                screen.draw(data);
+                screen.draw(&data);
                 None
             }
             (output, None) => parser.feed(output).map(StopReason::Failure),

@@ -6,6 +6,7 @@
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::sync::{Notify, broadcast, mpsc};
@@ -14,6 +15,7 @@ use ftl_core::domain::terminal::Terminal;
 use ftl_guest::protocol::{Input, TerminalSize};
 
 use super::keyboard::{self, Keyboard, Typed};
+use crate::drawing::DrawingFilter;
 use crate::flow::context::account::lock;
 use crate::flow::detach::Detacher;
 
@@ -22,6 +24,10 @@ const KEYS_IN_FLIGHT: usize = 256;
 const DRAWINGS_IN_FLIGHT: usize = 64;
 /// The picture has at least and at most this many rows and columns.
 const SIZES: [u16; 2] = [2, 500];
+/// How long the picture may take over one piece of output, and how much it reads between two looks
+/// at the clock. It skips the rest, so that output which is costly to draw cannot hold up a stop.
+const PICTURE_PATIENCE: Duration = Duration::from_millis(250);
+const PICTURE_STEP_BYTES: usize = 256;
 /// Moves below what a program has drawn, and clears what it left there.
 pub const MAKE_ROOM: &[u8] = b"\r\n\x1b[J";
 
@@ -33,6 +39,7 @@ pub struct Screen {
     /// The terminal that FTL was started on, until the user leaves it.
     local: Mutex<Option<Local>>,
     first_size: TerminalSize,
+    filter: Mutex<DrawingFilter>,
     /// None unless the program is running.
     open: Mutex<Option<Open>>,
     viewers: broadcast::Sender<Drawing>,
@@ -96,6 +103,7 @@ impl Screen {
                 terminal,
                 keyboard: None,
             })),
+            filter: Mutex::default(),
             open: Mutex::default(),
             viewers: broadcast::Sender::new(DRAWINGS_IN_FLIGHT),
             recorder: OnceLock::new(),
@@ -160,7 +168,8 @@ impl Screen {
         let _ = open.keys.try_send(input);
     }
 
-    pub(super) fn draw(&self, output: Bytes) {
+    pub(super) fn draw(&self, output: &[u8]) {
+        let output = Bytes::from(lock(&self.filter).allowed(output));
         let local = lock(&self.local);
         let has_terminal = local.is_some() || self.viewers.receiver_count() > 0;
         local.iter().for_each(|local| local.terminal.draw(&output));
@@ -172,8 +181,13 @@ impl Screen {
         let Some(open) = &mut *lock(&self.open) else {
             return;
         };
+        let began = Instant::now();
+        let steps = output
+            .chunks(PICTURE_STEP_BYTES)
+            .take_while(|_| began.elapsed() < PICTURE_PATIENCE);
+        let paint = || steps.for_each(|step| open.picture.process(step));
         // The program chose these bytes, and a wrong picture is no reason to end its turn.
-        if catch_unwind(AssertUnwindSafe(|| open.picture.process(&output))).is_err() {
+        if catch_unwind(AssertUnwindSafe(paint)).is_err() {
             let (rows, columns) = open.picture.screen().size();
             open.picture = blank_picture(TerminalSize { rows, columns });
         }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use ftl_core::domain::id::Token;
+use ftl_core::domain::task::Task;
 
 use crate::flow::Failure;
 use crate::flow::context::Project;
@@ -39,7 +40,12 @@ pub fn forget(project: &Project, task: &Token) {
     let _ = fs::remove_file(file(project, task));
 }
 
-pub fn load(project: &Project, task: &Token) -> Option<Failure> {
+/// Returns the error of the last turn of a task whose turns have all ended.
+pub fn load(project: &Project, task: &Task) -> Option<Failure> {
+    super::queued::lost_follow_up(project, task).or_else(|| read(project, &task.id))
+}
+
+fn read(project: &Project, task: &Token) -> Option<Failure> {
     let saved: Saved = serde_json::from_slice(&fs::read(file(project, task)).ok()?).ok()?;
     Some(Failure {
         exit: saved.exit,

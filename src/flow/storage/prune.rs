@@ -192,10 +192,10 @@ impl<'a> LockedTask<'a> {
         let project = self.project;
         let stored = self.stored;
         self.remove_sandbox()?;
+        // Tasks of earlier releases have no notes.
+        let _ = fs::remove_dir_all(project.home.task_notes(&stored.task.id));
         project.repo.delete_task(stored)?;
         proof::forget(project, &stored.task);
-        // Most tasks of earlier releases have no notes.
-        let _ = fs::remove_dir_all(project.home.task_notes(&stored.task.id));
         Ok(())
     }
 }

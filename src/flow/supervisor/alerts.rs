@@ -24,6 +24,8 @@ pub struct Alerts {
     terminal: Option<(PathBuf, Identity)>,
     notify: Vec<String>,
     project_root: PathBuf,
+    /// Where `notify` runs. In the project, a program such as Python would load a stranger's files.
+    folder: PathBuf,
 }
 
 /// Tells a terminal from a later one that has the same name.
@@ -48,6 +50,7 @@ impl Alerts {
             terminal: terminal(),
             notify: context.config.settings.notify.clone(),
             project_root: context.repo.root().into(),
+            folder: context.home.home().path().into(),
         }
     }
 
@@ -82,7 +85,8 @@ impl Alerts {
             io::Seek::rewind(&mut input)?;
             Command::new(program)
                 .args(arguments)
-                .current_dir(&self.project_root)
+                .current_dir(&self.folder)
+                .env("FTL_PROJECT", &self.project_root)
                 .process_group(0)
                 .stdin(input)
                 .stdout(Stdio::null())

@@ -80,6 +80,8 @@ pub struct Connection<Sent> {
 impl<Sent: Serialize + Send + Sync + 'static> Connection<Sent> {
     pub fn open(place: &Place, request: &Request) -> io::Result<Self> {
         let scope = Scope::new()?;
+        // The system accepts a connection even for a process that is suspended.
+        scope.block_on(call(place, &Request::Status))?;
         let (mut incoming, mut outgoing) = scope.block_on(open(place, request))?.into_split();
         let (received, replies) = mpsc::channel(MESSAGES_IN_FLIGHT);
         let (sender, mut unsent) = mpsc::channel::<Sent>(MESSAGES_IN_FLIGHT);

@@ -179,7 +179,8 @@ impl Supervision {
     pub fn end(&self, task: &Task) {
         let supervisor = &self.supervisor;
         supervisor.state().status.has_ended = true;
-        if !self.ticket.is_last() {
+        // `ftl stop` has dropped any turn behind this one.
+        if !self.ticket.is_last() && !supervisor.stop.is_cancelled() {
             return;
         }
         if supervisor.invocation.is_detached() || supervisor.began.elapsed() > BELL_AFTER {
@@ -211,11 +212,13 @@ impl Supervisor {
         self.state().task.clone()
     }
 
-    /// Notes what the turn is waiting for, or with None that it has left the queue.
-    pub fn set_queued(&self, reason: Option<&str>) {
+    /// Notes what the turn is waiting for, or with None that it has left the queue. Returns whether
+    /// that has changed.
+    pub fn set_queued(&self, reason: Option<&str>) -> bool {
         let mut state = self.state();
         state.is_queued = reason.is_some();
-        state.status.last_step = reason.unwrap_or_default().into();
+        let reason = reason.unwrap_or_default();
+        std::mem::replace(&mut state.status.last_step, reason.into()) != reason
     }
 
     pub fn open_sandbox(&self, access: SandboxAccess) {

@@ -31,7 +31,7 @@ const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(2);
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     /// Nanoseconds since 1970, when the place was taken.
-    number: u64,
+    pub number: u64,
     pub queue: String,
     file: PathBuf,
 }

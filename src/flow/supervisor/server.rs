@@ -80,6 +80,10 @@ async fn sandbox_of(supervisor: &Supervisor) -> Result<SandboxAccess, String> {
 }
 
 async fn inspect(supervisor: &Supervisor, inspection: Inspection) -> Result<Reply, String> {
+    let is_open = matches!(*supervisor.sandbox.borrow(), SandboxState::Open(_));
+    if matches!(inspection, Inspection::Conversation) && !is_open {
+        return Ok(Reply::Work(Bytes::new()));
+    }
     let (sender, result) = oneshot::channel();
     let _ = sandbox_of(supervisor)
         .await?
@@ -187,7 +191,7 @@ async fn show(
     screen: Option<&Screen>,
 ) -> io::Result<()> {
     let mut backlog = vec![Reply::Status(supervisor.status())];
-    let mut events = {
+    let (question, mut events) = {
         let state = supervisor.state();
         let stage = state
             .stage
@@ -195,18 +199,14 @@ async fn show(
             .map(Event::StageStarted);
         backlog.extend(state.recent.iter().cloned().chain(stage).map(Reply::Event));
         let question = state.status.question.clone();
-        backlog.extend(
-            question
-                .filter(|_| supervisor.invocation.is_detached())
-                .map(Reply::Ask),
-        );
-        supervisor.viewers.subscribe()
+        let question = question.filter(|_| supervisor.invocation.is_detached());
+        (question, supervisor.viewers.subscribe())
     };
     let (redraw, mut drawings) = screen.map(Screen::join).unzip();
-    for reply in backlog
-        .into_iter()
-        .chain(redraw.flatten().map(Reply::Drawn))
-    {
+    // The question comes last, so that the screen does not cover it.
+    backlog.extend(redraw.flatten().map(Reply::Drawn));
+    backlog.extend(question.map(Reply::Ask));
+    for reply in backlog {
         send(viewer, &reply).await?;
     }
     loop {

@@ -43,6 +43,8 @@ pub struct Entry {
 pub enum Kind {
     /// What the user asked for, which starts a turn.
     Request,
+    /// What the user typed in an agent's UI, if the agent is to be believed.
+    ReportedRequest,
     /// What the agent said.
     Message,
     /// A tool that the agent called, such as a shell command.

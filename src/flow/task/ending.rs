@@ -34,6 +34,7 @@ pub fn announce(context: &Context, turn: &mut Turn, result: &Result<Stored>) {
     supervisor
         .transcript
         .add(Kind::End, &format!("{start}{}", failure.message));
+    queued::unmark_follow_up(context, &task, &turn.supervision.ticket.place);
     // While an earlier turn is running, the record is that turn's.
     if !turn.supervision.ticket.ahead().is_empty() {
         return;

@@ -63,10 +63,9 @@ impl Drop for AttemptPlace {
     }
 }
 
-/// Returns once the turn may start, and says whether it had to wait. `task` is the one that it
-/// follows up, or else the new one.
-pub fn wait(context: &Context, turn: &mut Turn, task: &Task) -> Result<bool> {
-    let home = context.home.home();
+/// Waits for the earlier turns of `task`, and returns the task as they have left it. If the last of
+/// them was killed, this collects its work.
+pub fn behind_earlier_turns(context: &Context, turn: &mut Turn, task: &Task) -> Result<Stored> {
     while let Some(earlier) = turn.supervision.ticket.ahead().pop() {
         pause(
             context,
@@ -76,20 +75,60 @@ pub fn wait(context: &Context, turn: &mut Turn, task: &Task) -> Result<bool> {
             earlier.released(),
         )?;
     }
-    if let Some(parent) = turn.parent.clone()
-        && !queue::held_in(home, parent.id.as_str()).is_empty()
-    {
-        let ended = queue::emptied(home, parent.id.as_str());
+    let since = Instant::now();
+    loop {
+        let mut stored = tasks::recover(context, find_again(context, task)?)?;
+        stored.task.live = None;
+        if stored.task.state != State::Running {
+            return Ok(stored);
+        }
+        if since.elapsed() > RECOVERY_PATIENCE {
+            return Err(tasks::still_running(&task.name));
+        }
+        until(context, pause_briefly())?;
+    }
+}
+
+/// Waits until `parent` has no turn left, and returns it as it then is. `task` is the new task.
+pub fn behind_parent(
+    context: &Context,
+    turn: &mut Turn,
+    task: &Task,
+    parent: &Task,
+) -> Result<Task> {
+    let home = context.home.home();
+    loop {
+        let parent = find_again(context, parent)?.task;
+        if parent.live.is_none() && parent.state != State::Running {
+            return Ok(parent);
+        }
+        let ended = async {
+            queue::emptied(home, parent.id.as_str()).await;
+            // Another command may still be collecting the work of a turn that was killed.
+            if parent.live.is_none() {
+                pause_briefly().await;
+            }
+        };
         pause(context, turn, task, parent.name.as_str(), ended)?;
     }
-    if let Some(room) = turn.attempt_place.as_ref().and_then(AttemptPlace::room) {
-        if context.invocation.detaches_at_once() {
-            pause(context, turn, task, "another attempt to end", room)?;
-        } else {
-            // In the foreground, an attempt that Ctrl-C keeps from starting leaves no record.
-            turn.starting = None;
-            until(context, room)?;
-        }
+}
+
+/// Waits until `--jobs` and `max_running` leave room for the turn.
+pub fn for_room(context: &Context, turn: &mut Turn, task: &Task) -> Result<()> {
+    let home = context.home.home();
+    let room = |turn: &Turn| turn.attempt_place.as_ref().and_then(AttemptPlace::room);
+    // In the foreground, an attempt that Ctrl-C keeps from starting leaves no record.
+    if let Some(room) = room(turn) {
+        let detacher = context.invocation.detacher.as_ref();
+        let wants_background = detacher
+            .map(|detacher| detacher.requested.clone())
+            .unwrap_or_default();
+        until(context, async {
+            wants_background.run_until_cancelled(room).await;
+        })?;
+    }
+    if let Some(room) = room(turn) {
+        pause(context, turn, task, "another attempt to end", room)?;
     }
     if let Some(most) = context.config.settings.max_running {
         let ticket = Ticket::take(home, queue::MACHINE)?;
@@ -100,7 +139,7 @@ pub fn wait(context: &Context, turn: &mut Turn, task: &Task) -> Result<bool> {
         turn.machine_ticket = Some(ticket);
     }
     turn.supervisor().set_queued(None);
-    Ok(turn.supervisor().task().is_some())
+    Ok(())
 }
 
 /// Shows the turn as queued until `ready` resolves.
@@ -112,12 +151,14 @@ fn pause(
     ready: impl Future<Output = ()>,
 ) -> Result<()> {
     let reason = format!("waiting for {awaited}");
-    turn.supervisor().set_queued(Some(&reason));
+    let is_news = turn.supervisor().set_queued(Some(&reason));
     let is_known = turn.supervisor().task().is_some();
     let recorded = (!is_known)
         .then(|| make_known(context, turn, task))
         .transpose()?;
-    turn.report(Event::Notice(format!("queued: {reason}")));
+    if is_news {
+        turn.report(Event::Notice(format!("queued: {reason}")));
+    }
     if let Some(task) = recorded {
         turn.allow_detaching(&task);
     }
@@ -134,6 +175,8 @@ fn make_known(context: &Context, turn: &mut Turn, task: &Task) -> Result<Task> {
         queued::mark(context, &task)?;
         let stored = register::register(context, task, turn.request.name.is_some())?;
         task = turn.queued.insert(stored).task.clone();
+    } else {
+        queued::mark_follow_up(context, &task, &turn.supervision.ticket.place)?;
     }
     let note = format!("this request is queued: {prompt}");
     turn.start_transcript(&task, &gate_context.known, Kind::Note, &note);
@@ -152,29 +195,16 @@ fn until(context: &Context, ready: impl Future<Output = ()>) -> Result<()> {
     waited.doing("start the async runtime")?
 }
 
-/// Reads a task again once its turns have ended. If the last was killed, collects its work.
-pub fn read_again(context: &Context, task: &Task) -> Result<Stored> {
+async fn pause_briefly() {
+    tokio::time::sleep(RECOVERY_POLL_INTERVAL).await;
+}
+
+/// Reads the task's record as it is now.
+fn find_again(context: &Context, task: &Task) -> Result<Stored> {
     let name = &task.name;
-    let since = Instant::now();
-    loop {
-        let mut stored = find_running_or_idle(context, name)?;
-        if stored.task.id != task.id {
-            return Err(Failure::refused(format!(
-                "`{name}` has been removed, and is now another task"
-            )));
-        }
-        if stored.task.state == State::Running {
-            stored = tasks::recover(context, stored)?;
-        }
-        if stored.task.state != State::Running {
-            stored.task.live = None;
-            return Ok(stored);
-        }
-        if since.elapsed() > RECOVERY_PATIENCE {
-            return Err(tasks::still_running(name));
-        }
-        until(context, async {
-            tokio::time::sleep(RECOVERY_POLL_INTERVAL).await
-        })?;
+    let stored = find_running_or_idle(context, name)?;
+    if stored.task.id != task.id {
+        return Err(Failure::refused(format!("`{name}` has been removed")));
     }
+    Ok(stored)
 }

@@ -94,7 +94,7 @@ impl SavedConversation {
                         SavedItem::Progress(event) => transcript.add_event(&event),
                         SavedItem::Request(text) => {
                             if self.first_request.take().as_ref() != Some(&text) {
-                                transcript.add(Kind::Request, &text);
+                                transcript.add(Kind::ReportedRequest, &text);
                             }
                         }
                     }

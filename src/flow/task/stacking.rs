@@ -3,20 +3,14 @@
 use ftl_core::domain::task::{Outcome, StackedOn, Task};
 use ftl_core::trusted::known::KnownSecrets;
 
-use super::queueing;
 use crate::flow::context::Context;
+use crate::flow::records::queued;
 use crate::flow::{Failure, Result};
 
 /// Gives the new `task` the result of `parent`, whose turns have ended, as its snapshot.
-pub fn stack(
-    context: &Context,
-    task: &mut Task,
-    parent: &Task,
-    known: &KnownSecrets,
-) -> Result<()> {
+pub fn stack(context: &Context, task: &mut Task, parent: Task, known: &KnownSecrets) -> Result<()> {
     let repo = &context.repo;
-    let parent = queueing::read_again(context, parent)?.task;
-    refuse_unfinished(&parent)?;
+    refuse_unfinished(context, &parent)?;
     // The parent's result is an agent's work, and more values may be secret by now.
     let users_snapshot = parent.users_snapshot();
     let result = repo.tree_of(parent.commit.unwrap_or(parent.snapshot))?;
@@ -38,10 +32,13 @@ pub fn stack(
 }
 
 /// Refuses to build on half-done work, unless the user has approved it.
-fn refuse_unfinished(parent: &Task) -> Result<()> {
+fn refuse_unfinished(context: &Context, parent: &Task) -> Result<()> {
     let name = &parent.name;
     let problem = match parent.outcome {
         _ if parent.approval.is_some() => return Ok(()),
+        _ if queued::lost_follow_up(context, parent).is_some() => {
+            "lacks a follow-up that was killed in its queue".into()
+        }
         _ if !parent.unresolved.is_empty() => "has conflict markers".into(),
         Some(outcome) if outcome != Outcome::Ok => format!("did not end well ({outcome})"),
         _ => return Ok(()),

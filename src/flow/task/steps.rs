@@ -32,7 +32,7 @@ use crate::flow::records::{last_failure, proof, queued, register};
 use crate::flow::supervisor::transcript::Kind;
 use crate::flow::workspace::launch::Launcher;
 use crate::flow::workspace::{environment, services};
-use crate::flow::{Result, cloud};
+use crate::flow::{Failure, Result, cloud};
 
 /// The time limit of an agent's own UI, unless `--timeout` sets one. A person may leave it for days.
 const UI_TIME_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -136,28 +136,39 @@ fn wait_as_new_task(
     mut prepared: Prepared,
 ) -> Result<Prepared> {
     let task = &mut prepared.task;
-    queueing::wait(context, turn, task)?;
-    if let Some(parent) = &turn.parent {
+    if let Some(parent) = turn.parent.take() {
+        let parent = queueing::behind_parent(context, turn, task, &parent)?;
         stacking::stack(context, task, parent, prepared.inputs.vault.known())?;
-    }
-    if let Some(stored) = &mut turn.queued {
-        task.name = stored.task.name.clone();
-        if stored.task != *task {
+        if let Some(stored) = &mut turn.queued {
+            task.name = stored.task.name.clone();
             proof::keep(context, task)?;
             stored.task = task.clone();
             context.repo.save_task_and_snapshot(stored)?;
         }
     }
+    queueing::for_room(context, turn, task)?;
     Ok(prepared)
 }
 
 /// Waits until the follow-up may start, and returns the task as it is by then.
-fn wait_as_follow_up(context: &Context, turn: &mut Turn, mut stored: Stored) -> Result<Stored> {
-    let has_waited = queueing::wait(context, turn, &stored.task)?;
-    if has_waited || stored.task.live.is_some() || stored.task.state == State::Running {
-        stored = queueing::read_again(context, &stored.task)?;
-        turn.continued = Some(stored.clone());
+fn wait_as_follow_up(context: &Context, turn: &mut Turn, stored: Stored) -> Result<Stored> {
+    let was_running = stored.task.shown_state() == State::Running;
+    let mut stored = queueing::behind_earlier_turns(context, turn, &stored.task)?;
+    let task = &stored.task;
+    // The request that this one was to follow has not been carried out.
+    if was_running && queued::is_marked(context, task) {
+        let name = &task.name;
+        return Err(
+            Failure::refused(format!("the first turn of `{name}` never started"))
+                .hint(format!("`ftl transcript {name}` says why")),
+        );
     }
+    queueing::for_room(context, turn, task)?;
+    // The record can have changed if the turn has waited.
+    if turn.supervisor().task().is_some() || turn.attempt_place.is_some() {
+        stored = queueing::behind_earlier_turns(context, turn, task)?;
+    }
+    turn.continued = Some(stored.clone());
     Ok(stored)
 }
 
@@ -203,7 +214,7 @@ fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Run
     } = booted;
     let is_name_chosen = turn.request.name.is_some();
     let recorded = match turn.queued.take() {
-        Some(stored) => queued::unmark(context, &task).map(|()| stored),
+        Some(stored) => Ok(stored),
         None => register::register(context, task, is_name_chosen),
     };
     let stored = match recorded {
@@ -216,7 +227,7 @@ fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Run
     let task = &stored.task;
     let sandbox = Sandbox::new(inputs, store, session, &turn.request.work, task);
     sandbox.inputs.crash_notes.start(&sandbox.store, task);
-    begin(turn, &sandbox, task);
+    begin(context, turn, &sandbox, task);
     turn.ended(Stage::Boot, started);
     audit::record(context, AuditEvent::Started, task)?;
     Ok(Running {
@@ -227,8 +238,9 @@ fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Run
 }
 
 /// Notes that the turn's request is in the record, and starts the turn's part of the transcript.
-fn begin(turn: &mut Turn, sandbox: &Sandbox, task: &Task) {
+fn begin(context: &Context, turn: &mut Turn, sandbox: &Sandbox, task: &Task) {
     turn.has_begun = true;
+    queued::unmark_up_to(context, task, &turn.supervision.ticket.place);
     let request = task.follow_ups.last().unwrap_or(&task.prompt);
     turn.start_transcript(task, sandbox.inputs.vault.known(), Kind::Request, request);
 }
@@ -285,7 +297,7 @@ fn record_follow_up(context: &Context, turn: &mut Turn, resumed: Resumed) -> Res
     proof::keep(context, task)?;
     last_failure::forget(context, &task.id);
     context.repo.save_task(&mut stored)?;
-    begin(turn, &sandbox, &stored.task);
+    begin(context, turn, &sandbox, &stored.task);
     turn.ended(Stage::Boot, started);
     audit::record(context, AuditEvent::FollowedUp, &stored.task)?;
     Ok(Running {

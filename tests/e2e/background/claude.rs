@@ -98,5 +98,10 @@ fn its_own_ui_is_left_and_rejoined_and_outlasts_the_timeout() {
     });
     joined.press("\x1d\x1d\x1d").exits(130);
     assert_eq!(changes(&world.show("t")), ["added a.txt"]);
-    assert!(world.ftl(&["transcript", "t"]).stdout.contains("> @@write"));
+    assert!(
+        world
+            .ftl(&["transcript", "t"])
+            .stdout
+            .contains("you typed: @@write")
+    );
 }

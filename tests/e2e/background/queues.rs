@@ -47,6 +47,22 @@ fn a_queued_follow_up_goes_on_from_a_killed_turns_work() {
 }
 
 #[test]
+fn a_follow_up_that_is_killed_in_the_queue_is_not_taken_for_done() {
+    let world = World::new();
+    world.hold("t", "touch first", "true");
+    world.detach(&["--continue", "t"], "touch second");
+    kill_process(world.supervisors()[1], Signal::KILL).unwrap();
+    world.release("t");
+    world.ftl(&["wait", "t"]).exits(3).says("never started");
+    world
+        .ftl(&["run", "--after", "t", "--", "true"])
+        .exits(1)
+        .says("killed");
+    world.detach(&["--continue", "t"], "touch second");
+    assert_eq!(changes(&world.wait("t", 0)).len(), 2);
+}
+
+#[test]
 fn stop_drops_queued_follow_ups_and_keeps_their_text() {
     let world = World::new();
     world.hold("t", "echo 1 > first", "true");
@@ -99,7 +115,10 @@ fn a_task_does_not_start_from_one_that_failed() {
     let world = World::new();
     world.hold("a", "touch half", "false");
     world.detach(&["--name", "b", "--after", "a"], "touch b");
+    world.detach(&["--name", "c", "--after", "a"], "touch c");
+    world.detach(&["--continue", "c"], "touch more");
     world.release("a");
+    assert_eq!(world.wait("c", 1)["state"], "empty");
     let task = world
         .ftl(&["wait", "b", "--json"])
         .exits(1)

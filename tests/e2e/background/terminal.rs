@@ -68,7 +68,7 @@ fn a_programs_screen_is_redrawn_for_a_later_viewer_and_takes_their_keys() {
         .expect("\x1b[?1049h")
         .expect("\x1b[5;10Hdrawnhel")
         .press("lo\r");
-    let shown = second.expect("t is pending").exits(0);
+    let shown = second.expect(" is pending").exits(0);
     assert!(second.is_cooked() && !shown.contains("]52"));
     assert!(
         world
@@ -132,4 +132,18 @@ fn a_detached_task_rings_the_terminal_that_it_was_started_on() {
     shell.expect("started");
     world.release("t");
     shell.expect("\x07").press("\r").exits(0);
+}
+
+#[test]
+fn the_key_also_records_the_attempts_that_wait() {
+    let world = World::new();
+    let mut terminal = Terminal::start(
+        &world,
+        &[
+            "run", "--name", "t", "-n", "2", "--jobs", "1", "--", "sh", "-c", HOLD,
+        ],
+    );
+    world.await_held("t-1");
+    terminal.press(LEAVE).expect("2 tasks go on").exits(0);
+    assert_eq!(world.show("t-2")["activity"], "queued");
 }

@@ -87,7 +87,7 @@ fn a_task_is_followed_up_stopped_and_reviewed_from_the_screen() {
     let mut screen = watch(&world);
     screen
         .press("\r")
-        .expect("t is pending")
+        .expect(" is pending")
         .expect("\x1b[?1049h")
         .expect("second")
         .press("b");
@@ -121,7 +121,7 @@ fn notify_says_that_a_task_waits_and_attach_asks_its_question() {
     let (world, _server) = with_server();
     configure_user(
         &world,
-        json!({"notify": ["sh", "-c", "cat >> ../notified"]}),
+        json!({"notify": ["sh", "-c", "cat >> \"$FTL_PROJECT/../notified\""]}),
     );
     world.detach(&["--name", "t"], FETCH);
     wait_until("notify has run", || {
@@ -141,4 +141,29 @@ fn a_task_that_a_script_started_is_denied_without_waiting() {
     let (world, _server) = with_server();
     world.detach(&["--name", "t"], FETCH);
     assert_eq!(world.wait("t", 0)["denied"][0]["host"], "docs.example.test");
+}
+
+#[test]
+fn a_question_over_a_programs_screen_stays_on_top_and_can_be_answered_elsewhere() {
+    let (world, _server) = with_server();
+    let script = format!("echo drawn; {FETCH}; echo fetched; {HOLD}");
+    Terminal::start(
+        &world,
+        &["run", "-d", "--name", "t", "--", "sh", "-c", &script],
+    )
+    .exits(0);
+    world.await_activity("t", "waiting");
+    let mut joined = Terminal::start(&world, &["attach", "t", "--no-review"]);
+    joined.expect("drawn").expect("ne[v]er: ");
+    watch(&world)
+        .press("\r")
+        .expect("[o]nce")
+        .press("o")
+        .expect(":443: once")
+        .press("q")
+        .exits(0);
+    joined.expect("answered elsewhere").expect("fetched");
+    world.release("t");
+    joined.exits(0);
+    assert!(joined.is_cooked());
 }

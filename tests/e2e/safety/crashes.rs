@@ -27,6 +27,16 @@ fn a_run_survives_a_kill_or_a_full_disk() {
 }
 
 #[test]
+fn tasks_in_the_background_survive_a_kill_or_a_full_disk() {
+    sweep(&["queue", "stop"]);
+}
+
+#[test]
+fn an_edit_or_a_sync_is_whole_or_not_made() {
+    sweep(&["edit", "sync"]);
+}
+
+#[test]
 fn an_apply_is_whole_or_taken_back() {
     sweep(&["apply", "commit"]);
 }
@@ -38,7 +48,7 @@ fn an_undo_or_a_restore_is_whole_or_taken_back() {
 
 #[test]
 fn approve_reject_and_clean_survive_a_kill_or_a_full_disk() {
-    sweep(&["approve", "reject", "clean"]);
+    sweep(&["approve", "keep-commits", "reject", "rm", "clean"]);
 }
 
 /// Leaves `ftl apply t --commit` as a kill just after it has moved HEAD would.
