@@ -1,10 +1,14 @@
 //! Tells beforehand whether a patch would still merge with the user's files.
 
+use std::collections::BTreeSet;
+
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
+use ftl_repo::Repo;
 
 use crate::flow::Result;
 use crate::flow::context::Project;
+use crate::flow::records::finish::task_name_of;
 
 /// A task's patch: the change from its snapshot to its commit.
 #[derive(Clone, Copy)]
@@ -23,13 +27,36 @@ pub fn conflicts(project: &Project, patches: &[Patch]) -> Result<Vec<Vec<RepoPat
     }
     let repo = &project.repo;
     let mut forecaster = repo.forecaster()?;
-    let mut compare = |patch: &Patch| {
-        forecaster.conflicts(repo.tree_of(patch.snapshot)?, repo.tree_of(patch.commit)?)
+    let mut compare = |patch: &Patch| -> Result<Vec<RepoPath>> {
+        let result = repo.tree_of(patch.commit)?;
+        let mut paths = forecaster.conflicts(repo.tree_of(patch.snapshot)?, result)?;
+        if paths.is_empty() {
+            return Ok(paths);
+        }
+        for snapshot in snapshots_beneath(repo, patch)? {
+            let from_there = forecaster.conflicts(repo.tree_of(snapshot)?, result)?;
+            paths.retain(|path| from_there.contains(path));
+        }
+        Ok(paths)
     };
     Ok(patches
         .iter()
         .map(|patch| compare(patch).unwrap_or_default())
         .collect())
+}
+
+/// Returns the snapshots from before the work that `patch` builds on: its task's earlier rounds,
+/// and any task that it is stacked on. A file that merely lacks that work is no conflict.
+fn snapshots_beneath(repo: &Repo, patch: &Patch) -> Result<Vec<CommitId>> {
+    let stored = task_name_of(repo, patch.commit)?.map(|name| repo.task(&name));
+    let Some(stored) = stored.transpose()?.flatten() else {
+        return Ok(Vec::new());
+    };
+    let rounds = stored.task.rounds();
+    let snapshots = rounds.flat_map(|round| [round.snapshot, round.users_snapshot()]);
+    let mut snapshots = BTreeSet::from_iter(snapshots);
+    snapshots.remove(&patch.snapshot);
+    Ok(snapshots.into_iter().collect())
 }
 
 #[cfg(test)]

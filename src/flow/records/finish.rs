@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use gix::ObjectId;
 
 use ftl_core::domain::change::{Change, Entry};
+use ftl_core::domain::id::{CommitId, TaskName};
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::task::{Admissible, Outcome, Task};
@@ -24,6 +25,9 @@ use crate::flow::context::{Context, Project};
 use crate::flow::workspace::environment::packages;
 use crate::flow::workspace::launch;
 use crate::flow::{Failure, Result, cloud};
+
+/// The message of a task's commit, which its name follows.
+const PATCH_MESSAGE: &str = "FTL patch of task ";
 
 /// Work in a sandbox that the task's patch does not show.
 #[derive(PartialEq, Eq)]
@@ -240,11 +244,19 @@ fn against_snapshot(
 /// Makes `tree` the task's result.
 pub fn record_tree(repo: &Repo, task: &mut Task, tree: ObjectId) -> Result<()> {
     task.changes = repo.summarise(repo.tree_of(task.snapshot)?, tree)?;
-    let message = format!("FTL patch of task {}", task.name);
+    let message = format!("{PATCH_MESSAGE}{}", task.name);
     let commit = (!task.changes.is_empty())
         .then(|| repo.commit_internally(tree, &[task.snapshot], &message));
     task.commit = commit.transpose()?;
     Ok(())
+}
+
+/// Returns the name of the task for which `record_tree` made `commit`.
+pub fn task_name_of(repo: &Repo, commit: CommitId) -> Result<Option<TaskName>> {
+    let message = repo.commit(commit)?.message;
+    let message = String::from_utf8_lossy(&message);
+    let name = message.trim_end().strip_prefix(PATCH_MESSAGE);
+    Ok(name.and_then(|name| name.parse().ok()))
 }
 
 /// Runs the gate on the user's uncommitted edits that go on the branch beneath the patch, since

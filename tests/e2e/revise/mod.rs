@@ -1,6 +1,7 @@
 //! `ftl edit` and `ftl sync`.
 
 mod editor;
+mod stacks;
 mod sync;
 mod worktrees;
 
