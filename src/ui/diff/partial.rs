@@ -222,7 +222,7 @@ mod tests {
             };
             (0..count).flat_map(line).collect()
         };
-        let same = lines("same", if number == 0 { 1 } else { 7 });
+        let same = lines("same", if number == 0 { 1 } else { 8 });
         let choices =
             [[0, 2], [1, 0], [2, 3]].map(|[old, new]| [lines("old", old), lines("new", new)]);
         let changed = &choices[random.usize(..choices.len())];
