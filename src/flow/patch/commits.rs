@@ -15,6 +15,9 @@ use ftl_repo::history::Commit;
 use super::approve::{carried_text, checked_out_refusal, trailers};
 use crate::flow::{Failure, Result};
 
+/// What the trailers say in place of an agent's name, for a commit of the user's own edits.
+const NO_AGENT: &str = "none";
+
 /// A commit that is yet to be made.
 pub(super) struct PlannedCommit {
     tree: GatedTree,
@@ -37,7 +40,7 @@ impl PlannedCommit {
     /// their holds have been answered and any binary is the user's own.
     pub fn carried(task: &Task, tree: GatedTree) -> Self {
         let mut planned = Self::patch(task, tree, carried_text(&task.name), task.carried.clone());
-        planned.trailers.agent = "none".into();
+        planned.trailers.agent = NO_AGENT.into();
         planned
     }
 }
@@ -146,7 +149,12 @@ pub fn of_round(repo: &Repo, round: &Task) -> Result<Vec<Commit>> {
     };
     let mut commits = repo.commits(tip, &Vec::from_iter(round.base), &[])?;
     let carried = carried_text(&round.name);
-    commits.retain(|commit| commit.parents.len() < 2 && text_of(commit) != carried);
+    // A kept commit could have the same text, but its trailers name the agent.
+    let is_carried = |commit: &Commit| {
+        let trailers = Trailers::parse(&commit.message);
+        text_of(commit) == carried && trailers.is_some_and(|(found, _)| found.agent == NO_AGENT)
+    };
+    commits.retain(|commit| commit.parents.len() < 2 && !is_carried(commit));
     Ok(commits)
 }
 
