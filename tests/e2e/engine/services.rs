@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::{containers, start_waiting};
 use crate::support::docker::docker;
-use crate::support::{Ran, World, made_up, rows};
+use crate::support::terminal::Terminal;
+use crate::support::{World, made_up, rows};
 
 /// Starts as a database's official image does: root hands the data folder to the server's user, and
 /// then becomes that user.
@@ -17,12 +18,14 @@ touch /data/files/version
 exec setpriv --reuid=999 --regid=999 --clear-groups "$@"
 "#;
 /// Runs the line that each caller sends as a shell command, and answers with its output.
-const SERVER: &str = "import socket, subprocess, sys
-server = socket.create_server(('0.0.0.0', int(sys.argv[1])))
-while True:
-    with server.accept()[0] as caller:
-        subprocess.run(caller.makefile().readline(), shell=True, stdout=caller, stderr=caller)
-";
+const SERVER: &str = r#"use IO::Socket::INET;
+$server = IO::Socket::INET->new(LocalPort => $ARGV[0], Listen => 5, ReuseAddr => 1) or die $!;
+while ($caller = $server->accept) {
+    $line = <$caller>;
+    print $caller `$line`;
+    close $caller;
+}
+"#;
 const CLIENT: &str = "import socket, sys
 call = socket.create_connection(('localhost', int(sys.argv[1])))
 call.sendall(sys.argv[2].encode() + b'\\n')
@@ -38,20 +41,19 @@ struct Setting {
 impl Setting {
     fn new() -> Self {
         let world = World::with(&[("ask.py", CLIENT), (".gitignore", ".env\n")]);
-        let image = format!("ftl-test-service:{:x}", fastrand::u64(..));
+        let name = format!("ftl-test-service-{:x}", fastrand::u64(..));
+        let image = format!("{name}:1");
+        let base = std::env::var("FTL_TEST_BASE").unwrap_or("ftl-test-base:bookworm".into());
         world.write("../image/entry.sh", ENTRY_POINT);
-        world.write("../image/server.py", SERVER);
-        world.write(
-            "../image/Dockerfile",
-            format!(
-                "FROM ftl-sandbox\nLABEL test={image}\nUSER root\nWORKDIR /\nVOLUME /data\n\
-                 COPY entry.sh server.py /\nENTRYPOINT [\"sh\", \"/entry.sh\"]\n\
-                 CMD [\"python3\", \"/server.py\", \"7001\"]\n"
-            ),
-        );
-        let mut build = world.command("docker");
-        build.env("DOCKER_BUILDKIT", "0");
-        Ran::of(build.args(["build", "-qt", &image, "../image"]), "").success();
+        world.write("../image/server.pl", SERVER);
+        // One commit is much faster than a build, which makes a layer for each step.
+        world.shell(&format!(
+            r#"docker create --name {name} {base} true
+            trap 'docker rm {name}' EXIT
+            docker cp ../image {name}:/image
+            docker commit -c 'VOLUME /data' -c 'ENTRYPOINT ["sh", "/image/entry.sh"]' \
+                -c 'CMD ["perl", "/image/server.pl", "7001"]' {name} {image}"#
+        ));
         Self { world, image }
     }
 
@@ -87,7 +89,7 @@ fn an_image_that_starts_as_root_serves_the_agent_and_the_tests_afresh() {
     let world = &setting.world;
     let ask = "python3 ask.py 80 'id -u; ls /data/files; touch /data/files/row'";
     setting.configure(
-        json!({"args": "python3 /server.py '80'", "port": 80}),
+        json!({"args": "perl /image/server.pl '80'", "port": 80}),
         json!({"test": format!("test \"$({ask} | xargs)\" = '999 version'")}),
     );
     let script = format!("{ask}; {ask}; echo >> new");
@@ -97,6 +99,36 @@ fn an_image_that_starts_as_root_serves_the_agent_and_the_tests_afresh() {
         assert_eq!(rows(&world.show("t")["tests"], &["result"]), ["passed"]);
         assert_eq!(containers(world), [""; 0]);
     }
+}
+
+#[test]
+fn each_turn_in_one_sandbox_gets_new_services() {
+    let setting = Setting::new();
+    let world = &setting.world;
+    let turn = "python3 ask.py 7001 'ls /data/files; touch /data/files/row' >> seen
+        curl -sf localhost:7002/ask.py > /dev/null && echo turn >> /tmp/turns
+        cp /tmp/turns turns";
+    setting.configure(
+        json!({}),
+        json!({
+            "agent": "scripted",
+            "agents": {"scripted": {"command": ["sh", "-ec", turn]}},
+            "services": {"web": {"command": "python3 -m http.server 7002", "port": 7002}},
+        }),
+    );
+    let mut shell = Terminal::start(world, &[]);
+    shell.expect("ftl> ");
+    for request in ["take the first turn\r", "take the second turn\r"] {
+        // The editor ends each line by turning off bracketed paste.
+        shell.press(request).expect("\x1b[?2004l");
+        shell.expect("ftl[active]> ");
+    }
+    let task = &world.ftl(&["list", "--json"]).json()[0];
+    let name = task["task"].as_str().unwrap();
+    let commit = world.show(name)["commit"].clone();
+    let file = |name| world.git(&["show", &format!("{}:{name}", commit.as_str().unwrap())]);
+    assert_eq!(file("turns"), "turn\nturn\n");
+    assert_eq!(file("seen"), "version\nversion\n");
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn from_manual(language: &str) -> &'static str {
 fn three_attempts_at_once_and_their_tests_each_have_their_own_postgresql() {
     let meeting = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = meeting.local_addr().unwrap().port();
-    let world = World::with(&[
+    let mut world = World::with(&[
         (".gitignore", "__pycache__\n"),
         ("manage.py", MANAGE),
         ("settings.py", SETTINGS),
@@ -72,7 +72,9 @@ fn three_attempts_at_once_and_their_tests_each_have_their_own_postgresql() {
     world.shell("chmod +x scripts/start-db");
     let mut settings: serde_json::Value = serde_json::from_str(from_manual("json")).unwrap();
     let django = tool("django").canonicalize().unwrap();
-    settings["mounts"] = json!([django.join("bin"), django]);
+    settings["mounts"] = json!([django]);
+    let path = format!("{}/bin:{}", django.display(), world.environment["PATH"]);
+    world.set("PATH", &path);
     settings["network"] = json!({"forward": [port]});
     settings["services"]["db"]["timeout"] = 300.into();
     world.configure(settings);

@@ -165,7 +165,8 @@ fn a_patch_that_breaks_a_service_is_not_tested_and_a_follow_up_can_mend_it() {
 
 #[test]
 fn a_wrong_setting_is_named() {
-    let world = World::new();
+    let mut world = World::new();
+    world.set("FTL_SANDBOX", BACKEND.name);
     let on = |port: u16| json!({"command": "true", "port": port});
     for (services, cause) in [
         (json!({"db": {"command": "true"}}), "has no `port`"),

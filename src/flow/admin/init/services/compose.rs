@@ -4,6 +4,7 @@
 //! taken from it, and never anything that would give a container more of this machine.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
@@ -74,6 +75,8 @@ const NEVER_TAKEN: [(&[&str], &str); 4] = [
     (&["extends"], "FTL does not follow it"),
 ];
 
+const NEEDS_A_FILE: &str = "names a file that the service would not have";
+
 /// A Compose service that FTL can run.
 #[derive(Debug)]
 pub struct Converted {
@@ -139,10 +142,13 @@ impl Reader<'_> {
             Ok(_) if !service["entrypoint"].is_null() => {
                 notes.push("left out `command`: it goes with `entrypoint`".into());
             }
+            Ok(arguments) if names_mounted_file(service, &arguments) => {
+                notes.push(format!("left out `command`: it {NEEDS_A_FILE}"));
+            }
             Ok(arguments) => entry["args"] = arguments.into(),
             Err(why) => notes.push(format!("left out `command`: it {why}")),
         }
-        let env = self.environment(&service["environment"], kind, &mut notes);
+        let env = self.environment(service, kind, &mut notes);
         if !env.is_empty() {
             entry["env"] = json!(env);
         }
@@ -233,10 +239,11 @@ impl Reader<'_> {
     /// Returns the plain values of `environment`, which is a map or a list of `NAME=VALUE`.
     fn environment(
         &self,
-        environment: &Value,
+        service: &Value,
         kind: &str,
         notes: &mut Vec<String>,
     ) -> BTreeMap<String, String> {
+        let environment = &service["environment"];
         let mapped = environment.as_object().into_iter().flatten();
         let mapped = mapped.map(|(name, value)| (name.clone(), scalar(value)));
         let listed = items(environment).iter().filter_map(scalar);
@@ -250,6 +257,9 @@ impl Reader<'_> {
             let value = value.unwrap_or_else(|| format!("${{{name}}}"));
             let is_name = !name.is_empty() && !name.contains(['=', '\0']);
             match self.plain(&name, &value) {
+                Ok(value) if names_mounted_file(service, &value) => {
+                    notes.push(format!("left out {name}: it {NEEDS_A_FILE}"));
+                }
                 Ok(value) if is_name && !value.contains('\0') => drop(plain.insert(name, value)),
                 Ok(_) => notes.push(format!("left out {name:?}: it is not a valid variable")),
                 Err(why) => notes.push(format!("left out {name}: it {why}")),
@@ -281,6 +291,21 @@ fn scalar(value: &Value) -> Option<String> {
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
         _ => None,
     }
+}
+
+/// Whether `text` names a file that Compose would mount, such as a password or a settings file. A
+/// path with no extension is taken for a data folder, which the server can make itself.
+fn names_mounted_file(service: &Value, text: &str) -> bool {
+    let targets = items(&service["volumes"]).iter().filter_map(|volume| {
+        let short = volume.as_str().and_then(|text| text.split(':').nth(1));
+        short.or(volume["target"].as_str())
+    });
+    text.split([' ', '=', '"', '\''])
+        .map(Path::new)
+        .any(|path| {
+            let is_in_volume = targets.clone().any(|target| path.starts_with(target));
+            path.starts_with("/run/secrets") || (is_in_volume && path.extension().is_some())
+        })
 }
 
 /// Whether a volume, in the short or long syntax, mounts the folder of the Compose file.
@@ -356,6 +381,18 @@ mod tests {
         assert_eq!(
             convert(service).unwrap().entry,
             json!({"image": "redis", "port": 6379, "args": "a 'b $c' 1", "env": env})
+        );
+    }
+
+    #[test]
+    fn what_names_a_mounted_file_is_left_out_but_a_data_folder_stays() {
+        let service = "{image: postgres, command: -c config_file=/etc/pg/own.conf, \
+                       volumes: ['./pg:/etc/pg:ro', 'data:/data'], \
+                       environment: [POSTGRES_PASSWORD_FILE=/run/secrets/db, PGDATA=/data/pg]}";
+        let env = json!({"PGDATA": "/data/pg", "POSTGRES_HOST_AUTH_METHOD": "trust"});
+        assert_eq!(
+            convert(service).unwrap().entry,
+            json!({"image": "postgres", "port": 5432, "env": env})
         );
     }
 
