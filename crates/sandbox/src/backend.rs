@@ -129,8 +129,8 @@ pub trait Instance: Send + Sync {
         Box::pin(ready(None))
     }
 
-    /// Starts `service` on the sandbox's loopback, in place of an earlier one with the same port. It
-    /// ends with the sandbox.
+    /// Starts `service` on the sandbox's loopback, in place of an earlier one with the same port.
+    /// It ends with the sandbox.
     fn start_service<'a>(
         &'a self,
         _service: &'a ImageService,

@@ -170,8 +170,8 @@ impl Session {
         Connector(self.mux.downgrade())
     }
 
-    /// Starts `service` on the sandbox's loopback, in place of an earlier one with the same port. It
-    /// ends with the sandbox. Fails if the back end runs no containers.
+    /// Starts `service` on the sandbox's loopback, in place of an earlier one with the same port.
+    /// It ends with the sandbox. Fails if the back end runs no containers.
     pub async fn start_service(
         &self,
         service: &ImageService,

@@ -58,8 +58,8 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Tries the project's `setup`, `services` and `test`. Returns false if one of them failed, or if the
-/// settings are not trusted.
+/// Tries the project's `setup`, `services` and `test`. Returns false if one of them failed, or if
+/// the settings are not trusted.
 fn try_commands(project: &Project, arguments: &Arguments) -> Result<bool> {
     let mut context = project.load_context()?;
     let settings = &context.config.settings;

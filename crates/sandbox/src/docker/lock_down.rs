@@ -78,8 +78,8 @@ pub fn sandbox(image: &str, options: &SandboxOptions, mounts: Vec<Mount>) -> Con
     wanted
 }
 
-/// Configures a service's container. It runs the image's own entry point as the image's user, has no
-/// mounts, and joins the network of the container `sandbox`, which is only loopback.
+/// Configures a service's container. It runs the image's own entry point as the image's user, has
+/// no mounts, and joins the network of the container `sandbox`, which is only loopback.
 pub fn service(
     image: &str,
     service: &ImageService,

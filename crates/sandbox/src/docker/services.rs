@@ -1,7 +1,7 @@
 //! The containers that run a sandbox's `image` services.
 //!
-//! Each joins the sandbox's network namespace, which has only loopback, and shares nothing else with
-//! it. They carry the task's labels, so whatever removes a task's containers removes them too.
+//! Each joins the sandbox's network namespace, which has only loopback, and shares nothing else
+//! with it. They carry the task's labels, so whatever removes a task's containers removes them too.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,7 +1,7 @@
 //! Turns the services of a Compose file into entries of the `services` setting.
 //!
-//! A stranger may have written the file. So only an image, a port, arguments and plain variables are
-//! taken from it, and never anything that would give a container more of this machine.
+//! A stranger may have written the file. So only an image, a port, arguments and plain variables
+//! are taken from it, and never anything that would give a container more of this machine.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -184,8 +184,8 @@ impl Reader<'_> {
         Ok(filled.text)
     }
 
-    /// Chooses the port that shows that the service is ready. Nothing maps ports in a sandbox, so it
-    /// is one of the container's own.
+    /// Chooses the port that shows that the service is ready. Nothing maps ports in a sandbox, so
+    /// it is one of the container's own.
     fn port(&self, service: &Value, usual: Option<u16>, notes: &mut Vec<String>) -> Option<u16> {
         let listed = [&service["ports"], &service["expose"]].map(items).concat();
         let listed = Vec::from_iter(listed.iter().filter_map(|one| self.port_mapping(one)));
