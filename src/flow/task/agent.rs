@@ -1,7 +1,5 @@
 //! Runs a turn's agent or command, and notes in the task how it ended and what it spent.
 
-use futures_util::FutureExt;
-use futures_util::future::select;
 use jiff::Timestamp;
 
 use ftl_core::domain::event::{Event, Reporter};
@@ -49,13 +47,7 @@ pub fn run(
         &*turn.reporter
     };
     let spending = &sandbox.inputs.spending;
-    let refused = spending.start_turn(turn, task);
-    setting.fails_with = Some(match setting.fails_with.take() {
-        Some(other) => select(other, refused)
-            .map(|first| first.factor_first().0)
-            .boxed(),
-        None => refused,
-    });
+    setting.fails_with = Some(spending.start_turn(turn, task));
     let mut ending = drive::drive(sandbox.guest.session()?, job, setting, reporter)?;
     // The program may end by itself before it is stopped, and may even call the refusal a success.
     if matches!(ending.outcome, Outcome::Ok | Outcome::Failed)
