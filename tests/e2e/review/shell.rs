@@ -189,7 +189,8 @@ fn a_mistaken_command_starts_nothing_unless_it_is_in_quotes() {
         ("dif f", "did you mean `diff`?"),
         ("/reveiw", "did you mean `merge`?"),
         ("ftl list", "run `ftl list`"),
-        ("fork x", "run `ftl fork`"),
+        ("watch", "run `ftl watch`"),
+        ("sync x", "run `ftl sync`"),
         ("git status", "`help` lists"),
         ("ls", "`help` lists"),
     ] {

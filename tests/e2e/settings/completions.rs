@@ -65,8 +65,11 @@ fn names_are_offered_wherever_an_existing_task_is_expected() {
     world.task("one", "touch one");
     world.task("other", "touch other");
     world.git(&["update-ref", "refs/remotes/origin/ftl/ours", "HEAD"]);
-    for start in ["reject", "reject one", "compare", "fork", "run --continue"] {
-        assert_eq!(offered(&world, &format!("{start} o")), ["one", "other"]);
+    let commands = "attach stop wait exec rm transcript sync edit reject compare fork pr";
+    let longer = ["wait one", "run --continue", "code --after"];
+    for start in commands.split(' ').chain(longer) {
+        let names = offered(&world, &format!("{start} o"));
+        assert_eq!(names, ["one", "other"], "{start}");
     }
     for start in ["show", "diff --stat", "review", "approve", "apply", "test"] {
         let names = offered(&world, &format!("{start} "));
