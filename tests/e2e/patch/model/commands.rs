@@ -164,6 +164,10 @@ impl Sequence {
             }
         }
         ran.success();
+        if old.is_pending {
+            let added = &result.tasks_marks() - &old.result().tasks_marks();
+            self.approved_marks.extend(added);
+        }
         if old.fetched.is_some() {
             self.tasks[task].record_approval(result);
             self.fetch(task);
@@ -181,6 +185,8 @@ impl Sequence {
         }
         let shown = self.record(&old.name);
         let tip = self.files_in(&branch);
+        let unapproved = &tip.tasks_marks() - &self.approved_marks;
+        assert!(unapproved.is_empty(), "{branch} has {unapproved:?}");
         let is_renewed = shown["from_branch"].is_string()
             && (old.is_pending
                 || shown["from_branch"] == self.commit_id(&branch).unwrap().to_string());

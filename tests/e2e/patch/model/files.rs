@@ -4,7 +4,7 @@
 //! are edited are neighbours, on which git conflicts, and some come and go. A rename appends a mark
 //! to a file's name, which the model keeps as that file's first line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -224,6 +224,13 @@ impl Files {
         if line != GONE {
             self.set(place, Some(&(line + mark)));
         }
+    }
+
+    /// The marks of the edits that were made in a task, and so need an approval.
+    pub fn tasks_marks(&self) -> BTreeSet<String> {
+        let marks = self.0.values().flat_map(|text| text.split(['+', '_']));
+        let is_tasks = |mark: &&str| ["agent", "editor"].iter().any(|by| mark.starts_with(by));
+        marks.filter(is_tasks).map(String::from).collect()
     }
 
     pub fn differing(&self, other: &Self) -> Vec<&'static str> {

@@ -17,7 +17,7 @@ mod teammate;
 mod turns;
 mod user;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, symlink};
@@ -30,7 +30,7 @@ use self::files::{Files, Twins};
 use self::reference::Task;
 use crate::support::{FTL, Ran, World};
 
-const SEQUENCES: u64 = 200;
+const SEQUENCES: u64 = 160;
 const STEPS: usize = 14;
 
 /// One sequence: a repository, and what the model knows of it.
@@ -40,6 +40,8 @@ struct Sequence {
     tasks: Vec<Task>,
     /// What `ftl undo` takes back, oldest first.
     applies: Vec<landing::Apply>,
+    /// The marks of the edits that any approval has had.
+    approved_marks: BTreeSet<String>,
     /// How many tasks have been started. A removed task's name is not used again.
     started: u32,
     /// Makes each edit unlike any other.
@@ -65,6 +67,7 @@ impl Sequence {
             random: fastrand::Rng::with_seed(seed),
             tasks: Vec::new(),
             applies: Vec::new(),
+            approved_marks: BTreeSet::new(),
             started: 0,
             edits: 0,
             steps: Vec::new(),

@@ -119,7 +119,7 @@ impl Sequence {
 
         let mut script = "mkdir -p src".to_owned();
         for path in conflicts {
-            files.edit(groups(path)[0][0], &self.mark("resolver"));
+            files.edit(groups(path)[0][0], &self.mark("editor"));
             script += &format!("; grep -q '^<<<<<<<' {path}*; rm {path}*");
             if let Some((file, text)) = files.file(path) {
                 script += &format!("; printf {text:?} > {file}");
