@@ -4,7 +4,7 @@ use ftl_core::domain::event::Event;
 use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_API_KEY, OPENAI};
 use ftl_guest::protocol::HOME;
 
-use super::{Adapter, AgentCall, AgentUpdate, Profile, TurnInput, Usage};
+use super::{Adapter, AgentCall, AgentUpdate, Profile, TurnInput};
 
 /// The name prefix of the cache folder that Aider makes in the workspace.
 pub const TAGS_CACHE: &str = ".aider.tags.cache.";
@@ -134,50 +134,13 @@ impl Adapter for Aider {
             // Aider prints this after each answer, so any earlier error was retried with success.
             vec![
                 said,
-                AgentUpdate::SpentMore(usage(line)),
                 AgentUpdate::Finished {
                     failed: false,
                     summary,
                 },
             ]
-        } else if line.starts_with("Cost: $") {
-            vec![said, AgentUpdate::SpentMore(usage(line))]
         } else {
             vec![said]
         }
-    }
-}
-
-/// Parses `Tokens: 1.9k sent, 21 received. Cost: $0.0050 message, $0.0050 session.` If a cache was
-/// used, the cost is on a line of its own.
-fn usage(line: &str) -> Usage {
-    let words: Vec<_> = line.split_whitespace().collect();
-    let number_before = |label: &str| {
-        let figure = words.windows(2).find(|pair| pair[1].starts_with(label))?[0];
-        let scale = if figure.ends_with('k') { 1000.0 } else { 1.0 };
-        let number: f64 = figure.trim_matches(['$', 'k']).parse().ok()?;
-        Some(number * scale).filter(|number| number.is_finite() && *number >= 0.0)
-    };
-    let count = |label| number_before(label).unwrap_or(0.0).round() as u64;
-    Usage {
-        input_tokens: count("sent"),
-        output_tokens: count("received"),
-        dollars: number_before("message"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn spending_is_read_from_one_line_or_two() {
-        let whole = usage("Tokens: 1.9k sent, 21 received. Cost: $0.0050 message, $0.01 session.");
-        assert_eq!(whole.to_string(), "1900 tokens in, 21 out, $0.0050");
-        let tokens = usage("Tokens: 1.9k sent, 3k cache hit, 21 received.");
-        assert_eq!(
-            tokens + usage("Cost: $0.0050 message, $0.01 session."),
-            whole
-        );
     }
 }

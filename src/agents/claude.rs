@@ -10,7 +10,7 @@ use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_API_KEY, BEDROCK, DEFAULT_
 use ftl_guest::protocol::WORKSPACE;
 
 use super::{
-    Adapter, AgentCall, AgentUpdate, Profile, SavedItem, TurnInput, Usage, project_relative, text,
+    Adapter, AgentCall, AgentUpdate, Profile, SavedItem, TurnInput, project_relative, text,
     text_parts, uuid_of,
 };
 
@@ -114,18 +114,6 @@ impl Adapter for Claude {
         }
     }
 
-    /// Claude Code reports the tokens of this turn, but the cost of the whole conversation.
-    fn usage_of_turn(&self, reported: Usage, before: Usage) -> Usage {
-        let cost_of_turn = |total: f64| {
-            let earlier = before.dollars.filter(|&paid| paid <= total);
-            total - earlier.unwrap_or(0.0)
-        };
-        Usage {
-            dollars: reported.dollars.map(cost_of_turn),
-            ..reported
-        }
-    }
-
     fn interpret(&self, line: &str) -> Vec<AgentUpdate> {
         let Ok(event) = serde_json::from_str::<Value>(line) else {
             return vec![AgentUpdate::Progress(Event::AgentMessage(line.into()))];
@@ -151,13 +139,10 @@ impl Adapter for Claude {
                 vec![AgentUpdate::KeyRefused]
             }
             // `subtype` says "success" even after an API error.
-            (Some("result"), _) => vec![
-                AgentUpdate::Spent(usage(&event)),
-                AgentUpdate::Finished {
-                    failed: event["is_error"] == true,
-                    summary: text(event.get("result").unwrap_or(&event["errors"][0])),
-                },
-            ],
+            (Some("result"), _) => vec![AgentUpdate::Finished {
+                failed: event["is_error"] == true,
+                summary: text(event.get("result").unwrap_or(&event["errors"][0])),
+            }],
             _ => Vec::new(),
         }
     }
@@ -181,20 +166,6 @@ fn first_run_answers(turn: &TurnInput) -> Vec<(&'static str, String)> {
         (".claude.json", state.to_string()),
         (".claude/settings.json", settings.to_string()),
     ]
-}
-
-fn usage(result: &Value) -> Usage {
-    let count = |field: &str| result["usage"][field].as_u64().unwrap_or(0);
-    let inputs = [
-        "input_tokens",
-        "cache_creation_input_tokens",
-        "cache_read_input_tokens",
-    ];
-    Usage {
-        input_tokens: inputs.map(count).into_iter().fold(0, u64::saturating_add),
-        output_tokens: count("output_tokens"),
-        dollars: result["total_cost_usd"].as_f64(),
-    }
 }
 
 /// Converts one content block of a message to an event, if it is worth showing.
@@ -229,7 +200,7 @@ mod tests {
         let failed = true;
         let summary = "API Error".into();
         assert_eq!(
-            Claude.interpret(line)[1],
+            Claude.interpret(line)[0],
             AgentUpdate::Finished { failed, summary }
         );
     }

@@ -8,7 +8,7 @@ use ftl_core::domain::provider::{OPENAI, OPENAI_API_KEY};
 use ftl_guest::protocol::WORKSPACE;
 
 use super::{
-    Adapter, AgentCall, AgentUpdate, Profile, SavedItem, TurnInput, Usage, project_relative, text,
+    Adapter, AgentCall, AgentUpdate, Profile, SavedItem, TurnInput, project_relative, text,
     text_parts, uuid_of,
 };
 
@@ -92,21 +92,12 @@ impl Adapter for Codex {
         vec![SavedItem::Progress(event)]
     }
 
-    fn usage_of_turn(&self, reported: Usage, before: Usage) -> Usage {
-        Usage {
-            input_tokens: reported.input_tokens.saturating_sub(before.input_tokens),
-            output_tokens: reported.output_tokens.saturating_sub(before.output_tokens),
-            dollars: None,
-        }
-    }
-
     fn interpret(&self, line: &str) -> Vec<AgentUpdate> {
         let event: Value = serde_json::from_str(line).unwrap_or_default();
         let item = &event["item"];
         let problem = text(&event.get("error").unwrap_or(&event)["message"]);
         let id = text(&item["id"]);
         let said = text(&item["text"]);
-        let count = |field: &str| event["usage"][field].as_u64().unwrap_or(0);
         let finished = |failed, summary| AgentUpdate::Finished { failed, summary };
         match (event["type"].as_str().unwrap_or_default(), tool_label(item)) {
             ("error" | "turn.failed", _) if problem.contains("status 401") => {
@@ -115,11 +106,6 @@ impl Adapter for Codex {
             // An `error` event is only a warning. A real failure is reported as `turn.failed`.
             ("error", _) => vec![AgentUpdate::Progress(Event::Warning(problem))],
             ("turn.failed", _) => vec![finished(true, problem)],
-            ("turn.completed", _) => vec![AgentUpdate::Spent(Usage {
-                input_tokens: count("input_tokens"),
-                output_tokens: count("output_tokens"),
-                dollars: None,
-            })],
             ("item.started", Some(label)) => {
                 vec![AgentUpdate::Progress(Event::ToolStarted { id, label })]
             }

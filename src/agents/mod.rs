@@ -15,8 +15,6 @@ use ftl_core::domain::event::Event;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::provider::ProviderFacts;
 
-pub use ftl_core::domain::task::Usage;
-
 /// The names of the built-in agents.
 pub const NAMES: [&str; 4] = ["claude-code", "codex", "aider", "kiro"];
 /// The name prefixes of the scratch files that agents leave at the top of a workspace.
@@ -105,10 +103,6 @@ pub enum AgentUpdate {
     KeyRefused,
     /// The result of the turn. If there are several, the last one counts.
     Finished { failed: bool, summary: String },
-    /// The total usage, which replaces any that was reported before.
-    Spent(Usage),
-    /// Further usage, to add to what was reported before.
-    SpentMore(Usage),
 }
 
 /// One item of a conversation that an agent has saved.
@@ -132,12 +126,6 @@ trait Adapter: Send + Sync {
     /// Parses one line of a file that `conversation_in` accepts.
     fn interpret_saved(&self, _line: &serde_json::Value) -> Vec<SavedItem> {
         Vec::new()
-    }
-
-    /// Returns the part of `reported` that this turn used. Some agents report totals for the whole
-    /// conversation, of which earlier turns used `before`.
-    fn usage_of_turn(&self, reported: Usage, _before: Usage) -> Usage {
-        reported
     }
 
     /// Parses one line of the agent's output. The default suits an agent that prints plain text.
@@ -209,10 +197,6 @@ impl Agent {
 
     pub fn conversation_in(&self, file: &RepoPath) -> Option<String> {
         self.adapter.conversation_in(file)
-    }
-
-    pub fn usage_of_turn(&self, reported: Usage, before: Usage) -> Usage {
-        self.adapter.usage_of_turn(reported, before)
     }
 }
 

@@ -127,10 +127,14 @@ fn allow_detaching(invocation: &mut Invocation, command: Option<&Command>) -> Re
 fn dispatch(invocation: &Invocation, command: Option<Command>) -> Result<Exit> {
     start_debug_log()?;
     interrupt::install().doing("handle signals")?;
-    // Recover from an interrupted apply before anything else. `undo` does that itself, and `check`
-    // runs in git's hooks, where no file may change.
+    // Recover from an interrupted apply before anything else. `undo` does that itself. `check` runs
+    // in git's hooks and `completions` on a Tab, where no file may change.
     use patch::Command::{Check, Undo};
-    if !matches!(command, Some(Command::Patch(Undo | Check(_)))) {
+    use settings::Command::Completions;
+    if !matches!(
+        command,
+        Some(Command::Patch(Undo | Check(_)) | Command::Settings(Completions(_)))
+    ) {
         patch::undo::recover_first(invocation);
     }
     let Some(command) = command else {

@@ -5,6 +5,7 @@ use std::{fs, io};
 
 use serde_json::{Map, Value};
 
+use ftl_core::domain::service::Service;
 use ftl_core::domain::text;
 use ftl_core::trusted::secrets::SecretSetting;
 
@@ -183,6 +184,7 @@ fn most_similar_key(unknown: &str) -> String {
     let (parent, last) = unknown.rsplit_once('.').unwrap_or(("", unknown));
     let example = match parent.split('.').next() {
         Some("secrets") => serde_json::to_value(SecretSetting::default()),
+        Some("services") => serde_json::to_value(Service::default()),
         _ => serde_json::to_value(Settings::default()).map(|all| all[parent].clone()),
     };
     let example = example.unwrap_or_default();

@@ -95,8 +95,12 @@ impl Settings {
     /// The options for a sandbox. `flag` overrides the `sandbox` setting: it is `--sandbox`, or the
     /// back end that a task already has.
     pub fn sandbox_options(&self, flag: Option<Backend>) -> SandboxOptions {
+        let has_image_service = self.services.values().any(|one| one.image().is_some());
         SandboxOptions {
-            backend: flag.unwrap_or(self.sandbox),
+            backend: match flag.unwrap_or(self.sandbox) {
+                Backend::Auto if has_image_service => Backend::Docker,
+                wanted => wanted,
+            },
             image: self.image.clone(),
             docker_runtime: self.docker_runtime.clone(),
             limits: self.limits.clone(),

@@ -139,6 +139,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
         return Ok(());
     }
     let answers = flow::patch::approve::answers(&context, task, &allow, &skip)?;
+    super::saved_marks::refuse_if_skipped(&context, task, &answers)?;
     approve_with(&context, &mut stored, answers, &options)?;
     // If the user had changed the branch, the follow-up went on top of those changes, which
     // still need their own approval.

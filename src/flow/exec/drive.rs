@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use ftl_core::domain::event::Reporter;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
-use ftl_core::domain::task::{Outcome, Usage};
+use ftl_core::domain::task::Outcome;
 use ftl_guest::protocol::Command;
 use ftl_sandbox::session::{ExecOutcome, Output, Session};
 
@@ -83,8 +83,6 @@ pub struct RunResult {
     pub exit_code: Option<i32>,
     /// The agent's own summary, or why the run was stopped.
     pub summary: Option<String>,
-    /// What the run used, as the agent reported it.
-    pub usage: Option<Usage>,
 }
 
 /// Why FTL stopped a program.
@@ -135,8 +133,7 @@ pub fn drive(
     });
     let was_interrupted = job.screen().is_some_and(Screen::close);
 
-    let (final_report, usage) = parser.finish();
-    let (has_failed, summary) = final_report.unzip();
+    let (has_failed, summary) = parser.finish().unzip();
     let (outcome, exit_code, summary) = match ended {
         Ok(ExecOutcome::Exited(0)) if has_failed != Some(true) => (Outcome::Ok, Some(0), summary),
         Ok(ExecOutcome::Exited(code)) if was_interrupted => {
@@ -165,7 +162,6 @@ pub fn drive(
     Ok(RunResult {
         outcome,
         exit_code,
-        usage,
         summary,
     })
 }

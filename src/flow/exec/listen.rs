@@ -3,7 +3,7 @@
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_sandbox::session::Output;
 
-use crate::agents::{Agent, AgentUpdate, Usage};
+use crate::agents::{Agent, AgentUpdate};
 
 /// A longer line of an agent's output is cut short.
 const MAX_LINE_BYTES: usize = 16 << 20;
@@ -15,7 +15,6 @@ pub struct OutputParser<'a> {
     line: Vec<u8>,
     /// Whether the agent said that it failed, and its summary.
     final_report: Option<(bool, String)>,
-    usage: Option<Usage>,
 }
 
 impl<'a> OutputParser<'a> {
@@ -25,7 +24,6 @@ impl<'a> OutputParser<'a> {
             reporter,
             line: Vec::new(),
             final_report: None,
-            usage: None,
         }
     }
 
@@ -58,10 +56,6 @@ impl<'a> OutputParser<'a> {
                 AgentUpdate::Finished { failed, summary } => {
                     self.final_report = Some((failed, summary))
                 }
-                AgentUpdate::Spent(usage) => self.usage = Some(usage),
-                AgentUpdate::SpentMore(more) => {
-                    self.usage = Some(self.usage.unwrap_or_default() + more)
-                }
                 AgentUpdate::KeyRefused => {
                     let host = &agent.profile().model_host;
                     let variable = agent.profile().key_variables.first()?;
@@ -74,12 +68,11 @@ impl<'a> OutputParser<'a> {
         None
     }
 
-    /// Returns whether the agent said that it failed, with its summary, and what it said that it
-    /// used.
-    pub fn finish(mut self) -> (Option<(bool, String)>, Option<Usage>) {
+    /// Returns whether the agent said that it failed, with its summary.
+    pub fn finish(mut self) -> Option<(bool, String)> {
         if let Some(agent) = self.agent.filter(|_| !self.line.is_empty()) {
             self.end_line(agent);
         }
-        (self.final_report, self.usage)
+        self.final_report
     }
 }

@@ -16,6 +16,7 @@ use ftl_core::domain::trailers::Trailers;
 use ftl_repo::Repo;
 use ftl_repo::journal::KEPT_STEPS;
 
+use super::commits;
 use super::incoming::NOTHING_APPLIED;
 use super::land::LockedWorktree;
 use super::versions::{Record, Version};
@@ -128,7 +129,7 @@ fn superseded_rounds<'t>(worktree: &LockedWorktree, task: &'t Task) -> Result<Ve
             patch_start = previous.patch_start;
             snapshot = previous.in_snapshot.map(|[old, _]| old);
         } else {
-            patch_start = parent_tree(repo, tip)?;
+            patch_start = tree_beneath_patch(repo, round)?;
             snapshot = Some(repo.tree_of(round.snapshot)?);
         }
         let approved = repo.tree_of(round.commit)?;
@@ -189,7 +190,7 @@ fn build_versions(
                 |rounds| with_removed_work(worktree, old.branch_start, rounds, restored);
             if !round.carried.is_empty() {
                 let before = start_after(&superseded[..number])?;
-                let carried = worktree.replay(before, parent_tree(repo, tip)?, start)?;
+                let carried = worktree.replay(before, tree_beneath_patch(repo, round)?, start)?;
                 versions.push(Version::new(worktree, carried, None)?);
             }
             let before = start_after(&superseded[..=number])?;
@@ -217,6 +218,9 @@ fn digest_of(repo: &Repo, tip: CommitId) -> Result<Option<String>> {
     Ok(Trailers::parse(&repo.commit(tip)?.message).and_then(|(_, digest)| digest))
 }
 
-fn parent_tree(repo: &Repo, commit: CommitId) -> Result<ObjectId> {
-    Ok(repo.tree_of(repo.commit(commit)?.parents.first().copied())?)
+/// Returns the tree that an approved round's commits start from, with any edits that it carried.
+fn tree_beneath_patch(repo: &Repo, round: &Task) -> Result<ObjectId> {
+    let own = commits::of_round(repo, round)?;
+    let parent = own.first().and_then(|first| first.parents.first().copied());
+    Ok(repo.tree_of(parent)?)
 }

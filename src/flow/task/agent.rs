@@ -89,6 +89,7 @@ fn set_usage(turn: &Turn, total: Usage, started: Timestamp, task: &mut Task) {
         output_tokens: total.output_tokens.saturating_sub(before.output_tokens),
         dollars: total.dollars.map(added),
     };
+    task.resume.spent = task.resume.spent + spent;
     turn.report(Event::Spent(total));
     turn.report(Event::Notice(format!("this turn used {spent}")));
     let model = task.model.as_deref().or(task.agent.as_deref());

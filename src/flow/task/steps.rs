@@ -259,8 +259,8 @@ fn resume_sandbox(
     let environment = turn.environment(&launcher, &sandbox.inputs.network, &stored.task);
     match services::start(&launcher, sandbox.guest.session()?, &environment) {
         // The patch may have broken a service, and this turn may be the one that mends it.
-        Err(failure) if failure.exit != Exit::Interrupted => {
-            let lines = [vec![failure.message], failure.details].concat();
+        Err(failure) if failure.exit == Exit::NotReady => {
+            let lines = [vec![failure.message], failure.details, failure.hints].concat();
             lines
                 .into_iter()
                 .for_each(|line| turn.report(Event::Warning(line)));

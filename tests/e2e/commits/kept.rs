@@ -109,6 +109,19 @@ fn a_renewed_branch_of_kept_commits_applies_whole() {
 }
 
 #[test]
+fn kept_commits_above_carried_edits_still_apply_after_a_renewal() {
+    let world = World::new();
+    world.write("app.py", numbered(20) + "mine\n");
+    task(&world, "for n in 1 2; do echo $n >>app.py; save $n; done");
+    keep(&world, &[]).success();
+    world.shell(
+        "git worktree add -q ../w ftl/t; (cd ../w; echo c >c; git add c; git commit -qm Mine)
+         git worktree remove ../w; ftl approve t; ftl apply t",
+    );
+    assert_eq!(world.read("app.py"), numbered(20) + "mine\n1\n2\n");
+}
+
+#[test]
 fn a_secret_that_a_later_commit_removes_refuses_and_never_enters_git() {
     for (script, problem) in [
         (

@@ -83,6 +83,17 @@ fn taking_back_a_killed_apply_keeps_what_the_user_has_edited_since() {
 }
 
 #[test]
+fn tab_completion_leaves_a_killed_apply_for_a_real_command() {
+    let world = World::new();
+    kill_commit_halfway(&world);
+    let before = world.fingerprint(&[]);
+    let arguments = ["completions", "bash", "--complete=", "--", "show"];
+    assert!(world.ftl(&arguments).success().stdout.starts_with("t\t"));
+    assert_eq!(world.fingerprint(&[]), before);
+    world.ftl(&["list"]).success().says("was cut short");
+}
+
+#[test]
 fn undo_after_a_kill_takes_back_no_earlier_step() {
     let world = World::new();
     world.task("first", "echo x > first");

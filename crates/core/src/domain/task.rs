@@ -138,12 +138,12 @@ pub struct ResumeState {
     pub spent: Usage,
 }
 
-/// The tokens and money that an agent reported having spent.
+/// The tokens and money that were spent on models.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub input_tokens: u64,
     pub output_tokens: u64,
-    /// None where the agent reports no cost.
+    /// None if no model that was called has a price.
     pub dollars: Option<f64>,
 }
 
@@ -303,7 +303,8 @@ impl Task {
     }
 
     /// Copies the results of the tests and the reviewer from another copy of this task, to the
-    /// round that they judged. Returns false if a follow-up has reopened that round since.
+    /// round that they judged. Returns false if a follow-up, an edit or a sync has changed that
+    /// round since.
     pub fn take_results_of(&mut self, tested: &Self) -> bool {
         let number = tested.earlier.len();
         let round = if number == self.earlier.len() {
@@ -312,7 +313,9 @@ impl Task {
             self.earlier.get_mut(number)
         };
         let is_same_turn = |round: &&mut Self| {
-            round.state != State::Running && round.follow_ups == tested.follow_ups
+            round.state != State::Running
+                && round.follow_ups == tested.follow_ups
+                && round.replaced == tested.replaced
         };
         let Some(round) = round.filter(is_same_turn) else {
             return false;

@@ -17,6 +17,7 @@ use ftl_repo::tasks::Stored;
 use super::Edit;
 use super::editor::Copies;
 use super::revision::{Proposal, Revision, result_of, test_again};
+use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::context::Context;
 use crate::flow::patch::worktree_edits::TaskWorktree;
 use crate::flow::task::start_new_patch;
@@ -180,6 +181,7 @@ fn take(
         unstored,
     };
     let withheld = revision.save(stored, proposal)?;
+    audit::record(context, AuditEvent::Edited, &stored.task)?;
     for file in &withheld {
         reporter.report(Event::Warning(format!(
             "the gate withholds {} [{}], so the patch lacks it",

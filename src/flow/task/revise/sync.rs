@@ -15,6 +15,7 @@ use ftl_repo::tasks::{Stored, snapshot_id};
 use ftl_repo::tree::{Kind, Slot};
 
 use super::revision::{Proposal, Revision, result_of, test_again};
+use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::context::Context;
 use crate::flow::records::proof;
 use crate::flow::task::sandbox::current_secrets::mask_notices;
@@ -73,6 +74,7 @@ pub fn sync(context: &Context, stored: &mut Stored, reporter: Arc<dyn Reporter>)
     revision.save(stored, proposal)?;
     proof::forget(context, &before);
     move_snapshot_ref(repo, &stored.task)?;
+    audit::record(context, AuditEvent::Synced, &stored.task)?;
     test_again(context, stored, reporter)?;
     Ok(true)
 }

@@ -193,7 +193,7 @@ fn the_shells_running_sandbox_loses_a_host_that_was_allowed_in_it_and_then_remov
     terminal.expect("ftl> ");
     terminal.press("curl -sf https://other.example.test/hello > ~/copy; touch work\r");
     terminal
-        .expect("[n]ever: ")
+        .expect("ne[v]er: ")
         .press("a")
         .expect("ftl[active]> ");
     world
