@@ -1,7 +1,8 @@
 //! Connects a program in the sandbox to the user's terminal, through the filter in `drawing.rs`.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
@@ -83,10 +84,15 @@ impl TerminalPassthrough {
 
     /// Closes any open question, and returns the lock on the keyboard once that has let go of it.
     fn close_question(&self) -> Option<MutexGuard<'_, bool>> {
-        if self.state().held_output.is_some() {
+        loop {
+            match self.has_typed.try_lock() {
+                Err(TryLockError::WouldBlock) => {}
+                locked => return locked.ok(),
+            }
+            // A question that is only about to open misses this, so it is repeated.
             self.report(Event::QuestionClosed);
+            std::thread::sleep(Duration::from_millis(10));
         }
-        self.has_typed.lock().ok()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
