@@ -230,8 +230,25 @@ fn a_follow_up_keeps_the_patch_and_forgets_the_last_turns_results() {
     let mut expected = new_task();
     expected.commit = Some(commit(PATCH));
     expected.follow_ups.push("second".into());
+    expected.before_turn = Some(commit(PATCH));
     assert_eq!(task, expected);
     assert_eq!(task.brief(), "first\n\nsecond");
+}
+
+#[test]
+fn only_an_undecided_round_is_revised_and_it_forgets_its_results() {
+    let mut task = task_in(State::Pending);
+    task.tests.push(passed());
+    task.advice = Some(Advice::default());
+    task.revise().unwrap();
+    assert_eq!(task, task_in(State::Pending));
+    task.commit = None;
+    task.revise().unwrap();
+    assert_eq!(task.state, State::Empty);
+
+    for state in [State::Running, State::Approved, State::Rejected] {
+        assert_eq!(task_in(state).revise().unwrap_err().state, state);
+    }
 }
 
 #[test]
