@@ -71,7 +71,7 @@ fn a_command_that_nobody_is_typing_to_can_have_a_host_asked_about() {
         .expect("asks for")
         .expect("[n]")
         .press("n")
-        .expect("never");
+        .expect("no");
     terminal
         .expect("FTL")
         .press("this\r")
