@@ -19,7 +19,7 @@ pub const NETWORK_CHOICES: &str =
     "For this task: [d]ownloads only, [o]nce, [n]o. Saved: [a]lways, ne[v]er: ";
 /// What the user should know before choosing downloads.
 pub const DOWNLOADS_CAVEAT: &str =
-    "Downloads are GET and HEAD requests; their URLs can still carry data out.";
+    "Downloads are GET and HEAD requests; URLs and headers can carry data out.";
 
 const LABEL_WIDTH: usize = 64;
 /// How many running tools and distinct warnings are tracked. An agent can cause any number of both.

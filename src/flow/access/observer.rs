@@ -77,6 +77,10 @@ impl ProxyObserver {
 /// terminal can block them, so `block_in_place` hands the thread's other work to another thread.
 impl Observer for ProxyObserver {
     fn denied(&self, denial: &Denial) {
+        block_in_place(|| self.record("denied", &denial.host, denial.port, denial.reason.code()));
+        if denial.reason.stops_turn() {
+            return;
+        }
         if let Ok(mut denials) = self.denials.lock()
             && denials.len() < MAX_DENIALS
             && !denials.contains(denial)
@@ -84,7 +88,6 @@ impl Observer for ProxyObserver {
             denials.push(denial.clone());
         }
         block_in_place(|| {
-            self.record("denied", &denial.host, denial.port, denial.reason.code());
             self.reporter.report(Event::Denied {
                 host: denial.host.clone(),
                 reason: denial.reason.to_string(),

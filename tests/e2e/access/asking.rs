@@ -67,7 +67,7 @@ fn the_answer_downloads_lets_nothing_be_uploaded_and_is_not_saved() {
         curl -s $how https://other.example.test/hello
     done";
     start(&web, script)
-        .expect("URLs can still carry data")
+        .expect("URLs and headers can carry data")
         .expect(QUESTION)
         .press("d")
         .exits(0);

@@ -49,10 +49,12 @@ fn a_command_with_a_bound_secret_is_counted_and_cannot_hide_a_refusal() {
     let script = "touch work; sh ask; sh ask; true";
     let flags = ["run", "--json", "--name", "t", "--max-tokens", "1"];
     let ran = world.ftl(&[&flags[..], &["--", "sh", "-c", script]].concat());
+    assert!(!ran.stderr.contains("denied: "), "{}", ran.stderr);
     let task = ran
         .exits(3)
         .says("ftl run --continue t --max-tokens")
         .json();
+    assert_eq!(task["denied"], json!([]));
     assert_eq!((calls_counted(&task), calls_answered(&server)), (1, 1));
 
     // A command that calls no model needs no budget.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::error::Error;
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use http::{HeaderValue, Response, StatusCode, header};
@@ -54,6 +55,12 @@ impl DenialReason {
         self.code_and_message().0
     }
 
+    /// Whether the budget stops the turn with this refusal. The turn's summary then says why, so
+    /// the host is not listed as denied.
+    pub fn stops_turn(self) -> bool {
+        matches!(self, Self::OverBudget | Self::UnknownPrice)
+    }
+
     fn code_and_message(self) -> (&'static str, &'static str) {
         match self {
             Self::NotAllowed => (
@@ -99,7 +106,7 @@ impl DenialReason {
             ),
             Self::Uncountable => (
                 "uncountable",
-                "the task has a budget, and no reply would show what this request costs; make an ordinary call to the model",
+                "the task has a budget, and FTL could not tell what this request costs; make an ordinary call to the model, in valid JSON with no repeated key",
             ),
             Self::UnsendableSecret => (
                 "unsendable-secret",
@@ -194,6 +201,8 @@ pub(super) struct DenialLog {
     observer: Arc<dyn Observer>,
     vault: Arc<Vault>,
     denied: Mutex<Vec<Denied>>,
+    /// How many calls the budget has refused. They are not in `denied`.
+    budget_refusals: AtomicU64,
     tally: Tally,
     reached: Mutex<HashSet<Target>>,
     failures: Mutex<HashSet<(Host, String)>>,
@@ -205,6 +214,7 @@ impl DenialLog {
             vault,
             observer,
             denied: Mutex::default(),
+            budget_refusals: AtomicU64::default(),
             tally: Tally::new("deny"),
             reached: Mutex::default(),
             failures: Mutex::default(),
@@ -259,6 +269,12 @@ impl DenialLog {
         self.tally.add(reason.code());
         let host = target.map_or_else(|| NO_HOST.into(), |target| self.safe_name(&target.host));
         let port = target.map_or(0, |target| target.port);
+        if reason.stops_turn() {
+            if self.budget_refusals.fetch_add(1, Ordering::Relaxed) < MAX_REPORTS {
+                self.observer.denied(&Denial { host, port, reason });
+            }
+            return;
+        }
         let mut all = lock(&self.denied);
         let mut report = all.iter().map(|entry| entry.count).sum::<u64>() < MAX_REPORTS;
         let has_room = all.len() < MAX_HOSTS || all.iter().any(|entry| entry.host == host);

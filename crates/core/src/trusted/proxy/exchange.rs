@@ -36,7 +36,7 @@ const HOP_HEADERS: [&str; 9] = [
     "http2-settings",
 ];
 /// Some servers let these replace the method or path that a rule was checked against.
-const OVERRIDE_HEADERS: [&str; 5] = [
+pub(super) const OVERRIDE_HEADERS: [&str; 5] = [
     "x-http-method-override",
     "x-http-method",
     "x-method-override",
@@ -333,7 +333,7 @@ async fn buffer(shared: &Shared, head: &mut Parts, body: Body) -> Result<Buffere
         .clone()
         .acquire_many_owned(limit as u32)
         .await;
-    let share = share.map_err(|_| DenialReason::Busy)?;
+    let mut share = share.map_err(|_| DenialReason::Busy)?;
 
     let decoded = hudsucker::decode_request(Request::from_parts(head.clone(), body));
     let (decoded_head, mut body) = decoded.map_err(|_| DenialReason::Malformed)?.into_parts();
@@ -349,6 +349,9 @@ async fn buffer(shared: &Shared, head: &mut Parts, body: Body) -> Result<Buffere
         }
         bytes.extend_from_slice(&data);
     }
+    // A body of unknown length took the largest share, and may be kept until its reply starts.
+    bytes.shrink_to_fit();
+    drop(share.split(limit - bytes.len()));
     Ok(Buffered {
         bytes,
         _share: share,

@@ -28,6 +28,19 @@ pub(super) struct Upstream {
     upgrading: Client<Connector, Body>,
 }
 
+/// Why a request got no reply.
+pub struct SendError {
+    cause: RequestError,
+    /// False only if there was no connection to send it on.
+    pub may_have_arrived: bool,
+}
+
+impl From<SendError> for RequestError {
+    fn from(error: SendError) -> Self {
+        error.cause
+    }
+}
+
 impl Upstream {
     pub fn new(dialer: Arc<Dialer>) -> Self {
         let client = |protocols| {
@@ -57,10 +70,11 @@ impl Upstream {
         origin: &Origin,
         path: &str,
         mut request: Request<Body>,
-    ) -> Result<Response<Incoming>, RequestError> {
-        *request.uri_mut() = format!("{origin}{path}")
-            .parse()
-            .map_err(|_| DenialReason::Malformed)?;
+    ) -> Result<Response<Incoming>, SendError> {
+        *request.uri_mut() = format!("{origin}{path}").parse().map_err(|_| SendError {
+            cause: DenialReason::Malformed.into(),
+            may_have_arrived: false,
+        })?;
         // The pool turns this into HTTP/2 where the server chose that.
         *request.version_mut() = http::Version::HTTP_11;
         if !origin.tls
@@ -77,10 +91,10 @@ impl Upstream {
         } else {
             &self.any_version
         };
-        client
-            .request(request)
-            .await
-            .map_err(|error| RequestError::from_error(&error))
+        client.request(request).await.map_err(|error| SendError {
+            cause: RequestError::from_error(&error),
+            may_have_arrived: !error.is_connect(),
+        })
     }
 }
 

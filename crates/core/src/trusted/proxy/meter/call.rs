@@ -1,5 +1,6 @@
 //! One call to a model, from its admission to its end, and what it counts for at each point.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -15,6 +16,7 @@ use super::request::without_usage_option;
 use super::{Meter, ModelRequest, lock};
 use crate::domain::budget::{Price, Tokens};
 use crate::domain::task::Usage;
+use crate::trusted::proxy::upstream::SendError;
 
 /// The most input that a call can bring in by naming a conversation that the provider has stored.
 const MAX_STORED_INPUT: u64 = 1_000_000;
@@ -28,12 +30,15 @@ pub struct Call {
 /// What the meter knows of a call that has not ended.
 pub(super) struct OpenCall {
     request: ModelRequest,
-    price: Option<Price>,
+    /// The price of each model that may answer, or the first of them that has none.
+    prices: Result<Vec<Price>, Option<String>>,
     /// Whether the task has a budget, so that a doubt must count against it.
     is_limited: bool,
     /// The estimate for a stored conversation, if the request names one.
     stored_input: u64,
     stage: Mutex<Stage>,
+    /// Whether the reply has been read to its end.
+    is_whole: AtomicBool,
 }
 
 enum Stage {
@@ -49,12 +54,12 @@ impl Call {
     }
 
     /// Sends the call with `send`. If this future is dropped, the call counts as cut off.
-    pub async fn send<B, E, Sending: Future<Output = Result<Response<B>, E>>>(
+    pub async fn send<B, Sending: Future<Output = Result<Response<B>, SendError>>>(
         &self,
         mut head: Parts,
         body: Bytes,
         send: impl Fn(Request<Body>) -> Sending,
-    ) -> Result<Response<B>, E> {
+    ) -> Result<Response<B>, SendError> {
         *lock(&self.open.stage) = Stage::Sent;
         let mut result = send(Request::from_parts(head.clone(), body.clone().into())).await;
         // A server that does not know the option for usage may refuse the request for it.
@@ -70,6 +75,7 @@ impl Call {
             Ok(reply) if reply.status().is_success() => {
                 Stage::Answered(Box::new(ReplyReader::new(reply.headers())))
             }
+            Err(error) if error.may_have_arrived => Stage::Sent,
             _ => Stage::Free,
         };
         result
@@ -90,6 +96,11 @@ impl Call {
             reader.push(data);
         }
     }
+
+    /// Notes that the reply has been read to its end.
+    pub(super) fn note_end(&self) {
+        self.open.is_whole.store(true, Ordering::Relaxed);
+    }
 }
 
 impl Drop for Call {
@@ -102,7 +113,7 @@ impl OpenCall {
     /// `largest_call` is the tokens of the task's largest call so far.
     pub fn new(
         request: ModelRequest,
-        price: Option<Price>,
+        prices: Result<Vec<Price>, Option<String>>,
         is_limited: bool,
         largest_call: u64,
     ) -> Self {
@@ -113,14 +124,16 @@ impl OpenCall {
                 0
             },
             request,
-            price,
+            prices,
             is_limited,
             stage: Mutex::new(Stage::Free),
+            is_whole: AtomicBool::new(false),
         }
     }
 
-    pub fn model(&self) -> Option<&str> {
-        self.request.model.as_deref()
+    /// Returns the model whose lack of a price leaves the call without a cost.
+    pub fn unpriced_model(&self) -> Option<&str> {
+        self.prices.as_ref().err()?.as_deref()
     }
 
     /// Returns the most that the call can use: a token for each byte of the request, at the dearest
@@ -163,20 +176,22 @@ impl OpenCall {
         };
         tokens.output = tokens.output.saturating_add(unreported);
         // A provider finishes a call that is not streamed, even if nobody waits for the answer.
-        let is_unseen = !has_usage && tokens.output == 0 && !request.is_streamed;
-        if is_unseen && request.is_known_api && self.is_limited {
-            tokens.output = request.max_output;
+        let is_cut_off = !self.is_whole.load(Ordering::Relaxed) && reading.reported.output == 0;
+        let is_unseen = is_cut_off || (!has_usage && tokens.output == 0);
+        if is_unseen && !request.is_streamed && request.is_known_api && self.is_limited {
+            tokens.output = tokens.output.max(request.max_output);
         }
         Some(self.priced(tokens))
     }
 
+    /// Prices `tokens` as the dearest of the models that may answer.
     fn priced(&self, tokens: Tokens) -> Usage {
+        let prices = self.prices.iter().flatten();
+        let costs = prices.map(|price| price.of(tokens, self.request.is_fast));
         Usage {
             input_tokens: tokens.input,
             output_tokens: tokens.output,
-            dollars: self
-                .price
-                .map(|price| price.of(tokens, self.request.is_fast)),
+            dollars: costs.reduce(f64::max),
         }
     }
 }

@@ -28,14 +28,21 @@ impl<'a> Candidate<'a> {
     ) -> Result<Option<Self>, DenialReason> {
         let is_limited = meter.is_limited();
         let fits_in_memory = body_length.is_some_and(|length| length <= MAX_BUFFERED_BODY as u64);
+        let is_plain = fits_in_memory && !head.headers.contains_key(header::CONTENT_ENCODING);
         match Route::of(kind, head, uploads) {
             Route::Uncountable if is_limited && head.headers.contains_key(header::UPGRADE) => {
                 Err(DenialReason::ModelWebsocket)
             }
             Route::Uncountable if is_limited => Err(DenialReason::Uncountable),
             Route::Free | Route::Uncountable => Ok(None),
-            // This may be an upload, and only a budget is a reason to refuse one for its size.
-            Route::Counted(Api::Unknown) if !is_limited && !fits_in_memory => Ok(None),
+            // This may be an upload, and only a budget is a reason to refuse or decompress one.
+            Route::Counted(api)
+                if !is_limited
+                    && !is_plain
+                    && (api == Api::Unknown || kind == HostKind::Secrets) =>
+            {
+                Ok(None)
+            }
             Route::Counted(api) => Ok(Some(Self { meter, kind, api })),
         }
     }
@@ -46,7 +53,7 @@ impl<'a> Candidate<'a> {
         let Some(mut request) = ModelRequest::read(self.kind, self.api, path, body) else {
             return Ok(None);
         };
-        if request.is_deferred && self.meter.is_limited() {
+        if (request.is_deferred || request.is_unreadable) && self.meter.is_limited() {
             return Err(DenialReason::Uncountable);
         }
         request.ask_for_usage(body);

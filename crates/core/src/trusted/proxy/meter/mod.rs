@@ -12,6 +12,7 @@ mod body;
 mod call;
 mod candidate;
 mod counts;
+mod fields;
 mod reply;
 mod request;
 mod route;
@@ -27,7 +28,7 @@ use tokio::sync::Notify;
 use self::call::{Call, OpenCall};
 use self::request::ModelRequest;
 use super::{DenialReason, lock};
-use crate::domain::budget::{Budget, Prices};
+use crate::domain::budget::{Budget, Price, Prices};
 use crate::domain::task::Usage;
 
 pub(super) use self::candidate::Candidate;
@@ -149,8 +150,8 @@ impl Meter {
 
     /// Waits until the budget has room for a call, or refuses it.
     async fn admit(self: &Arc<Self>, mut request: ModelRequest) -> Result<Call, DenialReason> {
-        if request.may_omit_model {
-            request.model = request.model.or_else(|| self.model.clone());
+        if request.may_omit_model && request.models.is_empty() {
+            request.models.extend(self.model.clone());
         }
         loop {
             let changed = self.changed.notified();
@@ -164,16 +165,17 @@ impl Meter {
 
     /// Returns None if the open calls may use up the budget.
     fn try_to_open(&self, request: &ModelRequest) -> Result<Option<Arc<OpenCall>>, Refusal> {
-        let model = request.model.as_deref();
-        let price = model.and_then(|model| self.prices.find(model));
+        let prices = self.prices_of(&request.models);
         let mut ledger = lock(&self.ledger);
         let budget = ledger.budget;
         let settled = ledger.settled.unwrap_or_default();
         if let Some(limits) = budget.reached_by(settled) {
             return Err(Refusal::Reached(limits));
         }
-        if budget.dollars.is_some() && price.is_none() {
-            return Err(Refusal::UnknownPrice(request.model.clone()));
+        if budget.dollars.is_some()
+            && let Err(model) = &prices
+        {
+            return Err(Refusal::UnknownPrice(model.clone()));
         }
         let open = ledger.open.iter();
         let at_worst = open.fold(settled, |sum, call| sum + call.worst_case());
@@ -181,10 +183,19 @@ impl Meter {
             return Ok(None);
         }
         let is_limited = !budget.is_unlimited();
-        let call = OpenCall::new(request.clone(), price, is_limited, ledger.largest_call);
+        let call = OpenCall::new(request.clone(), prices, is_limited, ledger.largest_call);
         let call = Arc::new(call);
         ledger.open.push(call.clone());
         Ok(Some(call))
+    }
+
+    /// Returns the price of each model. The error has the first with no price, if any is named.
+    fn prices_of(&self, models: &[String]) -> Result<Vec<Price>, Option<String>> {
+        if models.is_empty() {
+            return Err(None);
+        }
+        let find = |model: &String| self.prices.find(model).ok_or_else(|| Some(model.clone()));
+        models.iter().map(find).collect()
     }
 
     fn refuse(&self, refusal: Refusal) -> DenialReason {
@@ -205,7 +216,9 @@ impl Meter {
             let size = usage.input_tokens.saturating_add(usage.output_tokens);
             ledger.largest_call = ledger.largest_call.max(size);
             if usage.dollars.is_none() && ledger.unpriced.len() < MAX_UNPRICED {
-                ledger.unpriced.extend(call.model().map(String::from));
+                ledger
+                    .unpriced
+                    .extend(call.unpriced_model().map(String::from));
             }
             ledger.settled.unwrap_or_default() + usage
         });

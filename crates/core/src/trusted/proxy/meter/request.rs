@@ -1,20 +1,22 @@
 //! Reads what a call asks for: which model, and how much it can write.
 
+use std::collections::BTreeMap;
+
 use bstr::ByteSlice;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::route::{Api, HostKind, model_in, plain_path};
+use super::fields::Fields;
+use super::route::{Api, HostKind, deployment_in, model_in, plain_path};
 
-/// The output that a call is taken to allow, if it sets no limit.
-const DEFAULT_MAX_OUTPUT: u64 = 128_000;
 const MAX_MODEL_NAME: usize = 256;
+const MAX_MODELS: usize = 32;
 const USAGE_OPTION: &[u8] = br#","stream_options":{"include_usage":true}"#;
 
 /// What the meter needs to know of a call before it is sent.
 #[derive(Clone, Debug)]
 pub(super) struct ModelRequest {
-    pub model: Option<String>,
+    /// Every model that may answer it.
+    pub models: Vec<String>,
     /// Whether the API is unknown and the request surely names no model.
     pub may_omit_model: bool,
     pub is_known_api: bool,
@@ -27,50 +29,9 @@ pub(super) struct ModelRequest {
     pub has_added_usage_option: bool,
     /// Whether the provider answers at once and does the work later.
     pub is_deferred: bool,
+    /// Whether the API is known and the body does not parse, so that it may ask for anything.
+    pub is_unreadable: bool,
     omits_usage: bool,
-}
-
-/// The fields of a request's body that bear on its cost, in any API.
-#[derive(Default, Deserialize)]
-struct Fields {
-    model: Option<String>,
-    stream: Option<bool>,
-    stream_options: Option<StreamOptions>,
-    background: Option<bool>,
-    max_tokens: Option<f64>,
-    max_completion_tokens: Option<f64>,
-    max_output_tokens: Option<f64>,
-    n: Option<f64>,
-    #[serde(
-        rename = "generationConfig",
-        alias = "generation_config",
-        alias = "inferenceConfig"
-    )]
-    config: Option<Config>,
-    service_tier: Option<String>,
-    speed: Option<String>,
-    previous_response_id: Option<IgnoredAny>,
-    conversation: Option<IgnoredAny>,
-    #[serde(rename = "cachedContent", alias = "cached_content")]
-    cached_content: Option<IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-struct StreamOptions {
-    include_usage: Option<bool>,
-}
-
-/// Gemini's and Bedrock's place for the limits.
-#[derive(Default, Deserialize)]
-struct Config {
-    #[serde(
-        rename = "maxOutputTokens",
-        alias = "max_output_tokens",
-        alias = "maxTokens"
-    )]
-    max_output: Option<f64>,
-    #[serde(rename = "candidateCount", alias = "candidate_count")]
-    answers: Option<f64>,
 }
 
 impl ModelRequest {
@@ -79,9 +40,10 @@ impl ModelRequest {
         // A repeated key is an error here, so the provider cannot see another model than this does.
         let fields = serde_json::from_slice::<Fields>(body).ok();
         let may_name_model = match &fields {
-            Some(fields) => fields.model.is_some(),
-            None => body.contains_str(r#""model""#),
+            Some(fields) => fields.model.is_some() || fields.models.is_some(),
+            None => may_hide_model(api, body),
         };
+        let is_unreadable = fields.is_none() && api != Api::Unknown;
         let fields = fields.unwrap_or_default();
         let path = plain_path(path);
         let in_path = model_in(&path).map(String::from);
@@ -91,12 +53,21 @@ impl ModelRequest {
         }
         let max_output = match api {
             Api::Embeddings => 0,
-            _ => fields.max_output(),
+            _ => fields.max_output(&path),
         };
-        let model = match api {
-            Api::ModelInPath => in_path,
-            _ => fields.model.or(in_path),
-        };
+        let mut models = Vec::new();
+        if api != Api::ModelInPath {
+            // Azure runs the deployment's model, whatever the body names.
+            models.extend(deployment_in(&path).map(String::from));
+            models.extend(fields.model);
+            models.extend(fields.models.unwrap_or_default());
+        }
+        if models.is_empty() {
+            models.extend(in_path);
+        }
+        if models.len() > MAX_MODELS || models.iter().any(|name| name.len() > MAX_MODEL_NAME) {
+            models.clear();
+        }
         let is_streamed = match api {
             Api::ModelInPath => path.ends_with("-stream") || path.contains(":stream"),
             _ => fields.stream == Some(true),
@@ -104,7 +75,7 @@ impl ModelRequest {
         let asks_for_usage = fields.stream_options.and_then(|it| it.include_usage) == Some(true);
         let mut service = fields.service_tier.iter().chain(&fields.speed);
         Some(Self {
-            model: model.filter(|name| name.len() <= MAX_MODEL_NAME),
+            models,
             may_omit_model: api == Api::Unknown && !may_name_model,
             is_known_api: api != Api::Unknown,
             bytes: body.len() as u64,
@@ -116,6 +87,7 @@ impl ModelRequest {
                 || fields.cached_content.is_some(),
             has_added_usage_option: false,
             is_deferred: fields.background == Some(true),
+            is_unreadable,
             omits_usage: api == Api::ChatCompletions && is_streamed && !asks_for_usage,
         })
     }
@@ -140,21 +112,13 @@ pub(super) fn without_usage_option(body: &[u8]) -> Vec<u8> {
     }
 }
 
-impl Fields {
-    /// Returns the most tokens that all of the call's answers can have.
-    fn max_output(&self) -> u64 {
-        let config = self.config.as_ref();
-        let limits = [
-            self.max_tokens,
-            self.max_completion_tokens,
-            self.max_output_tokens,
-            config.and_then(|config| config.max_output),
-        ];
-        let limit = limits.into_iter().flatten().map(|limit| limit as u64).max();
-        // Some servers read a limit of 0 or -1 as none.
-        let limit = limit.filter(|&limit| limit > 0);
-        let answers = self.n.or(config.and_then(|config| config.answers));
-        let answers = answers.map_or(1, |answers| answers as u64).max(1);
-        limit.unwrap_or(DEFAULT_MAX_OUTPUT).saturating_mul(answers)
+/// Whether a server could find a model's name in a body that is not valid as [`Fields`].
+fn may_hide_model(api: Api, body: &[u8]) -> bool {
+    if let Ok(object) = serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(body) {
+        return object.contains_key("model") || object.contains_key("models");
     }
+    // A lenient server takes a byte order mark, UTF-16, `NaN` or text after the object.
+    let is_text = |byte: &&u8| byte.is_ascii_graphic();
+    let starts_as_object = body.iter().find(is_text) == Some(&b'{');
+    body.contains_str(r#""model""#) || (starts_as_object && api != Api::Unknown)
 }

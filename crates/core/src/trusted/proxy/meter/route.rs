@@ -6,6 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::domain::host::Host;
 use crate::domain::provider::Provider;
+use crate::trusted::proxy::exchange::OVERRIDE_HEADERS;
 use crate::trusted::proxy::rule::has_parent_segment;
 
 /// The ends of the paths that cost no tokens, although they take a POST.
@@ -90,6 +91,9 @@ impl Route {
         if !uploads && head.method != Method::POST {
             return Self::Free;
         }
+        if kind == HostKind::Secrets && is_upload(head) {
+            return Self::Free;
+        }
         let path = plain_path(head.uri.path());
         let api = api_at(&path);
         let is_deferred = DEFERRED_PATHS.iter().any(|end| path.ends_with(end));
@@ -109,6 +113,16 @@ impl Route {
             _ => Self::Counted(api),
         }
     }
+}
+
+/// Whether a request stores something or sends a form with files, as no call to a model does.
+fn is_upload(head: &Parts) -> bool {
+    let has = |name: &str| head.headers.contains_key(name);
+    let stores = head.method == Method::PUT || head.method == Method::PATCH;
+    let content_type = head.headers.get(header::CONTENT_TYPE);
+    let content_type = content_type.map(|it| it.as_bytes().to_ascii_lowercase());
+    let is_multipart = content_type.is_some_and(|it| it.starts_with(b"multipart/"));
+    (stores || is_multipart) && !has("upgrade") && !OVERRIDE_HEADERS.into_iter().any(has)
 }
 
 /// Returns a path decoded, in lower case, and without the empty parts that a server may ignore.
@@ -145,5 +159,10 @@ pub(super) fn model_in(path: &str) -> Option<&str> {
     if let Some((_, rest)) = path.split_once("/models/") {
         return Some(rest.rsplit_once(':')?.0);
     }
+    deployment_in(path)
+}
+
+/// Returns the name of the Azure deployment in a plain path.
+pub(super) fn deployment_in(path: &str) -> Option<&str> {
     path.split_once("/deployments/")?.1.split('/').next()
 }

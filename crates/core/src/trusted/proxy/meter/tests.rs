@@ -1,8 +1,11 @@
 //! The readers of requests and replies, on each provider's documented shapes.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::{HeaderMap, Request, header};
+use hudsucker::Body;
 use serde_json::{Value, json};
 
 use super::body::UsageFilter;
@@ -10,6 +13,7 @@ use super::counts::Reading;
 use super::reply::ReplyReader;
 use super::request::ModelRequest;
 use super::route::{Api, HostKind, Route};
+use super::{Meter, MeterConfig};
 use crate::domain::budget::Tokens;
 
 const JSON: &str = "application/json";
@@ -217,20 +221,72 @@ fn a_request_is_free_counted_or_uncountable_by_its_host_and_path() {
 fn a_request_gives_its_model_and_the_most_that_it_can_write() {
     let read = |api, path, body: &str| {
         let request = ModelRequest::read(HostKind::Secrets, api, path, body.as_bytes())?;
-        Some(format!("{:?} {}", request.model, request.max_output))
+        Some(format!("{:?} {}", request.models, request.max_output))
     };
     let in_body = |body| read(Api::ModelInBody, "/v1/messages", body);
     let two = in_body(r#"{"model": "m", "max_tokens": 10, "n": 2}"#);
-    assert_eq!(two.unwrap(), r#"Some("m") 20"#);
+    assert_eq!(two.unwrap(), r#"["m"] 20"#);
     let repeated = in_body(r#"{"model": "cheap", "model": "dear"}"#);
-    assert_eq!(repeated.unwrap(), "None 128000");
+    assert_eq!(repeated.unwrap(), "[] 128000");
     assert_eq!(in_body(r#"{"to": "+1555", "text": "an SMS"}"#), None);
 
-    let body = r#"{"model": "cheap", "generationConfig": {"maxOutputTokens": 9}}"#;
-    for path in ["/v1/models/m:generateContent", "/model/m/converse-stream"] {
-        assert_eq!(
-            read(Api::ModelInPath, path, body).unwrap(),
-            r#"Some("m") 9"#
-        );
+    assert_eq!(in_body(r#"{"stream": "general", "text": "hi"}"#), None);
+    assert_eq!(in_body("To=1555&Body=hi"), None);
+}
+
+#[tokio::test]
+async fn what_a_client_leaves_unread_is_counted() {
+    let (sender, mut totals) = tokio::sync::mpsc::unbounded_channel();
+    let meter = Arc::new(Meter::new(MeterConfig {
+        budget: Default::default(),
+        prices: Default::default(),
+        spent: None,
+        model: None,
+        on_spent: Box::new(move |total| sender.send(total).unwrap_or_default()),
+    }));
+    let request = ModelRequest::read(HostKind::Agents, Api::ModelInBody, "/messages", b"{}");
+    let call = meter.admit(request.unwrap()).await.unwrap();
+    let (head, ()) = Request::new(()).into_parts();
+    let answer = |_: Request<Body>| async { Ok(http::Response::new(())) };
+    assert!(call.send(head, "{}".into(), answer).await.is_ok());
+    drop(call.count(Body::from(r#"{"usage": {"output_tokens": 50}}"#)));
+    assert_eq!(totals.recv().await.unwrap().output_tokens, 50);
+}
+
+#[test]
+fn only_the_apis_own_field_limits_the_output() {
+    let body = br#"{"max_tokens": 1, "max_completion_tokens": 2, "max_output_tokens": 3,
+        "generationConfig": {"maxOutputTokens": 4}, "inferenceConfig": {"maxTokens": 5}}"#;
+    for (api, path, expected) in [
+        (Api::ModelInBody, "/v1/messages", 1),
+        (Api::ChatCompletions, "/v1/chat/completions", 2),
+        (Api::ModelInBody, "/v1/responses", 3),
+        (Api::ModelInPath, "/v1/models/m:generateContent", 4),
+        (Api::ModelInPath, "/model/m/converse-stream", 5),
+        (Api::ModelInPath, "/model/us.anthropic.m-v1:0/invoke", 1),
+        (Api::ModelInPath, "/model/m/invoke", 128_000),
+        (Api::ModelInBody, "/api/chat", 128_000),
+        (Api::Unknown, "/infer", 128_000),
+    ] {
+        let request = ModelRequest::read(HostKind::Agents, api, path, body).unwrap();
+        assert_eq!(request.max_output, expected, "{path}");
+    }
+}
+
+#[test]
+fn a_request_gives_every_model_that_may_answer() {
+    let body = br#"{"model": "a", "models": ["b"]}"#;
+    for (api, path, expected) in [
+        (Api::ChatCompletions, "/v1/chat/completions", "a b"),
+        (
+            Api::ChatCompletions,
+            "/openai/deployments/d/chat/completions",
+            "d a b",
+        ),
+        (Api::ModelInPath, "/v1/models/m:generateContent", "m"),
+        (Api::ModelInPath, "/model/m/converse-stream", "m"),
+    ] {
+        let request = ModelRequest::read(HostKind::Secrets, api, path, body).unwrap();
+        assert_eq!(request.models.join(" "), expected, "{path}");
     }
 }

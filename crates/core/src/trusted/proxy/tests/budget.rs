@@ -110,6 +110,7 @@ async fn parallel_calls_pass_the_budget_by_at_most_one() {
     futures_util::future::join_all(calls).await;
     assert_eq!((mock.count(), metered.tokens()), (9, Some((270, 180))));
     assert_eq!(metered.rig.reasons(), [DenialReason::OverBudget; 15]);
+    assert!(metered.rig.proxy.denied().is_empty());
 }
 
 #[tokio::test]
@@ -217,4 +218,122 @@ async fn a_server_that_refuses_the_option_for_usage_gets_the_request_as_it_was()
     let request = ["-d", CALL, "https://model.test/v1/chat/completions"];
     assert!(metered.rig.curl(&request).await.contains("HTTP/2 200"));
     assert_eq!((mock.count(), metered.tokens()), (2, Some((30, 20))));
+}
+
+#[tokio::test]
+async fn a_reply_that_is_not_streamed_and_is_cut_off_counts_all_that_it_could_write() {
+    let (mock, mut feeds) = fed_mock(&[]).await;
+    let mut metered = start(&mock, json!({"tokens": 1000})).await;
+    let mut client = metered.rig.h2("model.test").await;
+    let call = Body::from(r#"{"model": "m", "max_tokens": 100}"#);
+    let request = Request::post(URL).body(call).unwrap();
+    let mut body = client.send_request(request).await.unwrap().into_body();
+    let feed = feeds.recv().await.unwrap();
+    feed.send(event(r#"{"text": "the start"#)).unwrap();
+    body.frame().await.unwrap().unwrap();
+    drop(body);
+    assert_eq!(metered.totals.recv().await.unwrap().output_tokens, 100);
+}
+
+#[tokio::test]
+async fn a_budget_refuses_a_call_that_does_not_parse() {
+    let mock = answering(USAGE).await;
+    let metered = start(&mock, json!({"tokens": 1000})).await;
+    for body in [
+        r#"{"model": "a", "model": "b"}"#,
+        r#"{"\u006dodel": "a", "stream": 1}"#,
+        r#"{"\u006dodel": "a", "top_p": NaN}"#,
+    ] {
+        let request = ["-d", body, "https://api.test/v1/responses"];
+        metered.rig.curl(&request).await;
+    }
+    assert_eq!(metered.rig.reasons(), [DenialReason::Uncountable; 3]);
+    assert_eq!(mock.count(), 0);
+}
+
+#[tokio::test]
+async fn a_deployment_needs_a_price_and_the_dearer_model_counts() {
+    let mock = answering(USAGE).await;
+    let metered = start(&mock, json!({"dollars": 5})).await;
+    for name in ["claude-haiku-4-5", "mine"] {
+        let url = format!("https://api.test/openai/deployments/{name}/chat/completions");
+        let request = ["-d", r#"{"model": "gpt-4o-mini"}"#, &url];
+        metered.rig.curl(&request).await;
+    }
+    let dollars = metered.meter.total().unwrap().dollars.unwrap();
+    assert!((dollars - 0.00013).abs() < 1e-9, "{dollars}");
+    let refusal = Refusal::UnknownPrice(Some("mine".into()));
+    assert_eq!(metered.meter.refusal(), Some(refusal));
+}
+
+#[tokio::test]
+async fn an_upload_to_a_secrets_host_passes_as_it_is() {
+    let mock = answering("stored").await;
+    for (budget, option, value) in [
+        (json!({}), "-X", "POST"),
+        (json!({"tokens": 9}), "-X", "PUT"),
+        (json!({"tokens": 9}), "-H", "content-type: multipart/mixed"),
+    ] {
+        let metered = start(&mock, budget).await;
+        let url = "https://api.test/v3/messages";
+        let request = [
+            option,
+            value,
+            "-H",
+            "content-encoding: own",
+            "-d",
+            CALL,
+            url,
+        ];
+        assert!(metered.rig.curl(&request).await.ends_with("stored"));
+        assert_eq!(mock.last().headers()["content-encoding"], "own");
+        assert_eq!(metered.tokens(), None);
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_fails_is_free_only_if_it_never_left() {
+    use tokio::io::AsyncReadExt;
+
+    let mock = answering(USAGE).await;
+    let (listener, port) = listen().await;
+    tokio::spawn(async move {
+        while let Ok((mut stream, _)) = listener.accept().await {
+            let _ = stream.read_u8().await;
+        }
+    });
+    let meter = start(&mock, json!({})).await.meter;
+    let server = format!("127.0.0.1:{port}");
+    let setup = Setup {
+        network: json!({
+            "allow": ["api.test:80"],
+            "connect_to": {"api.test:443": server, "api.test:80": server},
+        }),
+        meter: Some(meter.clone()),
+        ..Setup::default()
+    };
+    let rig = setup.start(&mock).await;
+    // Over TLS the server hangs up in the handshake, and otherwise once the request arrives.
+    for (scheme, is_counted) in [("https", false), ("http", true)] {
+        let url = format!("{scheme}://api.test/v1/messages");
+        assert!(rig.curl(&["-d", CALL, &url]).await.contains("502"));
+        assert_eq!(meter.total().is_some(), is_counted, "{scheme}");
+    }
+}
+
+#[tokio::test]
+async fn small_compressed_calls_that_wait_do_not_use_up_the_buffer() {
+    let (mock, _feeds) = fed_mock(EVENTS).await;
+    let metered = start(&mock, json!({"tokens": 1})).await;
+    let mut client = metered.rig.h2("model.test").await;
+    let mut call = |body: &str| {
+        let request = Request::post(URL).header("content-encoding", "gzip");
+        client.send_request(request.body(Body::from(gzip(body.as_bytes()))).unwrap())
+    };
+    let _open = call(CALL).await.unwrap();
+    let _waiting = Vec::from_iter((0..16).map(|_| call(CALL)));
+    // This one is refused only once its body has been read.
+    let last = call(r#"{"model": "m", "background": true}"#);
+    let reply = tokio::time::timeout(std::time::Duration::from_secs(60), last).await;
+    assert_eq!(reply.unwrap().unwrap().status(), 403);
 }
