@@ -130,7 +130,7 @@ pub trait Instance: Send + Sync {
     }
 
     /// Starts `service` on the sandbox's loopback, in place of an earlier one with the same port.
-    /// It ends with the sandbox.
+    /// It runs until `end_services` or `end`.
     fn start_service<'a>(
         &'a self,
         _service: &'a ImageService,
@@ -142,6 +142,11 @@ pub trait Instance: Send + Sync {
                   or give the service a `command` instead (see docs/services.md)"
                 .into(),
         })))
+    }
+
+    /// Ends everything that `start_service` has started.
+    fn end_services(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(ready(()))
     }
 
     /// Ends the sandbox, whose channel is already closed, and returns once nothing in it runs.

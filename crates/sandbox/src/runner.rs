@@ -144,6 +144,10 @@ impl Running {
         self.instance.start_service(service, outputs).await
     }
 
+    pub async fn end_services(&self) {
+        self.instance.end_services().await;
+    }
+
     pub fn record_limit(&self, limit: Limit) {
         if let Ok(mut limit_reached) = self.limit_reached.lock() {
             *limit_reached = Some(limit);

@@ -171,7 +171,7 @@ impl Session {
     }
 
     /// Starts `service` on the sandbox's loopback, in place of an earlier one with the same port.
-    /// It ends with the sandbox. Fails if the back end runs no containers.
+    /// It ends with the next main command. Fails if the back end runs no containers.
     pub async fn start_service(
         &self,
         service: &ImageService,
@@ -181,7 +181,7 @@ impl Session {
     }
 
     /// Runs `command` until it ends, `stop` resolves or `output` gives a reason to stop. By then
-    /// every process that it started has ended too.
+    /// every process that it started has ended too, and so has every service.
     pub fn exec<Reason: Send>(
         &self,
         command: Command,
@@ -209,7 +209,9 @@ impl Session {
             });
             self.scope
                 .block_on(self.run_command(command, input, stop, outputs))
-        })?;
+        });
+        self.scope.block_on(self.running.end_services());
+        let ended = ended?;
         // The last of the output may have given a reason to stop after the command exited.
         Ok(match (ended, stop_requests.try_recv()) {
             (ExecOutcome::Exited(_), Ok(reason)) => ExecOutcome::Stopped(reason),

@@ -40,7 +40,7 @@ const LIST_PORTS: &str = r#"for table in /proc/net/tcp /proc/net/tcp6; do
 done"#;
 
 /// Starts each service with these variables, and returns once all are ready. They end with the
-/// sandbox's next main command, or for an image with the sandbox.
+/// sandbox's next main command. If an image cannot start, the others still do.
 pub fn start(
     launcher: &Launcher,
     session: &Session,
@@ -60,14 +60,29 @@ pub fn start(
     session.scope().block_on(async {
         // No launch is cut short, since its container could then appear after the clean-up.
         let launched = join_all(services.iter().map(|service| starter.launch(service))).await;
-        let launched = launched.into_iter().collect::<Result<Vec<_>>>()?;
-        let waits = services.iter().zip(launched);
-        let waits = waits.map(|(service, process)| starter.wait_for(service, process));
-        tokio::select! {
-            ready = try_join_all(waits) => ready.map(drop),
-            () = interrupts.next() => Err(Failure::interrupted()),
+        let mut waits = Vec::new();
+        let mut failures = Vec::new();
+        for (service, launched) in services.iter().zip(launched) {
+            match launched {
+                Ok(process) => waits.push(starter.wait_for(service, process)),
+                Err(failure) => failures.push(failure),
+            }
         }
+        // A command starts only once it is waited for.
+        tokio::select! {
+            ready = try_join_all(waits) => failures.extend(ready.err()),
+            () = interrupts.next() => return Err(Failure::interrupted()),
+        }
+        failures.into_iter().reduce(joined).map_or(Ok(()), Err)
     })
+}
+
+/// Adds what `next` says to `first`.
+fn joined(mut first: Failure, next: Failure) -> Failure {
+    first.details.push(next.message);
+    first.details.extend(next.details);
+    first.hints.extend(next.hints);
+    first
 }
 
 /// A program that runs beside the main command. It goes on running if this is dropped.

@@ -122,6 +122,8 @@ fn each_turn_in_one_sandbox_gets_new_services() {
         // The editor ends each line by turning off bracketed paste.
         shell.press(request).expect("\x1b[?2004l");
         shell.expect("ftl[active]> ");
+        let left = containers(world);
+        assert!(!left.iter().any(|name| name.ends_with("-service-7001")));
     }
     let task = &world.ftl(&["list", "--json"]).json()[0];
     let name = task["task"].as_str().unwrap();
@@ -211,4 +213,17 @@ fn init_offers_the_move_to_docker_and_auto_then_makes_it() {
         .says("`services` passed");
     let task = world.task("t", "python3 ask.py 7001 id");
     assert_eq!(task["sandbox"], "docker");
+}
+
+#[test]
+fn an_image_that_cannot_start_does_not_keep_a_follow_up_from_the_other_services() {
+    let world = World::new();
+    world.task("t", "touch new");
+    world.configure(json!({"services": {
+        "db": {"image": "ftl-test-absent:1", "port": 7001},
+        "web": {"command": "python3 -m http.server 7002", "port": 7002},
+    }}));
+    let ask = "curl -sf localhost:7002/new";
+    let ran = world.ftl(&["run", "--continue=t", "--", "sh", "-ec", ask]);
+    ran.success().says("the service `db` cannot start");
 }

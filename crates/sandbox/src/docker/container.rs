@@ -78,6 +78,10 @@ impl Instance for Container {
         Box::pin(self.services.start(&self.name, service, outputs))
     }
 
+    fn end_services(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(self.services.remove())
+    }
+
     fn end(self: Box<Self>, _is_guest_alone: bool) -> LocalBoxFuture<'static, ()> {
         Box::pin(async move { self.remove().await })
     }

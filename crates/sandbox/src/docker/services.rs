@@ -91,10 +91,16 @@ impl ServiceContainers {
         }))
     }
 
-    /// Removes them all, with their anonymous volumes. `ftl gc` removes any that stays behind.
+    /// Removes them all, with their anonymous volumes. One that stays behind is tried again at the
+    /// next call, and `ftl gc` removes it too.
     pub async fn remove(&self) {
-        let names = std::mem::take(&mut *self.names());
-        join_all(names.iter().map(|name| self.engine.remove_container(name))).await;
+        let names = self.names().clone();
+        let removals = names.iter().map(|name| async move {
+            if self.engine.remove_container(name).await.is_ok() {
+                self.names().remove(name);
+            }
+        });
+        join_all(removals).await;
     }
 
     fn names(&self) -> MutexGuard<'_, BTreeSet<String>> {

@@ -4,11 +4,15 @@ mod compose;
 mod interpolation;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use ftl_core::domain::choice::Backend;
 use ftl_core::domain::proposal::Proposal;
+use ftl_core::domain::text;
 use ftl_core::trusted::secrets::{Treatment, Vault};
 use ftl_sandbox::{Runner, backend};
 
@@ -23,6 +27,8 @@ const FILES: [&str; 4] = [
     "docker-compose.yml",
     "docker-compose.yaml",
 ];
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// What `ftl init` makes of a Compose file.
 #[derive(Default)]
@@ -48,8 +54,16 @@ pub fn find(context: &Context) -> Result<FoundServices> {
     let Some(file) = FILES.into_iter().find(|name| top.0.join(name).is_file()) else {
         return Ok(found);
     };
+    let yaml = match read(&top.0.join(file), context.repo.root()) {
+        Ok(yaml) => yaml,
+        Err(why) => {
+            let note = format!("{file} gives no services, since FTL cannot read it: {why}.");
+            found.notes.push(note);
+            return Ok(found);
+        }
+    };
     let vault = context.vault(&context.repo.survey()?, None)?;
-    let content = compose::parse(&top.read(file)).unwrap_or_else(|error| {
+    let content = compose::parse(&yaml).unwrap_or_else(|error| {
         let error = vault.known().mask(&error);
         let note = format!("{file} is not valid YAML, so it gives no services: {error}");
         found.notes.push(note);
@@ -82,6 +96,22 @@ pub fn find(context: &Context) -> Result<FoundServices> {
         found.proposals.push(proposal(file, name, service, support));
     }
     Ok(found)
+}
+
+/// Reads a Compose file, which a stranger may have made huge or a link to a file of the user's.
+fn read(file: &Path, repository: &Path) -> io::Result<String> {
+    let file = file.canonicalize()?;
+    if !file.starts_with(repository.canonicalize()?) {
+        return Err(io::Error::other("it is a link that leaves the repository"));
+    }
+    let mut bytes = Vec::new();
+    File::open(file)?
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
+    Ok(text::decode(&bytes).into())
 }
 
 /// Converts the new services of a Compose file, and adds a note for each that has to stay out.
@@ -180,12 +210,14 @@ fn proposal(file: &str, name: &str, service: Converted, support: ImageSupport) -
     if support == ImageSupport::ByMoving {
         question += " Tasks would then run under Docker.";
     }
+    // Arguments can make any image run a stranger's program.
+    let has_arguments = !entry["args"].is_null();
     Proposal {
         question,
         settings: json!({"services": {name: entry}}),
         is_personal: false,
         // Any other image may be a private one of the user's, which a stranger's file has named.
-        needs_answer: !service.is_official || support == ImageSupport::ByMoving,
+        needs_answer: !service.is_official || has_arguments || support == ImageSupport::ByMoving,
     }
 }
 

@@ -72,6 +72,7 @@ fn only_images_ports_and_plain_values_are_taken_and_the_rest_is_named() {
         .says("left out `volumes`")
         .says("left out `privileged`")
         .says("at port 5432, and not at 5433")
+        .says("--save \"\"`? Run `ftl init` without --yes")
         .says("localhost:7700? Run `ftl init` without --yes");
     assert!(!ran.stderr.contains("made-up") && !ran.stderr.contains("Open port 5432"));
     let env = json!({"POSTGRES_DB": "shop", "POSTGRES_HOST_AUTH_METHOD": "trust", "TZ": "UTC"});
@@ -79,7 +80,6 @@ fn only_images_ports_and_plain_values_are_taken_and_the_rest_is_named() {
         settings(&world)["services"],
         json!({
             "db": {"image": "postgres:16", "port": 5432, "env": env},
-            "cache": {"image": "redis:7-alpine", "port": 6379, "args": "redis-server --save \"\""},
         })
     );
     assert!(!world.ftl(&INIT).success().stderr.contains("`db`"));
@@ -116,4 +116,23 @@ fn a_broken_file_is_named_and_stops_nothing() {
         world.ftl(&INIT).success();
         assert_eq!(settings(&world).get("services"), None);
     }
+}
+
+#[test]
+fn a_file_that_is_huge_or_outside_the_repository_is_not_read() {
+    let mut world = World::new();
+    world.set("FTL_SANDBOX", "docker");
+    let compose = "services: {cache: {image: redis}}\n";
+    world.write("compose.yaml", format!("{compose}#{}", "x".repeat(1 << 20)));
+    world.ftl(&INIT).success().says("larger than 1 MiB");
+
+    world.write("../outside.yaml", compose);
+    world.shell("ln -sf ../outside.yaml compose.yaml");
+    let ran = world.ftl(&INIT).success().says("leaves the repository");
+    assert!(!ran.stderr.contains("`cache`"));
+
+    world.write("deploy/inside.yaml", compose);
+    world.shell("ln -sf deploy/inside.yaml compose.yaml");
+    world.ftl(&INIT).success();
+    assert_eq!(settings(&world)["services"]["cache"]["image"], "redis");
 }

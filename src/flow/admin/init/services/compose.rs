@@ -36,6 +36,22 @@ const POSTGRES: &[&str] = &[
     "timescaledb",
 ];
 
+/// The well-known images that are Docker's official ones under their bare names.
+const OFFICIAL: [&str; 12] = [
+    "cassandra",
+    "clickhouse",
+    "elasticsearch",
+    "mariadb",
+    "memcached",
+    "mongo",
+    "mysql",
+    "nats",
+    "percona",
+    "postgres",
+    "rabbitmq",
+    "redis",
+];
+
 /// Images that do not start without a password. Each has the variable for that password, and the
 /// variable and value that do without one.
 const WITHOUT_PASSWORD: [(&[&str], &str, [&str; 2]); 2] = [
@@ -159,7 +175,7 @@ impl Reader<'_> {
         }
         let short_name = repository.trim_start_matches("docker.io/");
         Ok(Converted {
-            is_official: usual.is_some()
+            is_official: OFFICIAL.contains(&kind)
                 && !short_name.trim_start_matches("library/").contains('/'),
             image,
             port,
@@ -397,11 +413,17 @@ mod tests {
     }
 
     #[test]
-    fn only_an_image_without_an_owner_is_official() {
+    fn only_a_listed_image_without_an_owner_is_official() {
         for (image, is_official) in [
             ("redis:7", true),
             ("docker.io/library/redis", true),
             ("stranger/redis", false),
+            ("minio", false),
+            ("postgis", false),
+            ("pgvector", false),
+            ("mongodb", false),
+            ("localstack", false),
+            ("mailpit", false),
             ("registry.test/redis", false),
         ] {
             let converted = convert(&format!("{{image: '{image}'}}")).unwrap();
