@@ -70,6 +70,9 @@ pub struct ApprovedCommit<'a> {
     pub parents: Vec<CommitId>,
     /// The commit message, without the trailers.
     pub text: &'a str,
+    /// Whether the user typed the end of `text`. Only then do its credits, such as
+    /// `Signed-off-by`, join the trailers.
+    pub is_typed: bool,
     pub trailers: Trailers,
     /// The tree that the branch starts from, if the branch's whole change is approved too. The
     /// commit then gets a second digest, which a squash of the branch matches.
@@ -89,6 +92,7 @@ impl<'a> ApprovedCommit<'a> {
             tree,
             parents: Vec::from_iter(parent),
             text,
+            is_typed: false,
             trailers,
             branch_start: None,
             replaces: None,
@@ -143,16 +147,18 @@ fn ends_with_credits(text: &str) -> bool {
     let Some((_, last)) = text.rsplit_once("\n\n") else {
         return false;
     };
-    let is_key = |key: &&str| {
-        key.bytes()
-            .all(|it| it.is_ascii_alphanumeric() || it == b'-')
-    };
-    let keys = last.lines().map(|line| {
-        let (key, _) = line.split_once(": ")?;
-        Some(key).filter(is_key).map(str::to_lowercase)
-    });
-    let keys: Option<Vec<_>> = keys.collect();
-    keys.is_some_and(|keys| keys.iter().any(|key| key.ends_with("-by")))
+    last.lines().all(|line| trailer_key(line).is_some()) && last.lines().any(is_credit)
+}
+
+/// Whether git can read `line` as a trailer that credits somebody.
+pub fn is_credit(line: &str) -> bool {
+    trailer_key(line).is_some_and(|key| key.to_ascii_lowercase().ends_with("-by"))
+}
+
+fn trailer_key(line: &str) -> Option<&str> {
+    let key = line.split_once(':')?.0.trim_end();
+    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
+    key.bytes().all(is_token).then_some(key)
 }
 
 impl Repo {
@@ -179,7 +185,7 @@ impl Repo {
         };
         let digest = digest(&trailers, &differences);
         // Git and forges read trailers only from a message's last paragraph.
-        let gap = if ends_with_credits(commit.text) {
+        let gap = if commit.is_typed && ends_with_credits(commit.text) {
             ""
         } else {
             "\n"

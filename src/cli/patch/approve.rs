@@ -100,6 +100,19 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
         ))
         .hint("a branch that you have changed keeps its commits without it"));
     }
+    // Choosing hunks cuts the patch, so a mistyped path has to fail before that.
+    let mut early_answers = None;
+    if patch && stored.task.state == State::Pending {
+        let task = &stored.task;
+        let tests = if keep_tests {
+            flow::advice::generated_files(&context, task)?
+        } else {
+            Vec::new()
+        };
+        let answers =
+            flow::patch::approve::answers_with_tests(&context, task, &tests, &allow, &skip)?;
+        early_answers = Some(answers);
+    }
     if patch && !super::choose_hunks::choose(&context, &mut stored)? {
         return Ok(());
     }
@@ -138,7 +151,10 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<()> {
     if task.state == State::Empty && !wants_commit && keep_packages(&context, task) {
         return Ok(());
     }
-    let answers = flow::patch::approve::answers(&context, task, &allow, &skip)?;
+    let answers = match early_answers {
+        Some(answers) => flow::patch::approve::still_needed(task, answers),
+        None => flow::patch::approve::answers(&context, task, &allow, &skip)?,
+    };
     super::saved_marks::refuse_if_skipped(&context, task, &answers)?;
     approve_with(&context, &mut stored, answers, &options)?;
     // If the user had changed the branch, the follow-up went on top of those changes, which

@@ -95,11 +95,11 @@ pub fn call(call: &ToolCall) {
 fn pull_request(offer: &PreparedPullRequest) {
     let proposal = &offer.proposal;
     let repository = &proposal.head.to;
+    let base = &proposal.base;
     match &offer.existing {
         Some(pull) => ui::heading(&format!("New commits for {}", pull.html_url)),
         None => {
             let head = &proposal.head;
-            let base = &proposal.base;
             let kind = if proposal.is_draft {
                 "Draft pull"
             } else {
@@ -113,21 +113,39 @@ fn pull_request(offer: &PreparedPullRequest) {
         }
     }
     if offer.is_pushed {
-        return ui::detail("The branch is already pushed.");
+        ui::detail("The branch is already pushed.");
+    } else {
+        ui::detail(format!(
+            "Pushes {} to {}, which publishes:",
+            proposal.head.branch, offer.url
+        ));
+        list_commits(&offer.commits, offer.others);
     }
-    ui::detail(format!(
-        "Pushes {} to {}, which publishes:",
-        proposal.head.branch, offer.url
-    ));
-    for commit in offer.commits.iter().take(MAX_COMMITS) {
+    match offer.from_fork.as_deref() {
+        None => ui::warn(format!(
+            "{base} of {repository} has not been fetched, so the pull request may have more commits from your fork; fetch it as a remote to see them"
+        )),
+        Some([]) => {}
+        Some(commits) => {
+            ui::detail(format!(
+                "The pull request has these commits from your fork, which {base} of {repository} lacked when you last fetched it:"
+            ));
+            list_commits(commits, offer.others_from_fork);
+        }
+    }
+}
+
+/// Lists `commits`, and warns of the `others` among them, which are not the task's.
+fn list_commits(commits: &[String], others: usize) {
+    for commit in commits.iter().take(MAX_COMMITS) {
         ui::detail(format!("  {commit}"));
     }
-    match offer.commits.len() {
+    match commits.len() {
         0 => ui::detail("  no new commit"),
         1..=MAX_COMMITS => {}
         count => ui::detail(format!("  and {} more", count - MAX_COMMITS)),
     }
-    match offer.others {
+    match others {
         0 => {}
         1 => ui::warn("1 of these commits is not this task's patch"),
         count => ui::warn(format!(

@@ -116,6 +116,7 @@ impl Steps<'_> {
                         failures.push(Failure::interrupted());
                     }
                     show::summary_unless_reviewed(&stored.task, self.is_interactive);
+                    failures.extend(coding::mark_as_planned(context, &stored.task).err());
                     let task = stored.task.name;
                     self.claim
                         .record(self.journal, index, StepProgress::Ran { task })?;

@@ -58,14 +58,19 @@ pub fn answers(
     allow: &[PathBuf],
     skip: &[PathBuf],
 ) -> Result<Answers> {
-    let changed = task
-        .changes
-        .iter()
-        .flat_map(|change| change.from.iter().chain([&change.path]));
-    let answerable: Vec<_> = changed
-        .chain(&task.carried)
-        .chain(task.admissible.iter().map(|file| &file.path))
-        .collect();
+    answers_with_tests(project, task, &[], allow, skip)
+}
+
+/// Like `answers`, but a path may also match generated `tests` that are yet to join the patch.
+pub fn answers_with_tests(
+    project: &Project,
+    task: &Task,
+    tests: &[Change],
+    allow: &[PathBuf],
+    skip: &[PathBuf],
+) -> Result<Answers> {
+    let mut answerable = answerable_paths(task);
+    answerable.extend(tests.iter().map(|file| &file.path));
     let unmatched = |typed: &PathBuf| {
         let contains_typed = |file: &&Withheld| typed.starts_with(&file.path);
         let typed = typed.display();
@@ -88,6 +93,27 @@ pub fn answers(
         allow: allow.iter().map(resolve).collect::<Result<_>>()?,
         skip: skip.iter().map(resolve).collect::<Result<_>>()?,
     })
+}
+
+/// Drops each allowed path that the task's patch has lost since `answers` were resolved, so that the
+/// approval does not record it.
+pub fn still_needed(task: &Task, mut answers: Answers) -> Answers {
+    let answerable = answerable_paths(task);
+    answers
+        .allow
+        .retain(|path| answerable.iter().any(|file| file.is_within(path)));
+    answers
+}
+
+fn answerable_paths(task: &Task) -> Vec<&RepoPath> {
+    let changed = task
+        .changes
+        .iter()
+        .flat_map(|change| change.from.iter().chain([&change.path]));
+    changed
+        .chain(&task.carried)
+        .chain(task.admissible.iter().map(|file| &file.path))
+        .collect()
 }
 
 /// Resolves the paths given to `--allow` for an apply. They need not match the patch, because the
@@ -229,17 +255,17 @@ pub fn approve(
         own = approved.plan_commits(options.message.as_ref(), &mut notes.notices)?;
     }
     if own.is_empty() {
-        let typed = options.message.as_ref().map(|typed| typed.as_str().into());
-        let text = typed.unwrap_or_else(|| commit_text(&task, &gate));
-        own.push(PlannedCommit::patch(
-            &task,
-            result,
-            text,
-            answers.allow.clone(),
-        ));
+        let allowed = answers.allow.clone();
+        own.push(match &options.message {
+            Some(message) => PlannedCommit::typed(&task, result, message, allowed),
+            None => PlannedCommit::patch(&task, result, commit_text(&task, &gate), allowed),
+        });
     }
     planned.extend(own);
     let committed = commit_round(repo, &task, &planned)?;
+    if let Some(message) = &options.message {
+        message.remember(context, &task)?;
+    }
     task.approve(Approval {
         tip: committed.approved,
         proposed,

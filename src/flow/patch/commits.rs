@@ -13,6 +13,7 @@ use ftl_repo::approval::{ApprovedCommit, GatedTree};
 use ftl_repo::history::Commit;
 
 use super::approve::{carried_text, checked_out_refusal, trailers};
+use super::message::TypedMessage;
 use crate::flow::{Failure, Result};
 
 /// What the trailers say in place of an agent's name, for a commit of the user's own edits.
@@ -22,6 +23,7 @@ const NO_AGENT: &str = "none";
 pub(super) struct PlannedCommit {
     tree: GatedTree,
     text: String,
+    is_typed: bool,
     trailers: Trailers,
 }
 
@@ -32,7 +34,21 @@ impl PlannedCommit {
         Self {
             tree,
             text,
+            is_typed: false,
             trailers,
+        }
+    }
+
+    /// The same, with a message that the user typed.
+    pub fn typed(
+        task: &Task,
+        tree: GatedTree,
+        message: &TypedMessage,
+        allowed: Vec<RepoPath>,
+    ) -> Self {
+        Self {
+            is_typed: true,
+            ..Self::patch(task, tree, message.as_str().into(), allowed)
         }
     }
 
@@ -69,6 +85,7 @@ pub(super) fn commit_round(
     let commit = |plan: &PlannedCommit, tree: GatedTree, parent| {
         repo.commit_approved(ApprovedCommit {
             branch_start: (tree.id() == plan.tree.id()).then_some(start),
+            is_typed: plan.is_typed,
             ..ApprovedCommit::new(tree, parent, &plan.text, plan.trailers.clone())
         })
     };

@@ -17,6 +17,7 @@ use ftl_repo::tree::Difference;
 use super::apply::{ApplyOptions, ApplyOutcome, objections};
 use super::approve::Answers;
 use super::land::LockedWorktree;
+use super::message::has_own_trailers;
 use super::versions::{Positions, Record, Version, Versions};
 use crate::flow::{Failure, Result};
 
@@ -170,13 +171,17 @@ impl Incoming {
             self.result,
         )?;
         refuse_uncommitted(worktree, &touched)?;
-        if let Some(tip) = self.tip.map(|tip| repo.commit(tip)).transpose()?
+        let original = self.tip.map(|tip| repo.commit(tip)).transpose()?;
+        if let Some(tip) = &original
             && tip.tree == tree.id()
             && (self.is_series_on_head || tip.parents == Vec::from_iter(worktree.head))
         {
             return Ok(tip.id);
         }
-        let approved = ApprovedCommit::new(tree, worktree.head, &self.text, self.trailers.clone());
+        let approved = ApprovedCommit {
+            is_typed: original.is_some_and(|tip| has_own_trailers(&tip.message)),
+            ..ApprovedCommit::new(tree, worktree.head, &self.text, self.trailers.clone())
+        };
         let commit = repo.commit_approved(approved)?;
         // The user may have gone on working while git waited for a passphrase.
         if repo.resolve("HEAD")? != worktree.head || repo.current_branch()? != worktree.branch {

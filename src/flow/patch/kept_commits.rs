@@ -7,6 +7,7 @@
 //! - A file that is withheld or held stays as the commit before had it.
 //! - Whatever the commits then lack of the reviewed patch becomes a last commit.
 
+mod passed_values;
 mod replay;
 mod sandbox_git;
 mod series;
@@ -71,11 +72,15 @@ impl ApprovedPatch<'_> {
                 "`{name}` has no commit of its own to keep, so its patch is one commit"
             ));
         } else if last != self.result.id() {
-            let text = match message {
-                Some(message) => message.as_str().into(),
-                None => message::leftover_text(&repo.summarise(last, self.result.id())?),
-            };
-            planned.push(self.commit(self.result, text));
+            planned.push(match message {
+                Some(typed) => {
+                    PlannedCommit::typed(self.task, self.result, typed, self.answers.allow.clone())
+                }
+                None => {
+                    let changes = repo.summarise(last, self.result.id())?;
+                    self.commit(self.result, message::leftover_text(&changes))
+                }
+            });
         } else if message.is_some() {
             return Err(Failure::usage(format!(
                 "-m has no commit to go on: the commits of `{name}` hold its whole patch, and keep their messages"

@@ -2,8 +2,17 @@
 //! commit of the agent's. Branches get pushed, so none of them may carry a credential.
 
 mod layout;
+#[cfg(test)]
+mod tests;
 mod untrusted;
 
+use std::fs;
+use std::io::Write;
+
+use bstr::ByteSlice;
+
+use ftl_core::domain::folder::create_private;
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::{ChangedPath, Status, Task};
 use ftl_core::domain::trailers::Trailers;
 use ftl_core::domain::verdict::Level;
@@ -11,13 +20,15 @@ use ftl_core::trusted::gate::Gate;
 use ftl_services::outreach::inert;
 
 use self::layout::{COLUMNS, Opening};
-use crate::flow::context::Context;
+use crate::flow::context::{Context, Project};
 use crate::flow::{Failure, Result};
 
 const MAX_REQUEST_LINES: usize = 20;
 const MAX_FOLLOW_UPS: usize = 10;
 const MAX_ACCOUNT_LINES: usize = 30;
 const MAX_KEPT_LINES: usize = 100;
+/// The file in a task's notes that lists the subjects which the user typed, one on each line.
+const TYPED_SUBJECTS: &str = "typed-subjects.v1.txt";
 
 /// How FTL starts what it adds to a follow-up, each with a subject for a commit that has no other
 /// request. Such text quotes the agent's code, and says nothing of what was done.
@@ -77,6 +88,33 @@ impl TypedMessage {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Notes that the subject is the user's own, which its commit does not show.
+    pub(super) fn remember(&self, project: &Project, task: &Task) -> Result<()> {
+        let folder = project.home.task_notes(&task.id);
+        let path = folder.join(TYPED_SUBJECTS);
+        let subject = self.0.trim().lines().next().unwrap_or_default();
+        let write = || -> std::io::Result<()> {
+            create_private(&folder)?;
+            let mut file = fs::File::options().create(true).append(true).open(&path)?;
+            file.write_all(format!("{subject}\n").as_bytes())
+        };
+        Ok(write().at(&path)?)
+    }
+}
+
+/// Whether the user is known to have given `subject` to an approval of `task`.
+pub fn was_typed(project: &Project, task: &Task, subject: &str) -> bool {
+    let path = project.home.task_notes(&task.id).join(TYPED_SUBJECTS);
+    fs::read_to_string(path).is_ok_and(|typed| typed.lines().any(|line| line == subject))
+}
+
+/// Whether a commit's last paragraph, where git looks for trailers, has lines that are not FTL's.
+/// Only the user can have put them there.
+pub(super) fn has_own_trailers(message: &[u8]) -> bool {
+    let message = message.to_str_lossy();
+    let last = message.trim_end().rsplit_once("\n\n");
+    last.is_some_and(|(_, last)| !Trailers::strip(last).is_empty())
 }
 
 /// Drafts the message of the task's commit, without trailers. A part that holds a credential is
@@ -205,16 +243,24 @@ fn account(task: &Task, gate: &Gate) -> String {
     let texts = answer.into_iter().chain(summary);
     let mut accounts = texts
         .filter(|text| !hides_credential(text, gate))
-        .map(|text| {
-            let prose = untrusted::defuse(&untrusted::prose_of(&inert::text(text)));
-            untrusted::without_headers(&layout::fill(&prose, MAX_ACCOUNT_LINES))
-        });
+        .map(|text| harmless_account(text));
     accounts.find(|text| !text.is_empty()).unwrap_or_default()
+}
+
+fn harmless_account(answer: &str) -> String {
+    let prose = untrusted::defuse(&untrusted::prose_of(&inert::text(answer)));
+    let body = untrusted::without_headers(&layout::fill(&prose, MAX_ACCOUNT_LINES));
+    untrusted::without_trailers(&body)
 }
 
 /// Makes the message of one of the agent's own commits harmless, and gives it a subject that fits.
 /// Returns None if it holds a credential.
 pub(super) fn kept_text(message: &str, changes: &[ChangedPath], gate: &Gate) -> Option<String> {
+    let kept = harmless_message(message, changes);
+    (!hides_credential(message, gate) && !hides_credential(&kept, gate)).then_some(kept)
+}
+
+fn harmless_message(message: &str, changes: &[ChangedPath]) -> String {
     let text = untrusted::defuse(&inert::text(message));
     let (first_line, rest) = text.split_once('\n').unwrap_or((&text, ""));
     let first_line = first_line.trim();
@@ -222,7 +268,7 @@ pub(super) fn kept_text(message: &str, changes: &[ChangedPath], gate: &Gate) -> 
     let body = if subject == first_line { rest } else { &text };
     let body = untrusted::without_headers(&layout::fill(body, MAX_KEPT_LINES));
     let kept = sanitise_message(format!("{subject}\n\n{body}").trim_end());
-    (!hides_credential(message, gate) && !hides_credential(&kept, gate)).then_some(kept)
+    untrusted::without_trailers(&kept)
 }
 
 /// The message of the commit that follows the agent's own, with the rest of the reviewed patch.

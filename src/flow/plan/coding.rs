@@ -7,11 +7,31 @@ use ftl_repo::Repo;
 
 use super::journal::{Journal, PlanLock, StepProgress};
 use super::status::task_of;
+use super::{private_folder, storage_failure, write_atomically};
 use crate::flow::context::Context;
 use crate::flow::context::agents::choose_agent;
 use crate::flow::exec::work::Work;
 use crate::flow::task::{Request, StartingPoint};
 use crate::flow::{Failure, Result};
+
+/// The empty file in a task's notes which says that a planner wrote the task's first request.
+const PLANNED_MARK: &str = "planned.v1";
+
+/// Notes that a plan started `task`. The note outlasts the journal, which `--new` replaces.
+pub fn mark_as_planned(context: &Context, task: &Task) -> Result<()> {
+    let folder = context.home.task_notes(&task.id);
+    let path = folder.join(PLANNED_MARK);
+    private_folder(&folder)
+        .and_then(|_| write_atomically(&path, b""))
+        .map_err(storage_failure(&path))
+}
+
+/// Whether a planner may have written the request of `first`, a task's first round. The journals
+/// tell of tasks that have no note, such as one whose plan was killed.
+pub(super) fn is_planned(context: &Context, first: &Task) -> bool {
+    let mark = context.home.task_notes(&first.id).join(PLANNED_MARK);
+    mark.exists() || Journal::any_may_have_request(context, &first.prompt)
+}
 
 /// Builds the request for the coding step at `index`. Saves the task's name in the journal before
 /// the task exists.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use ftl_core::domain::id::TaskName;
-use ftl_core::domain::plan::{Plan, Step};
+use ftl_core::domain::plan::{Action, Plan, Step};
 use ftl_services::outreach::contacts::Recipient;
 
 use super::pull_request::PullRequestTarget;
@@ -78,6 +78,18 @@ fn folder(project: &Project) -> PathBuf {
     project.home.state_file().with_file_name("plans")
 }
 
+/// Returns the path of each of the project's journals.
+fn all_paths(project: &Project) -> Vec<PathBuf> {
+    let files = fs::read_dir(folder(project))
+        .into_iter()
+        .flatten()
+        .flatten();
+    files
+        .map(|file| file.path())
+        .filter(|path| path.extension().is_some_and(|end| end == "json"))
+        .collect()
+}
+
 /// Returns the path of the journal for `goal`, ignoring the goal's case and spacing.
 fn path(project: &Project, goal: &str) -> PathBuf {
     let words = Vec::from_iter(goal.split_whitespace()).join(" ");
@@ -106,15 +118,21 @@ impl Journal {
 
     /// Returns the journal of the plan that last ran in this project.
     pub fn latest(project: &Project) -> Result<Option<Self>> {
-        let files = fs::read_dir(folder(project))
+        let latest = all_paths(project)
             .into_iter()
-            .flatten()
-            .flatten();
-        let latest = files
-            .map(|file| file.path())
-            .filter(|path| path.extension().is_some_and(|end| end == "json"))
             .max_by_key(|path| path.metadata().and_then(|file| file.modified()).ok());
         latest.map_or(Ok(None), |path| Self::read(&path))
+    }
+
+    /// Whether a plan of this project has a coding step with this text, or cannot be read.
+    pub(super) fn any_may_have_request(project: &Project, request: &str) -> bool {
+        let has_request = |entry: &JournalStep| matches!(&entry.step.action, Action::Code { task } if task.as_str() == request);
+        all_paths(project)
+            .iter()
+            .any(|path| match Self::read(path) {
+                Ok(journal) => journal.is_some_and(|it| it.entries.iter().any(has_request)),
+                Err(_) => true,
+            })
     }
 
     fn read(path: &Path) -> Result<Option<Self>> {

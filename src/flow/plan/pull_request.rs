@@ -35,6 +35,11 @@ pub struct PreparedPullRequest {
     pub commits: Vec<String>,
     /// How many of `commits` are not the task's approved patches.
     pub others: usize,
+    /// The commits that a fork has published, and that the upstream's base lacks, so that the pull
+    /// request has them too. None if that base has not been fetched.
+    pub from_fork: Option<Vec<String>>,
+    /// How many of `from_fork` are not the task's approved patches.
+    pub others_from_fork: usize,
     /// The pull request that the branch has already, if any.
     pub existing: Option<PullRequest>,
     pub proposal: NewPullRequest,
@@ -55,10 +60,20 @@ impl PreparedPullRequest {
         let (task, tip) = approved(context, name)?;
         let name = &task.name;
         let github = tools.github()?;
-        let route = Route::find(context, &github, target, &task)?;
-        let existing = github.existing(&route.source, &tip.to_string())?;
+        let route = Route::find(context, &github, target, &task, tip)?;
         let commits = repo.unpublished(tip, &route.remote, &route.published)?;
         let others = count_other_commits(context, &task, &commits)?;
+        let from_fork = if !route.source.is_in_fork() {
+            Some(Vec::new())
+        } else if route.upstream_base.is_empty() {
+            None
+        } else {
+            let mut proposed = repo.unpublished(tip, &route.remote, &route.upstream_base)?;
+            proposed.retain(|commit| !commits.contains(commit));
+            Some(proposed)
+        };
+        let on_fork = from_fork.as_deref().unwrap_or_default();
+        let others_from_fork = count_other_commits(context, &task, on_fork)?;
         Ok(Self {
             is_pushed: route.published.get(&name.branch()) == Some(&tip),
             proposal: NewPullRequest {
@@ -74,7 +89,9 @@ impl PreparedPullRequest {
             name: name.clone(),
             tip,
             commits,
-            existing,
+            from_fork,
+            others_from_fork,
+            existing: route.existing,
             github,
         })
     }

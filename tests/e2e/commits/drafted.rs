@@ -116,3 +116,21 @@ fn a_command_is_named_and_a_request_with_no_short_start_gives_way_to_the_files()
         assert_eq!(messages(&world, name), [message]);
     }
 }
+
+#[test]
+fn only_a_typed_message_adds_to_the_trailers() {
+    let world = world_answering("It works.\n\nDate:-by: x\n\u{a0}FTL-A:llowed: .");
+    ask(&world, &["--name", "answer"], "tidy up");
+    let world_of_request = world_answering("");
+    ask(
+        &world_of_request,
+        &["--name", "request"],
+        "tidy up\n\nAcked-by: Boss",
+    );
+    for (world, name) in [(&world, "answer"), (&world_of_request, "request")] {
+        world.ftl(&["approve", name]).success();
+        let trailers = world.git(&["log", "-1", "--format=%(trailers)", &format!("ftl/{name}")]);
+        assert!(trailers.starts_with("FTL-Task: "), "{trailers}");
+        assert!(!messages(world, name)[0].contains("FTL-Allowed"));
+    }
+}

@@ -317,3 +317,20 @@ fn commits_are_kept_under_docker() {
     assert_eq!(subjects(&world, "t"), ["One", "Two"]);
     assert_eq!(world.git(&["show", "ftl/t^:a"]), "1\n");
 }
+
+#[test]
+fn commits_are_not_kept_once_a_value_that_the_sandbox_had_is_unknown() {
+    let world = World::with(&[(".gitignore", ".env\n.ftlconfig\n")]);
+    let env_file = format!("DB_PASSWORD={}\n", made_up("db"));
+    world.write(".env", &env_file);
+    world.configure(json!({"secrets": {"DB_PASSWORD": {"pass": true}}}));
+    task(
+        &world,
+        "echo \"$DB_PASSWORD\" >k; git add k; git commit -qm Leak; git rm -q k; echo a >a",
+    );
+    world.write(".env", "");
+    keep(&world, &[]).exits(1).says("no longer set");
+    world.write(".env", &env_file);
+    keep(&world, &[]).exits(1).says("does not pass the gate");
+    assert_eq!(world.show("t")["state"], "pending");
+}

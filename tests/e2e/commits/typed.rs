@@ -1,4 +1,4 @@
-//! `ftl approve -m`.
+//! `ftl approve -m`, and the paths that are typed with `-p`.
 
 use super::{assert_passes_check, messages, subjects};
 use crate::support::{World, made_up};
@@ -39,7 +39,7 @@ fn the_users_words_are_kept_as_typed_also_by_a_later_apply() {
     assert!(
         world
             .git(&["log", "-1", "--format=%B"])
-            .starts_with(&expected)
+            .starts_with(&format!("{expected}\nFTL-Task: "))
     );
 }
 
@@ -106,4 +106,21 @@ fn a_fetched_branch_takes_a_message_only_if_approving_it_makes_a_commit() {
         .ftl(&["approve", "theirs", "-m", "Again"])
         .exits(2)
         .says("stay as they are");
+}
+
+#[test]
+fn paths_are_resolved_before_hunks_are_chosen() {
+    for flag in ["--allow", "--skip"] {
+        let world = pending();
+        let before = world.show("t");
+        world
+            .ftl_with_input(&["approve", "t", "-p", flag, "typo"], "y\nn\n")
+            .exits(2)
+            .says("not among the task's changes");
+        assert_eq!(world.show("t"), before);
+        world
+            .ftl_with_input(&["approve", "t", "-p", flag, "b"], "y\nn\n")
+            .success();
+        assert_eq!(world.paths_changed("main..ftl/t"), ["a"]);
+    }
 }

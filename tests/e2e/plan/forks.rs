@@ -56,7 +56,29 @@ fn a_clone_of_a_fork_opens_its_pull_request_on_the_parent() {
     pr(&office, &["--base", "nope"])
         .exits(1)
         .says("`acme/shop` has no branch `nope`");
-    assert_opened_from_fork(&office, pr(&office, &[]));
+    let ran = pr(&office, &[]).says("main of acme/shop has not been fetched");
+    assert_opened_from_fork(&office, ran);
+}
+
+#[test]
+fn commits_that_only_the_fork_has_are_reported() {
+    let office = with_fork();
+    office.world.shell(
+        "git remote rename origin upstream; git remote add origin \"$PWD/../dev/shop.git\"
+         git commit -q --allow-empty -m 'Only on the fork'; git push -q origin main",
+    );
+    office.world.task("more", "echo b >b");
+    office.world.ftl(&["approve", "more"]).success();
+    // The second time, the branch is pushed already.
+    for _ in 0..2 {
+        office
+            .world
+            .ftl(&["pr", "more"])
+            .exits(1)
+            .says("Only on the fork")
+            .says("1 of these commits is not this task's patch");
+        office.world.git(&["push", "-q", "origin", "ftl/more"]);
+    }
 }
 
 #[test]
@@ -85,6 +107,11 @@ fn a_fork_can_take_its_own_pull_request_and_a_mere_copy_always_does() {
         .shell("git remote rename origin upstream; git remote add origin \"$PWD/../dev/shop.git\"");
     let own = "https://github.test/dev/shop/pull/1\n";
     assert_eq!(pr(&office, &["--repo", "dev/shop"]).success().stdout, own);
+    let again = pr(&office, &[])
+        .success()
+        .says("already has a pull request");
+    assert_eq!(again.stdout, own);
+    assert_eq!(office.requests("create_pull").len(), 1);
     office.put("repositories", json!([]));
     assert_eq!(pr(&office, &[]).success().stdout, own);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::office::Office;
+use super::office::{Office, code};
 use crate::support::{Ran, made_up};
 
 fn approved(office: &Office, script: &str) {
@@ -105,6 +105,35 @@ fn the_title_is_the_commits_subject_in_the_users_words() {
         .ftl(&["approve", "work", "-m", "Use @dataclass", "-m", "Why"])
         .success();
     assert_eq!(opened(&office, &[])["title"], "Use @dataclass");
+}
+
+#[test]
+fn the_subject_of_a_kept_commit_is_not_the_users() {
+    let office = Office::new();
+    let commit = "echo a >a; git add a; git commit -qm 'Add  a for @ann'";
+    office.world.task("work", commit);
+    office
+        .world
+        .ftl(&["approve", "work", "--keep-commits"])
+        .success();
+    assert_eq!(opened(&office, &[])["title"], "Add a for ＠ann");
+}
+
+#[test]
+fn a_planners_request_is_not_the_users() {
+    let office = Office::new();
+    office.will_plan(&[code("work", &[], "touch a # for @ann")]);
+    office.plan("y b").success();
+    // The journal tells of it, and so does the task's note.
+    for step in [
+        "mv ~/.ftl/projects/*/notes ~/notes",
+        "cd ~/.ftl/projects/*/; rm -rf plans/*.json notes; mv ~/notes notes",
+    ] {
+        office.world.shell(step);
+        let pull = opened(&office, &[]);
+        assert_eq!(pull["title"], "Touch a # for ＠ann");
+        assert!(!pull["body"].as_str().unwrap().contains("@ann"));
+    }
 }
 
 #[test]

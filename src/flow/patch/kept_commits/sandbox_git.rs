@@ -19,6 +19,7 @@ use ftl_repo::tree::{Kind, Slot};
 use ftl_sandbox::Runner;
 use ftl_sandbox::session::{ExecOutcome, Output, Session};
 
+use super::passed_values;
 use crate::flow::context::Context;
 use crate::flow::exec::input;
 use crate::flow::interrupt::InterruptListener;
@@ -75,6 +76,7 @@ pub fn with<T>(
 ) -> Result<T> {
     let store = tasks::open_store(context, task)?
         .ok_or_else(|| Failure::refused("the task's sandbox is gone, and its commits with it"))?;
+    passed_values::require_known(context, task, &store)?;
     let backend = store.describe()?.backend;
     let runner = Runner::probe(&context.config.settings.sandbox_options(Some(backend)))?;
     let session = launch::inspect_with(context, &runner, &store)?;

@@ -12,7 +12,7 @@ pub const COLUMNS: usize = 72;
 const MIN_CLAUSE_CHARACTERS: usize = 30;
 /// A word is never broken, so that links keep working. A longer one than this is left out.
 const MAX_WORD_CHARACTERS: usize = 300;
-const CUT_MARK: &str = "[...]";
+pub const CUT_MARK: &str = "[...]";
 
 /// Words that a subject must not end with, because they promise more.
 const DANGLING: [&str; 26] = [

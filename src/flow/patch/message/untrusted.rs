@@ -5,19 +5,22 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use ftl_core::domain::trailers::Trailers;
+use ftl_repo::approval::is_credit;
 use ftl_services::outreach::inert;
 
 use super::compile;
+use super::layout::CUT_MARK;
 
 /// The keys of trailers that credit a person, or that a tool acts on.
 const TRAILER_KEY: &str =
-    r"[a-z][a-z-]*-by|ftl-[a-z-]+|change-id|depends-on|skip-checks|release-as|cc";
+    r"[a-z0-9-]*-by|ftl-[a-z-]+|change-id|depends-on|skip-checks|release-as|cc";
 
 static TRAILER_LINE: LazyLock<Regex> =
-    LazyLock::new(|| compile(&format!(r"(?im)^[ \t]*(?:{TRAILER_KEY})[ \t]*:.*\n?")));
+    LazyLock::new(|| compile(&format!(r"(?im)^[^\S\n]*(?:{TRAILER_KEY})[^\S\n]*:.*\n?")));
 /// Such a key within a line, which wrapping could move to the start of one.
 static TRAILER_WORD: LazyLock<Regex> =
-    LazyLock::new(|| compile(&format!(r"(?i)(\b(?:{TRAILER_KEY}))[\s:]*:")));
+    LazyLock::new(|| compile(&format!(r"(?i)(\b(?:{TRAILER_KEY}))[\s:]*:[ \t]*")));
 /// A closing keyword of GitHub's or GitLab's, and then the start of a reference to an issue.
 static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
     compile(concat!(
@@ -30,7 +33,7 @@ static DIRECTIVE: LazyLock<Regex> =
     LazyLock::new(|| compile(r"(?i)\[((?:skip|no)[\s_-]+\w+|\w+[\s_-]+skip|patch[^\[\]]*)\]"));
 /// `git am` takes these at the start of a body for the commit's author, date and subject.
 static MAIL_HEADER: LazyLock<Regex> =
-    LazyLock::new(|| compile(r"(?im)^(>?from|date|subject)[ \t:]*:"));
+    LazyLock::new(|| compile(r"(?i)^(>?from|date|subject)[ \t:]*:[ \t]*"));
 static EMPHASIS: LazyLock<Regex> = LazyLock::new(|| compile(r"\*\*(\w[^*\n]*|`[^*\n]*)\*\*"));
 /// Headings, tables and rules.
 static DECORATION: LazyLock<Regex> = LazyLock::new(|| compile(r"^(?:#{1,6} |\||[-*_= ]{3,}$)"));
@@ -67,15 +70,30 @@ pub fn prose_of(answer: &str) -> String {
 /// broken afterwards.
 pub fn defuse(text: &str) -> String {
     let text = TRAILER_LINE.replace_all(text, "");
-    let text = TRAILER_WORD.replace_all(&text, "$1");
+    // A space takes the colon's place, so that the text around it cannot join into another key.
+    let text = TRAILER_WORD.replace_all(&text, "$1 ");
     let text = DIRECTIVE.replace_all(&text, "($1)");
     let text = CLOSING.replace_all(&text, "$1 the issue $2");
     inert::disable_mentions(text.trim())
 }
 
-/// Drops the colon from each line that looks like a mail's header.
+/// Puts a space in place of the colon of each line that looks like a mail's header.
 pub fn without_headers(body: &str) -> String {
-    MAIL_HEADER.replace_all(body, "$1").into()
+    let plain = |line: &str| MAIL_HEADER.replace(line, "$1 ").trim_end().to_owned();
+    Vec::from_iter(body.lines().map(plain)).join("\n")
+}
+
+/// Cuts each line that would be read as a trailer. It asks the code that reads them, and is the last
+/// step, so that it holds whatever the steps before it have made of the text.
+pub fn without_trailers(text: &str) -> String {
+    let is_trailer = |line: &str| {
+        // A reader can see a line with or without the spaces at its end.
+        let padded = format!("{} .", line.trim());
+        Trailers::strip(&padded).is_empty() || is_credit(&padded)
+    };
+    let lines = text.lines();
+    let lines = lines.map(|line| if is_trailer(line) { CUT_MARK } else { line });
+    Vec::from_iter(lines).join("\n")
 }
 
 #[cfg(test)]
@@ -94,6 +112,8 @@ mod tests {
                 "Fixes #1, closing:\n a/b#2",
                 "Fixes the issue #1, closing the issue a/b#2",
             ),
+            ("a FTL-A:llowed: .", "a FTL-A llowed: ."),
+            ("a\n\u{a0}FTL-Allowed: .\nx1-by: Boss\nb", "a\nb"),
             ("fixes issue #1", "fixes the issue #1"),
             ("fixes\nCc: x\n#1", "fixes the issue #1"),
             (
@@ -106,6 +126,11 @@ mod tests {
         let innocent = "Note: mail to ann@shop.test uses items[0], see #5";
         assert_eq!(defuse(innocent), innocent);
         assert_eq!(without_headers("From: Boss\nDate: 1"), "From Boss\nDate 1");
+        assert_eq!(without_headers("Date:-by: x"), "Date -by: x");
+        assert_eq!(
+            without_trailers("a\n\u{a0}FTL-Task: t\n-by: x\nNote: b"),
+            "a\n[...]\n[...]\nNote: b"
+        );
     }
 
     #[test]

@@ -22,7 +22,7 @@ use crate::flow::context::Context;
 use crate::flow::patch::adopt::snapshot_of;
 use crate::flow::patch::apply;
 use crate::flow::patch::approve::{self, Answers};
-use crate::flow::patch::message::TypedMessage;
+use crate::flow::patch::message::{TypedMessage, has_own_trailers};
 use crate::flow::records::{finish, proof};
 use crate::flow::{Failure, Result};
 
@@ -104,12 +104,12 @@ impl MovedBranch {
             Some(tip) => tip,
             None => {
                 let trailers = branch.trailers(answers.allow.clone());
-                repo.commit_approved(ApprovedCommit::new(
-                    result,
-                    branch.base,
-                    message.map_or(branch.text.as_str(), TypedMessage::as_str),
-                    trailers,
-                ))?
+                let text = message.map_or(branch.text.as_str(), TypedMessage::as_str);
+                let old = repo.commit(branch.tip)?;
+                repo.commit_approved(ApprovedCommit {
+                    is_typed: message.is_some() || has_own_trailers(&old.message),
+                    ..ApprovedCommit::new(result, branch.base, text, trailers)
+                })?
             }
         };
 
@@ -263,6 +263,7 @@ impl MovedBranch {
             let branch_start = repo.tree_of(self.branch.base)?;
             let approved = ApprovedCommit {
                 parents,
+                is_typed: message.is_some() || has_own_trailers(&commit.message),
                 replaces: Some(id),
                 branch_start: (id == self.branch.tip).then_some(branch_start),
                 ..ApprovedCommit::new(tree, None, &text, trailers)

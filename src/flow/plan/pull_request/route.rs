@@ -3,9 +3,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use ftl_core::domain::id::CommitId;
 use ftl_core::domain::task::Task;
 use ftl_repo::push::Branches;
-use ftl_services::outreach::github::{self, GitHub, Repository, Source};
+use ftl_services::outreach::github::{self, GitHub, PullRequest, Repository, Source};
 
 use crate::flow::context::Project;
 use crate::flow::{Failure, Result};
@@ -40,6 +41,10 @@ pub(super) struct Route {
     pub base: String,
     /// The remote's branches, and for a fork also the base as it was last fetched.
     pub published: Branches,
+    /// For a fork, only that base. Empty if it has never been fetched.
+    pub upstream_base: Branches,
+    /// The pull request that the branch has already, if any.
+    pub existing: Option<PullRequest>,
 }
 
 /// A remote whose repository is on GitHub.
@@ -91,6 +96,7 @@ impl Route {
         github: &GitHub,
         target: &PullRequestTarget,
         task: &Task,
+        tip: CommitId,
     ) -> Result<Self> {
         let repo = &project.repo;
         let remotes = remotes_on_github(project)?;
@@ -101,11 +107,24 @@ impl Route {
             named_upstream.filter(|it| about.fork != Some(false) && it.name != remote.name);
         let to = target.upstream.as_deref();
         let to = to.or(named_upstream.map(|it| it.repository.as_str()));
-        let source = Source {
+        let mut source = Source {
             branch: task.name.branch(),
             to: to.or(about.parent()).unwrap_or(&remote.repository).into(),
             from: remote.repository,
         };
+        let mut existing = github.existing(&source, &tip.to_string())?;
+        // The user may have opened it on the fork itself.
+        if existing.is_none() && source.is_in_fork() && target.upstream.is_none() {
+            let within_fork = Source {
+                branch: source.branch.clone(),
+                from: source.from.clone(),
+                to: source.from.clone(),
+            };
+            existing = github.existing(&within_fork, &tip.to_string())?;
+            if existing.is_some() {
+                source = within_fork;
+            }
+        }
 
         let [url] = <[String; 1]>::try_from(repo.push_urls(&remote.name)?).map_err(|_| {
             Failure::refused(format!(
@@ -141,16 +160,20 @@ impl Route {
         // A fork that lags behind lacks commits that the upstream has published already.
         let is_upstream =
             |it: &&Remote| source.is_in_fork() && it.repository.eq_ignore_ascii_case(&source.to);
+        let mut upstream_base = Branches::new();
         for upstream in remotes.iter().filter(is_upstream) {
             let fetched = format!("refs/remotes/{}/{base}", upstream.name);
-            published.extend(repo.resolve(&fetched)?.map(|tip| (fetched, tip)));
+            upstream_base.extend(repo.resolve(&fetched)?.map(|tip| (fetched, tip)));
         }
+        published.extend(upstream_base.clone());
         Ok(Self {
             remote: remote.name,
             url,
             source,
             base,
             published,
+            upstream_base,
+            existing,
         })
     }
 }

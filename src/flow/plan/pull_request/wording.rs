@@ -10,6 +10,7 @@ use super::template;
 use crate::flow::context::Context;
 use crate::flow::patch::moved::MovedBranch;
 use crate::flow::patch::{commits, message};
+use crate::flow::plan::coding;
 use crate::flow::plan::credential_filter::CredentialFilter;
 use crate::flow::{Failure, Result};
 
@@ -61,7 +62,7 @@ impl Wording {
         }
         let trailers = Trailers::parse(&context.repo.commit(tip)?.message);
         let approver = trailers.map(|(found, _)| found.approver);
-        let description = describe(task, tip, &approver.unwrap_or_default(), &filter)?;
+        let description = describe(context, task, tip, &approver.unwrap_or_default(), &filter)?;
         let Some(template) = template::read(context, task, self.template.as_deref())? else {
             return Ok(description);
         };
@@ -109,7 +110,18 @@ fn default_title(
         ([only], _) => subject_of(commits::text_of(only)),
         _ => drafted.clone(),
     };
-    let is_users = first.from_branch.is_none() && (has_users_words(task) || subject != drafted);
+    // The subject of an approved commit may be an agent's, and stays so through a rebase.
+    let mut approved = Vec::new();
+    for round in task.rounds().filter(|round| round.from_branch.is_none()) {
+        let made = commits::of_round(repo, round)?;
+        approved.extend(made.iter().map(commits::text_of).map(subject_of));
+    }
+    let is_users = if subject == drafted {
+        has_users_words(context, task)
+    } else {
+        first.from_branch.is_none() && !approved.contains(&subject)
+    };
+    let is_users = is_users || message::was_typed(context, task, &subject);
     let subject = filter.clean(&subject)?;
     let title = if is_users {
         subject
@@ -119,16 +131,17 @@ fn default_title(
     Ok(title.chars().take(MAX_TITLE_CHARACTERS).collect())
 }
 
-/// Whether the task's requests are prose of the user's, and not command lines or the message of a
-/// fetched branch.
-fn has_users_words(task: &Task) -> bool {
+/// Whether the task's requests are prose of the user's, and not command lines, a planner's text or
+/// the message of a fetched branch.
+fn has_users_words(context: &Context, task: &Task) -> bool {
     let first = task.rounds().next().unwrap_or(task);
-    first.agent.is_some() && first.from_branch.is_none()
+    first.agent.is_some() && first.from_branch.is_none() && !coding::is_planned(context, first)
 }
 
 /// Describes the task. Only the headings are Markdown: all other text is in code blocks, and all but
 /// the user's own requests is disarmed too.
 fn describe(
+    context: &Context,
     task: &Task,
     tip: CommitId,
     approver: &str,
@@ -184,7 +197,7 @@ fn describe(
         if let Some((end, _)) = text.char_indices().nth(MAX_BLOCK_CHARACTERS) {
             text.replace_range(end.., "...");
         }
-        let block = if heading == "Task" && has_users_words(task) {
+        let block = if heading == "Task" && has_users_words(context, task) {
             inert::fenced(&text)
         } else {
             inert::block(&text)
