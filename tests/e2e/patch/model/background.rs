@@ -19,6 +19,7 @@ impl Sequence {
         self.hold_a_follow_up(task);
         let name = self.tasks[task].name.clone();
         self.for_task(task, &["stop", &name]).success();
+        self.tasks[task].was_stopped = true;
         self.check_record(task);
         self.count("stopped");
     }

@@ -18,6 +18,8 @@ pub struct Task {
     pub fetched: Option<Fetched>,
     pub is_pending: bool,
     pub is_rejected: bool,
+    /// Whether the user stopped its last turn.
+    pub was_stopped: bool,
     /// Whether an approval has come from the branch, as the user changed it.
     pub is_renewed: bool,
     /// What the reviewed change starts from.
@@ -68,6 +70,7 @@ impl Task {
             fetched: None,
             is_pending: false,
             is_rejected: false,
+            was_stopped: false,
             is_renewed: false,
             workspace: start.clone(),
             proposal: start.clone(),

@@ -37,8 +37,22 @@ impl Sequence {
         self.count("started from a commit");
     }
 
+    /// Nothing builds on a stopped turn that nobody has approved.
     pub fn start_after(&mut self, other: usize) {
-        let name = self.tasks[other].name.clone();
+        let Task {
+            name,
+            was_stopped,
+            approved,
+            ..
+        } = self.tasks[other].clone();
+        if was_stopped && approved.is_empty() {
+            let ran = self.for_task(other, &["run", "--after", &name, "--", "true"]);
+            ran.exits(1).says("interrupted");
+            return self.count("stacking refused: stopped");
+        }
+        if was_stopped {
+            self.follow_up(other);
+        }
         let task = self.add_stacked_on(other);
         self.take_first_turn(task, &["--after", &name]);
         self.count("stacked");
@@ -91,6 +105,7 @@ impl Sequence {
         }
         let script = old.workspace.script_to(&new);
         self.tasks[task].end_turn(new);
+        self.tasks[task].was_stopped = false;
         script
     }
 
