@@ -27,6 +27,16 @@ fn a_run_survives_a_kill_or_a_full_disk() {
 }
 
 #[test]
+fn tasks_in_the_background_survive_a_kill_or_a_full_disk() {
+    sweep(&["queue", "stop"]);
+}
+
+#[test]
+fn an_edit_or_a_sync_is_whole_or_not_made() {
+    sweep(&["edit", "sync"]);
+}
+
+#[test]
 fn an_apply_is_whole_or_taken_back() {
     sweep(&["apply", "commit"]);
 }
@@ -38,7 +48,7 @@ fn an_undo_or_a_restore_is_whole_or_taken_back() {
 
 #[test]
 fn approve_reject_and_clean_survive_a_kill_or_a_full_disk() {
-    sweep(&["approve", "reject", "clean"]);
+    sweep(&["approve", "keep-commits", "reject", "rm", "clean"]);
 }
 
 /// Leaves `ftl apply t --commit` as a kill just after it has moved HEAD would.
@@ -70,6 +80,17 @@ fn taking_back_a_killed_apply_keeps_what_the_user_has_edited_since() {
     assert_eq!(world.git(&["status", "--short"]), " M README.md\n");
     assert_eq!(world.git(&["rev-list", "--count", "HEAD"]), "1\n");
     assert_eq!(world.read("README.md"), "mine\n");
+}
+
+#[test]
+fn tab_completion_leaves_a_killed_apply_for_a_real_command() {
+    let world = World::new();
+    kill_commit_halfway(&world);
+    let before = world.fingerprint(&[]);
+    let arguments = ["completions", "bash", "--complete=", "--", "show"];
+    assert!(world.ftl(&arguments).success().stdout.starts_with("t\t"));
+    assert_eq!(world.fingerprint(&[]), before);
+    world.ftl(&["list"]).success().says("was cut short");
 }
 
 #[test]
