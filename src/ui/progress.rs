@@ -28,6 +28,8 @@ const MAX_TRACKED: usize = 100;
 /// How long a question stays open. The task may be unattended, and the agent's request waits for
 /// the answer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// A tool that took less is shown without its time.
+const SHORTEST_SHOWN: Duration = Duration::from_millis(5);
 const MAX_DEFERRED_BYTES: usize = 8 << 20;
 
 /// Shows one task's events as they happen, and asks the user about the hosts that it tries to
@@ -277,7 +279,9 @@ impl View {
         } else {
             To::Stderr.paint("✓").green()
         };
-        let elapsed = To::Stderr.paint(duration(started.elapsed())).dim();
+        // A tool's start and end arrive together if they are replayed for `ftl attach`.
+        let elapsed = Some(started.elapsed()).filter(|elapsed| *elapsed >= SHORTEST_SHOWN);
+        let elapsed = To::Stderr.paint(elapsed.map(duration).unwrap_or_default()).dim();
         if let Some(spinner) = &self.spinner {
             let current = self.tools.last().map(|tool| tool.label.clone());
             spinner.set_message(current.unwrap_or(Stage::Agent.name().into()));

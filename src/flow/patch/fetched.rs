@@ -68,6 +68,8 @@ pub struct FetchedBranch {
     pub changes: Vec<Change>,
     /// The message of the last commit that is not a merge, made safe for a commit of the user's.
     pub text: String,
+    /// Whether the user has replaced `text` with words of their own.
+    pub is_text_typed: bool,
     /// The trailers of that message, which may be forged.
     pub claimed: Trailers,
     /// The reasons why the branch does not count as approved. Empty if it does.
@@ -308,7 +310,7 @@ impl FetchedBranch {
             let tree = repo.gated_tree(start, &patch, repo.tree_of(self.tip)?)?;
             let trailers = self.trailers(answers.allow);
             tip =
-                repo.commit_approved(ApprovedCommit::new(tree, self.base, &self.text, trailers))?;
+                repo.commit_approved(ApprovedCommit { is_typed: self.is_text_typed, ..ApprovedCommit::new(tree, self.base, &self.text, trailers) })?;
         }
         if old != Some(tip) {
             let branch = self.name.branch();

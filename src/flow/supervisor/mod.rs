@@ -339,7 +339,7 @@ impl Reporter for Supervisor {
         }
         if !matches!(
             event,
-            Event::StageStarted(_) | Event::Spent(_) | Event::QuestionClosed
+            Event::Spent(_) | Event::QuestionClosed
         ) {
             let excess = state.recent.len().saturating_sub(RECENT_EVENTS - 1);
             state.recent.drain(..excess);

@@ -193,11 +193,11 @@ async fn show(
     let mut backlog = vec![Reply::Status(supervisor.status())];
     let (question, mut events) = {
         let state = supervisor.state();
-        let stage = state
-            .stage
-            .filter(|_| !state.is_queued)
-            .map(Event::StageStarted);
-        backlog.extend(state.recent.iter().cloned().chain(stage).map(Reply::Event));
+        // The start of the present stage may be too old to be among the recent events.
+        let stage = state.stage.map(Event::StageStarted);
+        let stage = stage.filter(|started| !state.recent.contains(started));
+        let recent = stage.into_iter().chain(state.recent.iter().cloned());
+        backlog.extend(recent.map(Reply::Event));
         let question = state.status.question.clone();
         let question = question.filter(|_| supervisor.invocation.is_detached());
         (question, supervisor.viewers.subscribe())
