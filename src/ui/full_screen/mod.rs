@@ -49,6 +49,7 @@ pub struct FullScreen {
     /// The rows on the screen, so that only those that change are drawn again.
     shown: Vec<Row>,
     shown_size: (usize, usize),
+    needs_frame: bool,
     events: Events,
     interrupts: [SignalFlag; 3],
 }
@@ -60,6 +61,7 @@ impl FullScreen {
         let screen = Self {
             shown: Vec::new(),
             shown_size: Self::size(),
+            needs_frame: true,
             events: Events::start(),
             interrupts: [
                 SignalFlag::new(SIGINT)?,
@@ -79,8 +81,8 @@ impl FullScreen {
         To::Stderr.size().unwrap_or((24, 80))
     }
 
-    /// Returns the next key, or None if none comes within `patience`. A signal or a closed terminal
-    /// gives an `Interrupted` error.
+    /// Returns the next key, or None if none comes within `patience` or the terminal is resized. A
+    /// signal or a closed terminal gives an `Interrupted` error.
     pub fn next_key(&mut self, patience: Duration) -> io::Result<Option<Input>> {
         let event = self.events.next(patience);
         if self.interrupts.iter().any(SignalFlag::was_received)
@@ -88,14 +90,24 @@ impl FullScreen {
         {
             return Err(io::ErrorKind::Interrupted.into());
         }
-        Ok(event?
-            .filter(|event| !matches!(event, Event::Resize(..)))
-            .map(to_input))
+        match event? {
+            Some(Event::Resize(..)) => {
+                self.forget();
+                Ok(None)
+            }
+            event => Ok(event.map(to_input)),
+        }
     }
 
     /// Makes the next frame draw every row.
     pub fn forget(&mut self) {
         self.shown.clear();
+        self.needs_frame = true;
+    }
+
+    /// Whether nothing has been drawn since the screen was entered, resized or forgotten.
+    pub fn needs_frame(&self) -> bool {
+        self.needs_frame
     }
 
     pub fn draw(&mut self, frame: Vec<Row>) {
@@ -115,6 +127,7 @@ impl FullScreen {
         }
         To::Stderr.write(drawing);
         self.shown = frame;
+        self.needs_frame = false;
     }
 }
 

@@ -4,7 +4,6 @@
 mod display;
 mod document;
 mod each_hunk;
-mod events;
 mod line_commands;
 mod lines;
 mod questions;

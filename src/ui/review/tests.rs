@@ -5,10 +5,11 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{ChangedPath, Status};
 use ftl_core::domain::verdict::{Finding, Level};
 
-use super::screen::{Action, Input, Screen};
+use super::screen::{Action, Screen};
 use super::{Decision, Origin, Reply, ReviewDocument};
 use crate::ui::diff;
 use crate::ui::diff::tests::change;
+use crate::ui::full_screen::Input;
 use crate::ui::text::Row;
 
 fn path(name: &str) -> RepoPath {

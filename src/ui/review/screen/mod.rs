@@ -16,28 +16,7 @@ use super::document::OpenFinding;
 use super::questions::{Exchange, QuestionHistory, Reply};
 use super::view::{Move, Position};
 use super::{Decision, ReviewDocument};
-
-/// A key or other event, in a form that does not depend on the terminal library.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Input {
-    Letter(char),
-    Control(char),
-    Enter,
-    Escape,
-    Backspace,
-    Up,
-    Down,
-    PageUp,
-    PageDown,
-    Home,
-    End,
-    Next,
-    Previous,
-    Paste(String),
-    Unknown,
-    /// No key has been pressed for a moment.
-    Pause,
-}
+use crate::ui::full_screen::Input;
 
 /// Something that the screen needs its caller to do.
 #[derive(Debug, PartialEq, Eq)]
