@@ -370,8 +370,16 @@ impl Summary {
         }
         self.lines.extend(with_status(Status::Deleted));
         for path in &task.carried {
-            let detail =
-                format!("{path}: your uncommitted edits go on the branch, beneath the patch");
+            // An approval carries nothing but the user's own edits.
+            let detail = match task.after.as_ref().filter(|_| task.approval.is_none()) {
+                Some(after) => format!(
+                    "{path}: the patch needs it as `{}` left it; that task's work needs its own approval",
+                    after.task
+                ),
+                None => {
+                    format!("{path}: your uncommitted edits go on the branch, beneath the patch")
+                }
+            };
             self.add_line("carried", Style::new().yellow(), &detail);
         }
     }

@@ -30,6 +30,7 @@ pub fn replace(
     edits: Vec<Edit>,
 ) -> Result<()> {
     let before = stored.task.commit;
+    let findings = stored.task.findings.clone();
     let progress = Arc::new(Progress::new(false, To::Stderr));
     let result = revise::replace_patch(context, stored, edits, progress.clone());
     progress.close();
@@ -43,6 +44,7 @@ pub fn replace(
         saved.undo = Some(Undo {
             before,
             marks,
+            findings,
             after,
         });
         saved.save_or_warn();
@@ -55,12 +57,19 @@ pub fn undo(context: &Context, stored: &mut Stored, saved: &mut SavedMarks) -> R
     let Some(undo) = saved.undo_for(&stored.task) else {
         return Ok(());
     };
-    let edits = edits_between(context, undo.after, undo.before)?;
+    let before = undo.before;
     let marks = undo.marks.clone();
-    replace(context, stored, saved, edits)?;
+    let findings = undo.findings.clone();
+    let progress = Arc::new(Progress::new(false, To::Stderr));
+    let result = revise::restore_patch(context, stored, before, findings, progress.clone());
+    progress.close();
+    // The patch is saved before it is tested, so it may be back although the tests were interrupted.
+    if result.is_err() && saved.undo_for(&stored.task).is_some() {
+        return result;
+    }
     saved.marks.take_choices_of(marks);
     saved.undo = None;
-    saved.save()
+    result.and(saved.save())
 }
 
 /// The edits that turn one commit's files into another's, in order of their paths.

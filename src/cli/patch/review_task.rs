@@ -96,8 +96,9 @@ impl TaskReview<'_> {
         let lapsed = document.restore(&self.saved.marks);
         if !lapsed.is_empty() {
             let paths = ui::text::first_paths(lapsed.iter());
-            let text =
-                format!("What you skipped in {paths} has changed, so it is not skipped now.");
+            let text = format!(
+                "What you skipped in {paths} has changed or moved, so it is not skipped now."
+            );
             document.add_caution("marks", &text);
         }
         task_document::add_cautions(context, task, &mut document);

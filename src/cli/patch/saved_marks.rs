@@ -12,6 +12,7 @@ use ftl_core::domain::id::CommitId;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::{State, Task};
+use ftl_core::domain::verdict::Finding;
 
 use super::task_document;
 use crate::flow::context::Project;
@@ -34,9 +35,11 @@ pub struct SavedMarks {
 /// The user's last change to the patch.
 #[derive(Serialize, Deserialize)]
 pub struct Undo {
-    /// The task's commit before the change, and the marks that it had.
+    /// The task's commit before the change, and the marks and findings that it had.
     pub before: CommitId,
     pub marks: Marks,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
     pub after: CommitId,
 }
 
@@ -132,6 +135,7 @@ impl SavedMarks {
 }
 
 /// Refuses to approve what the user skipped in a review that they left, unless `answers` names it.
+/// A skip whose content has changed still counts, until a review has shown the change.
 pub fn refuse_if_skipped(project: &Project, task: &Task, answers: &Answers) -> Result<()> {
     if task.state != State::Pending {
         return Ok(());
@@ -154,10 +158,16 @@ pub fn refuse_if_skipped(project: &Project, task: &Task, answers: &Answers) -> R
             .hint(format!("approve it as you marked it, in `ftl review {name}`"))
             .hint("or name each file: `--skip PATH` leaves it out, and `--allow PATH` takes all of it"));
     }
-    for path in lapsed.iter().filter(is_unnamed) {
-        ui::warn(format!(
-            "what you skipped in {path} has changed since, so it is not skipped now"
-        ));
+    let lapsed: Vec<_> = lapsed.iter().filter(is_unnamed).collect();
+    if !lapsed.is_empty() {
+        let message =
+            format!("what you skipped in your review of `{name}` has changed or moved since, in");
+        return Err(Failure::refused(message)
+            .details(lapsed)
+            .hint(format!("read it as it is now, in `ftl review {name}`"))
+            .hint(
+                "or name each file that the patch still has, with `--skip PATH` or `--allow PATH`",
+            ));
     }
     if document.comment_count() > 0 {
         ui::warn(format!(

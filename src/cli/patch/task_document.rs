@@ -5,7 +5,7 @@ use ftl_core::domain::task::Task;
 
 use crate::flow::context::Project;
 use crate::flow::patch::{forecast, worktree_edits};
-use crate::flow::records::tasks;
+use crate::flow::records::{finish, tasks};
 use crate::flow::{Result, advice};
 use crate::ui::diff;
 use crate::ui::review::{Origin, ReviewDocument};
@@ -22,7 +22,16 @@ pub fn build(project: &Project, task: &Task) -> Result<(ReviewDocument, Vec<Chan
     document.details = summary::details(task);
     document.can_be_changed = true;
     document.add(Origin::Patch, diff::files(&contents.patch, &task.changes));
-    document.add(Origin::Carried, diff::files(&contents.carried, &[]));
+    let mut carried = Vec::new();
+    let mut stacked = Vec::new();
+    for change in contents.carried {
+        match finish::other_task_behind(&project.repo, task, &change.path)? {
+            Some(_) => stacked.push(change),
+            None => carried.push(change),
+        }
+    }
+    document.add(Origin::Carried, diff::files(&carried, &[]));
+    document.add(Origin::Stacked, diff::files(&stacked, &[]));
     if task.generated.as_ref().is_some_and(|tests| !tests.kept) {
         let tests = advice::generated_files(project, task)?;
         document.add(Origin::Generated, diff::files(&tests, &[]));

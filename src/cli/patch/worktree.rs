@@ -37,6 +37,12 @@ pub fn run(invocation: &Invocation, Arguments { name, folder }: Arguments) -> Re
                 .iter()
                 .for_each(|file| ui::detail(format!("without {}", file.path)));
             if let TaskOrBranch::Task(stored) = &found {
+                if let Some(after) = &stored.task.after {
+                    ui::detail(format!(
+                        "with the work of `{}`, which it comes after",
+                        after.task
+                    ));
+                }
                 ui::hint(format!(
                     "if you edit it, `{}` takes your edits into the task",
                     worktree_edits::take_command(&stored.task, &folder)

@@ -12,13 +12,14 @@ use ftl_core::domain::verdict::{Finding, Level, Withheld};
 use ftl_core::trusted::gate::{CheckedPatch, Gate};
 use ftl_repo::Repo;
 use ftl_repo::base::GateBase;
+use ftl_repo::tree::Edits;
 
 use super::approve::{self, Answers};
 use super::fetched::TaskOrBranch;
 use super::moved::{self, MovedBranch};
 use super::worktree_edits::TaskWorktree;
 use crate::flow::context::Context;
-use crate::flow::records::tasks;
+use crate::flow::records::{finish, tasks};
 use crate::flow::{Failure, Result};
 
 /// Returns the commit that holds the task's patch. Fails if the task is running or has no patch.
@@ -107,10 +108,32 @@ fn unapproved_commits(context: &Context, task: &Task) -> Result<Vec<CommitId>> {
     let Ok(transplant) = repo.transplant(task, tree)? else {
         return Ok(vec![commit(tree, Some(task.snapshot), &text)?]);
     };
+    let head = repo.tree_of(task.base)?;
+    let mut users_edits = Edits::new();
+    let mut other_task = None;
+    for file in repo.diff(head, transplant.beneath)? {
+        if let Some(other) = finish::other_task_behind(repo, task, &file.path)? {
+            other_task = Some(other);
+        } else {
+            users_edits.insert(file.path, file.new);
+        }
+    }
     let mut commits = Vec::new();
-    if !transplant.carried.is_empty() {
+    if !users_edits.is_empty() {
         let carried_text = approve::carried_text(name);
-        commits.push(commit(transplant.beneath, task.base, &carried_text)?);
+        commits.push(commit(
+            repo.edit(head, &users_edits)?,
+            task.base,
+            &carried_text,
+        )?);
+    }
+    if let Some(other) = other_task {
+        let text = format!(
+            "Work of task {other} that task {name} builds on\n\n\
+             These files are as that task left them. No approval covers this commit."
+        );
+        let parent = commits.last().copied().or(task.base);
+        commits.push(commit(transplant.beneath, parent, &text)?);
     }
     let patched = transplant.tree_for(tree).unwrap_or(tree);
     let parent = commits.last().copied().or(task.base);
@@ -151,13 +174,15 @@ pub fn worktree(
                 let tip = moved::approved_tip(context, task, approval.tip)?;
                 return add_on_branch(&task.name, tip);
             }
-            let snapshot = repo.tree_of(task.snapshot)?;
+            // The work of a task that this one is stacked on is gated, and shown, with the patch.
+            let start = task.users_snapshot();
+            let snapshot = repo.tree_of(start)?;
             let result = repo.tree_of(patch_commit(task)?)?;
             let base = repo.base(snapshot, &task.left_out)?;
             let changes = repo.changes(snapshot, result)?;
             let patch = without_held(context, &base, changes, &task.findings)?;
             let tree = repo.tree_with(snapshot, &patch, Some(result))?;
-            (Some(task.snapshot), tree, patch)
+            (Some(start), tree, patch)
         }
         TaskOrBranch::Branch(fetched) => {
             let start = repo.tree_of(fetched.base)?;

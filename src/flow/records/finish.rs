@@ -130,7 +130,6 @@ pub fn record_patch(
         patch.kept(),
         &mut task.findings,
     );
-    block_conflict_markers(repo, task, tree)?;
     task.carried.clear();
     if let Some(commit) = task.commit
         && repo.tree_of(commit)? != tree
@@ -138,28 +137,45 @@ pub fn record_patch(
         task.replaced.push(commit);
     }
     record_tree(repo, task, tree)?;
+    block_conflict_markers(repo, task, tree)?;
     // If the patch cannot be moved onto the branch, approval reports that error later.
     if let Ok(transplant) = repo.transplant(task, tree)? {
         let carried = gate_carried(repo, task, gate_context, &transplant)?;
-        task.findings
-            .extend(carried.iter().flat_map(carried_findings));
+        for finding in carried.iter().flat_map(|patch| patch.findings()) {
+            let other = match &finding.path {
+                Some(path) => other_task_behind(repo, task, path)?,
+                None => None,
+            };
+            let finding = with_owner(finding, other);
+            task.findings.push(finding);
+        }
         task.carried = transplant.carried;
     }
     Ok(())
 }
 
-/// Blocks each file of `tree` that still has the markers of a conflict. All changed files are
-/// searched, since a file may have been moved. A file that an approval skipped keeps its markers in
-/// the workspace, so earlier rounds count too.
+/// Blocks each file to which `tree` adds the markers of a conflict. All changed files are searched,
+/// since a file may have been moved, and an undo or a follow-up may bring markers back.
 fn block_conflict_markers(repo: &Repo, task: &mut Task, tree: ObjectId) -> Result<()> {
-    if task.rounds().all(|round| round.unresolved.is_empty()) {
-        return Ok(());
-    }
+    let conflicts = task.rounds().flat_map(|round| &round.unresolved);
+    let conflicts: HashSet<_> = conflicts.cloned().collect();
+    let moves = task.changes.iter();
+    let moves = moves.filter_map(|change| Some((change.path.clone(), change.from.clone()?)));
+    let moves: BTreeMap<_, _> = moves.collect();
+    let snapshot = repo.tree_of(task.snapshot)?;
+    let in_snapshot = repo.view(snapshot);
     task.unresolved.clear();
-    for file in repo.diff(repo.tree_of(task.snapshot)?, tree)? {
+    for mut file in repo.diff(snapshot, tree)? {
+        if let Some(from) = moves.get(&file.path) {
+            file.old = in_snapshot.get(from)?;
+        }
         let Some(line) = repo.added_conflict_marker(&file)? else {
             continue;
         };
+        // A file of the user's that shows such markers, as a manual may, can gain more of them.
+        if !conflicts.contains(&file.path) && !repo.conflict_markers(file.old)?.is_empty() {
+            continue;
+        }
         let message = format!(
             "A conflict is not resolved; `ftl edit {0}` opens it, and `ftl sync {0} --resolve` asks the agent.",
             task.name
@@ -284,11 +300,35 @@ pub fn gate_carried(
 
 /// The findings of `gate_carried`, worded so that the user knows whose edits they are about.
 pub fn carried_findings(patch: &CheckedPatch) -> Vec<Finding> {
-    let mark = |finding: &Finding| Finding {
-        message: format!("{} (in your uncommitted edits)", finding.message),
-        ..finding.clone()
-    };
+    let mark = |finding| with_owner(finding, None);
     patch.findings().iter().map(mark).collect()
+}
+
+/// Says in a finding on a carried file whether that is the work of an `other` task, or the user's.
+fn with_owner(finding: &Finding, other: Option<&TaskName>) -> Finding {
+    let owner = match other {
+        Some(name) => format!("the work of `{name}`"),
+        None => "your uncommitted edits".into(),
+    };
+    Finding {
+        message: format!("{} (in {owner})", finding.message),
+        ..finding.clone()
+    }
+}
+
+/// Returns the task that `task` is stacked on, if `path` had work of an agent's when `task` started.
+pub fn other_task_behind<'t>(
+    repo: &Repo,
+    task: &'t Task,
+    path: &RepoPath,
+) -> Result<Option<&'t TaskName>> {
+    let Some(after) = &task.after else {
+        return Ok(None);
+    };
+    let first = task.earlier.first().unwrap_or(task);
+    let at_start = repo.view(repo.tree_of(first.snapshot)?).get(path)?;
+    let users = repo.view(repo.tree_of(after.snapshot)?).get(path)?;
+    Ok((at_start != users).then_some(&after.task))
 }
 
 /// Saves the task, and removes its folder if that holds nothing of use.

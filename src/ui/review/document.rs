@@ -39,6 +39,8 @@ pub enum Origin {
     Patch,
     /// The user's uncommitted edits, which the branch needs beneath the patch.
     Carried,
+    /// Like `Carried`, but with work of the task that this one is stacked on.
+    Stacked,
     /// A test that the tester wrote.
     Generated,
     /// The user applied a change to it from a fetched branch, and the branch has since dropped that

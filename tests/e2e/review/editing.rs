@@ -82,3 +82,28 @@ fn the_review_starts_with_a_conflict_and_with_edits_in_a_worktree() {
         assert!(top.contains(text), "no {text:?} in:\n{top}");
     }
 }
+
+#[test]
+fn an_undo_brings_back_text_that_looks_like_a_secret() {
+    let mut world = scripted();
+    let script =
+        "echo 1 > a.py; echo \"KEY = 'ghp_$(echo Zq7Lm2Xv9Rt4Kb8Nw3Hs6Jd1Fp5Gc0YaTe2U)'\" >> a.py";
+    world.task("t", script);
+    world.set("GIT_EDITOR", "sed -i /KEY/d");
+    let state = || {
+        let task = world.show("t");
+        let file = format!("{}:a.py", task["commit"].as_str().unwrap());
+        (world.git(&["show", &file]), task["findings"].clone())
+    };
+    let before = state();
+    let mut terminal = reviewing(&world);
+    terminal
+        .expect(QUESTION)
+        .press("ne")
+        .expect("The patch has your edit");
+    terminal
+        .press("U")
+        .expect("as it was before your last change");
+    terminal.press("q").exits(0);
+    assert_eq!(state(), before);
+}

@@ -138,3 +138,24 @@ fn ctrl_z_stops_the_whole_job_and_fg_brings_the_screen_back() {
         .press("exit\r")
         .exits(0);
 }
+
+#[test]
+fn plain_approve_refuses_a_lapsed_skip_until_a_review_has_shown_it() {
+    for change in ["echo more >> notes.txt", "mv notes.txt moved.txt"] {
+        let world = scripted();
+        world
+            .ftl(&["code", "--name", "t", "echo 1 > notes.txt; echo 2 > z"])
+            .success();
+        world
+            .ftl_with_input(&["review", "t"], "/skip notes.txt\n")
+            .success();
+        world.ftl(&["code", "--continue", "t", change]).success();
+        world
+            .ftl(&["approve", "t"])
+            .exits(1)
+            .says("has changed or moved")
+            .says("notes.txt");
+        printed(&world).says("What you skipped in notes.txt has changed");
+        world.ftl(&["approve", "t"]).success();
+    }
+}

@@ -75,3 +75,32 @@ fn work_that_has_not_landed_yet_is_not_forecast_as_a_conflict() {
         world.ftl(&["show", "t"]).success().says(FORECAST);
     }
 }
+
+#[test]
+fn the_lower_tasks_work_is_never_shown_as_the_users() {
+    let world = World::new();
+    world.task("lower", "echo lower > log; echo 'use nix' > .envrc");
+    let script = "echo upper >> log";
+    let arguments = [
+        "run", "--name", "t", "--after", "lower", "--", "sh", "-c", script,
+    ];
+    world.ftl(&arguments).success();
+
+    let shown = world.ftl(&["show", "t"]).success();
+    let review = world.ftl(&["review", "t"]).success().says("stacked");
+    let mail = world.ftl(&["export", "t"]).success();
+    assert!(
+        mail.stdout
+            .contains("Work of task lower that task t builds on")
+    );
+    assert!(format!("{}{}", shown.stdout, shown.stderr).contains("as `lower` left it"));
+    for ran in [shown, review, mail] {
+        let text = format!("{}{}", ran.stdout, ran.stderr).to_lowercase();
+        assert!(!text.contains("uncommitted"), "{text}");
+    }
+
+    let made = world.ftl(&["worktree", "t", "../copy"]).success();
+    made.says("with the work of `lower`").says("without .envrc");
+    assert_eq!(world.read("../copy/log"), "lower\nupper\n");
+    assert!(!world.path("../copy/.envrc").exists());
+}

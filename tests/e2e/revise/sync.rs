@@ -221,3 +221,52 @@ fn claude_code_keeps_its_conversation_across_an_edit_and_a_resolved_sync() {
         .says("done turns=3");
     assert_eq!(patched(&world, file), "newer\nuser\nedited\n");
 }
+
+#[test]
+fn markers_that_come_back_block_again() {
+    let world = World::new();
+    world.task("t", "sed -i 's/line 3$/agent/' app.py");
+    commit_line(&world, 3, "main");
+    world.ftl(&SYNC).exits(1);
+    let resolved = follow_up(&world, "t", "sed -i 's/^[<=>]/#&/' app.py");
+    assert_eq!(resolved["findings"], json!([]));
+    let again = follow_up(&world, "t", "sed -i 's/^#//' app.py");
+    assert_eq!(again["unresolved"], json!(["app.py"]));
+    world
+        .ftl(&["approve", "t"])
+        .exits(1)
+        .says("unresolved-conflict");
+}
+
+#[test]
+fn markers_that_are_quoted_or_were_there_before_do_not_block() {
+    let manual = format!("{}<<<<<<< yours\n", numbered(30));
+    let world = World::with(&[
+        ("kept.md", &manual),
+        ("old.md", &manual.replace("line", "row")),
+    ]);
+    let script = r"echo '>>>>>>> task x' >> kept.md; mv old.md new.md
+                   printf '    <<<<<<< yours\n> >>>>>>> task x\n' > quoted.md";
+    world.task("t", script);
+    world.ftl(&["approve", "t"]).success();
+}
+
+#[test]
+fn a_sync_spares_the_agents_files_in_a_withheld_folder() {
+    let world = World::with(&[(".gitignore", "gen/\n")]);
+    world.task("t", "echo 1 > a.txt; mkdir gen; echo agent > gen/both");
+    for text in ["first\n", "second\n"] {
+        world.commit(&[(".gitignore", ""), ("gen/both", text), ("gen/mine", text)]);
+        world.ftl(&SYNC).success().says("gen/both is withheld");
+    }
+    let seen = world.ftl(&[
+        "run",
+        "--continue",
+        "t",
+        "--",
+        "cat",
+        "gen/both",
+        "gen/mine",
+    ]);
+    assert_eq!(seen.success().stdout, "agent\nsecond\n");
+}

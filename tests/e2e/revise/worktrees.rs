@@ -157,3 +157,42 @@ fn the_agents_version_of_a_filter_never_runs() {
     assert_eq!(patched(&world, "z.txt"), "2\n");
     assert!(!fs::exists(mark).unwrap());
 }
+
+#[test]
+fn an_edit_that_the_task_already_has_can_be_taken_back() {
+    let world = World::new();
+    world.task("t", "echo 1 > a.txt");
+    make_worktree(&world);
+    follow_up(&world, "t", "echo 2 > a.txt; echo later > b.txt");
+    world.write("../copy/a.txt", "2\n");
+    world.ftl(&TAKE).success().says("no new edits");
+    world.git(&["gc", "--quiet", "--prune=now"]);
+    world.write("../copy/a.txt", "1\n");
+    world.ftl(&TAKE).success();
+    assert_eq!(patched(&world, "a.txt"), "1\n");
+}
+
+#[test]
+fn an_edit_replaces_only_the_withheld_files_that_the_user_made() {
+    let world = World::new();
+    world.task("t", r"echo 1 > a.txt; printf '\0agent' > logo.png");
+    make_worktree(&world);
+    world.write("../copy/logo.png", "\0mine");
+    world
+        .ftl(&TAKE)
+        .exits(1)
+        .says("ftl export t --withheld DIR");
+    world
+        .ftl(&["export", "t", "--withheld", "../saved"])
+        .success();
+    assert_eq!(world.read("../saved/logo.png.withheld"), "\0agent");
+
+    follow_up(&world, "t", "rm logo.png");
+    world.ftl(&TAKE).success();
+    world.write("../copy/logo.png", "\0better");
+    world.ftl(&TAKE).success();
+    world
+        .ftl(&["approve", "t", "--allow", "logo.png"])
+        .success();
+    assert_eq!(world.git(&["show", "ftl/t:logo.png"]), "\0better");
+}

@@ -9,6 +9,7 @@
 //! The small values in this file, such as [`Approval`], appear in all three. Their keys are part of
 //! both formats.
 
+pub mod follow_ups;
 #[cfg(test)]
 mod format_tests;
 mod json;

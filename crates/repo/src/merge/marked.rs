@@ -112,18 +112,24 @@ impl Repo {
     }
 
     /// Returns the numbers of the lines that open or close a conflict of `merge_marked`.
-    fn conflict_markers(&self, slot: Option<Slot>) -> Result<Vec<u32>> {
+    pub fn conflict_markers(&self, slot: Option<Slot>) -> Result<Vec<u32>> {
         let Some(slot) = slot.filter(|slot| slot.is_file()) else {
             return Ok(Vec::new());
         };
         let opening = format!("<<<<<<< {OURS}");
         let closing = format!(">>>>>>> {THEIRS}");
-        let is_marker = |line: &[u8]| match line.first() {
-            Some(b'<') => line.contains_str(&opening),
-            Some(b'>') => line.contains_str(&closing),
-            _ => false,
-        };
         let text = self.read_blob(slot.id)?;
+        if !text.contains_str(&opening) && !text.contains_str(&closing) {
+            return Ok(Vec::new());
+        }
+        // Git's attributes can make a marker longer. Anything else before it makes it a quotation.
+        let is_marker = |line: &[u8]| {
+            [&opening, &closing].into_iter().any(|marker| {
+                let is_sign = |byte: &u8| marker.as_bytes().first() == Some(byte);
+                let start = line.find(marker);
+                start.is_some_and(|start| line[..start].iter().all(is_sign))
+            })
+        };
         let markers = text.lines().zip(1..).filter(|(line, _)| is_marker(line));
         Ok(markers.map(|(_, number)| number).collect())
     }

@@ -10,6 +10,7 @@ use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Task;
+use ftl_core::domain::verdict::Finding;
 use ftl_core::trusted::gate::{Gate, GateContext};
 use ftl_repo::Repo;
 use ftl_repo::tasks::Stored;
@@ -25,6 +26,8 @@ use crate::flow::{Failure, Result};
 
 /// The request of a round that an edit has started.
 const PROMPT: &str = "Edit by hand";
+/// The message of a commit that holds a folder's files, with the user's edits.
+const EDITED_FILES: &str = "FTL: files edited by hand";
 const MAX_NAMED_FILES: usize = 10;
 
 /// What became of some edits.
@@ -51,6 +54,32 @@ pub fn replace_patch(
     let copies = Copies::holding(context, &stored.task, &edits);
     let base = stored.task.commit.unwrap_or(stored.task.snapshot);
     take_and_test(context, stored, base, &edits, copies, reporter).map(drop)
+}
+
+/// Makes the task's earlier `commit`, which had these `findings`, its result again, and gates, saves
+/// and tests the task. Git has those files already, so nothing in them is masked.
+pub fn restore_patch(
+    context: &Context,
+    stored: &mut Stored,
+    commit: CommitId,
+    findings: Vec<Finding>,
+    reporter: Arc<dyn Reporter>,
+) -> Result<()> {
+    let repo = &context.repo;
+    let env_files = repo.env_files(&repo.survey()?)?;
+    let revision = Revision::start(context, stored, &env_files, &*reporter)?;
+    let tree = repo.tree_of(commit)?;
+    let changed = repo.diff(result_of(repo, &stored.task)?, tree)?;
+    let proposal = Proposal {
+        task: stored.task.clone(),
+        tree,
+        edited: changed.into_iter().map(|file| file.path).collect(),
+        unstored: Vec::new(),
+        earlier_findings: findings,
+    };
+    revision.save(stored, proposal)?;
+    audit::record(context, AuditEvent::Edited, &stored.task)?;
+    test_again(context, stored, reporter)
 }
 
 /// Takes the edits in `folder`, which is a worktree of the task or holds copies that an earlier
@@ -160,16 +189,23 @@ fn take(
     }
     let tree = merge(repo, &mut task, [base_tree, screened.tree, result])?;
     if tree == result && unstored.is_empty() {
+        // The task has these edits already, but later ones in the same folder are made to them.
+        let mut edited = base;
+        if screened.tree != base_tree {
+            edited = repo.commit_internally(screened.tree, &[], EDITED_FILES)?;
+            stored.task.replaced.push(edited);
+            repo.save_task(stored)?;
+        }
         return Ok(Taken {
             is_change: false,
             is_whole: true,
-            edited: base,
+            edited,
         });
     }
 
     // Later edits in the same folder are merged from these files, so the record must keep them.
     let own_commit = (screened.tree != tree)
-        .then(|| repo.commit_internally(screened.tree, &[], "FTL: files edited by hand"))
+        .then(|| repo.commit_internally(screened.tree, &[], EDITED_FILES))
         .transpose()?;
     task.replaced.extend(own_commit);
     let changed = repo.diff(result, tree)?.into_iter().map(|file| file.path);
@@ -179,6 +215,7 @@ fn take(
         tree,
         edited: edited.collect(),
         unstored,
+        earlier_findings: Vec::new(),
     };
     let withheld = revision.save(stored, proposal)?;
     audit::record(context, AuditEvent::Edited, &stored.task)?;

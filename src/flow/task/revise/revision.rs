@@ -20,6 +20,7 @@ use ftl_repo::{Repo, RepoError};
 use ftl_sandbox::Runner;
 use ftl_sandbox::store::TaskStore;
 
+use super::withheld;
 use super::workspace::WorkspaceNotes;
 use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::advice::{Advisers, testing};
@@ -45,10 +46,12 @@ pub struct Proposal {
     /// The task, with the snapshot that the files build on.
     pub task: Task,
     pub tree: ObjectId,
-    /// The paths that the user has set by hand. They replace even a withheld file.
+    /// The paths that the user has set by hand.
     pub edited: BTreeSet<RepoPath>,
     /// The edits that are not in `tree`, because the gate is sure to withhold them.
     pub unstored: Vec<Change>,
+    /// The findings that the task had when `tree` was last its result, if it ever was.
+    pub earlier_findings: Vec<Finding>,
 }
 
 /// Fails unless the task is one of the user's own, is idle, and is still as it was read.
@@ -109,6 +112,7 @@ impl<'a> Revision<'a> {
             tree,
             edited,
             unstored,
+            earlier_findings,
         } = proposal;
         let (patch, tree) = self.gate(&task, tree, unstored)?;
         self.list_withheld(&mut task, &patch, &edited)?;
@@ -117,6 +121,11 @@ impl<'a> Revision<'a> {
         finish::record_patch(self.context, &self.gate_context, &mut task, &patch, tree)?;
         let remembered = credentials_still_there(repo, before, &task)?;
         task.findings.extend(remembered);
+        for finding in earlier_findings {
+            if gate::is_credential_rule(&finding.rule) && !task.findings.contains(&finding) {
+                task.findings.push(finding);
+            }
+        }
         // Kept tests are put back before each run, which must not undo an edit to them.
         if let Some(tests) = &mut task.generated {
             tests.kept &= !tests.files.iter().any(|path| edited.contains(path));
@@ -124,7 +133,7 @@ impl<'a> Revision<'a> {
         task.revise()?;
         task.drop_empty_round();
 
-        let notes = self.note_changes(before, &task, &edited)?;
+        let notes = self.note_changes(before, &mut task, &edited)?;
         let mut revised = stored.clone();
         revised.task = task;
         proof::keep(self.context, &revised.task)?;
@@ -196,11 +205,12 @@ impl<'a> Revision<'a> {
         Ok(())
     }
 
-    /// Notes, in the task's folder, where its workspace is about to fall behind its record.
+    /// Notes, in the task's folder, where its workspace is about to fall behind its record. A
+    /// withheld file of the agent's is never written over: a sync leaves it, and an edit fails.
     fn note_changes(
         &self,
         before: &Task,
-        task: &Task,
+        task: &mut Task,
         edited: &BTreeSet<RepoPath>,
     ) -> Result<Option<WorkspaceNotes>> {
         let Some(store) = &self.store else {
@@ -209,7 +219,8 @@ impl<'a> Revision<'a> {
         let repo = &self.context.repo;
         let mut notes = WorkspaceNotes::read(store)?;
         let result = result_of(repo, task)?;
-        let mut old_trees = vec![result_of(repo, before)?];
+        let old_result = result_of(repo, before)?;
+        let mut old_trees = vec![old_result];
         if before.has_outgrown_workspace() {
             // The workspace holds the result of some earlier round, and lacks the branch's.
             old_trees.push(repo.tree_of(before.resume.checkout)?);
@@ -218,34 +229,72 @@ impl<'a> Revision<'a> {
             }
             notes.snapshots.push(task.snapshot);
         }
-        let withheld: BTreeSet<_> = task
-            .withheld
-            .iter()
-            .filter_map(Withheld::repo_path)
-            .collect();
+        let mut admissible = task.admissible.clone();
+        admissible.retain(|file| edited.contains(&file.path));
+        let mut changed = BTreeSet::from_iter(admissible.iter().map(|file| file.path.clone()));
         for old in old_trees {
-            for file in repo.diff(old, result)? {
-                if !withheld.contains(&file.path) || edited.contains(&file.path) {
-                    notes.unwritten.insert(file.path);
-                } else {
-                    self.reporter.report(Event::Warning(format!(
-                        "{} is withheld, so the task's sandbox keeps its own version of it",
-                        file.path
-                    )));
-                }
-            }
+            changed.extend(repo.diff(old, result)?.into_iter().map(|file| file.path));
         }
-        let admissible = task.admissible.iter().map(|file| &file.path);
-        let admissible = admissible.filter(|path| edited.contains(path));
-        notes.unwritten.extend(admissible.cloned());
+        let (by_hand, others): (Vec<_>, Vec<_>) =
+            changed.into_iter().partition(|path| edited.contains(path));
+
+        notes
+            .by_hand
+            .retain(|file| before.admissible.contains(file));
+        let mut replacing = by_hand.clone();
+        replacing.retain(|path| notes.by_hand.iter().all(|own| own.path != *path));
+        let lost = withheld::in_the_way(
+            self.context,
+            store,
+            &before.withheld,
+            old_result,
+            &replacing,
+        )?;
+        if !lost.is_empty() {
+            return Err(withheld::refusal(&task.name, &lost));
+        }
+        notes.by_hand.extend(admissible);
+        notes.unwritten.extend(by_hand);
+        notes
+            .unwritten
+            .extend(self.spare_withheld(store, task, old_result, others)?);
         if task.earlier.is_empty() && task.snapshot != before.snapshot {
-            let [old, new] = [before, task].map(|task| repo.tree_of(task.snapshot));
+            let [old, new] = [before.snapshot, task.snapshot].map(|commit| repo.tree_of(commit));
             let moved = repo.diff(old?, new?)?.into_iter();
             notes.uncommitted.extend(moved.map(|file| file.path));
             notes.snapshots.push(task.snapshot);
         }
         notes.write(store)?;
         Ok(Some(notes))
+    }
+
+    /// Returns the `paths` that can be written without harm to a withheld file. The others are
+    /// listed as withheld, so that later changes spare them too.
+    fn spare_withheld(
+        &self,
+        store: &TaskStore,
+        task: &mut Task,
+        old_result: ObjectId,
+        mut paths: Vec<RepoPath>,
+    ) -> Result<Vec<RepoPath>> {
+        let listed = |files: &[Withheld]| -> BTreeSet<RepoPath> {
+            files.iter().filter_map(Withheld::repo_path).collect()
+        };
+        let mut spared = listed(&task.withheld);
+        let mut unlisted = paths.clone();
+        unlisted.retain(|path| !spared.contains(path));
+        let found =
+            withheld::in_the_way(self.context, store, &task.withheld, old_result, &unlisted)?;
+        spared.extend(listed(&found));
+        task.withheld.extend(found);
+        task.withheld.sort();
+        for path in paths.iter().filter(|path| spared.contains(*path)) {
+            self.reporter.report(Event::Warning(format!(
+                "{path} is withheld, so the task's sandbox keeps its own version of it"
+            )));
+        }
+        paths.retain(|path| !spared.contains(path));
+        Ok(paths)
     }
 }
 

@@ -7,6 +7,7 @@ use gix::ObjectId;
 use jiff::Timestamp;
 
 use ftl_core::domain::event::{Event, Reporter};
+use ftl_core::domain::task::follow_ups::CONFLICTS_OPENING;
 use ftl_core::domain::task::{State, Task};
 use ftl_repo::Repo;
 use ftl_repo::merge::CONFLICT_NOTE_ENDING;
@@ -70,6 +71,7 @@ pub fn sync(context: &Context, stored: &mut Stored, reporter: Arc<dyn Reporter>)
         tree,
         edited: BTreeSet::new(),
         unstored: Vec::new(),
+        earlier_findings: Vec::new(),
     };
     revision.save(stored, proposal)?;
     proof::forget(context, &before);
@@ -95,8 +97,7 @@ pub fn resolving_prompt(task: &Task) -> String {
         String::new()
     };
     format!(
-        "Resolve the merge conflicts\n\n\
-         My newer changes were merged into your work, and these files have conflict markers:\n\n\
+        "{CONFLICTS_OPENING} were merged into your work, and these files have conflict markers:\n\n\
          {files}\n\
          The side called `yours` is mine, and the side called `task` is your work. Keep what both \
          sides meant to do, remove every marker, and change nothing else.{notes}"

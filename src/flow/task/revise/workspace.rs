@@ -21,7 +21,7 @@ use ftl_core::domain::id::CommitId;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::layer::LayerItem;
 use ftl_core::domain::path::RepoPath;
-use ftl_core::domain::task::Task;
+use ftl_core::domain::task::{Admissible, Task};
 use ftl_guest::protocol::Area;
 use ftl_repo::Repo;
 use ftl_repo::tree::{Difference, Kind};
@@ -53,6 +53,9 @@ pub struct WorkspaceNotes {
     pub uncommitted: BTreeSet<RepoPath>,
     /// The snapshots whose files the workspace has been given, besides its checkout.
     pub snapshots: Vec<CommitId>,
+    /// The withheld files that came from the user's edits, and that a later edit may replace.
+    #[serde(default)]
+    pub by_hand: Vec<Admissible>,
 }
 
 impl WorkspaceNotes {

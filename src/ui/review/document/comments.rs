@@ -6,6 +6,7 @@ use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::follow_ups::REVIEW_COMMENTS_OPENING;
 
 use super::layout::Item;
 use super::{Origin, ReviewDocument, ReviewedFile};
@@ -188,7 +189,7 @@ impl ReviewDocument {
         if self.comments.is_empty() {
             return typed.into();
         }
-        let mut text = format!("{typed}\n\nAddress these review comments on your changes.\n");
+        let mut text = format!("{typed}\n\n{REVIEW_COMMENTS_OPENING}");
         for comment in &self.comments {
             let _ = writeln!(text, "\n{}", comment.place());
             if comment.line.is_some() {

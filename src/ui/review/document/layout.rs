@@ -33,6 +33,9 @@ impl ReviewedFile {
             Origin::Carried => {
                 Some("Your uncommitted edits, which the branch needs beneath the patch.")
             }
+            Origin::Stacked => {
+                Some("Work of the task that this one comes after. It needs its own approval.")
+            }
             Origin::Generated => Some("A generated test. It joins the patch only if you keep it."),
             Origin::Reverted => Some(
                 "The branch reverts a change that you applied. Skip the file to keep the change.",
@@ -161,6 +164,7 @@ impl ReviewDocument {
     fn list_entry(&self, file: &ReviewedFile) -> Line {
         let (label, style) = match file.origin {
             Origin::Patch => summary::status_label(file.diff.change.status),
+            Origin::Stacked => ("stacked".into(), Style::new().yellow()),
             Origin::Carried => ("carried".into(), Style::new().yellow()),
             Origin::Generated => ("generated".into(), Style::new().dim()),
             Origin::Reverted => ("reverted".into(), Style::new().red()),

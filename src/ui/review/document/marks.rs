@@ -77,7 +77,7 @@ impl ReviewDocument {
     }
 
     /// Applies the marks that still fit the patch. Returns the files in which something that was
-    /// skipped has changed, and so is no longer skipped.
+    /// skipped has changed or gone, and so is no longer skipped. What has gone may have moved.
     pub fn restore(&mut self, marks: &Marks) -> BTreeSet<RepoPath> {
         let mut lapsed = BTreeSet::new();
         for mark in &marks.files {
@@ -98,7 +98,7 @@ impl ReviewDocument {
         self.restored = self.accepted.union(&self.skipped).cloned().collect();
         self.restore_comments(&marks.comments);
         self.has_unsaved_marks = self.marks() != *marks;
-        lapsed.retain(|path| self.by_path.contains_key(path) && !self.skipped.contains(path));
+        lapsed.retain(|path| !self.skipped.contains(path));
         lapsed
     }
 
