@@ -281,7 +281,9 @@ impl View {
         };
         // A tool's start and end arrive together if they are replayed for `ftl attach`.
         let elapsed = Some(started.elapsed()).filter(|elapsed| *elapsed >= SHORTEST_SHOWN);
-        let elapsed = To::Stderr.paint(elapsed.map(duration).unwrap_or_default()).dim();
+        let elapsed = To::Stderr
+            .paint(elapsed.map(duration).unwrap_or_default())
+            .dim();
         if let Some(spinner) = &self.spinner {
             let current = self.tools.last().map(|tool| tool.label.clone());
             spinner.set_message(current.unwrap_or(Stage::Agent.name().into()));

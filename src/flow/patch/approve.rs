@@ -301,6 +301,7 @@ pub fn reword_fetched(
         .hint("approve without -m"));
     }
     branch.text = message.as_str().into();
+    branch.is_text_typed = true;
     Ok(())
 }
 

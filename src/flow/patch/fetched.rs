@@ -19,6 +19,7 @@ use ftl_repo::approval::{ApprovalStatus, ApprovedCommit};
 use ftl_repo::tasks::Stored;
 
 use super::approve::{Answers, holds_credential, sanitise_message};
+use super::message::has_own_trailers;
 use super::span::BranchCommits;
 use super::{apply, shown, signers};
 use crate::flow::access::audit;
@@ -68,7 +69,7 @@ pub struct FetchedBranch {
     pub changes: Vec<Change>,
     /// The message of the last commit that is not a merge, made safe for a commit of the user's.
     pub text: String,
-    /// Whether the user has replaced `text` with words of their own.
+    /// Whether a person wrote the end of `text`, so that credits there stay trailers.
     pub is_text_typed: bool,
     /// The trailers of that message, which may be forged.
     pub claimed: Trailers,
@@ -250,6 +251,7 @@ impl FetchedBranch {
             commits: commits.iter().map(|commit| commit.id).collect(),
             changes: repo.written_changes(head, &repo.diff(start, tip.tree)?)?,
             text: sanitise_message(&Trailers::strip(&message.to_str_lossy())),
+            is_text_typed: has_own_trailers(&message),
             claimed: last_block.map(|block| block.trailers).unwrap_or_default(),
             already_allowed: if is_signed { allowed } else { Vec::new() },
             objections,
@@ -309,8 +311,10 @@ impl FetchedBranch {
         if !self.objections.is_empty() || !patch.withheld().is_empty() {
             let tree = repo.gated_tree(start, &patch, repo.tree_of(self.tip)?)?;
             let trailers = self.trailers(answers.allow);
-            tip =
-                repo.commit_approved(ApprovedCommit { is_typed: self.is_text_typed, ..ApprovedCommit::new(tree, self.base, &self.text, trailers) })?;
+            tip = repo.commit_approved(ApprovedCommit {
+                is_typed: self.is_text_typed,
+                ..ApprovedCommit::new(tree, self.base, &self.text, trailers)
+            })?;
         }
         if old != Some(tip) {
             let branch = self.name.branch();

@@ -13,6 +13,7 @@ use bstr::ByteSlice;
 
 use ftl_core::domain::folder::create_private;
 use ftl_core::domain::io_error::IoContext;
+use ftl_core::domain::task::follow_ups::{CONFLICTS_OPENING, REVIEW_COMMENTS_OPENING};
 use ftl_core::domain::task::{ChangedPath, Status, Task};
 use ftl_core::domain::trailers::Trailers;
 use ftl_core::domain::verdict::Level;
@@ -33,14 +34,8 @@ const TYPED_SUBJECTS: &str = "typed-subjects.v1.txt";
 /// How FTL starts what it adds to a follow-up, each with a subject for a commit that has no other
 /// request. Such text quotes the agent's code, and says nothing of what was done.
 const GENERATED_REQUESTS: [(&str, &str); 2] = [
-    (
-        "Address these review comments on your changes.\n",
-        "Address review comments",
-    ),
-    (
-        "Resolve the merge conflicts\n\nMy newer changes",
-        "Resolve merge conflicts",
-    ),
+    (REVIEW_COMMENTS_OPENING, "Address review comments"),
+    (CONFLICTS_OPENING, "Resolve merge conflicts"),
 ];
 
 /// A message that the user typed, and that is fit for a commit.

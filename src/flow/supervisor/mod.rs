@@ -337,10 +337,7 @@ impl Reporter for Supervisor {
                 .viewers
                 .send(Reply::Event(shortened(&event, MAX_SHOWN_BYTES)));
         }
-        if !matches!(
-            event,
-            Event::Spent(_) | Event::QuestionClosed
-        ) {
+        if !matches!(event, Event::Spent(_) | Event::QuestionClosed) {
             let excess = state.recent.len().saturating_sub(RECENT_EVENTS - 1);
             state.recent.drain(..excess);
             state.recent.push_back(shortened(&event, MAX_RECENT_BYTES));

@@ -1,5 +1,7 @@
 //! Lays out the screen of `ftl watch`.
 
+use std::path::{Path, PathBuf};
+
 use console::{Alignment, Style, measure_text_width, pad_str};
 
 use super::board::{Board, Prompt};
@@ -165,6 +167,13 @@ fn style(task: &Task, column: usize, is_selected: bool) -> Style {
     }
 }
 
+/// Writes a path in the user's home with `~`.
+fn short_path(path: &Path) -> PathBuf {
+    let in_home = std::env::home_dir()
+        .and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
+    in_home.unwrap_or_else(|| path.into())
+}
+
 /// The open prompt, or else details of the selected task and the keys.
 fn footer(board: &Board, problems: &[String], width: usize) -> Vec<Line> {
     let plain = Style::new();
@@ -210,7 +219,11 @@ fn footer(board: &Board, problems: &[String], width: usize) -> Vec<Line> {
     );
     if let Some(task) = board.index().map(|index| &board.rows[index]) {
         lines.push(Line::prose(
-            &format!("{}: {}", task.root.display(), task.heading.title),
+            &format!(
+                "{}: {}",
+                short_path(&task.root).display(),
+                task.heading.title
+            ),
             &dim,
         ));
         let urls = task.turns.iter().flat_map(|turn| &turn.urls);
