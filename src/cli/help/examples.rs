@@ -92,6 +92,10 @@ const EXAMPLES: &[(&str, &str)] = &[
         "ftl approve login",
     ),
     (
+        "Choose its hunks, and word the commit yourself",
+        "ftl approve login -p -m 'Add a login form'",
+    ),
+    (
         "Accept a held file that you have read, and leave another file out",
         "ftl approve login --allow .github/workflows/ci.yml --skip notes.txt",
     ),
@@ -188,7 +192,10 @@ const EXAMPLES: &[(&str, &str)] = &[
         "Let agents use a secret in requests to one host",
         "ftl allow --secret MAPS_KEY maps.example.com",
     ),
-    ("List this project's network rules", "ftl allow"),
+    (
+        "List the rules, saved answers and secrets' hosts",
+        "ftl allow",
+    ),
     (
         "See which variables count as secrets; no value is printed",
         "ftl secrets",
@@ -200,6 +207,10 @@ const EXAMPLES: &[(&str, &str)] = &[
     (
         "Push ftl/login and open a pull request, after asking you",
         "ftl pr login",
+    ),
+    (
+        "Open a draft, with your own description",
+        "ftl pr login --draft --body-file notes.md",
     ),
     (
         "Show the plan, and run nothing",

@@ -1,13 +1,14 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::io_error::IoContext;
+use ftl_repo::linked::LinkedWorktree;
 use ftl_repo::tasks::Stored;
 
 use super::{open_project, show, unresolved, with_progress};
 use crate::flow::context::{Context, Invocation};
 use crate::flow::failure::Exit;
-use crate::flow::patch::worktree_edits::take_command;
+use crate::flow::patch::worktree_edits::{project_behind, take_command};
 use crate::flow::records::tasks;
 use crate::flow::task::revise;
 use crate::flow::{Failure, Result};
@@ -38,6 +39,12 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
                 .hint("`git worktree list` shows the worktrees"),
         );
     }
+    let paths = Vec::from_iter(
+        arguments
+            .paths
+            .iter()
+            .map(|path| from_top_of_worktree(path)),
+    );
     let context = open_project(invocation)?;
     let mut stored = tasks::find(&context, &arguments.name)?;
     let unresolved_before = stored.task.unresolved.clone();
@@ -45,7 +52,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
         Some(folder) => with_progress(|progress| {
             revise::take_edits_from(&context, &mut stored, folder, progress)
         })?,
-        None => edit_copies(&context, &mut stored, &arguments.paths)?,
+        None => edit_copies(&context, &mut stored, &paths)?,
     };
     let task = &stored.task;
     if !has_changed {
@@ -63,6 +70,19 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
         return Err(unresolved(task));
     }
     Ok(Exit::Done)
+}
+
+/// Rewrites the path of a file in a task's worktree so that it starts from the top, which is where
+/// `open_project` goes. Any other path stays as it is.
+fn from_top_of_worktree(typed: &Path) -> PathBuf {
+    let here = Path::new(".");
+    let rewrite = || {
+        project_behind(here).ok()??;
+        let top = LinkedWorktree::around(here)?.folder.canonicalize().ok()?;
+        let folder = here.canonicalize().ok()?.strip_prefix(top).ok()?.to_owned();
+        typed.exists().then(|| folder.join(typed))
+    };
+    rewrite().unwrap_or_else(|| typed.into())
 }
 
 /// Opens the editor, and saves what the user changes. Returns whether they changed anything.

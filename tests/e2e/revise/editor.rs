@@ -247,3 +247,14 @@ fn bad_input_names_the_next_step() {
         .exits(1)
         .says("rejected");
 }
+
+#[test]
+fn a_file_that_an_approval_skipped_can_be_edited() {
+    let world = World::new();
+    world.task("t", "touch new; echo theirs >> README.md");
+    world
+        .ftl(&["approve", "t", "--skip", "README.md"])
+        .success();
+    edit(&world, "echo mine >> \"$1\"", &["t", "README.md"]).success();
+    assert_eq!(patched(&world, "README.md"), "# App\nmine\n");
+}

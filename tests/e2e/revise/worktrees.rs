@@ -196,3 +196,13 @@ fn an_edit_replaces_only_the_withheld_files_that_the_user_made() {
         .success();
     assert_eq!(world.git(&["show", "ftl/t:logo.png"]), "\0better");
 }
+
+#[test]
+fn a_path_that_is_typed_in_a_worktrees_folder_starts_there() {
+    let mut world = World::with(&[("note", "top\n"), ("docs/note", "inner\n")]);
+    world.task("t", "touch new");
+    make_worktree(&world);
+    world.cwd = world.outside("copy/docs");
+    edit(&world, "echo more >> \"$1\"", &["t", "note"]).success();
+    assert_eq!(patched(&world, "docs/note"), "inner\nmore\n");
+}

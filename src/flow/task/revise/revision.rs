@@ -11,7 +11,8 @@ use ftl_core::domain::change::Change;
 use ftl_core::domain::choice::Backend;
 use ftl_core::domain::event::{Event, Reporter, Stage};
 use ftl_core::domain::path::RepoPath;
-use ftl_core::domain::task::{State, Task};
+use ftl_core::domain::rule::RuleId;
+use ftl_core::domain::task::{Activity, State, Task};
 use ftl_core::domain::verdict::{Finding, Withheld};
 use ftl_core::trusted::gate::{self, Answers, CheckedPatch, Gate, GateContext};
 use ftl_core::trusted::secrets::EnvFile;
@@ -57,7 +58,11 @@ pub struct Proposal {
 /// Fails unless the task is one of the user's own, is idle, and is still as it was read.
 pub fn require_revisable(context: &Context, stored: &Stored) -> Result<()> {
     tasks::require_idle(&stored.task)?;
-    find_own(context, &stored.task.name)?;
+    // A follow-up that is still starting may be making a sandbox from the present patch.
+    let live = find_own(context, &stored.task.name)?.task.live;
+    if live.is_some_and(|live| live.activity != Activity::Testing) {
+        return Err(tasks::still_running(&stored.task.name));
+    }
     require_current(context, stored)
 }
 
@@ -243,13 +248,13 @@ impl<'a> Revision<'a> {
             .retain(|file| before.admissible.contains(file));
         let mut replacing = by_hand.clone();
         replacing.retain(|path| notes.by_hand.iter().all(|own| own.path != *path));
-        let lost = withheld::in_the_way(
-            self.context,
-            store,
-            &before.withheld,
-            old_result,
-            &replacing,
-        )?;
+        // An approval keeps what it skipped in git, unless the gate had withheld that before.
+        let is_only_copy = |file: &&Withheld| {
+            let is_admissible = |path| before.admissible.iter().any(|kept| kept.path == path);
+            file.rule != RuleId::SKIPPED || file.repo_path().is_some_and(is_admissible)
+        };
+        let only_copies = Vec::from_iter(before.withheld.iter().filter(is_only_copy).cloned());
+        let lost = withheld::in_the_way(self.context, store, &only_copies, old_result, &replacing)?;
         if !lost.is_empty() {
             return Err(withheld::refusal(&task.name, &lost));
         }

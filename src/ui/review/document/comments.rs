@@ -167,7 +167,15 @@ impl ReviewDocument {
                 comment.is_outdated = found.is_none();
                 comment.line = found.or(comment.line);
             }
-            self.comments.push(comment);
+            // Two comments end up on one line if their lines had the same text, and one has gone.
+            match self
+                .comments
+                .iter_mut()
+                .find(|old| old.is_at_same_place(&comment))
+            {
+                Some(old) => old.text += &format!("\n{}", comment.text),
+                None => self.comments.push(comment),
+            }
         }
         self.place_comments();
     }

@@ -91,11 +91,14 @@ impl Route {
         if !uploads && head.method != Method::POST {
             return Self::Free;
         }
-        if kind == HostKind::Secrets && is_upload(head) {
-            return Self::Free;
-        }
         let path = plain_path(head.uri.path());
         let api = api_at(&path);
+        // No service takes a form at these paths, and a model's server may ignore the content type.
+        let is_only_for_models = matches!(api, Api::ChatCompletions | Api::ModelInPath);
+        let is_call = head.method == Method::POST && is_only_for_models;
+        if kind == HostKind::Secrets && is_upload(head) && !is_call {
+            return Self::Free;
+        }
         let is_deferred = DEFERRED_PATHS.iter().any(|end| path.ends_with(end));
         if kind == HostKind::Secrets && api == Api::Unknown && !is_deferred {
             return Self::Free;
