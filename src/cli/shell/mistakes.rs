@@ -11,7 +11,7 @@ const HABITS: [&str; 14] = [
 ];
 /// FTL's commands whose work `merge` does in the shell.
 const PARTS_OF_MERGE: [&str; 3] = ["review", "approve", "apply"];
-/// A command with its argument has up to this many words before any option. A request has more.
+/// A command with its argument has up to this many words besides its options. A request has more.
 const MAX_COMMAND_WORDS: usize = 2;
 /// A shorter name is one typo away from too many ordinary words.
 const MIN_LETTERS_FOR_TYPO: usize = 4;
@@ -34,7 +34,10 @@ pub enum Meant {
 pub fn meant_by(line: &str) -> Option<Meant> {
     let lowered = line.to_lowercase();
     let words: Vec<_> = lowered.split_whitespace().collect();
-    let plain_words = words.iter().take_while(|word| !is_option(word));
+    // The word after an option may be its value.
+    let previous_words = [""].iter().chain(&words);
+    let pairs = previous_words.zip(&words);
+    let plain_words = pairs.filter(|(previous, word)| !is_option(previous) && !is_option(word));
     match words[..] {
         ["ftl" | "git-ftl", name, ..] | ["git", "ftl", name, ..] => {
             Some(nearest(name, &ftl_commands()).map_or(Meant::Other, Meant::Ftl))
@@ -140,6 +143,7 @@ mod tests {
             "continue",
             "refactor",
             "add --verbose",
+            "test --verbose when it is piped",
             "run the tests - all of them",
             "/login returns 500",
             "/api/users fails",

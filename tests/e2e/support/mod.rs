@@ -74,6 +74,9 @@ impl World {
     }
 
     pub fn without_repository() -> Self {
+        // Under `nohup`, FTL would inherit an ignored SIGHUP, and some tests close its terminal.
+        // SAFETY: takes no pointers, and installs no handler.
+        unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
         let folder = TempDir::with_prefix("ftl-test-").unwrap();
         let place = |name| folder.path().join(name).display().to_string();
         for name in ["project", "home", "bin"] {
