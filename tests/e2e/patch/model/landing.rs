@@ -199,6 +199,10 @@ impl Sequence {
                 let sides = [base, before, model.result()].map(|files| files.text(path));
                 merge_file(&self.world, sides) == Some(after.text(path).map(String::from))
             };
+            if explains(&&model.landed_base(before)) {
+                outcome = "applied, keeping a deletion of the user's own";
+                continue;
+            }
             let renamed = model.with_users_former_name(&model.true_base(before), before);
             if renamed.is_some_and(|base| explains(&&base)) {
                 outcome = "applied, under the user's later name for a file";

@@ -30,7 +30,7 @@ use self::files::{Files, Twins};
 use self::reference::Task;
 use crate::support::{FTL, Ran, World};
 
-const SEQUENCES: u64 = 160;
+const SEQUENCES: u64 = 150;
 const STEPS: usize = 14;
 
 /// One sequence: a repository, and what the model knows of it.

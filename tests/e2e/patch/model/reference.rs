@@ -193,6 +193,14 @@ impl Task {
         base
     }
 
+    /// The true base among the approvals that the user has had. A deletion leaves no mark, so
+    /// `true_base` takes one of the user's own for that of any approval that makes it too.
+    pub fn landed_base(&self, now: &Files) -> Files {
+        let mut landed = self.clone();
+        landed.approved.truncate(self.landed);
+        landed.restarted(self.start.clone(), 0).true_base(now)
+    }
+
     /// `base` with the name that the user had given a file when the task started, if they have
     /// given it another since. A renewal makes that first rename part of the branch's change, but it
     /// is still the user's own, so their later name may replace it.
