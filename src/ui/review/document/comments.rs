@@ -6,6 +6,7 @@ use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use ftl_core::domain::path::RepoPath;
+use ftl_core::domain::task::follow_ups::REVIEW_COMMENTS_OPENING;
 
 use super::layout::Item;
 use super::{Origin, ReviewDocument, ReviewedFile};
@@ -166,7 +167,15 @@ impl ReviewDocument {
                 comment.is_outdated = found.is_none();
                 comment.line = found.or(comment.line);
             }
-            self.comments.push(comment);
+            // Two comments end up on one line if their lines had the same text, and one has gone.
+            match self
+                .comments
+                .iter_mut()
+                .find(|old| old.is_at_same_place(&comment))
+            {
+                Some(old) => old.text += &format!("\n{}", comment.text),
+                None => self.comments.push(comment),
+            }
         }
         self.place_comments();
     }
@@ -188,7 +197,7 @@ impl ReviewDocument {
         if self.comments.is_empty() {
             return typed.into();
         }
-        let mut text = format!("{typed}\n\nAddress these review comments on your changes.\n");
+        let mut text = format!("{typed}\n\n{REVIEW_COMMENTS_OPENING}");
         for comment in &self.comments {
             let _ = writeln!(text, "\n{}", comment.place());
             if comment.line.is_some() {
