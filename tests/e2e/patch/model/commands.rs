@@ -151,7 +151,8 @@ impl Sequence {
             self.tasks[task].revise(result.clone());
             self.count("chose hunks");
         }
-        if ran.code == 1 && old.is_stacked && ran.stderr.contains("builds on work of") {
+        let mut reasons = ["builds on work of", "moved after you approved it"].into_iter();
+        if ran.code == 1 && old.is_stacked && reasons.any(|why| ran.stderr.contains(why)) {
             return self.count("approval refused: it needs another task's work");
         }
         if ran.code != 0 {

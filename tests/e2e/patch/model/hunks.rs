@@ -20,10 +20,13 @@ impl Sequence {
     pub fn chosen_hunks(&self, model: &Task, answers: &str, dialogue: &str) -> Option<Files> {
         let (asked, _) = dialogue.rsplit_once(QUESTION).expect("no question");
         let hunks = Vec::from_iter(asked.split(QUESTION).zip(answers.lines()));
-        let is_skipped = |old: Option<&str>, new: Option<&str>| {
-            let line = new.map_or_else(|| format!("-{}", old.unwrap()), |new| format!("+{new}"));
-            let found = hunks.iter().find(|(hunk, _)| hunk.contains(&line));
-            found.unwrap_or_else(|| panic!("no hunk shows {line}")).1 == "n"
+        let is_refused = |text: &str| {
+            let found = hunks.iter().find(|(hunk, _)| hunk.contains(text));
+            found.unwrap_or_else(|| panic!("no hunk shows {text}")).1 == "n"
+        };
+        let is_skipped = |old: Option<&str>, new: Option<&str>| match new {
+            Some(new) => is_refused(&format!("+{new}")),
+            None => is_refused(&format!("-{}", old.unwrap())),
         };
         let old = model.result();
         let new = &model.proposal;
@@ -38,7 +41,12 @@ impl Sequence {
             }
             for place in groups(path).into_iter().flatten() {
                 let [before, after] = [old, new].map(|files| files.get(place));
-                if before != after && place != NAME && is_skipped(before, after) {
+                let stays = match place {
+                    _ if before == after => true,
+                    NAME => is_refused("@@ renamed from"),
+                    _ => is_skipped(before, after),
+                };
+                if stays {
                     chosen.set(place, before);
                 }
             }
@@ -46,13 +54,11 @@ impl Sequence {
         if hunks.iter().all(|(_, answer)| *answer == "n") {
             return None;
         }
-        // A rename is no line of a hunk, so either name will do.
-        let stored = self.record(&model.name);
-        let stored = self.files_in(stored["commit"].as_str().unwrap());
-        if chosen.file(NAME.0).is_some() && stored.get(NAME) == old.get(NAME) {
-            chosen.set(NAME, old.get(NAME));
+        // A renewal replaces the record's patch with the whole branch.
+        let record = self.record(&model.name);
+        if !record["from_branch"].is_string() {
+            assert_eq!(self.files_in(record["commit"].as_str().unwrap()), chosen);
         }
-        assert_eq!(stored, chosen);
         Some(chosen)
     }
 }
