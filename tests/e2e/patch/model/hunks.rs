@@ -43,7 +43,7 @@ impl Sequence {
                 let [before, after] = [old, new].map(|files| files.get(place));
                 let stays = match place {
                     _ if before == after => true,
-                    NAME => is_refused("@@ renamed from"),
+                    NAME => is_refused("renamed from"),
                     _ => is_skipped(before, after),
                 };
                 if stays {
