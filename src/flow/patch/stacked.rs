@@ -94,11 +94,17 @@ pub(super) fn refuse_carried_work(
 /// beneath the task's.
 fn has_only_users_edits(context: &Context, task: &Task, path: &RepoPath) -> Result<bool> {
     let repo = &context.repo;
-    let version = |commit: Option<CommitId>| repo.view(repo.tree_of(commit)?).get(path);
+    let mut names = vec![path.clone()];
     let mut task = task.clone();
     let mut seen = Vec::new();
     while let Some(after) = task.after.clone().filter(|after| !seen.contains(&after.id)) {
         seen.push(after.id.clone());
+        add_former_names(&task, &mut names);
+        let version = |commit: Option<CommitId>| {
+            let tree = repo.view(repo.tree_of(commit)?);
+            let files = names.iter().map(|name| tree.get(name));
+            files.collect::<ftl_repo::Result<Vec<_>>>()
+        };
         let first = task.earlier.first().unwrap_or(&task);
         let at_start = version(Some(first.snapshot))?;
         let other = find(context, &after)?;
@@ -115,6 +121,17 @@ fn has_only_users_edits(context: &Context, task: &Task, path: &RepoPath) -> Resu
         task = other;
     }
     Ok(task.after.is_none())
+}
+
+/// Adds the names that a file had before `task` renamed it. A rename moves the lines that the task
+/// started from to the new name, and its approval does not cover them.
+fn add_former_names(task: &Task, names: &mut Vec<RepoPath>) {
+    for round in Vec::from_iter(task.rounds()).into_iter().rev() {
+        let changes = round.changes.iter();
+        let own = changes.filter(|change| names.contains(&change.path));
+        let former = Vec::from_iter(own.filter_map(|change| change.from.clone()));
+        names.extend(former);
+    }
 }
 
 /// Returns the result of the latest approval of `other` that `base` contains.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use crossterm::terminal::{disable_raw_mode, enable_raw_mode};
 use rustix::termios::{QueueSelector, tcflush};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::SIGINT;
 
 use self::events::Events;
 use super::To;
@@ -51,7 +51,7 @@ pub struct FullScreen {
     shown_size: (usize, usize),
     needs_frame: bool,
     events: Events,
-    interrupts: [SignalFlag; 3],
+    interrupts: [SignalFlag; 2],
 }
 
 impl FullScreen {
@@ -65,8 +65,7 @@ impl FullScreen {
             events: Events::start(),
             interrupts: [
                 SignalFlag::new(SIGINT)?,
-                SignalFlag::new(SIGTERM)?,
-                SignalFlag::new(SIGHUP)?,
+                SignalFlag::termination()?,
             ],
         };
         enable_raw_mode()?;

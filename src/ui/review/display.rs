@@ -6,7 +6,6 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, kill_current_process_group};
-use signal_hook::consts::{SIGHUP, SIGTERM};
 
 use super::screen::{Action, Screen};
 use super::{Ask, Decision, Reply, ReviewDocument, Save};
@@ -47,13 +46,13 @@ pub fn on_screen(
 
 fn run(screen: &mut Screen, pager: &str, ask: Ask, save: Save) -> io::Result<Decision> {
     // These count while the screen is left too, unlike a Ctrl-C that was meant for the pager.
-    let endings = [SignalFlag::new(SIGTERM)?, SignalFlag::new(SIGHUP)?];
+    let termination = SignalFlag::termination()?;
     let highlighter = To::Stderr.has_colours().then(Highlighter::start);
     let mut display = FullScreen::enter()?;
     let mut replies = None;
     let mut last_key: Option<Instant> = None;
     let mut needs_redraw = true;
-    while !endings.iter().any(SignalFlag::was_received) {
+    while !termination.was_received() {
         if screen.size != FullScreen::size() {
             screen.size = FullScreen::size();
             needs_redraw = true;

@@ -118,3 +118,18 @@ fn a_reworded_branch_is_built_on_and_a_changed_one_needs_its_approval_first() {
     assert_eq!(subjects(&world, "b")[0], "Reworded");
     assert_passes_check(&world, "b");
 }
+
+#[test]
+fn a_rename_does_not_pass_off_unapproved_work_as_the_users() {
+    let world = World::new();
+    world.task("below", "sed -i 's/^line 8$/unapproved/' app.py");
+    world.shell(
+        "ftl run --name above --after below -- mv app.py main.py
+        ftl approve above
+        ftl run --continue above -- sed -i 's/^line 9$/nine/' main.py",
+    );
+    let ran = world.ftl(&["approve", "above"]).exits(1);
+    ran.says("builds on work of `below`").says("main.py");
+    let on_branch = world.git(&["show", "ftl/above:main.py"]);
+    assert!(!on_branch.contains("unapproved"));
+}
