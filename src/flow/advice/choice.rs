@@ -9,7 +9,9 @@ use ftl_core::domain::provider::Provider;
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_core::trusted::secrets::{AgentKey, Credential};
 use ftl_services::http::Http;
-use ftl_services::models::{ModelConnection, ModelName, TIMEOUT_VARIABLE};
+use ftl_services::models::{
+    Limits, MAX_TOKENS_VARIABLE, ModelConnection, ModelName, TIMEOUT_VARIABLE,
+};
 
 use super::Model;
 use crate::agents;
@@ -19,7 +21,8 @@ use crate::flow::context::{Context, Project, account};
 use crate::flow::{Failure, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
-const MAX_TIMEOUT_SECONDS: u64 = 86_400;
+const MAX_TIMEOUT_SECONDS: u32 = 86_400;
+const MAX_REPLY_TOKENS: u32 = 1_000_000;
 /// Set to `off`, it stops FTL from choosing a tester or a reviewer that no setting names.
 const SWITCH_VARIABLE: &str = "FTL_MODELS";
 
@@ -42,7 +45,7 @@ impl Role {
         }
     }
 
-    fn setting_name(self) -> &'static str {
+    pub(super) fn setting_name(self) -> &'static str {
         match self {
             Self::Questions => "planner_model",
             _ => self.name(),
@@ -72,10 +75,11 @@ impl Role {
             // The Python FTL also accepted an agent's name here. That counts as naming no model.
             Some(name) if !agents::NAMES.contains(&name) => ModelSetting::Named(name),
             _ if matches!(self, Self::Tester | Self::Reviewer) => ModelSetting::Any,
-            // The other roles fall back on the tester's model.
-            _ => match Self::Tester.model_setting(config) {
-                ModelSetting::Off => ModelSetting::Any,
-                setting => setting,
+            // The other roles fall back on the tester's model, and questions then on the reviewer's.
+            _ => match [Self::Tester, Self::Reviewer].map(|role| role.model_setting(config)) {
+                [named @ ModelSetting::Named(_), _] => named,
+                [_, named @ ModelSetting::Named(_)] if self == Self::Questions => named,
+                _ => ModelSetting::Any,
             },
         }
     }
@@ -158,18 +162,24 @@ impl<'a> Models<'a> {
 
     /// Returns None if the role is turned off, or if no setting names a model and no key is found.
     pub(super) fn choose(&self, role: Role) -> Result<Option<Model>> {
-        let name = match role.model_setting(&self.context.config) {
+        let setting = role.model_setting(&self.context.config);
+        let name = match setting {
             ModelSetting::Off => None,
             ModelSetting::Named(name) => Some(name.parse().map_err(Failure::usage)?),
             ModelSetting::Any => self.find_provider_with_key()?.map(ModelName::small),
         };
         let model = |name| {
+            let connection = match setting {
+                ModelSetting::Any => self.connect(name)?.into_default(),
+                _ => self.connect(name)?,
+            };
             Ok(Model {
                 role,
-                connection: self.connect(name)?,
+                connection,
                 known: self.known.clone(),
                 tracer: self.tracer.clone(),
-                timeout: self.timeout()?,
+                limits: self.limits()?,
+                invocation: self.context.invocation.clone(),
             })
         };
         name.map(model).transpose()
@@ -277,17 +287,25 @@ impl<'a> Models<'a> {
         !hosts.is_empty() && !provider.facts().host.parse().is_ok_and(is_listed)
     }
 
-    fn timeout(&self) -> Result<Duration> {
-        let text = self
-            .context
-            .environment
-            .get(TIMEOUT_VARIABLE)
-            .map_or("", |text| text.trim());
+    fn limits(&self) -> Result<Limits> {
+        let seconds = self.number_in(TIMEOUT_VARIABLE, "seconds", MAX_TIMEOUT_SECONDS)?;
+        Ok(Limits {
+            time: seconds.map_or(DEFAULT_TIMEOUT, |seconds| {
+                Duration::from_secs(seconds.into())
+            }),
+            max_tokens: self.number_in(MAX_TOKENS_VARIABLE, "tokens", MAX_REPLY_TOKENS)?,
+        })
+    }
+
+    /// Reads a number from 1 to `most` from the environment. Returns None if it is not set.
+    fn number_in(&self, variable: &str, unit: &str, most: u32) -> Result<Option<u32>> {
+        let text = self.context.environment.get(variable);
+        let text = text.map_or("", |text| text.trim());
         match text.parse() {
-            _ if text.is_empty() => Ok(DEFAULT_TIMEOUT),
-            Ok(seconds @ 1..=MAX_TIMEOUT_SECONDS) => Ok(Duration::from_secs(seconds)),
+            _ if text.is_empty() => Ok(None),
+            Ok(number) if (1..=most).contains(&number) => Ok(Some(number)),
             _ => Err(Failure::usage(format!(
-                "{TIMEOUT_VARIABLE} must be a number of seconds from 1 to {MAX_TIMEOUT_SECONDS}"
+                "{variable} must be a number of {unit} from 1 to {most}"
             ))),
         }
     }

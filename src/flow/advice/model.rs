@@ -1,17 +1,17 @@
 //! Calls a model. Every prompt passes through here, and has its real secrets masked on the way.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::runtime;
 use ftl_core::trusted::known::KnownSecrets;
-use ftl_services::models::{ModelConnection, OnText, Reply};
+use ftl_services::models::{Limits, ModelConnection, OnText, Prompt};
 
 use super::{Message, Role};
 use crate::flow::cloud::{ModelCall, Tracer};
+use crate::flow::context::Invocation;
 use crate::flow::{Failure, Result};
 
 /// A connection to the model that was chosen for one role.
@@ -23,7 +23,9 @@ pub struct Model {
     /// a secret that is cut in two would not be recognised here.
     pub(super) known: KnownSecrets,
     pub(super) tracer: Tracer,
-    pub(super) timeout: Duration,
+    pub(super) limits: Limits,
+    /// Takes the warnings, since a call may run in the background.
+    pub(super) invocation: Invocation,
 }
 
 impl Model {
@@ -31,9 +33,10 @@ impl Model {
         self.connection.name().to_string()
     }
 
-    /// Returns the model's reply. Fails if the limit on tokens cut it short.
-    pub fn ask(&self, system: &str, messages: &[Message]) -> Result<String> {
-        self.ask_until(system, messages, &CancellationToken::new())
+    /// Returns the model's reply, which its server is asked to hold to the JSON `schema`. The
+    /// caller must still check it.
+    pub fn ask(&self, system: &str, messages: &[Message], schema: &Value) -> Result<String> {
+        self.ask_until(system, messages, schema, &CancellationToken::new())
     }
 
     /// Like [`Self::ask`], but gives up when `stop` is cancelled.
@@ -41,23 +44,22 @@ impl Model {
         &self,
         system: &str,
         messages: &[Message],
+        schema: &Value,
         stop: &CancellationToken,
     ) -> Result<String> {
-        let reply = self.call(system, messages, None, stop)?;
-        if reply.is_cut_short {
-            return Err(self.failure("its reply was cut short at the limit on tokens"));
-        }
-        Ok(reply.text)
+        self.call(system, messages, Some(schema), None, stop)
     }
 
     /// Masks the prompt, sends it, and traces the call. `on_text` receives the reply as it arrives.
+    /// Fails if the model refused, or if the prompt or the reply was cut off.
     pub(super) fn call(
         &self,
         system: &str,
         messages: &[Message],
+        schema: Option<&Value>,
         on_text: Option<OnText>,
         stop: &CancellationToken,
-    ) -> Result<Reply> {
+    ) -> Result<String> {
         let system = self.known.mask(system);
         let mut messages = messages.to_vec();
         let mut input = system.clone();
@@ -66,12 +68,21 @@ impl Model {
             input.extend(["\n\n", text]);
         }
         let started = Timestamp::now();
-        let request = self
-            .connection
-            .ask(&system, &messages, on_text, self.timeout);
-        let result = wait_for(request, stop)?;
-        let result = result.map_err(|error| self.known.mask(&error.to_string()));
+        let prompt = Prompt {
+            system: &system,
+            messages: &messages,
+            schema,
+        };
+        let result = wait_for(self.connection.ask(&prompt, on_text, self.limits), stop)?;
+        self.warn_if_replaced();
         let reply = result.as_ref().ok();
+        let output = match &result {
+            Ok(reply) => match &reply.flaw {
+                None => Ok(reply.text.as_str()),
+                Some(flaw) => Err(self.known.mask(&flaw.to_string())),
+            },
+            Err(error) => Err(self.known.mask(&error.to_string())),
+        };
         tracing::debug!(
             role = self.role.name(),
             provider = self.connection.name().provider.facts().prefix,
@@ -84,15 +95,22 @@ impl Model {
             model: &self.name(),
             started,
             input: &input,
-            output: result
-                .as_ref()
-                .map(|reply| reply.text.as_str())
-                .map_err(String::as_str),
+            output: output.as_ref().copied().map_err(String::as_str),
             input_tokens: reply.and_then(|reply| reply.input_tokens),
             output_tokens: reply.and_then(|reply| reply.output_tokens),
             dollars: None,
         });
-        result.map_err(|why| self.failure(&why))
+        output.map(String::from).map_err(|why| self.failure(&why))
+    }
+
+    fn warn_if_replaced(&self) {
+        if let Some(gone) = self.connection.replaced() {
+            self.invocation.warnings.add(Failure::not_ready(format!(
+                "the default model {gone} is gone, so FTL chose {} from the provider's list; set `{}` to choose for yourself",
+                self.name(),
+                self.role.setting_name(),
+            )));
+        }
     }
 
     pub(super) fn failure(&self, why: &str) -> Failure {

@@ -60,12 +60,11 @@ impl QuestionAnswerer {
                 stop.cancel();
             }
         };
-        let model = &self.model;
-        match model.call(&self.system, &messages, Some(&mut forward), &stop) {
+        match self
+            .model
+            .call(&self.system, &messages, None, Some(&mut forward), &stop)
+        {
             _ if stop.is_cancelled() => Ok(()),
-            Ok(reply) if reply.is_cut_short => {
-                Err(model.failure("its answer was cut short at the limit on tokens"))
-            }
             result => result.map(drop),
         }
     }

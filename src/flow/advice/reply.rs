@@ -1,6 +1,6 @@
 //! Extracts JSON or code from a model's reply, which often wraps it in prose.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// How many `{` are tried as the start of an object. It bounds the work on a reply full of them.
 const MAX_STARTS: usize = 64;
@@ -21,9 +21,20 @@ pub fn json_in(reply: &str) -> Option<Value> {
         .map(|(_, value)| value)
 }
 
-/// Returns the longest fenced block that `is_wanted` accepts. A reply with no fence counts as one
-/// block.
+/// The JSON schema of a reply that is one file of code.
+pub(super) fn code_schema() -> Value {
+    json!({"type": "object", "properties": {"source": {"type": "string"}}})
+}
+
+/// Returns the code in a reply that fits [`code_schema`], or else the longest fenced block. It must
+/// be one that `is_wanted` accepts. A reply with no fence counts as one block.
 pub(super) fn code_in(reply: &str, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+    let structured: Value = serde_json::from_str(reply).unwrap_or_default();
+    let reply = match structured["source"].as_str() {
+        Some(source) if source.trim_start().starts_with("```") => source,
+        Some(source) => return Some(format!("{}\n", source.trim())).filter(|code| is_wanted(code)),
+        None => reply,
+    };
     let mut blocks = Vec::new();
     let mut open = None::<(&str, String)>;
     for line in reply.trim_start_matches('\u{feff}').lines() {

@@ -1,7 +1,7 @@
 //! Asks a model for its opinion of a patch. Text in the patch could steer the model, so the opinion
 //! is only advice.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use ftl_core::domain::advice::{Adherence, Advice, Concern, Severity};
@@ -53,7 +53,7 @@ fn ask(repo: &Repo, model: &Model, task: &Task, stop: &CancellationToken) -> Res
     let patched = repo.tree_of(task.commit.unwrap_or(task.snapshot))?;
     let patch = repo.stored_changes(&repo.diff(repo.tree_of(task.snapshot)?, patched)?)?;
     let Excerpt { text, unread } = Excerpt::of(&task.brief(), &patch, &model.known);
-    let reply = model.ask_until(INSTRUCTIONS, &[Message::User(text)], stop)?;
+    let reply = model.ask_until(INSTRUCTIONS, &[Message::User(text)], &schema(), stop)?;
     let advice = json_in(&reply).as_ref().and_then(parse_advice);
     let advice = advice.ok_or_else(|| {
         model.failure("its reply is malformed: it is not the JSON that was asked for")
@@ -63,6 +63,19 @@ fn ask(repo: &Repo, model: &Model, task: &Task, stop: &CancellationToken) -> Res
         unread,
         ..advice
     })
+}
+
+/// The JSON schema of the reply that `INSTRUCTIONS` asks for.
+fn schema() -> Value {
+    let text = json!({"type": "string"});
+    let severity = json!({"type": "string", "enum": ["HIGH", "MEDIUM", "LOW"]});
+    let object = |properties: Value| json!({"type": "object", "properties": properties});
+    let finding = object(json!({"severity": severity, "file": text, "issue": text}));
+    object(json!({
+        "summary": text,
+        "security_findings": {"type": "array", "items": finding},
+        "prompt_adherence": object(json!({"followed": {"type": "boolean"}, "notes": text})),
+    }))
 }
 
 /// Reads the reviewer's reply. It accepts small departures from the requested format, but never

@@ -41,9 +41,11 @@ pub fn draft(context: &Context, goal: &str, notify: fn(String)) -> Result<Plan> 
     }
     let model = Models::open(context, None)?.require(Role::Planner)?;
     notify(format!("Planning with {}.", model.name()));
-    let system = format!("{INSTRUCTIONS}\n\n{}", Plan::schema());
+    let schema = Plan::schema();
+    let system = format!("{INSTRUCTIONS}\n\n{schema}");
+    let schema = serde_json::from_str(&schema).map_err(Failure::not_ready)?;
     let mut messages = vec![Message::User(goal.into())];
-    let reply = model.ask(&system, &messages)?;
+    let reply = model.ask(&system, &messages, &schema)?;
     let problems = match parse_reply(&reply, goal, &credential_filter)? {
         Ok(plan) => return Ok(plan),
         Err(problems) => problems.join("\n- "),
@@ -59,7 +61,7 @@ pub fn draft(context: &Context, goal: &str, notify: fn(String)) -> Result<Plan> 
     messages.push(Message::User(format!(
         "That plan is not valid:\n- {problems}\n\nReply with the whole plan, corrected."
     )));
-    let repaired = model.ask(&system, &messages)?;
+    let repaired = model.ask(&system, &messages, &schema)?;
     parse_reply(&repaired, goal, &credential_filter)?.map_err(|problems| {
         Failure::refused("the plan is still not valid after one repair, so nothing was done")
             .details(problems)

@@ -5,4 +5,6 @@ mod failures;
 mod languages;
 pub mod mock;
 mod providers;
+mod requests;
+mod successors;
 pub mod tester;

@@ -2,6 +2,8 @@
 
 use serde_json::json;
 
+use ftl_core::domain::provider::OPENAI;
+
 use super::bench::{Bench, TASK, assert_results};
 use super::mock::{Answer, Mock};
 use super::tester::{FILES, RIGHT, SUITE};
@@ -17,6 +19,7 @@ fn keyless() -> Bench {
 #[test]
 fn each_provider_is_chosen_by_its_key_and_asked_in_its_own_way() {
     let gemini = "/models/gemini-flash-latest:generateContent";
+    let openai = format!("openai/{}", OPENAI.small_model);
     for (variable, address, path, header, model) in [
         (
             "ANTHROPIC_API_KEY",
@@ -37,7 +40,7 @@ fn each_provider_is_chosen_by_its_key_and_asked_in_its_own_way() {
             "OPENAI_BASE_URL",
             "/chat/completions",
             "authorization",
-            "openai/gpt-4o-mini",
+            openai.as_str(),
         ),
         (
             "GEMINI_API_KEY",

@@ -85,6 +85,11 @@ class Bedrock:
     def __init__(self):
         other = {"name": "someone-elses", "versions": ["DRAFT", "1"], "patterns": []}
         self.guardrails = {"standard": other}
+        self.profiles = []
+
+    def offer(self, ids):
+        """From now on, only these models exist."""
+        self.profiles = [{"inferenceProfileId": one, "status": "ACTIVE"} for one in ids]
 
     def serve(self, method, target, body):
         url = urlsplit(target)
@@ -95,7 +100,7 @@ class Bedrock:
             validate({**parameters, "body": body}, operation.input_shape)
             return self.invoke(json.loads(body), operation.has_event_stream_output)
         if operation.name == "ListInferenceProfiles":
-            return 200, {}, b'{"inferenceProfileSummaries": []}'
+            return 200, {}, json.dumps({"inferenceProfileSummaries": self.profiles}).encode()
         parameters |= {name: values[0] for name, values in parse_qs(url.query).items()} | json.loads(body or "{}")
         validate(parameters, operation.input_shape)
         reply = getattr(self, operation.name)(**parameters)
@@ -160,7 +165,9 @@ class Bedrock:
         scripted = re.findall(r"<<(.*?)>>", messages[-1]["content"][0]["text"], re.DOTALL)
         return scripted[-1] if scripted else "Bedrock has nothing to add."
 
-    def Converse(self, messages, **_):
+    def Converse(self, modelId, messages, **_):
+        if self.profiles and all(one["inferenceProfileId"] != modelId for one in self.profiles):
+            raise ValueError("The provided model identifier is invalid.")
         message = {"role": "assistant", "content": [{"text": self.answer(messages)}]}
         return {"output": {"message": message}, "stopReason": "end_turn", "usage": USAGE, "metrics": {"latencyMs": 1}}
 

@@ -73,3 +73,25 @@ fn trouble_with_bedrock_is_reported_and_the_patch_stands() {
         assert_eq!(task["state"], "pending");
     }
 }
+
+#[test]
+fn bedrock_is_asked_for_a_schema_and_a_default_that_is_gone_keeps_its_geography() {
+    let mut world = World::new();
+    let cloud = Cloud::for_world(&mut world);
+    let chosen = "global.anthropic.claude-haiku-8-v1:0";
+    cloud.order(
+        "/_offer",
+        json!(["us.anthropic.claude-haiku-9-v1:0", chosen]),
+    );
+    world.set("FTL_MODELS", "");
+    world.set("AWS_BEARER_TOKEN_BEDROCK", &made_up("bedrock"));
+    let agents = json!({"script": {"command": ["sh", "-ec", EDIT]}});
+    let settings = json!({"tester": "", "agent": "script", "agents": agents});
+    world.write("../home/.ftl/config.json", settings.to_string());
+    let ran = world.ftl(&["code", "Add a note", "--json"]).success();
+    let task = ran.says(&format!("FTL chose bedrock/{chosen}")).json();
+    assert_eq!(task["advice"]["summary"], "Adds a note.");
+    let seen = cloud.seen("bedrock");
+    assert_eq!(rows(&json!(seen), &["caller"]), ["bearer"; 3]);
+    assert!(seen[2]["body"].as_str().unwrap().contains("json_schema"));
+}

@@ -9,6 +9,7 @@ takes the test's orders:
 
     POST /_call   {"service", "operation", "arguments"}   a boto3 call
     POST /_fail   {"action": [status, code, times]}       replaces the faults; null times is always
+    POST /_offer  ["id"]                                  replaces the models on Bedrock
     POST /_seen   {}                                      the requests so far
 """
 
@@ -155,6 +156,8 @@ class Handler(BaseHTTPRequestHandler):
     def order(self, order):
         if self.path == "/_call":
             return self.account.call(**order)
+        if self.path == "/_offer":
+            self.account.bedrock.offer(order)
         if self.path == "/_fail":
             self.account.faults = order
         return self.account.seen

@@ -141,3 +141,20 @@ fn an_ambiguous_or_unknown_name_is_asked_about() {
     assert_eq!(office.get("slack")[0]["channel"], "U02BRIAN");
     assert_eq!(office.get("mail")[0]["to"], json!(["bj@shop.test"]));
 }
+
+#[test]
+fn the_planner_is_asked_for_a_schema_that_every_provider_takes() {
+    let office = Office::new();
+    office.will_plan(&[super::office::slack(&[])]);
+    office.plan("y y").success();
+    let requests = office.get("requests");
+    let format = &requests[0]["arguments"]["response_format"];
+    let schema = format["json_schema"]["schema"].to_string();
+    for wanted in ["anyOf", "pull_request", "title"] {
+        assert!(schema.contains(wanted), "no {wanted} in {schema}");
+    }
+    // An empty plan is how the model says that the goal cannot be met.
+    for refused in ["oneOf", "minItems", "maxLength", "$schema"] {
+        assert!(!schema.contains(refused), "{refused} in {schema}");
+    }
+}

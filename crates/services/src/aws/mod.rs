@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use ftl_core::trusted::proxy::Signer;
 use ftl_core::trusted::secrets::{AwsKeys, Credential};
 
-use crate::models::Message;
+use crate::models::{Message, Reply};
 
 /// Why a call to AWS failed, grouped by what the user can do about it.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -86,16 +86,8 @@ pub struct Conversation<'a> {
     /// The messages so far, oldest first.
     pub messages: &'a [Message],
     pub max_tokens: u32,
-}
-
-/// The answer of a model on Bedrock.
-#[derive(Default)]
-pub struct Reply {
-    pub text: String,
-    pub input_tokens: Option<u64>,
-    pub output_tokens: Option<u64>,
-    /// Whether the answer stopped at the limit on tokens.
-    pub is_cut_short: bool,
+    /// The JSON schema that Bedrock must hold the reply to.
+    pub schema: Option<&'a serde_json::Value>,
 }
 
 /// An item of the audit table. Its fields are all text.
@@ -150,6 +142,8 @@ pub trait Aws: Signer {
     fn create_guardrail(&self, name: &str) -> Result<String>;
     /// Publishes the guardrail's draft, and returns the new version.
     fn publish_guardrail(&self, id: &str) -> Result<String>;
+    /// Returns the ids of Bedrock's active inference profiles, through which models are called.
+    fn inference_profiles(&self) -> Result<Vec<String>>;
     /// Asks a model. If `on_text` is given, it receives the reply in pieces as they arrive.
     fn converse(
         &self,

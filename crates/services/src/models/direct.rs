@@ -1,20 +1,28 @@
-//! Calls a provider's HTTP API through the genai crate. Every provider but Bedrock is reached this
-//! way.
+//! Calls a provider's HTTP API, through the genai crate where it can. Every provider but Bedrock is
+//! reached this way.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use genai::adapter::AdapterKind;
-use genai::chat::{ChatMessage, ChatOptions, ChatRequest, ChatStreamEvent, StopReason, Usage};
+use genai::chat::{
+    ChatMessage, ChatOptions, ChatRequest, ChatStreamEvent, JsonSpec, StopReason, Usage,
+};
 use genai::resolver::{AuthData, Endpoint};
 use genai::{Client, ModelIden, ServiceTarget, webc};
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use serde_json::Value;
 use url::Url;
 
 use ftl_core::domain::provider::{ANTHROPIC_AUTH_TOKEN, Provider};
 use ftl_core::trusted::secrets::Credential;
 
-use super::{MAX_REPLY_BYTES, MAX_TOKENS, Message, ModelError, ModelName, OnText, Reply, too_long};
+use super::terms::Terms;
+use super::{
+    Flaw, MAX_REPLY_BYTES, Message, ModelError, ModelName, OnText, Prompt, Reply, broke_off,
+    ollama, provider, too_long,
+};
 use crate::http::{Http, causes};
 
 /// The wait before each retry, unless the server names its own.
@@ -22,21 +30,44 @@ const BACKOFF: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
 /// The longest wait before a retry. If the server asks for more, the call fails.
 const MAX_WAIT: Duration = Duration::from_secs(20);
 const MAX_DETAIL_CHARACTERS: usize = 300;
+/// Holds more headers for Anthropic, one to a line, as Claude Code and Anthropic's SDKs read it.
+const CUSTOM_HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
+/// A header's value that is shorter than this is taken for a plain word, and not for a secret.
+const MIN_SECRET_BYTES: usize = 8;
 
 /// The address and key of a provider's HTTP API.
 #[derive(Clone)]
 pub struct Direct {
     pub url: Url,
-    pub key: Option<Credential>,
-    pub http: Http,
+    key: Option<Credential>,
+    /// The user's own headers. Their values may be secret.
+    custom_headers: Vec<(String, String)>,
+    http: Http,
 }
 
 impl Direct {
-    pub async fn ask(
+    pub fn new(
+        provider: Provider,
+        key: Option<Credential>,
+        http: Http,
+        host_env: &BTreeMap<String, String>,
+    ) -> Result<Self, ModelError> {
+        let custom = host_env
+            .get(CUSTOM_HEADERS)
+            .filter(|_| provider == Provider::Anthropic);
+        Ok(Self {
+            url: provider::address(provider, host_env)?,
+            key,
+            custom_headers: parse_headers(custom.map_or("", String::as_str))?,
+            http,
+        })
+    }
+
+    pub(super) async fn ask(
         &self,
         name: &ModelName,
-        system: &str,
-        messages: &[Message],
+        prompt: &Prompt<'_>,
+        terms: &Terms,
         mut on_text: Option<OnText<'_>>,
         limit: Duration,
     ) -> Result<Reply, ModelError> {
@@ -44,19 +75,17 @@ impl Direct {
         // first.
         let http = self.http.client_with_limit(&self.url, limit * 2)?;
         let client = Client::builder()
-            .with_reqwest(http)
+            .with_reqwest(http.clone())
             .build()
             .map_err(|error| self.convert_error(&error))?;
-        let messages = messages.iter().map(|message| match message {
-            Message::User(text) => ChatMessage::user(text.as_str()),
-            Message::Assistant(text) => ChatMessage::assistant(text.as_str()),
-        });
-        let request = ChatRequest::new(messages.collect()).with_system(system);
         let mut backoff = BACKOFF.into_iter();
         loop {
-            let result = match &mut on_text {
-                Some(on_text) => self.stream(&client, name, request.clone(), *on_text).await,
-                None => self.complete(&client, name, request.clone()).await,
+            let result = match on_text.as_mut().map(|on_text| &mut **on_text as OnText) {
+                on_text if name.provider == Provider::Ollama => {
+                    ollama::chat(self, &http, &name.id, prompt, terms, on_text).await
+                }
+                Some(on_text) => self.stream(&client, name, prompt, terms, on_text).await,
+                None => self.complete(&client, name, prompt, terms).await,
             };
             // An error status arrives before any text, so a retry never shows text twice.
             let wait = match &result {
@@ -76,33 +105,94 @@ impl Direct {
         }
     }
 
+    /// Returns the ids in the provider's own list of models.
+    #[expect(clippy::disallowed_methods, reason = "the key goes to its provider")]
+    pub async fn list_models(&self, provider: Provider) -> Result<Vec<String>, ModelError> {
+        let key = self.key.as_ref().map_or("", Credential::expose);
+        let request = self
+            .http
+            .client(&self.url)?
+            .get(format!("{}models", self.url));
+        let mut request = match provider {
+            Provider::Anthropic => request
+                .query(&[("limit", "1000")])
+                .header("anthropic-version", "2023-06-01")
+                .header("x-api-key", key),
+            Provider::Gemini => request
+                .query(&[("pageSize", "1000")])
+                .header("x-goog-api-key", key),
+            _ => request.bearer_auth(key),
+        };
+        let extra = self.extra_headers().into_iter();
+        let extra = extra.filter_map(|(name, value)| header_of(&name, &value));
+        request = request.headers(extra.collect());
+        let list: Value = self.send(request).await?.json().await?;
+        let models = list["data"].as_array().or(list["models"].as_array());
+        let ids = models.into_iter().flatten().filter_map(|model| {
+            let id = model["id"].as_str().or(model["name"].as_str())?;
+            Some(id.trim_start_matches("models/").to_owned())
+        });
+        Ok(ids.collect())
+    }
+
+    /// Sends a request that genai cannot make. Fails unless the status is a success.
+    pub async fn send(
+        &self,
+        request: reqwest::RequestBuilder,
+    ) -> Result<reqwest::Response, ModelError> {
+        let response = request.send().await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let headers = response.headers().clone();
+        Err(self.status_error(status, &response.text().await?, &headers))
+    }
+
     async fn complete(
         &self,
         client: &Client,
         name: &ModelName,
-        request: ChatRequest,
+        prompt: &Prompt<'_>,
+        terms: &Terms,
     ) -> Result<Reply, ModelError> {
+        let options = self.options(terms).with_capture_raw_body(true);
         let response = client
-            .exec_chat(self.target(name), request, Some(&self.options()))
+            .exec_chat(self.target(name, terms), request(prompt), Some(&options))
             .await;
-        let response = response.map_err(|error| self.convert_error(&error))?;
-        Ok(reply(
-            response.content.texts().concat(),
-            Some(response.usage),
-            response.stop_reason,
-        ))
+        let body = match &response {
+            Ok(response) => response.captured_raw_body.as_ref(),
+            Err(genai::Error::ChatResponseGeneration { response_body, .. }) => {
+                Some(&**response_body)
+            }
+            Err(_) => None,
+        };
+        let refusal = body.and_then(refusal_in);
+        let refusal = refusal.map(|words| Flaw::Refused(self.quote(words)));
+        let mut reply = match response {
+            Ok(response) => reply(
+                response.content.texts().concat(),
+                Some(response.usage),
+                response.stop_reason,
+            ),
+            Err(_) if refusal.is_some() => Reply::default(),
+            Err(error) => return Err(self.convert_error(&error)),
+        };
+        reply.flaw = refusal.or(reply.flaw);
+        Ok(reply)
     }
 
     async fn stream(
         &self,
         client: &Client,
         name: &ModelName,
-        request: ChatRequest,
+        prompt: &Prompt<'_>,
+        terms: &Terms,
         on_text: OnText<'_>,
     ) -> Result<Reply, ModelError> {
-        let options = self.options().with_capture_usage(true);
+        let options = self.options(terms).with_capture_usage(true);
         let response = client
-            .exec_chat_stream(self.target(name), request, Some(&options))
+            .exec_chat_stream(self.target(name, terms), request(prompt), Some(&options))
             .await;
         let mut events = response.map_err(|error| self.convert_error(&error))?.stream;
         let mut text = String::new();
@@ -123,14 +213,15 @@ impl Direct {
                 _ => {}
             }
         }
-        Err(ModelError::Malformed("it stopped before the end"))
+        Err(broke_off())
     }
 
     /// Gives genai the endpoint, key and model in full, so that it reads none from the environment.
     #[expect(clippy::disallowed_methods, reason = "the key goes to its provider")]
-    fn target(&self, name: &ModelName) -> ServiceTarget {
+    fn target(&self, name: &ModelName, terms: &Terms) -> ServiceTarget {
         let kind = match name.provider {
             Provider::Anthropic => AdapterKind::Anthropic,
+            Provider::OpenAi if terms.uses_responses => AdapterKind::OpenAIResp,
             Provider::OpenAi => AdapterKind::OpenAI,
             Provider::Gemini => AdapterKind::Gemini,
             Provider::OpenRouter => AdapterKind::OpenRouter,
@@ -144,19 +235,27 @@ impl Direct {
         }
     }
 
-    #[expect(clippy::disallowed_methods, reason = "the token goes to its provider")]
-    fn options(&self) -> ChatOptions {
-        let options = ChatOptions::default().with_max_tokens(MAX_TOKENS);
-        match self
-            .key
-            .as_ref()
-            .filter(|key| key.name() == ANTHROPIC_AUTH_TOKEN)
-        {
-            Some(token) => {
-                options.with_extra_headers(("authorization", format!("Bearer {}", token.expose())))
-            }
+    fn options(&self, terms: &Terms) -> ChatOptions {
+        let options = ChatOptions::default()
+            .with_max_tokens(terms.max_tokens)
+            .with_extra_headers(self.extra_headers());
+        match terms.schema.clone() {
+            Some(schema) => options.with_response_format(JsonSpec::new("reply", schema)),
             None => options,
         }
+    }
+
+    #[expect(clippy::disallowed_methods, reason = "the token goes to its provider")]
+    fn extra_headers(&self) -> Vec<(String, String)> {
+        let token = self
+            .key
+            .iter()
+            .find(|key| key.name() == ANTHROPIC_AUTH_TOKEN);
+        let bearer =
+            token.map(|token| ("authorization".into(), format!("Bearer {}", token.expose())));
+        // A custom header takes the place of FTL's own.
+        let headers = bearer.into_iter().chain(self.custom_headers.clone());
+        BTreeMap::from_iter(headers).into_iter().collect()
     }
 
     /// Converts an error of genai's. Its own message is not used, because it quotes the whole
@@ -193,23 +292,36 @@ impl Direct {
         }
     }
 
-    /// Builds the error for a failed HTTP status, with the key removed from the server's message.
+    /// Shortens a server's message, and removes the key and the custom headers' values from it.
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the key is removed from the message"
+    )]
+    pub fn quote(&self, message: &str) -> String {
+        let mut message = message.to_owned();
+        if let Some(key) = &self.key {
+            message = message.replace(key.expose(), key.name());
+        }
+        for (name, value) in &self.custom_headers {
+            // The value may start with a scheme, such as `Bearer`.
+            for word in value
+                .split(' ')
+                .filter(|word| word.len() >= MIN_SECRET_BYTES)
+            {
+                message = message.replace(word, &format!("[{name}]"));
+            }
+        }
+        message.chars().take(MAX_DETAIL_CHARACTERS).collect()
+    }
+
+    /// Builds the error for a failed HTTP status.
     fn status_error(&self, status: StatusCode, body: &str, headers: &HeaderMap) -> ModelError {
-        let body: serde_json::Value = serde_json::from_str(body).unwrap_or_default();
+        let body: Value = serde_json::from_str(body).unwrap_or_default();
         let pointers = ["/error/message", "/error", "/message"];
         let detail = pointers
             .iter()
             .find_map(|pointer| body.pointer(pointer)?.as_str());
-        let mut detail = detail.unwrap_or_default().to_owned();
-        if let Some(key) = &self.key {
-            #[expect(
-                clippy::disallowed_methods,
-                reason = "the key is removed from the message"
-            )]
-            let value = key.expose();
-            detail = detail.replace(value, key.name());
-        }
-        detail = detail.chars().take(MAX_DETAIL_CHARACTERS).collect();
+        let mut detail = self.quote(detail.unwrap_or_default());
         if let (Some(key), 401 | 403) = (&self.key, status.as_u16()) {
             detail += &format!(" (check {})", key.name());
         }
@@ -224,6 +336,49 @@ impl Direct {
     }
 }
 
+/// Parses lines of `Name: value`. The error gives only the line's number, as a value may be secret.
+fn parse_headers(text: &str) -> Result<Vec<(String, String)>, ModelError> {
+    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
+    let parse = |(number, line): (usize, &str)| {
+        let pair = line.split_once(':');
+        let pair = pair.map(|(name, value)| (name.trim().to_lowercase(), value.trim().to_owned()));
+        pair.filter(|(name, value)| header_of(name, value).is_some())
+            .ok_or(ModelError::BadHeader(number))
+    };
+    lines
+        .filter(|(_, line)| !line.trim().is_empty())
+        .map(parse)
+        .collect()
+}
+
+fn header_of(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {
+    name.parse().ok().zip(value.parse().ok())
+}
+
+fn request(prompt: &Prompt) -> ChatRequest {
+    let messages = prompt.messages.iter().map(|message| match message {
+        Message::User(text) => ChatMessage::user(text.as_str()),
+        Message::Assistant(text) => ChatMessage::assistant(text.as_str()),
+    });
+    ChatRequest::new(messages.collect()).with_system(prompt.system)
+}
+
+/// Finds a refusal that is not in the stop reason: OpenAI's, in either of its APIs, or Gemini's
+/// block on a prompt.
+fn refusal_in(body: &Value) -> Option<&str> {
+    let outputs = body["output"].as_array().into_iter().flatten();
+    let places = [
+        &body["choices"][0]["message"]["refusal"],
+        &body["promptFeedback"]["blockReason"],
+    ];
+    let places = places
+        .into_iter()
+        .chain(outputs.map(|output| &output["content"][0]["refusal"]));
+    places
+        .filter_map(Value::as_str)
+        .find(|words| !words.is_empty())
+}
+
 fn reply(text: String, usage: Option<Usage>, stop: Option<StopReason>) -> Reply {
     let usage = usage.unwrap_or_default();
     let count = |tokens: Option<i32>| tokens?.try_into().ok();
@@ -231,6 +386,6 @@ fn reply(text: String, usage: Option<Usage>, stop: Option<StopReason>) -> Reply 
         text,
         input_tokens: count(usage.prompt_tokens),
         output_tokens: count(usage.completion_tokens),
-        is_cut_short: stop.is_some_and(|reason| reason.is_max_tokens()),
+        flaw: stop.and_then(|reason| Flaw::of_stop_reason(reason.raw())),
     }
 }

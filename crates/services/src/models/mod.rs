@@ -1,24 +1,30 @@
 //! Asks a language model from the host. The model gets no tools, so it can only answer with text.
 
 mod direct;
+mod ollama;
 mod provider;
+mod reply;
+mod successor;
+mod terms;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use url::Url;
+use serde_json::Value;
 
 use ftl_core::trusted::secrets::Credential;
 
-use crate::aws::{Aws, Conversation};
-use crate::http::{Http, HttpError};
+use self::terms::Terms;
+use crate::aws::{Aws, AwsError, Conversation};
+use crate::http::{Http, HttpError, causes};
 
 pub use self::provider::ModelName;
+pub use self::reply::{Flaw, Reply};
 
-const MAX_TOKENS: u32 = 8192;
-/// The size limit for a reply, well above what `MAX_TOKENS` tokens can hold.
+/// The size limit for a reply, well above what the default limit on tokens can hold.
 const MAX_REPLY_BYTES: usize = 256 << 10;
+pub const MAX_TOKENS_VARIABLE: &str = "FTL_MODEL_MAX_TOKENS";
 pub const TIMEOUT_VARIABLE: &str = "FTL_MODEL_TIMEOUT";
 
 /// Why a model could not be asked, or gave no usable reply.
@@ -30,6 +36,8 @@ pub enum ModelError {
     BadName(String),
     #[error("{0} is not an http:// or https:// URL")]
     BadAddress(&'static str),
+    #[error("line {0} of ANTHROPIC_CUSTOM_HEADERS is not a header: write `Name: value`")]
+    BadHeader(usize),
     #[error(transparent)]
     Http(#[from] HttpError),
     #[error("it cannot be reached: {0}")]
@@ -40,12 +48,37 @@ pub enum ModelError {
         detail: String,
         retry_after: Option<Duration>,
     },
-    #[error("{0}")]
-    Aws(String),
+    #[error(transparent)]
+    Aws(#[from] AwsError),
+    #[error("the prompt is too long for its context; choose a model with a larger one")]
+    PromptTooLong,
+    #[error("its provider no longer has it, and {0}; name another model in the settings")]
+    Gone(String),
     #[error("its reply is malformed: {0}")]
     Malformed(&'static str),
     #[error("it did not finish within {} s; {TIMEOUT_VARIABLE} allows more", .0.as_secs())]
     Timeout(Duration),
+}
+
+impl ModelError {
+    /// Returns the HTTP status and the server's message, if the server turned the request down.
+    fn rejection(&self) -> Option<(u16, &str)> {
+        match self {
+            Self::Status { status, detail, .. } => Some((status.as_u16(), detail)),
+            Self::Aws(AwsError::Refused { code, cause, .. }) => match code.as_str() {
+                "ValidationException" => Some((400, cause)),
+                "ResourceNotFoundException" => Some((404, cause)),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}
+
+impl From<reqwest::Error> for ModelError {
+    fn from(error: reqwest::Error) -> Self {
+        Self::Unreachable(causes(&error))
+    }
 }
 
 /// One message in a conversation with a model.
@@ -55,14 +88,31 @@ pub enum Message {
     Assistant(String),
 }
 
-/// A model's answer, with the tokens that it used.
-#[derive(Default)]
-pub struct Reply {
-    pub text: String,
-    pub input_tokens: Option<u64>,
-    pub output_tokens: Option<u64>,
-    /// Whether the answer stopped at the limit on tokens.
-    pub is_cut_short: bool,
+/// What a model is asked.
+#[derive(Clone, Copy)]
+pub struct Prompt<'a> {
+    pub system: &'a str,
+    pub messages: &'a [Message],
+    /// The JSON schema of the reply. Some servers cannot enforce one, so the text must ask for the
+    /// same format.
+    pub schema: Option<&'a Value>,
+}
+
+impl Prompt<'_> {
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        let messages = self.messages.iter();
+        let texts = messages.map(|(Message::User(text) | Message::Assistant(text))| text.as_str());
+        std::iter::once(self.system).chain(texts)
+    }
+}
+
+/// The limits on one call.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The time for the whole call, including retries.
+    pub time: Duration,
+    /// The user's limit on the reply's tokens, if there is one.
+    pub max_tokens: Option<u32>,
 }
 
 /// A callback that receives each piece of a streamed reply.
@@ -73,6 +123,10 @@ pub type OnText<'a> = &'a mut dyn FnMut(&str);
 pub struct ModelConnection {
     name: ModelName,
     route: Route,
+    /// Whether FTL chose the model, and so may choose another.
+    is_default: bool,
+    /// The model that is asked because `name` is gone. Clones share it.
+    successor: Arc<OnceLock<ModelName>>,
 }
 
 #[derive(Clone)]
@@ -88,54 +142,117 @@ impl ModelConnection {
         http: Http,
         host_env: &BTreeMap<String, String>,
     ) -> Result<Self, ModelError> {
-        let url: Url = provider::address(name.provider, host_env)?;
-        let route = Route::Direct(direct::Direct { url, key, http });
-        Ok(Self { name, route })
+        let direct = direct::Direct::new(name.provider, key, http, host_env)?;
+        Ok(Self::new(name, Route::Direct(direct)))
     }
 
     pub fn bedrock(name: ModelName, aws: Arc<dyn Aws>) -> Self {
-        let route = Route::Bedrock(aws);
-        Self { name, route }
+        Self::new(name, Route::Bedrock(aws))
     }
 
+    fn new(name: ModelName, route: Route) -> Self {
+        Self {
+            name,
+            route,
+            is_default: false,
+            successor: Arc::default(),
+        }
+    }
+
+    /// Marks the model as FTL's own choice, so that another takes its place if it is gone.
+    pub fn into_default(self) -> Self {
+        Self {
+            is_default: true,
+            ..self
+        }
+    }
+
+    /// The model that is asked now.
     pub fn name(&self) -> &ModelName {
-        &self.name
+        self.successor.get().unwrap_or(&self.name)
     }
 
-    /// Asks the model, and streams the reply to `on_text` if that is given. `limit` covers the
-    /// whole call, including retries.
+    /// The default model, if it turned out to be gone and another took its place.
+    pub fn replaced(&self) -> Option<&ModelName> {
+        self.successor.get().map(|_| &self.name)
+    }
+
+    /// Asks the model, and streams the reply to `on_text` if that is given. The caller must check
+    /// the reply's `flaw`.
     pub async fn ask(
         &self,
-        system: &str,
-        messages: &[Message],
+        prompt: &Prompt<'_>,
         on_text: Option<OnText<'_>>,
-        limit: Duration,
+        limits: Limits,
     ) -> Result<Reply, ModelError> {
-        let call = async {
-            match &self.route {
-                Route::Direct(direct) => {
-                    direct
-                        .ask(&self.name, system, messages, on_text, limit)
-                        .await
-                }
-                Route::Bedrock(aws) => {
-                    converse(aws.clone(), &self.name, system, messages, on_text).await
-                }
-            }
-        };
-        let reply = tokio::time::timeout(limit, call)
+        let mut reply = tokio::time::timeout(limits.time, self.negotiate(prompt, on_text, limits))
             .await
-            .map_err(|_| ModelError::Timeout(limit))??;
+            .map_err(|_| ModelError::Timeout(limits.time))??;
+        let counted = reply.input_tokens;
+        let cut = counted.and_then(|counted| Flaw::of_input_tokens(prompt, counted));
+        reply.flaw = cut.or(reply.flaw);
         match reply.text.trim().len() {
-            0 => Err(ModelError::Malformed("it holds no text")),
-            1..=MAX_REPLY_BYTES => Ok(reply),
+            0 if reply.flaw.is_none() => Err(ModelError::Malformed("it holds no text")),
+            0..=MAX_REPLY_BYTES => Ok(reply),
             _ => Err(too_long()),
         }
     }
+
+    /// Asks until the server accepts the request, or nothing is left to change. A server rejects a
+    /// request before it sends any text, so no text is shown twice.
+    async fn negotiate(
+        &self,
+        prompt: &Prompt<'_>,
+        mut on_text: Option<OnText<'_>>,
+        limits: Limits,
+    ) -> Result<Reply, ModelError> {
+        let mut terms = Terms::new(self.name.provider, prompt.schema, limits.max_tokens);
+        loop {
+            let name = self.name();
+            let on_text = on_text.as_mut().map(|on_text| &mut **on_text as OnText);
+            let result = match &self.route {
+                Route::Direct(direct) => {
+                    direct.ask(name, prompt, &terms, on_text, limits.time).await
+                }
+                Route::Bedrock(aws) => converse(aws.clone(), name, prompt, &terms, on_text).await,
+            };
+            let Err(error) = &result else {
+                return result;
+            };
+            if self.is_default && *name == self.name && successor::is_gone(name, error) {
+                let found = self.find_successor().await?;
+                self.successor.get_or_init(|| found);
+            } else if !terms.give_way(error) {
+                return result;
+            }
+        }
+    }
+
+    async fn find_successor(&self) -> Result<ModelName, ModelError> {
+        let listed = match &self.route {
+            Route::Direct(direct) => direct.list_models(self.name.provider).await,
+            Route::Bedrock(aws) => list_bedrock_models(aws.clone()).await,
+        };
+        let listed = listed.map_err(|error| {
+            ModelError::Gone(format!("its list of models cannot be read ({error})"))
+        })?;
+        successor::choose(&self.name, &listed)
+            .ok_or_else(|| ModelError::Gone("lists no other small model".into()))
+    }
+}
+
+fn broke_off() -> ModelError {
+    ModelError::Malformed("it stopped before the end")
 }
 
 fn too_long() -> ModelError {
     ModelError::Malformed("it is over the limit of 256 KiB")
+}
+
+async fn list_bedrock_models(aws: Arc<dyn Aws>) -> Result<Vec<String>, ModelError> {
+    let (sender, listed) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || drop(sender.send(aws.inference_profiles())));
+    Ok(listed.await.map_err(|_| broke_off())??)
 }
 
 /// Asks a model on Bedrock. That call blocks, so it runs on a thread of its own, which is abandoned
@@ -143,13 +260,14 @@ fn too_long() -> ModelError {
 async fn converse(
     aws: Arc<dyn Aws>,
     name: &ModelName,
-    system: &str,
-    messages: &[Message],
+    prompt: &Prompt<'_>,
+    terms: &Terms,
     mut on_text: Option<OnText<'_>>,
 ) -> Result<Reply, ModelError> {
     let model = name.id.clone();
-    let system = system.to_owned();
-    let messages = messages.to_vec();
+    let system = prompt.system.to_owned();
+    let messages = prompt.messages.to_vec();
+    let terms = terms.clone();
     let (piece_sender, mut pieces) = tokio::sync::mpsc::unbounded_channel::<String>();
     let (end_sender, end) = tokio::sync::oneshot::channel();
     let is_streamed = on_text.is_some();
@@ -158,7 +276,8 @@ async fn converse(
             model: &model,
             system: &system,
             messages: &messages,
-            max_tokens: MAX_TOKENS,
+            max_tokens: terms.max_tokens,
+            schema: terms.schema.as_ref(),
         };
         let mut forward = |piece: &str| drop(piece_sender.send(piece.into()));
         let on_text = is_streamed.then_some(&mut forward as OnText);
@@ -167,14 +286,5 @@ async fn converse(
     while let Some(piece) = pieces.recv().await {
         on_text.iter_mut().for_each(|on_text| on_text(&piece));
     }
-    let reply = end
-        .await
-        .map_err(|_| ModelError::Malformed("it stopped before the end"))?;
-    let reply = reply.map_err(|error| ModelError::Aws(error.to_string()))?;
-    Ok(Reply {
-        text: reply.text,
-        input_tokens: reply.input_tokens,
-        output_tokens: reply.output_tokens,
-        is_cut_short: reply.is_cut_short,
-    })
+    Ok(end.await.map_err(|_| broke_off())??)
 }

@@ -18,7 +18,7 @@ use super::{Suite, prompt};
 use crate::config::Config;
 use crate::flow::advice::excerpt::MAX_TASK_BYTES;
 use crate::flow::advice::model::wait_for;
-use crate::flow::advice::reply::{code_in, shortened};
+use crate::flow::advice::reply::{code_in, code_schema, shortened};
 use crate::flow::advice::results::pattern;
 use crate::flow::advice::{Message, Model};
 use crate::flow::{Failure, Result};
@@ -147,7 +147,8 @@ impl TestRequest {
                 suite.source
             );
         }
-        let reply = model.ask_until(prompt::INSTRUCTIONS, &[Message::User(message)], stop)?;
+        let messages = [Message::User(message)];
+        let reply = model.ask_until(prompt::INSTRUCTIONS, &messages, &code_schema(), stop)?;
         let has_tests = pattern(test_pattern(layout.language));
         let source = code_in(&reply, |code| {
             has_tests.is_match(code) && !code.contains('\0')

@@ -6,20 +6,22 @@ use aws_config::retry::RetryConfig;
 use aws_sdk_bedrock::types::{
     GuardrailPiiEntityConfig, GuardrailPiiEntityType as Pii, GuardrailRegexConfig,
     GuardrailSensitiveInformationAction, GuardrailSensitiveInformationPolicyConfig,
+    InferenceProfileStatus,
 };
 use aws_sdk_bedrockruntime::Client;
 use aws_sdk_bedrockruntime::config::{Builder, Token};
 use aws_sdk_bedrockruntime::types::{
     ContentBlock, ContentBlockDelta, ConversationRole, ConverseStreamOutput, GuardrailAction,
     GuardrailAssessment, GuardrailContentBlock, GuardrailContentSource, GuardrailTextBlock,
-    InferenceConfiguration, Message, StopReason, SystemContentBlock, TokenUsage,
+    InferenceConfiguration, JsonSchemaDefinition, Message, OutputConfig, OutputFormat,
+    OutputFormatStructure, OutputFormatType, StopReason, SystemContentBlock, TokenUsage,
 };
 use aws_smithy_runtime_api::client::auth::http::HTTP_BEARER_AUTH_SCHEME_ID;
 
 use super::error::{ForAction, unanswered};
 use super::{Sdk, timeouts};
-use crate::aws::{AwsError, Conversation, Guardrail, Objection, Reply, Result};
-use crate::models;
+use crate::aws::{AwsError, Conversation, Guardrail, Objection, Result};
+use crate::models::{self, Flaw, Reply};
 
 const MODEL_TIMEOUT: Duration = Duration::from_secs(180);
 /// More attempts than usual, because one patch can use up a second's quota and be throttled.
@@ -190,6 +192,23 @@ impl Sdk {
         Ok(made.for_action("bedrock:CreateGuardrailVersion")?.version)
     }
 
+    #[expect(clippy::disallowed_methods, reason = "the token goes to Bedrock")]
+    pub(super) async fn active_profiles(&self) -> Result<Vec<String>> {
+        let mut builder = aws_sdk_bedrock::config::Builder::from(self.config().await);
+        if let Some(token) = &self.login.bedrock_token {
+            builder = builder
+                .token_provider(Token::new(token.expose(), None))
+                .auth_scheme_preference([HTTP_BEARER_AUTH_SCHEME_ID]);
+        }
+        let call = aws_sdk_bedrock::Client::from_conf(builder.build()).list_inference_profiles();
+        let profiles = call.into_paginator().items().send().try_collect().await;
+        let profiles = profiles.for_action("bedrock:ListInferenceProfiles")?;
+        let active = profiles
+            .into_iter()
+            .filter(|profile| profile.status == InferenceProfileStatus::Active);
+        Ok(active.map(|profile| profile.inference_profile_id).collect())
+    }
+
     pub(super) async fn whole_reply(&self, conversation: &Conversation<'_>) -> Result<Reply> {
         const ACTION: &str = "bedrock:InvokeModel";
         let call = self
@@ -199,6 +218,7 @@ impl Sdk {
             .model_id(conversation.model)
             .set_system(system(conversation))
             .set_messages(Some(messages(conversation, ACTION)?))
+            .set_output_config(output_config(conversation, ACTION)?)
             .inference_config(limits(conversation));
         let answer = call.send().await.for_action(ACTION)?;
         let message = answer.output().and_then(|output| output.as_message().ok());
@@ -222,6 +242,7 @@ impl Sdk {
             .model_id(conversation.model)
             .set_system(system(conversation))
             .set_messages(Some(messages(conversation, ACTION)?))
+            .set_output_config(output_config(conversation, ACTION)?)
             .inference_config(limits(conversation));
         let mut stream = call.send().await.for_action(ACTION)?.stream;
         let mut text = String::new();
@@ -335,6 +356,26 @@ fn messages(conversation: &Conversation, action: &'static str) -> Result<Vec<Mes
     conversation.messages.iter().map(convert).collect()
 }
 
+fn output_config(
+    conversation: &Conversation,
+    action: &'static str,
+) -> Result<Option<OutputConfig>> {
+    let Some(schema) = conversation.schema else {
+        return Ok(None);
+    };
+    let definition = JsonSchemaDefinition::builder()
+        .name("reply")
+        .schema(schema.to_string())
+        .build()
+        .for_action(action)?;
+    let format = OutputFormat::builder()
+        .r#type(OutputFormatType::JsonSchema)
+        .structure(OutputFormatStructure::JsonSchema(definition))
+        .build()
+        .for_action(action)?;
+    Ok(Some(OutputConfig::builder().text_format(format).build()))
+}
+
 fn limits(conversation: &Conversation) -> InferenceConfiguration {
     InferenceConfiguration::builder()
         .set_max_tokens(conversation.max_tokens.try_into().ok())
@@ -348,6 +389,6 @@ fn reply(text: String, stop_reason: &StopReason, usage: Option<TokenUsage>) -> R
             .as_ref()
             .and_then(|usage| usage.input_tokens.try_into().ok()),
         output_tokens: usage.and_then(|usage| usage.output_tokens.try_into().ok()),
-        is_cut_short: *stop_reason == StopReason::MaxTokens,
+        flaw: Flaw::of_stop_reason(stop_reason.as_str()),
     }
 }

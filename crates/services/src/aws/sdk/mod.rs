@@ -25,9 +25,10 @@ use ftl_core::trusted::secrets::{AwsKeys, Credential};
 
 use self::error::{ForAction, root_cause};
 use super::{
-    Aws, AwsError, CallerIdentity, Conversation, Guardrail, Item, Login, Object, Objection, Reply,
+    Aws, AwsError, CallerIdentity, Conversation, Guardrail, Item, Login, Object, Objection,
     Resource, Result,
 };
+use crate::models::Reply;
 
 const DEFAULT_REGION: &str = "us-east-1";
 /// The time limit for one attempt at a call that moves little data.
@@ -208,6 +209,10 @@ impl Aws for Sdk {
 
     fn publish_guardrail(&self, id: &str) -> Result<String> {
         self.run(self.new_guardrail_version(id))
+    }
+
+    fn inference_profiles(&self) -> Result<Vec<String>> {
+        self.run(self.active_profiles())
     }
 
     fn converse(
