@@ -2,20 +2,25 @@
 //! cannot let anything through the gate.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use ftl_core::domain::change::{Change, Entry};
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::text;
 use ftl_core::domain::verdict::{Finding, Level};
+use ftl_core::runtime;
 use ftl_core::trusted::gate::is_binary;
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_services::aws::{Guardrail, Objection};
 
+use super::pace::{Pace, SMALLEST_QUOTA};
 use crate::flow::context::Context;
 use crate::flow::context::account::{aws, non_empty_setting};
+use crate::flow::interrupt::InterruptListener;
 use crate::flow::{Failure, Result};
 
 /// The size limit for one request. The smallest quota of any region is 25 units of 1,000
@@ -27,6 +32,8 @@ const OVERLAP_BYTES: usize = 1000;
 /// The limit on all the added text. At the smallest quota, checking this much takes three minutes.
 const MAX_BYTES: usize = 4 << 20;
 const MAX_FINDINGS_IN_A_FILE: usize = 20;
+/// Holds the account's quota for ApplyGuardrail, in text units a second.
+const QUOTA_VARIABLE: &str = "FTL_GUARDRAIL_QUOTA";
 
 /// The lines that a patch adds to one file, joined into one text.
 struct AddedText<'a> {
@@ -64,9 +71,15 @@ pub fn check_with_guardrail(
             .to_ascii_uppercase(),
     };
     let files = added_text(changes, known);
-    let ask = |text: &str| Ok(aws(context)?.apply_guardrail(&guardrail, text)?);
+    let mut pace = Pace::default();
+    let mut interrupts = None;
+    let mut ask = |text: &str| {
+        let pause = pace.pause_before(text.len(), quota(context)?);
+        wait(context, &mut interrupts, pause)?;
+        Ok(aws(context)?.apply_guardrail(&guardrail, text)?)
+    };
     let mut objections = BTreeMap::new();
-    if let Err((path, failure)) = collect_objections(&files, &ask, &mut objections) {
+    if let Err((path, failure)) = collect_objections(&files, &mut ask, &mut objections) {
         let message = format!(
             "The guardrail could not check the patch, and will be asked again when you approve: {}.",
             failure.message
@@ -87,6 +100,39 @@ pub fn check_with_guardrail(
     findings.sort();
 }
 
+fn quota(context: &Context) -> Result<u32> {
+    let text = context.environment.get(QUOTA_VARIABLE);
+    let text = text.map_or("", |text| text.trim());
+    match text.parse() {
+        _ if text.is_empty() => Ok(SMALLEST_QUOTA),
+        Ok(units @ 1..) => Ok(units),
+        _ => Err(Failure::usage(format!(
+            "{QUOTA_VARIABLE} must be a number of text units a second, such as {SMALLEST_QUOTA}"
+        ))),
+    }
+}
+
+/// Waits for `pause`, unless interrupted. The first real wait fills in `interrupts`, so that an
+/// interrupt between two waits is not lost.
+fn wait(
+    context: &Context,
+    interrupts: &mut Option<InterruptListener>,
+    pause: Duration,
+) -> Result<()> {
+    if pause.is_zero() {
+        return Ok(());
+    }
+    let interrupts = match interrupts {
+        Some(listener) => listener,
+        None => interrupts.insert(InterruptListener::catch(&context.stop).doing("handle signals")?),
+    };
+    let interrupt = async { tokio::time::timeout(pause, interrupts.next()).await };
+    match runtime::block_on(interrupt).doing("start the async runtime")? {
+        Ok(_) => Err(Failure::interrupted()),
+        Err(_) => Ok(()),
+    }
+}
+
 fn block(rule: RuleId, path: &RepoPath, line: Option<u32>, message: String) -> Finding {
     Finding {
         level: Level::Block,
@@ -104,7 +150,7 @@ type Objections<'a> = BTreeMap<&'a RepoPath, BTreeMap<Option<u32>, BTreeSet<Stri
 /// the guardrail objects to a shared request, each file is sent alone to find the one at fault.
 fn collect_objections<'a>(
     files: &'a [AddedText<'a>],
-    ask: &dyn Fn(&str) -> Result<Vec<Objection>>,
+    ask: &mut dyn FnMut(&str) -> Result<Vec<Objection>>,
     found: &mut Objections<'a>,
 ) -> std::result::Result<(), (&'a RepoPath, Failure)> {
     if files.iter().map(|file| file.text.len()).sum::<usize>() > MAX_BYTES
@@ -118,7 +164,7 @@ fn collect_objections<'a>(
         ));
     }
     for batch in batches(files) {
-        let ask = |text: &str| ask(text).map_err(|failure| (batch[0].file.path, failure));
+        let mut ask = |text: &str| ask(text).map_err(|failure| (batch[0].file.path, failure));
         let joined = Vec::from_iter(batch.iter().map(|piece| piece.text)).join("\n");
         let batch_objections = ask(&joined)?;
         let mut is_attributed = batch_objections.is_empty();
@@ -271,7 +317,7 @@ mod tests {
 
     #[test]
     fn a_word_is_found_across_a_piece_boundary_and_no_request_is_too_long() {
-        let ask = |text: &str| {
+        let mut ask = |text: &str| {
             assert!(text.len() <= PIECE_BYTES);
             let quote = Some("FORBIDDEN".into());
             let objection = Objection {
@@ -295,7 +341,7 @@ mod tests {
             ];
             let files = added_text(&changes, &KnownSecrets::default());
             let mut found = Objections::new();
-            collect_objections(&files, &ask, &mut found).unwrap();
+            collect_objections(&files, &mut ask, &mut found).unwrap();
             let expected = [(&changes[1].path, [(Some(2), ["it".into()].into())].into())];
             assert_eq!(found, expected.into());
         }
@@ -306,7 +352,8 @@ mod tests {
         let changes = [change("big", None, Some(&"x".repeat(MAX_BYTES)))];
         let files = added_text(&changes, &KnownSecrets::default());
         let (_, failure) =
-            collect_objections(&files, &|_| unreachable!(), &mut Objections::new()).unwrap_err();
+            collect_objections(&files, &mut |_| unreachable!(), &mut Objections::new())
+                .unwrap_err();
         assert!(failure.message.contains("4 MiB"));
     }
 }

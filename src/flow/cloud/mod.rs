@@ -4,6 +4,7 @@
 mod cloudwatch;
 mod guardrail;
 mod identity;
+mod pace;
 pub mod snapshots;
 pub mod table;
 mod tracer;

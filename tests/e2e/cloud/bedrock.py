@@ -1,6 +1,6 @@
 """Bedrock, which moto lacks. Requests and replies are both checked against botocore's service model.
 
-A guardrail applies its own patterns, finds card numbers, and takes the word GAMBLING for a denied
+A guardrail applies its own patterns, finds card numbers if it was told to, and takes the word GAMBLING for a denied
 topic. The guardrail `standard` is always there. A model answers with fixed text, or with the text
 between `<<` and `>>` in its prompt; Claude Code is told to write hello.txt.
 """
@@ -23,6 +23,7 @@ MODELS = {service: botocore.session.get_session().get_service_model(service) for
 PERMISSIONS = {"Converse": "InvokeModel", "ConverseStream": "InvokeModelWithResponseStream"}
 MAX_GUARDED_CHARACTERS = 25_000
 ARN = "arn:aws:bedrock:eu-west-1:123456789012:guardrail/"
+CARD = "CREDIT_DEBIT_CARD_NUMBER"
 NOW = "2026-01-01T00:00:00Z"
 USAGE = {"inputTokens": 100, "outputTokens": 20, "totalTokens": 120}
 
@@ -83,9 +84,11 @@ def stream(events):
 
 class Bedrock:
     def __init__(self):
-        other = {"name": "someone-elses", "versions": ["DRAFT", "1"], "patterns": []}
+        other = {"name": "someone-elses", "versions": ["DRAFT", "1"], "patterns": [], "kinds": [CARD]}
         self.guardrails = {"standard": other}
         self.profiles = []
+        # The statuses that a guardrail is listed with before it is ready.
+        self.unready = {}
 
     def offer(self, ids):
         """From now on, only these models exist."""
@@ -116,10 +119,14 @@ class Bedrock:
             raise ValueError("another guardrail has this name")
         key = f"made{len(self.guardrails)}"
         patterns = sensitiveInformationPolicyConfig["regexesConfig"]
-        self.guardrails[key] = {"name": name, "versions": ["DRAFT"], "patterns": patterns}
+        kinds = [one["type"] for one in sensitiveInformationPolicyConfig["piiEntitiesConfig"]]
+        self.guardrails[key] = {"name": name, "versions": ["DRAFT"], "patterns": patterns, "kinds": kinds}
+        self.unready[key] = ["CREATING"]
         return {"guardrailId": key, "guardrailArn": ARN + key, "version": "DRAFT", "createdAt": NOW}
 
     def CreateGuardrailVersion(self, guardrailIdentifier, **_):
+        if guardrailIdentifier in self.unready:
+            raise ValueError("the guardrail is still being created")
         versions = self.guardrails[guardrailIdentifier]["versions"]
         versions.append(str(len(versions)))
         return {"guardrailId": guardrailIdentifier, "version": versions[-1]}
@@ -130,7 +137,10 @@ class Bedrock:
             rows = [(guardrailIdentifier, one) for one in self.guardrails[guardrailIdentifier]["versions"]]
         (key, version), following = rows[int(nextToken)], int(nextToken) + 1
         row = {"id": key, "arn": ARN + key, "name": self.guardrails[key]["name"], "version": version}
-        page = {"guardrails": [row | {"status": "READY", "createdAt": NOW, "updatedAt": NOW}]}
+        status = self.unready[key].pop() if self.unready.get(key) else "READY"
+        if status == "READY":
+            self.unready.pop(key, None)
+        page = {"guardrails": [row | {"status": status, "createdAt": NOW, "updatedAt": NOW}]}
         return page | ({"nextToken": str(following)} if following < len(rows) else {})
 
     def ApplyGuardrail(self, guardrailIdentifier, guardrailVersion, source, content):
@@ -141,8 +151,9 @@ class Bedrock:
         if source != "OUTPUT" or not 0 < len(text) <= MAX_GUARDED_CHARACTERS:
             raise ValueError("the text is empty or too long")
         cards = [
-            {"match": match, "type": "CREDIT_DEBIT_CARD_NUMBER", "action": "BLOCKED"}
+            {"match": match, "type": CARD, "action": "BLOCKED"}
             for match in re.findall(r"4111(?: 1111){3}", text)
+            if CARD in guardrail["kinds"]
         ]
         patterns = [
             {"name": one["name"], "match": found[0], "regex": one["pattern"], "action": "BLOCKED"}

@@ -139,3 +139,16 @@ fn skipping_the_file_that_an_error_names_does_not_pass_the_others() {
     let refused = world.ftl(&["approve", "t", "--skip", "a.txt"]);
     refused.exits(1).says("[guardrail-error]");
 }
+
+#[test]
+fn a_patch_large_enough_to_be_paced_is_checked_to_its_end() {
+    let (mut world, _cloud) = set_up();
+    world.set("FTL_GUARDRAIL_QUOTA", "0");
+    let task = world.task("t", &format!("(seq 50000; echo {CARD}) > card.txt"));
+    assert!(task["findings"].to_string().contains("FTL_GUARDRAIL_QUOTA"));
+    world.set("FTL_GUARDRAIL_QUOTA", "1000");
+    world
+        .ftl(&["approve", "t"])
+        .exits(1)
+        .says("CREDIT_DEBIT_CARD_NUMBER");
+}

@@ -65,6 +65,10 @@ class Refusal(Exception):
     pass
 
 
+class Misdirected(Exception):
+    """An S3 request that was signed for another region than the buckets'."""
+
+
 class Account:
     def __init__(self, folder):
         self.number, self.faults, self.seen = str(next(NUMBERS)), {}, []
@@ -135,6 +139,9 @@ class Handler(BaseHTTPRequestHandler):
                 reply = self.aws()
         except Refusal as refusal:
             reply = self.refuse(*refusal.args)
+        except Misdirected:
+            status, _, body = self.refuse(301, "PermanentRedirect", "use the bucket's own endpoint")
+            reply = status, {"x-amz-bucket-region": REGION}, body
         status, headers, body = reply
         self.send_response_only(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
@@ -195,6 +202,8 @@ class Handler(BaseHTTPRequestHandler):
         name = re.fullmatch(made_up(r"id-(\w+)"), key)
         if not name:
             raise Refusal(403, "InvalidClientTokenId", "no such key")
+        if self.service == "s3" and region != REGION and not self.server.is_tls:
+            raise Misdirected
         signed, token = found[2].split(";"), self.headers["X-Amz-Security-Token"]
         url = f"http://{self.headers['Host']}{self.path}"
         request = AWSRequest(self.command, url, {header: self.headers[header] for header in signed}, self.body)
@@ -242,6 +251,11 @@ class Handler(BaseHTTPRequestHandler):
             self.account.fault(action)
             if not self.server.is_tls and action not in POLICY | {"sts:GetCallerIdentity"}:
                 raise Refusal(403, "AccessDeniedException", f"{action} is not in the documented policy")
+            is_upload = action == "s3:PutObject" and self.command == "PUT" and not self.server.is_tls
+            if is_upload and "aws-sdk-rust" in self.headers["User-Agent"]:
+                # As a bucket with Object Lock does.
+                if not (self.headers["x-amz-checksum-crc32"] or self.headers["x-amz-trailer"]):
+                    raise Refusal(400, "InvalidRequest", "an upload needs a checksum")
             if "list-type=2" in path:
                 path += "&max-keys=2"
             page = {"secretsmanager:ListSecrets": "MaxResults", "dynamodb:Query": "Limit", "dynamodb:Scan": "Limit"}

@@ -277,3 +277,15 @@ fn a_key_that_names_a_commit_with_history_is_no_snapshot() {
     bundles.retain(|(key, _)| key.ends_with(".bundle"));
     assert_eq!(bundles.len(), 2, "{bundles:?}");
 }
+
+#[test]
+fn a_bucket_in_another_region_is_followed_there() {
+    let mut world = World::new();
+    let store = Store::for_world(&mut world);
+    world.set("AWS_REGION", "us-west-2");
+    world.task("t", "touch new.txt");
+    assert_eq!(store.objects().len(), 1);
+    let mut teammate = store.clone_of(&world, &[]);
+    teammate.environment.remove("AWS_REGION");
+    assert_eq!(ids(&teammate), ids(&world));
+}

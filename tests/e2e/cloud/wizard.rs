@@ -71,6 +71,11 @@ fn the_wizard_shows_its_plan_makes_each_thing_once_and_leaves_settings_that_work
         .success();
     assert!(!ran.stderr.contains("not reach"), "{}", ran.stderr);
     ran.says("the pattern gitlab-token");
+
+    let payment = world.task("payment", "echo 4111 1111 1111 1111 > card.txt");
+    assert_eq!(rows(&payment["findings"], &["rule"]), [""; 0]);
+    let created = rows(&json!(cloud.seen("bedrock:CreateGuardrail")), &["body"]);
+    assert!(created[0].contains("AWS_SECRET_KEY") && !created[0].contains("PASSWORD"));
 }
 
 #[test]

@@ -26,6 +26,15 @@ pub enum AwsError {
         "there are no AWS credentials ({0}); set AWS_PROFILE, run `aws sso login`, or save AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY with `ftl auth`"
     )]
     NoCredentials(String),
+    #[error(
+        "FTL cannot read a session of `aws login` itself; set AWS_PROFILE to a second profile that has `credential_process = aws configure export-credentials --profile NAME --format process`, where NAME is the profile that you logged in with"
+    )]
+    LoginSession,
+    #[error("AWS refused {action}, because the bucket is in {region}")]
+    OtherRegion {
+        action: &'static str,
+        region: String,
+    },
     #[error("AWS does not accept the credentials ({0}); renew or correct them")]
     BadCredentials(String),
     #[error("AWS denied {action} ({cause}); add that permission to your IAM policy")]
@@ -131,16 +140,17 @@ pub trait Aws: Signer {
     fn download(&self, bucket: &str, key: &str) -> Result<tempfile::NamedTempFile>;
     fn delete(&self, bucket: &str, key: &str) -> Result<()>;
 
-    /// Returns every text secret in Secrets Manager whose name starts with `prefix`.
+    /// Returns every text secret in Secrets Manager whose name starts with `prefix`. Skips those
+    /// that have no value yet.
     fn secrets(&self, prefix: &str) -> Result<Vec<Credential>>;
 
     /// Returns the guardrail's objections to `text`. An empty list means that the text passed.
     fn apply_guardrail(&self, guardrail: &Guardrail, text: &str) -> Result<Vec<Objection>>;
     /// Finds a guardrail by name. Its version is the newest published one, or else `DRAFT`.
     fn find_guardrail(&self, name: &str) -> Result<Option<Guardrail>>;
-    /// Creates a guardrail that blocks credentials and some personal data, and returns its id.
+    /// Creates a guardrail that blocks credentials and social security numbers, and returns its id.
     fn create_guardrail(&self, name: &str) -> Result<String>;
-    /// Publishes the guardrail's draft, and returns the new version.
+    /// Publishes the guardrail's draft once that is ready, and returns the new version.
     fn publish_guardrail(&self, id: &str) -> Result<String>;
     /// Returns the ids of Bedrock's active inference profiles, through which models are called.
     fn inference_profiles(&self) -> Result<Vec<String>>;

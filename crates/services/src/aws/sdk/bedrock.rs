@@ -6,7 +6,7 @@ use aws_config::retry::RetryConfig;
 use aws_sdk_bedrock::types::{
     GuardrailPiiEntityConfig, GuardrailPiiEntityType as Pii, GuardrailRegexConfig,
     GuardrailSensitiveInformationAction, GuardrailSensitiveInformationPolicyConfig,
-    InferenceProfileStatus,
+    GuardrailStatus, GuardrailSummary, InferenceProfileStatus,
 };
 use aws_sdk_bedrockruntime::Client;
 use aws_sdk_bedrockruntime::config::{Builder, Token};
@@ -27,16 +27,17 @@ const MODEL_TIMEOUT: Duration = Duration::from_secs(180);
 /// More attempts than usual, because one patch can use up a second's quota and be throttled.
 const GUARDRAIL_ATTEMPTS: u32 = 6;
 const GUARDRAIL_TIMEOUT: Duration = Duration::from_secs(60);
+/// How often, and how far apart, FTL checks whether a new guardrail is ready.
+const READY_CHECKS: u32 = 60;
+const READY_INTERVAL: Duration = Duration::from_secs(1);
 const DRAFT: &str = "DRAFT";
 
-/// The kinds of sensitive data that FTL's guardrail blocks. Names and mail addresses are left out,
-/// because most code has them and the user cannot override a guardrail.
-const PII_TYPES: [Pii; 6] = [
+/// The kinds of sensitive data that FTL's guardrail blocks. Names, mail addresses, passwords, and
+/// card and account numbers are left out: ordinary tests hold made-up ones, and the user cannot
+/// override a guardrail.
+const PII_TYPES: [Pii; 3] = [
     Pii::AwsAccessKey,
     Pii::AwsSecretKey,
-    Pii::Password,
-    Pii::CreditDebitCardNumber,
-    Pii::InternationalBankAccountNumber,
     Pii::UsSocialSecurityNumber,
 ];
 /// The credentials that FTL's guardrail blocks. Bedrock allows ten patterns, with no lookaround.
@@ -124,30 +125,49 @@ impl Sdk {
         }
     }
 
+    /// Without an id, lists the draft of every guardrail. With one, lists that guardrail's versions.
+    async fn guardrails(&self, id: Option<&str>) -> Result<Vec<GuardrailSummary>> {
+        let call = aws_sdk_bedrock::Client::new(self.config().await)
+            .list_guardrails()
+            .set_guardrail_identifier(id.map(String::from));
+        let listed = call.into_paginator().items().send().try_collect().await;
+        listed.for_action("bedrock:ListGuardrails")
+    }
+
+    /// Waits until Bedrock, which makes guardrails in the background, has finished `version`.
+    async fn await_guardrail(&self, id: &str, version: &str) -> Result<()> {
+        const ACTION: &str = "bedrock:CreateGuardrailVersion";
+        for _ in 0..READY_CHECKS {
+            let versions = self.guardrails(Some(id)).await?;
+            let found = versions.into_iter().find(|one| one.version == version);
+            match found.map(|found| found.status) {
+                Some(GuardrailStatus::Ready) => return Ok(()),
+                Some(status @ (GuardrailStatus::Failed | GuardrailStatus::Deleting)) => {
+                    return Err(AwsError::Refused {
+                        action: ACTION,
+                        code: status.as_str().into(),
+                        cause: format!("the guardrail {id} is unusable; delete it, and try again"),
+                    });
+                }
+                _ => tokio::time::sleep(READY_INTERVAL).await,
+            }
+        }
+        Err(AwsError::Unreachable {
+            action: ACTION,
+            cause: format!("the guardrail {id} is still not ready"),
+        })
+    }
+
     pub(super) async fn guardrail_named(&self, name: &str) -> Result<Option<Guardrail>> {
-        let client = aws_sdk_bedrock::Client::new(self.config().await);
-        // Without an id, this lists the draft of every guardrail. With one, it lists that
-        // guardrail's versions.
-        let list = async |id| {
-            let pages = client
-                .list_guardrails()
-                .set_guardrail_identifier(id)
-                .into_paginator();
-            pages
-                .items()
-                .send()
-                .try_collect()
-                .await
-                .for_action("bedrock:ListGuardrails")
-        };
-        let Some(draft) = list(None)
+        let Some(draft) = self
+            .guardrails(None)
             .await?
             .into_iter()
             .find(|guardrail| guardrail.name == name)
         else {
             return Ok(None);
         };
-        let versions = list(Some(draft.id.clone())).await?;
+        let versions = self.guardrails(Some(&draft.id)).await?;
         let newest = versions
             .iter()
             .filter_map(|guardrail| guardrail.version.parse::<u32>().ok())
@@ -187,9 +207,12 @@ impl Sdk {
     }
 
     pub(super) async fn new_guardrail_version(&self, id: &str) -> Result<String> {
+        self.await_guardrail(id, DRAFT).await?;
         let call = aws_sdk_bedrock::Client::new(self.config().await).create_guardrail_version();
         let made = call.guardrail_identifier(id).send().await;
-        Ok(made.for_action("bedrock:CreateGuardrailVersion")?.version)
+        let version = made.for_action("bedrock:CreateGuardrailVersion")?.version;
+        self.await_guardrail(id, &version).await?;
+        Ok(version)
     }
 
     #[expect(clippy::disallowed_methods, reason = "the token goes to Bedrock")]

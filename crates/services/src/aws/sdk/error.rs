@@ -27,6 +27,10 @@ const THROTTLED: [&str; 5] = [
     "Throttling",
     "ThrottlingException",
 ];
+const WRONG_REGION: [&str; 2] = [
+    "AuthorizationHeaderMalformed",
+    "IllegalLocationConstraintException",
+];
 const MAX_CAUSE_CHARACTERS: usize = 400;
 
 /// Converts an SDK result to one whose error names the action that failed.
@@ -44,6 +48,9 @@ impl<T, E: ProvideErrorMetadata + Error + 'static> ForAction<T>
             let (SdkError::ServiceError(_), Some(status)) = (&error, status) else {
                 return unanswered(action, &error);
             };
+            if let Some(region) = error.raw_response().and_then(other_region) {
+                return AwsError::OtherRegion { action, region };
+            }
             // The reply to a HEAD request has no body, and so no code.
             let code = error.code().map_or(format!("HTTP {status}"), String::from);
             let cause = error
@@ -76,13 +83,38 @@ impl<T> ForAction<T> for std::result::Result<T, BuildError> {
     }
 }
 
+/// Returns the region that S3 names when a request went to, or was signed for, the wrong one.
+fn other_region(reply: &HttpResponse) -> Option<String> {
+    let region = reply.headers().get("x-amz-bucket-region")?;
+    // The region becomes part of a host's name.
+    let is_plain = region
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || c == '-');
+    let body = String::from_utf8_lossy(reply.body().bytes().unwrap_or_default());
+    let is_misdirected = match reply.status().as_u16() {
+        301 | 307 => true,
+        // The reply to a HEAD request has no body.
+        400 => body.is_empty() || WRONG_REGION.iter().any(|code| body.contains(code)),
+        _ => false,
+    };
+    (is_plain && is_misdirected).then(|| region.into())
+}
+
 /// Converts an error that is not an answer from AWS, such as a timeout or missing credentials.
 pub fn unanswered(action: &'static str, error: &(dyn Error + 'static)) -> AwsError {
-    let cause = root_cause(error);
     if causes(error).any(|cause| cause.is::<CredentialsError>()) {
-        AwsError::NoCredentials(cause)
-    } else {
-        AwsError::Unreachable { action, cause }
+        return no_credentials(error);
+    }
+    let cause = root_cause(error);
+    AwsError::Unreachable { action, cause }
+}
+
+/// Converts an error of the SDK's search for credentials.
+pub fn no_credentials(error: &(dyn Error + 'static)) -> AwsError {
+    match root_cause(error) {
+        // The SDK names the Cargo feature that it was built without.
+        cause if cause.contains("credentials-login") => AwsError::LoginSession,
+        cause => AwsError::NoCredentials(cause),
     }
 }
 
@@ -91,7 +123,7 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
 }
 
 /// Returns the first line of the deepest cause of `error`.
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+fn root_cause(error: &(dyn Error + 'static)) -> String {
     let cause = causes(error).last().unwrap_or(error).to_string();
     cause
         .lines()

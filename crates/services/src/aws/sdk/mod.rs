@@ -8,6 +8,7 @@ mod secrets;
 mod sign;
 mod table;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ use tokio::sync::{Mutex, OnceCell};
 
 use ftl_core::trusted::secrets::{AwsKeys, Credential};
 
-use self::error::{ForAction, root_cause};
+use self::error::{ForAction, no_credentials};
 use super::{
     Aws, AwsError, CallerIdentity, Conversation, Guardrail, Item, Login, Object, Objection,
     Resource, Result,
@@ -41,7 +42,8 @@ pub struct Sdk {
     login: Login,
     runtime: &'static Runtime,
     config: OnceCell<SdkConfig>,
-    s3: OnceCell<aws_sdk_s3::Client>,
+    /// A client for each bucket, since each may be in another region.
+    s3: Mutex<BTreeMap<String, aws_sdk_s3::Client>>,
     bedrock: OnceCell<aws_sdk_bedrockruntime::Client>,
     logs: OnceCell<aws_sdk_cloudwatchlogs::Client>,
     tables: OnceCell<aws_sdk_dynamodb::Client>,
@@ -68,7 +70,7 @@ impl Sdk {
             login,
             runtime: ftl_core::runtime::shared().map_err(error::local_error)?,
             config: OnceCell::new(),
-            s3: OnceCell::new(),
+            s3: Mutex::default(),
             bedrock: OnceCell::new(),
             logs: OnceCell::new(),
             tables: OnceCell::new(),
@@ -128,7 +130,7 @@ impl Sdk {
         let fresh = provider
             .provide_credentials()
             .await
-            .map_err(|error| AwsError::NoCredentials(root_cause(&error)))?;
+            .map_err(|error| no_credentials(&error))?;
         Ok(cached.insert(fresh).clone())
     }
 }
@@ -155,9 +157,15 @@ impl Aws for Sdk {
 
     fn exists(&self, resource: &Resource) -> Result<bool> {
         match resource {
-            Resource::Bucket { name, account } => self.run(self.has_bucket(name, account)),
-            Resource::BucketPrivacy(bucket) => self.run(self.is_private(bucket)),
-            Resource::BucketEncryption(bucket) => self.run(self.is_encrypted(bucket)),
+            Resource::Bucket { name, account } => {
+                self.run_on_bucket(name, || self.has_bucket(name, account))
+            }
+            Resource::BucketPrivacy(bucket) => {
+                self.run_on_bucket(bucket, || self.is_private(bucket))
+            }
+            Resource::BucketEncryption(bucket) => {
+                self.run_on_bucket(bucket, || self.is_encrypted(bucket))
+            }
             Resource::LogGroup(name) => self.run(self.has_log_group(name)),
             Resource::Table(name) => self
                 .run(self.table_status(name))
@@ -168,27 +176,31 @@ impl Aws for Sdk {
     fn create(&self, resource: &Resource) -> Result<()> {
         match resource {
             Resource::Bucket { name, .. } => self.run(self.create_bucket(name)),
-            Resource::BucketPrivacy(bucket) => self.run(self.make_private(bucket)),
-            Resource::BucketEncryption(bucket) => self.run(self.encrypt(bucket)),
+            Resource::BucketPrivacy(bucket) => {
+                self.run_on_bucket(bucket, || self.make_private(bucket))
+            }
+            Resource::BucketEncryption(bucket) => {
+                self.run_on_bucket(bucket, || self.encrypt(bucket))
+            }
             Resource::LogGroup(name) => self.run(self.create_log_group(name)),
             Resource::Table(name) => self.run(self.create_table(name)),
         }
     }
 
     fn objects(&self, bucket: &str, prefix: &str) -> Result<Vec<Object>> {
-        self.run(self.list_objects(bucket, prefix))
+        self.run_on_bucket(bucket, || self.list_objects(bucket, prefix))
     }
 
     fn upload(&self, bucket: &str, key: &str, file: &File) -> Result<()> {
-        self.run(self.put_object(bucket, key, file))
+        self.run_on_bucket(bucket, || self.put_object(bucket, key, file))
     }
 
     fn download(&self, bucket: &str, key: &str) -> Result<tempfile::NamedTempFile> {
-        self.run(self.get_object(bucket, key))
+        self.run_on_bucket(bucket, || self.get_object(bucket, key))
     }
 
     fn delete(&self, bucket: &str, key: &str) -> Result<()> {
-        self.run(self.delete_object(bucket, key))
+        self.run_on_bucket(bucket, || self.delete_object(bucket, key))
     }
 
     fn secrets(&self, prefix: &str) -> Result<Vec<Credential>> {

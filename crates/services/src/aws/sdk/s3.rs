@@ -6,10 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use aws_sdk_s3::Client;
-use aws_sdk_s3::config::{Builder, RequestChecksumCalculation};
+use aws_sdk_s3::config::{Builder, Region, RequestChecksumCalculation};
 use aws_sdk_s3::primitives::ByteStream;
 use aws_sdk_s3::types::{
-    CompletedMultipartUpload, CompletedPart, CreateBucketConfiguration,
+    ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, CreateBucketConfiguration,
     PublicAccessBlockConfiguration, ServerSideEncryption, ServerSideEncryptionByDefault,
     ServerSideEncryptionConfiguration, ServerSideEncryptionRule,
 };
@@ -19,7 +19,7 @@ use tempfile::NamedTempFile;
 
 use super::error::{ForAction, allow_codes, local_error, unanswered};
 use super::{DEFAULT_REGION, Sdk, timeouts};
-use crate::aws::{Object, Result};
+use crate::aws::{AwsError, Object, Result};
 
 /// The usual size of a part in a multipart upload. S3 allows up to 10,000 parts, and each but the
 /// last must have at least 5 MiB.
@@ -41,24 +41,42 @@ fn upload_config() -> Builder {
 }
 
 impl Sdk {
-    async fn s3(&self) -> &Client {
-        let make = || async {
-            let config = self.config().await;
+    /// Returns the client for `bucket`. It uses the caller's region until S3 names another.
+    async fn s3(&self, bucket: &str) -> Client {
+        let config = self.config().await;
+        let make = || {
             // A self-hosted store seldom has a DNS name for each bucket, so it gets path-style
             // URLs.
             let has_endpoint = config.endpoint_url().is_some()
                 || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
-            // No extra checksum is needed, because the signature covers the SHA-256 of each body.
-            let builder = Builder::from(config)
-                .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
-            Client::from_conf(builder.force_path_style(has_endpoint).build())
+            Client::from_conf(Builder::from(config).force_path_style(has_endpoint).build())
         };
-        self.s3.get_or_init(make).await
+        let mut clients = self.s3.lock().await;
+        clients.entry(bucket.into()).or_insert_with(make).clone()
+    }
+
+    /// Runs a call on `bucket`. If S3 answers that the bucket is in another region, runs it once
+    /// more there, which the SDK does not do by itself.
+    pub(super) fn run_on_bucket<T, F: Future<Output = Result<T>>>(
+        &self,
+        bucket: &str,
+        call: impl Fn() -> F,
+    ) -> Result<T> {
+        let region = match self.run(call()) {
+            Err(AwsError::OtherRegion { region, .. }) => Region::new(region),
+            result => return result,
+        };
+        self.run(async {
+            let config = self.s3(bucket).await.config().to_builder().region(region);
+            let client = Client::from_conf(config.build());
+            self.s3.lock().await.insert(bucket.into(), client);
+        });
+        self.run(call())
     }
 
     pub(super) async fn list_objects(&self, bucket: &str, prefix: &str) -> Result<Vec<Object>> {
         let call = self
-            .s3()
+            .s3(bucket)
             .await
             .list_objects_v2()
             .bucket(bucket)
@@ -83,7 +101,12 @@ impl Sdk {
     }
 
     pub(super) async fn put_object(&self, bucket: &str, key: &str, file: &File) -> Result<()> {
-        let client = self.s3().await;
+        let client = &self.s3(bucket).await;
+        // A bucket with Object Lock refuses an upload that has no checksum.
+        let checksum = &match client.config().request_checksum_calculation() {
+            Some(RequestChecksumCalculation::WhenRequired) => None,
+            _ => Some(ChecksumAlgorithm::Crc32),
+        };
         let size = file.metadata().map_err(local_error)?.len();
         if size <= PART_BYTES {
             let call = client
@@ -99,7 +122,11 @@ impl Sdk {
                 .for_action(PUT)
                 .map(drop);
         }
-        let call = client.create_multipart_upload().bucket(bucket).key(key);
+        let call = client
+            .create_multipart_upload()
+            .bucket(bucket)
+            .key(key)
+            .set_checksum_algorithm(checksum.clone());
         let id = &call
             .send()
             .await
@@ -121,6 +148,7 @@ impl Sdk {
             Ok(CompletedPart::builder()
                 .part_number(number)
                 .set_e_tag(sent.e_tag)
+                .set_checksum_crc32(sent.checksum_crc32)
                 .build())
         };
         let upload = async {
@@ -158,7 +186,7 @@ impl Sdk {
 
     pub(super) async fn get_object(&self, bucket: &str, key: &str) -> Result<NamedTempFile> {
         const ACTION: &str = "s3:GetObject";
-        let call = self.s3().await.get_object().bucket(bucket).key(key);
+        let call = self.s3(bucket).await.get_object().bucket(bucket).key(key);
         let mut body = call.send().await.for_action(ACTION)?.body;
         let mut file = NamedTempFile::with_prefix("ftl-download-").map_err(local_error)?;
         while let Some(bytes) = body
@@ -173,7 +201,12 @@ impl Sdk {
     }
 
     pub(super) async fn delete_object(&self, bucket: &str, key: &str) -> Result<()> {
-        let call = self.s3().await.delete_object().bucket(bucket).key(key);
+        let call = self
+            .s3(bucket)
+            .await
+            .delete_object()
+            .bucket(bucket)
+            .key(key);
         call.send().await.for_action("s3:DeleteObject").map(drop)
     }
 
@@ -181,7 +214,7 @@ impl Sdk {
     /// does not own is an error.
     pub(super) async fn has_bucket(&self, name: &str, account: &str) -> Result<bool> {
         let call = self
-            .s3()
+            .s3(name)
             .await
             .head_bucket()
             .bucket(name)
@@ -199,7 +232,7 @@ impl Sdk {
                 .build()
         });
         let call = self
-            .s3()
+            .s3(name)
             .await
             .create_bucket()
             .bucket(name)
@@ -212,7 +245,11 @@ impl Sdk {
     }
 
     pub(super) async fn is_private(&self, bucket: &str) -> Result<bool> {
-        let call = self.s3().await.get_public_access_block().bucket(bucket);
+        let call = self
+            .s3(bucket)
+            .await
+            .get_public_access_block()
+            .bucket(bucket);
         let found = call
             .send()
             .await
@@ -222,7 +259,11 @@ impl Sdk {
     }
 
     pub(super) async fn make_private(&self, bucket: &str) -> Result<()> {
-        let call = self.s3().await.put_public_access_block().bucket(bucket);
+        let call = self
+            .s3(bucket)
+            .await
+            .put_public_access_block()
+            .bucket(bucket);
         let call = call.public_access_block_configuration(all_blocked());
         call.send()
             .await
@@ -231,7 +272,7 @@ impl Sdk {
     }
 
     pub(super) async fn is_encrypted(&self, bucket: &str) -> Result<bool> {
-        let call = self.s3().await.get_bucket_encryption().bucket(bucket);
+        let call = self.s3(bucket).await.get_bucket_encryption().bucket(bucket);
         let found = call
             .send()
             .await
@@ -246,7 +287,7 @@ impl Sdk {
         let rule = ServerSideEncryptionRule::builder()
             .apply_server_side_encryption_by_default(cipher.build().for_action(ACTION)?);
         let rules = ServerSideEncryptionConfiguration::builder().rules(rule.build());
-        let call = self.s3().await.put_bucket_encryption().bucket(bucket);
+        let call = self.s3(bucket).await.put_bucket_encryption().bucket(bucket);
         let call = call.server_side_encryption_configuration(rules.build().for_action(ACTION)?);
         call.send().await.for_action(ACTION).map(drop)
     }

@@ -7,8 +7,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use ftl_core::trusted::secrets::Credential;
 
 use super::Sdk;
-use super::error::ForAction;
-use crate::aws::Result;
+use super::error::{ForAction, allow_codes};
+use crate::aws::{AwsError, Result};
 
 /// The largest page that `ListSecrets` allows.
 const PAGE_SIZE: i32 = 100;
@@ -40,9 +40,15 @@ impl Sdk {
             .filter(|(name, _)| name.starts_with(prefix));
         let read = |(name, arn): (String, String)| async move {
             let value = client.get_secret_value().secret_id(arn).send().await;
-            let text = value
-                .for_action("secretsmanager:GetSecretValue")?
-                .secret_string;
+            let mut value = value.for_action("secretsmanager:GetSecretValue");
+            if let Err(AwsError::Refused { cause, .. } | AwsError::Denied { cause, .. }) =
+                &mut value
+            {
+                *cause = format!("{name}: {cause}");
+            }
+            // A secret may have been created without a value, or deleted since it was listed.
+            let value = allow_codes(&["ResourceNotFoundException"], value)?;
+            let text = value.and_then(|value| value.secret_string);
             Ok(text.map(|text| Credential::new(&name, &text)))
         };
         let found: Result<Vec<_>> = stream::iter(wanted)
