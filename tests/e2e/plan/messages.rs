@@ -147,3 +147,15 @@ fn a_refused_second_try_leaves_the_first_in_doubt() {
     office.plan("y").exits(1).says("may have arrived");
     assert_eq!(office.delivered(), [0, 1, 0]);
 }
+
+#[test]
+fn mail_greets_with_the_senders_domain_and_a_closed_messages_tab_is_explained() {
+    let office = Office::new();
+    office.will_plan(&[slack(&[]), mail(&[])]);
+    office.faults("post_message", &["messages_tab_disabled"]);
+    office
+        .plan("y y y")
+        .exits(1)
+        .says("turn on the Messages tab");
+    assert_eq!(office.get("mail")[0]["greeting"], "shop.test");
+}

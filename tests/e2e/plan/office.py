@@ -60,6 +60,8 @@ FAULTS = {
     "secondary-limit": lambda: (
         403, {"message": "You have exceeded a secondary rate limit."}, {"retry-after": 0}),
     "forbidden": lambda: (403, {"message": "Resource not accessible by personal access token"}, {}),
+    "unreadable": lambda: invalid(code="custom", message="not all refs are readable"),
+    "messages_tab_disabled": lambda: slack_error("messages_tab_disabled"),
     "bad-gateway": lambda: (502, {"message": "Server Error"}, {}),
     "nothing-yet": lambda: (200, [], {}),
     "ratelimited": lambda: (429, {"ok": False, "error": "ratelimited"}, {"Retry-After": 0}),
@@ -246,7 +248,7 @@ class Mailbox:
         if fault != "hold":
             append("mail", {"to": envelope.rcpt_tos, "headers": {k: str(v) for k, v in message.items()},
                             "text": message.get_content().replace("\r\n", "\n").rstrip("\n"),
-                            "logged_in": bool(session.authenticated)})
+                            "greeting": session.host_name, "logged_in": bool(session.authenticated)})
         if fault:
             print("mail", flush=True)
             await asyncio.Event().wait()

@@ -132,13 +132,14 @@ fn githubs_errors_are_explained_and_its_short_rate_limits_waited_out() {
             "forbidden",
             "must be allowed to write pull requests of acme/shop",
         ),
+        ("unreadable", "allowed to read the contents of acme/shop"),
         ("long-limit", "rate limit is used up; try again in"),
         ("bad-gateway", "502"),
     ] {
         office.faults("create_pull", &[fault]);
         pr(&office, "y\n").exits(1).says(problem);
     }
-    assert_eq!(office.requests("create_pull").len(), 3);
+    assert_eq!(office.requests("create_pull").len(), 4);
     office.faults("create_pull", &["secondary-limit", "primary-limit"]);
     pr(&office, "y\n").success().says("for GitHub's rate limit");
     assert_eq!(office.delivered(), [1, 0, 0]);

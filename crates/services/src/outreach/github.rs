@@ -261,6 +261,9 @@ fn read<T: DeserializeOwned>(reply: Reply, repository: &str) -> Result<T> {
         500.. => return Err(OutreachError::Unknown(problem)),
         300..=399 => format!("; {repository} has moved, so run `git remote set-url`"),
         401 => "; save a valid token with `ftl auth GITHUB_TOKEN`".into(),
+        422 if problem.contains("not all refs are readable") => {
+            format!("; the token must also be allowed to read the contents of {repository}")
+        }
         403 | 404 => {
             format!("; the token must be allowed to write pull requests of {repository}")
         }

@@ -114,11 +114,21 @@ impl Mailer {
             .singlepart(SinglePart::plain(text.to_owned()))?)
     }
 
+    /// Greets with the sender's domain. Some relays refuse lettre's default, `[127.0.0.1]`.
+    fn greeting(&self) -> ClientId {
+        let domain = self.from.email.domain();
+        // A greeting must be ASCII, and parsing gives an international name that form.
+        ClientId::Domain(match url::Host::parse(domain) {
+            Ok(url::Host::Domain(ascii)) => ascii,
+            _ => domain.into(),
+        })
+    }
+
     fn connect(&self) -> std::result::Result<SmtpConnection, Error> {
         let tls = || TlsParameters::new(self.host.clone());
         let implicit_tls = (self.security == Security::Tls).then(tls).transpose()?;
         let address = (self.host.as_str(), self.port);
-        let hello = ClientId::default();
+        let hello = self.greeting();
         let mut connection =
             SmtpConnection::connect(address, Some(TIMEOUT), &hello, implicit_tls.as_ref(), None)?;
         if self.security == Security::StartTls {

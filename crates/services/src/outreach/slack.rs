@@ -92,6 +92,9 @@ impl Slack {
             "channel_not_found" | "not_in_channel" => {
                 "; check the recipient, and invite the Slack app if it is a channel".into()
             }
+            "messages_tab_disabled" => {
+                "; turn on the Messages tab under App Home in the Slack app's settings".into()
+            }
             _ => String::new(),
         };
         Err(OutreachError::Refused(problem + &hint))
