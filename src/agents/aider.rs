@@ -1,10 +1,13 @@
 //! Aider, which prints plain text, and exits with 0 whatever went wrong.
 
 use ftl_core::domain::event::Event;
-use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_API_KEY, OPENAI};
+use ftl_core::domain::provider::{
+    ANTHROPIC, ANTHROPIC_API_KEY, ANTHROPIC_CUSTOM_HEADERS, OPENAI, ProviderFacts,
+};
 use ftl_guest::protocol::HOME;
 
-use super::{Adapter, AgentCall, AgentUpdate, Profile, TurnInput};
+use super::choices::{SettingsFile, Unservable, UserChoices};
+use super::{Adapter, AgentCall, AgentUpdate, Profile, TurnInput, aider_models};
 
 /// The name prefix of the cache folder that Aider makes in the workspace.
 pub const TAGS_CACHE: &str = ".aider.tags.cache.";
@@ -25,58 +28,107 @@ const COMMON_FLAGS: [&str; 11] = [
     "--input-history-file=/home/ftl/.aider/input",
 ];
 /// Flags for a turn that is not interactive.
-const HEADLESS_FLAGS: [&str; 5] = [
+const HEADLESS_FLAGS: [&str; 6] = [
+    // An error is read from one line, so it must not be wrapped.
+    "--set-env=COLUMNS=4000",
     "--message-file=/dev/stdin",
     "--yes-always",
     "--no-pretty",
     "--no-fancy-input",
     "--no-suggest-shell-commands",
 ];
+const MODEL: &str = "AIDER_MODEL";
+/// The variables that choose its other models and how they think, which enter the sandbox as they
+/// are.
+const PASSED_ON: [&str; 4] = [
+    "AIDER_EDITOR_MODEL",
+    "AIDER_REASONING_EFFORT",
+    "AIDER_THINKING_TOKENS",
+    "AIDER_WEAK_MODEL",
+];
 
-/// The adapter for Aider, with one variant for each provider that it can call.
+/// The adapter for Aider, with one of the providers that it can call.
 #[derive(Clone, Copy)]
-pub enum Aider {
-    Anthropic,
-    OpenAi,
+pub struct Aider {
+    provider: &'static ProviderFacts,
+    has_gateway: bool,
+}
+
+fn users_settings(user: &UserChoices) -> Result<SettingsFile, Unservable> {
+    user.file(["HOME", "", ".aider.conf.yml"], |text| {
+        // The file that Aider suggests has nothing but comments.
+        let is_blank = |line: &str| line.trim().is_empty() || line.trim().starts_with('#');
+        if text.lines().all(is_blank) {
+            return Ok(serde_json::Value::Null);
+        }
+        serde_saphyr::from_str(text).map_err(drop)
+    })
+}
+
+/// Returns the model that Aider would choose by itself, if the user has named one.
+pub fn own_model(user: &UserChoices) -> Result<Option<String>, Unservable> {
+    let file = users_settings(user)?;
+    Ok(user.get(MODEL).or_else(|| file.text("/model")))
+}
+
+/// Whether a bare name, in lower case, is one of Anthropic's models.
+pub fn is_claude(model: &str) -> bool {
+    let is_alias = |alias: &&str| model.starts_with(*alias);
+    ANTHROPIC.serves(model) || ANTHROPIC.agent_aliases.iter().any(is_alias)
 }
 
 /// Returns the variants whose provider may serve `model`, in order of preference.
-pub fn variants(model: Option<&str>) -> Vec<Aider> {
-    let Some(model) = model.map(str::to_ascii_lowercase) else {
-        return vec![Aider::Anthropic, Aider::OpenAi];
+pub fn variants(model: Option<&str>, user: &UserChoices) -> Result<Vec<Aider>, Unservable> {
+    let providers: Vec<&'static ProviderFacts> = match model.map(str::to_ascii_lowercase) {
+        None => vec![&ANTHROPIC, &OPENAI],
+        Some(model) => match model.split_once('/') {
+            Some((prefix, _)) if prefix == ANTHROPIC.prefix => vec![&ANTHROPIC],
+            Some((prefix, _)) if prefix == OPENAI.prefix => vec![&OPENAI],
+            Some(_) => Vec::new(),
+            None if is_claude(&model) => vec![&ANTHROPIC],
+            None => vec![&OPENAI],
+        },
     };
-    let is_alias = |alias: &&str| model.starts_with(*alias);
-    let is_claude = ANTHROPIC.serves(&model) || ANTHROPIC.agent_aliases.iter().any(is_alias);
-    match model.split_once('/') {
-        Some((prefix, _)) if prefix == ANTHROPIC.prefix => vec![Aider::Anthropic],
-        Some((prefix, _)) if prefix == OPENAI.prefix => vec![Aider::OpenAi],
-        Some(_) => Vec::new(),
-        None if is_claude => vec![Aider::Anthropic],
-        None => vec![Aider::OpenAi],
+    let may_use_openai = providers.iter().any(|row| row.prefix == OPENAI.prefix);
+    if may_use_openai && user.gateway(OPENAI.url_variables).is_none() {
+        let file = users_settings(user)?;
+        if file.text("/openai-api-base").is_some() {
+            return Err(file.needs_variable("`openai-api-base`", "OPENAI_API_BASE"));
+        }
     }
+    let variant = |provider: &'static ProviderFacts| Aider {
+        provider,
+        has_gateway: user.gateway(provider.url_variables).is_some(),
+    };
+    Ok(providers.into_iter().map(variant).collect())
 }
 
 impl Aider {
-    pub fn profile(self) -> Profile {
-        let provider = match self {
+    fn is_anthropic(self) -> bool {
+        self.provider.prefix == ANTHROPIC.prefix
+    }
+
+    pub fn profile(self, user: &UserChoices) -> Profile {
+        let mut profile = Profile::served_by(self.provider, user);
+        if self.is_anthropic() {
             // Aider reads only this one of Anthropic's variables.
-            Self::Anthropic => Profile {
-                key_variables: vec![ANTHROPIC_API_KEY.into()],
-                ..Profile::served_by(&ANTHROPIC)
-            },
-            Self::OpenAi => Profile::served_by(&OPENAI),
-        };
-        let environment = [
+            profile.key_variables = vec![ANTHROPIC_API_KEY.into()];
+            profile.headers = user.credential(ANTHROPIC_CUSTOM_HEADERS);
+        }
+        profile.reserved_variables.extend(PASSED_ON);
+        profile.reserved_variables.push(MODEL);
+        let fixed = [
             ("LITELLM_LOCAL_MODEL_COST_MAP", "True"),
             ("PYTHONUNBUFFERED", "1"),
         ];
+        let fixed = fixed.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let passed = PASSED_ON.iter();
+        let passed = passed.filter_map(|&name| Some((name.to_owned(), user.get(name)?)));
         Profile {
             title: "Aider".into(),
             program: "aider".into(),
-            environment: environment
-                .map(|(name, value)| (name.into(), value.into()))
-                .into(),
-            ..provider
+            environment: passed.chain(fixed).collect(),
+            ..profile
         }
     }
 }
@@ -84,16 +136,18 @@ impl Aider {
 impl Adapter for Aider {
     fn call(&self, turn: &TurnInput) -> AgentCall {
         // Always name a model. Otherwise Aider picks one by whichever key the project's `.env` has.
-        let default_model = match self {
-            Self::Anthropic => ANTHROPIC.agent_model,
-            Self::OpenAi => OPENAI.agent_model,
-        };
-        let model = Some(turn.model.unwrap_or(default_model));
+        let model = turn.model.unwrap_or(self.provider.agent_model);
+        let name = aider_models::full_name(model, self.provider, self.has_gateway);
+        let model = Some(name.as_str());
         let mut arguments = TurnInput { model, ..*turn }.arguments(&COMMON_FLAGS);
+        // Aider loads the project's `.env` itself, and these outrank a base URL in there.
+        let url = self.provider.url;
+        let variables = self.provider.url_variables.iter();
+        arguments.extend(variables.map(|variable| format!("--set-env={variable}={url}")));
         if turn.resumes.is_some() {
             arguments.push("--restore-chat-history".into());
         }
-        let mut files = Vec::new();
+        let mut files = aider_models::files(&name, self.provider);
         if !turn.is_interactive {
             arguments.extend(HEADLESS_FLAGS.map(String::from));
         } else if !turn.prompt.is_empty() {
@@ -121,7 +175,7 @@ impl Adapter for Aider {
         let said = AgentUpdate::Progress(Event::AgentMessage(line.into()));
         let summary = line.into();
         if line.starts_with("litellm.AuthenticationError") {
-            vec![AgentUpdate::KeyRefused]
+            vec![AgentUpdate::KeyRefused(401)]
         } else if line.starts_with("litellm.") && line.contains("Error") {
             vec![
                 said,

@@ -1,17 +1,17 @@
 //! Claude Code, which reports its progress as `stream-json`.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
 use ftl_core::domain::event::Event;
 use ftl_core::domain::path::RepoPath;
-use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_API_KEY, BEDROCK, DEFAULT_REGION};
+use ftl_core::domain::provider::{ANTHROPIC_API_KEY, BEDROCK};
 use ftl_guest::protocol::WORKSPACE;
 
 use super::{
-    Adapter, AgentCall, AgentUpdate, Profile, SavedItem, TurnInput, project_relative, text,
-    text_parts, uuid_of,
+    Adapter, AgentCall, AgentUpdate, Profile, SavedItem, TurnInput, Unservable, UserChoices,
+    claude_route, project_relative, text, text_parts, uuid_of,
 };
 
 /// Variables that are set to 1, to stop Claude Code from contacting hosts other than the model's.
@@ -20,7 +20,6 @@ const NO_TRAFFIC_VARIABLES: [&str; 3] = [
     "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL",
     "DISABLE_AUTOUPDATER",
 ];
-const USE_BEDROCK: &str = "CLAUDE_CODE_USE_BEDROCK";
 /// Claude Code remembers an approved key by this many of its last characters.
 const KEY_SUFFIX_LENGTH: usize = 20;
 
@@ -36,33 +35,34 @@ const LABEL_INPUTS: [&str; 7] = [
 ];
 
 /// The adapter for Claude Code.
-pub struct Claude;
+#[derive(Default)]
+pub struct Claude {
+    is_on_bedrock: bool,
+}
 
-pub fn profile(host: &BTreeMap<String, String>) -> Profile {
-    let mut environment = Vec::from(NO_TRAFFIC_VARIABLES.map(|name| (name.into(), "1".into())));
-    let mut provider = Profile::served_by(&ANTHROPIC);
-    let uses_bedrock = host
-        .get(USE_BEDROCK)
-        .is_some_and(|value| matches!(value.as_str(), "1" | "true"));
-    if uses_bedrock {
-        let region = host
-            .get("AWS_REGION")
-            .or(host.get("AWS_DEFAULT_REGION"))
-            .map_or(DEFAULT_REGION, String::as_str);
-        provider = Profile::served_by(&BEDROCK);
-        let others = provider.other_hosts.iter_mut();
-        for name in others.chain([&mut provider.model_host]) {
-            *name = name.replace(DEFAULT_REGION, region);
-        }
-        environment.extend([
-            (USE_BEDROCK.into(), "1".into()),
-            ("AWS_REGION".into(), region.into()),
-        ]);
+impl Claude {
+    pub fn of(profile: &Profile) -> Self {
+        let is_on_bedrock = BEDROCK.is_at(&profile.model_host);
+        Self { is_on_bedrock }
     }
-    Profile {
+
+    /// Returns the refusal that an HTTP status stands for, if any. Bedrock refuses a key with 403.
+    fn refusal(&self, status: &Value) -> Option<AgentUpdate> {
+        let is_refusal = |status: &u64| *status == 401 || (*status == 403 && self.is_on_bedrock);
+        status
+            .as_u64()
+            .filter(is_refusal)
+            .map(AgentUpdate::KeyRefused)
+    }
+}
+
+pub fn profile(user: &UserChoices) -> Result<Profile, Unservable> {
+    let mut provider = claude_route::profile(user)?;
+    let quiet = NO_TRAFFIC_VARIABLES.map(|name| (name.into(), "1".into()));
+    provider.environment.extend(quiet);
+    Ok(Profile {
         title: "Claude Code".into(),
         program: "claude".into(),
-        environment,
         instructions: &[
             ".claude/CLAUDE.md",
             ".claude/agents",
@@ -72,7 +72,7 @@ pub fn profile(host: &BTreeMap<String, String>) -> Profile {
         ],
         transcripts: Some(".claude/projects"),
         ..provider
-    }
+    })
 }
 
 impl Adapter for Claude {
@@ -125,27 +125,45 @@ impl Adapter for Claude {
                 let progress = blocks.filter_map(|block| progress(block, is_assistant));
                 progress.map(AgentUpdate::Progress).collect()
             }
-            (Some("system"), Some("api_retry")) => vec![match event["error_status"].as_u64() {
-                Some(401) => AgentUpdate::KeyRefused,
-                status => {
-                    let cause =
-                        status.map_or("no answer".into(), |status| format!("HTTP {status}"));
-                    AgentUpdate::Progress(Event::Warning(format!(
-                        "the model request failed ({cause}); retrying"
-                    )))
-                }
-            }],
-            (Some("result"), _) if event["api_error_status"] == 401 => {
-                vec![AgentUpdate::KeyRefused]
+            (Some("system"), Some("init")) => {
+                let mode = event["permissionMode"].as_str();
+                let asks = mode.is_some_and(|mode| mode != "bypassPermissions");
+                Vec::from_iter(asks.then_some(AgentUpdate::AsksPermission))
             }
-            // `subtype` says "success" even after an API error.
-            (Some("result"), _) => vec![AgentUpdate::Finished {
-                failed: event["is_error"] == true,
-                summary: text(event.get("result").unwrap_or(&event["errors"][0])),
-            }],
+            (Some("system"), Some("api_retry")) => {
+                let status = &event["error_status"];
+                let cause = status
+                    .as_u64()
+                    .map_or("no answer".into(), |status| format!("HTTP {status}"));
+                let warning =
+                    Event::Warning(format!("the model request failed ({cause}); retrying"));
+                vec![
+                    self.refusal(status)
+                        .unwrap_or(AgentUpdate::Progress(warning)),
+                ]
+            }
+            (Some("result"), _) => match self.refusal(&event["api_error_status"]) {
+                Some(refusal) => vec![refusal],
+                None => result(&event),
+            },
             _ => Vec::new(),
         }
     }
+}
+
+/// Interprets the event that ends a turn.
+fn result(event: &Value) -> Vec<AgentUpdate> {
+    // `subtype` says "success" even after an API error.
+    let mut updates = vec![AgentUpdate::Finished {
+        failed: event["is_error"] == true,
+        summary: text(event.get("result").unwrap_or(&event["errors"][0])),
+    }];
+    let denials = event["permission_denials"].as_array().into_iter().flatten();
+    let tools = BTreeSet::from_iter(denials.map(|denial| text(&denial["tool_name"])));
+    if !tools.is_empty() {
+        updates.push(AgentUpdate::ToolsDenied(Vec::from_iter(tools)));
+    }
+    updates
 }
 
 /// Returns settings files that answer Claude Code's first-run questions: about the theme, the key,
@@ -200,7 +218,7 @@ mod tests {
         let failed = true;
         let summary = "API Error".into();
         assert_eq!(
-            Claude.interpret(line)[0],
+            Claude::default().interpret(line)[0],
             AgentUpdate::Finished { failed, summary }
         );
     }
@@ -208,7 +226,7 @@ mod tests {
     #[test]
     fn events_of_an_unknown_kind_or_shape_say_nothing() {
         for line in [r#"{"type":"new"}"#, r#"{"type":"user","message":7}"#, "[]"] {
-            assert_eq!(Claude.interpret(line), []);
+            assert_eq!(Claude::default().interpret(line), []);
         }
     }
 }

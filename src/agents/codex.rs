@@ -7,6 +7,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::provider::{OPENAI, OPENAI_API_KEY};
 use ftl_guest::protocol::WORKSPACE;
 
+use super::choices::{SettingsFile, Unservable, UserChoices};
 use super::{
     Adapter, AgentCall, AgentUpdate, Profile, SavedItem, TurnInput, project_relative, text,
     text_parts, uuid_of,
@@ -15,16 +16,43 @@ use super::{
 /// The adapter for Codex.
 pub struct Codex;
 
-pub fn profile() -> Profile {
-    Profile {
+fn users_settings(user: &UserChoices) -> Result<SettingsFile, Unservable> {
+    user.file(["CODEX_HOME", ".codex", "config.toml"], |text| {
+        toml::from_str(text)
+    })
+}
+
+/// Returns a setting from the profile that the file selects, or else from its top level.
+fn setting(file: &SettingsFile, key: &str) -> Option<String> {
+    let profile = file.text("/profile");
+    profile
+        .and_then(|profile| file.text(&format!("/profiles/{profile}/{key}")))
+        .or_else(|| file.text(&format!("/{key}")))
+}
+
+/// Returns the model that Codex would choose by itself, if the user has named one.
+pub fn own_model(user: &UserChoices) -> Result<Option<String>, Unservable> {
+    Ok(setting(&users_settings(user)?, "model"))
+}
+
+pub fn profile(user: &UserChoices) -> Result<Profile, Unservable> {
+    let provider = Profile::served_by(&OPENAI, user);
+    let file = users_settings(user)?;
+    for key in ["model_provider", "openai_base_url"] {
+        let is_elsewhere = |value: String| value != OPENAI.prefix && value != OPENAI.url;
+        if provider.gateway.is_none() && setting(&file, key).is_some_and(is_elsewhere) {
+            return Err(file.needs_variable(&format!("`{key}`"), OPENAI.gateway_variable));
+        }
+    }
+    Ok(Profile {
         title: "Codex".into(),
         program: "codex".into(),
         // Without this helper, Codex makes no edit and still exits with 0.
         companions: &["codex-code-mode-host"],
         instructions: &[".codex/AGENTS.md", ".codex/prompts", ".codex/skills"],
         transcripts: Some(".codex/sessions"),
-        ..Profile::served_by(&OPENAI)
-    }
+        ..provider
+    })
 }
 
 /// Returns Codex's `config.toml`, which defines a custom provider. The built-in provider ignores
@@ -101,7 +129,7 @@ impl Adapter for Codex {
         let finished = |failed, summary| AgentUpdate::Finished { failed, summary };
         match (event["type"].as_str().unwrap_or_default(), tool_label(item)) {
             ("error" | "turn.failed", _) if problem.contains("status 401") => {
-                vec![AgentUpdate::KeyRefused]
+                vec![AgentUpdate::KeyRefused(401)]
             }
             // An `error` event is only a warning. A real failure is reported as `turn.failed`.
             ("error", _) => vec![AgentUpdate::Progress(Event::Warning(problem))],

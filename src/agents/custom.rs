@@ -42,7 +42,10 @@ impl Adapter for Custom {
         };
         let stdin = if has_prompt_argument { "" } else { turn.prompt };
         AgentCall {
-            arguments: words.map(fill).collect(),
+            arguments: words
+                .map(fill)
+                .chain(turn.extra_arguments.iter().cloned())
+                .collect(),
             stdin: stdin.into(),
             files: Vec::new(),
         }

@@ -2,6 +2,8 @@
 //! run.
 
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 /// A program that is installed on the host.
@@ -32,7 +34,7 @@ pub fn locate(name: &str) -> Option<Install> {
     };
     let kind = if let Some(root) = package_root(&program) {
         package(root, true)
-    } else if prefix.ends_with("codex_cli_bin") {
+    } else if prefix.ends_with("codex_cli_bin") || prefix.join("codex-package.json").is_file() {
         package(prefix, false)
     } else if prefix.join("pyvenv.cfg").is_file() {
         let mut folders = vec![prefix.to_owned()];
@@ -42,6 +44,23 @@ pub fn locate(name: &str) -> Option<Install> {
         InstallKind::Standalone
     };
     Some(Install { program, kind })
+}
+
+/// Explains that `name` may have failed because it only starts another program. Returns None unless
+/// the one on the PATH is a script by itself, or a version manager's shim.
+pub fn wrapper_problem(name: &str) -> Option<String> {
+    const SHIMS: [&str; 3] = ["mise", "proto-shim", "volta-shim"];
+    let Install { program, kind } = locate(name).filter(|_| !name.contains('/'))?;
+    let mut start = [0; 2];
+    File::open(&program).ok()?.read_exact(&mut start).ok()?;
+    let is_script = start == *b"#!" && matches!(kind, InstallKind::Standalone);
+    let is_shim = SHIMS.iter().any(|shim| program.ends_with(shim));
+    (is_script || is_shim).then(|| {
+        format!(
+            "`{name}` is the wrapper {}, and may start something that the sandbox lacks; put the real program first on your PATH, or list its folder in `mounts`",
+            program.display()
+        )
+    })
 }
 
 /// Follows the links from a virtual environment's `python`, and returns each path by which they

@@ -2,18 +2,18 @@
 
 use ftl_core::domain::provider::KIRO;
 
-use super::{Adapter, AgentCall, Profile, TurnInput};
+use super::{Adapter, AgentCall, Profile, TurnInput, UserChoices};
 
 /// The adapter for Kiro CLI.
 pub struct Kiro;
 
-pub fn profile() -> Profile {
+pub fn profile(user: &UserChoices) -> Profile {
     Profile {
         title: "Kiro CLI".into(),
         program: "kiro-cli".into(),
         companions: &["kiro-cli-chat"],
         instructions: &[".kiro/steering", ".kiro/skills"],
-        ..Profile::served_by(&KIRO)
+        ..Profile::served_by(&KIRO, user)
     }
 }
 

@@ -1,7 +1,10 @@
 //! The coding agents: how each is started, which key it needs, and what its output means.
 
 mod aider;
+mod aider_models;
+mod choices;
 mod claude;
+mod claude_route;
 mod codex;
 mod custom;
 pub mod install;
@@ -13,7 +16,10 @@ use std::sync::Arc;
 use ftl_core::domain::choice::CustomAgent;
 use ftl_core::domain::event::Event;
 use ftl_core::domain::path::RepoPath;
-use ftl_core::domain::provider::ProviderFacts;
+use ftl_core::domain::provider::{OPENAI, ProviderFacts};
+use ftl_core::trusted::secrets::Credential;
+
+pub use self::choices::{Gateway, Unservable, UserChoices};
 
 /// The names of the built-in agents.
 pub const NAMES: [&str; 4] = ["claude-code", "codex", "aider", "kiro"];
@@ -26,6 +32,8 @@ pub struct Agent {
     name: String,
     profile: Profile,
     adapter: Arc<dyn Adapter>,
+    /// The user's own arguments for the program.
+    pub extra_arguments: Vec<String>,
 }
 
 /// The facts about an agent that do not depend on the task.
@@ -44,6 +52,12 @@ pub struct Profile {
     pub other_hosts: Vec<String>,
     /// The variable on the host that names a gateway to use in place of `model_host`.
     pub gateway_variable: &'static str,
+    /// The gateway that the user has chosen, if any.
+    pub gateway: Option<Gateway>,
+    /// The user's headers for the model's host. The proxy adds them, so the sandbox never has them.
+    pub headers: Option<Credential>,
+    /// The variables that choose its model or provider. It gets only the values in `environment`.
+    pub reserved_variables: Vec<&'static str>,
     pub environment: Vec<(String, String)>,
     /// The paths of the user's own instructions and skills, relative to their home. Never list a
     /// file that holds a login.
@@ -54,14 +68,16 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Returns a profile with the keys and hosts of `provider`, and every other field empty.
-    fn served_by(provider: &ProviderFacts) -> Self {
+    /// Returns a profile with the keys, hosts and gateway of `provider`, and nothing else.
+    fn served_by(provider: &ProviderFacts, user: &UserChoices) -> Self {
         let owned = |names: &[&str]| Vec::from_iter(names.iter().map(|&name| name.to_owned()));
         Self {
             key_variables: owned(provider.agent_keys),
             model_host: provider.host.into(),
             other_hosts: owned(provider.agent_hosts),
             gateway_variable: provider.gateway_variable,
+            gateway: user.gateway(provider.url_variables),
+            reserved_variables: provider.url_variables.to_vec(),
             ..Self::default()
         }
     }
@@ -76,6 +92,8 @@ pub struct TurnInput<'a> {
     /// The task's earlier requests, if there is no conversation to resume that has them.
     pub earlier_requests: &'a [String],
     pub model: Option<&'a str>,
+    /// The user's own arguments for the program.
+    pub extra_arguments: &'a [String],
     pub is_interactive: bool,
     /// The agent's working folder, as a path inside the sandbox.
     pub folder: &'a str,
@@ -99,8 +117,13 @@ pub struct AgentCall {
 pub enum AgentUpdate {
     /// An event to show to the user.
     Progress(Event),
-    /// The provider refused the key. Left alone, the agent would retry for minutes.
-    KeyRefused,
+    /// The provider refused the key, with this HTTP status. Left alone, the agent would retry for
+    /// minutes.
+    KeyRefused(u64),
+    /// The agent will ask before it uses a tool, although FTL told it not to.
+    AsksPermission,
+    /// The agent's own rules kept it from using these tools.
+    ToolsDenied(Vec<String>),
     /// The result of the turn. If there are several, the last one counts.
     Finished { failed: bool, summary: String },
 }
@@ -137,26 +160,54 @@ trait Adapter: Send + Sync {
 }
 
 impl Agent {
+    /// Returns the proper name of the built-in agent that the user calls `name`.
+    pub fn built_in_name(name: &str) -> Option<&'static str> {
+        let name = name.trim().to_ascii_lowercase();
+        let name = if name == "claude" { NAMES[0] } else { &name };
+        NAMES.into_iter().find(|own| *own == name)
+    }
+
     /// Returns the variants of the built-in agent `name` in order of preference, or None if there
     /// is no such agent. Variants differ in their provider, and so in the key that they need.
     pub fn built_in(
         name: &str,
         model: Option<&str>,
-        host: &BTreeMap<String, String>,
-    ) -> Option<Vec<Self>> {
-        let [claude, codex, aider, kiro] = NAMES;
-        Some(match name.trim().to_ascii_lowercase().as_str() {
-            "claude-code" | "claude" => {
-                vec![Self::new(claude, claude::profile(host), claude::Claude)]
+        user: &UserChoices,
+    ) -> Result<Option<Vec<Self>>, Unservable> {
+        Ok(Some(match Self::built_in_name(name) {
+            Some(name @ "claude-code") => {
+                let profile = claude::profile(user)?;
+                let adapter = claude::Claude::of(&profile);
+                vec![Self::new(name, profile, adapter)]
             }
-            "codex" => vec![Self::new(codex, codex::profile(), codex::Codex)],
-            "aider" => aider::variants(model)
+            Some(name @ "codex") => vec![Self::new(name, codex::profile(user)?, codex::Codex)],
+            Some(name @ "aider") => aider::variants(model, user)?
                 .into_iter()
-                .map(|variant| Self::new(aider, variant.profile(), variant))
+                .map(|variant| Self::new(name, variant.profile(user), variant))
                 .collect(),
-            "kiro" => vec![Self::new(kiro, kiro::profile(), kiro::Kiro)],
-            _ => return None,
-        })
+            Some(name @ "kiro") => vec![Self::new(name, kiro::profile(user), kiro::Kiro)],
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Returns the model that the user has chosen for the built-in agent `name` outside FTL.
+    pub fn own_model(name: &str, user: &UserChoices) -> Result<Option<String>, Unservable> {
+        match Self::built_in_name(name) {
+            Some("claude-code") => claude_route::own_model(user),
+            Some("codex") => codex::own_model(user),
+            Some("aider") => aider::own_model(user),
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether `model` is plainly from a maker whose models the built-in agent `name` does not use.
+    pub fn is_foreign_model(name: &str, model: &str) -> bool {
+        let model = model.to_ascii_lowercase();
+        match Self::built_in_name(name) {
+            Some("claude-code") => OPENAI.serves(&model),
+            Some("codex") => aider::is_claude(&model),
+            _ => false,
+        }
     }
 
     pub fn custom(name: &str, definition: &CustomAgent) -> Self {
@@ -171,6 +222,7 @@ impl Agent {
             name,
             profile,
             adapter,
+            extra_arguments: Vec::new(),
         }
     }
 
@@ -201,10 +253,11 @@ impl Agent {
 }
 
 impl TurnInput<'_> {
-    /// Returns the `fixed` arguments, followed by `--model` if a model was chosen.
+    /// Returns the `fixed` arguments, then `--model` if a model was chosen, then the user's own.
     fn arguments(&self, fixed: &[&str]) -> Vec<String> {
         let model = self.model.map(|model| format!("--model={model}"));
-        fixed.iter().map(|&word| word.into()).chain(model).collect()
+        let own = fixed.iter().map(|&word| String::from(word)).chain(model);
+        own.chain(self.extra_arguments.iter().cloned()).collect()
     }
 
     /// Returns the prompt, preceded by any earlier requests that the conversation has not seen.

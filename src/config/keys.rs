@@ -14,6 +14,7 @@ const NEED_NO_TRUST: &[&str] = &[
 
 /// The keys that could widen access. In a `.ftlconfig` they apply only once the user trusts them.
 const NEED_TRUST: &[&str] = &[
+    "agent_args",
     "agent_env",
     "agents",
     "budget",
@@ -29,6 +30,7 @@ const NEED_TRUST: &[&str] = &[
     "keep",
     "limits",
     "max_running",
+    "model",
     "mounts",
     "network",
     "notify",

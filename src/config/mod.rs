@@ -163,7 +163,9 @@ pub fn merge(into: &mut Map<String, Value>, layer: Map<String, Value>) {
         match (into.get_mut(&key), value) {
             (Some(Value::Object(old)), Value::Object(new)) => merge(old, new),
             // A command line is one value, though it is written as a list.
-            (Some(Value::Array(old)), Value::Array(new)) if key != "command" && key != "notify" => {
+            (Some(Value::Array(old)), Value::Array(new))
+                if !matches!(key.as_str(), "agent_args" | "command" | "notify") =>
+            {
                 old.extend(new)
             }
             (_, value) => {

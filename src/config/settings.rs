@@ -22,6 +22,10 @@ const DEFAULT_TIMEOUT: NonZeroU64 = NonZeroU64::new(3600).unwrap();
 pub struct Settings {
     pub agent: String,
     pub agents: BTreeMap<String, CustomAgent>,
+    /// The agent's model for a new task. If unset or empty, the agent chooses.
+    pub model: Option<String>,
+    /// More arguments for the agent's program.
+    pub agent_args: Vec<String>,
     /// Whether the sandbox gets the user's own instructions and skills for the agent.
     pub instructions: bool,
     /// The agent's time limit, in seconds.
@@ -113,6 +117,8 @@ impl Default for Settings {
         Self {
             agent: "claude-code".into(),
             agents: BTreeMap::new(),
+            model: None,
+            agent_args: Vec::new(),
             instructions: false,
             timeout: DEFAULT_TIMEOUT,
             sandbox: Backend::default(),

@@ -1,8 +1,11 @@
 //! The agents other than headless Claude Code: the real programs, against the scripted server.
 
+mod options;
+mod routes;
+
 use std::os::unix::fs::symlink;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::server::Server;
 use crate::support::terminal::Terminal;
@@ -18,6 +21,15 @@ pub fn set_up(program: &str, [host, variable]: [&str; 2]) -> (World, Server) {
     world.configure(json!({"network": server.network(), "instructions": true}));
     world.set(variable, &made_up("model"));
     (world, server)
+}
+
+/// Returns the bodies that were posted to the server for `host`, in order.
+fn posted(world: &World, host: &str) -> Vec<Value> {
+    let files = std::fs::read_dir(world.outside(host).join("bodies")).unwrap();
+    let mut paths = Vec::from_iter(files.map(|file| file.unwrap().path()));
+    paths.sort();
+    let read = |path| serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    paths.iter().map(read).collect()
 }
 
 fn refuses_a_wrong_key(mut world: World, agent: &str, variable: &str) {
@@ -215,7 +227,6 @@ fn a_subscription_token_given_as_an_api_key_is_explained_and_saved_where_it_work
     // The scripted server takes another key, so only the request is judged.
     world.ftl(&["code", "hello"]).exits(3);
     let requests = server.requests();
-    let is_sent =
-        |r: &serde_json::Value| r["headers"]["authorization"] == format!("Bearer {token}");
+    let is_sent = |r: &Value| r["headers"]["authorization"] == format!("Bearer {token}");
     assert!(requests.iter().any(is_sent));
 }

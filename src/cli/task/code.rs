@@ -5,6 +5,7 @@ use super::start::{Flags, agent_work, start, start_attempts, task_text};
 use crate::cli::access::trust::trusted_context;
 use crate::flow::context::Invocation;
 use crate::flow::exec::screen::Screen;
+use crate::flow::exec::work::Work;
 use crate::flow::failure::Exit;
 use crate::flow::{Failure, Result, task};
 use crate::ui::prompt;
@@ -23,6 +24,9 @@ pub struct Arguments {
     /// The model that the agent uses
     #[arg(long)]
     model: Option<String>,
+    /// Pass this argument to the agent, after those in `agent_args`; may be repeated
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    agent_arg: Vec<String>,
     /// Open the agent's own terminal UI
     #[arg(short, long, conflicts_with = "count")]
     interactive: bool,
@@ -66,6 +70,13 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
         )
     };
     let mut works = names.into_iter().map(work).collect::<Result<Vec<_>>>()?;
+    for work in &mut works {
+        if let Work::Agent { agent, .. } = work {
+            agent
+                .extra_arguments
+                .extend_from_slice(&arguments.agent_arg);
+        }
+    }
     match (works.len(), flags.count, arguments.interactive) {
         (2.., _, true) => {
             Err(Failure::usage("-i opens the UI of one agent").hint("name only one with --agent"))

@@ -10,15 +10,17 @@ use ftl_core::domain::choice::Backend;
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::id::TaskName;
 use ftl_core::domain::io_error::IoContext;
+use ftl_core::domain::provider::retirement_of;
 use ftl_core::domain::task::{Outcome, State, Task, TaskJson};
 use ftl_repo::tasks::Stored;
 
 use super::budget::BudgetFlags;
 use super::leaving::{self, Printed};
+use crate::agents::Agent;
 use crate::cli::attempts;
 use crate::cli::patch::review;
 use crate::flow::context::Context;
-use crate::flow::context::agents::choose_agent;
+use crate::flow::context::agents::{agent_for_model, default_model};
 use crate::flow::exec::screen::Screen;
 use crate::flow::exec::work::Work;
 use crate::flow::failure::Exit;
@@ -165,19 +167,26 @@ pub fn agent_work(
     context: &Context,
     continued: Option<&Task>,
     agent_name: Option<&str>,
-    mut model: Option<String>,
+    model: Option<String>,
     prompt: String,
     terminal: Option<Arc<Screen>>,
 ) -> Result<Work> {
     let tasks_agent = continued.and_then(|task| task.agent.as_deref());
-    let mut agent = choose_agent(context, agent_name.or(tasks_agent), model.as_deref())?;
-    if let Some(task) = continued
-        && task.model.is_some()
-        && model.is_none()
-        && tasks_agent == Some(agent.name())
+    let name = agent_name.or(tasks_agent);
+    let proper_name = name.and_then(Agent::built_in_name);
+    let keeps_agent = tasks_agent.is_some() && (tasks_agent == name || tasks_agent == proper_name);
+    let model = match continued {
+        _ if model.is_some() => model,
+        Some(task) if keeps_agent => task.model.clone(),
+        _ => default_model(context, name)?,
+    };
+    let agent = agent_for_model(context, name, model.as_deref())?;
+    if let Some(model) = &model
+        && let Some(day) = retirement_of(model)
     {
-        model = task.model.clone();
-        agent = choose_agent(context, tasks_agent, model.as_deref())?;
+        ui::hint(format!(
+            "{model} has the retirement date {day}; --model chooses another"
+        ));
     }
     Ok(Work::Agent {
         agent,

@@ -90,7 +90,7 @@ impl NetworkAccess {
             network: &network,
             extra_ca: &context.config.extra_ca,
             vault: vault.clone(),
-            model: agent.map(|agent| model_route(context, agent)).transpose()?,
+            model: agent.map(model_route).transpose()?,
             host_env: &context.environment,
             observer: observer.clone(),
             signer: aws.map(|aws| aws as _),
@@ -194,7 +194,7 @@ pub fn network_settings(context: &Context) -> Result<NetworkSettings> {
 }
 
 /// Returns the hosts that the agent needs in order to reach its model.
-fn model_route(context: &Context, agent: &Profile) -> Result<ModelRoute> {
+fn model_route(agent: &Profile) -> Result<ModelRoute> {
     Ok(ModelRoute {
         host: agent.model_host.parse().map_err(Failure::usage)?,
         other_hosts: agent
@@ -202,7 +202,8 @@ fn model_route(context: &Context, agent: &Profile) -> Result<ModelRoute> {
             .iter()
             .map(|host| host.parse().map_err(Failure::usage))
             .collect::<Result<_>>()?,
-        gateway: context.environment.get(agent.gateway_variable).cloned(),
+        gateway: agent.gateway.as_ref().map(|gateway| gateway.url.clone()),
+        headers: agent.headers.clone(),
     })
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ftl_core::domain::choice::Backend;
+use ftl_core::domain::choice::{Backend, CustomAgent};
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_core::domain::folder::create_private;
 use ftl_core::domain::id::Token;
@@ -14,7 +14,7 @@ use ftl_repo::{Repo, RepoError};
 use ftl_sandbox::{Runner, backend, discard_outside, remove_folder};
 
 use super::surroundings::Surroundings;
-use crate::agents::Profile;
+use crate::agents::{Agent, Profile, install};
 use crate::config::home::Home;
 use crate::flow::context::{Invocation, Project};
 use crate::flow::exec::work::Work;
@@ -78,7 +78,7 @@ pub fn examine(invocation: &Invocation, sandbox: Option<Backend>, report: &mut d
         let found = runner.map_err(Failure::from).and_then(|runner| {
             let mut found = runner.diagnose()?;
             if has_git && has_home {
-                trial(&here, name, "rm old && echo new > new")?.require_changes(2)?;
+                trial(&here, name, Work::script("rm old && echo new > new"))?.require_changes(2)?;
                 found += "; a trial task ran";
             }
             if needed == [name] {
@@ -156,18 +156,23 @@ fn find_agent(here: &Surroundings, runner: &Runner, profile: &Profile) -> Result
             "{title} is a path inside the sandbox, and was not tried"
         ));
     }
-    if !runner.capabilities().uses_image {
-        return Programs::for_agent(runner, profile).map(|_| format!("{title} is installed"));
-    }
     // A custom agent is only looked up, since it may not understand `--version`.
     let settings = &here.config().settings;
+    let is_custom = settings.agents.contains_key(&settings.agent);
+    if !runner.capabilities().uses_image {
+        Programs::for_agent(runner, profile)?;
+        if !is_custom {
+            start_hosts_agent(here, runner, profile)?;
+        }
+        return Ok(format!("{title} is installed"));
+    }
     let word = shlex::try_quote(program).unwrap_or_default();
-    let script = if settings.agents.contains_key(&settings.agent) {
+    let script = if is_custom {
         format!("command -v {word} || ! echo not found")
     } else {
         format!("{word} --version")
     };
-    let tried = trial(here, runner.kind(), &script)?;
+    let tried = trial(here, runner.kind(), Work::script(&script))?;
     if tried.has_succeeded {
         return Ok(format!("{title} is in the image: {}", tried.output));
     }
@@ -178,6 +183,32 @@ fn find_agent(here: &Surroundings, runner: &Runner, profile: &Profile) -> Result
     .hint(format!(
         "put `{program}` on the image's PATH, or run `ftl setup --target agents` for Claude Code, Codex and Aider"
     )))
+}
+
+/// Fails unless the agent on the host's PATH can tell its version inside a sandbox.
+fn start_hosts_agent(here: &Surroundings, runner: &Runner, profile: &Profile) -> Result<()> {
+    let definition = CustomAgent {
+        command: vec![profile.program.clone(), "--version".into()],
+        ..CustomAgent::default()
+    };
+    let work = Work::Agent {
+        agent: Agent::custom(&profile.program, &definition),
+        prompt: "version".into(),
+        model: None,
+        terminal: None,
+    };
+    let tried = trial(here, runner.kind(), work)?;
+    if tried.has_succeeded {
+        return Ok(());
+    }
+    let hint = install::wrapper_problem(&profile.program);
+    Err(
+        Failure::not_ready(format!("{} does not start in a sandbox", profile.title))
+            .details(tried.output.lines())
+            .hint(hint.unwrap_or(
+                "install it again, or list the folders that it needs in `mounts`".into(),
+            )),
+    )
 }
 
 /// The result of a trial task.
@@ -216,7 +247,7 @@ impl Reporter for OutputCollector {
 
 /// Runs a real task in a temporary project, with the user's sandbox settings and nothing else of
 /// theirs. The project is inside `$FTL_HOME`, since not every disk can hold an overlay.
-fn trial(here: &Surroundings, backend: Backend, script: &str) -> Result<TrialResult> {
+fn trial(here: &Surroundings, backend: Backend, work: Work) -> Result<TrialResult> {
     let folder = here
         .home
         .path()
@@ -235,10 +266,13 @@ fn trial(here: &Surroundings, backend: Backend, script: &str) -> Result<TrialRes
         trial_settings.docker_runtime = user_settings.docker_runtime;
         trial_settings.limits = user_settings.limits;
         trial_settings.workspace = user_settings.workspace;
+        if work.agent().is_some() {
+            trial_settings.mounts = user_settings.mounts;
+        }
         let request = Request {
             sandbox: Some(backend),
             timeout: Some(TRIAL_LIMIT),
-            ..Request::new(Work::script(script))
+            ..Request::new(work)
         };
         task::run(&context, request, collector.clone())
     };

@@ -1,29 +1,38 @@
 //! Looks up agents by name, and finds their API keys.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use ftl_core::trusted::secrets::{AgentKey, Credentials, variable_for_key};
 
-use super::Context;
-use crate::agents::{self, Agent};
+use super::{Context, account};
+use crate::agents::{self, Agent, Unservable, UserChoices};
 use crate::config::home::Home;
 use crate::flow::failure::Exit;
 use crate::flow::{Failure, Result};
 
+impl From<Unservable> for Failure {
+    fn from(choice: Unservable) -> Self {
+        Self::usage(choice.problem).hint(choice.hint)
+    }
+}
+
+fn user_choices(context: &Context) -> Result<UserChoices<'_>> {
+    Ok(UserChoices {
+        exported: (*context.environment).clone(),
+        saved: Credentials::load(context.home.home().path())?,
+        aws_region: Some(Box::new(|| Some(account::aws(context).ok()?.region()))),
+    })
+}
+
 /// Returns the default variant of a built-in agent.
 pub fn agent_named(name: &str) -> Result<Agent> {
-    built_in(name, None, &BTreeMap::new()).map(|mut variants| variants.remove(0))
+    built_in(name, None, &UserChoices::default()).map(|mut variants| variants.remove(0))
 }
 
 /// Returns the variants of a built-in agent, each with its own key and provider. There is at least
 /// one, and the default comes first.
-fn built_in(
-    name: &str,
-    model: Option<&str>,
-    host: &BTreeMap<String, String>,
-) -> Result<Vec<Agent>> {
-    let variants = Agent::built_in(name, model, host).ok_or_else(|| {
+fn built_in(name: &str, model: Option<&str>, user: &UserChoices) -> Result<Vec<Agent>> {
+    let variants = Agent::built_in(name, model, user)?.ok_or_else(|| {
         Failure::usage(format!("there is no agent named `{name}`")).hint(format!(
             "choose {}, or define it under `agents` in the settings",
             agents::NAMES.join(", ")
@@ -41,9 +50,38 @@ fn built_in(
     Ok(variants)
 }
 
-/// Returns the agent called `name`, or else the one that the settings name. If it has several
-/// variants, picks the first that the user has a key for.
+/// Returns the model for a new task that names none: the `model` setting, or else the one that the
+/// agent would choose by itself.
+pub fn default_model(context: &Context, name: Option<&str>) -> Result<Option<String>> {
+    let settings = &context.config.settings;
+    let name = name.unwrap_or(&settings.agent);
+    let setting = account::non_empty_setting(&settings.model);
+    if settings.agents.contains_key(name) {
+        return Ok(setting.map(String::from));
+    }
+    let is_usual_agent = Agent::built_in_name(name) == Agent::built_in_name(&settings.agent);
+    match setting.filter(|model| is_usual_agent || !Agent::is_foreign_model(name, model)) {
+        Some(model) => Ok(Some(model.into())),
+        None => Ok(Agent::own_model(name, &user_choices(context)?)?),
+    }
+}
+
+/// Returns the agent called `name`, or else the one that the settings name, for `model` or else for
+/// its default model.
 pub fn choose_agent(context: &Context, name: Option<&str>, model: Option<&str>) -> Result<Agent> {
+    match model {
+        Some(_) => agent_for_model(context, name, model),
+        None => agent_for_model(context, name, default_model(context, name)?.as_deref()),
+    }
+}
+
+/// Like [`choose_agent`], with no default for `model`. If the agent has several variants, picks the
+/// first that the user has a key for.
+pub fn agent_for_model(
+    context: &Context,
+    name: Option<&str>,
+    model: Option<&str>,
+) -> Result<Agent> {
     let name = name.unwrap_or(&context.config.settings.agent);
     let mut variants = match context.config.settings.agents.get(name) {
         Some(custom)
@@ -54,7 +92,7 @@ pub fn choose_agent(context: &Context, name: Option<&str>, model: Option<&str>) 
             )));
         }
         Some(custom) => vec![Agent::custom(name, custom)],
-        None => built_in(name, model, &context.environment)?,
+        None => built_in(name, model, &user_choices(context)?)?,
     };
     let mut chosen = 0;
     if variants.len() > 1 {
@@ -68,7 +106,9 @@ pub fn choose_agent(context: &Context, name: Option<&str>, model: Option<&str>) 
         };
         chosen = variants.iter().position(has_key).unwrap_or(0);
     }
-    Ok(variants.swap_remove(chosen))
+    let mut agent = variants.swap_remove(chosen);
+    agent.extra_arguments = context.config.settings.agent_args.clone();
+    Ok(agent)
 }
 
 /// Describes the agent's API key: the variables that may hold it, and the host that it is for.

@@ -3,7 +3,7 @@
 use ftl_core::domain::event::{Event, Reporter};
 use ftl_sandbox::session::Output;
 
-use crate::agents::{Agent, AgentUpdate};
+use crate::agents::{Agent, AgentUpdate, Profile};
 
 /// A longer line of an agent's output is cut short.
 const MAX_LINE_BYTES: usize = 16 << 20;
@@ -15,6 +15,7 @@ pub struct OutputParser<'a> {
     line: Vec<u8>,
     /// Whether the agent said that it failed, and its summary.
     final_report: Option<(bool, String)>,
+    asks_permission: bool,
 }
 
 impl<'a> OutputParser<'a> {
@@ -24,6 +25,7 @@ impl<'a> OutputParser<'a> {
             reporter,
             line: Vec::new(),
             final_report: None,
+            asks_permission: false,
         }
     }
 
@@ -56,16 +58,28 @@ impl<'a> OutputParser<'a> {
                 AgentUpdate::Finished { failed, summary } => {
                     self.final_report = Some((failed, summary))
                 }
-                AgentUpdate::KeyRefused => {
-                    let host = &agent.profile().model_host;
-                    let variable = agent.profile().key_variables.first()?;
-                    return Some(format!(
-                        "{host} refused the key (HTTP 401); save a valid one with `ftl auth {variable}`"
-                    ));
-                }
+                AgentUpdate::KeyRefused(status) => return key_refusal(agent.profile(), status),
+                AgentUpdate::AsksPermission => self.asks_permission = true,
+                AgentUpdate::ToolsDenied(tools) => self.note_denials(agent, &tools.join(", ")),
             }
         }
         None
+    }
+
+    /// Fails the turn if tools were denied because nobody could be asked. A rule that denies one
+    /// thing is the user's own wish, and gets only a warning.
+    fn note_denials(&mut self, agent: &Agent, tools: &str) {
+        let title = &agent.profile().title;
+        if self.asks_permission {
+            let summary = format!(
+                "{title} was denied {tools}: a policy, such as your organisation's `disableBypassPermissionsMode`, \
+                 makes it ask first; answer its questions with `ftl code -i`, or have the policy allow those tools"
+            );
+            self.final_report = Some((true, summary));
+        } else {
+            let warning = format!("{title}'s own permission rules denied a use of {tools}");
+            self.reporter.report(Event::Warning(warning));
+        }
     }
 
     /// Returns whether the agent said that it failed, with its summary.
@@ -75,4 +89,21 @@ impl<'a> OutputParser<'a> {
         }
         self.final_report
     }
+}
+
+fn key_refusal(profile: &Profile, status: u64) -> Option<String> {
+    let variable = profile.key_variables.first()?;
+    let server = match &profile.gateway {
+        Some(gateway) => format!("the gateway in {}", gateway.variable),
+        None => profile.model_host.clone(),
+    };
+    Some(match status {
+        403 => format!(
+            "{server} refused the key or its use of the model (HTTP 403); check your AWS login and its \
+             permissions, or save a valid key with `ftl auth {variable}`"
+        ),
+        _ => format!(
+            "{server} refused the key (HTTP {status}); save a valid one with `ftl auth {variable}`"
+        ),
+    })
 }

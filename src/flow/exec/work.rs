@@ -104,10 +104,12 @@ impl Work {
         }
     }
 
-    /// The prompt, or each of the command's words.
+    /// The prompt and the agent's extra arguments, or each of the command's words.
     pub fn texts(&self) -> impl Iterator<Item = String> {
         let texts = match self {
-            Self::Agent { prompt, .. } => vec![prompt.clone()],
+            Self::Agent { prompt, agent, .. } => {
+                [vec![prompt.clone()], agent.extra_arguments.clone()].concat()
+            }
             Self::Command { arguments, .. } => arguments
                 .iter()
                 .map(|word| word.to_string_lossy().into())
@@ -154,6 +156,7 @@ impl Work {
                     resumes,
                     earlier_requests: asked_before,
                     model: model.as_deref(),
+                    extra_arguments: &agent.extra_arguments,
                     is_interactive: terminal.is_some(),
                     folder: format!("{WORKSPACE}/{folder}").trim_end_matches('/'),
                     environment,

@@ -9,7 +9,7 @@ use super::journal::{Journal, PlanLock, StepProgress};
 use super::status::task_of;
 use super::{private_folder, storage_failure, write_atomically};
 use crate::flow::context::Context;
-use crate::flow::context::agents::choose_agent;
+use crate::flow::context::agents::{choose_agent, default_model};
 use crate::flow::exec::work::Work;
 use crate::flow::task::{Request, StartingPoint};
 use crate::flow::{Failure, Result};
@@ -51,7 +51,7 @@ pub fn request(
     let work = Work::Agent {
         agent: choose_agent(context, None, None)?,
         prompt: prompt.clone(),
-        model: None,
+        model: default_model(context, None)?,
         terminal: None,
     };
     let mut name = TaskName::slug(&step.id);

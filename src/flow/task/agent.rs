@@ -7,6 +7,7 @@ use ftl_core::domain::task::{Outcome, Task, Usage};
 
 use super::sandbox::Sandbox;
 use super::turn::Turn;
+use crate::agents::{self, install};
 use crate::flow::context::redaction::MaskingReporter;
 use crate::flow::exec::drive::{self, Job, RunSettings};
 use crate::flow::{Result, cloud};
@@ -57,6 +58,9 @@ pub fn run(
         ending.exit_code = None;
         ending.summary = Some(reason);
     }
+    if ending.outcome == Outcome::Failed && ending.summary.is_none() {
+        ending.summary = wrapper_problem(sandbox, job, ending.exit_code);
+    }
     task.outcome = Some(ending.outcome);
     task.exit_code = ending.exit_code;
     // Mask before shortening, which could otherwise leave the start of a secret unmasked.
@@ -78,6 +82,18 @@ pub fn run(
         turn.report(Event::Notice(known.mask(&notice)));
     }
     Ok(())
+}
+
+/// Explains why an agent from the host failed without a word, if it is a wrapper. A custom agent is
+/// often a script, so it is suspected only if it exits as a shell does that cannot run a program.
+fn wrapper_problem(sandbox: &Sandbox, job: &Job, exit_code: Option<i32>) -> Option<String> {
+    let agent = job.agent.as_ref()?;
+    let uses_image = sandbox.inputs.probed_host.runner.capabilities().uses_image;
+    let is_suspect = agents::NAMES.contains(&agent.name()) || matches!(exit_code, Some(126 | 127));
+    if uses_image || !is_suspect {
+        return None;
+    }
+    install::wrapper_problem(&agent.profile().program)
 }
 
 /// Sets the task's total, and tells the user and the tracer what this turn added to it.

@@ -189,9 +189,8 @@ impl<'a> Launcher<'a> {
         let mut variables = BTreeMap::from_iter(self.runner.system_environment().iter().cloned());
         variables.extend(network.vault().environment());
         if let Some(profile) = agent {
-            // The proxy sends model requests on to the user's gateway. A project's env file must
-            // not redirect them.
-            variables.remove(profile.gateway_variable);
+            // A project's env file must not choose the agent's model, or where its requests go.
+            variables.retain(|name, _| !profile.reserved_variables.contains(&name.as_str()));
         }
         let packages = format!("{}/.local/bin", ftl_sandbox::HOME);
         let toolchains = self.resolved.path.iter().map(String::as_str);

@@ -74,7 +74,7 @@ fn codex_stops_at_a_budget_in_dollars_from_the_settings() {
 
 #[test]
 fn aider_is_counted_exactly_with_either_provider() {
-    for (provider, dollars) in [(OPENAI, 0.00045), (ANTHROPIC, 0.0006)] {
+    for (provider, dollars) in [(OPENAI, 0.0004), (ANTHROPIC, 0.0004)] {
         let (world, _server) = set_up("aider", provider);
         let flags = ["--json", "--agent", "aider", "--budget", "0.0001"];
         let ran = world.ftl(&[&["code"], &flags[..], &["@@write a.txt hello@@"]].concat());

@@ -278,6 +278,13 @@ class Handler(BaseHTTPRequestHandler):
         self.read_body()
         if self.path.endswith("/hello"):  # Claude Code's first-run connectivity check
             return self.reply(200, {})
+        if self.path == "/headers":  # as a server that quotes a request does
+            return self.reply(200, dict(self.headers))
+        if self.path == "/api/claude_code/settings" and self.options.ca_dir:
+            policy = self.options.ca_dir / "policy.json"  # an organisation's managed settings
+            if policy.exists():
+                settings = json.loads(policy.read_text())
+                return self.reply(200, {"uuid": "1", "checksum": "1", "settings": settings})
         # 426 makes Codex fall back from WebSocket to HTTP at once; other codes cause retries.
         self.fail(self.options.upgrade_status if self.headers.get("Upgrade") else 404)
 
@@ -288,10 +295,13 @@ class Handler(BaseHTTPRequestHandler):
         if self.options.bodies:
             self.options.bodies.mkdir(parents=True, exist_ok=True)
             (self.options.bodies / f"{next(self.body_numbers):04}.json").write_bytes(body)
+        key = self.headers.get("x-api-key") or self.headers.get("Authorization", "")
+        is_refused = self.options.key and key.removeprefix("Bearer ") != self.options.key
+        if is_refused and path.startswith("/model/"):  # as Bedrock does
+            return self.fail(403)
         if not path.endswith(("/v1/messages", "/responses", "/chat/completions")):
             return self.fail(404)
-        key = self.headers.get("x-api-key") or self.headers.get("Authorization", "")
-        if self.options.key and key.removeprefix("Bearer ") != self.options.key:
+        if is_refused:
             return self.fail(401)
         if self.headers.get("Content-Encoding"):
             return self.fail(415)

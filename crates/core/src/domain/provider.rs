@@ -14,6 +14,8 @@ pub const ANTHROPIC_AUTH_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
 pub const CLAUDE_CODE_OAUTH_TOKEN: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 /// The prefix of a Claude subscription's token.
 pub const SUBSCRIPTION_TOKEN_PREFIX: &str = "sk-ant-oat";
+/// Holds more headers for the requests to Anthropic's models, one `Name: value` on each line.
+pub const ANTHROPIC_CUSTOM_HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
 pub const OPENAI_API_KEY: &str = "OPENAI_API_KEY";
 pub const BEDROCK_TOKEN: &str = "AWS_BEARER_TOKEN_BEDROCK";
 /// The AWS region in the hosts of a regional provider.
@@ -94,7 +96,7 @@ pub const TABLE: [&ProviderFacts; 7] = [
 pub const ANTHROPIC: ProviderFacts = ProviderFacts {
     host: "api.anthropic.com",
     url: "https://api.anthropic.com",
-    url_variables: &["ANTHROPIC_BASE_URL"],
+    url_variables: &["ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"],
     prefix: "anthropic",
     model_starts: &["claude"],
     agent_keys: &[
@@ -103,7 +105,7 @@ pub const ANTHROPIC: ProviderFacts = ProviderFacts {
         ANTHROPIC_AUTH_TOKEN,
     ],
     gateway_variable: "ANTHROPIC_BASE_URL",
-    agent_model: "sonnet",
+    agent_model: "claude-sonnet-5-6",
     agent_aliases: &["sonnet", "opus", "haiku"],
     own_keys: &[ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN],
     small_model: "claude-haiku-4-5-20251001",
@@ -115,14 +117,18 @@ pub const ANTHROPIC: ProviderFacts = ProviderFacts {
 pub const OPENAI: ProviderFacts = ProviderFacts {
     host: "api.openai.com",
     url: "https://api.openai.com/v1",
-    url_variables: &["OPENAI_BASE_URL", "OPENAI_API_BASE"],
+    url_variables: &[
+        "OPENAI_BASE_URL",
+        "OPENAI_API_BASE",
+        "AIDER_OPENAI_API_BASE",
+    ],
     prefix: "openai",
     model_starts: &["gpt-", "chatgpt", "o1", "o3", "o4"],
     agent_keys: &[OPENAI_API_KEY],
     gateway_variable: "OPENAI_BASE_URL",
-    agent_model: "gpt-4o",
+    agent_model: "gpt-6.2-sol",
     own_keys: &[OPENAI_API_KEY],
-    small_model: "gpt-4o-mini",
+    small_model: "gpt-6-luna",
     name_words: "OPENAI",
     key_prefixes: "sk-proj- sk-svcacct-",
     ..EMPTY
@@ -188,6 +194,21 @@ pub const KIRO: ProviderFacts = ProviderFacts {
     agent_hosts: &["management.us-east-1.kiro.dev", "q.us-east-1.amazonaws.com"],
     ..EMPTY
 };
+
+/// The models that have been defaults and have a last day, each with that day. No default in
+/// [`TABLE`] may be listed here.
+const RETIREMENTS: [(&str, &str); 3] = [
+    ("claude-sonnet-4-5", "2026-11-30"),
+    ("gpt-4o", "2027-01-14"),
+    ("gpt-4o-mini", "2027-01-14"),
+];
+
+/// Returns the day on which its maker stops serving `model`, if FTL knows of one.
+pub fn retirement_of(model: &str) -> Option<&'static str> {
+    let name = model.rsplit('/').next().unwrap_or(model);
+    let mut rows = RETIREMENTS.iter();
+    rows.find_map(|(retired, day)| retired.eq_ignore_ascii_case(name).then_some(*day))
+}
 
 impl ProviderFacts {
     /// Whether `host` serves this provider's models, in any region.

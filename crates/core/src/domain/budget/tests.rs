@@ -60,8 +60,7 @@ fn every_default_model_has_a_price() {
         .iter()
         .flat_map(|row| [row.agent_model, row.small_model]);
     for model in defaults.filter(|model| !model.is_empty()) {
-        let is_priced = Prices::default().find(model).is_some();
-        assert!(is_priced || Prices::is_alias(model), "{model}");
+        assert!(Prices::default().find(model).is_some(), "{model}");
     }
 }
 

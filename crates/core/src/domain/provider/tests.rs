@@ -62,6 +62,16 @@ fn ftl_can_ask_exactly_the_providers_with_a_prefix() {
 }
 
 #[test]
+fn no_default_model_has_a_last_day() {
+    for row in TABLE {
+        for model in [row.agent_model, row.small_model] {
+            assert_eq!(retirement_of(model), None, "{model}");
+        }
+    }
+    assert_eq!(retirement_of("openai/GPT-4o"), Some("2027-01-14"));
+}
+
+#[test]
 fn only_a_regional_provider_is_in_other_regions() {
     assert!(BEDROCK.is_at("bedrock-runtime.eu-west-1.amazonaws.com"));
     assert!(!BEDROCK.is_at("bedrock.eu-west-1.amazonaws.com"));
@@ -93,6 +103,12 @@ fn the_lists_that_guard_a_sandbox_are_complete() {
     );
     assert_eq!(
         Vec::from_iter(agent_url_variables()),
-        ["ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "OPENAI_API_BASE"]
+        [
+            "ANTHROPIC_BASE_URL",
+            "ANTHROPIC_API_BASE",
+            "OPENAI_BASE_URL",
+            "OPENAI_API_BASE",
+            "AIDER_OPENAI_API_BASE"
+        ]
     );
 }

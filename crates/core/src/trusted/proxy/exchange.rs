@@ -125,7 +125,10 @@ pub(super) async fn relay(
             HeaderValue::from_static("chunked"),
         );
     }
-    let logins = swap.headers(&mut head.headers)?;
+    let mut logins = swap.headers(&mut head.headers)?;
+    if let Some(model) = model {
+        logins.extend(model.add_headers(origin, &mut head.headers, shared.vault.known()));
+    }
     let path = swap.path_and_query(&head.uri);
     let mut scrub =
         shared

@@ -76,6 +76,13 @@ pub enum ProxyError {
     // The URL is not quoted, since it may hold a password.
     #[error("the model's base URL {0}; write it as https://host/prefix or http://localhost:port")]
     Gateway(&'static str),
+    // The line is not quoted, since it may hold a key.
+    #[error("header {number} in {variable} {problem}; write one `Name: value` on each line")]
+    Header {
+        variable: String,
+        number: usize,
+        problem: &'static str,
+    },
 }
 
 /// Where the agent's requests to its model go. The agent always talks to `https://{host}`. With a
@@ -86,6 +93,9 @@ pub struct ModelRoute {
     /// The other hosts that the agent's key may go to.
     pub other_hosts: Vec<HostPattern>,
     pub gateway: Option<String>,
+    /// The user's headers for each request to `host`, one `Name: value` on each line. The proxy
+    /// adds them, since they may be secret.
+    pub headers: Option<crate::trusted::secrets::Credential>,
 }
 
 /// Everything that a proxy is built from.

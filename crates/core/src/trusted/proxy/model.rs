@@ -6,17 +6,32 @@
 use std::fmt;
 
 use bstr::ByteSlice;
-use http::header;
 use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 use percent_encoding::percent_decode_str;
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::rule::has_parent_segment;
+use super::scrub::Replacement;
 use super::swap::{Swap, is_authentication};
 use super::{DenialReason, ModelRoute, Origin, ProxyError};
 use crate::domain::host::{Host, HostPattern};
 use crate::domain::provider::OPENAI;
+use crate::trusted::known::KnownSecrets;
+use crate::trusted::secrets::Credential;
+use crate::trusted::secrets::headers::header_lines;
+
+/// What a reply shows in place of a secret from one of the user's headers.
+const HIDDEN_HEADER: &str = "ftl_hidden_header";
+/// The headers that say where a request goes and where it ends.
+const FRAMING_HEADERS: [&str; 5] = [
+    "host",
+    "connection",
+    "content-length",
+    "transfer-encoding",
+    "upgrade",
+];
 
 const CREDENTIAL_PARAMETERS: [&str; 10] = [
     "key",
@@ -55,6 +70,7 @@ pub(super) struct ModelGuard {
     other_hosts: Vec<HostPattern>,
     /// The gateway's server and its path prefix.
     gateway: Option<(Origin, String)>,
+    headers: HeaderMap,
     may_fetch: bool,
 }
 
@@ -69,6 +85,12 @@ impl ModelGuard {
             host: route.host.clone(),
             other_hosts: route.other_hosts.clone(),
             gateway: url.map(parse_gateway).transpose()?,
+            headers: route
+                .headers
+                .as_ref()
+                .map(parse_headers)
+                .transpose()?
+                .unwrap_or_default(),
             may_fetch,
         })
     }
@@ -92,6 +114,33 @@ impl ModelGuard {
             _ => path,
         };
         (origin.tls && origin.target.port == 443).then(|| (gateway, format!("{prefix}{path}")))
+    }
+
+    /// Adds the user's headers to a request for the model. Returns the secrets among their values,
+    /// so that the reply can be scrubbed of them.
+    pub fn add_headers(
+        &self,
+        origin: &Origin,
+        headers: &mut HeaderMap,
+        known: &KnownSecrets,
+    ) -> Vec<Replacement> {
+        let mut secrets = Vec::new();
+        if !origin.tls || origin.target.port != 443 {
+            return secrets;
+        }
+        for (name, value) in &self.headers {
+            // The agent's own list of betas must stay, since its body relies on them.
+            if name == "anthropic-beta" {
+                headers.append(name, value.clone());
+            } else {
+                headers.insert(name, value.clone());
+            }
+            let value = value.as_bytes();
+            for seen in known.find(value) {
+                secrets.push((value[seen.span].to_vec(), HIDDEN_HEADER.into()));
+            }
+        }
+        secrets
     }
 
     pub fn checks_bodies(&self) -> bool {
@@ -158,6 +207,32 @@ pub(super) fn is_networked_api(path: &str) -> bool {
     names
         .next()
         .is_some_and(|name| NETWORKED_APIS.contains(&name))
+}
+
+fn parse_headers(list: &Credential) -> Result<HeaderMap, ProxyError> {
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the values go only to the model's host or its gateway"
+    )]
+    let lines = header_lines(list.expose());
+    let mut headers = HeaderMap::new();
+    for (number, line) in (1..).zip(lines) {
+        let error = |problem| ProxyError::Header {
+            variable: list.name().into(),
+            number,
+            problem,
+        };
+        let (name, value) = line.ok_or_else(|| error("has no colon"))?;
+        let name: HeaderName = name.parse().map_err(|_| error("has no valid name"))?;
+        let mut value =
+            HeaderValue::from_str(value).map_err(|_| error("has a control character"))?;
+        if FRAMING_HEADERS.contains(&name.as_str()) {
+            return Err(error("is one that only the proxy may set"));
+        }
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    Ok(headers)
 }
 
 fn parse_gateway(url: &str) -> Result<(Origin, String), ProxyError> {

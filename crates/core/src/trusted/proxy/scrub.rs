@@ -30,7 +30,7 @@ pub(super) type Replacement = (Vec<u8>, Vec<u8>);
 pub(super) struct ScrubTables(Mutex<HashMap<Vec<bool>, Arc<ScrubTable>>>);
 
 impl ScrubTables {
-    /// Returns a scrubber for one reply from `host`, or None if no secret is bound to that host.
+    /// Returns a scrubber for one reply from `host`, or None if there is nothing to scrub.
     /// `logins` are further replacements for this reply alone.
     pub fn for_reply(
         &self,
@@ -44,7 +44,7 @@ impl ScrubTables {
             .map(|secret| secret.belongs_to(host))
             .collect();
         if !bound.contains(&true) {
-            return None;
+            return (!logins.is_empty()).then(|| Scrubber::new([ScrubTable::new(logins)]));
         }
         let mut tables = lock(&self.0);
         let table = match tables.get(&bound) {

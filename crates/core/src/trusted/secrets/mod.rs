@@ -9,6 +9,7 @@ mod credentials;
 mod env_file;
 mod environment;
 mod fetched;
+pub(super) mod headers;
 mod host;
 mod issuers;
 mod project_files;

@@ -2,9 +2,11 @@
 
 use super::classify::{self, Class};
 use super::credentials::variable_for_key;
+use super::headers::header_lines;
 use super::host::is_host_credential;
 use super::project_files::ProjectFile;
 use super::{AgentKey, EnvFile, SecretsError, VaultOptions, VaultSources, fetched};
+use crate::domain::provider::{self, ANTHROPIC_CUSTOM_HEADERS};
 use crate::trusted::detector::references::without_references;
 use crate::trusted::detector::{self, values};
 
@@ -224,6 +226,19 @@ pub(super) fn gather<'a>(
             .iter()
             .map(|(name, value)| variable(name, value, "credentials", Role::Unused)),
     );
+    // A header may hold a gateway's key.
+    for list in [
+        exported(ANTHROPIC_CUSTOM_HEADERS, Role::Unused),
+        saved(ANTHROPIC_CUSTOM_HEADERS, Role::Unused),
+    ]
+    .iter()
+    .flatten()
+    {
+        for (name, value) in header_lines(&list.value).flatten() {
+            let name = name.to_ascii_uppercase().replace('-', "_");
+            all.push(Variable::new(&name, value, &list.source, Role::Unused));
+        }
+    }
     for credential in extras.stored_elsewhere {
         #[expect(
             clippy::disallowed_methods,
@@ -249,15 +264,15 @@ fn refuse_gateway_key(
     sources: &VaultSources,
 ) -> Result<(), SecretsError> {
     let gateway_variable = agent.gateway_variable;
-    let is_exported = sources
-        .host_env
-        .get(gateway_variable)
-        .is_some_and(|url| !url.trim().is_empty());
-    let older_name = gateway_variable.replace("BASE_URL", "API_BASE");
+    let mut rows = provider::TABLE.iter();
+    let row = rows.find(|row| row.url_variables.contains(&gateway_variable));
+    let names = row.map_or(vec![gateway_variable], |row| row.url_variables.to_vec());
+    let mut urls = names.iter().filter_map(|name| sources.host_env.get(*name));
+    let is_exported = urls.any(|url| !url.trim().is_empty());
     let names_gateway = |one: &Variable| {
         let is_loaded_with_key = one.source == key.source
             || matches!(one.role, Role::InFile(file) if precedence(file) > Some(1));
-        (one.name == gateway_variable || one.name == older_name)
+        names.contains(&one.name.as_str())
             && is_loaded_with_key
             && !one.value.is_empty()
             && !url::Url::parse(&one.value).is_ok_and(|url| url.host_str() == agent.host.name())

@@ -221,6 +221,7 @@ fn a_gateways_path_means_what_its_providers_base_url_does() {
                 host: host.parse().unwrap(),
                 other_hosts: Vec::new(),
                 gateway,
+                headers: None,
             },
             false,
         )

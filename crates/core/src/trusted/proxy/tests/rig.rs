@@ -264,6 +264,7 @@ impl Setup {
                     .map(|host| host.parse().unwrap())
                     .collect(),
                 gateway: self.gateway,
+                headers: None,
             }),
             host_env: &host_env,
             observer: watcher.clone(),

@@ -1,0 +1,173 @@
+//! Works out where Claude Code's requests go, and which of the user's variables it gets.
+
+use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_CUSTOM_HEADERS, BEDROCK, DEFAULT_REGION};
+
+use super::Profile;
+use super::choices::{SettingsFile, Unservable, UserChoices};
+
+const USE_BEDROCK: &str = "CLAUDE_CODE_USE_BEDROCK";
+const MODEL: &str = "ANTHROPIC_MODEL";
+const REGION_VARIABLES: [&str; 2] = ["AWS_REGION", "AWS_DEFAULT_REGION"];
+const BEDROCK_GATEWAYS: [&str; 2] = [BEDROCK.gateway_variable, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"];
+/// The switches for clouds and logins that the proxy cannot serve, each with its name.
+const OTHER_MODES: [(&str, &str); 7] = [
+    ("CLAUDE_CODE_USE_VERTEX", "Google Vertex AI"),
+    ("CLAUDE_CODE_USE_FOUNDRY", "Microsoft Foundry"),
+    ("CLAUDE_CODE_USE_MANTLE", "Bedrock's Mantle endpoint"),
+    ("CLAUDE_CODE_USE_ANTHROPIC_AWS", "Anthropic's API on AWS"),
+    (
+        "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
+        "Anthropic's API on Google Cloud",
+    ),
+    ("CLAUDE_CODE_USE_GATEWAY", "a gateway's own login"),
+    ("CLAUDE_CODE_USE_GATEWAY_AUTH", "a gateway's own login"),
+];
+/// The variables that choose models or shape requests, which enter the sandbox as they are.
+const PASSED_ON: [&str; 16] = [
+    "ANTHROPIC_BEDROCK_REGION_PREFIX",
+    "ANTHROPIC_BEDROCK_SERVICE_TIER",
+    "ANTHROPIC_BETAS",
+    "ANTHROPIC_DEFAULT_FABLE_MODEL",
+    "ANTHROPIC_DEFAULT_HAIKU_MODEL",
+    "ANTHROPIC_DEFAULT_MODEL",
+    "ANTHROPIC_DEFAULT_OPUS_MODEL",
+    "ANTHROPIC_DEFAULT_SONNET_MODEL",
+    "ANTHROPIC_SMALL_FAST_MODEL",
+    "CLAUDE_CODE_DISABLE_1M_CONTEXT",
+    "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS",
+    "CLAUDE_CODE_EFFORT_LEVEL",
+    "CLAUDE_CODE_MAX_OUTPUT_TOKENS",
+    "CLAUDE_CODE_SUBAGENT_MODEL",
+    "DISABLE_PROMPT_CACHING",
+    "MAX_THINKING_TOKENS",
+];
+
+/// The user's variables, and below them the `env` of Claude Code's own settings.
+struct Variables<'a> {
+    user: &'a UserChoices<'a>,
+    file: SettingsFile,
+}
+
+impl<'a> Variables<'a> {
+    fn read(user: &'a UserChoices<'a>) -> Result<Self, Unservable> {
+        let place = ["CLAUDE_CONFIG_DIR", ".claude", "settings.json"];
+        let file = user.file(place, |text| serde_json::from_str(text))?;
+        Ok(Self { user, file })
+    }
+
+    fn in_file(&self, name: &str) -> Option<String> {
+        self.file.text(&format!("/env/{name}"))
+    }
+
+    fn get(&self, name: &str) -> Option<String> {
+        self.user.get(name).or_else(|| self.in_file(name))
+    }
+
+    fn is_on(&self, name: &str) -> bool {
+        let value = self.get(name).unwrap_or_default().to_ascii_lowercase();
+        matches!(value.as_str(), "1" | "true" | "yes" | "on")
+    }
+
+    /// Fails if only the file sets one of `names`, which are all names for one choice.
+    fn require_on_host(&self, names: &[&'static str]) -> Result<(), Unservable> {
+        let is_on_host = names
+            .iter()
+            .any(|name| self.user.credential(name).is_some());
+        match names.iter().find(|name| self.in_file(name).is_some()) {
+            Some(name) if !is_on_host => Err(self.file.needs_variable(name, name)),
+            _ => Ok(()),
+        }
+    }
+
+    fn region(&self) -> Result<String, Unservable> {
+        let on_host = self.user.first(&REGION_VARIABLES).map(|(_, value)| value);
+        let region = on_host
+            .or_else(|| REGION_VARIABLES.iter().find_map(|name| self.in_file(name)))
+            .or_else(|| self.user.aws_region.as_ref().and_then(|ask| ask()))
+            .unwrap_or_default()
+            .to_ascii_lowercase();
+        // It becomes part of the name of the host that gets the key.
+        let is_word =
+            |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric());
+        if region.contains('-') && region.split('-').all(is_word) {
+            return Ok(region);
+        }
+        Err(Unservable {
+            problem: "Bedrock's region is missing, or is not the name of an AWS region".into(),
+            hint: "set AWS_REGION to one such as eu-west-1".into(),
+        })
+    }
+}
+
+/// Returns the model that Claude Code would choose by itself, if the user has named one.
+pub fn own_model(user: &UserChoices) -> Result<Option<String>, Unservable> {
+    let variables = Variables::read(user)?;
+    Ok(variables
+        .get(MODEL)
+        .or_else(|| variables.file.text("/model")))
+}
+
+/// Returns a profile with the provider, gateway, headers and variables that the user has chosen.
+pub fn profile(user: &UserChoices) -> Result<Profile, Unservable> {
+    let variables = Variables::read(user)?;
+    if let Some((switch, mode)) = OTHER_MODES.iter().find(|(name, _)| variables.is_on(name)) {
+        return Err(Unservable {
+            problem: format!("{switch} is set, and FTL cannot run Claude Code with {mode}"),
+            hint: format!(
+                "to use Anthropic's API, Bedrock or a gateway's base URL instead, export {switch}=0"
+            ),
+        });
+    }
+    variables.require_on_host(&[ANTHROPIC_CUSTOM_HEADERS])?;
+    let mut profile = if variables.is_on(USE_BEDROCK) {
+        on_bedrock(&variables)?
+    } else {
+        on_anthropic(&variables)?
+    };
+    profile.headers = user.credential(ANTHROPIC_CUSTOM_HEADERS);
+    let passed = PASSED_ON.iter();
+    let passed = passed.filter_map(|&name| Some((name.to_owned(), variables.get(name)?)));
+    profile.environment.extend(passed);
+    let reserved = &mut profile.reserved_variables;
+    reserved.extend(OTHER_MODES.map(|(switch, _)| switch));
+    reserved.extend(PASSED_ON);
+    reserved.extend([
+        USE_BEDROCK,
+        MODEL,
+        ANTHROPIC_CUSTOM_HEADERS,
+        "ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION",
+    ]);
+    Ok(profile)
+}
+
+fn on_anthropic(variables: &Variables) -> Result<Profile, Unservable> {
+    variables.require_on_host(ANTHROPIC.url_variables)?;
+    let mut profile = Profile::served_by(&ANTHROPIC, variables.user);
+    let gateway = profile.gateway.as_ref();
+    if gateway.is_some_and(|gateway| gateway.url != ANTHROPIC.url) {
+        // Claude Code leaves out what only Anthropic accepts once the host is spelled in any other
+        // way. With a final dot it is still the same host, whose requests the proxy redirects.
+        let url = format!("{}.", ANTHROPIC.url);
+        let variable = ANTHROPIC.gateway_variable.into();
+        profile.environment.push((variable, url));
+    }
+    Ok(profile)
+}
+
+fn on_bedrock(variables: &Variables) -> Result<Profile, Unservable> {
+    variables.require_on_host(&BEDROCK_GATEWAYS)?;
+    variables.require_on_host(&["AWS_PROFILE"])?;
+    let region = variables.region()?;
+    let mut profile = Profile::served_by(&BEDROCK, variables.user);
+    profile.gateway = variables.user.gateway(&BEDROCK_GATEWAYS);
+    profile.reserved_variables.extend(BEDROCK_GATEWAYS);
+    let others = profile.other_hosts.iter_mut();
+    for name in others.chain([&mut profile.model_host]) {
+        *name = name.replace(DEFAULT_REGION, &region);
+    }
+    profile.environment = vec![
+        (USE_BEDROCK.into(), "1".into()),
+        ("AWS_REGION".into(), region),
+    ];
+    Ok(profile)
+}
