@@ -1,8 +1,6 @@
 //! The review of a pending task. It opens again after each follow-up or edit, until the user
 //! decides.
 
-use signal_hook::consts::{SIGHUP, SIGTERM};
-
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::path::RepoPath;
@@ -123,16 +121,12 @@ impl TaskReview<'_> {
 
     /// Runs a step that changes the task. If the step fails, the review opens again and says so.
     fn attempt(&mut self, subject: &str, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        // Without a screen SIGHUP may be ignored on purpose, and a handler would undo that.
-        let signals = [SIGTERM]
-            .into_iter()
-            .chain(ui::review::has_screen().then_some(SIGHUP));
-        let endings: std::io::Result<Vec<_>> = signals.map(SignalFlag::new).collect();
+        let ending = SignalFlag::termination().doing("handle signals")?;
         let endings = endings.doing("handle signals")?;
         match step(self) {
             // The step caught the signal in order to save its work, so FTL must exit here. After
             // Ctrl-C in a follow-up, the review opens again.
-            _ if endings.iter().any(SignalFlag::was_received) => Err(Failure::interrupted()),
+            _ if ending.was_received() => Err(Failure::interrupted()),
             Err(failure) if failure.exit != Exit::Interrupted => {
                 crate::cli::warn_of(&failure);
                 self.notice = Some(format!("{subject} failed: {}", failure.message));

@@ -29,10 +29,10 @@ pub(super) fn code_schema() -> Value {
 /// Returns the code in a reply that fits [`code_schema`], or else the longest fenced block. It must
 /// be one that `is_wanted` accepts. A reply with no fence counts as one block.
 pub(super) fn code_in(reply: &str, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
-    let structured: Value = serde_json::from_str(reply).unwrap_or_default();
-    let reply = match structured["source"].as_str() {
-        Some(source) if source.trim_start().starts_with("```") => source,
-        Some(source) => return Some(format!("{}\n", source.trim())).filter(|code| is_wanted(code)),
+    let source = source_in(reply);
+    let reply = match &source {
+        Some(source) if source.starts_with("```") => source,
+        Some(_) => return source.filter(|code| is_wanted(code)),
         None => reply,
     };
     let mut blocks = Vec::new();
@@ -58,8 +58,15 @@ pub(super) fn code_in(reply: &str, is_wanted: impl Fn(&str) -> bool) -> Option<S
     }
     blocks
         .into_iter()
+        .map(|block| source_in(&block).unwrap_or(block))
         .filter(|code| is_wanted(code))
         .max_by_key(String::len)
+}
+
+/// Returns the code in `text`, if `text` is JSON that fits [`code_schema`].
+fn source_in(text: &str) -> Option<String> {
+    let structured: Value = serde_json::from_str(text).ok()?;
+    Some(format!("{}\n", structured["source"].as_str()?.trim()))
 }
 
 /// Returns at most `limit` bytes of `text`, followed by `…` if it was cut.
@@ -88,6 +95,8 @@ mod tests {
         let reply = "Here:\r\n````python\r\nassert '''\r\n```\r\n'''\r\n````\r\nRun:\n```\npytest -q --and-a-long-line-of-options\n```";
         assert_eq!(code_in(reply, is_test).unwrap(), "assert '''\n```\n'''\n");
         assert_eq!(code_in("assert 1", is_test).unwrap(), "assert 1\n");
+        let fenced_json = "```json\n{\"source\": \"assert 1\"}\n```";
+        assert_eq!(code_in(fenced_json, is_test).unwrap(), "assert 1\n");
         assert_eq!(code_in("```python\nassert 1 ==", is_test), None);
         assert_eq!(code_in("I cannot help.", is_test), None);
     }

@@ -76,7 +76,12 @@ pub fn check_with_guardrail(
     let mut ask = |text: &str| {
         let pause = pace.pause_before(text.len(), quota(context)?);
         wait(context, &mut interrupts, pause)?;
-        Ok(aws(context)?.apply_guardrail(&guardrail, text)?)
+        let objections = aws(context)?.apply_guardrail(&guardrail, text)?;
+        // Once signals are caught, one that came during the call would otherwise be lost.
+        if interrupts.is_some() {
+            wait(context, &mut interrupts, Duration::from_millis(1))?;
+        }
+        Ok(objections)
     };
     let mut objections = BTreeMap::new();
     if let Err((path, failure)) = collect_objections(&files, &mut ask, &mut objections) {

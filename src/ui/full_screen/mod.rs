@@ -63,10 +63,7 @@ impl FullScreen {
             shown_size: Self::size(),
             needs_frame: true,
             events: Events::start(),
-            interrupts: [
-                SignalFlag::new(SIGINT)?,
-                SignalFlag::termination()?,
-            ],
+            interrupts: [SignalFlag::new(SIGINT)?, SignalFlag::termination()?],
         };
         enable_raw_mode()?;
         To::Stderr.write(ENTER_SCREEN);

@@ -145,6 +145,20 @@ fn what_a_server_refuses_is_given_up_once() {
 }
 
 #[test]
+fn a_refusal_in_unknown_words_leads_to_the_plainest_request() {
+    let bench = reviewed_by(&provider::ANTHROPIC, |request| {
+        let body: Value = serde_json::from_str(&request.body).unwrap();
+        if body["max_tokens"].as_u64() > Some(8192) || body["output_config"].is_object() {
+            error(413, "that will not fit")
+        } else {
+            opinion()
+        }
+    });
+    assert_eq!(advice(&bench, "t")["summary"], "Adds clamp.");
+    assert_eq!(bodies(&bench).len(), 2);
+}
+
+#[test]
 fn a_model_that_only_the_responses_api_serves_is_asked_there() {
     let bench = reviewed_by(&provider::OPENAI, |request| {
         if request.path != "/responses" {

@@ -51,7 +51,9 @@ pub(super) async fn chat(
                 reply.flaw = Some(Flaw::Stopped(direct.quote(error)));
                 return Ok(reply);
             }
-            if line["done"] == true {
+            // Some servers that imitate Ollama leave `done` out of a whole reply.
+            let is_whole = on_text.is_none() && line["message"].is_object();
+            if line["done"].as_bool().unwrap_or(is_whole) {
                 reply.input_tokens = line["prompt_eval_count"].as_u64();
                 reply.output_tokens = line["eval_count"].as_u64();
                 reply.flaw = line["done_reason"].as_str().and_then(Flaw::of_stop_reason);

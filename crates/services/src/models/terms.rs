@@ -10,8 +10,8 @@ use super::ModelError;
 const ROOMY_TOKENS: u32 = 32_000;
 /// The default for a local model, where each token of context takes the user's memory.
 const LOCAL_TOKENS: u32 = 16_384;
-/// The limit for a model that refuses the default. Nearly every model allows it.
-const MODEST_TOKENS: u32 = 4096;
+/// The limits to try in turn on a model that refuses the default. Nearly every model allows the last.
+const LOWER_TOKENS: [u32; 2] = [8192, 4096];
 
 /// The options of one request.
 #[derive(Clone)]
@@ -41,8 +41,8 @@ impl Terms {
         }
     }
 
-    /// Changes the option that `error` most likely objects to. Each changes at most once. Returns
-    /// false if asking again would not help.
+    /// Changes the option that `error` most likely objects to. No change is ever undone, so the
+    /// attempts come to an end. Returns false if asking again would not help.
     pub fn give_way(&mut self, error: &ModelError) -> bool {
         let Some((status, detail)) = error.rejection() else {
             return false;
@@ -58,8 +58,7 @@ impl Terms {
             return true;
         }
         // OpenRouter answers 402 if the account could not pay for a reply of the greatest length.
-        if self.may_lower_tokens
-            && (is_invalid || status == 402)
+        if (is_invalid || status == 402)
             && mentions(&[
                 "maxtokens",
                 "maxcompletiontokens",
@@ -67,12 +66,26 @@ impl Terms {
                 "maximumtokens",
                 "maximumcontextlength",
             ])
+            && self.lower_tokens(&LOWER_TOKENS)
         {
-            self.may_lower_tokens = false;
-            self.max_tokens = MODEST_TOKENS;
             return true;
         }
-        (is_invalid || mentions(&["schema", "responseformat"])) && self.schema.take().is_some()
+        if (is_invalid || mentions(&["schema", "responseformat"])) && self.schema.take().is_some() {
+            return true;
+        }
+        // Gateways and local servers refuse these options in many words, so try the plainest request.
+        if is_invalid || matches!(status, 413 | 500 | 501) || mentions(&["requesttoolarge"]) {
+            let had_schema = self.schema.take().is_some();
+            return self.lower_tokens(&LOWER_TOKENS[..1]) || had_schema;
+        }
+        false
+    }
+
+    /// Moves to the first of `limits` that is below the present one. Returns whether it moved.
+    fn lower_tokens(&mut self, limits: &[u32]) -> bool {
+        let lower = limits.iter().find(|&&limit| limit < self.max_tokens);
+        let lower = lower.filter(|_| self.may_lower_tokens);
+        lower.inspect(|&&limit| self.max_tokens = limit).is_some()
     }
 }
 

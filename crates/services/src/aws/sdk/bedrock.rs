@@ -217,6 +217,14 @@ impl Sdk {
 
     #[expect(clippy::disallowed_methods, reason = "the token goes to Bedrock")]
     pub(super) async fn active_profiles(&self) -> Result<Vec<String>> {
+        // A token for a gateway in front of the models must not go to AWS's own address.
+        let is_set = |name| std::env::var_os(name).is_some();
+        if is_set("AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+            && !is_set("AWS_ENDPOINT_URL_BEDROCK")
+            && !is_set("AWS_ENDPOINT_URL")
+        {
+            return Ok(Vec::new());
+        }
         let mut builder = aws_sdk_bedrock::config::Builder::from(self.config().await);
         if let Some(token) = &self.login.bedrock_token {
             builder = builder
