@@ -18,7 +18,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tracer
-from scenarios import LANDMARKS, SCENARIOS, SHELL, Aftermath, State, World, remove_folder
+from scenarios import (
+    LANDMARKS,
+    SCENARIOS,
+    SHELL,
+    Aftermath,
+    State,
+    World,
+    remove_folder,
+)
 from tracer import Fault, Trace
 
 BY_NAME = {scenario.name: scenario for scenario in SCENARIOS}

@@ -2,11 +2,11 @@
 
 use ftl_core::domain::event::Event;
 use ftl_core::domain::provider::{
-    ANTHROPIC, ANTHROPIC_API_KEY, ANTHROPIC_CUSTOM_HEADERS, OPENAI, ProviderFacts,
+    ANTHROPIC, ANTHROPIC_API_KEY, ANTHROPIC_CUSTOM_HEADERS, OPENAI, OPENAI_API_KEY, ProviderFacts,
 };
 use ftl_guest::protocol::HOME;
 
-use super::choices::{SettingsFile, Unservable, UserChoices};
+use super::choices::{SettingsFile, Unservable, UserChoices, is_providers_own};
 use super::{Adapter, AgentCall, AgentUpdate, Profile, TurnInput, aider_models};
 
 /// The name prefix of the cache folder that Aider makes in the workspace.
@@ -37,6 +37,9 @@ const HEADLESS_FLAGS: [&str; 6] = [
     "--no-fancy-input",
     "--no-suggest-shell-commands",
 ];
+/// Names a gateway for Aider alone. Nothing else may send a key there.
+pub const OWN_GATEWAY: &str = "AIDER_OPENAI_API_BASE";
+const OWN_KEY: &str = "AIDER_OPENAI_API_KEY";
 const MODEL: &str = "AIDER_MODEL";
 /// The variables that choose its other models and how they think, which enter the sandbox as they
 /// are.
@@ -78,7 +81,7 @@ pub fn is_claude(model: &str) -> bool {
 }
 
 /// Returns the variants whose provider may serve `model`, in order of preference.
-pub fn variants(model: Option<&str>, user: &UserChoices) -> Result<Vec<Aider>, Unservable> {
+pub fn variants(model: Option<&str>, user: &UserChoices) -> Vec<Aider> {
     let providers: Vec<&'static ProviderFacts> = match model.map(str::to_ascii_lowercase) {
         None => vec![&ANTHROPIC, &OPENAI],
         Some(model) => match model.split_once('/') {
@@ -89,18 +92,31 @@ pub fn variants(model: Option<&str>, user: &UserChoices) -> Result<Vec<Aider>, U
             None => vec![&OPENAI],
         },
     };
-    let may_use_openai = providers.iter().any(|row| row.prefix == OPENAI.prefix);
-    if may_use_openai && user.gateway(OPENAI.url_variables).is_none() {
-        let file = users_settings(user)?;
-        if file.text("/openai-api-base").is_some() {
-            return Err(file.needs_variable("`openai-api-base`", "OPENAI_API_BASE"));
-        }
-    }
     let variant = |provider: &'static ProviderFacts| Aider {
         provider,
         has_gateway: user.gateway(provider.url_variables).is_some(),
     };
-    Ok(providers.into_iter().map(variant).collect())
+    providers.into_iter().map(variant).collect()
+}
+
+/// Fails if `OPENAI_API_KEY` would go to another server than the one that the user meant it for.
+fn check_openai_route(user: &UserChoices) -> Result<(), Unservable> {
+    let Some(gateway) = user.gateway(OPENAI.url_variables) else {
+        let file = users_settings(user)?;
+        return match file.text("/openai-api-base") {
+            Some(url) if !is_providers_own(&OPENAI, &url) => {
+                Err(file.needs_variable("`openai-api-base`", "OPENAI_API_BASE"))
+            }
+            _ => Ok(()),
+        };
+    };
+    if gateway.variable == OWN_GATEWAY && user.credential(OWN_KEY).is_some() {
+        return Err(Unservable {
+            problem: format!("{OWN_KEY} is set, and FTL gives Aider only {OPENAI_API_KEY}"),
+            hint: format!("put the gateway's key in {OPENAI_API_KEY}, and unset {OWN_KEY}"),
+        });
+    }
+    Ok(())
 }
 
 impl Aider {
@@ -110,10 +126,15 @@ impl Aider {
 
     pub fn profile(self, user: &UserChoices) -> Profile {
         let mut profile = Profile::served_by(self.provider, user);
+        profile.gateway = user.gateway(self.provider.url_variables);
         if self.is_anthropic() {
             // Aider reads only this one of Anthropic's variables.
             profile.key_variables = vec![ANTHROPIC_API_KEY.into()];
-            profile.headers = user.credential(ANTHROPIC_CUSTOM_HEADERS);
+            // Without a gateway, the headers may be for one that only Claude Code knows of.
+            let headers = user.credential(ANTHROPIC_CUSTOM_HEADERS);
+            profile.headers = headers.filter(|_| self.has_gateway);
+        } else {
+            profile.refusal = check_openai_route(user).err();
         }
         profile.reserved_variables.extend(PASSED_ON);
         profile.reserved_variables.push(MODEL);

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use ftl_core::domain::provider::ProviderFacts;
 use ftl_core::domain::text;
 use ftl_core::trusted::secrets::{Credential, Credentials};
 
@@ -17,12 +18,14 @@ use ftl_core::trusted::secrets::{Credential, Credentials};
 pub struct UserChoices<'a> {
     pub exported: BTreeMap<String, String>,
     pub saved: Credentials,
+    /// The project's root. An agent reads its own settings there, inside the sandbox.
+    pub project: Option<&'a Path>,
     /// Asks the AWS SDK for its region. It is slow, so it is called only when needed.
     pub aws_region: Option<Box<dyn Fn() -> Option<String> + 'a>>,
 }
 
 /// A choice of the user's that FTL cannot follow. Ignoring it could send code to the wrong place.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Unservable {
     pub problem: String,
     pub hint: String,
@@ -70,7 +73,8 @@ impl UserChoices<'_> {
         value.is_some_and(|value| !value.trim().is_empty())
     }
 
-    pub(super) fn gateway(&self, variables: &[&'static str]) -> Option<Gateway> {
+    /// Returns the gateway in the first of `variables` that is set.
+    pub fn gateway(&self, variables: &[&'static str]) -> Option<Gateway> {
         let (variable, url) = self.first(variables)?;
         // LiteLLM also takes the whole address of Anthropic's endpoint.
         let url = url.trim_end_matches('/').trim_end_matches("/v1/messages");
@@ -107,6 +111,11 @@ impl UserChoices<'_> {
             }),
         }
     }
+}
+
+/// Whether `url` is at the provider's own host, and so names no gateway.
+pub(super) fn is_providers_own(provider: &ProviderFacts, url: &str) -> bool {
+    url::Url::parse(url).is_ok_and(|url| url.host_str() == Some(provider.host))
 }
 
 fn is_absent(error: &io::Error) -> bool {

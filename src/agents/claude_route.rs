@@ -1,9 +1,14 @@
 //! Works out where Claude Code's requests go, and which of the user's variables it gets.
 
+use std::path::Path;
+
+use serde_json::Value;
+
 use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_CUSTOM_HEADERS, BEDROCK, DEFAULT_REGION};
+use ftl_core::domain::text;
 
 use super::Profile;
-use super::choices::{SettingsFile, Unservable, UserChoices};
+use super::choices::{SettingsFile, Unservable, UserChoices, is_providers_own};
 
 const USE_BEDROCK: &str = "CLAUDE_CODE_USE_BEDROCK";
 const MODEL: &str = "ANTHROPIC_MODEL";
@@ -52,7 +57,14 @@ impl<'a> Variables<'a> {
     fn read(user: &'a UserChoices<'a>) -> Result<Self, Unservable> {
         let place = ["CLAUDE_CONFIG_DIR", ".claude", "settings.json"];
         let file = user.file(place, |text| serde_json::from_str(text))?;
-        Ok(Self { user, file })
+        let mut variables = Self { user, file };
+        // If the user has turned the file's cloud off, its models and addresses no longer fit.
+        let switches = OTHER_MODES.map(|(switch, _)| switch);
+        let is_overridden = |name| is_true(variables.in_file(name)) && !variables.is_on(name);
+        if switches.into_iter().chain([USE_BEDROCK]).any(is_overridden) {
+            variables.file.values = Value::Null;
+        }
+        Ok(variables)
     }
 
     fn in_file(&self, name: &str) -> Option<String> {
@@ -64,8 +76,7 @@ impl<'a> Variables<'a> {
     }
 
     fn is_on(&self, name: &str) -> bool {
-        let value = self.get(name).unwrap_or_default().to_ascii_lowercase();
-        matches!(value.as_str(), "1" | "true" | "yes" | "on")
+        is_true(self.get(name))
     }
 
     /// Fails if only the file sets one of `names`, which are all names for one choice.
@@ -73,7 +84,9 @@ impl<'a> Variables<'a> {
         let is_on_host = names
             .iter()
             .any(|name| self.user.credential(name).is_some());
-        match names.iter().find(|name| self.in_file(name).is_some()) {
+        let is_a_choice = |value: String| !is_providers_own(&ANTHROPIC, &value);
+        let mut names = names.iter();
+        match names.find(|name| self.in_file(name).is_some_and(is_a_choice)) {
             Some(name) if !is_on_host => Err(self.file.needs_variable(name, name)),
             _ => Ok(()),
         }
@@ -99,12 +112,25 @@ impl<'a> Variables<'a> {
     }
 }
 
+fn is_true(value: Option<String>) -> bool {
+    let value = value.unwrap_or_default().to_ascii_lowercase();
+    matches!(value.as_str(), "1" | "true" | "yes" | "on")
+}
+
+/// Whether the project's own settings name a model, which outranks the one in the user's.
+fn project_names_model(root: &Path) -> bool {
+    let path = root.join(".claude/settings.json");
+    let bytes = path.is_file().then(|| std::fs::read(path).ok()).flatten();
+    let settings = serde_json::from_str(&text::decode(&bytes.unwrap_or_default()));
+    settings.is_ok_and(|settings: Value| settings["model"].is_string())
+}
+
 /// Returns the model that Claude Code would choose by itself, if the user has named one.
 pub fn own_model(user: &UserChoices) -> Result<Option<String>, Unservable> {
     let variables = Variables::read(user)?;
-    Ok(variables
-        .get(MODEL)
-        .or_else(|| variables.file.text("/model")))
+    let in_file = variables.file.text("/model");
+    let in_file = in_file.filter(|_| !user.project.is_some_and(project_names_model));
+    Ok(variables.get(MODEL).or(in_file))
 }
 
 /// Returns a profile with the provider, gateway, headers and variables that the user has chosen.
@@ -141,7 +167,7 @@ pub fn profile(user: &UserChoices) -> Result<Profile, Unservable> {
 }
 
 fn on_anthropic(variables: &Variables) -> Result<Profile, Unservable> {
-    variables.require_on_host(ANTHROPIC.url_variables)?;
+    variables.require_on_host(&[ANTHROPIC.gateway_variable])?;
     let mut profile = Profile::served_by(&ANTHROPIC, variables.user);
     let gateway = profile.gateway.as_ref();
     if gateway.is_some_and(|gateway| gateway.url != ANTHROPIC.url) {

@@ -7,7 +7,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::provider::{OPENAI, OPENAI_API_KEY};
 use ftl_guest::protocol::WORKSPACE;
 
-use super::choices::{SettingsFile, Unservable, UserChoices};
+use super::choices::{SettingsFile, Unservable, UserChoices, is_providers_own};
 use super::{
     Adapter, AgentCall, AgentUpdate, Profile, SavedItem, TurnInput, project_relative, text,
     text_parts, uuid_of,
@@ -38,11 +38,15 @@ pub fn own_model(user: &UserChoices) -> Result<Option<String>, Unservable> {
 pub fn profile(user: &UserChoices) -> Result<Profile, Unservable> {
     let provider = Profile::served_by(&OPENAI, user);
     let file = users_settings(user)?;
-    for key in ["model_provider", "openai_base_url"] {
-        let is_elsewhere = |value: String| value != OPENAI.prefix && value != OPENAI.url;
-        if provider.gateway.is_none() && setting(&file, key).is_some_and(is_elsewhere) {
-            return Err(file.needs_variable(&format!("`{key}`"), OPENAI.gateway_variable));
+    let (key, url) = match setting(&file, "model_provider").filter(|name| name != OPENAI.prefix) {
+        Some(name) => {
+            let url = file.text(&format!("/model_providers/{name}/base_url"));
+            ("`model_provider`", Some(url.unwrap_or_default()))
         }
+        None => ("`openai_base_url`", setting(&file, "openai_base_url")),
+    };
+    if provider.gateway.is_none() && url.is_some_and(|url| !is_providers_own(&OPENAI, &url)) {
+        return Err(file.needs_variable(key, OPENAI.gateway_variable));
     }
     Ok(Profile {
         title: "Codex".into(),

@@ -19,6 +19,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::provider::{OPENAI, ProviderFacts};
 use ftl_core::trusted::secrets::Credential;
 
+pub use self::aider::OWN_GATEWAY as AIDER_GATEWAY;
 pub use self::choices::{Gateway, Unservable, UserChoices};
 
 /// The names of the built-in agents.
@@ -54,6 +55,8 @@ pub struct Profile {
     pub gateway_variable: &'static str,
     /// The gateway that the user has chosen, if any.
     pub gateway: Option<Gateway>,
+    /// Why the agent must not run with this provider, if it has a choice of several.
+    pub refusal: Option<Unservable>,
     /// The user's headers for the model's host. The proxy adds them, so the sandbox never has them.
     pub headers: Option<Credential>,
     /// The variables that choose its model or provider. It gets only the values in `environment`.
@@ -76,7 +79,7 @@ impl Profile {
             model_host: provider.host.into(),
             other_hosts: owned(provider.agent_hosts),
             gateway_variable: provider.gateway_variable,
-            gateway: user.gateway(provider.url_variables),
+            gateway: user.gateway(&[provider.gateway_variable]),
             reserved_variables: provider.url_variables.to_vec(),
             ..Self::default()
         }
@@ -181,7 +184,7 @@ impl Agent {
                 vec![Self::new(name, profile, adapter)]
             }
             Some(name @ "codex") => vec![Self::new(name, codex::profile(user)?, codex::Codex)],
-            Some(name @ "aider") => aider::variants(model, user)?
+            Some(name @ "aider") => aider::variants(model, user)
                 .into_iter()
                 .map(|variant| Self::new(name, variant.profile(user), variant))
                 .collect(),

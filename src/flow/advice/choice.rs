@@ -14,9 +14,10 @@ use ftl_services::models::{
 };
 
 use super::Model;
-use crate::agents;
+use crate::agents::{self, Gateway};
 use crate::config::Config;
 use crate::flow::cloud::Tracer;
+use crate::flow::context::agents::user_choices;
 use crate::flow::context::{Context, Project, account};
 use crate::flow::{Failure, Result};
 
@@ -206,7 +207,18 @@ impl<'a> Models<'a> {
             &self.context.config.settings.network,
             &self.context.config.extra_ca,
         );
-        ModelConnection::direct(name, key, http, &self.context.environment).map_err(Failure::usage)
+        let mut environment = (*self.context.environment).clone();
+        environment.retain(|name, _| !provider.facts().url_variables.contains(&name.as_str()));
+        let gateway = self.gateway(provider)?;
+        environment.extend(gateway.map(|gateway| (gateway.variable.into(), gateway.url)));
+        ModelConnection::direct(name, key, http, &environment).map_err(Failure::usage)
+    }
+
+    /// Returns the address that the user has exported or saved for `provider`, if any.
+    fn gateway(&self, provider: Provider) -> Result<Option<Gateway>> {
+        let mut variables = provider.facts().url_variables.to_vec();
+        variables.retain(|&name| name != agents::AIDER_GATEWAY);
+        Ok(user_choices(self.context)?.gateway(&variables))
     }
 
     fn find_provider_with_key(&self) -> Result<Option<Provider>> {
@@ -248,11 +260,13 @@ impl<'a> Models<'a> {
             return Ok(None);
         };
         let facts = first.facts();
-        let gateway_variable = facts.url_variables.first().filter(|_| providers.len() == 1);
+        let chosen = self.gateway(*first)?.map(|gateway| gateway.variable);
+        let gateway_variable = chosen.or(facts.url_variables.first().copied());
+        let gateway_variable = gateway_variable.filter(|_| providers.len() == 1);
         let key = AgentKey {
             variables,
             host: facts.host.parse().map_err(Failure::usage)?,
-            gateway_variable: gateway_variable.copied().unwrap_or_default(),
+            gateway_variable: gateway_variable.unwrap_or_default(),
         };
         self.context.model_key(&key)
     }
@@ -260,17 +274,12 @@ impl<'a> Models<'a> {
     /// Whether the settings bind `variable` only to hosts other than the provider's.
     ///
     /// Many services reuse a provider's variable, such as `OPENAI_API_KEY`, for their own key. That
-    /// key must not go to the provider, unless the user has exported the address to send it to.
+    /// key must not go to the provider, unless the user has given the address to send it to.
     fn is_bound_elsewhere(&self, provider: Provider, variable: &str) -> bool {
         let settings = &self.context.config.settings;
-        let environment = &self.context.environment;
-        let is_set = |name: &&str| {
-            environment
-                .get(*name)
-                .is_some_and(|url| !url.trim().is_empty())
-        };
+        let has_gateway = matches!(self.gateway(provider), Ok(Some(_)));
         // Bedrock has a host in each region, and no other service reuses its variable.
-        if provider == Provider::Bedrock || provider.facts().url_variables.iter().any(is_set) {
+        if provider == Provider::Bedrock || has_gateway {
             return false;
         }
         let mut hosts = settings

@@ -16,10 +16,12 @@ impl From<Unservable> for Failure {
     }
 }
 
-fn user_choices(context: &Context) -> Result<UserChoices<'_>> {
+/// Gathers what the user has chosen outside FTL.
+pub fn user_choices(context: &Context) -> Result<UserChoices<'_>> {
     Ok(UserChoices {
         exported: (*context.environment).clone(),
         saved: Credentials::load(context.home.home().path())?,
+        project: Some(context.repo.root()),
         aws_region: Some(Box::new(|| Some(account::aws(context).ok()?.region()))),
     })
 }
@@ -43,9 +45,9 @@ fn built_in(name: &str, model: Option<&str>, user: &UserChoices) -> Result<Vec<A
             "FTL cannot tell which provider serves the model `{}` for {name}",
             model.unwrap_or_default()
         );
-        return Err(
-            Failure::usage(problem).hint("define an agent with its key and hosts under `agents`")
-        );
+        return Err(Failure::usage(problem)
+            .hint("define an agent with its key and hosts under `agents`")
+            .hint("or pass --model, which outranks AIDER_MODEL and ~/.aider.conf.yml"));
     }
     Ok(variants)
 }
@@ -107,6 +109,9 @@ pub fn agent_for_model(
         chosen = variants.iter().position(has_key).unwrap_or(0);
     }
     let mut agent = variants.swap_remove(chosen);
+    if let Some(refusal) = &agent.profile().refusal {
+        return Err(refusal.clone().into());
+    }
     agent.extra_arguments = context.config.settings.agent_args.clone();
     Ok(agent)
 }
@@ -121,10 +126,15 @@ pub fn agent_key(agent: Agent) -> Result<AgentKey> {
         ))
     };
     let host = host.parse().map_err(not_plain)?;
+    let chosen = agent
+        .profile()
+        .gateway
+        .as_ref()
+        .map(|gateway| gateway.variable);
     Ok(AgentKey {
         variables,
         host,
-        gateway_variable: agent.profile().gateway_variable,
+        gateway_variable: chosen.unwrap_or(agent.profile().gateway_variable),
     })
 }
 

@@ -145,6 +145,16 @@ fn what_a_server_refuses_is_given_up_once() {
 }
 
 #[test]
+fn a_gateway_saved_with_ftl_auth_gets_the_reviewers_request() {
+    let mut bench = reviewed_by(&provider::ANTHROPIC, |_| opinion());
+    let variable = provider::ANTHROPIC.gateway_variable;
+    bench.world.environment.remove(variable);
+    let url = format!("{}/v1/messages", bench.mock.url());
+    bench.world.ftl(&["auth", variable, &url]).success();
+    assert_eq!(advice(&bench, "t")["summary"], "Adds clamp.");
+}
+
+#[test]
 fn a_refusal_in_unknown_words_leads_to_the_plainest_request() {
     let bench = reviewed_by(&provider::ANTHROPIC, |request| {
         let body: Value = serde_json::from_str(&request.body).unwrap();

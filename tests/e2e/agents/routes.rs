@@ -178,8 +178,13 @@ fn a_route_that_ftl_cannot_follow_is_refused_by_name() {
         ),
     ] {
         world.write(&format!("../home/{file}"), content);
+        let model = if agent == "aider" {
+            "gpt-6-luna"
+        } else {
+            "any"
+        };
         world
-            .ftl(&["code", "--agent", agent, "x"])
+            .ftl(&["code", "--agent", agent, "--model", model, "x"])
             .exits(2)
             .says(advice);
     }
@@ -195,4 +200,37 @@ fn a_projects_env_file_chooses_no_model_or_cloud() {
     world.set("ANTHROPIC_DEFAULT_OPUS_MODEL", "claude-opus-4-8");
     world.ftl(&["code", "hello"]).success();
     assert_eq!(posted(&world, ANTHROPIC[0])[0]["model"], "claude-opus-4-8");
+}
+
+#[test]
+fn a_gateway_that_is_named_for_aider_gets_nothing_from_another_agent() {
+    for (agent, provider, variable) in [
+        ("codex", OPENAI, "AIDER_OPENAI_API_BASE"),
+        ("claude", ANTHROPIC, "ANTHROPIC_API_BASE"),
+    ] {
+        let (mut world, server) = set_up(agent, provider);
+        let (gateway, url) = add_gateway(&world, &server);
+        world.set(variable, &url);
+        world.ftl(&["code", "--agent", agent, "hello"]).success();
+        assert!(gateway.requests().is_empty() && !server.requests().is_empty());
+    }
+}
+
+#[test]
+fn settings_that_lead_to_the_provider_itself_are_no_reason_to_refuse() {
+    let (mut world, _server) = set_up("claude", ANTHROPIC);
+    let settings = "../home/.claude/settings.json";
+    let variables = json!({"ANTHROPIC_BASE_URL": "https://api.anthropic.com/"});
+    let own = json!({"env": variables, "model": "claude-opus-4-8"});
+    world.write(settings, own.to_string());
+    world.write(".claude/settings.json", r#"{"model": "claude-sonnet-5-6"}"#);
+    world.ftl(&["code", "hello"]).success();
+
+    let variables = json!({"CLAUDE_CODE_USE_VERTEX": "1", "ANTHROPIC_MODEL": "claude-x@1"});
+    world.write(settings, json!({"env": variables}).to_string());
+    world.set("CLAUDE_CODE_USE_VERTEX", "0");
+    world.ftl(&["code", "hello"]).success();
+    let bodies = posted(&world, ANTHROPIC[0]);
+    let models = Vec::from_iter(bodies.iter().map(|body| &body["model"]));
+    assert_eq!(models, ["claude-sonnet-5-6", "claude-sonnet-5-6"]);
 }

@@ -252,10 +252,10 @@ class Handler(BaseHTTPRequestHandler):
             if not self.server.is_tls and action not in POLICY | {"sts:GetCallerIdentity"}:
                 raise Refusal(403, "AccessDeniedException", f"{action} is not in the documented policy")
             is_upload = action == "s3:PutObject" and self.command == "PUT" and not self.server.is_tls
-            if is_upload and "aws-sdk-rust" in self.headers["User-Agent"]:
+            has_checksum = self.headers["x-amz-checksum-crc32"] or self.headers["x-amz-trailer"]
+            if is_upload and "aws-sdk-rust" in self.headers["User-Agent"] and not has_checksum:
                 # As a bucket with Object Lock does.
-                if not (self.headers["x-amz-checksum-crc32"] or self.headers["x-amz-trailer"]):
-                    raise Refusal(400, "InvalidRequest", "an upload needs a checksum")
+                raise Refusal(400, "InvalidRequest", "an upload needs a checksum")
             if "list-type=2" in path:
                 path += "&max-keys=2"
             page = {"secretsmanager:ListSecrets": "MaxResults", "dynamodb:Query": "Limit", "dynamodb:Scan": "Limit"}

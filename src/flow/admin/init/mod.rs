@@ -163,7 +163,10 @@ fn is_committed(project: &Project, file: &Path) -> Result<bool> {
 /// Returns the problems that would stop `ftl code` in this project.
 pub fn obstacles(project: &Project) -> Result<Vec<Failure>> {
     let context = &project.load_context()?;
-    let agent = choose_agent(context, None, None)?;
+    let agent = match choose_agent(context, None, None) {
+        Ok(agent) => agent,
+        Err(failure) => return Ok(vec![failure]),
+    };
     let backend = context.sandbox_variable()?;
     let options = context.config.settings.sandbox_options(backend);
     let runner = Runner::probe(&options).map_err(Failure::from);

@@ -5,7 +5,7 @@ use super::credentials::variable_for_key;
 use super::headers::header_lines;
 use super::host::is_host_credential;
 use super::project_files::ProjectFile;
-use super::{AgentKey, EnvFile, SecretsError, VaultOptions, VaultSources, fetched};
+use super::{AgentKey, Credential, EnvFile, SecretsError, VaultOptions, VaultSources, fetched};
 use crate::domain::provider::{self, ANTHROPIC_CUSTOM_HEADERS};
 use crate::trusted::detector::references::without_references;
 use crate::trusted::detector::{self, values};
@@ -267,8 +267,8 @@ fn refuse_gateway_key(
     let mut rows = provider::TABLE.iter();
     let row = rows.find(|row| row.url_variables.contains(&gateway_variable));
     let names = row.map_or(vec![gateway_variable], |row| row.url_variables.to_vec());
-    let mut urls = names.iter().filter_map(|name| sources.host_env.get(*name));
-    let is_exported = urls.any(|url| !url.trim().is_empty());
+    let is_chosen =
+        Credential::find(gateway_variable, sources.host_env, sources.credentials).is_some();
     let names_gateway = |one: &Variable| {
         let is_loaded_with_key = one.source == key.source
             || matches!(one.role, Role::InFile(file) if precedence(file) > Some(1));
@@ -277,7 +277,7 @@ fn refuse_gateway_key(
             && !one.value.is_empty()
             && !url::Url::parse(&one.value).is_ok_and(|url| url.host_str() == agent.host.name())
     };
-    if is_exported || !all.iter().any(names_gateway) {
+    if is_chosen || !all.iter().any(names_gateway) {
         return Ok(());
     }
     Err(SecretsError::GatewayKey {
