@@ -37,8 +37,9 @@ const HEADLESS_FLAGS: [&str; 6] = [
     "--no-fancy-input",
     "--no-suggest-shell-commands",
 ];
-/// Names a gateway for Aider alone. Nothing else may send a key there.
-pub const OWN_GATEWAY: &str = "AIDER_OPENAI_API_BASE";
+const OWN_GATEWAY: &str = "AIDER_OPENAI_API_BASE";
+/// The names for a gateway that no other agent follows.
+pub const OWN_GATEWAYS: [&str; 2] = [OWN_GATEWAY, "ANTHROPIC_API_BASE"];
 const OWN_KEY: &str = "AIDER_OPENAI_API_KEY";
 const MODEL: &str = "AIDER_MODEL";
 /// The variables that choose its other models and how they think, which enter the sandbox as they

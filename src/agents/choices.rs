@@ -1,7 +1,8 @@
 //! What the user has chosen for an agent outside FTL: its model, gateway, region and cloud.
 //!
 //! These decide where code and keys go. So they come only from the host's environment, from
-//! `ftl auth` and from the agent's settings in the user's home, and never from a project.
+//! `ftl auth` and from the agent's settings in the user's home. A project can choose only a model,
+//! through a file that the agent itself reads in the sandbox.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,13 +14,15 @@ use ftl_core::domain::provider::ProviderFacts;
 use ftl_core::domain::text;
 use ftl_core::trusted::secrets::{Credential, Credentials};
 
+/// Reads a file of the project's last commit. An agent finds its own settings there, in the sandbox.
+type ReadCommitted<'a> = Box<dyn Fn(&str) -> Option<Vec<u8>> + 'a>;
+
 /// The user's variables, and the way to their other settings.
 #[derive(Default)]
 pub struct UserChoices<'a> {
     pub exported: BTreeMap<String, String>,
     pub saved: Credentials,
-    /// The project's root. An agent reads its own settings there, inside the sandbox.
-    pub project: Option<&'a Path>,
+    pub committed_file: Option<ReadCommitted<'a>>,
     /// Asks the AWS SDK for its region. It is slow, so it is called only when needed.
     pub aws_region: Option<Box<dyn Fn() -> Option<String> + 'a>>,
 }

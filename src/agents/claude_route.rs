@@ -1,7 +1,5 @@
 //! Works out where Claude Code's requests go, and which of the user's variables it gets.
 
-use std::path::Path;
-
 use serde_json::Value;
 
 use ftl_core::domain::provider::{ANTHROPIC, ANTHROPIC_CUSTOM_HEADERS, BEDROCK, DEFAULT_REGION};
@@ -58,11 +56,11 @@ impl<'a> Variables<'a> {
         let place = ["CLAUDE_CONFIG_DIR", ".claude", "settings.json"];
         let file = user.file(place, |text| serde_json::from_str(text))?;
         let mut variables = Self { user, file };
-        // If the user has turned the file's cloud off, its models and addresses no longer fit.
+        // If the user has turned the file's cloud off, its names for models no longer fit.
         let switches = OTHER_MODES.map(|(switch, _)| switch);
         let is_overridden = |name| is_true(variables.in_file(name)) && !variables.is_on(name);
         if switches.into_iter().chain([USE_BEDROCK]).any(is_overridden) {
-            variables.file.values = Value::Null;
+            forget_models(&mut variables.file.values);
         }
         Ok(variables)
     }
@@ -112,15 +110,24 @@ impl<'a> Variables<'a> {
     }
 }
 
+fn forget_models(settings: &mut Value) {
+    if let Some(settings) = settings.as_object_mut() {
+        settings.remove("model");
+    }
+    if let Some(variables) = settings.get_mut("env").and_then(Value::as_object_mut) {
+        variables.retain(|name, _| !name.ends_with("_MODEL"));
+    }
+}
+
 fn is_true(value: Option<String>) -> bool {
     let value = value.unwrap_or_default().to_ascii_lowercase();
     matches!(value.as_str(), "1" | "true" | "yes" | "on")
 }
 
 /// Whether the project's own settings name a model, which outranks the one in the user's.
-fn project_names_model(root: &Path) -> bool {
-    let path = root.join(".claude/settings.json");
-    let bytes = path.is_file().then(|| std::fs::read(path).ok()).flatten();
+fn project_names_model(user: &UserChoices) -> bool {
+    let read = user.committed_file.as_ref();
+    let bytes = read.and_then(|read| read(".claude/settings.json"));
     let settings = serde_json::from_str(&text::decode(&bytes.unwrap_or_default()));
     settings.is_ok_and(|settings: Value| settings["model"].is_string())
 }
@@ -129,7 +136,7 @@ fn project_names_model(root: &Path) -> bool {
 pub fn own_model(user: &UserChoices) -> Result<Option<String>, Unservable> {
     let variables = Variables::read(user)?;
     let in_file = variables.file.text("/model");
-    let in_file = in_file.filter(|_| !user.project.is_some_and(project_names_model));
+    let in_file = in_file.filter(|_| !project_names_model(user));
     Ok(variables.get(MODEL).or(in_file))
 }
 

@@ -19,7 +19,7 @@ use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::provider::{OPENAI, ProviderFacts};
 use ftl_core::trusted::secrets::Credential;
 
-pub use self::aider::OWN_GATEWAY as AIDER_GATEWAY;
+pub use self::aider::OWN_GATEWAYS as AIDER_GATEWAYS;
 pub use self::choices::{Gateway, Unservable, UserChoices};
 
 /// The names of the built-in agents.

@@ -122,7 +122,6 @@ impl TaskReview<'_> {
     /// Runs a step that changes the task. If the step fails, the review opens again and says so.
     fn attempt(&mut self, subject: &str, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let ending = SignalFlag::termination().doing("handle signals")?;
-        let endings = endings.doing("handle signals")?;
         match step(self) {
             // The step caught the signal in order to save its work, so FTL must exit here. After
             // Ctrl-C in a follow-up, the review opens again.

@@ -86,7 +86,7 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
         )
         .hint("leave one out, or add -d")),
         (_, _, true)
-            if !flags.detach && !(prompt::has_terminal() && io::stdout().is_terminal()) =>
+            if !(flags.detach || (prompt::has_terminal() && io::stdout().is_terminal())) =>
         {
             Err(Failure::usage("-i needs a terminal")
                 .hint("leave it out to run the agent unattended"))

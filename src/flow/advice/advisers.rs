@@ -56,9 +56,9 @@ impl Advisers {
         };
         let wanted = [(Role::Tester, brief.runs_tests), (Role::Reviewer, true)];
         let wanted = wanted.map(|(role, is_needed)| (is_needed && is_wanted(role)).then_some(role));
-        let host = brief.agent.map(|agent| agent.profile().model_host.as_str());
+        let agent = brief.agent.map(|agent| agent.profile().clone());
         let models = std::cell::LazyCell::new(|| {
-            Models::new(context, brief.known.clone(), brief.task, host)
+            Models::new(context, brief.known.clone(), brief.task, agent)
         });
         let mut keyless = Vec::new();
         let [tester, reviewer] = wanted.map(|role| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ftl_core::domain::host::{Host, HostPattern};
 use ftl_core::domain::id::Token;
-use ftl_core::domain::provider::Provider;
+use ftl_core::domain::provider::{ANTHROPIC_CUSTOM_HEADERS, Provider};
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_core::trusted::secrets::{AgentKey, Credential};
 use ftl_services::http::Http;
@@ -14,7 +14,7 @@ use ftl_services::models::{
 };
 
 use super::Model;
-use crate::agents::{self, Gateway};
+use crate::agents::{self, Gateway, Profile};
 use crate::config::Config;
 use crate::flow::cloud::Tracer;
 use crate::flow::context::agents::user_choices;
@@ -106,6 +106,8 @@ pub struct Models<'a> {
     context: &'a Context,
     known: KnownSecrets,
     tracer: Tracer,
+    /// The agent that works on the task, if one does.
+    agent: Option<Profile>,
     /// The agent's provider. It sees the code already, so its key is tried first.
     preferred_provider: Option<Provider>,
     /// Caches the result of [`Self::find_provider_with_key`].
@@ -121,21 +123,22 @@ impl<'a> Models<'a> {
         context: &'a Context,
         known: KnownSecrets,
         task: Option<&Token>,
-        agent_host: Option<&str>,
+        agent: Option<Profile>,
     ) -> Self {
         let by_name = match context.config.settings.agent.as_str() {
             "codex" => Some(Provider::OpenAi),
             _ => None,
         };
-        let by_host = agent_host.and_then(|host| {
+        let by_host = agent.as_ref().and_then(|agent| {
             Provider::ALL
                 .into_iter()
-                .find(|provider| provider.facts().is_at(host))
+                .find(|provider| provider.facts().is_at(&agent.model_host))
         });
         Self {
             context,
             known,
             tracer: Tracer::new(context, task),
+            agent,
             preferred_provider: by_host.or(by_name),
             provider_with_key: OnceCell::new(),
         }
@@ -209,16 +212,41 @@ impl<'a> Models<'a> {
         );
         let mut environment = (*self.context.environment).clone();
         environment.retain(|name, _| !provider.facts().url_variables.contains(&name.as_str()));
+        if self
+            .agent_using(provider)
+            .is_some_and(|agent| agent.headers.is_none())
+        {
+            environment.remove(ANTHROPIC_CUSTOM_HEADERS);
+        }
         let gateway = self.gateway(provider)?;
         environment.extend(gateway.map(|gateway| (gateway.variable.into(), gateway.url)));
         ModelConnection::direct(name, key, http, &environment).map_err(Failure::usage)
     }
 
+    fn agent_using(&self, provider: Provider) -> Option<&Profile> {
+        let agent = self.agent.as_ref();
+        agent.filter(|agent| provider.facts().is_at(&agent.model_host))
+    }
+
     /// Returns the address that the user has exported or saved for `provider`, if any.
+    ///
+    /// If only Aider's own variable names one, the key may be for that gateway or for the provider.
+    /// Then the request goes where the agent's go, and without such an agent it is not sent.
     fn gateway(&self, provider: Provider) -> Result<Option<Gateway>> {
-        let mut variables = provider.facts().url_variables.to_vec();
-        variables.retain(|&name| name != agents::AIDER_GATEWAY);
-        Ok(user_choices(self.context)?.gateway(&variables))
+        let facts = provider.facts();
+        let user = user_choices(self.context)?;
+        let (aiders, shared): (Vec<&str>, Vec<&str>) =
+            (facts.url_variables.iter()).partition(|name| agents::AIDER_GATEWAYS.contains(name));
+        match (user.gateway(&shared), user.gateway(&aiders)) {
+            (None, Some(aiders)) => match self.agent_using(provider) {
+                Some(agent) => Ok(agent.gateway.clone()),
+                None => Err(Failure::not_ready(format!(
+                    "{} names a gateway for Aider only: export {} to say where the key may go",
+                    aiders.variable, facts.gateway_variable
+                ))),
+            },
+            (shared, _) => Ok(shared),
+        }
     }
 
     fn find_provider_with_key(&self) -> Result<Option<Provider>> {
@@ -260,7 +288,8 @@ impl<'a> Models<'a> {
             return Ok(None);
         };
         let facts = first.facts();
-        let chosen = self.gateway(*first)?.map(|gateway| gateway.variable);
+        let chosen = self.gateway(*first).ok().flatten();
+        let chosen = chosen.map(|gateway| gateway.variable);
         let gateway_variable = chosen.or(facts.url_variables.first().copied());
         let gateway_variable = gateway_variable.filter(|_| providers.len() == 1);
         let key = AgentKey {

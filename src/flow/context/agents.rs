@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use ftl_core::domain::path::RepoPath;
 use ftl_core::trusted::secrets::{AgentKey, Credentials, variable_for_key};
 
 use super::{Context, account};
@@ -21,7 +22,12 @@ pub fn user_choices(context: &Context) -> Result<UserChoices<'_>> {
     Ok(UserChoices {
         exported: (*context.environment).clone(),
         saved: Credentials::load(context.home.home().path())?,
-        project: Some(context.repo.root()),
+        committed_file: Some(Box::new(|path| {
+            let repo = &context.repo;
+            let tree = repo.view(repo.tree_of(repo.head()).ok()?);
+            let slot = tree.get(&RepoPath::new(path).ok()?).ok()?;
+            repo.read_small_file(slot).ok()
+        })),
         aws_region: Some(Box::new(|| Some(account::aws(context).ok()?.region()))),
     })
 }

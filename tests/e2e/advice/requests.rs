@@ -155,6 +155,16 @@ fn a_gateway_saved_with_ftl_auth_gets_the_reviewers_request() {
 }
 
 #[test]
+fn a_key_is_not_sent_when_only_aiders_variable_names_a_gateway() {
+    let mut bench = reviewed_by(&provider::ANTHROPIC, |_| opinion());
+    bench.world.environment.remove("ANTHROPIC_BASE_URL");
+    bench.world.set("ANTHROPIC_API_BASE", &bench.mock.url());
+    let ran = bench.code("t", RIGHT);
+    assert!((ran.stdout + &ran.stderr).contains("names a gateway for Aider only"));
+    assert!(bodies(&bench).is_empty());
+}
+
+#[test]
 fn a_refusal_in_unknown_words_leads_to_the_plainest_request() {
     let bench = reviewed_by(&provider::ANTHROPIC, |request| {
         let body: Value = serde_json::from_str(&request.body).unwrap();

@@ -224,6 +224,7 @@ fn settings_that_lead_to_the_provider_itself_are_no_reason_to_refuse() {
     let own = json!({"env": variables, "model": "claude-opus-4-8"});
     world.write(settings, own.to_string());
     world.write(".claude/settings.json", r#"{"model": "claude-sonnet-5-6"}"#);
+    world.shell("git add .claude && git commit -qm model");
     world.ftl(&["code", "hello"]).success();
 
     let variables = json!({"CLAUDE_CODE_USE_VERTEX": "1", "ANTHROPIC_MODEL": "claude-x@1"});

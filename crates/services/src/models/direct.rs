@@ -15,7 +15,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use serde_json::Value;
 use url::Url;
 
-use ftl_core::domain::provider::{ANTHROPIC_AUTH_TOKEN, Provider};
+use ftl_core::domain::provider::{ANTHROPIC_AUTH_TOKEN, ANTHROPIC_CUSTOM_HEADERS, Provider};
 use ftl_core::trusted::secrets::Credential;
 
 use super::terms::Terms;
@@ -30,8 +30,6 @@ const BACKOFF: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
 /// The longest wait before a retry. If the server asks for more, the call fails.
 const MAX_WAIT: Duration = Duration::from_secs(20);
 const MAX_DETAIL_CHARACTERS: usize = 300;
-/// Holds more headers for Anthropic, one to a line, as Claude Code and Anthropic's SDKs read it.
-const CUSTOM_HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
 /// A header's value that is shorter than this is taken for a plain word, and not for a secret.
 const MIN_SECRET_BYTES: usize = 8;
 
@@ -53,7 +51,7 @@ impl Direct {
         host_env: &BTreeMap<String, String>,
     ) -> Result<Self, ModelError> {
         let custom = host_env
-            .get(CUSTOM_HEADERS)
+            .get(ANTHROPIC_CUSTOM_HEADERS)
             .filter(|_| provider == Provider::Anthropic);
         Ok(Self {
             url: provider::address(provider, host_env)?,

@@ -74,7 +74,10 @@ impl Terms {
             return true;
         }
         // Gateways and local servers refuse these options in many words, so try the plainest request.
-        if is_invalid || matches!(status, 413 | 500 | 501) || mentions(&["requesttoolarge"]) {
+        // Only Ollama answers 500 to a request that is too much for it; elsewhere that is an outage.
+        let is_too_much =
+            matches!(status, 413 | 501) || (status == 500 && self.provider == Provider::Ollama);
+        if is_invalid || is_too_much || mentions(&["requesttoolarge"]) {
             let had_schema = self.schema.take().is_some();
             return self.lower_tokens(&LOWER_TOKENS[..1]) || had_schema;
         }
