@@ -14,6 +14,7 @@ use ftl_core::domain::change::Entry;
 use ftl_core::domain::path::RepoPath;
 
 use super::{MAX_MERGED_BYTES, merge_file};
+use crate::blobs::LARGE_BYTES;
 use crate::filters::{Driver, Source};
 use crate::snapshot::masks::{MaskStore, unmasked};
 use crate::tree::{Difference, Slot, TreeView};
@@ -64,6 +65,9 @@ impl Forecaster<'_> {
     ) -> Result<bool> {
         let repo = self.repo;
         let mut path = file.path.clone();
+        if self.is_too_large(&path, [file.old, file.new])? {
+            return Ok(false);
+        }
         let id = self.id_on_disk(&path)?;
         let [old_id, new_id] = [file.old, file.new].map(|slot| slot.map(|slot| slot.id));
         if id.is_none() && file.old.is_none() {
@@ -88,7 +92,21 @@ impl Forecaster<'_> {
         {
             new = repo.view(result).get(&renamed)?;
         }
+        if self.is_too_large(&path, [None, new])? {
+            return Ok(false);
+        }
         self.contents_conflict(before, &path, [file.old, new])
+    }
+
+    /// Whether the user's file or one of `versions` is too large to read for a mere forecast.
+    fn is_too_large(&self, path: &RepoPath, versions: [Option<Slot>; 2]) -> Result<bool> {
+        for slot in versions.into_iter().flatten().filter(|slot| slot.is_file()) {
+            if self.repo.is_large(slot.id)? {
+                return Ok(true);
+            }
+        }
+        let on_disk = fs::symlink_metadata(self.repo.on_disk(path));
+        Ok(on_disk.is_ok_and(|found| found.len() > LARGE_BYTES))
     }
 
     /// Whether the user has made a folder at the new file `path`, or a file at one of its folders.
