@@ -14,7 +14,7 @@ use ftl_core::domain::provider::ProviderFacts;
 use ftl_core::domain::text;
 use ftl_core::trusted::secrets::{Credential, Credentials};
 
-/// Reads a file of the project's last commit. An agent finds its own settings there, in the sandbox.
+/// Reads a file of the project's last commit, which the sandbox will most likely have.
 type ReadCommitted<'a> = Box<dyn Fn(&str) -> Option<Vec<u8>> + 'a>;
 
 /// The user's variables, and the way to their other settings.

@@ -2,7 +2,6 @@ use std::io;
 use std::sync::mpsc::channel;
 
 use ftl_core::domain::change::Change;
-use ftl_core::domain::id::Token;
 use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::rule::RuleId;
 use ftl_core::domain::task::{State, Task};
@@ -106,7 +105,7 @@ pub fn present(project: &Project, task: &Task) -> Result<()> {
 pub(super) fn ask_for_decision(
     context: &Context,
     document: &mut ReviewDocument,
-    task: Option<&Token>,
+    task: Option<&Task>,
     brief: &str,
     patch: &[Change],
     save: Save,

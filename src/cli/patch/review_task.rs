@@ -112,9 +112,15 @@ impl TaskReview<'_> {
             let saved = self.saved.save();
             saved.map_err(|failure| format!("Your marks were not saved: {}", failure.message))
         };
-        let id = Some(&task.id);
         let brief = task.brief();
-        let decision = ask_for_decision(context, &mut document, id, &brief, &patch, &mut save)?;
+        let decision = ask_for_decision(
+            context,
+            &mut document,
+            Some(task),
+            &brief,
+            &patch,
+            &mut save,
+        )?;
         self.kept_tests = generated.filter(|_| document.keeps_tests);
         Ok((document, decision))
     }

@@ -109,7 +109,7 @@ impl Advisers {
         let known = (wanted != [None; 2])
             .then(|| context.known_secrets())
             .transpose()?;
-        let models = known.map(|known| Models::new(context, known, Some(&task.id), None));
+        let models = known.map(|known| Models::for_task(context, known, Some(task)));
         let [tester, reviewer] = wanted.map(|role| role_model(models.as_ref()?, role?));
         Ok(Self {
             runs_tests: true,

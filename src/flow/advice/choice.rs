@@ -6,6 +6,7 @@ use std::time::Duration;
 use ftl_core::domain::host::{Host, HostPattern};
 use ftl_core::domain::id::Token;
 use ftl_core::domain::provider::{ANTHROPIC_CUSTOM_HEADERS, Provider};
+use ftl_core::domain::task::Task;
 use ftl_core::trusted::known::KnownSecrets;
 use ftl_core::trusted::secrets::{AgentKey, Credential};
 use ftl_services::http::Http;
@@ -17,7 +18,7 @@ use super::Model;
 use crate::agents::{self, Gateway, Profile};
 use crate::config::Config;
 use crate::flow::cloud::Tracer;
-use crate::flow::context::agents::user_choices;
+use crate::flow::context::agents::{choose_agent, user_choices};
 use crate::flow::context::{Context, Project, account};
 use crate::flow::{Failure, Result};
 
@@ -115,8 +116,17 @@ pub struct Models<'a> {
 }
 
 impl<'a> Models<'a> {
-    pub fn open(context: &'a Context, task: Option<&Token>) -> Result<Self> {
-        Ok(Self::new(context, context.known_secrets()?, task, None))
+    pub fn open(context: &'a Context, task: Option<&Task>) -> Result<Self> {
+        Ok(Self::for_task(context, context.known_secrets()?, task))
+    }
+
+    /// For use between turns. Requests take the same route as during a turn of the task's agent.
+    pub(super) fn for_task(context: &'a Context, known: KnownSecrets, task: Option<&Task>) -> Self {
+        let agent = task.and_then(|task| {
+            choose_agent(context, Some(task.agent.as_deref()?), task.model.as_deref()).ok()
+        });
+        let profile = agent.map(|agent| agent.profile().clone());
+        Self::new(context, known, task.map(|task| &task.id), profile)
     }
 
     pub(super) fn new(
@@ -230,22 +240,25 @@ impl<'a> Models<'a> {
 
     /// Returns the address that the user has exported or saved for `provider`, if any.
     ///
-    /// If only Aider's own variable names one, the key may be for that gateway or for the provider.
+    /// If it is in one of Aider's own variables, the key may be for that gateway or for the provider.
     /// Then the request goes where the agent's go, and without such an agent it is not sent.
     fn gateway(&self, provider: Provider) -> Result<Option<Gateway>> {
         let facts = provider.facts();
-        let user = user_choices(self.context)?;
-        let (aiders, shared): (Vec<&str>, Vec<&str>) =
-            (facts.url_variables.iter()).partition(|name| agents::AIDER_GATEWAYS.contains(name));
-        match (user.gateway(&shared), user.gateway(&aiders)) {
-            (None, Some(aiders)) => match self.agent_using(provider) {
-                Some(agent) => Ok(agent.gateway.clone()),
-                None => Err(Failure::not_ready(format!(
-                    "{} names a gateway for Aider only: export {} to say where the key may go",
-                    aiders.variable, facts.gateway_variable
-                ))),
-            },
-            (shared, _) => Ok(shared),
+        let chosen = user_choices(self.context)?.gateway(facts.url_variables);
+        let variable = chosen.as_ref().map_or("", |gateway| gateway.variable);
+        if !agents::AIDER_GATEWAYS.contains(&variable) {
+            return Ok(chosen);
+        }
+        let shares_key = |agent: &&Profile| {
+            let mut names = agent.key_variables.iter();
+            names.any(|name| facts.own_keys.contains(&name.as_str()))
+        };
+        match self.agent_using(provider).filter(shares_key) {
+            Some(agent) => Ok(agent.gateway.clone()),
+            None => Err(Failure::not_ready(format!(
+                "{variable} names a gateway for Aider only: export {} to say where the key may go",
+                facts.gateway_variable
+            ))),
         }
     }
 
@@ -306,7 +319,8 @@ impl<'a> Models<'a> {
     /// key must not go to the provider, unless the user has given the address to send it to.
     fn is_bound_elsewhere(&self, provider: Provider, variable: &str) -> bool {
         let settings = &self.context.config.settings;
-        let has_gateway = matches!(self.gateway(provider), Ok(Some(_)));
+        // A refusal counts too, so that it is reported and no other provider takes this one's place.
+        let has_gateway = !matches!(self.gateway(provider), Ok(None));
         // Bedrock has a host in each region, and no other service reuses its variable.
         if provider == Provider::Bedrock || has_gateway {
             return false;

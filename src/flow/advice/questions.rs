@@ -3,7 +3,7 @@
 use tokio_util::sync::CancellationToken;
 
 use ftl_core::domain::change::Change;
-use ftl_core::domain::id::Token;
+use ftl_core::domain::task::Task;
 
 use super::excerpt::Excerpt;
 use super::{Message, Model, Models, Role};
@@ -23,10 +23,10 @@ pub struct QuestionAnswerer {
 }
 
 impl QuestionAnswerer {
-    /// Chooses the model. `task` is the id to trace calls under, and is None for a fetched branch.
+    /// Chooses the model. `task` is None for a fetched branch.
     pub fn new(
         context: &Context,
-        task: Option<&Token>,
+        task: Option<&Task>,
         prompt: &str,
         patch: &[Change],
     ) -> Result<Self> {

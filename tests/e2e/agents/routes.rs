@@ -235,3 +235,39 @@ fn settings_that_lead_to_the_provider_itself_are_no_reason_to_refuse() {
     let models = Vec::from_iter(bodies.iter().map(|body| &body["model"]));
     assert_eq!(models, ["claude-sonnet-5-6", "claude-sonnet-5-6"]);
 }
+
+#[test]
+fn the_reviewer_goes_where_aider_goes() {
+    let (mut world, server) = set_up("aider", ANTHROPIC);
+    let (gateway, url) = add_gateway(&world, &server);
+    world.set("ANTHROPIC_CUSTOM_HEADERS", "x-team: one");
+    world
+        .ftl(&["config", "set", "reviewer", "claude-haiku-4-5"])
+        .success();
+    let code = ["code", "--agent=aider", "--no-tests", "@@write a.txt hi@@"];
+    let teams = |server: &Server| {
+        let requests = server.requests();
+        BTreeSet::from_iter(
+            requests
+                .iter()
+                .map(|one| one["headers"]["x-team"].to_string()),
+        )
+    };
+    let reviews = |host| {
+        let bodies = posted(&world, host);
+        bodies
+            .iter()
+            .filter(|body| body["model"] == "claude-haiku-4-5")
+            .count()
+    };
+    world.ftl(&code).success();
+    let direct = reviews(ANTHROPIC[0]);
+    assert!(direct > 0);
+    assert_eq!(Vec::from_iter(teams(&server)), ["null"]);
+
+    world.ftl(&["auth", "ANTHROPIC_API_BASE", &url]).success();
+    world.ftl(&code).success();
+    assert_eq!(reviews(ANTHROPIC[0]), direct);
+    assert!(reviews("localhost") > 0);
+    assert_eq!(Vec::from_iter(teams(&gateway)), ["\"one\""]);
+}
