@@ -10,9 +10,10 @@ fn refuses(world: &World, arguments: &[&str], code: i32, cause: &str, next_step:
     assert!(ran.stderr.starts_with("error:"), "{}", ran.stderr);
     assert_eq!(ran.stdout, "");
     assert_eq!(world.fingerprint(&[]), before);
-    // A turn takes its place in the queue first, which leaves an empty folder.
+    // Only the empty queue and the result of probing the sandbox may be left.
     let home = world.outside("home/.ftl");
     let _ = std::fs::remove_dir(home.join("running"));
+    let _ = std::fs::remove_file(home.join("bubblewrap-works"));
     let _ = std::fs::remove_dir(&home);
     assert!(!home.exists());
 }
