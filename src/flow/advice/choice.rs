@@ -18,7 +18,7 @@ use super::Model;
 use crate::agents::{self, Gateway, Profile};
 use crate::config::Config;
 use crate::flow::cloud::Tracer;
-use crate::flow::context::agents::{choose_agent, user_choices};
+use crate::flow::context::agents::{agent_for_model, user_choices};
 use crate::flow::context::{Context, Project, account};
 use crate::flow::{Failure, Result};
 
@@ -123,7 +123,7 @@ impl<'a> Models<'a> {
     /// For use between turns. Requests take the same route as during a turn of the task's agent.
     pub(super) fn for_task(context: &'a Context, known: KnownSecrets, task: Option<&Task>) -> Self {
         let agent = task.and_then(|task| {
-            choose_agent(context, Some(task.agent.as_deref()?), task.model.as_deref()).ok()
+            agent_for_model(context, Some(task.agent.as_deref()?), task.model.as_deref()).ok()
         });
         let profile = agent.map(|agent| agent.profile().clone());
         Self::new(context, known, task.map(|task| &task.id), profile)
@@ -250,8 +250,11 @@ impl<'a> Models<'a> {
             return Ok(chosen);
         }
         let shares_key = |agent: &&Profile| {
-            let mut names = agent.key_variables.iter();
-            names.any(|name| facts.own_keys.contains(&name.as_str()))
+            let is_shared = |name: &String| facts.own_keys.contains(&name.as_str());
+            let is_unset = |name: &String| matches!(self.context.credential(name), Ok(None));
+            // With a key of another kind, such as a subscription's, the agent may not send this one.
+            let names = || agent.key_variables.iter();
+            names().any(is_shared) && names().all(|name| is_shared(name) || is_unset(name))
         };
         match self.agent_using(provider).filter(shares_key) {
             Some(agent) => Ok(agent.gateway.clone()),
