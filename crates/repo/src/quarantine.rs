@@ -151,28 +151,37 @@ impl Repo {
     /// Returns a handle whose new objects enter the repository only through `publish`. If the
     /// repository cannot be written to, it needs no quarantine and the handle is unchanged.
     pub fn quarantined(mut self) -> Self {
-        let before = &self.objects.objects;
-        let open = || {
-            let quarantine = Quarantine::create(before.store_ref().path())?;
-            let options = gix::odb::store::init::Options {
-                shared_repository_permissions: before.shared_repository_permissions,
-                ..Default::default()
-            };
-            let folder = quarantine.folder.path();
-            let hash = self.objects.object_hash();
-            let store =
-                gix::odb::at_opts(folder, hash, before.store_ref().replacements(), options)?;
-            io::Result::Ok((quarantine, store))
-        };
         if self.git.quarantine.is_none()
-            && let Ok((quarantine, store)) = open()
+            && let Ok(quarantine) = Quarantine::create(self.objects.objects.store_ref().path())
+            && self.open_objects_in(quarantine.folder.path()).is_ok()
         {
-            let store = store.with_pack_cache(|| Box::<lru::StaticLinkedList<64>>::default());
-            self.objects.objects = gix::OdbHandle::from(store).with_write_passthrough();
-            self.objects.object_cache_size_if_unset(OBJECT_CACHE_BYTES);
             self.git.quarantine = Some(Arc::new(quarantine));
         }
         self
+    }
+
+    /// Returns a handle for reading many objects once. Unlike a clone, it has its own view of the
+    /// pack files, so the memory that they take is given back when it is dropped.
+    pub fn for_one_pass(&self) -> Result<Self> {
+        let folder = self.objects.objects.store_ref().path();
+        let mut other = self.clone();
+        other.open_objects_in(folder).at(folder)?;
+        Ok(other)
+    }
+
+    /// Makes this handle use the object folder `folder`. If that fails, the handle is unchanged.
+    fn open_objects_in(&mut self, folder: &Path) -> io::Result<()> {
+        let before = &self.objects.objects;
+        let options = gix::odb::store::init::Options {
+            shared_repository_permissions: before.shared_repository_permissions,
+            ..Default::default()
+        };
+        let hash = self.objects.object_hash();
+        let store = gix::odb::at_opts(folder, hash, before.store_ref().replacements(), options)?;
+        let store = store.with_pack_cache(|| Box::<lru::StaticLinkedList<64>>::default());
+        self.objects.objects = gix::OdbHandle::from(store).with_write_passthrough();
+        self.objects.object_cache_size_if_unset(OBJECT_CACHE_BYTES);
+        Ok(())
     }
 
     /// Writes a blob. It goes into the quarantine even if the repository has it already, because

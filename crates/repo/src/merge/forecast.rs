@@ -65,7 +65,7 @@ impl Forecaster<'_> {
     ) -> Result<bool> {
         let repo = self.repo;
         let mut path = file.path.clone();
-        if self.is_too_large(&path, [file.old, file.new])? {
+        if !self.ids.contains_key(&path) && self.is_too_large(&path, [None; 2])? {
             return Ok(false);
         }
         let id = self.id_on_disk(&path)?;
@@ -92,7 +92,7 @@ impl Forecaster<'_> {
         {
             new = repo.view(result).get(&renamed)?;
         }
-        if self.is_too_large(&path, [None, new])? {
+        if self.is_too_large(&path, [file.old, new])? {
             return Ok(false);
         }
         self.contents_conflict(before, &path, [file.old, new])
