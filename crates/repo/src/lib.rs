@@ -367,9 +367,11 @@ impl Repo {
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let chunk_size = files.len().div_ceil(cores).max(FILES_PER_THREAD);
+        // So many files fill memory with the packs, and the task may then idle for hours.
+        let reader = self.for_one_pass()?;
         std::thread::scope(|scope| {
             let start = |chunk| {
-                let mut repo = self.clone();
+                let mut repo = reader.clone();
                 let work = &work;
                 repo.objects.object_cache_size(None);
                 scope.spawn(move || work(&repo, chunk))

@@ -162,7 +162,7 @@ impl Repo {
 
     /// Returns a handle for reading many objects once. Unlike a clone, it has its own view of the
     /// pack files, so the memory that they take is given back when it is dropped.
-    pub fn for_one_pass(&self) -> Result<Self> {
+    pub(super) fn for_one_pass(&self) -> Result<Self> {
         let folder = self.objects.objects.store_ref().path();
         let mut other = self.clone();
         other.open_objects_in(folder).at(folder)?;

@@ -1,7 +1,6 @@
 //! Tells beforehand whether a patch would still merge with the user's files.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ftl_core::domain::id::CommitId;
 use ftl_core::domain::path::RepoPath;
@@ -28,15 +27,9 @@ pub fn conflicts(project: &Project, patches: &[Patch]) -> Result<Vec<Vec<RepoPat
     }
     let repo = &project.repo;
     let mut forecaster = repo.forecaster()?;
-    // Tasks that started from the same files have the same snapshot.
-    let mut snapshot_trees = BTreeMap::new();
     let mut compare = |patch: &Patch| -> Result<Vec<RepoPath>> {
         let result = repo.tree_of(patch.commit)?;
-        let start = match snapshot_trees.entry(patch.snapshot) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(place) => *place.insert(repo.tree_of(patch.snapshot)?),
-        };
-        let mut paths = forecaster.conflicts(start, result)?;
+        let mut paths = forecaster.conflicts(repo.tree_of(patch.snapshot)?, result)?;
         if paths.is_empty() {
             return Ok(paths);
         }

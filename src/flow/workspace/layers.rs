@@ -157,9 +157,6 @@ pub(super) fn build_checkout(
             .collect(),
     });
     cache.build::<Failure>(top, |sink| {
-        // A whole checkout reads every pack, and the task may then idle for hours.
-        let own = beneath.is_none().then(|| repo.for_one_pass()).transpose()?;
-        let repo = own.as_ref().unwrap_or(repo);
         let submodules = repo.check_out(tree, snapshot, beneath.as_ref(), sink)?;
         Ok(bstr::join("\0", submodules.iter().map(RepoPath::as_bytes)))
     })
