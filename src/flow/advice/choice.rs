@@ -252,9 +252,11 @@ impl<'a> Models<'a> {
         let shares_key = |agent: &&Profile| {
             let is_shared = |name: &String| facts.own_keys.contains(&name.as_str());
             let is_unset = |name: &String| matches!(self.context.credential(name), Ok(None));
-            // With a key of another kind, such as a subscription's, the agent may not send this one.
-            let names = || agent.key_variables.iter();
-            names().any(is_shared) && names().all(|name| is_shared(name) || is_unset(name))
+            // With a second key, such as a subscription's, the agent may not send the same one.
+            let set = Vec::from_iter(agent.key_variables.iter().filter(|name| !is_unset(name)));
+            agent.key_variables.iter().any(is_shared)
+                && set.len() <= 1
+                && set.into_iter().all(is_shared)
         };
         match self.agent_using(provider).filter(shares_key) {
             Some(agent) => Ok(agent.gateway.clone()),

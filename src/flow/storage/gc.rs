@@ -55,6 +55,10 @@ pub fn collect(invocation: &Invocation, removes_orphans: bool) -> Result<GcSumma
         .flatten()
         .map(prune)
         .collect();
+    // FTL may have been killed here before it recorded the project.
+    if let Ok(repo) = Repo::discover(None) {
+        repo.remove_abandoned_objects();
+    }
     for project_home in home.all_projects().into_iter().flatten() {
         mark_unwanted_layers(&project_home);
     }

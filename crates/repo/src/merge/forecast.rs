@@ -73,7 +73,7 @@ impl Forecaster<'_> {
         if id.is_none() && file.old.is_none() {
             return self.is_obstructed(before, &path);
         }
-        if id == old_id || id == new_id {
+        if id == old_id || id == new_id || self.is_too_large(&path, [file.old, file.new])? {
             return Ok(false);
         }
         if id.is_none() {
@@ -92,7 +92,8 @@ impl Forecaster<'_> {
         {
             new = repo.view(result).get(&renamed)?;
         }
-        if self.is_too_large(&path, [file.old, new])? {
+        // A rename may have led to other files.
+        if self.is_too_large(&path, [None, new])? {
             return Ok(false);
         }
         self.contents_conflict(before, &path, [file.old, new])

@@ -94,3 +94,12 @@ fn a_moved_repository_keeps_its_work_and_a_deleted_one_loses_it_only_when_told()
         assert!(left.iter().any(|name| name.contains(part)), "{left:?}");
     }
 }
+
+#[test]
+fn gc_removes_the_objects_of_a_first_run_that_was_killed_early() {
+    let world = World::new();
+    let folder = ".git/objects/ftl-incoming-killed";
+    world.write(&format!("{folder}/info/alternates"), "..\n");
+    world.ftl(&["gc"]).success();
+    assert!(!world.path(folder).exists());
+}
