@@ -96,12 +96,11 @@ fn its_own_ui_is_left_and_rejoined_and_outlasts_the_timeout() {
     wait_until("the file is written", || {
         world.ftl(&["diff", "t"]).stdout.contains("+hello")
     });
+    // Claude Code saves its conversation a moment after it acts.
+    wait_until("the transcript has the typed request", || {
+        let text = world.ftl(&["transcript", "t"]).stdout;
+        text.contains("you typed: @@write")
+    });
     joined.press("\x1d\x1d\x1d").exits(130);
     assert_eq!(changes(&world.show("t")), ["added a.txt"]);
-    assert!(
-        world
-            .ftl(&["transcript", "t"])
-            .stdout
-            .contains("you typed: @@write")
-    );
 }

@@ -113,7 +113,8 @@ fn own_commits(
             break;
         }
         let changed = git.changed_files(&commit)?;
-        if needs_dates && commit.time == started {
+        // Within the snapshot's second, only its changes can date a commit. An empty one has none.
+        if needs_dates && commit.time == started && !changed.is_empty() {
             let mut is_in_snapshot = true;
             for (path, slot) in &changed {
                 is_in_snapshot &= *slot == file_only(snapshot.get(path)?);
