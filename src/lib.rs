@@ -6,6 +6,7 @@ pub mod cli;
 mod config;
 mod drawing;
 mod flow;
+mod signals;
 mod ui;
 
 /// For the tests, which build an image on top of this one.

@@ -9,26 +9,19 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use futures_util::future::select_all;
 use signal_hook::SigId;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::failure::Exit;
+use crate::signals::terminating;
 
 /// Whether a signal ends FTL. It is false while any guard is alive.
 static EXITS_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
 
-/// The signals that interrupt FTL. SIGHUP is left alone if it was ignored, as `nohup` arranges.
-static SIGNALS: LazyLock<Vec<libc::c_int>> = LazyLock::new(|| {
-    // SAFETY: all zeros is a valid `sigaction`, and the call only fills it in.
-    let is_ignored = unsafe {
-        let mut present: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(SIGHUP, std::ptr::null(), &mut present);
-        present.sa_sigaction == libc::SIG_IGN
-    };
-    let hang_up = (!is_ignored).then_some(SIGHUP);
-    [SIGINT, SIGTERM].into_iter().chain(hang_up).collect()
-});
+/// The signals that interrupt FTL.
+static SIGNALS: LazyLock<Vec<libc::c_int>> =
+    LazyLock::new(|| [SIGINT].into_iter().chain(terminating()).collect());
 
 /// Installs the handlers that end FTL on an interrupt.
 pub fn install() -> io::Result<()> {

@@ -11,7 +11,7 @@ use rustyline::history::FileHistory;
 use rustyline::{Behavior, CompletionType, Config, Context};
 use signal_hook::low_level;
 
-use super::signal;
+use crate::signals;
 
 const HISTORY_LINES: usize = 1000;
 const EXIT_INTERRUPTED: i32 = 130;
@@ -59,7 +59,7 @@ impl Editor {
     pub fn read(&mut self, prompt: &str) -> io::Result<Option<String>> {
         let modes = tcgetattr(stdin())?;
         let mut actions = Vec::new();
-        for number in signal::terminating() {
+        for number in signals::terminating() {
             let modes = modes.clone();
             let restore_and_exit = move || {
                 let _ = tcsetattr(stdin(), OptionalActions::Flush, &modes);

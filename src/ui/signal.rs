@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use signal_hook::SigId;
-use signal_hook::consts::{SIGHUP, SIGTERM};
+
+use crate::signals::terminating;
 
 /// Records whether a signal arrives, for as long as this value exists.
 pub struct SignalFlag {
@@ -45,15 +46,4 @@ impl Drop for SignalFlag {
             signal_hook::low_level::unregister(handler);
         }
     }
-}
-
-/// Returns SIGTERM, and the SIGHUP of a closed terminal unless it is ignored, as `nohup` arranges.
-pub(super) fn terminating() -> impl Iterator<Item = c_int> {
-    // SAFETY: all zeros is a valid `sigaction`, and the call only fills it in.
-    let is_ignored = unsafe {
-        let mut present: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(SIGHUP, std::ptr::null(), &mut present);
-        present.sa_sigaction == libc::SIG_IGN
-    };
-    [SIGTERM].into_iter().chain((!is_ignored).then_some(SIGHUP))
 }
