@@ -139,7 +139,16 @@ impl Terminal {
         modes.contains(LocalModes::ICANON | LocalModes::ECHO)
     }
 
+    /// Kills FTL. Its forked worker goes first, or the terminal's SIGHUP might interrupt it instead.
     pub fn kill(&mut self) {
+        let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
+        let id = self.child.id();
+        for child in read(format!("/proc/{id}/task/{id}/children")).split_whitespace() {
+            if read(format!("/proc/{child}/comm")) == "ftl\n" {
+                let worker = Pid::from_raw(child.parse().unwrap()).unwrap();
+                let _ = rustix::process::kill_process(worker, Signal::KILL);
+            }
+        }
         self.signal(Signal::KILL);
         self.child.wait().unwrap();
     }
