@@ -114,10 +114,8 @@ fn allow_detaching(invocation: &mut Invocation, command: Option<&Command>) -> Re
     let at_once = match command {
         Some(Command::Task(task::Command::Code(code))) => code.flags.detach,
         Some(Command::Task(task::Command::Run(run))) => run.flags.detach,
-        Some(
-            Command::Patch(patch::Command::Review(_))
-            | Command::Attempts(attempts::Command::Fork(_)),
-        ) => false,
+        Some(Command::Attempts(attempts::Command::Fork(fork))) => fork.live,
+        Some(Command::Patch(patch::Command::Review(_))) => false,
         _ => return Ok(()),
     };
     if at_once || ui::prompt::has_terminal() {

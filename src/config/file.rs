@@ -14,7 +14,7 @@ use super::settings::Settings;
 use super::{ConfigError, keys};
 
 /// The top-level keys whose values must be objects.
-const OBJECT_KEYS: [&str; 10] = [
+const OBJECT_KEYS: [&str; 11] = [
     "agents",
     "budget",
     "keep",
@@ -25,6 +25,7 @@ const OBJECT_KEYS: [&str; 10] = [
     "prices",
     "secrets",
     "services",
+    "vm",
 ];
 const POD_KEYS: [&str; 4] = ["apiVersion", "kind", "metadata", "spec"];
 const MAX_BYTES: u64 = 1 << 20;
@@ -107,6 +108,9 @@ impl SettingsFile {
                 ConfigError::invalid(path, problem)
             })?;
             keys["network"]["extra_ca"] = resolved.to_string_lossy().into();
+        }
+        if let Some(named) = &settings.vm.kernel {
+            keys["vm"]["kernel"] = resolve(path, named).to_string_lossy().into();
         }
         if let Some(Value::String(named)) = &settings.kubernetes.pod_template {
             keys["kubernetes"]["pod_template"] = read_pod_template(path, named.as_ref())?;

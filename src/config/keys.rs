@@ -49,6 +49,7 @@ const NEED_TRUST: &[&str] = &[
     "shadow_env",
     "share",
     "snapshot_backend",
+    "vm",
     "workspace",
 ];
 

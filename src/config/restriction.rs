@@ -171,6 +171,7 @@ fn restricts(key: &[String], value: &Value) -> bool {
         | ["export_env" | "instructions" | "bring_setup"] => value == false,
         ["secrets", _, "secret"] => value == true,
         ["sandbox"] => value != "auto",
+        ["vm", "accel"] => !matches!(value.as_str(), Some("tcg" | "TCG")),
         ["history"] => value == 0,
         ["snapshot_backend"] => value == "local",
         ["tester" | "reviewer"] => value.as_str().is_some_and(|model| model.trim().is_empty()),

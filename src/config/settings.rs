@@ -11,6 +11,7 @@ use ftl_core::domain::choice::{Backend, CustomAgent, Limits, SandboxOptions, Wor
 use ftl_core::domain::cluster::ClusterSettings;
 use ftl_core::domain::limits::Retention;
 use ftl_core::domain::service::Service;
+use ftl_core::domain::vm::VmSettings;
 use ftl_core::trusted::gate::Policy;
 use ftl_core::trusted::proxy::NetworkSettings;
 use ftl_core::trusted::secrets::SecretSetting;
@@ -42,6 +43,7 @@ pub struct Settings {
     pub image: Option<String>,
     pub docker_runtime: Option<String>,
     pub kubernetes: ClusterSettings,
+    pub vm: VmSettings,
     pub limits: Limits,
     pub keep: Retention,
     /// How many turns may run at once on this machine. Further ones are queued.
@@ -112,6 +114,7 @@ impl Settings {
     /// back end that a task already has.
     pub fn sandbox_options(&self, flag: Option<Backend>) -> SandboxOptions {
         let has_image_service = self.services.values().any(|one| one.image().is_some());
+        let home = Home::locate().ok();
         SandboxOptions {
             backend: match flag.unwrap_or(self.sandbox) {
                 Backend::Auto if has_image_service => Backend::Docker,
@@ -120,8 +123,10 @@ impl Settings {
             image: self.image.clone(),
             docker_runtime: self.docker_runtime.clone(),
             kubernetes: self.kubernetes.clone(),
+            vm: self.vm.clone(),
             limits: self.limits.clone(),
-            tasks_folder: Home::locate().ok().map(|home| home.tasks()),
+            tasks_folder: home.as_ref().map(Home::tasks),
+            vm_folder: home.as_ref().map(Home::vm),
         }
     }
 }
@@ -142,6 +147,7 @@ impl Default for Settings {
             image: None,
             docker_runtime: None,
             kubernetes: ClusterSettings::default(),
+            vm: VmSettings::default(),
             limits: Limits::default(),
             keep: Retention::default(),
             max_running: None,

@@ -29,6 +29,22 @@ pub fn confine() -> io::Result<()> {
     Ok(())
 }
 
+/// Keeps this process and its children from ever gaining a capability.
+pub fn drop_bounding_capabilities() {
+    for capability in 0..u64::BITS {
+        // SAFETY: takes no pointers. It fails for a number that this kernel does not know.
+        unsafe {
+            libc::prctl(
+                libc::PR_CAPBSET_DROP,
+                libc::c_ulong::from(capability),
+                0,
+                0,
+                0,
+            )
+        };
+    }
+}
+
 /// Podman does not report a container's capabilities, only how they differ from its defaults.
 pub fn require_no_capabilities() -> io::Result<()> {
     if !has_no_capabilities(&fs::read_to_string("/proc/self/status")?) {

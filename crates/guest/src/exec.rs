@@ -13,7 +13,7 @@ use bytes::{Bytes, BytesMut};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -39,6 +39,17 @@ pub struct Commands {
     budget: Option<Budget>,
     children: Arc<Children>,
     phase: std::sync::Mutex<Phase>,
+    /// The latest main command. Whoever follows it holds the lock.
+    main: Mutex<Option<(Streams, Arc<Monitor>)>>,
+    progress: watch::Sender<Progress>,
+}
+
+/// How far the latest main command is.
+enum Progress {
+    NotStarted,
+    Running,
+    /// It has ended with this code, and so has every other process.
+    Exited(i32),
 }
 
 /// Where the sandbox is in the life of a main command.
@@ -55,8 +66,14 @@ enum Phase {
 struct Started {
     id: Pid,
     exit_code: oneshot::Receiver<i32>,
+    streams: Streams,
+}
+
+/// A command's input and output.
+struct Streams {
     pty: Option<Pty>,
-    stdin: Writer,
+    /// None once it is closed.
+    stdin: Option<Writer>,
     stdout: Reader,
     stderr: Reader,
 }
@@ -67,52 +84,94 @@ impl Commands {
             budget,
             children: Children::watch()?,
             phase: Phase::Fresh.into(),
+            main: Mutex::default(),
+            progress: watch::Sender::new(Progress::NotStarted),
         })
     }
 
-    /// Runs the main command, relays its input and output over `stream`, and sends its exit code
-    /// once no process is left. Nothing can then write to the workspace while its changes are read.
-    pub async fn run(self: &Arc<Self>, command: Command, stream: &mut Stream) -> io::Result<()> {
+    /// Starts the main command, and follows it.
+    pub async fn run(
+        self: &Arc<Self>,
+        command: Command,
+        stream: &mut Stream,
+        closed: &CancellationToken,
+    ) -> io::Result<()> {
         let monitor = self.monitor()?;
-        let started = match self.start(&command, &monitor) {
+        let Started {
+            exit_code, streams, ..
+        } = match self.start(&command, &monitor) {
             Ok(started) => started,
             Err(error) => {
                 self.end_all().await;
                 return report_no_start(&command, &error, stream).await;
             }
         };
+        self.progress.send_replace(Progress::Running);
         let commands = self.clone();
         let failure_monitor = monitor.clone();
-        let ending = tokio::spawn(async move {
-            let code = started.exit_code.await.unwrap_or(NOT_STARTED);
+        tokio::spawn(async move {
+            let code = exit_code.await.unwrap_or(NOT_STARTED);
             if code != 0 {
                 failure_monitor.find_limit_behind_failure();
             }
             commands.end_all().await;
-            code
+            commands.progress.send_replace(Progress::Exited(code));
         });
+        *self.main.lock().await = Some((streams, monitor));
+        self.follow(stream, closed).await
+    }
 
+    /// Relays the main command's input and output over `stream`, and sends its exit code once no
+    /// process is left. Nothing can then write to the workspace while its changes are read. If the
+    /// channel is `closed` first, the command goes on, and can be followed over another.
+    pub async fn follow(&self, stream: &mut Stream, closed: &CancellationToken) -> io::Result<()> {
+        let mut main = self.main.lock().await;
+        let (streams, monitor) = main
+            .as_mut()
+            .ok_or(io::Error::other("nothing is running"))?;
         let (mut from_host, to_host) = tokio::io::split(&mut *stream);
         let to_host = Mutex::new(to_host);
         let output = async {
             tokio::try_join!(
-                forward_output(started.stdout, Reply::Data, &monitor, &to_host),
-                forward_output(started.stderr, Reply::Stderr, &monitor, &to_host),
+                forward_output(&mut streams.stdout, Reply::Data, monitor, &to_host),
+                forward_output(&mut streams.stderr, Reply::Stderr, monitor, &to_host),
             )?;
-            ending.await.map_err(io::Error::other)
+            let mut progress = self.progress.subscribe();
+            loop {
+                if let Progress::Exited(code) = *progress.borrow_and_update() {
+                    return io::Result::Ok(code);
+                }
+                progress.changed().await.map_err(io::Error::other)?;
+            }
         };
         let input = async {
             // A command is free to leave its input unread.
-            let _ = forward_input(&mut from_host, started.stdin, started.pty.as_ref()).await;
+            let _ = forward_input(&mut from_host, &mut streams.stdin, streams.pty.as_ref()).await;
+            streams.stdin = None;
             std::future::pending().await
         };
-        let mut code = tokio::select! { code = output => code, never = input => never }?;
+        let mut code = tokio::select! {
+            biased;
+            () = closed.cancelled() => Err(io::ErrorKind::BrokenPipe.into()),
+            code = output => code,
+            never = input => never,
+        }?;
         if let Some(limit) = monitor.limit_reached() {
             send(stream, &Reply::LimitReached(limit)).await?;
             // It may have ended by itself just before it was stopped.
             code = if code == 0 { KILLED } else { code };
         }
         send(stream, &Reply::Exited(code)).await
+    }
+
+    /// Waits until the main command has started. Fails if it has ended.
+    pub async fn await_main(&self) -> io::Result<()> {
+        let mut progress = self.progress.subscribe();
+        let started = progress.wait_for(|now| !matches!(now, Progress::NotStarted));
+        match started.await.as_deref() {
+            Ok(Progress::Running) => Ok(()),
+            _ => Err(io::Error::other("its turn has ended")),
+        }
     }
 
     /// Runs a command beside the main one. What it leaves running ends with the main command.
@@ -126,7 +185,11 @@ impl Commands {
             return Err(io::Error::other("its turn has ended"));
         }
         let monitor = self.monitor()?;
-        let mut started = match self.start(&command, &monitor) {
+        let Started {
+            id,
+            exit_code,
+            mut streams,
+        } = match self.start(&command, &monitor) {
             Ok(started) => started,
             Err(error) => return report_no_start(&command, &error, stream).await,
         };
@@ -135,28 +198,29 @@ impl Commands {
         let to_host = Mutex::new(to_host);
         let output = async {
             let exit_code = async {
-                let code = started.exit_code.await.unwrap_or(NOT_STARTED);
+                let code = exit_code.await.unwrap_or(NOT_STARTED);
                 has_exited.cancel();
                 Ok(code)
             };
             let (code, (), ()) = tokio::try_join!(
                 exit_code,
-                forward_until_exit(&mut started.stdout, Reply::Data, &has_exited, &to_host),
-                forward_until_exit(&mut started.stderr, Reply::Stderr, &has_exited, &to_host),
+                forward_until_exit(&mut streams.stdout, Reply::Data, &has_exited, &to_host),
+                forward_until_exit(&mut streams.stderr, Reply::Stderr, &has_exited, &to_host),
             )?;
             Ok(code)
         };
         let hang_up = async {
-            let _ = forward_input(&mut from_host, started.stdin, started.pty.as_ref()).await;
+            let _ = forward_input(&mut from_host, &mut streams.stdin, streams.pty.as_ref()).await;
+            streams.stdin = None;
             while receive::<Input>(&mut from_host).await.is_ok() {}
             Err(io::Error::from(io::ErrorKind::BrokenPipe))
         };
         let ended = tokio::select! { code = output => code, error = hang_up => error };
         if role == Role::Visit && !has_exited.is_cancelled() {
-            let _ = kill_process_group(started.id, Signal::KILL);
+            let _ = kill_process_group(id, Signal::KILL);
         }
         // A daemon would be killed by writing to a pipe that has no reader.
-        for mut rest in [started.stdout, started.stderr] {
+        for mut rest in [streams.stdout, streams.stderr] {
             tokio::spawn(async move { tokio::io::copy(&mut rest, &mut tokio::io::sink()).await });
         }
         send(stream, &Reply::Exited(ended?)).await
@@ -189,10 +253,12 @@ impl Commands {
         Ok(Started {
             id: Pid::from_child(&child),
             exit_code,
-            pty,
-            stdin,
-            stdout,
-            stderr,
+            streams: Streams {
+                pty,
+                stdin: Some(stdin),
+                stdout,
+                stderr,
+            },
         })
     }
 
@@ -262,9 +328,10 @@ fn pipes(child: &mut Child) -> io::Result<(Writer, Reader, Reader)> {
 
 async fn forward_input(
     from_host: &mut (impl AsyncRead + Unpin),
-    mut stdin: Writer,
+    stdin: &mut Option<Writer>,
     pty: Option<&Pty>,
 ) -> io::Result<()> {
+    let stdin = stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
     loop {
         match receive(from_host).await? {
             Input::Data(data) => stdin.write_all(&data).await?,
@@ -275,7 +342,7 @@ async fn forward_input(
 }
 
 async fn forward_output(
-    mut output: Reader,
+    output: &mut Reader,
     reply: fn(Bytes) -> Reply,
     monitor: &Monitor,
     to_host: &Mutex<impl AsyncWrite + Unpin>,

@@ -1,8 +1,8 @@
 //! The guest: the program that runs as process 1 inside every sandbox.
 //!
-//! It talks to the host over one stream, the channel, which except in a [`pod`] is its stdin and
-//! stdout. It imports nothing from the rest of FTL. It runs as the agent's user, so the host trusts
-//! nothing that it says.
+//! It talks to the host over one stream, the channel, which is its stdin and stdout except in a
+//! [`pod`] or a [`vm`]. It imports nothing from the rest of FTL. It runs as the agent's user, so the
+//! host trusts nothing that it says.
 
 mod changes;
 mod children;
@@ -22,25 +22,23 @@ pub mod protocol;
 pub mod proxy_socket;
 mod pty;
 pub mod relay;
+mod server;
 #[cfg(feature = "source")]
 pub mod source;
 #[cfg(target_os = "linux")]
 mod unpack;
+pub mod vm;
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
 
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
 
 use self::changes::ManifestCache;
-use self::exec::Commands;
 use self::monitor::Budget;
-use self::mux::{Mux, Stream};
-use self::protocol::{Reply, Request, Setup, receive, send};
+use self::server::Server;
 
 /// The argument that makes the `ftl` program act as the guest.
 pub const ARGUMENT: &str = "--ftl-guest";
@@ -97,71 +95,7 @@ async fn serve(
     channel: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     manifest: ManifestCache,
 ) -> io::Result<()> {
-    // Keeps the agent's tools from opening the channel through /proc/1/fd.
-    #[cfg(target_os = "linux")]
-    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
-
-    // The host may ignore these, and its sandbox's programs would inherit that.
-    for signal in [libc::SIGHUP, libc::SIGQUIT] {
-        // SAFETY: takes no pointers, and installs no handler.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
-    }
-
-    let commands = Arc::new(Commands::new(Budget::from_environment())?);
-    let manifest = Arc::new(manifest);
-    let (mux, mut incoming) = Mux::start(channel, yamux::Mode::Server);
-    while let Some(stream) = incoming.recv().await {
-        tokio::spawn(answer(
-            stream,
-            mux.clone(),
-            commands.clone(),
-            manifest.clone(),
-        ));
-    }
+    let server = Server::new(Budget::from_environment(), manifest)?;
+    server.serve(channel).await;
     Ok(())
-}
-
-/// Reads one request from `stream`, and answers it.
-async fn answer(
-    mut stream: Stream,
-    mux: Mux,
-    commands: Arc<Commands>,
-    manifest: Arc<ManifestCache>,
-) -> io::Result<()> {
-    #[cfg_attr(not(target_os = "linux"), allow(unused_mut))]
-    let mut request = receive(&mut stream).await?;
-    #[cfg(target_os = "linux")]
-    if let Request::Exec(command) | Request::ExecBeside(command, _) = &mut request
-        && pod::processes::is_pod()
-    {
-        if let Err(error) = pod::processes::require_time_left() {
-            return send(&mut stream, &Reply::Failed(error.to_string())).await;
-        }
-        pod::environment::complete(command);
-    }
-    let result = match request {
-        Request::Setup(setup) => set_up(setup, &mux).await,
-        Request::Exec(command) => commands.run(command, &mut stream).await,
-        Request::ExecBeside(command, role) => commands.run_beside(command, role, &mut stream).await,
-        Request::Stop => {
-            children::kill_all();
-            Ok(())
-        }
-        Request::List(area, folders) => changes::list(area, &folders, &manifest, &mut stream).await,
-        Request::Read(area, paths) => changes::read(area, &paths, &mut stream).await,
-        Request::Connect(port) => return relay::connect(port, stream).await,
-    };
-    let reply = result.map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::End);
-    send(&mut stream, &reply).await?;
-    stream.shutdown().await
-}
-
-async fn set_up(setup: Setup, mux: &Mux) -> io::Result<()> {
-    for (path, content) in setup.files {
-        if let Some(folder) = Path::new(&path).parent() {
-            std::fs::create_dir_all(folder)?;
-        }
-        std::fs::write(path, content)?;
-    }
-    relay::listen(&setup.forward, mux).await
 }

@@ -30,8 +30,6 @@ const QUIET_CHECKS: u32 = 6;
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// While the sandbox is idle, only one check in this many is a slow one.
 const IDLE_CHECKS_PER_SLOW: u32 = 30;
-/// How much of the disk must stay free. On a small disk, a twentieth is enough.
-const RESERVE_BYTES: u64 = 1 << 30;
 /// The folders whose files are kept in memory, and so count towards the memory limit.
 const MEMORY_FOLDERS: [&str; 5] = ["/tmp", "/var/tmp", "/dev", "/dev/shm", "/ftl/run"];
 /// How far the clock that stamps files can lag behind the system's.
@@ -45,13 +43,15 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Reads the limits that the host has set, or returns None if it set none. Files that are
-    /// already in the sandbox are not the agent's, so they do not count.
+    /// Reads the limits that the host has set, or returns None if it set none.
     pub fn from_environment() -> Option<Self> {
-        Some(Self {
-            allowance: GuestLimits::decode(&std::env::var(ALLOWANCE).unwrap_or_default())?,
-            since: SystemTime::now() - CLOCK_TICK,
-        })
+        GuestLimits::decode(&std::env::var(ALLOWANCE).unwrap_or_default()).map(Self::starting_now)
+    }
+
+    /// Files that are already in the sandbox are not the agent's, so they do not count.
+    pub fn starting_now(allowance: GuestLimits) -> Self {
+        let since = SystemTime::now() - CLOCK_TICK;
+        Self { allowance, since }
     }
 }
 
@@ -101,12 +101,10 @@ impl Monitor {
         let Budget { allowance, since } =
             budget.ok_or(io::Error::other("the guest was given no limits"))?;
         let (free, size) = disk_space(WORKSPACE).unwrap_or_default();
-        let reserve = RESERVE_BYTES.min(size / 20);
         let monitor = Arc::new(Self {
             allowance,
             since,
-            // On a disk that is that full already, a task may take half of what is left.
-            min_free: reserve.min(free / 2),
+            min_free: GuestLimits::space_to_keep(free, size),
             printed: AtomicU64::default(),
             limit_reached: OnceLock::new(),
             is_idle: false.into(),

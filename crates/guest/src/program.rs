@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use rustix::fs::Mode;
 
-use crate::{container, copy, helper_commands, pod, proxy_socket, unpack};
+use crate::{container, copy, helper_commands, pod, proxy_socket, unpack, vm};
 
 /// Where cgroups v2 and v1 count how often a limit was reached: the limit, the file, and the key in
 /// that file.
@@ -46,6 +46,7 @@ pub fn main() -> ExitCode {
         (Some(pod::INSTALL), [folder]) => pod::install::install(folder),
         (Some(pod::namespace::TRY), []) => pod::namespace::enter(),
         (Some(pod::socket_filter::TRY), []) => pod::socket_filter::try_out(),
+        (Some(vm::INIT), []) => vm::init::main(),
         _ => Err(io::Error::other("only FTL runs this program")),
     };
     crate::exit_code(result)

@@ -11,6 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+/// The id of the agent's user, and of its group.
+pub const USER_ID: u32 = 1000;
 pub const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/ftl";
 /// A read-only view of the overlay's upper layer.
@@ -52,6 +54,10 @@ pub enum Request {
     /// Like `Exec`, for a command that runs beside the main one. It can start before the main
     /// command, and ends with that at the latest.
     ExecBeside(Command, Role),
+    /// Answers once the main command has started, and fails if it has ended.
+    AwaitCommand,
+    /// Like `Exec`, for the main command that a copied sandbox is already running.
+    Follow,
 }
 
 /// Why a command runs beside the main one.
@@ -146,6 +152,14 @@ pub struct GuestLimits {
 }
 
 impl GuestLimits {
+    /// Returns how many bytes a task must leave free on a disk of this `size`, of which `free` were
+    /// free at its start.
+    pub fn space_to_keep(free: u64, size: u64) -> u64 {
+        const RESERVE_BYTES: u64 = 1 << 30;
+        // On a small disk a twentieth is enough. On a fuller one, a task may take half of the rest.
+        RESERVE_BYTES.min(size / 20).min(free / 2)
+    }
+
     /// Encodes the limits as text for an environment variable.
     pub fn encode(&self) -> String {
         let bytes = postcard::to_stdvec(self).unwrap_or_default();

@@ -6,7 +6,7 @@
 //! list it in [`named`].
 
 use std::future::ready;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use futures_util::future::LocalBoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -20,6 +20,7 @@ use crate::kubernetes::Kubernetes;
 use crate::proxy_socket::ProxySocketHandoff;
 use crate::session::Output;
 use crate::storage::Storage;
+use crate::vm::Vm;
 use crate::{BuildOptions, BuildProgress, Capabilities, ImageService, SandboxError, Spec};
 
 /// A stream of bytes in both directions.
@@ -86,6 +87,11 @@ pub trait ProbedBackend: Send + Sync {
         "this sandbox has no overlays"
     }
 
+    /// What the user must know about each task that runs on it.
+    fn warning(&self) -> Option<&str> {
+        None
+    }
+
     /// For `ftl doctor`: what was found, such as a version, an address and an image.
     fn diagnose(&self) -> Result<String, SandboxError>;
 
@@ -145,6 +151,17 @@ pub trait Instance: Send + Sync {
         None
     }
 
+    /// Saves a copy of the sandbox, with its running programs, in the folder of each of these tasks.
+    fn save_copies<'a>(
+        &'a self,
+        _task_folders: &'a [PathBuf],
+    ) -> LocalBoxFuture<'a, Result<(), SandboxError>> {
+        Box::pin(ready(Err(crate::unavailable(
+            "this sandbox cannot be copied while it runs",
+            "start the task with `--sandbox vm`",
+        ))))
+    }
+
     /// Starts `service` on the sandbox's loopback, in place of an earlier one with the same port.
     /// It runs until `end_services` or `end`.
     fn start_service<'a>(
@@ -178,6 +195,7 @@ pub fn named(name: Backend) -> Option<&'static dyn SandboxBackend> {
         Backend::Bubblewrap => Some(&Bubblewrap),
         Backend::Docker => Some(&Docker),
         Backend::Kubernetes => Some(&Kubernetes),
+        Backend::Vm => Some(&Vm),
     }
 }
 

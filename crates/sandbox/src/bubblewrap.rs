@@ -1,7 +1,7 @@
 //! The bubblewrap back end: namespaces, the host's system folders, and an overlay.
 
 mod cgroup;
-mod command_line;
+pub(crate) mod command_line;
 mod features;
 mod outer;
 mod process;
@@ -26,7 +26,7 @@ use crate::storage::{Storage, TaskFolder};
 use crate::{Capabilities, SandboxError, Spec};
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const INSTALL: &str =
+pub(crate) const INSTALL: &str =
     "install it with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`";
 const UBUNTU_RESTRICTION: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 
@@ -52,6 +52,7 @@ impl SandboxBackend for Bubblewrap {
             stores_on_host: true,
             runs_service_images: false,
             keeps_checkpoints: false,
+            is_virtual_machine: false,
         }
     }
 

@@ -23,6 +23,8 @@ pub struct Capabilities {
     /// A sandbox runs on a machine that may go at any time. So the task's folder holds checkpoints of
     /// its work, and each sandbox is made anew from those and the layers.
     pub keeps_checkpoints: bool,
+    /// A sandbox has a kernel and a fixed amount of memory of its own, and can be copied while it runs.
+    pub is_virtual_machine: bool,
 }
 
 impl Capabilities {
@@ -36,5 +38,6 @@ impl Capabilities {
         stores_on_host: false,
         runs_service_images: false,
         keeps_checkpoints: true,
+        is_virtual_machine: false,
     };
 }

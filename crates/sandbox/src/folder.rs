@@ -59,12 +59,24 @@ pub fn put(layer: &Path, path: &RepoPath, item: LayerItem<'_>) -> io::Result<()>
             file.into_inner()?.set_modified(modified)
         }
         LayerItem::Link { target } => symlink(OsStr::from_bytes(target), full_path),
-        // Some disks have no hard links.
-        LayerItem::SameAsFile(other) => fs::hard_link(other, &full_path).or_else(|_| {
-            io::copy(&mut File::open(other)?, &mut File::create_new(full_path)?).map(drop)
-        }),
+        LayerItem::SameAsFile(other) => link_or_copy(other, &full_path),
         LayerItem::Whiteout => whiteout(&full_path),
     }
+}
+
+/// Gives `file` a second name. Some disks have no hard links, and there it is copied.
+pub fn link_or_copy(file: &Path, new: &Path) -> io::Result<()> {
+    fs::hard_link(file, new)
+        .or_else(|_| io::copy(&mut File::open(file)?, &mut File::create_new(new)?).map(drop))
+}
+
+/// Does that for each file in the folder `from`.
+pub fn link_files(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    fs::read_dir(from)?.try_for_each(|entry| {
+        let name = entry?.file_name();
+        link_or_copy(&from.join(&name), &to.join(name))
+    })
 }
 
 /// Makes a whiteout, which hides a file of a lower layer. It is the device 0:0, the only device

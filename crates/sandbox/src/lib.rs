@@ -9,6 +9,7 @@ mod capabilities;
 mod confine;
 mod docker;
 mod folder;
+mod host_path;
 mod image_build;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 mod kubernetes;
@@ -21,6 +22,7 @@ mod runner;
 pub mod session;
 mod storage;
 pub mod store;
+mod vm;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -42,7 +44,7 @@ pub use self::storage::{DISCARDED, Keep, Storage, Swept, discard, discard_outsid
 
 /// The agent's user and home, the same under every back end.
 pub const USER: &str = "ftl";
-pub const USER_ID: u32 = 1000;
+pub const USER_ID: u32 = ftl_guest::protocol::USER_ID;
 pub const HOME: &str = ftl_guest::protocol::HOME;
 /// The folder, first on the sandbox's `PATH`, that links to the programs that FTL brings in.
 pub const PROGRAMS: &str = "/ftl/bin";
@@ -78,6 +80,13 @@ impl SandboxError {
     }
 }
 
+fn unavailable(problem: impl Into<String>, fix: impl Into<String>) -> SandboxError {
+    SandboxError::Unavailable {
+        problem: problem.into(),
+        fix: fix.into(),
+    }
+}
+
 /// Everything that one sandbox is made of.
 pub struct Spec<'a> {
     pub store: &'a store::TaskStore,
@@ -108,6 +117,8 @@ pub enum Usage {
     Disposable,
     /// It only lists and reads files.
     Reading,
+    /// Like `Work`, for a copy that `Session::save_copies` has left in the task's folder.
+    LiveCopy,
 }
 
 /// A server that runs from an image of its own, and shares only a sandbox's loopback.

@@ -15,6 +15,16 @@ pub fn memory(limits: &Limits) -> Size {
     limits.memory_of(pages as u64 * page as u64)
 }
 
+/// A machine's memory is fixed when it starts, and a large one is slow to copy. So unless the
+/// settings give a limit, it is that of another machine, or less if this one is small.
+pub fn of_virtual_machine(limits: &Limits) -> Limits {
+    let sizes = [memory(limits), memory(&limits.for_other_machine())];
+    Limits {
+        memory: sizes.into_iter().min_by_key(|size| size.bytes()),
+        ..limits.clone()
+    }
+}
+
 /// The limits for the guest to enforce when the back end limits memory and processes with cgroups.
 pub fn with_cgroups(limits: &Limits) -> GuestLimits {
     GuestLimits {

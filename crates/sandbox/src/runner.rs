@@ -1,6 +1,6 @@
 //! Wraps a back end and a running sandbox, so that the rest of FTL can use any of them alike.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use tokio::sync::mpsc;
@@ -33,12 +33,14 @@ impl Runner {
         probe_cache: Option<&Path>,
     ) -> Result<Self, SandboxError> {
         backend::first_that_works(options, |candidate| {
-            let is_elsewhere = candidate.capabilities().keeps_checkpoints;
+            let capabilities = candidate.capabilities();
             Ok(Self {
                 name: candidate.name(),
                 backend: candidate.probe(options, probe_cache)?,
-                limits: if is_elsewhere {
+                limits: if capabilities.keeps_checkpoints {
                     options.limits.for_other_machine()
+                } else if capabilities.is_virtual_machine {
+                    limits::of_virtual_machine(&options.limits)
                 } else {
                     options.limits.clone()
                 },
@@ -87,6 +89,11 @@ impl Runner {
             (false, true) => Some(runtime.into()),
             (false, false) => None,
         }
+    }
+
+    /// What the user must know about each task that runs on this back end.
+    pub fn warning(&self) -> Option<&str> {
+        self.backend.warning()
     }
 
     /// For `ftl doctor`: what was found, such as a version, an address and an image.
@@ -161,6 +168,10 @@ impl Running {
 
     pub async fn save_work(&self) {
         self.instance.save_work().await;
+    }
+
+    pub async fn save_copies(&self, task_folders: &[PathBuf]) -> Result<(), SandboxError> {
+        self.instance.save_copies(task_folders).await
     }
 
     pub async fn is_being_removed(&self) -> bool {

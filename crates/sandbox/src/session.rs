@@ -5,7 +5,8 @@
 
 use std::future::Future;
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -25,7 +26,7 @@ use ftl_guest::protocol::{
 
 use crate::backend::{Channel, ServiceEnding};
 use crate::runner::Running;
-use crate::{ImageService, Runner, SandboxError, Spec};
+use crate::{ImageService, Runner, SandboxError, Spec, Usage};
 
 /// How long a guest may take to start.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -53,6 +54,8 @@ pub struct Session {
     listed_bytes: AtomicUsize,
     /// When files were first listed or read. The deadline for all such requests runs from then.
     first_file_request: Mutex<Option<Instant>>,
+    /// Whether this is a live copy whose main command has yet to be followed.
+    has_running_command: AtomicBool,
 }
 
 /// Reaches into a running sandbox from async code. It does not keep the sandbox alive.
@@ -141,6 +144,7 @@ impl Session {
             scope,
             listed_bytes: AtomicUsize::default(),
             first_file_request: Mutex::default(),
+            has_running_command: (spec.usage == Usage::LiveCopy).into(),
         };
         let handoff = session.running.take_handoff();
         let set_up = async {
@@ -191,8 +195,16 @@ impl Session {
         self.running.start_service(service, outputs).await
     }
 
+    /// Saves a copy of the sandbox, with its main command running, in the folder of each of these
+    /// tasks. A sandbox whose usage is [`Usage::LiveCopy`] goes on from there.
+    pub fn save_copies(&self, task_folders: &[PathBuf]) -> Result<(), SandboxError> {
+        self.within(BOOT_TIMEOUT, self.call(Request::AwaitCommand))?;
+        self.scope.block_on(self.running.save_copies(task_folders))
+    }
+
     /// Runs `command` until it ends, `stop` resolves or `output` gives a reason to stop. By then
-    /// every process that it started has ended too, and so has every service.
+    /// every process that it started has ended too, and so has every service. In a live copy, the
+    /// first call follows the command that was copied instead.
     pub fn exec<Reason: Send>(
         &self,
         command: Command,
@@ -239,8 +251,12 @@ impl Session {
         stop: impl Future<Output = Reason>,
         outputs: mpsc::Sender<Output>,
     ) -> Result<ExecOutcome<Reason>, SandboxError> {
-        let (mut replies, to_guest) =
-            tokio::io::split(self.send_request(Request::Exec(command)).await?);
+        let request = if self.has_running_command.swap(false, Ordering::SeqCst) {
+            Request::Follow
+        } else {
+            Request::Exec(command)
+        };
+        let (mut replies, to_guest) = tokio::io::split(self.send_request(request).await?);
         let is_stopping = CancellationToken::new();
         let mut listen = std::pin::pin!(async {
             loop {

@@ -35,7 +35,7 @@ const OWN_FILES: [&str; 7] = [
     BEHIND,
 ];
 pub(crate) const POD_RECORD: &str = "pod.v1.json";
-/// An empty file, which says that the task's checkpoints lack some of what its last command wrote.
+/// An empty file, which says that the task's checkpoints or disks lack some of what its last command wrote.
 const BEHIND: &str = "behind.v1";
 /// The prefix of a withheld file's copy. The rest of the name is the digest of its content.
 const WITHHELD_PREFIX: &str = "withheld-";
@@ -148,6 +148,13 @@ impl TaskStore {
         }
     }
 
+    /// Opens the folder of a task that another process is running, without its lock. Only read it.
+    pub fn of_running_task(tasks: &Path, id: &Token) -> Result<Self, SandboxError> {
+        let root = tasks.join(id.as_str());
+        let not_locked = File::open(&root).map_err(SandboxError::storage(&root))?;
+        Ok(Self::new(id, root, not_locked))
+    }
+
     /// Sets up the folder of a new task. Its workspace stacks the description's layers, then `seed`
     /// (the task's own env files), then a writable layer.
     pub fn prepare(
@@ -198,14 +205,15 @@ impl TaskStore {
     }
 
     /// Copies the records of what this sandbox holds and was granted to `copy`. A record is any
-    /// file at the top of the folder, except for `OWN_FILES` and withheld files.
+    /// file at the top of the folder, except for `OWN_FILES`, withheld files and drafts.
     pub fn copy_records_to(&self, copy: &Self) -> Result<(), SandboxError> {
         let copy_all = || {
             for entry in fs::read_dir(&self.root)? {
                 let entry = entry?;
                 let name = entry.file_name().to_string_lossy().into_owned();
-                let is_record =
-                    !OWN_FILES.contains(&name.as_str()) && !name.starts_with(WITHHELD_PREFIX);
+                let is_record = !OWN_FILES.contains(&name.as_str())
+                    && !name.starts_with(WITHHELD_PREFIX)
+                    && !name.ends_with(".draft");
                 if is_record && entry.file_type()?.is_file() {
                     copy.write(&name, &fs::read(self.path(&name))?)?;
                 }
@@ -293,7 +301,7 @@ impl TaskStore {
         self.root.ancestors().nth(2).unwrap_or(&self.root).into()
     }
 
-    /// Whether the task's files may be older than its patch, because the last checkpoint failed.
+    /// Whether the task's files may be older than its patch, because saving them last failed.
     pub fn is_behind(&self) -> bool {
         self.path(BEHIND).exists()
     }

@@ -7,19 +7,22 @@ use ftl_core::domain::task::TaskJson;
 use super::run_and_rank;
 use crate::cli::access::trust::trusted_context;
 use crate::cli::task::start::{ReviewFlags, TurnFlags, agent_work, count_parser, task_text};
-use crate::flow::Result;
-use crate::flow::context::Invocation;
+use crate::flow::background::live_fork;
+use crate::flow::context::{Context, Invocation};
 use crate::flow::exec::drive::InputSource;
+use crate::flow::exec::screen::Screen;
 use crate::flow::exec::work::Work;
 use crate::flow::failure::Exit;
 use crate::flow::records::tasks;
+use crate::flow::task::live_copy::LiveCopy;
 use crate::flow::task::{Request, attempts};
+use crate::flow::{Failure, Result};
 use crate::ui;
 
 /// Copy a task, to try several follow-ups from the same point
 ///
 /// Each copy has the task's files, its installed packages and its agent's conversation. Running
-/// processes are not copied.
+/// processes are copied only with --live.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The task to copy
@@ -29,6 +32,10 @@ pub struct Arguments {
     /// How many copies to make
     #[arg(short = 'n', value_name = "N", default_value = "1", value_parser = count_parser())]
     count: u32,
+    /// Copy a running task with its processes, and go on with the copies in the background. It needs
+    /// the sandbox `vm`
+    #[arg(long, conflicts_with_all = ["jobs", "review"])]
+    pub live: bool,
     /// How many copies run at once [default: 16]
     #[arg(long, value_name = "J")]
     jobs: Option<NonZeroUsize>,
@@ -43,6 +50,9 @@ pub struct Arguments {
 
 pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
     let context = trusted_context(invocation)?;
+    if arguments.live {
+        return fork_live(&context, &arguments);
+    }
     let name = &arguments.name;
     let work = match arguments.task {
         Some(task) => {
@@ -89,4 +99,43 @@ pub fn run(invocation: &Invocation, arguments: Arguments) -> Result<Exit> {
         arguments.jobs,
         &arguments.after,
     )
+}
+
+fn fork_live(context: &Context, arguments: &Arguments) -> Result<Exit> {
+    let name = &arguments.name;
+    if arguments.task.is_some() || !arguments.command.is_empty() {
+        return Err(Failure::usage(
+            "a live copy goes on with what its original is running, and takes no follow-up",
+        )
+        .hint(format!(
+            "fork first; `ftl exec {name}-1 -- COMMAND` then runs a command in a copy"
+        )));
+    }
+    let saved = live_fork::save_copies(context, name, arguments.count)?;
+    let request = |copy: LiveCopy| {
+        let screen = saved.picture.clone().map(Screen::showing);
+        let task = &copy.task;
+        let work = if saved.is_agent {
+            let prompt = task.follow_ups.last().unwrap_or(&task.prompt).clone();
+            agent_work(context, Some(task), None, None, prompt, screen)?
+        } else {
+            Work::Command {
+                arguments: Vec::new(),
+                attached: screen.map_or(InputSource::Text(String::new()), InputSource::Terminal),
+            }
+        };
+        Ok(Request {
+            id: Some(task.id.clone()),
+            name: Some(task.name.clone()),
+            copy: Some(copy),
+            ..arguments.turn.request(work)
+        })
+    };
+    let requests = saved
+        .copies
+        .into_iter()
+        .map(request)
+        .collect::<Result<Vec<_>>>()?;
+    let all_at_once = NonZeroUsize::new(requests.len());
+    run_and_rank(context, requests, all_at_once, &arguments.after)
 }

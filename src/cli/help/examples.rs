@@ -157,6 +157,10 @@ const EXAMPLES: &[(&str, &str)] = &[
         "ftl fork login -n 2 'add rate limiting'",
     ),
     (
+        "Copy a task in a virtual machine twice, with its server still running",
+        "ftl fork server --live -n 2",
+    ),
+    (
         "Rank cache-1, cache-2 and so on by tests, findings, size and cost",
         "ftl compare cache",
     ),

@@ -15,7 +15,7 @@ use crate::ui::{self, prompt};
 /// Prepare this machine: a sandbox, its image and an API key
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The kind of sandbox to use. Unless it is kubernetes, the options below imply docker
+    /// The kind of sandbox to use. Unless it is kubernetes or vm, the options below imply docker
     #[arg(long, env = "FTL_SANDBOX", ignore_case = true)]
     sandbox: Option<Backend>,
     /// What to put in the image. `tools` has no agent, `default` adds Claude Code, `agents` also

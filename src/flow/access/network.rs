@@ -10,7 +10,9 @@ use ftl_core::domain::provider::BEDROCK_TOKEN;
 use ftl_core::domain::task::Task;
 use ftl_core::domain::text;
 use ftl_core::domain::verdict::Denied;
-use ftl_core::trusted::proxy::{Denial, Meter, ModelRoute, NetworkSettings, Proxy, ProxyConfig};
+use ftl_core::trusted::proxy::{
+    Denial, Meter, ModelRoute, NetworkSettings, Proxy, ProxyConfig, SharedAuthority,
+};
 use ftl_core::trusted::secrets::{SecretSetting, Vault};
 use ftl_guest::protocol::{Destination, Setup};
 use ftl_sandbox::HOME;
@@ -49,15 +51,17 @@ impl NetworkAccess {
         agent: Option<&Profile>,
         reporter: Arc<dyn Reporter>,
     ) -> Result<Self> {
-        Self::open_with_meter(context, vault, agent, reporter, None)
+        Self::open_with_meter(context, vault, agent, reporter, None, None)
     }
 
+    /// Opens the network for a task's own sandbox. A live copy has the `authority` of its original.
     pub fn open_with_meter(
         context: &Context,
         vault: Arc<Vault>,
         agent: Option<&Profile>,
         reporter: Arc<dyn Reporter>,
         meter: Option<Arc<Meter>>,
+        authority: Option<&SharedAuthority>,
     ) -> Result<Self> {
         let network = network_settings(context)?;
         raise_open_file_limit();
@@ -95,6 +99,7 @@ impl NetworkAccess {
             observer: observer.clone(),
             signer: aws.map(|aws| aws as _),
             meter,
+            authority,
         })?;
         let is_bound = |secret: &SecretSetting| !secret.hosts.is_empty();
         let needs_roots = agent.is_some()
@@ -125,6 +130,10 @@ impl NetworkAccess {
 
     pub fn vault(&self) -> &Vault {
         &self.vault
+    }
+
+    pub fn share_authority(&self) -> SharedAuthority {
+        self.proxy.share_authority()
     }
 
     pub fn denied(&self) -> Vec<Denied> {

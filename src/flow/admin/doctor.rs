@@ -71,7 +71,7 @@ pub fn examine(invocation: &Invocation, sandbox: Option<Backend>, report: &mut d
     for backend in backend::all() {
         let name = backend.name();
         let is_needed = needed.contains(&name);
-        // A cluster is tried only if the settings choose it.
+        // A cluster or a virtual machine is tried only if the settings choose it.
         if !is_needed && !backend::automatic().iter().any(|one| one.name() == name) {
             continue;
         }
@@ -268,6 +268,7 @@ fn trial(here: &Surroundings, backend: Backend, work: Work) -> Result<TrialResul
         trial_settings.kubernetes = user_settings.kubernetes;
         trial_settings.kubernetes.warm = 0;
         trial_settings.kubernetes.queue_seconds = 0;
+        trial_settings.vm = user_settings.vm;
         trial_settings.limits = user_settings.limits;
         trial_settings.workspace = user_settings.workspace;
         if work.agent().is_some() {

@@ -1,12 +1,15 @@
 //! Works with the turns that other processes run: waits for them, stops them, and looks at their
 //! work. `overview` lists them, `transcript` reads what they said, and `visit` joins one.
 
+pub mod live_fork;
 pub mod overview;
 pub mod transcript;
 pub mod visit;
 
 use std::io;
 use std::time::{Duration, Instant};
+
+use bytes::Bytes;
 
 use ftl_core::domain::event::NetworkAnswer;
 use ftl_core::domain::id::TaskName;
@@ -122,18 +125,27 @@ pub fn current_work(project: &Project, task: &Task) -> Result<Task> {
 }
 
 /// Has the supervisor of the running turn read something from its sandbox.
-fn inspect(project: &Project, task: &Task, inspection: Inspection) -> Result<bytes::Bytes> {
+fn inspect(project: &Project, task: &Task, inspection: Inspection) -> Result<Bytes> {
+    ask_supervisor(project, task, inspection)?.map_err(|cause| {
+        Failure::refused(format!("cannot read the files of `{}`: {cause}", task.name))
+            .hint("try again, or wait for it with `ftl wait`")
+    })
+}
+
+/// Like [`inspect`]. The inner error is the supervisor's own reason for failing.
+fn ask_supervisor(
+    project: &Project,
+    task: &Task,
+    inspection: Inspection,
+) -> Result<std::result::Result<Bytes, String>> {
     let name = &task.name;
     let place = turns_of(project, task).into_iter().next();
     let place = place.ok_or_else(|| tasks::still_running(name))?;
     let connection = Connection::<()>::open(&place, &Request::Inspect(inspection));
     let mut connection = connection.map_err(|error| unreachable_supervisor(name, &error))?;
     match connection.replies.blocking_recv() {
-        Some(Reply::Work(found)) => Ok(found),
-        Some(Reply::Failed(cause)) => Err(Failure::refused(format!(
-            "cannot read the files of `{name}`: {cause}"
-        ))
-        .hint("try again, or wait for it with `ftl wait`")),
+        Some(Reply::Work(found)) => Ok(Ok(found)),
+        Some(Reply::Failed(cause)) => Ok(Err(cause)),
         _ => Err(supervisor_ended(name)),
     }
 }

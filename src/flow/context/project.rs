@@ -103,7 +103,7 @@ impl Project {
         let value = self.environment.get("FTL_SANDBOX");
         let unknown = |_| {
             Failure::usage("FTL_SANDBOX is not the name of a sandbox")
-                .hint("set it to auto, bubblewrap, docker or kubernetes")
+                .hint("set it to auto, bubblewrap, docker, kubernetes or vm")
         };
         value
             .filter(|value| !value.is_empty())

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, broadcast, mpsc};
 
 use ftl_core::domain::terminal::Terminal;
@@ -38,7 +39,8 @@ type Recorder = Box<dyn Fn(&[u8]) + Send + Sync>;
 pub struct Screen {
     /// The terminal that FTL was started on, until the user leaves it.
     local: Mutex<Option<Local>>,
-    first_size: TerminalSize,
+    /// What the screen shows before its program has drawn anything.
+    first: Picture,
     filter: Mutex<DrawingFilter>,
     /// None unless the program is running.
     open: Mutex<Option<Open>>,
@@ -46,6 +48,13 @@ pub struct Screen {
     recorder: OnceLock<Recorder>,
     escape: Notify,
     detacher: Option<Arc<Detacher>>,
+}
+
+/// A screen's size, and what draws its content.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Picture {
+    size: TerminalSize,
+    drawing: Bytes,
 }
 
 struct Local {
@@ -97,12 +106,23 @@ impl vt100::Callbacks for Queries {
 
 impl Screen {
     pub fn new(terminal: Arc<dyn Terminal>, detacher: Option<Arc<Detacher>>) -> Arc<Self> {
+        let blank = Picture {
+            size: keyboard::size(&*terminal),
+            drawing: Bytes::new(),
+        };
+        let keyboard = None;
+        Self::with(blank, Some(Local { terminal, keyboard }), detacher)
+    }
+
+    /// Returns the screen of a live copy, which starts in the background with its original's picture.
+    pub fn showing(picture: Picture) -> Arc<Self> {
+        Self::with(picture, None, None)
+    }
+
+    fn with(first: Picture, local: Option<Local>, detacher: Option<Arc<Detacher>>) -> Arc<Self> {
         Arc::new(Self {
-            first_size: keyboard::size(&*terminal),
-            local: Mutex::new(Some(Local {
-                terminal,
-                keyboard: None,
-            })),
+            first,
+            local: local.into(),
             filter: Mutex::default(),
             open: Mutex::default(),
             viewers: broadcast::Sender::new(DRAWINGS_IN_FLIGHT),
@@ -122,9 +142,11 @@ impl Screen {
         let mut local = lock(&self.local);
         let size = local
             .as_ref()
-            .map_or(self.first_size, |local| keyboard::size(&*local.terminal));
+            .map_or(self.first.size, |local| keyboard::size(&*local.terminal));
+        let mut picture = blank_picture(size);
+        picture.process(&self.first.drawing);
         *lock(&self.open) = Some(Open {
-            picture: blank_picture(size),
+            picture,
             keys,
             was_last_key_ctrl_c: false,
         });
@@ -201,16 +223,13 @@ impl Screen {
     /// Returns what redraws the whole screen, if the program is running, and all that it draws next.
     pub fn join(&self) -> (Option<Bytes>, broadcast::Receiver<Drawing>) {
         let open = lock(&self.open);
-        let redraw = |open: &Open| {
-            let screen = open.picture.screen();
-            let switch = if screen.alternate_screen() {
-                "\x1b[?1049h"
-            } else {
-                ""
-            };
-            Bytes::from([switch.as_bytes(), &screen.state_formatted()].concat())
-        };
-        (open.as_ref().map(redraw), self.viewers.subscribe())
+        let redraw = open.as_ref().map(|open| open.snapshot().drawing);
+        (redraw, self.viewers.subscribe())
+    }
+
+    /// Returns what the screen shows, if the program is running.
+    pub fn picture(&self) -> Option<Picture> {
+        lock(&self.open).as_ref().map(Open::snapshot)
     }
 
     /// Stops using the terminal that FTL was started on, and restores it.
@@ -236,6 +255,24 @@ impl Screen {
         let open = lock(&self.open).take();
         let _ = self.viewers.send(Drawing::Closed);
         open.is_some_and(|open| open.was_last_key_ctrl_c)
+    }
+}
+
+impl Open {
+    fn snapshot(&self) -> Picture {
+        let screen = self.picture.screen();
+        let switch = if screen.alternate_screen() {
+            "\x1b[?1049h"
+        } else {
+            ""
+        };
+        let (rows, columns) = screen.size();
+        Picture {
+            size: TerminalSize { rows, columns },
+            drawing: [switch.as_bytes(), &screen.state_formatted()]
+                .concat()
+                .into(),
+        }
     }
 }
 

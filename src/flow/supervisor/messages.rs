@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use ftl_core::domain::event::{Event, NetworkAnswer};
+use ftl_core::domain::id::Token;
 use ftl_core::domain::task::{Activity, Usage};
 use ftl_guest::protocol::{Input, TerminalSize};
 
@@ -32,12 +33,14 @@ pub enum Request {
 }
 
 /// Something to read from the sandbox's files while its agent runs.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum Inspection {
     /// The task's record as it would be if the turn ended now.
     Work,
     /// Copies what an agent has said in its own UI to the transcript.
     Conversation,
+    /// Saves a live copy of the sandbox in the folder of each of these new tasks.
+    Copies(Vec<Token>),
 }
 
 /// What a supervisor sends back.
@@ -55,7 +58,7 @@ pub enum Reply {
     Stdout(Bytes),
     Stderr(Bytes),
     Exited(i32),
-    /// The JSON of a `TaskRecord`.
+    /// The JSON of a `TaskRecord`, or for `Inspection::Copies` of a `CopiedTurn`.
     Work(Bytes),
 }
 

@@ -41,7 +41,7 @@ pub fn find_for_follow_up(project: &Project, name: &TaskName) -> Result<Stored> 
 }
 
 /// Finds a task that was started on this machine, and is not rejected.
-pub(super) fn find_running_or_idle(project: &Project, name: &TaskName) -> Result<Stored> {
+pub fn find_running_or_idle(project: &Project, name: &TaskName) -> Result<Stored> {
     let stored = match tasks::find(project, name) {
         Ok(stored) => stored,
         Err(failure) => adopt::record_branch(project, name)?.ok_or(failure)?,

@@ -11,6 +11,7 @@ mod briefing;
 mod ending;
 mod extras;
 mod follow_up;
+pub mod live_copy;
 mod naming;
 pub mod own_setup;
 pub mod preload;
@@ -40,6 +41,7 @@ use ftl_core::domain::task::Task;
 use ftl_repo::tasks::Stored;
 
 use self::advisers::SharedAdvisers;
+use self::live_copy::LiveCopy;
 use self::sandbox::Sandbox;
 use self::steps::HeadStart;
 use self::turn::Turn;
@@ -50,7 +52,7 @@ use super::storage::prune;
 use super::{Failure, Result};
 
 pub use self::attachment::Attachment;
-pub use self::follow_up::{find_for_follow_up, find_own, start_new_patch};
+pub use self::follow_up::{find_for_follow_up, find_own, find_running_or_idle, start_new_patch};
 pub use self::side_by_side::{TurnObserver, side_by_side};
 
 /// What the user asks of one turn.
@@ -76,6 +78,8 @@ pub struct Request {
     pub budget: Budget,
     /// The id that a new task gets, if the caller needs it beforehand.
     pub id: Option<Token>,
+    /// The copy of a running turn that this turn goes on with, in place of starting its `work`.
+    pub copy: Option<LiveCopy>,
 }
 
 /// What a task starts from in place of HEAD and the working tree.
@@ -113,6 +117,7 @@ impl Request {
             runs_tests: true,
             budget: Budget::default(),
             id: None,
+            copy: None,
         }
     }
 }

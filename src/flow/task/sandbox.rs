@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use ftl_core::domain::event::Event;
 use ftl_core::domain::task::{Outcome, Task};
 use ftl_core::domain::verdict::Denied;
 use ftl_core::trusted::gate::GateContext;
@@ -90,6 +91,7 @@ impl SandboxInputs {
                 model,
                 reporter,
                 meter,
+                turn.request.copy.as_ref().map(|copy| &copy.authority),
             )?,
             gate_context: context.gate_context(vault.known()),
             probed_host,
@@ -128,7 +130,33 @@ impl SandboxInputs {
             session.close();
             return Err(failure);
         }
-        self.rewritten_env_files = given.rewritten;
+        self.open(launcher, turn, session, &given)
+    }
+
+    /// Resumes the live copy that is saved in `store`. It already has all its files.
+    pub fn resume_copy(
+        &mut self,
+        launcher: &Launcher,
+        store: &TaskStore,
+        turn: &Turn,
+    ) -> Result<Session> {
+        let given = env_files::SecretsGiven::read(store)?;
+        let session = launcher.boot(store, Programs::default(), &self.network, Usage::LiveCopy)?;
+        self.open(launcher, turn, session, &given)
+    }
+
+    /// Readies a sandbox that has just started for its turn.
+    fn open(
+        &mut self,
+        launcher: &Launcher,
+        turn: &Turn,
+        session: Session,
+        given: &env_files::SecretsGiven,
+    ) -> Result<Session> {
+        if let Some(warning) = launcher.runner.warning() {
+            turn.report(Event::Warning(warning.into()));
+        }
+        self.rewritten_env_files = given.rewritten();
         if let Err(failure) = ports::publish(launcher, &session) {
             session.close();
             return Err(failure);

@@ -48,17 +48,18 @@ pub fn side_by_side(
     let mut turns = turns.collect::<Result<Vec<_>>>()?;
     let mut new: Vec<_> = turns
         .iter_mut()
-        .filter(|turn| turn.continued.is_none())
+        .filter(|turn| turn.task_so_far().is_none())
         .collect();
     let mut prepared = prepare::all(context, &mut new)?.into_iter();
 
     let mut waiting = Vec::new();
     for (index, (mut turn, place)) in turns.into_iter().zip(places).enumerate() {
         turn.attempt_place = Some(place);
-        let prepared = turn.continued.is_none().then(|| prepared.next()).flatten();
-        let new = prepared.as_ref().map(|prepared| &prepared.task.name);
-        if let Some(name) = new.or(turn.request.continues.as_ref()) {
-            observer.named(index, name);
+        let is_new = turn.task_so_far().is_none();
+        let prepared = is_new.then(|| prepared.next()).flatten();
+        let new = prepared.as_ref().map(|prepared| &prepared.task);
+        if let Some(task) = new.or(turn.task_so_far()) {
+            observer.named(index, &task.name);
         }
         let head_start = HeadStart {
             prepared,

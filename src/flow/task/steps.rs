@@ -21,7 +21,7 @@ use super::prepare::{self, Prepared};
 use super::sandbox::{Sandbox, SandboxInputs, discard_after};
 use super::turn::Turn;
 use super::visits::Visits;
-use super::{Conversation, agent, ending, follow_up, naming, queueing, stacking};
+use super::{Conversation, agent, ending, follow_up, live_copy, naming, queueing, stacking};
 use crate::flow::access::audit::{self, AuditEvent};
 use crate::flow::advice::{Advisers, testing};
 use crate::flow::context::Context;
@@ -61,6 +61,10 @@ fn take_steps(
     conversation: Option<&mut Conversation>,
 ) -> Result<Stored> {
     let mut running = match turn.continued.clone() {
+        None if turn.request.copy.is_some() => {
+            let booted = resume_live_copy(context, turn)?;
+            record_task(context, turn, booted)?
+        }
         None => {
             let prepared = take_snapshot(context, turn, head_start)?;
             let prepared = wait_as_new_task(context, turn, prepared)?;
@@ -203,6 +207,27 @@ fn start_sandbox(context: &Context, turn: &Turn, prepared: Prepared) -> Result<B
     }
 }
 
+/// Waits until a live copy may run, and resumes its sandbox.
+fn resume_live_copy(context: &Context, turn: &mut Turn) -> Result<Booted> {
+    let copy = turn.request.copy.as_mut();
+    let taken = copy.and_then(|copy| Some((copy.task.clone(), copy.store.take()?)));
+    let (task, store) = taken.ok_or_else(|| Failure::not_ready("the copy has no sandbox"))?;
+    let resumed = queueing::for_room(context, turn, &task).and_then(|()| {
+        let started = turn.started(Stage::Boot);
+        Ok((live_copy::resume(context, turn, &task, &store)?, started))
+    });
+    match resumed {
+        Ok(((inputs, session), started)) => Ok(Booted {
+            task,
+            inputs,
+            store,
+            session,
+            started,
+        }),
+        Err(failure) => Err(discard_after(failure, store)),
+    }
+}
+
 /// Writes the task's first record, which claims its name. From here on the task survives a crash.
 fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Running> {
     let Booted {
@@ -241,8 +266,17 @@ fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Run
 fn begin(context: &Context, turn: &mut Turn, sandbox: &Sandbox, task: &Task) {
     turn.has_begun = true;
     queued::unmark_up_to(context, task, &turn.supervision.ticket.place);
-    let request = task.follow_ups.last().unwrap_or(&task.prompt);
-    turn.start_transcript(task, sandbox.inputs.vault.known(), Kind::Request, request);
+    let (kind, text) = match turn.request.copy {
+        Some(_) => (
+            Kind::Note,
+            "this task was copied here, with its programs running",
+        ),
+        None => (
+            Kind::Request,
+            task.follow_ups.last().unwrap_or(&task.prompt).as_str(),
+        ),
+    };
+    turn.start_transcript(task, sandbox.inputs.vault.known(), kind, text);
 }
 
 /// Reuses the task's sandbox for a follow-up, or starts or rebuilds it if necessary.
@@ -319,7 +353,7 @@ fn start_background_work(
     let known = running.sandbox.inputs.vault.known();
     turn.tracer.mask_with(known);
     let advisers = shared.start_or_join(context, turn, task, known)?;
-    let is_new = turn.continued.is_none();
+    let is_new = turn.task_so_far().is_none();
     let upload = is_new.then(|| cloud::Upload::start(context, task));
     Ok((advisers, upload))
 }

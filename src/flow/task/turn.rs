@@ -135,9 +135,14 @@ impl Turn {
 
     /// Returns the token that this task's shadows are derived from.
     pub fn seed(&self) -> &Token {
-        self.continued
-            .as_ref()
-            .map_or(&self.id, |stored| &stored.task.resume.seed)
+        let earlier = self.task_so_far();
+        earlier.map_or(&self.id, |task| &task.resume.seed)
+    }
+
+    /// Returns the task as it was before this turn, unless the turn starts one from the beginning.
+    pub fn task_so_far(&self) -> Option<&Task> {
+        let continued = self.continued.as_ref().map(|stored| &stored.task);
+        continued.or(self.request.copy.as_ref().map(|copy| &copy.task))
     }
 
     pub fn report(&self, event: Event) {

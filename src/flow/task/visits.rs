@@ -1,5 +1,5 @@
-//! Lets other commands into a sandbox while its agent runs: `ftl exec`, `ftl diff` and
-//! `ftl transcript`.
+//! Lets other commands into a sandbox while its agent runs: `ftl exec`, `ftl diff`,
+//! `ftl transcript` and `ftl fork --live`.
 
 use std::sync::mpsc;
 use std::thread::Scope;
@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use ftl_core::domain::task::{Task, TaskRecord};
 
+use super::live_copy;
 use super::sandbox::Sandbox;
 use super::saved_conversation::SavedConversation;
 use super::turn::Turn;
@@ -59,10 +60,15 @@ impl Visits {
         // Asking the guardrail costs money, and its verdict is only needed at the end.
         context.config.settings.guardrail_id = None;
         let task = task.clone();
+        let work = turn.request.work.clone();
         scope.spawn(move || {
             while let Ok(Some((inspection, reply))) = requests.recv() {
                 let _ = reply.send(match inspection {
                     Inspection::Work => current_work(&context, sandbox, &task),
+                    Inspection::Copies(ids) => {
+                        copy_conversation();
+                        live_copy::save(&context, sandbox, &task, &work, &ids)
+                    }
                     Inspection::Conversation => {
                         copy_conversation();
                         Ok(Bytes::new())

@@ -173,6 +173,10 @@ impl<'a> Launcher<'a> {
         network.note_grants_in(granted::file_of(store));
         let mut setup = network.setup()?;
         setup.files.extend(programs.files);
+        if usage == Usage::LiveCopy {
+            // Its programs may have changed these files since, and are using them.
+            setup.files.clear();
+        }
         Ok(Session::boot(
             &self.runner,
             &spec,

@@ -29,6 +29,7 @@ fn stated() -> Capabilities {
         stores_on_host: _,
         runs_service_images: _,
         keeps_checkpoints: _,
+        is_virtual_machine: _,
     } = stated;
     stated
 }

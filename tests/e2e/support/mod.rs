@@ -8,6 +8,8 @@ pub mod kubernetes;
 pub mod process;
 pub mod server;
 pub mod terminal;
+#[allow(dead_code)]
+pub mod vm;
 pub mod wait;
 
 use std::collections::BTreeMap;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cluster::ClusterSettings;
 pub use super::limits::Limits;
+use super::vm::VmSettings;
 
 /// The name of a sandbox back end. What each can do is stated in `ftl-sandbox`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -17,6 +18,7 @@ pub enum Backend {
     Bubblewrap,
     Docker,
     Kubernetes,
+    Vm,
 }
 
 impl Backend {
@@ -50,9 +52,12 @@ pub struct SandboxOptions {
     /// The container runtime to use instead of the engine's default, such as gVisor's `runsc`.
     pub docker_runtime: Option<String>,
     pub kubernetes: ClusterSettings,
+    pub vm: VmSettings,
     pub limits: Limits,
     /// The folder of all tasks, whose file system decides whether an overlay can write there.
     pub tasks_folder: Option<PathBuf>,
+    /// The folder in which `ftl setup` keeps what virtual machines are made of.
+    pub vm_folder: Option<PathBuf>,
 }
 
 /// An agent that the `agents` setting defines.

@@ -29,3 +29,4 @@ pub mod thread;
 pub mod trailers;
 pub mod unprintable;
 pub mod verdict;
+pub mod vm;

@@ -32,7 +32,7 @@ pub fn enter() -> io::Result<()> {
     drop_capabilities()
 }
 
-fn raise_loopback() -> io::Result<()> {
+pub fn raise_loopback() -> io::Result<()> {
     let socket = UnixDatagram::unbound()?;
     // SAFETY: all zeros is a valid `ifreq`.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
@@ -44,18 +44,7 @@ fn raise_loopback() -> io::Result<()> {
 
 /// A new user namespace starts with every capability. `container::confine` checks that none is left.
 fn drop_capabilities() -> io::Result<()> {
-    for capability in 0..u64::BITS {
-        // SAFETY: takes no pointers. It fails for a number that this kernel does not know.
-        unsafe {
-            libc::prctl(
-                libc::PR_CAPBSET_DROP,
-                libc::c_ulong::from(capability),
-                0,
-                0,
-                0,
-            )
-        };
-    }
+    crate::container::drop_bounding_capabilities();
     let none = CapabilitySets {
         effective: CapabilitySet::empty(),
         permitted: CapabilitySet::empty(),

@@ -54,12 +54,7 @@ impl CommandLine {
             features,
             outer: OuterNamespace::default(),
         };
-        for folder in SYSTEM_FOLDERS {
-            match fs::read_link(folder) {
-                Ok(target) => line.option("--symlink", &[&target, &folder]),
-                Err(_) => line.option("--ro-bind-try", &[&folder, &folder]),
-            }
-        }
+        show_system_folders(&mut line.command, Path::new("/"));
         line.command.args(["--proc", "/proc", "--dev", "/dev"]);
         for folder in ["/tmp", "/var/tmp", "/dev/shm"] {
             line.add_temporary_folder(folder, memory(limits).bytes())?;
@@ -198,9 +193,20 @@ impl CommandLine {
     }
 }
 
+/// Makes `bwrap` show the system folders that are in `root`, read-only.
+pub fn show_system_folders(bwrap: &mut Command, root: &Path) {
+    for folder in SYSTEM_FOLDERS {
+        let source = root.join(folder.trim_start_matches('/'));
+        match fs::read_link(&source) {
+            Ok(target) => bwrap.arg("--symlink").arg(target).arg(folder),
+            Err(_) => bwrap.arg("--ro-bind-try").arg(source).arg(folder),
+        };
+    }
+}
+
 /// Returns the private folders that must be covered because they are inside a system folder, such
 /// as a project in `/usr/src/app`.
-fn hidden_folders(private: &[PathBuf]) -> Vec<PathBuf> {
+pub fn hidden_folders(private: &[PathBuf]) -> Vec<PathBuf> {
     let is_inside_system = |folder: &PathBuf| {
         let mut above = folder.ancestors().skip(1);
         // A service account's home may be `/usr/sbin`, which holds no secrets and is needed.

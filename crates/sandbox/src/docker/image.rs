@@ -18,7 +18,7 @@ use super::engine::{Engine, Labels, with_engine};
 use super::{Result, unavailable};
 use crate::{BuildOptions, BuildProgress};
 
-const DEFAULT: &str = "ftl-sandbox";
+pub const DEFAULT: &str = "ftl-sandbox";
 const DEFAULT_TARGET: &str = "default";
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// The label that holds the Dockerfile's digest, the target and any base image. They share one
@@ -132,10 +132,8 @@ impl Image {
         }
     }
 
-    /// The image's `PATH`, or the usual one if it sets none.
     pub fn path(&self) -> &str {
-        let found = self.environment.iter().find(|(name, _)| name == "PATH");
-        found.map_or(DEFAULT_PATH, |(_, value)| value)
+        path_in(&self.environment)
     }
 
     /// Whether `ftl setup` would build it again.
@@ -143,6 +141,12 @@ impl Image {
         let built_from = self.recipe.first();
         is_ours(&self.name) && built_from.is_some_and(|version| *version != dockerfile_version())
     }
+}
+
+/// Returns the `PATH` among an image's variables, or the usual one if it sets none.
+pub fn path_in(environment: &[(String, String)]) -> &str {
+    let found = environment.iter().find(|(name, _)| name == "PATH");
+    found.map_or(DEFAULT_PATH, |(_, value)| value)
 }
 
 /// Whether `ftl setup` builds the image of this name.
@@ -185,7 +189,7 @@ pub fn build(
                 nocache: wanted.rebuild,
                 ..Default::default()
             };
-            let context = context(&wanted.company_ca)?;
+            let context = context(DOCKERFILE, &wanted.company_ca)?;
             run_build(engine, name, options, context, report).await?;
         }
         Ok(())
@@ -209,6 +213,35 @@ pub fn extend(name: &str, steps: &str, report: &mut dyn FnMut(BuildProgress)) ->
             ..Default::default()
         };
         let context = pack(vec![("Dockerfile".into(), dockerfile.as_bytes())])?;
+        run_build(engine, name, options, context, report).await
+    })
+}
+
+/// Builds the image `name` from a `dockerfile` of its own, on the same base as FTL's other images.
+pub fn build_beside(
+    name: &str,
+    dockerfile: &str,
+    wanted: &BuildOptions,
+    report: &mut dyn FnMut(BuildProgress),
+) -> Result<()> {
+    with_engine(Endpoint::find()?, async |engine| {
+        let ours = Image::find(engine, DEFAULT).await?;
+        let last_base = ours.and_then(|image| image.recipe.get(2).cloned());
+        let base = wanted.base.clone().or(last_base);
+        let recipe = crate::owner::short_digest(&[dockerfile.as_bytes()]);
+        let built = Image::find(engine, name).await?;
+        if built.is_some_and(|image| image.recipe == [recipe.as_str()]) && !wanted.rebuild {
+            report(BuildProgress::Current(name));
+            return Ok(());
+        }
+        let options = BuildImageOptions {
+            labels: Some(Labels::from([(RECIPE.into(), recipe)])),
+            buildargs: Some(build_arguments(base.as_deref())),
+            networkmode: wanted.network.clone(),
+            nocache: wanted.rebuild,
+            ..Default::default()
+        };
+        let context = context(dockerfile, &wanted.company_ca)?;
         run_build(engine, name, options, context, report).await
     })
 }
@@ -252,9 +285,9 @@ fn build_arguments(base: Option<&str>) -> HashMap<String, String> {
 }
 
 /// Returns the build context, as a tar archive.
-fn context(company_ca: &[u8]) -> io::Result<Vec<u8>> {
+fn context(dockerfile: &str, company_ca: &[u8]) -> io::Result<Vec<u8>> {
     let mut files: Vec<(String, &[u8])> = sources();
-    files.push(("Dockerfile".into(), DOCKERFILE.as_bytes()));
+    files.push(("Dockerfile".into(), dockerfile.as_bytes()));
     if !company_ca.is_empty() {
         files.push(("company-ca.crt".into(), company_ca));
     }

@@ -9,11 +9,12 @@ mod archive;
 mod container;
 mod endpoint;
 mod engine;
+pub mod export;
 mod facts;
 mod handoff;
 pub mod image;
 mod lock_down;
-pub mod mounts;
+mod mounts;
 mod services;
 mod sweep;
 mod volume_loader;
@@ -39,7 +40,7 @@ use self::volume_registry::VolumeRegistry;
 use self::volumes::Volumes;
 use crate::backend::{ProbedBackend, SandboxBackend, Started};
 use crate::storage::Storage;
-use crate::{BuildOptions, BuildProgress, Capabilities, SandboxError, Spec};
+use crate::{BuildOptions, BuildProgress, Capabilities, SandboxError, Spec, unavailable};
 
 pub use self::image::guest as guest_image;
 
@@ -67,6 +68,7 @@ impl SandboxBackend for Docker {
             stores_on_host: false,
             runs_service_images: true,
             keeps_checkpoints: false,
+            is_virtual_machine: false,
         }
     }
 
@@ -218,13 +220,6 @@ impl ProbedDocker {
         let limits = &options.limits;
         let container = Container::new(engine, name, layout.overlays, handoff, limits, services);
         container.start(wanted, layout.uploads).await
-    }
-}
-
-pub fn unavailable(problem: impl Into<String>, fix: impl Into<String>) -> SandboxError {
-    SandboxError::Unavailable {
-        problem: problem.into(),
-        fix: fix.into(),
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a sandbox's container has mounted, and where.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bollard::models::{
     ContainerCreateBody, Mount, MountBindOptions, MountType, MountVolumeOptions,
@@ -15,6 +15,7 @@ use super::lock_down::GUEST_FOLDER;
 use super::volume_registry::VolumeRegistry;
 use super::volumes::{self, VolumePath, Volumes};
 use super::{Result, SandboxError};
+use crate::host_path::can_mount_at;
 use crate::{HOME, Spec, USER_ID, Workspace};
 
 /// The names of a task's overlay volumes, which last as long as its container.
@@ -238,43 +239,4 @@ fn at(mut mount: Mount, target: impl AsRef<Path>) -> Mount {
 fn read_only(mut mount: Mount) -> Mount {
     mount.read_only = Some(true);
     mount
-}
-
-/// Whether the workspace can be mounted at `path` without covering what the sandbox needs.
-pub fn can_mount_at(path: &Path) -> bool {
-    let reserved = [
-        "/bin",
-        "/dev",
-        "/etc",
-        "/ftl",
-        "/lib",
-        "/lib64",
-        "/proc",
-        "/sbin",
-        "/sys",
-        "/usr/bin",
-        "/usr/lib",
-        "/usr/local/bin",
-        "/usr/local/lib",
-        HOME,
-        WORKSPACE,
-    ];
-    let is_clear = |used: &str| !path.starts_with(used) && !Path::new(used).starts_with(path);
-    let shared_folders = ["/opt", "/tmp", "/var", "/var/tmp", ROOT_HOME].map(PathBuf::from);
-    reserved.into_iter().all(is_clear) && !shared_folders.contains(&path.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_host_path_never_covers_what_the_sandbox_needs() {
-        for taken in ["/", "/home", "/workspace/app", "/usr", "/etc/app", "/tmp"] {
-            assert!(!can_mount_at(Path::new(taken)), "{taken}");
-        }
-        for free in ["/Users/dev/app", "/tmp/app", "/usr/src/app", "/root/app"] {
-            assert!(can_mount_at(Path::new(free)), "{free}");
-        }
-    }
 }

@@ -38,9 +38,8 @@ use self::running::RunningPod;
 use self::storage::PodRecord;
 use self::warm::WarmPods;
 use crate::backend::{ProbedBackend, SandboxBackend, Started};
-use crate::docker::unavailable;
 use crate::storage::Storage;
-use crate::{BuildOptions, BuildProgress, Capabilities, SandboxError, Spec, Usage};
+use crate::{BuildOptions, BuildProgress, Capabilities, SandboxError, Spec, Usage, unavailable};
 
 type Result<T> = std::result::Result<T, SandboxError>;
 
@@ -129,7 +128,7 @@ impl ProbedBackend for ProbedKubernetes {
             let has_lost_work = rescue::fetch_work(spec.store, &self.options).await?;
             match spec.usage {
                 Usage::Reading => reader::start(spec.store, has_lost_work).await,
-                Usage::Work | Usage::Disposable => self.start_pod(spec).await,
+                _ => self.start_pod(spec).await,
             }
         })
     }

@@ -12,7 +12,7 @@ use ftl_guest::pod;
 use ftl_guest::protocol::{ALLOWANCE, GuestLimits, WORKSPACE};
 
 use super::{Result, image, template};
-use crate::docker::mounts::can_mount_at;
+use crate::host_path::can_mount_at;
 use crate::owner::short_digest;
 use crate::{HOME, USER_ID, limits};
 

@@ -1,5 +1,5 @@
 //! Copies a task: its record, its workspace, and its agent's home with the packages and the
-//! conversation. Processes are not copied, and none outlives a turn.
+//! conversation. Processes are copied only by `background/live_fork.rs`.
 
 use std::fs;
 
@@ -38,11 +38,7 @@ pub fn fork(context: &Context, name: &TaskName, count: u32) -> Result<Vec<Task>>
     let name = &stored.task.name;
     let mut task = stored.task.clone();
     task.live = None;
-    let taken = context.repo.taken_names()?;
-    let names = (1..).map(|number| Ok((number, naming::full_name(name, Some(number))?)));
-    let names =
-        names.filter(|found| !matches!(found, Ok((_, name)) if naming::is_taken(name, &taken)));
-    let names = names.take(count as usize).collect::<Result<Vec<_>>>()?;
+    let names = free_names(context, name, count)?;
     let open = |store| -> Result<_> {
         let runner = Runner::probe(&context.config.settings.sandbox_options(Some(task.sandbox)))?;
         let session = open_bare(context, &runner, &store, Usage::Reading)?;
@@ -62,22 +58,17 @@ pub fn fork(context: &Context, name: &TaskName, count: u32) -> Result<Vec<Task>>
     if let Some(store) = &store
         && is_behind(context, store)?
     {
-        return Err(Failure::refused(format!(
-            "the sandbox of `{name}` lost its latest files with its pod"
-        ))
-        .hint(format!(
-            "`ftl run --continue {name} -- true` makes a new one from its patch"
-        )));
+        return Err(
+            Failure::refused(format!("the sandbox of `{name}` lost its latest files")).hint(
+                format!("`ftl run --continue {name} -- true` makes a new one from its patch"),
+            ),
+        );
     }
     let original = store.map(open).transpose()?;
 
     let forks = task::start_new_patch(context, &mut task).and_then(|()| {
-        let copy = |(number, name)| {
-            let mut fork = task.clone();
-            fork.name = name;
-            fork.attempt = Some(number);
-            fork.id = Token::random()?;
-            fork.created = Timestamp::now();
+        let copy = |name| {
+            let fork = renamed(context, &task, name, Token::random()?)?;
             let fork = create(context, original.as_ref(), fork)?;
             transcript::copy(&context.home, &task.id, &fork.id)?;
             Ok(fork)
@@ -90,14 +81,38 @@ pub fn fork(context: &Context, name: &TaskName, count: u32) -> Result<Vec<Task>>
     forks
 }
 
-/// Creates one fork. Its record is written last, so that no task ever has half a workspace.
-fn create(project: &Project, original: Option<&Original>, mut fork: Task) -> Result<Task> {
+/// Returns the first `count` numbers that are free after `name`, each with the name that it gives.
+pub fn free_names(project: &Project, name: &TaskName, count: u32) -> Result<Vec<(u32, TaskName)>> {
+    let taken = project.repo.taken_names()?;
+    let names = (1..).map(|number| Ok((number, naming::full_name(name, Some(number))?)));
+    let names =
+        names.filter(|found| !matches!(found, Ok((_, name)) if naming::is_taken(name, &taken)));
+    names.take(count as usize).collect()
+}
+
+/// Returns a fork of `task` that has this number, name and id. It is not recorded yet.
+pub fn renamed(
+    project: &Project,
+    task: &Task,
+    (number, name): (u32, TaskName),
+    id: Token,
+) -> Result<Task> {
+    let mut fork = task.clone();
+    fork.name = name;
+    fork.attempt = Some(number);
+    fork.id = id;
+    fork.created = Timestamp::now();
     // The fork needs its own proofs of the approvals that it builds on, because the original's are
     // removed with the original.
     for round in &mut fork.earlier {
         round.id = fork.id.clone();
         proof::keep(project, round)?;
     }
+    Ok(fork)
+}
+
+/// Creates one fork. Its record is written last, so that no task ever has half a workspace.
+fn create(project: &Project, original: Option<&Original>, fork: Task) -> Result<Task> {
     let stored = match original {
         None => register::register(project, fork, true)?,
         Some(original) => {
@@ -121,8 +136,18 @@ fn copy_sandbox(
     store: &TaskStore,
     fork: &Task,
 ) -> Result<()> {
-    let mut description = original.store.describe()?;
-    let seed = original.store.path(SEED);
+    prepare_like(&original.store, store, fork)?;
+    let session = open_bare(project, &original.runner, store, Usage::Work)?;
+    let copy = |area| copy_changes(&original.session, &session, area, &original.runner, store);
+    let copied = copy(Area::Workspace).and_then(|()| copy(Area::Home));
+    session.close();
+    copied
+}
+
+/// Gives the folder of `fork` the same layers, records and withheld files as the `original` has.
+pub fn prepare_like(original: &TaskStore, store: &TaskStore, fork: &Task) -> Result<()> {
+    let mut description = original.describe()?;
+    let seed = original.path(SEED);
     let mut env_files = Vec::new();
     if description.layers.pop_if(|layer| *layer == seed).is_some() {
         for (path, source) in transfer::list_host(&seed, RepoPath::root(), &mut |_, _| Ok(true))? {
@@ -132,18 +157,13 @@ fn copy_sandbox(
         }
     }
     store.prepare(description, &env_files)?;
-    original.store.copy_records_to(store)?;
+    original.copy_records_to(store)?;
     let digests = fork
         .admissible
         .iter()
         .filter_map(|file| file.sha256.as_ref());
-    for content in digests.filter_map(|digest| original.store.read_withheld(digest)) {
+    for content in digests.filter_map(|digest| original.read_withheld(digest)) {
         store.save_withheld(&content)?;
     }
-
-    let session = open_bare(project, &original.runner, store, Usage::Work)?;
-    let copy = |area| copy_changes(&original.session, &session, area, &original.runner, store);
-    let copied = copy(Area::Workspace).and_then(|()| copy(Area::Home));
-    session.close();
-    copied
+    Ok(())
 }

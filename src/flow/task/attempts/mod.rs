@@ -5,7 +5,7 @@ mod fork;
 mod rank;
 
 pub(super) use self::copy_changes::{AreaShell, append};
-pub use self::fork::fork;
+pub use self::fork::{fork, free_names, prepare_like, renamed};
 pub use self::rank::{Ranked, difference, difference_text, rank};
 
 /// The most attempts that one command can make. Each needs a sandbox, a record and a line on

@@ -105,17 +105,7 @@ pub fn keep_or_discard(
     inputs: &SandboxInputs,
 ) -> Result<Option<TaskStore>> {
     announce(context, turn, task, &inputs.vault)?;
-    // The user's uncommitted work may hold a value that was marked as not secret when the task
-    // started, and that the credential lint would find with the current settings.
-    let repo = &context.repo;
-    let first = task.earlier.first().unwrap_or(task);
-    let known = inputs.vault.known();
-    let guesses = repo.guesses_in(
-        repo.tree_of(first.base)?,
-        repo.tree_of(first.snapshot)?,
-        known,
-    )?;
-    let known = known.with_guesses(&guesses);
+    let known = secrets_now(context, task, &inputs.vault)?;
     let screen = context.screen(&known)?;
     let Some(store) = store else {
         remove_new_secrets(context, turn, task, &screen)?;
@@ -146,6 +136,30 @@ pub fn keep_or_discard(
     Ok(None)
 }
 
+/// Returns why the sandbox in `store` is not safe with the present secrets and grants, if it is not.
+pub fn why_unsafe(
+    context: &Context,
+    task: &Task,
+    store: &TaskStore,
+    vault: &Vault,
+) -> Result<Option<String>> {
+    let known = secrets_now(context, task, vault)?;
+    reason_to_replace(context, task, store, vault, &context.screen(&known)?)
+}
+
+/// The user's uncommitted work may hold a value that was marked as not secret when the task started,
+/// and that the credential lint would find with the current settings. This adds those to the vault's.
+fn secrets_now(project: &Project, task: &Task, vault: &Vault) -> Result<KnownSecrets> {
+    let repo = &project.repo;
+    let first = task.earlier.first().unwrap_or(task);
+    let guesses = repo.guesses_in(
+        repo.tree_of(first.base)?,
+        repo.tree_of(first.snapshot)?,
+        vault.known(),
+    )?;
+    Ok(vault.known().with_guesses(&guesses))
+}
+
 /// Gives the workspace what an edit or a sync has not yet written there. If that fails, no turn may
 /// run in it: with `--fresh`, this returns the reason to replace it.
 fn catch_up(
@@ -172,7 +186,7 @@ fn reason_to_replace(
     screen: &SecretScreen,
 ) -> Result<Option<String>> {
     if launch::is_behind(context, store)? {
-        return Ok(Some("lost its latest files with its pod".into()));
+        return Ok(Some("lost its latest files".into()));
     }
     if holds_new_secret(context, task, store, vault, screen)? {
         return Ok(Some("held something that is now secret".into()));

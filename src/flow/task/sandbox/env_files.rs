@@ -33,9 +33,6 @@ pub struct SecretsGiven {
     pub passed: BTreeSet<String>,
     /// For each env file that FTL has rewritten since the sandbox was made, its content's digest.
     latest: BTreeMap<String, String>,
-    /// The paths of those files.
-    #[serde(skip)]
-    pub rewritten: BTreeSet<String>,
 }
 
 impl SecretsGiven {
@@ -93,8 +90,12 @@ impl SecretsGiven {
                 files.push((format!("{WORKSPACE}/{}", place.as_bstr()), content.into()));
             }
         }
-        self.rewritten = self.latest.keys().cloned().collect();
         Ok(files)
+    }
+
+    /// The paths of the env files that FTL has rewritten since the sandbox was made.
+    pub fn rewritten(&self) -> BTreeSet<String> {
+        self.latest.keys().cloned().collect()
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Spending {
 impl Spending {
     /// Fails if the turn's agent could not make a single call under its budget.
     pub fn new(settings: &Settings, turn: &Turn) -> Result<Self> {
-        let task = turn.continued.as_ref().map(|stored| &stored.task);
+        let task = turn.task_so_far();
         let budget = budget_of(turn, task, settings.budget);
         let prices = Prices::new(&settings.prices);
         let spent = task.and_then(|task| task.usage);

@@ -1,4 +1,5 @@
-//! The task's certificate authority. Its key exists only in this process's memory.
+//! The task's certificate authority. Its key exists only in memory: in this process's, and in that
+//! of any which runs a live copy of the task.
 
 mod key;
 
@@ -15,6 +16,7 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use time::{Duration, OffsetDateTime};
 
 use self::key::AuthorityKey;
+pub use self::key::SharedAuthority;
 use super::{crypto, lock};
 use crate::domain::host::Host;
 
@@ -28,8 +30,9 @@ pub(super) struct TaskAuthority {
 }
 
 impl TaskAuthority {
-    pub fn new() -> Result<Self, rcgen::Error> {
-        let key = AuthorityKey::generate()?;
+    /// Makes a new authority, or one that is trusted wherever the `shared` one is.
+    pub fn new(shared: Option<&SharedAuthority>) -> Result<Self, rcgen::Error> {
+        let key = shared.map_or_else(AuthorityKey::generate, AuthorityKey::from_shared)?;
         let mut params = params("FTL task authority", Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -38,6 +41,10 @@ impl TaskAuthority {
             issuer: Issuer::new(params, key),
             issued: Mutex::default(),
         })
+    }
+
+    pub fn share(&self) -> SharedAuthority {
+        self.issuer.key().share()
     }
 
     pub fn pem(&self) -> &str {

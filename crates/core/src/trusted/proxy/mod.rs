@@ -48,6 +48,7 @@ use crate::domain::event::NetworkAnswer;
 use crate::domain::host::{Host, HostPattern};
 use crate::domain::verdict::Denied;
 
+pub use self::authority::SharedAuthority;
 pub use self::denial::{Denial, DenialReason};
 pub use self::meter::{Meter, MeterConfig, Refusal};
 pub use self::roots::certificates;
@@ -111,6 +112,8 @@ pub struct ProxyConfig<'a> {
     pub signer: Option<Arc<dyn Signer>>,
     /// Counts the calls to models. None for a sandbox that is not a task's own.
     pub meter: Option<Arc<Meter>>,
+    /// The authority of the task that the sandbox is a live copy of. Otherwise it gets a new one.
+    pub authority: Option<&'a SharedAuthority>,
 }
 
 /// Receives the proxy's events, and passes its questions to the user.
@@ -206,7 +209,7 @@ impl Proxy {
             policy,
             model,
             meter: config.meter,
-            authority: TaskAuthority::new()?,
+            authority: TaskAuthority::new(config.authority)?,
             upstream: Upstream::new(dialer.clone()),
             dialer,
             scrub_tables: ScrubTables::default(),
@@ -223,6 +226,10 @@ impl Proxy {
     /// since the client itself verifies tunnelled servers.
     pub fn trust_bundle(&self) -> String {
         [self.ca_certificate(), self.0.dialer.roots().pem()].concat()
+    }
+
+    pub fn share_authority(&self) -> SharedAuthority {
+        self.0.authority.share()
     }
 
     /// The task's own certificate alone, as PEM.

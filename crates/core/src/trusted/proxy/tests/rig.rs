@@ -256,6 +256,7 @@ impl Setup {
                 mock.ca.as_bytes()
             },
             vault: Arc::new(vault.unwrap()),
+            authority: None,
             model: Some(ModelRoute {
                 host,
                 other_hosts: self
