@@ -20,14 +20,15 @@ import background
 import cluster
 import machines
 import tasks
+import vm
 from tasks import SMALL, CommandFailed, Project, Row
 
 HERE = Path(__file__).parent
 CHECKED_COMMITS = 300
 FOR_EACH_SIZE = [background.detach, machines.codex, machines.old_bubblewrap, machines.fsmonitor, *tasks.FOR_EACH_SIZE]
 ROWS = [*(measure.__name__ for measure in FOR_EACH_SIZE), "idle", "commands", "secrets", "agent_setup", "acp", "check", "proxy"]
-# This row needs a cluster, so it is measured only when it is named.
-CHOICES = [*ROWS, "kubernetes"]
+# These rows need a cluster or a virtual machine, so they are measured only when they are named.
+CHOICES = [*ROWS, "kubernetes", "vm"]
 
 
 def amount(value: float, unit: str) -> str:
@@ -89,6 +90,8 @@ def measure_all(options: argparse.Namespace, top: Path, ftl: Path) -> bool:
         results.append(report(project("idle", 10_000), background.idle))
     if "kubernetes" in options.rows:
         results.append(report(project("kubernetes", 10_000), cluster.kubernetes))
+    if "vm" in options.rows:
+        results.append(report(project("vm", SMALL), vm.vm))
     if "secrets" in options.rows:
         results.append(report(project("secrets", SMALL), tasks.many_secrets))
     if "agent_setup" in options.rows:

@@ -105,12 +105,6 @@ impl Home {
         self.0.join("reserve")
     }
 
-    /// The folder with what virtual machines are made of: `$FTL_VM_DIR`, or else one in this home.
-    pub fn vm(&self) -> PathBuf {
-        let named = std::env::var_os("FTL_VM_DIR").and_then(|name| std::path::absolute(name).ok());
-        named.unwrap_or_else(|| self.0.join("vm"))
-    }
-
     pub fn demo(&self) -> PathBuf {
         self.0.join("demo")
     }

@@ -126,7 +126,7 @@ impl Settings {
             vm: self.vm.clone(),
             limits: self.limits.clone(),
             tasks_folder: home.as_ref().map(Home::tasks),
-            vm_folder: home.as_ref().map(Home::vm),
+            home: home.map(|home| home.path().into()),
         }
     }
 }

@@ -342,7 +342,7 @@ impl<'a> Evaluator<'a> {
         widening.retain(|key, _| keys::needs_trust(key));
         let mut digest = None;
         if let Some(file) = file.filter(|_| !widening.is_empty()) {
-            let portable = content_digest(self.with_relative_path(&widening), &file.extra_ca);
+            let portable = content_digest(self.with_relative_paths(&widening), &file.extra_ca);
             // Release 0.2.0 made its digests from the keys with their absolute paths.
             let legacy = content_digest(widening.clone(), &file.extra_ca);
             let has_legacy_trust = self.state.trusted.values().any(|known| *known == legacy);
@@ -371,14 +371,15 @@ impl<'a> Evaluator<'a> {
         project_file
     }
 
-    /// Returns `keys` with `network.extra_ca` made relative to the working tree, so that their
-    /// digest is the same in every worktree. That is the only path that FTL has resolved by this
-    /// point.
-    fn with_relative_path(&self, keys: &Map<String, Value>) -> Map<String, Value> {
+    /// Returns `keys` with the paths that FTL has resolved made relative to the working tree, so that
+    /// their digest is the same in every worktree.
+    fn with_relative_paths(&self, keys: &Map<String, Value>) -> Map<String, Value> {
         let mut keys = keys.clone();
-        let network = keys.get_mut("network");
-        if let Some(Value::String(path)) = network.and_then(|network| network.get_mut("extra_ca")) {
-            *path = record_name(self.project, Path::new(path));
+        for (outer, inner) in [("network", "extra_ca"), ("vm", "kernel")] {
+            let found = keys.get_mut(outer).and_then(|outer| outer.get_mut(inner));
+            if let Some(Value::String(path)) = found {
+                *path = record_name(self.project, Path::new(path));
+            }
         }
         keys
     }

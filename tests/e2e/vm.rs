@@ -4,5 +4,6 @@
 mod conformance;
 #[allow(dead_code)]
 mod support;
+mod virtual_machine;
 
 const BACKEND: support::TestedBackend = support::vm::VM;

@@ -103,6 +103,7 @@ impl Commands {
             Ok(started) => started,
             Err(error) => {
                 self.end_all().await;
+                self.progress.send_replace(Progress::Exited(NOT_STARTED));
                 return report_no_start(&command, &error, stream).await;
             }
         };

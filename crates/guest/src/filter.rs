@@ -2,6 +2,11 @@
 
 /// Compiles the filter to classic BPF.
 pub fn compile() -> Result<Vec<u8>, seccompiler::BackendError> {
+    compile_with(&[])
+}
+
+/// Like [`compile`], for a filter that refuses these calls too.
+pub fn compile_with(also_denied: &[i64]) -> Result<Vec<u8>, seccompiler::BackendError> {
     use seccompiler::{
         BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
         SeccompRule,
@@ -30,6 +35,7 @@ pub fn compile() -> Result<Vec<u8>, seccompiler::BackendError> {
     ];
     let rules = denied
         .into_iter()
+        .chain(also_denied.iter().map(|&call| (call, vec![])))
         .flat_map(|(call, rules)| [(call | X32, rules.clone()), (call, rules)]);
     let program: BpfProgram = SeccompFilter::new(
         rules.collect(),

@@ -1,6 +1,6 @@
 //! The bubblewrap back end: namespaces, the host's system folders, and an overlay.
 
-mod cgroup;
+pub(crate) mod cgroup;
 pub(crate) mod command_line;
 mod features;
 mod outer;

@@ -7,9 +7,13 @@ use std::process::Command;
 /// Makes `command`, a `bwrap` command line that is still taking options, start under a system call
 /// filter and inherit no descriptor but stdin, stdout and stderr. It also forbids nested user
 /// namespaces, in which the agent would hold every capability. `can_disable_userns` says whether
-/// `bwrap` has an option for that.
+/// `bwrap` has an option for that. The `denied_calls` are refused besides the usual ones.
 #[cfg(target_os = "linux")]
-pub fn confine(command: &mut Command, can_disable_userns: bool) -> io::Result<()> {
+pub fn confine(
+    command: &mut Command,
+    can_disable_userns: bool,
+    denied_calls: &[libc::c_long],
+) -> io::Result<()> {
     use std::io::Write;
     use std::os::fd::AsRawFd;
     use std::os::unix::process::CommandExt;
@@ -23,7 +27,7 @@ pub fn confine(command: &mut Command, can_disable_userns: bool) -> io::Result<()
     } else {
         writer.write_all(&user_namespace_filter())?;
     }
-    writer.write_all(&ftl_guest::filter::compile().map_err(io::Error::other)?)?;
+    writer.write_all(&ftl_guest::filter::compile_with(denied_calls).map_err(io::Error::other)?)?;
     command.args(["--seccomp", &filter.as_raw_fd().to_string()]);
 
     let is_root = rustix::process::geteuid().is_root();
@@ -53,7 +57,7 @@ pub fn confine(command: &mut Command, can_disable_userns: bool) -> io::Result<()
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn confine(_: &mut Command, _: bool) -> io::Result<()> {
+pub fn confine(_: &mut Command, _: bool, _: &[libc::c_long]) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

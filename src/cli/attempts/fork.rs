@@ -111,28 +111,32 @@ fn fork_live(context: &Context, arguments: &Arguments) -> Result<Exit> {
             "fork first; `ftl exec {name}-1 -- COMMAND` then runs a command in a copy"
         )));
     }
-    let saved = live_fork::save_copies(context, name, arguments.count)?;
     let request = |copy: LiveCopy| {
-        let screen = saved.picture.clone().map(Screen::showing);
+        let screen = copy.of.picture.clone().map(Screen::showing);
         let task = &copy.task;
-        let work = if saved.is_agent {
-            let prompt = task.follow_ups.last().unwrap_or(&task.prompt).clone();
-            agent_work(context, Some(task), None, None, prompt, screen)?
-        } else {
-            Work::Command {
+        let work = match copy.of.agent_has_task {
+            Some(has_task) => {
+                let prompt = has_task.then(|| task.follow_ups.last().unwrap_or(&task.prompt));
+                let prompt = prompt.cloned().unwrap_or_default();
+                agent_work(context, Some(task), None, None, prompt, screen)?
+            }
+            None => Work::Command {
                 arguments: Vec::new(),
                 attached: screen.map_or(InputSource::Text(String::new()), InputSource::Terminal),
-            }
+            },
         };
+        let asked = arguments.turn.request(work);
         Ok(Request {
             id: Some(task.id.clone()),
             name: Some(task.name.clone()),
+            timeout: asked.timeout.or(copy.of.timeout),
+            runs_tests: asked.runs_tests && copy.of.runs_tests,
             copy: Some(copy),
-            ..arguments.turn.request(work)
+            ..asked
         })
     };
-    let requests = saved
-        .copies
+    let copies = live_fork::save_copies(context, name, arguments.count)?;
+    let requests = copies
         .into_iter()
         .map(request)
         .collect::<Result<Vec<_>>>()?;

@@ -133,6 +133,10 @@ impl Screen {
     }
 
     pub fn record_with(&self, recorder: impl Fn(&[u8]) + Send + Sync + 'static) {
+        // The program of a live copy has drawn already, and may be waiting for a key.
+        if !self.first.drawing.is_empty() {
+            recorder(&[]);
+        }
         self.recorder.get_or_init(|| Box::new(recorder));
     }
 

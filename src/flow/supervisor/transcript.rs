@@ -75,12 +75,20 @@ pub fn path(home: &ProjectHome, task: &Token) -> PathBuf {
     home.task_notes(task).join("transcript.v1.jsonl")
 }
 
-/// Starts a fork's transcript as a copy of its original's, if that has one.
-pub fn copy(home: &ProjectHome, original: &Token, fork: &Token) -> Result<(), IoError> {
+/// Starts a fork's transcript with at most `length` bytes of its original's, if that has one.
+pub fn copy(
+    home: &ProjectHome,
+    original: &Token,
+    fork: &Token,
+    length: u64,
+) -> Result<(), IoError> {
     let folder = home.task_notes(fork);
     if path(home, original).exists() {
         create_private(&folder).at(&folder)?;
-        std::fs::copy(path(home, original), path(home, fork)).at(&folder)?;
+        let copied = std::fs::copy(path(home, original), path(home, fork)).at(&folder)?;
+        let file = std::fs::File::options().write(true).open(path(home, fork));
+        file.and_then(|file| file.set_len(copied.min(length)))
+            .at(&folder)?;
     }
     Ok(())
 }

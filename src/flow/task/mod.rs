@@ -180,18 +180,19 @@ fn run_alone(
         conversation.task = request.continues.clone();
         conversation.sandbox.take()
     });
-    let turn = Turn::new(context, request, reporter.clone())?;
+    let mut turn = Turn::new(context, request, reporter.clone())?;
     let head_start = HeadStart {
         prepared: None,
         sandbox,
     };
     let stored = steps::take_turn(
         context,
-        turn,
+        &mut turn,
         head_start,
         &SharedAdvisers::default(),
         conversation,
     )?;
+    drop(turn);
     prune_after(context, &stored, &*reporter);
     Ok(stored)
 }

@@ -142,6 +142,21 @@ pub fn for_room(context: &Context, turn: &mut Turn, task: &Task) -> Result<()> {
     Ok(())
 }
 
+/// Like [`for_room`], for a turn that cannot wait.
+pub fn require_room(context: &Context, turn: &mut Turn) -> Result<()> {
+    if let Some(most) = context.config.settings.max_running {
+        let ticket = Ticket::take(context.home.home(), queue::MACHINE)?;
+        if ticket.ahead().len() >= most.get() {
+            return Err(Failure::refused(format!(
+                "there is no free place for it (`max_running` is {most})"
+            ))
+            .hint("stop a task, or raise that setting"));
+        }
+        turn.machine_ticket = Some(ticket);
+    }
+    Ok(())
+}
+
 /// Shows the turn as queued until `ready` resolves.
 fn pause(
     context: &Context,

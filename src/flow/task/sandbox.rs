@@ -91,7 +91,7 @@ impl SandboxInputs {
                 model,
                 reporter,
                 meter,
-                turn.request.copy.as_ref().map(|copy| &copy.authority),
+                turn.request.copy.as_ref().map(|copy| &copy.of.authority),
             )?,
             gate_context: context.gate_context(vault.known()),
             probed_host,

@@ -70,14 +70,16 @@ pub fn side_by_side(
 
     let interrupts = InterruptAllGuard::start().doing("handle signals")?;
     let shared = SharedAdvisers::default();
-    let take = |context: Context, (index, turn, head_start)| {
+    let take = |context: Context, (index, mut turn, head_start)| {
         let result = if interrupts.was_interrupted() {
             Err(Failure::interrupted())
         } else {
-            steps::take_turn(&context, turn, head_start, &shared, None)
+            steps::take_turn(&context, &mut turn, head_start, &shared, None)
         };
         let outcome = result.as_ref().map(|stored| &stored.task);
         observer.ended(index, outcome.map_err(|failure| &*failure.message));
+        // This may let FTL go into the background, so it comes after a failure has been shown.
+        drop(turn);
         result
     };
     let results: Vec<_> = std::thread::scope(|scope| {

@@ -41,15 +41,15 @@ const UI_TIME_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// for the next turn.
 pub(super) fn take_turn(
     context: &Context,
-    mut turn: Turn,
+    turn: &mut Turn,
     head_start: HeadStart,
     shared: &SharedAdvisers,
     conversation: Option<&mut Conversation>,
 ) -> Result<Stored> {
     let mut context = context.clone();
     context.project.stop = turn.supervisor().stop.clone();
-    let result = take_steps(&context, &mut turn, head_start, shared, conversation);
-    ending::announce(&context, &mut turn, &result);
+    let result = take_steps(&context, turn, head_start, shared, conversation);
+    ending::announce(&context, turn, &result);
     result
 }
 
@@ -207,25 +207,19 @@ fn start_sandbox(context: &Context, turn: &Turn, prepared: Prepared) -> Result<B
     }
 }
 
-/// Waits until a live copy may run, and resumes its sandbox.
+/// Resumes the sandbox of a live copy.
 fn resume_live_copy(context: &Context, turn: &mut Turn) -> Result<Booted> {
-    let copy = turn.request.copy.as_mut();
-    let taken = copy.and_then(|copy| Some((copy.task.clone(), copy.store.take()?)));
-    let (task, store) = taken.ok_or_else(|| Failure::not_ready("the copy has no sandbox"))?;
-    let resumed = queueing::for_room(context, turn, &task).and_then(|()| {
-        let started = turn.started(Stage::Boot);
-        Ok((live_copy::resume(context, turn, &task, &store)?, started))
-    });
-    match resumed {
-        Ok(((inputs, session), started)) => Ok(Booted {
-            task,
-            inputs,
-            store,
-            session,
-            started,
-        }),
-        Err(failure) => Err(discard_after(failure, store)),
-    }
+    queueing::require_room(context, turn)?;
+    let started = turn.started(Stage::Boot);
+    let (mut task, store, inputs, session) = live_copy::resume(context, turn)?;
+    task.budget = turn.request.budget.or(task.budget);
+    Ok(Booted {
+        task,
+        inputs,
+        store,
+        session,
+        started,
+    })
 }
 
 /// Writes the task's first record, which claims its name. From here on the task survives a crash.
@@ -266,17 +260,12 @@ fn record_task(context: &Context, turn: &mut Turn, booted: Booted) -> Result<Run
 fn begin(context: &Context, turn: &mut Turn, sandbox: &Sandbox, task: &Task) {
     turn.has_begun = true;
     queued::unmark_up_to(context, task, &turn.supervision.ticket.place);
-    let (kind, text) = match turn.request.copy {
-        Some(_) => (
-            Kind::Note,
-            "this task was copied here, with its programs running",
-        ),
-        None => (
-            Kind::Request,
-            task.follow_ups.last().unwrap_or(&task.prompt).as_str(),
-        ),
-    };
-    turn.start_transcript(task, sandbox.inputs.vault.known(), kind, text);
+    let known = sandbox.inputs.vault.known();
+    if let Some(copy) = &turn.request.copy {
+        return copy.start_transcript(context, turn, task, known);
+    }
+    let request = task.follow_ups.last().unwrap_or(&task.prompt);
+    turn.start_transcript(task, known, Kind::Request, request);
 }
 
 /// Reuses the task's sandbox for a follow-up, or starts or rebuilds it if necessary.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use ftl_core::domain::task::{Task, TaskRecord};
 
-use super::live_copy;
+use super::live_copy::RunningTurn;
 use super::sandbox::Sandbox;
 use super::saved_conversation::SavedConversation;
 use super::turn::Turn;
@@ -60,14 +60,14 @@ impl Visits {
         // Asking the guardrail costs money, and its verdict is only needed at the end.
         context.config.settings.guardrail_id = None;
         let task = task.clone();
-        let work = turn.request.work.clone();
+        let running = RunningTurn::of(turn);
         scope.spawn(move || {
             while let Ok(Some((inspection, reply))) = requests.recv() {
                 let _ = reply.send(match inspection {
                     Inspection::Work => current_work(&context, sandbox, &task),
                     Inspection::Copies(ids) => {
                         copy_conversation();
-                        live_copy::save(&context, sandbox, &task, &work, &ids)
+                        running.save_copies(&context, sandbox, &task, &ids)
                     }
                     Inspection::Conversation => {
                         copy_conversation();

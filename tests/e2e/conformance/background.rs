@@ -9,6 +9,14 @@ use crate::support::process::is_running;
 use crate::support::wait::wait_until;
 use crate::support::{World, changes, made_up};
 
+/// Whether the sandbox of the task `t` has a `sleep` of this length. The host cannot see into a
+/// virtual machine.
+fn is_sleeping(world: &World, seconds: &str) -> bool {
+    let list = "cat /proc/[0-9]*/cmdline 2>/dev/null; true";
+    let listed = world.ftl(&["exec", "t", "--", "sh", "-c", list]).success();
+    listed.stdout.contains(&format!("sleep\0{seconds}\0"))
+}
+
 #[test]
 fn a_detached_task_runs_until_it_ends_and_is_then_pending() {
     let world = World::new();
@@ -59,7 +67,7 @@ fn exec_passes_input_output_and_the_exit_code_and_its_changes_come_back() {
     world
         .ftl(&["exec", "t", "--", "sh", "-c", "sleep 86410 &"])
         .success();
-    wait_until("the daemon runs", || is_running(&["sleep", "86410"]));
+    wait_until("the daemon runs", || is_sleeping(&world, "86410"));
     world.release("t");
     assert_eq!(changes(&world.wait("t", 0)), ["added by-hand"]);
     assert!(!is_running(&["sleep", "86410"]));
@@ -78,10 +86,10 @@ fn a_command_ends_with_the_exec_that_started_it() {
         .args(["exec", "t", "--", "sleep", "86411"])
         .spawn()
         .unwrap();
-    wait_until("the command runs", || is_running(&["sleep", "86411"]));
+    wait_until("the command runs", || is_sleeping(&world, "86411"));
     exec.kill().unwrap();
     exec.wait().unwrap();
-    wait_until("the command has ended", || !is_running(&["sleep", "86411"]));
+    wait_until("the command has ended", || !is_sleeping(&world, "86411"));
     assert_eq!(world.show("t")["activity"], "working");
 }
 

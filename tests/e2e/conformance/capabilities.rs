@@ -5,7 +5,7 @@ use ftl_sandbox::{Capabilities, Runner};
 use serde_json::json;
 
 use crate::BACKEND;
-use crate::support::World;
+use crate::support::{World, changes};
 
 /// Python that uses a quarter of a second of CPU time, and prints how many seconds that took.
 const WORK_BRIEFLY: &str = "
@@ -129,6 +129,23 @@ fn a_tasks_files_are_in_its_folder_or_else_with_the_back_end() {
     assert_eq!(checkpoints != "0\n", keeps_checkpoints);
     assert_eq!(
         world.stored_outside().is_empty(),
-        stores_on_host || keeps_checkpoints
+        stores_on_host || keeps_checkpoints || stated().is_virtual_machine
     );
+}
+
+#[test]
+fn a_running_task_is_copied_with_its_own_kernel_or_the_user_is_told_which_sandbox_can() {
+    let world = World::new();
+    world.hold("t", "true", "echo done > work.txt");
+    let forked = world.ftl(&["fork", "--live", "t"]);
+    if !stated().is_virtual_machine {
+        forked.exits(2).says("only the sandbox `vm`");
+        return;
+    }
+    assert_eq!(forked.success().stdout, "t-1\n");
+    let version = world.ftl(&["exec", "t-1", "--", "uname", "-v"]).success();
+    assert_ne!(version.stdout, world.shell("uname -v"));
+    world.release("t-1");
+    assert_eq!(changes(&world.wait("t-1", 0)), ["added work.txt"]);
+    assert_eq!(world.show("t")["state"], "running");
 }

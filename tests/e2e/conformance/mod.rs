@@ -4,7 +4,7 @@
 //! Where back ends may differ, a test asks `BACKEND.capabilities()` what to expect.
 
 #[path = "../access/mod.rs"]
-mod access;
+pub mod access;
 mod background;
 mod capabilities;
 pub mod changes;

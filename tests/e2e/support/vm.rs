@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
-use super::TestedBackend;
+use super::{TestedBackend, docker};
 
 pub const VM: TestedBackend = TestedBackend {
     name: "vm",
     ready_message: "It boots",
     connect: |world| {
         world.set("FTL_SANDBOX", "vm");
+        // Only `ftl setup` uses the engine.
+        world.set("DOCKER_HOST", &format!("unix://{}", docker::socket()));
         world.set("FTL_VM_DIR", folder().to_str().unwrap());
         let accelerator = std::env::var("FTL_VM_ACCEL");
         world.set("FTL_VM_ACCEL", accelerator.as_deref().unwrap_or("tcg"));

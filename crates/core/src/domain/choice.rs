@@ -56,8 +56,8 @@ pub struct SandboxOptions {
     pub limits: Limits,
     /// The folder of all tasks, whose file system decides whether an overlay can write there.
     pub tasks_folder: Option<PathBuf>,
-    /// The folder in which `ftl setup` keeps what virtual machines are made of.
-    pub vm_folder: Option<PathBuf>,
+    /// The user's `$FTL_HOME`, in which `ftl setup` keeps what virtual machines are made of.
+    pub home: Option<PathBuf>,
 }
 
 /// An agent that the `agents` setting defines.

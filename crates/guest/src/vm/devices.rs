@@ -1,8 +1,8 @@
 //! Loads the kernel's drivers, and finds the machine's ports and disks.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -15,25 +15,6 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_millis(2);
 /// The flag of `finit_module` for a file that the kernel has to decompress.
 const IS_COMPRESSED: i32 = 4;
-/// The request and the operation that add a partition, from `linux/blkpg.h`.
-const BLKPG: u32 = 0x1269;
-const ADD_PARTITION: i32 = 1;
-
-#[repr(C)]
-struct PartitionRequest {
-    operation: i32,
-    flags: i32,
-    size: i32,
-    partition: *const Partition,
-}
-
-#[repr(C)]
-struct Partition {
-    start: u64,
-    length: u64,
-    number: i32,
-    unused_names: [u8; 128],
-}
 
 pub fn load_drivers() -> io::Result<()> {
     let entries = fs::read_dir(Path::new("/").join(MODULES))?;
@@ -65,43 +46,27 @@ pub fn open_port(number: u32) -> io::Result<File> {
     Ok(port)
 }
 
-/// Returns the kernel's name for `disk`, such as `vda`.
-pub fn name_of(disk: Disk) -> io::Result<String> {
-    let has_serial = |name: &String| {
-        fs::read_to_string(format!("/sys/block/{name}/serial"))
-            .is_ok_and(|serial| serial == disk.serial())
-    };
-    wait_for("the kernel has no driver for virtio disks", || {
-        names_in("/sys/block").find(has_serial)
-    })
-}
+/// The kernel's name for each disk, such as `vda`, by its serial number.
+pub struct DiskNames(HashMap<String, String>);
 
-/// Divides `disk` into partitions of these sizes, and returns their devices.
-pub fn divide(disk: &Path, sizes: &[u64]) -> io::Result<Vec<PathBuf>> {
-    let device = File::open(disk)?;
-    let mut start = 0;
-    let mut partitions = Vec::new();
-    for (number, &length) in (1..).zip(sizes) {
-        let partition = Partition {
-            start,
-            length,
-            number,
-            unused_names: [0; 128],
+impl DiskNames {
+    pub fn find() -> io::Result<Self> {
+        let with_serial = |name: String| {
+            let serial = fs::read_to_string(format!("/sys/block/{name}/serial"));
+            Some((serial.ok()?, name))
         };
-        let request = PartitionRequest {
-            operation: ADD_PARTITION,
-            flags: 0,
-            size: size_of::<Partition>() as i32,
-            partition: &partition,
-        };
-        // SAFETY: this request takes these two structures, which live through the call.
-        if unsafe { libc::ioctl(device.as_raw_fd(), BLKPG as _, &request) } < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        partitions.push(format!("{}{number}", disk.display()).into());
-        start += length;
+        wait_for("the kernel has no driver for virtio disks", || {
+            let names = HashMap::from_iter(names_in("/sys/block").filter_map(with_serial));
+            let mut all = Disk::of_a_task().chain([Disk::Root]);
+            let is_complete = all.all(|disk| names.contains_key(&disk.serial()));
+            is_complete.then_some(Self(names))
+        })
     }
-    Ok(partitions)
+
+    /// Returns the device of `disk`, in a `folder` that has all devices.
+    pub fn device(&self, folder: &str, disk: Disk) -> PathBuf {
+        Path::new(folder).join(self.0.get(&disk.serial()).map_or("", String::as_str))
+    }
 }
 
 fn names_in(folder: &str) -> impl Iterator<Item = String> {

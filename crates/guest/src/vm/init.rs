@@ -7,20 +7,23 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::system::{RebootCommand, reboot, sethostname};
 
-use super::mounts::{self, CGROUPS, MountedDisks, TaskDevices};
+use super::devices::DiskNames;
+use super::mounts::{self, CGROUPS, MountedDisks};
 use super::{CHANNEL_PORT, CONTROL_PORT, Layout, Order, devices, identity, serve};
 use crate::pod::{Done, namespace, wire};
 
 /// The cgroup of the guest and all its programs.
 const CGROUP: &str = "sandbox";
 const CPU_PERIOD: Duration = Duration::from_millis(100);
+/// How long the programs may take to freeze or to end.
+const STOP_PATIENCE: Duration = Duration::from_secs(20);
 const LOOK_INTERVAL: Duration = Duration::from_millis(1);
 const MAX_OPEN_FILES: u64 = 1 << 20;
 const KERNEL_SETTINGS: [(&str, &str); 5] = [
@@ -38,7 +41,7 @@ struct Init {
     /// The connection to the guest.
     link: UnixStream,
     /// None once a task has started.
-    devices: Option<TaskDevices>,
+    disk_names: Option<DiskNames>,
     disks: MountedDisks,
     /// The first failure to write to the disks. The kernel reports each only once.
     write_failure: Option<String>,
@@ -79,10 +82,10 @@ impl Init {
         setrlimit(Resource::Nproc, unlimited)?;
         sethostname(b"ftl")?;
         namespace::raise_loopback()?;
-        let devices = Some(TaskDevices::find()?);
+        let disk_names = DiskNames::find()?;
         let channel = devices::open_port(CHANNEL_PORT)?;
         let control = devices::open_port(CONTROL_PORT)?;
-        mounts::enter_image()?;
+        mounts::enter_image(&disk_names)?;
 
         let (mut link, guests_link) = UnixStream::pair()?;
         let Some(guest) = fork_in_new_namespace()? else {
@@ -98,7 +101,7 @@ impl Init {
         Ok(Self {
             control,
             link,
-            devices,
+            disk_names: Some(disk_names),
             disks: MountedDisks::default(),
             write_failure: None,
         })
@@ -140,8 +143,8 @@ impl Init {
     }
 
     fn start(&mut self, layout: &Layout) -> io::Result<()> {
-        let devices = self.devices.take().ok_or(io::ErrorKind::AlreadyExists)?;
-        self.disks = devices.mount(layout)?;
+        let names = self.disk_names.take().ok_or(io::ErrorKind::AlreadyExists)?;
+        self.disks = MountedDisks::mount(&names, layout)?;
         let Some(time) = layout.cpu_time else {
             return Ok(());
         };
@@ -186,7 +189,11 @@ fn write_to_cgroup(file: &str, value: &str) -> io::Result<()> {
 
 fn wait_for_cgroup(state: &str) -> io::Result<()> {
     let events = Path::new(CGROUPS).join(CGROUP).join("cgroup.events");
+    let began = Instant::now();
     while !fs::read_to_string(&events)?.contains(state) {
+        if began.elapsed() > STOP_PATIENCE {
+            return Err(io::Error::other("a program does not stop"));
+        }
         std::thread::sleep(LOOK_INTERVAL);
     }
     Ok(())

@@ -34,26 +34,36 @@ pub const MODULES: &str = "modules";
 pub const CONTROL_PORT: u32 = 1;
 pub const CHANNEL_PORT: u32 = 2;
 
+/// How many disks a machine has for the layers of a workspace, and of a home.
+pub const WORKSPACE_LAYERS: usize = 12;
+pub const HOME_LAYERS: usize = 4;
+
 /// A disk of the machine.
 #[derive(Clone, Copy)]
 pub enum Disk {
     /// The image's files, as a squashfs.
     Root,
-    /// A squashfs for each layer, one after another.
-    Layers,
+    /// One layer, as a squashfs. The workspace's come first, lowest first, and then the home's.
+    Layer(usize),
     /// What the task has written in its workspace, as an ext4.
     Workspace,
     Home,
 }
 
 impl Disk {
+    /// The disks that differ from task to task.
+    pub fn of_a_task() -> impl Iterator<Item = Self> {
+        let layers = (0..WORKSPACE_LAYERS + HOME_LAYERS).map(Self::Layer);
+        layers.chain([Self::Workspace, Self::Home])
+    }
+
     /// The serial number by which init tells it from the others.
-    pub fn serial(self) -> &'static str {
+    pub fn serial(self) -> String {
         match self {
-            Self::Root => "root",
-            Self::Layers => "layers",
-            Self::Workspace => "workspace",
-            Self::Home => "home",
+            Self::Root => "root".into(),
+            Self::Layer(number) => format!("layer{number}"),
+            Self::Workspace => "workspace".into(),
+            Self::Home => "home".into(),
         }
     }
 }
@@ -85,12 +95,11 @@ pub enum Order {
 pub type Marker = [u8; 16];
 
 /// How a task's files are to be mounted.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layout {
-    /// The size in bytes of each of the workspace's layers, lowest first, as they lie on their disk.
-    pub layers: Vec<u64>,
-    /// The same for the home's layers, which follow those of the workspace.
-    pub home_layers: Vec<u64>,
+    /// How many layers the workspace has, and how many the home has.
+    pub layers: usize,
+    pub home_layers: usize,
     /// Whether the task works on a full copy instead of an overlay.
     pub is_copy: bool,
     /// A second path at which the workspace is shown.

@@ -12,8 +12,9 @@ use rustix::mount::{MountFlags, mount_bind, mount_remount};
 use rustix::process::Uid;
 use rustix::thread::set_thread_res_uid;
 
+use super::devices::DiskNames;
 use super::identity::{BOOT_ID, MACHINE_ID};
-use super::{Disk, Layout, devices};
+use super::{Disk, Layout};
 use crate::copy;
 use crate::protocol::{HOME, LOWER, MANIFEST, UPPER, USER_ID, WORKSPACE};
 
@@ -51,8 +52,8 @@ pub fn mount_kernel_folders() -> io::Result<()> {
 }
 
 /// Makes the image the root of this process, with all that does not depend on the task.
-pub fn enter_image() -> io::Result<()> {
-    let device = Path::new("/dev").join(devices::name_of(Disk::Root)?);
+pub fn enter_image(disks: &DiskNames) -> io::Result<()> {
+    let device = disks.device("/dev", Disk::Root);
     mount("squashfs", device, "/image", READ_ONLY, "")?;
     mount("tmpfs", "additions", "/additions", PLAIN, "")?;
     for name in [FILES, WORK] {
@@ -75,7 +76,8 @@ pub fn enter_image() -> io::Result<()> {
     }
     // A container engine would add these files to the image.
     replace_file("/etc/hostname", "ftl\n")?;
-    replace_file("/etc/hosts", "127.0.0.1 localhost ftl\n::1 localhost\n")?;
+    // Node 18 tries only the first address of `localhost`, so that has only one.
+    replace_file("/etc/hosts", "127.0.0.1 localhost ftl\n::1 ip6-localhost\n")?;
     replace_file("/etc/machine-id", "")?;
     for id in [MACHINE_ID, BOOT_ID] {
         File::create(id)?;
@@ -106,39 +108,28 @@ fn make_devices() -> io::Result<()> {
     mount("devpts", "devpts", "/dev/pts", flags, "mode=620")
 }
 
-/// The devices of the disks that differ from task to task.
-pub struct TaskDevices {
-    layers: PathBuf,
-    workspace: PathBuf,
-    home: PathBuf,
-}
-
 /// The top folders of a task's own disks, once they are mounted.
 #[derive(Default)]
 pub struct MountedDisks(Vec<File>);
 
-impl TaskDevices {
-    pub fn find() -> io::Result<Self> {
-        let device = |disk| devices::name_of(disk).map(|name| Path::new(DEVICES).join(name));
-        Ok(Self {
-            layers: device(Disk::Layers)?,
-            workspace: device(Disk::Workspace)?,
-            home: device(Disk::Home)?,
-        })
-    }
-
+impl MountedDisks {
     /// Mounts the workspace and the home, and makes the root read-only.
-    pub fn mount(&self, layout: &Layout) -> io::Result<MountedDisks> {
-        let sizes = [&layout.layers[..], &layout.home_layers].concat();
+    pub fn mount(disks: &DiskNames, layout: &Layout) -> io::Result<Self> {
         let mut layers = Vec::new();
-        for (number, device) in devices::divide(&self.layers, &sizes)?.iter().enumerate() {
-            let folder = Path::new(PRIVATE).join(number.to_string());
-            mount("squashfs", device, &folder, READ_ONLY, "")?;
+        for layer in (0..layout.layers + layout.home_layers).map(Disk::Layer) {
+            let folder = Path::new(PRIVATE).join(layer.serial());
+            mount(
+                "squashfs",
+                disks.device(DEVICES, layer),
+                &folder,
+                READ_ONLY,
+                "",
+            )?;
             layers.push(folder);
         }
-        let (layers, home_layers) = layers.split_at(layout.layers.len());
-        let workspace = mount_disk(&self.workspace, Disk::Workspace)?;
-        let home = mount_disk(&self.home, Disk::Home)?;
+        let (layers, home_layers) = layers.split_at(layout.layers);
+        let workspace = mount_disk(disks, Disk::Workspace)?;
+        let home = mount_disk(disks, Disk::Home)?;
 
         if layout.is_copy {
             let manifest = copy_once(layers, &workspace)?;
@@ -167,11 +158,9 @@ impl TaskDevices {
         }
         mount_remount("/", READ_ONLY | MountFlags::BIND, "")?;
         let opened = [File::open(workspace)?, File::open(home)?];
-        Ok(MountedDisks(opened.into()))
+        Ok(Self(opened.into()))
     }
-}
 
-impl MountedDisks {
     /// Writes all files to the disks.
     pub fn flush(&self) -> io::Result<()> {
         let flush = |disk: &File| {
@@ -187,10 +176,16 @@ impl MountedDisks {
 }
 
 /// Mounts one of the task's disks, gives a new one its folders, and returns where it is.
-fn mount_disk(device: &Path, disk: Disk) -> io::Result<PathBuf> {
+fn mount_disk(disks: &DiskNames, disk: Disk) -> io::Result<PathBuf> {
     let top = Path::new(PRIVATE).join(disk.serial());
     let flags = PLAIN | MountFlags::NOATIME;
-    mount("ext4", device, &top, flags, DISK_OPTIONS)?;
+    mount(
+        "ext4",
+        disks.device(DEVICES, disk),
+        &top,
+        flags,
+        DISK_OPTIONS,
+    )?;
     for name in [FILES, WORK] {
         fs::create_dir_all(top.join(name))?;
     }

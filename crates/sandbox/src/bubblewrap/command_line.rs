@@ -119,7 +119,7 @@ impl CommandLine {
         if let Some(cgroup) = cgroup {
             cgroup.attach(&mut self.command)?;
         }
-        confine(&mut self.command, self.features.can_disable_userns)?;
+        confine(&mut self.command, self.features.can_disable_userns, &[])?;
         // This comes last, because the steps above may need root's power over the whole machine.
         self.outer.attach(&mut self.command);
         Ok(self.command)

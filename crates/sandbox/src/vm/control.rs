@@ -24,14 +24,14 @@ const MAX_ANSWER_BYTES: u64 = 8 << 10;
 /// The connection to init.
 pub struct Control {
     port: UnixStream,
-    /// Whether an answer is due. If a call ends that way, later answers cannot be told apart.
-    is_waiting: bool,
+    /// How many answers are due. One that comes too late must not be taken for the next order's.
+    answers_due: usize,
 }
 
 impl Control {
     pub fn new(port: UnixStream) -> Self {
-        let is_waiting = false;
-        Self { port, is_waiting }
+        let answers_due = 0;
+        Self { port, answers_due }
     }
 
     pub async fn await_boot(&mut self, limit: Duration) -> Result<()> {
@@ -51,17 +51,20 @@ impl Control {
     }
 
     async fn exchange(&mut self, order: Option<Order>, limit: Duration) -> Result<()> {
-        if std::mem::replace(&mut self.is_waiting, true) {
-            return Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
-        }
+        self.answers_due += 1;
         let exchange = async {
             if let Some(order) = order {
                 send(&mut self.port, &order).await?;
             }
-            receive::<Done>(&mut (&mut self.port).take(MAX_ANSWER_BYTES)).await
+            loop {
+                let done: Done = receive(&mut (&mut self.port).take(MAX_ANSWER_BYTES)).await?;
+                self.answers_due -= 1;
+                if self.answers_due == 0 {
+                    return io::Result::Ok(done);
+                }
+            }
         };
         let done = timeout(limit, exchange).await.map_err(io::Error::from)??;
-        self.is_waiting = false;
         done.map_err(|text| SandboxError::Guest(text.chars().take(500).collect()))
     }
 }

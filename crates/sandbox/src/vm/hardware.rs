@@ -71,6 +71,10 @@ impl Hardware {
         })
     }
 
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory_mib << 20
+    }
+
     pub fn is_emulated(&self) -> bool {
         self.accelerator == Accelerator::Tcg
     }

@@ -1,6 +1,6 @@
 //! The cache of idle machines, which have booted and have never seen a task.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -8,132 +8,132 @@ use std::time::{Duration, SystemTime};
 use ftl_core::domain::vm::Accelerator;
 
 use super::hardware::{self, Hardware, OTHER_WAYS};
-use super::qemu::Machine;
-use super::{ProbedVm, Result, initramfs};
-use crate::{SandboxError, folder, unavailable};
+use super::qemu::{Machine, Saved};
+use super::{ProbedVm, Result, disks, initramfs, sparse};
+use crate::{SandboxError, unavailable};
 
 /// How many are kept. There is one for each image, memory limit and number of processors.
 const KEPT: usize = 4;
-/// One that was used this recently is kept besides, since a task may be about to resume it.
-const GRACE: Duration = Duration::from_secs(60);
-const LOCK_INTERVAL: Duration = Duration::from_millis(20);
+/// `ftl gc` removes one that no task has used for this long.
+const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+const DRAFT: &str = "draft";
 
-/// The folder of a saved machine.
-pub struct Idle {
-    pub folder: PathBuf,
-    /// Whether it was saved just now.
-    pub is_new: bool,
+/// Returns the saved machine, if there is one.
+pub fn find(vm: &ProbedVm) -> Option<Saved> {
+    let file = File::open(file_of(vm)).ok()?;
+    let _ = file.set_modified(SystemTime::now());
+    Saved::read(file, &vm.hardware).ok()
 }
 
-/// Returns the saved machine, and boots one if there is none.
-pub async fn find_or_boot(vm: &ProbedVm) -> Result<Idle> {
-    let folder = folder_of(vm);
-    if let Ok(found) = File::open(&folder) {
-        let _ = found.set_modified(SystemTime::now());
-        let is_new = false;
-        return Ok(Idle { folder, is_new });
+/// Boots a machine and saves it, unless another task has just done that.
+pub async fn boot_once(vm: &ProbedVm) -> Result<Saved> {
+    let lock = lock_cache(vm).await;
+    match find(vm) {
+        Some(saved) => Ok(saved),
+        None => boot_and_keep(vm, lock).await,
     }
-    // Tasks that start together wait for one boot.
-    let _lock = lock_cache(vm).await?;
-    let is_new = !folder.exists();
-    if is_new {
-        boot_and_save(vm, &folder).await?;
-    }
-    Ok(Idle { folder, is_new })
 }
 
 /// Boots a machine even if one is saved, and saves it in the other's place.
-pub async fn boot_anew(vm: &ProbedVm) -> Result<Idle> {
-    let folder = folder_of(vm);
-    let _lock = lock_cache(vm).await?;
-    boot_and_save(vm, &folder).await?;
-    let is_new = true;
-    Ok(Idle { folder, is_new })
+pub async fn boot_anew(vm: &ProbedVm) -> Result<Saved> {
+    boot_and_keep(vm, lock_cache(vm).await).await
 }
 
-fn folder_of(vm: &ProbedVm) -> PathBuf {
+fn file_of(vm: &ProbedVm) -> PathBuf {
     vm.installed.folder.machines().join(vm.hardware.key())
 }
 
-async fn lock_cache(vm: &ProbedVm) -> Result<File> {
+/// Makes tasks that start together wait for one boot.
+async fn lock_cache(vm: &ProbedVm) -> io::Result<File> {
     let cache = vm.installed.folder.machines();
-    let lock = async {
-        fs::create_dir_all(&cache)?;
-        let lock = File::open(&cache)?;
-        loop {
-            match lock.try_lock() {
-                Ok(()) => return Ok(lock),
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_INTERVAL).await,
-                Err(TryLockError::Error(error)) => return Err(error),
-            }
-        }
-    };
-    lock.await.map_err(SandboxError::storage(&cache))
+    fs::create_dir_all(&cache)?;
+    disks::lock_within(File::open(cache)?, vm.hardware.boot_deadline()).await
 }
 
-async fn boot_and_save(vm: &ProbedVm, target: &Path) -> Result<()> {
-    tracing::debug!("booting a virtual machine");
-    let hardware = &vm.hardware;
+async fn boot_and_keep(vm: &ProbedVm, lock: io::Result<File>) -> Result<Saved> {
+    let saved = boot(&vm.hardware).await?;
     let cache = vm.installed.folder.machines();
-    let not_stored = || SandboxError::storage(&cache);
-    remove_old(&cache);
-    let draft = tempfile::tempdir_in(&cache).map_err(not_stored())?;
-    let initramfs = draft.path().join("initramfs");
-    initramfs::write(&hardware.guest, &hardware.kernel, &initramfs).map_err(not_stored())?;
-
-    let (mut machine, mut ports) = Machine::boot(hardware, &initramfs)?;
-    if let Err(error) = ports.control.await_boot(hardware.boot_deadline()).await {
-        return Err(explain_no_boot(
-            hardware,
-            &error,
-            &machine.last_words().await,
-        ));
+    let draft = cache.join(DRAFT);
+    let keep = |_lock| {
+        let _ = fs::remove_file(&draft);
+        for (_, old) in by_last_use(&cache).iter().skip(KEPT - 1) {
+            let _ = fs::remove_file(old);
+        }
+        let file = File::create_new(&draft)?;
+        // A machine with half of its memory might seem to work.
+        let written = saved.write(&file).and_then(|()| file.sync_data());
+        let kept = written.and_then(|()| fs::rename(&draft, file_of(vm)));
+        kept.inspect_err(|_| drop(fs::remove_file(&draft)))
+    };
+    // On a full disk, a task's work must still be read. The next task then boots again.
+    if let Err(error) = lock.and_then(keep) {
+        tracing::debug!(%error, "the idle machine is not kept");
     }
-    machine.pause().await?;
-    machine.save(draft.path()).await?;
-    let publish = || {
-        fs::remove_file(&initramfs)?;
-        folder::remove(target)?;
-        fs::set_permissions(draft.path(), fs::metadata(&cache)?.permissions())?;
-        fs::rename(draft.path(), target)
-    };
-    publish().map_err(not_stored())
+    Ok(saved)
 }
 
-fn explain_no_boot(hardware: &Hardware, error: &SandboxError, last_words: &str) -> SandboxError {
-    let under = hardware::title_of(hardware.accelerator);
-    let what = match error {
-        SandboxError::Channel(error) if error.kind() == io::ErrorKind::TimedOut => {
-            format!("in {} s", hardware.boot_deadline().as_secs())
-        }
-        _ => "and has ended".into(),
+async fn boot(hardware: &Hardware) -> Result<Saved> {
+    tracing::debug!("booting a virtual machine");
+    let initramfs = sparse::anonymous()?;
+    initramfs::write(&hardware.guest, &hardware.kernel, &initramfs)
+        .map_err(|error| explain_no_boot(hardware, false, &format!(": {error}")))?;
+    let (mut machine, mut ports) = Machine::boot(hardware, &initramfs)?;
+    let boot = async {
+        ports.control.await_boot(hardware.boot_deadline()).await?;
+        machine.pause().await?;
+        machine.save().await
     };
-    let has_run = last_words.contains("ftl guest:") || last_words.contains("Kernel panic");
+    let error = match boot.await {
+        Ok(saved) => return Ok(saved),
+        Err(SandboxError::Channel(error)) => error,
+        Err(other) => return Err(other),
+    };
+    let is_late = error.kind() == io::ErrorKind::TimedOut;
+    let cause = match error.kind() {
+        io::ErrorKind::TimedOut => format!(" in {} s", hardware.boot_deadline().as_secs()),
+        io::ErrorKind::Other => format!(": {error}"),
+        _ => String::new(),
+    };
+    let details = cause + &machine.last_words().await;
+    Err(explain_no_boot(hardware, is_late, &details))
+}
+
+fn explain_no_boot(hardware: &Hardware, is_late: bool, details: &str) -> SandboxError {
+    let under = hardware::title_of(hardware.accelerator);
+    let says = |words: &[&str]| words.iter().any(|word| details.contains(word));
+    let blames_hypervisor = is_late || says(&["kvm", "KVM", "hvf", "HV_"]);
     let fix = match hardware.accelerator {
-        _ if last_words.contains("bwrap:") => {
-            "QEMU runs inside bubblewrap, which needs user namespaces (see docs/sandbox.md)".into()
+        _ if says(&["bwrap:"]) => {
+            "QEMU runs inside bubblewrap, which `ftl doctor --sandbox bubblewrap` tests".into()
         }
-        Accelerator::Kvm | Accelerator::Hvf if !has_run => format!(
+        Accelerator::Kvm | Accelerator::Hvf if blames_hypervisor => format!(
             "{under} opens but does not work here, as inside many other virtual machines: \
              {OTHER_WAYS}"
         ),
-        _ => "if you have set `vm.kernel`, see what it needs in docs/vm.md; \
-              otherwise run `ftl setup --sandbox vm --rebuild`"
+        _ => "docs/vm.md says what QEMU and a `vm.kernel` need; \
+              `ftl setup --sandbox vm --rebuild` fetches FTL's own again"
             .to_owned(),
     };
-    let problem = format!("the virtual machine did not boot under {under} {what}{last_words}");
-    unavailable(problem, fix)
+    unavailable(
+        format!("the virtual machine ({hardware}) did not boot{details}"),
+        fix,
+    )
 }
 
-/// Makes room for one more, by removing those that were used longest ago.
-fn remove_old(cache: &Path) {
+/// Removes the machines in `cache` that have long been unused, and returns how many.
+pub fn remove_unused(cache: &Path) -> usize {
+    let is_old = |used: &SystemTime| used.elapsed().is_ok_and(|age| age > KEPT_FOR);
+    let saved = by_last_use(cache).into_iter();
+    saved
+        .filter(|(used, file)| is_old(used) && fs::remove_file(file).is_ok())
+        .count()
+}
+
+/// Lists the saved machines with the time of their last use, latest first.
+fn by_last_use(cache: &Path) -> Vec<(SystemTime, PathBuf)> {
     let dated = |entry: fs::DirEntry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()));
     let entries = fs::read_dir(cache).into_iter().flatten().flatten();
     let mut saved = Vec::from_iter(entries.filter_map(dated));
-    saved.sort();
-    for (used, old) in saved.iter().rev().skip(KEPT - 1) {
-        if used.elapsed().is_ok_and(|age| age > GRACE) {
-            let _ = folder::remove(old);
-        }
-    }
+    saved.sort_by(|one, other| other.cmp(one));
+    saved
 }

@@ -31,7 +31,7 @@ const PAGE_BYTES: u64 = 4096;
 const FOLDER_MODE: u32 = 0o040_755;
 const PROGRAM_MODE: u32 = 0o100_755;
 
-pub fn write(guest: &Path, kernel: &Path, target: &Path) -> io::Result<()> {
+pub fn write(guest: &Path, kernel: &Path, target: &File) -> io::Result<()> {
     let entry = |name: &str, mode| NewcBuilder::new(name).mode(mode);
     let mut entries = vec![
         (entry(MODULES, FOLDER_MODE), Vec::new()),
@@ -45,7 +45,7 @@ pub fn write(guest: &Path, kernel: &Path, target: &Path) -> io::Result<()> {
         entries.push((entry(&path, PROGRAM_MODE), fs::read(module)?));
     }
     let readable = |(entry, content)| (entry, io::Cursor::new(content));
-    let file = cpio::write_cpio(entries.into_iter().map(readable), File::create(target)?)?;
+    let file = cpio::write_cpio(entries.into_iter().map(readable), target)?;
     // QEMU 7.2 loads it at the end of memory, over the firmware's tables in the last page, unless its
     // size is a whole number of pages.
     file.set_len(file.metadata()?.len().next_multiple_of(PAGE_BYTES))
@@ -63,7 +63,10 @@ fn modules_of(kernel: &Path) -> BTreeMap<String, PathBuf> {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 folders.push(entry.path());
-            } else if let Some((name, _)) = entry.file_name().to_string_lossy().split_once(".ko") {
+            } else if let Some((name, _)) = entry.file_name().to_string_lossy().split_once(".ko")
+                // A link could bring any file of the host's into the machine.
+                && entry.file_type().is_ok_and(|kind| kind.is_file())
+            {
                 modules.insert(name.into(), entry.path());
             }
         }

@@ -38,14 +38,17 @@ pub fn install(
     let is_whole = |found: Installed| {
         found.kernel().is_some() && found.empty_disk().is_ok() && qemu::is_among(&found.parts)
     };
-    if build.rebuild || Installed::find(options).is_ok_and(|found| !is_whole(found)) {
+    if Installed::find(options).is_ok_and(|found| !is_whole(found)) {
         folder::remove(&place.parts(&parts.id)).map_err(not_stored())?;
     }
     for (image, path, target) in [
         (&guest, "/ftl/guest/guest", place.guest()),
         (&parts, "/parts", place.parts(&parts.id)),
     ] {
-        make_once(&place, &target, |draft| {
+        if target.exists() {
+            continue;
+        }
+        make(&place, &target, |draft| {
             let archive = export::archive(image, Some(path), draft)?;
             let unpacked = tar::Archive::new(archive).unpack(draft);
             unpacked.map_err(not_stored())?;
@@ -55,18 +58,16 @@ pub fn install(
 
     let name = image_name(options);
     let root = export::find(name)?;
-    if build.rebuild {
-        folder::remove(&place.root(&root.id)).map_err(not_stored())?;
+    if build.rebuild || !place.root(&root.id).exists() {
+        let step = format!("Making the machine's root from {name}.");
+        report(BuildProgress::NextStep(&step));
+        make(&place, &place.root(&root.id), |draft| {
+            let archive = export::archive(&root, None, draft)?;
+            let file = draft.join("root");
+            squashfs::from_archive(&archive, &file).map_err(not_stored())?;
+            Ok(file)
+        })?;
     }
-    make_once(&place, &place.root(&root.id), |draft| {
-        report(BuildProgress::NextStep(&format!(
-            "Making the machine's root from {name}."
-        )));
-        let archive = export::archive(&root, None, draft)?;
-        let file = draft.join("root");
-        squashfs::from_archive(&archive, &file).map_err(not_stored())?;
-        Ok(file)
-    })?;
 
     let record = ImageRecord {
         name: name.into(),
@@ -86,26 +87,19 @@ pub fn install(
     finish().map_err(not_stored())
 }
 
-/// Unless `target` exists, moves there what `make` has made in the empty folder that it is given.
-fn make_once(
-    place: &Folder,
-    target: &Path,
-    make: impl FnOnce(&Path) -> Result<PathBuf>,
-) -> Result<()> {
-    if target.exists() {
-        return Ok(());
-    }
+/// Moves to `target` what `fill` has made in the empty folder that it is given.
+fn make(place: &Folder, target: &Path, fill: impl FnOnce(&Path) -> Result<PathBuf>) -> Result<()> {
     let draft = place.0.join(DRAFT);
     let emptied = folder::remove(&draft).and_then(|()| fs::create_dir(&draft));
     emptied.map_err(SandboxError::storage(&draft))?;
-    let made = make(&draft);
+    let made = fill(&draft);
     let moved =
         made.and_then(|made| fs::rename(made, target).map_err(SandboxError::storage(target)));
     let _ = folder::remove(&draft);
     moved
 }
 
-/// Removes the parts that no record names. A running machine has its own open, and goes on.
+/// Removes the parts that no record names and no task uses.
 fn remove_unused(place: &Folder, parts_id: &str) -> io::Result<()> {
     let entries = fs::read_dir(&place.0)?.map(|entry| Ok(entry?.path()));
     let entries = entries.collect::<io::Result<Vec<_>>>()?;
@@ -124,5 +118,8 @@ fn remove_unused(place: &Folder, parts_id: &str) -> io::Result<()> {
     let mut unused = entries
         .iter()
         .filter(|path| is_part(path) && !used.contains(path));
-    unused.try_for_each(|path| folder::remove(path))
+    unused.try_for_each(|path| match File::open(path)?.try_lock() {
+        Ok(()) => folder::remove(path),
+        Err(_) => Ok(()),
+    })
 }

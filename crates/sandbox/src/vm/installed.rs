@@ -3,7 +3,7 @@
 //! Each part is named after the id of the image that it came from, and never changes. A record for
 //! each name of an image says which parts go with it.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -34,7 +34,17 @@ pub struct Folder(pub PathBuf);
 impl Folder {
     pub fn of(options: &SandboxOptions) -> Result<Self> {
         let missing = || unavailable("FTL has no folder for virtual machines", "set FTL_HOME");
-        options.vm_folder.clone().map(Self).ok_or_else(missing)
+        options
+            .home
+            .as_deref()
+            .map(Self::of_home)
+            .ok_or_else(missing)
+    }
+
+    /// Returns `$FTL_VM_DIR`, or else the folder in `home`.
+    pub fn of_home(home: &Path) -> Self {
+        let named = std::env::var_os("FTL_VM_DIR").and_then(|name| std::path::absolute(name).ok());
+        Self(named.unwrap_or_else(|| home.join("vm")))
     }
 
     pub fn record_of(&self, image_name: &str) -> PathBuf {
@@ -69,6 +79,8 @@ pub struct Installed {
     pub folder: Folder,
     pub image: ImageRecord,
     pub parts: PathBuf,
+    /// Shared locks, which keep a later `ftl setup` from removing these parts.
+    _in_use: Vec<File>,
 }
 
 impl Installed {
@@ -87,7 +99,14 @@ impl Installed {
             return Err(missing("the guest program of this version of FTL"));
         }
         let parts = folder.parts(&parts_id);
+        let hold = |part: &PathBuf| {
+            File::open(part)
+                .ok()
+                .filter(|file| file.lock_shared().is_ok())
+        };
+        let used = [folder.root(&image.id), folder.guest(), parts.clone()];
         Ok(Self {
+            _in_use: used.iter().filter_map(hold).collect(),
             folder,
             image,
             parts,

@@ -11,9 +11,11 @@ mod idle;
 mod initramfs;
 mod install;
 mod installed;
+mod layer_images;
 mod qemu;
 mod room;
 mod running;
+mod sparse;
 mod squashfs;
 mod start;
 
@@ -28,6 +30,7 @@ use self::hardware::Hardware;
 use self::installed::Installed;
 use crate::backend::{ProbedBackend, SandboxBackend, Started};
 use crate::docker::{Docker, image};
+use crate::owner::short_digest;
 use crate::storage::Storage;
 use crate::{BuildOptions, BuildProgress, Capabilities, SandboxError, Spec, limits, unavailable};
 
@@ -111,6 +114,12 @@ struct ProbedVm {
 }
 
 impl ProbedVm {
+    /// A digest of all that a live copy must have in common with its original.
+    fn key_for_copies(&self) -> String {
+        let limits = format!("{:?}", self.limits);
+        short_digest(&[self.hardware.key().as_bytes(), limits.as_bytes()])
+    }
+
     fn new(options: &SandboxOptions) -> Result<Self> {
         let accelerator = hardware::choose_accelerator(options.vm.accel)?;
         let installed = Installed::find(options)?;

@@ -14,7 +14,7 @@ use super::qemu::Machine;
 
 const INTERVAL: Duration = Duration::from_millis(200);
 /// How far the disks may grow beyond twice `limits.disk`. The guest enforces that limit itself,
-/// unless the agent has taken over the kernel.
+/// but an agent can get around that.
 const SLACK_BYTES: u64 = 1 << 30;
 
 /// What is needed to watch one machine's disks, and to stop it.
@@ -30,14 +30,14 @@ pub struct Watcher {
 impl Watcher {
     /// Ends the programs once the host's disk is nearly full, and the machine if it writes on.
     pub async fn watch(self) {
-        let (free, size) = self.space();
+        let (free, size) = self.disks.space();
         let to_keep = GuestLimits::space_to_keep(free, size);
         let max_used = self.disks.bytes_used() + 2 * self.disk_limit + SLACK_BYTES;
         // Init may never answer, so this does not hold up the other check.
         let ask_to_stop = async {
             loop {
                 tokio::time::sleep(INTERVAL).await;
-                if self.space().0 < to_keep {
+                if self.disks.space().0 < to_keep {
                     self.reached.get_or_init(|| Limit::FreeSpace);
                     let _ = self.control.lock().await.give(Order::StopCommands).await;
                 }
@@ -50,7 +50,7 @@ impl Watcher {
                 let used = self.disks.bytes_used();
                 if used > max_used {
                     return Limit::Disk;
-                } else if self.space().0 >= to_keep {
+                } else if self.disks.space().0 >= to_keep {
                     used_with_room = used;
                 } else if used > used_with_room + to_keep / 2 {
                     return Limit::FreeSpace;
@@ -60,13 +60,5 @@ impl Watcher {
         let limit = tokio::select! { limit = await_excess => limit, never = ask_to_stop => never };
         self.reached.get_or_init(|| limit);
         self.machine.lock().await.kill();
-    }
-
-    /// Returns the free and the total bytes of the host's disk.
-    fn space(&self) -> (u64, u64) {
-        let disk = rustix::fs::statvfs(self.disks.folder());
-        disk.map_or((u64::MAX, 0), |disk| {
-            (disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize)
-        })
     }
 }

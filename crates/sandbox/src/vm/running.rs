@@ -1,6 +1,6 @@
 //! One running machine of a task.
 
-use std::fs;
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -10,7 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use ftl_core::domain::choice::Limits;
 use ftl_core::runtime;
-use ftl_guest::protocol::Limit;
+use ftl_guest::protocol::{GuestLimits, Limit};
 use ftl_guest::vm::Order;
 
 use super::control::Control;
@@ -20,12 +20,7 @@ use super::room::Watcher;
 use super::{ProbedVm, Result, start};
 use crate::backend::Instance;
 use crate::store::mark_behind;
-use crate::{SandboxError, Spec, Usage, folder, limits};
-
-/// The file of a live copy that holds the key of its hardware.
-pub const KEY_FILE: &str = "key";
-/// What the guest's kernel prints when it ends a program for lack of memory.
-const OUT_OF_MEMORY: &str = "Out of memory";
+use crate::{SandboxError, Spec, Usage, folder, limits, unavailable};
 
 /// A machine with its task's disks.
 pub struct RunningMachine {
@@ -33,7 +28,7 @@ pub struct RunningMachine {
     control: Arc<Mutex<Control>>,
     disks: Disks,
     task_folder: PathBuf,
-    hardware_key: String,
+    key_for_copies: String,
     limits: Limits,
     /// Whether the task's next sandbox needs what this one writes.
     keeps_work: bool,
@@ -58,7 +53,7 @@ impl RunningMachine {
             control: Arc::new(control.into()),
             disks,
             task_folder: spec.store.path(""),
-            hardware_key: vm.hardware.key(),
+            key_for_copies: vm.key_for_copies(),
             limits: vm.limits.clone(),
             keeps_work: matches!(spec.usage, Usage::Work | Usage::LiveCopy),
             was_behind: spec.store.is_behind(),
@@ -89,6 +84,22 @@ impl RunningMachine {
         }
     }
 
+    /// Fails unless `count` copies leave the room that keeps running tasks from being stopped.
+    async fn require_room(&self, count: usize) -> Result<()> {
+        let memory = self.machine.lock().await.bytes_to_save();
+        let needed = memory + count as u64 * self.disks.bytes_used();
+        let (free, size) = self.disks.space();
+        let spare = free.saturating_sub(GuestLimits::space_to_keep(u64::MAX, size));
+        if needed > spare {
+            let [needed, spare] = [needed, spare].map(|bytes| bytes >> 20);
+            return Err(unavailable(
+                format!("that needs {needed} MB of FTL's disk, which can spare {spare} MB"),
+                "`ftl gc` and `ftl snapshots clean` make room",
+            ));
+        }
+        Ok(())
+    }
+
     /// Saves the memory and the disks as they are at one moment. The programs of a copy stay frozen
     /// until it has its own random numbers.
     async fn save_to(&self, copy: &Disks) -> Result<()> {
@@ -98,14 +109,12 @@ impl RunningMachine {
             let mut machine = self.machine.lock().await;
             let write = async {
                 machine.pause().await?;
-                let saved = copy.saved_machine();
+                let saved = machine.save().await?;
                 let write_files = || {
                     self.disks.copy_to(copy)?;
-                    fs::create_dir(&saved)?;
-                    fs::write(saved.join(KEY_FILE), &self.hardware_key)
+                    saved.write(&File::create_new(copy.saved_machine(&self.key_for_copies))?)
                 };
-                write_files().map_err(SandboxError::storage(copy.folder()))?;
-                machine.save(&saved).await
+                write_files().map_err(SandboxError::storage(copy.folder()))
             };
             let written = write.await;
             machine.carry_on().await.and(written)
@@ -135,15 +144,18 @@ impl Instance for RunningMachine {
             if let Some(SandboxError::Guest(_)) = self.save_failure.get() {
                 return describe(Limit::FreeSpace);
             }
-            if machine.has_ended().await {
-                return Some(format!(
-                    "the virtual machine ended unexpectedly; if this computer ran out of memory, \
-                     lower `limits.memory`; `--continue` goes on in a new one{}",
-                    machine.last_words().await
-                ));
+            let has_ended = machine.has_ended().await;
+            if machine.has_run_out_of_memory() {
+                return describe(Limit::Memory);
             }
-            let has_run_out = machine.take_printed().contains(OUT_OF_MEMORY);
-            describe(Limit::Memory).filter(|_| has_run_out)
+            if !has_ended {
+                return None;
+            }
+            Some(format!(
+                "the virtual machine ended unexpectedly{}; if this computer ran out of memory, \
+                 lower `limits.memory`; `--continue` goes on in a new one",
+                machine.last_words().await
+            ))
         })
     }
 
@@ -166,10 +178,14 @@ impl Instance for RunningMachine {
             let Some(first) = copies.next() else {
                 return Ok(());
             };
+            self.require_room(task_folders.len()).await?;
             self.save_to(&first).await?;
             copies.try_for_each(|copy| {
-                let linked = folder::link_files(&first.saved_machine(), &copy.saved_machine());
-                let copied = linked.and_then(|()| first.copy_to(&copy));
+                let [saved, link] =
+                    [&first, &copy].map(|one| one.saved_machine(&self.key_for_copies));
+                let copied = first
+                    .copy_to(&copy)
+                    .and_then(|()| folder::link_or_copy(&saved, &link));
                 copied.map_err(SandboxError::storage(copy.folder()))
             })
         })

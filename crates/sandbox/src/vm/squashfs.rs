@@ -53,9 +53,16 @@ impl Read for Slice<'_> {
     }
 }
 
-/// Makes `image` from a layer's folder. Its files belong to the agent.
-pub fn from_layer(layer: &Path, image: &Path) -> io::Result<()> {
+/// Makes `image` from the folders of `layers`, lowest first. Its files belong to the agent.
+pub fn from_layers(layers: &[PathBuf], image: &Path) -> io::Result<()> {
     let mut nodes = Nodes::new();
+    for layer in layers {
+        add_layer(&mut nodes, layer)?;
+    }
+    write(nodes, image)
+}
+
+fn add_layer(nodes: &mut Nodes, layer: &Path) -> io::Result<()> {
     walk_layer(layer, |path, kind, _| {
         let (node, mode, modified) = match kind {
             Kind::Folder { mode, modified } => (Node::Folder, mode, modified),
@@ -67,10 +74,14 @@ pub fn from_layer(layer: &Path, image: &Path) -> io::Result<()> {
             Kind::Special | Kind::Removed => (Node::Whiteout, 0, 0),
         };
         let header = header(mode, [USER_ID.into(); 2], modified / NANOSECONDS);
-        nodes.insert(path.into(), (node, header));
+        let is_folder = matches!(node, Node::Folder);
+        if let Some((Node::Folder, _)) = nodes.insert(path.into(), (node, header))
+            && !is_folder
+        {
+            nodes.retain(|other, _| other == path || !other.starts_with(path));
+        }
         Ok(())
-    })?;
-    write(nodes, image)
+    })
 }
 
 /// Makes `image` from a tar archive of a root file system. Devices and pipes are left out.

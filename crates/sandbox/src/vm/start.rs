@@ -1,9 +1,8 @@
 //! Starts a task's machine, from a saved idle one or from a live copy.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,14 +13,14 @@ use ftl_core::domain::choice::Workspace;
 use ftl_guest::protocol::GuestLimits;
 use ftl_guest::vm::{Layout, Order, skip_past};
 
-use super::control::Control;
 use super::disks::Disks;
-use super::qemu::{Machine, Ports, TaskFiles};
-use super::running::{KEY_FILE, RunningMachine};
+use super::layer_images::LayerImages;
+use super::qemu::{Machine, Ports, Saved, TaskFiles};
+use super::running::RunningMachine;
 use super::{ProbedVm, Result, idle};
 use crate::backend::Started;
 use crate::host_path::can_mount_at;
-use crate::{SandboxError, Spec, Usage, folder, limits, unavailable};
+use crate::{SandboxError, Spec, Usage, limits, unavailable};
 
 const CHANNEL_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -34,9 +33,15 @@ pub async fn start(vm: &ProbedVm, spec: &Spec<'_>) -> Result<Started> {
         ));
     }
     let disks = Disks::in_task_folder(&spec.store.path(""));
+    let files = TaskFiles {
+        disks: &disks,
+        lock: &disks.lock().await?,
+        usage: spec.usage,
+        private: &spec.private,
+    };
     let (mut machine, mut ports) = match spec.usage {
-        Usage::LiveCopy => resume_copy(vm, spec, &disks).await?,
-        _ => resume_idle(vm, spec, &disks).await?,
+        Usage::LiveCopy => resume_copy(vm, files).await?,
+        _ => start_on_layers(vm, spec, files).await?,
     };
     let marker = random()?;
     let mut channel = BufReader::new(ports.channel);
@@ -57,85 +62,82 @@ pub async fn start(vm: &ProbedVm, spec: &Spec<'_>) -> Result<Started> {
     if let Err(error) = open_channel.await {
         return Err(explain(error, &mut machine).await);
     }
-    let running = RunningMachine::new(vm, spec, machine, ports.control, disks);
+    let running = RunningMachine::new(vm, spec, machine, ports.control, disks.clone());
     Ok((Box::new(channel), Box::new(running)))
 }
 
-async fn resume_idle(vm: &ProbedVm, spec: &Spec<'_>, disks: &Disks) -> Result<(Machine, Ports)> {
+async fn start_on_layers(
+    vm: &ProbedVm,
+    spec: &Spec<'_>,
+    files: TaskFiles<'_>,
+) -> Result<(Machine, Ports)> {
     let description = spec.store.describe()?;
-    let layers = [&description.layers[..], &description.home_layers].concat();
+    let disks = files.disks;
     let created = disks.create_missing(&vm.installed.empty_disk()?);
     created.map_err(SandboxError::storage(disks.folder()))?;
-    disks.link_layers(&layers)?;
-
-    let saved = idle::find_or_boot(vm).await?;
-    let (mut machine, mut ports) = match resume(vm, spec, disks, &saved.folder).await {
-        // The saved machine may be damaged, or the host may have changed since.
-        Err(_) if !saved.is_new => {
-            resume(vm, spec, disks, &idle::boot_anew(vm).await?.folder).await
-        }
-        resumed => resumed,
-    }?;
-
-    let mut sizes = disks.layer_sizes();
+    let images = LayerImages::of(&description, disks);
+    let (layers, home_layers) = images.counts();
     let host_path = Some(&spec.host_path).filter(|path| can_mount_at(path));
     let cpus = vm.limits.cpus.map(|cpus| cpus.billionths().unsigned_abs());
     let layout = Layout {
-        home_layers: sizes.split_off(description.layers.len().min(sizes.len())),
-        layers: sizes,
+        layers,
+        home_layers,
         is_copy: description.workspace == Workspace::Copy,
         host_path: host_path.map(|path| Bytes::copy_from_slice(path.as_os_str().as_bytes())),
         cpu_time: cpus.map(Duration::from_nanos),
     };
-    if let Err(error) = ports.control.give(Order::Start(layout)).await {
-        disks.forget_images(&layers);
-        return Err(explain(error, &mut machine).await);
+    let mut has_new_images = false;
+    loop {
+        images.link(disks)?;
+        let (mut machine, mut ports) = resume_idle(vm, files).await?;
+        match ports.control.give(Order::Start(layout.clone())).await {
+            Ok(()) => return Ok((machine, ports)),
+            // An image is damaged.
+            Err(SandboxError::Guest(text)) if text.contains("squashfs") && !has_new_images => {
+                machine.end().await;
+                images.forget();
+                has_new_images = true;
+            }
+            Err(error) => return Err(explain(error, &mut machine).await),
+        }
     }
-    Ok((machine, ports))
 }
 
-async fn resume_copy(vm: &ProbedVm, spec: &Spec<'_>, disks: &Disks) -> Result<(Machine, Ports)> {
-    let saved = disks.saved_machine();
-    if fs::read_to_string(saved.join(KEY_FILE)).ok() != Some(vm.hardware.key()) {
-        return Err(unavailable(
+async fn resume_idle(vm: &ProbedVm, files: TaskFiles<'_>) -> Result<(Machine, Ports)> {
+    let Some(saved) = idle::find(vm) else {
+        return resume(vm, files, &idle::boot_once(vm).await?).await;
+    };
+    match resume(vm, files, &saved).await {
+        // The saved machine may be damaged, or the host may have changed since.
+        Err(_) => resume(vm, files, &idle::boot_anew(vm).await?).await,
+        resumed => resumed,
+    }
+}
+
+async fn resume_copy(vm: &ProbedVm, files: TaskFiles<'_>) -> Result<(Machine, Ports)> {
+    let path = files.disks.saved_machine(&vm.key_for_copies());
+    let file = File::open(&path).map_err(|_| {
+        unavailable(
             "the task runs on another kind of machine than a copy would get",
             "its image, `vm` and `limits` must be as they were when its turn started",
-        ));
-    }
-    let resumed = resume(vm, spec, disks, &saved).await;
-    let _ = folder::remove(&saved);
-    resumed
+        )
+    })?;
+    let saved = fs::remove_file(&path).and_then(|()| Saved::read(file, &vm.hardware));
+    resume(vm, files, &saved.map_err(SandboxError::storage(path))?).await
 }
 
-/// Resumes the machine in the folder `saved`, and makes it differ from its other copies.
-async fn resume(
-    vm: &ProbedVm,
-    spec: &Spec<'_>,
-    disks: &Disks,
-    saved: &Path,
-) -> Result<(Machine, Ports)> {
-    let files = TaskFiles {
-        disks,
-        lock: disks.lock().await?,
-        usage: spec.usage,
-        private: &spec.private,
-    };
+/// Resumes the `saved` machine, and makes it differ from its other copies.
+async fn resume(vm: &ProbedVm, files: TaskFiles<'_>, saved: &Saved) -> Result<(Machine, Ports)> {
     let (mut machine, mut ports) = Machine::load(&vm.hardware, files, saved)?;
     let wake = async {
-        machine.resume_saved(saved).await?;
-        renew(&mut ports.control).await
+        machine.resume(saved).await?;
+        ports.control.give(Order::Renew(random()?)).await?;
+        ports.control.set_clock().await
     };
     match wake.await {
         Ok(()) => Ok((machine, ports)),
         Err(error) => Err(explain(error, &mut machine).await),
     }
-}
-
-/// Gives a machine the present time, and new random numbers and ids.
-async fn renew(control: &mut Control) -> Result<()> {
-    let seed = random()?;
-    control.give(Order::Renew(seed)).await?;
-    control.set_clock().await
 }
 
 async fn explain(error: SandboxError, machine: &mut Machine) -> SandboxError {

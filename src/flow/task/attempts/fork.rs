@@ -70,7 +70,7 @@ pub fn fork(context: &Context, name: &TaskName, count: u32) -> Result<Vec<Task>>
         let copy = |name| {
             let fork = renamed(context, &task, name, Token::random()?)?;
             let fork = create(context, original.as_ref(), fork)?;
-            transcript::copy(&context.home, &task.id, &fork.id)?;
+            transcript::copy(&context.home, &task.id, &fork.id, u64::MAX)?;
             Ok(fork)
         };
         names.into_iter().map(copy).collect()

@@ -18,7 +18,7 @@ fn doctor_runs_a_trial_task_and_leaves_nothing_behind() {
     world.set("ANTHROPIC_API_KEY", &made_up("model"));
     let tested = format!("✓ {}", BACKEND.name);
     // No other world reaches an engine.
-    let docker = if BACKEND.name == "docker" {
+    let docker = if ["docker", "vm"].contains(&BACKEND.name) {
         "✓ docker"
     } else {
         "- docker     not needed"

@@ -1,8 +1,8 @@
-//! Builds QEMU's command line. A machine has memory, processors, a console, two ports and four disks,
+//! Builds QEMU's command line. A machine has memory, processors, a console, two ports and its disks,
 //! and no other device. A saved machine must be resumed with the same ones, in the same order.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixStream;
@@ -15,6 +15,7 @@ use ftl_guest::vm::{CHANNEL_PORT, CONTROL_PORT, Disk, INIT};
 use super::jail::{Access, Jail};
 use super::{Result, TaskFiles};
 use crate::Usage;
+use crate::bubblewrap::cgroup::Cgroup;
 use crate::vm::hardware::{Hardware, KVM_DEVICE};
 
 /// The names of the machine's sockets.
@@ -27,10 +28,12 @@ const IS_X86: bool = cfg!(target_arch = "x86_64");
 const OWN_SANDBOX: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
 /// A panic or a restart ends QEMU. The kernel needs no buffers for devices with short addresses.
 const KERNEL_OPTIONS: &str = "quiet panic=-1 reboot=t swiotlb=noforce cgroup_disable=memory";
+const READ_ONLY: &str = "driver=raw,readonly=on";
 /// The size that the kernel sees for each of a task's disks, since it looks only at boot. The real
 /// ones are smaller, and it never reads past their ends.
 const STAND_IN: &str = "driver=null-co,size=1T,read-zeroes=on";
-const SECTOR_BYTES: u64 = 512;
+/// The most that a machine which only reads may write to its scratch file, in replaying a journal.
+const MAX_SCRATCH_BYTES: u64 = 512 << 20;
 
 /// A command line that is still being put together.
 pub struct CommandLine<'a> {
@@ -96,20 +99,18 @@ impl<'a> CommandLine<'a> {
         let root = line
             .jail
             .show(&hardware.root, "/root.squashfs", Access::Read);
-        line.add_disk(Disk::Root, "driver=raw,readonly=on", Some(&root));
+        line.add_disk(Disk::Root, READ_ONLY, Some(&root));
         Ok(line)
     }
 
     /// Makes the machine boot, with stand-ins for a task's disks.
-    pub fn add_boot(&mut self, initramfs: &Path) {
-        let initramfs = self.jail.show(initramfs, "/initramfs", Access::Read);
-        self.option("-initrd", initramfs);
+    pub fn add_boot(&mut self, initramfs: &File) -> io::Result<()> {
+        let number = self.jail.pass(initramfs)?;
+        self.option("-initrd", format!("/dev/fd/{number}"));
         let console = if IS_X86 { "ttyS0" } else { "ttyAMA0" };
-        let clock = self
-            .hardware
-            .is_emulated()
-            .then(emulated_clock)
-            .unwrap_or_default();
+        // Under KVM, the kernel is told the rate.
+        let is_told = self.hardware.accelerator == Accelerator::Kvm;
+        let clock = (!is_told).then(clock_options).unwrap_or_default();
         let early = if IS_X86 {
             "earlyprintk=ttyS0"
         } else {
@@ -119,23 +120,14 @@ impl<'a> CommandLine<'a> {
             "-append",
             format!("console={console} {early} {KERNEL_OPTIONS} {clock} -- {INIT}"),
         );
-        self.add_disk(Disk::Layers, &format!("{STAND_IN},readonly=on"), None);
-        self.add_disk(Disk::Workspace, STAND_IN, None);
-        self.add_disk(Disk::Home, STAND_IN, None);
+        Disk::of_a_task().for_each(|disk| self.add_stand_in(disk));
+        Ok(())
     }
 
     /// Makes the machine wait for a saved state, with a task's disks.
     pub fn add_task(&mut self, task: TaskFiles) -> io::Result<()> {
         self.option("-incoming", "defer");
         self.jail.pass(task.lock)?;
-        let layers = task.disks.layers();
-        fs::write(layers.join("all.vmdk"), joined(&task.disks.layer_sizes()))?;
-        let layers = self
-            .jail
-            .show(&layers, "/layers", Access::Read)
-            .join("all.vmdk");
-        self.add_disk(Disk::Layers, "driver=vmdk,readonly=on", Some(&layers));
-
         // With a full disk, QEMU would otherwise pause the machine.
         let common = "driver=qcow2,discard=unmap,werror=report";
         let (options, access) = match task.usage {
@@ -144,14 +136,23 @@ impl<'a> CommandLine<'a> {
             Usage::Disposable => (format!("{common},cache=unsafe"), Access::Write),
             Usage::Work | Usage::LiveCopy => (common.into(), Access::Write),
         };
-        for (disk, file) in [
-            (Disk::Workspace, task.disks.workspace()),
-            (Disk::Home, task.disks.home()),
-        ] {
-            let file = self
-                .jail
-                .show(&file, &format!("/{}.qcow2", disk.serial()), access);
-            self.add_disk(disk, &options, Some(&file));
+        if task.usage == Usage::Reading {
+            self.jail.limit_file_size(MAX_SCRATCH_BYTES);
+        }
+        for disk in Disk::of_a_task() {
+            let file = task.disks.file(disk);
+            let inside = format!("/{}", disk.serial());
+            match disk {
+                Disk::Layer(_) if !file.exists() => self.add_stand_in(disk),
+                Disk::Layer(_) => {
+                    let file = self.jail.show(&file, &inside, Access::Read);
+                    self.add_disk(disk, READ_ONLY, Some(&file));
+                }
+                _ => {
+                    let file = self.jail.show(&file, &inside, access);
+                    self.add_disk(disk, &options, Some(&file));
+                }
+            }
         }
         Ok(())
     }
@@ -162,14 +163,23 @@ impl<'a> CommandLine<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self, memory: &File) -> io::Result<Command> {
+    pub fn finish(mut self, memory: &File) -> io::Result<(Command, Option<Cgroup>)> {
         let number = self.jail.pass(memory)?;
         let size = self.hardware.memory_mib;
         let backend = format!("id=memory,size={size}M,mem-path=/dev/fd/{number},share=on");
         self.option("-object", format!("memory-backend-file,{backend}"));
-        let mut command = self.jail.finish()?;
+        let (mut command, cgroup) = self.jail.finish(self.hardware.memory_bytes())?;
         command.args(self.arguments);
-        Ok(command)
+        Ok((command, cgroup))
+    }
+
+    fn add_stand_in(&mut self, disk: Disk) {
+        let read_only = if matches!(disk, Disk::Layer(_)) {
+            "on"
+        } else {
+            "off"
+        };
+        self.add_disk(disk, &format!("{STAND_IN},readonly={read_only}"), None);
     }
 
     fn add_disk(&mut self, disk: Disk, options: &str, file: Option<&Path>) {
@@ -197,21 +207,10 @@ fn escaped(path: &Path) -> OsString {
     OsString::from_vec(parts.join(&b",,"[..]))
 }
 
-/// Describes one disk that is the files 0, 1 and so on, of these sizes, one after another. A machine
-/// can then have any number of layers with the same devices.
-fn joined(sizes: &[u64]) -> String {
-    let mut text =
-        "version=1\nCID=0\nparentCID=ffffffff\ncreateType=\"monolithicFlat\"\n".to_owned();
-    for (name, size) in sizes.iter().enumerate() {
-        text += &format!("RW {} FLAT \"{name}\" 0\n", size / SECTOR_BYTES);
-    }
-    text
-}
-
-/// Returns the kernel's options for an emulated machine, whose processor counts time at the host's
-/// rate. The kernel cannot measure that rate there, and would hang.
+/// Returns the options that tell the kernel at what rate the processor counts time, which is the
+/// host's. The machine has no timer to measure that against, so the kernel would hang.
 #[cfg(target_arch = "x86_64")]
-fn emulated_clock() -> String {
+fn clock_options() -> String {
     use std::time::{Duration, Instant};
     // SAFETY: every x86-64 processor has this instruction.
     let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
@@ -234,7 +233,7 @@ fn emulated_clock() -> String {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn emulated_clock() -> String {
+fn clock_options() -> String {
     String::new()
 }
 

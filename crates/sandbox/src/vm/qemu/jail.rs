@@ -8,8 +8,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+use ftl_core::domain::choice::Limits;
 
 use super::{Qemu, Result};
+use crate::bubblewrap::cgroup::{Cgroup, Delegation};
 use crate::bubblewrap::command_line::{hidden_folders, show_system_folders};
 use crate::confine::confine;
 use crate::unavailable;
@@ -22,6 +26,13 @@ exec 9<&0 </dev/null
 "$@" 9<&-"#;
 /// The script above uses lower descriptors itself.
 const LOWEST_DESCRIPTOR: RawFd = 20;
+/// With these calls, QEMU could stop that script, or leave the group that it kills.
+#[cfg(target_os = "linux")]
+const DENIED_CALLS: [libc::c_long; 3] = [libc::SYS_kill, libc::SYS_setsid, libc::SYS_setpgid];
+#[cfg(not(target_os = "linux"))]
+const DENIED_CALLS: [libc::c_long; 0] = [];
+/// What QEMU may use besides the machine's memory. Under emulation, most of it is translated code.
+const OWN_MEMORY_BYTES: u64 = 2 << 30;
 
 /// How much QEMU may do with a file.
 #[derive(Clone, Copy)]
@@ -62,7 +73,12 @@ impl Jail {
         let bubblewrap = find_bubblewrap()?;
         if let Some(program) = &bubblewrap {
             command.arg(program);
-            command.args(["--unshare-all", "--unshare-user", "--die-with-parent"]);
+            command.args([
+                "--unshare-all",
+                "--unshare-user",
+                "--die-with-parent",
+                "--as-pid-1",
+            ]);
             command.args(["--uid", "1000", "--gid", "1000", "--cap-drop", "ALL"]);
             show_system_folders(&mut command, &qemu.root);
             if qemu.is_the_systems() {
@@ -104,12 +120,34 @@ impl Jail {
         Ok(number)
     }
 
-    /// Returns the command, which still needs QEMU's arguments. It starts a session of its own, so
-    /// that it has no terminal, and Ctrl-C goes to FTL alone.
-    pub fn finish(mut self) -> io::Result<Command> {
+    /// Ends QEMU if it writes further into any file than this.
+    pub fn limit_file_size(&mut self, bytes: u64) {
+        let limit = Rlimit {
+            current: Some(bytes),
+            maximum: Some(bytes),
+        };
+        // SAFETY: the closure makes one system call and nothing else.
+        unsafe {
+            self.command
+                .pre_exec(move || Ok(setrlimit(Resource::Fsize, limit)?))
+        };
+    }
+
+    /// Returns the command, which still needs QEMU's arguments, and the cgroup that limits it if this
+    /// user may make one. It starts a session of its own, so that it has no terminal, and Ctrl-C goes
+    /// to FTL alone.
+    pub fn finish(mut self, memory_bytes: u64) -> io::Result<(Command, Option<Cgroup>)> {
+        let limits = Limits {
+            memory: serde_json::from_value((memory_bytes + OWN_MEMORY_BYTES).into())?,
+            ..Limits::default()
+        };
+        let cgroup = Delegation::find(&limits).and_then(|found| found.create(&limits).ok());
+        if let Some(cgroup) = &cgroup {
+            cgroup.attach(&mut self.command)?;
+        }
         if self.is_bubblewrap {
             self.command.args(["--remount-ro", "/"]);
-            confine(&mut self.command, false)?;
+            confine(&mut self.command, false, &DENIED_CALLS)?;
             self.command.arg("--");
         }
         let inherited = self.inherited;
@@ -123,6 +161,6 @@ impl Jail {
         // SAFETY: the closure makes system calls only; it neither allocates nor takes a lock.
         unsafe { self.command.pre_exec(prepare) };
         self.command.arg(self.program);
-        Ok(self.command)
+        Ok((self.command, cgroup))
     }
 }

@@ -4,13 +4,13 @@
 
 mod command_line;
 mod jail;
-mod memory;
 mod monitor;
 mod process;
+mod saved;
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io;
 use std::os::unix::net::UnixStream as BlockingStream;
 use std::path::{Path, PathBuf};
 
@@ -19,20 +19,19 @@ use tokio::net::UnixStream;
 use self::command_line::CommandLine;
 use self::monitor::Monitor;
 use self::process::Process;
-use super::Result;
 use super::control::Control;
 use super::disks::Disks;
 use super::hardware::Hardware;
 use super::installed::RUN_SETUP;
+use super::{Result, sparse};
+use crate::bubblewrap::cgroup::Cgroup;
 use crate::{SandboxError, Usage, unavailable};
 
 pub use self::jail::find_bubblewrap;
+pub use self::saved::Saved;
 
 /// The folder among the parts that has QEMU and its libraries, laid out like a root.
 const FETCHED: &str = "qemu";
-/// The files of a saved machine.
-const MEMORY: &str = "memory";
-const DEVICES: &str = "devices";
 
 /// A QEMU for this machine's kind of processor.
 #[derive(Debug)]
@@ -114,10 +113,11 @@ pub fn is_among(parts: &Path) -> bool {
 }
 
 /// What a machine gets of its task.
+#[derive(Clone, Copy)]
 pub struct TaskFiles<'a> {
     pub disks: &'a Disks,
     /// The lock on the disks, which the machine holds until it has ended.
-    pub lock: File,
+    pub lock: &'a File,
     pub usage: Usage,
     /// Host folders that QEMU must not see, even if they are inside a system folder.
     pub private: &'a [PathBuf],
@@ -135,24 +135,24 @@ pub struct Machine {
     monitor: Monitor,
     /// The machine's memory, which QEMU has mapped.
     memory: File,
+    _cgroup: Option<Cgroup>,
 }
 
 impl Machine {
     /// Starts a machine that boots, and has empty stand-ins for a task's disks.
-    pub fn boot(hardware: &Hardware, initramfs: &Path) -> Result<(Self, Ports)> {
+    pub fn boot(hardware: &Hardware, initramfs: &File) -> Result<(Self, Ports)> {
         let mut line = CommandLine::new(hardware, &[])?;
-        line.add_boot(initramfs);
-        Ok(Self::spawn(line, memory::empty(hardware.memory_mib)?)?)
+        line.add_boot(initramfs)?;
+        Ok(Self::spawn(line, sparse::zeros(hardware.memory_bytes())?)?)
     }
 
-    /// Starts a machine with the memory in the folder `saved`. It waits for [`Self::resume_saved`].
-    pub fn load(hardware: &Hardware, task: TaskFiles, saved: &Path) -> Result<(Self, Ports)> {
+    /// Starts a machine with the memory of `saved`. It waits for [`Self::resume`].
+    pub fn load(hardware: &Hardware, task: TaskFiles, saved: &Saved) -> Result<(Self, Ports)> {
         let mut line = CommandLine::new(hardware, task.private)?;
         let folder = task.disks.folder();
         line.add_task(task).map_err(SandboxError::storage(folder))?;
-        let memory = memory::empty(hardware.memory_mib)?;
-        let read = File::open(saved.join(MEMORY)).and_then(|file| memory::copy(&file, &memory));
-        read.map_err(SandboxError::storage(saved))?;
+        let memory = sparse::zeros(saved.memory_bytes)?;
+        sparse::copy(&saved.memory, &memory, saved.memory_bytes)?;
         Ok(Self::spawn(line, memory)?)
     }
 
@@ -170,25 +170,20 @@ impl Machine {
         };
         let (console, consoles_end) = BlockingStream::pair()?;
         line.add_socket(command_line::CONSOLE, consoles_end.try_clone()?)?;
-        let mut command = line.finish(&memory)?;
+        let (mut command, _cgroup) = line.finish(&memory)?;
         command.stderr(std::os::fd::OwnedFd::from(consoles_end));
         let machine = Self {
             process: Process::start(command, console)?,
             monitor,
             memory,
+            _cgroup,
         };
         Ok((machine, ports))
     }
 
     /// Gives a machine from [`Self::load`] the rest of its state, and lets it run.
-    pub async fn resume_saved(&mut self, saved: &Path) -> Result<()> {
-        // QEMU gets a copy, since it could open the file of any descriptor again for writing.
-        let mut devices = memory::empty(0)?;
-        let read =
-            File::open(saved.join(DEVICES)).and_then(|mut file| io::copy(&mut file, &mut devices));
-        read.map_err(SandboxError::storage(saved))?;
-        devices.rewind()?;
-        self.monitor.migrate("migrate-incoming", &devices).await?;
+    pub async fn resume(&mut self, saved: &Saved) -> Result<()> {
+        self.monitor.load_devices(&saved.devices).await?;
         self.carry_on().await
     }
 
@@ -201,23 +196,23 @@ impl Machine {
         Ok(self.monitor.run("cont").await?)
     }
 
-    /// Saves a paused machine in the folder `target`.
-    pub async fn save(&mut self, target: &Path) -> Result<()> {
-        let mut devices = memory::empty(0)?;
-        self.monitor.migrate("migrate", &devices).await?;
-        let mut write = || {
-            let memory = File::create(target.join(MEMORY))?;
-            memory.set_len(self.memory.metadata()?.len())?;
-            memory::copy(&self.memory, &memory)?;
-            devices.rewind()?;
-            io::copy(&mut devices, &mut File::create(target.join(DEVICES))?)
-        };
-        write().map(drop).map_err(SandboxError::storage(target))
+    /// Returns the state of a paused machine.
+    pub async fn save(&mut self) -> Result<Saved> {
+        Ok(Saved {
+            devices: self.monitor.save_devices().await?,
+            memory: self.memory.try_clone()?,
+            memory_bytes: self.memory.metadata()?.len(),
+        })
     }
 
-    /// Returns what QEMU and the kernel have printed since the last call. It is untrusted.
-    pub fn take_printed(&mut self) -> String {
-        self.process.take_printed()
+    /// How much room its saved state would take.
+    pub fn bytes_to_save(&self) -> u64 {
+        sparse::bytes_used(self.memory.metadata())
+    }
+
+    /// Whether the kernel has said, since the last call, that it ended a program for lack of memory.
+    pub fn has_run_out_of_memory(&mut self) -> bool {
+        self.process.take_printed_if("Out of memory")
     }
 
     /// Whether QEMU no longer answers.

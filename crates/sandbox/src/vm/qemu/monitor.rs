@@ -1,9 +1,9 @@
 //! Gives QEMU commands in its machine protocol, QMP. A QEMU that its guest has taken over may answer
 //! anything, so each answer is limited in size and time.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream as BlockingStream;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -14,6 +14,8 @@ use uds::UnixStreamExt;
 
 /// How long a command may take. Pausing waits for the disks.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// The devices' state is some hundred kilobytes.
+pub const MAX_STATE_BYTES: u64 = 32 << 20;
 const MAX_LINE_BYTES: u64 = 64 << 10;
 const LOOK_INTERVAL: Duration = Duration::from_millis(2);
 
@@ -39,27 +41,51 @@ impl Monitor {
         timeout(PATIENCE, run).await?
     }
 
-    /// Runs `migrate` or `migrate-incoming` to its end, with `file` for all but the machine's memory.
-    pub async fn migrate(&mut self, command: &str, file: &File) -> io::Result<()> {
-        let migrate = async {
-            self.greet().await?;
-            let without_memory = json!([{"capability": "x-ignore-shared", "state": true}]);
-            let arguments = json!({"capabilities": without_memory});
-            self.call("migrate-set-capabilities", arguments, None)
-                .await?;
-            self.call("getfd", json!({"fdname": "state"}), Some(file))
-                .await?;
-            self.call(command, json!({"uri": "fd:state"}), None).await?;
-            loop {
-                let progress = self.call("query-migrate", json!({}), None).await?;
-                match progress["status"].as_str() {
-                    Some("completed") => return Ok(()),
-                    Some("failed") => return Err(refusal(&progress["error-desc"])),
-                    _ => tokio::time::sleep(LOOK_INTERVAL).await,
-                }
-            }
+    /// Returns the state of all but the machine's memory.
+    pub async fn save_devices(&mut self) -> io::Result<Vec<u8>> {
+        let mut state = Vec::new();
+        let save = async {
+            let mut stream = self.start_migration("migrate").await?.take(MAX_STATE_BYTES);
+            tokio::try_join!(stream.read_to_end(&mut state), self.await_migration())
         };
-        timeout(PATIENCE, migrate).await?
+        timeout(PATIENCE, save).await??;
+        Ok(state)
+    }
+
+    pub async fn load_devices(&mut self, state: &[u8]) -> io::Result<()> {
+        let load = async {
+            let mut stream = self.start_migration("migrate-incoming").await?;
+            stream.write_all(state).await?;
+            stream.shutdown().await?;
+            self.await_migration().await
+        };
+        timeout(PATIENCE, load).await?
+    }
+
+    /// Runs `migrate` or `migrate-incoming`, and returns the stream that the state goes over.
+    async fn start_migration(&mut self, command: &str) -> io::Result<UnixStream> {
+        self.greet().await?;
+        let without_memory = json!([{"capability": "x-ignore-shared", "state": true}]);
+        let arguments = json!({"capabilities": without_memory});
+        self.call("migrate-set-capabilities", arguments, None)
+            .await?;
+        let (ours, theirs) = BlockingStream::pair()?;
+        self.call("getfd", json!({"fdname": "state"}), Some(theirs))
+            .await?;
+        self.call(command, json!({"uri": "fd:state"}), None).await?;
+        ours.set_nonblocking(true)?;
+        UnixStream::from_std(ours)
+    }
+
+    async fn await_migration(&mut self) -> io::Result<()> {
+        loop {
+            let progress = self.call("query-migrate", json!({}), None).await?;
+            match progress["status"].as_str() {
+                Some("completed") => return Ok(()),
+                Some("failed") => return Err(refusal(&progress["error-desc"])),
+                _ => tokio::time::sleep(LOOK_INTERVAL).await,
+            }
+        }
     }
 
     async fn greet(&mut self) -> io::Result<()> {
@@ -73,16 +99,16 @@ impl Monitor {
         &mut self,
         command: &str,
         arguments: Value,
-        file: Option<&File>,
+        passed: Option<BlockingStream>,
     ) -> io::Result<Value> {
         self.sent += 1;
         let request = json!({"execute": command, "arguments": arguments, "id": self.sent});
         let request = request.to_string().into_bytes();
         let mut written = 0;
-        if let Some(file) = file {
+        if let Some(passed) = passed {
             let socket = self.socket.get_ref();
-            let same = std::os::unix::net::UnixStream::from(socket.as_fd().try_clone_to_owned()?);
-            let send = || same.send_fds(&request, &[file.as_raw_fd()]);
+            let same = BlockingStream::from(socket.as_fd().try_clone_to_owned()?);
+            let send = || same.send_fds(&request, &[passed.as_raw_fd()]);
             written = socket.async_io(Interest::WRITABLE, send).await?;
         }
         self.socket.write_all(&request[written..]).await?;

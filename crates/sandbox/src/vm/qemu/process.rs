@@ -54,15 +54,19 @@ impl Process {
         Ok(process)
     }
 
-    pub fn take_printed(&self) -> String {
+    /// Whether `text` was printed. If so, all that was printed is forgotten.
+    pub fn take_printed_if(&self, text: &str) -> bool {
         let mut printed = self.printed.lock().unwrap_or_else(PoisonError::into_inner);
-        String::from_utf8_lossy(&std::mem::take(&mut *printed)).into()
+        let has_text = String::from_utf8_lossy(&printed).contains(text);
+        printed.retain(|_| !has_text);
+        has_text
     }
 
     pub async fn last_words(&mut self) -> String {
         let _ = timeout(LAST_WORDS_PATIENCE, self.has_ended.cancelled()).await;
         self.end().await;
-        last_words_in(&self.take_printed())
+        let printed = self.printed.lock().unwrap_or_else(PoisonError::into_inner);
+        last_words_in(&String::from_utf8_lossy(&printed))
     }
 
     pub fn kill(&self) {
@@ -86,8 +90,13 @@ impl Drop for Process {
 
 /// Returns the lines that tell why a machine has ended, to follow an error's own text.
 fn last_words_in(printed: &str) -> String {
+    let is_usual = |line: &str| {
+        ["reboot: ", "PCI: Fatal"]
+            .iter()
+            .any(|text| line.contains(text))
+    };
     let mut lines = Vec::from_iter(printed.lines().map(str::trim));
-    lines.retain(|line| !line.is_empty() && !line.contains("reboot: "));
+    lines.retain(|line| !line.is_empty() && !is_usual(line));
     // A panic is followed by a long list of calls.
     if let Some(panic) = lines.iter().position(|line| line.contains("Kernel panic")) {
         lines.truncate(panic + 1);
