@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use ftl_core::domain::id::{TaskName, Token};
+use ftl_core::domain::io_error::IoContext;
 use ftl_core::domain::task::{State, Task, TaskRecord};
 use ftl_sandbox::backend;
 use ftl_sandbox::store::TaskStore;
 
 use super::ask_supervisor;
 use crate::flow::context::Context;
+use crate::flow::interrupt::InterruptAllGuard;
 use crate::flow::supervisor::messages::Inspection;
+use crate::flow::supervisor::queue;
 use crate::flow::task::live_copy::{CopiedTurn, LiveCopy, UnusedStore};
 use crate::flow::task::{self, attempts};
 use crate::flow::{Failure, Result};
@@ -19,14 +22,20 @@ use crate::flow::{Failure, Result};
 pub fn save_copies(context: &Context, name: &TaskName, count: u32) -> Result<Vec<LiveCopy>> {
     let original = task::find_running_or_idle(context, name)?.task;
     require_copyable(&original)?;
+    require_places(context, count)?;
     let names = attempts::free_names(context, &original.name, count)?;
     let tasks = context.home.home().tasks();
+    // The supervisor goes on writing whatever happens here, so the folders must be removed after it.
+    let interrupts = InterruptAllGuard::start().doing("handle signals")?;
     let ids = (0..count).map(|_| Token::random());
     let ids = ids.collect::<std::result::Result<Vec<_>, _>>()?;
     let create = |id| Ok(UnusedStore(Some(TaskStore::create(&tasks, id)?)));
     let stores = ids.iter().map(create).collect::<Result<Vec<_>>>()?;
 
     let answer = ask_supervisor(context, &original, Inspection::Copies(ids.clone()))?;
+    if interrupts.was_interrupted() {
+        return Err(Failure::interrupted());
+    }
     let answer = answer.map_err(|cause| {
         Failure::refused(format!("cannot copy `{name}` while it runs: {cause}")).hint(format!(
             "once it has ended, `ftl fork {name}` copies its files"
@@ -61,6 +70,22 @@ fn require_copyable(task: &Task) -> Result<()> {
             Failure::refused(format!("`{name}` has no programs running"))
                 .hint(format!("`ftl fork {name}` copies its files")),
         );
+    }
+    Ok(())
+}
+
+/// Fails unless `max_running` has a place for each copy, since a copy cannot wait in a queue.
+fn require_places(context: &Context, count: u32) -> Result<()> {
+    let Some(most) = context.config.settings.max_running else {
+        return Ok(());
+    };
+    let taken = queue::held_in(context.home.home(), queue::MACHINE).len();
+    let free = most.get().saturating_sub(taken);
+    if free < count as usize {
+        return Err(Failure::refused(format!(
+            "`max_running` is {most}, which leaves room for {free} of the {count} copies"
+        ))
+        .hint("make fewer, stop a task, or raise that setting"));
     }
     Ok(())
 }

@@ -24,6 +24,14 @@ fn the_machine_has_no_device_but_its_ports_and_disks_and_only_the_memory_and_pro
     assert_eq!(world.inside(script), expected);
 }
 
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn no_two_devices_have_an_interrupt_line_of_the_same_number() {
+    let script = "grep -oE 'IO-APIC +[0-9]+' /proc/interrupts | tr -s ' ' | sort > /tmp/lines
+        test $(wc -l < /tmp/lines) -gt 20; uniq -d /tmp/lines";
+    assert_eq!(World::new().inside(script), "");
+}
+
 #[test]
 fn qemu_has_no_network_or_privilege_and_can_write_only_to_its_tasks_disks() {
     for drops_root in [false, true] {
@@ -48,14 +56,18 @@ fn qemu_has_no_network_or_privilege_and_can_write_only_to_its_tasks_disks() {
         assert!(!read("environ").contains("HOME"));
 
         let mounts = read("mountinfo");
-        let is_scratch = |place: &str| {
-            ["/dev", "/proc", "/var/tmp"]
+        let is_in_memory = |line: &&str| {
+            [" - tmpfs ", " - devtmpfs ", " - devpts ", " - proc "]
                 .iter()
-                .any(|start| place.starts_with(start))
+                .any(|kind| line.contains(kind))
         };
         let mut writable = Vec::new();
-        for fields in mounts.lines().map(|line| Vec::from_iter(line.split(' '))) {
-            if fields[5].starts_with("rw") && !is_scratch(fields[4]) {
+        for fields in mounts
+            .lines()
+            .filter(|line| !is_in_memory(line))
+            .map(|line| Vec::from_iter(line.split(' ')))
+        {
+            if fields[5].starts_with("rw") {
                 writable.push(fields[4]);
             }
         }

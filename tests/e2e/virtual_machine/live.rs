@@ -217,9 +217,9 @@ fn a_copy_that_would_differ_from_its_original_is_refused_and_leaves_nothing() {
     fork().exits(1).says("no longer granted");
     world.configure(json!({"network": allowed, "limits": {"pids": 99}}));
     fork().exits(4).says("another kind of machine");
-    world.configure(json!({"network": allowed, "max_running": 1}));
+    world.configure(json!({"network": allowed, "max_running": 2}));
     world.hold("other", "true", "true");
-    fork().exits(1).says("`max_running`");
+    fork().exits(1).says("room for 1 of the 2 copies");
     world.ftl(&["stop", "other"]).success();
 
     assert_eq!(world.shell("ls ~/.ftl/tasks | wc -l"), "1\n");

@@ -96,6 +96,8 @@ fn a_workspace_can_have_more_layers_than_the_machine_has_disks() {
     assert_eq!(world.inside("cat shared*/name"), folders.concat());
     world.write("shared00/name", "new");
     assert_eq!(world.inside("cat shared00/name"), "new");
+    let most_images = "for layer in ~/.ftl/projects/*/*/*/; do ls $layer | grep -c squashfs || true; done | sort | tail -1";
+    assert_eq!(world.shell(most_images), "1\n");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The read-only images of a task's layers. Each is made once, and kept beside its layer's files, so
 //! that the two are pruned together.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -49,9 +50,7 @@ impl<'a> LayerImages<'a> {
         emptied.map_err(SandboxError::storage(&links))?;
         for (number, image) in self.all().enumerate() {
             let link = disks.file(Disk::Layer(number));
-            let linked = image
-                .make()
-                .and_then(|()| folder::link_or_copy(&image.file, &link));
+            let linked = image.link_as(&link);
             linked.map_err(SandboxError::storage(&image.file))?;
         }
         Ok(())
@@ -88,18 +87,38 @@ impl<'a> Image<'a> {
         Self { layers, file }
     }
 
-    /// Makes the file, unless it exists. Tasks that start together wait for one of them.
-    fn make(&self) -> io::Result<()> {
+    /// Gives the file a second name, and first makes it if it is missing. Tasks that start together
+    /// wait for one of them to do that.
+    fn link_as(&self, link: &Path) -> io::Result<()> {
         let lock = File::open(self.layers.last().ok_or(io::ErrorKind::NotFound)?)?;
         lock.lock()?;
-        if self.file.exists() {
-            return Ok(());
+        if !self.file.exists() {
+            self.make()?;
         }
+        folder::link_or_copy(&self.file, link)
+    }
+
+    fn make(&self) -> io::Result<()> {
         tracing::debug!("making the image of a layer");
+        self.remove_outdated()?;
         let draft = self.file.with_extension("draft");
         let made = squashfs::from_layers(self.layers, &draft);
         let moved = made.and_then(|()| fs::rename(&draft, &self.file));
         moved.inspect_err(|_| drop(fs::remove_file(&draft)))
+    }
+
+    /// Removes the other images that have the same top layer. A running machine has links of its own.
+    fn remove_outdated(&self) -> io::Result<()> {
+        let name_of_top = |file: &Path| file.file_prefix().map(OsStr::to_owned);
+        for entry in fs::read_dir(self.file.parent().unwrap_or(&self.file))? {
+            let other = entry?.path();
+            if other.extension() == self.file.extension()
+                && name_of_top(&other) == name_of_top(&self.file)
+            {
+                fs::remove_file(other)?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Keeps a machine from filling the host's disk, which its guest cannot see.
+//! Keeps machines from filling the host's disk or memory, which their guests cannot see.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -8,14 +8,54 @@ use tokio::sync::Mutex;
 use ftl_guest::protocol::{GuestLimits, Limit};
 use ftl_guest::vm::Order;
 
+use super::Result;
 use super::control::Control;
 use super::disks::Disks;
 use super::qemu::Machine;
+use crate::unavailable;
 
 const INTERVAL: Duration = Duration::from_millis(200);
 /// How far the disks may grow beyond twice `limits.disk`. The guest enforces that limit itself,
 /// but an agent can get around that.
 const SLACK_BYTES: u64 = 1 << 30;
+/// About how much memory the hypervisor of one machine needs for itself.
+const HYPERVISOR_BYTES: u64 = 128 << 20;
+
+/// Fails unless `count` copies of a machine that has used `memory` bytes leave the host enough room.
+/// Otherwise the original would be what is stopped or killed.
+pub fn require_for_copies(disks: &Disks, memory: u64, count: u64) -> Result<()> {
+    let (free, size) = disks.space();
+    let spare_disk = free.saturating_sub(GuestLimits::space_to_keep(u64::MAX, size));
+    let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let on_disk = memory + count * disks.bytes_used();
+    require("FTL's disk", on_disk, spare_disk)?;
+    let in_memory = count * (memory + HYPERVISOR_BYTES);
+    require(
+        "this computer's memory",
+        in_memory,
+        spare_memory(&meminfo).unwrap_or(u64::MAX),
+    )
+}
+
+fn require(place: &str, needed: u64, spare: u64) -> Result<()> {
+    if needed <= spare {
+        return Ok(());
+    }
+    let [needed, spare] = [needed, spare].map(|bytes| bytes >> 20);
+    Err(unavailable(
+        format!("that needs {needed} MB of {place}, which can spare {spare} MB"),
+        "make fewer copies, or start the task with a lower `limits.memory`",
+    ))
+}
+
+/// Returns nine tenths of what Linux says is available.
+fn spare_memory(meminfo: &str) -> Option<u64> {
+    let line = meminfo
+        .lines()
+        .find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    let kilobytes: u64 = line.split_whitespace().next()?.parse().ok()?;
+    Some(kilobytes * 1024 / 10 * 9)
+}
 
 /// What is needed to watch one machine's disks, and to stop it.
 pub struct Watcher {
@@ -60,5 +100,22 @@ impl Watcher {
         let limit = tokio::select! { limit = await_excess => limit, never = ask_to_stop => never };
         self.reached.get_or_init(|| limit);
         self.machine.lock().await.kill();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copies_may_take_most_of_the_available_memory_and_no_more() {
+        let meminfo = "MemTotal: 9999999 kB\nMemAvailable:    1024000 kB\n";
+        let spare = spare_memory(meminfo).unwrap();
+        assert!(require("memory", 900 << 20, spare).is_ok());
+        let refusal = require("memory", 901 << 20, spare).unwrap_err();
+        assert_eq!(
+            refusal.to_string(),
+            "that needs 901 MB of memory, which can spare 900 MB"
+        );
     }
 }

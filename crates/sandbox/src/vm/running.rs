@@ -10,17 +10,17 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use ftl_core::domain::choice::Limits;
 use ftl_core::runtime;
-use ftl_guest::protocol::{GuestLimits, Limit};
+use ftl_guest::protocol::Limit;
 use ftl_guest::vm::Order;
 
 use super::control::Control;
 use super::disks::Disks;
 use super::qemu::Machine;
-use super::room::Watcher;
+use super::room::{self, Watcher};
 use super::{ProbedVm, Result, start};
 use crate::backend::Instance;
 use crate::store::mark_behind;
-use crate::{SandboxError, Spec, Usage, folder, limits, unavailable};
+use crate::{SandboxError, Spec, Usage, folder, limits};
 
 /// A machine with its task's disks.
 pub struct RunningMachine {
@@ -82,22 +82,6 @@ impl RunningMachine {
             self.save_failure.get_or_init(|| error);
             mark_behind(&self.task_folder, true);
         }
-    }
-
-    /// Fails unless `count` copies leave the room that keeps running tasks from being stopped.
-    async fn require_room(&self, count: usize) -> Result<()> {
-        let memory = self.machine.lock().await.bytes_to_save();
-        let needed = memory + count as u64 * self.disks.bytes_used();
-        let (free, size) = self.disks.space();
-        let spare = free.saturating_sub(GuestLimits::space_to_keep(u64::MAX, size));
-        if needed > spare {
-            let [needed, spare] = [needed, spare].map(|bytes| bytes >> 20);
-            return Err(unavailable(
-                format!("that needs {needed} MB of FTL's disk, which can spare {spare} MB"),
-                "`ftl gc` and `ftl snapshots clean` make room",
-            ));
-        }
-        Ok(())
     }
 
     /// Saves the memory and the disks as they are at one moment. The programs of a copy stay frozen
@@ -178,7 +162,8 @@ impl Instance for RunningMachine {
             let Some(first) = copies.next() else {
                 return Ok(());
             };
-            self.require_room(task_folders.len()).await?;
+            let memory = self.machine.lock().await.bytes_to_save();
+            room::require_for_copies(&self.disks, memory, task_folders.len() as u64)?;
             self.save_to(&first).await?;
             copies.try_for_each(|copy| {
                 let [saved, link] =

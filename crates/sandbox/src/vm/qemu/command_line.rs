@@ -28,6 +28,11 @@ const IS_X86: bool = cfg!(target_arch = "x86_64");
 const OWN_SANDBOX: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
 /// A panic or a restart ends QEMU. The kernel needs no buffers for devices with short addresses.
 const KERNEL_OPTIONS: &str = "quiet panic=-1 reboot=t swiotlb=noforce cgroup_disable=memory";
+/// How many slots for virtio devices the machine has. Each has the interrupt line of its number.
+const SLOTS: u32 = 24;
+/// The lines of the console, the clock and the power button. They are on another controller, but under
+/// KVM QEMU routes each line by its number alone.
+const TAKEN_INTERRUPTS: [u32; 3] = [4, 8, 9];
 const READ_ONLY: &str = "driver=raw,readonly=on";
 /// The size that the kernel sees for each of a task's disks, since it looks only at boot. The real
 /// ones are smaller, and it never reads past their ends.
@@ -40,12 +45,15 @@ pub struct CommandLine<'a> {
     hardware: &'a Hardware,
     jail: Jail,
     arguments: Vec<OsString>,
+    /// How many virtio devices have been added.
+    devices: usize,
 }
 
 impl<'a> CommandLine<'a> {
     pub fn new(hardware: &'a Hardware, private: &[PathBuf]) -> Result<Self> {
         let mut line = Self {
             hardware,
+            devices: 0,
             jail: Jail::new(&hardware.qemu, private)?,
             arguments: ["-nodefaults", "-no-user-config", "-no-reboot"]
                 .map(OsString::from)
@@ -89,7 +97,7 @@ impl<'a> CommandLine<'a> {
         line.option("-global", "virtio-mmio.force-legacy=false");
         line.option("-serial", format!("chardev:{CONSOLE}"));
         line.option("-mon", format!("{MONITOR},mode=control"));
-        line.option("-device", "virtio-serial-device,max_ports=3");
+        line.add_device("virtio-serial-device,max_ports=3");
         for (name, number) in [(CONTROL, CONTROL_PORT), (CHANNEL, CHANNEL_PORT)] {
             line.option(
                 "-device",
@@ -190,10 +198,17 @@ impl<'a> CommandLine<'a> {
             drive.push(escaped(file));
         }
         self.option("-drive", drive);
-        self.option(
-            "-device",
-            format!("virtio-blk-device,drive={name},serial={name}"),
-        );
+        self.add_device(&format!("virtio-blk-device,drive={name},serial={name}"));
+    }
+
+    /// Adds a virtio device in the next free slot.
+    fn add_device(&mut self, device: &str) {
+        let mut slots = (1..SLOTS)
+            .rev()
+            .filter(|slot| !TAKEN_INTERRUPTS.contains(slot));
+        let slot = slots.nth(self.devices).unwrap_or_default();
+        self.devices += 1;
+        self.option("-device", format!("{device},bus=virtio-mmio-bus.{slot}"));
     }
 
     fn option(&mut self, name: &str, value: impl Into<OsString>) {
@@ -240,6 +255,12 @@ fn clock_options() -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_disk_and_the_ports_have_a_slot() {
+        let devices = Disk::of_a_task().chain([Disk::Root]).count() + 1;
+        assert!(devices <= (1..SLOTS).count() - TAKEN_INTERRUPTS.len());
+    }
 
     #[test]
     fn a_comma_in_a_path_cannot_start_another_option() {
