@@ -182,7 +182,8 @@ fn find_agent(here: &Surroundings, runner: &Runner, profile: &Profile) -> Result
         tried.output
     ))
     .hint(format!(
-        "put `{program}` on the image's PATH, or run `ftl setup --target agents` for Claude Code, Codex and Aider"
+        "put `{program}` on the image's PATH, or run `ftl setup --sandbox {} --target agents` for Claude Code, Codex and Aider",
+        runner.kind()
     )))
 }
 

@@ -33,9 +33,6 @@ pub fn save_copies(context: &Context, name: &TaskName, count: u32) -> Result<Vec
     let stores = ids.iter().map(create).collect::<Result<Vec<_>>>()?;
 
     let answer = ask_supervisor(context, &original, Inspection::Copies(ids.clone()))?;
-    if interrupts.was_interrupted() {
-        return Err(Failure::interrupted());
-    }
     let answer = answer.map_err(|cause| {
         Failure::refused(format!("cannot copy `{name}` while it runs: {cause}")).hint(format!(
             "once it has ended, `ftl fork {name}` copies its files"
@@ -52,6 +49,9 @@ pub fn save_copies(context: &Context, name: &TaskName, count: u32) -> Result<Vec
         }
         let of = turn.clone();
         copies.push(LiveCopy { task, of, store });
+    }
+    if interrupts.was_interrupted() {
+        return Err(Failure::interrupted());
     }
     Ok(copies)
 }

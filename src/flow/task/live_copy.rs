@@ -124,7 +124,11 @@ impl RunningTurn {
         let transcript = transcript::path(&context.home, &task.id).metadata();
         let tasks = context.home.home().tasks();
         let folders = Vec::from_iter(ids.iter().map(|id| tasks.join(id.as_str())));
-        sandbox.guest.session()?.save_copies(&folders)?;
+        let saved = sandbox.guest.session()?.save_copies(&folders);
+        // Only the message reaches the command that asked.
+        saved.map_err(Failure::from).map_err(|failure| {
+            Failure::refused([vec![failure.message], failure.hints].concat().join("; "))
+        })?;
 
         let mut task = task.clone();
         task.usage = sandbox.inputs.spending.meter.total().or(task.usage);

@@ -71,7 +71,9 @@ fn a_live_fork_that_would_fill_the_disk_is_refused_and_the_original_goes_on() {
     let script = "ftl run -d --name t -- sleep 600 >&2
         ftl fork --live t -n 2 && exit 1
         ftl exec t -- echo alive; ftl stop t >&2; ls $FTL_HOME/tasks | wc -l";
-    let ran = on_a_small_disk(&world, script).says("can spare");
+    let ran = on_a_small_disk(&world, script)
+        .says("can spare")
+        .says("ftl gc");
     assert_eq!(ran.stdout, "alive\n0\n");
 }
 

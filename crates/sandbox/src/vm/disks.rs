@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use ftl_guest::vm::Disk;
 
 use super::installed::Folder;
-use super::{Result, idle, sparse};
+use super::{Result, idle, qemu, sparse};
 use crate::storage::{Keep, Storage, Swept};
 use crate::store::TaskStore;
 use crate::{SandboxError, folder, unavailable};
@@ -37,7 +37,7 @@ impl Disks {
     pub fn file(&self, disk: Disk) -> PathBuf {
         match disk {
             Disk::Layer(_) => self.layers().join(disk.serial()),
-            _ => self.0.join(disk.serial() + ".qcow2"),
+            _ => self.0.join(disk.serial()).with_extension(qemu::DISK_FORMAT),
         }
     }
 

@@ -5,10 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use ftl_core::domain::vm::Accelerator;
-
 use super::hardware::{self, Hardware, OTHER_WAYS};
-use super::qemu::{Machine, Saved};
+use super::qemu::{self, Culprit, Machine, Saved};
 use super::{ProbedVm, Result, disks, initramfs, sparse};
 use crate::{SandboxError, unavailable};
 
@@ -100,13 +98,12 @@ async fn boot(hardware: &Hardware) -> Result<Saved> {
 
 fn explain_no_boot(hardware: &Hardware, is_late: bool, details: &str) -> SandboxError {
     let under = hardware::title_of(hardware.accelerator);
-    let says = |words: &[&str]| words.iter().any(|word| details.contains(word));
-    let blames_hypervisor = is_late || says(&["kvm", "KVM", "hvf", "HV_"]);
-    let fix = match hardware.accelerator {
-        _ if says(&["bwrap:"]) => {
+    let culprit = qemu::culprit_in(details).or(is_late.then_some(Culprit::Hypervisor));
+    let fix = match culprit {
+        Some(Culprit::Confinement) => {
             "QEMU runs inside bubblewrap, which `ftl doctor --sandbox bubblewrap` tests".into()
         }
-        Accelerator::Kvm | Accelerator::Hvf if blames_hypervisor => format!(
+        Some(Culprit::Hypervisor) if !hardware.is_emulated() => format!(
             "{under} opens but does not work here, as inside many other virtual machines: \
              {OTHER_WAYS}"
         ),

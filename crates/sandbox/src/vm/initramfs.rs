@@ -27,7 +27,6 @@ const DRIVERS: [&str; 14] = [
     "jbd2",
     "ext4",
 ];
-const PAGE_BYTES: u64 = 4096;
 const FOLDER_MODE: u32 = 0o040_755;
 const PROGRAM_MODE: u32 = 0o100_755;
 
@@ -45,10 +44,7 @@ pub fn write(guest: &Path, kernel: &Path, target: &File) -> io::Result<()> {
         entries.push((entry(&path, PROGRAM_MODE), fs::read(module)?));
     }
     let readable = |(entry, content)| (entry, io::Cursor::new(content));
-    let file = cpio::write_cpio(entries.into_iter().map(readable), target)?;
-    // QEMU 7.2 loads it at the end of memory, over the firmware's tables in the last page, unless its
-    // size is a whole number of pages.
-    file.set_len(file.metadata()?.len().next_multiple_of(PAGE_BYTES))
+    cpio::write_cpio(entries.into_iter().map(readable), target).map(drop)
 }
 
 /// Returns the file of each of a kernel's modules, by name. As in every distribution, those of

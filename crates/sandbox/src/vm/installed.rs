@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use ftl_core::domain::choice::SandboxOptions;
 
-use super::Result;
+use super::{Result, qemu};
 use crate::docker::image::{self, guest_version};
 use crate::owner::short_digest;
 use crate::unavailable;
@@ -115,7 +115,8 @@ impl Installed {
 
     /// An ext4 with no files, in the form that the hypervisor takes.
     pub fn empty_disk(&self) -> Result<PathBuf> {
-        let disk = Some(self.parts.join("disk.qcow2")).filter(|disk| disk.exists());
+        let disk = Some(self.parts.join("disk").with_extension(qemu::DISK_FORMAT))
+            .filter(|disk| disk.exists());
         disk.ok_or_else(|| unavailable("the virtual machine lacks its empty disk", RUN_SETUP))
     }
 

@@ -4,6 +4,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use ftl_guest::vm::{Disk, HOME_LAYERS, WORKSPACE_LAYERS};
@@ -107,13 +108,14 @@ impl<'a> Image<'a> {
         moved.inspect_err(|_| drop(fs::remove_file(&draft)))
     }
 
-    /// Removes the other images that have the same top layer. A running machine has links of its own.
+    /// Removes the other images that have the same top layer, unless a task has a link to them.
     fn remove_outdated(&self) -> io::Result<()> {
         let name_of_top = |file: &Path| file.file_prefix().map(OsStr::to_owned);
         for entry in fs::read_dir(self.file.parent().unwrap_or(&self.file))? {
             let other = entry?.path();
             if other.extension() == self.file.extension()
                 && name_of_top(&other) == name_of_top(&self.file)
+                && other.metadata()?.nlink() == 1
             {
                 fs::remove_file(other)?;
             }

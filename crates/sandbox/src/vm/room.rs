@@ -28,24 +28,25 @@ pub fn require_for_copies(disks: &Disks, memory: u64, count: u64) -> Result<()> 
     let spare_disk = free.saturating_sub(GuestLimits::space_to_keep(u64::MAX, size));
     let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
     let on_disk = memory + count * disks.bytes_used();
-    require("FTL's disk", on_disk, spare_disk)?;
-    let in_memory = count * (memory + HYPERVISOR_BYTES);
     require(
-        "this computer's memory",
-        in_memory,
-        spare_memory(&meminfo).unwrap_or(u64::MAX),
-    )
+        "FTL's disk",
+        on_disk,
+        spare_disk,
+        "make fewer copies, or make room with `ftl gc`",
+    )?;
+    let in_memory = count * (memory + HYPERVISOR_BYTES);
+    let spare = spare_memory(&meminfo).unwrap_or(u64::MAX);
+    let fix = "make fewer copies, or start the task with a lower `limits.memory`";
+    require("this computer's memory", in_memory, spare, fix)
 }
 
-fn require(place: &str, needed: u64, spare: u64) -> Result<()> {
+fn require(place: &str, needed: u64, spare: u64, fix: &str) -> Result<()> {
     if needed <= spare {
         return Ok(());
     }
     let [needed, spare] = [needed, spare].map(|bytes| bytes >> 20);
-    Err(unavailable(
-        format!("that needs {needed} MB of {place}, which can spare {spare} MB"),
-        "make fewer copies, or start the task with a lower `limits.memory`",
-    ))
+    let problem = format!("that needs {needed} MB of {place}, which can spare {spare} MB");
+    Err(unavailable(problem, fix))
 }
 
 /// Returns nine tenths of what Linux says is available.
@@ -111,8 +112,8 @@ mod tests {
     fn copies_may_take_most_of_the_available_memory_and_no_more() {
         let meminfo = "MemTotal: 9999999 kB\nMemAvailable:    1024000 kB\n";
         let spare = spare_memory(meminfo).unwrap();
-        assert!(require("memory", 900 << 20, spare).is_ok());
-        let refusal = require("memory", 901 << 20, spare).unwrap_err();
+        assert!(require("memory", 900 << 20, spare, "").is_ok());
+        let refusal = require("memory", 901 << 20, spare, "").unwrap_err();
         assert_eq!(
             refusal.to_string(),
             "that needs 901 MB of memory, which can spare 900 MB"

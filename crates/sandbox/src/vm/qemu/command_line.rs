@@ -33,6 +33,7 @@ const SLOTS: u32 = 24;
 /// The lines of the console, the clock and the power button. They are on another controller, but under
 /// KVM QEMU routes each line by its number alone.
 const TAKEN_INTERRUPTS: [u32; 3] = [4, 8, 9];
+const PAGE_BYTES: u64 = 4096;
 const READ_ONLY: &str = "driver=raw,readonly=on";
 /// The size that the kernel sees for each of a task's disks, since it looks only at boot. The real
 /// ones are smaller, and it never reads past their ends.
@@ -113,6 +114,9 @@ impl<'a> CommandLine<'a> {
 
     /// Makes the machine boot, with stand-ins for a task's disks.
     pub fn add_boot(&mut self, initramfs: &File) -> io::Result<()> {
+        // QEMU 7.2 loads it at the end of memory, over the firmware's tables in the last page, unless
+        // its size is a whole number of pages.
+        initramfs.set_len(initramfs.metadata()?.len().next_multiple_of(PAGE_BYTES))?;
         let number = self.jail.pass(initramfs)?;
         self.option("-initrd", format!("/dev/fd/{number}"));
         let console = if IS_X86 { "ttyS0" } else { "ttyAMA0" };

@@ -22,7 +22,7 @@ use crate::unavailable;
 /// the machine has time to write its files, and cannot stay even if it wants to.
 const KEEPER: &str = r#"trap 'kill -KILL 0' EXIT PIPE
 exec 9<&0 </dev/null
-{ trap 'kill -KILL 0' EXIT; read -r _ <&9; sleep 10; } &
+(trap 'kill -KILL 0' EXIT PIPE; read -r _ <&9; sleep 10) &
 "$@" 9<&-"#;
 /// The script above uses lower descriptors itself.
 const LOWEST_DESCRIPTOR: RawFd = 20;

@@ -30,6 +30,8 @@ use crate::{SandboxError, Usage, unavailable};
 pub use self::jail::find_bubblewrap;
 pub use self::saved::Saved;
 
+/// The form in which a task's disks are stored, and their extension.
+pub const DISK_FORMAT: &str = "qcow2";
 /// The folder among the parts that has QEMU and its libraries, laid out like a root.
 const FETCHED: &str = "qemu";
 
@@ -105,6 +107,20 @@ impl fmt::Display for Qemu {
 
 fn program_name() -> String {
     format!("qemu-system-{}", std::env::consts::ARCH)
+}
+
+/// The part that a machine's last words blame for its failure.
+pub enum Culprit {
+    Confinement,
+    Hypervisor,
+}
+
+pub fn culprit_in(last_words: &str) -> Option<Culprit> {
+    let says = |words: &[&str]| words.iter().any(|word| last_words.contains(word));
+    if says(&["bwrap:"]) {
+        return Some(Culprit::Confinement);
+    }
+    says(&["kvm", "KVM", "hvf", "HV_"]).then_some(Culprit::Hypervisor)
 }
 
 /// Whether the parts that `ftl setup` has fetched include QEMU.
