@@ -37,7 +37,7 @@ def bare_boot(parts: Path, files: Path, accelerator: str) -> float:
     root = parts / "qemu"
     megahertz = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if "MHz" in line).split(":")[1]
     clock = f"tsc_early_khz={float(megahertz) * 1000:.0f} tsc=reliable no_timer_check"
-    command = [
+    command: list[str | Path] = [
         *(root / "usr/bin/qemu-system-x86_64", "-L", root / "usr/share/qemu", "-L", root / "usr/share/seabios"),
         *("-machine", "microvm,pit=off,pic=off", "-accel", accelerator, "-cpu", "max", "-m", str(MEMORY_MIB)),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-nic", "none", "-display", "none", "-serial", "stdio"),

@@ -5,15 +5,20 @@ use serde_json::json;
 use super::machines;
 use crate::support::{Ran, World, changes};
 
+/// Shell that waits until the kernel has, by itself, written the files' content and then committed
+/// the journals of both disks twice more.
+const AWAIT_WRITE_BACK: &str = r#"
+until [ $(grep -cE '^(Dirty|Writeback): +0 kB' /proc/meminfo) = 2 ]; do sleep 0.1; done
+for journal in /proc/fs/jbd2/*/info; do
+    read before _ < $journal
+    until read now _ < $journal; [ $now -gt $((before + 1)) ]; do touch work.txt ~/note; sleep 0.2; done
+done"#;
+
 #[test]
 fn a_killed_qemu_leaves_the_work_pending_and_a_follow_up_goes_on_from_it() {
     let world = World::new();
-    // The machine writes its files within two seconds of its own time.
-    world.hold(
-        "t",
-        "echo partial > work.txt; echo kept > ~/note; sleep 3",
-        "true",
-    );
+    let script = format!("echo partial > work.txt; echo kept > ~/note; {AWAIT_WRITE_BACK}");
+    world.hold("t", &script, "true");
     let [qemu] = machines(&world).try_into().unwrap();
     world.shell(&format!(
         "kill -KILL {}",

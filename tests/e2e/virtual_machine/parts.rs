@@ -57,7 +57,7 @@ fn each_missing_part_is_named_and_a_pending_task_stays_as_it_is() {
     let mut world = World::new();
     own_parts(&mut world);
     world.task("t", "echo x > x");
-    let has_own_qemu =
+    let has_system_qemu =
         world.shell("ls /usr/bin/qemu-system-$(uname -m) 2>/dev/null | wc -l") != "0\n";
     let mut parts = vec![
         ("*.parts.v1/kernel", "lacks its kernel"),
@@ -65,7 +65,7 @@ fn each_missing_part_is_named_and_a_pending_task_stays_as_it_is() {
         ("*.root.v1", "a root made from the image `ftl-sandbox`"),
         ("parts.v1.json", "lacks its QEMU"),
     ];
-    if !has_own_qemu {
+    if !has_system_qemu {
         parts.insert(0, ("*.parts.v1/qemu", "needs QEMU"));
     }
     for (files, message) in parts {

@@ -42,7 +42,8 @@ pub fn main(port: File, mut link: UnixStream) -> io::Result<()> {
                     Order::OpenChannel(marker, limits) => {
                         let _ = openings.send((marker, Budget::starting_now(limits)));
                     }
-                    _ => kill_all(),
+                    Order::StopCommands => kill_all(),
+                    _ => return Err(io::ErrorKind::InvalidInput.into()),
                 }
             }
         };

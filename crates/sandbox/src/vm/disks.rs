@@ -89,7 +89,8 @@ impl Disks {
         })
     }
 
-    /// How much of the host's disk the files take that a machine can write to.
+    /// How much of the host's disk the files take that a machine can write to. Its hypervisor
+    /// has the lock open, and so could write to that too.
     pub fn bytes_used(&self) -> u64 {
         let files = WRITABLE.map(|disk| self.file(disk)).into_iter();
         let files = files.chain([self.0.join(LOCK)]);

@@ -32,11 +32,11 @@ pub fn require_for_copies(disks: &Disks, memory: u64, count: u64) -> Result<()> 
         "FTL's disk",
         on_disk,
         spare_disk,
-        "make fewer copies, or make room with `ftl gc`",
+        "make room with `ftl gc`, or make fewer copies",
     )?;
     let in_memory = count * (memory + HYPERVISOR_BYTES);
     let spare = spare_memory(&meminfo).unwrap_or(u64::MAX);
-    let fix = "make fewer copies, or start the task with a lower `limits.memory`";
+    let fix = "start the task with a lower `limits.memory`, or make fewer copies";
     require("this computer's memory", in_memory, spare, fix)
 }
 

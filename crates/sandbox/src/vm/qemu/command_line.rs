@@ -13,7 +13,7 @@ use ftl_core::domain::vm::Accelerator;
 use ftl_guest::vm::{CHANNEL_PORT, CONTROL_PORT, Disk, INIT};
 
 use super::jail::{Access, Jail};
-use super::{Result, TaskFiles};
+use super::{DISK_FORMAT, Result, TaskFiles};
 use crate::Usage;
 use crate::bubblewrap::cgroup::Cgroup;
 use crate::vm::hardware::{Hardware, KVM_DEVICE};
@@ -26,7 +26,8 @@ pub const CHANNEL: &str = "channel";
 
 const IS_X86: bool = cfg!(target_arch = "x86_64");
 const OWN_SANDBOX: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
-/// A panic or a restart ends QEMU. The kernel needs no buffers for devices with short addresses.
+/// A panic or a restart ends QEMU. Bounce buffers (swiotlb) and counting memory by cgroup are not
+/// needed, and would cost memory and time.
 const KERNEL_OPTIONS: &str = "quiet panic=-1 reboot=t swiotlb=noforce cgroup_disable=memory";
 /// How many slots for virtio devices the machine has. Each has the interrupt line of its number.
 const SLOTS: u32 = 24;
@@ -60,7 +61,7 @@ impl<'a> CommandLine<'a> {
                 .map(OsString::from)
                 .into(),
         };
-        // The kernel does not set up the old timer there, and a stray tick would crash it.
+        // On microvm, the kernel does not set up the PIT timer, and a stray tick would crash it.
         let machine = if IS_X86 {
             "microvm,pit=off,pic=off"
         } else {
@@ -114,13 +115,13 @@ impl<'a> CommandLine<'a> {
 
     /// Makes the machine boot, with stand-ins for a task's disks.
     pub fn add_boot(&mut self, initramfs: &File) -> io::Result<()> {
-        // QEMU 7.2 loads it at the end of memory, over the firmware's tables in the last page, unless
-        // its size is a whole number of pages.
+        // QEMU 7.2 loads this file at the end of memory, over the firmware's tables in the last page,
+        // unless its size is a whole number of pages.
         initramfs.set_len(initramfs.metadata()?.len().next_multiple_of(PAGE_BYTES))?;
         let number = self.jail.pass(initramfs)?;
         self.option("-initrd", format!("/dev/fd/{number}"));
         let console = if IS_X86 { "ttyS0" } else { "ttyAMA0" };
-        // Under KVM, the kernel is told the rate.
+        // KVM tells the kernel the rate of the processor's clock itself.
         let is_told = self.hardware.accelerator == Accelerator::Kvm;
         let clock = (!is_told).then(clock_options).unwrap_or_default();
         let early = if IS_X86 {
@@ -141,12 +142,12 @@ impl<'a> CommandLine<'a> {
         self.option("-incoming", "defer");
         self.jail.pass(task.lock)?;
         // With a full disk, QEMU would otherwise pause the machine.
-        let common = "driver=qcow2,discard=unmap,werror=report";
+        let common = format!("driver={DISK_FORMAT},discard=unmap,werror=report");
         let (options, access) = match task.usage {
             // Writes go to a scratch file, so reading works on a full disk, and changes nothing.
             Usage::Reading => (format!("{common},snapshot=on"), Access::Read),
             Usage::Disposable => (format!("{common},cache=unsafe"), Access::Write),
-            Usage::Work | Usage::LiveCopy => (common.into(), Access::Write),
+            Usage::Work | Usage::LiveCopy => (common, Access::Write),
         };
         if task.usage == Usage::Reading {
             self.jail.limit_file_size(MAX_SCRATCH_BYTES);

@@ -65,7 +65,7 @@ impl Mock {
         handler: impl Fn(&mut Seen) -> Response<Body> + Send + Sync + 'static,
     ) -> Self {
         let (listener, port) = listen().await;
-        let authority = Arc::new(TaskAuthority::new().unwrap());
+        let authority = Arc::new(TaskAuthority::new(None).unwrap());
         let mock = Self {
             port,
             ca: authority.pem().into(),
