@@ -23,7 +23,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let _ = receive::<Request>(&mut &*input).await;
 
         let channel = tokio::io::join(std::io::Cursor::new(input.to_vec()), tokio::io::sink());
-        let (mux, mut incoming) = mux::Mux::start(channel, yamux::Mode::Client);
+        let (mux, mut incoming, driver) = mux::Mux::with_driver(channel, yamux::Mode::Client);
+        tokio::spawn(driver);
         if let Ok(stream) = mux.open().await {
             read_replies(stream).await;
         }

@@ -46,18 +46,8 @@ impl Mux {
         WeakMux(self.0.downgrade())
     }
 
-    /// Starts multiplexing `channel`. Also returns a queue of the streams that the peer opens,
-    /// which ends when the channel does.
-    pub fn start(
-        channel: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        mode: yamux::Mode,
-    ) -> (Self, mpsc::UnboundedReceiver<Stream>) {
-        let (mux, incoming, driver) = Self::with_driver(channel, mode);
-        tokio::spawn(driver);
-        (mux, incoming)
-    }
-
-    /// Like [`Self::start`], but nothing moves until the caller runs the returned future.
+    /// Multiplexes `channel`. Also returns a queue of the streams that the peer opens, which ends when
+    /// the channel does, and a future that the caller must run for anything to move.
     pub fn with_driver(
         channel: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         mode: yamux::Mode,

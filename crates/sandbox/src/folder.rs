@@ -22,6 +22,13 @@ pub fn create_locked(path: &Path) -> io::Result<File> {
     lock.lock().map(|()| lock)
 }
 
+/// Returns the free and the total bytes of the disk that `folder` is on.
+pub fn disk_space(folder: &Path) -> io::Result<(u64, u64)> {
+    let disk = rustix::fs::statvfs(folder)?;
+    let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+    Ok((bytes(disk.f_bavail), bytes(disk.f_blocks)))
+}
+
 /// Writes one item into the folder `layer`.
 ///
 /// Nothing is ever replaced, so a link cannot redirect a later item: the item's folder is made

@@ -316,8 +316,7 @@ impl TaskStore {
     pub fn save_withheld(&self, content: &[u8]) -> Result<String, SandboxError> {
         let digest = hex::encode(Sha256::digest(content));
         let file = self.path(&format!("{WITHHELD_PREFIX}{digest}"));
-        let disk = rustix::fs::statvfs(&self.root);
-        let free = disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        let free = folder::disk_space(&self.root).map_or(u64::MAX, |(free, _)| free);
         if free.saturating_sub(content.len() as u64) < MIN_FREE_BYTES {
             return Ok(digest);
         }

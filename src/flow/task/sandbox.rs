@@ -1,7 +1,7 @@
 //! A task's sandbox: what it is started with, and the running guest.
 
 pub(super) mod current_secrets;
-mod env_files;
+pub(super) mod env_files;
 mod spending;
 
 use std::collections::BTreeSet;

@@ -4,7 +4,7 @@
 mod apparmor;
 mod versions;
 
-use crate::support::{Ran, World, changes};
+use crate::support::{World, changes};
 
 /// Puts a `bwrap` on the world's PATH that lacks the options which came after 0.6.1. It runs the
 /// shell code `first`, and then the real program.
@@ -41,11 +41,7 @@ fn a_home_that_is_on_an_overlay_gets_full_copies() {
         mount -t overlay -o lowerdir=$d/lower,upperdir=$d/upper,workdir=$d/work none $d/top
         FTL_HOME=$d/top/home ftl run --json -- touch new.txt"#,
     );
-    let mut command = world.command("unshare");
-    if !rustix::process::geteuid().is_root() {
-        command.arg("--map-root-user");
-    }
-    let ran = Ran::of(command.args(["--mount", "sh", "-e", "../script"]), "");
+    let ran = world.with_mounts(". ../script");
     let ran = ran.success().says("cannot hold an overlay");
     assert_eq!(changes(&ran.json()), ["added new.txt"]);
 }

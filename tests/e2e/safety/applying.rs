@@ -29,15 +29,6 @@ exec git "$@"
     world.shell("chmod +x ../bin/git");
 }
 
-/// Runs `script` where it may mount things.
-pub fn with_mounts(world: &World, script: &str) -> Ran {
-    let mut command = world.command("unshare");
-    if !rustix::process::geteuid().is_root() {
-        command.arg("--map-root-user");
-    }
-    Ran::of(command.args(["--mount", "sh", "-ec", script]), "")
-}
-
 /// Runs one of the scripts that watch FTL's system calls.
 fn traced(world: &World, check: &str) {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/faults/calls.py");
@@ -107,7 +98,7 @@ fn apply_and_undo_work_across_mount_points() {
             ftl undo; git status -s --ignored"
         );
         assert_eq!(
-            with_mounts(&world, &script).success().stdout,
+            world.with_mounts(&script).success().stdout,
             " M README.md\n M app.py\n M src/lib.py\n D src/old.py\n?? src/new.py\ntheirs\ntheirs\n",
             "{mounts}"
         );

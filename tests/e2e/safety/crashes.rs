@@ -127,11 +127,7 @@ fn an_agent_that_really_fills_the_disk_loses_nothing() {
         mount -o remount,size=64m "$(dirname "$PWD")"
         git fsck --strict >&2; git diff --exit-code; ftl show t --json"#,
     );
-    let mut command = world.command("unshare");
-    if !rustix::process::geteuid().is_root() {
-        command.arg("--map-root-user");
-    }
-    let task = Ran::of(command.args(["--mount", "sh", "-e", "../script"]), "");
+    let task = world.with_mounts(". ../script");
     let task = task.success().json();
     assert_eq!(changes(&task), ["added work.txt"]);
     assert!(task["summary"].as_str().unwrap().contains("nearly full"));

@@ -2,7 +2,6 @@
 
 use serde_json::json;
 
-use super::applying::with_mounts;
 use crate::support::terminal::Terminal;
 use crate::support::{World, changes, numbered, rows, withheld};
 
@@ -137,7 +136,7 @@ fn rejecting_a_killed_task_on_a_full_disk_keeps_its_patch() {
         flock ../home/tasks/*/lock true
         rm -f ../home/reserve; cat /dev/zero >> ../filler || :
         ftl reject t; ftl diff t"#;
-    let patch = with_mounts(&world, script).success().stdout;
+    let patch = world.with_mounts(script).success().stdout;
     assert!(patch.contains("+work"), "{patch}");
 }
 
@@ -262,7 +261,7 @@ fn work_on_a_disk_with_no_byte_free_is_collected_and_then_cleared_away() {
         ftl reject u
         ftl gc
         test "$(du -sm ../home | cut -f1)" -le 1"#;
-    let task = with_mounts(&world, script).success().json();
+    let task = world.with_mounts(script).success().json();
     assert_eq!(task["state"], "pending");
     assert_eq!(changes(&task), ["added work.txt"]);
 }

@@ -5,7 +5,6 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::applying::with_mounts;
 use crate::support::World;
 
 /// A world for each release, with its sample unpacked.
@@ -28,7 +27,8 @@ fn samples() -> Vec<World> {
 #[track_caller]
 fn in_place(world: &World, script: &str) -> String {
     let enter = "mount --bind .. /srv; export HOME=/srv/home; cd /srv/project";
-    with_mounts(world, &format!("{enter}\n{script}"))
+    world
+        .with_mounts(&format!("{enter}\n{script}"))
         .success()
         .stdout
 }

@@ -211,6 +211,15 @@ impl World {
             .stdout
     }
 
+    /// Runs a script on the host, where it may mount things that no other process sees.
+    pub fn with_mounts(&self, script: &str) -> Ran {
+        let mut command = self.command("unshare");
+        if !rustix::process::geteuid().is_root() {
+            command.arg("--map-root-user");
+        }
+        Ran::of(command.args(["--mount", "sh", "-ec", script]), "")
+    }
+
     /// Runs a script as the agent of a task, and returns the task.
     #[track_caller]
     pub fn task(&self, name: &str, script: &str) -> Value {

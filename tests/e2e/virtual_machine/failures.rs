@@ -48,12 +48,7 @@ fn a_killed_qemu_leaves_the_work_pending_and_a_follow_up_goes_on_from_it() {
 fn on_a_small_disk(world: &World, script: &str) -> Ran {
     let start =
         "mkdir ../disk; mount -t tmpfs -o size=60m none ../disk; export FTL_HOME=$PWD/../disk";
-    world.write("../script", format!("{start}\n{script}"));
-    let mut command = world.command("unshare");
-    if !rustix::process::geteuid().is_root() {
-        command.arg("--map-root-user");
-    }
-    Ran::of(command.args(["--mount", "sh", "-e", "../script"]), "").success()
+    world.with_mounts(&format!("{start}\n{script}")).success()
 }
 
 #[test]

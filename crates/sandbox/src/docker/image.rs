@@ -202,18 +202,9 @@ pub fn extend(name: &str, steps: &str, report: &mut dyn FnMut(BuildProgress)) ->
     with_engine(Endpoint::find()?, async |engine| {
         let base = Image::require(engine, None).await?;
         let dockerfile = format!("FROM {}\n{steps}", base.id);
-        let recipe = crate::owner::short_digest(&[dockerfile.as_bytes()]);
-        let built = Image::find(engine, name).await?;
-        if built.is_some_and(|image| image.recipe == [recipe.as_str()]) {
-            report(BuildProgress::Current(name));
-            return Ok(());
-        }
-        let options = BuildImageOptions {
-            labels: Some(Labels::from([(RECIPE.into(), recipe)])),
-            ..Default::default()
-        };
         let context = pack(vec![("Dockerfile".into(), dockerfile.as_bytes())])?;
-        run_build(engine, name, options, context, report).await
+        let options = BuildImageOptions::default();
+        build_unless_current(engine, name, &dockerfile, options, context, report).await
     })
 }
 
@@ -228,22 +219,34 @@ pub fn build_beside(
         let ours = Image::find(engine, DEFAULT).await?;
         let last_base = ours.and_then(|image| image.recipe.get(2).cloned());
         let base = wanted.base.clone().or(last_base);
-        let recipe = crate::owner::short_digest(&[dockerfile.as_bytes()]);
-        let built = Image::find(engine, name).await?;
-        if built.is_some_and(|image| image.recipe == [recipe.as_str()]) && !wanted.rebuild {
-            report(BuildProgress::Current(name));
-            return Ok(());
-        }
         let options = BuildImageOptions {
-            labels: Some(Labels::from([(RECIPE.into(), recipe)])),
             buildargs: Some(build_arguments(base.as_deref())),
             networkmode: wanted.network.clone(),
             nocache: wanted.rebuild,
             ..Default::default()
         };
         let context = context(dockerfile, &wanted.company_ca)?;
-        run_build(engine, name, options, context, report).await
+        build_unless_current(engine, name, dockerfile, options, context, report).await
     })
+}
+
+/// Builds the image `name`, unless it was built from this `dockerfile` and the `options` allow caches.
+async fn build_unless_current(
+    engine: &Engine,
+    name: &str,
+    dockerfile: &str,
+    mut options: BuildImageOptions,
+    context: Vec<u8>,
+    report: &mut dyn FnMut(BuildProgress),
+) -> Result<()> {
+    let recipe = crate::owner::short_digest(&[dockerfile.as_bytes()]);
+    let built = Image::find(engine, name).await?;
+    if built.is_some_and(|image| image.recipe == [recipe.as_str()]) && !options.nocache {
+        report(BuildProgress::Current(name));
+        return Ok(());
+    }
+    options.labels = Some(Labels::from([(RECIPE.into(), recipe)]));
+    run_build(engine, name, options, context, report).await
 }
 
 async fn run_build(

@@ -123,10 +123,8 @@ impl Checkpoints {
 
     /// A large draft must leave more free, so that it cannot take the room of other tasks' small ones.
     fn require_room(&self, size: u64) -> io::Result<()> {
-        let disk = rustix::fs::statvfs(&self.0)?;
-        if disk.f_bavail.saturating_mul(disk.f_frsize)
-            < MIN_FREE_BYTES + size.min(MAX_RESERVE_BYTES)
-        {
+        let (free, _) = crate::folder::disk_space(&self.0)?;
+        if free < MIN_FREE_BYTES + size.min(MAX_RESERVE_BYTES) {
             return Err(io::ErrorKind::StorageFull.into());
         }
         Ok(())

@@ -101,9 +101,7 @@ impl Disks {
 
     /// Returns the free and the total bytes of the host's disk.
     pub fn space(&self) -> (u64, u64) {
-        rustix::fs::statvfs(&self.0).map_or((u64::MAX, 0), |disk| {
-            (disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize)
-        })
+        folder::disk_space(&self.0).unwrap_or((u64::MAX, 0))
     }
 }
 

@@ -105,8 +105,8 @@ impl RunningMachine {
         };
         let saved = save.await;
         // Its clock has stood still meanwhile.
-        let is_on_time = control.set_clock().await;
-        saved.and(is_on_time).and(control.give(Order::Thaw).await)
+        let clock_set = control.set_clock().await;
+        saved.and(clock_set).and(control.give(Order::Thaw).await)
     }
 }
 

@@ -1,15 +1,12 @@
 //! Copies a task: its record, its workspace, and its agent's home with the packages and the
 //! conversation. Processes are copied only by `background/live_fork.rs`.
 
-use std::fs;
-
 use jiff::Timestamp;
 
 use ftl_core::domain::id::{TaskName, Token};
 use ftl_core::domain::io_error::IoContext;
-use ftl_core::domain::path::RepoPath;
 use ftl_core::domain::task::Task;
-use ftl_guest::protocol::{Area, ListedKind};
+use ftl_guest::protocol::Area;
 use ftl_sandbox::session::Session;
 use ftl_sandbox::store::{SEED, TaskStore};
 use ftl_sandbox::{Runner, Usage};
@@ -20,8 +17,8 @@ use crate::flow::context::{Context, Project};
 use crate::flow::records::{crash_notes, proof, register, tasks};
 use crate::flow::supervisor::transcript;
 use crate::flow::task::sandbox::discard_after;
+use crate::flow::task::sandbox::env_files::first_versions;
 use crate::flow::task::{self, naming};
-use crate::flow::workspace::environment::transfer;
 use crate::flow::workspace::launch::{is_behind, open_bare};
 use crate::flow::{Failure, Result};
 
@@ -150,11 +147,7 @@ pub fn prepare_like(original: &TaskStore, store: &TaskStore, fork: &Task) -> Res
     let seed = original.path(SEED);
     let mut env_files = Vec::new();
     if description.layers.pop_if(|layer| *layer == seed).is_some() {
-        for (path, source) in transfer::list_host(&seed, RepoPath::root(), &mut |_, _| Ok(true))? {
-            if let (ListedKind::File { .. }, Some(place)) = (source.found, source.on_host) {
-                env_files.push((path, fs::read(&place).at(&place)?));
-            }
-        }
+        env_files = first_versions(original)?;
     }
     store.prepare(description, &env_files)?;
     original.copy_records_to(store)?;

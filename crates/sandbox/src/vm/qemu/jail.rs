@@ -19,7 +19,7 @@ use crate::confine::confine;
 use crate::unavailable;
 
 /// Runs its arguments, and kills them ten seconds after its stdin has closed. So if FTL is killed,
-/// the machine has time to write its files, and cannot stay even if it wants to.
+/// the machine has time to write its files, and is ended even if the agent has taken it over.
 const KEEPER: &str = r#"trap 'kill -KILL 0' EXIT PIPE
 exec 9<&0 </dev/null
 (trap 'kill -KILL 0' EXIT PIPE; read -r _ <&9; sleep 10) &

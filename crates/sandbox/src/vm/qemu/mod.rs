@@ -47,17 +47,11 @@ pub struct Qemu {
 impl Qemu {
     /// Returns the system's QEMU, which gets the system's updates, or else the one among `parts`.
     pub fn find(parts: &Path) -> Result<Self> {
-        let installed = which::which(program_name()).and_then(|found| {
-            found
-                .canonicalize()
-                .map_err(|_| which::Error::CannotCanonicalize)
-        });
+        let on_path = which::which(program_name()).ok();
+        let installed = on_path.and_then(|found| found.canonicalize().ok());
         let is_linux = cfg!(target_os = "linux");
         // Bubblewrap shows it only the system's folders.
-        match installed
-            .ok()
-            .filter(|found| !is_linux || found.starts_with("/usr"))
-        {
+        match installed.filter(|found| !is_linux || found.starts_with("/usr")) {
             Some(program) => Ok(Self {
                 root: "/".into(),
                 program,
