@@ -118,6 +118,7 @@ impl From<SandboxError> for Failure {
     fn from(error: SandboxError) -> Self {
         let failure = match &error {
             SandboxError::Unavailable { problem, fix } => Self::not_ready(problem).hint(fix),
+            SandboxError::BadSetting { problem, fix } => Self::usage(problem).hint(fix),
             SandboxError::Storage { .. } => Self::not_ready(&error)
                 .hint("check that disk's space and permissions, or set FTL_HOME to another place"),
             SandboxError::Stopped => Self::interrupted(),

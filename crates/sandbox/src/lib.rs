@@ -57,6 +57,9 @@ pub enum SandboxError {
     /// The sandbox cannot be used until the user does what `fix` says.
     #[error("{problem}")]
     Unavailable { problem: String, fix: String },
+    /// A setting has a value that means nothing.
+    #[error("{problem}")]
+    BadSetting { problem: String, fix: String },
     /// The channel broke or timed out, or the guest broke the protocol.
     #[error("lost contact with the sandbox: {0}")]
     Channel(#[from] io::Error),

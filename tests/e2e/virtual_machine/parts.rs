@@ -40,7 +40,7 @@ fn auto_uses_a_hypervisor_that_really_boots_or_refuses_and_never_emulates() {
         .exits(4)
         .says("does not have Apple's hypervisor");
     world.set("FTL_VM_ACCEL", "fast");
-    run(&world).exits(4).says("auto, kvm, hvf or tcg");
+    run(&world).exits(2).says("auto, kvm, hvf or tcg");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use super::Result;
 use super::installed::{Installed, RUN_SETUP};
 use super::qemu::Qemu;
 use crate::owner::short_digest;
-use crate::{limits, unavailable};
+use crate::{SandboxError, limits, unavailable};
 
 pub const KVM_DEVICE: &str = "/dev/kvm";
 pub const OTHER_WAYS: &str = "use another sandbox, or to try it out, set `vm.accel` to \"tcg\" for \
@@ -119,10 +119,12 @@ impl fmt::Display for Hardware {
 pub fn choose_accelerator(setting: Accelerator) -> Result<Accelerator> {
     let wanted = match std::env::var_os("FTL_VM_ACCEL").filter(|name| !name.is_empty()) {
         None => setting,
-        Some(name) => Accelerator::named(&name.to_string_lossy()).ok_or_else(|| {
-            let problem = "FTL_VM_ACCEL is not the name of an accelerator";
-            unavailable(problem, "set it to auto, kvm, hvf or tcg")
-        })?,
+        Some(name) => {
+            Accelerator::named(&name.to_string_lossy()).ok_or_else(|| SandboxError::BadSetting {
+                problem: "FTL_VM_ACCEL is not the name of an accelerator".into(),
+                fix: "set it to auto, kvm, hvf or tcg".into(),
+            })?
+        }
     };
     let native = if cfg!(target_os = "macos") {
         Accelerator::Hvf
