@@ -22,6 +22,8 @@ use crate::flow::workspace::environment::transfer;
 
 /// A larger file is not read.
 const MAX_FILE_BYTES: u64 = 64 << 20;
+/// A larger file is taken to hold messages, without being read.
+const MAX_BYTES_WITHOUT_MESSAGES: u64 = 1 << 20;
 
 /// The record of an ACP agent's session, in the sandbox's folder. It lasts as long as the agent's
 /// home does, and a fork gets both.
@@ -53,9 +55,23 @@ pub fn latest(session: &Session, store: &TaskStore, agent: &Agent) -> Option<Str
     if agent.profile().transcripts.is_none() {
         return Some(String::new());
     }
-    let files = files(session, agent).into_iter();
-    let latest = files.map(|file| (file.modified, file.id)).max();
-    latest.map(|(_, id)| id)
+    let mut files = files(session, agent);
+    files.sort_by(|one, other| (one.modified, &one.id).cmp(&(other.modified, &other.id)));
+    let latest = files
+        .into_iter()
+        .rfind(|file| has_messages(session, agent, file));
+    latest.map(|file| file.id)
+}
+
+/// Whether there is anything to resume in `file`. An agent that is stopped just after it starts can
+/// leave a file with no message yet, and would then refuse every follow-up.
+fn has_messages(session: &Session, agent: &Agent, file: &ConversationFile) -> bool {
+    if file.size > MAX_BYTES_WITHOUT_MESSAGES {
+        return true;
+    }
+    let is_message = |line: &[u8]| !agent.interpret_saved(line).is_empty();
+    let read = session.read_in(Area::Home, &[(file.path.clone(), file.size)]);
+    read.is_ok_and(|contents| contents[0].lines().any(is_message))
 }
 
 /// A file in which an agent keeps one conversation.

@@ -53,6 +53,29 @@ fn claude_code_goes_on_with_its_conversation_in_a_follow_up_a_fork_and_its_ui() 
 }
 
 #[test]
+fn an_agent_that_had_saved_no_message_starts_a_new_conversation() {
+    let agents = [
+        ("claude", "claude-code", ANTHROPIC, ".claude/projects"),
+        ("codex", "codex", OPENAI, ".codex/sessions"),
+    ];
+    for (program, agent, provider, folder) in agents {
+        for lines_kept in [0, 1] {
+            let (world, _server) = set_up(program, provider);
+            start(&world, agent, "@@run touch a.txt@@");
+            // An agent that is killed as it starts has written this much.
+            let first_lost = lines_kept + 1;
+            let cut = format!("sed -i '{first_lost},$d' $(find ~/{folder} -name '*.jsonl')");
+            let run = ["run", "--continue", "t", "--", "sh", "-ec", &cut];
+            world.ftl(&run).success();
+
+            let ran = world.ftl(&["code", "--json", "--continue", "t", "@@run touch b.txt@@"]);
+            let task = ran.success().says("starts a new one").json();
+            assert_eq!(changes(&task), ["added a.txt", "added b.txt"]);
+        }
+    }
+}
+
+#[test]
 fn codex_goes_on_with_its_conversation_in_a_follow_up_and_its_ui() {
     let (world, server) = set_up("codex", OPENAI);
     // Its UI looks for announcements, and FTL's question about that would take the test's keys.

@@ -1,6 +1,7 @@
 //! A task's budget: which one applies, and what the user is told when it stops the task.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -14,6 +15,10 @@ use ftl_core::trusted::proxy::{Meter, MeterConfig, Refusal};
 use crate::config::settings::Settings;
 use crate::flow::task::turn::Turn;
 use crate::flow::{Failure, Result};
+
+/// How long an agent gets to end by itself after a refused call. It may not have saved its latest
+/// steps yet, and a follow-up needs those.
+const TIME_TO_SAVE: Duration = Duration::from_secs(2);
 
 /// The meter of a task's sandbox, with the settings that it was made from.
 pub struct Spending {
@@ -63,14 +68,21 @@ impl Spending {
         })
     }
 
-    /// Applies the turn's budget. Returns a future that resolves, with the reason, when a call is
-    /// refused.
+    /// Applies the turn's budget. Returns a future that resolves, with the reason, when the turn
+    /// must be stopped because a call was refused.
     pub fn start_turn(&self, turn: &Turn, task: &Task) -> BoxFuture<'static, String> {
         let meter = self.meter.clone();
         meter.set_budget(budget_of(turn, Some(task), self.setting));
         let is_agent = turn.request.work.agent().is_some();
         let task = task.clone();
-        async move { explain(&meter.refused().await, &meter, &task, is_agent) }.boxed()
+        let stop = async move {
+            let refusal = meter.refused().await;
+            if is_agent {
+                tokio::time::sleep(TIME_TO_SAVE).await;
+            }
+            explain(&refusal, &meter, &task, is_agent)
+        };
+        stop.boxed()
     }
 
     /// Returns why a call of this turn was refused, if one was.
