@@ -11,6 +11,7 @@ pub mod terminal;
 #[allow(dead_code)]
 pub mod vm;
 pub mod wait;
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -82,6 +83,7 @@ impl World {
         // SAFETY: takes no pointers, and installs no handler.
         unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
         let folder = TempDir::with_prefix("ftl-test-").unwrap();
+        watchdog::add(folder.path());
         let place = |name| folder.path().join(name).display().to_string();
         for name in ["project", "home", "bin"] {
             fs::create_dir(place(name)).unwrap();
@@ -180,6 +182,7 @@ impl World {
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        watchdog::note_command();
         let mut command = Command::new(program);
         command.env_clear().envs(&self.environment);
         command.current_dir(&self.cwd).stdin(Stdio::null());
@@ -292,6 +295,7 @@ impl Drop for World {
         // An overlay's work folder has no permissions.
         let mut chmod = Command::new("chmod");
         let _ = chmod.args(["-R", "u+rwX"]).arg(self.folder.path()).output();
+        watchdog::remove(self.folder.path());
     }
 }
 

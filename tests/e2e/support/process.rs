@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use rustix::process::{Pid, getpid};
 
 /// Whether any process has exactly this command line.
 pub fn is_running(arguments: &[&str]) -> bool {
@@ -52,4 +56,50 @@ pub fn worker_of(process: u32) -> u32 {
     children
         .find(|&child| command(child) == command(process))
         .unwrap_or(process)
+}
+
+/// The processes that the worlds in these folders have started, parents before their children.
+/// Those that went into the background are known by their environment, which names the folder.
+pub fn started_in<'a>(folders: impl Iterator<Item = &'a PathBuf> + Clone) -> Vec<Pid> {
+    let names_a_folder = |process: &Pid| {
+        let environment = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
+        let mut folders = folders.clone();
+        folders.any(|folder| environment.contains_str(folder.as_os_str().as_bytes()))
+    };
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let all = entries.filter_map(|entry| parse_id(entry.file_name().to_str()?));
+    let mut waiting: Vec<_> = all.filter(names_a_folder).collect();
+    waiting.extend(children(getpid()));
+    let mut found = Vec::new();
+    while let Some(process) = waiting.pop() {
+        if !found.contains(&process) {
+            found.push(process);
+            waiting.extend(children(process));
+        }
+    }
+    found
+}
+
+/// One line with a process's id, its command line, and the kernel function that each thread is in.
+pub fn describe(process: Pid) -> String {
+    let command = fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
+    let command = command.to_str_lossy().replace(['\0', '\n'], " ");
+    let waits = of_each_thread(process, "wchan").join(", ");
+    format!("{process} {command:.160} [{waits}]")
+}
+
+fn children(process: Pid) -> Vec<Pid> {
+    let listed = of_each_thread(process, "children").join(" ");
+    listed.split_whitespace().filter_map(parse_id).collect()
+}
+
+/// The text of the file `name` in the `/proc` folder of each thread of a process.
+fn of_each_thread(process: Pid, name: &str) -> Vec<String> {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter();
+    let read = |thread: fs::DirEntry| fs::read_to_string(thread.path().join(name)).ok();
+    threads.flatten().flatten().filter_map(read).collect()
+}
+
+fn parse_id(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.parse().ok()?)
 }

@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Child;
 use std::sync::mpsc::{Receiver, channel};
+use std::time::Instant;
 
 use rustix::process::{Pid, Signal};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
@@ -70,16 +71,26 @@ impl Terminal {
     /// Waits for `text` to appear after whatever was expected before.
     #[track_caller]
     pub fn expect(&mut self, text: &str) -> &mut Self {
+        let deadline = Instant::now() + PATIENCE;
         loop {
             if let Some(start) = bstr::ByteSlice::find(&self.screen[self.seen..], text) {
                 self.seen += start + text.len();
                 return self;
             }
-            match self.output.recv_timeout(PATIENCE) {
-                Ok(more) => self.screen.extend(more),
-                Err(_) => panic!("no {text:?} in:\n{}", self.screen()),
-            }
+            assert!(
+                self.read_more(deadline),
+                "no {text:?} in:\n{}",
+                self.screen()
+            );
         }
+    }
+
+    /// Adds the next output to the screen. Returns false at the end of the output or at `deadline`,
+    /// which a program that keeps redrawing cannot put off.
+    fn read_more(&mut self, deadline: Instant) -> bool {
+        let left = deadline.checked_duration_since(Instant::now());
+        let more = left.and_then(|left| self.output.recv_timeout(left).ok());
+        more.map(|more| self.screen.extend(more)).is_some()
     }
 
     /// A hidden prompt is shown a moment before echo goes off, which no person could type within.
@@ -160,9 +171,13 @@ impl Terminal {
     /// Waits for the end, and returns all that was shown.
     #[track_caller]
     pub fn exits(&mut self, code: i32) -> String {
-        while let Ok(more) = self.output.recv_timeout(PATIENCE) {
-            self.screen.extend(more);
-        }
+        let deadline = Instant::now() + PATIENCE;
+        while self.read_more(deadline) {}
+        assert!(
+            Instant::now() < deadline,
+            "the terminal is still open after:\n{}",
+            self.screen()
+        );
         assert_eq!(
             self.child.wait().unwrap().code(),
             Some(code),
