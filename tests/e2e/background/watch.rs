@@ -100,6 +100,27 @@ fn a_task_is_followed_up_stopped_and_reviewed_from_the_screen() {
 }
 
 #[test]
+fn no_key_is_left_unread_when_many_come_at_once() {
+    let world = World::new();
+    let agent = json!({"command": ["sh", "-c", "{task}"]});
+    world.configure(json!({"agent": "mine", "agents": {"mine": agent}}));
+    world
+        .ftl(&["code", "-d", "--name", "t", "touch first"])
+        .success();
+    world.wait("t", 0);
+    let mut screen = watch(&world);
+    screen.press("f").expect("Follow-up for t");
+    // This is more than one read of the terminal takes.
+    let follow_up = format!(": {}; touch second\r", "x".repeat(1500));
+    screen.press(&follow_up).expect("Sent the follow-up");
+    assert_eq!(
+        changes(&world.wait("t", 0)),
+        ["added first", "added second"]
+    );
+    screen.press("q").exits(0);
+}
+
+#[test]
 fn a_network_question_is_answered_from_the_screen() {
     let (world, _server) = with_server();
     let mut screen = watch(&world);

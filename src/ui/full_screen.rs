@@ -1,26 +1,23 @@
 //! Takes over the whole terminal, for the review and `ftl watch`.
 
-mod events;
-
 use std::fmt::Write;
 use std::io;
 use std::time::Duration;
 
-use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
+use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use crossterm::terminal::{disable_raw_mode, enable_raw_mode};
-use rustix::termios::{QueueSelector, tcflush};
+use rustix::termios::{QueueSelector, tcflush, tcgetattr};
 use signal_hook::consts::SIGINT;
 
-use self::events::Events;
 use super::To;
 use super::signal::SignalFlag;
 use super::text::Row;
 
-pub use self::events::is_terminal_closed;
-
 /// Switches to the alternate screen, hides the cursor and turns on bracketed paste.
 const ENTER_SCREEN: &str = "\x1b[?1049h\x1b[?25l\x1b[?2004h";
 const LEAVE_SCREEN: &str = "\x1b[?2004l\x1b[?25h\x1b[?1049l";
+/// How long to wait for keys that crossterm has read already. It returns none if given no time.
+const MOMENT: Duration = Duration::from_millis(5);
 
 /// A key or other event, in a form that does not depend on the terminal library.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +47,6 @@ pub struct FullScreen {
     shown: Vec<Row>,
     shown_size: (usize, usize),
     needs_frame: bool,
-    events: Events,
     interrupts: [SignalFlag; 2],
 }
 
@@ -62,13 +58,12 @@ impl FullScreen {
             shown: Vec::new(),
             shown_size: Self::size(),
             needs_frame: true,
-            events: Events::start(),
             interrupts: [SignalFlag::new(SIGINT)?, SignalFlag::termination()?],
         };
         enable_raw_mode()?;
         To::Stderr.write(ENTER_SCREEN);
         tcflush(io::stdin(), QueueSelector::IFlush)?;
-        while screen.events.next(Duration::ZERO)?.is_some() {}
+        while next_event(MOMENT)?.is_some() {}
         Ok(screen)
     }
 
@@ -80,10 +75,8 @@ impl FullScreen {
     /// Returns the next key, or None if none comes within `patience` or the terminal is resized. A
     /// signal or a closed terminal gives an `Interrupted` error.
     pub fn next_key(&mut self, patience: Duration) -> io::Result<Option<Input>> {
-        let event = self.events.next(patience);
-        if self.interrupts.iter().any(SignalFlag::was_received)
-            || (event.is_err() && is_terminal_closed())
-        {
+        let event = next_event(patience);
+        if self.interrupts.iter().any(SignalFlag::was_received) || is_terminal_closed() {
             return Err(io::ErrorKind::Interrupted.into());
         }
         match event? {
@@ -134,6 +127,15 @@ impl Drop for FullScreen {
         let _ = disable_raw_mode();
         To::Stderr.write(LEAVE_SCREEN);
     }
+}
+
+pub fn is_terminal_closed() -> bool {
+    tcgetattr(io::stdin()).is_err()
+}
+
+/// The next key, paste or change of size, if one comes within `timeout`.
+fn next_event(timeout: Duration) -> io::Result<Option<Event>> {
+    event::poll(timeout)?.then(event::read).transpose()
 }
 
 fn to_input(event: Event) -> Input {
