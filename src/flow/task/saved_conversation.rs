@@ -55,23 +55,20 @@ pub fn latest(session: &Session, store: &TaskStore, agent: &Agent) -> Option<Str
     if agent.profile().transcripts.is_none() {
         return Some(String::new());
     }
-    let mut files = files(session, agent);
-    files.sort_by(|one, other| (one.modified, &one.id).cmp(&(other.modified, &other.id)));
-    let latest = files
-        .into_iter()
-        .rfind(|file| has_messages(session, agent, file));
-    latest.map(|file| file.id)
+    let files = files(session, agent).into_iter();
+    let latest = files.max_by_key(|file| (file.modified, file.id.clone()))?;
+    (!lacks_messages(session, agent, &latest)).then_some(latest.id)
 }
 
-/// Whether there is anything to resume in `file`. An agent that is stopped just after it starts can
-/// leave a file with no message yet, and would then refuse every follow-up.
-fn has_messages(session: &Session, agent: &Agent, file: &ConversationFile) -> bool {
+/// Whether `file` is known to hold nothing to resume. An agent that is stopped just after it starts
+/// can leave a file with no message yet, and would then refuse every follow-up.
+fn lacks_messages(session: &Session, agent: &Agent, file: &ConversationFile) -> bool {
     if file.size > MAX_BYTES_WITHOUT_MESSAGES {
-        return true;
+        return false;
     }
     let is_message = |line: &[u8]| !agent.interpret_saved(line).is_empty();
     let read = session.read_in(Area::Home, &[(file.path.clone(), file.size)]);
-    read.is_ok_and(|contents| contents[0].lines().any(is_message))
+    read.is_ok_and(|contents| !contents[0].lines().any(is_message))
 }
 
 /// A file in which an agent keeps one conversation.

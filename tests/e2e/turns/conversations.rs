@@ -76,6 +76,19 @@ fn an_agent_that_had_saved_no_message_starts_a_new_conversation() {
 }
 
 #[test]
+fn an_older_conversation_is_not_resumed_in_place_of_one_with_no_message() {
+    let (world, _server) = set_up("claude", ANTHROPIC);
+    start(&world, "claude-code", "@@run touch a.txt@@");
+    let begin_another = "cd ~/.claude/projects/*; touch -d '1 minute ago' *.jsonl
+        touch 00000000-0000-4000-8000-000000000000.jsonl";
+    world
+        .ftl(&["run", "--continue", "t", "--", "sh", "-ec", begin_another])
+        .success();
+    let ran = world.ftl(&["code", "--continue", "t", "@@run touch b.txt@@"]);
+    ran.success().says("starts a new one");
+}
+
+#[test]
 fn codex_goes_on_with_its_conversation_in_a_follow_up_and_its_ui() {
     let (world, server) = set_up("codex", OPENAI);
     // Its UI looks for announcements, and FTL's question about that would take the test's keys.
