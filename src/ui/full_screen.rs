@@ -63,7 +63,8 @@ impl FullScreen {
         enable_raw_mode()?;
         To::Stderr.write(ENTER_SCREEN);
         tcflush(io::stdin(), QueueSelector::IFlush)?;
-        while next_event(MOMENT)?.is_some() {}
+        // On a busy machine, the moment can be over before crossterm has looked, so ask twice.
+        while next_event(MOMENT)?.is_some() || next_event(MOMENT)?.is_some() {}
         Ok(screen)
     }
 
