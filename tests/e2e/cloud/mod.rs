@@ -21,7 +21,9 @@ use crate::support::{World, made_up, tool};
 
 const REGION: &str = "eu-west-1";
 
-static SERVER: LazyLock<Mutex<Child>> = LazyLock::new(|| {
+static SERVER: LazyLock<Mutex<Child>> = LazyLock::new(|| Mutex::new(start_server()));
+
+fn start_server() -> Child {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/cloud/server.py");
     let mut command = Command::new(tool("moto/bin/python"));
     command.args(["-B", script]).env_clear().envs([
@@ -30,14 +32,9 @@ static SERVER: LazyLock<Mutex<Child>> = LazyLock::new(|| {
         ("AWS_CONFIG_FILE", "/dev/null"),
         ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),
     ]);
-    Mutex::new(
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap(),
-    )
-});
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    command.spawn().unwrap()
+}
 
 pub struct Cloud {
     account: Value,
@@ -50,6 +47,10 @@ impl Cloud {
         let folder = world.outside("cloud");
         std::fs::create_dir(&folder).unwrap();
         let mut server = SERVER.lock().unwrap();
+        // It is killed with the processes of a test that hangs.
+        if server.try_wait().unwrap().is_some() {
+            *server = start_server();
+        }
         let mut line = String::new();
         writeln!(server.stdin.as_mut().unwrap(), "{}", folder.display()).unwrap();
         BufReader::new(server.stdout.as_mut().unwrap())

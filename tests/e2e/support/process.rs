@@ -58,13 +58,18 @@ pub fn worker_of(process: u32) -> u32 {
         .unwrap_or(process)
 }
 
-/// The processes that the worlds in these folders have started, parents before their children.
-/// Those that went into the background are known by their environment, which names the folder.
+/// The processes that the worlds in these folders have started. Those that went into the background
+/// are known by a variable that each world sets to its folder.
 pub fn started_in<'a>(folders: impl Iterator<Item = &'a PathBuf> + Clone) -> Vec<Pid> {
     let names_a_folder = |process: &Pid| {
         let environment = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
-        let mut folders = folders.clone();
-        folders.any(|folder| environment.contains_str(folder.as_os_str().as_bytes()))
+        let variables = environment.split_str("\0");
+        let mut values = variables.filter_map(|one| one.strip_prefix(b"GIT_CEILING_DIRECTORIES="));
+        values.any(|value| {
+            folders
+                .clone()
+                .any(|folder| folder.as_os_str().as_bytes() == value)
+        })
     };
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let all = entries.filter_map(|entry| parse_id(entry.file_name().to_str()?));

@@ -32,7 +32,9 @@ struct Watched {
 }
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
-    std::thread::spawn(watch);
+    let parse = |text: String| text.parse().expect("FTL_TEST_HANG_SECONDS is no number");
+    let chosen = std::env::var("FTL_TEST_HANG_SECONDS").map(parse);
+    std::thread::spawn(move || watch(chosen.map_or(DEFAULT_LIMIT, Duration::from_secs)));
     Mutex::new(State {
         last_command: Instant::now(),
         worlds: BTreeMap::new(),
@@ -67,9 +69,7 @@ pub fn note_command() {
     state().last_command = Instant::now();
 }
 
-fn watch() {
-    let chosen = std::env::var("FTL_TEST_HANG_SECONDS").map(|text| text.parse().unwrap());
-    let limit = chosen.map_or(DEFAULT_LIMIT, Duration::from_secs);
+fn watch(limit: Duration) {
     let grace = (limit / GRACE_DIVISOR).max(Duration::from_secs(1));
     loop {
         std::thread::sleep(grace);
