@@ -35,7 +35,9 @@ RUN program=/usr/bin/qemu-system-$(uname -m); \
     ldd "$program" | grep -o '/[^ ]*' | xargs cp --dereference --parents -t /parts/qemu "$program" "${modules[@]}" "${firmware[@]}"
 
 # It has no spare copies of its tables, and writes none before it is needed, so the file is small.
-RUN truncate --size 128G disk; \
+# It is made in memory, because on some of Docker's file systems qemu-img would read every hole.
+RUN cd /dev/shm; \
+    truncate --size 128G disk; \
     mke2fs -q -t ext4 -m 0 -J size=64 -O sparse_super2,^resize_inode \
         -E lazy_itable_init=1,lazy_journal_init=1,num_backup_sb=0,packed_meta_blocks=1 disk; \
     qemu-img convert -O qcow2 -o cluster_size=16k disk /parts/disk.qcow2; \
