@@ -143,7 +143,7 @@ pub(super) fn hand_to_agent(
         Some(id) => PriorTurns::Resumed { id, requests },
         None => {
             turn.report(Event::Notice(format!(
-                "{} has no conversation in this sandbox, so it starts a new one on the task's files",
+                "{} has no conversation to resume, so it starts a new one on the task's files",
                 agent.profile().title
             )));
             task.resume.spent = Usage::default();

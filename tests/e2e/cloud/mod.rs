@@ -13,7 +13,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use serde_json::{Value, json};
 
@@ -46,7 +46,7 @@ impl Cloud {
     pub fn for_world(world: &mut World) -> Self {
         let folder = world.outside("cloud");
         std::fs::create_dir(&folder).unwrap();
-        let mut server = SERVER.lock().unwrap();
+        let mut server = SERVER.lock().unwrap_or_else(PoisonError::into_inner);
         // It is killed with the processes of a test that hangs.
         if server.try_wait().unwrap().is_some() {
             *server = start_server();

@@ -98,6 +98,7 @@ impl World {
             ("PATH", format!("{}:{programs}:{system}", place("bin"))),
             ("HOME", place("home")),
             ("GIT_CONFIG_NOSYSTEM", "1".into()),
+            // The watchdog also knows this world's processes by this value.
             (
                 "GIT_CEILING_DIRECTORIES",
                 folder.path().display().to_string(),

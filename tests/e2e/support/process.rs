@@ -58,8 +58,8 @@ pub fn worker_of(process: u32) -> u32 {
         .unwrap_or(process)
 }
 
-/// The processes that the worlds in these folders have started. Those that went into the background
-/// are known by a variable that each world sets to its folder.
+/// Every descendant of the test harness, and the background processes of the worlds in these folders.
+/// Those are known by `GIT_CEILING_DIRECTORIES`, which each world sets to its folder.
 pub fn started_in<'a>(folders: impl Iterator<Item = &'a PathBuf> + Clone) -> Vec<Pid> {
     let names_a_folder = |process: &Pid| {
         let environment = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
