@@ -16,6 +16,13 @@ pub fn is_running(arguments: &[&str]) -> bool {
     commands.any(|command| command == wanted.as_bytes())
 }
 
+/// Whether every thread of a process has ended. Only then are its files closed.
+pub fn has_ended(process: Pid) -> bool {
+    let status = fs::read_to_string(format!("/proc/{process}/status"));
+    let Ok(status) = status else { return true };
+    status.contains("State:\tZ") && status.contains("Threads:\t1\n")
+}
+
 /// How much one thread has read since it started.
 pub struct Reads {
     pub bytes: usize,

@@ -10,7 +10,7 @@ use std::time::Instant;
 use rustix::process::{Pid, Signal};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
-use super::process::{Reads, worker_of};
+use super::process::{Reads, has_ended, worker_of};
 use super::wait::{PATIENCE, wait_for, wait_until};
 use super::{FTL, World};
 
@@ -154,18 +154,24 @@ impl Terminal {
         modes.contains(LocalModes::ICANON | LocalModes::ECHO)
     }
 
-    /// Kills FTL. Its forked worker goes first, or the terminal's SIGHUP might interrupt it instead.
+    /// Kills FTL, and waits until it holds no lock any more. Its forked worker goes first, or the
+    /// terminal's SIGHUP might interrupt it instead.
     pub fn kill(&mut self) {
         let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
         let id = self.child.id();
+        let mut workers = Vec::new();
         for child in read(format!("/proc/{id}/task/{id}/children")).split_whitespace() {
             if read(format!("/proc/{child}/comm")) == "ftl\n" {
                 let worker = Pid::from_raw(child.parse().unwrap()).unwrap();
                 let _ = rustix::process::kill_process(worker, Signal::KILL);
+                workers.push(worker);
             }
         }
         self.signal(Signal::KILL);
         self.child.wait().unwrap();
+        wait_until("the worker has ended", || {
+            workers.iter().copied().all(has_ended)
+        });
     }
 
     /// Waits for the end, and returns all that was shown.
