@@ -17,7 +17,7 @@ use super::text::Row;
 const ENTER_SCREEN: &str = "\x1b[?1049h\x1b[?25l\x1b[?2004h";
 const LEAVE_SCREEN: &str = "\x1b[?2004l\x1b[?25h\x1b[?1049l";
 /// How long to wait for keys that crossterm has read already. It returns none if given no time.
-const MOMENT: Duration = Duration::from_millis(5);
+const TYPED_AHEAD_WAIT: Duration = Duration::from_millis(5);
 
 /// A key or other event, in a form that does not depend on the terminal library.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,8 +63,8 @@ impl FullScreen {
         enable_raw_mode()?;
         To::Stderr.write(ENTER_SCREEN);
         tcflush(io::stdin(), QueueSelector::IFlush)?;
-        // On a busy machine, the moment can be over before crossterm has looked, so ask twice.
-        while next_event(MOMENT)?.is_some() || next_event(MOMENT)?.is_some() {}
+        // On a busy machine, the wait can end before crossterm has looked, so ask twice.
+        while next_event(TYPED_AHEAD_WAIT)?.is_some() || next_event(TYPED_AHEAD_WAIT)?.is_some() {}
         Ok(screen)
     }
 

@@ -19,6 +19,14 @@ fn with_server() -> (World, Server) {
     (world, server)
 }
 
+/// A world whose agent runs each request as a shell script.
+fn with_shell_as_agent() -> World {
+    let world = World::new();
+    let agent = json!({"command": ["sh", "-c", "{task}"]});
+    world.configure(json!({"agent": "mine", "agents": {"mine": agent}}));
+    world
+}
+
 fn watch(world: &World) -> Terminal {
     let mut terminal = Terminal::start(world, &["watch"]);
     terminal.resize(20, 120);
@@ -60,9 +68,7 @@ fn the_tasks_of_all_projects_are_listed_with_those_that_need_the_user_first() {
 
 #[test]
 fn a_task_is_followed_up_stopped_and_reviewed_from_the_screen() {
-    let world = World::new();
-    let agent = json!({"command": ["sh", "-c", "{task}"]});
-    world.configure(json!({"agent": "mine", "agents": {"mine": agent}}));
+    let world = with_shell_as_agent();
     world
         .ftl(&["code", "-d", "--name", "t", &format!("touch first; {HOLD}")])
         .success();
@@ -101,9 +107,7 @@ fn a_task_is_followed_up_stopped_and_reviewed_from_the_screen() {
 
 #[test]
 fn no_key_is_left_unread_when_many_come_at_once() {
-    let world = World::new();
-    let agent = json!({"command": ["sh", "-c", "{task}"]});
-    world.configure(json!({"agent": "mine", "agents": {"mine": agent}}));
+    let world = with_shell_as_agent();
     world
         .ftl(&["code", "-d", "--name", "t", "touch first"])
         .success();

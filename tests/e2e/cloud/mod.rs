@@ -47,7 +47,7 @@ impl Cloud {
         let folder = world.outside("cloud");
         std::fs::create_dir(&folder).unwrap();
         let mut server = SERVER.lock().unwrap_or_else(PoisonError::into_inner);
-        // It is killed with the processes of a test that hangs.
+        // The watchdog kills this server too when a test hangs.
         if server.try_wait().unwrap().is_some() {
             *server = start_server();
         }

@@ -57,12 +57,16 @@ impl Reads {
 /// The process that does the work of the `ftl` with this id. On a terminal, that can be its child.
 pub fn worker_of(process: u32) -> u32 {
     let command = |process: u32| fs::read(format!("/proc/{process}/cmdline")).ok();
-    let children = fs::read_to_string(format!("/proc/{process}/task/{process}/children"));
-    let children = children.unwrap_or_default();
-    let mut children = children.split_whitespace().filter_map(|id| id.parse().ok());
-    children
+    children_of_main_thread(process)
+        .into_iter()
         .find(|&child| command(child) == command(process))
         .unwrap_or(process)
+}
+
+pub fn children_of_main_thread(process: u32) -> Vec<u32> {
+    let listed = fs::read_to_string(format!("/proc/{process}/task/{process}/children"));
+    let listed = listed.unwrap_or_default();
+    listed.split_whitespace().flat_map(str::parse).collect()
 }
 
 /// Every descendant of the test harness, and the background processes of the worlds in these folders.

@@ -10,7 +10,7 @@ use std::time::Instant;
 use rustix::process::{Pid, Signal};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
-use super::process::{Reads, has_ended, worker_of};
+use super::process::{Reads, children_of_main_thread, has_ended, worker_of};
 use super::wait::{PATIENCE, wait_for, wait_until};
 use super::{FTL, World};
 
@@ -158,11 +158,10 @@ impl Terminal {
     /// terminal's SIGHUP might interrupt it instead.
     pub fn kill(&mut self) {
         let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
-        let id = self.child.id();
         let mut workers = Vec::new();
-        for child in read(format!("/proc/{id}/task/{id}/children")).split_whitespace() {
+        for child in children_of_main_thread(self.child.id()) {
             if read(format!("/proc/{child}/comm")) == "ftl\n" {
-                let worker = Pid::from_raw(child.parse().unwrap()).unwrap();
+                let worker = Pid::from_raw(child.try_into().unwrap()).unwrap();
                 let _ = rustix::process::kill_process(worker, Signal::KILL);
                 workers.push(worker);
             }

@@ -15,8 +15,8 @@ use super::process;
 
 /// No command of a healthy test takes this long. `FTL_TEST_HANG_SECONDS` changes it.
 const DEFAULT_LIMIT: Duration = Duration::from_secs(600);
-/// Once its processes are killed, a hung test gets this share of the limit to fail by itself.
-const GRACE_DIVISOR: u32 = 20;
+/// How often to check within the limit. A hung test has until the next check to fail by itself.
+const CHECKS_PER_LIMIT: u32 = 20;
 /// What the test harness exits with after a failure.
 const FAILED: i32 = 101;
 
@@ -32,7 +32,10 @@ struct Watched {
 }
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
-    let parse = |text: String| text.parse().expect("FTL_TEST_HANG_SECONDS is no number");
+    let parse = |text: String| {
+        text.parse()
+            .expect("FTL_TEST_HANG_SECONDS must be a number of seconds")
+    };
     let chosen = std::env::var("FTL_TEST_HANG_SECONDS").map(parse);
     std::thread::spawn(move || watch(chosen.map_or(DEFAULT_LIMIT, Duration::from_secs)));
     Mutex::new(State {
@@ -70,9 +73,9 @@ pub fn note_command() {
 }
 
 fn watch(limit: Duration) {
-    let grace = (limit / GRACE_DIVISOR).max(Duration::from_secs(1));
+    let interval = (limit / CHECKS_PER_LIMIT).max(Duration::from_secs(1));
     loop {
-        std::thread::sleep(grace);
+        std::thread::sleep(interval);
         let mut state = state();
         if state.worlds.is_empty() || state.last_command.elapsed() < limit {
             continue;
